@@ -1,0 +1,197 @@
+//! Finds keyword hits among tags (BlindBox Detect, section 3.2 of the paper).
+//!
+//! The paper keeps each entry's next tag in a search tree. Tags are uniformly random, so a hash
+//! table behind a small filter does the same in constant time.
+//!
+//! Unlike in the paper, a hit *adds* the entry's next tag and removes nothing until the reset.
+//! Otherwise a chance match, which a sender can search for, would hide the next true one.
+
+mod table;
+
+use std::sync::Arc;
+
+use bb_dpienc::{Block, Epoch, Exhausted, Kernel, Nonce};
+use bb_manifest::Lane;
+
+use table::{Expected, Table};
+
+/// The entries of one lane, and the key that preparation gave the middlebox for each.
+#[derive(Default)]
+pub struct LaneKeys {
+    entries: Vec<u32>,
+    keys: Vec<Block>,
+}
+
+impl FromIterator<(u32, Block)> for LaneKeys {
+    fn from_iter<I: IntoIterator<Item = (u32, Block)>>(pairs: I) -> Self {
+        let (entries, keys) = pairs.into_iter().unzip();
+        Self { entries, keys }
+    }
+}
+
+/// A tag that matched an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Match {
+    /// The tag's index among those given to [`Detector::detect`].
+    pub index: usize,
+    /// The entry's number in the bundle.
+    pub entry: u32,
+}
+
+/// Detects the entries of one lane in one direction. It holds no memory until its first tag.
+pub struct Detector {
+    kernel: Kernel,
+    keys: Arc<LaneKeys>,
+    tag_len: usize,
+    epoch: Epoch,
+    table: Table,
+    /// For each entry, the highest count whose tag is in the table.
+    highest: Vec<u32>,
+    found: Vec<Expected>,
+}
+
+impl Detector {
+    /// Starts a lane.
+    pub fn new(kernel: Kernel, keys: Arc<LaneKeys>, lane: &Lane, nonce: Nonce) -> Self {
+        Self {
+            kernel,
+            keys,
+            tag_len: lane.tag_len.into(),
+            epoch: Epoch::first(nonce, lane.epoch_tokens),
+            table: Table::new(lane.tag_len.into()),
+            highest: Vec::new(),
+            found: Vec::new(),
+        }
+    }
+
+    /// Looks up the lane's next tags, which lie end to end, and reports matches in order.
+    pub fn detect(&mut self, tags: &[u8], mut report: impl FnMut(Match)) -> Result<(), Exhausted> {
+        let total = tags.len() / self.tag_len;
+        let mut index = 0;
+        while index < total {
+            let (len, fresh) = self.epoch.take(total - index)?;
+            if fresh {
+                self.expect_first_occurrences();
+            }
+            let end = index + len;
+            while let Some(candidate) = self.table.next_candidate(tags, index..end) {
+                let tag = &tags[candidate * self.tag_len..][..self.tag_len];
+                self.table.find(tag, &mut self.found);
+                while let Some(Expected { key, count }) = self.found.pop() {
+                    report(Match { index: candidate, entry: self.keys.entries[key as usize] });
+                    self.expect_after(key, count);
+                }
+                index = candidate + 1;
+            }
+            index = end;
+        }
+        Ok(())
+    }
+
+    fn expect_first_occurrences(&mut self) {
+        const RUN: usize = 256;
+        self.table.reset(self.keys.keys.len());
+        self.highest.clear();
+        self.highest.resize(self.keys.keys.len(), 0);
+        for (keys, first) in self.keys.keys.chunks(RUN).zip((0..).step_by(RUN)) {
+            let tags = &mut [self.epoch.salt(0); RUN][..keys.len()];
+            self.kernel.encrypt_each(keys, tags);
+            for (tag, key) in tags.iter().zip(first..) {
+                self.table.insert(tag, Expected { key, count: 0 });
+            }
+        }
+    }
+
+    fn expect_after(&mut self, key: u32, count: u32) {
+        let highest = &mut self.highest[key as usize];
+        if count == *highest {
+            *highest += 1;
+            let mut tag = [self.epoch.salt(*highest)];
+            self.kernel.encrypt_each(&[self.keys.keys[key as usize]], &mut tag);
+            self.table.insert(&tag[0], Expected { key, count: *highest });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bb_dpienc::{Cipher, Tagger};
+    use bb_manifest::{Entry, Shape, Token};
+
+    use super::*;
+
+    const NONCE: Nonce = [5; 10];
+
+    fn parties(keywords: &[Token], tag_len: u8, epoch_tokens: u32) -> (Cipher, Tagger, Detector) {
+        let lane =
+            Lane { fields: vec![], shape: Shape::Window, fold: false, tag_len, epoch_tokens };
+        let master = Cipher::new(Kernel::best(), &[1; 16]);
+        let keys = keywords.iter().map(|&word| master.encrypt_one(Entry::token(0, word).block()));
+        let keys = Arc::new((100..).zip(keys).collect());
+        let detector = Detector::new(Kernel::best(), keys, &lane, NONCE);
+        (master, Tagger::new(0, &lane, NONCE), detector)
+    }
+
+    fn matches(detector: &mut Detector, tags: &[u8]) -> Vec<Match> {
+        let mut found = Vec::new();
+        detector.detect(tags, |hit| found.push(hit)).unwrap();
+        found
+    }
+
+    #[test]
+    fn every_occurrence_is_found_across_resets_and_splits() {
+        let keywords: Vec<Token> = (0..40u64).map(u64::to_le_bytes).collect();
+        let numbers: Vec<u64> = (0..5000).map(|n| n * n % 211).collect();
+        let tokens: Vec<Token> = numbers.iter().map(|n| n.to_le_bytes()).collect();
+        for (tag_len, epoch_tokens, split) in [(6, 16, 5000), (9, 1000, 33), (16, 8192, 1)] {
+            let (master, mut tagger, mut detector) = parties(&keywords, tag_len, epoch_tokens);
+            for (tokens, numbers) in tokens.chunks(split).zip(numbers.chunks(split)) {
+                let mut tags = Vec::new();
+                tagger.tag(&master, tokens, &mut tags).unwrap();
+                let expected: Vec<_> = (numbers.iter().enumerate())
+                    .filter(|&(_, &number)| number < 40)
+                    .map(|(index, &number)| Match { index, entry: 100 + number as u32 })
+                    .collect();
+                assert_eq!(matches(&mut detector, &tags), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn a_tag_that_differs_in_its_last_byte_is_no_match() {
+        for tag_len in [3, 8, 9, 16] {
+            let (master, mut tagger, mut detector) = parties(&[*b"attack!!"], tag_len, 64);
+            let mut tags = Vec::new();
+            tagger.tag(&master, &[*b"attack!!"], &mut tags).unwrap();
+            *tags.last_mut().unwrap() ^= 0x80;
+            assert_eq!(matches(&mut detector, &tags), []);
+        }
+    }
+
+    /// The sender knows every key, so it can search for harmless text with an entry's tag.
+    #[test]
+    fn a_chance_match_ahead_of_a_true_one_does_not_hide_it() {
+        let keywords: Vec<Token> = (0..256u64).map(|n| (n << 56 | 1 << 55).to_le_bytes()).collect();
+        let (master, mut tagger, mut detector) = parties(&keywords, 3, 64);
+        let first_tag = |token: Token| {
+            let key = master.encrypt_one(Entry::token(0, token).block());
+            let tag =
+                Cipher::new(Kernel::best(), &key).encrypt_one(Epoch::first(NONCE, 64).salt(0));
+            [tag[0], tag[1], tag[2]]
+        };
+        let targets: std::collections::HashMap<_, _> = keywords
+            .iter()
+            .zip(100..)
+            .map(|(&word, entry)| (first_tag(word), (word, entry)))
+            .collect();
+        let (decoy, &(keyword, entry)) = (0..u64::MAX)
+            .map(u64::to_le_bytes)
+            .find_map(|decoy| Some((decoy, targets.get(&first_tag(decoy))?)))
+            .unwrap();
+
+        let mut tags = Vec::new();
+        tagger.tag(&master, &[decoy, keyword, keyword], &mut tags).unwrap();
+        let expected: Vec<_> = (0..3).map(|index| Match { index, entry }).collect();
+        assert_eq!(matches(&mut detector, &tags), expected);
+    }
+}

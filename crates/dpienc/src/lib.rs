@@ -1,0 +1,25 @@
+//! Turns tokens into tags (DPIEnc, section 3.1 of the paper), on batched AES kernels.
+//!
+//! A token `x` gets the tag `AES_key(x)(salt)`, truncated, where `key(x) = AES_k(x)`. The salt
+//! counts the token's earlier occurrences, so equal tokens have unrelated tags.
+//!
+//! This is the workspace's only crate with `unsafe`, all of it in `kernel::x86`.
+
+mod counters;
+mod kernel;
+mod salt;
+mod tagger;
+
+pub use counters::Counters;
+pub use kernel::{Cipher, Kernel};
+pub use salt::{Epoch, Exhausted, Nonce, canary_tag};
+pub use tagger::Tagger;
+
+/// An AES block or key.
+pub type Block = [u8; 16];
+
+/// `a ⊕ b`.
+#[inline]
+pub fn xor(a: Block, b: Block) -> Block {
+    std::array::from_fn(|at| a[at] ^ b[at])
+}

@@ -1,0 +1,122 @@
+use bb_manifest::{Entry, Lane, Token};
+
+use crate::{Block, Cipher, Counters, Epoch, Exhausted, Nonce};
+
+/// Tokens per pass through the kernels: few enough that the keys stay in the first-level cache.
+const RUN: usize = 256;
+
+/// Tags the tokens of one lane in one direction.
+pub struct Tagger {
+    lane: u8,
+    tag_len: usize,
+    epoch: Epoch,
+    counters: Counters,
+}
+
+impl Tagger {
+    /// Starts the lane that the manifest numbers `number`.
+    pub fn new(number: u8, lane: &Lane, nonce: Nonce) -> Self {
+        Self {
+            lane: number,
+            tag_len: lane.tag_len.into(),
+            epoch: Epoch::first(nonce, lane.epoch_tokens),
+            counters: Counters::default(),
+        }
+    }
+
+    /// Appends the tags of `tokens` to `out`. `master` is `AES_k`.
+    pub fn tag(
+        &mut self,
+        master: &Cipher,
+        mut tokens: &[Token],
+        out: &mut Vec<u8>,
+    ) -> Result<(), Exhausted> {
+        out.reserve(tokens.len() * self.tag_len);
+        let (mut counts, mut keys, mut tags) = ([0; RUN], [[0; 16]; RUN], [[0; 16]; RUN]);
+        let mut packed = [0; (RUN + 1) * size_of::<Block>()];
+        while !tokens.is_empty() {
+            let (len, fresh) = self.epoch.take(tokens.len().min(RUN))?;
+            if fresh {
+                self.counters.reset();
+            }
+            let run;
+            (run, tokens) = tokens.split_at(len);
+            let (keys, tags) = (&mut keys[..len], &mut tags[..len]);
+
+            self.counters.count(run, &mut counts);
+            for (key, &token) in keys.iter_mut().zip(run) {
+                *key = Entry::token(self.lane, token).block();
+            }
+            for (salt, &count) in tags.iter_mut().zip(&counts) {
+                *salt = self.epoch.salt(count);
+            }
+            master.encrypt(keys);
+            master.kernel().encrypt_each(keys, tags);
+            // Each whole block overwrites the unwanted end of the one before.
+            for (index, tag) in tags.iter().enumerate() {
+                packed[index * self.tag_len..][..16].copy_from_slice(tag);
+            }
+            out.extend_from_slice(&packed[..len * self.tag_len]);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashMap, HashSet};
+
+    use bb_manifest::Shape;
+
+    use super::*;
+    use crate::Kernel;
+    use crate::kernel::tests::naive_aes;
+
+    const KEY: Block = [7; 16];
+    const NONCE: Nonce = *b"0123456789";
+
+    fn lane(tag_len: u8, epoch_tokens: u32) -> Lane {
+        Lane { fields: vec![], shape: Shape::Window, fold: false, tag_len, epoch_tokens }
+    }
+
+    #[test]
+    fn tags_equal_the_papers_formula_on_every_kernel_at_every_split() {
+        let tokens: Vec<Token> = (0..1500u64).map(|n| (n * n % 601).to_le_bytes()).collect();
+        for (tag_len, epoch_tokens) in [(3, 16), (9, 700), (16, 4096)] {
+            let mut expected = Vec::new();
+            for (epoch, tokens) in tokens.chunks(epoch_tokens as usize).enumerate() {
+                let mut counts = HashMap::new();
+                for token in tokens {
+                    let count = counts.entry(token).or_insert(0);
+                    let mut salt = (((epoch as u128) << 20) | (*count << 1)).to_le_bytes();
+                    salt[6..].copy_from_slice(&NONCE);
+                    let key = naive_aes(KEY, Entry::token(3, *token).block());
+                    expected.extend_from_slice(&naive_aes(key, salt)[..tag_len as usize]);
+                    *count += 1;
+                }
+            }
+            for kernel in Kernel::available() {
+                for split in [1, 7, 255, 257, 1500] {
+                    let mut tagger = Tagger::new(3, &lane(tag_len, epoch_tokens), NONCE);
+                    let mut tags = Vec::new();
+                    for run in tokens.chunks(split) {
+                        tagger.tag(&Cipher::new(kernel, &KEY), run, &mut tags).unwrap();
+                    }
+                    assert!(tags == expected, "{kernel}, {tag_len}-byte tags, runs of {split}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn one_token_never_has_the_same_tag_twice() {
+        let master = Cipher::new(Kernel::best(), &KEY);
+        let mut tags = Vec::new();
+        for (number, nonce) in [(0, NONCE), (1, NONCE), (0, [0; 10])] {
+            Tagger::new(number, &lane(16, 64), nonce)
+                .tag(&master, &[[0; 8]; 300], &mut tags)
+                .unwrap();
+        }
+        assert_eq!(tags.chunks(16).collect::<HashSet<_>>().len(), 900);
+    }
+}

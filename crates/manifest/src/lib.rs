@@ -1,0 +1,29 @@
+//! What all parties agree on: field names, lanes, entries, keys and the signed manifest.
+
+mod entry;
+mod field;
+mod keys;
+mod lane;
+pub mod limits;
+mod manifest;
+mod time;
+mod trust;
+
+pub use entry::{Entry, TOKEN_LEN, Token};
+pub use field::{Buffer, Direction, Field, Notice, PerDirection, Piece, Step};
+pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
+pub use lane::{Lane, Shape};
+pub use manifest::{Manifest, ManifestError, Privacy, Profile, SignedManifest, Suite};
+pub use time::Timestamp;
+pub use trust::{SeenVersions, Trust};
+
+/// Bytes from the operating system's generator.
+///
+/// # Panics
+///
+/// If the system has none: nothing here is safe without it.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system gives no random bytes");
+    bytes
+}

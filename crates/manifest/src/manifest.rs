@@ -1,0 +1,216 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Field, Lane, Middlebox, PublicKey, SecretKey, Signature, Signing, Timestamp, limits};
+
+const PURPOSE: &str = "blindbox v1 manifest";
+
+/// The manifest's own format, apart from the `version` that orders a deployment's bundles.
+const FORMAT_VERSION: u32 = 1;
+
+/// The public part of a bundle: all that an endpoint learns of the rules.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The name that endpoints were set up with.
+    pub deployment: String,
+    /// Orders a deployment's bundles.
+    pub version: u64,
+    /// When it was signed.
+    pub issued: Timestamp,
+    /// When endpoints stop accepting it.
+    pub expires: Timestamp,
+    /// How long after `issued` older bundles are still accepted.
+    pub grace: Duration,
+    /// The keys that a middlebox may prove.
+    pub middlebox_keys: Vec<PublicKey<Middlebox>>,
+    /// How rules are decided.
+    pub profile: Profile,
+    /// How keys are prepared.
+    pub suite: Suite,
+    /// The most that the middlebox can learn.
+    pub privacy: Privacy,
+    /// The tokens to cut.
+    pub lanes: Vec<Lane>,
+    /// The entries that get a key, the canary included. This fixes the number of OTs.
+    pub entry_count: u32,
+    /// A commitment to those entries.
+    pub commitment: [u8; 32],
+}
+
+/// How rules are decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Profile {
+    /// From tags alone, as in the paper. No field may be asked about.
+    Classic,
+}
+
+/// How keys are prepared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Suite {
+    /// By one garbled AES circuit for each entry, as in the paper.
+    Garbled,
+}
+
+/// What a middlebox may learn, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Privacy {
+    /// Where signed keywords occur.
+    ExactMatch,
+    /// Also the text of a message that holds a signed keyword.
+    ProbableCause,
+}
+
+/// A manifest as it is stored and sent: its exact signed bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignedManifest {
+    /// The format version, then the manifest.
+    #[serde(with = "serde_bytes")]
+    pub body: Vec<u8>,
+    /// The rule generator's signature on `body`.
+    pub signature: Signature,
+}
+
+/// Why a manifest was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum ManifestError {
+    #[error(
+        "the rules are not signed by the trusted key {0}; check that signing.pub is the one that \
+         this middlebox's operator gave out"
+    )]
+    Unsigned(String),
+    #[error("the rules use format {0}, which this build cannot read; upgrade BlindBox")]
+    Format(u32),
+    #[error("the manifest is invalid: {0}")]
+    Invalid(&'static str),
+    #[error(
+        "the rules expired at {0}; the operator must run `bb-rules compile` again (or this \
+         machine's clock is wrong)"
+    )]
+    Expired(Timestamp),
+    #[error("the rules are for the deployment {found:?}, not {expected:?}; check the name")]
+    OtherDeployment { expected: String, found: String },
+    #[error("the rules need the privacy level {needed}, and only {allowed} is allowed here")]
+    Privacy { needed: Privacy, allowed: Privacy },
+    #[error(
+        "the rules have version {found}, which version {newer} has replaced; the operator must \
+         load the newer bundle"
+    )]
+    Replaced { found: u64, newer: u64 },
+    #[error(
+        "the rules do not name the middlebox key {0}; use the key that they were compiled for, or \
+         compile them again with this key's middlebox.pub"
+    )]
+    UnnamedMiddlebox(String),
+}
+
+impl Manifest {
+    /// Signs the manifest, if endpoints would find it valid.
+    pub fn sign(&self, key: &SecretKey<Signing>) -> Result<SignedManifest, ManifestError> {
+        self.validate()?;
+        let body = postcard::to_stdvec(&(FORMAT_VERSION, self)).expect("a Vec takes any length");
+        Ok(SignedManifest { signature: key.sign(PURPOSE, &body), body })
+    }
+
+    /// The lanes that cut tokens from `field`, with their numbers.
+    pub fn lanes_of(&self, field: Field) -> impl Iterator<Item = (usize, &Lane)> {
+        self.lanes.iter().enumerate().filter(move |(_, lane)| lane.fields.contains(&field))
+    }
+
+    /// Checks that the manifest has not expired, and that it names `middlebox`.
+    pub fn check_use(
+        &self,
+        middlebox: &PublicKey<Middlebox>,
+        now: Timestamp,
+    ) -> Result<(), ManifestError> {
+        if now >= self.expires {
+            return Err(ManifestError::Expired(self.expires));
+        }
+        if !self.middlebox_keys.contains(middlebox) {
+            return Err(ManifestError::UnnamedMiddlebox(middlebox.fingerprint()));
+        }
+        Ok(())
+    }
+
+    fn validate(&self) -> Result<(), ManifestError> {
+        let require = |holds: bool, what| holds.then_some(()).ok_or(ManifestError::Invalid(what));
+        let name = &self.deployment;
+        require(
+            (1..=limits::MAX_DEPLOYMENT_LEN).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)),
+            "a deployment's name is 1 to 64 letters, digits, dots, dashes and underscores",
+        )?;
+        require(
+            (1..=limits::MAX_MIDDLEBOX_KEYS).contains(&self.middlebox_keys.len()),
+            "it must name 1 to 256 middlebox keys",
+        )?;
+        require(
+            (1..=limits::MAX_ENTRIES).contains(&self.entry_count),
+            "it must have 1 to 131072 entries",
+        )?;
+        require(self.lanes.len() <= limits::MAX_LANES, "it has too many lanes")?;
+        for lane in &self.lanes {
+            require(limits::TAG_LEN.contains(&lane.tag_len), "a tag length is out of range")?;
+            require(limits::EPOCH_TOKENS.contains(&lane.epoch_tokens), "an epoch is out of range")?;
+            for &field in &lane.fields {
+                let cost: usize = self.lanes_of(field).map(|(_, l)| usize::from(l.tag_len)).sum();
+                require(cost <= limits::MAX_TAG_BYTES_PER_BYTE, "a field has too many lanes")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl SignedManifest {
+    /// Checks the signature and the limits, and only then decodes the manifest.
+    pub fn open(&self, key: &PublicKey<Signing>) -> Result<Manifest, ManifestError> {
+        if !key.verifies(PURPOSE, &self.body, &self.signature) {
+            return Err(ManifestError::Unsigned(key.fingerprint()));
+        }
+        let malformed = ManifestError::Invalid("it cannot be decoded");
+        match postcard::take_from_bytes(&self.body) {
+            Ok((FORMAT_VERSION, rest)) => match postcard::take_from_bytes::<Manifest>(rest) {
+                Ok((manifest, [])) => manifest.validate().map(|()| manifest),
+                _ => Err(malformed),
+            },
+            Ok((version, _)) => Err(ManifestError::Format(version)),
+            Err(_) => Err(malformed),
+        }
+    }
+
+    /// A hash that names this manifest in transcripts and stores.
+    pub fn digest(&self) -> [u8; 32] {
+        blake3::derive_key("blindbox v1 manifest digest", &self.body)
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Classic => "classic",
+        })
+    }
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Garbled => "garbled",
+        })
+    }
+}
+
+impl fmt::Display for Privacy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ExactMatch => "exact-match",
+            Self::ProbableCause => "probable-cause",
+        })
+    }
+}

@@ -1,0 +1,137 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Manifest, ManifestError, Middlebox, Privacy, PublicKey, SignedManifest, Signing, Timestamp,
+};
+
+/// All that an endpoint installs: whose rules it accepts, and for which deployment.
+#[derive(Clone, Debug)]
+pub struct Trust {
+    key: PublicKey<Signing>,
+    deployment: String,
+    privacy: Privacy,
+}
+
+impl Trust {
+    /// Trusts the rules that `key` signs for `deployment`, at the `exact-match` privacy level.
+    pub fn new(key: PublicKey<Signing>, deployment: impl Into<String>) -> Self {
+        Self { key, deployment: deployment.into(), privacy: Privacy::ExactMatch }
+    }
+
+    /// Opens the manifest that `middlebox` presents, if this endpoint may tag for it.
+    pub fn accept(
+        &self,
+        signed: &SignedManifest,
+        middlebox: &PublicKey<Middlebox>,
+        now: Timestamp,
+    ) -> Result<Manifest, ManifestError> {
+        let manifest = signed.open(&self.key)?;
+        if manifest.deployment != self.deployment {
+            let (expected, found) = (self.deployment.clone(), manifest.deployment);
+            return Err(ManifestError::OtherDeployment { expected, found });
+        }
+        if manifest.privacy > self.privacy {
+            return Err(ManifestError::Privacy { needed: manifest.privacy, allowed: self.privacy });
+        }
+        manifest.check_use(middlebox, now)?;
+        Ok(manifest)
+    }
+
+    /// A hash that names this key and deployment in a store.
+    pub fn digest(&self) -> [u8; 32] {
+        let name = format!("{} {}", self.key, self.deployment);
+        blake3::derive_key("blindbox v1 trust digest", name.as_bytes())
+    }
+}
+
+/// The versions of a deployment that an endpoint has seen, so that it can refuse a rollback.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeenVersions {
+    grace_ends: BTreeMap<u64, Timestamp>,
+}
+
+impl SeenVersions {
+    /// Records `manifest`, unless a newer one has been seen whose grace period is over.
+    pub fn admit(&mut self, manifest: &Manifest, now: Timestamp) -> Result<(), ManifestError> {
+        self.grace_ends.entry(manifest.version).or_insert(manifest.issued + manifest.grace);
+        let in_force = self.grace_ends.iter().rev().find(|&(_, &grace_end)| grace_end <= now);
+        let floor = in_force.map_or(0, |(&version, _)| version);
+        self.grace_ends.retain(|&version, _| version >= floor);
+        if manifest.version < floor {
+            return Err(ManifestError::Replaced { found: manifest.version, newer: floor });
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Profile, SecretKey, Suite};
+
+    fn manifest(middlebox: PublicKey<Middlebox>) -> Manifest {
+        Manifest {
+            deployment: "office".into(),
+            version: 1,
+            issued: Timestamp(100),
+            expires: Timestamp(1000),
+            grace: Duration::from_secs(50),
+            middlebox_keys: vec![middlebox],
+            profile: Profile::Classic,
+            suite: Suite::Garbled,
+            privacy: Privacy::ExactMatch,
+            lanes: vec![],
+            entry_count: 1,
+            commitment: [0; 32],
+        }
+    }
+
+    #[test]
+    fn each_reason_to_refuse_a_manifest_is_enough() {
+        let key = SecretKey::generate();
+        let middlebox = SecretKey::generate().public();
+        let trust = Trust::new(key.public(), "office");
+        let good = manifest(middlebox);
+        let accept =
+            |signed: SignedManifest, now| trust.accept(&signed, &middlebox, Timestamp(now));
+        let refusal = |changed: Manifest| accept(changed.sign(&key).unwrap(), 500).unwrap_err();
+
+        assert_eq!(accept(good.sign(&key).unwrap(), 999), Ok(good.clone()));
+        assert!(matches!(accept(good.sign(&key).unwrap(), 1000), Err(ManifestError::Expired(_))));
+        let foreign = good.sign(&SecretKey::generate()).unwrap();
+        assert!(matches!(accept(foreign, 500), Err(ManifestError::Unsigned(_))));
+        assert!(matches!(
+            refusal(Manifest { deployment: "home".into(), ..good.clone() }),
+            ManifestError::OtherDeployment { .. }
+        ));
+        assert!(matches!(
+            refusal(Manifest { privacy: Privacy::ProbableCause, ..good.clone() }),
+            ManifestError::Privacy { .. }
+        ));
+        assert!(matches!(
+            refusal(manifest(SecretKey::generate().public())),
+            ManifestError::UnnamedMiddlebox(_)
+        ));
+    }
+
+    #[test]
+    fn an_older_version_works_until_a_newer_ones_grace_period_ends() {
+        let base = manifest(SecretKey::generate().public());
+        let at = |version, issued| Manifest { version, issued: Timestamp(issued), ..base.clone() };
+        let (first, second, third) = (at(1, 100), at(2, 200), at(3, 240));
+        let mut seen = SeenVersions::default();
+        seen.admit(&second, Timestamp(210)).unwrap();
+        seen.admit(&third, Timestamp(245)).unwrap();
+        seen.admit(&first, Timestamp(249)).unwrap();
+        // The third's grace period does not extend the first's life.
+        let refusal = seen.admit(&first, Timestamp(250));
+        assert_eq!(refusal, Err(ManifestError::Replaced { found: 1, newer: 2 }));
+        seen.admit(&second, Timestamp(289)).unwrap();
+        assert!(seen.admit(&second, Timestamp(290)).is_err());
+        seen.admit(&third, Timestamp(290)).unwrap();
+    }
+}
