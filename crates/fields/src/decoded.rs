@@ -1,0 +1,68 @@
+use std::ops::Range;
+
+use bb_manifest::{Buffer, Piece, Step};
+
+use crate::limits;
+
+/// Steps of one direction, with the text of their pieces.
+#[derive(Debug, Default)]
+pub struct Decoded {
+    steps: Vec<(Step, Range<usize>)>,
+    text: Vec<u8>,
+}
+
+impl Decoded {
+    /// Each step, and its text if it is a piece.
+    pub fn iter(&self) -> impl Iterator<Item = (Step, &[u8])> {
+        self.steps.iter().map(|(step, range)| (*step, &self.text[range.clone()]))
+    }
+
+    /// Forgets everything, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.steps.clear();
+        self.text.clear();
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.text.len() >= limits::FULL
+    }
+
+    pub(crate) fn step_count(&self) -> usize {
+        self.steps.len()
+    }
+
+    pub(crate) fn mark(&mut self, step: Step) {
+        self.steps.push((step, 0..0));
+    }
+
+    pub(crate) fn insert(&mut self, place: usize, piece: Piece, text: &[u8]) {
+        let start = self.text.len();
+        self.text.extend_from_slice(text);
+        self.steps.insert(place, (Step::Piece(piece), start..self.text.len()));
+    }
+
+    /// Adds text to a message's field, in the last piece if that is the same field's.
+    pub(crate) fn extend(
+        &mut self,
+        message: u64,
+        buffer: Buffer,
+        offset: u64,
+        text: &[u8],
+        closes: bool,
+    ) {
+        let piece =
+            Piece { message: Some(message), buffer, offset, len: text.len() as u32, closes };
+        match self.steps.last_mut() {
+            Some((Step::Piece(last), range))
+                if (last.message, last.buffer, last.closes) == (piece.message, buffer, false)
+                    && range.end == self.text.len() =>
+            {
+                self.text.extend_from_slice(text);
+                (range.end, last.len, last.closes) =
+                    (self.text.len(), last.len + piece.len, closes);
+            }
+            _ if text.is_empty() && !closes => {}
+            _ => self.insert(self.steps.len(), piece, text),
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The middlebox's side.
+
+use bb_dpienc::{Block, Cipher, Kernel};
+use bb_manifest::random;
+use curve25519_dalek::RistrettoPoint;
+use curve25519_dalek::traits::Identity;
+use zeroize::Zeroizing;
+
+use crate::authorise::{self, Claim};
+use crate::ot::extension::Receiver;
+use crate::{Error, Input, Plan, garble, items};
+
+/// Has answered the base OTs, and is fixing its choices.
+pub struct Evaluator {
+    kernel: Kernel,
+    plan: Plan,
+    /// The input, then one random row.
+    choices: Zeroizing<Vec<Block>>,
+    ot: Receiver,
+    transcript: blake3::Hasher,
+    chunks: usize,
+}
+
+/// Has answered the consistency check. It takes the shares, and then runs the equality tests.
+pub struct Chosen {
+    evaluator: Evaluator,
+    hasher: Cipher,
+    sum: RistrettoPoint,
+}
+
+/// Evaluates the circuits.
+pub struct Authorised {
+    plan: Plan,
+    ot: Receiver,
+    hasher: Cipher,
+    chunks: usize,
+    keys: Zeroizing<Vec<Block>>,
+}
+
+/// The equality test with one endpoint.
+pub struct EqualityTest {
+    claim: Claim,
+    opening: [u8; 32],
+}
+
+impl Evaluator {
+    /// Takes the endpoint's first message, and returns the reply.
+    pub fn new(
+        kernel: Kernel,
+        plan: Plan,
+        input: &Input,
+        request: &[u8],
+    ) -> Result<(Self, Vec<u8>), Error> {
+        if input.entries() != plan.entries {
+            return Err(Error::Unauthorised);
+        }
+        let (ot, reply) = Receiver::new(kernel, request)?;
+        let mut transcript = authorise::transcript(&plan);
+        transcript.update(request).update(&reply);
+        let choices = Zeroizing::new([input.rows(), &[random()]].concat());
+        Ok((Self { kernel, plan, choices, ot, transcript, chunks: 0 }, reply))
+    }
+
+    /// The next chunk of corrections, until all are sent.
+    pub fn next_corrections(&mut self) -> Option<Vec<u8>> {
+        let rows = self.plan.correction_rows(self.chunks)?;
+        let message = self.ot.corrections(rows.clone(), &self.choices[rows]);
+        self.transcript.update(&message);
+        self.chunks += 1;
+        Some(message)
+    }
+
+    /// Takes the challenge of the consistency check, and returns the response.
+    pub fn respond(mut self, challenge: &[u8]) -> Result<(Chosen, Vec<u8>), Error> {
+        let response = self.ot.respond(&items(challenge, 1)?[0], &self.choices);
+        self.transcript.update(challenge).update(&response);
+        self.chunks = 0;
+        let hasher = authorise::hasher(self.kernel, &self.transcript);
+        Ok((Chosen { evaluator: self, hasher, sum: RistrettoPoint::identity() }, response))
+    }
+}
+
+impl Chosen {
+    /// Whether another chunk of shares is due.
+    pub fn wants_more(&self) -> bool {
+        self.evaluator.chunks < self.evaluator.plan.ot_chunks()
+    }
+
+    /// Takes the next chunk of shares.
+    pub fn take_shares(&mut self, message: &[u8]) -> Result<(), Error> {
+        let Evaluator { plan, choices, ot, transcript, chunks, .. } = &mut self.evaluator;
+        let rows = plan.rows(*chunks);
+        let (values, choices) = (ot.values(rows.clone()), &choices[rows]);
+        self.sum +=
+            authorise::receive_share(plan, *chunks, &self.hasher, values, choices, message)?;
+        transcript.update(message);
+        *chunks += 1;
+        Ok(())
+    }
+
+    /// Starts the equality test on one link, and returns its commitment.
+    pub fn commit(&self, link_exporter: &[u8; 32]) -> (EqualityTest, Vec<u8>) {
+        let claim = Claim::new(self.sum, &self.evaluator.transcript, link_exporter);
+        let opening = random();
+        let commitment = claim.commitment(&opening).to_vec();
+        (EqualityTest { claim, opening }, commitment)
+    }
+
+    /// Goes on to the circuits. Endpoints send none unless the equality tests passed.
+    pub fn finish(self) -> Authorised {
+        let Evaluator { plan, ot, .. } = self.evaluator;
+        let keys = Zeroizing::new(Vec::with_capacity(plan.entries));
+        Authorised { plan, ot, hasher: self.hasher, chunks: 0, keys }
+    }
+}
+
+impl EqualityTest {
+    /// Checks the endpoint's hash, and only then returns the opening: an endpoint that sent wrong
+    /// shares could otherwise test many guesses at the input against it.
+    pub fn open(self, digest: &[u8]) -> Result<Vec<u8>, Error> {
+        authorise::require_equal(&self.claim.digest(), digest)?;
+        Ok(self.opening.to_vec())
+    }
+}
+
+impl Authorised {
+    /// Whether another chunk of circuits is due.
+    pub fn wants_more(&self) -> bool {
+        self.chunks < self.plan.circuit_chunks()
+    }
+
+    /// Evaluates the next chunk of circuits.
+    pub fn evaluate(&mut self, message: &[u8]) -> Result<(), Error> {
+        let rows = self.plan.rows(self.chunks);
+        self.keys.extend(garble::evaluate(
+            &self.hasher,
+            rows.start,
+            &self.ot.values(rows),
+            message,
+        )?);
+        self.chunks += 1;
+        Ok(())
+    }
+
+    /// The key of each entry so far.
+    pub fn into_keys(self) -> Zeroizing<Vec<Block>> {
+        self.keys
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bb_manifest::Entry;
+
+    use super::*;
+    use crate::{Offered, Seed, Sharing};
+
+    const EXPORTER: [u8; 32] = [9; 32];
+    const OPENING: [u8; 32] = [0xa7; 32];
+
+    fn entries() -> Vec<Entry> {
+        (0..33u64).map(|number| Entry::token(1, number.to_le_bytes())).collect()
+    }
+
+    /// Runs up to the equality test. `tamper` sees each message with its number.
+    fn share(
+        input: &Input,
+        tamper: impl Fn(usize, &mut Vec<u8>),
+    ) -> Result<(Sharing, Chosen), Error> {
+        let mut count = 0;
+        let mut wire = |mut message: Vec<u8>| {
+            tamper(count, &mut message);
+            count += 1;
+            message
+        };
+        let plan = Plan::for_entries(33, Input::new(&entries(), &OPENING).commitment(), [4; 32]);
+        let (offered, request) = Offered::new(Kernel::best(), plan, Seed::new([1; 32]));
+        let (mut evaluator, reply) = Evaluator::new(Kernel::best(), plan, input, &wire(request))?;
+        let mut extending = offered.accept(&wire(reply))?;
+        while let Some(corrections) = evaluator.next_corrections() {
+            extending.correct(&wire(corrections))?;
+        }
+        let (challenged, challenge) = extending.challenge()?;
+        let (mut chosen, response) = evaluator.respond(&wire(challenge))?;
+        let mut sharing = challenged.check(&wire(response))?;
+        while let Some(shares) = sharing.next_shares() {
+            chosen.take_shares(&wire(shares))?;
+        }
+        Ok((sharing, chosen))
+    }
+
+    fn prepare(tamper: impl Fn(usize, &mut Vec<u8>)) -> Result<Vec<Block>, Error> {
+        let (mut sharing, chosen) = share(&Input::new(&entries(), &OPENING), tamper)?;
+        let (test, commitment) = chosen.commit(&EXPORTER);
+        let opening = test.open(&sharing.answer(&EXPORTER, &commitment)?)?;
+        let mut authorised = chosen.finish();
+        for circuits in sharing.authorise(&opening)?.circuits() {
+            authorised.evaluate(&circuits)?;
+        }
+        Ok(authorised.into_keys().to_vec())
+    }
+
+    #[test]
+    fn the_middlebox_gets_the_key_of_each_signed_entry() {
+        let master = Seed::new([1; 32]).master(Kernel::best());
+        let expected: Vec<_> =
+            entries().iter().map(|entry| master.encrypt_one(entry.block())).collect();
+        assert_eq!(prepare(|_, _| ()), Ok(expected));
+    }
+
+    #[test]
+    fn a_middlebox_that_flips_one_input_bit_gets_no_circuit() {
+        for bit in [0, 247, 248, 31 * 128 - 1, 31 * 128, 33 * 128 - 1, 33 * 128, 33 * 128 + 251] {
+            let mut input = Input::new(&entries(), &OPENING);
+            input.flip(bit);
+            let (mut sharing, chosen) = share(&input, |_, _| ()).unwrap();
+            let (test, commitment) = chosen.commit(&EXPORTER);
+            let digest = sharing.answer(&EXPORTER, &commitment).unwrap();
+            // A cheat opens whatever it saw.
+            assert_eq!(sharing.authorise(&test.opening).err(), Some(Error::Unauthorised), "{bit}");
+            assert_eq!(test.open(&digest), Err(Error::Unauthorised));
+        }
+    }
+
+    #[test]
+    fn the_middlebox_gets_one_guess_on_one_link() {
+        let (mut sharing, chosen) = share(&Input::new(&entries(), &OPENING), |_, _| ()).unwrap();
+        let (relayed, commitment) = chosen.commit(&[0; 32]);
+        sharing.answer(&EXPORTER, &commitment).unwrap();
+        assert_eq!(sharing.answer(&EXPORTER, &chosen.commit(&EXPORTER).1), Err(Error::Malformed));
+        assert_eq!(sharing.authorise(&relayed.opening).err(), Some(Error::Unauthorised));
+    }
+
+    #[test]
+    fn a_change_to_any_message_stops_the_run() {
+        // The request, the reply, 4 of corrections, the challenge, the response and 3 of shares.
+        for target in 0..11 {
+            let flipped =
+                prepare(|n, message| *message.last_mut().unwrap() ^= u8::from(n == target));
+            assert!(flipped.is_err(), "flipped {target}");
+            let cut =
+                prepare(|n, message| message.truncate(message.len() - usize::from(n == target)));
+            assert!(cut.is_err(), "cut {target}");
+        }
+    }
+}

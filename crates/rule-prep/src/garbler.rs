@@ -1,0 +1,189 @@
+//! The endpoint's side. Each state consumes the one before, and only the last can garble.
+
+use bb_dpienc::{Block, Cipher, Kernel};
+use curve25519_dalek::ristretto::CompressedRistretto;
+use curve25519_dalek::{RistrettoPoint, Scalar};
+use zeroize::Zeroizing;
+
+use crate::authorise::{self, Claim};
+use crate::ot::base;
+use crate::ot::extension::Sender;
+use crate::{Error, Plan, Seed, garble, items};
+
+/// What every state carries.
+struct Run {
+    kernel: Kernel,
+    plan: Plan,
+    seed: Seed,
+    delta: Zeroizing<Block>,
+    transcript: blake3::Hasher,
+}
+
+/// Has sent the base OT request.
+pub struct Offered {
+    run: Run,
+    base: base::Receiver,
+}
+
+/// Is taking the middlebox's corrections.
+pub struct Extending {
+    run: Run,
+    ot: Sender,
+    chunks: usize,
+}
+
+/// Has sent the challenge of the consistency check.
+pub struct Challenged {
+    run: Run,
+    ot: Sender,
+}
+
+/// Is sending shares, and then runs the equality test.
+pub struct Sharing {
+    garbler: Garbler,
+    chunks: usize,
+    sum: RistrettoPoint,
+    test: Option<(Claim, [u8; 32])>,
+}
+
+/// Has seen that the middlebox chose the signed bits, and makes the circuits.
+pub struct Garbler {
+    run: Run,
+    ot: Sender,
+    hasher: Cipher,
+}
+
+impl Offered {
+    /// Starts a run, and returns its first message. A seed must never start two.
+    pub fn new(kernel: Kernel, plan: Plan, seed: Seed) -> (Self, Vec<u8>) {
+        let mut delta = Zeroizing::new(seed.derive::<16>("delta", &[]));
+        // A wire's two labels must differ in their lowest bit, which picks a table's rows.
+        delta[0] |= 1;
+        let (base, request) = Sender::request(&seed, &delta);
+        let mut transcript = authorise::transcript(&plan);
+        transcript.update(&request);
+        (Self { run: Run { kernel, plan, seed, delta, transcript }, base }, request)
+    }
+
+    /// Takes the middlebox's reply.
+    pub fn accept(self, reply: &[u8]) -> Result<Extending, Error> {
+        let Self { mut run, base } = self;
+        run.transcript.update(reply);
+        Ok(Extending { ot: Sender::new(run.kernel, base, &run.delta, reply)?, run, chunks: 0 })
+    }
+}
+
+impl Extending {
+    /// Whether another chunk of corrections is due.
+    pub fn wants_more(&self) -> bool {
+        self.run.plan.correction_rows(self.chunks).is_some()
+    }
+
+    /// Takes the next chunk of corrections.
+    pub fn correct(&mut self, message: &[u8]) -> Result<(), Error> {
+        let rows = self.run.plan.correction_rows(self.chunks).ok_or(Error::Malformed)?;
+        self.ot.correct(rows.len(), message)?;
+        self.run.transcript.update(message);
+        self.chunks += 1;
+        Ok(())
+    }
+
+    /// Returns the challenge, once all choices are fixed.
+    pub fn challenge(self) -> Result<(Challenged, Vec<u8>), Error> {
+        if self.wants_more() {
+            return Err(Error::Malformed);
+        }
+        let Self { mut run, ot, .. } = self;
+        let challenge = run.challenge();
+        run.transcript.update(&challenge);
+        Ok((Challenged { run, ot }, challenge.to_vec()))
+    }
+}
+
+impl Challenged {
+    /// A hash of the manifest and of all messages so far. Paired endpoints compare it before each
+    /// message that depends on their seed.
+    pub fn transcript(&self) -> [u8; 32] {
+        self.run.digest()
+    }
+
+    /// Checks the middlebox's response.
+    pub fn check(self, response: &[u8]) -> Result<Sharing, Error> {
+        let Self { mut run, ot } = self;
+        ot.check(&run.challenge(), response)?;
+        run.transcript.update(response);
+        let commitment = CompressedRistretto(run.plan.commitment).decompress();
+        let sum = commitment.ok_or(Error::Unauthorised)? * Scalar::from(run.alpha());
+        let hasher = authorise::hasher(run.kernel, &run.transcript);
+        Ok(Sharing { garbler: Garbler { run, ot, hasher }, chunks: 0, sum, test: None })
+    }
+}
+
+impl Sharing {
+    /// See [`Challenged::transcript`]. It leaves out the equality test, which differs by link.
+    pub fn transcript(&self) -> [u8; 32] {
+        self.garbler.run.digest()
+    }
+
+    /// The next chunk of shares, until all are sent.
+    pub fn next_shares(&mut self) -> Option<Vec<u8>> {
+        let Garbler { run, ot, hasher } = &mut self.garbler;
+        if self.chunks == run.plan.ot_chunks() {
+            return None;
+        }
+        let zeros = ot.values(run.plan.rows(self.chunks));
+        let (message, part) =
+            authorise::share(&run.plan, self.chunks, hasher, zeros, &run.delta, run.alpha());
+        run.transcript.update(&message);
+        self.sum += part;
+        self.chunks += 1;
+        Some(message)
+    }
+
+    /// Takes the middlebox's one commitment in the equality test, and returns this side's hash.
+    pub fn answer(
+        &mut self,
+        link_exporter: &[u8; 32],
+        commitment: &[u8],
+    ) -> Result<Vec<u8>, Error> {
+        let run = &self.garbler.run;
+        if self.chunks != run.plan.ot_chunks() || self.test.is_some() {
+            return Err(Error::Malformed);
+        }
+        let claim = Claim::new(self.sum, &run.transcript, link_exporter);
+        let (claim, _) = self.test.insert((claim, items(commitment, 1)?[0]));
+        Ok(claim.digest().to_vec())
+    }
+
+    /// Checks that the middlebox had committed to this side's value.
+    pub fn authorise(self, opening: &[u8]) -> Result<Garbler, Error> {
+        let (claim, commitment) = self.test.ok_or(Error::Malformed)?;
+        authorise::require_equal(&claim.commitment(&items(opening, 1)?[0]), &commitment)?;
+        Ok(self.garbler)
+    }
+}
+
+impl Garbler {
+    /// Each chunk of circuits, garbled when it is asked for.
+    pub fn circuits(&self) -> impl Iterator<Item = Vec<u8>> {
+        let Self { run, ot, hasher } = self;
+        (0..run.plan.circuit_chunks()).map(|chunk| {
+            let rows = run.plan.rows(chunk);
+            garble::garble(hasher, &run.seed.master_key(), &run.delta, rows.start, &ot.values(rows))
+        })
+    }
+}
+
+impl Run {
+    fn challenge(&self) -> Block {
+        self.seed.derive("challenge", &[])
+    }
+
+    fn alpha(&self) -> u64 {
+        u64::from_le_bytes(self.seed.derive("alpha", &[]))
+    }
+
+    fn digest(&self) -> [u8; 32] {
+        self.transcript.finalize().into()
+    }
+}

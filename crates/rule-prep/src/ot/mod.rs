@@ -1,0 +1,17 @@
+//! Correlated OT, secure against a malicious receiver: the endpoint gets `Δ` and `q_j`, and the
+//! middlebox gets `q_j ⊕ b_j·Δ` for its bits `b_j`.
+//!
+//! This is SoftSpokenOT (Roy, 2022) with `k = 4`. [`base`] runs 128 public-key OTs, [`tree`] turns
+//! each four of them into a 15-out-of-16 OT of seeds, and [`extension`] stretches those seeds.
+
+pub mod base;
+pub mod extension;
+pub mod tree;
+
+/// Bits of `Δ` per tree: SoftSpoken's `k`.
+const DEPTH: usize = 4;
+const TREES: usize = 128 / DEPTH;
+const LEAVES: usize = 1 << DEPTH;
+
+/// Each tree costs one bit per OT.
+pub const CORRECTION_LEN_PER_ROW: usize = TREES * 16;

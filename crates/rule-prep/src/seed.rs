@@ -1,0 +1,46 @@
+use bb_dpienc::{Block, Cipher, Kernel};
+use zeroize::Zeroizing;
+
+/// The secret behind one run of a preparation, and behind all tags made under it.
+#[derive(Clone)]
+pub struct Seed(Zeroizing<[u8; 32]>);
+
+impl Seed {
+    /// A seed from secret, uniformly random bytes.
+    pub fn new(bytes: [u8; 32]) -> Self {
+        Self(Zeroizing::new(bytes))
+    }
+
+    /// The seed's bytes, for storing it.
+    pub fn expose(&self) -> &[u8; 32] {
+        &self.0
+    }
+
+    /// A pseudorandom function of `purpose` and `input`.
+    pub fn derive<const N: usize>(&self, purpose: &str, input: &[u8]) -> [u8; N] {
+        expand(blake3::Hasher::new_keyed(&self.0), purpose, &[input])
+    }
+
+    /// `AES_k`, which gives the key of any entry.
+    pub fn master(&self, kernel: Kernel) -> Cipher {
+        Cipher::new(kernel, &self.master_key())
+    }
+
+    pub(crate) fn master_key(&self) -> Zeroizing<Block> {
+        Zeroizing::new(self.derive("master key", &[]))
+    }
+}
+
+/// A hash of `parts`, apart from that of any other purpose or any other division into parts.
+pub(crate) fn hash<const N: usize>(purpose: &str, parts: &[&[u8]]) -> [u8; N] {
+    expand(blake3::Hasher::new_derive_key("blindbox v1 rule preparation"), purpose, parts)
+}
+
+fn expand<const N: usize>(mut hasher: blake3::Hasher, purpose: &str, parts: &[&[u8]]) -> [u8; N] {
+    for part in [purpose.as_bytes()].iter().chain(parts) {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+    }
+    let mut output = [0; N];
+    hasher.finalize_xof().fill(&mut output);
+    output
+}
