@@ -39,3 +39,12 @@ impl Entry {
         self.0
     }
 }
+
+/// An entry in a field: all that the middlebox learns of the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hit {
+    /// Where the entry's text starts in its field.
+    pub offset: u64,
+    /// The entry's number in the bundle.
+    pub entry: u32,
+}

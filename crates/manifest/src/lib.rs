@@ -9,7 +9,7 @@ mod manifest;
 mod time;
 mod trust;
 
-pub use entry::{Entry, TOKEN_LEN, Token};
+pub use entry::{Entry, Hit, TOKEN_LEN, Token};
 pub use field::{Buffer, Direction, Field, Notice, PerDirection, Piece, Step};
 pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
 pub use lane::{Lane, Shape};

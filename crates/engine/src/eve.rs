@@ -1,0 +1,123 @@
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use bb_manifest::Direction;
+use bb_ruleset::Rule;
+use serde_json::{Value, json};
+
+use crate::Flow;
+
+/// Writes one connection's events as lines of Suricata's EVE JSON.
+///
+/// Suricata's schema allows no unknown key, so what is BlindBox's own goes in `alert.metadata`.
+#[derive(Clone, Debug)]
+pub struct Eve {
+    /// Names the connection in every event. Readers keep 51 bits.
+    pub flow_id: u64,
+    /// Its addresses.
+    pub flow: Flow,
+    /// Added to the metadata of each alert.
+    pub labels: Vec<(&'static str, String)>,
+}
+
+impl Eve {
+    /// A new, random flow id.
+    pub fn new_flow_id() -> u64 {
+        u64::from_le_bytes(bb_manifest::random()) >> (64 - 51)
+    }
+
+    /// An `alert` event. `message` is the HTTP message, if the rule reads one.
+    pub fn alert(
+        &self,
+        now: SystemTime,
+        direction: Direction,
+        rule: &Rule,
+        message: Option<u64>,
+        blocked: bool,
+    ) -> String {
+        let mut metadata = BTreeMap::<&str, Vec<&str>>::new();
+        let pairs = (rule.metadata.iter().map(|(key, value)| (key.as_str(), value)))
+            .chain(self.labels.iter().map(|(key, value)| (*key, value)))
+            .chain(rule.weakened.iter().map(|how| ("blindbox_weakened", how)));
+        pairs.for_each(|(key, value)| metadata.entry(key).or_default().push(value));
+
+        let mut event = self.event(now, "alert", direction);
+        event["app_proto"] =
+            json!(if message.is_some() || rule.http_only { "http" } else { "tls" });
+        if let Some(message) = message {
+            event["tx_id"] = json!(message);
+        }
+        event["alert"] = json!({
+            "action": if blocked { "blocked" } else { "allowed" },
+            "gid": rule.gid,
+            "signature_id": rule.sid,
+            "rev": rule.rev,
+            "signature": rule.message,
+            "category": rule.category,
+            "severity": rule.severity,
+            "metadata": metadata,
+        });
+        format!("{event}\n")
+    }
+
+    /// An `anomaly` event: traffic that was not judged, or a connection that was refused.
+    pub fn anomaly(
+        &self,
+        now: SystemTime,
+        direction: Direction,
+        name: &str,
+        blocked: bool,
+    ) -> String {
+        let mut event = self.event(now, "anomaly", direction);
+        event["anomaly"] = json!({ "type": "applayer", "event": format!("blindbox.{name}"), "layer": "proto_parser" });
+        event["verdict"] = json!({ "action": if blocked { "drop" } else { "alert" } });
+        format!("{event}\n")
+    }
+
+    fn event(&self, now: SystemTime, kind: &str, direction: Direction) -> Value {
+        let (sender, receiver) = self.flow.parties(direction);
+        json!({
+            "timestamp": humantime::format_rfc3339_micros(now).to_string().replace('Z', "+0000"),
+            "flow_id": self.flow_id,
+            "event_type": kind,
+            "src_ip": sender.ip().to_canonical(),
+            "src_port": sender.port(),
+            "dest_ip": receiver.ip().to_canonical(),
+            "dest_port": receiver.port(),
+            "proto": "TCP",
+            "direction": direction.to_string(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use bb_ruleset::RuleSet;
+
+    use super::*;
+
+    #[test]
+    fn an_alert_is_one_line_in_suricatas_form() {
+        let mut set = RuleSet::default();
+        set.add_rules("f", r#"drop http any any -> any any (msg:"a \"b\""; content:"x"; metadata:k v w; sid:5; rev:2;)"#);
+        let flow = Flow {
+            client: "[::ffff:10.0.0.5]:50000".parse().unwrap(),
+            server: "192.0.2.7:443".parse().unwrap(),
+        };
+        let eve = Eve { flow_id: 9, flow, labels: vec![("blindbox_host", "line\nbreak".into())] };
+        let now = UNIX_EPOCH + Duration::from_micros(86_400_000_006);
+        assert_eq!(
+            eve.alert(now, Direction::ToClient, set.rules().next().unwrap(), Some(1), true),
+            concat!(
+                r#"{"timestamp":"1970-01-02T00:00:00.000006+0000","flow_id":9,"event_type":"alert","#,
+                r#""src_ip":"192.0.2.7","src_port":443,"dest_ip":"10.0.0.5","dest_port":50000,"proto":"TCP","#,
+                r#""direction":"to_client","app_proto":"http","tx_id":1,"alert":{"action":"blocked","gid":1,"#,
+                r#""signature_id":5,"rev":2,"signature":"a \"b\"","category":"","severity":3,"#,
+                r#""metadata":{"blindbox_host":["line\nbreak"],"k":["v w"]}}}"#,
+                "\n"
+            )
+        );
+    }
+}

@@ -1,0 +1,102 @@
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use bb_manifest::{Field, Piece};
+
+use crate::chain::{Evidence, Run};
+use crate::{Occurrence, Program, limits};
+
+/// The progress of every chain in one field.
+#[derive(Default)]
+pub struct FieldState {
+    seen: Seen,
+    runs: BTreeMap<usize, Run>,
+    overflowed: bool,
+}
+
+#[derive(Default)]
+struct Seen {
+    len: u64,
+    closed: bool,
+    /// For each keyword, the occurrences that a chain can still reach.
+    starts: HashMap<usize, VecDeque<i64>>,
+}
+
+/// The field went over its budget, and is no longer followed.
+pub struct Overflow;
+
+impl FieldState {
+    /// Takes in a piece, and adds to `watched` the clauses that have a chain which newly holds.
+    pub fn advance(
+        &mut self,
+        program: &Program,
+        field: Field,
+        piece: &Piece,
+        occurrences: &[Occurrence],
+        watched: &mut BTreeSet<usize>,
+    ) -> Result<(), Overflow> {
+        if self.overflowed {
+            return Ok(());
+        }
+        (self.seen.len, self.seen.closed) = (piece.end(), piece.closes);
+        for &Occurrence { keyword, start } in occurrences {
+            let Some(uses) = program.uses.get(&(field, keyword)) else { continue };
+            let starts = self.seen.starts.entry(keyword).or_insert_with(|| {
+                for &chain in &uses.chains {
+                    self.runs.entry(chain).or_insert_with(|| Run::new(&program.chains[chain], 0));
+                }
+                VecDeque::new()
+            });
+            starts.push_back(start as i64);
+        }
+        for (&number, run) in self.runs.iter_mut().filter(|(_, run)| !run.holds) {
+            run.advance(&program.chains[number], &self.seen);
+            if run.holds {
+                watched.insert(program.chains[number].clause);
+            }
+        }
+
+        let mut kept = 0;
+        self.seen.starts.retain(|&keyword, starts| {
+            let oldest = piece.end().saturating_sub(program.uses[&(field, keyword)].reach) as i64;
+            starts.drain(..starts.partition_point(|&start| start < oldest));
+            kept += starts.len();
+            !starts.is_empty()
+        });
+        if kept > limits::MAX_OCCURRENCES {
+            *self = Self { overflowed: true, ..Self::default() };
+            return Err(Overflow);
+        }
+        Ok(())
+    }
+
+    pub fn holds(&self, program: &Program, chain: usize) -> bool {
+        match self.runs.get(&chain) {
+            Some(run) => run.holds,
+            None => program.chains[chain].holds_untouched(&self.seen),
+        }
+    }
+
+    /// Makes a chain that has held look for its text again, from here on.
+    pub fn rearm(&mut self, program: &Program, chain: usize) {
+        if !program.chains[chain].is_negation() {
+            self.runs.insert(chain, Run::new(&program.chains[chain], self.seen.len as i64));
+        }
+    }
+}
+
+impl Evidence for Seen {
+    fn len(&self) -> i64 {
+        self.len as i64
+    }
+
+    fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    fn starts(&self, keyword: usize, lowest: i64) -> impl Iterator<Item = i64> {
+        let from_lowest = move |starts| {
+            VecDeque::range(starts, VecDeque::partition_point(starts, |&start| start < lowest)..)
+        };
+        self.starts.get(&keyword).into_iter().flat_map(from_lowest).copied()
+    }
+}

@@ -1,0 +1,95 @@
+use std::fmt;
+use std::net::SocketAddr;
+
+use bb_manifest::{Direction, Notice};
+use bb_ruleset::{Action, Rule};
+
+/// The addresses of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    /// Who opened it.
+    pub client: SocketAddr,
+    /// Where to.
+    pub server: SocketAddr,
+}
+
+impl Flow {
+    /// The sender and the receiver in one direction.
+    pub fn parties(&self, direction: Direction) -> (SocketAddr, SocketAddr) {
+        match direction {
+            Direction::ToServer => (self.client, self.server),
+            Direction::ToClient => (self.server, self.client),
+        }
+    }
+}
+
+/// Which matches end a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforcement {
+    /// None: everything is only logged.
+    Alert,
+    /// Those of exact `drop` rules.
+    Exact,
+    /// Those of all `drop` rules, though a weakened one may match harmless traffic.
+    Weakened,
+}
+
+impl Enforcement {
+    pub(crate) fn drops(self, rule: &Rule) -> bool {
+        rule.action == Action::Drop
+            && match self {
+                Self::Alert => false,
+                Self::Exact => rule.weakened.is_empty(),
+                Self::Weakened => true,
+            }
+    }
+}
+
+/// Something to log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    /// A rule matched.
+    Alert {
+        /// The rule's index in the program.
+        rule: usize,
+        /// The HTTP message, unless the rule reads the raw stream alone.
+        message: Option<u64>,
+        /// Whether the connection must end.
+        blocks: bool,
+    },
+    /// Some traffic could not be judged by some rules.
+    Gap {
+        /// Why.
+        gap: Gap,
+        /// Whether the connection must end, as a `drop` rule is at stake.
+        blocks: bool,
+    },
+}
+
+impl Finding {
+    /// Whether the connection must end.
+    pub fn blocks(&self) -> bool {
+        matches!(self, Self::Alert { blocks: true, .. } | Self::Gap { blocks: true, .. })
+    }
+}
+
+/// Why some traffic could not be judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// It is another protocol. Rules on the raw stream still run.
+    Bypass(Notice),
+    /// It should be HTTP, and could not be decoded.
+    Undecoded(Notice),
+    /// It is over [`MAX_OCCURRENCES`](crate::limits::MAX_OCCURRENCES).
+    TooManyOccurrences,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bypass(notice) => write!(f, "bypass.{notice}"),
+            Self::Undecoded(notice) => write!(f, "undecided.{notice}"),
+            Self::TooManyOccurrences => f.write_str("undecided.too_many_occurrences"),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The evaluator on plaintext: against a backtracking matcher, and on whole exchanges.
+
+use std::sync::Arc;
+
+use bb_engine::{Enforcement, Evaluator, Finding, Flow, Gap, Program, TextIndex, TextMatcher};
+use bb_fields::{Decoded, Decoder};
+use bb_manifest::Direction::{self, ToClient, ToServer};
+use bb_manifest::{Notice, Step};
+use bb_ruleset::{Content, RuleSet};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn load(rules: &str) -> RuleSet {
+    let mut set = RuleSet::default();
+    set.add_rules("test", rules);
+    assert_eq!(set.bad_lines(), []);
+    set
+}
+
+fn judge(set: &RuleSet, enforcement: Enforcement, writes: &[(Direction, &str)]) -> Vec<Finding> {
+    let program = Arc::new(Program::new(set.rules().cloned().collect()));
+    let mut matcher = TextMatcher::new(Arc::new(TextIndex::new(&program).unwrap()));
+    let flow =
+        Flow { client: "10.0.0.1:5000".parse().unwrap(), server: "192.0.2.1:443".parse().unwrap() };
+    let mut evaluator = Evaluator::new(program, flow, enforcement);
+    let (mut decoder, mut findings) = (Decoder::default(), Vec::new());
+    for &(direction, text) in writes {
+        let mut rest = text.as_bytes();
+        while !rest.is_empty() {
+            let mut decoded = Decoded::default();
+            rest = &rest[decoder.decode(direction, rest, &mut decoded).unwrap()..];
+            for (step, text) in decoded.iter() {
+                let occurrences = match &step {
+                    Step::Piece(piece) => matcher.find(direction, piece, text),
+                    _ => Vec::new(),
+                };
+                evaluator.step(direction, step, &occurrences, &mut findings);
+            }
+        }
+    }
+    findings
+}
+
+fn alert(rule: usize, message: Option<u64>) -> Finding {
+    Finding::Alert { rule, message, blocks: true }
+}
+
+#[test]
+fn contents_must_lie_in_one_message_and_a_rule_fires_once_in_each() {
+    let set = load(
+        r#"drop http any any -> any 443 (http.uri; content:"/a"; http.host; content:"evil"; sid:1;)
+           drop tcp any any -> any any (content:"GET /a"; sid:2;)
+           drop tcp any any -> any 80 (content:"GET"; sid:3;)"#,
+    );
+    let get = |path: &str, host: &str| format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n");
+    let stream = [get("/a", "good"), get("/b", "evil"), get("/a/a", "evil")].concat();
+    let expected = [alert(1, None), alert(1, None), alert(0, Some(2))];
+    assert_eq!(judge(&set, Enforcement::Exact, &[(ToServer, &stream)]), expected);
+}
+
+#[test]
+fn a_keyword_in_several_fields_is_one_alert() {
+    let mut set = RuleSet::default();
+    set.add_keywords("list", "Top Secret");
+    let post = "POST /top%20secret HTTP/1.1\r\nContent-Length: 10\r\n\r\nTOP SECRET";
+    let findings =
+        judge(&set, Enforcement::Exact, &[(ToServer, post), (ToServer, "GET / HTTP/1.1\r\n\r\n")]);
+    assert_eq!(findings, [alert(0, None)]);
+}
+
+#[test]
+fn an_http_rule_leaves_other_protocols_alone() {
+    let set = load(r#"drop http any any -> any any (content:"attack"; sid:1;)"#);
+    let bypass = Finding::Gap { gap: Gap::Bypass(Notice::NotHttp), blocks: false };
+    assert_eq!(judge(&set, Enforcement::Exact, &[(ToServer, "EHLO attack\r\n")]), [bypass]);
+    let request = [(ToServer, "GET /attack"), (ToServer, " HTTP/1.1\r\n\r\n")];
+    assert_eq!(judge(&set, Enforcement::Exact, &request), [alert(0, None)]);
+}
+
+#[test]
+fn undecoded_traffic_is_blocked_only_if_a_drop_rule_is_at_stake() {
+    let body_rule = |action: &str| {
+        load(&format!(
+            r#"{action} http any any -> any any (http.response_body; content:"x"; sid:1;)"#
+        ))
+    };
+    let uri_rule = load(r#"drop http any any -> any any (http.uri; content:"x"; sid:1;)"#);
+    let get = (ToServer, "GET / HTTP/1.1\r\nUpgrade: other\r\n\r\n");
+    let brotli = [get, (ToClient, "HTTP/1.1 200 OK\r\nContent-Encoding: br\r\n\r\n")];
+    let undecoded = |notice, blocks| [Finding::Gap { gap: Gap::Undecoded(notice), blocks }];
+    let exact = Enforcement::Exact;
+
+    assert_eq!(judge(&body_rule("drop"), exact, &brotli), undecoded(Notice::UnknownEncoding, true));
+    assert_eq!(
+        judge(&body_rule("drop"), Enforcement::Alert, &brotli),
+        undecoded(Notice::UnknownEncoding, false)
+    );
+    assert_eq!(
+        judge(&body_rule("alert"), exact, &brotli),
+        undecoded(Notice::UnknownEncoding, false)
+    );
+    assert_eq!(judge(&uri_rule, exact, &brotli), undecoded(Notice::UnknownEncoding, false));
+    assert_eq!(
+        judge(&uri_rule, exact, &[get, (ToClient, "<html>\n")]),
+        undecoded(Notice::NotHttp, true)
+    );
+    assert_eq!(
+        judge(&uri_rule, exact, &[get, (ToServer, "x\n")]),
+        undecoded(Notice::Upgraded, true)
+    );
+    let switched = [get, (ToClient, "HTTP/1.1 101 OK\r\n\r\n"), (ToServer, "x\n")];
+    let bypass = Finding::Gap { gap: Gap::Bypass(Notice::Upgraded), blocks: false };
+    assert_eq!(judge(&uri_rule, exact, &switched), [bypass; 2]);
+}
+
+#[test]
+fn repetitive_text_costs_memory_only_within_a_rules_reach() {
+    let stream = format!("\n{}", "a".repeat(1_300_000));
+    let findings = |position: &str| {
+        let set = load(&format!(
+            r#"drop tcp any any -> any any (content:"b"; content:"a"; {position} sid:1;)"#
+        ));
+        judge(&set, Enforcement::Exact, &[(ToServer, "x"), (ToServer, &stream)])[1..].to_vec()
+    };
+    assert_eq!(findings("distance:0;"), []);
+    let undecided = Finding::Gap { gap: Gap::TooManyOccurrences, blocks: true };
+    assert_eq!(findings("distance:-200000; within:1000000;"), [undecided]);
+}
+
+/// The rule language's meaning, written the obvious way.
+fn backtrack(contents: &[Content], text: &[u8], cursor: i64) -> bool {
+    let Some((content, rest)) = contents.split_first() else { return true };
+    let wanted = &content.keyword.text;
+    let (len, from) =
+        (wanted.len() as i64, content.from + if content.relative { cursor } else { 0 });
+    let mut ends = (from.max(0) + len..=text.len() as i64).filter(|&end| {
+        let there = &text[(end - len) as usize..end as usize];
+        (there == wanted || (content.keyword.fold && there.eq_ignore_ascii_case(wanted)))
+            && content.span.is_none_or(|span| end <= from + i64::from(span))
+            && (!content.at_end || end == text.len() as i64)
+    });
+    match content.negated {
+        true => ends.next().is_none() && backtrack(rest, text, cursor),
+        false => ends.any(|end| backtrack(rest, text, end)),
+    }
+}
+
+fn content() -> impl Strategy<Value = String> {
+    let position = prop_oneof![
+        Just(String::new()),
+        (0..6).prop_map(|n| format!("offset:{n};")),
+        (0..6, 3..12).prop_map(|(a, b)| format!("offset:{a}; depth:{b};")),
+        (-6..6).prop_map(|n| format!("distance:{n};")),
+        (-6..6, 3..9).prop_map(|(a, b)| format!("distance:{a}; within:{b};")),
+        (-6..6, 3..9).prop_map(|(a, b)| format!("distance:{a}; within:{b};")),
+    ];
+    ("!?", "[abA]{1,3}", "(nocase;)?", position, prop::bool::weighted(0.1)).prop_map(
+        |(not, text, case, position, end)| {
+            format!(
+                "content:{not}\"{text}\"; {case} {position} {}",
+                if end { "endswith;" } else { "" }
+            )
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 1500, ..Default::default()
+    })]
+
+    #[test]
+    fn streaming_equals_backtracking_at_every_split(
+        rules in prop::collection::vec(prop::collection::vec(content(), 1..5), 12),
+        pieces in prop::collection::vec("[abAc]{1,6}", 1..12),
+    ) {
+        let line = |(sid, contents): (usize, &Vec<String>)| {
+            format!("drop http any any -> any any (http.request_body; {} sid:{sid};)\n", contents.concat())
+        };
+        let set = load(&(1..).zip(&rules).map(line).collect::<String>());
+        let body = pieces.concat();
+        let head = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".to_owned();
+        let chunks = pieces.iter().map(|piece| format!("{:x}\r\n{piece}\r\n", piece.len()));
+        let writes: Vec<String> = [head].into_iter().chain(chunks).chain(["0\r\n\r\n".into()]).collect();
+        let writes: Vec<_> = writes.iter().map(|write| (ToServer, write.as_str())).collect();
+
+        let findings = judge(&set, Enforcement::Exact, &writes);
+        for (number, rule) in set.rules().enumerate() {
+            let expected = backtrack(&rule.variants[0].contents, body.as_bytes(), 0);
+            let found = findings.iter().filter(|&&finding| finding == alert(number, Some(0))).count();
+            prop_assert_eq!(found, usize::from(expected), "{:?}", rules[rule.sid as usize - 1]);
+        }
+    }
+}

@@ -1,0 +1,159 @@
+use std::path::Path;
+
+use bb_files::{Access, FileError, Format, FormatError};
+use bb_manifest::{
+    Entry, Manifest, ManifestError, PublicKey, SecretKey, Signature, SignedManifest, Signing,
+};
+use bb_rule_prep::Opening;
+use serde::{Deserialize, Serialize};
+
+use crate::{Keyword, Rule, Unsupported, limits};
+
+const FORMAT: Format = Format { name: "bundle", version: 1 };
+const PURPOSE: &str = "blindbox v1 bundle";
+
+/// What the rule generator gives a middlebox. Its signatures have been checked.
+pub struct Bundle {
+    manifest: Manifest,
+    stored: Stored,
+}
+
+/// The part of a bundle that endpoints must not see.
+#[derive(Serialize, Deserialize)]
+pub struct Secret {
+    /// The rules as they run, exact or weakened.
+    pub rules: Vec<Rule>,
+    /// The rules that were left out.
+    pub unsupported: Vec<Unsupported>,
+    /// How each keyword of the rules is made of entries.
+    pub covers: Vec<Cover>,
+    /// The entries, the canary first.
+    pub entries: Vec<Entry>,
+    /// The opening of the manifest's commitment to them.
+    pub opening: Opening,
+}
+
+/// The entries that make up a keyword.
+#[derive(Serialize, Deserialize)]
+pub struct Cover {
+    /// The keyword.
+    pub keyword: Keyword,
+    /// Each entry's offset in the keyword, and its number, in order.
+    pub fragments: Vec<(u32, u32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    signer: PublicKey<Signing>,
+    manifest: SignedManifest,
+    secret: Secret,
+    /// On the manifest and the secret part together, so that neither can be swapped.
+    signature: Signature,
+}
+
+/// Why a bundle file could not be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BundleError {
+    /// The file could not be read.
+    #[error("{0}; `bb-rules compile` makes a bundle")]
+    File(#[from] FileError),
+    /// The file is not a whole bundle.
+    #[error("cannot use {0}: {1}; copy it again, or make a new one with `bb-rules compile`")]
+    Format(String, FormatError),
+    /// The file was changed after it was signed.
+    #[error("cannot use {0}: it was changed after signing; make a new one with `bb-rules compile`")]
+    Signature(String),
+    /// The manifest is refused.
+    #[error("cannot use {0}: {1}")]
+    Manifest(String, ManifestError),
+}
+
+impl Bundle {
+    pub(crate) fn sign(
+        manifest: Manifest,
+        secret: Secret,
+        key: &SecretKey<Signing>,
+    ) -> Result<Self, ManifestError> {
+        let signed = manifest.sign(key)?;
+        let signature = key.sign(PURPOSE, &FORMAT.seal(&(&signed, &secret)));
+        Ok(Self {
+            manifest,
+            stored: Stored { signer: key.public(), manifest: signed, secret, signature },
+        })
+    }
+
+    /// Reads a bundle, expired or not. Whether to trust its signer is for endpoints to say.
+    pub fn load(path: &Path) -> Result<Self, BundleError> {
+        let name = || path.display().to_string();
+        let bytes = bb_files::read(path, limits::MAX_BUNDLE_LEN)?;
+        let stored: Stored =
+            FORMAT.open(&bytes).map_err(|cause| BundleError::Format(name(), cause))?;
+        let signed = FORMAT.seal(&(&stored.manifest, &stored.secret));
+        if !stored.signer.verifies(PURPOSE, &signed, &stored.signature) {
+            return Err(BundleError::Signature(name()));
+        }
+        let manifest = stored.manifest.open(&stored.signer);
+        Ok(Self {
+            manifest: manifest.map_err(|cause| BundleError::Manifest(name(), cause))?,
+            stored,
+        })
+    }
+
+    /// Writes the bundle atomically, private to its owner. It replaces a bundle and nothing else.
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        let is_other_file = bb_files::read(path, limits::MAX_BUNDLE_LEN).is_ok_and(|old| {
+            !old.is_empty()
+                && matches!(FORMAT.check_header(&old, b'\n'), Err(FormatError::OtherKind(_)))
+        });
+        if is_other_file {
+            let cause = std::io::Error::other("it exists and is not a bundle; choose another name");
+            return Err(FileError::new("write", path, cause));
+        }
+        bb_files::replace(path, &FORMAT.seal(&self.stored), Access::Private)
+    }
+
+    /// The public part.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The public part as endpoints get it.
+    pub fn signed_manifest(&self) -> &SignedManifest {
+        &self.stored.manifest
+    }
+
+    /// The secret part.
+    pub fn secret(&self) -> &Secret {
+        &self.stored.secret
+    }
+
+    /// The key that signed both.
+    pub fn signer(&self) -> &PublicKey<Signing> {
+        &self.stored.signer
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bb_manifest::Timestamp;
+
+    use super::*;
+    use crate::{RuleSet, Settings, compile};
+
+    #[test]
+    fn rules_changed_after_signing_are_refused() {
+        let mut set = RuleSet::default();
+        set.add_keywords("list", "watermark-1");
+        let settings = Settings::new("test", vec![SecretKey::generate().public()], Timestamp(0));
+        let mut bundle = compile(&set, &settings, &SecretKey::generate()).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("bundle");
+        bundle.save(&path).unwrap();
+        assert_eq!(Bundle::load(&path).unwrap().secret().rules, bundle.secret().rules);
+
+        bundle.stored.secret.rules.clear();
+        bundle.save(&path).unwrap();
+        assert!(matches!(Bundle::load(&path), Err(BundleError::Signature(_))));
+    }
+}

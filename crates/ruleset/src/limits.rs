@@ -1,0 +1,22 @@
+//! Bounds on rule files and bundles.
+
+/// Bytes in one rule file or keyword list. The largest file of Emerging Threats has 10 MB.
+pub const MAX_FILE_LEN: u64 = 256 << 20;
+
+/// Bytes in a bundle.
+pub const MAX_BUNDLE_LEN: u64 = 512 << 20;
+
+/// Bytes in a content or keyword.
+pub const MAX_CONTENT_LEN: usize = 4096;
+
+/// Contents in a rule.
+pub const MAX_CONTENTS: usize = 128;
+
+/// The size of an `offset`, `depth`, `distance` or `within`. Suricata has the same bound.
+pub const MAX_POSITION: i64 = 1 << 20;
+
+/// Elements in an address or port list, once its variables are expanded.
+pub const MAX_LIST_ELEMENTS: usize = 65536;
+
+/// Levels of lists and variables inside one another.
+pub const MAX_NESTING: usize = 16;

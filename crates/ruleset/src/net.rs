@@ -1,0 +1,228 @@
+//! The addresses and ports in a rule's header.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::limits;
+
+/// The addresses and ports that a rule applies to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    source: (Set<IpNet>, Set<Ports>),
+    destination: (Set<IpNet>, Set<Ports>),
+    either_way: bool,
+}
+
+impl Header {
+    pub(crate) const ANY: Self =
+        Self { source: (Set::Any, Set::Any), destination: (Set::Any, Set::Any), either_way: false };
+
+    /// Reads `ADDRESSES PORTS -> ADDRESSES PORTS`.
+    pub(crate) fn parse(words: [&str; 5], variables: &Variables) -> Result<Self, String> {
+        let side = |addresses, ports| -> Result<_, String> {
+            Ok((Set::parse(addresses, variables)?, Set::parse(ports, variables)?))
+        };
+        let either_way = match words[2] {
+            "->" => false,
+            "<>" => true,
+            other => return Err(format!("{other:?} is not a direction; write `->` or `<>`")),
+        };
+        let (source, destination) = (side(words[0], words[1])?, side(words[3], words[4])?);
+        Ok(Self { source, destination, either_way })
+    }
+
+    /// Whether the rule applies to what `sender` sends to `receiver`.
+    pub fn matches(&self, sender: SocketAddr, receiver: SocketAddr) -> bool {
+        let side = |(addresses, ports): &(Set<IpNet>, Set<Ports>), party: SocketAddr| {
+            addresses.holds(&|net| net.contains(&party.ip().to_canonical()))
+                && ports.holds(&|Ports(low, high)| (*low..=*high).contains(&party.port()))
+        };
+        let one_way = |from, to| side(&self.source, from) && side(&self.destination, to);
+        one_way(sender, receiver) || (self.either_way && one_way(receiver, sender))
+    }
+}
+
+/// The values of `$HOME_NET` and its kind.
+#[derive(Clone, Debug)]
+pub struct Variables(HashMap<String, String>);
+
+impl Default for Variables {
+    /// Suricata's defaults, with two changes that keep rules from silently never firing. HTTP is
+    /// recognised on any port, and loopback is both at home and outside, for trials on one machine.
+    fn default() -> Self {
+        let mut variables = Self(HashMap::new());
+        variables
+            .set("HOME_NET", "[10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,fc00::/7,127.0.0.0/8,::1]");
+        variables.set("EXTERNAL_NET", "[[!$HOME_NET],127.0.0.0/8,::1]");
+        variables.set("AIM_SERVERS", "$EXTERNAL_NET");
+        for kind in ["HTTP", "SMTP", "SQL", "DNS", "TELNET", "DC", "SIP", "SSH", "FTP"] {
+            variables.set(&format!("{kind}_SERVERS"), "$HOME_NET");
+        }
+        for kind in ["DNP3", "MODBUS", "ENIP"] {
+            variables.set(&format!("{kind}_SERVER"), "$HOME_NET");
+            variables.set(&format!("{kind}_CLIENT"), "$HOME_NET");
+        }
+        for (kind, ports) in [
+            ("HTTP", "any"),
+            ("FILE_DATA", "[$HTTP_PORTS,110,143]"),
+            ("SHELLCODE", "!80"),
+            ("ORACLE", "1521"),
+            ("SSH", "22"),
+            ("FTP", "21"),
+            ("SIP", "[5060,5061]"),
+            ("DNP3", "20000"),
+            ("MODBUS", "502"),
+        ] {
+            variables.set(&format!("{kind}_PORTS"), ports);
+        }
+        variables
+    }
+}
+
+impl Variables {
+    /// Defines or replaces a variable. Its value is read when a rule uses it.
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.0.insert(name.trim().trim_start_matches('$').to_owned(), value.to_owned());
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Ports(u16, u16);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Set<T> {
+    Any,
+    One(T),
+    Not(Box<Self>),
+    /// Any of the plain elements, if there are such, and all the negated ones.
+    List(Vec<Self>),
+}
+
+trait Element: Sized {
+    fn parse(text: &str) -> Result<Self, String>;
+}
+
+impl Element for IpNet {
+    fn parse(text: &str) -> Result<Self, String> {
+        let net = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(Self::from));
+        net.ok_or_else(|| {
+            format!("{text:?} is not an address; write one like 10.0.0.0/8, or `any`")
+        })
+    }
+}
+
+impl Element for Ports {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (low, high) = text.split_once(':').unwrap_or((text, text));
+        let end =
+            |end: &str, open| if end.is_empty() { Some(open) } else { end.trim().parse().ok() };
+        match (end(low, 0), end(high, u16::MAX)) {
+            (Some(low), Some(high)) if low <= high && !text.is_empty() => Ok(Self(low, high)),
+            _ => Err(format!("{text:?} is not a port; write one like 443 or 1024:65535, or `any`")),
+        }
+    }
+}
+
+impl<T: Element> Set<T> {
+    fn parse(text: &str, variables: &Variables) -> Result<Self, String> {
+        Self::parse_within(text, variables, limits::MAX_NESTING, &mut { limits::MAX_LIST_ELEMENTS })
+    }
+
+    fn parse_within(
+        text: &str,
+        variables: &Variables,
+        depth: usize,
+        budget: &mut usize,
+    ) -> Result<Self, String> {
+        let depth = depth
+            .checked_sub(1)
+            .ok_or("lists are nested too deeply; does a variable use itself?")?;
+        *budget =
+            budget.checked_sub(1).ok_or("a list has more than 65536 elements; split the rule")?;
+        let mut inner = |text| Self::parse_within(text, variables, depth, budget);
+        let text = text.trim();
+        if let Some(rest) = text.strip_prefix('!') {
+            Ok(Self::Not(Box::new(inner(rest)?)))
+        } else if let Some(name) = text.strip_prefix('$') {
+            let undefined =
+                || format!("the variable {text:?} is not defined; set it with --var NAME=VALUE");
+            inner(variables.0.get(name).ok_or_else(undefined)?)
+        } else if let Some(list) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            split_outside_brackets(list, |c| c == ',')
+                .map(inner)
+                .collect::<Result<_, _>>()
+                .map(Self::List)
+        } else if text.eq_ignore_ascii_case("any") {
+            Ok(Self::Any)
+        } else {
+            T::parse(text).map(Self::One)
+        }
+    }
+
+    fn holds(&self, test: &impl Fn(&T) -> bool) -> bool {
+        match self {
+            Self::Any => true,
+            Self::One(element) => test(element),
+            Self::Not(set) => !set.holds(test),
+            Self::List(sets) => {
+                let is_negated = |set: &&Self| matches!(set, Self::Not(_));
+                let mut plain = sets.iter().filter(|set| !is_negated(set)).peekable();
+                (plain.peek().is_none() || plain.any(|set| set.holds(test)))
+                    && sets.iter().filter(is_negated).all(|set| set.holds(test))
+            }
+        }
+    }
+}
+
+pub(crate) fn split_outside_brackets(
+    text: &str,
+    is_separator: impl Fn(char) -> bool,
+) -> impl Iterator<Item = &str> {
+    let mut depth = 0isize;
+    text.split(move |c| {
+        depth += isize::from(c == '[') - isize::from(c == ']');
+        depth == 0 && is_separator(c)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(header: &str, from: &str, to: &str) -> bool {
+        let words: Vec<_> = split_outside_brackets(header, |c| c == ' ').collect();
+        let header = Header::parse(words.try_into().unwrap(), &Variables::default()).unwrap();
+        header.matches(from.parse().unwrap(), to.parse().unwrap())
+    }
+
+    #[test]
+    fn lists_negations_ranges_and_directions() {
+        let header = "[10.0.0.0/8, !10.1.0.0/16] 1024: -> !$HOME_NET [80:90,!85]";
+        assert!(matches(header, "10.2.0.1:5000", "192.0.2.1:80"));
+        assert!(matches(header, "[::ffff:10.2.0.1]:5000", "[2001:db8::1]:90"));
+        assert!(!matches(header, "10.1.0.1:5000", "192.0.2.1:80"));
+        assert!(!matches(header, "10.2.0.1:1023", "192.0.2.1:80"));
+        assert!(!matches(header, "10.2.0.1:5000", "192.0.2.1:85"));
+        assert!(!matches(header, "10.2.0.1:5000", "192.168.0.1:80"));
+        assert!(!matches("any any -> any 443", "192.0.2.1:443", "10.0.0.1:5000"));
+        assert!(matches("any any <> any 443", "192.0.2.1:443", "10.0.0.1:5000"));
+    }
+
+    #[test]
+    fn default_rules_fire_on_https_and_on_one_machine() {
+        let header = "$HOME_NET any -> $EXTERNAL_NET $HTTP_PORTS";
+        assert!(matches(header, "10.0.0.1:5000", "192.0.2.1:443"));
+        assert!(matches(header, "127.0.0.1:5000", "127.0.0.1:8443"));
+        assert!(!matches(header, "10.0.0.1:5000", "10.0.0.2:443"));
+    }
+
+    #[test]
+    fn a_variable_that_uses_itself_is_refused() {
+        let mut variables = Variables::default();
+        variables.set("A", "[$A,$A]");
+        assert!(Set::<Ports>::parse("$A", &variables).unwrap_err().contains("use itself"));
+    }
+}
