@@ -1,1 +1,60 @@
-//! x
+//! TLS streams that a network's middlebox can inspect without reading them.
+//!
+//! A [`Client`] connects through a middlebox (`bb-mbox`), and gives a [`Stream`] that is
+//! `AsyncRead + AsyncWrite`. The connection is real TLS from end to end. Beside it travel tags, from
+//! which the middlebox learns where the keywords of its signed rules occur, and no other text.
+//!
+//! ```no_run
+//! use blindbox::{Client, Error, PublicKey, Trust, rustls};
+//! use tokio::io::{AsyncReadExt, AsyncWriteExt};
+//!
+//! # async fn fetch(tls: rustls::ClientConfig) -> Result<(), Box<dyn std::error::Error>> {
+//! let trust = Trust::new(PublicKey::load("signing.pub".as_ref())?, "default");
+//! let client = Client::new(trust, tls);
+//! let mut stream = client.connect("127.0.0.1:8440", "example.com", 443).await?;
+//! stream.write_all(b"GET / HTTP/1.1\r\nHost: example.com\r\nConnection: close\r\n\r\n").await?;
+//!
+//! let mut reply = Vec::new();
+//! if let Err(error) = stream.read_to_end(&mut reply).await {
+//!     match Error::find(&error) {
+//!         Some(Error::Blocked(block)) => println!("blocked, with reference {}", block.reference),
+//!         _ => return Err(error.into()),
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! A server that runs BlindBox too uses [`Server`]. Each endpoint then checks the other's tags.
+//!
+//! ```no_run
+//! # use blindbox::{Server, Trust, rustls};
+//! # async fn serve(trust: Trust, tls: rustls::ServerConfig) -> std::io::Result<()> {
+//! let server = Server::new(trust, tls, 8443);
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:8443").await?;
+//! loop {
+//!     let (socket, _) = listener.accept().await?;
+//!     socket.set_nodelay(true)?;
+//!     let server = server.clone();
+//!     tokio::spawn(async move {
+//!         let (mut input, mut output) = tokio::io::split(server.accept(socket).await?);
+//!         tokio::io::copy(&mut input, &mut output).await?;
+//!         tokio::io::AsyncWriteExt::shutdown(&mut output).await
+//!     });
+//! }
+//! # }
+//! ```
+//!
+//! The first connection *prepares* the rules, which sends about 166 kB for each 8 bytes of keyword.
+//! Later ones reuse that. To keep it over a restart, give [`Preparations`] a [`DirStore`], or a
+//! [`Store`] of your own.
+//!
+//! The protocol has no proof and no outside audit.
+
+pub use bb_https::{
+    Block, BlockCause, Budget, Client, Destination, Details, DirStore, Error, InvalidAddress,
+    MemoryStore, Mode, Monitor, Preparations, Progress, Reason, Server, Store, StoreKey, Stream,
+    Target, Transport,
+};
+pub use bb_manifest::{KeyError, ManifestError, Privacy, PublicKey, Signing, Timestamp, Trust};
+/// The version of rustls whose configurations [`Client`] and [`Server`] take.
+pub use rustls;

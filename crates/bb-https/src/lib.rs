@@ -1,1 +1,35 @@
-//! x
+//! BlindBox's wire format, its client, server and middlebox state machines, and their tokio
+//! adapters.
+//!
+//! The machines have no sockets and no clock: each talks through a [`Port`], which carries
+//! [`wire::Frame`]s, and is handed the time. A connection's set-up is written as an `async fn` so
+//! that it reads in protocol order, but it waits only on its ports and needs no runtime. It ends in
+//! a [`Session`] for an endpoint and a [`Relay`] for the middlebox, which are driven by plain calls.
+//!
+//! With tokio, use [`Client::connect`], [`Server::accept`] and [`Middlebox::serve`] instead.
+
+mod budget;
+mod digest;
+mod endpoint;
+mod error;
+pub mod limits;
+mod middlebox;
+mod net;
+mod port;
+mod store;
+mod target;
+pub mod wire;
+
+pub use budget::Budget;
+pub use endpoint::{Client, Details, Progress, Server, Session};
+pub use error::{Block, BlockCause, Error, Reason};
+pub use middlebox::{Dialled, Judge, Middlebox, Network, Relay, Ruling};
+pub use net::{Monitor, Stream, Transport, accept, tune};
+pub use port::{LinkInfo, Port, Wire};
+pub use store::{DirStore, MemoryStore, Preparations, Store, StoreKey};
+pub use target::{Destination, InvalidAddress, Mode, Target};
+
+/// Locks a mutex whose data stays valid if a holder panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

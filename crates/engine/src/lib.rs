@@ -1,7 +1,7 @@
 //! The one rule evaluator, and the alert log.
 //!
 //! ```text
-//! field text ─► TextMatcher ─┐
+//! plaintext ──► Plaintext ───┐
 //!                            ├─► keyword occurrences ─► Evaluator ─► findings ─► Eve
 //! entry hits ─► HitMatcher ──┘
 //! ```
@@ -15,6 +15,7 @@ mod field_state;
 mod finding;
 mod hit_matcher;
 pub mod limits;
+mod plaintext;
 mod program;
 mod text_matcher;
 
@@ -22,5 +23,6 @@ pub use evaluator::Evaluator;
 pub use eve::Eve;
 pub use finding::{Enforcement, Finding, Flow, Gap};
 pub use hit_matcher::{HitIndex, HitMatcher};
+pub use plaintext::Plaintext;
 pub use program::{Occurrence, Program};
-pub use text_matcher::{TextIndex, TextMatcher};
+pub use text_matcher::TextIndex;

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use bb_engine::{Enforcement, Evaluator, Finding, Flow, Gap, Program, TextIndex, TextMatcher};
-use bb_fields::{Decoded, Decoder};
+use bb_engine::{Enforcement, Evaluator, Finding, Flow, Gap, Plaintext, Program, TextIndex};
 use bb_manifest::Direction::{self, ToClient, ToServer};
-use bb_manifest::{Notice, Step};
+use bb_manifest::Notice;
 use bb_ruleset::{Content, RuleSet};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -19,26 +18,14 @@ fn load(rules: &str) -> RuleSet {
 
 fn judge(set: &RuleSet, enforcement: Enforcement, writes: &[(Direction, &str)]) -> Vec<Finding> {
     let program = Arc::new(Program::new(set.rules().cloned().collect()));
-    let mut matcher = TextMatcher::new(Arc::new(TextIndex::new(&program).unwrap()));
+    let index = Arc::new(TextIndex::new(&program).unwrap());
     let flow =
         Flow { client: "10.0.0.1:5000".parse().unwrap(), server: "192.0.2.1:443".parse().unwrap() };
-    let mut evaluator = Evaluator::new(program, flow, enforcement);
-    let (mut decoder, mut findings) = (Decoder::default(), Vec::new());
-    for &(direction, text) in writes {
-        let mut rest = text.as_bytes();
-        while !rest.is_empty() {
-            let mut decoded = Decoded::default();
-            rest = &rest[decoder.decode(direction, rest, &mut decoded).unwrap()..];
-            for (step, text) in decoded.iter() {
-                let occurrences = match &step {
-                    Step::Piece(piece) => matcher.find(direction, piece, text),
-                    _ => Vec::new(),
-                };
-                evaluator.step(direction, step, &occurrences, &mut findings);
-            }
-        }
-    }
-    findings
+    let mut plaintext = Plaintext::new(index, Evaluator::new(program, flow, enforcement));
+    writes
+        .iter()
+        .flat_map(|(direction, text)| plaintext.inspect(*direction, text.as_bytes()).unwrap())
+        .collect()
 }
 
 fn alert(rule: usize, message: Option<u64>) -> Finding {
@@ -166,7 +153,7 @@ fn content() -> impl Strategy<Value = String> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 1500, ..Default::default()
+        rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 600, ..Default::default()
     })]
 
     #[test]

@@ -45,6 +45,13 @@ impl<T> PerDirection<T> {
     }
 }
 
+impl<T> From<[T; 2]> for PerDirection<T> {
+    /// Takes the values in the order of [`Direction::BOTH`].
+    fn from(values: [T; 2]) -> Self {
+        Self(values)
+    }
+}
+
 impl<T> Index<Direction> for PerDirection<T> {
     type Output = T;
 

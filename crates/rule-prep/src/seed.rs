@@ -1,19 +1,15 @@
 use bb_dpienc::{Block, Cipher, Kernel};
+use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 /// The secret behind one run of a preparation, and behind all tags made under it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Seed(Zeroizing<[u8; 32]>);
 
 impl Seed {
     /// A seed from secret, uniformly random bytes.
     pub fn new(bytes: [u8; 32]) -> Self {
         Self(Zeroizing::new(bytes))
-    }
-
-    /// The seed's bytes, for storing it.
-    pub fn expose(&self) -> &[u8; 32] {
-        &self.0
     }
 
     /// A pseudorandom function of `purpose` and `input`.

@@ -4,7 +4,7 @@ use bb_files::{Access, FileError, Format, FormatError};
 use bb_manifest::{
     Entry, Manifest, ManifestError, PublicKey, SecretKey, Signature, SignedManifest, Signing,
 };
-use bb_rule_prep::Opening;
+use bb_rule_prep::{Opening, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::{Keyword, Rule, Unsupported, limits};
@@ -126,6 +126,11 @@ impl Bundle {
     /// The secret part.
     pub fn secret(&self) -> &Secret {
         &self.stored.secret
+    }
+
+    /// About how many bytes a client's link carries for one preparation.
+    pub fn preparation_bytes(&self) -> u64 {
+        Plan::new(&self.manifest, self.stored.manifest.digest()).bytes()
     }
 
     /// The key that signed both.

@@ -116,7 +116,10 @@ fn header(rule: &mut Rule, syntax: &Syntax<'_>, variables: &Variables) -> Result
         "http" | "http1" => rule.http_only = true,
         "tcp" | "tcp-stream" | "ip" => {}
         other => {
-            return unsupported(format!("the protocol `{}` is not inspected", other.escape_debug()));
+            return unsupported(format!(
+                "the protocol `{}` is not inspected",
+                other.escape_debug()
+            ));
         }
     }
     Ok(())

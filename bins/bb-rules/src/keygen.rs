@@ -1,0 +1,65 @@
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use bb_manifest::{Middlebox, Role, SecretKey, Signing};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder for the key files
+    #[arg(long, value_name = "FOLDER", default_value = ".")]
+    out: PathBuf,
+
+    /// Make just one pair, when the two are kept on different machines
+    #[arg(long, value_enum)]
+    only: Option<Pair>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Pair {
+    /// signing.key and signing.pub
+    Signing,
+    /// middlebox.key and middlebox.pub
+    Middlebox,
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let wanted = |pair| arguments.only.is_none_or(|only| only == pair);
+    let signing =
+        wanted(Pair::Signing).then(|| new_paths::<Signing>(&arguments.out)).transpose()?;
+    let middlebox =
+        wanted(Pair::Middlebox).then(|| new_paths::<Middlebox>(&arguments.out)).transpose()?;
+    bb_files::create_private_dir(&arguments.out)?;
+    if let Some(paths) = signing {
+        write_pair::<Signing>(&paths, ["secret: signs rules", "give this to every endpoint"], out)?;
+    }
+    if let Some(paths) = middlebox {
+        write_pair::<Middlebox>(&paths, ["secret: for bb-mbox", "for bb-rules compile"], out)?;
+    }
+    Ok(())
+}
+
+fn new_paths<R: Role>(folder: &Path) -> Result<[PathBuf; 2]> {
+    let paths = ["key", "pub"].map(|extension| folder.join(R::FILE_STEM).with_extension(extension));
+    if let Some(existing) = paths.iter().find(|path| path.exists()) {
+        bail!(
+            "{} exists, and keys are never overwritten; use it, or choose another --out",
+            existing.display()
+        );
+    }
+    Ok(paths)
+}
+
+fn write_pair<R: Role>(
+    paths: &[PathBuf; 2],
+    purposes: [&str; 2],
+    out: &mut impl Write,
+) -> Result<()> {
+    let key = SecretKey::<R>::generate();
+    key.save(&paths[0])?;
+    key.public().save(&paths[1])?;
+    for (path, purpose) in paths.iter().zip(purposes) {
+        writeln!(out, "wrote {} ({purpose})", path.display())?;
+    }
+    Ok(())
+}

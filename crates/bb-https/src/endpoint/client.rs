@@ -1,0 +1,194 @@
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bb_manifest::Direction::{self, ToServer};
+use bb_manifest::{PerDirection, Timestamp, Trust, random};
+use bb_rule_prep::Seed;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
+
+use super::garbling::{self, Role};
+use super::pairing::{self, Pairing};
+use super::session::Established;
+use super::tls::Tls;
+use super::{Progress, Record, Session, Settings, Setup};
+use crate::wire::{self, Frame, receive};
+use crate::{
+    Destination, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, Target, limits,
+};
+
+/// Makes inspected connections. Clones share their preparations, so keep one and reuse it.
+#[derive(Clone)]
+pub struct Client {
+    settings: Settings,
+    solo_tls: Arc<ClientConfig>,
+    paired_tls: Arc<ClientConfig>,
+    pins: Vec<Destination>,
+}
+
+impl Client {
+    /// A client that accepts the rules that `trust` names, and checks servers as `tls` says.
+    /// Early data is turned off. Preparations are kept in memory.
+    pub fn new(trust: Trust, tls: impl Into<Arc<ClientConfig>>) -> Self {
+        let mut solo = Arc::unwrap_or_clone(tls.into());
+        solo.enable_early_data = false;
+        let mut paired = solo.clone();
+        paired.alpn_protocols = pairing::protocols(ToServer, &solo.alpn_protocols);
+        Self {
+            settings: Settings::new(trust),
+            solo_tls: solo.into(),
+            paired_tls: paired.into(),
+            pins: Vec::new(),
+        }
+    }
+
+    /// Keeps preparations in `preparations`, for instance on disk.
+    pub fn with_preparations(mut self, preparations: Preparations) -> Self {
+        self.settings.preparations = preparations;
+        self
+    }
+
+    /// Refuses to reach `destination` in solo mode, whatever the middlebox says.
+    pub fn pin_paired(mut self, destination: Destination) -> Self {
+        self.pins.push(destination);
+        self
+    }
+
+    /// Calls `report` as a preparation advances.
+    pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.settings.on_progress = Arc::new(report);
+        self
+    }
+
+    /// The set-up of a connection to `target`, whose certificate must be for `name`. Polling it
+    /// computes, and may block on the store.
+    pub async fn start(
+        self,
+        port: Port,
+        link: LinkInfo,
+        target: Target,
+        name: String,
+        now: Timestamp,
+    ) -> Result<Session, Error> {
+        let established = async {
+            let setup = Setup::begin(&self.settings, &port, &link, now).await?;
+            self.establish(setup, &target, Target::new(&name, target.port())?).await
+        };
+        let established = super::close_on_error(&port, established.await)?;
+        let mut session = Session::new(port, established);
+        // A solo handshake is the first data on the connection.
+        poll_fn(|cx| {
+            while session.advance(cx.waker()) {}
+            match session.error() {
+                _ if !session.is_handshaking() => Poll::Ready(Ok(())),
+                Some(error) => Poll::Ready(Err(error.clone())),
+                None => Poll::Pending,
+            }
+        })
+        .await?;
+        Ok(session)
+    }
+
+    async fn establish(
+        &self,
+        setup: Setup<'_>,
+        target: &Target,
+        named: Target,
+    ) -> Result<Established, Error> {
+        let port = setup.port;
+        port.send(Frame::Open(target.clone()));
+        let mode = receive!(port, Frame::Mode(mode) => mode);
+        let is_pinned = self.pins.iter().any(|pin| pin.matches(target) || pin.matches(&named));
+        let config = match mode {
+            Mode::Solo if is_pinned => return Err(Reason::NotPaired.into()),
+            Mode::Solo => &self.solo_tls,
+            Mode::Paired => &self.paired_tls,
+        };
+        let name = ServerName::try_from(named.host().to_owned());
+        let name = name.map_err(|_| Error::InvalidHost(named.host().into()))?;
+        let mut tls = Tls::new(ClientConnection::new(config.clone(), name)?);
+
+        let parties = (setup.digest, setup.link.middlebox);
+        let (seed, prepared, nonces) = match mode {
+            Mode::Solo => {
+                let (seed, prepared) =
+                    agree(&setup, &StoreKey::new("solo client", &parties), None).await?;
+                (seed, prepared, PerDirection::new(|_| random()))
+            }
+            Mode::Paired => {
+                let mut pairing = Pairing::handshake(&setup, &mut tls, ToServer).await?;
+                pairing.state_port(port, target.port());
+                if pairing.stated_port(port, &mut tls).await? != target.port() {
+                    return Err(Reason::WrongPort.into());
+                }
+                // A seed is never used with a server other than the one that it was made with.
+                let leaf = tls.state().peer_certificates().and_then(<[_]>::first);
+                let key = StoreKey::new(
+                    "paired client",
+                    &(parties, &named, leaf.map(|der| der.to_vec())),
+                );
+                let (seed, prepared) = agree(&setup, &key, Some(&mut pairing)).await?;
+                let nonces =
+                    PerDirection::new(|direction: Direction| pairing.nonce(&seed, direction));
+                (seed, prepared, nonces)
+            }
+        };
+        Established::start(setup, tls, mode, ToServer, target.port(), (&seed, prepared), nonces)
+            .await
+    }
+}
+
+/// Settles on a stored preparation or runs a new one. Returns its seed, and whether it is new.
+async fn agree(
+    setup: &Setup<'_>,
+    key: &StoreKey,
+    pairing: Option<&mut Pairing>,
+) -> Result<(Seed, bool), Error> {
+    let (port, preparations) = (setup.port, &setup.settings.preparations);
+    let mut refused = Vec::new();
+    let _turn = loop {
+        let stored = || {
+            let stored = preparations.load::<Record>(key, setup.now);
+            stored.filter(|record| {
+                refused.len() < limits::MAX_OFFERS && !refused.contains(&record.id)
+            })
+        };
+        let record = match stored() {
+            Some(record) => record,
+            None => {
+                // One connection prepares, and those that wait for it find its result.
+                port.allow(super::preparation_time(&setup.plan()));
+                let turn = preparations.turn(key).await;
+                match stored() {
+                    Some(record) => record,
+                    None => break turn,
+                }
+            }
+        };
+        port.send(Frame::Offer(Some((
+            record.id,
+            pairing.as_ref().map(|pairing| pairing.proof(&record)),
+        ))));
+        match port.recv().await? {
+            Frame::Unknown => refused.push(record.id),
+            Frame::Reuse(proof) if pairing.as_ref().is_none_or(|p| p.is_proven(&record, proof)) => {
+                return Ok((record.seed, false));
+            }
+            Frame::Reuse(_) => return Err(Reason::EndpointsDisagree.into()),
+            _ => return Err(wire::UNEXPECTED),
+        }
+    };
+
+    port.send(Frame::Offer(None));
+    receive!(port, Frame::Prepare => ());
+    let record = match pairing {
+        None => garbling::prepare(setup, Role::Solo, Seed::new(random())).await?,
+        Some(pairing) => {
+            let seed = pairing.take_fresh_seed()?;
+            garbling::prepare(setup, Role::PairedClient(pairing), seed).await?
+        }
+    };
+    preparations.save(key, &record, &setup.manifest, setup.now);
+    Ok((record.seed, true))
+}

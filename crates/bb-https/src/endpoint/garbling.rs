@@ -1,0 +1,85 @@
+//! An endpoint's side of one run of a preparation.
+
+use bb_rule_prep::{Offered, Seed};
+
+use super::pairing::Pairing;
+use super::{Progress, Record, Setup};
+use crate::wire::{Digest, Frame, receive};
+use crate::{Error, Port, digest};
+
+/// How an endpoint takes part.
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    Solo,
+    /// Sends each message.
+    PairedClient(&'a Pairing),
+    /// Computes the same messages, and sends their digests.
+    PairedServer(&'a Pairing),
+}
+
+impl Role<'_> {
+    async fn send(self, port: &Port, message: Vec<u8>) -> Result<(), Error> {
+        port.send_bulk(match self {
+            Self::PairedServer(_) => Frame::PreparationDigest(digest::preparation(&message)),
+            _ => Frame::Preparation(message),
+        })
+        .await
+    }
+
+    /// Two endpoints with one seed must act as one. If the middlebox could send them different
+    /// messages, it would get two runs to compare.
+    async fn confirm(self, port: &Port, stage: &str, transcript: Digest) -> Result<(), Error> {
+        match self {
+            Self::Solo => Ok(()),
+            Self::PairedClient(pairing) | Self::PairedServer(pairing) => {
+                pairing.confirm(port, stage, &transcript).await
+            }
+        }
+    }
+}
+
+async fn message(port: &Port) -> Result<Vec<u8>, Error> {
+    Ok(receive!(port, Frame::Preparation(message) => message))
+}
+
+/// Runs a preparation from a seed that has served no other.
+pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Record, Error> {
+    let (port, plan) = (setup.port, setup.plan());
+    let report = |done| (setup.settings.on_progress)(Progress { done, total: plan.bytes() });
+    port.allow(super::preparation_time(&plan));
+    report(0);
+
+    let (offered, request) = Offered::new(setup.settings.kernel, plan, seed.clone());
+    role.send(port, request).await?;
+    let mut extending = offered.accept(&message(port).await?)?;
+    while extending.wants_more() {
+        extending.correct(&message(port).await?)?;
+    }
+
+    let (challenged, challenge) = extending.challenge()?;
+    role.confirm(port, "choices", challenged.transcript()).await?;
+    role.send(port, challenge).await?;
+    let mut sharing = challenged.check(&message(port).await?)?;
+    role.confirm(port, "consistent", sharing.transcript()).await?;
+    while let Some(shares) = sharing.next_shares() {
+        role.send(port, shares).await?;
+    }
+
+    // The equality test is bound to the link, so each endpoint runs its own. One endpoint's answer
+    // lets the middlebox search for α, so both must have passed before either goes on.
+    let answer = sharing.answer(&setup.link.exporter, &message(port).await?)?;
+    port.send(Frame::Preparation(answer));
+    let transcript = sharing.transcript();
+    let garbler = sharing.authorise(&message(port).await?)?;
+    role.confirm(port, "authorised", transcript).await?;
+
+    let mut done = 0;
+    for circuits in garbler.circuits() {
+        done += circuits.len() as u64;
+        role.send(port, circuits).await?;
+        report(done);
+    }
+    let id = receive!(port, Frame::Prepared(id) => id);
+    report(plan.bytes());
+    Ok(Record { id, seed })
+}

@@ -1,0 +1,213 @@
+//! What an endpoint has received, from its arrival to its release to the application.
+
+use std::collections::VecDeque;
+
+use bb_manifest::Direction;
+
+use super::tagging::Tagging;
+use super::tls::Tls;
+use crate::digest::{self, RunningDigest};
+use crate::wire::{self, Batch, Forward, Frame};
+use crate::{Error, Port, Reason, limits};
+
+/// Plaintext that the middlebox has passed. Only a verdict or a matching digest makes one.
+struct Cleared {
+    text: Vec<u8>,
+    end: bool,
+}
+
+pub struct Inbound {
+    direction: Direction,
+    check: Check,
+    /// Credit that the sender has used and not got back, and the part of it that is due back.
+    used: usize,
+    owed: usize,
+    cleared: VecDeque<Cleared>,
+    /// Bytes of the first cleared text that the application has read.
+    read: usize,
+    /// The cost of the plaintext that is held or cleared.
+    buffered: usize,
+}
+
+enum Check {
+    /// The middlebox has passed what arrives, and the digest shows that it saw the true tags.
+    Paired { arrived: VecDeque<Forward>, digest: RunningDigest, has_end: bool },
+    /// The client tags what arrives, and holds it until the verdict.
+    Solo(Solo),
+}
+
+#[derive(Default)]
+struct Solo {
+    arrived: VecDeque<Vec<u8>>,
+    /// Whether the server's TCP stream ends after `arrived`.
+    is_cut: bool,
+    untagged: Vec<u8>,
+    has_end: bool,
+    held: VecDeque<(Vec<u8>, bool)>,
+    passed: u64,
+}
+
+impl Inbound {
+    /// `digest` is given if the connection is paired.
+    pub fn new(direction: Direction, digest: Option<RunningDigest>) -> Self {
+        let check = match digest {
+            Some(digest) => Check::Paired { arrived: VecDeque::new(), digest, has_end: false },
+            None => Check::Solo(Solo::default()),
+        };
+        Self { direction, check, used: 0, owed: 0, cleared: VecDeque::new(), read: 0, buffered: 0 }
+    }
+
+    pub fn handle(&mut self, frame: Frame) -> Result<(), Error> {
+        let mut spend = |tls: &[u8]| {
+            let has_credit = self.used < limits::WINDOW;
+            self.used += wire::cost(tls);
+            has_credit.then_some(()).ok_or(Error::Protocol("data came without credit"))
+        };
+        match (&mut self.check, frame) {
+            (Check::Paired { arrived, has_end: has_end @ false, .. }, Frame::Forward(forward))
+                if forward.asks.len() <= limits::MAX_ASKS_PER_BATCH =>
+            {
+                spend(&forward.tls)?;
+                *has_end = forward.end;
+                arrived.push_back(forward);
+            }
+            (Check::Solo(solo), Frame::Tls(tls)) if !solo.is_cut => {
+                spend(&tls)?;
+                solo.arrived.push_back(tls);
+            }
+            (Check::Solo(solo), Frame::Cut(_)) => solo.is_cut = true,
+            (Check::Solo(solo), Frame::Verdict(_, number)) if number == solo.passed => {
+                let (text, end) = solo.held.pop_front().ok_or(wire::UNEXPECTED)?;
+                solo.passed += 1;
+                self.cleared.push_back(Cleared { text, end });
+            }
+            _ => return Err(wire::UNEXPECTED),
+        }
+        Ok(())
+    }
+
+    /// Whether this endpoint tagged batch `number`, and awaits its verdict.
+    pub fn awaits(&self, number: u64) -> bool {
+        matches!(&self.check, Check::Solo(solo) if (solo.passed..solo.passed + solo.held.len() as u64).contains(&number))
+    }
+
+    /// Whether the peer's clean end has arrived, read or not.
+    pub fn has_end(&self) -> bool {
+        matches!(
+            self.check,
+            Check::Paired { has_end: true, .. } | Check::Solo(Solo { has_end: true, .. })
+        )
+    }
+
+    /// Whether data that the middlebox passed is still to be checked.
+    pub fn has_unchecked(&self) -> bool {
+        matches!(&self.check, Check::Paired { arrived, .. } if !arrived.is_empty())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.buffered >= limits::READ_AHEAD
+    }
+
+    /// Drops all that is not yet cleared.
+    pub fn discard(&mut self) {
+        match &mut self.check {
+            Check::Paired { arrived, has_end, .. } => {
+                (*arrived, *has_end) = (VecDeque::new(), false)
+            }
+            Check::Solo(solo) => *solo = Solo::default(),
+        }
+    }
+
+    /// Does one batch's work, if the application has room for it, and says whether it did.
+    pub fn step(
+        &mut self,
+        port: &Port,
+        tls: &mut Tls,
+        tagging: &mut Tagging,
+    ) -> Result<bool, Error> {
+        if self.is_full() {
+            return Ok(false);
+        }
+        let direction = self.direction;
+        match &mut self.check {
+            Check::Paired { arrived, digest, .. } => {
+                let Some(forward) = arrived.pop_front() else { return Ok(false) };
+                let cleared = verify(&forward, direction, digest, tls, tagging)?;
+                self.owed += wire::cost(&forward.tls);
+                self.buffered += wire::cost(&cleared.text);
+                self.cleared.push_back(cleared);
+            }
+            Check::Solo(solo)
+                if !solo.untagged.is_empty() || (tls.peer_has_closed() && !solo.has_end) =>
+            {
+                if port.backlog() >= limits::OUTBOX_LEN {
+                    return Ok(false);
+                }
+                let (taken, tags) =
+                    tagging.tag(direction, &solo.untagged, tls.peer_has_closed())?;
+                let text: Vec<u8> = solo.untagged.drain(..taken).collect();
+                solo.has_end = tls.peer_has_closed() && solo.untagged.is_empty();
+                self.buffered += wire::cost(&text);
+                solo.held.push_back((text, solo.has_end));
+                port.send(Frame::Batch(Batch {
+                    direction,
+                    end: solo.has_end,
+                    tls: Vec::new(),
+                    tags,
+                }));
+            }
+            Check::Solo(solo) => match solo.arrived.pop_front() {
+                Some(bytes) => {
+                    tls.receive(&bytes, &mut solo.untagged)?;
+                    self.owed += wire::cost(&bytes);
+                }
+                None if solo.is_cut && !solo.has_end && solo.held.is_empty() => {
+                    return Err(Error::Cut);
+                }
+                None => return Ok(false),
+            },
+        }
+        if self.owed >= limits::WINDOW / 4 {
+            port.send(Frame::Credit(self.owed as u32));
+            self.used -= std::mem::take(&mut self.owed);
+        }
+        Ok(true)
+    }
+
+    /// Copies cleared plaintext to `buffer`. `Some(0)` is the clean end, and `None` is nothing yet.
+    pub fn read(&mut self, buffer: &mut [u8]) -> Option<usize> {
+        loop {
+            let Cleared { text, end } = self.cleared.front()?;
+            let unread = &text[self.read..];
+            if !unread.is_empty() || *end {
+                let len = unread.len().min(buffer.len());
+                buffer[..len].copy_from_slice(&unread[..len]);
+                self.read += len;
+                return Some(len);
+            }
+            self.buffered -= wire::cost(text);
+            self.read = 0;
+            self.cleared.pop_front();
+        }
+    }
+}
+
+/// Recomputes from the plaintext all that the middlebox's verdict used.
+fn verify(
+    forward: &Forward,
+    direction: Direction,
+    running: &mut RunningDigest,
+    tls: &mut Tls,
+    tagging: &mut Tagging,
+) -> Result<Cleared, Error> {
+    let mut text = Vec::new();
+    tls.receive(&forward.tls, &mut text)?;
+    let end = tls.peer_has_closed();
+    let (taken, tags) = tagging.tag(direction, &text, end)?;
+    let answers: Vec<_> = forward.asks.iter().map(|ask| tagging.answer(ask)).collect();
+    let ours = running.add(&digest::batch(&tags, forward.tls.len(), end), &forward.asks, &answers);
+    if taken != text.len() || end != forward.end || !digest::equal(&ours, &forward.digest) {
+        return Err(Reason::TagsMismatch.into());
+    }
+    Ok(Cleared { text, end })
+}

@@ -1,0 +1,115 @@
+//! The client and the server: their set-ups, and the session that both end in.
+
+mod client;
+mod garbling;
+mod inbound;
+mod pairing;
+mod server;
+mod session;
+mod tagging;
+mod tls;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_dpienc::Kernel;
+use bb_manifest::{Manifest, Timestamp, Trust};
+use bb_rule_prep::{Plan, Seed};
+use rustls::pki_types::CertificateDer;
+use serde::{Deserialize, Serialize};
+
+pub use client::Client;
+pub use server::Server;
+pub use session::Session;
+
+use crate::wire::{Digest, Frame, PreparationId, receive};
+use crate::{Error, LinkInfo, Mode, Port, Preparations, limits};
+
+/// How far a preparation has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Bytes done. The first report has 0, and the last has `total`.
+    pub done: u64,
+    /// Bytes in the whole preparation.
+    pub total: u64,
+}
+
+/// What a connection's set-up established.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Details {
+    /// Who runs BlindBox.
+    pub mode: Mode,
+    /// Whether this connection had to prepare the rules.
+    pub prepared: bool,
+    /// The application protocol that the endpoints agreed on.
+    pub alpn: Option<Vec<u8>>,
+    /// The other endpoint's certificates, if it gave any.
+    pub peer_certificates: Vec<CertificateDer<'static>>,
+}
+
+/// The settings that a client and a server share.
+#[derive(Clone)]
+struct Settings {
+    trust: Trust,
+    preparations: Preparations,
+    kernel: Kernel,
+    on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Settings {
+    fn new(trust: Trust) -> Self {
+        Self {
+            trust,
+            preparations: Preparations::default(),
+            kernel: Kernel::best(),
+            on_progress: Arc::new(drop),
+        }
+    }
+}
+
+/// One connection's set-up, from the point where its manifest is accepted.
+struct Setup<'a> {
+    settings: &'a Settings,
+    port: &'a Port,
+    link: &'a LinkInfo,
+    now: Timestamp,
+    manifest: Manifest,
+    digest: Digest,
+}
+
+impl<'a> Setup<'a> {
+    async fn begin(
+        settings: &'a Settings,
+        port: &'a Port,
+        link: &'a LinkInfo,
+        now: Timestamp,
+    ) -> Result<Self, Error> {
+        let signed = receive!(port, Frame::Hello(signed) => signed);
+        let manifest = settings.trust.accept(&signed, &link.middlebox, now)?;
+        settings.preparations.admit_version(&settings.trust, &manifest, now)?;
+        Ok(Self { settings, port, link, now, manifest, digest: signed.digest() })
+    }
+
+    fn plan(&self) -> Plan {
+        Plan::new(&self.manifest, self.digest)
+    }
+}
+
+/// The time for a preparation, or for waiting on another connection's.
+pub(crate) fn preparation_time(plan: &Plan) -> Duration {
+    limits::SETUP_TIMEOUT + Duration::from_secs(plan.bytes() / limits::MIN_PREPARATION_RATE)
+}
+
+/// An endpoint's side of a preparation.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    id: PreparationId,
+    seed: Seed,
+}
+
+/// Tells the middlebox why a set-up failed.
+fn close_on_error<T>(port: &Port, outcome: Result<T, Error>) -> Result<T, Error> {
+    outcome.inspect_err(|error| port.send(Frame::Close(error.reason())))
+}

@@ -1,0 +1,132 @@
+use std::sync::Arc;
+
+use bb_manifest::Direction::ToClient;
+use bb_manifest::{PerDirection, Timestamp, Trust};
+use bb_rule_prep::Seed;
+use rustls::{ServerConfig, ServerConnection};
+
+use super::garbling::{self, Role};
+use super::pairing::{self, Pairing};
+use super::session::Established;
+use super::tls::Tls;
+use super::{Progress, Session, Settings, Setup};
+use crate::budget::{Ledger, Peer};
+use crate::wire::{self, Frame, PreparationId, receive};
+use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, limits};
+
+/// Accepts paired connections, and nothing else. Clones share their preparations and their budget.
+#[derive(Clone)]
+pub struct Server {
+    settings: Settings,
+    tls: Arc<ServerConfig>,
+    public_port: u16,
+    ledger: Arc<Ledger>,
+    pub(crate) link_tls: Arc<ServerConfig>,
+}
+
+impl Server {
+    /// A server that accepts the rules that `trust` names, and proves itself as `tls` says. Early
+    /// data is turned off. Preparations are kept in memory.
+    ///
+    /// `public_port` is the port that clients dial. Rules depend on it, so a connection that was
+    /// inspected as one to another port is refused.
+    pub fn new(trust: Trust, tls: impl Into<Arc<ServerConfig>>, public_port: u16) -> Self {
+        let mut tls = Arc::unwrap_or_clone(tls.into());
+        (tls.max_early_data_size, tls.send_half_rtt_data) = (0, false);
+        tls.alpn_protocols = pairing::protocols(ToClient, &tls.alpn_protocols);
+        Self {
+            settings: Settings::new(trust),
+            tls: tls.into(),
+            public_port,
+            ledger: Arc::default(),
+            link_tls: crate::net::link::server_toward_middlebox(),
+        }
+    }
+
+    /// Keeps preparations in `preparations`, for instance on disk.
+    pub fn with_preparations(mut self, preparations: Preparations) -> Self {
+        self.settings.preparations = preparations;
+        self
+    }
+
+    /// Bounds the preparations that clients can cause.
+    pub fn with_budget(mut self, budget: Budget) -> Self {
+        self.ledger = Arc::new(Ledger::new(budget));
+        self
+    }
+
+    /// Calls `report` as a preparation advances.
+    pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.settings.on_progress = Arc::new(report);
+        self
+    }
+
+    /// The set-up of a connection. Polling it computes, and may block on the store.
+    pub async fn start(self, port: Port, link: LinkInfo, now: Timestamp) -> Result<Session, Error> {
+        let established =
+            async { self.establish(Setup::begin(&self.settings, &port, &link, now).await?).await };
+        let established = super::close_on_error(&port, established.await)?;
+        Ok(Session::new(port, established))
+    }
+
+    async fn establish(&self, setup: Setup<'_>) -> Result<Established, Error> {
+        let port = setup.port;
+        let peer = receive!(port, Frame::Incoming(peer) => peer);
+        port.send(Frame::Accept);
+        let mut tls = Tls::new(ServerConnection::new(self.tls.clone())?);
+        let mut pairing = Pairing::handshake(&setup, &mut tls, ToClient).await?;
+        if pairing.stated_port(port, &mut tls).await? != self.public_port {
+            return Err(Reason::WrongPort.into());
+        }
+        pairing.state_port(port, self.public_port);
+
+        let (seed, prepared) = self.agree(&setup, peer, &mut pairing).await?;
+        let nonces = PerDirection::new(|direction| pairing.nonce(&seed, direction));
+        Established::start(
+            setup,
+            tls,
+            Mode::Paired,
+            ToClient,
+            self.public_port,
+            (&seed, prepared),
+            nonces,
+        )
+        .await
+    }
+
+    /// Answers the client's offers. Returns the seed, and whether it is new.
+    async fn agree(
+        &self,
+        setup: &Setup<'_>,
+        peer: Peer,
+        pairing: &mut Pairing,
+    ) -> Result<(Seed, bool), Error> {
+        let (port, preparations) = (setup.port, &self.settings.preparations);
+        let key = |id: PreparationId| StoreKey::new("paired server", &(setup.digest, id));
+        port.allow(super::preparation_time(&setup.plan()));
+        for _ in 0..=limits::MAX_OFFERS {
+            let Some((id, proof)) = receive!(port, Frame::Offer(offer) => offer) else {
+                let _permit = self.ledger.admit(peer, setup.now)?;
+                port.send(Frame::Offer(None));
+                receive!(port, Frame::Prepare => ());
+                let seed = pairing.take_fresh_seed()?;
+                let record = garbling::prepare(setup, Role::PairedServer(pairing), seed).await?;
+                preparations.save(&key(record.id), &record, &setup.manifest, setup.now);
+                return Ok((record.seed, true));
+            };
+            // Only the client that a seed was made with can prove it.
+            match preparations
+                .load(&key(id), setup.now)
+                .filter(|record| pairing.is_proven(record, proof))
+            {
+                Some(record) => {
+                    port.send(Frame::Offer(Some((id, Some(pairing.proof(&record))))));
+                    receive!(port, Frame::Reuse(None) => ());
+                    return Ok((record.seed, false));
+                }
+                None => port.send(Frame::Offer(None)),
+            }
+        }
+        Err(wire::UNEXPECTED)
+    }
+}

@@ -1,0 +1,267 @@
+use std::task::Waker;
+
+use bb_dpienc::{Nonce, canary_tag};
+use bb_manifest::{Direction, Entry, PerDirection};
+use bb_rule_prep::Seed;
+
+use super::inbound::Inbound;
+use super::tagging::Tagging;
+use super::tls::Tls;
+use super::{Details, Setup, pairing};
+use crate::digest::RunningDigest;
+use crate::wire::{self, Ask, Batch, Frame, receive};
+use crate::{Error, Mode, Port, Reason, limits};
+
+/// What a finished set-up hands to its session.
+pub(super) struct Established {
+    mode: Mode,
+    prepared: bool,
+    sends: Direction,
+    tls: Tls,
+    tagging: Tagging,
+    inbound: Inbound,
+}
+
+impl Established {
+    /// Sends the canaries, and waits for the middlebox to be ready.
+    pub async fn start(
+        setup: Setup<'_>,
+        tls: Tls,
+        mode: Mode,
+        sends: Direction,
+        dialled_port: u16,
+        (seed, prepared): (&Seed, bool),
+        nonces: PerDirection<Nonce>,
+    ) -> Result<Self, Error> {
+        let (port, kernel) = (setup.port, setup.settings.kernel);
+        port.allow(limits::SETUP_TIMEOUT);
+        let master = seed.master(kernel);
+        let canary_key = master.encrypt_one(Entry::CANARY.block());
+        for direction in Direction::BOTH.into_iter().filter(|&d| d == sends || mode == Mode::Solo) {
+            let nonce = nonces[direction];
+            port.send(Frame::Start(direction, nonce, canary_tag(kernel, canary_key, nonce)));
+        }
+        receive!(port, Frame::Ready => ());
+
+        let receives = sends.reverse();
+        let digest = (mode == Mode::Paired)
+            .then(|| RunningDigest::new(&setup.digest, receives, nonces[receives], dialled_port));
+        let tagging = Tagging::new(setup.manifest, master, nonces);
+        Ok(Self { mode, prepared, sends, tls, tagging, inbound: Inbound::new(receives, digest) })
+    }
+}
+
+/// An endpoint's state machine once data may flow: a byte stream in each direction.
+///
+/// No call blocks. [`advance`](Self::advance) must be called whenever the port changes, whether or
+/// not the application is reading.
+pub struct Session {
+    port: Port,
+    state: Established,
+    /// Credit used, and not yet returned.
+    used: usize,
+    /// Batches sent, and how many of them have passed.
+    sent: u64,
+    passed: u64,
+    /// The port's count of frames after the last batch.
+    last_frame: u64,
+    finished: bool,
+    /// Whether a solo server has stopped taking data.
+    undeliverable: bool,
+    error: Option<Error>,
+}
+
+impl Session {
+    pub(super) fn new(port: Port, state: Established) -> Self {
+        Self {
+            port,
+            state,
+            used: 0,
+            sent: 0,
+            passed: 0,
+            last_frame: 0,
+            finished: false,
+            undeliverable: false,
+            error: None,
+        }
+    }
+
+    /// What the set-up established.
+    pub fn details(&self) -> Details {
+        let Established { mode, prepared, tls, .. } = &self.state;
+        let alpn = tls.state().alpn_protocol().and_then(|name| match mode {
+            Mode::Solo => Some(name),
+            Mode::Paired => pairing::application_protocol(name),
+        });
+        Details {
+            mode: *mode,
+            prepared: *prepared,
+            alpn: alpn.map(<[u8]>::to_vec),
+            peer_certificates: tls.state().peer_certificates().unwrap_or_default().to_vec(),
+        }
+    }
+
+    /// Why the connection has ended, if it has. Data from before that may still be readable.
+    pub fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
+    }
+
+    /// Handles the frames that have come, and does at most one batch's work. Returns whether it
+    /// should be called again at once; if not, `waker` is woken when it should. It should also be
+    /// called after a read.
+    pub fn advance(&mut self, waker: &Waker) -> bool {
+        self.port.watch(waker);
+        if self.error.is_none() {
+            match self.handle_frames() {
+                Ok(()) => {}
+                // What the middlebox had passed before the end is still delivered.
+                Err(error @ (Error::Blocked(_) | Error::Ended(_) | Error::Cut)) => {
+                    self.error = Some(error)
+                }
+                Err(error) => _ = self.abort(error),
+            }
+        }
+        if self.error.is_some() && !self.state.inbound.has_unchecked() {
+            return false;
+        }
+        let Established { tls, tagging, inbound, .. } = &mut self.state;
+        let worked = inbound.step(&self.port, tls, tagging);
+        match self.send_tls_messages().and(worked) {
+            Ok(worked) => worked,
+            Err(error) => {
+                self.abort(error);
+                false
+            }
+        }
+    }
+
+    /// Copies plaintext that has passed to `buffer`, which must not be empty. `Some(0)` is the
+    /// peer's clean end, and `None` is nothing yet.
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+        match (self.state.inbound.read(buffer), &self.error) {
+            (None, Some(error)) if !self.state.inbound.has_unchecked() => Err(error.clone()),
+            (read, _) => Ok(read),
+        }
+    }
+
+    /// Sends one batch from the start of `text`, and returns its length: 0 if there is no room.
+    pub fn write(&mut self, text: &[u8]) -> Result<usize, Error> {
+        if self.finished {
+            return Err(Error::Cut);
+        }
+        if !self.has_room()? || text.is_empty() {
+            return Ok(0);
+        }
+        self.send_batch(text, false).map_err(|error| self.abort(error))
+    }
+
+    /// Whether all that was written has left for the middlebox.
+    pub fn is_flushed(&self) -> Result<bool, Error> {
+        if self.passed == self.sent {
+            return Ok(true);
+        }
+        self.check_writable().map(|()| self.port.progress().1 >= self.last_frame)
+    }
+
+    /// Ends this endpoint's direction, and says whether its last verdict has come.
+    pub fn finish(&mut self) -> Result<bool, Error> {
+        let all_passed = self.passed == self.sent;
+        let peer_left_cleanly = self.state.inbound.has_end()
+            && matches!(self.error, Some(Error::Cut | Error::Ended(Reason::PeerLost)));
+        // If the peer has closed and gone, only the end itself can be unjudged.
+        let data_passed = self.passed + u64::from(self.finished) >= self.sent;
+        if (self.finished && all_passed) || (peer_left_cleanly && data_passed) {
+            return Ok(true);
+        }
+        if self.has_room()? && !self.finished {
+            self.finished = true;
+            self.send_batch(&[], true).map_err(|error| self.abort(error))?;
+        }
+        Ok(false)
+    }
+
+    /// Whether [`advance`](Self::advance) is waiting for the application to read.
+    pub(crate) fn is_full(&self) -> bool {
+        self.state.inbound.is_full()
+    }
+
+    pub(super) fn is_handshaking(&self) -> bool {
+        self.state.tls.state().is_handshaking()
+    }
+
+    fn check_writable(&self) -> Result<(), Error> {
+        match &self.error {
+            Some(error) => Err(error.clone()),
+            None if self.undeliverable => Err(Error::Cut),
+            None => Ok(()),
+        }
+    }
+
+    fn has_room(&self) -> Result<bool, Error> {
+        self.check_writable()?;
+        Ok(self.used < limits::WINDOW && self.port.backlog() < limits::OUTBOX_LEN)
+    }
+
+    fn send_batch(&mut self, text: &[u8], end: bool) -> Result<usize, Error> {
+        let Established { sends, tls, tagging, .. } = &mut self.state;
+        let (taken, tags) = tagging.tag(*sends, text, end)?;
+        let tls = tls.send(&text[..taken], end)?;
+        self.used += wire::cost(&tls);
+        self.sent += 1;
+        self.port.send(Frame::Batch(Batch { direction: *sends, end, tls, tags }));
+        self.last_frame = self.port.progress().0;
+        Ok(taken)
+    }
+
+    /// A solo handshake, and TLS's own later messages, go in batches with no text.
+    fn send_tls_messages(&mut self) -> Result<(), Error> {
+        let has_credit = self.used < limits::WINDOW && self.check_writable().is_ok();
+        if self.state.tls.state().wants_write() && has_credit && !self.finished {
+            self.send_batch(&[], false)?;
+        }
+        Ok(())
+    }
+
+    fn handle_frames(&mut self) -> Result<(), Error> {
+        let sends = self.state.sends;
+        while let Some(frame) = self.port.try_recv()? {
+            match frame {
+                Frame::Block(block) => return Err(Error::Blocked(block)),
+                Frame::Verdict(direction, number) if direction == sends => {
+                    if number != self.passed || number >= self.sent {
+                        return Err(wire::UNEXPECTED);
+                    }
+                    self.passed += 1;
+                }
+                Frame::Credit(amount) => {
+                    self.used = self.used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
+                }
+                Frame::Cut(direction) if direction == sends => self.undeliverable = true,
+                Frame::Ask(ask) => self.answer(&ask)?,
+                frame => self.state.inbound.handle(frame)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&self, ask: &Ask) -> Result<(), Error> {
+        let awaits_verdict = match ask.direction == self.state.sends {
+            true => (self.passed..self.sent).contains(&ask.batch),
+            false => self.state.inbound.awaits(ask.batch),
+        };
+        if !awaits_verdict {
+            return Err(wire::UNEXPECTED);
+        }
+        if self.port.backlog() > 2 * limits::MAX_FRAME_LEN {
+            return Err(Reason::Limit.into());
+        }
+        self.port.send(Frame::Answer(ask.direction, self.state.tagging.answer(ask)));
+        Ok(())
+    }
+
+    fn abort(&mut self, error: Error) -> Error {
+        self.port.send(Frame::Close(error.reason()));
+        self.state.inbound.discard();
+        self.error.insert(error).clone()
+    }
+}

@@ -1,0 +1,67 @@
+//! Budgets for what a peer controls.
+
+use std::time::Duration;
+
+/// Stream bytes in one batch: one full TLS record.
+pub const MAX_BATCH_TEXT: usize = 16 * 1024;
+
+/// TLS bytes in one frame. Small records make a batch's ciphertext larger than its text.
+pub const MAX_TLS_LEN: usize = 64 * 1024;
+
+/// Field bytes in one batch: the decoder's pause, one more step of it, and the raw stream.
+pub const MAX_BATCH_FIELD_BYTES: u64 = 320 * 1024;
+
+/// Steps in one batch. A batch of the shortest possible requests has about 10,500.
+pub const MAX_BATCH_STEPS: usize = 16 * 1024;
+
+/// Bytes in a frame: the largest batch at the manifest's highest tag cost. A chunk of circuits
+/// has 5 MB.
+pub const MAX_FRAME_LEN: usize = 11 << 20;
+
+/// Messages that are open at once in one direction.
+pub const MAX_OPEN_MESSAGES: usize = 256;
+
+/// The credit that a sender starts with. It bounds the data held for a slow reader, and fills a
+/// 100 Mbit/s path of 80 ms.
+pub const WINDOW: usize = 1 << 20;
+
+/// What a data frame costs in credit besides its TLS bytes, so that empty ones aren't free.
+pub const FRAME_COST: usize = 256;
+
+/// Batches of one direction that wait for a verdict.
+pub const MAX_PENDING_BATCHES: usize = 2 * WINDOW / FRAME_COST;
+
+/// Asks about one batch.
+pub const MAX_ASKS_PER_BATCH: usize = 256;
+
+/// Plaintext that an endpoint decodes ahead of its application.
+pub const READ_AHEAD: usize = 256 * 1024;
+
+/// Bytes of frames that a port takes from its link before its machine has caught up.
+pub const INBOX_LEN: usize = 256 * 1024;
+
+/// A sender makes no new batch while this many bytes of frames wait for its link.
+pub const OUTBOX_LEN: usize = 256 * 1024;
+
+/// Bytes of frames that the middlebox keeps for a peer that isn't reading. Credit keeps an honest
+/// peer's under a third of this.
+pub const MAX_BACKLOG: usize = 4 * WINDOW;
+
+/// Bytes of a paired connection's end-to-end handshake, both ways.
+pub const MAX_HANDSHAKE_LEN: usize = 256 * 1024;
+
+/// Stored preparations that a client may offer on one connection.
+pub const MAX_OFFERS: usize = 3;
+
+/// The time for a link's handshake, and for each stage of a set-up besides its preparation.
+pub const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A preparation may take as long as its size needs at this many bytes per second.
+pub const MIN_PREPARATION_RATE: u64 = 125_000;
+
+/// How long a finished connection's last frames may take to leave.
+pub const LINGER: Duration = Duration::from_secs(60);
+
+/// How long input is then discarded. Closing a socket with unread input would reset it, and lose
+/// what the peer had not yet read.
+pub const DRAIN: Duration = Duration::from_secs(5);

@@ -1,0 +1,29 @@
+use bb_manifest::{Direction, Hit, Step};
+
+use crate::Error;
+use crate::wire::{Answer, Ask};
+
+/// Decides on one connection's batches. Its arguments are all that the middlebox learns.
+pub trait Judge: Send + Sync {
+    /// Takes the next step of a batch. A piece comes with the hits of all its lanes.
+    fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]);
+
+    /// Rules on a batch: once after its last step, and again whenever all its `asks` have their
+    /// `answers`. An error, typically [`Error::Blocked`], ends the connection.
+    fn rule(
+        &mut self,
+        direction: Direction,
+        batch: u64,
+        asks: &[Ask],
+        answers: &[Answer],
+    ) -> Result<Ruling, Error>;
+}
+
+/// What to do with a batch that is not blocked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    /// Let it through, after the batches before it.
+    Pass,
+    /// Hold it, and ask its sender. Later batches are judged meanwhile.
+    Ask(Vec<Ask>),
+}

@@ -1,0 +1,102 @@
+//! Reads one direction's batches: checks their steps, and finds the hits among their tags.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bb_detect_tree::{Detector, LaneKeys};
+use bb_dpienc::{Kernel, Nonce};
+use bb_manifest::{Buffer, Direction, Field, Hit, Manifest, Piece, Step};
+use bb_tokenizer::Layout;
+
+use super::Judge;
+use crate::{Error, Reason, limits};
+
+const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed");
+
+pub struct Observer {
+    manifest: Arc<Manifest>,
+    direction: Direction,
+    detectors: Vec<Detector>,
+    /// For the raw stream and each open message, each field's length, or `None` once it is closed.
+    open: HashMap<Option<u64>, HashMap<Buffer, Option<u64>>>,
+}
+
+impl Observer {
+    pub fn new(
+        manifest: Arc<Manifest>,
+        kernel: Kernel,
+        keys: &[Arc<LaneKeys>],
+        direction: Direction,
+        nonce: Nonce,
+    ) -> Self {
+        let lanes = manifest.lanes.iter().zip(keys);
+        let detectors =
+            lanes.map(|(lane, keys)| Detector::new(kernel, keys.clone(), lane, nonce)).collect();
+        Self { manifest, direction, detectors, open: HashMap::from([(None, HashMap::new())]) }
+    }
+
+    /// Shows `judge` each step of a batch.
+    pub fn read(&mut self, mut tags: &[u8], judge: &mut dyn Judge) -> Result<(), Error> {
+        let (mut steps, mut field_bytes) = (0, 0);
+        let mut hits = Vec::new();
+        while !tags.is_empty() {
+            let step;
+            (step, tags) = postcard::take_from_bytes(tags).map_err(|_| MALFORMED)?;
+            steps += 1;
+            if let Step::Piece(piece) = step {
+                field_bytes += u64::from(piece.len);
+            }
+            if steps > limits::MAX_BATCH_STEPS || field_bytes > limits::MAX_BATCH_FIELD_BYTES {
+                return Err(Reason::Limit.into());
+            }
+            self.follow(step)?;
+            hits.clear();
+            if let Step::Piece(piece) = &step {
+                self.detect(piece, &mut tags, &mut hits)?;
+            }
+            judge.observe(self.direction, step, &hits);
+        }
+        Ok(())
+    }
+
+    /// Checks that a step can follow those before it.
+    fn follow(&mut self, step: Step) -> Result<(), Error> {
+        let fits = match step {
+            Step::Begin(_) if self.open.len() > limits::MAX_OPEN_MESSAGES => {
+                return Err(Reason::Limit.into());
+            }
+            Step::Begin(message) => self.open.insert(Some(message), HashMap::new()).is_none(),
+            Step::End(message) => self.open.remove(&Some(message)).is_some(),
+            Step::Notice(_) => true,
+            Step::Piece(piece) => {
+                let fields = self.open.get_mut(&piece.message).ok_or(MALFORMED)?;
+                let len = fields.entry(piece.buffer).or_insert(Some(0));
+                let continues = *len == Some(piece.offset);
+                *len = (continues && !piece.closes).then(|| piece.end());
+                continues && piece.message.is_none() == (piece.buffer == Buffer::Raw)
+            }
+        };
+        fits.then_some(()).ok_or(MALFORMED)
+    }
+
+    fn detect(
+        &mut self,
+        piece: &Piece,
+        input: &mut &[u8],
+        hits: &mut Vec<Hit>,
+    ) -> Result<(), Error> {
+        for (number, lane) in
+            self.manifest.lanes_of(Field { direction: self.direction, buffer: piece.buffer })
+        {
+            let layout = Layout::of(lane.shape, piece);
+            let bitmap = input.split_off(..layout.bitmap_len()).ok_or(MALFORMED)?;
+            let count = layout.token_count(bitmap).ok_or(MALFORMED)?;
+            let tags = input.split_off(..count * usize::from(lane.tag_len)).ok_or(MALFORMED)?;
+            let mut offsets = layout.offsets(bitmap);
+            self.detectors[number].detect(tags, |found| {
+                hits.push(Hit { offset: offsets.of(found.index), entry: found.entry });
+            })?;
+        }
+        Ok(())
+    }
+}

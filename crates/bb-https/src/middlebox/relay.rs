@@ -1,0 +1,255 @@
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+
+use bb_manifest::Direction::{self, ToClient, ToServer};
+use bb_manifest::PerDirection;
+
+use super::observer::Observer;
+use super::{Dialled, Judge, Ruling};
+use crate::digest::{self, RunningDigest};
+use crate::wire::{self, Answer, Ask, Batch, Digest, Forward, Frame};
+use crate::{Error, Port, Reason, limits};
+
+/// Frames handled before the relay lets other connections run.
+const FRAMES_PER_TURN: usize = 16;
+
+/// What a set-up leaves for one direction.
+pub struct Inspection {
+    pub observer: Observer,
+    /// If paired.
+    pub digest: Option<RunningDigest>,
+}
+
+/// The middlebox's state machine once data may flow. It holds each batch's TLS bytes until the
+/// judge has passed it and all before it.
+pub struct Relay {
+    /// Where each direction's data comes from.
+    senders: PerDirection<Port>,
+    is_paired: bool,
+    judge: Box<dyn Judge>,
+    inspections: PerDirection<Inspection>,
+    flows: PerDirection<Flow>,
+    /// For a solo server: the credit tied up in each frame that is not yet written to it.
+    unwritten: VecDeque<(u64, usize)>,
+    owed: usize,
+    told_undeliverable: bool,
+}
+
+#[derive(Default)]
+struct Flow {
+    /// Credit that the sender has used and not got back.
+    used: usize,
+    held: VecDeque<Held>,
+    /// The batch of each unanswered ask, oldest first.
+    asked: VecDeque<u64>,
+    passed: u64,
+    has_end: bool,
+}
+
+struct Held {
+    tls: Vec<u8>,
+    end: bool,
+    hash: Digest,
+    asks: Vec<Ask>,
+    answers: Vec<Answer>,
+    has_passed: bool,
+}
+
+impl Relay {
+    pub(super) fn new(
+        client: Port,
+        server: Dialled,
+        inspections: PerDirection<Inspection>,
+    ) -> Self {
+        Self {
+            senders: PerDirection::from([client, server.port]),
+            is_paired: server.link.is_some(),
+            judge: server.judge,
+            inspections,
+            flows: PerDirection::default(),
+            unwritten: VecDeque::new(),
+            owed: 0,
+            told_undeliverable: false,
+        }
+    }
+
+    /// Relays until both directions have ended cleanly or the connection fails. The endpoints are
+    /// told of a failure. Once it is ready, drop the relay.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let outcome = self.turn(cx);
+        if let Poll::Ready(Err(error)) = &outcome {
+            let frame = match error {
+                Error::Blocked(block) => Frame::Block(*block),
+                other => Frame::Close(other.reason()),
+            };
+            self.senders[ToServer].send(frame.clone());
+            if self.is_paired {
+                self.senders[ToClient].send(frame);
+            }
+        }
+        outcome
+    }
+
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Direction::BOTH.into_iter().for_each(|direction| self.senders[direction].watch(cx.waker()));
+        for _ in 0..FRAMES_PER_TURN {
+            let mut is_idle = true;
+            for direction in Direction::BOTH {
+                if Direction::BOTH
+                    .iter()
+                    .all(|&d| self.flows[d].has_end && self.flows[d].held.is_empty())
+                {
+                    return Poll::Ready(Ok(()));
+                }
+                // A link is always read. A solo server is read only as the client has room.
+                let is_bare = direction == ToClient && !self.is_paired;
+                if (!is_bare || self.flows[ToClient].used < limits::WINDOW)
+                    && let Some(frame) = self.senders[direction].try_recv()?
+                {
+                    is_idle = false;
+                    match is_bare {
+                        true => self.pass_to_solo_client(frame),
+                        false => self.handle(direction, frame)?,
+                    }
+                }
+                if self.senders[direction].backlog() > limits::MAX_BACKLOG {
+                    return Poll::Ready(Err(Reason::Limit.into()));
+                }
+            }
+            if !self.is_paired {
+                self.follow_solo_server();
+            }
+            if is_idle {
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// The port of the endpoint that tags a direction.
+    fn tagger(&self, direction: Direction) -> &Port {
+        &self.senders[if self.is_paired { direction } else { ToServer }]
+    }
+
+    /// Takes a frame from the endpoint that sends in direction `sends`.
+    fn handle(&mut self, sends: Direction, frame: Frame) -> Result<(), Error> {
+        let tags = |direction| direction == sends || !self.is_paired;
+        match frame {
+            Frame::Batch(batch) if tags(batch.direction) => self.inspect(batch, sends),
+            Frame::Answer(direction, answer) if tags(direction) => {
+                self.take_answer(direction, answer)
+            }
+            Frame::Credit(amount) => {
+                let used = &mut self.flows[sends.reverse()].used;
+                *used = used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
+                if self.is_paired {
+                    self.senders[sends.reverse()].send(frame);
+                }
+                Ok(())
+            }
+            _ => Err(wire::UNEXPECTED),
+        }
+    }
+
+    fn inspect(&mut self, batch: Batch, sends: Direction) -> Result<(), Error> {
+        let Batch { direction, end, tls, tags } = batch;
+        let (flow, inspection) = (&mut self.flows[direction], &mut self.inspections[direction]);
+        if flow.has_end || (direction != sends && !tls.is_empty()) {
+            return Err(wire::UNEXPECTED);
+        }
+        if direction == sends {
+            if flow.used >= limits::WINDOW {
+                return Err(Error::Protocol("data came without credit"));
+            }
+            flow.used += wire::cost(&tls);
+        }
+        if flow.held.len() == limits::MAX_PENDING_BATCHES {
+            return Err(Reason::Limit.into());
+        }
+        inspection.observer.read(&tags, &mut *self.judge)?;
+        let hash =
+            if self.is_paired { digest::batch(&tags, tls.len(), end) } else { Digest::default() };
+        let number = flow.passed + flow.held.len() as u64;
+        flow.has_end = end;
+        flow.held.push_back(Held {
+            tls,
+            end,
+            hash,
+            asks: Vec::new(),
+            answers: Vec::new(),
+            has_passed: false,
+        });
+        self.rule(direction, number)
+    }
+
+    fn take_answer(&mut self, direction: Direction, answer: Answer) -> Result<(), Error> {
+        let flow = &mut self.flows[direction];
+        let number = flow.asked.pop_front().ok_or(wire::UNEXPECTED)?;
+        let held = &mut flow.held[(number - flow.passed) as usize];
+        held.answers.push(answer);
+        if held.answers.len() == held.asks.len() { self.rule(direction, number) } else { Ok(()) }
+    }
+
+    fn rule(&mut self, direction: Direction, number: u64) -> Result<(), Error> {
+        let flow = &mut self.flows[direction];
+        let held = &mut flow.held[(number - flow.passed) as usize];
+        let Ruling::Ask(asks) = self.judge.rule(direction, number, &held.asks, &held.answers)?
+        else {
+            held.has_passed = true;
+            self.release(direction);
+            return Ok(());
+        };
+        if asks.is_empty() || held.asks.len() + asks.len() > limits::MAX_ASKS_PER_BATCH {
+            return Err(Reason::Limit.into());
+        }
+        held.asks.extend_from_slice(&asks);
+        flow.asked.extend(asks.iter().map(|_| number));
+        asks.into_iter().for_each(|ask| self.tagger(direction).send(Frame::Ask(ask)));
+        Ok(())
+    }
+
+    fn release(&mut self, direction: Direction) {
+        while let Some(held) = self.flows[direction].held.pop_front_if(|held| held.has_passed) {
+            let Held { tls, end, hash, asks, answers, .. } = held;
+            self.tagger(direction).send(Frame::Verdict(direction, self.flows[direction].passed));
+            self.flows[direction].passed += 1;
+            let receiver = &self.senders[direction.reverse()];
+            if let Some(running) = &mut self.inspections[direction].digest {
+                let digest = running.add(&hash, &asks, &answers);
+                receiver.send(Frame::Forward(Forward { end, tls, asks, digest }));
+            } else if direction == ToServer {
+                let cost = wire::cost(&tls);
+                receiver.send(Frame::Tls(tls));
+                self.unwritten.push_back((receiver.progress().0, cost));
+                if end {
+                    receiver.send(Frame::Cut(ToServer));
+                }
+            }
+        }
+    }
+
+    /// The client holds these bytes until it has tagged them and had a verdict.
+    fn pass_to_solo_client(&mut self, frame: Frame) {
+        if let Frame::Tls(bytes) = &frame {
+            self.flows[ToClient].used += wire::cost(bytes);
+        }
+        self.senders[ToServer].send(frame);
+    }
+
+    /// A solo server grants no credit, so the client gets it back as its bytes are written.
+    fn follow_solo_server(&mut self) {
+        let (client, server) = (&self.senders[ToServer], &self.senders[ToClient]);
+        let written = server.progress().1;
+        while let Some((_, cost)) = self.unwritten.pop_front_if(|(frame, _)| *frame <= written) {
+            self.owed += cost;
+        }
+        if self.owed >= limits::WINDOW / 4 {
+            client.send(Frame::Credit(self.owed as u32));
+            self.flows[ToServer].used -= std::mem::take(&mut self.owed);
+        }
+        if server.is_broken() && !std::mem::replace(&mut self.told_undeliverable, true) {
+            client.send(Frame::Cut(ToServer));
+        }
+    }
+}

@@ -1,0 +1,194 @@
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bb_detect_tree::LaneKeys;
+use bb_dpienc::{Block, canary_tag};
+use bb_manifest::{Direction, PerDirection, Timestamp};
+use bb_rule_prep::Plan;
+use zeroize::Zeroizing;
+
+use super::evaluating::{self, Endpoints};
+use super::observer::Observer;
+use super::relay::Inspection;
+use super::{Dialled, Middlebox, Network};
+use crate::budget::Peer;
+use crate::digest::{self, RunningDigest};
+use crate::wire::{self, Frame, PreparationId, receive};
+use crate::{Error, LinkInfo, Mode, Port, Reason, StoreKey, Target, limits};
+
+/// One connection's set-up.
+pub struct Setup<'a> {
+    pub middlebox: &'a Middlebox,
+    pub client: &'a Port,
+    pub link: &'a LinkInfo,
+    pub peer: Peer,
+    pub now: Timestamp,
+}
+
+type Keys = Zeroizing<Vec<Block>>;
+
+impl Setup<'_> {
+    /// Leaves the server's connection in `server`, so that it can be told of a failure.
+    pub async fn run(
+        &self,
+        network: &impl Network,
+        server: &mut Option<Dialled>,
+    ) -> Result<PerDirection<Inspection>, Error> {
+        let hello = Frame::Hello((*self.middlebox.signed).clone());
+        self.client.send(hello.clone());
+        let target = receive!(self.client, Frame::Open(target) => target);
+        self.middlebox.manifest.check_use(&self.link.middlebox, self.now)?;
+
+        let mode = network.mode(&target);
+        let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
+        if mode == Mode::Solo {
+            self.client.send(Frame::Mode(mode));
+            let inspections = self.inspections(endpoints, &target).await?;
+            // Only now, as a server would not wait out a preparation.
+            *server = Some(network.dial(&target, mode).await?);
+            endpoints.tell(&Frame::Ready);
+            return Ok(inspections);
+        }
+
+        let Dialled { port, link, .. } = server.insert(network.dial(&target, mode).await?);
+        endpoints.server = Some((port, link.as_ref().ok_or(Reason::ServerHasNoLink)?));
+        port.send(hello);
+        port.send(Frame::Incoming(self.peer));
+        receive!(port, Frame::Accept => ());
+        self.client.send(Frame::Mode(mode));
+        relay_handshake(self.client, port, target.port()).await?;
+        let inspections = self.inspections(endpoints, &target).await?;
+        endpoints.tell(&Frame::Ready);
+        Ok(inspections)
+    }
+
+    /// Gets the keys, and checks each direction's canary against them.
+    async fn inspections(
+        &self,
+        endpoints: Endpoints<'_>,
+        target: &Target,
+    ) -> Result<PerDirection<Inspection>, Error> {
+        let Middlebox { manifest, signed, lanes, kernel, preparations, .. } = self.middlebox;
+        let (stored_as, keys) = self.agree(endpoints, target).await?;
+        self.client.allow(limits::SETUP_TIMEOUT);
+
+        let mut nonces = PerDirection::default();
+        let to_client_tagger = endpoints.server.unwrap_or(endpoints.client).0;
+        for (direction, port) in Direction::BOTH.into_iter().zip([self.client, to_client_tagger]) {
+            let (stated, nonce, tag) =
+                receive!(port, Frame::Start(stated, nonce, tag) => (stated, nonce, tag));
+            if stated != direction {
+                return Err(wire::UNEXPECTED);
+            }
+            if !keys
+                .first()
+                .is_some_and(|&key| digest::equal(&canary_tag(*kernel, key, nonce), &tag))
+            {
+                preparations.forget(&stored_as);
+                return Err(Reason::KeysMismatch.into());
+            }
+            nonces[direction] = nonce;
+        }
+
+        let keys_of = |lane: usize| {
+            let entries = (0..).zip(keys.iter().copied()).zip(lanes.iter());
+            let in_lane = entries.filter(|(_, of)| **of == Some(lane as u8));
+            Arc::new(in_lane.map(|(entry, _)| entry).collect::<LaneKeys>())
+        };
+        let lane_keys: Vec<_> = (0..manifest.lanes.len()).map(keys_of).collect();
+        Ok(PerDirection::new(|direction| Inspection {
+            observer: Observer::new(
+                manifest.clone(),
+                *kernel,
+                &lane_keys,
+                direction,
+                nonces[direction],
+            ),
+            digest: (endpoints.server).map(|_| {
+                RunningDigest::new(&signed.digest(), direction, nonces[direction], target.port())
+            }),
+        }))
+    }
+
+    /// Settles on a preparation that every party has stored, or runs a new one.
+    async fn agree(
+        &self,
+        endpoints: Endpoints<'_>,
+        target: &Target,
+    ) -> Result<(StoreKey, Keys), Error> {
+        let Middlebox { manifest, signed, input, kernel, preparations, ledger, .. } =
+            self.middlebox;
+        let (client, server) = (self.client, endpoints.server.map(|(port, _)| port));
+        let plan = Plan::new(manifest, signed.digest());
+        // A solo client's circuits are unchecked, so they must never serve a paired connection.
+        let key = |id: PreparationId| {
+            StoreKey::new("middlebox", &(signed.digest(), server.is_some(), id))
+        };
+        client.allow(crate::endpoint::preparation_time(&plan));
+
+        let mut offers = 0..limits::MAX_OFFERS;
+        while let Some((id, proof)) = receive!(client, Frame::Offer(offer) => offer) {
+            offers.next().ok_or(wire::UNEXPECTED)?;
+            let Some(keys) = preparations.load(&key(id), self.now) else {
+                client.send(Frame::Unknown);
+                continue;
+            };
+            let mut servers_proof = None;
+            if let Some(server) = server {
+                server.send(Frame::Offer(Some((id, proof))));
+                match receive!(server, Frame::Offer(offer) => offer) {
+                    Some((held, proof)) if held == id => servers_proof = proof,
+                    _ => {
+                        client.send(Frame::Unknown);
+                        continue;
+                    }
+                }
+                server.send(Frame::Reuse(None));
+            }
+            client.send(Frame::Reuse(servers_proof));
+            return Ok((key(id), keys));
+        }
+
+        let _permit = ledger.admit(self.peer, self.now)?;
+        client.allow(crate::endpoint::preparation_time(&plan));
+        if let Some(server) = server {
+            server.send(Frame::Offer(None));
+            receive!(server, Frame::Offer(None) => ());
+        }
+        endpoints.tell(&Frame::Prepare);
+        let keys = evaluating::prepare(endpoints, *kernel, plan, input).await?;
+        // The middlebox names it, or an endpoint could replace checked keys with unchecked ones.
+        let id = bb_manifest::random();
+        preparations.save(&key(id), &keys, manifest, self.now);
+        endpoints.tell(&Frame::Prepared(id));
+        tracing::info!("prepared {} entries for a connection to {target}", keys.len());
+        Ok((key(id), keys))
+    }
+}
+
+/// Passes the end-to-end handshake along, up to each endpoint's statement of the port.
+async fn relay_handshake(client: &Port, server: &Port, dialled: u16) -> Result<(), Error> {
+    let mut open = vec![(client, server), (server, client)];
+    let mut budget = limits::MAX_HANDSHAKE_LEN;
+    while !open.is_empty() {
+        let (index, frame) = poll_fn(|cx| {
+            let mut polls = open.iter().map(|(from, _)| from.poll_recv(cx)).enumerate();
+            polls
+                .find(|(_, poll)| poll.is_ready())
+                .map_or(Poll::Pending, |(index, poll)| poll.map(|frame| (index, frame)))
+        })
+        .await;
+        let (frame, to) = (frame?, open[index].1);
+        match &frame {
+            Frame::Tls(bytes) => {
+                budget = budget.checked_sub(wire::cost(bytes)).ok_or(Reason::Limit)?
+            }
+            Frame::Statement(port, _) if *port == dialled => _ = open.remove(index),
+            Frame::Statement(..) => return Err(Reason::WrongPort.into()),
+            _ => return Err(wire::UNEXPECTED),
+        }
+        to.send(frame);
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+use std::sync::Arc;
+
+use bb_manifest::Timestamp;
+use tokio::net::TcpStream;
+
+use super::link::{self, Side};
+use super::offload::set_up;
+use super::{Stream, Transport};
+use crate::{Client, Error, Server, Target, limits};
+
+impl Client {
+    /// Connects to `host` and `port` through the middlebox at `middlebox` (`HOST:PORT`). The first
+    /// connection prepares the rules; others that start meanwhile wait for it.
+    pub async fn connect(&self, middlebox: &str, host: &str, port: u16) -> Result<Stream, Error> {
+        self.connect_as(middlebox, Target::new(host, port)?, host).await
+    }
+
+    /// Like [`connect`](Self::connect), for a server whose certificate is for `name` rather than
+    /// for the target's host.
+    pub async fn connect_as(
+        &self,
+        middlebox: &str,
+        target: Target,
+        name: &str,
+    ) -> Result<Stream, Error> {
+        let dialled =
+            tokio::time::timeout(limits::SETUP_TIMEOUT, TcpStream::connect(middlebox)).await;
+        let socket = dialled.unwrap_or_else(|late| Err(late.into()));
+        let socket = socket.map_err(|cause| Error::Unreachable {
+            address: middlebox.into(),
+            cause: Arc::new(cause),
+        })?;
+        super::tune(&socket);
+        self.connect_over(socket, target, name).await
+    }
+
+    /// Like [`connect_as`](Self::connect_as), over a connection to the middlebox that is open.
+    pub async fn connect_over(
+        &self,
+        io: impl Transport,
+        target: Target,
+        name: &str,
+    ) -> Result<Stream, Error> {
+        let (port, link) =
+            link::open(io, Side::Connect(link::client_toward_middlebox()), None).await?;
+        let wire = port.wire();
+        let setup = self.clone().start(port, link, target, name.to_owned(), Timestamp::now());
+        Ok(Stream::new(set_up(wire, setup).await?))
+    }
+}
+
+impl Server {
+    /// Accepts a connection that a middlebox has opened. It can take as long as a preparation, so
+    /// give each its own task.
+    pub async fn accept(&self, io: impl Transport) -> Result<Stream, Error> {
+        let (port, link) = link::open(io, Side::Accept(self.link_tls.clone()), None).await?;
+        let wire = port.wire();
+        Ok(Stream::new(set_up(wire, self.clone().start(port, link, Timestamp::now())).await?))
+    }
+}

@@ -1,0 +1,264 @@
+//! A link: TLS 1.3 between an endpoint and the middlebox, with raw Ed25519 keys (RFC 7250).
+//!
+//! The handshake only shows which key the middlebox holds. Whether that key may inspect is for the
+//! signed manifest to say, which an endpoint checks before it sends anything.
+
+use std::io;
+use std::sync::{Arc, LazyLock};
+
+use bb_manifest::{Middlebox, PublicKey, SecretKey};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
+use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoClientAuth};
+use rustls::sign::CertifiedKey;
+use rustls::version::TLS13;
+use rustls::{
+    ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use super::Transport;
+use super::pump::{self, Tap};
+use crate::wire::ALPN;
+use crate::{Error, LinkInfo, Port, limits};
+
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    let mut provider = aws_lc_rs::default_provider();
+    // Tags are most of the traffic, and their keys have 128 bits.
+    let is_fastest = |suite: &rustls::SupportedCipherSuite| {
+        suite.suite() == rustls::CipherSuite::TLS13_AES_128_GCM_SHA256
+    };
+    provider.cipher_suites.sort_by_key(|suite| !is_fastest(suite));
+    Arc::new(provider)
+});
+
+/// Which end of a link's handshake to be.
+pub enum Side {
+    Connect(Arc<ClientConfig>),
+    Accept(Arc<ServerConfig>),
+}
+
+/// The middlebox's configuration for both of its links.
+#[derive(Clone)]
+pub struct MiddleboxLinks {
+    pub key: PublicKey<Middlebox>,
+    pub toward_client: Arc<ServerConfig>,
+    pub toward_server: Arc<ClientConfig>,
+    pub tap: Option<Tap>,
+}
+
+impl MiddleboxLinks {
+    pub fn new(key: &SecretKey<Middlebox>) -> Self {
+        Self {
+            key: key.public(),
+            toward_client: accepting(key, Arc::new(NoClientAuth)),
+            toward_server: connecting(Some(key)),
+            tap: None,
+        }
+    }
+}
+
+pub fn client_toward_middlebox() -> Arc<ClientConfig> {
+    static CONFIG: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| connecting(None));
+    CONFIG.clone()
+}
+
+/// A server proves itself end to end, so its link key is a throwaway.
+pub fn server_toward_middlebox() -> Arc<ServerConfig> {
+    accepting(&SecretKey::generate(), Arc::new(AnyRawKey))
+}
+
+/// Runs a link's handshake and starts moving its frames. The middlebox gives its `own` settings.
+pub async fn open(
+    io: impl Transport,
+    side: Side,
+    own: Option<&MiddleboxLinks>,
+) -> Result<(Port, LinkInfo), Error> {
+    let handshake = async {
+        let label = b"EXPORTER-blindbox-v1-link";
+        let (exporter, stream) = match side {
+            Side::Connect(config) => {
+                // An address as the name sends no SNI.
+                let name = ServerName::from(std::net::Ipv4Addr::UNSPECIFIED);
+                let stream = TlsConnector::from(config).connect(name, io).await?;
+                (
+                    stream.get_ref().1.export_keying_material([0; 32], label, None),
+                    TlsStream::from(stream),
+                )
+            }
+            Side::Accept(config) => {
+                let stream = TlsAcceptor::from(config).accept(io).await?;
+                (
+                    stream.get_ref().1.export_keying_material([0; 32], label, None),
+                    TlsStream::from(stream),
+                )
+            }
+        };
+        let state = stream.get_ref().1;
+        let proved = || PublicKey::from_spki(state.peer_certificates()?.first()?);
+        let middlebox =
+            own.map(|own| own.key).or_else(proved).filter(|_| state.alpn_protocol() == Some(ALPN));
+        let middlebox =
+            middlebox.ok_or_else(|| io::Error::other("it did not agree to the protocol bb/1"))?;
+        io::Result::Ok((
+            stream,
+            LinkInfo { exporter: exporter.map_err(io::Error::other)?, middlebox },
+        ))
+    };
+    let outcome = tokio::time::timeout(limits::SETUP_TIMEOUT, handshake).await;
+    let (stream, info) =
+        outcome.unwrap_or_else(|late| Err(late.into())).map_err(|e| Error::NoLink(Arc::new(e)))?;
+    Ok((pump::framed(stream, own.and_then(|own| own.tap.clone())), info))
+}
+
+fn connecting(key: Option<&SecretKey<Middlebox>>) -> Arc<ClientConfig> {
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_protocol_versions(&[&TLS13])
+        .expect("the provider has TLS 1.3")
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyRawKey));
+    let mut config = match key {
+        Some(key) => builder.with_client_cert_resolver(Arc::new(
+            AlwaysResolvesClientRawPublicKeys::new(certified(key)),
+        )),
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![ALPN.to_vec()];
+    config.resumption = Resumption::disabled();
+    Arc::new(config)
+}
+
+fn accepting(
+    key: &SecretKey<Middlebox>,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Arc<ServerConfig> {
+    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+        .with_protocol_versions(&[&TLS13])
+        .expect("the provider has TLS 1.3")
+        .with_client_cert_verifier(clients)
+        .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(certified(key))));
+    config.alpn_protocols = vec![ALPN.to_vec()];
+    config.send_tls13_tickets = 0;
+    Arc::new(config)
+}
+
+fn certified(key: &SecretKey<Middlebox>) -> Arc<CertifiedKey> {
+    let der = PrivatePkcs8KeyDer::from(key.to_pkcs8().to_vec());
+    let signer =
+        PROVIDER.key_provider.load_private_key(der.into()).expect("the provider has Ed25519");
+    Arc::new(CertifiedKey::new(vec![key.to_spki().into()], signer))
+}
+
+/// Accepts any Ed25519 key whose holder signs the handshake.
+#[derive(Debug)]
+struct AnyRawKey;
+
+type Verified<T> = Result<T, rustls::Error>;
+
+/// The two verifier traits have these methods in common.
+macro_rules! raw_key_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer<'_>,
+            _: &DigitallySignedStruct,
+        ) -> Verified<HandshakeSignatureValid> {
+            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            key: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Verified<HandshakeSignatureValid> {
+            let algorithms = &PROVIDER.signature_verification_algorithms;
+            verify_tls13_signature_with_raw_key(
+                message,
+                &key.as_ref().into(),
+                signature,
+                algorithms,
+            )
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            vec![SignatureScheme::ED25519]
+        }
+
+        fn requires_raw_public_keys(&self) -> bool {
+            true
+        }
+    };
+}
+
+impl ServerCertVerifier for AnyRawKey {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verified<ServerCertVerified> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    raw_key_signatures!();
+}
+
+impl ClientCertVerifier for AnyRawKey {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Verified<ClientCertVerified> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    raw_key_signatures!();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_public_key_without_its_secret_makes_no_link() {
+        let (named, other) = (SecretKey::generate(), SecretKey::generate());
+        for (holder, is_honest) in [(&named, true), (&other, false)] {
+            let claim = Arc::new(CertifiedKey::new(
+                certified(&named).cert.clone(),
+                certified(holder).key.clone(),
+            ));
+            let links = MiddleboxLinks::new(&named);
+            let mut toward_client = (*links.toward_client).clone();
+            toward_client.cert_resolver =
+                Arc::new(AlwaysResolvesServerRawPublicKeys::new(claim.clone()));
+            let mut toward_server = (*links.toward_server).clone();
+            toward_server.client_auth_cert_resolver =
+                Arc::new(AlwaysResolvesClientRawPublicKeys::new(claim));
+
+            for (endpoint, middlebox) in [
+                (Side::Connect(client_toward_middlebox()), Side::Accept(toward_client.into())),
+                (Side::Accept(server_toward_middlebox()), Side::Connect(toward_server.into())),
+            ] {
+                let (near, far) = tokio::io::duplex(1 << 16);
+                let (seen, _) =
+                    tokio::join!(open(near, endpoint, None), open(far, middlebox, Some(&links)));
+                assert_eq!(
+                    seen.ok().map(|(_, link)| link.middlebox),
+                    is_honest.then(|| named.public())
+                );
+            }
+        }
+    }
+}

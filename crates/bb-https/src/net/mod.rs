@@ -1,0 +1,46 @@
+//! The tokio adapters: links on sockets, and the machines on tasks.
+
+mod endpoints;
+pub(crate) mod link;
+mod middlebox;
+mod offload;
+mod pump;
+mod stream;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+
+pub use stream::{Monitor, Stream};
+
+/// Anything that a link can run over.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Transport for T {}
+
+/// Sets a socket up for a link: verdicts leave at once, and a vanished peer is noticed.
+pub fn tune(socket: &TcpStream) {
+    // These fail only on a socket that is already closed, which its next use reports.
+    _ = socket.set_nodelay(true);
+    _ = SockRef::from(socket)
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)));
+}
+
+/// The next connection, [`tune`]d. Errors such as a lack of descriptors are logged and waited out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, address)) => {
+                tune(&socket);
+                return (socket, address);
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Waker};
+use std::{fmt, io};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::AbortHandle;
+
+use crate::{Details, Error, Session, limits, lock};
+
+/// An inspected TLS connection.
+///
+/// - A write returns before its verdict, so a block shows in a later call. `shutdown` waits for the
+///   last verdict, and leaves the other direction open.
+/// - A read returns 0 only at the peer's clean end. A cut connection is an error, and so is a
+///   stream that the peer dropped without `shutdown`.
+/// - [`Error::find`] gets the typed error out of an [`io::Error`].
+pub struct Stream {
+    shared: Arc<Mutex<Shared>>,
+    details: Details,
+    monitor: Monitor,
+    driver: AbortHandle,
+}
+
+/// Tells why a [`Stream`] failed, after it was given to a library that hides the error.
+#[derive(Clone, Debug, Default)]
+pub struct Monitor(Arc<OnceLock<Error>>);
+
+impl Monitor {
+    /// The error that ended the stream, if one has.
+    pub fn error(&self) -> Option<&Error> {
+        self.0.get()
+    }
+}
+
+struct Shared {
+    session: Session,
+    driver: Option<Waker>,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+impl Stream {
+    /// Starts the task that takes verdicts, credit and asks even while the application is idle.
+    pub(super) fn new(session: Session) -> Self {
+        let (details, monitor) = (session.details(), Monitor::default());
+        let shared =
+            Arc::new(Mutex::new(Shared { session, driver: None, reader: None, writer: None }));
+        let (driven, failure) = (shared.clone(), monitor.clone());
+        let driver = tokio::spawn(poll_fn(move |cx| {
+            let mut shared = lock(&driven);
+            let has_more = shared.session.advance(cx.waker());
+            if let Some(error) = shared.session.error() {
+                failure.0.get_or_init(|| error.clone());
+            }
+            shared.driver = Some(cx.waker().clone());
+            let waiting = [shared.reader.take(), shared.writer.take()];
+            drop(shared);
+            waiting.into_iter().flatten().for_each(Waker::wake);
+            if has_more {
+                cx.waker().wake_by_ref();
+            }
+            Poll::<()>::Pending
+        }));
+        Self { shared, details, monitor, driver: driver.abort_handle() }
+    }
+
+    /// What the set-up established.
+    pub fn details(&self) -> &Details {
+        &self.details
+    }
+
+    /// A handle that outlives the stream.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Runs a write-side operation, whose `None` means "not yet".
+    fn poll_send<T>(
+        &self,
+        cx: &mut Context<'_>,
+        operation: impl FnOnce(&mut Session) -> Result<Option<T>, Error>,
+    ) -> Poll<io::Result<T>> {
+        let mut shared = lock(&self.shared);
+        let outcome = operation(&mut shared.session)?;
+        if outcome.is_none() {
+            shared.writer = Some(cx.waker().clone());
+        }
+        outcome.map_or(Poll::Pending, |value| Poll::Ready(Ok(value)))
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if buffer.remaining() == 0 {
+            return Poll::Ready(Ok(()));
+        }
+        let mut shared = lock(&self.shared);
+        let space = buffer.initialize_unfilled_to(buffer.remaining().min(limits::MAX_BATCH_TEXT));
+        let was_full = shared.session.is_full();
+        let read = shared.session.read(space)?;
+        if was_full && !shared.session.is_full() {
+            shared.driver.take().into_iter().for_each(Waker::wake);
+        }
+        let Some(len) = read else {
+            shared.reader = Some(cx.waker().clone());
+            return Poll::Pending;
+        };
+        buffer.advance(len);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        text: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_send(cx, |session| {
+            Ok(Some(session.write(text)?).filter(|&len| len > 0 || text.is_empty()))
+        })
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_send(cx, |session| Ok(session.is_flushed()?.then_some(())))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_send(cx, |session| Ok(session.finish()?.then_some(())))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("mode", &self.details.mode).finish_non_exhaustive()
+    }
+}

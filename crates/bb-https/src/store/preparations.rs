@@ -1,0 +1,133 @@
+use std::collections::HashMap;
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use bb_files::Format;
+use bb_manifest::{Manifest, SeenVersions, Timestamp, Trust};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::OwnedMutexGuard;
+use zeroize::Zeroizing;
+
+use crate::{Error, MemoryStore, Store, StoreKey, lock};
+
+const PREPARATION: Format = Format { name: "preparation", version: 1 };
+const SEEN_VERSIONS: Format = Format { name: "seen-versions", version: 1 };
+
+/// The longest that an expired preparation stays in the store while the process runs.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The preparations of one party. Clones share them.
+///
+/// A thread erases expired ones, at the start and every 30 seconds, until the last clone is dropped.
+#[derive(Clone)]
+pub struct Preparations {
+    store: Arc<dyn Store>,
+    lifetime: Duration,
+    turns: Arc<Mutex<HashMap<StoreKey, Weak<tokio::sync::Mutex<()>>>>>,
+    versions: Arc<Mutex<()>>,
+    _sweeper: mpsc::Sender<()>,
+}
+
+impl Default for Preparations {
+    /// In memory, for a day.
+    fn default() -> Self {
+        Self::new(MemoryStore::default(), Self::DEFAULT_LIFETIME)
+    }
+}
+
+impl Preparations {
+    /// A day.
+    pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+
+    /// Keeps each preparation in `store` for `lifetime`, or until its bundle expires.
+    pub fn new(store: impl Store, lifetime: Duration) -> Self {
+        let store: Arc<dyn Store> = Arc::new(store);
+        let (sweeper, dropped) = mpsc::channel();
+        let swept = store.clone();
+        let interval = SWEEP_INTERVAL.min(lifetime).max(Duration::from_secs(1));
+        std::thread::spawn(move || {
+            loop {
+                if let Err(error) = swept.erase_expired(Timestamp::now()) {
+                    tracing::warn!("expired preparations were not erased: {error}");
+                }
+                if dropped.recv_timeout(interval) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            }
+        });
+        Self { store, lifetime, turns: Arc::default(), versions: Arc::default(), _sweeper: sweeper }
+    }
+
+    /// A preparation that is lost or damaged is simply made again.
+    pub(crate) fn load<T: DeserializeOwned>(&self, key: &StoreKey, now: Timestamp) -> Option<T> {
+        let loaded = self.get::<(Timestamp, T)>(key, PREPARATION);
+        let loaded = loaded.inspect_err(|error| tracing::warn!("{error}; preparing again"));
+        loaded.ok()?.and_then(|(expires, record)| (expires > now).then_some(record))
+    }
+
+    pub(crate) fn save(
+        &self,
+        key: &StoreKey,
+        record: &impl Serialize,
+        manifest: &Manifest,
+        now: Timestamp,
+    ) {
+        let expires = manifest.expires.min(now + self.lifetime);
+        if let Err(error) = self.store.put(key, &PREPARATION.seal(&(expires, record)), expires) {
+            tracing::warn!("{error}; the next connection will have to prepare again");
+        }
+    }
+
+    pub(crate) fn forget(&self, key: &StoreKey) {
+        if let Err(error) = self.store.remove(key) {
+            tracing::warn!("a wrong preparation was not erased: {error}");
+        }
+    }
+
+    /// Waits until no other connection is making the preparation under `key`.
+    pub(crate) async fn turn(&self, key: &StoreKey) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = lock(&self.turns);
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(*key, Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
+    /// Refuses a rollback, and notes a new version.
+    pub(crate) fn admit_version(
+        &self,
+        trust: &Trust,
+        manifest: &Manifest,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let store_error = |error| Error::Store(Arc::new(error));
+        let key = StoreKey::new("versions", &trust.digest());
+        let _alone = lock(&self.versions);
+        let before: SeenVersions =
+            self.get(&key, SEEN_VERSIONS).map_err(store_error)?.unwrap_or_default();
+        let mut seen = before.clone();
+        seen.admit(manifest, now)?;
+        if seen != before {
+            self.store
+                .put(&key, &SEEN_VERSIONS.seal(&seen), Timestamp::MAX)
+                .map_err(store_error)?;
+        }
+        Ok(())
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &StoreKey, format: Format) -> io::Result<Option<T>> {
+        let open = |bytes: Vec<u8>| {
+            let opened = format.open(&Zeroizing::new(bytes));
+            opened.map_err(|cause| {
+                io::Error::other(format!("cannot use the stored value {key}: {cause}"))
+            })
+        };
+        self.store.get(key)?.map(open).transpose()
+    }
+}

@@ -1,0 +1,187 @@
+//! The frames on a link. Each is a 32-bit big-endian length, then a [`Frame`] in postcard's format.
+
+mod ask;
+
+use bb_dpienc::Nonce;
+use bb_manifest::{Direction, SignedManifest};
+use serde::{Deserialize, Serialize};
+
+pub use ask::{Answer, Ask, Location};
+
+use crate::{Block, Error, Mode, Reason, Target, limits};
+
+/// A link's ALPN protocol, which is the wire format's version.
+pub const ALPN: &[u8] = b"bb/1";
+
+/// The name that a middlebox gives a finished preparation.
+pub type PreparationId = [u8; 16];
+
+/// A hash, or a MAC between the endpoints.
+pub type Digest = [u8; 32];
+
+/// One message on a link. "Relayed" frames pass between paired endpoints through the middlebox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Frame {
+    /// Ends the connection.
+    Close(Reason),
+    /// From the middlebox: ends the connection.
+    Block(Block),
+
+    /// From the middlebox, first.
+    Hello(SignedManifest),
+    /// From a client that accepts the manifest.
+    Open(Target),
+    /// To a paired server: a pseudonym of the client's address, for its budget.
+    Incoming([u8; 16]),
+    /// From a paired server that accepts the manifest.
+    Accept,
+    /// To the client.
+    Mode(Mode),
+    /// A paired handshake, relayed; or what a solo server sent, for credit.
+    Tls(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Relayed: the port that the client dialled, with a MAC on it and the manifest.
+    Statement(u16, Digest),
+
+    /// From an endpoint: the preparation that it holds, and if paired its proof to the other.
+    Offer(Option<(PreparationId, Option<Digest>)>),
+    /// To the client: another party lacks that preparation.
+    Unknown,
+    /// To an endpoint: all parties hold it. If paired, the client gets the server's proof.
+    Reuse(Option<Digest>),
+    /// To an endpoint: run a preparation.
+    Prepare,
+    /// A message of the preparation.
+    Preparation(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// From a paired server: the hash of the message that the client must be sending.
+    PreparationDigest(Digest),
+    /// Relayed: a MAC on all that the middlebox has sent.
+    Confirm(Digest),
+    /// To an endpoint: the preparation is done.
+    Prepared(PreparationId),
+
+    /// From an endpoint, for each direction that it tags: the nonce, and the canary's tag.
+    Start(Direction, Nonce, [u8; 16]),
+    /// To an endpoint: data may flow.
+    Ready,
+
+    /// From an endpoint. It needs credit if it holds TLS bytes.
+    Batch(Batch),
+    /// To the endpoint that tagged the batch with this number: it passed.
+    Verdict(Direction, u64),
+    /// To the endpoint that tagged a batch, before its verdict.
+    Ask(Ask),
+    /// The answer to the oldest open ask about this direction.
+    Answer(Direction, Answer),
+    /// To a paired receiver: a batch that passed.
+    Forward(Forward),
+    /// From whoever receives a direction's data: it has taken this much.
+    Credit(u32),
+    /// A solo server's TCP connection has ended in this direction.
+    Cut(Direction),
+}
+
+/// The next part of a direction's stream.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    /// The direction.
+    pub direction: Direction,
+    /// Whether the stream ends here.
+    pub end: bool,
+    /// The end-to-end TLS bytes. Empty for what a solo client has received.
+    #[serde(with = "serde_bytes")]
+    pub tls: Vec<u8>,
+    /// Each [`Step`](bb_manifest::Step) that the manifest's lanes need. A piece is followed, for
+    /// each of its lanes in order, by its bitmap and its tags.
+    #[serde(with = "serde_bytes")]
+    pub tags: Vec<u8>,
+}
+
+/// A batch without its tags.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Forward {
+    /// Whether the stream ends here.
+    pub end: bool,
+    /// The end-to-end TLS bytes.
+    #[serde(with = "serde_bytes")]
+    pub tls: Vec<u8>,
+    /// What the middlebox asked about the batch.
+    pub asks: Vec<Ask>,
+    /// The running digest of all that the verdicts used.
+    pub digest: Digest,
+}
+
+impl Frame {
+    /// Appends the frame, with its length, to `out`.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.reserve(self.weight());
+        out.extend([0; 4]);
+        put(self, out);
+        let len = (out.len() - start - 4) as u32;
+        out[start..start + 4].copy_from_slice(&len.to_be_bytes());
+    }
+
+    /// The length of the frame that starts with `prefix`.
+    pub fn body_len(prefix: [u8; 4]) -> Result<usize, Error> {
+        let len = u32::from_be_bytes(prefix) as usize;
+        if len > limits::MAX_FRAME_LEN {
+            Err(Error::Protocol("a frame is too long"))
+        } else {
+            Ok(len)
+        }
+    }
+
+    /// Decodes what follows a length.
+    pub fn decode(body: &[u8]) -> Result<Self, Error> {
+        match postcard::take_from_bytes(body) {
+            Ok((
+                Self::Tls(tls)
+                | Self::Batch(Batch { tls, .. })
+                | Self::Forward(Forward { tls, .. }),
+                _,
+            )) if tls.len() > limits::MAX_TLS_LEN => {
+                Err(Error::Protocol("a frame holds too many TLS bytes"))
+            }
+            Ok((frame, [])) => Ok(frame),
+            _ => Err(Error::Protocol("a frame is malformed")),
+        }
+    }
+
+    /// About how much memory the frame takes.
+    pub(crate) fn weight(&self) -> usize {
+        let payload = match self {
+            Self::Hello(manifest) => manifest.body.len(),
+            Self::Tls(bytes) | Self::Preparation(bytes) => bytes.len(),
+            Self::Batch(batch) => batch.tls.len() + batch.tags.len(),
+            Self::Ask(ask) => ask.weight(),
+            Self::Forward(forward) => {
+                forward.tls.len() + forward.asks.iter().map(Ask::weight).sum::<usize>()
+            }
+            _ => 0,
+        };
+        size_of::<Self>() + payload
+    }
+}
+
+/// The credit that a data frame with these TLS bytes takes.
+pub(crate) fn cost(tls: &[u8]) -> usize {
+    limits::FRAME_COST + tls.len()
+}
+
+/// Appends `value` in postcard's format.
+pub(crate) fn put(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("a Vec takes any length");
+}
+
+pub(crate) const UNEXPECTED: Error = Error::Protocol("a frame came out of turn");
+
+/// Waits for the next frame on a port, which must match a pattern.
+macro_rules! receive {
+    ($port:expr, $pattern:pat => $value:expr) => {
+        match $port.recv().await? {
+            $pattern => $value,
+            _ => return Err($crate::wire::UNEXPECTED),
+        }
+    };
+}
+pub(crate) use receive;

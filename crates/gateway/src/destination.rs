@@ -1,0 +1,104 @@
+//! Where the middlebox will not relay to. It decides on resolved addresses, so no name gets round it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+/// The instance metadata service of Amazon EC2 over IPv6, which is outside the link-local range.
+const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
+
+/// Why the middlebox refuses `server` for `client`, if it does.
+pub fn refusal(
+    client: IpAddr,
+    server: SocketAddr,
+    listening: &[SocketAddr],
+    is_own_address: impl Fn(IpAddr) -> bool,
+) -> Option<&'static str> {
+    let address = without_nat64(server.ip().to_canonical());
+    let (is_link_local, is_no_host) = match address {
+        IpAddr::V4(v4) => (v4.is_link_local(), v4.octets()[0] == 0 || v4.is_broadcast()),
+        IpAddr::V6(v6) => (v6.is_unicast_link_local() || v6 == METADATA_V6, v6.is_unspecified()),
+    };
+    let reaches = |listener: &SocketAddr| {
+        let bound = listener.ip().to_canonical();
+        listener.port() == server.port()
+            && (bound == address
+                || (bound.is_unspecified() && (address.is_loopback() || is_own_address(address))))
+    };
+    if is_link_local {
+        Some("it is a link-local address")
+    } else if is_no_host || address.is_multicast() {
+        Some("it is not the address of a host")
+    } else if listening.iter().any(reaches) {
+        Some("it is this middlebox's own listener")
+    } else if address.is_loopback() && !client.to_canonical().is_loopback() {
+        Some("it is this machine's loopback, and the client is elsewhere")
+    } else {
+        None
+    }
+}
+
+/// Only one of this machine's addresses can be bound. Binding sends nothing.
+pub fn is_own_address(address: IpAddr) -> bool {
+    UdpSocket::bind((address, 0)).is_ok()
+}
+
+/// The IPv4 address behind one in 64:ff9b::/96 (RFC 6052).
+fn without_nat64(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
+        }
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Decides without a socket, on a machine whose own address is 192.0.2.1.
+    fn decide(client: &str, server: &str, listener: &str) -> &'static str {
+        let own = |address: IpAddr| address.to_string() == "192.0.2.1";
+        refusal(client.parse().unwrap(), server.parse().unwrap(), &[listener.parse().unwrap()], own)
+            .unwrap_or("")
+    }
+
+    #[test]
+    fn link_local_addresses_are_refused_in_every_spelling() {
+        for server in [
+            "169.254.0.1:443",
+            "[::ffff:169.254.0.1]:443",
+            "[64:ff9b::169.254.0.1]:443",
+            "[fe80::1]:443",
+            "[fd00:ec2::254]:443",
+        ] {
+            assert!(
+                decide("127.0.0.1", server, "127.0.0.1:8440").contains("link-local"),
+                "{server}"
+            );
+        }
+    }
+
+    #[test]
+    fn own_listeners_are_refused_under_every_address_that_reaches_them() {
+        for (server, listener) in [
+            ("127.0.0.1:8440", "127.0.0.1:8440"),
+            ("[::ffff:127.0.0.1]:8440", "127.0.0.1:8440"),
+            ("127.0.0.2:8440", "0.0.0.0:8440"),
+            ("192.0.2.1:8440", "[::]:8440"),
+        ] {
+            assert!(decide("127.0.0.1", server, listener).contains("own listener"), "{server}");
+        }
+        // Connecting to these reaches the local machine.
+        for server in ["0.0.0.0:8440", "[::]:8440"] {
+            assert!(decide("127.0.0.1", server, "127.0.0.1:8440").contains("not the address"));
+        }
+    }
+
+    #[test]
+    fn loopback_is_only_for_local_clients_and_other_hosts_are_allowed() {
+        assert!(decide("192.0.2.9", "[::1]:443", "0.0.0.0:8440").contains("loopback"));
+        assert_eq!(decide("::ffff:127.0.0.1", "127.0.0.1:443", "0.0.0.0:8440"), "");
+        assert_eq!(decide("192.0.2.9", "192.0.2.2:8440", "0.0.0.0:8440"), "");
+        assert_eq!(decide("192.0.2.9", "192.0.2.1:443", "0.0.0.0:8440"), "");
+    }
+}

@@ -1,0 +1,152 @@
+//! What the proxy says when it has no response from the site.
+
+use bb_https::{BlockCause, Error, Reason, Target};
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{Response, StatusCode, header};
+
+pub struct Page {
+    status: StatusCode,
+    title: &'static str,
+    paragraphs: Vec<String>,
+}
+
+impl Page {
+    pub fn for_error(error: &Error, site: &Target) -> Self {
+        let page = |status, title, next_step: &str| {
+            let cause = sentence(&format!("the request to {site} failed: {error}"));
+            Self { status, title, paragraphs: vec![cause, next_step.into()] }
+        };
+        match error {
+            Error::Blocked(block) => Self {
+                status: StatusCode::FORBIDDEN,
+                title: "Blocked by this network",
+                paragraphs: vec![
+                    match block.cause {
+                        BlockCause::Undecided => format!("A message to or from {site} had a format that could not be inspected."),
+                        _ => format!("A message to or from {site} matched one of the network's rules."),
+                    },
+                    "The network's middlebox did not decrypt it. It saw only where the keywords of its signed rules occur.".into(),
+                    format!("If this is a mistake, give the network's operator the reference {}.", block.reference),
+                ],
+            },
+            Error::Tls(rustls::Error::InvalidCertificate(_)) => page(
+                StatusCode::BAD_GATEWAY,
+                "This site's certificate is not valid",
+                "Nothing was sent to the site. If it uses a private authority that you trust, name that with bb-proxy's --origin-ca.",
+            ),
+            Error::Unreachable { .. } | Error::NoLink(_) => page(
+                StatusCode::BAD_GATEWAY,
+                "The middlebox cannot be reached",
+                "Nothing was sent to the site. The address is bb-proxy's --middlebox.",
+            ),
+            Error::Manifest(_) => {
+                page(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")
+            }
+            Error::Ended(Reason::Busy) => page(StatusCode::SERVICE_UNAVAILABLE, "The network is busy", ""),
+            Error::Aborted(Reason::TimedOut) => page(StatusCode::GATEWAY_TIMEOUT, "The connection timed out", ""),
+            _ => page(StatusCode::BAD_GATEWAY, "The site could not be loaded", ""),
+        }
+    }
+
+    pub fn bad_response(error: &hyper::Error, site: &Target) -> Self {
+        let cause = format!("{site} gave no valid HTTP response: {error}.");
+        Self {
+            status: StatusCode::BAD_GATEWAY,
+            title: "The site could not be loaded",
+            paragraphs: vec![cause],
+        }
+    }
+
+    pub fn not_tls() -> Self {
+        let cause = "This proxy carries only HTTPS, and passes nothing uninspected. Use an https:// address.";
+        Self {
+            status: StatusCode::NOT_IMPLEMENTED,
+            title: "Plain HTTP is not carried",
+            paragraphs: vec![cause.into()],
+        }
+    }
+
+    pub fn bad_target() -> Self {
+        let cause = "CONNECT needs a host and a port, such as example.com:443 or [::1]:443.";
+        Self {
+            status: StatusCode::BAD_REQUEST,
+            title: "The address is not valid",
+            paragraphs: vec![cause.into()],
+        }
+    }
+
+    /// The page as HTML for a browser, or as text.
+    pub fn to_response(&self, as_html: bool) -> Response<Full<Bytes>> {
+        let (kind, body) = match as_html {
+            true => ("text/html; charset=utf-8", self.html()),
+            false => ("text/plain; charset=utf-8", self.text()),
+        };
+        let mut response = Response::new(Full::from(body));
+        *response.status_mut() = self.status;
+        let headers = [
+            (header::CONTENT_TYPE, kind),
+            (header::CACHE_CONTROL, "no-store"),
+            (header::CONNECTION, "close"),
+            (header::CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        response
+            .headers_mut()
+            .extend(headers.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
+        response
+    }
+
+    /// The page as a whole text response, for a program that hyper is not serving.
+    pub fn to_http(&self) -> Vec<u8> {
+        let (status, text) = (self.status, self.text());
+        let headers = format!(
+            "Content-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
+            text.len()
+        );
+        format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{text}").into_bytes()
+    }
+
+    fn paragraphs(&self) -> impl Iterator<Item = &str> {
+        self.paragraphs.iter().map(String::as_str).filter(|paragraph| !paragraph.is_empty())
+    }
+
+    fn text(&self) -> String {
+        let printable = |paragraph: &str| paragraph.replace(char::is_control, " ") + "\n";
+        format!(
+            "BlindBox: {}\n{}",
+            self.title,
+            self.paragraphs().map(printable).collect::<String>()
+        )
+    }
+
+    fn html(&self) -> String {
+        let paragraphs: String =
+            self.paragraphs().map(|text| format!("<p>{}</p>\n", escape(text))).collect();
+        format!(include_str!("page.html"), title = escape(self.title), paragraphs = paragraphs)
+    }
+}
+
+fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    let capital = letters.next().into_iter().flat_map(char::to_uppercase);
+    capital.chain(letters).chain((!text.ends_with('?')).then_some('.')).collect()
+}
+
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A certificate's names, for one, are the site's own text.
+    #[test]
+    fn a_peers_text_stays_text() {
+        let error = Error::Tls(rustls::Error::General("<script>\x1b[2J".into()));
+        let page = Page::for_error(&error, &Target::new("example.com", 443).unwrap());
+        assert!(page.html().contains("&lt;script&gt;") && !page.html().contains("<script"));
+        assert!(page.text().contains("<script> [2J"));
+    }
+}

@@ -1,0 +1,80 @@
+//! rustls configurations from the system's roots and from PEM files. All offer HTTP/1.1 alone,
+//! which is what the fields decode.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use crate::SetupError;
+
+const MAX_PEM_LEN: u64 = 8 << 20;
+const HTTP1: &[u8] = b"http/1.1";
+
+/// A client that trusts the system's roots, and those in `ca_files`.
+pub fn client(ca_files: &[PathBuf]) -> Result<ClientConfig, SetupError> {
+    let mut roots = RootCertStore::empty();
+    let system = rustls_native_certs::load_native_certs();
+    system
+        .errors
+        .iter()
+        .for_each(|error| tracing::warn!("some system roots were not read: {error}"));
+    roots.add_parsable_certificates(system.certs);
+    for path in ca_files {
+        for certificate in certificates(path)? {
+            roots
+                .add(certificate)
+                .map_err(|error| SetupError::contents(path, error.to_string()))?;
+        }
+    }
+    if roots.is_empty() {
+        return Err(SetupError::NoRoots);
+    }
+    let mut config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.alpn_protocols = vec![HTTP1.to_vec()];
+    Ok(config)
+}
+
+/// A server with the certificate chain and the private key in these files.
+pub fn server(chain: &Path, key: &Path) -> Result<ServerConfig, SetupError> {
+    let der = PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes());
+    let der =
+        der.map_err(|_| SetupError::contents(key, "it has no unencrypted PEM private key"))?;
+    server_with(certificates(chain)?, der).map_err(|error| {
+        SetupError::contents(
+            key,
+            format!("{error}; is it the key of the first certificate in {}?", chain.display()),
+        )
+    })
+}
+
+pub(crate) fn server_with(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig, rustls::Error> {
+    let mut config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
+    config.alpn_protocols = vec![HTTP1.to_vec()];
+    Ok(config)
+}
+
+pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, SetupError> {
+    let found =
+        CertificateDer::pem_slice_iter(read_pem(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let found = found.ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| {
+        SetupError::contents(path, "it has no whole PEM certificate (BEGIN CERTIFICATE)")
+    })
+}
+
+pub(crate) fn read_pem(path: &Path) -> Result<String, SetupError> {
+    Ok(bb_files::read_text(path, MAX_PEM_LEN)?)
+}
