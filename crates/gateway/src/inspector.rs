@@ -33,14 +33,26 @@ pub struct Inspector {
     index: Arc<HitIndex>,
     enforcement: Enforcement,
     pub(crate) log: EventLog,
+    watcher: Option<Arc<Watcher>>,
 }
+
+type Watcher = dyn Fn(Direction, Step, &[Hit]) + Send + Sync;
 
 impl Inspector {
     /// Indexes the rules of `bundle`.
     pub fn new(bundle: &Bundle, enforcement: Enforcement, log: EventLog) -> Self {
         let program = Program::new(bundle.secret().rules.clone());
         let index = HitIndex::new(&program, &bundle.secret().covers);
-        Self { program: program.into(), index: index.into(), enforcement, log }
+        Self { program: program.into(), index: index.into(), enforcement, log, watcher: None }
+    }
+
+    /// Shows `watcher` all that the middlebox learns of the traffic: each step and its hits.
+    pub fn watch(
+        mut self,
+        watcher: impl Fn(Direction, Step, &[Hit]) + Send + Sync + 'static,
+    ) -> Self {
+        self.watcher = Some(Arc::new(watcher));
+        self
     }
 
     /// The judge of the connection that `eve` describes.
@@ -66,6 +78,7 @@ struct RuleJudge {
 
 impl Judge for RuleJudge {
     fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
+        self.inspector.watcher.iter().for_each(|watcher| watcher(direction, step, hits));
         let occurrences = match &step {
             Step::Piece(piece) => self.matcher.find(direction, piece, hits),
             _ => Vec::new(),

@@ -1,1 +1,19 @@
-//! x
+//! Runs a client, a middlebox and a server in memory, one step at a time, with no socket and no
+//! runtime. Any frame between them can be changed, to make one party deviate.
+//! [`Loopback`] runs the same deployment on real sockets.
+//!
+//! It is for tests and benchmarks, so it panics where a set-up is wrong.
+
+mod connection;
+mod lab;
+mod loopback;
+mod party;
+mod sample;
+mod site;
+
+pub use connection::{Actor, Connection, Hop};
+pub use lab::{Events, FLOW, Lab};
+pub use loopback::{Loopback, listen};
+pub use party::Party;
+pub use sample::{sample_keywords, sample_text};
+pub use site::Site;

@@ -111,7 +111,7 @@ impl Origin {
     }
 
     fn page(&self, error: &Error) -> Page {
-        tracing::warn!("{}: {}", self.target, error.to_string().escape_debug());
+        tracing::warn!("{}: {}", self.target, error.to_string().replace(char::is_control, " "));
         Page::for_error(error, &self.target)
     }
 }

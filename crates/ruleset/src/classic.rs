@@ -201,10 +201,7 @@ impl Layout {
     }
 
     fn lanes(self, settings: &Settings, entries: usize) -> Vec<Lane> {
-        // A reset costs the middlebox a tag per entry; a long epoch costs endpoints cache misses.
-        let balanced = (2 * entries as u32).next_power_of_two().clamp(1 << 13, 1 << 17);
-        let epoch_tokens = settings.epoch_tokens.unwrap_or(balanced);
-        let tag_len = tag_len(entries + self.lanes.len() * epoch_tokens as usize);
+        let (tag_len, epoch_tokens) = lane_sizes(entries, self.lanes.len(), settings.epoch_tokens);
         let lane = |(fold, fields): (bool, BTreeSet<Field>)| Lane {
             fields: fields.into_iter().collect(),
             shape: settings.shape,
@@ -214,6 +211,14 @@ impl Layout {
         };
         self.lanes.into_iter().map(lane).collect()
     }
+}
+
+/// The tag length and the epoch of each lane in a bundle, unless the epoch is `chosen`.
+pub fn lane_sizes(entries: usize, lanes: usize, chosen: Option<u32>) -> (u8, u32) {
+    // A reset costs the middlebox a tag per entry; a long epoch costs endpoints cache misses.
+    let balanced = (4 * entries as u32).next_power_of_two().clamp(1 << 13, 1 << 18);
+    let epoch_tokens = chosen.unwrap_or(balanced);
+    (tag_len(entries + lanes * epoch_tokens as usize), epoch_tokens)
 }
 
 /// The shortest tags with under one chance hit, and so under one false verdict, per petabyte of

@@ -13,7 +13,7 @@ mod rule;
 mod snort;
 
 pub use bundle::{Bundle, BundleError, Cover, Secret};
-pub use classic::{CompileError, Settings, compile};
+pub use classic::{CompileError, Settings, compile, lane_sizes};
 pub use keywords::KEYWORD_GID;
 pub use load::{BadLine, RuleSet};
 pub use net::{Header, Variables};

@@ -1,0 +1,63 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bb_gateway::Gateway;
+use bb_https::{Client, Error, Mode, Server, Stream, Transport};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::Lab;
+
+/// A listener on a free port of the loopback address.
+pub async fn listen() -> (TcpListener, SocketAddr) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+/// A gateway and a server for `localhost`, which run until the runtime ends.
+pub struct Loopback {
+    /// The gateway's address.
+    pub middlebox: String,
+    /// The server's port.
+    pub port: u16,
+    /// A client that trusts both.
+    pub client: Client,
+}
+
+impl Loopback {
+    /// Starts them. `serve` is given each connection that the server accepts.
+    pub async fn start<F: Future<Output = ()> + Send + 'static>(
+        lab: &Lab,
+        mode: Mode,
+        serve: impl Fn(Box<dyn Transport>) -> F + Clone + Send + 'static,
+    ) -> Self {
+        let ((origin, address), (listener, middlebox)) = (listen().await, listen().await);
+        let paired = (mode == Mode::Paired).then(|| "localhost".parse().unwrap());
+        let gateway = Gateway::new(lab.middlebox.clone(), lab.inspector.clone());
+        tokio::spawn(gateway.with_paired(paired.into_iter().collect()).run(vec![listener]));
+
+        let server = Server::new(lab.trust.clone(), lab.site.server.clone(), address.port());
+        let plain = TlsAcceptor::from(Arc::new(lab.site.server.clone()));
+        tokio::spawn(async move {
+            loop {
+                let (socket, _) = bb_https::accept(&origin).await;
+                let (server, plain, serve) = (server.clone(), plain.clone(), serve.clone());
+                tokio::spawn(async move {
+                    let stream: Box<dyn Transport> = match mode {
+                        Mode::Solo => Box::new(plain.accept(socket).await.ok()?),
+                        Mode::Paired => Box::new(server.accept(socket).await.ok()?),
+                    };
+                    serve(stream).await;
+                    Some(())
+                });
+            }
+        });
+        Self { middlebox: middlebox.to_string(), port: address.port(), client: lab.client.clone() }
+    }
+
+    /// Connects to the server through the gateway.
+    pub async fn connect(&self) -> Result<Stream, Error> {
+        self.client.connect(&self.middlebox, "localhost", self.port).await
+    }
+}

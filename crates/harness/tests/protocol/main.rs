@@ -1,0 +1,62 @@
+//! The three state machines together, honest and with one party deviating.
+
+mod asks;
+mod hostile_endpoint;
+mod hostile_middlebox;
+mod preparation;
+mod properties;
+mod stream;
+
+use bb_harness::{Connection, Lab};
+use bb_https::{Error, Mode, Reason};
+
+const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
+const RULES: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
+const ATTACK: &str = "a line with the forbidden-word in it\n";
+
+fn lab() -> Lab {
+    Lab::new(RULES)
+}
+
+/// A connection on which each side sends a line and shuts down.
+fn greeting(lab: &Lab, mode: Mode) -> Connection {
+    let mut connection = lab.connect(mode);
+    for party in [&mut connection.client, &mut connection.server] {
+        party.send("a harmless line\n");
+        party.finishes = true;
+    }
+    connection
+}
+
+/// Runs a connection that must succeed, and says whether it prepared the rules.
+#[track_caller]
+fn prepares(lab: &Lab, mode: Mode) -> bool {
+    let mut connection = greeting(lab, mode);
+    assert_complete(connection.run());
+    connection.client.details.unwrap().prepared
+}
+
+#[track_caller]
+fn assert_complete(connection: &Connection) {
+    for party in [&connection.client, &connection.server] {
+        assert!(matches!(party.outcome, Some(Ok(()))) && party.has_finished, "{:?}", party.outcome);
+    }
+    assert_eq!(connection.client.received.len(), connection.server.written());
+    assert_eq!(connection.server.received.len(), connection.client.written());
+    assert!(matches!(connection.relayed, Some(Ok(()))), "{:?}", connection.relayed);
+}
+
+/// Asserts that a party itself ended the connection, for this reason.
+#[track_caller]
+fn assert_aborted(outcome: &Option<Result<(), Error>>, reason: Reason) {
+    assert!(matches!(outcome, Some(Err(Error::Aborted(given))) if *given == reason), "{outcome:?}");
+}
+
+#[track_caller]
+fn assert_protocol_error(outcome: &Option<Result<(), Error>>) {
+    assert!(matches!(outcome, Some(Err(Error::Protocol(_)))), "{outcome:?}");
+}
+
+fn contains(haystack: &[u8], needle: impl AsRef<[u8]>) -> bool {
+    haystack.windows(needle.as_ref().len()).any(|window| window == needle.as_ref())
+}

@@ -1,0 +1,314 @@
+//! What must hold for any rules, any exchange, any split of the stream and any order of events.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use bb_engine::{Enforcement, Evaluator, Finding, Plaintext, Program, TextIndex};
+use bb_harness::{Actor, FLOW, Hop};
+use bb_https::wire::Frame;
+use bb_manifest::Direction::{self, ToClient, ToServer};
+use bb_manifest::Shape;
+use bb_ruleset::RuleSet;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{RngSeed, TestRunner};
+
+use super::*;
+
+/// Few, overlapping and self-similar, so that rules often match and often just miss.
+const WORDS: [&str; 8] = [
+    "/alpha.beta/",
+    "/ALPHA.beta/",
+    "aaaaaaaa",
+    "aaaaaaaaaaa.",
+    ".beta/gamma.delta/",
+    "-long-word-with-parts-",
+    "x",
+    ".",
+];
+
+fn config(seed: u64, cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        cases,
+        max_shrink_iters: 64,
+        ..Default::default()
+    }
+}
+
+fn text() -> impl Strategy<Value = String> {
+    prop::collection::vec(select(&WORDS[..]), 0..7).prop_map(|words| words.concat())
+}
+
+fn rule() -> impl Strategy<Value = String> {
+    let buffer = select(
+        &[
+            "pkt_data",
+            "http.uri",
+            "http.host",
+            "http.header",
+            "http.request_body",
+            "http.response_body",
+        ][..],
+    );
+    let position = prop_oneof![
+        3 => Just(String::new()),
+        1 => (0..30, 22..60).prop_map(|(a, b)| format!("offset:{a}; depth:{b};")),
+        1 => (-12..12).prop_map(|n| format!("distance:{n};")),
+        2 => (-12..12, 22..40).prop_map(|(a, b)| format!("distance:{a}; within:{b};")),
+        1 => Just("endswith;".to_owned()),
+    ];
+    let content = (
+        prop::bool::weighted(0.15),
+        select(&WORDS[2..7]).boxed().prop_union(Just(WORDS[0]).boxed()),
+        "(nocase;)?",
+        position,
+    )
+        .prop_map(|(not, word, case, position)| {
+            format!("content:{}\"{word}\"; {case} {position}", if not { "!" } else { "" })
+        });
+    let group = (buffer, prop::collection::vec(content, 1..3))
+        .prop_map(|(buffer, all)| format!("{buffer}; {}", all.concat()));
+    ("tcp|http", prop::collection::vec(group, 1..3)).prop_map(|(protocol, groups)| {
+        format!("drop {protocol} any any -> any any ({}", groups.concat())
+    })
+}
+
+/// The rest of a head, and a body in one of four framings.
+fn body() -> impl Strategy<Value = Vec<u8>> {
+    (text(), text(), any::<bool>(), prop::option::of(1..40usize)).prop_map(
+        |(header, body, is_gzip, chunk)| {
+            let mut body = body.into_bytes();
+            let mut head = format!("X: {header}\r\n");
+            if is_gzip {
+                let mut encoder =
+                    flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+                encoder.write_all(&body).unwrap();
+                body = encoder.finish().unwrap();
+                head += "Content-Encoding: gzip\r\n";
+            }
+            let Some(size) = chunk else {
+                return [format!("{head}Content-Length: {}\r\n\r\n", body.len()).into(), body]
+                    .concat();
+            };
+            let chunks = body
+                .chunks(size)
+                .flat_map(|c| [format!("{:x}\r\n", c.len()).as_bytes(), c, b"\r\n"].concat());
+            format!("{head}Transfer-Encoding: chunked\r\n\r\n")
+                .bytes()
+                .chain(chunks)
+                .chain(*b"0\r\n\r\n")
+                .collect()
+        },
+    )
+}
+
+#[derive(Clone, Debug)]
+struct Case {
+    rules: Vec<String>,
+    shape: Shape,
+    epoch_tokens: u32,
+    mode: Mode,
+    streams: [Vec<u8>; 2],
+    /// Who steps next, and the size of its writes and reads from then on.
+    schedule: Vec<(Actor, usize, usize)>,
+}
+
+fn case(rules: usize) -> impl Strategy<Value = Case> {
+    let request = (text(), text(), body()).prop_map(|(uri, host, body)| {
+        [format!("POST /{} HTTP/1.1\r\nHost: {host}\r\n", uri.replace('x', "%61")).into(), body]
+            .concat()
+    });
+    let response = body().prop_map(|body| [b"HTTP/1.1 200 OK\r\n".to_vec(), body].concat());
+    let size = || prop_oneof![1..4usize, 1..40usize, 1..4000usize];
+    (
+        prop::collection::vec(rule(), rules),
+        select(&[Shape::Window, Shape::Window, Shape::Delimited][..]),
+        16..200u32,
+        select(&MODES[..]),
+        prop::collection::vec((request, response), 1..4),
+        prop::collection::vec((select(&Actor::ALL[..]), size(), size()), 1..40),
+    )
+        .prop_map(|(rules, shape, epoch_tokens, mode, exchanges, schedule)| {
+            let (requests, responses): (Vec<_>, Vec<_>) = exchanges.into_iter().unzip();
+            Case {
+                rules,
+                shape,
+                epoch_tokens,
+                mode,
+                streams: [requests.concat(), responses.concat()],
+                schedule,
+            }
+        })
+}
+
+impl Case {
+    fn lab(&self, enforcement: Enforcement) -> (Lab, RuleSet) {
+        let mut set = RuleSet::default();
+        set.add_rules(
+            "",
+            &(1..)
+                .zip(&self.rules)
+                .map(|(sid, rule)| format!("{rule} sid:{sid};)\n"))
+                .collect::<String>(),
+        );
+        assert_eq!(set.bad_lines(), []);
+        let lab = Lab::with(&set, enforcement, |settings| {
+            (settings.shape, settings.epoch_tokens) = (self.shape, Some(self.epoch_tokens));
+            settings.exact_only = true;
+        });
+        (lab, set)
+    }
+
+    /// Sends both streams at once.
+    fn run(&self, lab: &Lab) -> Connection {
+        let mut connection = lab.connect(self.mode);
+        connection.run();
+        for (party, stream) in
+            [&mut connection.client, &mut connection.server].into_iter().zip(&self.streams)
+        {
+            party.send(stream);
+            party.finishes = true;
+        }
+        loop {
+            for &(actor, write_size, read_size) in &self.schedule {
+                for party in [&mut connection.client, &mut connection.server] {
+                    (party.write_size, party.read_size) = (write_size, read_size);
+                }
+                connection.step(actor);
+            }
+            if !(connection.round() || connection.round()) {
+                return connection;
+            }
+        }
+    }
+
+    /// From the rules as they were written, for those that the bundle calls exact: each alert's
+    /// direction and sid, and the offset of the byte that completes it.
+    fn plaintext_alerts(&self, lab: &Lab, set: &RuleSet) -> Vec<(Direction, u64, usize)> {
+        let is_exact = |sid| lab.bundle.secret().rules.iter().any(|rule| rule.sid == sid);
+        let program = Arc::new(Program::new(
+            set.rules().filter(|rule| is_exact(rule.sid)).cloned().collect(),
+        ));
+        let evaluator = Evaluator::new(program.clone(), FLOW, Enforcement::Exact);
+        let mut plaintext = Plaintext::new(Arc::new(TextIndex::new(&program).unwrap()), evaluator);
+        let mut alerts = Vec::new();
+        for (direction, stream) in Direction::BOTH.into_iter().zip(&self.streams) {
+            for (offset, byte) in stream.iter().enumerate() {
+                for finding in plaintext.inspect(direction, &[*byte]).unwrap() {
+                    let Finding::Alert { rule, .. } = finding else { panic!("{finding:?}") };
+                    alerts.push((direction, program.rules()[rule].sid.into(), offset));
+                }
+            }
+        }
+        alerts
+    }
+}
+
+#[test]
+fn blind_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
+    let alert_count = std::cell::Cell::new(0);
+    let check = |case: Case| {
+        let (lab, set) = case.lab(Enforcement::Alert);
+        let connection = case.run(&lab);
+        assert_complete(&connection);
+        prop_assert!(
+            [&connection.server.received, &connection.client.received] == case.streams.each_ref()
+        );
+
+        let mut expected: Vec<_> =
+            case.plaintext_alerts(&lab, &set).iter().map(|&(d, sid, _)| (d, sid)).collect();
+        let direction = |event: &serde_json::Value| {
+            if event["direction"] == "to_server" { ToServer } else { ToClient }
+        };
+        let mut blind: Vec<_> = (lab.events.take().iter())
+            .map(|event| (direction(event), event["alert"]["signature_id"].as_u64().unwrap()))
+            .collect();
+        expected.sort();
+        blind.sort();
+        alert_count.set(alert_count.get() + blind.len());
+        prop_assert_eq!(blind, expected);
+        Ok(())
+    };
+    TestRunner::new(config(4, 96)).run(&case(40), check).unwrap();
+    assert!(alert_count.get() > 500, "only {} alerts were compared", alert_count.get());
+}
+
+#[test]
+fn the_byte_that_completes_a_drop_match_is_never_delivered() {
+    let block_count = std::cell::Cell::new(0);
+    let check = |case: Case| {
+        let (lab, set) = case.lab(Enforcement::Exact);
+        let (connection, alerts) = (case.run(&lab), case.plaintext_alerts(&lab, &set));
+        for (direction, receiver) in
+            [(ToServer, &connection.server), (ToClient, &connection.client)]
+        {
+            prop_assert!(case.streams[direction as usize].starts_with(&receiver.received));
+            if let Some(&(.., offset)) = alerts.iter().find(|alert| alert.0 == direction) {
+                prop_assert!(receiver.received.len() <= offset && receiver.error().is_some());
+            }
+        }
+        prop_assert_eq!(
+            matches!(connection.relayed, Some(Err(Error::Blocked(_)))),
+            !alerts.is_empty()
+        );
+        block_count.set(block_count.get() + usize::from(!alerts.is_empty()));
+        Ok(())
+    };
+    TestRunner::new(config(5, 96)).run(&case(5), check).unwrap();
+    assert!((20..90).contains(&block_count.get()), "{} of 96 were blocked", block_count.get());
+}
+
+/// Any one frame, on any hop, has a byte changed, or is dropped or doubled.
+#[test]
+fn no_damage_panics_or_gets_the_keyword_through_or_fakes_a_clean_end() {
+    let hops = [Hop::FromClient, Hop::ToClient, Hop::FromServer, Hop::ToServer];
+    let damage =
+        (select(hops.to_vec()), 0..14usize, 0..6u8, any::<Index>(), 1..=255u8, select(&MODES[..]));
+    let (mut runner, mut lab) = (TestRunner::new(config(6, 0)), lab());
+    let mut budget = bb_https::Budget::default();
+    budget.hourly_per_peer = budget.hourly;
+    (lab.middlebox, lab.server) =
+        (lab.middlebox.with_budget(budget), lab.server.with_budget(budget));
+    for round in 0..600 {
+        let (target_hop, target, kind, place, bits, mode) =
+            damage.new_tree(&mut runner).unwrap().current();
+        if round % 4 == 0 {
+            lab.client = lab.client.with_preparations(bb_https::Preparations::default());
+        }
+        let (mut connection, mut count) = (lab.connect(mode), 0);
+        connection.tamper(move |hop, frame| {
+            count += usize::from(hop == target_hop);
+            let mut bytes = Vec::new();
+            match kind {
+                _ if hop != target_hop || count != target + 1 => return vec![frame],
+                0 => return vec![],
+                1 => return vec![frame.clone(), frame],
+                _ => frame.encode(&mut bytes),
+            }
+            // Half the time near the start, where a frame's structure is.
+            let body =
+                if kind < 4 { &mut bytes[4..] } else { bytes[4..].chunks_mut(12).next().unwrap() };
+            *place.get_mut(body) ^= bits;
+            Frame::decode(&bytes[4..]).into_iter().collect()
+        });
+        let request = ["GET / HTTP/1.1\r\n\r\n", ATTACK].concat();
+        connection.client.send(&request);
+        connection.server.send("HTTP/1.1 200 OK\r\n\r\nbody");
+        (connection.client.write_size, connection.client.finishes, connection.server.finishes) =
+            (18, true, true);
+        connection.run();
+
+        let context = format!("{mode} {target_hop:?} {target} {kind}");
+        // Solo trusts what the client sends.
+        if mode == Mode::Paired {
+            assert!(!contains(&connection.server.received, "forbidden-word"), "{context}");
+        }
+        if matches!(connection.client.outcome, Some(Ok(()))) {
+            assert_eq!(connection.client.received, b"HTTP/1.1 200 OK\r\n\r\nbody", "{context}");
+        }
+        assert!(request.as_bytes().starts_with(&connection.server.received), "{context}");
+    }
+}

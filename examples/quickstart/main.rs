@@ -1,0 +1,121 @@
+//! Starts every party on loopback, sends three requests, and shows what the middlebox saw.
+
+mod view;
+mod web;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, ensure};
+use bb_engine::Enforcement;
+use bb_gateway::{EventLog, Gateway, Inspector};
+use bb_harness::{Events, Site, listen};
+use bb_manifest::{Buffer, SecretKey};
+use bb_proxying::{Authority, Proxy};
+use bb_ruleset::{RuleSet, Settings};
+use blindbox::{Client, Timestamp, Trust};
+
+use view::View;
+
+/// Each request: its title, its target, its body, and whether the rules block it.
+const REQUESTS: [(&str, &str, &str, bool); 3] = [
+    ("A harmless page", "/search?q=symptoms+of+a+private+matter", "", false),
+    ("An attack", "/download?user=alice&file=../../etc/passwd", "", true),
+    (
+        "A watermarked upload",
+        "/upload",
+        "Merger terms. WM-7f3a9c21-CONFIDENTIAL. Price: 40M.",
+        true,
+    ),
+];
+
+/// Parts of those requests that no rule names.
+const PRIVATE: [&str; 3] = ["symptoms", "user=alice", "Merger terms"];
+
+const NEXT_STEPS: &str = "\
+To do the same with your own browser, in this folder:
+
+  cargo build --release && export PATH=\"$PWD/target/release:$PATH\"
+  bb-rules keygen
+  bb-rules compile --rules rules --keywords rules/watermarks.txt
+  bb-mbox run &
+  bb-proxy run --trust signing.pub
+
+Have the browser trust the ca.pem that bb-proxy names, set its HTTPS proxy to 127.0.0.1:8480,
+and open any https:// address with ?file=/etc/passwd at its end. docs/proxy.md has the details.";
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    // The rule generator signs the rules, and is then out of the picture.
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("rules");
+    let mut rules = RuleSet::default();
+    rules.load_rules(&folder)?;
+    rules.load_keywords(&folder.join("watermarks.txt"))?;
+    let (signing_key, middlebox_key) = (SecretKey::generate(), SecretKey::generate());
+    let settings = Settings::new("quickstart", vec![middlebox_key.public()], Timestamp::now());
+    let bundle = bb_ruleset::compile(&rules, &settings, &signing_key)?;
+    println!("Signed the {} rules in rules/.", bundle.secret().rules.len());
+
+    // The middlebox, with all that it receives and all that it learns on record.
+    let (input, view, events) =
+        (Arc::new(Mutex::new(Vec::new())), View::new(&bundle), Events::default());
+    let (recorded, watched) = (input.clone(), view.clone());
+    let middlebox = bb_gateway::middlebox(&bundle, &middlebox_key, Timestamp::now())?
+        .danger_record_input(move |bytes| recorded.lock().unwrap().extend_from_slice(bytes));
+    let inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))
+        .watch(move |direction, step, hits| watched.note(direction, step, hits));
+    let (listener, middlebox_address) = listen().await;
+    tokio::spawn(Gateway::new(middlebox, inspector).run(vec![listener]));
+
+    // An ordinary HTTPS site, and the proxy on the user's machine.
+    let site = Site::default();
+    let origin = web::Origin::start(site.server).await;
+    let state = tempfile::tempdir()?;
+    let authority = Authority::open(state.path())?;
+    let (listener, proxy_address) = listen().await;
+    let browser = web::Browser::new(proxy_address, authority.certificate_path())?;
+    let client = Client::new(Trust::new(signing_key.public(), "quickstart"), site.client);
+    tokio::spawn(Proxy::new(client, middlebox_address.to_string(), authority).run(listener));
+    println!(
+        "browser -> proxy {proxy_address} -> middlebox {middlebox_address} -> site {}",
+        origin.address
+    );
+    println!("A dot is a byte that the middlebox could not read.");
+
+    for (title, target, body, is_blocked) in REQUESTS {
+        view.clear();
+        let status = browser.send(origin.address.port(), target, body).await?;
+        let (buffer, sent) =
+            if body.is_empty() { (Buffer::Uri, target) } else { (Buffer::Body, body) };
+        let has_arrived = origin.has_seen(sent);
+        println!("\n{title}");
+        println!("  sent           {sent}");
+        println!("  middlebox saw  {}", view.of(buffer));
+        for event in events.take() {
+            println!(
+                "  alert          {}",
+                event["alert"]["signature"].as_str().unwrap_or_default()
+            );
+        }
+        println!(
+            "  result         {status}; it {} the site",
+            if has_arrived { "reached" } else { "never reached" }
+        );
+        ensure!(
+            has_arrived != is_blocked && status.is_success() != is_blocked,
+            "that was the wrong result"
+        );
+    }
+
+    let input = input.lock().unwrap();
+    let is_in_input =
+        |text: &str| input.windows(text.len()).any(|window| window == text.as_bytes());
+    ensure!(is_in_input("localhost"), "the record of the middlebox's input is incomplete");
+    ensure!(!PRIVATE.into_iter().any(is_in_input), "the middlebox received plaintext");
+    println!(
+        "\nThe middlebox received {:.1} MB: one preparation of the rules, then tags and TLS records.\n\
+         The site's name is in there, and none of {PRIVATE:?}.\n\n{NEXT_STEPS}",
+        input.len() as f64 / 1e6,
+    );
+    Ok(())
+}

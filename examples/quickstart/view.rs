@@ -1,0 +1,43 @@
+//! Rebuilds all that the middlebox can know of a request's fields, from its hits alone.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use bb_manifest::{Buffer, Direction, Entry, Hit, Step, TOKEN_LEN};
+use bb_ruleset::Bundle;
+
+#[derive(Clone)]
+pub struct View {
+    entries: Arc<[Entry]>,
+    fields: Arc<Mutex<HashMap<Buffer, Vec<u8>>>>,
+}
+
+impl View {
+    pub fn new(bundle: &Bundle) -> Self {
+        Self { entries: bundle.secret().entries[..].into(), fields: Arc::default() }
+    }
+
+    pub fn note(&self, direction: Direction, step: Step, hits: &[Hit]) {
+        let (Direction::ToServer, Step::Piece(piece)) = (direction, step) else { return };
+        let mut fields = self.fields.lock().unwrap();
+        let text = fields.entry(piece.buffer).or_default();
+        text.resize(piece.end() as usize, b'.');
+        for hit in hits {
+            let token = &self.entries[hit.entry as usize].block()[..TOKEN_LEN];
+            text[hit.offset as usize..][..TOKEN_LEN].copy_from_slice(token);
+        }
+    }
+
+    pub fn of(&self, buffer: Buffer) -> String {
+        self.fields
+            .lock()
+            .unwrap()
+            .get(&buffer)
+            .map(|text| text.escape_ascii().to_string())
+            .unwrap_or_default()
+    }
+
+    pub fn clear(&self) {
+        self.fields.lock().unwrap().clear();
+    }
+}

@@ -1,0 +1,206 @@
+//! The forward proxy as a program meets it, byte for byte.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bb_harness::{Lab, Loopback, Site, listen};
+use bb_proxying::{Authority, Proxy};
+use blindbox::{Client, Mode, Transport};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+/// Answers by the request's path. `/head` returns the request's head.
+async fn origin(stream: Box<dyn Transport>) {
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        if !stream.read_line(&mut head).await.is_ok_and(|len| len > 0) {
+            return;
+        }
+    }
+    let sized =
+        |body: &str| format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let path = head.split(' ').nth(1).unwrap();
+    let reply = match path {
+        "/head" => sized(&head),
+        "/bad" => sized("a forbidden-word"),
+        "/upgrade" => {
+            "HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n".into()
+        }
+        "/upload" => return drop(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await),
+        "/silent" => return,
+        _ => "HTTP/1.1 200 OK\r\n\r\nthe start".into(),
+    };
+    stream.write_all(reply.as_bytes()).await.unwrap();
+    stream.flush().await.unwrap();
+    match path {
+        "/cut" => return,
+        "/late" => _ = stream.write_all(&[&[b' '; 40_000][..], b"forbidden-word"].concat()).await,
+        "/upgrade" => {
+            let (mut input, mut output) = tokio::io::split(&mut stream);
+            _ = tokio::io::copy(&mut input, &mut output).await;
+        }
+        // Keeps the connection until the next request has left, and then drops that.
+        "/head" => _ = stream.read_u8().await,
+        _ => {}
+    }
+    _ = stream.shutdown().await;
+}
+
+struct Fixture {
+    proxy: SocketAddr,
+    port: u16,
+    tls: TlsConnector,
+}
+
+impl Fixture {
+    async fn start(mode: Mode, change: impl FnOnce(&Lab, &mut Loopback)) -> Self {
+        let lab = Lab::new(r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#);
+        let mut network = Loopback::start(&lab, mode, origin).await;
+        change(&lab, &mut network);
+        let dir = tempfile::tempdir().unwrap();
+        let authority = Authority::open(dir.path()).unwrap();
+        let tls =
+            Arc::new(bb_proxying::tls::client(&[authority.certificate_path().into()]).unwrap())
+                .into();
+        let (listener, proxy) = listen().await;
+        tokio::spawn(Proxy::new(network.client, network.middlebox, authority).run(listener));
+        Self { proxy, port: network.port, tls }
+    }
+
+    /// Sends the proxy `hello`, skips its reply, and starts TLS for `localhost`.
+    async fn open_with(&self, hello: &[u8], reply_len: usize) -> impl Transport + use<> {
+        let mut socket = TcpStream::connect(self.proxy).await.unwrap();
+        socket.write_all(hello).await.unwrap();
+        socket.read_exact(&mut vec![0; reply_len]).await.unwrap();
+        self.tls.connect("localhost".try_into().unwrap(), socket).await.unwrap()
+    }
+
+    async fn open(&self) -> impl Transport + use<> {
+        let hello = format!("CONNECT localhost:{} HTTP/1.1\r\nHost: x\r\n\r\n", self.port);
+        self.open_with(hello.as_bytes(), "HTTP/1.1 200 Connection established\r\n\r\n".len()).await
+    }
+
+    async fn get(&self, path: &str) -> io::Result<String> {
+        ask(self.open().await, &format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n")).await
+    }
+}
+
+async fn ask(mut stream: impl Transport, request: &str) -> io::Result<String> {
+    stream.write_all(request.as_bytes()).await?;
+    stream.flush().await?;
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await.map(|_| reply)
+}
+
+#[track_caller]
+fn assert_page(reply: io::Result<String>, status: u16, text: &str) {
+    let reply = reply.unwrap();
+    assert!(reply.starts_with(&format!("HTTP/1.1 {status} ")) && reply.contains(text), "{reply}");
+}
+
+#[tokio::test]
+async fn a_failure_before_the_head_is_a_page_and_one_after_it_is_an_error() {
+    for mode in [Mode::Solo, Mode::Paired] {
+        let fixture = Fixture::start(mode, |_, _| ()).await;
+        assert_page(fixture.get("/whole").await, 200, "the start\r\n0\r\n\r\n");
+        assert_page(fixture.get("/forbidden-word").await, 403, "Blocked by this network");
+        assert_page(fixture.get("/bad").await, 403, "the reference");
+        assert_page(fixture.get("/silent").await, 502, "cut before its end");
+        for path in ["/cut", "/late"] {
+            assert!(fixture.get(path).await.is_err(), "{path}");
+            // Here only the connection's end tells a whole body from a short one.
+            assert!(
+                ask(fixture.open().await, &format!("GET {path} HTTP/1.0\r\n\r\n")).await.is_err(),
+                "{path}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_program_that_sends_its_whole_upload_first_still_gets_the_page() {
+    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    let body = format!("forbidden-word{}", " ".repeat(30_000_000));
+    let request = format!(
+        "PUT /upload HTTP/1.1\r\nAccept: text/html\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    assert_page(ask(fixture.open().await, &request).await, 403, "<h1>Blocked");
+}
+
+#[tokio::test]
+async fn a_bad_certificate_or_a_missing_middlebox_gives_a_page_and_nothing_of_the_site() {
+    let distrust = |lab: &Lab, network: &mut Loopback| {
+        network.client = Client::new(lab.trust.clone(), Site::default().client)
+    };
+    assert_page(
+        Fixture::start(Mode::Solo, distrust).await.get("/whole").await,
+        502,
+        "certificate is not valid",
+    );
+    let closed = listen().await.1.to_string();
+    let fixture = Fixture::start(Mode::Solo, |_, network| network.middlebox = closed).await;
+    assert_page(fixture.get("/whole").await, 502, "middlebox cannot be reached");
+}
+
+#[tokio::test]
+async fn socks_by_name_and_by_address_checks_the_name_that_the_program_wants() {
+    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    for address in [&b"\x03\x09localhost"[..], b"\x01\x7f\0\0\x01"] {
+        let hello = [b"\x05\x01\x00\x05\x01\x00", address, &fixture.port.to_be_bytes()].concat();
+        assert_page(
+            ask(fixture.open_with(&hello, 12).await, "GET / HTTP/1.1\r\nConnection: close\r\n\r\n")
+                .await,
+            200,
+            "the start",
+        );
+    }
+}
+
+#[tokio::test]
+async fn requests_keep_their_form_ask_only_for_gzip_and_outlive_an_idle_close() {
+    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    let requests = "GET /head HTTP/1.1\r\nX-CaSe: 1\r\nAccept-Encoding: br, gzip;q=0.5\r\n\r\n\
+                    GET /head HTTP/1.1\r\nAccept-Encoding: br, gzip; q=0\r\nConnection: close\r\n\r\n";
+    let replies = ask(fixture.open().await, requests).await.unwrap();
+    assert_eq!(replies.matches("200 OK").count(), 2, "{replies}");
+    assert!(
+        replies.contains("X-CaSe: 1\r\nAccept-Encoding: gzip\r\n")
+            && replies.contains("Accept-Encoding: identity")
+    );
+}
+
+#[tokio::test]
+async fn an_upgraded_connection_is_still_inspected() {
+    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    let mut stream = BufReader::new(fixture.open().await);
+    stream
+        .write_all(b"GET /upgrade HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n")
+        .await
+        .unwrap();
+    let mut text = String::new();
+    while !text.ends_with("\r\n\r\n") {
+        assert!(stream.read_line(&mut text).await.unwrap() > 0);
+    }
+    stream.write_all(b"ping\n").await.unwrap();
+    stream.read_line(&mut text).await.unwrap();
+    assert!(text.starts_with("HTTP/1.1 101") && text.ends_with("ping\n"), "{text}");
+    assert!(ask(stream, "forbidden-word").await.is_err());
+}
+
+#[tokio::test]
+async fn plain_http_and_bad_targets_are_refused_with_a_reason() {
+    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    let send =
+        async |request: &str| ask(TcpStream::connect(fixture.proxy).await.unwrap(), request).await;
+    assert_page(send("GET http://localhost/ HTTP/1.1\r\n\r\n").await, 501, "https://");
+    assert_page(send("CONNECT localhost HTTP/1.1\r\n\r\n").await, 400, "a host and a port");
+    assert_page(
+        send("CONNECT [::1]:80 HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\n\r\n").await,
+        200,
+        "501 Not Implemented",
+    );
+}
