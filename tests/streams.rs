@@ -74,8 +74,9 @@ async fn links_with_tiny_buffers_work() {
 
     for mode in MODES {
         let network = Arc::new(Pipes(lab(), mode, 7));
-        // The first prepares, which would take long at a byte a time.
-        for (buffer_len, text_len) in [(4096, 0), (61, 40_000), (1, 300)] {
+        // The first prepares, which would take long at a few bytes a time. Under 6 bytes, the
+        // handshake of rustls itself stalls.
+        for (buffer_len, text_len) in [(4096, 0), (61, 40_000), (7, 300)] {
             let ((near, far), serving) = (tokio::io::duplex(buffer_len), network.clone());
             tokio::spawn(async move {
                 serving.0.middlebox.serve(far, FLOW.client.ip(), serving.clone()).await

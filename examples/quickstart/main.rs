@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use bb_engine::Enforcement;
 use bb_gateway::{EventLog, Gateway, Inspector};
 use bb_harness::{Events, Site, listen};
+use bb_https::Door;
 use bb_manifest::{Buffer, SecretKey};
 use bb_proxying::{Authority, Proxy};
 use bb_ruleset::{RuleSet, Settings};
@@ -65,7 +66,9 @@ async fn main() -> Result<()> {
     let inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))
         .watch(move |direction, step, hits| watched.note(direction, step, hits));
     let (listener, middlebox_address) = listen().await;
-    tokio::spawn(Gateway::new(middlebox, inspector).run(vec![listener]));
+    tokio::spawn(
+        Gateway::new(middlebox, inspector, Vec::new()).run(vec![listener], Door::default()),
+    );
 
     // An ordinary HTTPS site, and the proxy on the user's machine.
     let site = Site::default();

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use bb_engine::Enforcement;
 use bb_gateway::{EventLog, Gateway, Inspector};
-use bb_https::Destination;
+use bb_https::{Destination, Door};
 use bb_manifest::{SecretKey, Timestamp};
 use bb_ruleset::Bundle;
 use clap::{Args, Parser, ValueEnum};
@@ -49,8 +49,12 @@ struct Run {
     eve: Option<PathBuf>,
 
     /// Connections at one time; more wait
-    #[arg(long, value_name = "N", default_value_t = Gateway::DEFAULT_MAX_CONNECTIONS)]
+    #[arg(long, value_name = "N", default_value_t = Door::DEFAULT_CONNECTIONS)]
     max_connections: NonZeroUsize,
+
+    /// Connections at one time from one IPv4 address or IPv6 /64; more are closed
+    #[arg(long, value_name = "N", default_value = "1024")]
+    max_connections_per_client: NonZeroUsize,
 
     #[command(flatten)]
     state: bb_daemon::State,
@@ -108,10 +112,8 @@ async fn run(arguments: Run) -> Result<()> {
     for address in arguments.listen {
         listeners.push(bb_daemon::listen(address, "middlebox").await?);
     }
-    Gateway::new(middlebox, Inspector::new(&bundle, enforcement, log))
-        .with_paired(arguments.paired)
-        .with_max_connections(arguments.max_connections)
-        .run(listeners)
-        .await;
+    let door = Door::new(arguments.max_connections, arguments.max_connections_per_client);
+    let inspector = Inspector::new(&bundle, enforcement, log);
+    Gateway::new(middlebox, inspector, arguments.paired).run(listeners, door).await;
     Ok(())
 }

@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Arc, Mutex, Weak};
 
 use bb_manifest::Timestamp;
@@ -30,6 +31,14 @@ impl Default for Budget {
 
 /// A pseudonym for a client's address.
 pub type Peer = [u8; 16];
+
+/// The part of an address that one host cannot vary at will.
+pub fn network_of(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        v4 => v4,
+    }
+}
 
 /// The preparations that count against a [`Budget`].
 #[derive(Default)]

@@ -121,6 +121,8 @@ pub enum Reason {
     TimedOut,
     #[error("the connection went over a limit")]
     Limit,
+    #[error("the HTTP responses cannot be matched to their requests")]
+    Unframed,
     #[error("a party cannot write its log or its state")]
     Storage,
 }

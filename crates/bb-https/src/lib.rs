@@ -24,7 +24,7 @@ pub use budget::Budget;
 pub use endpoint::{Client, Details, Progress, Server, Session};
 pub use error::{Block, BlockCause, Error, Reason};
 pub use middlebox::{Dialled, Judge, Middlebox, Network, Relay, Ruling};
-pub use net::{Monitor, Stream, Transport, accept, tune};
+pub use net::{Door, Monitor, Stream, Transport, tune};
 pub use port::{LinkInfo, Port, Wire};
 pub use store::{DirStore, MemoryStore, Preparations, Store, StoreKey};
 pub use target::{Destination, InvalidAddress, Mode, Target};

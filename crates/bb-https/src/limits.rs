@@ -18,6 +18,9 @@ pub const MAX_BATCH_STEPS: usize = 16 * 1024;
 /// has 5 MB.
 pub const MAX_FRAME_LEN: usize = 11 << 20;
 
+/// Bytes in any frame but a batch or a message of a preparation.
+pub const MAX_SMALL_FRAME_LEN: usize = 128 * 1024;
+
 /// Messages that are open at once in one direction.
 pub const MAX_OPEN_MESSAGES: usize = 256;
 
@@ -56,7 +59,10 @@ pub const MAX_OFFERS: usize = 3;
 /// The time for a link's handshake, and for each stage of a set-up besides its preparation.
 pub const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A preparation may take as long as its size needs at this many bytes per second.
+/// The time for each message of a preparation: the largest, at [`MIN_PREPARATION_RATE`].
+pub const PREPARATION_STEP_TIMEOUT: Duration = Duration::from_secs(75);
+
+/// A connection waits for another's preparation as long as it takes at this many bytes a second.
 pub const MIN_PREPARATION_RATE: u64 = 125_000;
 
 /// How long a finished connection's last frames may take to leave.

@@ -1,11 +1,11 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use bb_manifest::{Buffer, Direction, Field, Notice, PerDirection, Step};
+use bb_manifest::{Buffer, Direction, Field, Notice, PerDirection, Piece, Step};
 
 use crate::field_state::FieldState;
 use crate::program::Clause;
-use crate::{Enforcement, Finding, Flow, Gap, Occurrence, Program};
+use crate::{Enforcement, Finding, Flow, Gap, Occurrence, Program, limits};
 
 /// Judges one connection from the steps of its fields and the keywords in them.
 ///
@@ -16,6 +16,8 @@ pub struct Evaluator {
     flow: Flow,
     enforcement: Enforcement,
     sides: PerDirection<Side>,
+    /// Whether each kind of gap blocks, which takes a pass over all rules to work out.
+    stakes: HashMap<(Direction, Gap), bool>,
 }
 
 #[derive(Default)]
@@ -42,7 +44,7 @@ enum Protocol {
 impl Evaluator {
     /// Starts a connection.
     pub fn new(program: Arc<Program>, flow: Flow, enforcement: Enforcement) -> Self {
-        Self { program, flow, enforcement, sides: PerDirection::default() }
+        Self { program, flow, enforcement, sides: PerDirection::default(), stakes: HashMap::new() }
     }
 
     /// Takes one step, with the occurrences that end in it, and appends what follows from it.
@@ -63,6 +65,8 @@ impl Evaluator {
                 (first && opposite == Protocol::Other).then_some(Gap::Undecoded(Notice::NotHttp))
             }
             Step::Piece(piece) => {
+                let fields = side.messages.values().flat_map(BTreeMap::values);
+                let held: usize = fields.chain([&side.raw]).map(FieldState::held).sum();
                 let state = match piece.message {
                     None => &mut side.raw,
                     Some(message) => {
@@ -70,17 +74,44 @@ impl Evaluator {
                     }
                 };
                 let field = Field { direction, buffer: piece.buffer };
-                let outcome =
-                    state.advance(&self.program, field, &piece, occurrences, &mut side.watched);
-                outcome.err().map(|_| Gap::TooManyOccurrences)
+                let held_elsewhere = held - state.held();
+                state.advance(&self.program, field, &piece, occurrences, &mut side.watched);
+                (held_elsewhere + state.held() > limits::MAX_OCCURRENCES).then(|| {
+                    state.give_up();
+                    Gap::TooManyOccurrences
+                })
             }
             Step::End(message) => return side.end(&self.program, message),
             Step::Notice(notice) => Some(side.notice(direction, notice, opposite)),
         };
-        findings.extend(
-            gap.map(|gap| Finding::Gap { gap, blocks: self.is_drop_at_stake(direction, gap) }),
-        );
+        if let Some(gap) = gap {
+            let known = self.stakes.get(&(direction, gap)).copied();
+            let blocks = known.unwrap_or_else(|| self.is_drop_at_stake(direction, gap));
+            self.stakes.insert((direction, gap), blocks);
+            findings.push(Finding::Gap { gap, blocks });
+        }
         self.report_matches(direction, findings);
+    }
+
+    /// Judges a direction's unfinished messages as they stand, once the connection has been cut.
+    /// Their receiver may act on them, and nothing is left to block.
+    pub fn cut(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
+        self.enforcement = Enforcement::Alert;
+        let mut closings = Vec::new();
+        for (&message, fields) in &self.sides[direction].messages {
+            closings.extend(fields.iter().filter_map(|(&buffer, field)| {
+                Some(Piece {
+                    message: Some(message),
+                    buffer,
+                    offset: field.open_len()?,
+                    len: 0,
+                    closes: true,
+                })
+            }));
+        }
+        closings
+            .into_iter()
+            .for_each(|piece| self.step(direction, Step::Piece(piece), &[], findings));
     }
 
     fn report_matches(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
@@ -106,14 +137,13 @@ impl Evaluator {
     }
 
     fn is_drop_at_stake(&self, direction: Direction, gap: Gap) -> bool {
-        use Notice::{CompressionBomb, CorruptEncoding, UnknownEncoding};
         self.program.clauses.iter().any(|clause| {
             let rule = &self.program.rules()[clause.rule];
             let mut buffers = self.program.buffers(clause);
             let affected = match gap {
                 Gap::Bypass(_) => false,
                 Gap::TooManyOccurrences => clause.direction == direction,
-                Gap::Undecoded(UnknownEncoding | CorruptEncoding | CompressionBomb) => {
+                Gap::Undecoded(notice) if notice.is_about_body() => {
                     clause.direction == direction && buffers.any(|buffer| buffer == Buffer::Body)
                 }
                 // Once one direction's framing is lost, the other's can't be trusted either.
@@ -174,6 +204,7 @@ impl Side {
                 self.protocol = Protocol::Upgraded;
                 direction == Direction::ToClient || opposite == Protocol::Upgraded
             }
+            Notice::Trailer => true,
             _ => false,
         };
         if is_agreed { Gap::Bypass(notice) } else { Gap::Undecoded(notice) }

@@ -3,14 +3,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use bb_manifest::{Field, Piece};
 
 use crate::chain::{Evidence, Run};
-use crate::{Occurrence, Program, limits};
+use crate::{Occurrence, Program};
 
 /// The progress of every chain in one field.
 #[derive(Default)]
 pub struct FieldState {
     seen: Seen,
     runs: BTreeMap<usize, Run>,
-    overflowed: bool,
+    /// The occurrences in `seen`.
+    held: usize,
+    is_given_up: bool,
 }
 
 #[derive(Default)]
@@ -21,9 +23,6 @@ struct Seen {
     starts: HashMap<usize, VecDeque<i64>>,
 }
 
-/// The field went over its budget, and is no longer followed.
-pub struct Overflow;
-
 impl FieldState {
     /// Takes in a piece, and adds to `watched` the clauses that have a chain which newly holds.
     pub fn advance(
@@ -33,9 +32,9 @@ impl FieldState {
         piece: &Piece,
         occurrences: &[Occurrence],
         watched: &mut BTreeSet<usize>,
-    ) -> Result<(), Overflow> {
-        if self.overflowed {
-            return Ok(());
+    ) {
+        if self.is_given_up {
+            return;
         }
         (self.seen.len, self.seen.closed) = (piece.end(), piece.closes);
         for &Occurrence { keyword, start } in occurrences {
@@ -55,18 +54,28 @@ impl FieldState {
             }
         }
 
-        let mut kept = 0;
+        self.held = 0;
         self.seen.starts.retain(|&keyword, starts| {
             let oldest = piece.end().saturating_sub(program.uses[&(field, keyword)].reach) as i64;
             starts.drain(..starts.partition_point(|&start| start < oldest));
-            kept += starts.len();
+            starts.shrink_to(2 * starts.len());
+            self.held += starts.len();
             !starts.is_empty()
         });
-        if kept > limits::MAX_OCCURRENCES {
-            *self = Self { overflowed: true, ..Self::default() };
-            return Err(Overflow);
-        }
-        Ok(())
+    }
+
+    pub fn held(&self) -> usize {
+        self.held
+    }
+
+    /// The field's length, if it is still open.
+    pub fn open_len(&self) -> Option<u64> {
+        (!self.seen.closed).then_some(self.seen.len)
+    }
+
+    /// Stops following the field, and frees its memory.
+    pub fn give_up(&mut self) {
+        *self = Self { is_given_up: true, ..Self::default() };
     }
 
     pub fn holds(&self, program: &Program, chain: usize) -> bool {

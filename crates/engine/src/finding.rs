@@ -74,9 +74,9 @@ impl Finding {
 }
 
 /// Why some traffic could not be judged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Gap {
-    /// It is another protocol. Rules on the raw stream still run.
+    /// It is another protocol, or a trailer. Rules on the raw stream still run.
     Bypass(Notice),
     /// It should be HTTP, and could not be decoded.
     Undecoded(Notice),

@@ -72,6 +72,7 @@ impl HitMatcher {
         }
         recent.drain(..recent.partition_point(|hit| hit.offset + self.index.longest < piece.end()));
         if !piece.closes && !recent.is_empty() {
+            recent.shrink_to(2 * recent.len());
             self.recent.insert(field, recent);
         }
         occurrences

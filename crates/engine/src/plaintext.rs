@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bb_fields::{Decoded, Decoder, TooManyRequests};
+use bb_fields::{Decoded, Decoder, FramingError};
 use bb_manifest::{Direction, Step};
 
 use crate::text_matcher::TextMatcher;
@@ -30,7 +30,7 @@ impl Plaintext {
         &mut self,
         direction: Direction,
         mut bytes: &[u8],
-    ) -> Result<Vec<Finding>, TooManyRequests> {
+    ) -> Result<Vec<Finding>, FramingError> {
         let mut findings = Vec::new();
         while !bytes.is_empty() {
             bytes = &bytes[self.decoder.decode(direction, bytes, &mut self.decoded)?..];

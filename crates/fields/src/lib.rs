@@ -13,10 +13,19 @@ use bb_manifest::{Buffer, Direction, PerDirection, Piece};
 
 pub use decoded::Decoded;
 
-/// More requests wait for their responses than [`limits::MAX_UNANSWERED`].
+/// Responses can no longer be matched to their requests, so the connection must end.
+///
+/// Unlike a notice, this depends on how the two directions interleave, which the two endpoints may
+/// see differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("too many HEAD or CONNECT requests are unanswered")]
-pub struct TooManyRequests;
+pub enum FramingError {
+    /// See [`limits::MAX_UNANSWERED`].
+    #[error("too many requests are unanswered")]
+    TooManyRequests,
+    /// A response was framed before the `HEAD` or `CONNECT` request that it answers.
+    #[error("a response came before its request")]
+    EarlyResponse,
+}
 
 /// Decodes both directions of one connection, as a response's length depends on its request.
 pub struct Decoder {
@@ -45,7 +54,7 @@ impl Decoder {
         direction: Direction,
         input: &[u8],
         out: &mut Decoded,
-    ) -> Result<usize, TooManyRequests> {
+    ) -> Result<usize, FramingError> {
         let mut rest = input;
         while !rest.is_empty() && !out.is_full() {
             // Raw bytes precede the fields of their message and never run past its end. A rule on
@@ -54,7 +63,9 @@ impl Decoder {
             let taken = self.http[direction].read_message(rest, &mut self.requests, out)?;
             let raw;
             (raw, rest) = rest.split_at(taken);
-            out.insert(place, self.raw_piece(direction, taken, false), raw);
+            if taken > 0 {
+                out.insert(place, self.raw_piece(direction, taken, false), raw);
+            }
         }
         Ok(input.len() - rest.len())
     }

@@ -10,7 +10,7 @@ pub const MAX_HEADERS: usize = 256;
 /// Bytes in a chunk's size line, extensions included.
 pub const MAX_CHUNK_LINE_LEN: usize = 4096;
 
-/// `HEAD` and `CONNECT` requests that are not yet answered.
+/// `HEAD`, `CONNECT` and upgrade requests that are not yet answered.
 pub const MAX_UNANSWERED: usize = 4096;
 
 /// Decoding pauses once it has produced this many bytes.

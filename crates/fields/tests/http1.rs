@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use bb_fields::{Decoded, Decoder, TooManyRequests, limits};
+use bb_fields::{Decoded, Decoder, FramingError, limits};
 use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::{Buffer, Notice, Step};
 use proptest::prelude::*;
@@ -82,7 +82,7 @@ fn chunked(body: &[u8], size: usize) -> Vec<u8> {
     let chunks = body
         .chunks(size)
         .flat_map(|c| [format!("{:x};e=1\r\n", c.len()).as_bytes(), c, b"\r\n"].concat());
-    chunks.chain(*b"0\r\nTrailer: 1\r\n\r\n").collect()
+    chunks.chain(*b"0\r\n\r\n").collect()
 }
 
 const GZIP_CHUNKED: &[u8] =
@@ -139,6 +139,11 @@ fn whatever_needs_a_guess_is_a_notice() {
         (" GET / HTTP/1.1\r\n\r\n".to_owned(), Notice::MalformedHead),
         (" \r\nGET / HTTP/1.1\r\n\r\n".to_owned(), Notice::MalformedHead),
         ("GET /old\r\n".to_owned(), Notice::MalformedHead),
+        ("GET /a#/../b HTTP/1.1\r\n\r\n".to_owned(), Notice::MalformedHead),
+        (format!("GET http://h/?{}", "a".repeat(limits::MAX_HEAD_LEN)), Notice::HeadTooLarge),
+        ("\r\n".repeat(limits::MAX_HEAD_LEN / 2 - 1) + &post("\r\n"), Notice::HeadTooLarge),
+        ("{".repeat(limits::MAX_HEAD_LEN), Notice::NotHttp),
+        (chunks("0\r\nA: b\r\nC: d\r\n\r\n"), Notice::Trailer),
         (post("\r\nEHLO\r\n\r\n"), Notice::MalformedHead),
         (post("A : b\r\n\r\n"), Notice::MalformedHead),
         (post("A: b\r\n folded\r\n\r\n"), Notice::MalformedHead),
@@ -155,7 +160,7 @@ fn whatever_needs_a_guess_is_a_notice() {
         (chunks("1\r\nxyz\r\n"), Notice::MalformedChunk),
         (chunks("\r\n\r\n"), Notice::MalformedChunk),
         (chunks("fffffffffffffffff\r\n"), Notice::MalformedChunk),
-        (chunks(&format!("0\r\n{}", "a: bcd\r\n".repeat(9000))), Notice::MalformedChunk),
+        (chunks(&format!("0\r\n{}", "a".repeat(limits::MAX_HEAD_LEN))), Notice::MalformedChunk),
         (post("Content-Encoding: br\r\nContent-Length: 1\r\n\r\nx"), Notice::UnknownEncoding),
         (
             post("Content-Encoding: gzip, gzip\r\nContent-Length: 1\r\n\r\nx"),
@@ -165,8 +170,34 @@ fn whatever_needs_a_guess_is_a_notice() {
     ] {
         assert_eq!(decode(ToServer, &stream).notices(), [notice], "{stream:.80?}");
     }
-    let switched = decode(ToClient, "HTTP/1.1 101 Switching\r\n\r\nHTTP/1.1 200 OK\r\n\r\n");
-    assert_eq!(switched.marks, [Step::Begin(0), Step::End(0), Step::Notice(Notice::Upgraded)]);
+}
+
+#[test]
+fn a_bad_start_line_is_noticed_before_a_server_could_answer_it() {
+    let mut decoded = Decoded::default();
+    Decoder::default().decode(ToServer, b"GET /old\r\n", &mut decoded).unwrap();
+    assert!(decoded.iter().any(|(step, _)| step == Step::Notice(Notice::MalformedHead)));
+}
+
+#[test]
+fn a_server_cannot_leave_http_unasked_or_answer_a_head_request_in_advance() {
+    for (header, notice) in [("Upgrade", Notice::Upgraded), ("Other", Notice::AmbiguousFraming)] {
+        let mut decoder = Decoder::default();
+        run(
+            &mut decoder,
+            ToServer,
+            format!("GET / HTTP/1.1\r\n{header}: x\r\n\r\n").as_bytes(),
+            &[9],
+        );
+        let responses = b"HTTP/1.1 101 Switching\r\n\r\nHTTP/1.1 200 OK\r\n\r\n";
+        assert_eq!(run(&mut decoder, ToClient, responses, &[9]).notices(), [notice]);
+    }
+    let (mut decoder, out) = (Decoder::default(), &mut Decoded::default());
+    decoder.decode(ToClient, b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n", out).unwrap();
+    assert_eq!(
+        decoder.decode(ToServer, b"HEAD / HTTP/1.1\r\n\r\n", out),
+        Err(FramingError::EarlyResponse)
+    );
 }
 
 #[test]
@@ -182,7 +213,7 @@ fn unanswered_head_requests_have_a_budget() {
     let mut decoder = Decoder::default();
     let mut send = || decoder.decode(ToServer, b"HEAD / HTTP/1.1\r\n\r\n", &mut Decoded::default());
     assert!((0..limits::MAX_UNANSWERED).all(|_| send().is_ok()));
-    assert_eq!(send(), Err(TooManyRequests));
+    assert_eq!(send(), Err(FramingError::TooManyRequests));
 }
 
 proptest! {

@@ -93,7 +93,23 @@ impl Judge for RuleJudge {
         _: &[Ask],
         _: &[Answer],
     ) -> Result<Ruling, Error> {
-        let mut verdict = Ok(Ruling::Pass);
+        self.log_findings(direction).map(|()| Ruling::Pass)
+    }
+
+    fn cut(&mut self) {
+        // These are from a malformed batch, which was not passed.
+        self.findings.clear();
+        for direction in Direction::BOTH {
+            self.evaluator.cut(direction, &mut self.findings);
+            _ = self.log_findings(direction);
+        }
+    }
+}
+
+impl RuleJudge {
+    /// Logs them all, and returns the first reason to end the connection.
+    fn log_findings(&mut self, direction: Direction) -> Result<(), Error> {
+        let mut verdict = Ok(());
         for finding in self.findings.drain(..) {
             let now = SystemTime::now();
             let (line, cause) = match finding {
@@ -110,7 +126,7 @@ impl Judge for RuleJudge {
             let logged = self.inspector.log.write(&line).map_err(|_| Reason::Storage.into());
             let block = Error::Blocked(Block::new(cause, self.eve.flow_id));
             let outcome = if finding.blocks() { Err(block) } else { logged };
-            verdict = verdict.and_then(|pass| outcome.map(|()| pass));
+            verdict = verdict.and(outcome);
         }
         verdict
     }

@@ -1,8 +1,9 @@
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bb_gateway::Gateway;
-use bb_https::{Client, Error, Mode, Server, Stream, Transport};
+use bb_https::{Client, Door, Error, Mode, Server, Stream, Transport};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
@@ -34,25 +35,28 @@ impl Loopback {
     ) -> Self {
         let ((origin, address), (listener, middlebox)) = (listen().await, listen().await);
         let paired = (mode == Mode::Paired).then(|| "localhost".parse().unwrap());
-        let gateway = Gateway::new(lab.middlebox.clone(), lab.inspector.clone());
-        tokio::spawn(gateway.with_paired(paired.into_iter().collect()).run(vec![listener]));
+        let gateway =
+            Gateway::new(lab.middlebox.clone(), lab.inspector.clone(), Vec::from_iter(paired));
+        tokio::spawn(gateway.run(vec![listener], Door::default()));
 
         let server = Server::new(lab.trust.clone(), lab.site.server.clone(), address.port());
         let plain = TlsAcceptor::from(Arc::new(lab.site.server.clone()));
-        tokio::spawn(async move {
-            loop {
-                let (socket, _) = bb_https::accept(&origin).await;
-                let (server, plain, serve) = (server.clone(), plain.clone(), serve.clone());
-                tokio::spawn(async move {
-                    let stream: Box<dyn Transport> = match mode {
-                        Mode::Solo => Box::new(plain.accept(socket).await.ok()?),
-                        Mode::Paired => Box::new(server.accept(socket).await.ok()?),
-                    };
+        tokio::spawn(Door::default().run(origin, move |socket, _| {
+            let (server, plain, serve) = (server.clone(), plain.clone(), serve.clone());
+            async move {
+                let stream: io::Result<Box<dyn Transport>> = match mode {
+                    Mode::Solo => plain.accept(socket).await.map(|stream| Box::new(stream) as _),
+                    Mode::Paired => server
+                        .accept(socket)
+                        .await
+                        .map(|stream| Box::new(stream) as _)
+                        .map_err(Into::into),
+                };
+                if let Ok(stream) = stream {
                     serve(stream).await;
-                    Some(())
-                });
+                }
             }
-        });
+        }));
         Self { middlebox: middlebox.to_string(), port: address.port(), client: lab.client.clone() }
     }
 

@@ -149,7 +149,7 @@ impl Piece {
 }
 
 /// Why part of a stream could not be decoded as HTTP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Notice {
     /// The stream is another protocol from its start.
     NotHttp,
@@ -171,6 +171,18 @@ pub enum Notice {
     CorruptEncoding,
     /// A body expands past the limit.
     CompressionBomb,
+    /// A chunked body has a trailer, which is in no header field.
+    Trailer,
+}
+
+impl Notice {
+    /// Whether it is about one message's body, so that later messages are still decoded.
+    pub fn is_about_body(self) -> bool {
+        matches!(
+            self,
+            Self::UnknownEncoding | Self::CorruptEncoding | Self::CompressionBomb | Self::Trailer
+        )
+    }
 }
 
 impl fmt::Display for Notice {
@@ -186,6 +198,7 @@ impl fmt::Display for Notice {
             Self::UnknownEncoding => "unknown_encoding",
             Self::CorruptEncoding => "corrupt_encoding",
             Self::CompressionBomb => "compression_bomb",
+            Self::Trailer => "trailer",
         })
     }
 }

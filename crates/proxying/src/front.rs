@@ -1,7 +1,8 @@
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bb_https::{Error, Reason, Server, Target, Transport};
+use bb_https::{Door, Error, Reason, Server, Target, Transport};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::copy_bidirectional_with_sizes;
@@ -37,23 +38,21 @@ impl Front {
     /// Serves middleboxes until it is dropped.
     pub async fn run(self, listener: TcpListener) {
         let front = Arc::new(self);
-        loop {
-            let (socket, peer) = bb_https::accept(&listener).await;
-            let front = front.clone();
-            tokio::spawn(async move {
-                let Err(error) = front.serve(socket).await else { return };
-                match Error::find(&error) {
-                    Some(Error::Cut | Error::Ended(Reason::PeerLost)) => {}
-                    Some(Error::NoLink(_)) => tracing::warn!(
-                        "{peer} made no link; only a middlebox that lists this server with --paired can connect"
-                    ),
-                    _ => tracing::warn!("{peer}: {error}"),
-                }
-            });
+        Door::default().run(listener, |socket, peer| front.clone().serve(socket, peer)).await;
+    }
+
+    async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) {
+        let Err(error) = self.relay(socket).await else { return };
+        match Error::find(&error) {
+            Some(Error::Cut | Error::Ended(Reason::PeerLost)) => {}
+            Some(Error::NoLink(_)) => tracing::warn!(
+                "{peer} made no link; only a middlebox that lists this server with --paired can connect"
+            ),
+            _ => tracing::warn!("{peer}: {error}"),
         }
     }
 
-    async fn serve(&self, socket: TcpStream) -> io::Result<()> {
+    async fn relay(&self, socket: TcpStream) -> io::Result<()> {
         let mut stream = self.server.accept(socket).await?;
         let backend = timeout(HANDSHAKE_TIMEOUT, self.backend.connect())
             .await

@@ -2,7 +2,7 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use bb_https::{Client, Target};
+use bb_https::{Client, Door, Target};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -33,10 +33,8 @@ impl Proxy {
     /// Serves HTTP `CONNECT` and SOCKS5 until it is dropped.
     pub async fn run(self, listener: TcpListener) {
         let proxy = Arc::new(self);
-        loop {
-            let (socket, _) = bb_https::accept(&listener).await;
-            tokio::spawn(proxy.clone().serve(Program::new(LocalSocket::new(socket))));
-        }
+        let serve = |socket, _| proxy.clone().serve(Program::new(LocalSocket::new(socket)));
+        Door::default().run(listener, serve).await;
     }
 
     async fn serve(self: Arc<Self>, program: Program) {

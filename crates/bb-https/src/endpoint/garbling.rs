@@ -5,7 +5,7 @@ use bb_rule_prep::{Offered, Seed};
 use super::pairing::Pairing;
 use super::{Progress, Record, Setup};
 use crate::wire::{Digest, Frame, receive};
-use crate::{Error, Port, digest};
+use crate::{Error, Port, digest, limits};
 
 /// How an endpoint takes part.
 #[derive(Clone, Copy)]
@@ -19,6 +19,7 @@ pub enum Role<'a> {
 
 impl Role<'_> {
     async fn send(self, port: &Port, message: Vec<u8>) -> Result<(), Error> {
+        port.allow(limits::PREPARATION_STEP_TIMEOUT);
         port.send_bulk(match self {
             Self::PairedServer(_) => Frame::PreparationDigest(digest::preparation(&message)),
             _ => Frame::Preparation(message),
@@ -39,6 +40,7 @@ impl Role<'_> {
 }
 
 async fn message(port: &Port) -> Result<Vec<u8>, Error> {
+    port.allow(limits::PREPARATION_STEP_TIMEOUT);
     Ok(receive!(port, Frame::Preparation(message) => message))
 }
 
@@ -46,7 +48,6 @@ async fn message(port: &Port) -> Result<Vec<u8>, Error> {
 pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Record, Error> {
     let (port, plan) = (setup.port, setup.plan());
     let report = |done| (setup.settings.on_progress)(Progress { done, total: plan.bytes() });
-    port.allow(super::preparation_time(&plan));
     report(0);
 
     let (offered, request) = Offered::new(setup.settings.kernel, plan, seed.clone());
@@ -79,6 +80,8 @@ pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Re
         role.send(port, circuits).await?;
         report(done);
     }
+    // A paired server's digests can be far ahead of the client's circuits.
+    port.allow(super::preparation_time(&plan));
     let id = receive!(port, Frame::Prepared(id) => id);
     report(plan.bytes());
     Ok(Record { id, seed })

@@ -97,7 +97,7 @@ impl<'a> Setup<'a> {
     }
 }
 
-/// The time for a preparation, or for waiting on another connection's.
+/// The time for waiting on another party's preparation.
 pub(crate) fn preparation_time(plan: &Plan) -> Duration {
     limits::SETUP_TIMEOUT + Duration::from_secs(plan.bytes() / limits::MIN_PREPARATION_RATE)
 }

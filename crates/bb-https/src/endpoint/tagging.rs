@@ -55,8 +55,10 @@ impl Tagging {
     ) -> Result<(usize, Vec<u8>), Error> {
         self.decoded.clear();
         let batch = &text[..text.len().min(limits::MAX_BATCH_TEXT)];
-        let taken =
-            self.decoder.decode(direction, batch, &mut self.decoded).map_err(|_| Reason::Limit)?;
+        let taken = self
+            .decoder
+            .decode(direction, batch, &mut self.decoded)
+            .map_err(|_| Reason::Unframed)?;
         if ends && taken == text.len() {
             self.decoder.finish(direction, &mut self.decoded);
         }

@@ -5,7 +5,7 @@ use bb_rule_prep::{Evaluator, Input, Plan};
 use zeroize::Zeroizing;
 
 use crate::wire::{Frame, receive};
-use crate::{Error, LinkInfo, Port, Reason, digest};
+use crate::{Error, LinkInfo, Port, Reason, digest, limits};
 
 /// The endpoints of a connection, each with its link.
 #[derive(Clone, Copy)]
@@ -25,6 +25,7 @@ impl<'a> Endpoints<'a> {
     }
 
     async fn send(self, message: Vec<u8>) -> Result<(), Error> {
+        self.client.0.allow(limits::PREPARATION_STEP_TIMEOUT);
         for (port, _) in self.each() {
             port.send_bulk(Frame::Preparation(message.clone())).await?;
         }
@@ -34,6 +35,7 @@ impl<'a> Endpoints<'a> {
     /// The client's next message. One endpoint is honest, so if the server computed the same, it
     /// is right. Nothing may react to it before that is known.
     async fn receive(self) -> Result<Vec<u8>, Error> {
+        self.client.0.allow(limits::PREPARATION_STEP_TIMEOUT);
         let message = receive!(self.client.0, Frame::Preparation(message) => message);
         if let Some((server, _)) = self.server {
             let theirs = receive!(server, Frame::PreparationDigest(digest) => digest);

@@ -17,6 +17,10 @@ pub trait Judge: Send + Sync {
         asks: &[Ask],
         answers: &[Answer],
     ) -> Result<Ruling, Error>;
+
+    /// Is told that the connection has failed, other than by a block. What was passed of an
+    /// unfinished message may have been delivered.
+    fn cut(&mut self);
 }
 
 /// What to do with a batch that is not blocked.

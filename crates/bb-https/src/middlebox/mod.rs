@@ -16,7 +16,7 @@ use bb_rule_prep::{Input, Opening};
 pub use judge::{Judge, Ruling};
 pub use relay::Relay;
 
-use crate::budget::{Ledger, Peer};
+use crate::budget::{Ledger, Peer, network_of};
 use crate::net::link::MiddleboxLinks;
 use crate::wire::Frame;
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Target};
@@ -127,11 +127,8 @@ impl Middlebox {
 
     /// Names a client for the budgets, without giving its address to a server.
     fn peer(&self, address: IpAddr) -> Peer {
-        let network = match address.to_canonical() {
-            IpAddr::V4(address) => address.octets().to_vec(),
-            IpAddr::V6(address) => address.octets()[..8].to_vec(),
-        };
-        let hash = blake3::keyed_hash(&self.pseudonym_key, &network);
+        let hash =
+            blake3::keyed_hash(&self.pseudonym_key, network_of(address).to_string().as_bytes());
         std::array::from_fn(|at| hash.as_bytes()[at])
     }
 }

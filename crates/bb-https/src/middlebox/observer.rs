@@ -13,12 +13,17 @@ use crate::{Error, Reason, limits};
 
 const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed");
 
+/// One for its encoding, and one for its trailer.
+const BODY_NOTICES_PER_MESSAGE: u64 = 2;
+
 pub struct Observer {
     manifest: Arc<Manifest>,
     direction: Direction,
     detectors: Vec<Detector>,
     /// For the raw stream and each open message, each field's length, or `None` once it is closed.
     open: HashMap<Option<u64>, HashMap<Buffer, Option<u64>>>,
+    has_left_http: bool,
+    body_notices_left: u64,
 }
 
 impl Observer {
@@ -32,7 +37,14 @@ impl Observer {
         let lanes = manifest.lanes.iter().zip(keys);
         let detectors =
             lanes.map(|(lane, keys)| Detector::new(kernel, keys.clone(), lane, nonce)).collect();
-        Self { manifest, direction, detectors, open: HashMap::from([(None, HashMap::new())]) }
+        Self {
+            manifest,
+            direction,
+            detectors,
+            open: HashMap::from([(None, HashMap::new())]),
+            has_left_http: false,
+            body_notices_left: 0,
+        }
     }
 
     /// Shows `judge` each step of a batch.
@@ -61,19 +73,34 @@ impl Observer {
 
     /// Checks that a step can follow those before it.
     fn follow(&mut self, step: Step) -> Result<(), Error> {
+        let is_raw = matches!(step, Step::Piece(Piece { buffer: Buffer::Raw, .. }));
         let fits = match step {
+            _ if self.has_left_http && !is_raw => false,
             Step::Begin(_) if self.open.len() > limits::MAX_OPEN_MESSAGES => {
                 return Err(Reason::Limit.into());
             }
-            Step::Begin(message) => self.open.insert(Some(message), HashMap::new()).is_none(),
-            Step::End(message) => self.open.remove(&Some(message)).is_some(),
-            Step::Notice(_) => true,
+            Step::Begin(message) => {
+                self.body_notices_left += BODY_NOTICES_PER_MESSAGE;
+                self.open.insert(Some(message), HashMap::new()).is_none()
+            }
+            Step::End(message) => {
+                let fields = self.open.remove(&Some(message));
+                fields.is_some_and(|fields| fields.values().all(Option::is_none))
+            }
+            Step::Notice(notice) if notice.is_about_body() => {
+                self.body_notices_left = self.body_notices_left.checked_sub(1).ok_or(MALFORMED)?;
+                true
+            }
+            Step::Notice(_) => {
+                self.has_left_http = true;
+                true
+            }
             Step::Piece(piece) => {
                 let fields = self.open.get_mut(&piece.message).ok_or(MALFORMED)?;
                 let len = fields.entry(piece.buffer).or_insert(Some(0));
-                let continues = *len == Some(piece.offset);
+                let continues = *len == Some(piece.offset) && (piece.len > 0 || piece.closes);
                 *len = (continues && !piece.closes).then(|| piece.end());
-                continues && piece.message.is_none() == (piece.buffer == Buffer::Raw)
+                continues && piece.message.is_none() == is_raw
             }
         };
         fits.then_some(()).ok_or(MALFORMED)

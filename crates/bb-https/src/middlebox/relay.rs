@@ -80,7 +80,10 @@ impl Relay {
         if let Poll::Ready(Err(error)) = &outcome {
             let frame = match error {
                 Error::Blocked(block) => Frame::Block(*block),
-                other => Frame::Close(other.reason()),
+                other => {
+                    self.judge.cut();
+                    Frame::Close(other.reason())
+                }
             };
             self.senders[ToServer].send(frame.clone());
             if self.is_paired {

@@ -151,7 +151,7 @@ impl Setup<'_> {
         }
 
         let _permit = ledger.admit(self.peer, self.now)?;
-        client.allow(crate::endpoint::preparation_time(&plan));
+        client.allow(limits::SETUP_TIMEOUT);
         if let Some(server) = server {
             server.send(Frame::Offer(None));
             receive!(server, Frame::Offer(None) => ());

@@ -1,5 +1,6 @@
 //! The tokio adapters: links on sockets, and the machines on tasks.
 
+mod door;
 mod endpoints;
 pub(crate) mod link;
 mod middlebox;
@@ -7,13 +8,13 @@ mod offload;
 mod pump;
 mod stream;
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
+pub use door::Door;
 pub use stream::{Monitor, Stream};
 
 /// Anything that a link can run over.
@@ -27,20 +28,4 @@ pub fn tune(socket: &TcpStream) {
     _ = socket.set_nodelay(true);
     _ = SockRef::from(socket)
         .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)));
-}
-
-/// The next connection, [`tune`]d. Errors such as a lack of descriptors are logged and waited out.
-pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok((socket, address)) => {
-                tune(&socket);
-                return (socket, address);
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-        }
-    }
 }

@@ -2,6 +2,8 @@
 
 mod ask;
 
+use std::sync::LazyLock;
+
 use bb_dpienc::Nonce;
 use bb_manifest::{Direction, SignedManifest};
 use serde::{Deserialize, Serialize};
@@ -110,6 +112,18 @@ pub struct Forward {
     pub digest: Digest,
 }
 
+const TOO_LONG: Error = Error::Protocol("a frame is too long");
+
+/// The first bytes of the frames that may be large.
+static BULK_KINDS: LazyLock<[u8; 2]> = LazyLock::new(|| {
+    let batch = Batch { direction: Direction::ToServer, end: false, tls: vec![], tags: vec![] };
+    [Frame::Preparation(vec![]), Frame::Batch(batch)].map(|frame| {
+        let mut bytes = Vec::new();
+        put(&frame, &mut bytes);
+        bytes[0]
+    })
+});
+
 impl Frame {
     /// Appends the frame, with its length, to `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -124,15 +138,15 @@ impl Frame {
     /// The length of the frame that starts with `prefix`.
     pub fn body_len(prefix: [u8; 4]) -> Result<usize, Error> {
         let len = u32::from_be_bytes(prefix) as usize;
-        if len > limits::MAX_FRAME_LEN {
-            Err(Error::Protocol("a frame is too long"))
-        } else {
-            Ok(len)
-        }
+        if len > limits::MAX_FRAME_LEN { Err(TOO_LONG) } else { Ok(len) }
     }
 
     /// Decodes what follows a length.
     pub fn decode(body: &[u8]) -> Result<Self, Error> {
+        // A list of asks takes many times its encoded size, so the length is checked first.
+        if body.len() > limits::MAX_SMALL_FRAME_LEN && !BULK_KINDS.contains(&body[0]) {
+            return Err(TOO_LONG);
+        }
         match postcard::take_from_bytes(body) {
             Ok((
                 Self::Tls(tls)

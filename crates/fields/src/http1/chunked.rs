@@ -1,4 +1,4 @@
-use bb_manifest::Notice;
+use bb_manifest::{Notice, Step};
 use httparse::Status;
 
 use super::body::Body;
@@ -60,6 +60,9 @@ impl Chunked {
             (Part::DataEnd, b"\r\n") => Part::Size,
             (Part::Trailer(_), b"\r\n") => return Ok(true),
             (Part::Trailer(budget), line @ [.., b'\r', b'\n']) => {
+                if budget == limits::MAX_HEAD_LEN {
+                    out.mark(Step::Notice(Notice::Trailer));
+                }
                 Part::Trailer(budget - line.len())
             }
             _ => return Err(Notice::MalformedChunk),

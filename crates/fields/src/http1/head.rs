@@ -1,4 +1,4 @@
-use bb_manifest::{Buffer, Notice};
+use bb_manifest::{Buffer, Direction, Notice};
 use httparse::{Header, Status};
 
 use super::body::Encoding;
@@ -18,60 +18,79 @@ impl HeadReader {
     pub fn read(
         &mut self,
         input: &mut &[u8],
+        direction: Direction,
         other_protocol: Option<Notice>,
     ) -> Result<Option<Vec<u8>>, Notice> {
         if read_line(input, &mut self.bytes, limits::MAX_HEAD_LEN) {
-            let line = &self.bytes[self.line_start..];
-            if !matches!(line, b"\n" | b"\r\n") {
-                if !self.has_start_line {
-                    self.check_protocol(other_protocol)?;
-                    self.has_start_line = !line.trim_ascii().is_empty();
-                }
-            } else if self.has_start_line {
+            let is_blank = matches!(self.line(), b"\n" | b"\r\n");
+            if is_blank && self.has_start_line {
                 return Ok(Some(std::mem::take(self).bytes));
+            }
+            if !is_blank && !self.has_start_line {
+                // At once, as a server may answer a bad start line without waiting for more.
+                if !is_start_line(self.line(), direction) {
+                    return Err(self.bad_start_line(other_protocol));
+                }
+                self.has_start_line = true;
             }
             self.line_start = self.bytes.len();
         }
-        if self.bytes.len() == limits::MAX_HEAD_LEN {
-            self.check_protocol(other_protocol)?;
-            return Err(Notice::HeadTooLarge);
+        if self.bytes.len() < limits::MAX_HEAD_LEN {
+            return Ok(None);
         }
-        Ok(None)
+        // The rest of the line is unseen, so whatever starts with a method may yet be a request.
+        let first_word = self.line().trim_ascii_start().split(u8::is_ascii_whitespace).next();
+        let may_be_http =
+            self.has_start_line || first_word.unwrap_or_default().iter().all(is_token);
+        Err(other_protocol.filter(|_| !may_be_http).unwrap_or(Notice::HeadTooLarge))
     }
 
     /// What it means if the stream ends here.
     pub fn unfinished(&self, other_protocol: Option<Notice>) -> Option<Notice> {
-        let notice = || self.check_protocol(other_protocol).err().unwrap_or(Notice::MalformedHead);
-        (!self.bytes.trim_ascii().is_empty()).then(notice)
+        if self.has_start_line {
+            return Some(Notice::MalformedHead);
+        }
+        (!self.line().trim_ascii().is_empty()).then(|| self.bad_start_line(other_protocol))
     }
 
-    /// Anything that a lenient server could take for HTTP counts as HTTP, and must then parse.
-    fn check_protocol(&self, other_protocol: Option<Notice>) -> Result<(), Notice> {
-        if self.has_start_line {
-            return Ok(());
-        }
-        let line = self.bytes[self.line_start..].trim_ascii().to_ascii_lowercase();
+    fn line(&self) -> &[u8] {
+        &self.bytes[self.line_start..]
+    }
+
+    /// Anything that a lenient server could take for HTTP is malformed HTTP, not another protocol.
+    fn bad_start_line(&self, other_protocol: Option<Notice>) -> Notice {
+        let line = self.line().trim_ascii().to_ascii_lowercase();
         if line == b"pri * http/2.0" {
-            return Err(Notice::Http2);
+            return Notice::Http2;
         }
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-        let starts_like_request = words.next().is_some_and(|w| w.iter().all(u8::is_ascii_graphic))
-            && words.next().is_some_and(|target| target.starts_with(b"/"));
+        let is_target = |word: &[u8]| word.starts_with(b"/") || word.starts_with(b"http");
         let like_http = line.is_empty()
-            || starts_like_request
+            || (words.next().is_some_and(|word| word.iter().all(is_token))
+                && words.next().is_some_and(is_target))
             || memchr::memmem::find(&line, b"http/").is_some();
-        match other_protocol {
-            Some(notice) if !like_http => Err(notice),
-            _ => Ok(()),
-        }
+        other_protocol.filter(|_| !like_http).unwrap_or(Notice::MalformedHead)
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Method {
-    Head,
-    Connect,
-    Other,
+fn is_start_line(line: &[u8], direction: Direction) -> bool {
+    match direction {
+        Direction::ToServer => httparse::Request::new(&mut []).parse(line).is_ok(),
+        Direction::ToClient => httparse::Response::new(&mut []).parse(line).is_ok(),
+    }
+}
+
+/// RFC 9110, section 5.6.2.
+fn is_token(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)
+}
+
+/// What about a request changes how its response is framed.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Asked {
+    pub head: bool,
+    pub connect: bool,
+    pub upgrade: bool,
 }
 
 /// What follows a head (RFC 9112, section 6.3).
@@ -91,9 +110,8 @@ pub struct Head {
     pub fields: Vec<(Buffer, Vec<u8>)>,
     pub framing: Framing,
     pub encoding: Encoding,
-    /// `Other` for a response.
-    pub method: Method,
-    pub asks_to_upgrade: bool,
+    /// Nothing, for a response.
+    pub asked: Asked,
 }
 
 impl Head {
@@ -102,6 +120,10 @@ impl Head {
         let mut request = httparse::Request::new(&mut slots);
         check(request.parse(bytes))?;
         let (headers, target) = (&*request.headers, request.path.unwrap_or_default().as_bytes());
+        // Servers disagree on whether a path goes on after it, and no client may send one.
+        if target.contains(&b'#') {
+            return Err(Notice::MalformedHead);
+        }
         let mut hosts = values(headers, "host");
         let (authority, path) = uri::split(target);
         let host = authority.or(hosts.next()).map(uri::host);
@@ -114,24 +136,26 @@ impl Head {
         head.fields.push((Buffer::RawUri, target.to_vec()));
         head.fields.push((Buffer::Uri, uri::normalise(path)));
         head.fields.extend(host.map(|host| (Buffer::Host, host)));
-        head.method = match request.method {
-            Some("HEAD") => Method::Head,
-            Some("CONNECT") => Method::Connect,
-            _ => Method::Other,
+        head.asked = Asked {
+            head: request.method == Some("HEAD"),
+            connect: request.method == Some("CONNECT"),
+            upgrade: values(headers, "upgrade").next().is_some(),
         };
-        head.asks_to_upgrade =
-            head.method == Method::Connect || values(headers, "upgrade").next().is_some();
         Ok(head)
     }
 
-    pub fn response(bytes: &[u8], request: Method) -> Result<Self, Notice> {
+    pub fn response(bytes: &[u8], asked: Asked) -> Result<Self, Notice> {
         let mut slots = [httparse::EMPTY_HEADER; limits::MAX_HEADERS];
         let mut response = httparse::Response::new(&mut slots);
         check(response.parse(bytes))?;
-        let framing = match (response.code.unwrap_or_default(), request) {
-            (101, _) | (200..=299, Method::Connect) => Framing::Tunnel,
-            (100..=199, _) => Framing::Interim,
-            (204 | 304, _) | (_, Method::Head) => Framing::Sized(0),
+        let framing = match response.code.unwrap_or_default() {
+            101 if asked.upgrade => Framing::Tunnel,
+            // Some clients would skip it, and read another response.
+            101 => Framing::Ambiguous,
+            100..=199 => Framing::Interim,
+            200..=299 if asked.connect => Framing::Tunnel,
+            204 | 304 => Framing::Sized(0),
+            _ if asked.head => Framing::Sized(0),
             _ => framing(response.headers, response.version).unwrap_or(Framing::UntilClose),
         };
         Ok(Self::new(bytes, response.headers, framing))
@@ -151,8 +175,7 @@ impl Head {
             fields: vec![(Buffer::RawHeader, raw), (Buffer::Header, normalised)],
             framing,
             encoding: encoding(headers),
-            method: Method::Other,
-            asks_to_upgrade: false,
+            asked: Asked::default(),
         }
     }
 }

@@ -3,37 +3,16 @@
 mod body;
 mod chunked;
 mod head;
+mod requests;
 mod uri;
-
-use std::collections::VecDeque;
 
 use bb_manifest::{Direction, Notice, Step};
 
-use crate::{Decoded, TooManyRequests, limits};
+use crate::{Decoded, FramingError};
 use body::Body;
 use chunked::Chunked;
-use head::{Framing, Head, HeadReader, Method};
-
-/// The unanswered requests whose method changes how their response is framed.
-#[derive(Default)]
-pub struct Requests(VecDeque<(u64, Method)>);
-
-impl Requests {
-    fn note(&mut self, message: u64, method: Method) -> Result<(), TooManyRequests> {
-        if method != Method::Other {
-            if self.0.len() == limits::MAX_UNANSWERED {
-                return Err(TooManyRequests);
-            }
-            self.0.push_back((message, method));
-        }
-        Ok(())
-    }
-
-    fn method_of(&mut self, message: u64) -> Method {
-        while self.0.pop_front_if(|(answered, _)| *answered < message).is_some() {}
-        self.0.front().filter(|(next, _)| *next == message).map_or(Method::Other, |entry| entry.1)
-    }
-}
+use head::{Framing, Head, HeadReader};
+pub use requests::Requests;
 
 /// One direction's messages.
 pub struct Stream {
@@ -65,15 +44,17 @@ impl Stream {
         input: &[u8],
         requests: &mut Requests,
         out: &mut Decoded,
-    ) -> Result<usize, TooManyRequests> {
+    ) -> Result<usize, FramingError> {
         let mut rest = input;
         while !rest.is_empty() && !out.is_full() {
             let ended = match &mut self.state {
-                State::Head(reader) => match reader.read(&mut rest, self.other_protocol) {
-                    Ok(Some(head)) => self.begin(&head, requests, out)?,
-                    Ok(None) => false,
-                    Err(notice) => self.give_up(notice, out),
-                },
+                State::Head(reader) => {
+                    match reader.read(&mut rest, self.direction, self.other_protocol) {
+                        Ok(Some(head)) => self.begin(&head, requests, out)?,
+                        Ok(None) => false,
+                        Err(notice) => self.give_up(notice, out),
+                    }
+                }
                 State::Sized(body, left) => {
                     body.read_at_most(left, &mut rest, out);
                     *left == 0 && self.end(out)
@@ -115,17 +96,18 @@ impl Stream {
         bytes: &[u8],
         requests: &mut Requests,
         out: &mut Decoded,
-    ) -> Result<bool, TooManyRequests> {
+    ) -> Result<bool, FramingError> {
         let parsed = match self.direction {
             Direction::ToServer => Head::request(bytes),
-            Direction::ToClient => Head::response(bytes, requests.method_of(self.message)),
+            Direction::ToClient => Head::response(bytes, requests.answer(self.message)),
         };
         let head = match parsed {
             Ok(head) => head,
             Err(notice) => return Ok(self.give_up(notice, out)),
         };
-        requests.note(self.message, head.method)?;
-        self.other_protocol = head.asks_to_upgrade.then_some(Notice::Upgraded);
+        requests.note(self.message, head.asked)?;
+        self.other_protocol =
+            (head.asked.upgrade || head.asked.connect).then_some(Notice::Upgraded);
         out.mark(Step::Begin(self.message));
         for (buffer, text) in &head.fields {
             out.extend(self.message, *buffer, 0, text, true);

@@ -4,8 +4,7 @@ use percent_encoding::percent_decode;
 pub fn split(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
     let scheme_len = target.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
     let Some(rest) = target[scheme_len..].strip_prefix(b"://") else { return (None, target) };
-    let (authority, path) =
-        rest.split_at(memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len()));
+    let (authority, path) = rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
     (authority.rsplit(|&byte| byte == b'@').next(), path)
 }
 

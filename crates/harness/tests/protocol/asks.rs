@@ -16,6 +16,8 @@ struct Curious(Arc<Mutex<Vec<Answer>>>);
 impl Judge for Curious {
     fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
 
+    fn cut(&mut self) {}
+
     fn rule(
         &mut self,
         direction: Direction,

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use bb_harness::Hop;
 use bb_https::limits;
-use bb_https::wire::{Batch, Frame};
+use bb_https::wire::{Ask, Batch, Frame};
 use bb_manifest::Direction::{ToClient, ToServer};
-use bb_manifest::{Buffer, Piece, Step};
+use bb_manifest::{Buffer, Notice, Piece, Step};
 
 use super::*;
 
@@ -214,6 +214,11 @@ fn steps_that_do_not_follow_one_another_are_refused() {
         vec![piece(None, Buffer::Body, 0, 0)],
         vec![piece(Some(0), Buffer::Body, 0, 0)],
         vec![closing, closing],
+        vec![piece(None, Buffer::Raw, 0, 0)],
+        vec![Step::Begin(0), piece(Some(0), Buffer::Body, 0, 1), Step::End(0)],
+        vec![Step::Notice(Notice::NotHttp); 2],
+        vec![Step::Notice(Notice::NotHttp), Step::Begin(0)],
+        vec![Step::Notice(Notice::UnknownEncoding)],
         vec![Step::End(0)],
         vec![Step::Begin(0), Step::Begin(0)],
     ] {
@@ -252,6 +257,15 @@ fn what_a_sender_controls_has_a_budget() {
     };
     assert_protocol_error(&flood(batch(&[], vec![0; limits::MAX_TLS_LEN]), 20));
     assert_protocol_error(&flood(batch(&[], vec![0; limits::MAX_TLS_LEN + 1]), 1));
+    let ask = Ask {
+        direction: ToServer,
+        batch: 0,
+        want: vec![0; limits::MAX_SMALL_FRAME_LEN],
+        locations: vec![],
+    };
+    let mut bytes = Vec::new();
+    Frame::Ask(ask).encode(&mut bytes);
+    assert!(Frame::decode(&bytes[4..]).is_err() && Frame::body_len([1, 0, 0, 0]).is_err());
     assert_protocol_error(&flood(Frame::Credit(1), 1));
     assert_aborted(&flood(Frame::Credit(0), limits::MAX_BACKLOG / 32), Reason::Limit);
 }

@@ -268,3 +268,16 @@ fn an_alert_that_cannot_be_logged_does_not_pass() {
     assert_aborted(&connection.run().relayed, Reason::Storage);
     assert_eq!(connection.server.received, b"");
 }
+
+#[test]
+fn a_message_that_is_cut_short_is_judged_as_it_stands() {
+    let lab = Lab::new(
+        r#"drop http any any -> any any (http.request_body; content:"last-word"; endswith; sid:1;)"#,
+    );
+    let mut connection = lab.connect(Mode::Paired);
+    connection.client.send("PUT / HTTP/1.1\r\nContent-Length: 10\r\n\r\nlast-word");
+    connection.run().client.crash();
+    assert!(lab.events.take().is_empty());
+    connection.run();
+    assert_eq!(lab.events.take()[0]["alert"]["action"], "allowed");
+}

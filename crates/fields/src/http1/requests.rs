@@ -1,0 +1,37 @@
+use std::collections::VecDeque;
+
+use super::head::Asked;
+use crate::{FramingError, limits};
+
+/// What each direction must know of the other: the requests that change how a response is framed.
+#[derive(Default)]
+pub struct Requests {
+    unanswered: VecDeque<(u64, Asked)>,
+    /// The responses that have begun.
+    answered: u64,
+}
+
+impl Requests {
+    pub fn note(&mut self, message: u64, asked: Asked) -> Result<(), FramingError> {
+        if message < self.answered && (asked.head || asked.connect) {
+            return Err(FramingError::EarlyResponse);
+        }
+        if asked != Asked::default() {
+            if self.unanswered.len() == limits::MAX_UNANSWERED {
+                return Err(FramingError::TooManyRequests);
+            }
+            self.unanswered.push_back((message, asked));
+        }
+        Ok(())
+    }
+
+    /// Notes that a response to `message` has begun, and returns what its request asked.
+    pub fn answer(&mut self, message: u64) -> Asked {
+        self.answered = message + 1;
+        while self.unanswered.pop_front_if(|(earlier, _)| *earlier < message).is_some() {}
+        self.unanswered
+            .front()
+            .filter(|(next, _)| *next == message)
+            .map_or_else(Asked::default, |entry| entry.1)
+    }
+}
