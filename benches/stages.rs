@@ -127,14 +127,24 @@ fn end_to_end(criterion: &mut Criterion) {
     let (text, runtime) = (sample_text(LEN), tokio::runtime::Runtime::new().unwrap());
     let mut group = group(criterion, "end to end, one lane over loopback");
     for mode in MODES {
-        let connect =
-            async { Loopback::start(&support::lab(KEYWORDS), mode, sink).await.connect().await };
-        let mut stream = runtime.block_on(connect).unwrap();
+        let mut open = None;
         let mut upload = async || {
+            let stream = match &mut open {
+                Some(stream) => stream,
+                None => open.insert(
+                    Loopback::start(&support::lab(KEYWORDS), mode, sink)
+                        .await
+                        .connect()
+                        .await
+                        .unwrap(),
+                ),
+            };
             stream.write_all(&text).await.unwrap();
             stream.read_u8().await.unwrap()
         };
         group.bench_function(mode.to_string(), |bencher| {
+            // The first upload connects and prepares.
+            runtime.block_on(upload());
             bencher.iter(|| runtime.block_on(upload()))
         });
     }

@@ -18,8 +18,8 @@ use support::{BATCH, KEY, NONCE};
 const KEYWORDS: usize = 1000;
 const ROUNDS: usize = 15;
 
-/// The same tags, one token at a time on the `aes` crate. To compare the ciphers alone, it shares
-/// the fast counters, and expands no decryption keys.
+/// The same tags, one token at a time on the `aes` crate. It uses the same counters, and
+/// expands no decryption keys.
 fn tag_one_at_a_time(lane: &Lane, tokens: &[Token], mut each: impl FnMut(&[u8])) {
     let master = Aes128Enc::new(&KEY.into());
     let (mut epoch, mut counters, mut tags) =

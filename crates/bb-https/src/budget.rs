@@ -15,7 +15,7 @@ const HOUR: u64 = 60 * 60;
 pub struct Budget {
     /// At one time, for one peer. By default 8.
     pub running_per_peer: usize,
-    /// At one time. Each holds about 30 MB. By default 32.
+    /// At one time. Each holds a few megabytes. By default 32.
     pub running: usize,
     /// Started in an hour, for one peer. By default 120.
     pub hourly_per_peer: usize,

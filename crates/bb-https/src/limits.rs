@@ -14,8 +14,7 @@ pub const MAX_BATCH_FIELD_BYTES: u64 = 320 * 1024;
 /// Steps in one batch. A batch of the shortest possible requests has about 10,500.
 pub const MAX_BATCH_STEPS: usize = 16 * 1024;
 
-/// Bytes in a frame: the largest batch at the manifest's highest tag cost. A chunk of circuits
-/// has 5 MB.
+/// Bytes in a frame: the largest batch at the manifest's highest tag cost.
 pub const MAX_FRAME_LEN: usize = 11 << 20;
 
 /// Bytes in any frame but a batch or a message of a preparation.
@@ -59,7 +58,7 @@ pub const MAX_OFFERS: usize = 3;
 /// The time for a link's handshake, and for each stage of a set-up besides its preparation.
 pub const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The time for each message of a preparation: the largest, at [`MIN_PREPARATION_RATE`].
+/// The time for each message of a preparation. The largest has 655 kB.
 pub const PREPARATION_STEP_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// A connection waits for another's preparation as long as it takes at this many bytes a second.

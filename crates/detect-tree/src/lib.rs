@@ -13,7 +13,7 @@ use std::sync::Arc;
 use bb_dpienc::{Block, Epoch, Exhausted, Kernel, Nonce};
 use bb_manifest::Lane;
 
-use table::{Expected, Table};
+use table::Table;
 
 /// The entries of one lane, and the key that preparation gave the middlebox for each.
 #[derive(Default)]
@@ -44,10 +44,13 @@ pub struct Detector {
     keys: Arc<LaneKeys>,
     tag_len: usize,
     epoch: Epoch,
+    /// The first rows are each key's tag for the count 0.
     table: Table,
+    /// The key and the count of each row after those.
+    later: Vec<(usize, u32)>,
     /// For each entry, the highest count whose tag is in the table.
     highest: Vec<u32>,
-    found: Vec<Expected>,
+    found: Vec<usize>,
 }
 
 impl Detector {
@@ -59,6 +62,7 @@ impl Detector {
             tag_len: lane.tag_len.into(),
             epoch: Epoch::first(nonce, lane.epoch_tokens),
             table: Table::new(lane.tag_len.into()),
+            later: Vec::new(),
             highest: Vec::new(),
             found: Vec::new(),
         }
@@ -77,9 +81,8 @@ impl Detector {
             while let Some(candidate) = self.table.next_candidate(tags, index..end) {
                 let tag = &tags[candidate * self.tag_len..][..self.tag_len];
                 self.table.find(tag, &mut self.found);
-                while let Some(Expected { key, count }) = self.found.pop() {
-                    report(Match { index: candidate, entry: self.keys.entries[key as usize] });
-                    self.expect_after(key, count);
+                while let Some(row) = self.found.pop() {
+                    report(Match { index: candidate, entry: self.take_hit(row) });
                 }
                 index = candidate + 1;
             }
@@ -89,27 +92,25 @@ impl Detector {
     }
 
     fn expect_first_occurrences(&mut self) {
-        const RUN: usize = 256;
-        self.table.reset(self.keys.keys.len());
+        let (kernel, keys) = (self.kernel, &self.keys.keys);
+        self.table.refill(keys.len(), self.epoch.salt(0), |tags| kernel.encrypt_each(keys, tags));
+        self.later.clear();
         self.highest.clear();
-        self.highest.resize(self.keys.keys.len(), 0);
-        for (keys, first) in self.keys.keys.chunks(RUN).zip((0..).step_by(RUN)) {
-            let tags = &mut [self.epoch.salt(0); RUN][..keys.len()];
-            self.kernel.encrypt_each(keys, tags);
-            for (tag, key) in tags.iter().zip(first..) {
-                self.table.insert(tag, Expected { key, count: 0 });
-            }
-        }
+        self.highest.resize(keys.len(), 0);
     }
 
-    fn expect_after(&mut self, key: u32, count: u32) {
-        let highest = &mut self.highest[key as usize];
-        if count == *highest {
-            *highest += 1;
-            let mut tag = [self.epoch.salt(*highest)];
-            self.kernel.encrypt_each(&[self.keys.keys[key as usize]], &mut tag);
-            self.table.insert(&tag[0], Expected { key, count: *highest });
+    /// Returns the entry of a row that was hit, and expects its next occurrence.
+    fn take_hit(&mut self, row: usize) -> u32 {
+        let first_rows = self.keys.keys.len();
+        let (key, count) = row.checked_sub(first_rows).map_or((row, 0), |later| self.later[later]);
+        if count == self.highest[key] {
+            self.highest[key] += 1;
+            let mut tag = [self.epoch.salt(count + 1)];
+            self.kernel.encrypt_each(&self.keys.keys[key..=key], &mut tag);
+            self.table.push(tag[0]);
+            self.later.push((key, count + 1));
         }
+        self.keys.entries[key]
     }
 }
 

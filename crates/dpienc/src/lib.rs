@@ -21,5 +21,5 @@ pub type Block = [u8; 16];
 /// `a ⊕ b`.
 #[inline]
 pub fn xor(a: Block, b: Block) -> Block {
-    std::array::from_fn(|at| a[at] ^ b[at])
+    (u128::from_ne_bytes(a) ^ u128::from_ne_bytes(b)).to_ne_bytes()
 }

@@ -5,6 +5,9 @@ use crate::{Block, Cipher, Counters, Epoch, Exhausted, Nonce};
 /// Tokens per pass through the kernels: few enough that the keys stay in the first-level cache.
 const RUN: usize = 256;
 
+/// Room for a run of whole tags. Taking offsets modulo this spares a bounds check.
+const PACKED_LEN: usize = RUN * size_of::<Block>();
+
 /// Tags the tokens of one lane in one direction.
 pub struct Tagger {
     lane: u8,
@@ -33,7 +36,7 @@ impl Tagger {
     ) -> Result<(), Exhausted> {
         out.reserve(tokens.len() * self.tag_len);
         let (mut counts, mut keys, mut tags) = ([0; RUN], [[0; 16]; RUN], [[0; 16]; RUN]);
-        let mut packed = [0; (RUN + 1) * size_of::<Block>()];
+        let mut packed = [0; PACKED_LEN + size_of::<Block>()];
         while !tokens.is_empty() {
             let (len, fresh) = self.epoch.take(tokens.len().min(RUN))?;
             if fresh {
@@ -53,8 +56,8 @@ impl Tagger {
             master.encrypt(keys);
             master.kernel().encrypt_each(keys, tags);
             // Each whole block overwrites the unwanted end of the one before.
-            for (index, tag) in tags.iter().enumerate() {
-                packed[index * self.tag_len..][..16].copy_from_slice(tag);
+            for (tag, at) in tags.iter().zip((0..).step_by(self.tag_len)) {
+                packed[at % PACKED_LEN..][..16].copy_from_slice(tag);
             }
             out.extend_from_slice(&packed[..len * self.tag_len]);
         }

@@ -8,6 +8,7 @@ use zeroize::Zeroizing;
 
 use crate::authorise::{self, Claim};
 use crate::ot::extension::Receiver;
+use crate::plan::CIRCUITS_PER_MESSAGE;
 use crate::{Error, Input, Plan, garble, items};
 
 /// Has answered the base OTs, and is fixing its choices.
@@ -34,6 +35,8 @@ pub struct Authorised {
     ot: Receiver,
     hasher: Cipher,
     chunks: usize,
+    /// Those of the current chunk that are not yet used.
+    labels: Vec<Block>,
     keys: Zeroizing<Vec<Block>>,
 }
 
@@ -110,7 +113,7 @@ impl Chosen {
     pub fn finish(self) -> Authorised {
         let Evaluator { plan, ot, .. } = self.evaluator;
         let keys = Zeroizing::new(Vec::with_capacity(plan.entries));
-        Authorised { plan, ot, hasher: self.hasher, chunks: 0, keys }
+        Authorised { plan, ot, hasher: self.hasher, chunks: 0, labels: Vec::new(), keys }
     }
 }
 
@@ -124,21 +127,20 @@ impl EqualityTest {
 }
 
 impl Authorised {
-    /// Whether another chunk of circuits is due.
+    /// Whether another message of circuits is due.
     pub fn wants_more(&self) -> bool {
-        self.chunks < self.plan.circuit_chunks()
+        self.keys.len() < self.plan.entries
     }
 
-    /// Evaluates the next chunk of circuits.
+    /// Evaluates the next message of circuits.
     pub fn evaluate(&mut self, message: &[u8]) -> Result<(), Error> {
-        let rows = self.plan.rows(self.chunks);
-        self.keys.extend(garble::evaluate(
-            &self.hasher,
-            rows.start,
-            &self.ot.values(rows),
-            message,
-        )?);
-        self.chunks += 1;
+        if self.labels.is_empty() {
+            self.labels = self.ot.values(self.plan.rows(self.chunks));
+            self.chunks += 1;
+        }
+        let labels = self.labels.drain(..self.labels.len().min(128 * CIRCUITS_PER_MESSAGE));
+        let keys = garble::evaluate(&self.hasher, self.keys.len(), labels.as_slice(), message)?;
+        self.keys.extend(keys);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use zeroize::Zeroizing;
 use crate::authorise::{self, Claim};
 use crate::ot::base;
 use crate::ot::extension::Sender;
+use crate::plan::CIRCUITS_PER_MESSAGE;
 use crate::{Error, Plan, Seed, garble, items};
 
 /// What every state carries.
@@ -164,12 +165,18 @@ impl Sharing {
 }
 
 impl Garbler {
-    /// Each chunk of circuits, garbled when it is asked for.
+    /// Each message of circuits, garbled when it is asked for.
     pub fn circuits(&self) -> impl Iterator<Item = Vec<u8>> {
         let Self { run, ot, hasher } = self;
-        (0..run.plan.circuit_chunks()).map(|chunk| {
+        (0..run.plan.circuit_chunks()).flat_map(move |chunk| {
             let rows = run.plan.rows(chunk);
-            garble::garble(hasher, &run.seed.master_key(), &run.delta, rows.start, &ot.values(rows))
+            let (labels, key) = (Zeroizing::new(ot.values(rows.clone())), run.seed.master_key());
+            let firsts = rows.clone().step_by(CIRCUITS_PER_MESSAGE);
+            firsts.map(move |first| {
+                let own = 128 * (first - rows.start)
+                    ..labels.len().min(128 * (first - rows.start + CIRCUITS_PER_MESSAGE));
+                garble::garble(hasher, &key, &run.delta, first, &labels[own])
+            })
         })
     }
 }

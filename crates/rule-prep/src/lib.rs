@@ -53,8 +53,7 @@ fn items<const N: usize>(message: &[u8], count: usize) -> Result<&[[u8; N]], Err
 /// `block` if `bit` is 1 and zero if it is 0, with no branch.
 #[inline]
 fn times(bit: u8, block: &bb_dpienc::Block) -> bb_dpienc::Block {
-    let mask = 0u8.wrapping_sub(bit & 1);
-    block.map(|byte| byte & mask)
+    (u128::from_ne_bytes(*block) & 0u128.wrapping_sub((bit & 1).into())).to_ne_bytes()
 }
 
 /// Bit `index` of `bytes`, lowest first.

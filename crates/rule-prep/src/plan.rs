@@ -8,10 +8,13 @@ use crate::{garble, ot};
 /// Entries in a chunk. Their 3,968 bits are exactly 16 scalars of the commitment.
 const ENTRIES_PER_CHUNK: usize = 31;
 
+/// A message of circuits has 655 kB, which stays in the cache.
+pub(crate) const CIRCUITS_PER_MESSAGE: usize = 4;
+
 /// The 252 random bits that hide the commitment fill two rows of OTs.
 pub(crate) const BLINDING_ROWS: usize = 2;
 
-/// How a preparation is cut into chunks, so that neither side holds more than one chunk's circuits.
+/// How a preparation is cut into chunks, so that neither side holds more than one chunk's labels.
 ///
 /// OTs come in *rows* of 128, one row per entry. The entries' chunks are followed by one for the
 /// commitment's random bits.
@@ -33,13 +36,13 @@ impl Plan {
         Self { entries, commitment, manifest_digest }
     }
 
-    /// Chunks of circuits.
-    pub fn circuit_chunks(&self) -> usize {
+    /// Chunks of entries.
+    pub(crate) fn circuit_chunks(&self) -> usize {
         self.entries.div_ceil(ENTRIES_PER_CHUNK)
     }
 
     /// Chunks of OT corrections, and of shares.
-    pub fn ot_chunks(&self) -> usize {
+    pub(crate) fn ot_chunks(&self) -> usize {
         self.circuit_chunks() + 1
     }
 

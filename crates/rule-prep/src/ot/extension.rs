@@ -116,7 +116,8 @@ impl Sender {
         let (_, mut columns) = self.forest.expand(rows.clone());
         for (row, corrections) in columns.iter_mut().zip(&self.corrections[rows]) {
             for (index, column) in row.iter_mut().enumerate() {
-                xor_into(column, &times(bit(&*self.delta, index), &corrections[index / DEPTH]));
+                *column =
+                    xor(*column, times(bit(&*self.delta, index), &corrections[index / DEPTH]));
             }
         }
         columns
@@ -138,17 +139,26 @@ impl Forest {
         // A whole number of the widest kernel's groups is faster than an exact fit.
         let counters = (rows.start..).take(rows.len().next_multiple_of(32));
         let counters: Vec<Block> = counters.map(|row| (row as u128).to_le_bytes()).collect();
-        let mut stream = counters.clone();
-        for (index, cipher) in self.0.iter().enumerate() {
-            let (tree, leaf) = (index / LEAVES, index % LEAVES);
-            stream.copy_from_slice(&counters);
-            cipher.encrypt(&mut stream);
-            for ((sums, columns), block) in sums.iter_mut().zip(&mut columns).zip(&stream) {
-                xor_into(&mut sums[tree], block);
-                for level in (0..DEPTH).filter(|level| leaf >> level & 1 == 1) {
-                    xor_into(&mut columns[tree * DEPTH + level], block);
-                }
+        let mut streams = vec![[0; 16]; LEAVES * counters.len()];
+        for (tree, ciphers) in self.0.chunks(LEAVES).enumerate() {
+            for (cipher, stream) in ciphers.iter().zip(streams.chunks_mut(counters.len())) {
+                stream.copy_from_slice(&counters);
+                cipher.encrypt(stream);
             }
+            // The upper half of the leaves has the highest bit set. Its sum is that bit's column,
+            // and adding it to the lower half leaves the same problem with one bit less.
+            let mut rest = &mut streams[..];
+            for level in (0..DEPTH).rev() {
+                let upper;
+                (rest, upper) = rest.split_at_mut(rest.len() / 2);
+                xor_into(rest.as_flattened_mut(), upper.as_flattened());
+                let (sum, others) = upper.split_at_mut(counters.len());
+                for other in others.chunks(counters.len()) {
+                    xor_into(sum.as_flattened_mut(), other.as_flattened());
+                }
+                columns.iter_mut().zip(sum).for_each(|(row, sum)| row[tree * DEPTH + level] = *sum);
+            }
+            sums.iter_mut().zip(rest).for_each(|(row, sum)| row[tree] = *sum);
         }
         (sums, columns)
     }
