@@ -1,0 +1,111 @@
+//! The commands as an operator types them.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+const GOOD: &str = "drop http any any -> any any (http.uri; content:\"/etc/passwd\"; sid:1;)\n";
+
+struct Desk(TempDir);
+
+impl Desk {
+    fn with_keys() -> Self {
+        let desk = Self(tempfile::tempdir().unwrap());
+        desk.succeeds("keygen");
+        desk
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), contents).unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.0.path().join(name)).unwrap()
+    }
+
+    /// Whether it succeeded, and all that it printed.
+    fn run(&self, line: &str) -> (bool, String) {
+        let done = Command::new(env!("CARGO_BIN_EXE_bb-rules"))
+            .args(line.split(' '))
+            .current_dir(&self.0)
+            .output();
+        let done = done.unwrap();
+        (done.status.success(), String::from_utf8([done.stdout, done.stderr].concat()).unwrap())
+    }
+
+    #[track_caller]
+    fn succeeds(&self, line: &str) -> String {
+        let (is_success, output) = self.run(line);
+        assert!(is_success, "{output}");
+        output
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str, message: &str) {
+        let (is_success, output) = self.run(line);
+        assert!(!is_success && output.contains(message), "{output}");
+    }
+}
+
+#[test]
+fn every_rule_is_listed_with_its_status() {
+    let desk = Desk::with_keys();
+    let weak = "alert tcp any any -> any any (content:\"12345678\"; content:\"x\"; sid:2;)\n";
+    desk.write("a.rules", [GOOD, weak, "alert dns any any -> any any (sid:3;)\n"].concat());
+    desk.write("marks.txt", "\u{feff} A watermark \r\n\r\nshort\r\n");
+    let output = desk.succeeds("compile --rules . --keywords marks.txt");
+    assert!(
+        output.contains("2 exact, 1 weakened, 2 unsupported")
+            && output.contains("warning: marks.txt:3: left out")
+    );
+    let listing = desk.succeeds("inspect --rules");
+    let rows: Vec<_> =
+        listing.lines().map(|row| row.split('\t').take(2).collect::<Vec<_>>().join(" ")).collect();
+    assert_eq!(
+        rows,
+        ["1:1 exact", "1:2 weakened", "1:3 unsupported", "900:1 exact", "900:2 unsupported"]
+    );
+}
+
+#[test]
+fn a_bad_line_warns_or_with_strict_fails_and_keeps_the_old_bundle() {
+    let desk = Desk::with_keys();
+    desk.write(
+        "a.rules",
+        [GOOD, "drop tcp any any -> any any (content:\"open; sid:2;)\n"].concat(),
+    );
+    assert!(
+        desk.succeeds("compile --rules a.rules")
+            .contains("a.rules:2: a quoted value is never closed")
+    );
+    let old = desk.read("rules.bundle");
+    desk.fails("compile --rules a.rules --strict", "nothing was written");
+    desk.write("empty.rules", "# nothing\n");
+    desk.fails("compile --rules empty.rules", "no rule that can run");
+    assert_eq!(desk.read("rules.bundle"), old);
+}
+
+#[test]
+fn no_command_overwrites_a_key_or_an_input() {
+    let desk = Desk::with_keys();
+    desk.write("a.rules", GOOD);
+    let key = desk.read("signing.key");
+    desk.fails("keygen", "never overwritten");
+    desk.fails("compile --rules a.rules --out signing.key", "is not a bundle");
+    desk.fails("compile --rules a.rules --out a.rules", "is not a bundle");
+    assert_eq!((desk.read("signing.key"), desk.read("a.rules")), (key, GOOD.into()));
+}
+
+#[test]
+fn a_wrong_key_and_a_damaged_bundle_name_the_next_step() {
+    let desk = Desk::with_keys();
+    desk.write("a.rules", GOOD);
+    desk.fails("compile --rules a.rules --key middlebox.key", "give the signing.key");
+    desk.fails("compile --rules a.rules --middlebox signing.pub", "give the middlebox.pub");
+    desk.fails("compile --rules a.rules --deployment a/b", "letters, digits");
+    desk.succeeds("compile --rules a.rules --valid-for 0s");
+    assert!(desk.succeeds("inspect").contains("EXPIRED"));
+    desk.write("rules.bundle", &desk.read("rules.bundle")[..200]);
+    desk.fails("inspect", "damaged or cut short; copy it again");
+}

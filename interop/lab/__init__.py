@@ -1,0 +1,1 @@
+"""What the suites share: a private network, peers, BlindBox's programs and a report."""

@@ -1,0 +1,83 @@
+"""BlindBox's programs, run as the README says, with curl and Chromium as their users."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import origin
+from .processes import Argument, Daemon, Workspace
+
+PROXY = "127.0.0.1:8480"
+PROXY_CA = "proxy/ca.pem"
+
+
+@dataclass
+class Deployment:
+    workspace: Workspace
+    middlebox: Daemon
+    proxy: Daemon
+    front: Daemon
+
+    @property
+    def daemons(self) -> list[Daemon]:
+        return [self.middlebox, self.proxy, self.front]
+
+    def events(self) -> list[dict[str, Any]]:
+        lines = (self.workspace.folder / "eve.json").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    def preparations(self) -> int:
+        return self.middlebox.log().count("INFO prepared")
+
+    def curl(self, url: str, *options: Argument) -> subprocess.CompletedProcess[str]:
+        """The body, then the status on a line of its own."""
+        common = ["-sS", "--globoff", "--max-time", "500", "--write-out", "\n%{http_code}"]
+        proxy = ["--proxy", f"http://{PROXY}", "--cacert", PROXY_CA]
+        return self.workspace.attempt("curl", *common, *proxy, *options, url)
+
+    def chromium(self, url: str, *options: str) -> str:
+        """The page's DOM once its scripts have run."""
+        flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-sync"]
+        flags += ["--disable-background-networking", "--disable-component-update"]
+        flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+        flags += [f"--proxy-server={PROXY}", "--virtual-time-budget=20000", "--dump-dom"]
+        profile = tempfile.mkdtemp(dir=self.workspace.folder)
+        return self.workspace.run("chromium", *flags, f"--user-data-dir={profile}", *options, url)
+
+
+@contextmanager
+def deploy(workspace: Workspace, *middlebox_options: Argument) -> Iterator[Deployment]:
+    """Runs the three programs on `rules.bundle`, and has Chromium trust the proxy."""
+    commands: dict[str, list[Argument]] = {
+        "mbox": ["bb-mbox", "run", "--eve", "eve.json", "--paired", origin.PAIRED],
+        "proxy": ["bb-proxy", "run", "--trust", "signing.pub", "--origin-ca", "site-ca.pem"],
+        "front": ["bb-proxy", "serve", "--trust", "signing.pub"],
+    }
+    commands["mbox"] += middlebox_options
+    commands["proxy"] += ["--pin-paired", origin.PAIRED]
+    commands["front"] += ["--listen", f"{origin.HOSTS[origin.PAIRED]}:443"]
+    commands["front"] += ["--cert", "site.pem", "--key", "site.key"]
+    commands["front"] += ["--backend", f"{origin.SOLO}:443"]
+    commands["front"] += ["--backend-tls", "--backend-ca", "site-ca.pem"]
+    with ExitStack() as stack:
+        daemons = [
+            stack.enter_context(Daemon(workspace, name, "listening on", *command, "--state", name))
+            for name, command in commands.items()
+        ]
+        trust_in_chromium(workspace)
+        yield Deployment(workspace, *daemons)
+
+
+def trust_in_chromium(workspace: Workspace) -> None:
+    database = Path(".pki/nssdb")
+    if not (workspace.folder / database).exists():
+        (workspace.folder / database).mkdir(parents=True)
+        certutil = ["certutil", "-d", f"sql:{database}"]
+        workspace.run(*certutil, "-N", "--empty-password")
+        workspace.run(*certutil, "-A", "-t", "C,,", "-n", "BlindBox", "-i", PROXY_CA)

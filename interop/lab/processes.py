@@ -1,0 +1,109 @@
+"""Starts programs in a suite's own folder and network, and stops them by id."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from .report import require
+
+Argument = str | Path
+TIME_LIMIT = 600
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + 30
+    while not condition():
+        require(time.monotonic() < deadline, f"timed out waiting for {what}")
+        time.sleep(0.02)
+
+
+class Workspace:
+    """A folder that is every program's home and working folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
+
+    def attempt(self, *command: Argument) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIME_LIMIT,
+            check=False,
+        )
+
+    def run(self, *command: Argument) -> str:
+        done = self.attempt(*command)
+        require(done.returncode == 0, f"{command[0]} failed: {done.stderr}")
+        return done.stdout
+
+    def set_up_network(self, hosts: dict[str, str]) -> None:
+        """Brings loopback up, and names hosts on it for this mount namespace alone."""
+        require(os.environ.get("BB_IN_NAMESPACE"), "start the suite with interop/run")
+        names = {"localhost": "127.0.0.1", **hosts}
+        (self.folder / "hosts").write_text("".join(f"{ip} {name}\n" for name, ip in names.items()))
+        self.run("ip", "link", "set", "lo", "up")
+        self.run("mount", "--bind", "hosts", "/etc/hosts")
+
+
+class Daemon:
+    """A program that runs until it is stopped. Each run appends to one log."""
+
+    def __init__(self, workspace: Workspace, name: str, ready: str, *command: Argument) -> None:
+        self.workspace = workspace
+        self.log_path = workspace.folder / f"{name}.log"
+        self.ready = ready
+        self.command = command
+        self.log_path.write_text("")
+        self.start()
+
+    def start(self) -> None:
+        runs = self.log().count(self.ready)
+        with self.log_path.open("a") as log:
+            self.process = subprocess.Popen(
+                self.command,
+                cwd=self.workspace.folder,
+                env=self.workspace.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+        def is_ready() -> bool:
+            require(self.process.poll() is None, self.log())
+            return self.log().count(self.ready) > runs
+
+        try:
+            wait_until(is_ready, self.log_path.stem)
+        except Exception:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(5)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1000
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
