@@ -83,7 +83,7 @@ async fn main() -> Result<()> {
         "browser -> proxy {proxy_address} -> middlebox {middlebox_address} -> site {}",
         origin.address
     );
-    println!("A dot is a byte that the middlebox could not read.");
+    println!("A · is a byte that the middlebox could not read.");
 
     for (title, target, body, is_blocked) in REQUESTS {
         view.clear();

@@ -9,7 +9,7 @@ use bb_ruleset::Bundle;
 #[derive(Clone)]
 pub struct View {
     entries: Arc<[Entry]>,
-    fields: Arc<Mutex<HashMap<Buffer, Vec<u8>>>>,
+    fields: Arc<Mutex<HashMap<Buffer, Vec<char>>>>,
 }
 
 impl View {
@@ -21,20 +21,15 @@ impl View {
         let (Direction::ToServer, Step::Piece(piece)) = (direction, step) else { return };
         let mut fields = self.fields.lock().unwrap();
         let text = fields.entry(piece.buffer).or_default();
-        text.resize(piece.end() as usize, b'.');
+        text.resize(piece.end() as usize, '·');
         for hit in hits {
-            let token = &self.entries[hit.entry as usize].block()[..TOKEN_LEN];
-            text[hit.offset as usize..][..TOKEN_LEN].copy_from_slice(token);
+            let block = self.entries[hit.entry as usize].block().map(char::from);
+            text[hit.offset as usize..][..TOKEN_LEN].copy_from_slice(&block[..TOKEN_LEN]);
         }
     }
 
     pub fn of(&self, buffer: Buffer) -> String {
-        self.fields
-            .lock()
-            .unwrap()
-            .get(&buffer)
-            .map(|text| text.escape_ascii().to_string())
-            .unwrap_or_default()
+        self.fields.lock().unwrap().get(&buffer).map(String::from_iter).unwrap_or_default()
     }
 
     pub fn clear(&self) {

@@ -216,7 +216,8 @@ impl Layout {
 /// The tag length and the epoch of each lane in a bundle, unless the epoch is `chosen`.
 pub fn lane_sizes(entries: usize, lanes: usize, chosen: Option<u32>) -> (u8, u32) {
     // A reset costs the middlebox a tag per entry; a long epoch costs endpoints cache misses.
-    let balanced = ((4 * entries / lanes.max(1)) as u32).next_power_of_two().clamp(1 << 13, 1 << 18);
+    let balanced =
+        ((4 * entries / lanes.max(1)) as u32).next_power_of_two().clamp(1 << 13, 1 << 18);
     let epoch_tokens = chosen.unwrap_or(balanced);
     (tag_len(entries + lanes * epoch_tokens as usize), epoch_tokens)
 }

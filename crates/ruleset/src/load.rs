@@ -67,6 +67,14 @@ impl RuleSet {
         for (line, keyword) in keywords::lines(text) {
             self.keyword_count += 1;
             let place = Place { file: file.into(), line };
+            // Unseen in an editor, it would keep the keyword from ever matching.
+            if let Some(control) = keyword.chars().find(|letter| letter.is_control()) {
+                let cause = format!(
+                    "the line has the control character {control:?}; put one plain keyword on it"
+                );
+                self.bad_lines.push(BadLine { place, cause });
+                continue;
+            }
             self.insert((1, keywords::rule(keyword, place, self.keyword_count)));
         }
     }

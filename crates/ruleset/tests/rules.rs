@@ -167,3 +167,17 @@ fn a_manifest_names_only_the_fields_that_rules_read_and_hides_the_rules() {
     assert_ne!(first.manifest().commitment, second.manifest().commitment);
     assert!(!first.signed_manifest().body.windows(6).any(|window| window == b"secret"));
 }
+
+#[test]
+fn a_keyword_with_a_hidden_character_is_a_bad_line() {
+    let mut set = RuleSet::default();
+    set.add_keywords("list", "# a note\n\t A watermark \nsecond one\ta column\n");
+    let keywords: Vec<_> =
+        set.rules().map(|rule| &rule.variants[0].contents[0].keyword.text[..]).collect();
+    assert_eq!(keywords, [b"a watermark"]);
+    assert!(
+        set.bad_lines()[0]
+            .to_string()
+            .starts_with(r"list:3: the line has the control character '\t'")
+    );
+}
