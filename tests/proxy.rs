@@ -31,6 +31,7 @@ async fn origin(stream: Box<dyn Transport>) {
         }
         "/upload" => return drop(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await),
         "/silent" => return,
+        "/refuse" => "HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno".into(),
         _ => "HTTP/1.1 200 OK\r\n\r\nthe start".into(),
     };
     stream.write_all(reply.as_bytes()).await.unwrap();
@@ -129,6 +130,20 @@ async fn a_program_that_sends_its_whole_upload_first_still_gets_the_page() {
         body.len()
     );
     assert_page(ask(fixture.open().await, &request).await, 403, "<h1>Blocked");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_site_that_refuses_an_upload_and_closes_is_heard() {
+    let request = format!(
+        "PUT /refuse HTTP/1.1\r\nConnection: close\r\nContent-Length: 5000000\r\n\r\n{}",
+        "x ".repeat(2_500_000)
+    );
+    for mode in [Mode::Solo, Mode::Paired] {
+        let fixture = Fixture::start(mode, |_, _| ()).await;
+        for _ in 0..8 {
+            assert_page(ask(fixture.open().await, &request).await, 413, "no");
+        }
+    }
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bb_manifest::{PublicKey, SecretKey, Shape, Timestamp};
-use bb_ruleset::{RuleSet, Settings, Variables};
+use bb_ruleset::{Action, RuleSet, Settings, Unsupported, Variables};
 use humantime::parse_duration;
 
 use crate::report;
@@ -51,7 +51,7 @@ pub struct Arguments {
     #[arg(long)]
     exact_only: bool,
 
-    /// Fail on a bad line, instead of warning and going on
+    /// Fail on a bad line, or on a keyword or `drop` rule that cannot run, instead of warning
     #[arg(long)]
     strict: bool,
 
@@ -91,17 +91,15 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
 
     let set = load(arguments)?;
     warn(set.bad_lines().iter().map(ToString::to_string));
-    if arguments.strict && !set.bad_lines().is_empty() {
-        bail!("nothing was written; fix the lines above, or leave out --strict to skip them");
-    }
     let bundle = bb_ruleset::compile(&set, &settings, &key)?;
     let secret = bundle.secret();
-    // Public rule sets have thousands of unsupported rules, but every keyword was meant to work.
-    let lost = secret
-        .unsupported
-        .iter()
-        .filter(|rule| secret.rules.is_empty() || rule.gid == bb_ruleset::KEYWORD_GID);
-    warn(lost.map(|rule| format!("{}: left out, as {}", rule.place, rule.reason)));
+    // Public rule sets have thousands of unsupported alerts, but someone relies on each `drop`.
+    let is_missed = |rule: &&Unsupported| rule.action == Action::Drop || secret.rules.is_empty();
+    let missed: Vec<_> = secret.unsupported.iter().filter(is_missed).collect();
+    warn(missed.iter().map(|rule| format!("{}: left out, as {}", rule.place, rule.reason)));
+    if arguments.strict && !(set.bad_lines().is_empty() && missed.is_empty()) {
+        bail!("nothing was written; fix the lines above, or leave out --strict to skip them");
+    }
     if secret.rules.is_empty() {
         bail!(
             "the input has no rule that can run, so nothing was written; check the files and the warnings"

@@ -81,6 +81,14 @@ fn a_bad_line_warns_or_with_strict_fails_and_keeps_the_old_bundle() {
     );
     let old = desk.read("rules.bundle");
     desk.fails("compile --rules a.rules --strict", "nothing was written");
+    desk.write(
+        "typo.rules",
+        [GOOD, &GOOD.replace("content", "contnet").replace("sid:1", "sid:2")].concat(),
+    );
+    desk.fails(
+        "compile --rules typo.rules --strict",
+        "typo.rules:2: left out, as the keyword `contnet`",
+    );
     desk.write("empty.rules", "# nothing\n");
     desk.fails("compile --rules empty.rules", "no rule that can run");
     assert_eq!(desk.read("rules.bundle"), old);

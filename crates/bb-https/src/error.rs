@@ -27,7 +27,7 @@ pub enum Error {
     Protocol(&'static str),
     /// The end-to-end TLS connection failed, for instance on a bad certificate.
     #[error("the TLS connection to the other endpoint failed: {0}")]
-    Tls(#[from] rustls::Error),
+    Tls(rustls::Error),
     /// The middlebox could not be reached.
     #[error(
         "cannot reach the middlebox at {address}: {cause}; check the address, and that \
@@ -101,7 +101,9 @@ pub enum Reason {
     NotPaired,
     #[error("a paired connection needs TLS 1.3 and a BlindBox server")]
     CannotPair,
-    #[error("the client dialled a port that the server does not answer for; check its public port")]
+    #[error(
+        "the client dialled a port that the server does not answer for; check the server's --public-port"
+    )]
     WrongPort,
     #[error("too many rule preparations are running or have run lately; try again later")]
     Busy,
@@ -169,6 +171,12 @@ impl fmt::Display for Block {
             "the middlebox blocked the connection because {why} (reference {})",
             self.reference
         )
+    }
+}
+
+impl From<rustls::Error> for Error {
+    fn from(error: rustls::Error) -> Self {
+        Self::Tls(error)
     }
 }
 

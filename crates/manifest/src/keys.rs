@@ -48,7 +48,7 @@ impl Role for Middlebox {
 pub enum KeyError {
     /// The file could not be read.
     #[error("{0}; `bb-rules keygen` makes the keys")]
-    File(#[from] FileError),
+    File(FileError),
     /// The file holds something else.
     #[error("cannot use {path}: {cause}; give the {expected} that `bb-rules keygen` wrote")]
     Format {
@@ -179,7 +179,7 @@ impl<R: Role> fmt::Debug for SecretKey<R> {
 }
 
 fn load(path: &Path, format: Format, expected: String) -> Result<Zeroizing<[u8; 32]>, KeyError> {
-    let text = Zeroizing::new(bb_files::read_text(path, MAX_KEY_FILE_LEN)?);
+    let text = Zeroizing::new(bb_files::read_text(path, MAX_KEY_FILE_LEN).map_err(KeyError::File)?);
     let path = path.display().to_string();
     decode(format, &text).map_err(|cause| KeyError::Format { path, cause, expected })
 }

@@ -1,6 +1,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bb_https::{Door, Error, Reason, Server, Target, Transport};
 use rustls::ClientConfig;
@@ -11,6 +12,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::HANDSHAKE_TIMEOUT;
+use crate::heard_out::HeardOut;
 use crate::socket::LocalSocket;
 
 const BUFFER_LEN: usize = 64 * 1024;
@@ -48,34 +50,44 @@ impl Front {
             Some(Error::NoLink(_)) => tracing::warn!(
                 "{peer} made no link; only a middlebox that lists this server with --paired can connect"
             ),
+            // Many servers close with no `close_notify`. The client is told of the cut.
+            None if error.kind() == io::ErrorKind::UnexpectedEof => {}
             _ => tracing::warn!("{peer}: {error}"),
         }
     }
 
     async fn relay(&self, socket: TcpStream) -> io::Result<()> {
         let mut stream = self.server.accept(socket).await?;
-        let backend = timeout(HANDSHAKE_TIMEOUT, self.backend.connect())
-            .await
-            .unwrap_or_else(|late| Err(late.into()));
-        let mut backend = backend.map_err(|cause| {
-            io::Error::other(format!(
-                "cannot reach the backend at {}: {cause}; is it running?",
-                self.backend.target
-            ))
-        })?;
+        let backend = timeout(HANDSHAKE_TIMEOUT, self.backend.connect()).await;
+        let name = |cause: io::Error| match Error::find(&cause) {
+            Some(_) => cause,
+            None => io::Error::new(
+                cause.kind(),
+                format!("the backend {}: {cause}", self.backend.target),
+            ),
+        };
+        let mut backend =
+            HeardOut::new(backend.unwrap_or_else(|late| Err(late.into())).map_err(name)?);
         copy_bidirectional_with_sizes(&mut stream, &mut backend, BUFFER_LEN, BUFFER_LEN)
             .await
             .map(drop)
+            .map_err(name)
     }
 }
 
 impl Backend {
     async fn connect(&self) -> io::Result<Box<dyn Transport>> {
-        let socket = TcpStream::connect((self.target.host(), self.target.port())).await?;
+        let advise = |advice| move |cause| io::Error::other(format!("{cause}; {advice}"));
+        let socket = TcpStream::connect((self.target.host(), self.target.port())).await;
+        let socket = socket.map_err(advise("is it running?"))?;
         bb_https::tune(&socket);
-        let socket = LocalSocket::new(socket);
+        // Once the client has gone, whatever the backend still sends should stop.
+        let socket = LocalSocket::new(socket, Duration::ZERO);
         let Some(config) = &self.tls else { return Ok(Box::new(socket)) };
         let name = ServerName::try_from(self.target.host().to_owned()).map_err(io::Error::other)?;
-        Ok(Box::new(TlsConnector::from(config.clone()).connect(name, socket).await?))
+        let stream = TlsConnector::from(config.clone()).connect(name, socket).await;
+        Ok(Box::new(
+            stream.map_err(advise("does it speak TLS, and is its authority in --backend-ca?"))?,
+        ))
     }
 }

@@ -3,6 +3,7 @@
 
 mod authority;
 mod front;
+mod heard_out;
 mod origin;
 mod page;
 mod proxy;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bb_https::{Error, Monitor, Target};
 use bytes::Bytes;
-use http_body_util::{Either, Empty, Full};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Either, Empty, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -14,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::Mutex;
 
 use crate::Proxy;
+use crate::heard_out::HeardOut;
 use crate::page::Page;
 
 type Upload = Either<Incoming, Empty<Bytes>>;
@@ -38,7 +40,7 @@ impl Origin {
     pub async fn respond(
         &self,
         mut request: Request<Incoming>,
-    ) -> Response<Either<Incoming, Full<Bytes>>> {
+    ) -> Response<Either<BoxBody<Bytes, hyper::Error>, Full<Bytes>>> {
         let wants_html =
             elements(request.headers(), header::ACCEPT).any(|kind| kind.starts_with("text/html"));
         let upgrade = hyper::upgrade::on(&mut request);
@@ -50,7 +52,12 @@ impl Origin {
                 }
                 // Then hyper chunks a body of unknown length, so that the program can see a cut.
                 *response.version_mut() = Version::HTTP_11;
-                response.map(Either::Left)
+                let target = self.target.clone();
+                let log_failure = move |failure: hyper::Error| {
+                    Error::find(&failure).into_iter().for_each(|error| log(&target, error));
+                    failure
+                };
+                response.map(|body| Either::Left(body.map_err(log_failure).boxed()))
             }
             Err(page) => page.to_response(wants_html).map(Either::Right),
         }
@@ -103,7 +110,7 @@ impl Origin {
         let monitor = stream.monitor();
         let mut builder = http1::Builder::new();
         builder.preserve_header_case(true).max_headers(256);
-        let handshake = builder.handshake(TokioIo::new(stream)).await;
+        let handshake = builder.handshake(TokioIo::new(HeardOut::new(stream))).await;
         let (sender, driver) =
             handshake.map_err(|error| Page::bad_response(&error, &self.target))?;
         tokio::spawn(driver.with_upgrades());
@@ -111,9 +118,13 @@ impl Origin {
     }
 
     fn page(&self, error: &Error) -> Page {
-        tracing::warn!("{}: {}", self.target, error.to_string().replace(char::is_control, " "));
+        log(&self.target, error);
         Page::for_error(error, &self.target)
     }
+}
+
+fn log(target: &Target, error: &Error) {
+    tracing::warn!("{target}: {}", error.to_string().replace(char::is_control, " "));
 }
 
 /// Asks the site for nothing that the fields cannot decode.

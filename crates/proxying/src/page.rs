@@ -4,6 +4,7 @@ use bb_https::{BlockCause, Error, Reason, Target};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Response, StatusCode, header};
+use rustls::AlertDescription;
 
 pub struct Page {
     status: StatusCode,
@@ -33,12 +34,17 @@ impl Page {
             Error::Tls(rustls::Error::InvalidCertificate(_)) => page(
                 StatusCode::BAD_GATEWAY,
                 "This site's certificate is not valid",
-                "Nothing was sent to the site. If it uses a private authority that you trust, name that with bb-proxy's --origin-ca.",
+                "Nothing was sent to the site. If it uses a private authority that you trust, name that with bb-proxy's --origin-ca. A certificate that is itself an authority cannot serve a site.",
             ),
             Error::Unreachable { .. } | Error::NoLink(_) => page(
                 StatusCode::BAD_GATEWAY,
                 "The middlebox cannot be reached",
                 "Nothing was sent to the site. The address is bb-proxy's --middlebox.",
+            ),
+            Error::Tls(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => page(
+                StatusCode::BAD_GATEWAY,
+                "The site could not be loaded",
+                "If it runs BlindBox, the middlebox must list it with --paired under this very name. Otherwise, it does not offer HTTP/1.1.",
             ),
             Error::Manifest(_) => {
                 page(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")

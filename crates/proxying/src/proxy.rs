@@ -1,6 +1,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bb_https::{Client, Door, Target};
 use hyper::server::conn::http1;
@@ -15,6 +16,9 @@ use crate::origin::Origin;
 use crate::socket::LocalSocket;
 use crate::tunnel::{self, Program};
 use crate::{Authority, HANDSHAKE_TIMEOUT};
+
+/// A browser sends its whole upload before it reads the page that says it was blocked.
+const DRAIN: Duration = Duration::from_secs(30);
 
 /// A forward proxy on the user's own machine. It ends each program's TLS under a local
 /// [`Authority`], and sends its requests on through the middlebox.
@@ -33,7 +37,7 @@ impl Proxy {
     /// Serves HTTP `CONNECT` and SOCKS5 until it is dropped.
     pub async fn run(self, listener: TcpListener) {
         let proxy = Arc::new(self);
-        let serve = |socket, _| proxy.clone().serve(Program::new(LocalSocket::new(socket)));
+        let serve = |socket, _| proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN)));
         Door::default().run(listener, serve).await;
     }
 

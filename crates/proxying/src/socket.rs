@@ -6,21 +6,19 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// A browser sends its whole upload before it reads the page that says it was blocked.
-const DRAIN: Duration = Duration::from_secs(30);
-
 /// A socket to an unmodified program, on which a failure never looks like a clean end.
 ///
-/// Dropped without a shutdown, it resets. After one, it discards input for a while, as closing
+/// Dropped without a shutdown, it resets. After one, it discards input for up to `drain`, as closing
 /// with unread input would reset away the end of the reply.
 pub struct LocalSocket {
     socket: Option<TcpStream>,
+    drain: Duration,
     is_shut_down: bool,
 }
 
 impl LocalSocket {
-    pub fn new(socket: TcpStream) -> Self {
-        Self { socket: Some(socket), is_shut_down: false }
+    pub fn new(socket: TcpStream, drain: Duration) -> Self {
+        Self { socket: Some(socket), drain, is_shut_down: false }
     }
 
     fn socket(&mut self) -> Pin<&mut TcpStream> {
@@ -34,9 +32,10 @@ impl Drop for LocalSocket {
         if !self.is_shut_down {
             _ = socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO));
         } else if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let drain = self.drain;
             runtime.spawn(async move {
                 _ = tokio::time::timeout(
-                    DRAIN,
+                    drain,
                     tokio::io::copy(&mut socket, &mut tokio::io::sink()),
                 )
                 .await;

@@ -1,4 +1,4 @@
-//! rustls configurations from the system's roots and from PEM files. All offer HTTP/1.1 alone,
+//! rustls configurations from the system's roots and from PEM files. All offer HTTP/1 alone,
 //! which is what the fields decode.
 
 use std::path::{Path, PathBuf};
@@ -62,7 +62,7 @@ pub(crate) fn server_with(
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![HTTP1.to_vec()];
+    config.alpn_protocols = vec![HTTP1.to_vec(), b"http/1.0".to_vec()];
     Ok(config)
 }
 

@@ -57,7 +57,7 @@ struct Stored {
 pub enum BundleError {
     /// The file could not be read.
     #[error("{0}; `bb-rules compile` makes a bundle")]
-    File(#[from] FileError),
+    File(FileError),
     /// The file is not a whole bundle.
     #[error("cannot use {0}: {1}; copy it again, or make a new one with `bb-rules compile`")]
     Format(String, FormatError),
@@ -86,7 +86,7 @@ impl Bundle {
     /// Reads a bundle, expired or not. Whether to trust its signer is for endpoints to say.
     pub fn load(path: &Path) -> Result<Self, BundleError> {
         let name = || path.display().to_string();
-        let bytes = bb_files::read(path, limits::MAX_BUNDLE_LEN)?;
+        let bytes = bb_files::read(path, limits::MAX_BUNDLE_LEN).map_err(BundleError::File)?;
         let stored: Stored =
             FORMAT.open(&bytes).map_err(|cause| BundleError::Format(name(), cause))?;
         let signed = FORMAT.seal(&(&stored.manifest, &stored.secret));

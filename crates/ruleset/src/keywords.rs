@@ -7,7 +7,7 @@ use bb_manifest::{Buffer, Direction};
 use crate::{Action, Content, Header, Keyword, Place, Rule, Unsupported, Variant, limits};
 
 /// The group of all keywords, which no public rule set uses.
-pub const KEYWORD_GID: u32 = 900;
+const GID: u32 = 900;
 
 /// Each keyword of a list with its line's number.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -35,7 +35,7 @@ pub fn rule(text: &str, place: Place, sid: u32) -> Result<Rule, Unsupported> {
         // The keyword is itself the secret, so alerts only point to it.
         message: format!("Keyword on line {} of {list}", place.line),
         place,
-        gid: KEYWORD_GID,
+        gid: GID,
         sid,
         rev: 1,
         category: "policy-violation".into(),

@@ -14,7 +14,6 @@ mod snort;
 
 pub use bundle::{Bundle, BundleError, Cover, Secret};
 pub use classic::{CompileError, Settings, compile, lane_sizes};
-pub use keywords::KEYWORD_GID;
 pub use load::{BadLine, RuleSet};
 pub use net::{Header, Variables};
 pub use rule::{Action, Content, Keyword, Place, Rule, Unsupported, Variant};

@@ -130,6 +130,8 @@ pub struct Unsupported {
     pub gid: u32,
     /// Its number in that group.
     pub sid: u32,
+    /// What a match would have done.
+    pub action: Action,
     /// Why it will not run.
     pub reason: String,
 }
@@ -140,6 +142,7 @@ impl Rule {
             place: self.place.clone(),
             gid: self.gid,
             sid: self.sid,
+            action: self.action,
             reason: reason.into(),
         }
     }

@@ -37,8 +37,9 @@ impl Setup<'_> {
     ) -> Result<PerDirection<Inspection>, Error> {
         let hello = Frame::Hello((*self.middlebox.signed).clone());
         self.client.send(hello.clone());
-        let target = receive!(self.client, Frame::Open(target) => target);
+        // After the manifest, so that the client too can name the cause.
         self.middlebox.manifest.check_use(&self.link.middlebox, self.now)?;
+        let target = receive!(self.client, Frame::Open(target) => target);
 
         let mode = network.mode(&target);
         let mut endpoints = Endpoints { client: (self.client, self.link), server: None };

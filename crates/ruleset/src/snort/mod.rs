@@ -57,7 +57,9 @@ pub fn parse(line: &str, place: Place, variables: &Variables) -> Result<Parsed, 
         }
     }
     if rule.sid == 0 {
-        return Err("the rule has no sid; add one, such as `sid:1000001;`".into());
+        return Err(
+            "the rule has no sid; add one, such as `sid:1000001;`, or the `;` before it".into()
+        );
     }
     match header(&mut rule, &syntax, variables).and_then(|()| detect(&mut rule, &detection)) {
         Ok(()) => Ok((rule.rev, Ok(rule))),
