@@ -164,9 +164,10 @@ def check_public_rules(
         require(len(running) >= 300, len(running))
         require(f"enforcing {len(running) + 8} rules" in lab.middlebox.log(), lab.middlebox.log())
 
-        # Rules whose only test is one plain content in the URI.
+        # Rules for any port whose only test is one plain content in the URI.
         simple = re.compile(
-            r'^alert http .*?; flow:[\w,]*to_server[\w,]*; http\.uri; content:"([\w./=?&-]+)";'
+            r"^alert http \S+ any -> \S+ (?:any|\$HTTP_PORTS) "
+            r'.*?; flow:[\w,]*to_server[\w,]*; http\.uri; content:"([\w./=?&-]+)";'
             r"(?: nocase;| fast_pattern;)* (?:reference|classtype).* sid:(\d+);",
             re.MULTILINE,
         )
