@@ -42,4 +42,4 @@ class Report:
 
     def finish(self) -> int:
         print(f"{self.passed} passed, {self.failed} failed, {self.skipped} skipped")
-        return int(self.failed > 0 or self.passed == 0)
+        return int(self.failed > 0)

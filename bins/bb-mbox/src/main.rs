@@ -1,5 +1,7 @@
 //! The middlebox's command line.
 
+mod scan;
+
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -19,6 +21,8 @@ use clap::{Args, Parser, ValueEnum};
 enum Command {
     /// Inspect and relay the connections of BlindBox clients
     Run(Run),
+    /// Run rules on a packet capture, and write EVE JSON to standard output
+    Scan(scan::Arguments),
 }
 
 #[derive(Args)]
@@ -48,6 +52,10 @@ struct Run {
     #[arg(long, value_name = "FILE")]
     eve: Option<PathBuf>,
 
+    /// Also append each alert to this file, as a line of Suricata's fast.log
+    #[arg(long, value_name = "FILE")]
+    fast_log: Option<PathBuf>,
+
     /// Connections at one time; more wait
     #[arg(long, value_name = "N", default_value_t = Door::DEFAULT_CONNECTIONS)]
     max_connections: NonZeroUsize,
@@ -76,8 +84,10 @@ enum Policy {
 }
 
 fn main() -> ExitCode {
-    let Command::Run(arguments) = Command::parse();
-    bb_daemon::run(run(arguments))
+    match Command::parse() {
+        Command::Run(arguments) => bb_daemon::run(run(arguments)),
+        Command::Scan(arguments) => bb_daemon::exit_code(scan::run(&arguments)),
+    }
 }
 
 async fn run(arguments: Run) -> Result<()> {
@@ -99,6 +109,10 @@ async fn run(arguments: Run) -> Result<()> {
         Policy::Enforce => (Enforcement::Exact, "enforcing"),
         Policy::EnforceWeakened => (Enforcement::Weakened, "enforcing"),
     };
+    let mut inspector = Inspector::new(&bundle, enforcement, log);
+    if let Some(path) = &arguments.fast_log {
+        inspector = inspector.with_fast_log(EventLog::open(path)?);
+    }
     let manifest = bundle.manifest();
     tracing::info!(
         "{doing} {} rules of the deployment {}, version {}, until {}",
@@ -113,7 +127,7 @@ async fn run(arguments: Run) -> Result<()> {
         listeners.push(bb_daemon::listen(address, "middlebox").await?);
     }
     let door = Door::new(arguments.max_connections, arguments.max_connections_per_client);
-    let inspector = Inspector::new(&bundle, enforcement, log);
+
     Gateway::new(middlebox, inspector, arguments.paired).run(listeners, door).await;
     Ok(())
 }

@@ -40,7 +40,7 @@ pub struct Arguments {
     deployment: String,
 
     /// Set a rule variable, as in HOME_NET=[10.0.0.0/8,192.168.0.0/16]. May be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_variable)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = Variables::assignment)]
     var: Vec<(String, String)>,
 
     /// Where endpoints cut tokens
@@ -72,11 +72,6 @@ enum Tokens {
     Delimiter,
 }
 
-fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
-    Ok((name.into(), value.into()))
-}
-
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let key = SecretKey::load(&arguments.key)?;
     let middleboxes =
@@ -89,7 +84,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         Tokens::Delimiter => Shape::Delimited,
     };
 
-    let set = load(arguments)?;
+    let set = RuleSet::load(&arguments.rules, &arguments.keywords, &arguments.var)?;
     warn(set.bad_lines().iter().map(ToString::to_string));
     let bundle = bb_ruleset::compile(&set, &settings, &key)?;
     let secret = bundle.secret();
@@ -112,15 +107,6 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     }
     let path = arguments.out.display();
     Ok(writeln!(out, "\nWrote {path}. `bb-rules inspect --rules {path}` lists every rule.")?)
-}
-
-fn load(arguments: &Arguments) -> Result<RuleSet> {
-    let mut variables = Variables::default();
-    arguments.var.iter().for_each(|(name, value)| variables.set(name, value));
-    let mut set = RuleSet::new(variables);
-    arguments.rules.iter().try_for_each(|path| set.load_rules(path))?;
-    arguments.keywords.iter().try_for_each(|path| set.load_keywords(path))?;
-    Ok(set)
 }
 
 fn warn(mut warnings: impl Iterator<Item = String>) {

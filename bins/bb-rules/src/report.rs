@@ -52,7 +52,7 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     )?;
     reasons("weakened", weakened.flat_map(|rule| &rule.weakened), out)?;
     reasons("unsupported", secret.unsupported.iter().map(|rule| &rule.reason), out)?;
-    if secret.rules.iter().all(|rule| rule.action == Action::Alert) {
+    if secret.rules.iter().all(|rule| rule.action != Action::Drop) {
         writeln!(out, "Note        no rule says `drop`, so this bundle alerts and never blocks")?;
     }
     Ok(())

@@ -8,14 +8,14 @@ pub const MAX_BATCH_TEXT: usize = 16 * 1024;
 /// TLS bytes in one frame. Small records make a batch's ciphertext larger than its text.
 pub const MAX_TLS_LEN: usize = 64 * 1024;
 
-/// Field bytes in one batch: the decoder's pause, one more step of it, and the raw stream.
-pub const MAX_BATCH_FIELD_BYTES: u64 = 320 * 1024;
+/// Field bytes in one batch: the decoder's pause, the raw stream, and a head in six buffers.
+pub const MAX_BATCH_FIELD_BYTES: u64 = 480 * 1024;
 
-/// Steps in one batch. A batch of the shortest possible requests has about 10,500.
+/// Steps in one batch. A batch of the shortest possible requests has about 14,000.
 pub const MAX_BATCH_STEPS: usize = 16 * 1024;
 
 /// Bytes in a frame: the largest batch at the manifest's highest tag cost.
-pub const MAX_FRAME_LEN: usize = 11 << 20;
+pub const MAX_FRAME_LEN: usize = 16 << 20;
 
 /// Bytes in any frame but a batch or a message of a preparation.
 pub const MAX_SMALL_FRAME_LEN: usize = 128 * 1024;

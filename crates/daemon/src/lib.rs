@@ -65,6 +65,11 @@ pub fn run(program: impl Future<Output = Result<()>>) -> ExitCode {
         runtime.shutdown_timeout(Duration::from_secs(1));
         outcome
     });
+    exit_code(outcome)
+}
+
+/// Prints a failure with its causes.
+pub fn exit_code(outcome: Result<()>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

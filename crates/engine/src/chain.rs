@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use bb_manifest::Buffer;
 
 /// One content, with positions that count from a cursor.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Link {
     pub keyword: usize,
     pub len: i64,
@@ -19,8 +19,8 @@ pub struct Link {
     pub at_end: bool,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Chain {
-    pub clause: usize,
     pub buffer: Buffer,
     links: Vec<Link>,
 }
@@ -63,8 +63,8 @@ impl Link {
 }
 
 impl Chain {
-    pub fn new(clause: usize, buffer: Buffer, first: Link) -> Self {
-        Self { clause, buffer, links: vec![first] }
+    pub fn new(buffer: Buffer, first: Link) -> Self {
+        Self { buffer, links: vec![first] }
     }
 
     /// Negations that wait for the field's end go last, where only the latest cursor matters.

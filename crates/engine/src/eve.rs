@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use bb_manifest::Direction;
-use bb_ruleset::Rule;
+use bb_ruleset::{Action, Rule};
 use serde_json::{Value, json};
 
 use crate::Flow;
@@ -74,6 +74,32 @@ impl Eve {
         format!("{event}\n")
     }
 
+    /// An alert as a line of Suricata's `fast.log`.
+    pub fn fast(
+        &self,
+        now: SystemTime,
+        direction: Direction,
+        rule: &Rule,
+        blocked: bool,
+    ) -> String {
+        let time = humantime::format_rfc3339_micros(now).to_string();
+        let (year, month, day, clock) = (&time[..4], &time[5..7], &time[8..10], &time[11..26]);
+        let action = match rule.action {
+            Action::Drop if blocked => "[Drop] ",
+            Action::Drop => "[wDrop] ",
+            _ => "",
+        };
+        let Rule { gid, sid, rev, message, category, severity, .. } = rule;
+        let (sender, receiver) = self.flow.parties(direction);
+        let [from, to] = [sender, receiver]
+            .map(|party| format!("{}:{}", party.ip().to_canonical(), party.port()));
+        let line = format!(
+            "{month}/{day}/{year}-{clock}  {action}[**] [{gid}:{sid}:{rev}] {message} [**] \
+             [Classification: {category}] [Priority: {severity}] {{TCP}} {from} -> {to}"
+        );
+        line.replace(char::is_control, " ") + "\n"
+    }
+
     fn event(&self, now: SystemTime, kind: &str, direction: Direction) -> Value {
         let (sender, receiver) = self.flow.parties(direction);
         json!({
@@ -108,6 +134,10 @@ mod tests {
         };
         let eve = Eve { flow_id: 9, flow, labels: vec![("blindbox_host", "line\nbreak".into())] };
         let now = UNIX_EPOCH + Duration::from_micros(86_400_000_006);
+        assert_eq!(
+            eve.fast(now, Direction::ToServer, set.rules().next().unwrap(), false),
+            "01/02/1970-00:00:00.000006  [wDrop] [**] [1:5:2] a \"b\" [**] [Classification: ] [Priority: 3] {TCP} 10.0.0.5:50000 -> 192.0.2.7:443\n"
+        );
         assert_eq!(
             eve.alert(now, Direction::ToClient, set.rules().next().unwrap(), Some(1), true),
             concat!(

@@ -13,6 +13,8 @@ pub struct FieldState {
     /// The occurrences in `seen`.
     held: usize,
     is_given_up: bool,
+    /// What is kept of the text, if a rule needs it.
+    pub text: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -24,7 +26,7 @@ struct Seen {
 }
 
 impl FieldState {
-    /// Takes in a piece, and adds to `watched` the clauses that have a chain which newly holds.
+    /// Takes in a piece, and adds to `watched` the clauses whose trigger newly holds.
     pub fn advance(
         &mut self,
         program: &Program,
@@ -50,7 +52,7 @@ impl FieldState {
         for (&number, run) in self.runs.iter_mut().filter(|(_, run)| !run.holds) {
             run.advance(&program.chains[number], &self.seen);
             if run.holds {
-                watched.insert(program.chains[number].clause);
+                watched.extend(&program.triggers[number]);
             }
         }
 
@@ -66,6 +68,11 @@ impl FieldState {
 
     pub fn held(&self) -> usize {
         self.held
+    }
+
+    /// The field's length, if it is whole.
+    pub fn final_len(&self) -> Option<u64> {
+        self.seen.closed.then_some(self.seen.len)
     }
 
     /// The field's length, if it is still open.

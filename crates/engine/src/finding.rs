@@ -82,6 +82,12 @@ pub enum Gap {
     Undecoded(Notice),
     /// It is over [`MAX_OCCURRENCES`](crate::limits::MAX_OCCURRENCES).
     TooManyOccurrences,
+    /// A rule needs more text than [`MAX_TEXT`](crate::limits::MAX_TEXT).
+    TextTooLong,
+    /// A rule went over a limit on backtracking, or its regular expression cannot be compiled.
+    TooComplex,
+    /// A `pass` rule matched.
+    Passed,
 }
 
 impl fmt::Display for Gap {
@@ -90,6 +96,9 @@ impl fmt::Display for Gap {
             Self::Bypass(notice) => write!(f, "bypass.{notice}"),
             Self::Undecoded(notice) => write!(f, "undecided.{notice}"),
             Self::TooManyOccurrences => f.write_str("undecided.too_many_occurrences"),
+            Self::TextTooLong => f.write_str("undecided.text_too_long"),
+            Self::TooComplex => f.write_str("undecided.too_complex"),
+            Self::Passed => f.write_str("bypass.pass_rule"),
         }
     }
 }

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bb_fields::{Decoded, Decoder, FramingError};
 use bb_manifest::{Direction, Step};
@@ -47,14 +48,20 @@ impl Plaintext {
         findings
     }
 
+    /// Sets the time of the bytes that follow, for thresholds and for bits that expire.
+    pub fn set_time(&mut self, now: SystemTime) {
+        self.evaluator.set_time(now);
+    }
+
     fn evaluate(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         for (step, text) in self.decoded.iter() {
             let occurrences = match &step {
                 Step::Piece(piece) => self.matcher.find(direction, piece, text),
                 _ => Vec::new(),
             };
-            self.evaluator.step(direction, step, &occurrences, findings);
+            self.evaluator.step(direction, step, &occurrences, text, findings);
         }
+        self.evaluator.settle(direction, findings);
         self.decoded.clear();
     }
 }

@@ -1,9 +1,12 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
 
-use bb_manifest::{Buffer, Direction, Field};
-use bb_ruleset::{Content, Keyword, Rule, Variant};
+use bb_manifest::{Buffer, Direction, Field, PerDirection};
+use bb_ruleset::{Action, Content, Keyword, Rule, Variant};
 
 use crate::chain::{Chain, Link};
+use crate::memory::Memory;
+use crate::passage::Regexes;
 
 /// A keyword in a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,22 +17,32 @@ pub struct Occurrence {
     pub start: u64,
 }
 
-/// Rules, indexed for evaluation. All connections share one.
+/// Rules, indexed for evaluation, and what they remember about hosts. All connections share one.
 #[derive(Default)]
 pub struct Program {
     rules: Vec<Rule>,
     pub(crate) keywords: Vec<Keyword>,
     pub(crate) keyword_numbers: HashMap<Keyword, usize>,
+    /// In the order that they are tried.
     pub(crate) clauses: Vec<Clause>,
     pub(crate) chains: Vec<Chain>,
+    /// For each chain, the clauses that are worth a look once it holds.
+    pub(crate) triggers: Vec<Vec<usize>>,
+    /// The clauses with no text that must be present, which are always worth a look.
+    pub(crate) untriggered: PerDirection<Vec<usize>>,
     pub(crate) uses: HashMap<(Field, usize), Uses>,
+    /// The fields whose text some rule needs.
+    pub(crate) texts: HashSet<Field>,
+    pub(crate) regexes: Regexes,
+    pub(crate) memory: Mutex<Memory>,
 }
 
-/// One variant of a rule: chains that must all hold.
+/// One variant of a rule.
 pub(crate) struct Clause {
     pub rule: usize,
-    pub direction: Direction,
-    pub chains: std::ops::Range<usize>,
+    variant: usize,
+    pub chains: Vec<usize>,
+    pub trigger: Option<usize>,
 }
 
 /// What one keyword is needed for in one field.
@@ -43,9 +56,17 @@ pub(crate) struct Uses {
 impl Program {
     /// Indexes `rules`.
     pub fn new(rules: Vec<Rule>) -> Self {
-        let mut program = Self::default();
-        for (number, rule) in rules.iter().enumerate() {
-            rule.variants.iter().for_each(|variant| program.add(number, variant));
+        let (mut program, mut known_chains) = (Self::default(), HashMap::new());
+        // `pass` goes first, and a rule that changes bits before one that tests them.
+        let mut order: Vec<_> = rules.iter().enumerate().collect();
+        order.sort_by_key(|(_, rule)| {
+            let uses = |is_test| rule.bits.iter().any(|bit| bit.operation.is_test() == is_test);
+            (rule.action != Action::Pass, uses(true), !uses(false))
+        });
+        for (number, rule) in order {
+            for (nth, variant) in rule.variants.iter().enumerate() {
+                program.add((number, nth), variant, &mut known_chains);
+            }
         }
         Self { rules, ..program }
     }
@@ -55,39 +76,91 @@ impl Program {
         &self.rules
     }
 
-    pub(crate) fn buffers(&self, clause: &Clause) -> impl Iterator<Item = Buffer> {
-        self.chains[clause.chains.clone()].iter().map(|chain| chain.buffer)
+    pub(crate) fn variant(&self, clause: &Clause) -> &Variant {
+        &self.rules[clause.rule].variants[clause.variant]
     }
 
-    fn add(&mut self, rule: usize, variant: &Variant) {
-        let (clause, first) = (self.clauses.len(), self.chains.len());
+    pub(crate) fn buffers(&self, clause: &Clause) -> impl Iterator<Item = Buffer> {
+        let Variant { contents, sizes, passages, .. } = self.variant(clause);
+        let contents = contents.iter().map(|content| content.buffer);
+        contents
+            .chain(sizes.iter().map(|size| size.0))
+            .chain(passages.iter().map(|passage| passage.buffer))
+    }
+
+    fn add(
+        &mut self,
+        (rule, nth): (usize, usize),
+        variant: &Variant,
+        known: &mut HashMap<(Direction, Chain), usize>,
+    ) {
+        let (clause, direction) = (self.clauses.len(), variant.direction);
+        // Each chain, with how telling its best content is.
+        let mut chains: Vec<(Chain, Option<(bool, usize)>)> = Vec::new();
         // For each buffer, the chain of its last positive content.
-        let mut open = HashMap::new();
+        let mut open = HashMap::<Buffer, usize>::new();
         for content in &variant.contents {
             let link = self.link(content);
+            let worth =
+                (!content.negated).then_some((content.fast_pattern, content.keyword.text.len()));
             match open.get(&content.buffer).filter(|_| content.relative) {
-                Some(&chain) => Chain::push(&mut self.chains[chain], link),
+                Some(&index) => {
+                    chains[index].0.push(link);
+                    chains[index].1 = chains[index].1.max(worth);
+                }
                 None => {
                     if !content.negated {
-                        open.insert(content.buffer, self.chains.len());
+                        open.insert(content.buffer, chains.len());
                     }
-                    self.chains.push(Chain::new(clause, content.buffer, link));
+                    chains.push((Chain::new(content.buffer, link), worth));
                 }
             }
         }
-        for (number, chain) in self.chains.iter().enumerate().skip(first) {
-            let field = Field { direction: variant.direction, buffer: chain.buffer };
+
+        let numbered: Vec<_> = chains
+            .into_iter()
+            .map(|(chain, worth)| (worth, self.number(direction, chain, known)))
+            .collect();
+        let trigger = numbered.iter().max().and_then(|&(worth, chain)| worth.and(Some(chain)));
+        match trigger {
+            Some(chain) => self.triggers[chain].push(clause),
+            None => self.untriggered[direction].push(clause),
+        }
+        for passage in &variant.passages {
+            self.texts.insert(Field { direction, buffer: passage.buffer });
+            self.regexes.add(passage);
+        }
+        let chains = numbered.into_iter().map(|(_, chain)| chain).collect();
+        self.clauses.push(Clause { rule, variant: nth, chains, trigger });
+    }
+
+    /// Thousands of rules ask for `GET`, so equal chains are one. Not so on the raw stream, where
+    /// each rule starts its chains anew after a match.
+    fn number(
+        &mut self,
+        direction: Direction,
+        chain: Chain,
+        known: &mut HashMap<(Direction, Chain), usize>,
+    ) -> usize {
+        let fresh = self.chains.len();
+        let number = if chain.buffer == Buffer::Raw {
+            fresh
+        } else {
+            *known.entry((direction, chain.clone())).or_insert(fresh)
+        };
+        if number == fresh {
             for keyword in chain.keywords() {
-                let uses = self.uses.entry((field, keyword)).or_default();
+                let uses = self
+                    .uses
+                    .entry((Field { direction, buffer: chain.buffer }, keyword))
+                    .or_default();
                 uses.chains.push(number);
                 uses.reach = uses.reach.max(chain.reach());
             }
+            self.chains.push(chain);
+            self.triggers.push(Vec::new());
         }
-        self.clauses.push(Clause {
-            rule,
-            direction: variant.direction,
-            chains: first..self.chains.len(),
-        });
+        number
     }
 
     fn link(&mut self, content: &Content) -> Link {

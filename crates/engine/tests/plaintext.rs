@@ -1,32 +1,14 @@
 //! The evaluator on plaintext: against a backtracking matcher, and on whole exchanges.
 
-use std::sync::Arc;
+mod support;
 
-use bb_engine::{Enforcement, Evaluator, Finding, Flow, Gap, Plaintext, Program, TextIndex};
-use bb_manifest::Direction::{self, ToClient, ToServer};
+use bb_engine::{Enforcement, Finding, Gap};
+use bb_manifest::Direction::{ToClient, ToServer};
 use bb_manifest::Notice;
-use bb_ruleset::{Content, RuleSet};
+use bb_ruleset::{Content, Passage, RuleSet, Test, Value};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-
-fn load(rules: &str) -> RuleSet {
-    let mut set = RuleSet::default();
-    set.add_rules("test", rules);
-    assert_eq!(set.bad_lines(), []);
-    set
-}
-
-fn judge(set: &RuleSet, enforcement: Enforcement, writes: &[(Direction, &str)]) -> Vec<Finding> {
-    let program = Arc::new(Program::new(set.rules().cloned().collect()));
-    let index = Arc::new(TextIndex::new(&program).unwrap());
-    let flow =
-        Flow { client: "10.0.0.1:5000".parse().unwrap(), server: "192.0.2.1:443".parse().unwrap() };
-    let mut plaintext = Plaintext::new(index, Evaluator::new(program, flow, enforcement));
-    writes
-        .iter()
-        .flat_map(|(direction, text)| plaintext.inspect(*direction, text.as_bytes()).unwrap())
-        .collect()
-}
+use support::{judge, load};
 
 fn alert(rule: usize, message: Option<u64>) -> Finding {
     Finding::Alert { rule, message, blocks: true }
@@ -41,7 +23,7 @@ fn contents_must_lie_in_one_message_and_a_rule_fires_once_in_each() {
     );
     let get = |path: &str, host: &str| format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n");
     let stream = [get("/a", "good"), get("/b", "evil"), get("/a/a", "evil")].concat();
-    let expected = [alert(1, None), alert(1, None), alert(0, Some(2))];
+    let expected = [alert(1, None), alert(0, Some(2)), alert(1, None)];
     assert_eq!(judge(&set, Enforcement::Exact, &[(ToServer, &stream)]), expected);
 }
 
@@ -132,6 +114,26 @@ fn backtrack(contents: &[Content], text: &[u8], cursor: i64) -> bool {
     }
 }
 
+fn contents_of(passage: &Passage) -> Vec<Content> {
+    let number =
+        |value| if let Value::Number(number) = value { number } else { panic!("a variable") };
+    let content = |test: &Test| match test.clone() {
+        Test::Content { keyword, negated, relative, from, span, at_end } => {
+            let (from, span) = (number(from), span.map(|span| number(span) as u32));
+            Some(Content {
+                negated,
+                relative,
+                from,
+                span,
+                at_end,
+                ..Content::anywhere(keyword, passage.buffer)
+            })
+        }
+        _ => None,
+    };
+    passage.tests.iter().filter_map(content).collect()
+}
+
 fn content() -> impl Strategy<Value = String> {
     let position = prop_oneof![
         Just(String::new()),
@@ -157,12 +159,14 @@ proptest! {
     })]
 
     #[test]
-    fn streaming_equals_backtracking_at_every_split(
+    fn contents_mean_the_same_streamed_and_on_the_text_at_every_split(
         rules in prop::collection::vec(prop::collection::vec(content(), 1..5), 12),
         pieces in prop::collection::vec("[abAc]{1,6}", 1..12),
     ) {
         let line = |(sid, contents): (usize, &Vec<String>)| {
-            format!("drop http any any -> any any (http.request_body; {} sid:{sid};)\n", contents.concat())
+            // A test that always holds makes every other rule run on the text instead.
+            let on_text = if sid.is_multiple_of(2) { "isdataat:0;" } else { "" };
+            format!("drop http any any -> any any (http.request_body; {} {on_text} sid:{sid};)\n", contents.concat())
         };
         let set = load(&(1..).zip(&rules).map(line).collect::<String>());
         let body = pieces.concat();
@@ -173,7 +177,9 @@ proptest! {
 
         let findings = judge(&set, Enforcement::Exact, &writes);
         for (number, rule) in set.rules().enumerate() {
-            let expected = backtrack(&rule.variants[0].contents, body.as_bytes(), 0);
+            let variant = &rule.variants[0];
+            let contents = variant.passages.first().map_or(variant.contents.clone(), contents_of);
+            let expected = backtrack(&contents, body.as_bytes(), 0);
             let found = findings.iter().filter(|&&finding| finding == alert(number, Some(0))).count();
             prop_assert_eq!(found, usize::from(expected), "{:?}", rules[rule.sid as usize - 1]);
         }

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use bb_fields::{Decoded, Decoder, FramingError, limits};
 use bb_manifest::Direction::{self, ToClient, ToServer};
-use bb_manifest::{Buffer, Notice, Step};
+use bb_manifest::{Buffer, HeaderName, Notice, Step};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -103,6 +103,14 @@ fn a_request_gives_suricatas_buffers() {
         summary.text(0, Buffer::RawHeader),
         "Host:  Example.com:443\r\nCookie: c=1\r\nContent-Length: 2\r\n\r\n"
     );
+    assert_eq!(
+        summary.text(0, Buffer::HeaderNames),
+        "\r\nHost\r\nCookie\r\nContent-Length\r\n\r\n"
+    );
+    assert_eq!(summary.text(0, Buffer::Cookie), "c=1");
+    assert_eq!(summary.text(0, Buffer::Value(HeaderName::ContentLength)), "2");
+    assert_eq!(summary.text(0, Buffer::RawHost), "Example.com:443");
+    assert_eq!(summary.text(1, Buffer::Start), "GET / HTTP/1.0\r\n\r\n");
     assert_eq!(summary.text(0, Buffer::Body), "hi");
     assert_eq!(summary.marks, [Step::Begin(0), Step::End(0), Step::Begin(1), Step::End(1)]);
 }

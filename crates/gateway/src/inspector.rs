@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bb_engine::{Enforcement, Evaluator, Eve, Finding, HitIndex, HitMatcher, Program};
+use bb_engine::{Blind, Enforcement, Evaluator, Eve, Finding, HitIndex, Program};
 use bb_https::wire::{Answer, Ask};
 use bb_https::{Block, BlockCause, Error, Judge, Middlebox, Reason, Ruling};
 use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
@@ -33,6 +33,7 @@ pub struct Inspector {
     index: Arc<HitIndex>,
     enforcement: Enforcement,
     pub(crate) log: EventLog,
+    fast_log: Option<EventLog>,
     watcher: Option<Arc<Watcher>>,
 }
 
@@ -43,7 +44,20 @@ impl Inspector {
     pub fn new(bundle: &Bundle, enforcement: Enforcement, log: EventLog) -> Self {
         let program = Program::new(bundle.secret().rules.clone());
         let index = HitIndex::new(&program, &bundle.secret().covers);
-        Self { program: program.into(), index: index.into(), enforcement, log, watcher: None }
+        Self {
+            program: program.into(),
+            index: index.into(),
+            enforcement,
+            log,
+            fast_log: None,
+            watcher: None,
+        }
+    }
+
+    /// Also writes each alert to `log` as a line of `fast.log`.
+    pub fn with_fast_log(mut self, log: EventLog) -> Self {
+        self.fast_log = Some(log);
+        self
     }
 
     /// Shows `watcher` all that the middlebox learns of the traffic: each step and its hits.
@@ -58,9 +72,10 @@ impl Inspector {
     /// The judge of the connection that `eve` describes.
     pub fn judge(&self, eve: Eve) -> Box<dyn Judge> {
         Box::new(RuleJudge {
-            matcher: HitMatcher::new(self.index.clone()),
-            evaluator: Evaluator::new(self.program.clone(), eve.flow, self.enforcement),
-            findings: Vec::new(),
+            blind: Blind::new(
+                self.index.clone(),
+                Evaluator::new(self.program.clone(), eve.flow, self.enforcement),
+            ),
             inspector: self.clone(),
             eve,
         })
@@ -68,10 +83,7 @@ impl Inspector {
 }
 
 struct RuleJudge {
-    matcher: HitMatcher,
-    evaluator: Evaluator,
-    /// Those of the batch being read.
-    findings: Vec<Finding>,
+    blind: Blind,
     inspector: Inspector,
     eve: Eve,
 }
@@ -79,11 +91,7 @@ struct RuleJudge {
 impl Judge for RuleJudge {
     fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
         self.inspector.watcher.iter().for_each(|watcher| watcher(direction, step, hits));
-        let occurrences = match &step {
-            Step::Piece(piece) => self.matcher.find(direction, piece, hits),
-            _ => Vec::new(),
-        };
-        self.evaluator.step(direction, step, &occurrences, &mut self.findings);
+        self.blind.observe(direction, step, hits, SystemTime::now());
     }
 
     fn rule(
@@ -93,28 +101,31 @@ impl Judge for RuleJudge {
         _: &[Ask],
         _: &[Answer],
     ) -> Result<Ruling, Error> {
-        self.log_findings(direction).map(|()| Ruling::Pass)
+        let findings = self.blind.settle(direction);
+        self.log_findings(direction, findings).map(|()| Ruling::Pass)
     }
 
     fn cut(&mut self) {
-        // These are from a malformed batch, which was not passed.
-        self.findings.clear();
         for direction in Direction::BOTH {
-            self.evaluator.cut(direction, &mut self.findings);
-            _ = self.log_findings(direction);
+            let findings = self.blind.cut(direction);
+            _ = self.log_findings(direction, findings);
         }
     }
 }
 
 impl RuleJudge {
     /// Logs them all, and returns the first reason to end the connection.
-    fn log_findings(&mut self, direction: Direction) -> Result<(), Error> {
+    fn log_findings(&self, direction: Direction, findings: Vec<Finding>) -> Result<(), Error> {
         let mut verdict = Ok(());
-        for finding in self.findings.drain(..) {
+        for finding in findings {
             let now = SystemTime::now();
             let (line, cause) = match finding {
                 Finding::Alert { rule, message, blocks } => {
                     let rule = &self.inspector.program.rules()[rule];
+                    // The EVE log decides whether traffic passes; this one only reports its own failure.
+                    if let Some(fast_log) = &self.inspector.fast_log {
+                        _ = fast_log.write(self.eve.fast(now, direction, rule, blocks));
+                    }
                     (self.eve.alert(now, direction, rule, message, blocks), BlockCause::Rule)
                 }
                 Finding::Gap { gap, blocks } => (

@@ -6,7 +6,7 @@ use bb_engine::{Enforcement, Eve, Flow};
 use bb_gateway::{EventLog, Inspector};
 use bb_https::{Client, Judge, Middlebox, Server};
 use bb_manifest::{SecretKey, Signing, Timestamp, Trust};
-use bb_ruleset::{Bundle, RuleSet, Settings};
+use bb_ruleset::{Bundle, CompileError, RuleSet, Settings};
 use serde_json::Value;
 
 use crate::Site;
@@ -50,13 +50,22 @@ impl Lab {
         enforcement: Enforcement,
         change: impl FnOnce(&mut Settings),
     ) -> Self {
+        Self::try_with(set, enforcement, change).unwrap()
+    }
+
+    /// The same, for rules that may be too many.
+    pub fn try_with(
+        set: &RuleSet,
+        enforcement: Enforcement,
+        change: impl FnOnce(&mut Settings),
+    ) -> Result<Self, CompileError> {
         let (signing_key, middlebox_key) = (SecretKey::generate(), SecretKey::generate());
         let (now, site, events) = (Timestamp::now(), Site::default(), Events::default());
         let mut settings = Settings::new("lab", vec![middlebox_key.public()], now);
         change(&mut settings);
-        let bundle = bb_ruleset::compile(set, &settings, &signing_key).unwrap();
+        let bundle = bb_ruleset::compile(set, &settings, &signing_key)?;
         let trust = Trust::new(signing_key.public(), "lab");
-        Self {
+        Ok(Self {
             client: Client::new(trust.clone(), site.client.clone()),
             server: Server::new(trust.clone(), site.server.clone(), FLOW.server.port()),
             middlebox: bb_gateway::middlebox(&bundle, &middlebox_key, now).unwrap(),
@@ -68,7 +77,7 @@ impl Lab {
             site,
             events,
             now,
-        }
+        })
     }
 
     /// The judge that the real middlebox would give a connection.

@@ -2,7 +2,7 @@
 //! runtime. Any frame between them can be changed, to make one party deviate.
 //! [`Loopback`] runs the same deployment on real sockets.
 //!
-//! It is for tests and benchmarks, so it panics where a set-up is wrong.
+//! It is for tests, benchmarks and the replay of captures, and it panics where a set-up is wrong.
 
 mod connection;
 mod lab;

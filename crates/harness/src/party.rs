@@ -12,8 +12,9 @@ pub(crate) type Starting<T> = Pin<Box<dyn Future<Output = Result<T, Error>>>>;
 /// An endpoint and its application.
 pub struct Party {
     state: State,
-    /// All that the application is to write.
+    /// What the application is to write, and how much of that has been taken.
     outgoing: Vec<u8>,
+    taken: usize,
     /// Whether it shuts down after that.
     pub finishes: bool,
     /// Whether its shutdown has returned.
@@ -44,6 +45,7 @@ impl Default for Party {
         Self {
             state: State::Absent,
             outgoing: Vec::new(),
+            taken: 0,
             finishes: false,
             has_finished: false,
             received: Vec::new(),
@@ -59,6 +61,7 @@ impl Default for Party {
 impl Party {
     /// Has the application write `bytes`, after what it has still to write.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.outgoing.drain(..std::mem::take(&mut self.taken));
         self.outgoing.extend_from_slice(bytes.as_ref());
     }
 
@@ -87,7 +90,7 @@ impl Party {
 
     /// Advances the endpoint, then makes one write and one read. Says whether anything happened.
     pub(crate) fn step(&mut self) -> bool {
-        let text = &self.outgoing[self.written..];
+        let text = &self.outgoing[self.taken..];
         let text = &text[..text.len().min(self.write_size)];
         let is_finishing = self.finishes && text.is_empty() && !self.has_finished;
         let mut buffer =
@@ -128,6 +131,7 @@ impl Party {
             }
         };
         self.written += written;
+        self.taken += written;
         match &read {
             Ok(None) => return advanced || written > 0,
             Ok(Some(len @ 1..)) => self.received.extend_from_slice(&buffer[..*len]),

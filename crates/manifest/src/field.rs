@@ -71,7 +71,7 @@ impl<T> IndexMut<Direction> for PerDirection<T> {
 pub enum Buffer {
     /// Every byte of the stream, undecoded.
     Raw,
-    /// A request's path and query, percent-decoded and with dot segments removed.
+    /// A request's path and query, percent-decoded and without dot segments or doubled slashes.
     Uri,
     /// A request's target as it was sent.
     RawUri,
@@ -83,6 +83,58 @@ pub enum Buffer {
     RawHeader,
     /// The body, with its transfer and content encodings undone.
     Body,
+    /// The request line or the status line, without its ending.
+    StartLine,
+    /// The start line, the header lines with cookies, and the blank line.
+    Start,
+    /// A request's method.
+    Method,
+    /// The version in the start line, such as `HTTP/1.1`.
+    Protocol,
+    /// A response's three digits.
+    StatusCode,
+    /// A response's reason phrase.
+    StatusMessage,
+    /// A request's host as it was sent.
+    RawHost,
+    /// The headers' names, each between line endings, and the blank line.
+    HeaderNames,
+    /// The value of `Cookie` in a request, or of `Set-Cookie` in a response.
+    Cookie,
+    /// The value of one header.
+    Value(HeaderName),
+}
+
+/// The headers whose value is a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is the header of that name")]
+pub enum HeaderName {
+    Accept,
+    AcceptEncoding,
+    AcceptLanguage,
+    Connection,
+    ContentLength,
+    ContentType,
+    Location,
+    Referer,
+    Server,
+    UserAgent,
+}
+
+impl HeaderName {
+    /// Each one, its name in HTTP, and its buffer's name in rules.
+    pub const ALL: [(Self, &str, &str); 10] = [
+        (Self::Accept, "accept", "http.accept"),
+        (Self::AcceptEncoding, "accept-encoding", "http.accept_enc"),
+        (Self::AcceptLanguage, "accept-language", "http.accept_lang"),
+        (Self::Connection, "connection", "http.connection"),
+        (Self::ContentLength, "content-length", "http.content_len"),
+        (Self::ContentType, "content-type", "http.content_type"),
+        (Self::Location, "location", "http.location"),
+        (Self::Referer, "referer", "http.referer"),
+        (Self::Server, "server", "http.server"),
+        (Self::UserAgent, "user-agent", "http.user_agent"),
+    ];
 }
 
 /// A buffer in one direction.
@@ -105,6 +157,17 @@ impl fmt::Display for Field {
             (Buffer::RawHeader, _) => "http.header.raw",
             (Buffer::Body, Direction::ToServer) => "http.request_body",
             (Buffer::Body, Direction::ToClient) => "http.response_body",
+            (Buffer::StartLine, Direction::ToServer) => "http.request_line",
+            (Buffer::StartLine, Direction::ToClient) => "http.response_line",
+            (Buffer::Start, _) => "http.start",
+            (Buffer::Method, _) => "http.method",
+            (Buffer::Protocol, _) => "http.protocol",
+            (Buffer::StatusCode, _) => "http.stat_code",
+            (Buffer::StatusMessage, _) => "http.stat_msg",
+            (Buffer::RawHost, _) => "http.host.raw",
+            (Buffer::HeaderNames, _) => "http.header_names",
+            (Buffer::Cookie, _) => "http.cookie",
+            (Buffer::Value(header), _) => HeaderName::ALL[header as usize].2,
         };
         write!(f, "{}:{name}", self.direction)
     }

@@ -10,7 +10,7 @@ mod time;
 mod trust;
 
 pub use entry::{Entry, Hit, TOKEN_LEN, Token};
-pub use field::{Buffer, Direction, Field, Notice, PerDirection, Piece, Step};
+pub use field::{Buffer, Direction, Field, HeaderName, Notice, PerDirection, Piece, Step};
 pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
 pub use lane::{Lane, Shape};
 pub use manifest::{Manifest, ManifestError, Privacy, Profile, SignedManifest, Suite};

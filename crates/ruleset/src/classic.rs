@@ -1,6 +1,6 @@
 //! Fits rules to the `classic` profile: keywords are covered by 8-byte fragments.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use bb_manifest::limits::MAX_ENTRIES;
@@ -10,7 +10,7 @@ use bb_manifest::{
 };
 use bb_rule_prep::Input;
 
-use crate::{Bundle, Content, Cover, Keyword, Rule, RuleSet, Secret, Unsupported};
+use crate::{Action, Bundle, Content, Cover, Keyword, Rule, RuleSet, Secret, Unsupported};
 
 /// What the rule generator chooses besides the rules.
 #[derive(Clone, Debug)]
@@ -84,8 +84,10 @@ pub fn compile(
         opening: bb_manifest::random(),
     };
     let mut layout = Layout::default();
-    for rule in set.rules() {
-        match fit(rule.clone(), settings) {
+    let mut fitted: Vec<_> = set.rules().map(|rule| fit(rule.clone(), settings.shape)).collect();
+    weaken_dependants(set, &mut fitted);
+    for outcome in fitted {
+        match outcome.and_then(|rule| admit(rule, settings)) {
             Ok(rule) => {
                 layout.add(&rule, settings.shape, &mut secret)?;
                 secret.rules.push(rule);
@@ -113,7 +115,12 @@ pub fn compile(
 }
 
 /// Takes out of a rule what tags cannot show, and notes how that changes it.
-fn fit(mut rule: Rule, settings: &Settings) -> Result<Rule, Unsupported> {
+fn fit(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
+    if rule.variants.iter().any(|variant| !variant.passages.is_empty()) {
+        return Err(
+            rule.unsupported("it needs the text itself, as for `pcre`, `byte_test` or a transform")
+        );
+    }
     let is_short = |content: &Content| content.keyword.text.len() < TOKEN_LEN;
     let contents = || rule.variants.iter().flat_map(|variant| &variant.contents);
     if contents().all(|content| content.negated || is_short(content)) {
@@ -124,16 +131,13 @@ fn fit(mut rule: Rule, settings: &Settings) -> Result<Rule, Unsupported> {
         return Err(rule.unsupported("its fast_pattern is shorter than 8 bytes"));
     }
     let needs_edges = contents()
-        .filter_map(|content| bb_tokenizer::cover(settings.shape, &content.keyword.text))
+        .filter_map(|content| bb_tokenizer::cover(shape, &content.keyword.text))
         .any(|cover| !cover.anywhere);
     if contents().any(is_short) {
         rule.weakened.push("contents shorter than 8 bytes are left out, so it matches more".into());
     }
     if needs_edges {
         rule.weakened.push("a content may be missed inside a longer word".into());
-    }
-    if settings.exact_only && !rule.weakened.is_empty() {
-        return Err(rule.unsupported(format!("it would be weakened: {}", rule.weakened.join("; "))));
     }
     for variant in &mut rule.variants {
         // The buffers whose last positive content was left out, so nothing can count from it.
@@ -156,12 +160,45 @@ fn fit(mut rule: Rule, settings: &Settings) -> Result<Rule, Unsupported> {
     Ok(rule)
 }
 
+/// A rule that tests a bit is only as exact as the rules that change it.
+fn weaken_dependants(set: &RuleSet, fitted: &mut [Result<Rule, Unsupported>]) {
+    let mut unsure = HashSet::new();
+    loop {
+        let inexact = set
+            .rules()
+            .zip(&*fitted)
+            .filter(|(_, fit)| !fit.as_ref().is_ok_and(|rule| rule.weakened.is_empty()));
+        let changes =
+            inexact.flat_map(|(rule, _)| &rule.bits).filter(|bit| !bit.operation.is_test());
+        let before = unsure.len();
+        unsure.extend(changes.flat_map(|bit| &bit.names));
+        if unsure.len() == before {
+            return;
+        }
+        for rule in fitted.iter_mut().flatten().filter(|rule| rule.weakened.is_empty()) {
+            let mut tested =
+                rule.bits.iter().filter(|bit| bit.operation.is_test()).flat_map(|bit| &bit.names);
+            if tested.any(|name| unsure.contains(name)) {
+                rule.weakened.push("it tests a bit that a rule which is not exact changes".into());
+            }
+        }
+    }
+}
+
+/// A weakened `pass` rule would let through what other rules block.
+fn admit(rule: Rule, settings: &Settings) -> Result<Rule, Unsupported> {
+    if !rule.weakened.is_empty() && (settings.exact_only || rule.action == Action::Pass) {
+        return Err(rule.unsupported(format!("it would be weakened: {}", rule.weakened.join("; "))));
+    }
+    Ok(rule)
+}
+
 /// The lanes and entries so far. There is a lane for each of exact and folded case, if used.
 #[derive(Default)]
 struct Layout {
     lanes: Vec<(bool, BTreeSet<Field>)>,
     entries: HashMap<Entry, u32>,
-    covered: std::collections::HashSet<Keyword>,
+    covered: HashSet<Keyword>,
 }
 
 impl Layout {
@@ -176,6 +213,13 @@ impl Layout {
                 self.lanes[lane].1.insert(Field { direction: variant.direction, buffer: *buffer });
                 if self.covered.insert(keyword.clone()) {
                     self.cover(keyword, lane as u8, shape, secret);
+                }
+            }
+            // The middlebox learns the length of a field only if it is in some lane.
+            for &(buffer, _) in &variant.sizes {
+                let field = Field { direction: variant.direction, buffer };
+                if !self.lanes.iter().any(|(_, fields)| fields.contains(&field)) {
+                    self.lanes[0].1.insert(field);
                 }
             }
         }

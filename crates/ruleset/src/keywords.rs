@@ -22,6 +22,8 @@ pub fn rule(text: &str, place: Place, sid: u32) -> Result<Rule, Unsupported> {
     let variant = |(direction, buffer)| Variant {
         direction,
         contents: vec![Content::anywhere(keyword.clone(), buffer)],
+        sizes: Vec::new(),
+        passages: Vec::new(),
     };
     let places = [
         (Direction::ToServer, Buffer::Raw),
@@ -45,6 +47,9 @@ pub fn rule(text: &str, place: Place, sid: u32) -> Result<Rule, Unsupported> {
         header: Header::ANY,
         http_only: false,
         variants: places.map(variant).into(),
+        bits: Vec::new(),
+        rates: Vec::new(),
+        silent: false,
         weakened: Vec::new(),
     };
     if text.len() > limits::MAX_CONTENT_LEN {

@@ -9,11 +9,17 @@ mod keywords;
 pub mod limits;
 mod load;
 mod net;
+mod passage;
 mod rule;
 mod snort;
+mod state;
 
 pub use bundle::{Bundle, BundleError, Cover, Secret};
 pub use classic::{CompileError, Settings, compile, lane_sizes};
 pub use load::{BadLine, RuleSet};
 pub use net::{Header, Variables};
+pub use passage::{
+    Absence, Bounds, Comparison, Jump, Operator, Passage, Read, Test, Transform, Value,
+};
 pub use rule::{Action, Content, Keyword, Place, Rule, Unsupported, Variant};
+pub use state::{BitOperation, BitUse, Rate, RateKind, Track};

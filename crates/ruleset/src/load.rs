@@ -28,9 +28,17 @@ pub struct BadLine {
 }
 
 impl RuleSet {
-    /// An empty set whose rules will use `variables`.
-    pub fn new(variables: Variables) -> Self {
-        Self { variables, ..Self::default() }
+    /// Loads rule files and keyword lists, with these variables set over the defaults.
+    pub fn load(
+        rules: &[PathBuf],
+        keywords: &[PathBuf],
+        variables: &[(String, String)],
+    ) -> Result<Self, FileError> {
+        let mut set = Self::default();
+        variables.iter().for_each(|(name, value)| set.variables.set(name, value));
+        rules.iter().try_for_each(|path| set.load_rules(path))?;
+        keywords.iter().try_for_each(|path| set.load_keywords(path))?;
+        Ok(set)
     }
 
     /// Loads a rule file, or every `.rules` file in a folder.

@@ -87,6 +87,12 @@ impl Variables {
     pub fn set(&mut self, name: &str, value: &str) {
         self.0.insert(name.trim().trim_start_matches('$').to_owned(), value.to_owned());
     }
+
+    /// Splits `NAME=VALUE`, as on a command line.
+    pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
+        let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+        Ok((name.into(), value.into()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

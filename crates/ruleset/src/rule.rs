@@ -3,7 +3,7 @@ use std::fmt;
 use bb_manifest::{Buffer, Direction};
 use serde::{Deserialize, Serialize};
 
-use crate::Header;
+use crate::{BitUse, Bounds, Header, Passage, Rate};
 
 /// A rule, whatever file it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,12 @@ pub struct Rule {
     pub http_only: bool,
     /// It matches if any of these does.
     pub variants: Vec<Variant>,
+    /// The bits that it tests and changes.
+    pub bits: Vec<BitUse>,
+    /// How often it may alert.
+    pub rates: Vec<Rate>,
+    /// Whether it only changes bits, and logs nothing.
+    pub silent: bool,
     /// How the variants differ from what was written. Empty if the rule is exact.
     pub weakened: Vec<String>,
 }
@@ -43,15 +49,21 @@ pub enum Action {
     Alert,
     /// Log it and end the connection. `reject` is read as this.
     Drop,
+    /// Judge the connection no further.
+    Pass,
 }
 
-/// Contents that must all hold in one direction: in one message, or in the raw stream.
+/// Tests that must all hold in one direction: in one message, or in the raw stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variant {
     /// Who sends them.
     pub direction: Direction,
     /// The contents, as they were ordered.
     pub contents: Vec<Content>,
+    /// The lengths that whole buffers must have.
+    pub sizes: Vec<(Buffer, Bounds)>,
+    /// The tests that need a buffer's text, rather than only where keywords lie in it.
+    pub passages: Vec<Passage>,
 }
 
 /// Text to look for.

@@ -110,14 +110,19 @@ fn a_bad_line_names_its_cause_and_the_others_load() {
 #[test]
 fn every_other_rule_is_unsupported_with_its_reason() {
     for (text, reason) in [
-        (line(r#"content:"12345678"; pcre:"/["']a/";"#), "`pcre`"),
-        (line(r#"byte_extract:1,0,n; content:"12345678"; within:n;"#), "`byte_extract`"),
+        (line(r#"content:"12345678"; pcre:"/["']a/";"#), "needs the text"),
+        (line(r#"byte_extract:1,0,n; content:"12345678"; within:n;"#), "needs the text"),
+        (line(r#"byte_extract:1,0,n; http.uri; content:"12345678"; depth:n;"#), "another buffer"),
+        (line(r#"content:"12345678"; flags:S;"#), "`flags`"),
+        (line(r#"content:"12345678"; pcre:"/(a/";"#), "syntax that is not supported"),
         (r#"alert udp any any -> any any (content:"12345678"; sid:1;)"#.into(), "`udp`"),
-        (r#"pass tcp any any -> any any (content:"12345678"; sid:1;)"#.into(), "`pass`"),
-        (line(""), "no content"),
-        (line(r#"content:"12345678"; content:!"abcdefgh";"#), "where a packet ends"),
+        (
+            r#"pass tcp any any -> any any (content:"12345678"; content:"x"; sid:1;)"#.into(),
+            "would be weakened",
+        ),
+        (line(""), "8 bytes or more"),
+        (line(r#"content:"12345678"; content:!"abcdefgh";"#), "needs the text"),
         (line(r#"flow:to_client; http.uri; content:"12345678";"#), "both a request and a response"),
-        (line(r#"flow:to_server; file.data; content:"12345678";"#), "uploads"),
         (line(r#"content:"1234567";"#), "8 bytes or more"),
         (line(r#"content:"12345678"; content:"x"; fast_pattern;"#), "fast_pattern"),
     ] {
@@ -180,4 +185,18 @@ fn a_keyword_with_a_hidden_character_is_a_bad_line() {
             .to_string()
             .starts_with(r"list:3: the line has the control character '\t'")
     );
+}
+
+#[test]
+fn a_rule_is_only_as_exact_as_those_that_set_its_bits() {
+    let rules = |first: &str| {
+        let options = [first, "flowbits:isset,a; flowbits:set,b;", "flowbits:isnotset,b;"];
+        let rule = |(sid, options)| {
+            format!("alert tcp any any -> any any (content:\"12345678\"; {options} sid:{sid};)\n")
+        };
+        let bundle = bundle(&(1..).zip(options).map(rule).collect::<String>(), |_| ());
+        bundle.secret().rules.iter().map(|rule| rule.weakened.is_empty()).collect::<Vec<_>>()
+    };
+    assert_eq!(rules("flowbits:set,a;"), [true; 3]);
+    assert_eq!(rules(r#"flowbits:set,a; pcre:"/x/";"#), [false; 2]);
 }

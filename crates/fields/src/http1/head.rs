@@ -2,7 +2,7 @@ use bb_manifest::{Buffer, Direction, Notice};
 use httparse::{Header, Status};
 
 use super::body::Encoding;
-use super::{read_line, uri};
+use super::{buffers, read_line, uri};
 use crate::limits;
 
 /// Collects a head, line by line.
@@ -53,6 +53,15 @@ impl HeadReader {
         (!self.line().trim_ascii().is_empty()).then(|| self.bad_start_line(other_protocol))
     }
 
+    /// The head so far, completed, if it has a start line. A receiver may act on one that the end of
+    /// the stream cuts short.
+    pub fn completed(&self) -> Option<Vec<u8>> {
+        let whole_lines = &self.bytes[..self.line_start];
+        let last_line = Some(self.line().trim_ascii_end()).filter(|line| line.contains(&b':'));
+        let last_line = last_line.map(|line| [line, b"\r\n"].concat()).unwrap_or_default();
+        self.has_start_line.then(|| [whole_lines, &last_line, b"\r\n"].concat())
+    }
+
     fn line(&self) -> &[u8] {
         &self.bytes[self.line_start..]
     }
@@ -73,10 +82,22 @@ impl HeadReader {
     }
 }
 
+/// Extra spaces in a start line have one meaning, so they are allowed (RFC 9112, section 3).
+fn parser() -> httparse::ParserConfig {
+    let mut config = httparse::ParserConfig::default();
+    config.allow_multiple_spaces_in_request_line_delimiters(true);
+    config.allow_multiple_spaces_in_response_status_delimiters(true);
+    config
+}
+
 fn is_start_line(line: &[u8], direction: Direction) -> bool {
     match direction {
-        Direction::ToServer => httparse::Request::new(&mut []).parse(line).is_ok(),
-        Direction::ToClient => httparse::Response::new(&mut []).parse(line).is_ok(),
+        Direction::ToServer => {
+            parser().parse_request(&mut httparse::Request::new(&mut []), line).is_ok()
+        }
+        Direction::ToClient => {
+            parser().parse_response(&mut httparse::Response::new(&mut []), line).is_ok()
+        }
     }
 }
 
@@ -118,7 +139,7 @@ impl Head {
     pub fn request(bytes: &[u8]) -> Result<Self, Notice> {
         let mut slots = [httparse::EMPTY_HEADER; limits::MAX_HEADERS];
         let mut request = httparse::Request::new(&mut slots);
-        check(request.parse(bytes))?;
+        check(parser().parse_request(&mut request, bytes))?;
         let (headers, target) = (&*request.headers, request.path.unwrap_or_default().as_bytes());
         // Servers disagree on whether a path goes on after it, and no client may send one.
         if target.contains(&b'#') {
@@ -126,19 +147,23 @@ impl Head {
         }
         let mut hosts = values(headers, "host");
         let (authority, path) = uri::split(target);
-        let host = authority.or(hosts.next()).map(uri::host);
+        let host = authority.or(hosts.next());
         let framing = match values(headers, "host").count() {
             0 | 1 => framing(headers, request.version).unwrap_or(Framing::Sized(0)),
             _ => Framing::Ambiguous,
         };
 
-        let mut head = Self::new(bytes, headers, framing);
+        let mut head = Self::new(bytes, headers, "cookie", framing);
+        let method = request.method.unwrap_or_default();
+        head.fields.push((Buffer::Method, method.into()));
+        head.fields.push((Buffer::Protocol, protocol(request.version)));
+        head.fields.extend(host.map(|host| (Buffer::RawHost, host.to_vec())));
         head.fields.push((Buffer::RawUri, target.to_vec()));
         head.fields.push((Buffer::Uri, uri::normalise(path)));
-        head.fields.extend(host.map(|host| (Buffer::Host, host)));
+        head.fields.extend(host.map(|host| (Buffer::Host, uri::host(host))));
         head.asked = Asked {
-            head: request.method == Some("HEAD"),
-            connect: request.method == Some("CONNECT"),
+            head: method == "HEAD",
+            connect: method == "CONNECT",
             upgrade: values(headers, "upgrade").next().is_some(),
         };
         Ok(head)
@@ -147,7 +172,7 @@ impl Head {
     pub fn response(bytes: &[u8], asked: Asked) -> Result<Self, Notice> {
         let mut slots = [httparse::EMPTY_HEADER; limits::MAX_HEADERS];
         let mut response = httparse::Response::new(&mut slots);
-        check(response.parse(bytes))?;
+        check(parser().parse_response(&mut response, bytes))?;
         let framing = match response.code.unwrap_or_default() {
             101 if asked.upgrade => Framing::Tunnel,
             // Some clients would skip it, and read another response.
@@ -158,26 +183,26 @@ impl Head {
             _ if asked.head => Framing::Sized(0),
             _ => framing(response.headers, response.version).unwrap_or(Framing::UntilClose),
         };
-        Ok(Self::new(bytes, response.headers, framing))
+        let mut head = Self::new(bytes, response.headers, "set-cookie", framing);
+        let code = format!("{:03}", response.code.unwrap_or_default());
+        head.fields.push((Buffer::StatusCode, code.into()));
+        head.fields.push((Buffer::StatusMessage, response.reason.unwrap_or_default().into()));
+        head.fields.push((Buffer::Protocol, protocol(response.version)));
+        Ok(head)
     }
 
-    fn new(bytes: &[u8], headers: &[Header<'_>], framing: Framing) -> Self {
+    fn new(bytes: &[u8], headers: &[Header<'_>], cookie: &str, framing: Framing) -> Self {
         let from_start_line = bytes.trim_ascii_start();
         let start_line_len = memchr::memchr(b'\n', from_start_line).map_or(0, |at| at + 1);
-        let is_cookie =
-            |name: &str| ["cookie", "set-cookie"].iter().any(|c| name.eq_ignore_ascii_case(c));
-        let normalised = (headers.iter().filter(|header| !is_cookie(header.name)))
-            .flat_map(|header| [header.name.as_bytes(), b": ", header.value, b"\r\n"])
-            .collect::<Vec<_>>()
-            .concat();
-        let raw = from_start_line[start_line_len..].to_vec();
-        Self {
-            fields: vec![(Buffer::RawHeader, raw), (Buffer::Header, normalised)],
-            framing,
-            encoding: encoding(headers),
-            asked: Asked::default(),
-        }
+        let (start_line, raw) = from_start_line.split_at(start_line_len);
+        let mut fields = buffers::of_headers(start_line.trim_ascii_end(), headers, cookie);
+        fields.push((Buffer::RawHeader, raw.to_vec()));
+        Self { fields, framing, encoding: encoding(headers), asked: Asked::default() }
     }
+}
+
+fn protocol(minor_version: Option<u8>) -> Vec<u8> {
+    format!("HTTP/1.{}", minor_version.unwrap_or_default()).into()
 }
 
 fn check(outcome: httparse::Result<usize>) -> Result<(), Notice> {

@@ -1,6 +1,7 @@
 //! HTTP/1 framing (RFC 9112): where each message and each body starts and ends.
 
 mod body;
+mod buffers;
 mod chunked;
 mod head;
 mod requests;
@@ -11,7 +12,7 @@ use bb_manifest::{Direction, Notice, Step};
 use crate::{Decoded, FramingError};
 use body::Body;
 use chunked::Chunked;
-use head::{Framing, Head, HeadReader};
+use head::{Asked, Framing, Head, HeadReader};
 pub use requests::Requests;
 
 /// One direction's messages.
@@ -79,6 +80,11 @@ impl Stream {
     pub fn finish(&mut self, out: &mut Decoded) {
         match &self.state {
             State::Head(reader) => {
+                if let Some(head) =
+                    reader.completed().and_then(|bytes| self.parse(&bytes, Asked::default()).ok())
+                {
+                    self.emit(&head, out);
+                }
                 if let Some(notice) = reader.unfinished(self.other_protocol) {
                     out.mark(Step::Notice(notice));
                 }
@@ -97,21 +103,18 @@ impl Stream {
         requests: &mut Requests,
         out: &mut Decoded,
     ) -> Result<bool, FramingError> {
-        let parsed = match self.direction {
-            Direction::ToServer => Head::request(bytes),
-            Direction::ToClient => Head::response(bytes, requests.answer(self.message)),
+        let asked = match self.direction {
+            Direction::ToServer => Asked::default(),
+            Direction::ToClient => requests.answer(self.message),
         };
-        let head = match parsed {
+        let head = match self.parse(bytes, asked) {
             Ok(head) => head,
             Err(notice) => return Ok(self.give_up(notice, out)),
         };
         requests.note(self.message, head.asked)?;
         self.other_protocol =
             (head.asked.upgrade || head.asked.connect).then_some(Notice::Upgraded);
-        out.mark(Step::Begin(self.message));
-        for (buffer, text) in &head.fields {
-            out.extend(self.message, *buffer, 0, text, true);
-        }
+        self.emit(&head, out);
         let mut body = || Body::new(self.message, head.encoding, out);
         self.state = match head.framing {
             Framing::Sized(0) => return Ok(self.end(out)),
@@ -129,6 +132,20 @@ impl Stream {
             Framing::Ambiguous => return Ok(self.give_up(Notice::AmbiguousFraming, out)),
         };
         Ok(false)
+    }
+
+    fn parse(&self, bytes: &[u8], asked: Asked) -> Result<Head, Notice> {
+        match self.direction {
+            Direction::ToServer => Head::request(bytes),
+            Direction::ToClient => Head::response(bytes, asked),
+        }
+    }
+
+    fn emit(&self, head: &Head, out: &mut Decoded) {
+        out.mark(Step::Begin(self.message));
+        for (buffer, text) in &head.fields {
+            out.extend(self.message, *buffer, 0, text, true);
+        }
     }
 
     fn end(&mut self, out: &mut Decoded) -> bool {

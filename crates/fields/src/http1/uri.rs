@@ -8,15 +8,16 @@ pub fn split(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
     (authority.rsplit(|&byte| byte == b'@').next(), path)
 }
 
-/// An authority's host in lower case, without a port or a final dot.
+/// An authority's host in lower case, without its port.
 pub fn host(authority: &[u8]) -> Vec<u8> {
     let after_brackets = memchr::memchr(b']', authority).unwrap_or(0);
     let port = memchr::memchr(b':', &authority[after_brackets..]);
     let host = &authority[..port.map_or(authority.len(), |at| after_brackets + at)];
-    host.strip_suffix(b".").unwrap_or(host).to_ascii_lowercase()
+    host.to_ascii_lowercase()
 }
 
-/// Percent-decodes a path and query once, and removes the path's dot segments (RFC 3986, 5.2.4).
+/// Percent-decodes a path and query once, and removes the path's dot segments (RFC 3986, 5.2.4)
+/// and, as Suricata does, its empty ones.
 pub fn normalise(target: &[u8]) -> Vec<u8> {
     let (path, query) = target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()));
     let path: Vec<u8> = percent_decode(path).collect();
@@ -26,7 +27,7 @@ pub fn normalise(target: &[u8]) -> Vec<u8> {
         if segment == b".." && kept.len() > 1 {
             kept.pop();
         }
-        if !matches!(segment, b"." | b"..") {
+        if !matches!(segment, b"" | b"." | b"..") {
             kept.push(segment);
         } else if segments.peek().is_none() {
             kept.push(b"");
@@ -47,6 +48,7 @@ mod tests {
             ("/a/b/../c/./d", "/a/c/d"),
             ("/%2e%2e/%2E%2E/etc/%70asswd", "/etc/passwd"),
             ("/a/..", "/"),
+            ("//a//b//?c//", "/a/b/?c//"),
             ("/a%2541?f=../%41+b%zz", "/a%41?f=../A+b%zz"),
             ("*", "*"),
         ] {
@@ -56,7 +58,7 @@ mod tests {
 
     #[test]
     fn hosts_lose_their_case_port_and_user() {
-        assert_eq!(host(b"Example.COM.:8443"), b"example.com");
+        assert_eq!(host(b"Example.COM.:8443"), b"example.com.");
         assert_eq!(host(b"[::1]:443"), b"[::1]");
         assert_eq!(split(b"https://u:p@h:1/x?y"), (Some(&b"h:1"[..]), &b"/x?y"[..]));
         assert_eq!(split(b"/go?to=http://h/"), (None, &b"/go?to=http://h/"[..]));

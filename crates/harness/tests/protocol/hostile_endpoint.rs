@@ -265,7 +265,7 @@ fn what_a_sender_controls_has_a_budget() {
     };
     let mut bytes = Vec::new();
     Frame::Ask(ask).encode(&mut bytes);
-    assert!(Frame::decode(&bytes[4..]).is_err() && Frame::body_len([1, 0, 0, 0]).is_err());
+    assert!(Frame::decode(&bytes[4..]).is_err() && Frame::body_len([1, 0, 0, 1]).is_err());
     assert_protocol_error(&flood(Frame::Credit(1), 1));
     assert_aborted(&flood(Frame::Credit(0), limits::MAX_BACKLOG / 32), Reason::Limit);
 }

@@ -49,6 +49,7 @@ fn rule() -> impl Strategy<Value = String> {
             "http.uri",
             "http.host",
             "http.header",
+            "http.start",
             "http.request_body",
             "http.response_body",
         ][..],
@@ -59,6 +60,7 @@ fn rule() -> impl Strategy<Value = String> {
         1 => (-12..12).prop_map(|n| format!("distance:{n};")),
         2 => (-12..12, 22..40).prop_map(|(a, b)| format!("distance:{a}; within:{b};")),
         1 => Just("endswith;".to_owned()),
+        1 => ("[<>]", 10..60).prop_map(|(sign, len)| format!("bsize:{sign}{len};")),
     ];
     let content = (
         prop::bool::weighted(0.15),

@@ -232,7 +232,7 @@ fn a_weakened_drop_rule_only_alerts_unless_the_operator_says_otherwise() {
         let mut connection = lab.connect(Mode::Solo);
         connection.client.send(ATTACK);
         assert_eq!(connection.run().server.received.is_empty(), action == "blocked");
-        let alert = lab.events.take().remove(0)["alert"].take();
+        let alert = lab.events.take().pop().unwrap()["alert"].take();
         assert!(
             alert["action"] == action && alert["metadata"]["blindbox_weakened"].is_array(),
             "{alert}"

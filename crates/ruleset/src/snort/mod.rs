@@ -1,14 +1,19 @@
 //! Gives meaning to one Snort or Suricata rule.
 
+mod buffers;
+mod bytes;
 mod contents;
+mod payload;
+mod pcre;
+mod state;
 mod syntax;
 
 use std::str::FromStr;
 
-use bb_manifest::{Buffer, Direction};
+use bb_manifest::Direction;
 
-use crate::{Action, Content, Header, Place, Rule, Unsupported, Variables, Variant};
-use contents::Contents;
+use crate::{Action, Header, Place, Rule, Unsupported, Variables, Variant};
+use payload::Payload;
 use syntax::Syntax;
 pub use syntax::logical_lines;
 
@@ -48,6 +53,9 @@ pub fn parse(line: &str, place: Place, variables: &Variables) -> Result<Parsed, 
         header: Header::ANY,
         http_only: false,
         variants: Vec::new(),
+        bits: Vec::new(),
+        rates: Vec::new(),
+        silent: false,
         weakened: Vec::new(),
     };
     let mut detection = Vec::new();
@@ -84,7 +92,7 @@ fn describe(rule: &mut Rule, name: &str, value: &str) -> Result<bool, String> {
             let pairs = value.split(',').filter_map(|pair| pair.trim().split_once(' '));
             rule.metadata.extend(pairs.map(|(key, value)| (key.into(), value.trim().into())));
         }
-        "reference" | "target" | "rem" => {}
+        "reference" | "target" | "rem" | "tag" => {}
         _ => return Ok(false),
     }
     Ok(true)
@@ -101,7 +109,8 @@ fn header(rule: &mut Rule, syntax: &Syntax<'_>, variables: &Variables) -> Result
     rule.action = match action.to_ascii_lowercase().as_str() {
         "alert" => Action::Alert,
         "drop" | "block" | "reject" | "rejectsrc" | "rejectdst" | "rejectboth" => Action::Drop,
-        known @ ("pass" | "log" | "sdrop" | "react" | "rewrite" | "config") => {
+        "pass" => Action::Pass,
+        known @ ("log" | "sdrop" | "react" | "rewrite" | "config") => {
             return unsupported(format!("the action `{known}` is not supported"));
         }
         _ => {
@@ -116,7 +125,7 @@ fn header(rule: &mut Rule, syntax: &Syntax<'_>, variables: &Variables) -> Result
     }
     match protocol.to_ascii_lowercase().as_str() {
         "http" | "http1" => rule.http_only = true,
-        "tcp" | "tcp-stream" | "ip" => {}
+        "tcp" | "tcp-stream" | "tcp-pkt" | "ip" => {}
         other => {
             return unsupported(format!(
                 "the protocol `{}` is not inspected",
@@ -128,38 +137,36 @@ fn header(rule: &mut Rule, syntax: &Syntax<'_>, variables: &Variables) -> Result
 }
 
 fn detect(rule: &mut Rule, options: &[(&str, &str)]) -> Result<(), Problem> {
-    let is_known = |name| matches!(name, "flow" | "service") || contents::reads(name);
+    let is_known = |name| {
+        matches!(name, "flow" | "service")
+            || payload::reads(name)
+            || state::KEYWORDS.contains(&name)
+    };
     // First, as the other options may use a variable that such a keyword defines.
     if let Some((name, _)) = options.iter().find(|(name, _)| !is_known(name)) {
         return unsupported(format!("the keyword `{name}` is not supported"));
     }
     let mut directions = Direction::BOTH.to_vec();
-    let mut contents = Contents::new(options);
+    let mut payload = Payload::new(options);
     for &(name, value) in options {
         let mut elements = value.split(',').map(str::trim);
         match name {
             "flow" => elements.try_for_each(|element| flow(element, &mut directions))?,
             "service" if elements.any(|service| service == "http") => rule.http_only = true,
             "service" => return unsupported("its service is not HTTP"),
-            _ => contents.apply(name, value)?,
+            _ if state::KEYWORDS.contains(&name) => state::apply(rule, name, value)?,
+            _ => payload.apply(name, value)?,
         }
     }
-    let found = contents.finish()?;
+    let found = payload.finish()?;
     directions.retain(|direction| found.directions.contains(direction));
-    if found.reads_files {
-        if directions == [Direction::ToServer] {
-            return unsupported("files in uploads are not decoded for `file.data`");
-        }
-        if directions.len() == 2 {
-            rule.weakened.push("`file.data` is matched in responses only".into());
-        }
-        directions.retain(|&direction| direction == Direction::ToClient);
+    if found.reads_files && directions.contains(&Direction::ToServer) {
+        rule.weakened.push("in an upload, `file.data` is the whole body and not each file".into());
     }
     if directions.is_empty() {
         return unsupported("it reads both a request and a response");
     }
-    check_decidable(&found.contents)?;
-    let variant = |direction| Variant { direction, contents: found.contents.clone() };
+    let variant = |direction| Variant { direction, ..found.variant.clone() };
     rule.variants = directions.into_iter().map(variant).collect();
     Ok(())
 }
@@ -168,8 +175,8 @@ fn flow(element: &str, directions: &mut Vec<Direction>) -> Result<(), Problem> {
     match element.to_ascii_lowercase().as_str() {
         "to_server" | "from_client" => *directions = vec![Direction::ToServer],
         "to_client" | "from_server" => *directions = vec![Direction::ToClient],
-        "established" | "stateless" | "only_stream" | "no_frag" => {}
-        "not_established" | "no_stream" | "only_frag" => {
+        "established" | "stateless" | "only_stream" | "no_stream" | "no_frag" => {}
+        "not_established" | "only_frag" => {
             return unsupported("its `flow` is about packets, not the stream");
         }
         _ => {
@@ -177,26 +184,6 @@ fn flow(element: &str, directions: &mut Vec<Direction>) -> Result<(), Problem> {
                 "{element:?} is not a flow option; try `to_server` or `established`"
             )
             .into());
-        }
-    }
-    Ok(())
-}
-
-/// The evaluator decides a rule as the stream passes, in bounded memory.
-fn check_decidable(contents: &[Content]) -> Result<(), Problem> {
-    if contents.iter().all(|content| content.negated) {
-        return unsupported("it has no content that must be present");
-    }
-    for (index, content) in contents.iter().enumerate() {
-        if content.buffer == Buffer::Raw && (content.at_end || content.is_open_negation()) {
-            return unsupported("a content depends on where a packet ends");
-        }
-        let mut later = contents[index + 1..].iter().filter(|next| next.buffer == content.buffer);
-        if content.is_open_negation()
-            && content.relative
-            && later.find(|next| !next.negated).is_some_and(|next| next.relative)
-        {
-            return unsupported("a relative content follows a negation that has no `within`");
         }
     }
     Ok(())

@@ -142,3 +142,16 @@ pub fn content_bytes(text: &str) -> Result<Vec<u8>, String> {
         };
     }
 }
+
+/// An option's arguments, between commas.
+pub fn arguments(value: &str) -> Vec<&str> {
+    value.split(',').map(str::trim).filter(|argument| !argument.is_empty()).collect()
+}
+
+/// What follows `name` in the argument that starts with it.
+pub fn named<'a>(arguments: &[&'a str], name: &str) -> Option<&'a str> {
+    arguments.iter().find_map(|argument| {
+        let (first, rest) = argument.split_once(char::is_whitespace).unwrap_or((argument, ""));
+        first.eq_ignore_ascii_case(name).then(|| rest.trim())
+    })
+}

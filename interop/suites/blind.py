@@ -18,7 +18,7 @@ from lab.deployment import PROXY, Deployment, deploy
 from lab.processes import Workspace
 from lab.report import Report, require
 
-RULES = Path(__file__).resolve().parent.parent / "rules"
+RULES = Path(__file__).resolve().parents[2] / "rules"
 WATERMARK = "WM-7f3a9c21-CONFIDENTIAL"
 SITES = {"solo": f"https://{origin.SOLO}", "paired": f"https://{origin.PAIRED}"}
 FEW_ET_FILES = ["emerging-web_server.rules", "emerging-web_client.rules"]

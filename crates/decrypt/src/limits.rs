@@ -1,0 +1,12 @@
+//! Budgets for what a packet's sender controls.
+
+use std::time::Duration;
+
+/// Bytes that one direction holds behind a hole. Past this the hole is given up on.
+pub const MAX_OUT_OF_ORDER: usize = 4 << 20;
+
+/// What each held segment costs besides its bytes, so that tiny ones aren't free.
+pub const SEGMENT_COST: usize = 64;
+
+/// A connection with no packet for this long is forgotten.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(600);

@@ -1,0 +1,261 @@
+//! Runs the tests that need a field's text, with backtracking: where a test can match in several
+//! places, each is tried as the cursor for the rest.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use bb_ruleset::{Comparison, Jump, Keyword, Operator, Passage, Read, Test, Value};
+use fancy_regex::{BytesMode, Regex, RegexBuilder};
+
+use crate::{Gap, limits, transform};
+
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(DecodePaddingMode::RequireNone),
+);
+
+/// A program's regular expressions. Most never run, so each is compiled at its first use.
+#[derive(Default)]
+pub struct Regexes(HashMap<String, OnceLock<Option<Regex>>>);
+
+impl Regexes {
+    pub fn add(&mut self, passage: &Passage) {
+        for test in &passage.tests {
+            if let Test::Regex { pattern, .. } = test {
+                self.0.entry(pattern.clone()).or_default();
+            }
+        }
+    }
+
+    fn get(&self, pattern: &str) -> Result<&Regex, Gap> {
+        let compile = || {
+            let mut builder = RegexBuilder::new(pattern);
+            builder
+                .bytes_mode(BytesMode::Ascii)
+                .backtrack_limit(limits::MAX_REGEX_BACKTRACKS)
+                .build()
+                .ok()
+        };
+        self.0
+            .get(pattern)
+            .and_then(|slot| slot.get_or_init(compile).as_ref())
+            .ok_or(Gap::TooComplex)
+    }
+}
+
+/// Whether `passage` holds in `text`.
+pub fn holds(passage: &Passage, regexes: &Regexes, text: &[u8]) -> Result<bool, Gap> {
+    let mut search =
+        Search { regexes, variables: HashMap::new(), steps_left: limits::MAX_TEST_STEPS };
+    search.run(&passage.tests, &transform::apply(&passage.transforms, text), 0)
+}
+
+struct Search<'a> {
+    regexes: &'a Regexes,
+    variables: HashMap<usize, u64>,
+    steps_left: usize,
+}
+
+impl Search<'_> {
+    fn run(&mut self, tests: &[Test], text: &[u8], cursor: usize) -> Result<bool, Gap> {
+        let Some((test, rest)) = tests.split_first() else { return Ok(true) };
+        self.steps_left = self.steps_left.checked_sub(1).ok_or(Gap::TooComplex)?;
+        let base = |relative: bool| if relative { cursor } else { 0 };
+        let next_cursor = match *test {
+            Test::Content { ref keyword, negated, relative, from, span, at_end } => {
+                let start = base(relative) as i128 + self.value(from);
+                let clamp = |place: i128| place.clamp(0, text.len() as i128) as usize;
+                let end = span.map_or(text.len(), |span| clamp(start + self.value(span)));
+                let lowest = if at_end { text.len().saturating_sub(keyword.text.len()) } else { 0 };
+                let find = |from: usize| {
+                    Ok(find(keyword, &text[..end], from).map(|at| (at, at + keyword.text.len())))
+                };
+                return self.try_each(
+                    rest,
+                    text,
+                    (cursor, clamp(start).max(lowest)),
+                    negated,
+                    find,
+                );
+            }
+            Test::Regex { ref pattern, negated, relative } => {
+                // A relative expression sees the text from the cursor on, so `^` anchors there.
+                let (regex, start) = (self.regexes.get(pattern)?, base(relative));
+                let find = |from: usize| {
+                    let found = regex
+                        .find_from_pos(&text[start..], from - start)
+                        .map_err(|_| Gap::TooComplex)?;
+                    Ok(found.map(|found| (start + found.start(), start + found.end())))
+                };
+                return self.try_each(rest, text, (cursor, start), negated, find);
+            }
+            Test::Compare { ref read, comparison, negated, value } => {
+                let value = self.value(value) as u64;
+                let compare = |number: u64| match comparison {
+                    Comparison::Less => number < value,
+                    Comparison::Greater => number > value,
+                    Comparison::Equal => number == value,
+                    Comparison::SharesBits => number & value != 0,
+                };
+                self.read(read, text, cursor)
+                    .and_then(|(number, _)| (compare(number) != negated).then_some(cursor))
+            }
+            Test::Jump { ref read, base, post_offset } => {
+                self.read(read, text, cursor).and_then(|(number, end)| {
+                    let base = match base {
+                        Jump::FromNumber => end,
+                        Jump::FromStart => 0,
+                        Jump::FromEnd => text.len(),
+                    };
+                    let target =
+                        (base as i128 + i128::from(number) + self.value(post_offset)).max(0);
+                    (target <= text.len() as i128).then_some(target as usize)
+                })
+            }
+            Test::Extract { ref read, math, variable } => {
+                self.read(read, text, cursor).map(|(number, end)| {
+                    let result = math.map_or(number, |(operator, value)| {
+                        calculate(number, operator, self.value(value) as u64)
+                    });
+                    self.variables.insert(variable, result);
+                    end
+                })
+            }
+            Test::DataAt { offset, negated, relative } => {
+                // Suricata counts a relative offset from 1, and an absolute one from 0.
+                let needed = self.value(offset) + if relative { cursor as i128 } else { 1 };
+                ((needed <= text.len() as i128) != negated).then_some(cursor)
+            }
+            Test::Size(bounds) => bounds.contains(text.len() as u64).then_some(cursor),
+            Test::Base64 { len, offset, relative } => {
+                let encoded = text.get(base(relative).saturating_add(offset)..).unwrap_or_default();
+                let decoded = decode_base64(
+                    &encoded[..if len == 0 { encoded.len() } else { len.min(encoded.len()) }],
+                );
+                return Ok(!decoded.is_empty() && self.run(rest, &decoded, 0)?);
+            }
+        };
+        next_cursor.map_or(Ok(false), |cursor| self.run(rest, text, cursor))
+    }
+
+    /// Tries `rest` after each match from `from` on. `find` gives a match's start and end.
+    fn try_each(
+        &mut self,
+        rest: &[Test],
+        text: &[u8],
+        (cursor, mut from): (usize, usize),
+        negated: bool,
+        find: impl Fn(usize) -> Result<Option<(usize, usize)>, Gap>,
+    ) -> Result<bool, Gap> {
+        if negated {
+            return Ok(find(from)?.is_none() && self.run(rest, text, cursor)?);
+        }
+        while from <= text.len()
+            && let Some((start, end)) = find(from)?
+        {
+            if self.run(rest, text, end)? {
+                return Ok(true);
+            }
+            if !depends_on_cursor(rest) {
+                break;
+            }
+            from = start + 1;
+        }
+        Ok(false)
+    }
+
+    fn value(&self, value: Value) -> i128 {
+        match value {
+            Value::Number(number) => number.into(),
+            Value::Variable(variable) => self.variables.get(&variable).copied().unwrap_or(0).into(),
+        }
+    }
+
+    /// The number, and where its bytes end.
+    fn read(&self, read: &Read, text: &[u8], cursor: usize) -> Option<(u64, usize)> {
+        let start = usize::try_from(
+            self.value(read.offset) + if read.relative { cursor as i128 } else { 0 },
+        )
+        .ok()?;
+        let bytes = text.get(start..)?.get(..usize::try_from(self.value(read.len)).ok()?)?;
+        let join = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
+        let (number, len) = match read.radix {
+            Some(radix) if !bytes.is_empty() => digits(bytes, radix)?,
+            _ if read.little_endian => (bytes.iter().rev().fold(0, join), bytes.len()),
+            _ => (bytes.iter().fold(0, join), bytes.len()),
+        };
+        let number = (number & read.mask).unbounded_shr(read.mask.trailing_zeros());
+        Some((
+            number.checked_mul(read.multiplier)?.checked_next_multiple_of(read.align)?,
+            start + len,
+        ))
+    }
+}
+
+/// Whether another place for the cursor could change what `tests` give.
+fn depends_on_cursor(tests: &[Test]) -> bool {
+    for test in tests {
+        let (relative, moves) = match test {
+            Test::Content { relative, negated, .. } | Test::Regex { relative, negated, .. } => {
+                (*relative, !negated)
+            }
+            Test::Jump { read, .. } | Test::Extract { read, .. } => (read.relative, true),
+            Test::Compare { read, .. } => (read.relative, false),
+            Test::DataAt { relative, .. } => (*relative, false),
+            Test::Base64 { relative, .. } => (*relative, true),
+            Test::Size(_) => (false, false),
+        };
+        if relative || moves {
+            return relative;
+        }
+    }
+    false
+}
+
+fn find(keyword: &Keyword, text: &[u8], from: usize) -> Option<usize> {
+    let (text, wanted) = (text.get(from..)?, &keyword.text);
+    let is_there = |&at: &usize| {
+        text[at..].get(..wanted.len()).is_some_and(|there| there.eq_ignore_ascii_case(wanted))
+    };
+    let found = match keyword.fold {
+        true => {
+            memchr::memchr2_iter(wanted[0], wanted[0].to_ascii_uppercase(), text).find(is_there)
+        }
+        false => memchr::memmem::find(text, wanted),
+    };
+    found.map(|at| from + at)
+}
+
+/// The number that `bytes` start with, read as `strtoull` reads it, and its length.
+fn digits(bytes: &[u8], radix: u32) -> Option<(u64, usize)> {
+    let trimmed = bytes.trim_ascii_start();
+    let trimmed = trimmed.strip_prefix(b"0x").filter(|_| radix == 16).unwrap_or(trimmed);
+    let len = trimmed.iter().take_while(|&&byte| char::from(byte).is_digit(radix)).count();
+    let number = u64::from_str_radix(str::from_utf8(&trimmed[..len]).ok()?, radix).ok()?;
+    Some((number, bytes.len() - trimmed.len() + len))
+}
+
+fn calculate(left: u64, operator: Operator, right: u64) -> u64 {
+    let shift = right.min(64) as u32;
+    match operator {
+        Operator::Add => left.wrapping_add(right),
+        Operator::Subtract => left.wrapping_sub(right),
+        Operator::Multiply => left.wrapping_mul(right),
+        Operator::Divide => left.checked_div(right).unwrap_or(0),
+        Operator::ShiftLeft => left.unbounded_shl(shift),
+        Operator::ShiftRight => left.unbounded_shr(shift),
+    }
+}
+
+/// Decodes up to the first character outside the alphabet.
+fn decode_base64(encoded: &[u8]) -> Vec<u8> {
+    let len = encoded
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte))
+        .count();
+    BASE64.decode(&encoded[..len - usize::from(len % 4 == 1)]).unwrap_or_default()
+}

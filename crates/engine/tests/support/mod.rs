@@ -1,0 +1,35 @@
+use std::sync::Arc;
+
+use bb_engine::{Enforcement, Evaluator, Finding, Flow, Plaintext, Program, TextIndex};
+use bb_manifest::Direction;
+use bb_ruleset::RuleSet;
+
+pub fn load(rules: &str) -> RuleSet {
+    let mut set = RuleSet::default();
+    set.add_rules("test", rules);
+    assert_eq!((set.bad_lines(), set.unsupported().next()), (&[][..], None));
+    set
+}
+
+/// Makes connections from a given client, all under one program.
+pub fn connector(set: &RuleSet, enforcement: Enforcement) -> impl Fn(&str) -> Plaintext + use<> {
+    let program = Arc::new(Program::new(set.rules().cloned().collect()));
+    let index = Arc::new(TextIndex::new(&program).unwrap());
+    move |client| {
+        let flow =
+            Flow { client: client.parse().unwrap(), server: "192.0.2.1:443".parse().unwrap() };
+        Plaintext::new(index.clone(), Evaluator::new(program.clone(), flow, enforcement))
+    }
+}
+
+pub fn judge(
+    set: &RuleSet,
+    enforcement: Enforcement,
+    writes: &[(Direction, impl AsRef<[u8]>)],
+) -> Vec<Finding> {
+    let mut plaintext = connector(set, enforcement)("10.0.0.1:5000");
+    writes
+        .iter()
+        .flat_map(|(direction, text)| plaintext.inspect(*direction, text.as_ref()).unwrap())
+        .collect()
+}

@@ -1,0 +1,97 @@
+//! The names of buffers and transforms.
+
+use bb_manifest::Direction::{self, ToClient, ToServer};
+use bb_manifest::{Buffer, HeaderName};
+
+use crate::Transform;
+
+/// A buffer as a rule names it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Named {
+    Any(Buffer),
+    Only(Direction, Buffer),
+    Files,
+}
+
+impl Named {
+    pub const RAW: Self = Self::Any(Buffer::Raw);
+
+    pub fn buffer(self) -> Buffer {
+        match self {
+            Self::Any(buffer) | Self::Only(_, buffer) => buffer,
+            Self::Files => Buffer::Body,
+        }
+    }
+}
+
+/// The names that, but for Snort 3, apply to the content before them. All others are "sticky": they
+/// apply to what follows.
+const MODIFIERS: [(&str, &str); 13] = [
+    ("http_uri", "http.uri"),
+    ("http_raw_uri", "http.uri.raw"),
+    ("http_host", "http.host"),
+    ("http_raw_host", "http.host.raw"),
+    ("http_header", "http.header"),
+    ("http_raw_header", "http.header.raw"),
+    ("http_client_body", "http.request_body"),
+    ("http_server_body", "http.response_body"),
+    ("http_method", "http.method"),
+    ("http_cookie", "http.cookie"),
+    ("http_user_agent", "http.user_agent"),
+    ("http_stat_code", "http.stat_code"),
+    ("http_stat_msg", "http.stat_msg"),
+];
+
+/// The buffer that a keyword names, and whether it is sticky.
+pub fn lookup(name: &str) -> Option<(Named, bool)> {
+    match MODIFIERS.iter().find(|(old, _)| *old == name) {
+        Some((_, new)) => Some((sticky(new)?, false)),
+        None => Some((sticky(&name.replacen("http_", "http.", 1))?, true)),
+    }
+}
+
+pub fn sticky(name: &str) -> Option<Named> {
+    Some(match name {
+        "pkt_data" | "raw_data" => Named::RAW,
+        "file_data" | "file.data" => Named::Files,
+        "http.uri" => Named::Only(ToServer, Buffer::Uri),
+        "http.uri.raw" => Named::Only(ToServer, Buffer::RawUri),
+        "http.host" => Named::Only(ToServer, Buffer::Host),
+        "http.host.raw" => Named::Only(ToServer, Buffer::RawHost),
+        "http.method" => Named::Only(ToServer, Buffer::Method),
+        "http.request_line" => Named::Only(ToServer, Buffer::StartLine),
+        "http.request_body" => Named::Only(ToServer, Buffer::Body),
+        "http.response_line" => Named::Only(ToClient, Buffer::StartLine),
+        "http.response_body" => Named::Only(ToClient, Buffer::Body),
+        "http.stat_code" => Named::Only(ToClient, Buffer::StatusCode),
+        "http.stat_msg" => Named::Only(ToClient, Buffer::StatusMessage),
+        "http.header" => Named::Any(Buffer::Header),
+        "http.header.raw" => Named::Any(Buffer::RawHeader),
+        "http.header_names" => Named::Any(Buffer::HeaderNames),
+        "http.cookie" => Named::Any(Buffer::Cookie),
+        "http.start" => Named::Any(Buffer::Start),
+        "http.protocol" => Named::Any(Buffer::Protocol),
+        _ => match HeaderName::ALL.iter().find(|(.., known)| *known == name)?.0 {
+            either @ (HeaderName::Connection
+            | HeaderName::ContentLength
+            | HeaderName::ContentType) => Named::Any(Buffer::Value(either)),
+            response @ (HeaderName::Location | HeaderName::Server) => {
+                Named::Only(ToClient, Buffer::Value(response))
+            }
+            request => Named::Only(ToServer, Buffer::Value(request)),
+        },
+    })
+}
+
+pub fn transform(name: &str) -> Option<Transform> {
+    Some(match name {
+        "dotprefix" => Transform::Dotprefix,
+        "to_lowercase" => Transform::ToLowercase,
+        "to_uppercase" => Transform::ToUppercase,
+        "header_lowercase" => Transform::HeaderLowercase,
+        "strip_whitespace" => Transform::StripWhitespace,
+        "compress_whitespace" => Transform::CompressWhitespace,
+        "url_decode" => Transform::UrlDecode,
+        _ => return None,
+    })
+}

@@ -1,0 +1,71 @@
+//! What rules remember between messages.
+
+use serde::{Deserialize, Serialize};
+
+/// Whom something is remembered for. A source is the sender of the matching message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is what its name says")]
+pub enum Track {
+    Connection,
+    Source,
+    Destination,
+    Pair,
+    Everyone,
+}
+
+/// One `flowbits` or `xbits` option.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BitUse {
+    /// What it does.
+    pub operation: BitOperation,
+    /// The bits. A test holds if it holds for any of them.
+    pub names: Vec<String>,
+    /// Whose bits they are.
+    pub track: Track,
+    /// How long a host's bit stays set.
+    pub seconds: u64,
+}
+
+/// What is done with a bit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is Suricata's operation of that name")]
+pub enum BitOperation {
+    IsSet,
+    IsNotSet,
+    Set,
+    Unset,
+    Toggle,
+}
+
+impl BitOperation {
+    /// Whether it is a condition of a match, rather than its effect.
+    pub fn is_test(self) -> bool {
+        matches!(self, Self::IsSet | Self::IsNotSet)
+    }
+}
+
+/// One `threshold` or `detection_filter` option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rate {
+    /// Which matches of a period count.
+    pub kind: RateKind,
+    /// Whose matches are counted together.
+    pub track: Track,
+    /// The number that `kind` speaks of.
+    pub count: u64,
+    /// The length of a period.
+    pub seconds: u64,
+}
+
+/// Which matches of a period count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RateKind {
+    /// The first `count`. A `drop` rule blocks, and so logs, the later ones too.
+    Limit,
+    /// Every `count`th.
+    Threshold,
+    /// The `count`th. A `drop` rule blocks, and so logs, the later ones too.
+    Both,
+    /// All after the first `count`: `detection_filter`.
+    Beyond,
+}
