@@ -51,7 +51,7 @@ pub struct Arguments {
     #[arg(long)]
     exact_only: bool,
 
-    /// Fail on a bad line, or on a keyword or `drop` rule that cannot run, instead of warning
+    /// Fail on a bad line, or on a keyword, `drop` or `pass` rule that cannot run, instead of warning
     #[arg(long)]
     strict: bool,
 
@@ -88,8 +88,8 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     warn(set.bad_lines().iter().map(ToString::to_string));
     let bundle = bb_ruleset::compile(&set, &settings, &key)?;
     let secret = bundle.secret();
-    // Public rule sets have thousands of unsupported alerts, but someone relies on each `drop`.
-    let is_missed = |rule: &&Unsupported| rule.action == Action::Drop || secret.rules.is_empty();
+    // Public rule sets have thousands of unsupported alerts, but someone relies on each other rule.
+    let is_missed = |rule: &&Unsupported| rule.action != Action::Alert || secret.rules.is_empty();
     let missed: Vec<_> = secret.unsupported.iter().filter(is_missed).collect();
     warn(missed.iter().map(|rule| format!("{}: left out, as {}", rule.place, rule.reason)));
     if arguments.strict && !(set.bad_lines().is_empty() && missed.is_empty()) {

@@ -10,3 +10,6 @@ pub const SEGMENT_COST: usize = 64;
 
 /// A connection with no packet for this long is forgotten.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Connections that are followed at once. Past it, one is taken as closed for each new one.
+pub const MAX_CONNECTIONS: usize = 1 << 20;

@@ -44,6 +44,7 @@ pub struct Reassembler {
     /// By their two ends, the lower first.
     connections: BTreeMap<[SocketAddr; 2], Connection>,
     count: u64,
+    latest: Duration,
     last_sweep: Duration,
 }
 
@@ -64,6 +65,9 @@ impl Reassembler {
         now: Duration,
         report: &mut impl FnMut(u64, Event),
     ) {
+        // Time in a merged capture can run backwards.
+        self.latest = self.latest.max(now);
+        let now = self.latest;
         if now.abs_diff(self.last_sweep) > limits::IDLE_TIMEOUT {
             self.last_sweep = now;
             let is_idle = |_: &_, connection: &mut Connection| {
@@ -82,6 +86,13 @@ impl Reassembler {
         }
         if !syn && payload.is_empty() && !self.connections.contains_key(&key) {
             return;
+        }
+        if self.connections.len() >= limits::MAX_CONNECTIONS && !self.connections.contains_key(&key)
+        {
+            self.connections
+                .pop_first()
+                .into_iter()
+                .for_each(|(_, mut evicted)| evicted.close(report));
         }
         let connection = self.connections.entry(key).or_insert_with(|| {
             let (client, server) = if is_from_client(&segment) {
@@ -112,7 +123,8 @@ impl Reassembler {
             }
             connection.deliver(direction, false, report);
         }
-        if rst || Direction::BOTH.iter().all(|&direction| connection.streams[direction].has_ended())
+        if (rst && connection.streams[direction].takes_reset(sequence))
+            || Direction::BOTH.iter().all(|&direction| connection.streams[direction].has_ended())
         {
             connection.close(report);
         }
@@ -215,6 +227,12 @@ mod tests {
                 .flatten()
                 .collect::<Vec<_>>()
         );
+    }
+
+    #[test]
+    fn a_reset_that_a_host_would_ignore_hides_nothing() {
+        let events = run(&[(HIGH, 5, "A", "a"), (HIGH, 9000, "R", ""), (HIGH, 6, "A", "b")]);
+        assert_eq!(events[2], (1, Event::Data(ToServer, "b".into())));
     }
 
     #[test]

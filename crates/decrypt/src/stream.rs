@@ -37,6 +37,12 @@ impl Stream {
         self.origin.is_some_and(|origin| origin != syn.wrapping_add(1))
     }
 
+    /// Whether a host would honour a RST with this number (RFC 5961, section 3.2).
+    pub fn takes_reset(&self, sequence: u32) -> bool {
+        let next = self.delivered + u64::from(self.has_ended);
+        self.origin.is_none_or(|origin| origin.wrapping_add(next as u32) == sequence)
+    }
+
     /// Takes the bytes that start at `sequence`. Returns whether they contradict held ones.
     pub fn insert(&mut self, sequence: u32, mut bytes: &[u8], fin: bool) -> bool {
         // Sequence numbers wrap, so the offset is the one nearest to the stream's position.

@@ -3,7 +3,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::SystemTime;
 
 use bb_manifest::{Buffer, Direction, Field, PerDirection, Step};
-use bb_ruleset::{Action, Track};
+use bb_ruleset::{Action, Rule, Track};
 
 use crate::memory::{Memory, Occasion};
 use crate::side::Side;
@@ -98,12 +98,10 @@ impl Evaluator {
     /// Appends what follows from a direction's steps so far.
     pub(crate) fn settle(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         let program = self.program.clone();
-        if !std::mem::take(&mut self.sides[direction].has_news) {
-            return;
-        }
+
         let (sender, receiver) = self.flow.parties(direction);
         let occasion = Occasion { now: self.now, source: sender.ip(), destination: receiver.ip() };
-        for number in self.sides[direction].candidates(&program, direction) {
+        for number in self.sides[direction].take_candidates(&program, direction) {
             let clause = &program.clauses[number];
             let rule = &program.rules()[clause.rule];
             let Some(message) =
@@ -169,12 +167,17 @@ impl Evaluator {
     }
 
     fn is_drop_at_stake(&self, direction: Direction, gap: Gap) -> bool {
+        let uses_bits =
+            |rule: &Rule, is_test| rule.bits.iter().any(|bit| bit.operation.is_test() == is_test);
+        // Then a rule that changes a bit may be what a block hangs on.
+        let drops_on_bits = (self.program.rules().iter())
+            .any(|rule| self.enforcement.drops(rule) && uses_bits(rule, true));
         self.program.clauses.iter().any(|clause| {
             let (rule, reads) =
                 (&self.program.rules()[clause.rule], self.program.variant(clause).direction);
-            let mut buffers = self.program.buffers(clause);
+            let mut buffers = self.program.variant(clause).buffers();
             let (sender, receiver) = self.flow.parties(reads);
-            self.enforcement.drops(rule)
+            (self.enforcement.drops(rule) || (drops_on_bits && uses_bits(rule, false)))
                 && rule.header.matches(sender, receiver)
                 && match gap {
                     Gap::Bypass(_) => false,

@@ -11,8 +11,11 @@ pub const MAX_TEXT: usize = 1 << 20;
 /// The last bytes of the raw stream that such tests see.
 pub const RAW_WINDOW: usize = 64 * 1024;
 
-/// Tests tried for one rule on one field, as it backtracks. Past it the rule is undecided.
-pub const MAX_TEST_STEPS: usize = 100_000;
+/// Bytes searched for one rule in one field, as it backtracks. Past it the rule is undecided.
+pub const MAX_SEARCHED: usize = 64 << 20;
+
+/// What each test costs of that, besides the bytes that it searches.
+pub const TEST_COST: usize = 512;
 
 /// Backtracking steps in one search for a regular expression. Past it the rule is undecided.
 pub const MAX_REGEX_BACKTRACKS: usize = 1_000_000;

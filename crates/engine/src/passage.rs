@@ -2,6 +2,7 @@
 //! places, each is tried as the cursor for the rest.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use base64::Engine;
@@ -49,21 +50,20 @@ impl Regexes {
 
 /// Whether `passage` holds in `text`.
 pub fn holds(passage: &Passage, regexes: &Regexes, text: &[u8]) -> Result<bool, Gap> {
-    let mut search =
-        Search { regexes, variables: HashMap::new(), steps_left: limits::MAX_TEST_STEPS };
+    let mut search = Search { regexes, variables: HashMap::new(), budget: limits::MAX_SEARCHED };
     search.run(&passage.tests, &transform::apply(&passage.transforms, text), 0)
 }
 
 struct Search<'a> {
     regexes: &'a Regexes,
     variables: HashMap<usize, u64>,
-    steps_left: usize,
+    budget: usize,
 }
 
 impl Search<'_> {
     fn run(&mut self, tests: &[Test], text: &[u8], cursor: usize) -> Result<bool, Gap> {
         let Some((test, rest)) = tests.split_first() else { return Ok(true) };
-        self.steps_left = self.steps_left.checked_sub(1).ok_or(Gap::TooComplex)?;
+        self.spend(limits::TEST_COST)?;
         let base = |relative: bool| if relative { cursor } else { 0 };
         let next_cursor = match *test {
             Test::Content { ref keyword, negated, relative, from, span, at_end } => {
@@ -77,7 +77,8 @@ impl Search<'_> {
                 return self.try_each(
                     rest,
                     text,
-                    (cursor, clamp(start).max(lowest)),
+                    cursor,
+                    clamp(start).max(lowest)..end,
                     negated,
                     find,
                 );
@@ -91,7 +92,7 @@ impl Search<'_> {
                         .map_err(|_| Gap::TooComplex)?;
                     Ok(found.map(|found| (start + found.start(), start + found.end())))
                 };
-                return self.try_each(rest, text, (cursor, start), negated, find);
+                return self.try_each(rest, text, cursor, start..text.len(), negated, find);
             }
             Test::Compare { ref read, comparison, negated, value } => {
                 let value = self.value(value) as u64;
@@ -136,36 +137,38 @@ impl Search<'_> {
                 let decoded = decode_base64(
                     &encoded[..if len == 0 { encoded.len() } else { len.min(encoded.len()) }],
                 );
+                self.spend(decoded.len())?;
                 return Ok(!decoded.is_empty() && self.run(rest, &decoded, 0)?);
             }
         };
         next_cursor.map_or(Ok(false), |cursor| self.run(rest, text, cursor))
     }
 
-    /// Tries `rest` after each match from `from` on. `find` gives a match's start and end.
+    /// Tries `rest` after each match in `window`. `find` gives the next match's start and end.
     fn try_each(
         &mut self,
         rest: &[Test],
         text: &[u8],
-        (cursor, mut from): (usize, usize),
+        cursor: usize,
+        mut window: Range<usize>,
         negated: bool,
         find: impl Fn(usize) -> Result<Option<(usize, usize)>, Gap>,
     ) -> Result<bool, Gap> {
-        if negated {
-            return Ok(find(from)?.is_none() && self.run(rest, text, cursor)?);
-        }
-        while from <= text.len()
-            && let Some((start, end)) = find(from)?
-        {
-            if self.run(rest, text, end)? {
-                return Ok(true);
+        loop {
+            let found = if window.start <= window.end { find(window.start)? } else { None };
+            self.spend(found.map_or(window.len(), |(_, end)| end - window.start))?;
+            match found {
+                _ if negated => return Ok(found.is_none() && self.run(rest, text, cursor)?),
+                Some((_, end)) if self.run(rest, text, end)? => return Ok(true),
+                Some((start, _)) if depends_on_cursor(rest) => window.start = start + 1,
+                _ => return Ok(false),
             }
-            if !depends_on_cursor(rest) {
-                break;
-            }
-            from = start + 1;
         }
-        Ok(false)
+    }
+
+    fn spend(&mut self, cost: usize) -> Result<(), Gap> {
+        self.budget = self.budget.checked_sub(cost).ok_or(Gap::TooComplex)?;
+        Ok(())
     }
 
     fn value(&self, value: Value) -> i128 {

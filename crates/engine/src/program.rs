@@ -80,14 +80,6 @@ impl Program {
         &self.rules[clause.rule].variants[clause.variant]
     }
 
-    pub(crate) fn buffers(&self, clause: &Clause) -> impl Iterator<Item = Buffer> {
-        let Variant { contents, sizes, passages, .. } = self.variant(clause);
-        let contents = contents.iter().map(|content| content.buffer);
-        contents
-            .chain(sizes.iter().map(|size| size.0))
-            .chain(passages.iter().map(|passage| passage.buffer))
-    }
-
     fn add(
         &mut self,
         (rule, nth): (usize, usize),

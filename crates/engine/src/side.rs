@@ -22,8 +22,17 @@ pub struct Side {
     decided: BTreeSet<usize>,
     /// The rules that have matched since then.
     pub matched: BTreeSet<usize>,
-    /// Whether anything has come since the clauses were last looked at.
-    pub has_news: bool,
+    /// What has come since the clauses were last looked at.
+    news: News,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum News {
+    #[default]
+    Nothing,
+    /// It can settle a negation, and must not make a rule with no contents match once more.
+    OnlyTheEnd,
+    Text,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -37,7 +46,7 @@ pub enum Protocol {
 
 impl Side {
     pub fn begin(&mut self, message: u64, opposite: Protocol) -> Option<Gap> {
-        self.has_news = true;
+        self.news = News::Text;
         self.messages.insert(message, BTreeMap::new());
         let is_first = std::mem::replace(&mut self.protocol, Protocol::Http) != Protocol::Http;
         // One side took for HTTP what was not decoded as such.
@@ -68,10 +77,9 @@ impl Side {
             }
         }
         let held_elsewhere = held - state.held();
-        let watched = self.watched.len();
         state.advance(program, field, piece, found, &mut self.watched);
-        // The bare end of the stream must not make a rule with no contents match once more.
-        self.has_news |= piece.len > 0 || piece.message.is_some() || self.watched.len() > watched;
+        let is_bare_end = piece.len == 0 && piece.message.is_none();
+        self.news = self.news.max(if is_bare_end { News::OnlyTheEnd } else { News::Text });
         (held_elsewhere + state.held() > limits::MAX_OCCURRENCES).then(|| {
             state.give_up();
             Gap::TooManyOccurrences
@@ -135,9 +143,14 @@ impl Side {
         self.messages.iter().flat_map(of_message).collect()
     }
 
-    /// The undecided clauses that may hold, in the order that they are tried.
-    pub fn candidates(&self, program: &Program, direction: Direction) -> BTreeSet<usize> {
-        let all = self.watched.iter().chain(&program.untriggered[direction]);
+    /// The undecided clauses that may have come to hold, in the order that they are tried.
+    pub fn take_candidates(&mut self, program: &Program, direction: Direction) -> BTreeSet<usize> {
+        let untriggered = match std::mem::take(&mut self.news) {
+            News::Nothing => return BTreeSet::new(),
+            News::OnlyTheEnd => &[][..],
+            News::Text => &program.untriggered[direction],
+        };
+        let all = self.watched.iter().chain(untriggered);
         all.filter(|clause| !self.decided.contains(clause)).copied().collect()
     }
 
@@ -148,7 +161,8 @@ impl Side {
 
     /// Notes that a clause does not match. One on the raw stream may still, with later bytes.
     pub fn refute(&mut self, program: &Program, clause: usize) {
-        if !program.buffers(&program.clauses[clause]).any(|buffer| buffer == Buffer::Raw) {
+        if !program.variant(&program.clauses[clause]).buffers().any(|buffer| buffer == Buffer::Raw)
+        {
             self.decide(clause);
         }
     }
@@ -188,9 +202,10 @@ impl Side {
             clause.chains.iter().all(holds)
                 && variant.passages.iter().all(has_text)
                 && (variant.sizes.iter()).all(|(buffer, bounds)| {
-                    field(*buffer)
-                        .and_then(FieldState::final_len)
-                        .is_some_and(|len| bounds.contains(len))
+                    field(*buffer).is_some_and(|field| {
+                        field.final_len().is_some_and(|len| bounds.contains(len))
+                            || field.open_len().is_some_and(|len| bounds.contains_all_from(len))
+                    })
                 })
         };
         [None].into_iter().chain(self.messages.keys().copied().map(Some)).find(is_ready)

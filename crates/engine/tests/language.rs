@@ -87,6 +87,11 @@ fn a_rule_over_a_limit_is_undecided_and_blocks() {
     let undecided = |gap| [Finding::Gap { gap, blocks: true }];
     assert_eq!(on_body(r#"pcre:"/^(a|aa|(?=a)a)+\1b/";"#, &[b'a'; 60]), undecided(Gap::TooComplex));
     let nested = r#"content:"a"; content:"a"; distance:0; content:"a"; distance:0; pcre:"/^b/R";"#;
+    let rescanning = r#"content:"a"; content:"b"; distance:0; pcre:"/x/R";"#;
+    assert_eq!(
+        on_body(rescanning, &[&b"b"[..], &[b'a'; 50_000]].concat()),
+        undecided(Gap::TooComplex)
+    );
     assert_eq!(on_body(nested, &[b'a'; 200]), undecided(Gap::TooComplex));
     assert_eq!(
         on_body(r#"pcre:"/b/";"#, &vec![b'a'; limits::MAX_TEXT + 1]),
@@ -145,6 +150,32 @@ fn a_pass_rule_comes_first_and_is_logged() {
     );
     let findings = judge(&set, Enforcement::Exact, &[(ToServer, GET), (ToServer, GET)]);
     assert_eq!(findings, [Finding::Gap { gap: Gap::Passed, blocks: false }]);
+}
+
+#[test]
+fn a_body_is_too_long_at_the_byte_that_makes_it_so() {
+    let set = rules(&[r#"http.request_body; content:"a"; bsize:>3;"#]);
+    let start = (ToServer, "PUT / HTTP/1.1\r\nContent-Length: 99\r\n\r\naaa");
+    assert_eq!(judge(&set, Enforcement::Exact, &[start]), []);
+    assert!(judge(&set, Enforcement::Exact, &[start, (ToServer, "a")])[0].blocks());
+}
+
+#[test]
+fn the_end_of_the_stream_settles_a_negation() {
+    let set = load(r#"drop tcp any any -> any any (content:"a"; content:!"b"; depth:99; sid:1;)"#);
+    let mut connection = connector(&set, Enforcement::Exact)("10.0.0.1:1");
+    assert!(!connection.inspect(ToServer, b"a\n").unwrap().iter().any(Finding::blocks));
+    assert!(connection.finish(ToServer)[0].blocks());
+}
+
+#[test]
+fn an_undecoded_message_blocks_if_a_drop_hangs_on_its_bit() {
+    let set = load(
+        r#"alert http any any -> any any (http.request_body; content:"a"; flowbits:set,b; sid:1;)
+           drop http any any -> any any (http.stat_code; content:"200"; flowbits:isset,b; sid:2;)"#,
+    );
+    let request = "PUT / HTTP/1.1\r\nContent-Encoding: br\r\nContent-Length: 1\r\n\r\n";
+    assert!(judge(&set, Enforcement::Exact, &[(ToServer, request)])[0].blocks());
 }
 
 /// Above all, the places where PCRE's syntax and Rust's differ.

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use bb_manifest::limits::MAX_ENTRIES;
 use bb_manifest::{
-    Buffer, Entry, Field, Lane, Manifest, ManifestError, Middlebox, Privacy, Profile, PublicKey,
-    SecretKey, Shape, Signing, Suite, TOKEN_LEN, Timestamp,
+    Buffer, Direction, Entry, Field, Lane, Manifest, ManifestError, Middlebox, Privacy, Profile,
+    PublicKey, SecretKey, Shape, Signing, Suite, TOKEN_LEN, Timestamp,
 };
 use bb_rule_prep::Input;
 
-use crate::{Action, Bundle, Content, Cover, Keyword, Rule, RuleSet, Secret, Unsupported};
+use crate::{
+    Action, BitOperation, Bundle, Content, Cover, Keyword, Rule, RuleSet, Secret, Unsupported,
+};
 
 /// What the rule generator chooses besides the rules.
 #[derive(Clone, Debug)]
@@ -116,6 +118,10 @@ pub fn compile(
 
 /// Takes out of a rule what tags cannot show, and notes how that changes it.
 fn fit(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
+    // A sender could put its text behind an attack, in the same batch.
+    if rule.action == Action::Pass {
+        return Err(rule.unsupported("`pass` runs only on plaintext, so other rules still apply"));
+    }
     if rule.variants.iter().any(|variant| !variant.passages.is_empty()) {
         return Err(
             rule.unsupported("it needs the text itself, as for `pcre`, `byte_test` or a transform")
@@ -160,34 +166,42 @@ fn fit(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
     Ok(rule)
 }
 
-/// A rule that tests a bit is only as exact as the rules that change it.
+/// Rules that match in one batch are not ordered by their bytes. So a test of a bit is exact only
+/// if no order matters: the bit is only ever set, by exact rules, from the other direction.
 fn weaken_dependants(set: &RuleSet, fitted: &mut [Result<Rule, Unsupported>]) {
-    let mut unsure = HashSet::new();
+    let either_way = |name| Direction::BOTH.map(|direction| (name, direction));
+    // Each bit, with each direction whose rules cannot rely on it.
+    let mut unsure: HashSet<_> =
+        set.unsupported().flat_map(|rule| &rule.changed_bits).flat_map(either_way).collect();
     loop {
-        let inexact = set
-            .rules()
-            .zip(&*fitted)
-            .filter(|(_, fit)| !fit.as_ref().is_ok_and(|rule| rule.weakened.is_empty()));
-        let changes =
-            inexact.flat_map(|(rule, _)| &rule.bits).filter(|bit| !bit.operation.is_test());
         let before = unsure.len();
-        unsure.extend(changes.flat_map(|bit| &bit.names));
-        if unsure.len() == before {
-            return;
+        for (rule, fit) in set.rules().zip(&*fitted) {
+            let is_exact = fit.as_ref().is_ok_and(|rule| rule.weakened.is_empty());
+            for bit in rule.bits.iter().filter(|bit| !bit.operation.is_test()) {
+                let is_plain = is_exact && bit.operation == BitOperation::Set;
+                let affects = |(_, tester): &(_, Direction)| {
+                    !is_plain || rule.variants.iter().any(|variant| variant.direction == *tester)
+                };
+                unsure.extend(bit.names.iter().flat_map(either_way).filter(affects));
+            }
         }
         for rule in fitted.iter_mut().flatten().filter(|rule| rule.weakened.is_empty()) {
             let mut tested =
                 rule.bits.iter().filter(|bit| bit.operation.is_test()).flat_map(|bit| &bit.names);
-            if tested.any(|name| unsure.contains(name)) {
-                rule.weakened.push("it tests a bit that a rule which is not exact changes".into());
+            if tested.any(|name| {
+                rule.variants.iter().any(|variant| unsure.contains(&(name, variant.direction)))
+            }) {
+                rule.weakened.push("it tests a bit that may be changed out of order, or by a rule that is not exact".into());
             }
+        }
+        if unsure.len() == before {
+            return;
         }
     }
 }
 
-/// A weakened `pass` rule would let through what other rules block.
 fn admit(rule: Rule, settings: &Settings) -> Result<Rule, Unsupported> {
-    if !rule.weakened.is_empty() && (settings.exact_only || rule.action == Action::Pass) {
+    if settings.exact_only && !rule.weakened.is_empty() {
         return Err(rule.unsupported(format!("it would be weakened: {}", rule.weakened.join("; "))));
     }
     Ok(rule)

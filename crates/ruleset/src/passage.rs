@@ -65,6 +65,15 @@ impl Bounds {
     pub fn contains(&self, len: u64) -> bool {
         (self.range.0..=self.range.1).contains(&len) != self.negated
     }
+
+    /// Whether `len` and every greater length are in the set.
+    pub fn contains_all_from(&self, len: u64) -> bool {
+        if self.negated {
+            len > self.range.1
+        } else {
+            len >= self.range.0 && self.range.1 == u64::MAX
+        }
+    }
 }
 
 /// Where and how a `byte_` keyword reads its number.

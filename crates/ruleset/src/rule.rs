@@ -66,6 +66,16 @@ pub struct Variant {
     pub passages: Vec<Passage>,
 }
 
+impl Variant {
+    /// The buffer of each of its tests.
+    pub fn buffers(&self) -> impl Iterator<Item = Buffer> {
+        let contents = self.contents.iter().map(|content| content.buffer);
+        contents
+            .chain(self.sizes.iter().map(|size| size.0))
+            .chain(self.passages.iter().map(|passage| passage.buffer))
+    }
+}
+
 /// Text to look for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Keyword {
@@ -144,6 +154,8 @@ pub struct Unsupported {
     pub sid: u32,
     /// What a match would have done.
     pub action: Action,
+    /// The bits that a match would have changed.
+    pub changed_bits: Vec<String>,
     /// Why it will not run.
     pub reason: String,
 }
@@ -155,6 +167,9 @@ impl Rule {
             gid: self.gid,
             sid: self.sid,
             action: self.action,
+            changed_bits: (self.bits.iter().filter(|bit| !bit.operation.is_test()))
+                .flat_map(|bit| bit.names.clone())
+                .collect(),
             reason: reason.into(),
         }
     }

@@ -116,10 +116,7 @@ fn every_other_rule_is_unsupported_with_its_reason() {
         (line(r#"content:"12345678"; flags:S;"#), "`flags`"),
         (line(r#"content:"12345678"; pcre:"/(a/";"#), "syntax that is not supported"),
         (r#"alert udp any any -> any any (content:"12345678"; sid:1;)"#.into(), "`udp`"),
-        (
-            r#"pass tcp any any -> any any (content:"12345678"; content:"x"; sid:1;)"#.into(),
-            "would be weakened",
-        ),
+        (r#"pass tcp any any -> any any (content:"12345678"; sid:1;)"#.into(), "`pass`"),
         (line(""), "8 bytes or more"),
         (line(r#"content:"12345678"; content:!"abcdefgh";"#), "needs the text"),
         (line(r#"flow:to_client; http.uri; content:"12345678";"#), "both a request and a response"),
@@ -190,13 +187,20 @@ fn a_keyword_with_a_hidden_character_is_a_bad_line() {
 #[test]
 fn a_rule_is_only_as_exact_as_those_that_set_its_bits() {
     let rules = |first: &str| {
-        let options = [first, "flowbits:isset,a; flowbits:set,b;", "flowbits:isnotset,b;"];
+        let options = [
+            first,
+            "flow:to_client; flowbits:isset,a; flowbits:set,b;",
+            "flow:to_server; flowbits:isnotset,b;",
+        ];
         let rule = |(sid, options)| {
             format!("alert tcp any any -> any any (content:\"12345678\"; {options} sid:{sid};)\n")
         };
         let bundle = bundle(&(1..).zip(options).map(rule).collect::<String>(), |_| ());
         bundle.secret().rules.iter().map(|rule| rule.weakened.is_empty()).collect::<Vec<_>>()
     };
-    assert_eq!(rules("flowbits:set,a;"), [true; 3]);
-    assert_eq!(rules(r#"flowbits:set,a; pcre:"/x/";"#), [false; 2]);
+    assert_eq!(rules("flow:to_server; flowbits:set,a;"), [true; 3]);
+    assert_eq!(rules("flow:to_client; flowbits:set,a;"), [true, false, false]);
+    assert_eq!(rules("flow:to_server; flowbits:toggle,a;"), [true, false, false]);
+    assert_eq!(rules(r#"flow:to_server; flowbits:set,a; pcre:"/x/";"#), [false; 2]);
+    assert_eq!(rules("flow:to_server; flags:S; flowbits:set,a;"), [false; 2]);
 }

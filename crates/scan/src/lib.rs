@@ -16,8 +16,8 @@ use bb_ruleset::{Rule, RuleSet};
 pub use capture::{CaptureError, Counts};
 use replay::Replayer;
 
-/// A hole up to this size is filled with zeros, which keeps a body's framing.
-const MAX_FILLED_HOLE: u64 = 1 << 20;
+/// A connection's holes are filled with up to this many zeros, which keeps a body's framing.
+const MAX_FILL: u64 = 1 << 20;
 
 /// How connections are inspected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,6 +146,7 @@ struct Followed {
     eve: Eve,
     inspection: Box<dyn Inspection>,
     has_ended: PerDirection<bool>,
+    filled: u64,
 }
 
 impl Scan<'_, '_> {
@@ -155,14 +156,19 @@ impl Scan<'_, '_> {
             Event::Open(client, server) => {
                 let eve = Eve { flow_id: id, flow: Flow { client, server }, labels: Vec::new() };
                 let inspection = self.scanner.open(eve.flow);
-                self.open
-                    .insert(id, Followed { eve, inspection, has_ended: PerDirection::default() });
+                self.open.insert(
+                    id,
+                    Followed { eve, inspection, has_ended: PerDirection::default(), filled: 0 },
+                );
             }
             Event::Data(direction, bytes) => self.feed(id, direction, Some(&bytes)),
             Event::End(direction) => self.feed(id, direction, None),
             Event::Hole(direction, len) => {
                 self.note(id, direction, "undecided.missing_packets");
-                self.feed(id, direction, Some(&vec![0; len.min(MAX_FILLED_HOLE) as usize]));
+                let Some(followed) = self.open.get_mut(&id) else { return };
+                let fill = len.min(MAX_FILL - followed.filled);
+                followed.filled += fill;
+                self.feed(id, direction, Some(&vec![0; fill as usize]));
             }
             Event::Contradiction(direction) => {
                 self.note(id, direction, "undecided.overlapping_segments")

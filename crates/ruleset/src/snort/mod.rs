@@ -10,9 +10,9 @@ mod syntax;
 
 use std::str::FromStr;
 
-use bb_manifest::Direction;
+use bb_manifest::{Buffer, Direction};
 
-use crate::{Action, Header, Place, Rule, Unsupported, Variables, Variant};
+use crate::{Action, Header, Place, RateKind, Rule, Unsupported, Variables, Variant};
 use payload::Payload;
 use syntax::Syntax;
 pub use syntax::logical_lines;
@@ -69,7 +69,17 @@ pub fn parse(line: &str, place: Place, variables: &Variables) -> Result<Parsed, 
             "the rule has no sid; add one, such as `sid:1000001;`, or the `;` before it".into()
         );
     }
-    match header(&mut rule, &syntax, variables).and_then(|()| detect(&mut rule, &detection)) {
+    // Even a rule that will not run must tell which bits it changes.
+    let (stateful, detection): (Vec<_>, Vec<_>) =
+        detection.into_iter().partition(|(name, _)| state::KEYWORDS.contains(name));
+    let state = stateful
+        .iter()
+        .map(|(name, value)| state::apply(&mut rule, name, value))
+        .fold(Ok(()), Result::and);
+    match header(&mut rule, &syntax, variables)
+        .and(state)
+        .and_then(|()| detect(&mut rule, &detection))
+    {
         Ok(()) => Ok((rule.rev, Ok(rule))),
         Err(Problem::Unsupported(reason)) => Ok((rule.rev, Err(rule.unsupported(reason)))),
         Err(Problem::Bad(cause)) => Err(cause),
@@ -137,11 +147,7 @@ fn header(rule: &mut Rule, syntax: &Syntax<'_>, variables: &Variables) -> Result
 }
 
 fn detect(rule: &mut Rule, options: &[(&str, &str)]) -> Result<(), Problem> {
-    let is_known = |name| {
-        matches!(name, "flow" | "service")
-            || payload::reads(name)
-            || state::KEYWORDS.contains(&name)
-    };
+    let is_known = |name| matches!(name, "flow" | "service") || payload::reads(name);
     // First, as the other options may use a variable that such a keyword defines.
     if let Some((name, _)) = options.iter().find(|(name, _)| !is_known(name)) {
         return unsupported(format!("the keyword `{name}` is not supported"));
@@ -154,7 +160,7 @@ fn detect(rule: &mut Rule, options: &[(&str, &str)]) -> Result<(), Problem> {
             "flow" => elements.try_for_each(|element| flow(element, &mut directions))?,
             "service" if elements.any(|service| service == "http") => rule.http_only = true,
             "service" => return unsupported("its service is not HTTP"),
-            _ if state::KEYWORDS.contains(&name) => state::apply(rule, name, value)?,
+
             _ => payload.apply(name, value)?,
         }
     }
@@ -162,6 +168,10 @@ fn detect(rule: &mut Rule, options: &[(&str, &str)]) -> Result<(), Problem> {
     directions.retain(|direction| found.directions.contains(direction));
     if found.reads_files && directions.contains(&Direction::ToServer) {
         rule.weakened.push("in an upload, `file.data` is the whole body and not each file".into());
+    }
+    let counts = rule.rates.iter().any(|rate| rate.kind != RateKind::Limit && rate.count > 1);
+    if counts && !rule.http_only && found.variant.buffers().all(|buffer| buffer == Buffer::Raw) {
+        rule.weakened.push("outside HTTP, it counts one match for each connection".into());
     }
     if directions.is_empty() {
         return unsupported("it reads both a request and a response");
