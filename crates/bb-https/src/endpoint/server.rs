@@ -112,6 +112,7 @@ impl Server {
                 let seed = pairing.take_fresh_seed()?;
                 let record = garbling::prepare(setup, Role::PairedServer(pairing), seed).await?;
                 preparations.save(&key(record.id), &record, &setup.manifest, setup.now);
+                port.send(Frame::Accept);
                 return Ok((record.seed, true));
             };
             // Only the client that a seed was made with can prove it.

@@ -162,7 +162,12 @@ impl Setup<'_> {
         // The middlebox names it, or an endpoint could replace checked keys with unchecked ones.
         let id = bb_manifest::random();
         preparations.save(&key(id), &keys, manifest, self.now);
-        endpoints.tell(&Frame::Prepared(id));
+        // The server stores it first, as the client's other connections will offer it at once.
+        if let Some(server) = server {
+            server.send(Frame::Prepared(id));
+            receive!(server, Frame::Accept => ());
+        }
+        client.send(Frame::Prepared(id));
         tracing::info!("prepared {} entries for a connection to {target}", keys.len());
         Ok((key(id), keys))
     }

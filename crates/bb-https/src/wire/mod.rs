@@ -35,7 +35,7 @@ pub enum Frame {
     Open(Target),
     /// To a paired server: a pseudonym of the client's address, for its budget.
     Incoming([u8; 16]),
-    /// From a paired server that accepts the manifest.
+    /// From a paired server: it accepts the manifest, or has stored a preparation.
     Accept,
     /// To the client.
     Mode(Mode),

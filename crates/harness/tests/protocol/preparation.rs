@@ -53,6 +53,19 @@ fn concurrent_connections_share_one_preparation() {
 }
 
 #[test]
+fn a_client_gets_nothing_to_offer_before_the_server_has_stored_it() {
+    let mut connection = lab().connect(Mode::Paired);
+    connection.tamper(|hop, frame| match frame {
+        Frame::Prepared(_) => {
+            assert_eq!(hop, Hop::ToServer);
+            vec![]
+        }
+        frame => vec![frame],
+    });
+    assert!(connection.run().relayed.is_none());
+}
+
+#[test]
 fn a_restart_keeps_it_and_a_side_that_lost_it_prepares_again() {
     let mut lab = lab();
     let stores: [Arc<MemoryStore>; 3] = Default::default();
