@@ -13,7 +13,7 @@ use bb_detect_tree::{Detector, LaneKeys};
 use bb_dpienc::{Cipher, Kernel};
 use bb_fields::{Decoded, Decoder};
 use bb_harness::{Loopback, sample_keywords, sample_text};
-use bb_manifest::{Direction, Entry, Shape};
+use bb_manifest::{Depth, Direction, Entry, Shape};
 use bb_tokenizer::{Tokenizer, Tokens};
 use blindbox::{Mode, Preparations, Transport};
 use criterion::measurement::WallTime;
@@ -48,8 +48,11 @@ fn fields(criterion: &mut Criterion) {
     ] {
         let stream = [format!("HTTP/1.1 200 OK\r\n{header}\r\n").into_bytes(), body].concat();
         let decode = || {
-            let (mut decoder, mut decoded, mut rest) =
-                (Decoder::default(), Decoded::default(), &stream[..]);
+            let (mut decoder, mut decoded, mut rest) = (
+                Decoder::new(Depth { response: Depth::ALL, ..Depth::default() }),
+                Decoded::default(),
+                &stream[..],
+            );
             while !rest.is_empty() {
                 decoded.clear();
                 let batch = &rest[..rest.len().min(BATCH)];

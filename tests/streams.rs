@@ -62,7 +62,7 @@ async fn links_with_tiny_buffers_work() {
             tokio::spawn(async move {
                 match mode {
                     Mode::Paired => echo(server.accept(far).await.unwrap()).await,
-                    Mode::Solo => {
+                    _ => {
                         echo(tokio_rustls::TlsAcceptor::from(plain).accept(far).await.unwrap())
                             .await
                     }

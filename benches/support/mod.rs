@@ -20,7 +20,14 @@ pub fn lab(keywords: usize) -> Lab {
 /// The lane that the compiler makes for so many keywords.
 pub fn lane(keywords: usize) -> Lane {
     let (tag_len, epoch_tokens) = bb_ruleset::lane_sizes(keywords + 1, 1, None);
-    Lane { fields: Vec::new(), shape: Shape::Window, fold: false, tag_len, epoch_tokens }
+    Lane {
+        fields: Vec::new(),
+        shape: Shape::Window,
+        fold: false,
+        tag_len,
+        epoch_tokens,
+        carries_key: false,
+    }
 }
 
 pub fn tokens(text: &[u8]) -> Vec<Token> {

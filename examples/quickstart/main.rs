@@ -13,7 +13,7 @@ use bb_harness::{Events, Site, listen};
 use bb_https::Door;
 use bb_manifest::{Buffer, SecretKey};
 use bb_proxying::{Authority, Proxy};
-use bb_ruleset::{RuleSet, Settings};
+use bb_ruleset::{Inputs, RuleSet, Settings};
 use blindbox::{Client, Timestamp, Trust};
 
 use view::View;
@@ -49,9 +49,8 @@ and open any https:// address with ?file=/etc/passwd at its end. docs/proxy.md h
 async fn main() -> Result<()> {
     // The rule generator signs the rules, and is then out of the picture.
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("rules");
-    let mut rules = RuleSet::default();
-    rules.load_rules(&folder)?;
-    rules.load_keywords(&folder.join("watermarks.txt"))?;
+    let keywords = vec![folder.join("watermarks.txt")];
+    let rules = RuleSet::load(&Inputs { rules: vec![folder], keywords, ..Inputs::default() })?;
     let (signing_key, middlebox_key) = (SecretKey::generate(), SecretKey::generate());
     let settings = Settings::new("quickstart", vec![middlebox_key.public()], Timestamp::now());
     let bundle = bb_ruleset::compile(&rules, &settings, &signing_key)?;
@@ -63,7 +62,7 @@ async fn main() -> Result<()> {
     let (recorded, watched) = (input.clone(), view.clone());
     let middlebox = bb_gateway::middlebox(&bundle, &middlebox_key, Timestamp::now())?
         .danger_record_input(move |bytes| recorded.lock().unwrap().extend_from_slice(bytes));
-    let inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))
+    let inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))?
         .watch(move |direction, step, hits| watched.note(direction, step, hits));
     let (listener, middlebox_address) = listen().await;
     tokio::spawn(

@@ -12,9 +12,11 @@ from typing import Any
 
 from . import origin
 from .processes import Argument, Daemon, Workspace
+from .report import require
 
 PROXY = "127.0.0.1:8480"
 PROXY_CA = "proxy/ca.pem"
+SITES = {"solo": f"https://{origin.SOLO}", "paired": f"https://{origin.PAIRED}"}
 
 
 @dataclass
@@ -41,6 +43,11 @@ class Deployment:
         proxy = ["--proxy", f"http://{PROXY}", "--cacert", PROXY_CA]
         return self.workspace.attempt("curl", *common, *proxy, *options, url)
 
+    def expect(self, status: int, text: str, url: str, *options: Argument) -> None:
+        done = self.curl(url, *options)
+        is_right = done.stdout.endswith(f"\n{status}") and text in done.stdout
+        require(done.returncode == 0 and is_right, (url, options, done.stdout + done.stderr))
+
     def chromium(self, url: str, *options: str) -> str:
         """The page's DOM once its scripts have run."""
         flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-sync"]
@@ -52,7 +59,9 @@ class Deployment:
 
 
 @contextmanager
-def deploy(workspace: Workspace, *middlebox_options: Argument) -> Iterator[Deployment]:
+def deploy(
+    workspace: Workspace, *middlebox_options: Argument, privacy: str = "exact-match"
+) -> Iterator[Deployment]:
     """Runs the three programs on `rules.bundle`, and has Chromium trust the proxy."""
     commands: dict[str, list[Argument]] = {
         "mbox": ["bb-mbox", "run", "--eve", "eve.json", "--paired", origin.PAIRED],
@@ -60,11 +69,12 @@ def deploy(workspace: Workspace, *middlebox_options: Argument) -> Iterator[Deplo
         "front": ["bb-proxy", "serve", "--trust", "signing.pub"],
     }
     commands["mbox"] += middlebox_options
-    commands["proxy"] += ["--pin-paired", origin.PAIRED]
+    commands["proxy"] += ["--pin-paired", origin.PAIRED, "--privacy", privacy]
     commands["front"] += ["--listen", f"{origin.HOSTS[origin.PAIRED]}:443"]
     commands["front"] += ["--cert", "site.pem", "--key", "site.key"]
     commands["front"] += ["--backend", f"{origin.SOLO}:443"]
-    commands["front"] += ["--backend-tls", "--backend-ca", "site-ca.pem"]
+    commands["front"] += ["--backend-tls", "--backend-ca", "site-ca.pem", "--backend-http2"]
+    commands["front"] += ["--privacy", privacy]
     with ExitStack() as stack:
         daemons = [
             stack.enter_context(Daemon(workspace, name, "listening on", *command, "--state", name))

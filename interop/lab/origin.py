@@ -1,12 +1,13 @@
-"""The sites: caddy for files, with an upload sink behind it that keeps all that arrives."""
+"""The sites: caddy for files, and behind it an upload sink that keeps all that arrives."""
 
 import hashlib
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
 
 from .processes import Daemon, Workspace
 
@@ -19,13 +20,16 @@ UNTRUSTED = f"{SOLO}:4000"
 
 SITE = """
 https://:{port} {{
-    bind 127.0.0.2
+    bind 127.0.0.2 ::1
     tls {name}.pem {name}.key {{
         protocols tls1.2 {newest}
     }}
     root * www
-    encode gzip
+    encode /*.html gzip
     reverse_proxy /upload 127.0.0.1:8000
+    reverse_proxy /sink/* 127.0.0.1:8000
+    reverse_proxy /socket 127.0.0.1:8001
+    reverse_proxy /lab.Echo/* h2c://127.0.0.1:8002
     file_server
 }}
 """
@@ -36,6 +40,22 @@ class Sink(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     arrived = bytearray()
+    # Each body for /sink/NAME, with its headers, as parts that may take their time.
+    replies: ClassVar[dict[str, tuple[dict[str, str], Callable[[], Iterable[bytes]]]]] = {}
+
+    def do_GET(self) -> None:
+        headers, parts = self.replies[self.path.removeprefix("/sink/")]
+        self.send_response(200)
+        for name, value in {"Transfer-Encoding": "chunked", **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for part in parts():
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(part), part))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def do_PUT(self) -> None:
+        """Refuses an upload without reading it."""
+        self.send_error(413)
 
     def do_POST(self) -> None:
         digest = hashlib.sha256()
@@ -89,13 +109,14 @@ def make_certificate(workspace: Workspace, name: str, *options: str) -> None:
 @contextmanager
 def serve(workspace: Workspace) -> Iterator[None]:
     """Serves the folder `www`, under certificates from `site-ca.pem`."""
-    leaf = ["-addext", f"subjectAltName=DNS:{SOLO},DNS:{PAIRED}"]
+    leaf = ["-addext", f"subjectAltName=DNS:{SOLO},DNS:{PAIRED},IP:::1"]
     leaf += ["-addext", "basicConstraints=CA:FALSE"]
     make_certificate(workspace, "site-ca")
     make_certificate(workspace, "site", *leaf, "-CA", "site-ca.pem", "-CAkey", "site-ca.key")
     make_certificate(workspace, "self-signed", *leaf)
     (workspace.folder / "Caddyfile").write_text(
-        "{\nadmin off\nauto_https off\nocsp_stapling off\n}"
+        "{\nadmin off\nauto_https off\nocsp_stapling off\ndefault_sni solo.test\n"
+        + "servers {\ntimeouts {\nidle 1s\n}\n}\n}"
         + SITE.format(port=443, name="site", newest="tls1.3")
         + SITE.format(port=1200, name="site", newest="tls1.2")
     )

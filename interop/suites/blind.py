@@ -14,13 +14,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from lab import origin
-from lab.deployment import PROXY, Deployment, deploy
+from lab.deployment import PROXY, SITES, Deployment, deploy
 from lab.processes import Workspace
 from lab.report import Report, require
 
 RULES = Path(__file__).resolve().parents[2] / "rules"
 WATERMARK = "WM-7f3a9c21-CONFIDENTIAL"
-SITES = {"solo": f"https://{origin.SOLO}", "paired": f"https://{origin.PAIRED}"}
 FEW_ET_FILES = ["emerging-web_server.rules", "emerging-web_client.rules"]
 
 # Sent in every part of a request and a response. No rule names it, so it must stay unseen.
@@ -47,22 +46,16 @@ def write_site(folder: Path) -> None:
 def compile_rules(workspace: Workspace, more: list[Path]) -> dict[int, str]:
     """Returns the status of each rule by its sid."""
     inputs = ["--rules", RULES, *more, "--keywords", RULES / "watermarks.txt"]
-    workspace.run("bb-rules", "compile", "--strict", *map(str, inputs))
+    workspace.run("bb-rules", "compile", "--strict", "--response-depth", "all", *map(str, inputs))
     rows = [row.split("\t") for row in workspace.run("bb-rules", "inspect", "--rules").splitlines()]
     return {int(row[0].removeprefix("1:")): row[1] for row in rows if row[0].startswith("1:")}
-
-
-def expect(lab: Deployment, status: int, text: str, url: str, *options: str) -> None:
-    done = lab.curl(url, *options)
-    is_right = done.stdout.endswith(f"\n{status}") and text in done.stdout
-    require(done.returncode == 0 and is_right, done.stdout + done.stderr)
 
 
 def check_curl(report: Report, lab: Deployment, mode: str, site: str) -> None:
     with report.check(f"{mode}: curl gets a page, by CONNECT and by SOCKS5"):
         private = ["-H", f"X-Note: {MARKER}", "--cookie", f"id={MARKER}", "--compressed"]
-        expect(lab, 200, MARKER, f"{site}/?q={MARKER}", *private)
-        expect(lab, 200, MARKER, site, "--proxy", f"socks5h://{PROXY}")
+        lab.expect(200, MARKER, f"{site}/?q={MARKER}", *private)
+        lab.expect(200, MARKER, site, "--proxy", f"socks5h://{PROXY}")
 
     with report.check(f"{mode}: an attack gets the block page, which names its alert"):
         page = lab.curl(f"{site}/?file=%2fetc/pass%77d&q={MARKER}").stdout
@@ -72,7 +65,7 @@ def check_curl(report: Report, lab: Deployment, mode: str, site: str) -> None:
         require(blocked[0]["metadata"]["blindbox_mode"] == [mode], blocked)
 
     with report.check(f"{mode}: a gzipped response is blocked, and a late match is an error"):
-        expect(lab, 403, "Blocked", f"{site}/bad.html", "--compressed")
+        lab.expect(403, "Blocked", f"{site}/bad.html", "--compressed")
         for options in (["--compressed"], [], ["--http1.0", "--compressed"]):
             done = lab.curl(f"{site}/late.html", *options)
             require(done.returncode != 0 and "unescape(" not in done.stdout, done.stderr)
@@ -86,8 +79,14 @@ def check_curl(report: Report, lab: Deployment, mode: str, site: str) -> None:
                     gzip.compress(body) if encoding == "gzip" else body
                 )
                 origin.Sink.arrived.clear()
-                options = ["--data-binary", "@body", "-H", f"Content-Encoding: {encoding}"]
-                expect(lab, 403, "Blocked", f"{site}/upload", *options, *framing)
+                options = [
+                    "--http1.1",
+                    "--data-binary",
+                    "@body",
+                    "-H",
+                    f"Content-Encoding: {encoding}",
+                ]
+                lab.expect(403, "Blocked", f"{site}/upload", *options, *framing)
                 arrived = origin.arrived(encoding)
                 require(MARKER.encode() in arrived, "the start of the upload did not arrive")
                 require(WATERMARK.encode() not in arrived, "the keyword arrived")
@@ -107,11 +106,11 @@ def check_chromium(report: Report, lab: Deployment, mode: str, site: str) -> Non
 
 def check_failures(report: Report, lab: Deployment) -> None:
     with report.check("solo works with a TLS 1.2 server"):
-        expect(lab, 200, MARKER, f"https://{origin.OLD_TLS}")
+        lab.expect(200, MARKER, f"https://{origin.OLD_TLS}")
 
     with report.check("a certificate for another name, or from nobody, gives an error page"):
         for host in (origin.WRONG_NAME, origin.UNTRUSTED):
-            expect(lab, 502, "certificate is not valid", f"https://{host}")
+            lab.expect(502, "certificate is not valid", f"https://{host}")
 
     with report.check("a paired server refuses a client that goes round the middlebox"):
         direct = lab.workspace.attempt("curl", "-sS", "--cacert", "site-ca.pem", SITES["paired"])
@@ -120,7 +119,7 @@ def check_failures(report: Report, lab: Deployment) -> None:
     with report.check("a stopped middlebox gives a page that says what to do"):
         lab.middlebox.stop()
         try:
-            expect(lab, 502, "bb-mbox run", SITES["solo"])
+            lab.expect(502, "bb-mbox run", SITES["solo"])
         finally:
             lab.middlebox.start()
 
@@ -132,7 +131,7 @@ def check_state(report: Report, lab: Deployment) -> None:
             daemon.stop()
             daemon.start()
         for site in SITES.values():
-            expect(lab, 200, MARKER, site)
+            lab.expect(200, MARKER, site)
         require(lab.preparations() == len(SITES), lab.middlebox.log())
 
     with report.check("secret files are private to their owner"):
@@ -190,11 +189,11 @@ def check_bulk(report: Report, lab: Deployment, megabytes: int) -> None:
     for mode, site in SITES.items():
         with report.check(f"{mode}: {megabytes} MB arrive intact, down and up"):
             times = [time.monotonic()]
-            expect(lab, 200, MARKER, site)
+            lab.expect(200, MARKER, site)
             times.append(time.monotonic())
-            expect(lab, 200, "", f"{site}/large.bin", "--output", "downloaded")
+            lab.expect(200, "", f"{site}/large.bin", "--output", "downloaded")
             times.append(time.monotonic())
-            expect(lab, 200, digest, f"{site}/upload", "--data-binary", "@www/large.bin")
+            lab.expect(200, digest, f"{site}/upload", "--data-binary", "@www/large.bin")
             times.append(time.monotonic())
             require((folder / "downloaded").read_bytes() == content, "the download differs")
             origin.Sink.arrived.clear()

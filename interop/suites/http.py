@@ -1,111 +1,98 @@
-"""Verdicts on captures, against those that Suricata recorded."""
+"""Suricata's verdicts on captures, and then real HTTP from real clients through the proxy."""
 
 import argparse
-import json
 import os
-import resource
 import sys
 import tempfile
 from pathlib import Path
 
-from lab.processes import Argument, Workspace
+from checks import conformance, hiding, scaling, traps
+from lab import echoes, origin
+from lab.deployment import SITES, Deployment, deploy
+from lab.processes import Workspace
 from lab.report import Report, require
 
-RULE_SETS = ["et-suricata-2025", "et-2015", "snort2-community", "snort3-community"]
-
-# Cases of suricata-verify that need something which is not built.
-NO_HTTP2 = "HTTP/2 is not decoded"
-NOT_BUILT = {
-    "bug-5780-01-http2-header": NO_HTTP2,
-    "http-request-header": "http.request_header and http.response_header are not supported",
-    "http2-keywords2": NO_HTTP2,
-    "tcp-fastopen-07": NO_HTTP2,
-    "transform-header-lowercase": NO_HTTP2,
-}
-
-Alerts = set[tuple[int, int]]
+RULES = r"""
+drop http any any -> any any (http.uri; content:"/account/"; pcre:"/id=\d{4}$/"; sid:1;)
+drop http any any -> any any (http.request_body; content:"card-number="; lua:luhn.lua; sid:2;)
+"""
+CARDS = {"4111111111111111": 403, "4111111111111112": 200}
+SAMPLES = Path(__file__).resolve().parents[2] / "rules"
 
 
-def scan(workspace: Workspace, rules: Path, capture: Path, *options: Argument) -> Alerts:
-    """Each alert's client port and sid."""
-    output = workspace.run("bb-mbox", "scan", "--rules", rules, "--pcap", capture, *options)
-    events = [json.loads(line) for line in output.splitlines()]
-    return {
-        (max(event["src_port"], event["dest_port"]), event["alert"]["signature_id"])
-        for event in events
-        if event["event_type"] == "alert"
-    }
+def check_captures(report: Report, workspace: Workspace, corpus: Path, is_short: bool) -> None:
+    conformance.check_loading(report, workspace, corpus)
+    conformance.check_oracle(report, workspace, corpus)
+    conformance.check_cases(report, workspace, corpus)
+    conformance.check_handshakes(report, workspace, corpus)
+    scaling.check_memory(report, workspace, corpus)
+    if not is_short:
+        conformance.check_blind(report, workspace, corpus)
+        scaling.check_growth(report, workspace, corpus)
 
 
-def rows(table: Path) -> list[list[str]]:
-    return [line.split() for line in table.read_text().splitlines()[1:]]
+def check_probable_cause(report: Report, lab: Deployment, mode: str, site: str) -> None:
+    with report.check(f"{mode}: a regex and a script decide, and only after their keyword"):
+        before = len(lab.events())
+        lab.expect(200, "harmless", f"{site}/sink/clean-0", "-H", "X-Note: id=1234")
+        require(len(lab.events()) == before, lab.events()[before:])
+        lab.expect(404, "", f"{site}/account/?id=123")
+        lab.expect(403, "may have read", f"{site}/account/?id=1234")
+        for number, status in CARDS.items():
+            lab.expect(status, "", f"{site}/upload", "--data", f"card-number={number}")
+        opened = [e for e in lab.events()[before:] if "probable_cause" in str(e.get("anomaly"))]
+        require(len(opened) == 4, lab.events()[before:])
 
 
-def check_oracle(report: Report, workspace: Workspace, corpus: Path) -> None:
-    rules, oracle = corpus / "rules" / RULE_SETS[0], corpus / "oracle"
-    with report.check("at least 99.5% of Suricata's alerts, and at most 0.5% extra"):
-        compared = set(map(int, (oracle / "compared-sids.txt").read_text().split()))
-        expected = {(int(port), int(sid)) for port, sid in rows(oracle / "aimed.tsv")}
-        raised = {a for a in scan(workspace, rules, oracle / "aimed.pcap.gz") if a[1] in compared}
-        missed, extra = expected - raised, raised - expected
-        report.figure(f"of {len(expected)} alerts, {len(missed)} missed; {len(extra)} extra")
-        require(max(len(missed), len(extra)) <= 0.005 * len(expected), (missed, extra))
+def check_live(report: Report, workspace: Workspace, is_short: bool) -> None:
+    folder = workspace.folder
+    (folder / "keywords").write_text(hiding.KEYWORD)
+    (folder / "domains").write_text(origin.WRONG_NAME)
+    (folder / "text.rules").write_text(RULES)
+    (folder / "luhn.lua").write_text((SAMPLES / "luhn.lua").read_text())
+    compile_rules = ["bb-rules", "compile", "--keywords", "keywords", "--rules", "domains"]
+    compile_rules.append("text.rules")
 
-    with report.check("harmless documents raise nothing, and the rules take at most 500 MB"):
-        raised = scan(workspace, rules, oracle / "harmless.pcap.gz")
-        megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
-        report.figure(f"peak memory {megabytes:.0f} MB")
-        require(not raised and megabytes <= 500, raised)
+    workspace.run(*compile_rules)
+    with deploy(workspace) as lab:
+        for mode, site in {**SITES, "cleartext": "http://127.0.0.1:8000"}.items():
+            hiding.check_curl(report, lab, mode, site)
+            hiding.check_websocket(report, lab, mode, site)
+            hiding.check_grpc(report, lab, mode, site)
+        for mode, site in SITES.items():
+            hiding.check_chromium(report, lab, mode, site)
+            traps.check_streams(report, lab, mode, site)
+        traps.check_connections(report, lab)
+        if not is_short:
+            traps.check_server_first(report, lab)
+        with report.check("a listed domain is blocked, with TLS and without"):
+            for site in (f"https://{origin.WRONG_NAME}", f"http://{origin.WRONG_NAME}:443"):
+                lab.expect(403, "Blocked", site)
 
-
-def check_cases(report: Report, workspace: Workspace, corpus: Path) -> None:
-    for case in sorted(path for path in (corpus / "suricata-verify").iterdir() if path.is_dir()):
-        if case.name in NOT_BUILT:
-            report.not_run(f"suricata-verify {case.name}", NOT_BUILT[case.name])
-            continue
-        with report.check(f"suricata-verify {case.name}"):
-            alerts = scan(workspace, case / "test.rules", next(case.glob("input.pcap*")))
-            fired = {sid for _, sid in alerts}
-            expected = rows(case / "expected.tsv")
-            wrong = [sid for sid, fires in expected if (int(sid) in fired) != (fires == "yes")]
-            require(expected and not wrong, wrong)
-
-
-def check_blind(report: Report, workspace: Workspace, corpus: Path) -> None:
-    rules, capture = corpus / "rules" / RULE_SETS[0], corpus / "oracle/aimed.pcap.gz"
-    with report.check("blind verdicts equal plaintext ones for every exact rule"):
-        workspace.run("bb-rules", "keygen")
-        workspace.run("bb-rules", "compile", "--rules", rules)
-        listing = map(str.split, workspace.run("bb-rules", "inspect", "--rules").splitlines())
-        exact = {int(row[0].split(":")[1]) for row in listing if row[1] == "exact"}
-        plain, blind = (
-            {alert for alert in scan(workspace, rules, capture, "--via", via) if alert[1] in exact}
-            for via in ("plain", "classic")
-        )
-        report.figure(f"{len(plain)} alerts of {len(exact)} exact rules")
-        require(len(plain) > 500 and plain == blind, plain ^ blind)
+    workspace.run(*compile_rules, "--privacy", "probable-cause")
+    with deploy(workspace) as lab, report.check("probable cause needs the user's consent"):
+        lab.expect(502, "--privacy probable-cause", SITES["solo"])
+    with deploy(workspace, privacy="probable-cause") as lab:
+        for mode, site in {**SITES, "TLS 1.2": f"https://{origin.OLD_TLS}"}.items():
+            check_probable_cause(report, lab, mode, site)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="leave out the blind replay")
+    parser.add_argument("--short", action="store_true", help="leave out replays, growth and waits")
     is_short = parser.parse_args().short
     report = Report()
-    if not os.environ.get("BB_CORPUS"):
-        report.not_run("every check", "BB_CORPUS is not set")
-        return report.finish()
-
-    corpus = Path(os.environ["BB_CORPUS"]).resolve()
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
-        check_oracle(report, workspace, corpus)
-        for name in RULE_SETS:
-            with report.check(f"{name} loads with no bad line"):
-                capture = corpus / "suricata-verify/bug-814/input.pcap"
-                scan(workspace, corpus / "rules" / name, capture, "--strict")
-        check_cases(report, workspace, corpus)
-        if not is_short:
-            check_blind(report, workspace, corpus)
+        if corpus := os.environ.get("BB_CORPUS"):
+            check_captures(report, workspace, Path(corpus).resolve(), is_short)
+        else:
+            report.not_run("the checks on captures", "BB_CORPUS is not set")
+        workspace.set_up_network(origin.HOSTS)
+        workspace.run("bb-rules", "keygen")
+        hiding.write_site(workspace)
+        with origin.serve(workspace), echoes.serve_both():
+            check_live(report, workspace, is_short)
     return report.finish()
 
 

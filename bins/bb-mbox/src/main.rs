@@ -109,10 +109,8 @@ async fn run(arguments: Run) -> Result<()> {
         Policy::Enforce => (Enforcement::Exact, "enforcing"),
         Policy::EnforceWeakened => (Enforcement::Weakened, "enforcing"),
     };
-    let mut inspector = Inspector::new(&bundle, enforcement, log);
-    if let Some(path) = &arguments.fast_log {
-        inspector = inspector.with_fast_log(EventLog::open(path)?);
-    }
+    let mut inspector = Inspector::new(&bundle, enforcement, log)?;
+    inspector.logs.fast = arguments.fast_log.as_deref().map(EventLog::open).transpose()?;
     let manifest = bundle.manifest();
     tracing::info!(
         "{doing} {} rules of the deployment {}, version {}, until {}",

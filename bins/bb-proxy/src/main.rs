@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bb_https::{Client, Destination, Progress, Server, Target};
-use bb_manifest::{PublicKey, Trust};
+use bb_manifest::{Privacy, PublicKey, Trust};
 use bb_proxying::{Authority, Backend, Front, Proxy, tls};
 use clap::{Args, Parser};
 
@@ -16,7 +16,7 @@ use clap::{Args, Parser};
 #[derive(Parser)]
 #[command(name = "bb-proxy", version)]
 enum Command {
-    /// Be the HTTPS proxy (HTTP CONNECT and SOCKS5) of this machine's browsers and tools
+    /// Be the web proxy (HTTP and SOCKS5) of this machine's browsers and tools
     Run(Run),
     /// Stand in front of a server, and make it a paired endpoint
     Serve(Serve),
@@ -31,6 +31,11 @@ struct Endpoint {
     /// The deployment whose rules to accept
     #[arg(long, value_name = "NAME", default_value = "default")]
     deployment: String,
+
+    /// The most that the middlebox may learn: `exact-match`, only where its signed keywords occur; or
+    /// `probable-cause`, also all of any connection that holds a suspicious one
+    #[arg(long, value_name = "LEVEL", default_value_t = Privacy::ExactMatch)]
+    privacy: Privacy,
 
     #[command(flatten)]
     state: bb_daemon::State,
@@ -83,6 +88,10 @@ struct Serve {
     #[arg(long, value_name = "PORT")]
     public_port: Option<u16>,
 
+    /// Offer clients HTTP/2, which the backend speaks too (by prior knowledge, if it has no TLS)
+    #[arg(long)]
+    backend_http2: bool,
+
     /// Speak TLS to the backend, rather than plaintext
     #[arg(long)]
     backend_tls: bool,
@@ -94,7 +103,7 @@ struct Serve {
 
 impl Endpoint {
     fn trust(&self) -> Result<Trust> {
-        Ok(Trust::new(PublicKey::load(&self.trust)?, &self.deployment))
+        Ok(Trust::new(PublicKey::load(&self.trust)?, &self.deployment).with_privacy(self.privacy))
     }
 }
 
@@ -125,8 +134,10 @@ async fn run(arguments: Run) -> Result<()> {
 }
 
 async fn serve(arguments: Serve) -> Result<()> {
-    let (trust, site) =
-        (arguments.endpoint.trust()?, tls::server(&arguments.cert, &arguments.key)?);
+    let (trust, site) = (
+        arguments.endpoint.trust()?,
+        tls::server(&arguments.cert, &arguments.key, arguments.backend_http2)?,
+    );
     let preparations = arguments.endpoint.state.preparations("serve")?;
     let backend_tls =
         arguments.backend_tls.then(|| tls::client(&arguments.backend_ca)).transpose()?;

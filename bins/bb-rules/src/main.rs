@@ -1,8 +1,10 @@
 //! The rule generator's command line.
 
 mod compile;
+mod inspect;
 mod keygen;
 mod report;
+mod statuses;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -18,8 +20,10 @@ use clap::Parser;
 enum Command {
     /// Make the key that signs rules, and a middlebox's key
     Keygen(keygen::Arguments),
-    /// Compile Snort or Suricata rules and keyword lists into a signed bundle
+    /// Compile Snort or Suricata rules and lists into a signed bundle
     Compile(compile::Arguments),
+    /// Say of each rule whether it would be exact, weakened (how) or unsupported (why). Needs no key
+    Report(report::Arguments),
     /// Show what a bundle holds
     Inspect {
         /// The bundle
@@ -53,11 +57,13 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Keygen(arguments) => keygen::run(&arguments, out),
         Command::Compile(arguments) => compile::run(&arguments, out),
+        Command::Report(arguments) => report::run(&arguments, out),
         Command::Inspect { bundle, rules: true } => {
-            Ok(report::rules(&Bundle::load(&bundle)?, out)?)
+            let bundle = Bundle::load(&bundle)?;
+            Ok(statuses::each(&bundle.secret().rules, &bundle.secret().unsupported, out)?)
         }
         Command::Inspect { bundle, rules: false } => {
-            Ok(report::summary(&Bundle::load(&bundle)?, out)?)
+            Ok(inspect::summary(&Bundle::load(&bundle)?, out)?)
         }
     }
 }

@@ -1,103 +1,101 @@
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use bb_manifest::{Shape, Timestamp};
-use bb_ruleset::{Action, Bundle};
+use anyhow::Result;
+use bb_rule_cli::{ProfileFlags, RuleFlags};
+use bb_ruleset::{Passage, Protocol, Rule, RuleSet, Test, Variant};
 
-/// Reasons shown in the summary, the commonest first.
-const MAX_REASONS: usize = 6;
+use crate::statuses;
 
-pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
-    let (manifest, secret) = (bundle.manifest(), bundle.secret());
-    let expired =
-        if manifest.expires <= Timestamp::now() { " (EXPIRED: compile it again)" } else { "" };
-    let middleboxes: Vec<_> = manifest.middlebox_keys.iter().map(|key| key.fingerprint()).collect();
-    writeln!(out, "Deployment  {}, version {}", manifest.deployment, manifest.version)?;
-    writeln!(out, "Valid       until {}{expired}", manifest.expires)?;
-    writeln!(
-        out,
-        "Keys        signed by {}, for {}",
-        bundle.signer().fingerprint(),
-        middleboxes.join(", ")
-    )?;
-    writeln!(
-        out,
-        "Profile     {}, {} suite, {} privacy",
-        manifest.profile, manifest.suite, manifest.privacy
-    )?;
-    let megabytes = bundle.preparation_bytes() as f64 / 1e6;
-    writeln!(
-        out,
-        "Set-up      {} entries, {megabytes:.1} MB for each preparation",
-        manifest.entry_count
-    )?;
-    for lane in &manifest.lanes {
-        let shape = if lane.shape == Shape::Window { "window" } else { "delimiter" };
-        let case = if lane.fold { "any" } else { "exact" };
-        let fields: Vec<_> = lane.fields.iter().map(ToString::to_string).collect();
-        writeln!(
-            out,
-            "Lane        {shape} tokens, {case} case, {}-byte tags: {}",
-            lane.tag_len,
-            fields.join(" ")
-        )?;
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    rules: RuleFlags,
+
+    /// What the rules would run on
+    #[arg(long, value_enum, default_value = "classic")]
+    profile: Profile,
+
+    #[command(flatten)]
+    choices: ProfileFlags,
+
+    /// Leave out the line for each rule
+    #[arg(long)]
+    summary: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Profile {
+    /// Plaintext, as in `bb-mbox scan`
+    Plain,
+    /// HTTPS that stays encrypted, under a bundle from `bb-rules compile`
+    Classic,
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let (set, choices) = (arguments.rules.load()?, arguments.choices.choices());
+    let (profile, running, unsupported) = match arguments.profile {
+        Profile::Plain => {
+            ("plain".into(), set.rules().cloned().collect(), set.unsupported().cloned().collect())
+        }
+        Profile::Classic => {
+            let fitting = bb_ruleset::fit(&set, &choices);
+            (format!("classic, {} privacy", choices.privacy), fitting.rules, fitting.unsupported)
+        }
+    };
+    if !arguments.summary {
+        statuses::each(&running, &unsupported, out)?;
+        writeln!(out)?;
     }
-
-    let weakened = secret.rules.iter().filter(|rule| !rule.weakened.is_empty());
-    let (weakened_count, unsupported) = (weakened.clone().count(), secret.unsupported.len());
-    let exact = secret.rules.len() - weakened_count;
+    writeln!(out, "Profile     {profile}")?;
+    writeln!(out, "Depth       {}", choices.depth)?;
+    statuses::totals(&running, &unsupported, out)?;
+    let others = unsupported.iter().filter(|rule| rule.is_other_protocol).count();
     writeln!(
         out,
-        "Rules       {exact} exact, {weakened_count} weakened, {unsupported} unsupported"
+        "Protocols   {others} of the unsupported rules are for protocols that are not inspected"
     )?;
-    reasons("weakened", weakened.flat_map(|rule| &rule.weakened), out)?;
-    reasons("unsupported", secret.unsupported.iter().map(|rule| &rule.reason), out)?;
-    if secret.rules.iter().all(|rule| rule.action != Action::Drop) {
-        writeln!(out, "Note        no rule says `drop`, so this bundle alerts and never blocks")?;
+    Ok(table_1(&set, &running, out)?)
+}
+
+/// The shares that the paper's Table 1 counts, which ignore that a token has 8 bytes; then ours.
+fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<()> {
+    let reads_payload = |rule: &&Rule| rule.protocol != Protocol::Tls && !rule.is_bare();
+    let counted = || set.rules().filter(reads_payload);
+    let total =
+        counted().count() + set.unsupported().filter(|rule| !rule.is_other_protocol).count();
+    if total == 0 {
+        return Ok(());
+    }
+    let where_all = |holds: fn(&Variant) -> bool| {
+        counted().filter(|rule| rule.variants.iter().all(holds)).count()
+    };
+    let exact = running.iter().filter(reads_payload).filter(|rule| rule.weakened.is_empty());
+    writeln!(
+        out,
+        "\nOf {total} rules on HTTP and TCP payloads, as in Table 1 of the BlindBox paper:"
+    )?;
+    for (row, count) in [
+        ("Protocol I    one keyword", where_all(is_one_keyword)),
+        ("Protocol II   keywords and their places", where_all(needs_no_text)),
+        ("Protocol III  regexes and scripts too", counted().count()),
+        ("Exact under this profile", exact.count()),
+    ] {
+        writeln!(out, "  {row:<41}{count:>8}{:>8.2}%", 100.0 * count as f64 / total as f64)?;
     }
     Ok(())
 }
 
-fn reasons<'a>(
-    status: &str,
-    reasons: impl Iterator<Item = &'a String>,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let mut counts = BTreeMap::new();
-    reasons.for_each(|reason| *counts.entry(reason).or_insert(0usize) += 1);
-    let mut counts = Vec::from_iter(counts);
-    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    for (reason, count) in counts.iter().take(MAX_REASONS) {
-        writeln!(out, "{count:>17} {status}: {}", printable(reason))?;
-    }
-    match counts.iter().skip(MAX_REASONS).map(|(_, count)| count).sum::<usize>() {
-        0 => Ok(()),
-        others => writeln!(out, "{others:>17} {status} for other reasons"),
-    }
+/// A domain list is the paper's example of single keywords.
+fn needs_no_text(variant: &Variant) -> bool {
+    variant.passages.iter().all(|Passage { tests, .. }| matches!(tests[..], [Test::Listed(_)]))
 }
 
-pub fn rules(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
-    let secret = bundle.secret();
-    let running = secret.rules.iter().map(|rule| {
-        let status = if rule.weakened.is_empty() { "exact" } else { "weakened" };
-        (rule.gid, rule.sid, status, &rule.place, rule.weakened.join("; "))
-    });
-    let left_out = (secret.unsupported.iter())
-        .map(|rule| (rule.gid, rule.sid, "unsupported", &rule.place, rule.reason.clone()));
-    let mut rows: Vec<_> = running.chain(left_out).collect();
-    rows.sort_by_key(|row| (row.0, row.1));
-    for (gid, sid, status, place, detail) in rows {
-        writeln!(
-            out,
-            "{gid}:{sid}\t{status}\t{}\t{}",
-            printable(&place.to_string()),
-            printable(&detail)
-        )?;
-    }
-    Ok(())
-}
-
-/// Text from a rule file must not move the cursor or add a column.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+fn is_one_keyword(variant: &Variant) -> bool {
+    let is_unplaced = |content: &bb_ruleset::Content| {
+        !content.negated && !content.at_end && (content.from, content.span) == (0, None)
+    };
+    needs_no_text(variant)
+        && variant.buffers().count() == 1
+        && variant.sizes.is_empty()
+        && variant.contents.iter().all(is_unplaced)
 }

@@ -75,12 +75,14 @@ fn a_bad_line_warns_or_with_strict_fails_and_keeps_the_old_bundle() {
         "a.rules",
         [GOOD, "drop tcp any any -> any any (content:\"open; sid:2;)\n"].concat(),
     );
-    assert!(
-        desk.succeeds("compile --rules a.rules")
-            .contains("a.rules:2: a quoted value is never closed")
-    );
+    let warning = desk.succeeds("compile --rules a.rules");
+    for part in
+        ["a quoted value is never closed", "a.rules:2:30\n", &format!("|{}^^^", " ".repeat(30))]
+    {
+        assert!(warning.contains(part), "{warning}");
+    }
     let old = desk.read("rules.bundle");
-    desk.fails("compile --rules a.rules --strict", "nothing was written");
+    desk.fails("compile --rules a.rules --strict", "leave out --strict");
     desk.write(
         "typo.rules",
         [GOOD, &GOOD.replace("content", "contnet").replace("sid:1", "sid:2")].concat(),
@@ -116,4 +118,32 @@ fn a_wrong_key_and_a_damaged_bundle_name_the_next_step() {
     assert!(desk.succeeds("inspect").contains("EXPIRED"));
     desk.write("rules.bundle", &desk.read("rules.bundle")[..200]);
     desk.fails("inspect", "damaged or cut short; copy it again");
+}
+
+#[test]
+fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
+    let desk = Desk(tempfile::tempdir().unwrap());
+    let regex = GOOD.replace("sid:1", "pcre:\"/x/\"; sid:2");
+    let short = GOOD.replace("sid:1", "content:\"x\"; sid:3");
+    desk.write("a.rules", [GOOD, &regex, &short, "alert dns any any -> any any (sid:4;)"].concat());
+    for (flags, statuses) in [
+        ("--profile plain", "exact exact exact unsupported"),
+        ("--privacy exact-match", "exact unsupported weakened unsupported"),
+        ("--privacy probable-cause", "exact exact exact unsupported"),
+    ] {
+        let report = desk.succeeds(&format!("report --rules a.rules --response-depth 2MB {flags}"));
+        let found: Vec<_> = report.lines().filter_map(|line| line.split('\t').nth(1)).collect();
+        assert_eq!(found.join(" "), statuses);
+        let shares: Vec<_> = report
+            .lines()
+            .filter(|line| line.starts_with("  Protocol"))
+            .filter_map(|line| line.split(' ').next_back())
+            .collect();
+        assert_eq!(shares, ["33.33%", "66.67%", "100.00%"]);
+        assert!(
+            report.contains("all of an upload, 2 MiB of a response, 64 KiB of an image"),
+            "{report}"
+        );
+    }
+    desk.fails("report --rules a.rules --media-depth 0", "write `all`");
 }

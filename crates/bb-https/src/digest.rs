@@ -1,8 +1,9 @@
 use bb_dpienc::Nonce;
 use bb_manifest::Direction;
 use subtle::ConstantTimeEq;
+use zeroize::Zeroizing;
 
-use crate::wire::{self, Answer, Ask, Digest};
+use crate::wire::{self, Answer, Ask, Cargo, Digest};
 
 /// The running digest of a paired direction: all that the middlebox's verdicts rested on. The
 /// receiver recomputes it from the plaintext.
@@ -28,11 +29,36 @@ impl RunningDigest {
 }
 
 /// The hash of a batch, which can be taken before its verdict.
-pub fn batch(tags: &[u8], tls_len: usize, end: bool) -> Digest {
+pub fn batch(tags: &[u8], cargo: &Cargo) -> Digest {
     // The tags go first: BLAKE3 is fastest from the start of its input.
     let mut hasher = blake3::Hasher::new_derive_key("blindbox v1 batch");
-    hasher.update(tags).update(&(tls_len as u64).to_le_bytes()).update(&[end.into()]);
+    hasher
+        .update(tags)
+        .update(&(cargo.tls.len() as u64).to_le_bytes())
+        .update(&[cargo.end.into(), cargo.continues.into()]);
     hasher.finalize().into()
+}
+
+/// The MACs of one paired direction's batches, in order, under a key that the middlebox never gets.
+pub struct CargoMacs {
+    key: Zeroizing<[u8; 32]>,
+    count: u64,
+}
+
+impl CargoMacs {
+    pub fn new(key: [u8; 32]) -> Self {
+        Self { key: key.into(), count: 0 }
+    }
+
+    pub fn next(&mut self, cargo: &Cargo) -> Digest {
+        self.count += 1;
+        let mut hasher = blake3::Hasher::new_keyed(&self.key);
+        hasher
+            .update(&cargo.tls)
+            .update(&self.count.to_le_bytes())
+            .update(&[cargo.end.into(), cargo.continues.into()]);
+        hasher.finalize().into()
+    }
 }
 
 /// The hash that a paired server sends in place of a preparation message.

@@ -127,6 +127,10 @@ pub enum Reason {
     Unframed,
     #[error("a party cannot write its log or its state")]
     Storage,
+    #[error("the middlebox passed on data that the other endpoint did not send")]
+    Forged,
+    #[error("a connection with no TLS may carry only HTTP")]
+    NotHttp,
 }
 
 impl Error {

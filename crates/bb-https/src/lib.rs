@@ -12,6 +12,7 @@ mod budget;
 mod digest;
 mod endpoint;
 mod error;
+mod escrow;
 pub mod limits;
 mod middlebox;
 mod net;
@@ -20,6 +21,7 @@ mod store;
 mod target;
 pub mod wire;
 
+pub use bb_decrypt::tls::TrafficKeys;
 pub use budget::Budget;
 pub use endpoint::{Client, Details, Progress, Server, Session};
 pub use error::{Block, BlockCause, Error, Reason};

@@ -8,20 +8,17 @@ pub const MAX_BATCH_TEXT: usize = 16 * 1024;
 /// TLS bytes in one frame. Small records make a batch's ciphertext larger than its text.
 pub const MAX_TLS_LEN: usize = 64 * 1024;
 
-/// Field bytes in one batch: the decoder's pause, the raw stream, and a head in six buffers.
-pub const MAX_BATCH_FIELD_BYTES: u64 = 480 * 1024;
+/// Field bytes in one batch: the decoder's pause, the raw stream, and a head in eight buffers.
+pub const MAX_BATCH_FIELD_BYTES: u64 = 640 * 1024;
 
-/// Steps in one batch. A batch of the shortest possible requests has about 14,000.
+/// Steps in one batch. The decoder pauses at half as many.
 pub const MAX_BATCH_STEPS: usize = 16 * 1024;
 
 /// Bytes in a frame: the largest batch at the manifest's highest tag cost.
-pub const MAX_FRAME_LEN: usize = 16 << 20;
+pub const MAX_FRAME_LEN: usize = 36 << 20;
 
 /// Bytes in any frame but a batch or a message of a preparation.
 pub const MAX_SMALL_FRAME_LEN: usize = 128 * 1024;
-
-/// Messages that are open at once in one direction.
-pub const MAX_OPEN_MESSAGES: usize = 256;
 
 /// The credit that a sender starts with. It bounds the data held for a slow reader, and fills a
 /// 100 Mbit/s path of 80 ms.
@@ -51,6 +48,9 @@ pub const MAX_BACKLOG: usize = 4 * WINDOW;
 
 /// Bytes of a paired connection's end-to-end handshake, both ways.
 pub const MAX_HANDSHAKE_LEN: usize = 256 * 1024;
+
+/// Bytes in a connection's sealed traffic keys.
+pub const MAX_ESCROW_LEN: usize = 256;
 
 /// Stored preparations that a client may offer on one connection.
 pub const MAX_OFFERS: usize = 3;

@@ -9,11 +9,14 @@ use crate::Error;
 
 /// Who runs BlindBox on a connection. The middlebox's policy fixes it, with no fallback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Mode {
     /// The client alone, which is trusted to tag both directions.
     Solo,
     /// Both endpoints, and each checks the other's tags.
     Paired,
+    /// Neither. The client has asked for HTTP with no TLS, which the middlebox reads.
+    Cleartext,
 }
 
 impl fmt::Display for Mode {
@@ -21,6 +24,7 @@ impl fmt::Display for Mode {
         f.write_str(match self {
             Self::Solo => "solo",
             Self::Paired => "paired",
+            Self::Cleartext => "cleartext",
         })
     }
 }

@@ -14,11 +14,22 @@ pub struct Segment<'a> {
     pub source: SocketAddr,
     pub destination: SocketAddr,
     pub sequence: u32,
-    pub syn: bool,
-    pub ack: bool,
-    pub fin: bool,
-    pub rst: bool,
+    pub acknowledgement: u32,
+    pub window: u16,
+    pub flags: u8,
     pub payload: &'a [u8],
+}
+
+#[allow(missing_docs, reason = "each is TCP's flag")]
+impl Segment<'_> {
+    pub const FIN: u8 = 0x01;
+    pub const SYN: u8 = 0x02;
+    pub const RST: u8 = 0x04;
+    pub const ACK: u8 = 0x10;
+
+    fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
 }
 
 /// What happens on a connection.
@@ -26,6 +37,8 @@ pub struct Segment<'a> {
 pub enum Event {
     /// It begins, between this client and this server.
     Open(SocketAddr, SocketAddr),
+    /// The segment just pushed is one of its, in this direction. The segment's other events follow.
+    Segment(Direction),
     /// A direction's next bytes.
     Data(Direction, Vec<u8>),
     /// So many of a direction's next bytes were never seen.
@@ -75,7 +88,9 @@ impl Reassembler {
             };
             self.connections.extract_if(.., is_idle).for_each(|(_, mut idle)| idle.close(report));
         }
-        let Segment { source, destination, sequence, syn, ack, fin, rst, payload } = segment;
+        let Segment { source, destination, sequence, payload, .. } = segment;
+        let [syn, ack, fin, rst] =
+            [Segment::SYN, Segment::ACK, Segment::FIN, Segment::RST].map(|flag| segment.has(flag));
         let key = [source.min(destination), source.max(destination)];
         if let Some(old) = self.connections.get_mut(&key)
             && (syn && !ack)
@@ -115,6 +130,7 @@ impl Reassembler {
             return;
         }
         let direction = connection.direction(source);
+        report(connection.id, Event::Segment(direction));
         // A bare ACK may be a keep-alive, whose number is one too low to start a stream from.
         if !rst && (syn || fin || !payload.is_empty()) {
             if connection.streams[direction].insert(sequence.wrapping_add(syn.into()), payload, fin)
@@ -140,7 +156,7 @@ impl Reassembler {
 fn is_from_client(segment: &Segment<'_>) -> bool {
     let first_line = segment.payload.split(|&byte| byte == b'\r').next().unwrap_or_default();
     match first_line {
-        _ if segment.syn => !segment.ack,
+        _ if segment.has(Segment::SYN) => !segment.has(Segment::ACK),
         [b'H', b'T', b'T', b'P', b'/', ..] => false,
         [.., b'H', b'T', b'T', b'P', b'/', _, _, _] => true,
         _ => segment.source.port() > segment.destination.port(),
@@ -189,18 +205,18 @@ mod tests {
     /// Each segment is its source, sequence number, flags and payload.
     fn run(segments: &[(SocketAddr, u32, &str, &str)]) -> Vec<(u64, Event)> {
         let (mut reassembler, mut events) = (Reassembler::default(), Vec::new());
-        let mut report = |id, event| events.push((id, event));
+        let mut report =
+            |id, event| events.extend((!matches!(event, Event::Segment(_))).then_some((id, event)));
         for &(source, sequence, flags, payload) in segments {
-            let [syn, ack, fin, rst] = ['S', 'A', 'F', 'R'].map(|flag| flags.contains(flag));
+            let flags = flags.chars().map(|flag| 1 << "FSRPA".find(flag).unwrap()).sum();
             let destination = if source == LOW { HIGH } else { LOW };
             let segment = Segment {
                 source,
                 destination,
                 sequence,
-                syn,
-                ack,
-                fin,
-                rst,
+                acknowledgement: 0,
+                window: 0,
+                flags,
                 payload: payload.as_bytes(),
             };
             reassembler.push(segment, Duration::ZERO, &mut report);

@@ -36,6 +36,8 @@ pub struct Match {
     pub index: usize,
     /// The entry's number in the bundle.
     pub entry: u32,
+    /// The salt of its tag.
+    pub salt: Block,
 }
 
 /// Detects the entries of one lane in one direction. It holds no memory until its first tag.
@@ -82,7 +84,8 @@ impl Detector {
                 let tag = &tags[candidate * self.tag_len..][..self.tag_len];
                 self.table.find(tag, &mut self.found);
                 while let Some(row) = self.found.pop() {
-                    report(Match { index: candidate, entry: self.take_hit(row) });
+                    let (entry, count) = self.take_hit(row);
+                    report(Match { index: candidate, entry, salt: self.epoch.salt(count) });
                 }
                 index = candidate + 1;
             }
@@ -99,8 +102,8 @@ impl Detector {
         self.highest.resize(keys.len(), 0);
     }
 
-    /// Returns the entry of a row that was hit, and expects its next occurrence.
-    fn take_hit(&mut self, row: usize) -> u32 {
+    /// Returns the entry and the count of a row that was hit, and expects its next occurrence.
+    fn take_hit(&mut self, row: usize) -> (u32, u32) {
         let first_rows = self.keys.keys.len();
         let (key, count) = row.checked_sub(first_rows).map_or((row, 0), |later| self.later[later]);
         if count == self.highest[key] {
@@ -110,7 +113,7 @@ impl Detector {
             self.table.push(tag[0]);
             self.later.push((key, count + 1));
         }
-        self.keys.entries[key]
+        (self.keys.entries[key], count)
     }
 }
 
@@ -124,8 +127,14 @@ mod tests {
     const NONCE: Nonce = [5; 10];
 
     fn parties(keywords: &[Token], tag_len: u8, epoch_tokens: u32) -> (Cipher, Tagger, Detector) {
-        let lane =
-            Lane { fields: vec![], shape: Shape::Window, fold: false, tag_len, epoch_tokens };
+        let lane = Lane {
+            fields: vec![],
+            shape: Shape::Window,
+            fold: false,
+            tag_len,
+            epoch_tokens,
+            carries_key: false,
+        };
         let master = Cipher::new(Kernel::best(), &[1; 16]);
         let keys = keywords.iter().map(|&word| master.encrypt_one(Entry::token(0, word).block()));
         let keys = Arc::new((100..).zip(keys).collect());
@@ -133,9 +142,9 @@ mod tests {
         (master, Tagger::new(0, &lane, NONCE), detector)
     }
 
-    fn matches(detector: &mut Detector, tags: &[u8]) -> Vec<Match> {
+    fn matches(detector: &mut Detector, tags: &[u8]) -> Vec<(usize, u32)> {
         let mut found = Vec::new();
-        detector.detect(tags, |hit| found.push(hit)).unwrap();
+        detector.detect(tags, |hit| found.push((hit.index, hit.entry))).unwrap();
         found
     }
 
@@ -151,7 +160,7 @@ mod tests {
                 tagger.tag(&master, tokens, &mut tags).unwrap();
                 let expected: Vec<_> = (numbers.iter().enumerate())
                     .filter(|&(_, &number)| number < 40)
-                    .map(|(index, &number)| Match { index, entry: 100 + number as u32 })
+                    .map(|(index, &number)| (index, 100 + number as u32))
                     .collect();
                 assert_eq!(matches(&mut detector, &tags), expected);
             }
@@ -192,7 +201,7 @@ mod tests {
 
         let mut tags = Vec::new();
         tagger.tag(&master, &[decoy, keyword, keyword], &mut tags).unwrap();
-        let expected: Vec<_> = (0..3).map(|index| Match { index, entry }).collect();
+        let expected: Vec<_> = (0..3).map(|index| (index, entry)).collect();
         assert_eq!(matches(&mut detector, &tags), expected);
     }
 }

@@ -12,7 +12,7 @@ mod tagger;
 
 pub use counters::Counters;
 pub use kernel::{Cipher, Kernel};
-pub use salt::{Epoch, Exhausted, Nonce, canary_tag};
+pub use salt::{Epoch, Exhausted, Nonce, canary_tag, mask};
 pub use tagger::Tagger;
 
 /// An AES block or key.

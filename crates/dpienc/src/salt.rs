@@ -4,7 +4,7 @@ use crate::{Block, Kernel};
 pub type Nonce = [u8; 10];
 
 // A salt is a little-endian integer. From its lowest bit: the use bit, 19 bits of count, 28 bits
-// of epoch, and the nonce. The use bit is 0 for a tag; odd salts are kept for Protocol III.
+// of epoch, and the nonce. The use bit is 0 for a tag, and 1 for the mask of an escrow key.
 const COUNT_SHIFT: u32 = 1;
 const EPOCH_SHIFT: u32 = 20;
 const EPOCHS: u32 = 1 << 28;
@@ -53,6 +53,14 @@ impl Epoch {
     pub fn salt(&self, count: u32) -> Block {
         (self.first_salt | u128::from(count << COUNT_SHIFT)).to_le_bytes()
     }
+}
+
+/// Protocol III's `AES_key(salt + 1) ⊕ value` for each key and tag's salt, in place of the salts.
+/// It masks an escrow key, and unmasks one.
+pub fn mask(kernel: Kernel, keys: &[Block], salts: &mut [Block], value: Block) {
+    salts.iter_mut().for_each(|salt| salt[0] |= 1);
+    kernel.encrypt_each(keys, salts);
+    salts.iter_mut().for_each(|pad| *pad = crate::xor(*pad, value));
 }
 
 /// The whole tag of the canary entry, from that entry's key.

@@ -1,4 +1,5 @@
 use bb_manifest::{Entry, Lane, Token};
+use zeroize::Zeroizing;
 
 use crate::{Block, Cipher, Counters, Epoch, Exhausted, Nonce};
 
@@ -14,6 +15,7 @@ pub struct Tagger {
     tag_len: usize,
     epoch: Epoch,
     counters: Counters,
+    escrow_key: Option<Zeroizing<Block>>,
 }
 
 impl Tagger {
@@ -24,10 +26,16 @@ impl Tagger {
             tag_len: lane.tag_len.into(),
             epoch: Epoch::first(nonce, lane.epoch_tokens),
             counters: Counters::default(),
+            escrow_key: None,
         }
     }
 
-    /// Appends the tags of `tokens` to `out`. `master` is `AES_k`.
+    /// Has each token carry `key`, masked under its [cause twin](Entry::cause).
+    pub fn carrying(self, key: Block) -> Self {
+        Self { escrow_key: Some(key.into()), ..self }
+    }
+
+    /// Appends to `out` the tags of `tokens`, and then any masked keys. `master` is `AES_k`.
     pub fn tag(
         &mut self,
         master: &Cipher,
@@ -37,6 +45,7 @@ impl Tagger {
         out.reserve(tokens.len() * self.tag_len);
         let (mut counts, mut keys, mut tags) = ([0; RUN], [[0; 16]; RUN], [[0; 16]; RUN]);
         let mut packed = [0; PACKED_LEN + size_of::<Block>()];
+        let mut shares = Vec::new();
         while !tokens.is_empty() {
             let (len, fresh) = self.epoch.take(tokens.len().min(RUN))?;
             if fresh {
@@ -60,7 +69,20 @@ impl Tagger {
                 packed[at % PACKED_LEN..][..16].copy_from_slice(tag);
             }
             out.extend_from_slice(&packed[..len * self.tag_len]);
+
+            if let Some(escrow_key) = &self.escrow_key {
+                for ((key, salt), (&token, &count)) in
+                    keys.iter_mut().zip(&mut *tags).zip(run.iter().zip(&counts))
+                {
+                    (*key, *salt) =
+                        (Entry::token(self.lane, token).cause().block(), self.epoch.salt(count));
+                }
+                master.encrypt(keys);
+                crate::mask(master.kernel(), keys, tags, **escrow_key);
+                shares.extend_from_slice(tags.as_flattened());
+            }
         }
+        out.extend(shares);
         Ok(())
     }
 }
@@ -79,7 +101,14 @@ mod tests {
     const NONCE: Nonce = *b"0123456789";
 
     fn lane(tag_len: u8, epoch_tokens: u32) -> Lane {
-        Lane { fields: vec![], shape: Shape::Window, fold: false, tag_len, epoch_tokens }
+        Lane {
+            fields: vec![],
+            shape: Shape::Window,
+            fold: false,
+            tag_len,
+            epoch_tokens,
+            carries_key: false,
+        }
     }
 
     #[test]
@@ -109,6 +138,20 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_carried_key_is_masked_under_the_cause_twin_and_an_odd_salt() {
+        let (token, escrow_key, mut out) = ([1; 8], [9; 16], Vec::new());
+        let mut tagger = Tagger::new(3, &lane(16, 64), NONCE).carrying(escrow_key);
+        tagger.tag(&Cipher::new(Kernel::best(), &KEY), &[token; 2], &mut out).unwrap();
+        for (count, share) in [0u128, 1].into_iter().zip(out[32..].chunks(16)) {
+            let mut salt = (count << 1 | 1).to_le_bytes();
+            salt[6..].copy_from_slice(&NONCE);
+            let key = naive_aes(KEY, Entry::token(3, token).cause().block());
+            assert_eq!(share, crate::xor(naive_aes(key, salt), escrow_key));
+        }
+        assert_eq!(out.len(), 64);
     }
 
     #[test]

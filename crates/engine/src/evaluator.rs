@@ -3,10 +3,12 @@ use std::sync::{Arc, PoisonError};
 use std::time::SystemTime;
 
 use bb_manifest::{Buffer, Direction, Field, PerDirection, Step};
-use bb_ruleset::{Action, Rule, Track};
+use bb_ruleset::{Action, Packet, Protocol, Rule, Track};
 
+use crate::facts::Facts;
 use crate::memory::{Memory, Occasion};
-use crate::side::Side;
+use crate::side::{Scope, Side};
+use crate::view::Text;
 use crate::{Enforcement, Finding, Flow, Gap, Occurrence, Program};
 
 /// Judges one connection from the steps of its fields and the keywords in them.
@@ -19,6 +21,7 @@ pub struct Evaluator {
     enforcement: Enforcement,
     now: SystemTime,
     sides: PerDirection<Side>,
+    pub(crate) facts: Facts,
     memory: Memory,
     has_passed: bool,
     /// Whether each kind of gap blocks, which takes a pass over all rules to work out.
@@ -34,6 +37,7 @@ impl Evaluator {
             enforcement,
             now: SystemTime::UNIX_EPOCH,
             sides: PerDirection::default(),
+            facts: Facts::default(),
             memory: Memory::default(),
             has_passed: false,
             stakes: HashMap::new(),
@@ -69,11 +73,14 @@ impl Evaluator {
         if self.has_passed {
             return;
         }
-        let opposite = self.sides[direction.reverse()].protocol;
+        let opposite = self.sides[direction.reverse()].course;
         self.sides[direction.reverse()].end_turn();
         let side = &mut self.sides[direction];
         let gap = match step {
-            Step::Begin(message) => side.begin(message, opposite),
+            Step::Begin(message, kind) => {
+                side.begin(message, kind);
+                side.course.begin(kind, opposite)
+            }
             Step::Piece(piece) => side.piece(
                 &self.program,
                 Field { direction, buffer: piece.buffer },
@@ -81,64 +88,114 @@ impl Evaluator {
                 occurrences,
                 text,
             ),
-            Step::Notice(notice) => Some(side.notice(direction, notice, opposite)),
+            Step::Notice(notice) => side.course.notice(direction, notice, opposite),
             Step::End(message) => {
                 self.settle(direction, findings);
                 return self.sides[direction].end(&self.program, message);
             }
         };
-        if let Some(gap) = gap {
-            let known = self.stakes.get(&(direction, gap)).copied();
-            let blocks = known.unwrap_or_else(|| self.is_drop_at_stake(direction, gap));
-            self.stakes.insert((direction, gap), blocks);
-            findings.push(Finding::Gap { gap, blocks });
+        findings.extend(gap.and_then(|gap| self.report(direction, gap)));
+    }
+
+    /// What a gap means, unless it is a bypass that is known already.
+    pub(crate) fn report(&mut self, direction: Direction, gap: Gap) -> Option<Finding> {
+        let known = self.stakes.get(&(direction, gap)).copied();
+        let blocks = known.unwrap_or_else(|| self.is_drop_at_stake(direction, gap));
+        self.stakes.insert((direction, gap), blocks);
+        let is_news = known.is_none() || !matches!(gap, Gap::Bypass(_));
+        (is_news && !self.has_passed).then_some(Finding::Gap { gap, blocks })
+    }
+
+    /// Takes the header of a packet, before any of its data.
+    pub(crate) fn packet(
+        &mut self,
+        direction: Direction,
+        packet: Packet,
+        findings: &mut Vec<Finding>,
+    ) {
+        self.facts.packets[direction] = Some(packet);
+        let program = self.program.clone();
+        for &clause in &program.on_packets[direction] {
+            let rule = program.clauses[clause].rule;
+            if self.applies(&program.rules()[rule], direction) {
+                findings.extend(self.act(rule, direction, None));
+            }
         }
     }
 
     /// Appends what follows from a direction's steps so far.
     pub(crate) fn settle(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         let program = self.program.clone();
-
-        let (sender, receiver) = self.flow.parties(direction);
-        let occasion = Occasion { now: self.now, source: sender.ip(), destination: receiver.ip() };
-        for number in self.sides[direction].take_candidates(&program, direction) {
-            let clause = &program.clauses[number];
-            let rule = &program.rules()[clause.rule];
-            let Some(message) =
-                self.sides[direction].readiness(&program, clause).filter(|_| !self.has_passed)
-            else {
-                continue;
-            };
-            let applies = rule.header.matches(sender, receiver)
-                && rule
-                    .bits
-                    .iter()
-                    .all(|bit| self.remember(bit.track, |memory| memory.allows(bit, &occasion)));
-            let side = &mut self.sides[direction];
-            if !applies {
-                // Text from before a bit was set must not match after it.
-                side.rearm(&program, number);
-                side.refute(&program, number);
-                continue;
-            }
-            match side.passages_hold(&program, clause, message) {
-                Ok(false) => side.refute(&program, number),
-                Ok(true) => {
-                    side.decide(number);
-                    if side.matched.insert(clause.rule) {
-                        findings.extend(self.act(clause.rule, message, &occasion));
-                    }
-                }
-                Err(gap) => {
-                    side.decide(number);
-                    findings.push(Finding::Gap { gap, blocks: self.enforcement.drops(rule) });
-                }
-            }
+        for (clause, scope) in self.sides[direction].take_candidates(&program, direction) {
+            findings.extend(self.judge(&program, clause, direction, scope));
         }
     }
 
+    fn judge(
+        &mut self,
+        program: &Program,
+        number: usize,
+        direction: Direction,
+        scope: Scope,
+    ) -> Option<Finding> {
+        let clause = &program.clauses[number];
+        let (rule, text) = (
+            &program.rules()[clause.rule],
+            self.sides[direction].view(scope).readiness(program, clause)?,
+        );
+        let blocks = self.enforcement.drops(rule);
+        // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
+        if text == Text::Start
+            && !(blocks && clause.is_monotone && self.sides[direction].may_search_early(scope))
+        {
+            return None;
+        }
+        let (applies, sender) =
+            (self.applies(rule, direction), self.flow.parties(direction).0.ip());
+        let side = &mut self.sides[direction];
+        let outcome =
+            if applies { side.view(scope).text_holds(program, clause, sender) } else { Ok(false) };
+        if text == Text::Start && outcome != Ok(true) {
+            return None;
+        }
+        if !applies {
+            // Text from before a bit was set must not match after it.
+            side.rearm(program, number);
+        }
+        // On the raw stream, a clause that does not match still may with later bytes.
+        if outcome != Ok(false) || (clause.reads_message && !clause.reads_raw) {
+            side.decide(number, scope);
+        }
+        match outcome {
+            Ok(true) if side.note_match(clause.rule, scope) => {
+                self.act(clause.rule, direction, scope)
+            }
+            Ok(_) => None,
+            Err(gap) => Some(Finding::Gap { gap, blocks }),
+        }
+    }
+
+    fn applies(&mut self, rule: &Rule, direction: Direction) -> bool {
+        let ((sender, receiver), occasion) =
+            (self.flow.parties(direction), self.occasion(direction));
+        !self.has_passed
+            && self.facts.allow(rule, direction)
+            && rule.header.matches(sender, receiver)
+            && rule
+                .bits
+                .iter()
+                .all(|bit| self.remember(bit.track, |memory| memory.allows(bit, &occasion)))
+    }
+
+    fn occasion(&self, direction: Direction) -> Occasion {
+        let (sender, receiver) = self.flow.parties(direction);
+        Occasion { now: self.now, source: sender.ip(), destination: receiver.ip() }
+    }
+
     /// Does what a rule that has matched says.
-    fn act(&mut self, number: usize, message: Option<u64>, occasion: &Occasion) -> Option<Finding> {
+    fn act(&mut self, number: usize, direction: Direction, scope: Scope) -> Option<Finding> {
+        let ((sender, receiver), occasion) =
+            (self.flow.parties(direction), &self.occasion(direction));
         let program = self.program.clone();
         let rule = &program.rules()[number];
         let blocks = self.enforcement.drops(rule);
@@ -146,13 +203,16 @@ impl Evaluator {
             .iter()
             .for_each(|bit| self.remember(bit.track, |memory| memory.change(bit, occasion)));
         let counts = (rule.rates.iter().enumerate()).all(|(nth, rate)| {
-            self.remember(rate.track, |memory| memory.count((number, nth), rate, blocks, occasion))
+            self.remember(rate.track, |memory| memory.count((rule, nth), rate, blocks, occasion))
         });
         if counts && rule.action == Action::Pass {
             self.has_passed = true;
             return Some(Finding::Gap { gap: Gap::Passed, blocks: false });
         }
-        (counts && (blocks || !rule.silent)).then_some(Finding::Alert {
+        let is_quiet =
+            rule.silent || rule.suppressed.iter().any(|header| header.matches(sender, receiver));
+        let message = scope.filter(|_| rule.protocol != Protocol::Tls);
+        (counts && (blocks || !is_quiet)).then_some(Finding::Alert {
             rule: number,
             message,
             blocks,
@@ -167,6 +227,9 @@ impl Evaluator {
     }
 
     fn is_drop_at_stake(&self, direction: Direction, gap: Gap) -> bool {
+        if self.enforcement == Enforcement::Alert || matches!(gap, Gap::Bypass(_)) {
+            return false;
+        }
         let uses_bits =
             |rule: &Rule, is_test| rule.bits.iter().any(|bit| bit.operation.is_test() == is_test);
         // Then a rule that changes a bit may be what a block hangs on.
@@ -180,14 +243,17 @@ impl Evaluator {
             (self.enforcement.drops(rule) || (drops_on_bits && uses_bits(rule, false)))
                 && rule.header.matches(sender, receiver)
                 && match gap {
-                    Gap::Bypass(_) => false,
+                    Gap::MalformedHandshake => rule.protocol == Protocol::Tls,
+                    _ if rule.protocol == Protocol::Tls => false,
                     Gap::Undecoded(notice) if notice.is_about_body() => {
-                        reads == direction && buffers.any(|buffer| buffer == Buffer::Body)
+                        reads == direction
+                            && buffers.any(|buffer| buffer.is_streamed() && buffer != Buffer::Raw)
                     }
                     // Once one direction's framing is lost, the other's can't be trusted either.
                     Gap::Undecoded(_) => {
-                        rule.http_only || buffers.any(|buffer| buffer != Buffer::Raw)
+                        rule.protocol.is_web() || buffers.any(|buffer| buffer != Buffer::Raw)
                     }
+                    Gap::NotDecrypted => true,
                     _ => reads == direction,
                 }
         })

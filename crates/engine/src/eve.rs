@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use bb_manifest::Direction;
-use bb_ruleset::{Action, Rule};
+use bb_ruleset::{Action, Protocol, Rule};
 use serde_json::{Value, json};
 
-use crate::Flow;
+use crate::{Finding, Flow};
 
 /// Writes one connection's events as lines of Suricata's EVE JSON.
 ///
@@ -16,6 +16,8 @@ pub struct Eve {
     pub flow_id: u64,
     /// Its addresses.
     pub flow: Flow,
+    /// The `app_proto` of an alert on the raw stream, if it is known.
+    pub carrier: Option<&'static str>,
     /// Added to the metadata of each alert.
     pub labels: Vec<(&'static str, String)>,
 }
@@ -26,8 +28,31 @@ impl Eve {
         u64::from_le_bytes(bb_manifest::random()) >> (64 - 51)
     }
 
-    /// An `alert` event. `message` is the HTTP message, if the rule reads one.
-    pub fn alert(
+    /// A finding's event, and for an alert its line of `fast.log`. `rules` are those that it refers to.
+    pub fn lines(
+        &self,
+        now: SystemTime,
+        direction: Direction,
+        finding: Finding,
+        rules: &[Rule],
+    ) -> (String, Option<String>) {
+        match finding {
+            Finding::Alert { rule, message, blocks } => (
+                self.alert(now, direction, &rules[rule], message, blocks),
+                Some(self.fast(now, direction, &rules[rule], blocks)),
+            ),
+            Finding::Opened { rule } => {
+                let name = format!("probable_cause.{}.{}", rules[rule].gid, rules[rule].sid);
+                (self.anomaly(now, direction, &name, false), None)
+            }
+            Finding::Gap { gap, blocks } => {
+                (self.anomaly(now, direction, &gap.to_string(), blocks), None)
+            }
+        }
+    }
+
+    /// `message` is the HTTP message, if the rule reads one.
+    fn alert(
         &self,
         now: SystemTime,
         direction: Direction,
@@ -42,8 +67,16 @@ impl Eve {
         pairs.for_each(|(key, value)| metadata.entry(key).or_default().push(value));
 
         let mut event = self.event(now, "alert", direction);
-        event["app_proto"] =
-            json!(if message.is_some() || rule.http_only { "http" } else { "tls" });
+        let protocol = match rule.protocol {
+            Protocol::Http2 => Some("http2"),
+            Protocol::WebSocket => Some("websocket"),
+            Protocol::Tls => Some("tls"),
+            Protocol::Any if message.is_none() => self.carrier,
+            _ => Some("http"),
+        };
+        if let Some(protocol) = protocol {
+            event["app_proto"] = json!(protocol);
+        }
         if let Some(message) = message {
             event["tx_id"] = json!(message);
         }
@@ -75,13 +108,7 @@ impl Eve {
     }
 
     /// An alert as a line of Suricata's `fast.log`.
-    pub fn fast(
-        &self,
-        now: SystemTime,
-        direction: Direction,
-        rule: &Rule,
-        blocked: bool,
-    ) -> String {
+    fn fast(&self, now: SystemTime, direction: Direction, rule: &Rule, blocked: bool) -> String {
         let time = humantime::format_rfc3339_micros(now).to_string();
         let (year, month, day, clock) = (&time[..4], &time[5..7], &time[8..10], &time[11..26]);
         let action = match rule.action {
@@ -132,7 +159,12 @@ mod tests {
             client: "[::ffff:10.0.0.5]:50000".parse().unwrap(),
             server: "192.0.2.7:443".parse().unwrap(),
         };
-        let eve = Eve { flow_id: 9, flow, labels: vec![("blindbox_host", "line\nbreak".into())] };
+        let eve = Eve {
+            flow_id: 9,
+            flow,
+            carrier: None,
+            labels: vec![("blindbox_host", "line\nbreak".into())],
+        };
         let now = UNIX_EPOCH + Duration::from_micros(86_400_000_006);
         assert_eq!(
             eve.fast(now, Direction::ToServer, set.rules().next().unwrap(), false),

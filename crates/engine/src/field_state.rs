@@ -15,6 +15,8 @@ pub struct FieldState {
     is_given_up: bool,
     /// What is kept of the text, if a rule needs it.
     pub text: Vec<u8>,
+    /// Whether some of it was not.
+    pub is_text_cut: bool,
 }
 
 #[derive(Default)]
@@ -70,6 +72,10 @@ impl FieldState {
         self.held
     }
 
+    pub fn len(&self) -> u64 {
+        self.seen.len
+    }
+
     /// The field's length, if it is whole.
     pub fn final_len(&self) -> Option<u64> {
         self.seen.closed.then_some(self.seen.len)
@@ -82,7 +88,7 @@ impl FieldState {
 
     /// Stops following the field, and frees its memory.
     pub fn give_up(&mut self) {
-        *self = Self { is_given_up: true, ..Self::default() };
+        *self = Self { is_given_up: true, text: std::mem::take(&mut self.text), ..Self::default() };
     }
 
     pub fn holds(&self, program: &Program, chain: usize) -> bool {

@@ -57,6 +57,11 @@ pub enum Finding {
         /// Whether the connection must end.
         blocks: bool,
     },
+    /// The connection is decrypted from now on, as a rule's keywords gave probable cause.
+    Opened {
+        /// That rule's index in the program.
+        rule: usize,
+    },
     /// Some traffic could not be judged by some rules.
     Gap {
         /// Why.
@@ -76,7 +81,7 @@ impl Finding {
 /// Why some traffic could not be judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Gap {
-    /// It is another protocol, or a trailer. Rules on the raw stream still run.
+    /// It is another protocol, or lies outside what is inspected. Each kind is reported once.
     Bypass(Notice),
     /// It should be HTTP, and could not be decoded.
     Undecoded(Notice),
@@ -86,6 +91,14 @@ pub enum Gap {
     TextTooLong,
     /// A rule went over a limit on backtracking, or its regular expression cannot be compiled.
     TooComplex,
+    /// A script failed, or went over a limit.
+    ScriptFailed,
+    /// A TLS handshake cannot be read.
+    MalformedHandshake,
+    /// There is probable cause, but the ciphertext went over its budget.
+    NotRetained,
+    /// There is probable cause, but the records do not open.
+    NotDecrypted,
     /// A `pass` rule matched.
     Passed,
 }
@@ -98,6 +111,10 @@ impl fmt::Display for Gap {
             Self::TooManyOccurrences => f.write_str("undecided.too_many_occurrences"),
             Self::TextTooLong => f.write_str("undecided.text_too_long"),
             Self::TooComplex => f.write_str("undecided.too_complex"),
+            Self::ScriptFailed => f.write_str("undecided.script_failed"),
+            Self::MalformedHandshake => f.write_str("undecided.malformed_handshake"),
+            Self::NotRetained => f.write_str("undecided.not_retained"),
+            Self::NotDecrypted => f.write_str("undecided.not_decrypted"),
             Self::Passed => f.write_str("bypass.pass_rule"),
         }
     }

@@ -11,11 +11,14 @@
 
 mod blind;
 mod chain;
+mod course;
+mod deployed;
 mod evaluator;
 mod eve;
+mod facts;
 mod field_state;
 mod finding;
-mod hit_matcher;
+mod handshake;
 pub mod limits;
 mod memory;
 mod passage;
@@ -23,13 +26,14 @@ mod plaintext;
 mod program;
 mod side;
 mod text_matcher;
-mod transform;
+mod view;
 
-pub use blind::Blind;
-pub use evaluator::Evaluator;
+pub use aho_corasick::BuildError as IndexError;
+pub use blind::{Blind, Findings};
+pub use deployed::{Deployed, OnText};
+use evaluator::Evaluator;
 pub use eve::Eve;
 pub use finding::{Enforcement, Finding, Flow, Gap};
-pub use hit_matcher::HitIndex;
 pub use plaintext::Plaintext;
-pub use program::{Occurrence, Program};
-pub use text_matcher::TextIndex;
+use program::{Occurrence, Program};
+use text_matcher::TextIndex;

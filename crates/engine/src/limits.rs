@@ -8,6 +8,12 @@ pub const MAX_OCCURRENCES: usize = 1 << 20;
 /// undecided if the field is longer.
 pub const MAX_TEXT: usize = 1 << 20;
 
+/// Bytes of such text that are kept for all of one direction's open messages.
+pub const MAX_HELD_TEXT: usize = 16 << 20;
+
+/// Bytes that `drop` rules search in one message before it is whole. Past it, they wait for its end.
+pub const MAX_SEARCHED_EARLY: usize = 64 << 20;
+
 /// The last bytes of the raw stream that such tests see.
 pub const RAW_WINDOW: usize = 64 * 1024;
 
@@ -23,3 +29,10 @@ pub const MAX_REGEX_BACKTRACKS: usize = 1_000_000;
 /// Hosts' bits, and counters of thresholds, that are remembered. Past it, expired ones are dropped,
 /// and then those that expire first.
 pub const MAX_REMEMBERED: usize = 1 << 18;
+
+/// Ciphertext of one connection that is kept in case of probable cause. HTTP can only be decoded
+/// from its start, so past this none is kept, and a suspicious message is undecided.
+pub const MAX_RETAINED: usize = 8 << 20;
+
+/// The same, for all connections together.
+pub const MAX_RETAINED_IN_ALL: usize = 1 << 30;

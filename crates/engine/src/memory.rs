@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use bb_ruleset::{BitOperation, BitUse, Rate, RateKind, Track};
+use bb_ruleset::{BitOperation, BitUse, Rate, RateKind, Rule, Track};
 
 use crate::limits;
 
@@ -15,8 +15,8 @@ pub struct Memory(HashMap<(Subject, Owner), Remembered>);
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Subject {
     Bit(String),
-    /// A rule's index, and which of its rates.
-    Counter(usize, usize),
+    /// A rule's group and number, and which of its rates.
+    Counter((u32, u32), usize),
 }
 
 type Owner = [Option<IpAddr>; 2];
@@ -61,25 +61,30 @@ impl Remembered {
 impl Memory {
     /// Whether a test holds. A change always does.
     pub fn allows(&self, bit: &BitUse, occasion: &Occasion) -> bool {
-        !bit.operation.is_test()
-            || (bit.names.iter()).any(|name| {
-                self.is_set(name, bit, occasion) == (bit.operation == BitOperation::IsSet)
-            })
+        let mut values = bit.names.iter().map(|name| self.value(name, bit, occasion));
+        values.any(|value| match bit.operation {
+            BitOperation::IsSet => value.is_some(),
+            BitOperation::IsNotSet => value.is_none(),
+            BitOperation::IsWithin(bounds) => value.is_some_and(|value| bounds.contains(value)),
+            _ => true,
+        })
     }
 
     pub fn change(&mut self, bit: &BitUse, occasion: &Occasion) {
         for name in bit.names.iter().filter(|_| !bit.operation.is_test()) {
             let key = (Subject::Bit(name.clone()), occasion.owner(bit.track));
-            let turns_on =
-                bit.operation == BitOperation::Toggle && !self.is_set(name, bit, occasion);
-            if bit.operation == BitOperation::Set || turns_on {
-                let expires =
-                    occasion.after(bit.seconds).filter(|_| bit.track != Track::Connection);
-                self.make_room(occasion.now);
-                self.0.insert(key, Remembered { expires, count: 1 });
-            } else {
-                self.0.remove(&key);
-            }
+            let count = match (bit.operation, self.value(name, bit, occasion)) {
+                (BitOperation::Set, _) | (BitOperation::Toggle, None) => 1,
+                (BitOperation::Assign(value), _) => value,
+                (BitOperation::Add(more), value) => value.unwrap_or(0).saturating_add_signed(more),
+                _ => {
+                    self.0.remove(&key);
+                    continue;
+                }
+            };
+            let expires = occasion.after(bit.seconds).filter(|_| bit.track != Track::Connection);
+            self.make_room(occasion.now);
+            self.0.insert(key, Remembered { expires, count });
         }
     }
 
@@ -87,7 +92,7 @@ impl Memory {
     /// keeps the log short, a match that `blocks` always does.
     pub fn count(
         &mut self,
-        (rule, nth): (usize, usize),
+        (rule, nth): (&Rule, usize),
         rate: &Rate,
         blocks: bool,
         occasion: &Occasion,
@@ -96,7 +101,7 @@ impl Memory {
         let fresh = || Remembered { expires: occasion.after(rate.seconds), count: 0 };
         let counter = self
             .0
-            .entry((Subject::Counter(rule, nth), occasion.owner(rate.track)))
+            .entry((Subject::Counter((rule.gid, rule.sid), nth), occasion.owner(rate.track)))
             .or_insert_with(fresh);
         if !counter.is_live(occasion.now) {
             *counter = fresh();
@@ -110,9 +115,12 @@ impl Memory {
         }
     }
 
-    fn is_set(&self, name: &str, bit: &BitUse, occasion: &Occasion) -> bool {
+    fn value(&self, name: &str, bit: &BitUse, occasion: &Occasion) -> Option<u64> {
         let key = (Subject::Bit(name.to_owned()), occasion.owner(bit.track));
-        self.0.get(&key).is_some_and(|remembered| remembered.is_live(occasion.now))
+        self.0
+            .get(&key)
+            .filter(|remembered| remembered.is_live(occasion.now))
+            .map(|remembered| remembered.count)
     }
 
     fn make_room(&mut self, now: SystemTime) {

@@ -1,29 +1,43 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use bb_decrypt::tls::{Handshake, Message};
 use bb_fields::{Decoded, Decoder, FramingError};
-use bb_manifest::{Direction, Step};
+use bb_manifest::{Buffer, Depth, Direction, MessageKind, PerDirection, Piece, Step};
+use bb_ruleset::Packet;
 
 use crate::text_matcher::TextMatcher;
-use crate::{Evaluator, Finding, TextIndex};
+use crate::{Evaluator, Finding, Gap, TextIndex, handshake};
 
 /// Inspects one connection's plaintext. This is the reference that blind inspection must equal.
 pub struct Plaintext {
     decoder: Decoder,
     decoded: Decoded,
+    handshake: Handshake,
+    /// Whether each direction starts as TLS does.
+    is_tls: PerDirection<Option<bool>>,
     matcher: TextMatcher,
-    evaluator: Evaluator,
+    pub(crate) evaluator: Evaluator,
 }
 
 impl Plaintext {
-    /// Starts a connection. `index` must be that of the evaluator's program.
-    pub fn new(index: Arc<TextIndex>, evaluator: Evaluator) -> Self {
+    /// `index` must be that of the evaluator's program.
+    pub(crate) fn new(index: Arc<TextIndex>, evaluator: Evaluator, depth: Depth) -> Self {
         Self {
-            decoder: Decoder::default(),
+            decoder: Decoder::new(depth),
             decoded: Decoded::default(),
+            handshake: Handshake::default(),
+            is_tls: PerDirection::default(),
             matcher: TextMatcher::new(index),
             evaluator,
         }
+    }
+
+    /// What a packet's header leads to. Its data, if any, must follow.
+    pub fn packet(&mut self, direction: Direction, packet: Packet) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        self.evaluator.packet(direction, packet, &mut findings);
+        findings
     }
 
     /// What a direction's next bytes lead to.
@@ -33,18 +47,52 @@ impl Plaintext {
         mut bytes: &[u8],
     ) -> Result<Vec<Finding>, FramingError> {
         let mut findings = Vec::new();
-        while !bytes.is_empty() {
+        self.evaluator.facts.sent[direction] += bytes.len() as u64;
+        let mut messages = self.read_handshake(direction, bytes, &mut findings);
+        while !bytes.is_empty() || self.decoder.has_backlog(direction) {
             bytes = &bytes[self.decoder.decode(direction, bytes, &mut self.decoded)?..];
-            self.evaluate(direction, &mut findings);
+            self.take_decoded(direction, &mut findings);
+            messages
+                .drain(..)
+                .for_each(|message| self.take_handshake(direction, message, &mut findings));
+            self.evaluator.settle(direction, &mut findings);
+        }
+        if self.handshake.is_over(direction) {
+            self.evaluator.facts.handshakes[direction] = None;
         }
         Ok(findings)
+    }
+
+    /// As [`inspect`](Self::inspect), where no packets are seen. A direction's first bytes then
+    /// stand for the packets that opened it too.
+    pub fn inspect_relayed(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+    ) -> Result<Vec<Finding>, FramingError> {
+        let mut findings = Vec::new();
+        if self.evaluator.facts.packets[direction].is_none() {
+            let opening =
+                if direction == Direction::ToServer { Packet::SYN } else { Packet::SYN_ACK };
+            [opening, Packet::DATA]
+                .into_iter()
+                .for_each(|packet| self.evaluator.packet(direction, packet, &mut findings));
+        }
+        findings.extend(self.inspect(direction, bytes)?);
+        Ok(findings)
+    }
+
+    /// What a direction's unfinished messages lead to, once the connection has been cut.
+    pub fn cut(&mut self, direction: Direction) -> Vec<Finding> {
+        self.evaluator.cut(direction)
     }
 
     /// What a direction's clean end leads to.
     pub fn finish(&mut self, direction: Direction) -> Vec<Finding> {
         let mut findings = Vec::new();
         self.decoder.finish(direction, &mut self.decoded);
-        self.evaluate(direction, &mut findings);
+        self.take_decoded(direction, &mut findings);
+        self.evaluator.settle(direction, &mut findings);
         findings
     }
 
@@ -53,15 +101,73 @@ impl Plaintext {
         self.evaluator.set_time(now);
     }
 
-    fn evaluate(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
-        for (step, text) in self.decoded.iter() {
-            let occurrences = match &step {
-                Step::Piece(piece) => self.matcher.find(direction, piece, text),
-                _ => Vec::new(),
-            };
-            self.evaluator.step(direction, step, &occurrences, text, findings);
+    /// Whether a direction can hold no more of a TLS handshake in the clear.
+    pub(crate) fn is_past_handshake(&self, direction: Direction) -> bool {
+        self.handshake.is_over(direction) || self.is_tls[direction] == Some(false)
+    }
+
+    fn read_handshake(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        findings: &mut Vec<Finding>,
+    ) -> Vec<Message> {
+        let mut messages = Vec::new();
+        self.is_tls[direction] =
+            self.is_tls[direction].or(bytes.first().copied().map(Handshake::starts_with));
+        if self.is_tls[direction] != Some(true) || self.handshake.is_over(direction) {
+            return messages;
         }
-        self.evaluator.settle(direction, findings);
-        self.decoded.clear();
+        if self.handshake.read(direction, bytes, &mut messages).is_err() {
+            findings.extend(self.evaluator.report(direction, Gap::MalformedHandshake));
+        }
+        let facts = &mut self.evaluator.facts;
+        let kinds = facts.handshakes[direction].get_or_insert_default();
+        if !messages.is_empty() {
+            *kinds = messages.iter().map(Message::kind).collect();
+        }
+        facts.tls_version = self.handshake.version();
+        messages
+    }
+
+    fn take_handshake(
+        &mut self,
+        direction: Direction,
+        message: Message,
+        findings: &mut Vec<Finding>,
+    ) {
+        let Some(fields) = handshake::fields(message) else {
+            return findings.extend(self.evaluator.report(direction, Gap::MalformedHandshake));
+        };
+        if fields.is_empty() {
+            return;
+        }
+        self.take(direction, Step::Begin(0, MessageKind::Tls), &[], findings);
+        for (part, text) in fields {
+            let piece = Piece {
+                message: Some(0),
+                buffer: Buffer::Tls(part),
+                offset: 0,
+                len: text.len() as u32,
+                closes: true,
+            };
+            self.take(direction, Step::Piece(piece), &text, findings);
+        }
+        self.take(direction, Step::End(0), &[], findings);
+    }
+
+    fn take_decoded(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
+        let mut decoded = std::mem::take(&mut self.decoded);
+        decoded.iter().for_each(|(step, text)| self.take(direction, step, text, findings));
+        decoded.clear();
+        self.decoded = decoded;
+    }
+
+    fn take(&mut self, direction: Direction, step: Step, text: &[u8], findings: &mut Vec<Finding>) {
+        let occurrences = match &step {
+            Step::Piece(piece) => self.matcher.find(direction, piece, text),
+            _ => Vec::new(),
+        };
+        self.evaluator.step(direction, step, &occurrences, text, findings);
     }
 }

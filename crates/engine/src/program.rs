@@ -1,12 +1,12 @@
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bb_manifest::{Buffer, Direction, Field, PerDirection};
-use bb_ruleset::{Action, Content, Keyword, Rule, Variant};
+use bb_ruleset::{Action, Condition, Content, Keyword, Protocol, Rule, Variant};
 
 use crate::chain::{Chain, Link};
 use crate::memory::Memory;
-use crate::passage::Regexes;
+use crate::passage::{self, Regexes};
 
 /// A keyword in a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Occurrence {
 /// Rules, indexed for evaluation, and what they remember about hosts. All connections share one.
 #[derive(Default)]
 pub struct Program {
-    rules: Vec<Rule>,
+    rules: Arc<Vec<Rule>>,
     pub(crate) keywords: Vec<Keyword>,
     pub(crate) keyword_numbers: HashMap<Keyword, usize>,
     /// In the order that they are tried.
@@ -30,11 +30,13 @@ pub struct Program {
     pub(crate) triggers: Vec<Vec<usize>>,
     /// The clauses with no text that must be present, which are always worth a look.
     pub(crate) untriggered: PerDirection<Vec<usize>>,
+    /// The clauses on packets' headers alone.
+    pub(crate) on_packets: PerDirection<Vec<usize>>,
     pub(crate) uses: HashMap<(Field, usize), Uses>,
     /// The fields whose text some rule needs.
     pub(crate) texts: HashSet<Field>,
     pub(crate) regexes: Regexes,
-    pub(crate) memory: Mutex<Memory>,
+    pub(crate) memory: Arc<Mutex<Memory>>,
 }
 
 /// One variant of a rule.
@@ -43,6 +45,11 @@ pub(crate) struct Clause {
     variant: usize,
     pub chains: Vec<usize>,
     pub trigger: Option<usize>,
+    /// Whether it is judged for each message, rather than on the stream.
+    pub reads_message: bool,
+    pub reads_raw: bool,
+    /// Whether its passages, if they hold in the start of a field, hold in all of it.
+    pub is_monotone: bool,
 }
 
 /// What one keyword is needed for in one field.
@@ -54,19 +61,22 @@ pub(crate) struct Uses {
 }
 
 impl Program {
-    /// Indexes `rules`.
-    pub fn new(rules: Vec<Rule>) -> Self {
-        let (mut program, mut known_chains) = (Self::default(), HashMap::new());
+    /// Indexes those of `rules` that are `wanted`. Programs with one `memory` share hosts' bits.
+    pub fn new(
+        rules: Arc<Vec<Rule>>,
+        wanted: impl Fn(&Rule) -> bool,
+        memory: Arc<Mutex<Memory>>,
+    ) -> Self {
+        let (mut program, mut known_chains) = (Self { memory, ..Self::default() }, HashMap::new());
         // `pass` goes first, and a rule that changes bits before one that tests them.
-        let mut order: Vec<_> = rules.iter().enumerate().collect();
+        let mut order: Vec<_> = rules.iter().enumerate().filter(|(_, rule)| wanted(rule)).collect();
         order.sort_by_key(|(_, rule)| {
             let uses = |is_test| rule.bits.iter().any(|bit| bit.operation.is_test() == is_test);
             (rule.action != Action::Pass, uses(true), !uses(false))
         });
         for (number, rule) in order {
-            for (nth, variant) in rule.variants.iter().enumerate() {
-                program.add((number, nth), variant, &mut known_chains);
-            }
+            (0..rule.variants.len())
+                .for_each(|nth| program.add((number, nth), rule, &mut known_chains));
         }
         Self { rules, ..program }
     }
@@ -82,10 +92,11 @@ impl Program {
 
     fn add(
         &mut self,
-        (rule, nth): (usize, usize),
-        variant: &Variant,
+        (number, nth): (usize, usize),
+        rule: &Rule,
         known: &mut HashMap<(Direction, Chain), usize>,
     ) {
+        let variant = &rule.variants[nth];
         let (clause, direction) = (self.clauses.len(), variant.direction);
         // Each chain, with how telling its best content is.
         let mut chains: Vec<(Chain, Option<(bool, usize)>)> = Vec::new();
@@ -116,6 +127,12 @@ impl Program {
         let trigger = numbered.iter().max().and_then(|&(worth, chain)| worth.and(Some(chain)));
         match trigger {
             Some(chain) => self.triggers[chain].push(clause),
+            None if rule.is_bare()
+                && rule.protocol == Protocol::Any
+                && rule.conditions.iter().any(|c| matches!(c, Condition::Packet(_))) =>
+            {
+                self.on_packets[direction].push(clause)
+            }
             None => self.untriggered[direction].push(clause),
         }
         for passage in &variant.passages {
@@ -123,7 +140,18 @@ impl Program {
             self.regexes.add(passage);
         }
         let chains = numbered.into_iter().map(|(_, chain)| chain).collect();
-        self.clauses.push(Clause { rule, variant: nth, chains, trigger });
+        self.clauses.push(Clause {
+            rule: number,
+            variant: nth,
+            chains,
+            trigger,
+            reads_message: variant.buffers().any(|buffer| buffer != Buffer::Raw)
+                || (rule.is_bare() && rule.protocol.is_web()),
+            reads_raw: variant.buffers().any(|buffer| buffer == Buffer::Raw),
+            is_monotone: rule.script.is_none()
+                && (variant.passages.iter())
+                    .all(|each| !each.buffer.is_streamed() || passage::is_monotone(each)),
+        });
     }
 
     /// Thousands of rules ask for `GET`, so equal chains are one. Not so on the raw stream, where

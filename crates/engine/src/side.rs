@@ -1,27 +1,43 @@
-//! What is known of one direction's fields, and which clauses hold in them.
+//! What is known of one direction's fields, and which clauses are still worth a look.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bb_manifest::{Buffer, Direction, Field, Notice, Piece};
-use bb_ruleset::{Absence, Passage};
+use bb_manifest::{Buffer, Direction, Field, MessageKind, Piece};
 
+use crate::course::Course;
 use crate::field_state::FieldState;
-use crate::program::Clause;
-use crate::{Gap, Occurrence, Program, limits, passage};
+use crate::view::View;
+use crate::{Gap, Occurrence, Program, limits};
 
-type Fields = BTreeMap<Buffer, FieldState>;
+/// A message's number, or `None` for the raw stream.
+pub type Scope = Option<u64>;
 
 #[derive(Default)]
 pub struct Side {
-    pub protocol: Protocol,
+    pub course: Course,
     raw: FieldState,
-    messages: BTreeMap<u64, Fields>,
+    /// That of the raw stream, since the last message ended.
+    progress: Progress,
+    messages: BTreeMap<u64, Message>,
+    /// What all fields hold together.
+    occurrences: usize,
+    text_len: usize,
+}
+
+struct Message {
+    kind: MessageKind,
+    fields: BTreeMap<Buffer, FieldState>,
+    progress: Progress,
+    searched_early: usize,
+}
+
+#[derive(Default)]
+struct Progress {
     /// The clauses whose trigger holds.
     watched: BTreeSet<usize>,
-    /// The clauses that have been decided since the last message ended.
     decided: BTreeSet<usize>,
-    /// The rules that have matched since then.
-    pub matched: BTreeSet<usize>,
+    /// The rules that have matched.
+    matched: BTreeSet<usize>,
     /// What has come since the clauses were last looked at.
     news: News,
 }
@@ -35,22 +51,12 @@ enum News {
     Text,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Protocol {
-    #[default]
-    Unknown,
-    Http,
-    Upgraded,
-    Other,
-}
-
 impl Side {
-    pub fn begin(&mut self, message: u64, opposite: Protocol) -> Option<Gap> {
-        self.news = News::Text;
-        self.messages.insert(message, BTreeMap::new());
-        let is_first = std::mem::replace(&mut self.protocol, Protocol::Http) != Protocol::Http;
-        // One side took for HTTP what was not decoded as such.
-        (is_first && opposite == Protocol::Other).then_some(Gap::Undecoded(Notice::NotHttp))
+    pub fn begin(&mut self, number: u64, kind: MessageKind) {
+        let progress = Progress { news: News::Text, ..Progress::default() };
+        self.messages
+            .insert(number, Message { kind, fields: BTreeMap::new(), progress, searched_early: 0 });
+        self.progress.news = News::Text;
     }
 
     pub fn piece(
@@ -61,46 +67,34 @@ impl Side {
         found: &[Occurrence],
         text: &[u8],
     ) -> Option<Gap> {
-        let fields = self.messages.values().flat_map(BTreeMap::values);
-        let held: usize = fields.chain([&self.raw]).map(FieldState::held).sum();
-        let state = match piece.message {
-            None => &mut self.raw,
-            Some(message) => {
-                self.messages.entry(message).or_default().entry(piece.buffer).or_default()
+        let (state, progress) = match piece.message {
+            None => (&mut self.raw, &mut self.progress),
+            Some(number) => {
+                let message = self.messages.get_mut(&number)?;
+                (message.fields.entry(piece.buffer).or_default(), &mut message.progress)
             }
         };
-        if program.texts.contains(&field) {
+        if program.texts.contains(&field) && piece.message.is_none() {
             state.text.extend_from_slice(text);
-            match piece.message {
-                None => _ = state.text.drain(..state.text.len().saturating_sub(limits::RAW_WINDOW)),
-                Some(_) => state.text.truncate(limits::MAX_TEXT),
-            }
+            state.text.drain(..state.text.len().saturating_sub(limits::RAW_WINDOW));
+        } else if program.texts.contains(&field) && !state.is_text_cut {
+            let room =
+                (limits::MAX_TEXT - state.text.len()).min(limits::MAX_HELD_TEXT - self.text_len);
+            state.text.extend_from_slice(&text[..text.len().min(room)]);
+            self.text_len += text.len().min(room);
+            state.is_text_cut = text.len() > room;
         }
-        let held_elsewhere = held - state.held();
-        state.advance(program, field, piece, found, &mut self.watched);
         let is_bare_end = piece.len == 0 && piece.message.is_none();
-        self.news = self.news.max(if is_bare_end { News::OnlyTheEnd } else { News::Text });
-        (held_elsewhere + state.held() > limits::MAX_OCCURRENCES).then(|| {
-            state.give_up();
-            Gap::TooManyOccurrences
-        })
-    }
+        progress.news = progress.news.max(if is_bare_end { News::OnlyTheEnd } else { News::Text });
 
-    pub fn notice(&mut self, direction: Direction, notice: Notice, opposite: Protocol) -> Gap {
-        let is_agreed = match notice {
-            Notice::NotHttp => {
-                self.protocol = Protocol::Other;
-                opposite != Protocol::Http
-            }
-            // A client can only ask to upgrade; the server's answer makes it so.
-            Notice::Upgraded => {
-                self.protocol = Protocol::Upgraded;
-                direction == Direction::ToClient || opposite == Protocol::Upgraded
-            }
-            Notice::Trailer => true,
-            _ => false,
-        };
-        if is_agreed { Gap::Bypass(notice) } else { Gap::Undecoded(notice) }
+        self.occurrences -= state.held();
+        state.advance(program, field, piece, found, &mut progress.watched);
+        if self.occurrences + state.held() > limits::MAX_OCCURRENCES {
+            state.give_up();
+            return Some(Gap::TooManyOccurrences);
+        }
+        self.occurrences += state.held();
+        None
     }
 
     /// The other side has spoken. Outside HTTP, that is the nearest thing to a packet's end.
@@ -110,61 +104,123 @@ impl Side {
         }
     }
 
-    pub fn end(&mut self, program: &Program, message: u64) {
-        self.messages.remove(&message);
-        self.matched.clear();
+    pub fn end(&mut self, program: &Program, number: u64) {
+        let Some(message) = self.messages.remove(&number) else { return };
+        self.occurrences -= message.fields.values().map(FieldState::held).sum::<usize>();
+        self.text_len -= message.fields.values().map(|field| field.text.len()).sum::<usize>();
         self.raw.text.clear();
-        for clause in std::mem::take(&mut self.decided) {
-            self.rearm(program, clause);
-        }
-        if self.messages.is_empty() {
-            let holds_in_raw = |chain: usize| {
-                program.chains[chain].buffer == Buffer::Raw && self.raw.holds(program, chain)
-            };
-            self.watched
-                .retain(|&clause| program.clauses[clause].trigger.is_some_and(holds_in_raw));
-        }
+        self.progress.matched.clear();
+        // A rule on addresses alone matches once.
+        let has_more_to_read = |&clause: &usize| {
+            let rule = &program.rules()[program.clauses[clause].rule];
+            !rule.is_bare() || !rule.bits.is_empty()
+        };
+        let renewed: Vec<_> = self.progress.decided.extract_if(.., has_more_to_read).collect();
+        renewed
+            .into_iter()
+            .chain(message.progress.decided)
+            .for_each(|clause| self.rearm(program, clause));
+        let Self { progress, raw, .. } = self;
+        progress.watched.retain(|&clause| {
+            program.clauses[clause].trigger.is_some_and(|chain| raw.holds(program, chain))
+        });
     }
 
     /// The pieces that would close the fields that are open.
     pub fn closings(&self) -> Vec<Piece> {
-        let of_message = |(&message, fields): (&u64, &Fields)| {
-            let closing = |(&buffer, field): (&Buffer, &FieldState)| {
-                Some(Piece {
-                    message: Some(message),
-                    buffer,
-                    offset: field.open_len()?,
-                    len: 0,
-                    closes: true,
-                })
-            };
-            fields.iter().filter_map(closing).collect::<Vec<_>>()
+        let fields = self
+            .messages
+            .iter()
+            .flat_map(|(&number, message)| message.fields.iter().map(move |field| (number, field)));
+        let closing = |(number, (&buffer, field)): (u64, (&Buffer, &FieldState))| {
+            Some(Piece {
+                message: Some(number),
+                buffer,
+                offset: field.open_len()?,
+                len: 0,
+                closes: true,
+            })
         };
-        self.messages.iter().flat_map(of_message).collect()
+        fields.filter_map(closing).collect()
     }
 
     /// The undecided clauses that may have come to hold, in the order that they are tried.
-    pub fn take_candidates(&mut self, program: &Program, direction: Direction) -> BTreeSet<usize> {
-        let untriggered = match std::mem::take(&mut self.news) {
-            News::Nothing => return BTreeSet::new(),
-            News::OnlyTheEnd => &[][..],
-            News::Text => &program.untriggered[direction],
-        };
-        let all = self.watched.iter().chain(untriggered);
-        all.filter(|clause| !self.decided.contains(clause)).copied().collect()
-    }
+    pub fn take_candidates(
+        &mut self,
+        program: &Program,
+        direction: Direction,
+    ) -> BTreeSet<(usize, Scope)> {
+        let raw_news = std::mem::take(&mut self.progress.news);
+        let untriggered =
+            |news| if news == News::Text { &program.untriggered[direction][..] } else { &[] };
+        let on_raw = self.progress.watched.iter().chain(untriggered(raw_news));
+        let (mixed, raw_only): (Vec<usize>, Vec<usize>) = (on_raw
+            .filter(|_| raw_news != News::Nothing))
+        .filter(|&&clause| {
+            program.clauses[clause].reads_raw || !program.clauses[clause].reads_message
+        })
+        .partition(|&&clause| program.clauses[clause].reads_message);
+        let undecided =
+            raw_only.into_iter().filter(|clause| !self.progress.decided.contains(clause));
+        let mut candidates: BTreeSet<_> = undecided.map(|clause| (clause, None)).collect();
 
-    /// Leaves a clause alone until the next message.
-    pub fn decide(&mut self, clause: usize) {
-        self.decided.insert(clause);
-    }
-
-    /// Notes that a clause does not match. One on the raw stream may still, with later bytes.
-    pub fn refute(&mut self, program: &Program, clause: usize) {
-        if !program.variant(&program.clauses[clause]).buffers().any(|buffer| buffer == Buffer::Raw)
-        {
-            self.decide(clause);
+        for (&number, Message { progress, .. }) in &mut self.messages {
+            let news = std::mem::take(&mut progress.news);
+            let waits = |clause: &&usize| {
+                news != News::Nothing
+                    || (raw_news != News::Nothing && program.clauses[**clause].reads_raw)
+            };
+            let from_raw = self.progress.watched.iter().take(if news == News::Nothing {
+                0
+            } else {
+                usize::MAX
+            });
+            let all = progress
+                .watched
+                .iter()
+                .filter(waits)
+                .chain(from_raw)
+                .chain(&mixed)
+                .chain(untriggered(news));
+            let open = all.filter(|&&clause| {
+                program.clauses[clause].reads_message && !progress.decided.contains(&clause)
+            });
+            candidates.extend(open.map(|&clause| (clause, Some(number))));
         }
+        candidates
+    }
+
+    pub fn view(&self, scope: Scope) -> View<'_> {
+        let message = scope.and_then(|number| self.messages.get(&number));
+        View {
+            course: self.course,
+            raw: &self.raw,
+            message: message.map(|message| (message.kind, &message.fields)),
+        }
+    }
+
+    /// Leaves a clause alone for the rest of a message.
+    pub fn decide(&mut self, clause: usize, scope: Scope) {
+        self.progress_of(scope).decided.insert(clause);
+    }
+
+    /// Notes a match of `rule`, and says whether it is the first in its message. The same text may
+    /// be found both in a field and in the raw stream.
+    pub fn note_match(&mut self, rule: usize, scope: Scope) -> bool {
+        let is_known = match scope {
+            None => self.messages.values().any(|message| message.progress.matched.contains(&rule)),
+            Some(_) => self.progress.matched.remove(&rule),
+        };
+        self.progress_of(scope).matched.insert(rule) && !is_known
+    }
+
+    /// Whether a message's budget allows one more search of its unfinished text.
+    pub fn may_search_early(&mut self, scope: Scope) -> bool {
+        scope.and_then(|number| self.messages.get_mut(&number)).is_some_and(|message| {
+            message.searched_early +=
+                message.fields.values().map(|field| field.text.len()).sum::<usize>();
+            message.searched_early <= limits::MAX_SEARCHED_EARLY
+        })
     }
 
     /// Makes a clause look for its text on the raw stream again, from here on.
@@ -176,69 +232,8 @@ impl Side {
         }
     }
 
-    /// If the clause's contents and sizes hold, and its passages' text is all there: the message
-    /// that this is so in, or `None` for the raw stream alone.
-    pub fn readiness(&self, program: &Program, clause: &Clause) -> Option<Option<u64>> {
-        if program.rules()[clause.rule].http_only
-            && matches!(self.protocol, Protocol::Unknown | Protocol::Other)
-        {
-            return None;
-        }
-        let variant = program.variant(clause);
-        let is_ready = |&message: &Option<u64>| {
-            let field = |buffer| self.field(message, buffer);
-            let has_text = |passage: &Passage| match field(passage.buffer) {
-                Some(raw) if passage.buffer == Buffer::Raw => !raw.text.is_empty(),
-                Some(field) => field.final_len().is_some() || field.text.len() == limits::MAX_TEXT,
-                None => {
-                    message.is_some()
-                        && passage.absence != Absence::Fails
-                        && passage.buffer != Buffer::Body
-                }
-            };
-            let holds = |&chain: &usize| {
-                field(program.chains[chain].buffer).is_some_and(|f| f.holds(program, chain))
-            };
-            clause.chains.iter().all(holds)
-                && variant.passages.iter().all(has_text)
-                && (variant.sizes.iter()).all(|(buffer, bounds)| {
-                    field(*buffer).is_some_and(|field| {
-                        field.final_len().is_some_and(|len| bounds.contains(len))
-                            || field.open_len().is_some_and(|len| bounds.contains_all_from(len))
-                    })
-                })
-        };
-        [None].into_iter().chain(self.messages.keys().copied().map(Some)).find(is_ready)
-    }
-
-    /// Whether the passages of a clause that is ready in `message` hold.
-    pub fn passages_hold(
-        &self,
-        program: &Program,
-        clause: &Clause,
-        message: Option<u64>,
-    ) -> Result<bool, Gap> {
-        let mut outcome = Ok(true);
-        for passage in &program.variant(clause).passages {
-            let Some(field) = self.field(message, passage.buffer) else { continue };
-            let is_whole =
-                passage.buffer == Buffer::Raw || field.final_len() == Some(field.text.len() as u64);
-            match passage::holds(passage, &program.regexes, &field.text) {
-                _ if passage.absence == Absence::Required => return Ok(false),
-                Ok(true) => {}
-                Ok(false) if is_whole => return Ok(false),
-                Ok(false) => outcome = Err(Gap::TextTooLong),
-                Err(gap) => outcome = Err(gap),
-            }
-        }
-        outcome
-    }
-
-    fn field(&self, message: Option<u64>, buffer: Buffer) -> Option<&FieldState> {
-        if buffer == Buffer::Raw {
-            Some(&self.raw)
-        } else {
-            self.messages.get(&message?)?.get(&buffer)
-        }
+    fn progress_of(&mut self, scope: Scope) -> &mut Progress {
+        let message = scope.and_then(|number| self.messages.get_mut(&number));
+        message.map_or(&mut self.progress, |message| &mut message.progress)
     }
 }

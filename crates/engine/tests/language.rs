@@ -28,7 +28,7 @@ fn on_body(options: &str, body: &[u8]) -> Vec<Finding> {
 
 #[test]
 fn each_test_matches_and_just_misses() {
-    let cases: [(&str, &[u8], &[u8]); 19] = [
+    let cases: [(&str, &[u8], &[u8]); 22] = [
         (r#"content:"a="; pcre:"/^\d+$/R";"#, b"a=x a=12\n", b"a=12 a=x"),
         (r#"pcre:"/a+/"; content:"b"; distance:0; within:1;"#, b"a ab", b"a a b"),
         (r#"pcre:!"/\xff/"; content:"a";"#, b"a\xfe", b"a\xff"),
@@ -59,6 +59,13 @@ fn each_test_matches_and_just_misses() {
             b"x=IGV2aWw=",
         ),
         (r#"url_decode; compress_whitespace; to_lowercase; content:"a b";"#, b"A+%20B", b"A%2bB"),
+        (
+            r#"asn1:oversize_length 99, absolute_offset 1;"#,
+            b"x\x30\x05\x04\x82\x01\x00a",
+            b"x\x30\x05\x04\x82\x00\x01a",
+        ),
+        (r#"asn1:bitstring_overflow;"#, b"\x03\x02\x09a", b"\x03\x02\x07a"),
+        (r#"content:"PORT"; ftpbounce;"#, b"PORT 10,0,0,2,4,1", b"PORT 10,0,0,1,4,1"),
         (r#"dotprefix; content:".example"; endswith;"#, b"example", b"anexample"),
     ];
     for (options, hit, miss) in cases {
@@ -174,8 +181,110 @@ fn an_undecoded_message_blocks_if_a_drop_hangs_on_its_bit() {
         r#"alert http any any -> any any (http.request_body; content:"a"; flowbits:set,b; sid:1;)
            drop http any any -> any any (http.stat_code; content:"200"; flowbits:isset,b; sid:2;)"#,
     );
-    let request = "PUT / HTTP/1.1\r\nContent-Encoding: br\r\nContent-Length: 1\r\n\r\n";
+    let request = "PUT / HTTP/1.1\r\nContent-Encoding: compress\r\nContent-Length: 1\r\n\r\n";
     assert!(judge(&set, Enforcement::Exact, &[(ToServer, request)])[0].blocks());
+}
+
+/// The sids of the rules that match.
+fn matching(options: &[&str], writes: &[(bb_manifest::Direction, &str)]) -> Vec<usize> {
+    let findings = judge(&rules(options), Enforcement::Alert, writes);
+    findings
+        .iter()
+        .filter_map(
+            |finding| if let Finding::Alert { rule, .. } = finding { Some(rule + 1) } else { None },
+        )
+        .collect()
+}
+
+#[test]
+fn each_header_is_tested_by_itself_and_oddities_have_suricatas_names() {
+    let options = [
+        r#"http.request_header; content:"A: 1"; http.request_header; content:"B: 2"; startswith; endswith;"#,
+        r#"http.request_header; content:"A: 1"; content:"B: 2";"#,
+        "app-layer-event:http.request_auth_unrecognized;",
+        "app-layer-event:http.missing_host_header;",
+        r#"http.uri; byte_extract:1,1,n,string; http.host; isdataat:n;"#,
+    ];
+    let request = "GET /3 HTTP/1.1\r\nA: 1\r\nB:2\r\nHost: four\r\nAuthorization: Other\r\n\r\n";
+    assert_eq!(matching(&options, &[(ToServer, request)]), [1, 3, 5]);
+    assert_eq!(
+        matching(&options, &[(ToServer, &request.replace("/3", "/4").replace("Other", "Basic x"))]),
+        [1]
+    );
+}
+
+#[test]
+fn counters_and_stream_sizes_follow_the_connection() {
+    let options = [
+        r#"http.uri; content:"/a"; flowint:seen,+,1; noalert;"#,
+        r#"http.uri; content:"/a"; flowint:seen,>,2;"#,
+        &format!(r#"http.uri; content:"/a"; stream_size:client,<,{};"#, GET.len() + 2),
+        r#"http.uri; content:"/a"; flowint:seen,notset;"#,
+    ];
+    assert_eq!(matching(&options, &[(ToServer, GET); 4]), [3, 2, 2]);
+}
+
+#[test]
+fn a_drop_rule_does_not_wait_for_the_end_of_a_body_unless_that_could_undo_its_match() {
+    let start = [(ToServer, "PUT / HTTP/1.1\r\nContent-Length: 99\r\n\r\nid=1234")];
+    for (pattern, is_early) in [(r"id=\d{4}", true), (r"id=\d{4}$", false), (r"id=\d{4}\b", false)]
+    {
+        let set = rules(&[&format!(r#"http.request_body; pcre:"/{pattern}/";"#)]);
+        assert_eq!(
+            judge(&set, Enforcement::Exact, &start).len(),
+            usize::from(is_early),
+            "{pattern}"
+        );
+    }
+}
+
+#[test]
+fn lists_match_hosts_under_a_domain_and_paths_by_their_start() {
+    let set = load("example.com\nother.example/Games\n");
+    for (host, path, blocks) in [
+        ("www.example.com", "/", true),
+        ("anexample.com", "/", false),
+        ("other.example", "/%67ames/1", true),
+        ("other.example", "/x/games", false),
+        ("another.example", "/games", false),
+    ] {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n");
+        assert_eq!(
+            judge(&set, Enforcement::Exact, &[(ToServer, request)]).len(),
+            usize::from(blocks),
+            "{host}{path}"
+        );
+    }
+}
+
+#[test]
+fn a_script_that_fails_is_undecided_and_a_suppressed_rule_is_quiet_unless_it_blocks() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("a.rules", r#"drop http any any -> any any (lua:s.lua; sid:1;)"#),
+        (
+            "s.lua",
+            "function init() return {['http.uri'] = 1} end function match(a) while a['http.uri'] == '/b' do end return 1 end",
+        ),
+        ("threshold.config", "suppress gen_id 1, sig_id 1, track by_src, ip 10.0.0.1"),
+    ] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let inputs = bb_ruleset::Inputs { rules: vec![folder.path().into()], ..Default::default() };
+    let set = bb_ruleset::RuleSet::load(&inputs).unwrap();
+    let alerts = |enforcement, client| {
+        connector(&set, enforcement)(client).inspect(ToServer, GET.as_bytes()).unwrap().len()
+    };
+    assert_eq!(
+        [
+            alerts(Enforcement::Alert, "10.0.0.1:1"),
+            alerts(Enforcement::Alert, "10.0.0.2:1"),
+            alerts(Enforcement::Exact, "10.0.0.1:1")
+        ],
+        [0, 1, 1]
+    );
+    let endless = judge(&set, Enforcement::Exact, &[(ToServer, GET.replace("/a", "/b"))]);
+    assert_eq!(endless, [Finding::Gap { gap: Gap::ScriptFailed, blocks: true }]);
 }
 
 /// Above all, the places where PCRE's syntax and Rust's differ.

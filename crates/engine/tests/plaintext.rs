@@ -55,20 +55,23 @@ fn undecoded_traffic_is_blocked_only_if_a_drop_rule_is_at_stake() {
     };
     let uri_rule = load(r#"drop http any any -> any any (http.uri; content:"x"; sid:1;)"#);
     let get = (ToServer, "GET / HTTP/1.1\r\nUpgrade: other\r\n\r\n");
-    let brotli = [get, (ToClient, "HTTP/1.1 200 OK\r\nContent-Encoding: br\r\n\r\n")];
+    let compressed = [get, (ToClient, "HTTP/1.1 200 OK\r\nContent-Encoding: compress\r\n\r\n")];
     let undecoded = |notice, blocks| [Finding::Gap { gap: Gap::Undecoded(notice), blocks }];
     let exact = Enforcement::Exact;
 
-    assert_eq!(judge(&body_rule("drop"), exact, &brotli), undecoded(Notice::UnknownEncoding, true));
     assert_eq!(
-        judge(&body_rule("drop"), Enforcement::Alert, &brotli),
+        judge(&body_rule("drop"), exact, &compressed),
+        undecoded(Notice::UnknownEncoding, true)
+    );
+    assert_eq!(
+        judge(&body_rule("drop"), Enforcement::Alert, &compressed),
         undecoded(Notice::UnknownEncoding, false)
     );
     assert_eq!(
-        judge(&body_rule("alert"), exact, &brotli),
+        judge(&body_rule("alert"), exact, &compressed),
         undecoded(Notice::UnknownEncoding, false)
     );
-    assert_eq!(judge(&uri_rule, exact, &brotli), undecoded(Notice::UnknownEncoding, false));
+    assert_eq!(judge(&uri_rule, exact, &compressed), undecoded(Notice::UnknownEncoding, false));
     assert_eq!(
         judge(&uri_rule, exact, &[get, (ToClient, "<html>\n")]),
         undecoded(Notice::NotHttp, true)
@@ -80,6 +83,24 @@ fn undecoded_traffic_is_blocked_only_if_a_drop_rule_is_at_stake() {
     let switched = [get, (ToClient, "HTTP/1.1 101 OK\r\n\r\n"), (ToServer, "x\n")];
     let bypass = Finding::Gap { gap: Gap::Bypass(Notice::Upgraded), blocks: false };
     assert_eq!(judge(&uri_rule, exact, &switched), [bypass; 2]);
+}
+
+#[test]
+fn websocket_needs_the_servers_consent_and_its_messages_are_not_http() {
+    let set = load(
+        r#"drop websocket any any -> any any (websocket.payload; content:"hi"; sid:1;)
+           drop http any any -> any any (flow:to_server; http.host; absent; sid:2;)"#,
+    );
+    let get = (ToServer, &b"GET / HTTP/1.1\r\nHost: h\r\nUpgrade: websocket\r\n\r\n"[..]);
+    let (agreed, frame) = (
+        (ToClient, &b"HTTP/1.1 101 OK\r\n\r\n"[..]),
+        (ToServer, &b"\x81\x82\x01\x01\x01\x01ih"[..]),
+    );
+    assert_eq!(judge(&set, Enforcement::Exact, &[get, agreed, frame]), [alert(0, Some(1))]);
+    assert_eq!(
+        judge(&set, Enforcement::Exact, &[get, frame])[0],
+        Finding::Gap { gap: Gap::Undecoded(Notice::Upgraded), blocks: true }
+    );
 }
 
 #[test]

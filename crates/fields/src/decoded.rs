@@ -2,8 +2,6 @@ use std::ops::Range;
 
 use bb_manifest::{Buffer, Piece, Step};
 
-use crate::limits;
-
 /// Steps of one direction, with the text of their pieces.
 #[derive(Debug, Default)]
 pub struct Decoded {
@@ -23,8 +21,8 @@ impl Decoded {
         self.text.clear();
     }
 
-    pub(crate) fn is_full(&self) -> bool {
-        self.text.len() >= limits::FULL
+    pub(crate) fn text_len(&self) -> usize {
+        self.text.len()
     }
 
     pub(crate) fn step_count(&self) -> usize {

@@ -1,17 +1,25 @@
-//! Cuts a plaintext stream into the named fields that rules match: the raw stream, and HTTP/1
-//! with chunked and gzip bodies.
+//! Cuts a plaintext stream into the named fields that rules match: the raw stream, HTTP/1, HTTP/2
+//! and WebSocket, with bodies in gzip, deflate, brotli and zstd.
 //!
 //! Fields are a function of the bytes alone, never of how they were split, so the receiver of a
 //! stream can recompute what its sender tagged. Whatever cannot be decoded without a guess is a
-//! [`Notice`](bb_manifest::Notice).
+//! [`Notice`]. The one exception is the text just before the fault in a corrupt body, which a
+//! decoder may or may not give up. The notice comes either way.
 
+mod body;
 mod decoded;
+mod head;
 mod http1;
+mod http2;
 pub mod limits;
+mod output;
+mod websocket;
 
-use bb_manifest::{Buffer, Direction, PerDirection, Piece};
+use bb_manifest::{Depth, Direction, Notice, PerDirection};
 
 pub use decoded::Decoded;
+pub use head::ODDITIES;
+use output::{Output, Tally};
 
 /// Responses can no longer be matched to their requests, so the connection must end.
 ///
@@ -29,56 +37,115 @@ pub enum FramingError {
 
 /// Decodes both directions of one connection, as a response's length depends on its request.
 pub struct Decoder {
-    http: PerDirection<http1::Stream>,
-    raw_len: PerDirection<u64>,
+    readers: PerDirection<Reader>,
+    tallies: PerDirection<Tally>,
     requests: http1::Requests,
 }
 
-impl Default for Decoder {
-    fn default() -> Self {
-        Self {
-            http: PerDirection::new(http1::Stream::new),
-            raw_len: PerDirection::default(),
-            requests: http1::Requests::default(),
-        }
+enum Reader {
+    Http1(Box<http1::Stream>),
+    Http2(Box<http2::Stream>),
+    WebSocket(Box<websocket::Stream>),
+    /// Nothing more is decoded.
+    Opaque,
+}
+
+/// Why a reader reads no further.
+enum Stop {
+    Switch(Reader),
+    GiveUp(Notice),
+    Unframed(FramingError),
+}
+
+impl From<Notice> for Stop {
+    fn from(notice: Notice) -> Self {
+        Self::GiveUp(notice)
     }
 }
 
 impl Decoder {
+    /// Starts a connection whose bodies are decoded to `depth`.
+    pub fn new(depth: Depth) -> Self {
+        Self {
+            readers: PerDirection::new(|direction| {
+                Reader::Http1(Box::new(http1::Stream::new(direction, depth)))
+            }),
+            tallies: PerDirection::default(),
+            requests: http1::Requests::default(),
+        }
+    }
+
     /// Appends to `out` the fields of a direction's next bytes, and returns how many it took.
     ///
     /// It stops early once `out` holds [`limits::FULL`] bytes. Given only the bytes that it took,
-    /// a decoder in the same state takes them all, with the same result.
+    /// a decoder in the same state takes them all, with the same result. If there is a
+    /// [backlog](Self::has_backlog), it works on that and takes nothing.
     pub fn decode(
         &mut self,
         direction: Direction,
         input: &[u8],
         out: &mut Decoded,
     ) -> Result<usize, FramingError> {
+        let (reader, mut out) =
+            (&mut self.readers[direction], Output::new(out, &mut self.tallies[direction]));
+        let input = if reader.has_backlog() { &[] } else { input };
         let mut rest = input;
-        while !rest.is_empty() && !out.is_full() {
-            // Raw bytes precede the fields of their message and never run past its end. A rule on
-            // both thus sees the same thing however the stream was split.
-            let place = out.step_count();
-            let taken = self.http[direction].read_message(rest, &mut self.requests, out)?;
-            let raw;
-            (raw, rest) = rest.split_at(taken);
-            if taken > 0 {
-                out.insert(place, self.raw_piece(direction, taken, false), raw);
+        while (!rest.is_empty() || reader.has_backlog()) && !out.is_full() {
+            match reader.read(&mut rest, &mut self.requests, &mut out) {
+                Ok(()) => {}
+                Err(Stop::Switch(next)) => *reader = next,
+                Err(Stop::GiveUp(notice)) => {
+                    out.notice(notice);
+                    *reader = Reader::Opaque;
+                }
+                Err(Stop::Unframed(error)) => return Err(error),
             }
         }
+        out.place_raw(false);
         Ok(input.len() - rest.len())
     }
 
-    /// Appends to `out` what the clean end of a direction completes.
-    pub fn finish(&mut self, direction: Direction, out: &mut Decoded) {
-        out.insert(out.step_count(), self.raw_piece(direction, 0, true), &[]);
-        self.http[direction].finish(out);
+    /// Whether the bytes that were taken may decode to more than has been given: a few compressed
+    /// ones can stand for megabytes. They must not be passed on until that has been judged too.
+    pub fn has_backlog(&self, direction: Direction) -> bool {
+        self.readers[direction].has_backlog()
     }
 
-    fn raw_piece(&mut self, direction: Direction, len: usize, closes: bool) -> Piece {
-        let offset = self.raw_len[direction];
-        self.raw_len[direction] += len as u64;
-        Piece { message: None, buffer: Buffer::Raw, offset, len: len as u32, closes }
+    /// Appends to `out` what the clean end of a direction completes. It must have no backlog.
+    pub fn finish(&mut self, direction: Direction, out: &mut Decoded) {
+        let mut out = Output::new(out, &mut self.tallies[direction]);
+        out.place_raw(true);
+        match std::mem::replace(&mut self.readers[direction], Reader::Opaque) {
+            Reader::Http1(mut stream) => stream.finish(&mut out),
+            Reader::Http2(mut stream) => stream.finish(&mut out),
+            Reader::WebSocket(mut stream) => stream.finish(&mut out),
+            Reader::Opaque => {}
+        }
+    }
+}
+
+impl Reader {
+    fn has_backlog(&self) -> bool {
+        match self {
+            Self::Http1(stream) => stream.has_backlog(),
+            Self::Http2(stream) => stream.has_backlog(),
+            Self::WebSocket(stream) => stream.has_backlog(),
+            Self::Opaque => false,
+        }
+    }
+
+    fn read(
+        &mut self,
+        input: &mut &[u8],
+        requests: &mut http1::Requests,
+        out: &mut Output<'_>,
+    ) -> Result<(), Stop> {
+        match self {
+            Self::Http1(stream) => stream.read(input, requests, out)?,
+            Self::Http2(stream) => stream.read(input, out)?,
+            Self::WebSocket(stream) => stream.read(input, out)?,
+            Self::Opaque => _ = out.take(input, u64::MAX),
+        }
+        Ok(())
     }
 }

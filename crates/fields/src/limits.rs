@@ -1,7 +1,7 @@
 //! Budgets for what a stream's sender controls. Both endpoints must agree on them, so they are
 //! part of the protocol.
 
-/// Bytes in a head, or in a chunked body's trailer. Common servers allow less.
+/// Bytes in a head or a trailer; in HTTP/2, both before and after HPACK. Common servers allow less.
 pub const MAX_HEAD_LEN: usize = 64 * 1024;
 
 /// Header lines in a head.
@@ -13,14 +13,32 @@ pub const MAX_CHUNK_LINE_LEN: usize = 4096;
 /// `HEAD`, `CONNECT` and upgrade requests that are not yet answered.
 pub const MAX_UNANSWERED: usize = 4096;
 
+/// HTTP/2 messages that are open at once in one direction. Servers allow 100 to 250.
+pub const MAX_OPEN_MESSAGES: usize = 256;
+
+/// Bytes in HPACK's dynamic table. Browsers ask for this many.
+pub const MAX_HPACK_TABLE_LEN: usize = 64 * 1024;
+
 /// Decoding pauses once it has produced this many bytes.
 pub const FULL: usize = 64 * 1024;
 
-/// Compressed bytes between two checks. Deflate expands them to at most 132 kB.
-pub const INFLATE_STEP: usize = 128;
+/// It also pauses after this many steps.
+pub const FULL_STEPS: usize = 8 * 1024;
 
-/// A body may expand to this size whatever its ratio.
+/// Encodings stacked on one body.
+pub const MAX_CODINGS: usize = 3;
+
+/// Compressed bytes are taken in steps of this many, so limits bite at the same byte at every split.
+pub const DECODE_STEP: u64 = 128;
+
+/// Bytes that a direction may expand to at once, whatever the ratio. All its messages share this.
 pub const FREE_EXPANSION: u64 = 16 << 20;
 
-/// Past [`FREE_EXPANSION`], bytes of output per compressed byte. Text stays under 30.
+/// What each compressed byte gives back of [`FREE_EXPANSION`]. Text expands less than 30 times.
 pub const MAX_EXPANSION_RATIO: u64 = 200;
+
+/// The logarithm of the largest zstd window, as in RFC 9659.
+pub const MAX_ZSTD_WINDOW_LOG: u32 = 23;
+
+/// Bytes in the windows of all open bodies of one direction.
+pub const MAX_WINDOW_MEMORY: u64 = 128 << 20;

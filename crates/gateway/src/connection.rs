@@ -1,6 +1,5 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 use bb_engine::{Eve, Flow};
 use bb_https::{Dialled, Error, Mode, Network, Reason, Target};
@@ -17,7 +16,7 @@ struct Connection {
     gateway: Arc<Gateway>,
     client: SocketAddr,
     flow_id: u64,
-    target: OnceLock<Target>,
+    target: OnceLock<(Target, Mode)>,
     server: OnceLock<SocketAddr>,
 }
 
@@ -41,28 +40,28 @@ pub async fn serve(gateway: Arc<Gateway>, socket: TcpStream, client: SocketAddr)
 
 impl Connection {
     fn eve(&self) -> Eve {
-        let port = self.target.get().map_or(0, Target::port);
+        let port = self.target.get().map_or(0, |(target, _)| target.port());
         let server = self.server.get().copied().unwrap_or((Ipv4Addr::UNSPECIFIED, port).into());
-        let labels = self.target.get().into_iter().flat_map(|target| {
-            [
-                ("blindbox_host", target.host().to_owned()),
-                ("blindbox_mode", self.mode(target).to_string()),
-            ]
+        let labels = self.target.get().into_iter().flat_map(|(target, mode)| {
+            [("blindbox_host", target.host().to_owned()), ("blindbox_mode", mode.to_string())]
         });
         Eve {
             flow_id: self.flow_id,
             flow: Flow { client: self.client, server },
+            carrier: self
+                .target
+                .get()
+                .map(|(_, mode)| if *mode == Mode::Cleartext { "http" } else { "tls" }),
             labels: labels.collect(),
         }
     }
 
     fn log_failure(&self, error: &Error) {
-        let target = self.target.get().map_or("no server yet".into(), Target::to_string);
+        let target =
+            self.target.get().map_or("no server yet".into(), |(target, _)| target.to_string());
         tracing::warn!("{} to {target}: {error}", self.client);
         let name = format!("ended.{}", snake_case(&format!("{:?}", error.reason())));
-        let line = self.eve().anomaly(SystemTime::now(), Direction::ToServer, &name, true);
-        // The connection is over, and the log reports its own failure.
-        _ = self.gateway.inspector.log.write(&line);
+        self.gateway.inspector.logs.note(&self.eve(), Direction::ToServer, &name, true);
     }
 
     async fn connect(&self, target: &Target) -> Result<(TcpStream, SocketAddr), Reason> {
@@ -91,16 +90,24 @@ impl Connection {
 
 impl Network for Connection {
     fn mode(&self, target: &Target) -> Mode {
-        self.target.get_or_init(|| target.clone());
         let is_paired = self.gateway.paired.iter().any(|destination| destination.matches(target));
-        if is_paired { Mode::Paired } else { Mode::Solo }
+        self.target
+            .get_or_init(|| (target.clone(), if is_paired { Mode::Paired } else { Mode::Solo }))
+            .1
     }
 
     async fn dial(&self, target: &Target, mode: Mode) -> Result<Dialled, Error> {
+        self.target.get_or_init(|| (target.clone(), mode));
         let (socket, address) = self.connect(target).await?;
         bb_https::tune(&socket);
         self.server.get_or_init(|| address);
-        self.gateway.middlebox.attach(socket, mode, self.gateway.inspector.judge(self.eve())).await
+        let Gateway { middlebox, inspector, .. } = &*self.gateway;
+        // A set-up is polled on the blocking pool, so it may take the time to index the rules.
+        let judge = match mode {
+            Mode::Cleartext => inspector.cleartext_judge(self.eve()).map_err(|_| Reason::Limit)?,
+            _ => inspector.judge(self.eve()),
+        };
+        middlebox.attach(socket, mode, judge).await
     }
 }
 

@@ -4,6 +4,7 @@
 mod connection;
 mod destination;
 mod inspector;
+mod judge;
 mod log;
 
 use std::net::SocketAddr;
@@ -15,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 pub use inspector::{Inspector, middlebox};
-pub use log::EventLog;
+pub use log::{EventLog, Logs};
 
 /// The time to resolve a server's name, and then to connect to each of its addresses.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(8);

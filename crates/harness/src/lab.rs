@@ -64,12 +64,12 @@ impl Lab {
         let mut settings = Settings::new("lab", vec![middlebox_key.public()], now);
         change(&mut settings);
         let bundle = bb_ruleset::compile(set, &settings, &signing_key)?;
-        let trust = Trust::new(signing_key.public(), "lab");
+        let trust = Trust::new(signing_key.public(), "lab").with_privacy(settings.choices.privacy);
         Ok(Self {
             client: Client::new(trust.clone(), site.client.clone()),
             server: Server::new(trust.clone(), site.server.clone(), FLOW.server.port()),
             middlebox: bb_gateway::middlebox(&bundle, &middlebox_key, now).unwrap(),
-            inspector: Inspector::new(&bundle, enforcement, EventLog::new(events.clone())),
+            inspector: Inspector::new(&bundle, enforcement, EventLog::new(events.clone())).unwrap(),
             signing_key,
             middlebox_key,
             bundle,
@@ -82,7 +82,12 @@ impl Lab {
 
     /// The judge that the real middlebox would give a connection.
     pub fn judge(&self) -> Box<dyn Judge> {
-        self.inspector.judge(Eve { flow_id: 1, flow: FLOW, labels: Vec::new() })
+        self.inspector.judge(Eve {
+            flow_id: 1,
+            flow: FLOW,
+            carrier: Some("tls"),
+            labels: Vec::new(),
+        })
     }
 }
 
@@ -93,12 +98,12 @@ pub struct Events(Arc<Mutex<Vec<u8>>>);
 impl Events {
     /// Removes and returns the events so far.
     pub fn take(&self) -> Vec<Value> {
-        let lines = std::mem::take(&mut *self.0.lock().unwrap());
-        str::from_utf8(&lines)
-            .unwrap()
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        self.take_text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Removes and returns all that has been written.
+    pub fn take_text(&self) -> String {
+        String::from_utf8(std::mem::take(&mut *self.0.lock().unwrap())).unwrap()
     }
 }
 

@@ -51,6 +51,7 @@ impl Loopback {
                         .await
                         .map(|stream| Box::new(stream) as _)
                         .map_err(Into::into),
+                    _ => Ok(Box::new(socket)),
                 };
                 if let Ok(stream) = stream {
                     serve(stream).await;

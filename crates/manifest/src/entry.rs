@@ -8,6 +8,7 @@ pub type Token = [u8; TOKEN_LEN];
 
 const KIND_CANARY: u8 = 1;
 const KIND_TOKEN: u8 = 2;
+const KIND_CAUSE: u8 = 3;
 
 /// The block `x` that a key is derived from: text in bytes 0 to 12, then the text's length, the
 /// lane and the kind. The last two keep equal text in different roles unrelated.
@@ -26,6 +27,14 @@ impl Entry {
         block[..TOKEN_LEN].copy_from_slice(&token);
         block[13..].copy_from_slice(&[TOKEN_LEN as u8, lane, KIND_TOKEN]);
         Self(block)
+    }
+
+    /// The twin of a token's entry, whose key masks the escrow key that the token carries. Only
+    /// suspicious tokens have theirs signed, so a hit on any other unlocks nothing.
+    #[inline]
+    pub fn cause(mut self) -> Self {
+        self.0[15] = KIND_CAUSE;
+        self
     }
 
     /// The lane whose tags can hit this entry, if any.

@@ -69,7 +69,8 @@ impl<T> IndexMut<Direction> for PerDirection<T> {
 /// A view of the stream that rules match, named as in Suricata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Buffer {
-    /// Every byte of the stream, undecoded.
+    /// The stream as it was sent, but without bodies past their depth, with WebSocket frames
+    /// unmasked, and with each HTTP/2 head also as text.
     Raw,
     /// A request's path and query, percent-decoded and without dot segments or doubled slashes.
     Uri,
@@ -103,6 +104,47 @@ pub enum Buffer {
     Cookie,
     /// The value of one header.
     Value(HeaderName),
+    /// Every header as `Name: value\r\n`, repeated ones apart. Rules test each line by itself.
+    HeaderLines,
+    /// The name of each oddity of a head, as in Suricata's `app-layer-event`, between line feeds.
+    Oddities,
+    /// A WebSocket message, unmasked and inflated.
+    WebSocket,
+    /// A part of a TLS handshake. It travels in the clear, so no endpoint tags it.
+    Tls(TlsPart),
+}
+
+impl Buffer {
+    /// Whether it holds several items, each of which a rule tests by itself.
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::HeaderLines | Self::Tls(TlsPart::Certificates))
+    }
+
+    /// Whether it can grow over many steps, rather than being whole from its message's first.
+    pub fn is_streamed(self) -> bool {
+        matches!(self, Self::Raw | Self::Body | Self::WebSocket)
+    }
+}
+
+/// What a TLS handshake shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum TlsPart {
+    /// The server name that the client asks for.
+    ServerName,
+    /// The text of a hello's JA3 fingerprint, or for a server JA3S.
+    Ja3Text,
+    /// Its MD5 hash, in hex.
+    Ja3Hash,
+    /// Each certificate after its 3-byte length. Rules test each by itself.
+    Certificates,
+    /// The first certificate's subject.
+    Subject,
+    /// Its issuer.
+    Issuer,
+    /// Its serial number, as `0A:1B`.
+    Serial,
+    /// Its SHA-1 hash, as `0a:1b`.
+    Fingerprint,
 }
 
 /// The headers whose value is a buffer.
@@ -168,100 +210,12 @@ impl fmt::Display for Field {
             (Buffer::HeaderNames, _) => "http.header_names",
             (Buffer::Cookie, _) => "http.cookie",
             (Buffer::Value(header), _) => HeaderName::ALL[header as usize].2,
+            (Buffer::HeaderLines, Direction::ToServer) => "http.request_header",
+            (Buffer::HeaderLines, Direction::ToClient) => "http.response_header",
+            (Buffer::Oddities, _) => "app-layer-event",
+            (Buffer::WebSocket, _) => "websocket.payload",
+            (Buffer::Tls(_), _) => "tls",
         };
         write!(f, "{}:{name}", self.direction)
-    }
-}
-
-/// One step in a direction's fields. The steps, unlike the bytes, are known to the middlebox.
-///
-/// Messages are numbered by their request, from 0. The numbers are explicit so that the messages
-/// of a multiplexed protocol can interleave.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
-    /// A message's head is complete. Its fields follow.
-    Begin(u64),
-    /// More bytes of a field.
-    Piece(Piece),
-    /// A message is complete, and all its fields are closed.
-    End(u64),
-    /// Part of the stream has no fields but the raw one.
-    Notice(Notice),
-}
-
-/// Where some bytes lie in their field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Piece {
-    /// The message that the field belongs to. The raw stream belongs to none.
-    pub message: Option<u64>,
-    /// The field's buffer.
-    pub buffer: Buffer,
-    /// The bytes of the field that came before.
-    pub offset: u64,
-    /// The bytes in this piece.
-    pub len: u32,
-    /// Whether the field ends here.
-    pub closes: bool,
-}
-
-impl Piece {
-    /// The field's length so far.
-    pub fn end(&self) -> u64 {
-        self.offset + u64::from(self.len)
-    }
-}
-
-/// Why part of a stream could not be decoded as HTTP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Notice {
-    /// The stream is another protocol from its start.
-    NotHttp,
-    /// The stream left HTTP after an `Upgrade` or `CONNECT`.
-    Upgraded,
-    /// The stream is HTTP/2, which is not decoded.
-    Http2,
-    /// A start line or header breaks HTTP's grammar.
-    MalformedHead,
-    /// A head is over the limit on its size or its number of lines.
-    HeadTooLarge,
-    /// The headers give no single length or host.
-    AmbiguousFraming,
-    /// A chunk's size line, ending or trailer is wrong.
-    MalformedChunk,
-    /// A body has an encoding that is not decoded.
-    UnknownEncoding,
-    /// A body is not the gzip that it claims to be.
-    CorruptEncoding,
-    /// A body expands past the limit.
-    CompressionBomb,
-    /// A chunked body has a trailer, which is in no header field.
-    Trailer,
-}
-
-impl Notice {
-    /// Whether it is about one message's body, so that later messages are still decoded.
-    pub fn is_about_body(self) -> bool {
-        matches!(
-            self,
-            Self::UnknownEncoding | Self::CorruptEncoding | Self::CompressionBomb | Self::Trailer
-        )
-    }
-}
-
-impl fmt::Display for Notice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotHttp => "not_http",
-            Self::Upgraded => "upgraded",
-            Self::Http2 => "http2_not_decoded",
-            Self::MalformedHead => "malformed_head",
-            Self::HeadTooLarge => "head_too_large",
-            Self::AmbiguousFraming => "ambiguous_framing",
-            Self::MalformedChunk => "malformed_chunk",
-            Self::UnknownEncoding => "unknown_encoding",
-            Self::CorruptEncoding => "corrupt_encoding",
-            Self::CompressionBomb => "compression_bomb",
-            Self::Trailer => "trailer",
-        })
     }
 }

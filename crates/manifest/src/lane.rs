@@ -15,6 +15,18 @@ pub struct Lane {
     pub tag_len: u8,
     /// The occurrence counters of a direction reset after this many tokens.
     pub epoch_tokens: u32,
+    /// Whether each token also carries the connection's escrow key, masked (Protocol III).
+    pub carries_key: bool,
+}
+
+impl Lane {
+    /// Bytes in a masked escrow key.
+    pub const SHARE_LEN: usize = 16;
+
+    /// What each token adds to a batch.
+    pub fn bytes_per_token(&self) -> usize {
+        usize::from(self.tag_len) + usize::from(self.carries_key) * Self::SHARE_LEN
+    }
 }
 
 /// Where tokens are cut.

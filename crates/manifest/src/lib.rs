@@ -1,19 +1,23 @@
 //! What all parties agree on: field names, lanes, entries, keys and the signed manifest.
 
+mod depth;
 mod entry;
 mod field;
 mod keys;
 mod lane;
 pub mod limits;
 mod manifest;
+mod step;
 mod time;
 mod trust;
 
+pub use depth::Depth;
 pub use entry::{Entry, Hit, TOKEN_LEN, Token};
-pub use field::{Buffer, Direction, Field, HeaderName, Notice, PerDirection, Piece, Step};
+pub use field::{Buffer, Direction, Field, HeaderName, PerDirection, TlsPart};
 pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
 pub use lane::{Lane, Shape};
 pub use manifest::{Manifest, ManifestError, Privacy, Profile, SignedManifest, Suite};
+pub use step::{MessageKind, Notice, Piece, Step};
 pub use time::Timestamp;
 pub use trust::{SeenVersions, Trust};
 

@@ -12,7 +12,7 @@ pub const MAX_LANES: usize = 8;
 pub const TAG_LEN: RangeInclusive<u8> = 3..=16;
 
 /// Tag bytes for one byte of a field, over all its lanes. This bounds a batch's size.
-pub const MAX_TAG_BYTES_PER_BYTE: usize = 32;
+pub const MAX_TAG_BYTES_PER_BYTE: usize = 56;
 
 /// Tokens between two resets of a lane. The salt has 19 bits for a count.
 pub const EPOCH_TOKENS: RangeInclusive<u32> = 16..=1 << 18;

@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Field, Lane, Middlebox, PublicKey, SecretKey, Signature, Signing, Timestamp, limits};
+use crate::{
+    Depth, Field, Lane, Middlebox, PublicKey, SecretKey, Signature, Signing, Timestamp, limits,
+};
 
 const PURPOSE: &str = "blindbox v1 manifest";
 
@@ -33,6 +35,8 @@ pub struct Manifest {
     pub privacy: Privacy,
     /// The tokens to cut.
     pub lanes: Vec<Lane>,
+    /// How much of each body they are cut from.
+    pub depth: Depth,
     /// The entries that get a key, the canary included. This fixes the number of OTs.
     pub entry_count: u32,
     /// A commitment to those entries.
@@ -61,7 +65,7 @@ pub enum Suite {
 pub enum Privacy {
     /// Where signed keywords occur.
     ExactMatch,
-    /// Also the text of a message that holds a signed keyword.
+    /// Also text that comes with a suspicious keyword: under `classic`, its whole connection.
     ProbableCause,
 }
 
@@ -96,7 +100,11 @@ pub enum ManifestError {
     Expired(Timestamp),
     #[error("the rules are for the deployment {found:?}, not {expected:?}; check the name")]
     OtherDeployment { expected: String, found: String },
-    #[error("the rules need the privacy level {needed}, and only {allowed} is allowed here")]
+    #[error(
+        "the rules need the privacy level {needed}, at which the middlebox can decrypt a connection \
+         that holds a suspicious keyword, and only {allowed} is allowed here; to agree, give \
+         bb-proxy `--privacy {needed}`"
+    )]
     Privacy { needed: Privacy, allowed: Privacy },
     #[error(
         "the rules have version {found}, which version {newer} has replaced; the operator must \
@@ -121,6 +129,11 @@ impl Manifest {
     /// The lanes that cut tokens from `field`, with their numbers.
     pub fn lanes_of(&self, field: Field) -> impl Iterator<Item = (usize, &Lane)> {
         self.lanes.iter().enumerate().filter(move |(_, lane)| lane.fields.contains(&field))
+    }
+
+    /// Whether a suspicious keyword gives the middlebox a connection's traffic keys (Protocol III).
+    pub fn escrows_keys(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.carries_key)
     }
 
     /// Checks that the manifest has not expired, and that it names `middlebox`.
@@ -158,8 +171,13 @@ impl Manifest {
         for lane in &self.lanes {
             require(limits::TAG_LEN.contains(&lane.tag_len), "a tag length is out of range")?;
             require(limits::EPOCH_TOKENS.contains(&lane.epoch_tokens), "an epoch is out of range")?;
+            require(
+                !lane.carries_key || self.privacy == Privacy::ProbableCause,
+                "a lane carries a key, which its privacy level forbids",
+            )?;
             for &field in &lane.fields {
-                let cost: usize = self.lanes_of(field).map(|(_, l)| usize::from(l.tag_len)).sum();
+                let cost: usize =
+                    self.lanes_of(field).map(|(_, lane)| lane.bytes_per_token()).sum();
                 require(cost <= limits::MAX_TAG_BYTES_PER_BYTE, "a field has too many lanes")?;
             }
         }
@@ -212,5 +230,14 @@ impl fmt::Display for Privacy {
             Self::ExactMatch => "exact-match",
             Self::ProbableCause => "probable-cause",
         })
+    }
+}
+
+impl std::str::FromStr for Privacy {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let mut levels = [Self::ExactMatch, Self::ProbableCause].into_iter();
+        levels.find(|level| level.to_string() == name).ok_or("write exact-match or probable-cause")
     }
 }

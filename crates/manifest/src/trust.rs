@@ -20,6 +20,17 @@ impl Trust {
         Self { key, deployment: deployment.into(), privacy: Privacy::ExactMatch }
     }
 
+    /// Also accepts rules that need up to this privacy level.
+    pub fn with_privacy(mut self, privacy: Privacy) -> Self {
+        self.privacy = privacy;
+        self
+    }
+
+    /// The highest privacy level that it accepts.
+    pub fn privacy(&self) -> Privacy {
+        self.privacy
+    }
+
     /// Opens the manifest that `middlebox` presents, if this endpoint may tag for it.
     pub fn accept(
         &self,
@@ -85,6 +96,7 @@ mod tests {
             suite: Suite::Garbled,
             privacy: Privacy::ExactMatch,
             lanes: vec![],
+            depth: crate::Depth::default(),
             entry_count: 1,
             commitment: [0; 32],
         }

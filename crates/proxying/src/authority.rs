@@ -88,7 +88,7 @@ impl Authority {
         parameters.use_authority_key_identifier_extension = true;
         let leaf = parameters.signed_by(&self.leaf_key, &self.issuer)?;
         let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
-        let config = Arc::new(tls::server_with(vec![leaf.into()], key.into())?);
+        let config = Arc::new(tls::server_with(vec![leaf.into()], key.into(), true)?);
         if leaves.len() >= MAX_CACHED {
             leaves.clear();
         }

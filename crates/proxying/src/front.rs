@@ -11,9 +11,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::HANDSHAKE_TIMEOUT;
 use crate::heard_out::HeardOut;
 use crate::socket::LocalSocket;
+use crate::{HANDSHAKE_TIMEOUT, tls};
 
 const BUFFER_LEN: usize = 64 * 1024;
 
@@ -58,7 +58,8 @@ impl Front {
 
     async fn relay(&self, socket: TcpStream) -> io::Result<()> {
         let mut stream = self.server.accept(socket).await?;
-        let backend = timeout(HANDSHAKE_TIMEOUT, self.backend.connect()).await;
+        let is_http2 = stream.details().alpn.as_deref() == Some(tls::HTTP2);
+        let backend = timeout(HANDSHAKE_TIMEOUT, self.backend.connect(is_http2)).await;
         let name = |cause: io::Error| match Error::find(&cause) {
             Some(_) => cause,
             None => io::Error::new(
@@ -76,7 +77,7 @@ impl Front {
 }
 
 impl Backend {
-    async fn connect(&self) -> io::Result<Box<dyn Transport>> {
+    async fn connect(&self, is_http2: bool) -> io::Result<Box<dyn Transport>> {
         let advise = |advice| move |cause| io::Error::other(format!("{cause}; {advice}"));
         let socket = TcpStream::connect((self.target.host(), self.target.port())).await;
         let socket = socket.map_err(advise("is it running?"))?;
@@ -85,7 +86,11 @@ impl Backend {
         let socket = LocalSocket::new(socket, Duration::ZERO);
         let Some(config) = &self.tls else { return Ok(Box::new(socket)) };
         let name = ServerName::try_from(self.target.host().to_owned()).map_err(io::Error::other)?;
-        let stream = TlsConnector::from(config.clone()).connect(name, socket).await;
+        let protocol = tls::protocols(is_http2).swap_remove(0);
+        let stream = TlsConnector::from(config.clone())
+            .with_alpn(vec![protocol])
+            .connect(name, socket)
+            .await;
         Ok(Box::new(
             stream.map_err(advise("does it speak TLS, and is its authority in --backend-ca?"))?,
         ))

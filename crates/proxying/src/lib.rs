@@ -20,6 +20,10 @@ pub use proxy::Proxy;
 /// The time that a local program has for each handshake, and a backend has to answer.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Bytes in a head, and its header lines: as many as the fields decode.
+const MAX_HEAD_LEN: u32 = 64 * 1024;
+const MAX_HEADERS: usize = 256;
+
 /// Why a proxy could not be set up.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

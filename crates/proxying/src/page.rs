@@ -1,10 +1,13 @@
 //! What the proxy says when it has no response from the site.
 
 use bb_https::{BlockCause, Error, Reason, Target};
+use bb_manifest::Privacy;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Response, StatusCode, header};
 use rustls::AlertDescription;
+
+use crate::origin::Site;
 
 pub struct Page {
     status: StatusCode,
@@ -13,7 +16,7 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn for_error(error: &Error, site: &Target) -> Self {
+    pub fn for_error(error: &Error, Site { target: site, name }: &Site, privacy: Privacy) -> Self {
         let page = |status, title, next_step: &str| {
             let cause = sentence(&format!("the request to {site} failed: {error}"));
             Self { status, title, paragraphs: vec![cause, next_step.into()] }
@@ -27,7 +30,11 @@ impl Page {
                         BlockCause::Undecided => format!("A message to or from {site} had a format that could not be inspected."),
                         _ => format!("A message to or from {site} matched one of the network's rules."),
                     },
-                    "The network's middlebox did not decrypt it. It saw only where the keywords of its signed rules occur.".into(),
+                    match (name, privacy) {
+                        (None, _) => "It was sent with no encryption, so the network's middlebox read it.",
+                        (_, Privacy::ExactMatch) => "The network's middlebox did not decrypt it. It saw only the site's name, and where the keywords of its signed rules occur.",
+                        _ => "You allow the network's middlebox to decrypt a connection that has a suspicious keyword, so it may have read this one.",
+                    }.into(),
                     format!("If this is a mistake, give the network's operator the reference {}.", block.reference),
                 ],
             },
@@ -44,7 +51,7 @@ impl Page {
             Error::Tls(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => page(
                 StatusCode::BAD_GATEWAY,
                 "The site could not be loaded",
-                "If it runs BlindBox, the middlebox must list it with --paired under this very name. Otherwise, it does not offer HTTP/1.1.",
+                "If it runs BlindBox, the middlebox must list it with --paired under this very name. Otherwise, it does not offer the version of HTTP that your program speaks.",
             ),
             Error::Manifest(_) => {
                 page(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")
@@ -64,22 +71,19 @@ impl Page {
         }
     }
 
-    pub fn not_tls() -> Self {
-        let cause = "This proxy carries only HTTPS, and passes nothing uninspected. Use an https:// address.";
+    pub fn bad_request(cause: &str) -> Self {
         Self {
-            status: StatusCode::NOT_IMPLEMENTED,
-            title: "Plain HTTP is not carried",
+            status: StatusCode::BAD_REQUEST,
+            title: "The request is not valid",
             paragraphs: vec![cause.into()],
         }
     }
 
-    pub fn bad_target() -> Self {
-        let cause = "CONNECT needs a host and a port, such as example.com:443 or [::1]:443.";
-        Self {
-            status: StatusCode::BAD_REQUEST,
-            title: "The address is not valid",
-            paragraphs: vec![cause.into()],
-        }
+    /// Says, if `was_shared`, that a block may have been for another request.
+    pub fn shared(mut self, was_shared: bool) -> Self {
+        let note = "Other requests shared the connection, and the block may have been for one of them. This one was not repeated, as the site may have acted on it.";
+        self.paragraphs.extend(was_shared.then(|| note.into()));
+        self
     }
 
     /// The page as HTML for a browser, or as text.
@@ -151,7 +155,11 @@ mod tests {
     #[test]
     fn a_peers_text_stays_text() {
         let error = Error::Tls(rustls::Error::General("<script>\x1b[2J".into()));
-        let page = Page::for_error(&error, &Target::new("example.com", 443).unwrap());
+        let page = Page::for_error(
+            &error,
+            &Site { target: Target::new("example.com", 443).unwrap(), name: None },
+            Privacy::ExactMatch,
+        );
         assert!(page.html().contains("&lt;script&gt;") && !page.html().contains("<script"));
         assert!(page.text().contains("<script> [2J"));
     }

@@ -1,29 +1,36 @@
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use bb_https::{Client, Door, Target};
-use hyper::server::conn::http1;
+use bb_https::{Client, Door, Target, Transport};
+use http_body_util::Either;
+use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper::{Method, Request};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
-use tokio_rustls::server::TlsStream;
 
-use crate::origin::Origin;
+use crate::origin::{Origin, Site};
+use crate::page::Page;
 use crate::socket::LocalSocket;
-use crate::tunnel::{self, Program};
-use crate::{Authority, HANDSHAKE_TIMEOUT};
+use crate::tunnel::{self, Opening, Program};
+use crate::{Authority, HANDSHAKE_TIMEOUT, MAX_HEAD_LEN, MAX_HEADERS, tls};
 
 /// A browser sends its whole upload before it reads the page that says it was blocked.
 const DRAIN: Duration = Duration::from_secs(30);
 
+/// A program's requests at one time on one connection. Each may take a connection to its site.
+const MAX_STREAMS: u32 = 100;
+
 /// A forward proxy on the user's own machine. It ends each program's TLS under a local
 /// [`Authority`], and sends its requests on through the middlebox.
 pub struct Proxy {
-    pub(crate) client: Client,
+    /// One that offers sites only HTTP/1.1, and one that offers HTTP/2 too.
+    pub(crate) clients: [Client; 2],
     pub(crate) middlebox: String,
     authority: Authority,
 }
@@ -31,10 +38,12 @@ pub struct Proxy {
 impl Proxy {
     /// A proxy that reaches sites as `client`, through the middlebox at `middlebox`.
     pub fn new(client: Client, middlebox: String, authority: Authority) -> Self {
-        Self { client, middlebox, authority }
+        let clients = [false, true]
+            .map(|with_http2| client.clone().with_protocols(tls::protocols(with_http2)));
+        Self { clients, middlebox, authority }
     }
 
-    /// Serves HTTP `CONNECT` and SOCKS5 until it is dropped.
+    /// Serves HTTP proxy requests and SOCKS5 until it is dropped.
     pub async fn run(self, listener: TcpListener) {
         let proxy = Arc::new(self);
         let serve = |socket, _| proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN)));
@@ -42,28 +51,55 @@ impl Proxy {
     }
 
     async fn serve(self: Arc<Self>, program: Program) {
-        let Ok(Ok(Some((tls, target, name)))) =
-            timeout(HANDSHAKE_TIMEOUT, self.open(program)).await
+        let Ok(Ok(Some((io, tunnel)))) = timeout(HANDSHAKE_TIMEOUT, self.open(program)).await
         else {
             return;
         };
-        let origin = Arc::new(Origin::new(self, target, name));
-        let service = service_fn(move |request| {
-            let origin = origin.clone();
-            async move { Ok::<_, Infallible>(origin.respond(request).await) }
+        let last = Mutex::new(None::<Arc<Origin>>);
+        let service = service_fn(move |request: Request<Incoming>| {
+            let origin = site_of(&request, tunnel.as_ref()).map(|site| {
+                let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+                last.take_if(|origin| *origin.site() != site);
+                last.get_or_insert_with(|| Arc::new(Origin::new(self.clone(), site))).clone()
+            });
+            async move {
+                Ok::<_, Infallible>(match origin {
+                    Ok(origin) => origin.respond(request).await,
+                    Err(page) => page.to_response(false).map(Either::Right),
+                })
+            }
         });
-        // If a body fails, hyper drops the socket, which resets it.
-        let mut server = http1::Builder::new();
-        server.preserve_header_case(true).auto_date_header(false);
-        _ = server.serve_connection(TokioIo::new(tls), service).with_upgrades().await;
+        // If a body fails, hyper resets its HTTP/2 stream, or drops the socket, which resets that.
+        let mut server = auto::Builder::new(TokioExecutor::new());
+        server
+            .http1()
+            .preserve_header_case(true)
+            .auto_date_header(false)
+            .half_close(true)
+            .max_headers(MAX_HEADERS);
+        server
+            .http2()
+            .auto_date_header(false)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD_LEN);
+        _ = server.serve_connection_with_upgrades(TokioIo::new(io), service).await;
     }
 
-    /// Returns the program's TLS stream, where it is going, and the name that it expects there.
+    /// Returns the stream of the program's requests, and where they go if it is a tunnel.
     async fn open(
         &self,
         mut program: Program,
-    ) -> io::Result<Option<(TlsStream<Program>, Target, String)>> {
-        let Some(target) = tunnel::negotiate(&mut program).await? else { return Ok(None) };
+    ) -> io::Result<Option<(Box<dyn Transport>, Option<Site>)>> {
+        let target = match tunnel::negotiate(&mut program).await? {
+            Opening::Refused => return Ok(None),
+            Opening::Requests(start) => {
+                return Ok(Some((Box::new(tunnel::rewind(start, program)), None)));
+            }
+            Opening::Cleartext(target) => {
+                return Ok(Some((Box::new(program), Some(Site { target, name: None }))));
+            }
+            Opening::Tls(target) => target,
+        };
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), program).await?;
         // The origin is checked for the very name that the program is given a certificate for.
         let hello = start.client_hello();
@@ -77,6 +113,24 @@ impl Proxy {
                 tracing::warn!("a program gave up on {name} ({error}); does it trust {ca}?");
             }
         })?;
-        Ok(Some((tls, target, name)))
+        Ok(Some((Box::new(tls), Some(Site { target, name: Some(name) }))))
+    }
+}
+
+/// Outside a tunnel, each request names its site.
+fn site_of(request: &Request<Incoming>, tunnel: Option<&Site>) -> Result<Site, Page> {
+    let uri = request.uri();
+    match (tunnel, uri.scheme_str(), uri.host()) {
+        _ if request.method() == Method::CONNECT => {
+            Err(Page::bad_request("CONNECT must be a connection's first request."))
+        }
+        (Some(site), ..) => Ok(site.clone()),
+        (None, Some("http"), Some(host)) => match Target::new(host, uri.port_u16().unwrap_or(80)) {
+            Ok(target) => Ok(Site { target, name: None }),
+            Err(_) => Err(Page::bad_request("Its host is not a name or an IP address.")),
+        },
+        _ => Err(Page::bad_request(
+            "This is a proxy, and not a site. Set it as your program's proxy, which then sends CONNECT or a whole http:// address.",
+        )),
     }
 }

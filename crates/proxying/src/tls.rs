@@ -1,5 +1,4 @@
-//! rustls configurations from the system's roots and from PEM files. All offer HTTP/1 alone,
-//! which is what the fields decode.
+//! rustls configurations from the system's roots and from PEM files.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +11,12 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use crate::SetupError;
 
 const MAX_PEM_LEN: u64 = 8 << 20;
-const HTTP1: &[u8] = b"http/1.1";
+pub(crate) const HTTP2: &[u8] = b"h2";
+
+/// The names of HTTP's versions in ALPN, the preferred one first.
+pub fn protocols(with_http2: bool) -> Vec<Vec<u8>> {
+    with_http2.then_some(HTTP2).into_iter().chain([&b"http/1.1"[..]]).map(<[u8]>::to_vec).collect()
+}
 
 /// A client that trusts the system's roots, and those in `ca_files`.
 pub fn client(ca_files: &[PathBuf]) -> Result<ClientConfig, SetupError> {
@@ -37,16 +41,16 @@ pub fn client(ca_files: &[PathBuf]) -> Result<ClientConfig, SetupError> {
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
-    config.alpn_protocols = vec![HTTP1.to_vec()];
+    config.alpn_protocols = protocols(false);
     Ok(config)
 }
 
 /// A server with the certificate chain and the private key in these files.
-pub fn server(chain: &Path, key: &Path) -> Result<ServerConfig, SetupError> {
+pub fn server(chain: &Path, key: &Path, with_http2: bool) -> Result<ServerConfig, SetupError> {
     let der = PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes());
     let der =
         der.map_err(|_| SetupError::contents(key, "it has no unencrypted PEM private key"))?;
-    server_with(certificates(chain)?, der).map_err(|error| {
+    server_with(certificates(chain)?, der, with_http2).map_err(|error| {
         SetupError::contents(
             key,
             format!("{error}; is it the key of the first certificate in {}?", chain.display()),
@@ -57,12 +61,13 @@ pub fn server(chain: &Path, key: &Path) -> Result<ServerConfig, SetupError> {
 pub(crate) fn server_with(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
+    with_http2: bool,
 ) -> Result<ServerConfig, rustls::Error> {
     let mut config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![HTTP1.to_vec(), b"http/1.0".to_vec()];
+    config.alpn_protocols = [protocols(with_http2), vec![b"http/1.0".to_vec()]].concat();
     Ok(config)
 }
 

@@ -1,57 +1,87 @@
-//! How a program asks the proxy for a server: HTTP `CONNECT` or SOCKS5, on one port.
+//! How a program asks the proxy for a server: HTTP `CONNECT`, SOCKS5 or a plain request, on one port.
 
 use std::io;
 use std::net::IpAddr;
+use std::time::Duration;
 
-use bb_https::Target;
+use bb_https::{Target, Transport};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::time::timeout;
 
+use crate::MAX_HEAD_LEN;
 use crate::page::Page;
 use crate::socket::LocalSocket;
 
-const MAX_HEAD_LEN: u64 = 32 * 1024;
 const SOCKS_VERSION: u8 = 5;
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 
+/// A program that says nothing in its tunnel for this long is waiting for the server to speak, so
+/// its protocol is not HTTP.
+const SILENCE: Duration = Duration::from_secs(10);
+
 pub type Program = BufReader<LocalSocket>;
 
-/// Returns the server once the program has begun TLS. Otherwise it tells the program why not.
-pub async fn negotiate(program: &mut Program) -> io::Result<Option<Target>> {
-    let target = match program.fill_buf().await?.first() {
-        Some(&SOCKS_VERSION) => socks(program).await?,
-        Some(byte) if byte.is_ascii() && *byte > b' ' => connect(program).await?,
-        _ => None,
-    };
-    if target.is_some() {
-        match program.fill_buf().await?.first() {
-            Some(&TLS_HANDSHAKE_RECORD) => return Ok(target),
-            Some(_) => program.write_all(&Page::not_tls().to_http()).await?,
-            None => {}
-        }
-    }
-    program.shutdown().await.map(|()| None)
+pub enum Opening {
+    /// A tunnel, in which the program has begun TLS.
+    Tls(Target),
+    /// A tunnel, in which it has begun something else.
+    Cleartext(Target),
+    /// Requests that each name their site, of which these bytes have been read.
+    Requests(Vec<u8>),
+    /// The program has been told why, if its protocol allows.
+    Refused,
 }
 
-async fn connect(program: &mut Program) -> io::Result<Option<Target>> {
-    let mut head = (&mut *program).take(MAX_HEAD_LEN);
-    let (mut request, mut line) = (Vec::new(), Vec::new());
-    head.read_until(b'\n', &mut request).await?;
+pub async fn negotiate(program: &mut Program) -> io::Result<Opening> {
+    let target = match program.fill_buf().await?.first() {
+        Some(&SOCKS_VERSION) => socks(program).await?,
+        Some(byte) if byte.is_ascii_graphic() => {
+            let mut line = Vec::new();
+            (&mut *program).take(MAX_HEAD_LEN.into()).read_until(b'\n', &mut line).await?;
+            let Some(rest) = line.strip_prefix(b"CONNECT ") else {
+                return Ok(Opening::Requests(line));
+            };
+            connect(program, &String::from_utf8_lossy(rest)).await?
+        }
+        _ => None,
+    };
+    if let Some(target) = target {
+        match timeout(SILENCE, program.fill_buf()).await.ok().transpose()?.map(<[u8]>::first) {
+            Some(Some(&TLS_HANDSHAKE_RECORD)) => return Ok(Opening::Tls(target)),
+            Some(Some(_)) => return Ok(Opening::Cleartext(target)),
+            Some(None) => {}
+            None => tracing::warn!(
+                "{target}: the program waits for the server to speak first, and this proxy carries only HTTP"
+            ),
+        }
+    }
+    program.shutdown().await.map(|()| Opening::Refused)
+}
+
+/// The program's stream, with `start` still to be read.
+pub fn rewind(start: Vec<u8>, program: Program) -> impl Transport {
+    let (input, output) = tokio::io::split(program);
+    tokio::io::join(io::Cursor::new(start).chain(input), output)
+}
+
+/// `request` is the rest of the request line.
+async fn connect(program: &mut Program, request: &str) -> io::Result<Option<Target>> {
+    let (mut head, mut line) = ((&mut *program).take(MAX_HEAD_LEN.into()), Vec::new());
     while line != b"\r\n" && line != b"\n" {
         line.clear();
         if head.read_until(b'\n', &mut line).await? == 0 {
             return Ok(None);
         }
     }
-    let request = String::from_utf8_lossy(&request);
-    let target = match request.split_whitespace().collect::<Vec<_>>()[..] {
-        ["CONNECT", authority, _] => authority.parse().map_err(|_| Page::bad_target()),
-        _ => Err(Page::not_tls()),
+    let target = request.split_whitespace().next().and_then(|authority| authority.parse().ok());
+    let reply = match target {
+        Some(_) => b"HTTP/1.1 200 Connection established\r\n\r\n".to_vec(),
+        None => Page::bad_request(
+            "CONNECT needs a host and a port, such as example.com:443 or [::1]:443.",
+        )
+        .to_http(),
     };
-    match &target {
-        Ok(_) => program.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?,
-        Err(page) => program.write_all(&page.to_http()).await?,
-    }
-    Ok(target.ok())
+    program.write_all(&reply).await.map(|()| target)
 }
 
 /// RFC 1928, with no authentication and the `CONNECT` command alone.

@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::sync::Arc;
 
 use bb_files::{Access, FileError, Format, FormatError};
 use bb_manifest::{
@@ -21,10 +22,14 @@ pub struct Bundle {
 /// The part of a bundle that endpoints must not see.
 #[derive(Serialize, Deserialize)]
 pub struct Secret {
-    /// The rules as they run, exact or weakened.
+    /// The rules as they run, exact or weakened, by group and number.
     pub rules: Vec<Rule>,
+    /// For each of those that runs on plaintext, the keywords that are probable cause for it.
+    pub screens: Vec<Rule>,
     /// The rules that were left out.
     pub unsupported: Vec<Unsupported>,
+    /// Every rule that can run on plaintext, unchanged, for connections that have no TLS.
+    pub written: Arc<Vec<Rule>>,
     /// How each keyword of the rules is made of entries.
     pub covers: Vec<Cover>,
     /// The entries, the canary first.

@@ -1,6 +1,6 @@
 //! Bounds on rule files and bundles.
 
-/// Bytes in one rule file or keyword list. The largest file of Emerging Threats has 10 MB.
+/// Bytes in one rule file, list or unpacked archive. The largest file of Emerging Threats has 10 MB.
 pub const MAX_FILE_LEN: u64 = 256 << 20;
 
 /// Bytes in a bundle.
@@ -20,3 +20,12 @@ pub const MAX_LIST_ELEMENTS: usize = 65536;
 
 /// Levels of lists and variables inside one another.
 pub const MAX_NESTING: usize = 16;
+
+/// Levels of folders below one that is named. UT1's lists lie two down.
+pub const MAX_FOLDER_DEPTH: usize = 3;
+
+/// Bytes in a script.
+pub const MAX_SCRIPT_LEN: u64 = 1 << 20;
+
+/// Files that one configuration file includes, directly or not.
+pub const MAX_INCLUDES: usize = 64;

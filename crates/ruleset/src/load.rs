@@ -1,23 +1,39 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use bb_files::FileError;
 
-use crate::snort::{self, Parsed};
-use crate::{Place, Rule, Unsupported, Variables, keywords, limits};
+use crate::config::{self, Config};
+use crate::snort::{self, Context, Parsed};
+use crate::sources::{self, Source};
+use crate::{Place, Rule, Unsupported, keywords, limits, lists};
+
+/// What to load.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    /// Rules, or lists of domains and URLs: files, folders or tar archives.
+    pub rules: Vec<PathBuf>,
+    /// Keyword lists.
+    pub keywords: Vec<PathBuf>,
+    /// `suricata.yaml`, `snort.conf`, `classification.config` or `threshold.config`.
+    pub configs: Vec<PathBuf>,
+    /// Variables, which override those of the configuration and the defaults.
+    pub variables: Vec<(String, String)>,
+}
 
 /// Rules gathered from any number of files. A bad line is noted, and the others load.
 #[derive(Default)]
 pub struct RuleSet {
-    variables: Variables,
+    config: Config,
     by_id: BTreeMap<(u32, u32), Parsed>,
     keyword_count: u32,
+    list_rule_count: u32,
     bad_lines: Vec<BadLine>,
 }
 
-/// A line that is not a well-formed rule.
+/// A line that is not a well-formed rule, list entry or setting.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct BadLine {
@@ -25,49 +41,46 @@ pub struct BadLine {
     pub place: Place,
     /// What is wrong, and what to do.
     pub cause: String,
+    /// The line, with any that continue it. Empty if it is a secret.
+    pub text: String,
+    /// The bytes of `text` that are at fault.
+    pub span: Range<usize>,
 }
 
 impl RuleSet {
-    /// Loads rule files and keyword lists, with these variables set over the defaults.
-    pub fn load(
-        rules: &[PathBuf],
-        keywords: &[PathBuf],
-        variables: &[(String, String)],
-    ) -> Result<Self, FileError> {
+    /// Loads the configuration, then the rules and the keywords.
+    pub fn load(inputs: &Inputs) -> Result<Self, FileError> {
         let mut set = Self::default();
-        variables.iter().for_each(|(name, value)| set.variables.set(name, value));
-        rules.iter().try_for_each(|path| set.load_rules(path))?;
-        keywords.iter().try_for_each(|path| set.load_keywords(path))?;
+        let sources =
+            inputs.rules.iter().map(|path| Source::open(path)).collect::<Result<Vec<_>, _>>()?;
+        let set_variables = |set: &mut Self| {
+            inputs.variables.iter().for_each(|(name, value)| set.config.variables.set(name, value))
+        };
+        // Both before and after, as a configuration can both use a variable and define it.
+        set_variables(&mut set);
+        for (path, text) in sources.iter().flat_map(|source| &source.configs) {
+            set.add_config(path, text, &mut 0);
+        }
+        for path in &inputs.configs {
+            set.add_config(path, &sources::read_text(path)?, &mut { limits::MAX_INCLUDES });
+        }
+        set_variables(&mut set);
+        for source in &sources {
+            for (path, text) in &source.rules {
+                set.add_source(&path.display().to_string(), text, &|name| {
+                    source.script(path, name)
+                });
+            }
+        }
+        for path in &inputs.keywords {
+            set.add_keywords(&path.display().to_string(), &sources::read_text(path)?);
+        }
         Ok(set)
     }
 
-    /// Loads a rule file, or every `.rules` file in a folder.
-    pub fn load_rules(&mut self, path: &Path) -> Result<(), FileError> {
-        let files = match path.is_dir() {
-            true => rule_files(path).map_err(|cause| FileError::new("read", path, cause))?,
-            false => vec![path.to_owned()],
-        };
-        for file in files {
-            self.add_rules(&file.display().to_string(), &read(&file)?);
-        }
-        Ok(())
-    }
-
-    /// Loads a keyword list.
-    pub fn load_keywords(&mut self, path: &Path) -> Result<(), FileError> {
-        self.add_keywords(&path.display().to_string(), &read(path)?);
-        Ok(())
-    }
-
-    /// Adds the rules in `text`, which messages will call `file`.
+    /// Adds the rules, or the list of domains and URLs, in `text`, which messages will call `file`.
     pub fn add_rules(&mut self, file: &str, text: &str) {
-        for (line, rule) in snort::logical_lines(text) {
-            let place = Place { file: file.into(), line };
-            match snort::parse(&rule, place.clone(), &self.variables) {
-                Ok(parsed) => self.insert(parsed),
-                Err(cause) => self.bad_lines.push(BadLine { place, cause }),
-            }
-        }
+        self.add_source(file, text, &|_| Err("only a rule in a file can call a script".into()));
     }
 
     /// Adds the keywords in `text`, which messages will call `file`.
@@ -80,10 +93,10 @@ impl RuleSet {
                 let cause = format!(
                     "the line has the control character {control:?}; put one plain keyword on it"
                 );
-                self.bad_lines.push(BadLine { place, cause });
+                self.refuse(place, "", cause);
                 continue;
             }
-            self.insert((1, keywords::rule(keyword, place, self.keyword_count)));
+            self.insert((1, keywords::rule(keyword, place, self.keyword_count)), "");
         }
     }
 
@@ -92,7 +105,17 @@ impl RuleSet {
         self.by_id.values().filter_map(|(_, outcome)| outcome.as_ref().ok())
     }
 
-    /// The well-formed rules that it cannot.
+    /// The same rules, without a copy.
+    pub fn into_rules(self) -> Vec<Rule> {
+        self.by_id.into_values().filter_map(|(_, outcome)| outcome.ok()).collect()
+    }
+
+    /// Forgets the rule with this one's group and number.
+    pub fn remove(&mut self, rule: &Rule) {
+        self.by_id.remove(&(rule.gid, rule.sid));
+    }
+
+    /// The well-formed rules that cannot run even on plaintext.
     pub fn unsupported(&self) -> impl Iterator<Item = &Unsupported> {
         self.by_id.values().filter_map(|(_, outcome)| outcome.as_ref().err())
     }
@@ -102,50 +125,120 @@ impl RuleSet {
         &self.bad_lines
     }
 
+    fn add_source(
+        &mut self,
+        file: &str,
+        text: &str,
+        script: &dyn Fn(&str) -> Result<String, String>,
+    ) {
+        let place = |line| Place { file: file.into(), line };
+        if lists::is_list(text) {
+            let list = lists::read(file, text, &mut self.list_rule_count);
+            list.rules.into_iter().for_each(|rule| self.insert((1, Ok(rule)), ""));
+            list.bad_lines
+                .into_iter()
+                .for_each(|(line, text, cause)| self.refuse(place(line), text, cause));
+            return;
+        }
+        for (line, text) in snort::logical_lines(text) {
+            match snort::parse(&text, place(line), &Context { config: &self.config, script }) {
+                Ok(parsed) => self.insert(parsed, &text),
+                Err((span, cause)) => {
+                    self.bad_lines.push(BadLine { place: place(line), cause, text, span })
+                }
+            }
+        }
+    }
+
+    fn add_config(&mut self, path: &Path, text: &str, includes_left: &mut usize) {
+        let place = |line| Place { file: path.display().to_string(), line };
+        if config::is_yaml(text) {
+            let line_of = |name: &str| {
+                (1..)
+                    .zip(text.lines())
+                    .find(|(_, line)| !line.starts_with('#') && line.contains(name))
+            };
+            match self.config.add_yaml(text) {
+                Ok(names) => names.iter().for_each(|name| {
+                    let (line, text) = line_of(name).unwrap_or((1, ""));
+                    self.include(path, name, includes_left)
+                        .unwrap_or_else(|cause| self.refuse(place(line), text, cause));
+                }),
+                Err((line, cause)) => self.refuse(
+                    place(line),
+                    text.lines().nth(line.saturating_sub(1)).unwrap_or_default(),
+                    cause,
+                ),
+            }
+            return;
+        }
+        let lines = snort::logical_lines(text);
+        if let Some((line, text)) = lines.first().filter(|_| !config::has_setting(text)) {
+            let cause = "this file is not a suricata.yaml with `vars`, a snort.conf, a classification.config or a threshold.config";
+            return self.refuse(place(*line), text, cause);
+        }
+        for (line, text) in lines {
+            let outcome = self.config.add_line(&text).and_then(|name| {
+                name.map_or(Ok(()), |name| self.include(path, &name, includes_left))
+            });
+            outcome.unwrap_or_else(|cause| self.refuse(place(line), &text, cause));
+        }
+    }
+
+    /// Reads a file that the configuration in `path` names: from there, or else from beside `path`,
+    /// as a copy from another machine has that machine's paths.
+    fn include(
+        &mut self,
+        path: &Path,
+        name: &str,
+        includes_left: &mut usize,
+    ) -> Result<(), String> {
+        // Which rules run is for the rule inputs alone to say.
+        if name.ends_with(".rules") || name.ends_with("reference.config") {
+            return Ok(());
+        }
+        *includes_left = includes_left
+            .checked_sub(1)
+            .ok_or("too many files are included; does one include itself?")?;
+        let named = path.with_file_name(name);
+        let beside = named
+            .file_name()
+            .map(|name| path.with_file_name(name))
+            .filter(|beside| !named.exists() && beside.exists());
+        let included = beside.unwrap_or(named);
+        let text = sources::read_text(&included).map_err(|error| error.to_string())?;
+        self.add_config(&included, &text, includes_left);
+        Ok(())
+    }
+
+    fn refuse(&mut self, place: Place, text: &str, cause: impl Into<String>) {
+        self.bad_lines.push(BadLine {
+            place,
+            cause: cause.into(),
+            text: text.into(),
+            span: 0..text.len(),
+        });
+    }
+
     /// Of two rules with one number, the higher revision wins.
-    fn insert(&mut self, parsed: Parsed) {
+    fn insert(&mut self, mut parsed: Parsed, text: &str) {
         let identify = |(_, outcome): &Parsed| match outcome {
             Ok(Rule { gid, sid, place, .. }) | Err(Unsupported { gid, sid, place, .. }) => {
                 ((*gid, *sid), place.clone())
             }
         };
         let (id, place) = identify(&parsed);
+        parsed.1.iter_mut().for_each(|rule| self.config.tune(rule));
         match self.by_id.entry(id) {
             Entry::Vacant(slot) => _ = slot.insert(parsed),
             Entry::Occupied(mut slot) if slot.get().0 < parsed.0 => _ = slot.insert(parsed),
             Entry::Occupied(slot) if slot.get().0 == parsed.0 => {
                 let (_, first) = identify(slot.get());
                 let cause = format!("{first} has the same sid and rev; give this rule its own sid");
-                self.bad_lines.push(BadLine { place, cause });
+                let span = text.rfind("sid:").map_or(0..text.len(), |at| at..at + "sid".len());
+                self.bad_lines.push(BadLine { place, cause, text: text.into(), span });
             }
             Entry::Occupied(_) => {}
         }
     }
-}
-
-fn read(path: &Path) -> Result<String, FileError> {
-    let text = bb_files::read_text(path, limits::MAX_FILE_LEN)?;
-    if text.contains('\0') {
-        let cause = io::Error::other("it is not text; unpack it, or save it as plain text");
-        return Err(FileError::new("read", path, cause));
-    }
-    Ok(text)
-}
-
-fn rule_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        if !hidden
-            && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("rules"))
-        {
-            files.push(path);
-        }
-    }
-    if files.is_empty() {
-        return Err(io::Error::other("the folder has no .rules file; name the files themselves"));
-    }
-    files.sort();
-    Ok(files)
 }

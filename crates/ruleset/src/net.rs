@@ -20,15 +20,21 @@ impl Header {
     pub(crate) const ANY: Self =
         Self { source: (Set::Any, Set::Any), destination: (Set::Any, Set::Any), either_way: false };
 
-    /// Reads `ADDRESSES PORTS -> ADDRESSES PORTS`.
-    pub(crate) fn parse(words: [&str; 5], variables: &Variables) -> Result<Self, String> {
-        let side = |addresses, ports| -> Result<_, String> {
-            Ok((Set::parse(addresses, variables)?, Set::parse(ports, variables)?))
+    /// Reads `ADDRESSES PORTS -> ADDRESSES PORTS`. An error comes with the word at fault.
+    pub(crate) fn parse<'a>(
+        words: [&'a str; 5],
+        variables: &Variables,
+    ) -> Result<Self, (&'a str, String)> {
+        let side = |addresses: &'a str, ports: &'a str| {
+            let addresses = Set::parse(addresses, variables).map_err(|cause| (addresses, cause))?;
+            Ok((addresses, Set::parse(ports, variables).map_err(|cause| (ports, cause))?))
         };
         let either_way = match words[2] {
             "->" => false,
             "<>" => true,
-            other => return Err(format!("{other:?} is not a direction; write `->` or `<>`")),
+            other => {
+                return Err((other, format!("{other:?} is not a direction; write `->` or `<>`")));
+            }
         };
         let (source, destination) = (side(words[0], words[1])?, side(words[3], words[4])?);
         Ok(Self { source, destination, either_way })
@@ -86,6 +92,11 @@ impl Variables {
     /// Defines or replaces a variable. Its value is read when a rule uses it.
     pub fn set(&mut self, name: &str, value: &str) {
         self.0.insert(name.trim().trim_start_matches('$').to_owned(), value.to_owned());
+    }
+
+    /// A variable's value as it was written.
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
     }
 
     /// Splits `NAME=VALUE`, as on a command line.
@@ -150,12 +161,18 @@ impl<T: Element> Set<T> {
             budget.checked_sub(1).ok_or("a list has more than 65536 elements; split the rule")?;
         let mut inner = |text| Self::parse_within(text, variables, depth, budget);
         let text = text.trim();
-        if let Some(rest) = text.strip_prefix('!') {
+        if text == "!$HTTP_PORTS" && variables.get("HTTP_PORTS") == Some("any") {
+            // The opposite of the default would be no port, and such rules would never fire.
+            inner("![80,443]")
+        } else if let Some(rest) = text.strip_prefix('!') {
             Ok(Self::Not(Box::new(inner(rest)?)))
         } else if let Some(name) = text.strip_prefix('$') {
-            let undefined =
-                || format!("the variable {text:?} is not defined; set it with --var NAME=VALUE");
-            inner(variables.0.get(name).ok_or_else(undefined)?)
+            let undefined = || {
+                format!(
+                    "the variable {text:?} is not defined; set it with --config or --var NAME=VALUE"
+                )
+            };
+            inner(variables.get(name).ok_or_else(undefined)?)
         } else if let Some(list) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             split_outside_brackets(list, |c| c == ',')
                 .map(inner)

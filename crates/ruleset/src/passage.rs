@@ -3,7 +3,7 @@
 use bb_manifest::Buffer;
 use serde::{Deserialize, Serialize};
 
-use crate::Keyword;
+use crate::{Domains, Keyword};
 
 /// Tests on one buffer, in order. Each may move a cursor that relative ones count from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,13 @@ pub struct Passage {
     pub absence: Absence,
     /// The tests.
     pub tests: Vec<Test>,
+}
+
+impl Passage {
+    /// A passage on a buffer that must be there, as it is.
+    pub fn of(buffer: Buffer, tests: Vec<Test>) -> Self {
+        Self { buffer, transforms: Vec::new(), absence: Absence::Fails, tests }
+    }
 }
 
 /// What a missing buffer means.
@@ -42,7 +49,7 @@ pub enum Transform {
     UrlDecode,
 }
 
-/// A number, or one that an earlier test of the passage extracted.
+/// A number, or one that an earlier test of the rule extracted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Value {
     /// As written.
@@ -157,6 +164,18 @@ pub enum Test {
     Size(Bounds),
     /// `base64_decode`. The tests after it read what it decodes. A `len` of 0 takes all.
     Base64 { len: usize, offset: usize, relative: bool },
+    /// `asn1`: some BER element from `offset` on has one of these faults.
+    Asn1 {
+        offset: i64,
+        relative: bool,
+        oversize: Option<u64>,
+        bitstring_overflow: bool,
+        double_overflow: bool,
+    },
+    /// `ftpbounce`: the address after the cursor is not the sender's.
+    FtpBounce,
+    /// The text is a listed domain, or lies under one.
+    Listed(Domains),
 }
 
 impl Test {
@@ -171,7 +190,7 @@ impl Test {
                 [read.len, read.offset].into_iter().chain(math.map(|m| m.1)).collect()
             }
             Self::DataAt { offset, .. } => vec![*offset],
-            Self::Regex { .. } | Self::Size(_) | Self::Base64 { .. } => Vec::new(),
+            _ => Vec::new(),
         }
     }
 }

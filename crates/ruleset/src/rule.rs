@@ -3,7 +3,7 @@ use std::fmt;
 use bb_manifest::{Buffer, Direction};
 use serde::{Deserialize, Serialize};
 
-use crate::{BitUse, Bounds, Header, Passage, Rate};
+use crate::{BitUse, Bounds, Condition, Header, Passage, Rate};
 
 /// A rule, whatever file it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Rule {
     pub rev: u32,
     /// The text of its alerts.
     pub message: String,
-    /// Its `classtype`.
+    /// Its `classtype`, or the description of that in `classification.config`.
     pub category: String,
     /// Its `priority`: 1 is the highest.
     pub severity: u8,
@@ -28,10 +28,14 @@ pub struct Rule {
     pub action: Action,
     /// The addresses and ports that it applies to.
     pub header: Header,
-    /// Whether it applies to HTTP alone.
-    pub http_only: bool,
+    /// The protocol that it applies to.
+    pub protocol: Protocol,
+    /// What must hold of the connection when it matches.
+    pub conditions: Vec<Condition>,
     /// It matches if any of these does.
     pub variants: Vec<Variant>,
+    /// What must also agree, once a variant has matched.
+    pub script: Option<Box<Script>>,
     /// The bits that it tests and changes.
     pub bits: Vec<BitUse>,
     /// How often it may alert.
@@ -40,6 +44,53 @@ pub struct Rule {
     pub silent: bool,
     /// How the variants differ from what was written. Empty if the rule is exact.
     pub weakened: Vec<String>,
+    /// Between whom it logs nothing, as `suppress` says.
+    pub suppressed: Vec<Header>,
+    /// What it runs on, if it is in a bundle.
+    pub stage: Stage,
+}
+
+/// What a rule applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is the protocol of that name")]
+pub enum Protocol {
+    /// Any TCP stream.
+    Any,
+    /// Either version.
+    Http,
+    Http1,
+    Http2,
+    WebSocket,
+    Tls,
+}
+
+impl Protocol {
+    /// Whether it is HTTP, or is reached through it.
+    pub fn is_web(self) -> bool {
+        !matches!(self, Self::Any | Self::Tls)
+    }
+}
+
+/// What a middlebox runs a rule on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// The hits among tags.
+    Tags,
+    /// What any router sees: addresses, and the TLS handshake.
+    Handshake,
+    /// Plaintext. On a blind connection, that takes probable cause.
+    Plaintext,
+}
+
+/// A Lua script.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    /// Its text.
+    pub source: String,
+    /// The buffers that it is given, under the names that it asked for.
+    pub fields: Vec<(String, Buffer)>,
+    /// Whether it must not match.
+    pub negated: bool,
 }
 
 /// What a match does.
@@ -67,6 +118,11 @@ pub struct Variant {
 }
 
 impl Variant {
+    /// A variant with only these contents.
+    pub fn of(direction: Direction, contents: Vec<Content>) -> Self {
+        Self { direction, contents, sizes: Vec::new(), passages: Vec::new() }
+    }
+
     /// The buffer of each of its tests.
     pub fn buffers(&self) -> impl Iterator<Item = Buffer> {
         let contents = self.contents.iter().map(|content| content.buffer);
@@ -158,9 +214,65 @@ pub struct Unsupported {
     pub changed_bits: Vec<String>,
     /// Why it will not run.
     pub reason: String,
+    /// Whether that is because it is for a protocol that is not decoded.
+    pub is_other_protocol: bool,
 }
 
 impl Rule {
+    /// An `alert` rule for any connection, with no number and no variant.
+    pub(crate) fn new(place: Place) -> Self {
+        Self {
+            place,
+            gid: 1,
+            sid: 0,
+            rev: 0,
+            message: String::new(),
+            category: String::new(),
+            severity: 3,
+            metadata: Vec::new(),
+            action: Action::Alert,
+            header: Header::ANY,
+            protocol: Protocol::Any,
+            conditions: Vec::new(),
+            variants: Vec::new(),
+            script: None,
+            bits: Vec::new(),
+            rates: Vec::new(),
+            silent: false,
+            weakened: Vec::new(),
+            suppressed: Vec::new(),
+            stage: Stage::Plaintext,
+        }
+    }
+
+    /// A `drop` rule for a line of a list. `describe` makes its message from the list's name.
+    pub(crate) fn of_list(
+        place: Place,
+        (gid, sid): (u32, u32),
+        describe: impl Fn(&str) -> String,
+    ) -> Self {
+        let list = std::path::Path::new(&place.file);
+        // UT1 names the category by the folder, and every list `domains` or `urls`.
+        let parts = if list.ends_with("domains") || list.ends_with("urls") { 2 } else { 1 };
+        let name: std::path::PathBuf =
+            list.iter().skip(list.iter().count().saturating_sub(parts)).collect();
+        Self {
+            message: describe(&name.to_string_lossy()),
+            gid,
+            sid,
+            rev: 1,
+            category: "policy-violation".into(),
+            severity: 1,
+            action: Action::Drop,
+            ..Self::new(place)
+        }
+    }
+
+    /// Whether it reads no buffer at all.
+    pub fn is_bare(&self) -> bool {
+        self.variants.iter().all(|variant| variant.buffers().next().is_none())
+    }
+
     pub(crate) fn unsupported(&self, reason: impl Into<String>) -> Unsupported {
         Unsupported {
             place: self.place.clone(),
@@ -171,6 +283,7 @@ impl Rule {
                 .flat_map(|bit| bit.names.clone())
                 .collect(),
             reason: reason.into(),
+            is_other_protocol: false,
         }
     }
 }

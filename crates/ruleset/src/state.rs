@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Bounds;
+
 /// Whom something is remembered for. A source is the sender of the matching message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each is what its name says")]
@@ -13,7 +15,7 @@ pub enum Track {
     Everyone,
 }
 
-/// One `flowbits` or `xbits` option.
+/// One `flowbits`, `xbits` or `flowint` option. A counter is a bit that has a value while it is set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BitUse {
     /// What it does.
@@ -35,12 +37,18 @@ pub enum BitOperation {
     Set,
     Unset,
     Toggle,
+    /// `flowint`'s comparisons.
+    IsWithin(Bounds),
+    /// `flowint`'s `+` and `-`.
+    Add(i64),
+    /// `flowint`'s `=`.
+    Assign(u64),
 }
 
 impl BitOperation {
     /// Whether it is a condition of a match, rather than its effect.
     pub fn is_test(self) -> bool {
-        matches!(self, Self::IsSet | Self::IsNotSet)
+        matches!(self, Self::IsSet | Self::IsNotSet | Self::IsWithin(_))
     }
 }
 

@@ -112,12 +112,16 @@ fn every_other_rule_is_unsupported_with_its_reason() {
     for (text, reason) in [
         (line(r#"content:"12345678"; pcre:"/["']a/";"#), "needs the text"),
         (line(r#"byte_extract:1,0,n; content:"12345678"; within:n;"#), "needs the text"),
-        (line(r#"byte_extract:1,0,n; http.uri; content:"12345678"; depth:n;"#), "another buffer"),
-        (line(r#"content:"12345678"; flags:S;"#), "`flags`"),
+        (
+            line(r#"content:"12345678"; http.uri; byte_extract:1,0,n; pkt_data; isdataat:n;"#),
+            "before its own",
+        ),
+        (line(r#"content:"12345678"; flags:S;"#), "TCP headers"),
         (line(r#"content:"12345678"; pcre:"/(a/";"#), "syntax that is not supported"),
         (r#"alert udp any any -> any any (content:"12345678"; sid:1;)"#.into(), "`udp`"),
         (r#"pass tcp any any -> any any (content:"12345678"; sid:1;)"#.into(), "`pass`"),
-        (line(""), "8 bytes or more"),
+        (line("dsize:1;"), "8 bytes or more"),
+        (line("gid:3;"), "code inside Snort"),
         (line(r#"content:"12345678"; content:!"abcdefgh";"#), "needs the text"),
         (line(r#"flow:to_client; http.uri; content:"12345678";"#), "both a request and a response"),
         (line(r#"content:"1234567";"#), "8 bytes or more"),
@@ -147,14 +151,15 @@ fn a_weakened_rule_says_how_and_loses_what_counted_from_a_short_content() {
         weakened.variants,
         rule(r#"http.uri; content:"12345678"; content:"abcdefgh";"#).variants
     );
-    assert!(bundle(&text, |settings| settings.exact_only = true).secret().rules.is_empty());
+    assert!(bundle(&text, |settings| settings.choices.exact_only = true).secret().rules.is_empty());
 }
 
 #[test]
 fn delimiter_tokens_weaken_only_what_a_longer_word_could_hide() {
     let weakened = |content: &str| {
-        let bundle =
-            bundle(&line(&format!("content:\"{content}\";")), |s| s.shape = Shape::Delimited);
+        let bundle = bundle(&line(&format!("content:\"{content}\";")), |s| {
+            s.choices.shape = Shape::Delimited
+        });
         !bundle.secret().rules[0].weakened.is_empty()
     };
     assert!(weakened("maliciously") && !weakened("/login.php?"));
@@ -202,5 +207,43 @@ fn a_rule_is_only_as_exact_as_those_that_set_its_bits() {
     assert_eq!(rules("flow:to_client; flowbits:set,a;"), [true, false, false]);
     assert_eq!(rules("flow:to_server; flowbits:toggle,a;"), [true, false, false]);
     assert_eq!(rules(r#"flow:to_server; flowbits:set,a; pcre:"/x/";"#), [false; 2]);
-    assert_eq!(rules("flow:to_server; flags:S; flowbits:set,a;"), [false; 2]);
+    assert_eq!(rules("flow:to_server; ttl:1; flowbits:set,a;"), [false; 2]);
+}
+
+#[test]
+fn a_bad_line_points_at_its_fault() {
+    for (text, culprit) in [
+        (line(r#"content:"a"; depth:x; content:"b";"#), "depth:x"),
+        (line(r#"content:"é"; content:"abc"; depth:2;"#), r#"content:"abc""#),
+        (line("flowbits:set;"), "flowbits:set"),
+        (line("").replace("any ->", "[1,x] ->"), "[1,x]"),
+        (line("").replace("alert", "alret"), "alret"),
+    ] {
+        let set = load(&text);
+        let bad = &set.bad_lines()[0];
+        assert_eq!(&bad.text[bad.span.clone()], culprit);
+    }
+}
+
+#[test]
+fn probable_cause_is_asked_for_only_if_needed_and_signs_one_twin_for_each_rule() {
+    let with_cause = |options| {
+        bundle(&line(options), |settings| {
+            settings.choices.privacy = bb_manifest::Privacy::ProbableCause
+        })
+    };
+    let exact = with_cause(r#"flow:to_server; content:"a long keyword";"#);
+    assert!(
+        exact.manifest().privacy == bb_manifest::Privacy::ExactMatch
+            && !exact.manifest().escrows_keys()
+    );
+    let opened = with_cause(r#"flow:to_server; content:"aaaaaaaa12345678"; pcre:"/x/";"#);
+    let twins: Vec<_> =
+        opened.secret().entries[1..].iter().filter(|entry| entry.lane().is_none()).collect();
+    assert!(
+        opened.manifest().escrows_keys()
+            && twins.len() == 1
+            && twins[0].block().starts_with(b"12345678")
+    );
+    assert!(with_cause(r#"content:"short"; pcre:"/x/";"#).secret().rules.is_empty());
 }

@@ -15,6 +15,8 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 /// Fragments of a packet that take longer than this are dropped, as hosts drop them.
 const FRAGMENT_TIMEOUT: Duration = Duration::from_secs(60);
 
+const TCP_FLAGS_AT: usize = 13;
+
 /// Why a capture could not be read to its end.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -167,10 +169,9 @@ impl Packets<'_> {
             source: (source, tcp.source_port()).into(),
             destination: (destination, tcp.destination_port()).into(),
             sequence: tcp.sequence_number(),
-            syn: tcp.syn(),
-            ack: tcp.ack(),
-            fin: tcp.fin(),
-            rst: tcp.rst(),
+            acknowledgement: tcp.acknowledgment_number(),
+            window: tcp.window_size(),
+            flags: tcp.header_slice()[TCP_FLAGS_AT],
             payload: tcp.payload(),
         };
         (self.each)(segment, time);

@@ -1,20 +1,22 @@
 //! Runs rules on a packet capture: in plaintext, or through the real blind protocol in memory.
 
 mod capture;
-mod replay;
+mod inspection;
 
 use std::collections::HashMap;
-use std::io::{self, Read, Write};
-use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, UNIX_EPOCH};
 
-use bb_decrypt::{Event, Reassembler};
-use bb_engine::{Enforcement, Evaluator, Eve, Finding, Flow, Plaintext, Program, TextIndex};
+use bb_decrypt::{Event, Reassembler, Segment};
+use bb_engine::{Enforcement, Eve, Flow, OnText};
+use bb_gateway::Logs;
+use bb_harness::Lab;
 use bb_manifest::{Direction, PerDirection};
-use bb_ruleset::{Rule, RuleSet};
+use bb_ruleset::{Choices, Packet, Rule, RuleSet, Stage};
 
 pub use capture::{CaptureError, Counts};
-use replay::Replayer;
+use inspection::Inspection;
 
 /// A connection's holes are filled with up to this many zeros, which keeps a body's framing.
 const MAX_FILL: u64 = 1 << 20;
@@ -44,123 +46,112 @@ pub enum ScanError {
     Output(io::Error),
 }
 
-/// One connection's inspection.
-trait Inspection {
-    /// Takes a direction's next bytes, or with `None` its clean end. An error ends the inspection.
-    fn take(
-        &mut self,
-        direction: Direction,
-        bytes: Option<&[u8]>,
-        now: SystemTime,
-    ) -> Result<Vec<Finding>, Lost>;
-}
-
-/// The connection can no longer be followed.
-struct Lost;
-
-impl Inspection for Plaintext {
-    fn take(
-        &mut self,
-        direction: Direction,
-        bytes: Option<&[u8]>,
-        now: SystemTime,
-    ) -> Result<Vec<Finding>, Lost> {
-        self.set_time(now);
-        match bytes {
-            Some(bytes) => self.inspect(direction, bytes).map_err(|_| Lost),
-            None => Ok(self.finish(direction)),
-        }
-    }
-}
-
 /// Rules, ready for captures. Nothing is blocked, so every match is logged.
 pub struct Scanner {
-    program: Arc<Program>,
-    method: Method,
-}
-
-enum Method {
-    Plain(Arc<TextIndex>),
-    Replay(Box<Replayer>),
-}
-
-/// Where events go.
-pub struct Logs<'a> {
-    /// EVE JSON.
-    pub eve: &'a mut dyn Write,
-    /// Alerts as lines of `fast.log`.
-    pub fast: &'a mut dyn Write,
+    /// The rules that read the captured bytes themselves.
+    on_capture: OnText,
+    /// One deployment, and so one preparation, for all connections.
+    lab: Option<Lab>,
 }
 
 impl Scanner {
-    /// Indexes the rules, or compiles them under keys that last as long as the scanner.
-    pub fn new(rules: &RuleSet, via: Via) -> Result<Self, ScanError> {
+    /// Indexes the rules, or compiles them under keys that last as long as the scanner. A plain scan
+    /// takes only its depth from `choices`.
+    pub fn new(mut rules: RuleSet, via: Via, choices: &Choices) -> Result<Self, ScanError> {
         let unusable = |cause: &dyn std::error::Error| ScanError::Rules(cause.to_string());
-        if via == Via::Classic {
-            let (program, replayer) = Replayer::new(rules).map_err(|cause| unusable(&cause))?;
-            return Ok(Self { program: program.into(), method: Method::Replay(replayer.into()) });
-        }
-        let program = Program::new(rules.rules().cloned().collect());
-        let index = TextIndex::new(&program).map_err(|cause| unusable(&cause))?;
-        Ok(Self { program: program.into(), method: Method::Plain(index.into()) })
+        let (on_capture, lab) = match via {
+            Via::Plain => (rules.into_rules(), None),
+            Via::Classic => {
+                // These must see the capture's packets and handshakes, and not the replay's.
+                let mut outer = bb_ruleset::fit(&rules, choices).rules;
+                outer.retain(|rule| rule.stage == Stage::Handshake);
+                outer.iter().for_each(|rule| rules.remove(rule));
+                let lab = Lab::try_with(&rules, Enforcement::Alert, |own| own.choices = *choices);
+                (outer, Some(lab.map_err(|cause| unusable(&cause))?))
+            }
+        };
+        Ok(Self {
+            on_capture: OnText::new(on_capture, choices.depth).map_err(|cause| unusable(&cause))?,
+            lab,
+        })
     }
 
     /// The rules that run.
-    pub fn rules(&self) -> &[Rule] {
-        self.program.rules()
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.on_capture
+            .rules()
+            .iter()
+            .chain(self.lab.iter().flat_map(|lab| &lab.bundle.secret().rules))
     }
 
-    /// Scans a pcap or pcapng file, gzipped or not. A damaged one is scanned as far as it goes.
-    pub fn scan(&self, capture: impl Read, logs: Logs<'_>) -> Result<Counts, ScanError> {
+    /// Scans a pcap or pcapng file, gzipped or not, and dates events by its packets. A damaged one is
+    /// scanned as far as it goes.
+    pub fn scan(&self, capture: impl Read, mut logs: Logs) -> Result<Counts, ScanError> {
+        let now = Arc::new(Mutex::new(UNIX_EPOCH));
+        let clock = now.clone();
+        logs.clock = Arc::new(move || *clock.lock().unwrap_or_else(PoisonError::into_inner));
         let mut scan =
-            Scan { scanner: self, logs, open: HashMap::new(), now: UNIX_EPOCH, written: Ok(()) };
+            Scan { scanner: self, logs: &logs, open: HashMap::new(), packet: Packet::DATA };
         let (mut reassembler, mut counts) = (Reassembler::default(), Counts::default());
         let outcome = capture::read(capture, &mut counts, &mut |segment, time| {
             // EVE's timestamps end with the year 9999.
-            scan.now = UNIX_EPOCH + time.min(Duration::from_secs(bb_manifest::Timestamp::MAX.0));
+            let latest = Duration::from_secs(bb_manifest::Timestamp::MAX.0);
+            *now.lock().unwrap_or_else(PoisonError::into_inner) = UNIX_EPOCH + time.min(latest);
+            let Segment { flags, sequence, acknowledgement, window, .. } = segment;
+            scan.packet = Packet { flags, sequence, acknowledgement, window };
             reassembler.push(segment, time, &mut |id, event| scan.handle(id, event));
         });
         reassembler.finish(&mut |id, event| scan.handle(id, event));
-        scan.written.map_err(ScanError::Output)?;
+        scan.failure().map_or(Ok(()), |kind| Err(ScanError::Output(kind.into())))?;
         Ok(outcome.map(|()| counts)?)
     }
-
-    fn open(&self, flow: Flow) -> Box<dyn Inspection> {
-        let evaluator = Evaluator::new(self.program.clone(), flow, Enforcement::Alert);
-        match &self.method {
-            Method::Plain(index) => Box::new(Plaintext::new(index.clone(), evaluator)),
-            Method::Replay(replayer) => Box::new(replayer.open(evaluator)),
-        }
-    }
 }
 
-struct Scan<'a, 'b> {
+struct Scan<'a> {
     scanner: &'a Scanner,
-    logs: Logs<'b>,
-    open: HashMap<u64, Followed>,
-    now: SystemTime,
-    written: io::Result<()>,
+    logs: &'a Logs,
+    open: HashMap<u64, Followed<'a>>,
+    /// The one being reassembled.
+    packet: Packet,
 }
 
-struct Followed {
-    eve: Eve,
-    inspection: Box<dyn Inspection>,
+struct Followed<'a> {
+    inspection: Inspection<'a>,
     has_ended: PerDirection<bool>,
     filled: u64,
 }
 
-impl Scan<'_, '_> {
+impl Scan<'_> {
+    fn failure(&self) -> Option<io::ErrorKind> {
+        self.logs.eve.failure().or_else(|| self.logs.fast.as_ref()?.failure())
+    }
+
     fn handle(&mut self, id: u64, event: Event) {
         match event {
-            _ if self.written.is_err() => {}
+            _ if self.failure().is_some() => {}
             Event::Open(client, server) => {
-                let eve = Eve { flow_id: id, flow: Flow { client, server }, labels: Vec::new() };
-                let inspection = self.scanner.open(eve.flow);
+                let eve = Eve {
+                    flow_id: id,
+                    flow: Flow { client, server },
+                    carrier: None,
+                    labels: Vec::new(),
+                };
+                let inspection = Inspection::new(
+                    eve,
+                    self.logs,
+                    &self.scanner.on_capture,
+                    self.scanner.lab.as_ref(),
+                );
                 self.open.insert(
                     id,
-                    Followed { eve, inspection, has_ended: PerDirection::default(), filled: 0 },
+                    Followed { inspection, has_ended: PerDirection::default(), filled: 0 },
                 );
             }
+            Event::Segment(direction) => self
+                .open
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|followed| followed.inspection.packet(direction, self.packet)),
             Event::Data(direction, bytes) => self.feed(id, direction, Some(&bytes)),
             Event::End(direction) => self.feed(id, direction, None),
             Event::Hole(direction, len) => {
@@ -182,51 +173,21 @@ impl Scan<'_, '_> {
     }
 
     fn feed(&mut self, id: u64, direction: Direction, bytes: Option<&[u8]>) {
-        let Some(mut followed) = self.open.remove(&id) else { return };
-        if !followed.has_ended[direction] {
-            followed.has_ended[direction] = bytes.is_none();
-            match followed.inspection.take(direction, bytes, self.now) {
-                Ok(findings) => self.log(&followed.eve, direction, findings),
-                Err(Lost) => {
-                    return self.anomaly(&followed.eve, direction, "undecided.connection_lost");
-                }
-            }
-        }
-        self.open.insert(id, followed);
-    }
-
-    fn note(&mut self, id: u64, direction: Direction, name: &str) {
-        if let Some(eve) = self.open.get(&id).map(|followed| followed.eve.clone()) {
-            self.anomaly(&eve, direction, name);
+        let Some(followed) =
+            self.open.get_mut(&id).filter(|followed| !followed.has_ended[direction])
+        else {
+            return;
+        };
+        followed.has_ended[direction] = bytes.is_none();
+        if followed.inspection.take(direction, bytes).is_err() {
+            self.note(id, direction, "undecided.connection_lost");
+            self.open.remove(&id);
         }
     }
 
-    fn log(&mut self, eve: &Eve, direction: Direction, findings: Vec<Finding>) {
-        for finding in findings {
-            match finding {
-                Finding::Gap { gap, .. } => self.anomaly(eve, direction, &gap.to_string()),
-                Finding::Alert { rule, message, .. } => {
-                    let rule = &self.scanner.rules()[rule];
-                    self.write(
-                        eve.alert(self.now, direction, rule, message, false),
-                        eve.fast(self.now, direction, rule, false),
-                    );
-                }
-            }
-        }
-    }
-
-    fn anomaly(&mut self, eve: &Eve, direction: Direction, name: &str) {
-        self.write(eve.anomaly(self.now, direction, name, false), String::new());
-    }
-
-    fn write(&mut self, eve: String, fast: String) {
-        if self.written.is_ok() {
-            self.written = self
-                .logs
-                .eve
-                .write_all(eve.as_bytes())
-                .and_then(|()| self.logs.fast.write_all(fast.as_bytes()));
+    fn note(&self, id: u64, direction: Direction, name: &str) {
+        if let Some(followed) = self.open.get(&id) {
+            self.logs.note(&followed.inspection.eve, direction, name, false);
         }
     }
 }

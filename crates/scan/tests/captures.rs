@@ -3,8 +3,10 @@
 use std::io::Write;
 use std::time::Duration;
 
-use bb_ruleset::RuleSet;
-use bb_scan::{CaptureError, Logs, ScanError, Scanner, Via};
+use bb_gateway::{EventLog, Logs};
+use bb_harness::Events;
+use bb_ruleset::{Choices, RuleSet};
+use bb_scan::{CaptureError, ScanError, Scanner, Via};
 use etherparse::{PacketBuilder, VlanId};
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
@@ -61,19 +63,21 @@ fn pcapng() -> Vec<u8> {
 }
 
 fn scan(via: Via, capture: &[u8]) -> (Result<u64, ScanError>, String, String) {
-    let mut rules = RuleSet::default();
-    rules.add_rules(
-        "",
+    scan_with(
         r#"drop http $HOME_NET any -> any 80 (msg:"m"; http.uri; content:"/etc/passwd"; sid:5;)"#,
-    );
-    let (mut eve, mut fast) = (Vec::new(), Vec::new());
-    let outcome =
-        Scanner::new(&rules, via).unwrap().scan(capture, Logs { eve: &mut eve, fast: &mut fast });
-    (
-        outcome.map(|counts| counts.packets),
-        String::from_utf8(eve).unwrap(),
-        String::from_utf8(fast).unwrap(),
+        via,
+        capture,
     )
+}
+
+fn scan_with(text: &str, via: Via, capture: &[u8]) -> (Result<u64, ScanError>, String, String) {
+    let mut rules = RuleSet::default();
+    rules.add_rules("", text);
+    let (eve, fast) = (Events::default(), Events::default());
+    let mut logs = Logs::new(EventLog::new(eve.clone()));
+    logs.fast = Some(EventLog::new(fast.clone()));
+    let outcome = Scanner::new(rules, via, &Choices::default()).unwrap().scan(capture, logs);
+    (outcome.map(|counts| counts.packets), eve.take_text(), fast.take_text())
 }
 
 #[test]
@@ -129,4 +133,33 @@ fn a_damaged_capture_is_scanned_as_far_as_it_goes_and_others_are_named() {
         scan(Via::Plain, &radio).0,
         Err(ScanError::Capture(CaptureError::LinkType(105)))
     ));
+}
+
+#[test]
+fn rules_on_packets_see_each_one_and_ip_fragments_are_joined() {
+    let tcp = || PacketBuilder::ipv4([10, 0, 0, 1], [192, 0, 2, 1], 64).tcp(5000, 80, 99, 999);
+    let (mut syn, mut whole) = (Vec::new(), Vec::new());
+    tcp().syn().write(&mut syn, &[]).unwrap();
+    let data = PacketBuilder::ipv4([10, 0, 0, 1], [192, 0, 2, 1], 64).tcp(5000, 80, 100, 999);
+    data.ack(1).psh().write(&mut whole, b"GET /etc/passwd HTTP/1.1\r\n\r\n").unwrap();
+    let (header, payload) = etherparse::Ipv4Header::from_slice(&whole).unwrap();
+    let fragment = |range: std::ops::Range<usize>| {
+        let mut header = header.clone();
+        (header.dont_fragment, header.more_fragments) = (false, range.end < payload.len());
+        header.fragment_offset = (range.start as u16 / 8).try_into().unwrap();
+        header.set_payload_len(range.len()).unwrap();
+        [&header.to_bytes()[..], &payload[range]].concat()
+    };
+    let capture =
+        pcap(DataLink::RAW, &[syn.clone(), syn, fragment(32..payload.len()), fragment(0..32)]);
+    let rules = r#"alert tcp any any -> any 80 (flags:S,12; window:999; sid:1;)
+                   alert tcp any any -> any 80 (flags:SA; sid:2;)
+                   alert tcp any any -> any 80 (flags:A+; content:"/etc/passwd"; sid:3;)
+                   alert ip 10.0.0.1 any -> any any (sid:4;)"#;
+    let fast = scan_with(rules, Via::Plain, &capture).2;
+    assert_eq!(
+        [1, 2, 3, 4].map(|sid| fast.matches(&format!("[1:{sid}:0]")).count()),
+        [2, 0, 1, 1],
+        "{fast}"
+    );
 }

@@ -3,14 +3,14 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use bb_manifest::Direction::{self, ToServer};
-use bb_manifest::{PerDirection, Timestamp, Trust, random};
+use bb_manifest::{PerDirection, Privacy, Timestamp, Trust, random};
 use bb_rule_prep::Seed;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection};
 
+use super::established::Established;
 use super::garbling::{self, Role};
 use super::pairing::{self, Pairing};
-use super::session::Established;
 use super::tls::Tls;
 use super::{Progress, Record, Session, Settings, Setup};
 use crate::wire::{self, Frame, receive};
@@ -55,6 +55,19 @@ impl Client {
         self
     }
 
+    /// Offers servers these application protocols (ALPN), instead of those of its TLS configuration.
+    pub fn with_protocols(mut self, protocols: Vec<Vec<u8>>) -> Self {
+        Arc::make_mut(&mut self.paired_tls).alpn_protocols =
+            pairing::protocols(ToServer, &protocols);
+        Arc::make_mut(&mut self.solo_tls).alpn_protocols = protocols;
+        self
+    }
+
+    /// The highest privacy level that it accepts.
+    pub fn privacy(&self) -> Privacy {
+        self.settings.trust.privacy()
+    }
+
     /// Calls `report` as a preparation advances.
     pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         self.settings.on_progress = Arc::new(report);
@@ -90,6 +103,23 @@ impl Client {
         Ok(session)
     }
 
+    /// The set-up of a connection to `target` with no TLS. The middlebox reads all of it.
+    pub async fn start_cleartext(
+        self,
+        port: Port,
+        link: LinkInfo,
+        target: Target,
+        now: Timestamp,
+    ) -> Result<Session, Error> {
+        let established = async {
+            Setup::begin(&self.settings, &port, &link, now).await?;
+            port.send(Frame::OpenCleartext(target));
+            receive!(port, Frame::Ready => Ok(Established::cleartext()))
+        };
+        let established = super::close_on_error(&port, established.await)?;
+        Ok(Session::new(port, established))
+    }
+
     async fn establish(
         &self,
         setup: Setup<'_>,
@@ -104,19 +134,20 @@ impl Client {
             Mode::Solo if is_pinned => return Err(Reason::NotPaired.into()),
             Mode::Solo => &self.solo_tls,
             Mode::Paired => &self.paired_tls,
+            Mode::Cleartext => return Err(wire::UNEXPECTED),
         };
         let name = ServerName::try_from(named.host().to_owned());
         let name = name.map_err(|_| Error::InvalidHost(named.host().into()))?;
-        let mut tls = Tls::new(ClientConnection::new(config.clone(), name)?);
+        let mut tls = Tls::client(config.clone(), name, setup.manifest.escrows_keys())?;
 
         let parties = (setup.digest, setup.link.middlebox);
-        let (seed, prepared, nonces) = match mode {
-            Mode::Solo => {
+        let (seed, prepared, nonces) = match mode == Mode::Paired {
+            false => {
                 let (seed, prepared) =
                     agree(&setup, &StoreKey::new("solo client", &parties), None).await?;
                 (seed, prepared, PerDirection::new(|_| random()))
             }
-            Mode::Paired => {
+            true => {
                 let mut pairing = Pairing::handshake(&setup, &mut tls, ToServer).await?;
                 pairing.state_port(port, target.port());
                 if pairing.stated_port(port, &mut tls).await? != target.port() {

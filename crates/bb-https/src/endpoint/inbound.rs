@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use bb_manifest::Direction;
 
-use super::tagging::Tagging;
-use super::tls::Tls;
-use crate::digest::{self, RunningDigest};
-use crate::wire::{self, Batch, Forward, Frame};
+use super::tagging::{Tagged, Tagging};
+use super::tls::Carrier;
+use crate::digest::{self, CargoMacs, RunningDigest};
+use crate::wire::{self, Batch, Cargo, Forward, Frame};
 use crate::{Error, Port, Reason, limits};
 
 /// Plaintext that the middlebox has passed. Only a verdict or a matching digest makes one.
@@ -31,9 +31,17 @@ pub struct Inbound {
 
 enum Check {
     /// The middlebox has passed what arrives, and the digest shows that it saw the true tags.
-    Paired { arrived: VecDeque<Forward>, digest: RunningDigest, has_end: bool },
+    Paired { arrived: VecDeque<Forward>, verifier: Box<Verifier>, has_end: bool },
     /// The client tags what arrives, and holds it until the verdict.
     Solo(Solo),
+}
+
+/// Checks a paired direction's batches, in order.
+pub struct Verifier {
+    digest: RunningDigest,
+    macs: Option<CargoMacs>,
+    /// The text of a batch that continues.
+    withheld: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -41,6 +49,8 @@ struct Solo {
     arrived: VecDeque<Vec<u8>>,
     /// Whether the server's TCP stream ends after `arrived`.
     is_cut: bool,
+    /// Whether it ends cleanly there.
+    has_fin: bool,
     untagged: Vec<u8>,
     has_end: bool,
     held: VecDeque<(Vec<u8>, bool)>,
@@ -48,10 +58,14 @@ struct Solo {
 }
 
 impl Inbound {
-    /// `digest` is given if the connection is paired.
-    pub fn new(direction: Direction, digest: Option<RunningDigest>) -> Self {
-        let check = match digest {
-            Some(digest) => Check::Paired { arrived: VecDeque::new(), digest, has_end: false },
+    /// `verifier` is given if the connection is paired.
+    pub fn new(direction: Direction, verifier: Option<Verifier>) -> Self {
+        let check = match verifier {
+            Some(verifier) => Check::Paired {
+                arrived: VecDeque::new(),
+                verifier: verifier.into(),
+                has_end: false,
+            },
             None => Check::Solo(Solo::default()),
         };
         Self { direction, check, used: 0, owed: 0, cleared: VecDeque::new(), read: 0, buffered: 0 }
@@ -67,14 +81,15 @@ impl Inbound {
             (Check::Paired { arrived, has_end: has_end @ false, .. }, Frame::Forward(forward))
                 if forward.asks.len() <= limits::MAX_ASKS_PER_BATCH =>
             {
-                spend(&forward.tls)?;
-                *has_end = forward.end;
+                spend(&forward.cargo.tls)?;
+                *has_end = forward.cargo.end;
                 arrived.push_back(forward);
             }
             (Check::Solo(solo), Frame::Tls(tls)) if !solo.is_cut => {
                 spend(&tls)?;
                 solo.arrived.push_back(tls);
             }
+            (Check::Solo(solo), Frame::Fin) => solo.has_fin = true,
             (Check::Solo(solo), Frame::Cut(_)) => solo.is_cut = true,
             (Check::Solo(solo), Frame::Verdict(_, number)) if number == solo.passed => {
                 let (text, end) = solo.held.pop_front().ok_or(wire::UNEXPECTED)?;
@@ -122,7 +137,7 @@ impl Inbound {
     pub fn step(
         &mut self,
         port: &Port,
-        tls: &mut Tls,
+        tls: &mut Carrier,
         tagging: &mut Tagging,
     ) -> Result<bool, Error> {
         if self.is_full() {
@@ -130,37 +145,35 @@ impl Inbound {
         }
         let direction = self.direction;
         match &mut self.check {
-            Check::Paired { arrived, digest, .. } => {
+            Check::Paired { arrived, verifier, .. } => {
                 let Some(forward) = arrived.pop_front() else { return Ok(false) };
-                let cleared = verify(&forward, direction, digest, tls, tagging)?;
-                self.owed += wire::cost(&forward.tls);
+                let cleared = verifier.verify(&forward, direction, tls, tagging)?;
+                self.owed += wire::cost(&forward.cargo.tls);
                 self.buffered += wire::cost(&cleared.text);
                 self.cleared.push_back(cleared);
             }
             Check::Solo(solo)
-                if !solo.untagged.is_empty() || (tls.peer_has_closed() && !solo.has_end) =>
+                if !solo.untagged.is_empty()
+                    || tagging.has_backlog(direction)
+                    || (tls.peer_has_closed() && !solo.has_end) =>
             {
                 if port.backlog() >= limits::OUTBOX_LEN {
                     return Ok(false);
                 }
-                let (taken, tags) =
+                let Tagged { taken, tags, cargo } =
                     tagging.tag(direction, &solo.untagged, tls.peer_has_closed())?;
                 let text: Vec<u8> = solo.untagged.drain(..taken).collect();
-                solo.has_end = tls.peer_has_closed() && solo.untagged.is_empty();
+                solo.has_end = cargo.end;
                 self.buffered += wire::cost(&text);
                 solo.held.push_back((text, solo.has_end));
-                port.send(Frame::Batch(Batch {
-                    direction,
-                    end: solo.has_end,
-                    tls: Vec::new(),
-                    tags,
-                }));
+                port.send(Frame::Batch(Batch { direction, cargo, tags }));
             }
             Check::Solo(solo) => match solo.arrived.pop_front() {
                 Some(bytes) => {
                     tls.receive(&bytes, &mut solo.untagged)?;
                     self.owed += wire::cost(&bytes);
                 }
+                None if std::mem::take(&mut solo.has_fin) => tls.receive_fin(),
                 None if solo.is_cut && !solo.has_end && solo.held.is_empty() => {
                     return Err(Error::Cut);
                 }
@@ -192,22 +205,43 @@ impl Inbound {
     }
 }
 
-/// Recomputes from the plaintext all that the middlebox's verdict used.
-fn verify(
-    forward: &Forward,
-    direction: Direction,
-    running: &mut RunningDigest,
-    tls: &mut Tls,
-    tagging: &mut Tagging,
-) -> Result<Cleared, Error> {
-    let mut text = Vec::new();
-    tls.receive(&forward.tls, &mut text)?;
-    let end = tls.peer_has_closed();
-    let (taken, tags) = tagging.tag(direction, &text, end)?;
-    let answers: Vec<_> = forward.asks.iter().map(|ask| tagging.answer(ask)).collect();
-    let ours = running.add(&digest::batch(&tags, forward.tls.len(), end), &forward.asks, &answers);
-    if taken != text.len() || end != forward.end || !digest::equal(&ours, &forward.digest) {
-        return Err(Reason::TagsMismatch.into());
+impl Verifier {
+    pub fn new(digest: RunningDigest, macs: Option<CargoMacs>) -> Self {
+        Self { digest, macs, withheld: Vec::new() }
     }
-    Ok(Cleared { text, end })
+
+    /// Recomputes from the plaintext all that the middlebox's verdict used.
+    fn verify(
+        &mut self,
+        forward: &Forward,
+        direction: Direction,
+        tls: &mut Carrier,
+        tagging: &mut Tagging,
+    ) -> Result<Cleared, Error> {
+        let Forward { cargo, asks, digest } = forward;
+        if let Some(ours) = self.macs.as_mut().map(|macs| macs.next(cargo))
+            && !cargo.mac.is_some_and(|theirs| digest::equal(&ours, &theirs))
+        {
+            return Err(Reason::Forged.into());
+        }
+        let mut text = Vec::new();
+        tls.receive(&cargo.tls, &mut text)?;
+        let Tagged { taken, tags, cargo: Cargo { end, continues, .. } } =
+            tagging.tag(direction, &text, tls.peer_has_closed())?;
+        let answers: Vec<_> = asks.iter().map(|ask| tagging.answer(ask)).collect();
+        let ours = self.digest.add(&digest::batch(&tags, cargo), asks, &answers);
+        if (taken, end, end, continues)
+            != (text.len(), tls.peer_has_closed(), cargo.end, cargo.continues)
+            || !digest::equal(&ours, digest)
+        {
+            return Err(Reason::TagsMismatch.into());
+        }
+        if continues || !self.withheld.is_empty() {
+            self.withheld.append(&mut text);
+        }
+        if !continues && text.is_empty() {
+            text = std::mem::take(&mut self.withheld);
+        }
+        Ok(Cleared { text, end })
+    }
 }

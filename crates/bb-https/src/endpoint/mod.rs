@@ -1,8 +1,10 @@
 //! The client and the server: their set-ups, and the session that both end in.
 
 mod client;
+mod established;
 mod garbling;
 mod inbound;
+mod key_catcher;
 mod pairing;
 mod server;
 mod session;

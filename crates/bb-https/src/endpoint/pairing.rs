@@ -57,7 +57,9 @@ impl Pairing {
         });
         flush(setup.port, tls)?;
         while tls.state().is_handshaking() {
-            let bytes = receive!(setup.port, Frame::Tls(bytes) => bytes);
+            let Frame::Tls(bytes) = next_unless_blocked(setup.port).await? else {
+                return Err(wire::UNEXPECTED);
+            };
             match take_handshake(setup.port, tls, &bytes) {
                 Err(Error::Tls(rustls::Error::NoApplicationProtocol))
                     if !offers_pairing(&bytes) =>
@@ -94,7 +96,7 @@ impl Pairing {
     /// Waits for the other endpoint's statement, which session tickets may precede.
     pub async fn stated_port(&self, port: &Port, tls: &mut Tls) -> Result<u16, Error> {
         loop {
-            match port.recv().await? {
+            match next_unless_blocked(port).await? {
                 Frame::Tls(bytes) => take_handshake(port, tls, &bytes)?,
                 Frame::Statement(dialled, mac) => {
                     self.check("port", &dialled.to_be_bytes(), &mac)?;
@@ -145,6 +147,14 @@ impl Pairing {
     fn check(&self, stage: &str, value: &[u8], mac: &Digest) -> Result<(), Error> {
         let expected = self.mac(self.sends.reverse(), stage, value);
         if digest::equal(&expected, mac) { Ok(()) } else { Err(Reason::EndpointsDisagree.into()) }
+    }
+}
+
+/// A rule may match the handshake itself.
+async fn next_unless_blocked(port: &Port) -> Result<Frame, Error> {
+    match port.recv().await? {
+        Frame::Block(block) => Err(Error::Blocked(block)),
+        frame => Ok(frame),
     }
 }
 

@@ -3,11 +3,11 @@ use std::sync::Arc;
 use bb_manifest::Direction::ToClient;
 use bb_manifest::{PerDirection, Timestamp, Trust};
 use bb_rule_prep::Seed;
-use rustls::{ServerConfig, ServerConnection};
+use rustls::ServerConfig;
 
+use super::established::Established;
 use super::garbling::{self, Role};
 use super::pairing::{self, Pairing};
-use super::session::Established;
 use super::tls::Tls;
 use super::{Progress, Session, Settings, Setup};
 use crate::budget::{Ledger, Peer};
@@ -73,7 +73,7 @@ impl Server {
         let port = setup.port;
         let peer = receive!(port, Frame::Incoming(peer) => peer);
         port.send(Frame::Accept);
-        let mut tls = Tls::new(ServerConnection::new(self.tls.clone())?);
+        let mut tls = Tls::server(self.tls.clone(), setup.manifest.escrows_keys())?;
         let mut pairing = Pairing::handshake(&setup, &mut tls, ToClient).await?;
         if pairing.stated_port(port, &mut tls).await? != self.public_port {
             return Err(Reason::WrongPort.into());

@@ -1,55 +1,11 @@
 use std::task::Waker;
 
-use bb_dpienc::{Nonce, canary_tag};
-use bb_manifest::{Direction, Entry, PerDirection};
-use bb_rule_prep::Seed;
-
-use super::inbound::Inbound;
-use super::tagging::Tagging;
-use super::tls::Tls;
-use super::{Details, Setup, pairing};
-use crate::digest::RunningDigest;
-use crate::wire::{self, Ask, Batch, Frame, receive};
+use super::established::Established;
+use super::tagging::Tagged;
+use super::tls::Carrier;
+use super::{Details, pairing};
+use crate::wire::{self, Ask, Batch, Frame};
 use crate::{Error, Mode, Port, Reason, limits};
-
-/// What a finished set-up hands to its session.
-pub(super) struct Established {
-    mode: Mode,
-    prepared: bool,
-    sends: Direction,
-    tls: Tls,
-    tagging: Tagging,
-    inbound: Inbound,
-}
-
-impl Established {
-    /// Sends the canaries, and waits for the middlebox to be ready.
-    pub async fn start(
-        setup: Setup<'_>,
-        tls: Tls,
-        mode: Mode,
-        sends: Direction,
-        dialled_port: u16,
-        (seed, prepared): (&Seed, bool),
-        nonces: PerDirection<Nonce>,
-    ) -> Result<Self, Error> {
-        let (port, kernel) = (setup.port, setup.settings.kernel);
-        port.allow(limits::SETUP_TIMEOUT);
-        let master = seed.master(kernel);
-        let canary_key = master.encrypt_one(Entry::CANARY.block());
-        for direction in Direction::BOTH.into_iter().filter(|&d| d == sends || mode == Mode::Solo) {
-            let nonce = nonces[direction];
-            port.send(Frame::Start(direction, nonce, canary_tag(kernel, canary_key, nonce)));
-        }
-        receive!(port, Frame::Ready => ());
-
-        let receives = sends.reverse();
-        let digest = (mode == Mode::Paired)
-            .then(|| RunningDigest::new(&setup.digest, receives, nonces[receives], dialled_port));
-        let tagging = Tagging::new(setup.manifest, master, nonces);
-        Ok(Self { mode, prepared, sends, tls, tagging, inbound: Inbound::new(receives, digest) })
-    }
-}
 
 /// An endpoint's state machine once data may flow: a byte stream in each direction.
 ///
@@ -89,15 +45,20 @@ impl Session {
     /// What the set-up established.
     pub fn details(&self) -> Details {
         let Established { mode, prepared, tls, .. } = &self.state;
-        let alpn = tls.state().alpn_protocol().and_then(|name| match mode {
-            Mode::Solo => Some(name),
-            Mode::Paired => pairing::application_protocol(name),
-        });
+        let alpn =
+            tls.state().and_then(|state| state.alpn_protocol()).and_then(|name| match mode {
+                Mode::Paired => pairing::application_protocol(name),
+                _ => Some(name),
+            });
         Details {
             mode: *mode,
             prepared: *prepared,
             alpn: alpn.map(<[u8]>::to_vec),
-            peer_certificates: tls.state().peer_certificates().unwrap_or_default().to_vec(),
+            peer_certificates: tls
+                .state()
+                .and_then(|state| state.peer_certificates())
+                .unwrap_or_default()
+                .to_vec(),
         }
     }
 
@@ -126,7 +87,7 @@ impl Session {
         }
         let Established { tls, tagging, inbound, .. } = &mut self.state;
         let worked = inbound.step(&self.port, tls, tagging);
-        match self.send_tls_messages().and(worked) {
+        match self.send_owed().and_then(|sent| Ok(worked? || sent)) {
             Ok(worked) => worked,
             Err(error) => {
                 self.abort(error);
@@ -152,7 +113,8 @@ impl Session {
         if !self.has_room()? || text.is_empty() {
             return Ok(0);
         }
-        self.send_batch(text, false).map_err(|error| self.abort(error))
+        let taken = self.send_batch(text, false).and_then(|taken| self.send_owed().map(|_| taken));
+        taken.map_err(|error| self.abort(error))
     }
 
     /// Whether all that was written has left for the middlebox.
@@ -160,7 +122,8 @@ impl Session {
         if self.passed == self.sent {
             return Ok(true);
         }
-        self.check_writable().map(|()| self.port.progress().1 >= self.last_frame)
+        self.check_writable()
+            .map(|()| self.port.progress().1 >= self.last_frame && !self.has_backlog())
     }
 
     /// Ends this endpoint's direction, and says whether its last verdict has come.
@@ -186,7 +149,7 @@ impl Session {
     }
 
     pub(super) fn is_handshaking(&self) -> bool {
-        self.state.tls.state().is_handshaking()
+        self.state.tls.state().is_some_and(|state| state.is_handshaking())
     }
 
     fn check_writable(&self) -> Result<(), Error> {
@@ -199,27 +162,43 @@ impl Session {
 
     fn has_room(&self) -> Result<bool, Error> {
         self.check_writable()?;
-        Ok(self.used < limits::WINDOW && self.port.backlog() < limits::OUTBOX_LEN)
+        Ok(self.used < limits::WINDOW
+            && self.port.backlog() < limits::OUTBOX_LEN
+            && !self.has_backlog())
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.state.tagging.has_backlog(self.state.sends)
     }
 
     fn send_batch(&mut self, text: &[u8], end: bool) -> Result<usize, Error> {
-        let Established { sends, tls, tagging, .. } = &mut self.state;
-        let (taken, tags) = tagging.tag(*sends, text, end)?;
-        let tls = tls.send(&text[..taken], end)?;
-        self.used += wire::cost(&tls);
+        let Established { sends, tls, tagging, macs, .. } = &mut self.state;
+        let Tagged { taken, tags, mut cargo } = tagging.tag(*sends, text, end)?;
+        cargo.tls = tls.send(&text[..taken], end)?;
+        cargo.mac = macs.as_mut().map(|macs| macs.next(&cargo));
+        self.used += wire::cost(&cargo.tls);
         self.sent += 1;
-        self.port.send(Frame::Batch(Batch { direction: *sends, end, tls, tags }));
+        self.port.send(Frame::Batch(Batch { direction: *sends, cargo, tags }));
         self.last_frame = self.port.progress().0;
         Ok(taken)
     }
 
-    /// A solo handshake, and TLS's own later messages, go in batches with no text.
-    fn send_tls_messages(&mut self) -> Result<(), Error> {
+    /// Sends what no write asks for: a solo client's sealed keys, and in a batch with no text TLS's
+    /// own messages or the rest of a batch that continues. Says whether it sent a batch.
+    fn send_owed(&mut self) -> Result<bool, Error> {
+        if let Carrier::Tls(tls) = &mut self.state.tls
+            && let Some(key) = self.state.escrow.take_if(|_| !tls.state().is_handshaking())
+        {
+            self.port.send(Frame::Escrow(key.seal(&tls.take_keys()?)));
+        }
         let has_credit = self.used < limits::WINDOW && self.check_writable().is_ok();
-        if self.state.tls.state().wants_write() && has_credit && !self.finished {
+        let is_owed = self.state.tls.state().is_some_and(|state| state.wants_write())
+            || (self.has_backlog() && self.port.backlog() < limits::OUTBOX_LEN);
+        let sends = is_owed && has_credit && !self.finished;
+        if sends {
             self.send_batch(&[], false)?;
         }
-        Ok(())
+        Ok(sends)
     }
 
     fn handle_frames(&mut self) -> Result<(), Error> {

@@ -5,13 +5,29 @@ use std::collections::HashMap;
 
 use bb_dpienc::{Cipher, Nonce, Tagger};
 use bb_fields::{Decoded, Decoder};
-use bb_manifest::{Buffer, Direction, Field, Manifest, PerDirection, Profile, Step};
+use bb_manifest::{Buffer, Direction, Field, Lane, Manifest, PerDirection, Step};
 use bb_tokenizer::{Tokenizer, Tokens};
 
-use crate::wire::{self, Answer, Ask};
+use crate::escrow::EscrowKey;
+use crate::wire::{self, Answer, Ask, Cargo};
 use crate::{Error, Reason, limits};
 
-pub struct Tagging {
+pub enum Tagging {
+    Blind(Box<Blind>),
+    /// The middlebox reads the text itself.
+    Cleartext,
+}
+
+/// One batch's worth.
+pub struct Tagged {
+    /// Bytes of the text.
+    pub taken: usize,
+    pub tags: Vec<u8>,
+    /// Its flags are set, and its bytes are still to come.
+    pub cargo: Cargo,
+}
+
+pub struct Blind {
     manifest: Manifest,
     master: Cipher,
     decoder: Decoder,
@@ -28,46 +44,77 @@ struct Side {
 }
 
 impl Tagging {
-    pub fn new(manifest: Manifest, master: Cipher, nonces: PerDirection<Nonce>) -> Self {
+    pub fn new(
+        manifest: Manifest,
+        master: Cipher,
+        nonces: PerDirection<Nonce>,
+        escrow: Option<&EscrowKey>,
+    ) -> Self {
         let side = |direction| {
-            let taggers =
-                (0..).zip(&manifest.lanes).map(|(n, lane)| Tagger::new(n, lane, nonces[direction]));
-            Side { taggers: taggers.collect(), tokenizers: HashMap::new() }
+            let tagger = |(number, lane): (u8, &Lane)| {
+                let tagger = Tagger::new(number, lane, nonces[direction]);
+                match escrow.filter(|_| lane.carries_key) {
+                    Some(key) => tagger.carrying(key.block()),
+                    None => tagger,
+                }
+            };
+            Side {
+                taggers: (0..).zip(&manifest.lanes).map(tagger).collect(),
+                tokenizers: HashMap::new(),
+            }
         };
-        let sides = PerDirection::new(side);
-        Self {
+        Self::Blind(Box::new(Blind {
+            sides: PerDirection::new(side),
+            decoder: Decoder::new(manifest.depth),
             manifest,
             master,
-            decoder: Decoder::default(),
-            sides,
             decoded: Decoded::default(),
             tokens: Tokens::default(),
-        }
+        }))
     }
 
-    /// Tags as much of `text` as fits a batch, and returns its length and the tags. If `ends`, and
-    /// all of it fits, the stream ends after it.
-    pub fn tag(
-        &mut self,
-        direction: Direction,
-        text: &[u8],
-        ends: bool,
-    ) -> Result<(usize, Vec<u8>), Error> {
-        self.decoded.clear();
-        let batch = &text[..text.len().min(limits::MAX_BATCH_TEXT)];
-        let taken = self
-            .decoder
-            .decode(direction, batch, &mut self.decoded)
-            .map_err(|_| Reason::Unframed)?;
-        if ends && taken == text.len() {
-            self.decoder.finish(direction, &mut self.decoded);
-        }
+    /// Whether the last batch [continues](Cargo::continues). The next then takes no text.
+    pub fn has_backlog(&self, direction: Direction) -> bool {
+        matches!(self, Self::Blind(blind) if blind.decoder.has_backlog(direction))
+    }
 
+    /// Tags as much of `text` as fits a batch. If `ends`, and all of it fits, the stream ends after it.
+    pub fn tag(&mut self, direction: Direction, text: &[u8], ends: bool) -> Result<Tagged, Error> {
+        let batch = &text[..text.len().min(limits::MAX_BATCH_TEXT)];
+        let Self::Blind(blind) = self else {
+            let cargo = Cargo { end: ends && batch.len() == text.len(), ..Cargo::default() };
+            return Ok(Tagged { taken: batch.len(), tags: Vec::new(), cargo });
+        };
+        let Blind { decoder, decoded, .. } = &mut **blind;
+        decoded.clear();
+        let taken = decoder.decode(direction, batch, decoded).map_err(|_| Reason::Unframed)?;
+        let continues = decoder.has_backlog(direction);
+        // In a batch of its own, as it can close many messages and complete a head.
+        let end = ends && text.is_empty() && decoded.iter().next().is_none() && !continues;
+        if end {
+            decoder.finish(direction, decoded);
+        }
+        Ok(Tagged {
+            taken,
+            tags: blind.encode(direction)?,
+            cargo: Cargo { end, continues, ..Cargo::default() },
+        })
+    }
+
+    /// The answer that a sender must give, which a paired receiver works out too. A `classic`
+    /// manifest allows no ask.
+    pub fn answer(&self, _: &Ask) -> Answer {
+        Answer::Refused
+    }
+}
+
+impl Blind {
+    fn encode(&mut self, direction: Direction) -> Result<Vec<u8>, Error> {
         let Side { taggers, tokenizers } = &mut self.sides[direction];
         let lanes_of = |buffer| self.manifest.lanes_of(Field { direction, buffer });
         let size = |(step, text): (Step, &[u8])| match step {
             Step::Piece(piece) => {
-                lanes_of(piece.buffer).map(|(_, l)| 32 + text.len() * usize::from(l.tag_len)).sum()
+                lanes_of(piece.buffer).map(|(_, l)| 32 + text.len() * l.bytes_per_token()).sum()
             }
             _ => 16,
         };
@@ -94,12 +141,6 @@ impl Tagging {
                 taggers[number].tag(&self.master, &self.tokens.texts, &mut tags)?;
             }
         }
-        Ok((taken, tags))
-    }
-
-    /// The answer that a sender must give, which a paired receiver works out too.
-    pub fn answer(&self, _: &Ask) -> Answer {
-        debug_assert_eq!(self.manifest.profile, Profile::Classic);
-        Answer::Refused
+        Ok(tags)
     }
 }

@@ -1,22 +1,60 @@
 //! The end-to-end TLS connection, as bytes in and bytes out.
 
 use std::io::{BufRead, Write};
+use std::sync::Arc;
 
-use rustls::{CommonState, Connection};
+use bb_decrypt::tls::TrafficKeys;
+use rustls::pki_types::ServerName;
+use rustls::{
+    ClientConfig, ClientConnection, CommonState, Connection, ServerConfig, ServerConnection,
+};
 
+use super::key_catcher::KeyCatcher;
 use crate::Error;
 
 pub struct Tls {
     connection: Connection,
     peer_has_closed: bool,
+    /// Under Protocol III, until the keys are taken.
+    catcher: Option<Arc<KeyCatcher>>,
+}
+
+/// What an endpoint's bytes travel in.
+pub enum Carrier {
+    Tls(Box<Tls>),
+    Cleartext { peer_has_closed: bool },
 }
 
 impl Tls {
-    pub fn new(connection: impl Into<Connection>) -> Self {
-        let mut connection = connection.into();
+    pub fn client(
+        mut config: Arc<ClientConfig>,
+        name: ServerName<'static>,
+        escrows: bool,
+    ) -> Result<Self, Error> {
+        let catcher = escrows.then(|| KeyCatcher::install(&mut Arc::make_mut(&mut config).key_log));
+        Ok(Self::new(ClientConnection::new(config, name)?.into(), catcher))
+    }
+
+    pub fn server(mut config: Arc<ServerConfig>, escrows: bool) -> Result<Self, Error> {
+        let catcher = escrows.then(|| KeyCatcher::install(&mut Arc::make_mut(&mut config).key_log));
+        Ok(Self::new(ServerConnection::new(config)?.into(), catcher))
+    }
+
+    fn new(mut connection: Connection, catcher: Option<Arc<KeyCatcher>>) -> Self {
         // Batches bound what is buffered.
         connection.set_buffer_limit(None);
-        Self { connection, peer_has_closed: false }
+        Self { connection, peer_has_closed: false, catcher }
+    }
+
+    /// The traffic keys, once, when the handshake is done.
+    pub fn take_keys(&mut self) -> Result<TrafficKeys, Error> {
+        let keys = self.catcher.take().and_then(|catcher| catcher.take(&self.connection));
+        keys.ok_or_else(|| {
+            rustls::Error::General(
+                "probable cause needs an AES-GCM or ChaCha20 cipher suite".into(),
+            )
+            .into()
+        })
     }
 
     pub fn state(&self) -> &CommonState {
@@ -30,6 +68,7 @@ impl Tls {
 
     /// Appends to `text` what `bytes` complete.
     pub fn receive(&mut self, mut bytes: &[u8], text: &mut Vec<u8>) -> Result<(), Error> {
+        self.catcher.iter().for_each(|catcher| catcher.watch(bytes));
         while !bytes.is_empty() && !self.peer_has_closed {
             let read = self.connection.read_tls(&mut bytes);
             read.map_err(|error| rustls::Error::General(error.to_string()))?;
@@ -58,8 +97,40 @@ impl Tls {
         Ok(records)
     }
 
-    pub fn export(&self, label: &str, context: &[u8]) -> Result<[u8; 32], Error> {
+    pub fn export<const N: usize>(&self, label: &str, context: &[u8]) -> Result<[u8; N], Error> {
         let label = format!("EXPORTER-blindbox-v1-{label}");
-        Ok(self.connection.export_keying_material([0; 32], label.as_bytes(), Some(context))?)
+        Ok(self.connection.export_keying_material([0; N], label.as_bytes(), Some(context))?)
+    }
+}
+
+impl Carrier {
+    pub fn state(&self) -> Option<&CommonState> {
+        if let Self::Tls(tls) = self { Some(tls.state()) } else { None }
+    }
+
+    pub fn peer_has_closed(&self) -> bool {
+        match self {
+            Self::Tls(tls) => tls.peer_has_closed(),
+            Self::Cleartext { peer_has_closed } => *peer_has_closed,
+        }
+    }
+
+    /// Takes the clean end of the TCP stream, which anyone could forge, so TLS ignores it.
+    pub fn receive_fin(&mut self) {
+        if let Self::Cleartext { peer_has_closed } = self {
+            *peer_has_closed = true;
+        }
+    }
+
+    pub fn receive(&mut self, bytes: &[u8], text: &mut Vec<u8>) -> Result<(), Error> {
+        match self {
+            Self::Tls(tls) => tls.receive(bytes, text)?,
+            Self::Cleartext { .. } => text.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    pub fn send(&mut self, text: &[u8], close: bool) -> Result<Vec<u8>, Error> {
+        if let Self::Tls(tls) = self { tls.send(text, close) } else { Ok(text.to_vec()) }
     }
 }

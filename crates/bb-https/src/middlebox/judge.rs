@@ -1,10 +1,17 @@
 use bb_manifest::{Direction, Hit, Step};
 
-use crate::Error;
 use crate::wire::{Answer, Ask};
+use crate::{Error, TrafficKeys};
 
 /// Decides on one connection's batches. Its arguments are all that the middlebox learns.
 pub trait Judge: Send + Sync {
+    /// Takes a direction's next bytes as they are relayed, and whether its sender `ends` it there.
+    /// They come before their tags. An error ends the connection.
+    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error>;
+
+    /// Takes the traffic keys that a suspicious token has unlocked, before that token's step.
+    fn unlock(&mut self, keys: TrafficKeys);
+
     /// Takes the next step of a batch. A piece comes with the hits of all its lanes.
     fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]);
 

@@ -5,7 +5,9 @@ mod judge;
 mod observer;
 mod relay;
 mod setup;
+mod unlocker;
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -26,7 +28,7 @@ pub trait Network: Send + Sync + 'static {
     /// The mode that the policy fixes for `target`.
     fn mode(&self, target: &Target) -> Mode;
 
-    /// Connects to `target`: over a link if paired, and bare if solo.
+    /// Connects to `target`: over a link if paired, and otherwise bare.
     fn dial(
         &self,
         target: &Target,
@@ -51,6 +53,8 @@ pub struct Middlebox {
     manifest: Arc<Manifest>,
     /// The lane of each entry.
     lanes: Arc<[Option<u8>]>,
+    /// The number of each suspicious entry, and that of its cause twin.
+    twins: Arc<[(u32, usize)]>,
     input: Arc<Input>,
     kernel: Kernel,
     preparations: Preparations,
@@ -69,7 +73,12 @@ impl Middlebox {
         opening: &Opening,
         key: &SecretKey<bb_manifest::Middlebox>,
     ) -> Self {
+        let numbers: HashMap<_, _> = entries.iter().copied().zip(0..).collect();
+        let tokens = (0..).zip(entries).filter(|(_, entry)| entry.lane().is_some());
         Self {
+            twins: tokens
+                .filter_map(|(number, entry)| Some((number, *numbers.get(&entry.cause())?)))
+                .collect(),
             signed: signed.into(),
             manifest: manifest.into(),
             lanes: entries.iter().map(Entry::lane).collect(),
@@ -113,12 +122,12 @@ impl Middlebox {
             now,
         };
         match (setup.run(&*network, &mut server).await, server) {
-            (Ok(directions), Some(server)) => Ok(Relay::new(client, server, directions)),
+            (Ok(inspection), Some(server)) => Ok(Relay::new(client, server, inspection)),
             (outcome, server) => {
                 let error = outcome.err().unwrap_or(Error::Cut);
                 let linked = server.as_ref().filter(|server| server.link.is_some());
                 for port in [&client].into_iter().chain(linked.map(|server| &server.port)) {
-                    port.send(Frame::Close(error.reason()));
+                    port.send(Frame::ending(&error));
                 }
                 Err(error)
             }

@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bb_detect_tree::{Detector, LaneKeys};
-use bb_dpienc::{Kernel, Nonce};
-use bb_manifest::{Buffer, Direction, Field, Hit, Manifest, Piece, Step};
+use bb_detect_tree::{Detector, LaneKeys, Match};
+use bb_dpienc::{Block, Kernel, Nonce};
+use bb_manifest::{Buffer, Direction, Field, Hit, Lane, Manifest, MessageKind, Piece, Step};
 use bb_tokenizer::Layout;
 
 use super::Judge;
+use super::unlocker::Unlocker;
 use crate::{Error, Reason, limits};
 
 const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed");
 
-/// One for its encoding, and one for its trailer.
-const BODY_NOTICES_PER_MESSAGE: u64 = 2;
+/// For its encoding, its depth, and its trailer or its end. A stream starts with as many, for
+/// changing its protocol.
+const NOTICES_PER_MESSAGE: u64 = 3;
 
 pub struct Observer {
     manifest: Arc<Manifest>,
@@ -23,7 +25,7 @@ pub struct Observer {
     /// For the raw stream and each open message, each field's length, or `None` once it is closed.
     open: HashMap<Option<u64>, HashMap<Buffer, Option<u64>>>,
     has_left_http: bool,
-    body_notices_left: u64,
+    notices_left: u64,
 }
 
 impl Observer {
@@ -43,12 +45,17 @@ impl Observer {
             detectors,
             open: HashMap::from([(None, HashMap::new())]),
             has_left_http: false,
-            body_notices_left: 0,
+            notices_left: NOTICES_PER_MESSAGE,
         }
     }
 
     /// Shows `judge` each step of a batch.
-    pub fn read(&mut self, mut tags: &[u8], judge: &mut dyn Judge) -> Result<(), Error> {
+    pub fn read(
+        &mut self,
+        mut tags: &[u8],
+        unlocker: &mut Unlocker,
+        judge: &mut dyn Judge,
+    ) -> Result<(), Error> {
         let (mut steps, mut field_bytes) = (0, 0);
         let mut hits = Vec::new();
         while !tags.is_empty() {
@@ -64,7 +71,9 @@ impl Observer {
             self.follow(step)?;
             hits.clear();
             if let Step::Piece(piece) = &step {
-                self.detect(piece, &mut tags, &mut hits)?;
+                self.detect(piece, &mut tags, &mut hits, |hit, share| {
+                    unlocker.attempt(hit, share).into_iter().for_each(|keys| judge.unlock(keys))
+                })?;
             }
             judge.observe(self.direction, step, &hits);
         }
@@ -76,19 +85,20 @@ impl Observer {
         let is_raw = matches!(step, Step::Piece(Piece { buffer: Buffer::Raw, .. }));
         let fits = match step {
             _ if self.has_left_http && !is_raw => false,
-            Step::Begin(_) if self.open.len() > limits::MAX_OPEN_MESSAGES => {
+            Step::Begin(_, MessageKind::Tls) => false,
+            Step::Begin(..) if self.open.len() > bb_fields::limits::MAX_OPEN_MESSAGES => {
                 return Err(Reason::Limit.into());
             }
-            Step::Begin(message) => {
-                self.body_notices_left += BODY_NOTICES_PER_MESSAGE;
+            Step::Begin(message, _) => {
+                self.notices_left += NOTICES_PER_MESSAGE;
                 self.open.insert(Some(message), HashMap::new()).is_none()
             }
             Step::End(message) => {
                 let fields = self.open.remove(&Some(message));
                 fields.is_some_and(|fields| fields.values().all(Option::is_none))
             }
-            Step::Notice(notice) if notice.is_about_body() => {
-                self.body_notices_left = self.body_notices_left.checked_sub(1).ok_or(MALFORMED)?;
+            Step::Notice(notice) if !notice.is_final() => {
+                self.notices_left = self.notices_left.checked_sub(1).ok_or(MALFORMED)?;
                 true
             }
             Step::Notice(_) => {
@@ -111,6 +121,7 @@ impl Observer {
         piece: &Piece,
         input: &mut &[u8],
         hits: &mut Vec<Hit>,
+        mut on_share: impl FnMut(Match, Block),
     ) -> Result<(), Error> {
         for (number, lane) in
             self.manifest.lanes_of(Field { direction: self.direction, buffer: piece.buffer })
@@ -119,9 +130,18 @@ impl Observer {
             let bitmap = input.split_off(..layout.bitmap_len()).ok_or(MALFORMED)?;
             let count = layout.token_count(bitmap).ok_or(MALFORMED)?;
             let tags = input.split_off(..count * usize::from(lane.tag_len)).ok_or(MALFORMED)?;
+            let shares = input
+                .split_off(..count * usize::from(lane.carries_key) * Lane::SHARE_LEN)
+                .ok_or(MALFORMED)?;
             let mut offsets = layout.offsets(bitmap);
             self.detectors[number].detect(tags, |found| {
                 hits.push(Hit { offset: offsets.of(found.index), entry: found.entry });
+                shares
+                    .as_chunks()
+                    .0
+                    .get(found.index)
+                    .into_iter()
+                    .for_each(|&share| on_share(found, share));
             })?;
         }
         Ok(())

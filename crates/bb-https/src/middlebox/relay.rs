@@ -5,19 +5,21 @@ use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::PerDirection;
 
 use super::observer::Observer;
+use super::unlocker::Unlocker;
 use super::{Dialled, Judge, Ruling};
 use crate::digest::{self, RunningDigest};
-use crate::wire::{self, Answer, Ask, Batch, Digest, Forward, Frame};
+use crate::wire::{self, Answer, Ask, Batch, Cargo, Digest, Forward, Frame};
 use crate::{Error, Port, Reason, limits};
 
 /// Frames handled before the relay lets other connections run.
 const FRAMES_PER_TURN: usize = 16;
 
-/// What a set-up leaves for one direction.
+/// What a set-up leaves for a blind connection.
 pub struct Inspection {
-    pub observer: Observer,
+    pub observers: PerDirection<Observer>,
     /// If paired.
-    pub digest: Option<RunningDigest>,
+    pub digests: Option<PerDirection<RunningDigest>>,
+    pub unlocker: Unlocker,
 }
 
 /// The middlebox's state machine once data may flow. It holds each batch's TLS bytes until the
@@ -27,7 +29,8 @@ pub struct Relay {
     senders: PerDirection<Port>,
     is_paired: bool,
     judge: Box<dyn Judge>,
-    inspections: PerDirection<Inspection>,
+    /// `None` for cleartext.
+    inspection: Option<Inspection>,
     flows: PerDirection<Flow>,
     /// For a solo server: the credit tied up in each frame that is not yet written to it.
     unwritten: VecDeque<(u64, usize)>,
@@ -47,8 +50,7 @@ struct Flow {
 }
 
 struct Held {
-    tls: Vec<u8>,
-    end: bool,
+    cargo: Cargo,
     hash: Digest,
     asks: Vec<Ask>,
     answers: Vec<Answer>,
@@ -56,16 +58,12 @@ struct Held {
 }
 
 impl Relay {
-    pub(super) fn new(
-        client: Port,
-        server: Dialled,
-        inspections: PerDirection<Inspection>,
-    ) -> Self {
+    pub(super) fn new(client: Port, server: Dialled, inspection: Option<Inspection>) -> Self {
         Self {
             senders: PerDirection::from([client, server.port]),
             is_paired: server.link.is_some(),
             judge: server.judge,
-            inspections,
+            inspection,
             flows: PerDirection::default(),
             unwritten: VecDeque::new(),
             owed: 0,
@@ -78,13 +76,10 @@ impl Relay {
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let outcome = self.turn(cx);
         if let Poll::Ready(Err(error)) = &outcome {
-            let frame = match error {
-                Error::Blocked(block) => Frame::Block(*block),
-                other => {
-                    self.judge.cut();
-                    Frame::Close(other.reason())
-                }
-            };
+            if !matches!(error, Error::Blocked(_)) {
+                self.judge.cut();
+            }
+            let frame = Frame::ending(error);
             self.senders[ToServer].send(frame.clone());
             if self.is_paired {
                 self.senders[ToClient].send(frame);
@@ -111,7 +106,7 @@ impl Relay {
                 {
                     is_idle = false;
                     match is_bare {
-                        true => self.pass_to_solo_client(frame),
+                        true => self.pass_to_solo_client(frame)?,
                         false => self.handle(direction, frame)?,
                     }
                 }
@@ -143,6 +138,9 @@ impl Relay {
             Frame::Answer(direction, answer) if tags(direction) => {
                 self.take_answer(direction, answer)
             }
+            Frame::Escrow(sealed) if !self.is_paired => {
+                self.inspection.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.take_escrow(sealed)
+            }
             Frame::Credit(amount) => {
                 let used = &mut self.flows[sends.reverse()].used;
                 *used = used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
@@ -156,28 +154,32 @@ impl Relay {
     }
 
     fn inspect(&mut self, batch: Batch, sends: Direction) -> Result<(), Error> {
-        let Batch { direction, end, tls, tags } = batch;
-        let (flow, inspection) = (&mut self.flows[direction], &mut self.inspections[direction]);
-        if flow.has_end || (direction != sends && !tls.is_empty()) {
+        let Batch { direction, cargo, tags } = batch;
+        let flow = &mut self.flows[direction];
+        if flow.has_end
+            || (direction != sends && !cargo.tls.is_empty())
+            || (cargo.end && cargo.continues)
+        {
             return Err(wire::UNEXPECTED);
+        }
+        if flow.held.len() == limits::MAX_PENDING_BATCHES {
+            return Err(Reason::Limit.into());
         }
         if direction == sends {
             if flow.used >= limits::WINDOW {
                 return Err(Error::Protocol("data came without credit"));
             }
-            flow.used += wire::cost(&tls);
+            flow.used += wire::cost(&cargo.tls);
+            self.judge.carry(direction, &cargo.tls, cargo.end)?;
         }
-        if flow.held.len() == limits::MAX_PENDING_BATCHES {
-            return Err(Reason::Limit.into());
+        if let Some(Inspection { observers, unlocker, .. }) = &mut self.inspection {
+            observers[direction].read(&tags, unlocker, &mut *self.judge)?;
         }
-        inspection.observer.read(&tags, &mut *self.judge)?;
-        let hash =
-            if self.is_paired { digest::batch(&tags, tls.len(), end) } else { Digest::default() };
+        let hash = if self.is_paired { digest::batch(&tags, &cargo) } else { Digest::default() };
         let number = flow.passed + flow.held.len() as u64;
-        flow.has_end = end;
+        flow.has_end = cargo.end;
         flow.held.push_back(Held {
-            tls,
-            end,
+            cargo,
             hash,
             asks: Vec::new(),
             answers: Vec::new(),
@@ -200,7 +202,9 @@ impl Relay {
         let Ruling::Ask(asks) = self.judge.rule(direction, number, &held.asks, &held.answers)?
         else {
             held.has_passed = true;
-            self.release(direction);
+            if !held.cargo.continues || !held.asks.is_empty() {
+                self.release(direction);
+            }
             return Ok(());
         };
         if asks.is_empty() || held.asks.len() + asks.len() > limits::MAX_ASKS_PER_BATCH {
@@ -212,20 +216,24 @@ impl Relay {
         Ok(())
     }
 
+    /// Lets go of the batches that have passed, up to the last that doesn't continue.
     fn release(&mut self, direction: Direction) {
-        while let Some(held) = self.flows[direction].held.pop_front_if(|held| held.has_passed) {
-            let Held { tls, end, hash, asks, answers, .. } = held;
+        let held = &mut self.flows[direction].held;
+        let passed = held.iter().take_while(|held| held.has_passed).count();
+        let whole =
+            held.range(..passed).rposition(|held| !held.cargo.continues).map_or(0, |last| last + 1);
+        for Held { cargo, hash, asks, answers, .. } in held.drain(..whole).collect::<Vec<_>>() {
             self.tagger(direction).send(Frame::Verdict(direction, self.flows[direction].passed));
             self.flows[direction].passed += 1;
             let receiver = &self.senders[direction.reverse()];
-            if let Some(running) = &mut self.inspections[direction].digest {
-                let digest = running.add(&hash, &asks, &answers);
-                receiver.send(Frame::Forward(Forward { end, tls, asks, digest }));
+            if let Some(Inspection { digests: Some(running), .. }) = &mut self.inspection {
+                let digest = running[direction].add(&hash, &asks, &answers);
+                receiver.send(Frame::Forward(Forward { cargo, asks, digest }));
             } else if direction == ToServer {
-                let cost = wire::cost(&tls);
-                receiver.send(Frame::Tls(tls));
+                let cost = wire::cost(&cargo.tls);
+                receiver.send(Frame::Tls(cargo.tls));
                 self.unwritten.push_back((receiver.progress().0, cost));
-                if end {
+                if cargo.end {
                     receiver.send(Frame::Cut(ToServer));
                 }
             }
@@ -233,11 +241,17 @@ impl Relay {
     }
 
     /// The client holds these bytes until it has tagged them and had a verdict.
-    fn pass_to_solo_client(&mut self, frame: Frame) {
-        if let Frame::Tls(bytes) = &frame {
-            self.flows[ToClient].used += wire::cost(bytes);
+    fn pass_to_solo_client(&mut self, frame: Frame) -> Result<(), Error> {
+        match &frame {
+            Frame::Tls(bytes) => {
+                self.flows[ToClient].used += wire::cost(bytes);
+                self.judge.carry(ToClient, bytes, false)?;
+            }
+            Frame::Fin => self.judge.carry(ToClient, &[], true)?,
+            _ => {}
         }
         self.senders[ToServer].send(frame);
+        Ok(())
     }
 
     /// A solo server grants no credit, so the client gets it back as its bytes are written.

@@ -11,7 +11,8 @@ use zeroize::Zeroizing;
 use super::evaluating::{self, Endpoints};
 use super::observer::Observer;
 use super::relay::Inspection;
-use super::{Dialled, Middlebox, Network};
+use super::unlocker::Unlocker;
+use super::{Dialled, Judge, Middlebox, Network};
 use crate::budget::Peer;
 use crate::digest::{self, RunningDigest};
 use crate::wire::{self, Frame, PreparationId, receive};
@@ -34,45 +35,64 @@ impl Setup<'_> {
         &self,
         network: &impl Network,
         server: &mut Option<Dialled>,
-    ) -> Result<PerDirection<Inspection>, Error> {
+    ) -> Result<Option<Inspection>, Error> {
         let hello = Frame::Hello((*self.middlebox.signed).clone());
         self.client.send(hello.clone());
         // After the manifest, so that the client too can name the cause.
         self.middlebox.manifest.check_use(&self.link.middlebox, self.now)?;
-        let target = receive!(self.client, Frame::Open(target) => target);
+        let target = match self.client.recv().await? {
+            Frame::Open(target) => target,
+            Frame::OpenCleartext(target) => {
+                *server = Some(network.dial(&target, Mode::Cleartext).await?);
+                self.client.send(Frame::Ready);
+                return Ok(None);
+            }
+            _ => return Err(wire::UNEXPECTED),
+        };
 
         let mode = network.mode(&target);
         let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
         if mode == Mode::Solo {
             self.client.send(Frame::Mode(mode));
-            let inspections = self.inspections(endpoints, &target).await?;
+            let inspection = self.inspection(endpoints, &target).await?;
             // Only now, as a server would not wait out a preparation.
             *server = Some(network.dial(&target, mode).await?);
             endpoints.tell(&Frame::Ready);
-            return Ok(inspections);
+            return Ok(Some(inspection));
         }
 
-        let Dialled { port, link, .. } = server.insert(network.dial(&target, mode).await?);
+        let Dialled { port, link, judge } = server.insert(network.dial(&target, mode).await?);
         endpoints.server = Some((port, link.as_ref().ok_or(Reason::ServerHasNoLink)?));
         port.send(hello);
         port.send(Frame::Incoming(self.peer));
         receive!(port, Frame::Accept => ());
         self.client.send(Frame::Mode(mode));
-        relay_handshake(self.client, port, target.port()).await?;
-        let inspections = self.inspections(endpoints, &target).await?;
+        relay_handshake(self.client, port, target.port(), &mut **judge).await?;
+        let inspection = self.inspection(endpoints, &target).await?;
         endpoints.tell(&Frame::Ready);
-        Ok(inspections)
+        Ok(Some(inspection))
     }
 
     /// Gets the keys, and checks each direction's canary against them.
-    async fn inspections(
+    async fn inspection(
         &self,
         endpoints: Endpoints<'_>,
         target: &Target,
-    ) -> Result<PerDirection<Inspection>, Error> {
-        let Middlebox { manifest, signed, lanes, kernel, preparations, .. } = self.middlebox;
+    ) -> Result<Inspection, Error> {
+        let Middlebox { manifest, signed, lanes, twins, kernel, preparations, .. } = self.middlebox;
         let (stored_as, keys) = self.agree(endpoints, target).await?;
         self.client.allow(limits::SETUP_TIMEOUT);
+
+        let twin_keys = twins.iter().filter_map(|&(entry, twin)| Some((entry, *keys.get(twin)?)));
+        let mut unlocker = Unlocker::new(*kernel, twin_keys.collect());
+        if let Some((server, _)) = endpoints.server.filter(|_| manifest.escrows_keys()) {
+            // One honest endpoint is then enough for the keys to be the true ones.
+            let sealed = receive!(self.client, Frame::Escrow(sealed) => sealed);
+            if sealed != receive!(server, Frame::Escrow(sealed) => sealed) {
+                return Err(Reason::PreparationMismatch.into());
+            }
+            unlocker.take_escrow(sealed)?;
+        }
 
         let mut nonces = PerDirection::default();
         let to_client_tagger = endpoints.server.unwrap_or(endpoints.client).0;
@@ -98,18 +118,17 @@ impl Setup<'_> {
             Arc::new(in_lane.map(|(entry, _)| entry).collect::<LaneKeys>())
         };
         let lane_keys: Vec<_> = (0..manifest.lanes.len()).map(keys_of).collect();
-        Ok(PerDirection::new(|direction| Inspection {
-            observer: Observer::new(
-                manifest.clone(),
-                *kernel,
-                &lane_keys,
-                direction,
-                nonces[direction],
-            ),
-            digest: (endpoints.server).map(|_| {
-                RunningDigest::new(&signed.digest(), direction, nonces[direction], target.port())
-            }),
-        }))
+        let observer = |direction| {
+            Observer::new(manifest.clone(), *kernel, &lane_keys, direction, nonces[direction])
+        };
+        let digest = |direction| {
+            RunningDigest::new(&signed.digest(), direction, nonces[direction], target.port())
+        };
+        Ok(Inspection {
+            observers: PerDirection::new(observer),
+            digests: endpoints.server.map(|_| PerDirection::new(digest)),
+            unlocker,
+        })
     }
 
     /// Settles on a preparation that every party has stored, or runs a new one.
@@ -174,21 +193,28 @@ impl Setup<'_> {
 }
 
 /// Passes the end-to-end handshake along, up to each endpoint's statement of the port.
-async fn relay_handshake(client: &Port, server: &Port, dialled: u16) -> Result<(), Error> {
-    let mut open = vec![(client, server), (server, client)];
+async fn relay_handshake(
+    client: &Port,
+    server: &Port,
+    dialled: u16,
+    judge: &mut dyn Judge,
+) -> Result<(), Error> {
+    let mut open =
+        vec![(client, server, Direction::ToServer), (server, client, Direction::ToClient)];
     let mut budget = limits::MAX_HANDSHAKE_LEN;
     while !open.is_empty() {
         let (index, frame) = poll_fn(|cx| {
-            let mut polls = open.iter().map(|(from, _)| from.poll_recv(cx)).enumerate();
+            let mut polls = open.iter().map(|(from, ..)| from.poll_recv(cx)).enumerate();
             polls
                 .find(|(_, poll)| poll.is_ready())
                 .map_or(Poll::Pending, |(index, poll)| poll.map(|frame| (index, frame)))
         })
         .await;
-        let (frame, to) = (frame?, open[index].1);
+        let (frame, (_, to, direction)) = (frame?, open[index]);
         match &frame {
             Frame::Tls(bytes) => {
-                budget = budget.checked_sub(wire::cost(bytes)).ok_or(Reason::Limit)?
+                budget = budget.checked_sub(wire::cost(bytes)).ok_or(Reason::Limit)?;
+                judge.carry(direction, bytes, false)?;
             }
             Frame::Statement(port, _) if *port == dialled => _ = open.remove(index),
             Frame::Statement(..) => return Err(Reason::WrongPort.into()),

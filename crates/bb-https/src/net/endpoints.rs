@@ -23,15 +23,26 @@ impl Client {
         target: Target,
         name: &str,
     ) -> Result<Stream, Error> {
-        let dialled =
-            tokio::time::timeout(limits::SETUP_TIMEOUT, TcpStream::connect(middlebox)).await;
-        let socket = dialled.unwrap_or_else(|late| Err(late.into()));
-        let socket = socket.map_err(|cause| Error::Unreachable {
-            address: middlebox.into(),
-            cause: Arc::new(cause),
-        })?;
-        super::tune(&socket);
-        self.connect_over(socket, target, name).await
+        self.connect_over(dial(middlebox).await?, target, name).await
+    }
+
+    /// Connects to `target` for HTTP with no TLS. The middlebox reads it, as anyone on its path can.
+    pub async fn connect_cleartext(
+        &self,
+        middlebox: &str,
+        target: Target,
+    ) -> Result<Stream, Error> {
+        let (port, link) = link::open(
+            dial(middlebox).await?,
+            Side::Connect(link::client_toward_middlebox()),
+            None,
+        )
+        .await?;
+        let wire = port.wire();
+        Ok(Stream::new(
+            set_up(wire, self.clone().start_cleartext(port, link, target, Timestamp::now()))
+                .await?,
+        ))
     }
 
     /// Like [`connect_as`](Self::connect_as), over a connection to the middlebox that is open.
@@ -57,4 +68,15 @@ impl Server {
         let wire = port.wire();
         Ok(Stream::new(set_up(wire, self.clone().start(port, link, Timestamp::now())).await?))
     }
+}
+
+async fn dial(middlebox: &str) -> Result<TcpStream, Error> {
+    let dialled = tokio::time::timeout(limits::SETUP_TIMEOUT, TcpStream::connect(middlebox)).await;
+    let socket = dialled.unwrap_or_else(|late| Err(late.into()));
+    let socket = socket.map_err(|cause| Error::Unreachable {
+        address: middlebox.into(),
+        cause: Arc::new(cause),
+    })?;
+    super::tune(&socket);
+    Ok(socket)
 }

@@ -33,7 +33,7 @@ impl Middlebox {
         mode: Mode,
         judge: Box<dyn Judge>,
     ) -> Result<Dialled, Error> {
-        if mode == Mode::Solo {
+        if mode != Mode::Paired {
             return Ok(Dialled { port: pump::bare(io, self.links.tap.clone()), link: None, judge });
         }
         let opened =

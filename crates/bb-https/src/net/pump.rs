@@ -47,7 +47,11 @@ pub fn bare(io: impl Transport, tap: Option<Tap>) -> Port {
         let (mut input, output) = tokio::io::split(io);
         let reading = async {
             let mut bytes = Vec::with_capacity(limits::MAX_TLS_LEN / 2);
-            while let Ok(1..) = input.read_buf(&mut bytes).await {
+            while let Ok(len) = input.read_buf(&mut bytes).await {
+                if len == 0 {
+                    wire.deliver(Frame::Fin);
+                    break;
+                }
                 tap.iter().for_each(|tap| tap(&bytes));
                 wire.deliver(Frame::Tls(bytes.clone()));
                 bytes.clear();

@@ -33,6 +33,8 @@ pub enum Frame {
     Hello(SignedManifest),
     /// From a client that accepts the manifest.
     Open(Target),
+    /// The same, for HTTP with no TLS. The set-up ends here, and "TLS bytes" are then plaintext.
+    OpenCleartext(Target),
     /// To a paired server: a pseudonym of the client's address, for its budget.
     Incoming([u8; 16]),
     /// From a paired server: it accepts the manifest, or has stored a preparation.
@@ -61,6 +63,9 @@ pub enum Frame {
     /// To an endpoint: the preparation is done.
     Prepared(PreparationId),
 
+    /// Under Protocol III, the sealed traffic keys: from each paired endpoint before its `Start`,
+    /// and from a solo client once its handshake is done.
+    Escrow(#[serde(with = "serde_bytes")] Vec<u8>),
     /// From an endpoint, for each direction that it tags: the nonce, and the canary's tag.
     Start(Direction, Nonce, [u8; 16]),
     /// To an endpoint: data may flow.
@@ -78,6 +83,8 @@ pub enum Frame {
     Forward(Forward),
     /// From whoever receives a direction's data: it has taken this much.
     Credit(u32),
+    /// Before a `Cut`: the server closed its TCP connection, rather than losing it.
+    Fin,
     /// A solo server's TCP connection has ended in this direction.
     Cut(Direction),
 }
@@ -87,25 +94,34 @@ pub enum Frame {
 pub struct Batch {
     /// The direction.
     pub direction: Direction,
-    /// Whether the stream ends here.
-    pub end: bool,
+    /// What goes on to the receiver.
+    pub cargo: Cargo,
+    /// Each [`Step`](bb_manifest::Step) that the manifest's lanes need. A piece is followed, for
+    /// each of its lanes in order, by its bitmap, its tags and any masked keys.
+    #[serde(with = "serde_bytes")]
+    pub tags: Vec<u8>,
+}
+
+/// The part of a batch that is for its receiver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cargo {
     /// The end-to-end TLS bytes. Empty for what a solo client has received.
     #[serde(with = "serde_bytes")]
     pub tls: Vec<u8>,
-    /// Each [`Step`](bb_manifest::Step) that the manifest's lanes need. A piece is followed, for
-    /// each of its lanes in order, by its bitmap and its tags.
-    #[serde(with = "serde_bytes")]
-    pub tags: Vec<u8>,
+    /// Whether the stream ends here.
+    pub end: bool,
+    /// Whether the bytes so far decompress to more than one batch can tag. They are then held
+    /// until the batches with the rest have passed too.
+    pub continues: bool,
+    /// Between paired endpoints under Protocol III, where the middlebox may come to hold TLS's keys.
+    pub mac: Option<Digest>,
 }
 
 /// A batch without its tags.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Forward {
-    /// Whether the stream ends here.
-    pub end: bool,
-    /// The end-to-end TLS bytes.
-    #[serde(with = "serde_bytes")]
-    pub tls: Vec<u8>,
+    /// As its sender made it.
+    pub cargo: Cargo,
     /// What the middlebox asked about the batch.
     pub asks: Vec<Ask>,
     /// The running digest of all that the verdicts used.
@@ -116,7 +132,7 @@ const TOO_LONG: Error = Error::Protocol("a frame is too long");
 
 /// The first bytes of the frames that may be large.
 static BULK_KINDS: LazyLock<[u8; 2]> = LazyLock::new(|| {
-    let batch = Batch { direction: Direction::ToServer, end: false, tls: vec![], tags: vec![] };
+    let batch = Batch { direction: Direction::ToServer, cargo: Cargo::default(), tags: vec![] };
     [Frame::Preparation(vec![]), Frame::Batch(batch)].map(|frame| {
         let mut bytes = Vec::new();
         put(&frame, &mut bytes);
@@ -150,14 +166,23 @@ impl Frame {
         match postcard::take_from_bytes(body) {
             Ok((
                 Self::Tls(tls)
-                | Self::Batch(Batch { tls, .. })
-                | Self::Forward(Forward { tls, .. }),
+                | Self::Batch(Batch { cargo: Cargo { tls, .. }, .. })
+                | Self::Forward(Forward { cargo: Cargo { tls, .. }, .. }),
                 _,
             )) if tls.len() > limits::MAX_TLS_LEN => {
                 Err(Error::Protocol("a frame holds too many TLS bytes"))
             }
+            Ok((Self::Escrow(sealed), _)) if sealed.len() > limits::MAX_ESCROW_LEN => Err(TOO_LONG),
             Ok((frame, [])) => Ok(frame),
             _ => Err(Error::Protocol("a frame is malformed")),
+        }
+    }
+
+    /// What the middlebox tells the endpoints of a failure.
+    pub(crate) fn ending(error: &Error) -> Self {
+        match error {
+            Error::Blocked(block) => Self::Block(*block),
+            other => Self::Close(other.reason()),
         }
     }
 
@@ -165,11 +190,11 @@ impl Frame {
     pub(crate) fn weight(&self) -> usize {
         let payload = match self {
             Self::Hello(manifest) => manifest.body.len(),
-            Self::Tls(bytes) | Self::Preparation(bytes) => bytes.len(),
-            Self::Batch(batch) => batch.tls.len() + batch.tags.len(),
+            Self::Tls(bytes) | Self::Preparation(bytes) | Self::Escrow(bytes) => bytes.len(),
+            Self::Batch(batch) => batch.cargo.tls.len() + batch.tags.len(),
             Self::Ask(ask) => ask.weight(),
             Self::Forward(forward) => {
-                forward.tls.len() + forward.asks.iter().map(Ask::weight).sum::<usize>()
+                forward.cargo.tls.len() + forward.asks.iter().map(Ask::weight).sum::<usize>()
             }
             _ => 0,
         };

@@ -1,7 +1,5 @@
-use std::sync::Arc;
-
-use bb_engine::{Enforcement, Evaluator, Finding, Flow, Plaintext, Program, TextIndex};
-use bb_manifest::Direction;
+use bb_engine::{Enforcement, Finding, Flow, OnText, Plaintext};
+use bb_manifest::{Depth, Direction};
 use bb_ruleset::RuleSet;
 
 pub fn load(rules: &str) -> RuleSet {
@@ -13,12 +11,11 @@ pub fn load(rules: &str) -> RuleSet {
 
 /// Makes connections from a given client, all under one program.
 pub fn connector(set: &RuleSet, enforcement: Enforcement) -> impl Fn(&str) -> Plaintext + use<> {
-    let program = Arc::new(Program::new(set.rules().cloned().collect()));
-    let index = Arc::new(TextIndex::new(&program).unwrap());
+    let rules = OnText::new(set.rules().cloned().collect(), Depth::default()).unwrap();
     move |client| {
         let flow =
             Flow { client: client.parse().unwrap(), server: "192.0.2.1:443".parse().unwrap() };
-        Plaintext::new(index.clone(), Evaluator::new(program.clone(), flow, enforcement))
+        rules.connect(flow, enforcement)
     }
 }
 

@@ -1,9 +1,9 @@
-use bb_manifest::{Notice, Step};
+use bb_manifest::Notice;
 use httparse::Status;
 
-use super::body::Body;
-use super::read_line;
-use crate::{Decoded, limits};
+use crate::body::Body;
+use crate::limits;
+use crate::output::Output;
 
 /// Undoes the chunked coding (RFC 9112, section 7.1). Lines must end in CRLF: receivers disagree
 /// on anything else, which is how requests are smuggled.
@@ -29,12 +29,12 @@ impl Chunked {
         &mut self,
         input: &mut &[u8],
         body: &mut Body,
-        out: &mut Decoded,
+        out: &mut Output<'_>,
     ) -> Result<bool, Notice> {
         let limit = match &mut self.expects {
             Part::Data(left) => {
-                body.read_at_most(left, input, out);
-                if *left == 0 {
+                body.read(left, input, out);
+                if *left == 0 && !body.has_backlog() {
                     self.expects = Part::DataEnd;
                 }
                 return Ok(false);
@@ -43,7 +43,7 @@ impl Chunked {
             Part::DataEnd => 2,
             Part::Trailer(budget) => *budget,
         };
-        if !read_line(input, &mut self.line, limit) {
+        if !out.fill_line(input, &mut self.line, limit) {
             return if self.line.len() < limit { Ok(false) } else { Err(Notice::MalformedChunk) };
         }
         self.expects = match (self.expects, &self.line[..]) {
@@ -61,7 +61,7 @@ impl Chunked {
             (Part::Trailer(_), b"\r\n") => return Ok(true),
             (Part::Trailer(budget), line @ [.., b'\r', b'\n']) => {
                 if budget == limits::MAX_HEAD_LEN {
-                    out.mark(Step::Notice(Notice::Trailer));
+                    out.notice(Notice::Trailer);
                 }
                 Part::Trailer(budget - line.len())
             }

@@ -1,9 +1,9 @@
-use bb_manifest::{Buffer, Direction, Notice};
-use httparse::{Header, Status};
+use bb_manifest::{Direction, Notice};
+use httparse::Status;
 
-use super::body::Encoding;
-use super::{buffers, read_line, uri};
+use crate::head::{Head, Start};
 use crate::limits;
+use crate::output::Output;
 
 /// Collects a head, line by line.
 #[derive(Default)]
@@ -20,8 +20,9 @@ impl HeadReader {
         input: &mut &[u8],
         direction: Direction,
         other_protocol: Option<Notice>,
+        out: &mut Output<'_>,
     ) -> Result<Option<Vec<u8>>, Notice> {
-        if read_line(input, &mut self.bytes, limits::MAX_HEAD_LEN) {
+        if out.fill_line(input, &mut self.bytes, limits::MAX_HEAD_LEN) {
             let is_blank = matches!(self.line(), b"\n" | b"\r\n");
             if is_blank && self.has_start_line {
                 return Ok(Some(std::mem::take(self).bytes));
@@ -62,16 +63,20 @@ impl HeadReader {
         self.has_start_line.then(|| [whole_lines, &last_line, b"\r\n"].concat())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
     fn line(&self) -> &[u8] {
         &self.bytes[self.line_start..]
     }
 
     /// Anything that a lenient server could take for HTTP is malformed HTTP, not another protocol.
     fn bad_start_line(&self, other_protocol: Option<Notice>) -> Notice {
-        let line = self.line().trim_ascii().to_ascii_lowercase();
-        if line == b"pri * http/2.0" {
+        if self.bytes == b"PRI * HTTP/2.0\r\n" && other_protocol.is_some() {
             return Notice::Http2;
         }
+        let line = self.line().trim_ascii().to_ascii_lowercase();
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let is_target = |word: &[u8]| word.starts_with(b"/") || word.starts_with(b"http");
         let like_http = line.is_empty()
@@ -106,103 +111,42 @@ fn is_token(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)
 }
 
-/// What about a request changes how its response is framed.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Asked {
-    pub head: bool,
-    pub connect: bool,
-    pub upgrade: bool,
-}
-
-/// What follows a head (RFC 9112, section 6.3).
-#[derive(Clone, Copy)]
-pub enum Framing {
-    Sized(u64),
-    Chunked,
-    UntilClose,
-    /// Another response to the same request.
-    Interim,
-    /// Another protocol.
-    Tunnel,
-    Ambiguous,
-}
-
-pub struct Head {
-    pub fields: Vec<(Buffer, Vec<u8>)>,
-    pub framing: Framing,
-    pub encoding: Encoding,
-    /// Nothing, for a response.
-    pub asked: Asked,
-}
-
-impl Head {
-    pub fn request(bytes: &[u8]) -> Result<Self, Notice> {
-        let mut slots = [httparse::EMPTY_HEADER; limits::MAX_HEADERS];
-        let mut request = httparse::Request::new(&mut slots);
-        check(parser().parse_request(&mut request, bytes))?;
-        let (headers, target) = (&*request.headers, request.path.unwrap_or_default().as_bytes());
-        // Servers disagree on whether a path goes on after it, and no client may send one.
-        if target.contains(&b'#') {
-            return Err(Notice::MalformedHead);
+/// Parses a whole head, and shows it to `then`.
+pub fn parse<T>(
+    bytes: &[u8],
+    direction: Direction,
+    then: impl FnOnce(&Head<'_>) -> T,
+) -> Result<T, Notice> {
+    let mut slots = [httparse::EMPTY_HEADER; limits::MAX_HEADERS];
+    let (start, version, headers) = match direction {
+        Direction::ToServer => {
+            let mut request = httparse::Request::new(&mut slots);
+            check(parser().parse_request(&mut request, bytes))?;
+            let [method, target] =
+                [request.method, request.path].map(|part| part.unwrap_or_default().as_bytes());
+            // Servers disagree on whether a path goes on after it, and no client may send one.
+            if target.contains(&b'#') {
+                return Err(Notice::MalformedHead);
+            }
+            (Start::Request { method, target }, request.version, request.headers)
         }
-        let mut hosts = values(headers, "host");
-        let (authority, path) = uri::split(target);
-        let host = authority.or(hosts.next());
-        let framing = match values(headers, "host").count() {
-            0 | 1 => framing(headers, request.version).unwrap_or(Framing::Sized(0)),
-            _ => Framing::Ambiguous,
-        };
-
-        let mut head = Self::new(bytes, headers, "cookie", framing);
-        let method = request.method.unwrap_or_default();
-        head.fields.push((Buffer::Method, method.into()));
-        head.fields.push((Buffer::Protocol, protocol(request.version)));
-        head.fields.extend(host.map(|host| (Buffer::RawHost, host.to_vec())));
-        head.fields.push((Buffer::RawUri, target.to_vec()));
-        head.fields.push((Buffer::Uri, uri::normalise(path)));
-        head.fields.extend(host.map(|host| (Buffer::Host, uri::host(host))));
-        head.asked = Asked {
-            head: method == "HEAD",
-            connect: method == "CONNECT",
-            upgrade: values(headers, "upgrade").next().is_some(),
-        };
-        Ok(head)
-    }
-
-    pub fn response(bytes: &[u8], asked: Asked) -> Result<Self, Notice> {
-        let mut slots = [httparse::EMPTY_HEADER; limits::MAX_HEADERS];
-        let mut response = httparse::Response::new(&mut slots);
-        check(parser().parse_response(&mut response, bytes))?;
-        let framing = match response.code.unwrap_or_default() {
-            101 if asked.upgrade => Framing::Tunnel,
-            // Some clients would skip it, and read another response.
-            101 => Framing::Ambiguous,
-            100..=199 => Framing::Interim,
-            200..=299 if asked.connect => Framing::Tunnel,
-            204 | 304 => Framing::Sized(0),
-            _ if asked.head => Framing::Sized(0),
-            _ => framing(response.headers, response.version).unwrap_or(Framing::UntilClose),
-        };
-        let mut head = Self::new(bytes, response.headers, "set-cookie", framing);
-        let code = format!("{:03}", response.code.unwrap_or_default());
-        head.fields.push((Buffer::StatusCode, code.into()));
-        head.fields.push((Buffer::StatusMessage, response.reason.unwrap_or_default().into()));
-        head.fields.push((Buffer::Protocol, protocol(response.version)));
-        Ok(head)
-    }
-
-    fn new(bytes: &[u8], headers: &[Header<'_>], cookie: &str, framing: Framing) -> Self {
-        let from_start_line = bytes.trim_ascii_start();
-        let start_line_len = memchr::memchr(b'\n', from_start_line).map_or(0, |at| at + 1);
-        let (start_line, raw) = from_start_line.split_at(start_line_len);
-        let mut fields = buffers::of_headers(start_line.trim_ascii_end(), headers, cookie);
-        fields.push((Buffer::RawHeader, raw.to_vec()));
-        Self { fields, framing, encoding: encoding(headers), asked: Asked::default() }
-    }
-}
-
-fn protocol(minor_version: Option<u8>) -> Vec<u8> {
-    format!("HTTP/1.{}", minor_version.unwrap_or_default()).into()
+        Direction::ToClient => {
+            let mut response = httparse::Response::new(&mut slots);
+            check(parser().parse_response(&mut response, bytes))?;
+            let (code, reason) =
+                (response.code.unwrap_or_default(), response.reason.unwrap_or_default());
+            (
+                Start::Response { code, reason: reason.as_bytes() },
+                response.version,
+                response.headers,
+            )
+        }
+    };
+    let from_start_line = bytes.trim_ascii_start();
+    let start_line_len = memchr::memchr(b'\n', from_start_line).map_or(0, |at| at + 1);
+    let (start_line, raw) = from_start_line.split_at(start_line_len);
+    let protocol = if version == Some(1) { "HTTP/1.1" } else { "HTTP/1.0" };
+    Ok(then(&Head { start, protocol, start_line: start_line.trim_ascii_end(), raw, headers }))
 }
 
 fn check(outcome: httparse::Result<usize>) -> Result<(), Notice> {
@@ -210,45 +154,5 @@ fn check(outcome: httparse::Result<usize>) -> Result<(), Notice> {
         Ok(Status::Complete(_)) => Ok(()),
         Err(httparse::Error::TooManyHeaders) => Err(Notice::HeadTooLarge),
         _ => Err(Notice::MalformedHead),
-    }
-}
-
-fn values<'a>(headers: &'a [Header<'_>], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    headers
-        .iter()
-        .filter(|header| header.name.eq_ignore_ascii_case(name))
-        .map(|header| header.value)
-}
-
-/// The elements of a comma-separated header, over all its lines, in lower case.
-fn list(headers: &[Header<'_>], name: &str) -> Vec<Vec<u8>> {
-    let elements = values(headers, name).flat_map(|value| value.split(|&byte| byte == b','));
-    elements.map(|element| element.trim_ascii().to_ascii_lowercase()).collect()
-}
-
-fn framing(headers: &[Header<'_>], minor_version: Option<u8>) -> Option<Framing> {
-    let digits = |text: &[u8]| {
-        let text = str::from_utf8(text).ok().filter(|text| !text.starts_with('+'))?;
-        text.parse().ok()
-    };
-    match (&list(headers, "transfer-encoding")[..], &list(headers, "content-length")[..]) {
-        ([], []) => None,
-        ([coding], []) if coding == b"chunked" && minor_version == Some(1) => {
-            Some(Framing::Chunked)
-        }
-        ([], [first, others @ ..]) if others.iter().all(|other| other == first) => {
-            Some(digits(first).map_or(Framing::Ambiguous, Framing::Sized))
-        }
-        _ => Some(Framing::Ambiguous),
-    }
-}
-
-fn encoding(headers: &[Header<'_>]) -> Encoding {
-    let mut codings = list(headers, "content-encoding");
-    codings.retain(|coding| !coding.is_empty() && coding != b"identity");
-    match &codings[..] {
-        [] => Encoding::Identity,
-        [coding] if coding == b"gzip" || coding == b"x-gzip" => Encoding::Gzip,
-        _ => Encoding::Unknown,
     }
 }

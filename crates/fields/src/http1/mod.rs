@@ -1,26 +1,29 @@
 //! HTTP/1 framing (RFC 9112): where each message and each body starts and ends.
 
-mod body;
-mod buffers;
 mod chunked;
+mod framing;
 mod head;
 mod requests;
-mod uri;
 
-use bb_manifest::{Direction, Notice, Step};
+use bb_manifest::{Depth, Direction, Notice};
 
-use crate::{Decoded, FramingError};
-use body::Body;
+use crate::body::Body;
+use crate::head::Head;
+use crate::output::Output;
+use crate::{Reader, Stop, http2, websocket};
 use chunked::Chunked;
-use head::{Asked, Framing, Head, HeadReader};
+use framing::{Asked, Framing, Upgrade};
+use head::HeadReader;
 pub use requests::Requests;
 
 /// One direction's messages.
 pub struct Stream {
     direction: Direction,
+    depth: Depth,
     message: u64,
     /// What it means if the next head is not HTTP. `None` where only HTTP may follow.
     other_protocol: Option<Notice>,
+    has_asked_for_websocket: bool,
     state: State,
 }
 
@@ -29,151 +32,159 @@ enum State {
     Sized(Body, u64),
     Chunked(Body, Chunked),
     UntilClose(Body),
-    /// Nothing more is decoded.
-    Opaque,
 }
 
 impl Stream {
-    pub fn new(direction: Direction) -> Self {
-        let state = State::Head(HeadReader::default());
-        Self { direction, message: 0, other_protocol: Some(Notice::NotHttp), state }
-    }
-
-    /// Reads up to the end of a message, of `input`, or of the room in `out`.
-    pub fn read_message(
-        &mut self,
-        input: &[u8],
-        requests: &mut Requests,
-        out: &mut Decoded,
-    ) -> Result<usize, FramingError> {
-        let mut rest = input;
-        while !rest.is_empty() && !out.is_full() {
-            let ended = match &mut self.state {
-                State::Head(reader) => {
-                    match reader.read(&mut rest, self.direction, self.other_protocol) {
-                        Ok(Some(head)) => self.begin(&head, requests, out)?,
-                        Ok(None) => false,
-                        Err(notice) => self.give_up(notice, out),
-                    }
-                }
-                State::Sized(body, left) => {
-                    body.read_at_most(left, &mut rest, out);
-                    *left == 0 && self.end(out)
-                }
-                State::Chunked(body, chunked) => match chunked.read(&mut rest, body, out) {
-                    Ok(complete) => complete && self.end(out),
-                    Err(notice) => self.give_up(notice, out),
-                },
-                State::UntilClose(body) => {
-                    body.read_at_most(&mut { u64::MAX }, &mut rest, out);
-                    false
-                }
-                State::Opaque => return Ok(input.len()),
-            };
-            if ended {
-                break;
-            }
+    pub fn new(direction: Direction, depth: Depth) -> Self {
+        Self {
+            direction,
+            depth,
+            message: 0,
+            other_protocol: Some(Notice::NotHttp),
+            has_asked_for_websocket: false,
+            state: State::Head(HeadReader::default()),
         }
-        Ok(input.len() - rest.len())
     }
 
-    pub fn finish(&mut self, out: &mut Decoded) {
+    pub fn has_backlog(&self) -> bool {
         match &self.state {
-            State::Head(reader) => {
-                if let Some(head) =
-                    reader.completed().and_then(|bytes| self.parse(&bytes, Asked::default()).ok())
-                {
-                    self.emit(&head, out);
-                }
-                if let Some(notice) = reader.unfinished(self.other_protocol) {
-                    out.mark(Step::Notice(notice));
-                }
+            State::Head(_) => false,
+            State::Sized(body, _) | State::Chunked(body, _) | State::UntilClose(body) => {
+                body.has_backlog()
             }
-            State::Opaque => {}
-            // A receiver may act on a body that was cut short, so it is judged as it stands.
-            _ => _ = self.end(out),
         }
-        self.state = State::Opaque;
     }
 
-    /// Like `end` and `give_up`, returns whether the message is over.
+    /// Reads a line, or some of a body.
+    pub fn read(
+        &mut self,
+        input: &mut &[u8],
+        requests: &mut Requests,
+        out: &mut Output<'_>,
+    ) -> Result<(), Stop> {
+        self.look_for_frames(input, out)?;
+        let has_ended = match &mut self.state {
+            State::Head(reader) => {
+                return match reader.read(input, self.direction, self.other_protocol, out) {
+                    Ok(None) => Ok(()),
+                    Ok(Some(bytes)) => {
+                        head::parse(&bytes, self.direction, |head| self.begin(head, requests, out))?
+                    }
+                    Err(Notice::Http2) if self.direction == Direction::ToServer => {
+                        Err(self.to_http2())
+                    }
+                    Err(Notice::Http2) => Err(Notice::MalformedHead.into()),
+                    Err(notice) => Err(notice.into()),
+                };
+            }
+            State::Sized(body, left) => {
+                body.read(left, input, out);
+                *left == 0 && !body.has_backlog()
+            }
+            State::Chunked(body, chunked) => chunked.read(input, body, out)?,
+            State::UntilClose(body) => {
+                body.read(&mut { u64::MAX }, input, out);
+                false
+            }
+        };
+        if has_ended {
+            self.end(out);
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, out: &mut Output<'_>) {
+        // A receiver may act on a message that was cut short, so it is judged as it stands.
+        let State::Head(reader) = &self.state else { return self.end(out) };
+        if let Some(bytes) = reader.completed() {
+            _ = head::parse(&bytes, self.direction, |head| head.emit(self.message, out));
+        }
+        reader.unfinished(self.other_protocol).into_iter().for_each(|notice| out.notice(notice));
+    }
+
+    /// Each direction's protocol shows in its own next byte, so the two endpoints agree on it
+    /// however the directions interleave.
+    fn look_for_frames(&self, input: &[u8], out: &mut Output<'_>) -> Result<(), Stop> {
+        const TLS_HANDSHAKE: u8 = 22;
+        let is_first = self.other_protocol == Some(Notice::NotHttp);
+        match (&self.state, input.first()) {
+            (State::Head(reader), _) if !reader.is_empty() => Ok(()),
+            (State::Head(_), Some(0)) if is_first && self.direction == Direction::ToClient => {
+                Err(self.to_http2())
+            }
+            (State::Head(_), Some(&TLS_HANDSHAKE)) if is_first => Err(Notice::NotHttp.into()),
+            // `A` and `B` start a compressed fragment, and hardly any method.
+            (State::Head(_), Some(b'C'..=b'z' | b'\r' | b'\n' | b' ')) => Ok(()),
+            (State::Head(_), Some(_)) if self.has_asked_for_websocket => {
+                Err(self.to_websocket(out))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn to_http2(&self) -> Stop {
+        let refusal = self.other_protocol.filter(|_| self.direction == Direction::ToClient);
+        let stream = http2::Stream::new(
+            self.direction,
+            self.depth,
+            refusal.unwrap_or(Notice::MalformedFrame),
+        );
+        Stop::Switch(Reader::Http2(Box::new(stream)))
+    }
+
+    fn to_websocket(&self, out: &mut Output<'_>) -> Stop {
+        out.notice(Notice::WebSocket);
+        Stop::Switch(Reader::WebSocket(Box::new(websocket::Stream::new(
+            self.direction,
+            self.message,
+        ))))
+    }
+
     fn begin(
         &mut self,
-        bytes: &[u8],
+        head: &Head<'_>,
         requests: &mut Requests,
-        out: &mut Decoded,
-    ) -> Result<bool, FramingError> {
-        let asked = match self.direction {
-            Direction::ToServer => Asked::default(),
-            Direction::ToClient => requests.answer(self.message),
-        };
-        let head = match self.parse(bytes, asked) {
-            Ok(head) => head,
-            Err(notice) => return Ok(self.give_up(notice, out)),
-        };
-        requests.note(self.message, head.asked)?;
-        self.other_protocol =
-            (head.asked.upgrade || head.asked.connect).then_some(Notice::Upgraded);
-        self.emit(&head, out);
-        let mut body = || Body::new(self.message, head.encoding, out);
-        self.state = match head.framing {
-            Framing::Sized(0) => return Ok(self.end(out)),
-            Framing::Sized(len) => State::Sized(body(), len),
-            Framing::Chunked => State::Chunked(body(), Chunked::default()),
-            Framing::UntilClose => State::UntilClose(body()),
-            Framing::Interim => {
-                out.mark(Step::End(self.message));
-                return Ok(true);
+        out: &mut Output<'_>,
+    ) -> Result<(), Stop> {
+        let answers =
+            if head.is_request() { Asked::default() } else { requests.answer(self.message) };
+        let asks = Asked::by(head);
+        requests.note(self.message, asks).map_err(Stop::Unframed)?;
+        self.other_protocol = (asks.upgrade.is_some() || asks.connect).then_some(Notice::Upgraded);
+        self.has_asked_for_websocket = asks.upgrade == Some(Upgrade::WebSocket);
+        head.emit(self.message, out);
+        let mut body = || head.body(self.message, self.depth, out);
+        match Framing::after(head, answers) {
+            Framing::Sized(0) => self.end(out),
+            Framing::Sized(len) => self.state = State::Sized(body(), len),
+            Framing::Chunked => self.state = State::Chunked(body(), Chunked::default()),
+            Framing::UntilClose => self.state = State::UntilClose(body()),
+            Framing::Interim => out.end(self.message),
+            Framing::Tunnel(upgrade) => {
+                self.end(out);
+                return Err(match upgrade {
+                    Upgrade::WebSocket => self.to_websocket(out),
+                    Upgrade::Http2 => {
+                        // Already here, as the client may answer before the server's first frame.
+                        out.notice(Notice::Http2);
+                        self.to_http2()
+                    }
+                    Upgrade::Other => Notice::Upgraded.into(),
+                });
             }
-            Framing::Tunnel => {
-                out.mark(Step::End(self.message));
-                return Ok(self.give_up(Notice::Upgraded, out));
-            }
-            Framing::Ambiguous => return Ok(self.give_up(Notice::AmbiguousFraming, out)),
-        };
-        Ok(false)
-    }
-
-    fn parse(&self, bytes: &[u8], asked: Asked) -> Result<Head, Notice> {
-        match self.direction {
-            Direction::ToServer => Head::request(bytes),
-            Direction::ToClient => Head::response(bytes, asked),
+            Framing::Ambiguous => return Err(Notice::AmbiguousFraming.into()),
         }
+        Ok(())
     }
 
-    fn emit(&self, head: &Head, out: &mut Decoded) {
-        out.mark(Step::Begin(self.message));
-        for (buffer, text) in &head.fields {
-            out.extend(self.message, *buffer, 0, text, true);
-        }
-    }
-
-    fn end(&mut self, out: &mut Decoded) -> bool {
+    fn end(&mut self, out: &mut Output<'_>) {
         if let State::Sized(body, _) | State::Chunked(body, _) | State::UntilClose(body) =
             &mut self.state
         {
             body.close(out);
         }
-        out.mark(Step::End(self.message));
+        out.end(self.message);
         self.message += 1;
         self.state = State::Head(HeadReader::default());
-        true
     }
-
-    fn give_up(&mut self, notice: Notice, out: &mut Decoded) -> bool {
-        out.mark(Step::Notice(notice));
-        self.state = State::Opaque;
-        true
-    }
-}
-
-/// Moves bytes from `input` to `line` up to a line feed, and says whether it found one. It never
-/// lets `line` grow past `limit`.
-fn read_line(input: &mut &[u8], line: &mut Vec<u8>, limit: usize) -> bool {
-    let room = &input[..input.len().min(limit - line.len())];
-    let feed = memchr::memchr(b'\n', room);
-    let taken = feed.map_or(room.len(), |at| at + 1);
-    line.extend_from_slice(&room[..taken]);
-    *input = &input[taken..];
-    feed.is_some()
 }

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use super::head::Asked;
+use super::framing::Asked;
 use crate::{FramingError, limits};
 
 /// What each direction must know of the other: the requests that change how a response is framed.

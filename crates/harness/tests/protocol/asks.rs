@@ -14,6 +14,12 @@ use super::*;
 struct Curious(Arc<Mutex<Vec<Answer>>>);
 
 impl Judge for Curious {
+    fn carry(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn unlock(&mut self, _: bb_https::TrafficKeys) {}
+
     fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
 
     fn cut(&mut self) {}

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use bb_harness::Hop;
 use bb_https::limits;
+use bb_https::wire::Cargo;
 use bb_https::wire::{Ask, Batch, Frame};
 use bb_manifest::Direction::{ToClient, ToServer};
 use bb_manifest::{Buffer, Notice, Piece, Step};
@@ -16,7 +17,7 @@ const CIRCUIT_LEN: usize = 100_000;
 
 fn batch(steps: &[Step], tls: Vec<u8>) -> Frame {
     let tags = steps.iter().flat_map(|step| postcard::to_stdvec(step).unwrap()).collect();
-    Frame::Batch(Batch { direction: ToServer, end: false, tls, tags })
+    Frame::Batch(Batch { direction: ToServer, cargo: Cargo { tls, ..Cargo::default() }, tags })
 }
 
 /// Sends the attack each way with `change`d batches. The middlebox passes it; the receiver must not.
@@ -93,7 +94,7 @@ fn data_outside_a_batch_is_refused() {
         let mut connection = lab().connect(mode);
         connection.run().alter(Hop::FromClient, |frame| {
             if let Frame::Batch(batch) = frame {
-                *frame = Frame::Tls(batch.tls.clone());
+                *frame = Frame::Tls(batch.cargo.tls.clone());
             }
         });
         connection.client.send(ATTACK);
@@ -105,7 +106,8 @@ fn data_outside_a_batch_is_refused() {
 #[test]
 fn a_paired_endpoint_cannot_tag_for_the_other() {
     let mut connection = lab().connect(Mode::Paired);
-    let forged = Batch { direction: ToClient, end: true, tls: vec![], tags: vec![] };
+    let forged =
+        Batch { direction: ToClient, cargo: Cargo { end: true, ..Cargo::default() }, tags: vec![] };
     connection.run().inject(Hop::FromClient, Frame::Batch(forged));
     assert_protocol_error(&connection.run().relayed);
 }
@@ -215,12 +217,13 @@ fn steps_that_do_not_follow_one_another_are_refused() {
         vec![piece(Some(0), Buffer::Body, 0, 0)],
         vec![closing, closing],
         vec![piece(None, Buffer::Raw, 0, 0)],
-        vec![Step::Begin(0), piece(Some(0), Buffer::Body, 0, 1), Step::End(0)],
+        vec![begin(0), piece(Some(0), Buffer::Body, 0, 1), Step::End(0)],
         vec![Step::Notice(Notice::NotHttp); 2],
-        vec![Step::Notice(Notice::NotHttp), Step::Begin(0)],
-        vec![Step::Notice(Notice::UnknownEncoding)],
+        vec![Step::Notice(Notice::NotHttp), begin(0)],
+        vec![Step::Notice(Notice::UnknownEncoding); 4],
+        vec![Step::Begin(0, bb_manifest::MessageKind::Tls)],
         vec![Step::End(0)],
-        vec![Step::Begin(0), Step::Begin(0)],
+        vec![begin(0), begin(0)],
     ] {
         let mut connection = lab.connect(Mode::Solo);
         connection.run().inject(Hop::FromClient, batch(&steps, vec![]));
@@ -231,8 +234,8 @@ fn steps_that_do_not_follow_one_another_are_refused() {
 #[test]
 fn what_a_sender_controls_has_a_budget() {
     let lab = lab();
-    let many_open: Vec<_> = (0..=limits::MAX_OPEN_MESSAGES as u64).map(Step::Begin).collect();
-    let many_steps = [Step::Begin(0), Step::End(0)].repeat(limits::MAX_BATCH_STEPS);
+    let many_open: Vec<_> = (0..=bb_fields::limits::MAX_OPEN_MESSAGES as u64).map(begin).collect();
+    let many_steps = [begin(0), Step::End(0)].repeat(limits::MAX_BATCH_STEPS);
     let huge = Step::Piece(Piece {
         message: None,
         buffer: Buffer::Raw,
@@ -265,7 +268,14 @@ fn what_a_sender_controls_has_a_budget() {
     };
     let mut bytes = Vec::new();
     Frame::Ask(ask).encode(&mut bytes);
-    assert!(Frame::decode(&bytes[4..]).is_err() && Frame::body_len([1, 0, 0, 1]).is_err());
+    assert!(
+        Frame::decode(&bytes[4..]).is_err()
+            && Frame::body_len((limits::MAX_FRAME_LEN as u32 + 1).to_be_bytes()).is_err()
+    );
     assert_protocol_error(&flood(Frame::Credit(1), 1));
     assert_aborted(&flood(Frame::Credit(0), limits::MAX_BACKLOG / 32), Reason::Limit);
+}
+
+fn begin(message: u64) -> Step {
+    Step::Begin(message, bb_manifest::MessageKind::Http1)
 }

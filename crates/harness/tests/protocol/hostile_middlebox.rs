@@ -279,12 +279,15 @@ fn a_middlebox_cannot_end_a_stream_cleanly_or_drop_a_part_of_it() {
     let changes: [fn(Frame) -> Vec<Frame>; 3] = [
         |frame| match frame {
             Frame::Forward(forward) => {
-                vec![Frame::Forward(bb_https::wire::Forward { end: true, ..forward })]
+                vec![Frame::Forward(bb_https::wire::Forward {
+                    cargo: bb_https::wire::Cargo { end: true, ..forward.cargo },
+                    ..forward
+                })]
             }
             frame => vec![frame],
         },
         |frame| {
-            if matches!(&frame, Frame::Forward(forward) if !forward.end) {
+            if matches!(&frame, Frame::Forward(forward) if !forward.cargo.end) {
                 vec![]
             } else {
                 vec![frame]

@@ -1,9 +1,12 @@
 //! The three state machines together, honest and with one party deviating.
 
 mod asks;
+mod expansion;
+mod handshake_rules;
 mod hostile_endpoint;
 mod hostile_middlebox;
 mod preparation;
+mod probable_cause;
 mod properties;
 mod stream;
 
@@ -59,4 +62,32 @@ fn assert_protocol_error(outcome: &Option<Result<(), Error>>) {
 
 fn contains(haystack: &[u8], needle: impl AsRef<[u8]>) -> bool {
     haystack.windows(needle.as_ref().len()).any(|window| window == needle.as_ref())
+}
+
+fn encode(coding: &str, text: &[u8]) -> Vec<u8> {
+    let mut encoder: Box<dyn std::io::Read> = match coding {
+        "gzip" => Box::new(flate2::read::GzEncoder::new(text, flate2::Compression::fast())),
+        "br" => Box::new(brotli::CompressorReader::new(text, 4096, 5, 22)),
+        "zstd" => Box::new(zstd::stream::read::Encoder::new(text, 3).unwrap()),
+        _ => Box::new(text),
+    };
+    let mut encoded = Vec::new();
+    encoder.read_to_end(&mut encoded).unwrap();
+    encoded
+}
+
+/// The sid of each alert so far, and the name of each other event.
+fn logged(lab: &Lab) -> Vec<String> {
+    let name = |event: &serde_json::Value| match event["anomaly"]["event"].as_str() {
+        Some(name) => name.trim_start_matches("blindbox.").to_owned(),
+        None => event["alert"]["signature_id"].to_string(),
+    };
+    lab.events.take().iter().map(name).collect()
+}
+
+fn is_blocked(connection: &Connection) -> bool {
+    matches!(
+        (&connection.relayed, connection.client.error()),
+        (Some(Err(Error::Blocked(_))), Some(Error::Blocked(_)))
+    )
 }

@@ -1,13 +1,10 @@
 //! What must hold for any rules, any exchange, any split of the stream and any order of events.
 
-use std::io::Write;
-use std::sync::Arc;
-
-use bb_engine::{Enforcement, Evaluator, Finding, Plaintext, Program, TextIndex};
+use bb_engine::{Enforcement, Finding, OnText};
 use bb_harness::{Actor, FLOW, Hop};
 use bb_https::wire::Frame;
 use bb_manifest::Direction::{self, ToClient, ToServer};
-use bb_manifest::Shape;
+use bb_manifest::{Depth, Privacy, Shape};
 use bb_ruleset::RuleSet;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -60,6 +57,7 @@ fn rule() -> impl Strategy<Value = String> {
         1 => (-12..12).prop_map(|n| format!("distance:{n};")),
         2 => (-12..12, 22..40).prop_map(|(a, b)| format!("distance:{a}; within:{b};")),
         1 => Just("endswith;".to_owned()),
+        1 => select(&[r#"pcre:"/a{9}/";"#, r#"pcre:"/^[.x]/R";"#, "byte_test:1,>,0x60,0,relative;"][..]).prop_map(String::from),
         1 => ("[<>]", 10..60).prop_map(|(sign, len)| format!("bsize:{sign}{len};")),
     ];
     let content = (
@@ -71,38 +69,98 @@ fn rule() -> impl Strategy<Value = String> {
         .prop_map(|(not, word, case, position)| {
             format!("content:{}\"{word}\"; {case} {position}", if not { "!" } else { "" })
         });
-    let group = (buffer, prop::collection::vec(content, 1..3))
-        .prop_map(|(buffer, all)| format!("{buffer}; {}", all.concat()));
+    let group = (buffer, prop::collection::vec(content, 1..3)).prop_map(|(buffer, all)| {
+        // What the raw stream's window of text holds depends on where packets, or batches, end.
+        let on_text = |content: &String| {
+            ["pcre", "byte_test", "endswith", "bsize"].iter().any(|word| content.contains(word))
+                || (content.contains('!')
+                    && !content.contains("within")
+                    && !content.contains("depth"))
+        };
+        let fields = if buffer == "pkt_data" && all.iter().any(on_text) {
+            "http.header.raw"
+        } else {
+            buffer
+        };
+        format!("{fields}; {}", all.concat())
+    });
     ("tcp|http", prop::collection::vec(group, 1..3)).prop_map(|(protocol, groups)| {
         format!("drop {protocol} any any -> any any ({}", groups.concat())
     })
 }
 
-/// The rest of a head, and a body in one of four framings.
-fn body() -> impl Strategy<Value = Vec<u8>> {
-    (text(), text(), any::<bool>(), prop::option::of(1..40usize)).prop_map(
-        |(header, body, is_gzip, chunk)| {
-            let mut body = body.into_bytes();
-            let mut head = format!("X: {header}\r\n");
-            if is_gzip {
-                let mut encoder =
-                    flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-                encoder.write_all(&body).unwrap();
-                body = encoder.finish().unwrap();
-                head += "Content-Encoding: gzip\r\n";
+/// A header's value, the name of a coding and a body in it, and the size of its chunks or frames.
+type Message = (String, &'static str, Vec<u8>, Option<usize>);
+
+fn message() -> impl Strategy<Value = Message> {
+    let coding = select(&["identity", "identity", "gzip", "br", "zstd"][..]);
+    (text(), coding, text(), prop::option::of(1..40usize)).prop_map(
+        |(header, coding, body, size)| (header, coding, encode(coding, body.as_bytes()), size),
+    )
+}
+
+fn in_http1(start: &str, (header, coding, body, size): &Message) -> Vec<u8> {
+    let head = format!("{start}\r\nX: {header}\r\nContent-Encoding: {coding}\r\n");
+    let Some(size) = size else {
+        return [format!("{head}Content-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat();
+    };
+    let chunks = body
+        .chunks(*size)
+        .flat_map(|c| [format!("{:x}\r\n", c.len()).as_bytes(), c, b"\r\n"].concat());
+    format!("{head}Transfer-Encoding: chunked\r\n\r\n")
+        .bytes()
+        .chain(chunks)
+        .chain(*b"0\r\n\r\n")
+        .collect()
+}
+
+/// All the heads, and then the bodies' frames in turns.
+fn in_http2(messages: Vec<(Vec<(&str, &str)>, &Message)>) -> Vec<u8> {
+    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
+            .concat()
+    };
+    let (mut hpack, mut frames) = (loona_hpack::Encoder::new(), vec![(0, frame(4, 0, 0, &[]))]);
+    for (stream, (start, (header, coding, body, size))) in (1..).step_by(2).zip(messages) {
+        let headers = start.into_iter().chain([("x", &header[..]), ("content-encoding", coding)]);
+        frames.push((
+            0,
+            frame(
+                1,
+                4,
+                stream,
+                &hpack.encode(headers.map(|(name, value)| (name.as_bytes(), value.as_bytes()))),
+            ),
+        ));
+        let data = body.chunks(size.unwrap_or(999)).map(|part| frame(0, 0, stream, part));
+        frames.extend((1..).zip(data.chain([frame(0, 1, stream, &[])])));
+    }
+    frames.sort_by_key(|(turn, _)| *turn);
+    frames.into_iter().flat_map(|(_, frame)| frame).collect()
+}
+
+fn streams() -> impl Strategy<Value = [Vec<u8>; 2]> {
+    let path = text().prop_map(|uri| format!("/{}", uri.replace('x', "%61")));
+    (prop::collection::vec((path, text(), message(), message()), 1..4), any::<bool>()).prop_map(
+        |(exchanges, is_http2)| {
+            let each = exchanges.iter();
+            if !is_http2 {
+                let requests = each.clone().flat_map(|(path, host, request, _)| {
+                    in_http1(&format!("POST {path} HTTP/1.1\r\nHost: {host}"), request)
+                });
+                return [
+                    requests.collect(),
+                    each.flat_map(|(.., response)| in_http1("HTTP/1.1 200 OK", response)).collect(),
+                ];
             }
-            let Some(size) = chunk else {
-                return [format!("{head}Content-Length: {}\r\n\r\n", body.len()).into(), body]
-                    .concat();
-            };
-            let chunks = body
-                .chunks(size)
-                .flat_map(|c| [format!("{:x}\r\n", c.len()).as_bytes(), c, b"\r\n"].concat());
-            format!("{head}Transfer-Encoding: chunked\r\n\r\n")
-                .bytes()
-                .chain(chunks)
-                .chain(*b"0\r\n\r\n")
-                .collect()
+            let requests = each.clone().map(|(path, host, request, _)| {
+                (vec![(":method", "POST"), (":path", path), (":authority", host)], request)
+            });
+            let responses = each.map(|(.., response)| (vec![(":status", "200")], response));
+            [
+                [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &in_http2(requests.collect())].concat(),
+                in_http2(responses.collect()),
+            ]
         },
     )
 }
@@ -111,6 +169,8 @@ fn body() -> impl Strategy<Value = Vec<u8>> {
 struct Case {
     rules: Vec<String>,
     shape: Shape,
+    privacy: Privacy,
+    depth: u64,
     epoch_tokens: u32,
     mode: Mode,
     streams: [Vec<u8>; 2],
@@ -119,30 +179,19 @@ struct Case {
 }
 
 fn case(rules: usize) -> impl Strategy<Value = Case> {
-    let request = (text(), text(), body()).prop_map(|(uri, host, body)| {
-        [format!("POST /{} HTTP/1.1\r\nHost: {host}\r\n", uri.replace('x', "%61")).into(), body]
-            .concat()
-    });
-    let response = body().prop_map(|body| [b"HTTP/1.1 200 OK\r\n".to_vec(), body].concat());
     let size = || prop_oneof![1..4usize, 1..40usize, 1..4000usize];
     (
         prop::collection::vec(rule(), rules),
         select(&[Shape::Window, Shape::Window, Shape::Delimited][..]),
+        select(&[Privacy::ExactMatch, Privacy::ProbableCause][..]),
+        select(&[40, Depth::ALL, Depth::ALL][..]),
         16..200u32,
         select(&MODES[..]),
-        prop::collection::vec((request, response), 1..4),
+        streams(),
         prop::collection::vec((select(&Actor::ALL[..]), size(), size()), 1..40),
     )
-        .prop_map(|(rules, shape, epoch_tokens, mode, exchanges, schedule)| {
-            let (requests, responses): (Vec<_>, Vec<_>) = exchanges.into_iter().unzip();
-            Case {
-                rules,
-                shape,
-                epoch_tokens,
-                mode,
-                streams: [requests.concat(), responses.concat()],
-                schedule,
-            }
+        .prop_map(|(rules, shape, privacy, depth, epoch_tokens, mode, streams, schedule)| {
+            Case { rules, shape, privacy, depth, epoch_tokens, mode, streams, schedule }
         })
 }
 
@@ -158,8 +207,10 @@ impl Case {
         );
         assert_eq!(set.bad_lines(), []);
         let lab = Lab::with(&set, enforcement, |settings| {
-            (settings.shape, settings.epoch_tokens) = (self.shape, Some(self.epoch_tokens));
-            settings.exact_only = true;
+            settings.epoch_tokens = Some(self.epoch_tokens);
+            let choices = &mut settings.choices;
+            (choices.shape, choices.privacy, choices.exact_only) = (self.shape, self.privacy, true);
+            choices.depth.response = self.depth;
         });
         (lab, set)
     }
@@ -191,16 +242,20 @@ impl Case {
     /// direction and sid, and the offset of the byte that completes it.
     fn plaintext_alerts(&self, lab: &Lab, set: &RuleSet) -> Vec<(Direction, u64, usize)> {
         let is_exact = |sid| lab.bundle.secret().rules.iter().any(|rule| rule.sid == sid);
-        let program = Arc::new(Program::new(
-            set.rules().filter(|rule| is_exact(rule.sid)).cloned().collect(),
-        ));
-        let evaluator = Evaluator::new(program.clone(), FLOW, Enforcement::Exact);
-        let mut plaintext = Plaintext::new(Arc::new(TextIndex::new(&program).unwrap()), evaluator);
+        let exact = set.rules().filter(|rule| is_exact(rule.sid)).cloned().collect();
+        let program = OnText::new(exact, lab.bundle.manifest().depth).unwrap();
+        let mut plaintext = program.connect(FLOW, Enforcement::Exact);
         let mut alerts = Vec::new();
         for (direction, stream) in Direction::BOTH.into_iter().zip(&self.streams) {
             for (offset, byte) in stream.iter().enumerate() {
                 for finding in plaintext.inspect(direction, &[*byte]).unwrap() {
-                    let Finding::Alert { rule, .. } = finding else { panic!("{finding:?}") };
+                    let Finding::Alert { rule, .. } = finding else {
+                        assert!(
+                            matches!(finding, Finding::Gap { gap: bb_engine::Gap::Bypass(_), .. }),
+                            "{finding:?}"
+                        );
+                        continue;
+                    };
                     alerts.push((direction, program.rules()[rule].sid.into(), offset));
                 }
             }
@@ -226,6 +281,7 @@ fn blind_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
             if event["direction"] == "to_server" { ToServer } else { ToClient }
         };
         let mut blind: Vec<_> = (lab.events.take().iter())
+            .filter(|event| event["event_type"] == "alert")
             .map(|event| (direction(event), event["alert"]["signature_id"].as_u64().unwrap()))
             .collect();
         expected.sort();
@@ -234,7 +290,7 @@ fn blind_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
         prop_assert_eq!(blind, expected);
         Ok(())
     };
-    TestRunner::new(config(4, 96)).run(&case(40), check).unwrap();
+    TestRunner::new(config(4, 160)).run(&case(40), check).unwrap();
     assert!(alert_count.get() > 500, "only {} alerts were compared", alert_count.get());
 }
 

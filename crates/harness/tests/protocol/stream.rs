@@ -249,7 +249,7 @@ fn an_undecodable_body_is_blocked_and_logged() {
         let mut connection = lab.connect(mode);
         connection
             .client
-            .send("PUT / HTTP/1.1\r\nContent-Encoding: br\r\nContent-Length: 1\r\n\r\nx");
+            .send("PUT / HTTP/1.1\r\nContent-Encoding: compress\r\nContent-Length: 1\r\n\r\nx");
         assert_eq!(connection.run().server.received, b"");
         assert!(
             matches!(connection.client.error(), Some(Error::Blocked(block)) if block.cause == BlockCause::Undecided)
@@ -262,7 +262,8 @@ fn an_undecodable_body_is_blocked_and_logged() {
 fn an_alert_that_cannot_be_logged_does_not_pass() {
     let mut lab = lab();
     let full_disk = std::io::Cursor::new([0; 0]);
-    lab.inspector = Inspector::new(&lab.bundle, Enforcement::Alert, EventLog::new(full_disk));
+    lab.inspector =
+        Inspector::new(&lab.bundle, Enforcement::Alert, EventLog::new(full_disk)).unwrap();
     let mut connection = lab.connect(Mode::Solo);
     connection.client.send(ATTACK);
     assert_aborted(&connection.run().relayed, Reason::Storage);

@@ -1,7 +1,7 @@
 //! The names of buffers and transforms.
 
 use bb_manifest::Direction::{self, ToClient, ToServer};
-use bb_manifest::{Buffer, HeaderName};
+use bb_manifest::{Buffer, HeaderName, TlsPart};
 
 use crate::Transform;
 
@@ -46,8 +46,29 @@ const MODIFIERS: [(&str, &str); 13] = [
 pub fn lookup(name: &str) -> Option<(Named, bool)> {
     match MODIFIERS.iter().find(|(old, _)| *old == name) {
         Some((_, new)) => Some((sticky(new)?, false)),
-        None => Some((sticky(&name.replacen("http_", "http.", 1))?, true)),
+        None => Some((sticky(name).or_else(|| sticky(&name.replacen('_', ".", 1)))?, true)),
     }
+}
+
+/// The buffer that a script asks for: by a rule's name for it, or by Suricata's for scripts.
+pub fn for_script(name: &str) -> Option<Named> {
+    match name {
+        "payload" | "stream" => Some(Named::RAW),
+        "http.request_headers" => Some(Named::Only(ToServer, Buffer::Header)),
+        "http.response_headers" => Some(Named::Only(ToClient, Buffer::Header)),
+        "http.request_headers.raw" => Some(Named::Only(ToServer, Buffer::RawHeader)),
+        "http.response_headers.raw" => Some(Named::Only(ToClient, Buffer::RawHeader)),
+        "http.request_cookie" => Some(Named::Only(ToServer, Buffer::Cookie)),
+        "http.response_cookie" => Some(Named::Only(ToClient, Buffer::Cookie)),
+        "http.request_user_agent" => sticky("http.user_agent"),
+        _ => sticky(name),
+    }
+}
+
+/// The buffer of Snort 3's `http_header: field NAME`.
+pub fn for_header(name: &str) -> Option<Named> {
+    let known = HeaderName::ALL.iter().find(|(_, known, _)| name.eq_ignore_ascii_case(known));
+    known.map(|&(header, ..)| Named::Any(Buffer::Value(header)))
 }
 
 pub fn sticky(name: &str) -> Option<Named> {
@@ -70,7 +91,20 @@ pub fn sticky(name: &str) -> Option<Named> {
         "http.header_names" => Named::Any(Buffer::HeaderNames),
         "http.cookie" => Named::Any(Buffer::Cookie),
         "http.start" => Named::Any(Buffer::Start),
-        "http.protocol" => Named::Any(Buffer::Protocol),
+        "http.protocol" | "http.version" => Named::Any(Buffer::Protocol),
+        "http.request_header" => Named::Only(ToServer, Buffer::HeaderLines),
+        "http.response_header" => Named::Only(ToClient, Buffer::HeaderLines),
+        "websocket.payload" => Named::Any(Buffer::WebSocket),
+        "tls.sni" => Named::Only(ToServer, Buffer::Tls(TlsPart::ServerName)),
+        "ja3.hash" => Named::Only(ToServer, Buffer::Tls(TlsPart::Ja3Hash)),
+        "ja3.string" => Named::Only(ToServer, Buffer::Tls(TlsPart::Ja3Text)),
+        "ja3s.hash" => Named::Only(ToClient, Buffer::Tls(TlsPart::Ja3Hash)),
+        "ja3s.string" => Named::Only(ToClient, Buffer::Tls(TlsPart::Ja3Text)),
+        "tls.certs" => Named::Any(Buffer::Tls(TlsPart::Certificates)),
+        "tls.cert_subject" => Named::Any(Buffer::Tls(TlsPart::Subject)),
+        "tls.cert_issuer" => Named::Any(Buffer::Tls(TlsPart::Issuer)),
+        "tls.cert_serial" => Named::Any(Buffer::Tls(TlsPart::Serial)),
+        "tls.cert_fingerprint" => Named::Any(Buffer::Tls(TlsPart::Fingerprint)),
         _ => match HeaderName::ALL.iter().find(|(.., known)| *known == name)?.0 {
             either @ (HeaderName::Connection
             | HeaderName::ContentLength

@@ -1,11 +1,19 @@
 //! The `byte_` keywords, and those on lengths.
 
 use super::syntax::{self, named};
-use super::{Problem, number, unsupported};
+use super::{Problem, number};
 use crate::{Bounds, Comparison, Jump, Operator, Read, Test, Value};
 
-pub const KEYWORDS: [&str; 6] =
-    ["byte_test", "byte_jump", "byte_extract", "byte_math", "isdataat", "base64_decode"];
+pub const KEYWORDS: [&str; 8] = [
+    "byte_test",
+    "byte_jump",
+    "byte_extract",
+    "byte_math",
+    "isdataat",
+    "base64_decode",
+    "asn1",
+    "ftpbounce",
+];
 
 /// The variables that a rule has defined so far.
 #[derive(Default)]
@@ -38,7 +46,7 @@ pub fn parse(name: &str, value: &str, variables: &mut Variables) -> Result<Test,
         named(&arguments, option).ok_or_else(|| format!("`{name}` needs `{option}`; add it"))
     };
     if has("dce") {
-        return unsupported("DCE/RPC byte order is not supported");
+        return Err(Problem::OtherProtocol("dce".into()));
     }
     Ok(match (name, &arguments[..]) {
         ("byte_test", [len, operator, value, offset, options @ ..]) => {
@@ -74,6 +82,19 @@ pub fn parse(name: &str, value: &str, variables: &mut Variables) -> Result<Test,
             offset: number(name, named(options, "offset").unwrap_or("0"))?,
             relative: has("relative"),
         },
+        ("asn1", options) => Test::Asn1 {
+            offset: number(
+                name,
+                named(options, "absolute_offset")
+                    .or(named(options, "relative_offset"))
+                    .unwrap_or("0"),
+            )?,
+            relative: has("relative_offset"),
+            oversize: named(options, "oversize_length").map(|len| number(name, len)).transpose()?,
+            bitstring_overflow: has("bitstring_overflow"),
+            double_overflow: has("double_overflow"),
+        },
+        ("ftpbounce", _) => Test::FtpBounce,
         _ => return Err(format!("`{name}` has too few arguments; add the missing ones").into()),
     })
 }
@@ -141,9 +162,12 @@ fn operator(text: &str) -> Result<Operator, Problem> {
     })
 }
 
-/// `5`, `>5`, `<=5`, `!5`, or `5<>9` for those between.
+/// `5`, `>5`, `<=5`, `!5`, `5<>9` for those between, or `5<=>9` with its ends.
 pub fn bounds(name: &str, text: &str) -> Result<Bounds, Problem> {
     let length = |text: &str| number::<u32>(name, text.trim()).map(u64::from);
+    if let Some((low, high)) = text.split_once("<=>") {
+        return Ok(Bounds { range: (length(low)?, length(high)?), negated: false });
+    }
     if let Some((low, high)) = text.split_once("<>").or(text.split_once('-')) {
         return Ok(Bounds {
             range: (length(low)? + 1, length(high)?.saturating_sub(1)),
@@ -153,7 +177,7 @@ pub fn bounds(name: &str, text: &str) -> Result<Bounds, Problem> {
     let digits = text.trim_start_matches(['<', '>', '=', '!']);
     let len = length(digits)?;
     let (range, negated) = match &text[..text.len() - digits.len()] {
-        "" | "=" => ((len, len), false),
+        "" | "=" | "==" => ((len, len), false),
         "!" | "!=" => ((len, len), true),
         ">" => ((0, len), true),
         "<=" => ((0, len), false),

@@ -2,20 +2,33 @@
 
 mod buffers;
 mod bytes;
+mod conditions;
 mod contents;
+mod detect;
+mod groups;
 mod payload;
 mod pcre;
 mod state;
 mod syntax;
 
+use std::ops::Range;
 use std::str::FromStr;
 
-use bb_manifest::{Buffer, Direction};
+use crate::config::Config;
+use crate::{Action, Header, Place, Protocol, Rule, Unsupported};
+pub use state::rate;
+use syntax::{Opt, Syntax};
+pub use syntax::{logical_lines, named};
 
-use crate::{Action, Header, Place, RateKind, Rule, Unsupported, Variables, Variant};
-use payload::Payload;
-use syntax::Syntax;
-pub use syntax::logical_lines;
+/// Snort's group for rules that are compiled code, whose text is only a stub.
+const SHARED_OBJECT_GID: u32 = 3;
+
+/// What rules refer to outside their own text.
+pub struct Context<'a> {
+    pub config: &'a Config,
+    /// Gives a script's source by its name.
+    pub script: &'a dyn Fn(&str) -> Result<String, String>,
+}
 
 /// Why a line gave no rule.
 pub enum Problem {
@@ -23,11 +36,27 @@ pub enum Problem {
     Bad(String),
     /// It uses something that is not built.
     Unsupported(String),
+    /// It is for this protocol, which is not decoded.
+    OtherProtocol(String),
 }
+
+/// A problem, and the part of the line that has it.
+type Fault<'a> = (&'a str, Problem);
 
 impl<T: Into<String>> From<T> for Problem {
     fn from(cause: T) -> Self {
         Self::Bad(cause.into())
+    }
+}
+
+impl Problem {
+    pub fn into_cause(self) -> String {
+        match self {
+            Self::Bad(cause) | Self::Unsupported(cause) => cause,
+            Self::OtherProtocol(name) => {
+                format!("the protocol `{}` is not inspected", name.escape_debug())
+            }
+        }
     }
 }
 
@@ -38,57 +67,66 @@ fn unsupported<T>(reason: impl Into<String>) -> Result<T, Problem> {
 /// A well-formed rule, and its revision.
 pub type Parsed = (u32, Result<Rule, Unsupported>);
 
-pub fn parse(line: &str, place: Place, variables: &Variables) -> Result<Parsed, String> {
-    let syntax = syntax::split(line)?;
-    let mut rule = Rule {
-        place,
-        gid: 1,
-        sid: 0,
-        rev: 0,
-        message: String::new(),
-        category: String::new(),
-        severity: 3,
-        metadata: Vec::new(),
-        action: Action::Alert,
-        header: Header::ANY,
-        http_only: false,
-        variants: Vec::new(),
-        bits: Vec::new(),
-        rates: Vec::new(),
-        silent: false,
-        weakened: Vec::new(),
-    };
-    let mut detection = Vec::new();
-    for (name, value) in &syntax.options {
-        if !describe(&mut rule, name, value)? {
-            detection.push((name.as_str(), *value));
-        }
-    }
-    if rule.sid == 0 {
-        return Err(
-            "the rule has no sid; add one, such as `sid:1000001;`, or the `;` before it".into()
-        );
-    }
-    // Even a rule that will not run must tell which bits it changes.
-    let (stateful, detection): (Vec<_>, Vec<_>) =
-        detection.into_iter().partition(|(name, _)| state::KEYWORDS.contains(name));
-    let state = stateful
-        .iter()
-        .map(|(name, value)| state::apply(&mut rule, name, value))
-        .fold(Ok(()), Result::and);
-    match header(&mut rule, &syntax, variables)
-        .and(state)
-        .and_then(|()| detect(&mut rule, &detection))
-    {
+/// An error has the bytes of `line` that are at fault, and the cause.
+pub fn parse(
+    line: &str,
+    place: Place,
+    context: &Context<'_>,
+) -> Result<Parsed, (Range<usize>, String)> {
+    let mut rule = Rule::new(place);
+    match read(&mut rule, line, context) {
         Ok(()) => Ok((rule.rev, Ok(rule))),
-        Err(Problem::Unsupported(reason)) => Ok((rule.rev, Err(rule.unsupported(reason)))),
-        Err(Problem::Bad(cause)) => Err(cause),
+        Err((part, Problem::Bad(cause))) => {
+            let start = part.as_ptr().addr() - line.as_ptr().addr();
+            Err((start..start + part.len(), cause))
+        }
+        Err((_, problem)) => {
+            let is_other_protocol = matches!(problem, Problem::OtherProtocol(_));
+            Ok((
+                rule.rev,
+                Err(Unsupported { is_other_protocol, ..rule.unsupported(problem.into_cause()) }),
+            ))
+        }
     }
 }
 
+fn read<'a>(rule: &mut Rule, line: &'a str, context: &Context<'_>) -> Result<(), Fault<'a>> {
+    let Syntax { header: words, mut options } =
+        syntax::split(line).map_err(|(part, cause)| (part, cause.into()))?;
+    // A rule's own priority overrides that of its class.
+    options.sort_by_key(|option| option.name != "classtype");
+    let mut detection = Vec::new();
+    for option in options {
+        if !describe(rule, &option, context.config).map_err(|cause| (option.text, cause.into()))? {
+            detection.push(option);
+        }
+    }
+    if rule.sid == 0 {
+        let end = &line[line.rfind(')').unwrap_or(0)..];
+        return Err((
+            end,
+            "the rule has no sid; add one, such as `sid:1000001;`, or the `;` before it".into(),
+        ));
+    }
+    // Even a rule that will not run must tell which bits it changes.
+    let (stateful, detection): (Vec<_>, Vec<_>) =
+        detection.into_iter().partition(|option| state::KEYWORDS.contains(&option.name.as_str()));
+    let state = (stateful.iter())
+        .map(|option| {
+            state::apply(rule, &option.name, option.value).map_err(|problem| (option.text, problem))
+        })
+        .fold(Ok(()), Result::and);
+    header(rule, &line[..line.find('(').unwrap_or(0)], &words, context.config).and(state)?;
+    detect::apply(rule, line, &detection, context)
+}
+
 /// Applies an option that plays no part in matching, and says whether it was one.
-fn describe(rule: &mut Rule, name: &str, value: &str) -> Result<bool, String> {
-    match name {
+fn describe(
+    rule: &mut Rule,
+    Opt { name, value, .. }: &Opt<'_>,
+    config: &Config,
+) -> Result<bool, String> {
+    match name.as_str() {
         "sid" => rule.sid = number(name, value)?,
         "gid" => rule.gid = number(name, value)?,
         "rev" => rule.rev = number(name, value)?,
@@ -97,7 +135,10 @@ fn describe(rule: &mut Rule, name: &str, value: &str) -> Result<bool, String> {
             (text, "") if !text.contains("content:\"") => rule.message = syntax::unescape(text),
             _ => return Err("the msg runs into the next option; add the missing `;`".into()),
         },
-        "classtype" => rule.category = value.into(),
+        "classtype" => {
+            let class = config.classes.get(&value.to_ascii_lowercase()).cloned();
+            (rule.category, rule.severity) = class.unwrap_or(((*value).into(), rule.severity));
+        }
         "metadata" => {
             let pairs = value.split(',').filter_map(|pair| pair.trim().split_once(' '));
             rule.metadata.extend(pairs.map(|(key, value)| (key.into(), value.trim().into())));
@@ -108,93 +149,51 @@ fn describe(rule: &mut Rule, name: &str, value: &str) -> Result<bool, String> {
     Ok(true)
 }
 
-fn number<T: FromStr>(name: &str, value: &str) -> Result<T, String> {
+pub fn number<T: FromStr>(name: &str, value: &str) -> Result<T, String> {
     let bad = |_| format!("`{name}` needs a number in its range, not {value:?}; is a `;` missing?");
     value.trim_matches('"').parse().map_err(bad)
 }
 
-fn header(rule: &mut Rule, syntax: &Syntax<'_>, variables: &Variables) -> Result<(), Problem> {
-    let shape = "a rule starts with `ACTION PROTOCOL ADDRESSES PORTS -> ADDRESSES PORTS`";
-    let [action, protocol, rest @ ..] = &syntax.header[..] else { return Err(shape.into()) };
-    rule.action = match action.to_ascii_lowercase().as_str() {
-        "alert" => Action::Alert,
-        "drop" | "block" | "reject" | "rejectsrc" | "rejectdst" | "rejectboth" => Action::Drop,
-        "pass" => Action::Pass,
-        known @ ("log" | "sdrop" | "react" | "rewrite" | "config") => {
-            return unsupported(format!("the action `{known}` is not supported"));
-        }
-        _ => {
-            return Err(
-                format!("{action:?} is not an action; write `alert`, `drop` or `reject`").into()
-            );
-        }
+fn header<'a>(
+    rule: &mut Rule,
+    text: &'a str,
+    words: &[&'a str],
+    config: &Config,
+) -> Result<(), Fault<'a>> {
+    let misshapen =
+        || (text, "a rule starts with `ACTION PROTOCOL ADDRESSES PORTS -> ADDRESSES PORTS`".into());
+    let (&action, rest) = words.split_first().ok_or_else(misshapen)?;
+    rule.action = action_named(action).map_err(|problem| (action, problem))?;
+    let (&protocol, rest) = match rest.split_first() {
+        Some(split) if rule.gid != SHARED_OBJECT_GID => split,
+        None if rule.gid == 1 => return Err(misshapen()),
+        _ => return Err((text, Problem::Unsupported("it stands for code inside Snort".into()))),
     };
     // Snort 3 lets a service rule leave out its addresses.
     if !rest.is_empty() {
-        rule.header = Header::parse(rest.try_into().map_err(|_| shape)?, variables)?;
+        let header = Header::parse(rest.try_into().map_err(|_| misshapen())?, &config.variables);
+        rule.header = header.map_err(|(word, cause)| (word, cause.into()))?;
     }
-    match protocol.to_ascii_lowercase().as_str() {
-        "http" | "http1" => rule.http_only = true,
-        "tcp" | "tcp-stream" | "tcp-pkt" | "ip" => {}
-        other => {
-            return unsupported(format!(
-                "the protocol `{}` is not inspected",
-                other.escape_debug()
-            ));
-        }
-    }
+    rule.protocol = match protocol.to_ascii_lowercase().as_str() {
+        "tcp" | "tcp-stream" | "tcp-pkt" | "ip" => Protocol::Any,
+        "http" => Protocol::Http,
+        "http1" => Protocol::Http1,
+        "http2" => Protocol::Http2,
+        "websocket" => Protocol::WebSocket,
+        "tls" | "ssl" => Protocol::Tls,
+        other => return Err((protocol, Problem::OtherProtocol(other.into()))),
+    };
     Ok(())
 }
 
-fn detect(rule: &mut Rule, options: &[(&str, &str)]) -> Result<(), Problem> {
-    let is_known = |name| matches!(name, "flow" | "service") || payload::reads(name);
-    // First, as the other options may use a variable that such a keyword defines.
-    if let Some((name, _)) = options.iter().find(|(name, _)| !is_known(name)) {
-        return unsupported(format!("the keyword `{name}` is not supported"));
-    }
-    let mut directions = Direction::BOTH.to_vec();
-    let mut payload = Payload::new(options);
-    for &(name, value) in options {
-        let mut elements = value.split(',').map(str::trim);
-        match name {
-            "flow" => elements.try_for_each(|element| flow(element, &mut directions))?,
-            "service" if elements.any(|service| service == "http") => rule.http_only = true,
-            "service" => return unsupported("its service is not HTTP"),
-
-            _ => payload.apply(name, value)?,
+fn action_named(name: &str) -> Result<Action, Problem> {
+    match name.to_ascii_lowercase().as_str() {
+        "alert" => Ok(Action::Alert),
+        "drop" | "block" | "reject" | "rejectsrc" | "rejectdst" | "rejectboth" => Ok(Action::Drop),
+        "pass" => Ok(Action::Pass),
+        known @ ("log" | "sdrop" | "react" | "rewrite" | "config") => {
+            unsupported(format!("the action `{known}` is not supported"))
         }
+        _ => Err(format!("{name:?} is not an action; write `alert`, `drop` or `reject`").into()),
     }
-    let found = payload.finish()?;
-    directions.retain(|direction| found.directions.contains(direction));
-    if found.reads_files && directions.contains(&Direction::ToServer) {
-        rule.weakened.push("in an upload, `file.data` is the whole body and not each file".into());
-    }
-    let counts = rule.rates.iter().any(|rate| rate.kind != RateKind::Limit && rate.count > 1);
-    if counts && !rule.http_only && found.variant.buffers().all(|buffer| buffer == Buffer::Raw) {
-        rule.weakened.push("outside HTTP, it counts one match for each connection".into());
-    }
-    if directions.is_empty() {
-        return unsupported("it reads both a request and a response");
-    }
-    let variant = |direction| Variant { direction, ..found.variant.clone() };
-    rule.variants = directions.into_iter().map(variant).collect();
-    Ok(())
-}
-
-fn flow(element: &str, directions: &mut Vec<Direction>) -> Result<(), Problem> {
-    match element.to_ascii_lowercase().as_str() {
-        "to_server" | "from_client" => *directions = vec![Direction::ToServer],
-        "to_client" | "from_server" => *directions = vec![Direction::ToClient],
-        "established" | "stateless" | "only_stream" | "no_stream" | "no_frag" => {}
-        "not_established" | "only_frag" => {
-            return unsupported("its `flow` is about packets, not the stream");
-        }
-        _ => {
-            return Err(format!(
-                "{element:?} is not a flow option; try `to_server` or `established`"
-            )
-            .into());
-        }
-    }
-    Ok(())
 }

@@ -1,15 +1,27 @@
-//! Gathers a rule's tests by buffer, and sorts them into those that need text and those that don't.
+//! Gathers a rule's tests by the buffer that each reads.
 
 use bb_manifest::{Buffer, Direction};
 
 use super::buffers::{self, Named};
 use super::bytes::{self, Variables};
 use super::contents::{Draft, MODIFIERS};
-use super::{Problem, pcre, syntax, unsupported};
-use crate::{Absence, Content, Keyword, Passage, Test, Transform, Value, Variant, limits};
+use super::groups::{Group, View};
+use super::syntax::Opt;
+use super::{Fault, Problem, pcre, syntax, unsupported};
+use crate::{Absence, Test, Value, Variant, limits};
 
-const OWN_KEYWORDS: [&str; 8] =
-    ["content", "uricontent", "pcre", "bsize", "urilen", "dsize", "base64_data", "absent"];
+const OWN_KEYWORDS: [&str; 10] = [
+    "content",
+    "uricontent",
+    "pcre",
+    "bsize",
+    "bufferlen",
+    "urilen",
+    "dsize",
+    "base64_data",
+    "absent",
+    "app-layer-event",
+];
 
 /// Whether [`Payload::apply`] takes this keyword.
 pub fn reads(name: &str) -> bool {
@@ -18,30 +30,20 @@ pub fn reads(name: &str) -> bool {
         || buffers::transform(name).is_some()
 }
 
-/// A buffer after its transforms.
-#[derive(Clone, PartialEq)]
-struct View {
-    named: Named,
-    transforms: Vec<Transform>,
-}
-
-impl From<Named> for View {
-    fn from(named: Named) -> Self {
-        Self { named, transforms: Vec::new() }
-    }
-}
-
 enum Item {
     Content(Draft),
     Test(Test),
     Absence(Absence),
+    /// A script reads the buffer.
+    Text,
 }
 
-pub struct Payload {
+pub struct Payload<'a> {
     /// In Snort 3 every buffer is sticky.
     snort3: bool,
     sticky: View,
-    items: Vec<(View, Item)>,
+    /// Each with the option that it came from.
+    items: Vec<(View, Item, &'a str)>,
     variables: Variables,
 }
 
@@ -52,19 +54,15 @@ pub struct Found {
     pub reads_files: bool,
 }
 
-/// One view's tests, each with whether it is the `fast_pattern`.
-struct Group {
-    view: View,
-    absence: Absence,
-    tests: Vec<(Test, bool)>,
-}
-
-impl Payload {
-    pub fn new(options: &[(&str, &str)]) -> Self {
-        let is_old_buffer = |name| buffers::lookup(name).is_some_and(|(_, sticky)| !sticky);
-        let mut before_contents = options.iter().take_while(|(name, _)| !name.ends_with("content"));
-        let snort3 = before_contents.any(|(name, _)| is_old_buffer(name))
-            || (options.iter()).any(|&(name, value)| {
+impl<'a> Payload<'a> {
+    pub fn new(options: &[Opt<'_>]) -> Self {
+        let is_old_buffer =
+            |option: &Opt<'_>| buffers::lookup(&option.name).is_some_and(|(_, sticky)| !sticky);
+        let snort3 = options
+            .iter()
+            .take_while(|option| !option.name.ends_with("content"))
+            .any(is_old_buffer)
+            || (options.iter()).any(|Opt { name, value, .. }| {
                 name == "service" || (name == "content" && !value.ends_with('"'))
             });
         Self {
@@ -75,7 +73,13 @@ impl Payload {
         }
     }
 
-    pub fn apply(&mut self, name: &str, value: &str) -> Result<(), Problem> {
+    /// Has the rule wait for a buffer's whole text.
+    pub fn require(&mut self, named: Named, option: &'a str) {
+        self.items.push((named.into(), Item::Text, option));
+    }
+
+    pub fn apply(&mut self, option: &Opt<'a>) -> Result<(), Problem> {
+        let (name, value) = (option.name.as_str(), option.value);
         if self.items.len() > limits::MAX_CONTENTS {
             return unsupported("it has over 128 tests");
         }
@@ -93,7 +97,20 @@ impl Payload {
                     Item::Test(test),
                 )
             }
-            "bsize" => (sticky, Item::Test(Test::Size(bytes::bounds(name, value)?))),
+            "app-layer-event" if bb_fields::ODDITIES.contains(&value) => {
+                let draft = Draft::parse(&format!("\"|0a|{value}|0a|\""), &self.variables)?;
+                (Named::Any(Buffer::Oddities).into(), Item::Content(draft))
+            }
+            "app-layer-event" => {
+                return unsupported(format!(
+                    "the event `{}` is not supported",
+                    value.escape_debug()
+                ));
+            }
+            "bufferlen" if value.contains("relative") => {
+                return unsupported("a relative `bufferlen` is not supported");
+            }
+            "bsize" | "bufferlen" => (sticky, Item::Test(Test::Size(bytes::bounds(name, value)?))),
             "dsize" => (Named::RAW.into(), Item::Test(Test::Size(bytes::bounds(name, value)?))),
             "urilen" => {
                 let arguments = syntax::arguments(value);
@@ -111,7 +128,7 @@ impl Payload {
                 let follows =
                     sticky.named == Named::RAW && !self.snort3 && value.contains("relative");
                 let view =
-                    self.items.last().filter(|_| follows).map_or(sticky, |(view, _)| view.clone());
+                    self.items.last().filter(|_| follows).map_or(sticky, |(view, ..)| view.clone());
                 (view, Item::Test(test))
             }
             _ => return self.select(name, value),
@@ -127,16 +144,16 @@ impl Payload {
                         relative: true,
                     }),
                 ),
-                Some((last, Item::Content(draft))),
-            ) if view == last && !draft.is_negated() => draft.at_end = true,
-            _ => self.items.push(entry),
+                Some((last, Item::Content(draft), _)),
+            ) if view.joins(last) && !draft.is_negated() => draft.at_end = true,
+            _ => self.items.push((entry.0, entry.1, option.text)),
         }
         Ok(())
     }
 
     /// Takes a keyword that picks a buffer, or modifies a buffer or a content.
     fn select(&mut self, name: &str, value: &str) -> Result<(), Problem> {
-        let last_content = self.items.iter_mut().rev().find_map(|(view, item)| match item {
+        let last_content = self.items.iter_mut().rev().find_map(|(view, item, _)| match item {
             Item::Content(draft) => Some((view, draft)),
             _ => None,
         });
@@ -144,16 +161,22 @@ impl Payload {
             .ok_or_else(|| format!("`{name}` has no content before it; move it after one"));
         match (buffers::lookup(name), buffers::transform(name)) {
             (Some(_), _) if !value.is_empty() => {
-                return unsupported(format!("`{name}` with an argument is not supported"));
+                let header = syntax::named(&[value], "field").filter(|_| name == "http_header");
+                let Some(named) = header.and_then(buffers::for_header) else {
+                    return unsupported(format!("`{name}` with this argument is not supported"));
+                };
+                self.sticky = named.into();
             }
-            (Some((named, sticky)), _) if sticky || self.snort3 => self.sticky = named.into(),
+            (Some((named, sticky)), _) if sticky || self.snort3 => {
+                self.sticky = View { mention: self.items.len(), ..named.into() }
+            }
             (Some((named, _)), _) => *last_content?.0 = named.into(),
             (_, Some(transform)) => self.sticky.transforms.push(transform),
             _ if name == "base64_data" => {
                 let decoding = self
                     .items
                     .iter()
-                    .rfind(|(_, item)| matches!(item, Item::Test(Test::Base64 { .. })));
+                    .rfind(|(_, item, _)| matches!(item, Item::Test(Test::Base64 { .. })));
                 self.sticky = decoding
                     .ok_or("`base64_data` has no `base64_decode` before it; add one")?
                     .0
@@ -164,136 +187,56 @@ impl Payload {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Found, Problem> {
-        let mut groups: Vec<Group> = Vec::new();
-        for (view, item) in self.items {
-            let index = groups.iter().position(|group| group.view == view).unwrap_or(groups.len());
+    pub fn finish(self) -> Result<Found, Fault<'a>> {
+        let (mut groups, mut defined) = (Vec::<Group>::new(), Vec::new());
+        for (view, item, option) in self.items {
+            let index =
+                groups.iter().position(|group| group.view.joins(&view)).unwrap_or(groups.len());
             if index == groups.len() {
-                groups.push(Group { view, absence: Absence::Fails, tests: Vec::new() });
+                groups.push(Group::new(view));
             }
-            match item {
+            let group = &mut groups[index];
+            let (test, fast_pattern) = match item {
                 Item::Content(draft) => {
                     let fast_pattern = draft.fast_pattern;
-                    groups[index].tests.push((draft.finish()?, fast_pattern));
+                    (draft.finish(), fast_pattern)
                 }
-                Item::Test(test) => groups[index].tests.push((test, false)),
-                Item::Absence(absence) => groups[index].absence = absence,
-            }
+                Item::Test(test) => (Ok(test), false),
+                Item::Absence(absence) => {
+                    group.absence = absence;
+                    continue;
+                }
+                Item::Text => {
+                    group.needs_text = true;
+                    continue;
+                }
+            };
+            // Groups run in order, so a variable must come from this one or an earlier one.
+            let added = test.and_then(|test| {
+                let is_late = |value| {
+                    defined
+                        .iter()
+                        .any(|&(variable, by)| value == Value::Variable(variable) && by > index)
+                };
+                if test.values().into_iter().any(is_late) {
+                    return unsupported("a variable is used in a buffer that comes before its own");
+                }
+                if let Test::Extract { variable, .. } = test {
+                    defined.push((variable, index));
+                }
+                group.push(test, fast_pattern)
+            });
+            added.map_err(|problem| (option, problem))?;
         }
-        let variant = Variant {
-            direction: Direction::ToServer,
-            contents: Vec::new(),
-            sizes: Vec::new(),
-            passages: Vec::new(),
-        };
+        let variant = Variant::of(Direction::ToServer, Vec::new());
         let mut found = Found { variant, directions: Direction::BOTH.to_vec(), reads_files: false };
         for group in groups {
             if let Named::Only(direction, _) = group.view.named {
                 found.directions.retain(|&kept| kept == direction);
             }
             found.reads_files |= group.view.named == Named::Files;
-            group.check()?;
             group.add_to(&mut found.variant);
         }
         Ok(found)
-    }
-}
-
-impl Group {
-    fn check(&self) -> Result<(), Problem> {
-        let mut defined = Vec::new();
-        for (test, _) in &self.tests {
-            if test
-                .values()
-                .iter()
-                .any(|value| matches!(value, Value::Variable(used) if !defined.contains(used)))
-            {
-                return unsupported("a variable is used in another buffer than its own");
-            }
-            match test {
-                Test::Extract { variable, .. } => defined.push(*variable),
-                Test::Content { keyword, .. }
-                    if self.view.named.buffer() == Buffer::Host
-                        && self.view.transforms.is_empty()
-                        && keyword.text.iter().any(u8::is_ascii_uppercase) =>
-                {
-                    return Err("the host is always in lower case; write its content so".into());
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn add_to(self, variant: &mut Variant) {
-        let buffer = self.view.named.buffer();
-        if let Some(contents) = self.as_contents(buffer) {
-            variant.contents.extend(contents);
-            variant.sizes.extend(self.tests.iter().filter_map(|(test, _)| match test {
-                Test::Size(bounds) => Some((buffer, *bounds)),
-                _ => None,
-            }));
-            return;
-        }
-        variant.contents.extend(self.prerequisites(buffer));
-        let tests = self.tests.into_iter().map(|(test, _)| test).collect();
-        variant.passages.push(Passage {
-            buffer,
-            transforms: self.view.transforms,
-            absence: self.absence,
-            tests,
-        });
-    }
-
-    /// The tests as contents, if keywords and lengths decide them as the stream passes.
-    fn as_contents(&self, buffer: Buffer) -> Option<Vec<Content>> {
-        let number =
-            |value: Value| if let Value::Number(number) = value { Some(number) } else { None };
-        let mut contents = Vec::<Content>::new();
-        for (test, fast_pattern) in &self.tests {
-            let &Test::Content { ref keyword, negated, relative, from, span, at_end } = test else {
-                // The raw stream has no end to measure to.
-                (matches!(test, Test::Size(_)) && buffer != Buffer::Raw).then_some(())?;
-                continue;
-            };
-            let span =
-                span.map_or(Some(None), |span| number(span).map(|span| Some(span as u32)))?;
-            let (keyword, from, fast_pattern) = (keyword.clone(), number(from)?, *fast_pattern);
-            let content =
-                Content { keyword, buffer, negated, relative, from, span, at_end, fast_pattern };
-            let mut negations = contents.iter().rev().take_while(|earlier| earlier.negated);
-            let waits_for_end =
-                negations.any(|earlier| earlier.relative && earlier.is_open_negation());
-            if (buffer == Buffer::Raw && (at_end || content.is_open_negation()))
-                || (relative && !negated && waits_for_end)
-            {
-                return None;
-            }
-            contents.push(content);
-        }
-        (self.view.transforms.is_empty() && self.absence == Absence::Fails).then_some(contents)
-    }
-
-    /// Keywords that the untransformed buffer must hold, so that the passage is seldom run.
-    fn prerequisites(&self, buffer: Buffer) -> Vec<Content> {
-        let before_decoding =
-            self.tests.iter().take_while(|(test, _)| !matches!(test, Test::Base64 { .. }));
-        let required = |(test, fast_pattern): &(Test, bool)| {
-            let Test::Content { keyword, negated: false, .. } = test else { return None };
-            let keyword = match self.view.transforms[..] {
-                [] => keyword.clone(),
-                [Transform::Dotprefix] => Keyword {
-                    text: keyword.text.strip_prefix(b".").unwrap_or(&keyword.text).to_vec(),
-                    ..*keyword
-                },
-                _ => return None,
-            };
-            let is_needed = self.absence == Absence::Fails && !keyword.text.is_empty();
-            is_needed.then(|| Content {
-                fast_pattern: *fast_pattern,
-                ..Content::anywhere(keyword, buffer)
-            })
-        };
-        before_decoding.filter_map(required).collect()
     }
 }

@@ -1,9 +1,10 @@
-//! `flowbits`, `xbits`, `noalert`, `threshold` and `detection_filter`.
+//! `flowbits`, `xbits`, `flowint`, `noalert`, `threshold` and `detection_filter`.
 
-use super::{Problem, number, syntax, unsupported};
+use super::{Problem, bytes, number, syntax, unsupported};
 use crate::{BitOperation, BitUse, Rate, RateKind, Rule, Track};
 
-pub const KEYWORDS: [&str; 5] = ["flowbits", "xbits", "noalert", "threshold", "detection_filter"];
+pub const KEYWORDS: [&str; 6] =
+    ["flowbits", "xbits", "flowint", "noalert", "threshold", "detection_filter"];
 
 /// How long a host's bit stays set, if the rule doesn't say. This is Suricata's default.
 const BIT_SECONDS: u64 = 30;
@@ -13,6 +14,7 @@ pub fn apply(rule: &mut Rule, name: &str, value: &str) -> Result<(), Problem> {
     match name {
         _ if name == "noalert" || value == "noalert" => rule.silent = true,
         "flowbits" | "xbits" => rule.bits.push(bit_use(name, &arguments)?),
+        "flowint" => rule.bits.push(counter(&arguments)?),
         _ => rule.rates.push(rate(name, &arguments)?),
     }
     Ok(())
@@ -42,7 +44,37 @@ fn bit_use(name: &str, arguments: &[&str]) -> Result<BitUse, Problem> {
     })
 }
 
-fn rate(name: &str, arguments: &[&str]) -> Result<Rate, Problem> {
+fn counter(arguments: &[&str]) -> Result<BitUse, Problem> {
+    let (name, operation) = match *arguments {
+        [name, "isset"] => (name, BitOperation::IsSet),
+        [name, "notset" | "isnotset"] => (name, BitOperation::IsNotSet),
+        [_, _, value] if value.starts_with(char::is_alphabetic) => {
+            return unsupported("a `flowint` that uses another is not supported");
+        }
+        [name, sign @ ("+" | "-"), value] => {
+            (name, BitOperation::Add(number("flowint", &format!("{sign}{value}"))?))
+        }
+        [name, "=", value] => (name, BitOperation::Assign(number("flowint", value)?)),
+        [name, comparison, value] => (
+            name,
+            BitOperation::IsWithin(bytes::bounds("flowint", &format!("{comparison}{value}"))?),
+        ),
+        _ => {
+            return Err(
+                "`flowint` needs a name, an operator and a number, such as `tries,+,1`".into()
+            );
+        }
+    };
+    // A comma keeps it apart from every bit.
+    Ok(BitUse {
+        operation,
+        names: vec![format!("flowint,{name}")],
+        track: Track::Connection,
+        seconds: 0,
+    })
+}
+
+pub fn rate(name: &str, arguments: &[&str]) -> Result<Rate, Problem> {
     let kind = match syntax::named(arguments, "type") {
         _ if name == "detection_filter" => RateKind::Beyond,
         Some("limit") => RateKind::Limit,

@@ -5,8 +5,16 @@ use crate::net::split_outside_brackets;
 /// A rule's parts.
 pub struct Syntax<'a> {
     pub header: Vec<&'a str>,
-    /// Names in lower case, and values.
-    pub options: Vec<(String, &'a str)>,
+    pub options: Vec<Opt<'a>>,
+}
+
+/// One option of a rule.
+pub struct Opt<'a> {
+    /// In lower case.
+    pub name: String,
+    pub value: &'a str,
+    /// Both, as they were written.
+    pub text: &'a str,
 }
 
 /// Each rule of a file with its first line's number. A final backslash continues a line.
@@ -27,10 +35,10 @@ pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
     lines
 }
 
-pub fn split(line: &str) -> Result<Syntax<'_>, String> {
-    let (header, body) = line.split_once('(').ok_or(
-        "this is not a rule, as it has no options in parentheses; for plain keywords use --keywords",
-    )?;
+/// An error comes with the text at fault.
+pub fn split(line: &str) -> Result<Syntax<'_>, (&str, String)> {
+    let no_options = "this is not a rule, as it has no options in parentheses; for plain keywords use --keywords";
+    let (header, body) = line.split_once('(').ok_or_else(|| (line, no_options.into()))?;
     let header =
         split_outside_brackets(header, char::is_whitespace).filter(|word| !word.is_empty());
     let mut options = Vec::new();
@@ -39,20 +47,28 @@ pub fn split(line: &str) -> Result<Syntax<'_>, String> {
         if let Some(after) = rest.strip_prefix(')') {
             let after = after.trim_start_matches(|c: char| c == ';' || c.is_whitespace());
             if !after.is_empty() && !after.starts_with('#') {
-                return Err("text follows the rule's last `)`; put one rule on each line".into());
+                return Err((
+                    after,
+                    "text follows the rule's last `)`; put one rule on each line".into(),
+                ));
             }
             return Ok(Syntax { header: header.collect(), options });
         }
-        let (option, after) = rest.split_at(option_len(rest)?);
+        let (option, after) = rest.split_at(option_len(rest).map_err(|cause| (rest, cause))?);
         let (name, value) = option.split_once(':').unwrap_or((option, ""));
         let name = name.trim();
         if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
-            return Err(format!(
-                "{name:?} is not a keyword; is a `:` or `;` missing before or in it?"
+            return Err((
+                name,
+                format!("{name:?} is not a keyword; is a `:` or `;` missing before or in it?"),
             ));
         }
         if !name.is_empty() {
-            options.push((name.to_ascii_lowercase(), value.trim()));
+            options.push(Opt {
+                name: name.to_ascii_lowercase(),
+                value: value.trim(),
+                text: option,
+            });
         }
         rest = after.strip_prefix(';').unwrap_or(after).trim_start();
     }

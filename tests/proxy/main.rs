@@ -1,5 +1,7 @@
 //! The forward proxy as a program meets it, byte for byte.
 
+mod http2;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -53,7 +55,7 @@ async fn origin(stream: Box<dyn Transport>) {
 struct Fixture {
     proxy: SocketAddr,
     port: u16,
-    tls: TlsConnector,
+    tls: rustls::ClientConfig,
 }
 
 impl Fixture {
@@ -61,11 +63,13 @@ impl Fixture {
         let lab = Lab::new(r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#);
         let mut network = Loopback::start(&lab, mode, origin).await;
         change(&lab, &mut network);
+        Self::before(network).await
+    }
+
+    async fn before(network: Loopback) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let authority = Authority::open(dir.path()).unwrap();
-        let tls =
-            Arc::new(bb_proxying::tls::client(&[authority.certificate_path().into()]).unwrap())
-                .into();
+        let tls = bb_proxying::tls::client(&[authority.certificate_path().into()]).unwrap();
         let (listener, proxy) = listen().await;
         tokio::spawn(Proxy::new(network.client, network.middlebox, authority).run(listener));
         Self { proxy, port: network.port, tls }
@@ -76,7 +80,10 @@ impl Fixture {
         let mut socket = TcpStream::connect(self.proxy).await.unwrap();
         socket.write_all(hello).await.unwrap();
         socket.read_exact(&mut vec![0; reply_len]).await.unwrap();
-        self.tls.connect("localhost".try_into().unwrap(), socket).await.unwrap()
+        TlsConnector::from(Arc::new(self.tls.clone()))
+            .connect("localhost".try_into().unwrap(), socket)
+            .await
+            .unwrap()
     }
 
     async fn open(&self) -> impl Transport + use<> {
@@ -176,14 +183,14 @@ async fn socks_by_name_and_by_address_checks_the_name_that_the_program_wants() {
 }
 
 #[tokio::test]
-async fn requests_keep_their_form_ask_only_for_gzip_and_outlive_an_idle_close() {
+async fn requests_keep_their_form_ask_only_for_what_is_decoded_and_outlive_an_idle_close() {
     let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
-    let requests = "GET /head HTTP/1.1\r\nX-CaSe: 1\r\nAccept-Encoding: br, gzip;q=0.5\r\n\r\n\
-                    GET /head HTTP/1.1\r\nAccept-Encoding: br, gzip; q=0\r\nConnection: close\r\n\r\n";
+    let requests = "GET /head HTTP/1.1\r\nX-CaSe: 1\r\nAccept-Encoding: br, dcb, gzip;q=0.5\r\n\r\n\
+                    GET /head HTTP/1.1\r\nAccept-Encoding: *\r\nConnection: close\r\n\r\n";
     let replies = ask(fixture.open().await, requests).await.unwrap();
     assert_eq!(replies.matches("200 OK").count(), 2, "{replies}");
     assert!(
-        replies.contains("X-CaSe: 1\r\nAccept-Encoding: gzip\r\n")
+        replies.contains("X-CaSe: 1\r\nAccept-Encoding: br, gzip;q=0.5\r\n")
             && replies.contains("Accept-Encoding: identity")
     );
 }
@@ -207,15 +214,55 @@ async fn an_upgraded_connection_is_still_inspected() {
 }
 
 #[tokio::test]
-async fn plain_http_and_bad_targets_are_refused_with_a_reason() {
-    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
-    let send =
-        async |request: &str| ask(TcpStream::connect(fixture.proxy).await.unwrap(), request).await;
-    assert_page(send("GET http://localhost/ HTTP/1.1\r\n\r\n").await, 501, "https://");
-    assert_page(send("CONNECT localhost HTTP/1.1\r\n\r\n").await, 400, "a host and a port");
+async fn plain_http_is_read_by_the_middlebox_under_every_rule() {
+    let lab = Lab::new(r#"drop http any any -> any any (pcre:"/forbid+en/"; sid:1;)"#);
+    let fixture = Fixture::before(Loopback::start(&lab, Mode::Cleartext, origin).await).await;
+    let send = async |request: String| {
+        ask(TcpStream::connect(fixture.proxy).await.unwrap(), &request).await
+    };
+    let (site, end) =
+        (format!("localhost:{}", fixture.port), "HTTP/1.1\r\nConnection: close\r\n\r\n");
     assert_page(
-        send("CONNECT [::1]:80 HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\n\r\n").await,
+        send(format!("GET http://{site}/head {end}")).await,
         200,
-        "501 Not Implemented",
+        &format!("GET /head HTTP/1.1\r\nHost: {site}"),
+    );
+    assert_page(
+        send(format!("GET http://{site}/whole {end}")).await,
+        200,
+        "the start\r\n0\r\n\r\n",
+    );
+    for path in ["forbiddden", "bad"] {
+        assert_page(
+            send(format!("GET http://{site}/{path} {end}")).await,
+            403,
+            "with no encryption",
+        );
+    }
+    assert_page(
+        send(format!("CONNECT {site} HTTP/1.1\r\n\r\nGET /bad {end}")).await,
+        200,
+        "403 Forbidden",
+    );
+    assert_eq!(lab.events.take()[0]["alert"]["metadata"]["blindbox_mode"][0], "cleartext");
+
+    assert_page(send(format!("CONNECT localhost {end}")).await, 400, "a host and a port");
+    assert_page(send(format!("GET / {end}")).await, 400, "This is a proxy");
+}
+
+#[tokio::test]
+async fn a_client_cannot_carry_its_own_tls_as_cleartext() {
+    let network =
+        Loopback::start(&Lab::new("alert ip any any -> any any (sid:1;)"), Mode::Cleartext, origin)
+            .await;
+    let target = blindbox::Target::new("localhost", network.port).unwrap();
+    let stream = network.client.connect_cleartext(&network.middlebox, target).await.unwrap();
+    let error = ask(stream, "\x16\x03\x01").await.unwrap_err();
+    assert!(
+        matches!(
+            blindbox::Error::find(&error),
+            Some(blindbox::Error::Ended(blindbox::Reason::NotHttp))
+        ),
+        "{error}"
     );
 }

@@ -8,11 +8,15 @@ pub fn of_headers(
     start_line: &[u8],
     headers: &[Header<'_>],
     cookie: &str,
+    cookie_separator: &[u8],
 ) -> Vec<(Buffer, Vec<u8>)> {
     let mut joined: Vec<(&str, Vec<u8>)> = Vec::new();
     for header in headers {
         match joined.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case(header.name)) {
-            Some((_, value)) => value.extend([b", ", header.value].concat()),
+            Some((name, value)) => {
+                let separator = if *name == "cookie" { cookie_separator } else { b", " };
+                value.extend([separator, header.value].concat());
+            }
             None => joined.push((header.name, header.value.to_vec())),
         }
     }
@@ -35,10 +39,15 @@ pub fn of_headers(
     start.extend(b"\r\n");
     names.extend(b"\r\n");
     fields.extend([
-        (Buffer::StartLine, start_line.to_vec()),
         (Buffer::Start, start),
         (Buffer::Header, lines),
         (Buffer::HeaderNames, names),
+        (Buffer::HeaderLines, lines_of(headers)),
     ]);
     fields
+}
+
+pub fn lines_of(headers: &[Header<'_>]) -> Vec<u8> {
+    let parts = headers.iter().flat_map(|h| [h.name.as_bytes(), b": ", h.value, b"\r\n"]);
+    parts.collect::<Vec<_>>().concat()
 }

@@ -1,23 +1,23 @@
 //! Runs the tests that need a field's text, with backtracking: where a test can match in several
 //! places, each is tried as the cursor for the rest.
 
+mod analysis;
+mod formats;
+mod transform;
+
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use base64::Engine;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use bb_ruleset::{Comparison, Jump, Keyword, Operator, Passage, Read, Test, Value};
+use bb_manifest::Buffer;
+use bb_ruleset::{Comparison, Jump, Keyword, Passage, Read, Test, Value};
 use fancy_regex::{BytesMode, Regex, RegexBuilder};
 
-use crate::{Gap, limits, transform};
-
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new()
-        .with_decode_allow_trailing_bits(true)
-        .with_decode_padding_mode(DecodePaddingMode::RequireNone),
-);
+use crate::{Gap, limits};
+use analysis::depends_on_cursor;
+pub use analysis::is_monotone;
+use formats::{calculate, decode_base64, digits};
 
 /// A program's regular expressions. Most never run, so each is compiled at its first use.
 #[derive(Default)]
@@ -48,19 +48,29 @@ impl Regexes {
     }
 }
 
-/// Whether `passage` holds in `text`.
-pub fn holds(passage: &Passage, regexes: &Regexes, text: &[u8]) -> Result<bool, Gap> {
-    let mut search = Search { regexes, variables: HashMap::new(), budget: limits::MAX_SEARCHED };
-    search.run(&passage.tests, &transform::apply(&passage.transforms, text), 0)
-}
-
-struct Search<'a> {
+/// One rule's run over its passages, which share their variables and their budget.
+pub struct Search<'a> {
     regexes: &'a Regexes,
+    sender: IpAddr,
     variables: HashMap<usize, u64>,
     budget: usize,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(regexes: &'a Regexes, sender: IpAddr) -> Self {
+        Self { regexes, sender, variables: HashMap::new(), budget: limits::MAX_SEARCHED }
+    }
+
+    /// Whether `passage` holds in `text`, or in one of its items if it is a list.
+    pub fn holds(&mut self, passage: &Passage, text: &[u8]) -> Result<bool, Gap> {
+        for item in items(passage.buffer, text) {
+            if self.run(&passage.tests, &transform::apply(&passage.transforms, item), 0)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn run(&mut self, tests: &[Test], text: &[u8], cursor: usize) -> Result<bool, Gap> {
         let Some((test, rest)) = tests.split_first() else { return Ok(true) };
         self.spend(limits::TEST_COST)?;
@@ -132,6 +142,22 @@ impl Search<'_> {
                 ((needed <= text.len() as i128) != negated).then_some(cursor)
             }
             Test::Size(bounds) => bounds.contains(text.len() as u64).then_some(cursor),
+            Test::Listed(ref domains) => domains.covers(text).then_some(cursor),
+            Test::FtpBounce => {
+                let named = formats::ftp_address(&text[cursor..]);
+                named.is_some_and(|address| self.sender.to_canonical() != address).then_some(cursor)
+            }
+            Test::Asn1 { offset, relative, oversize, bitstring_overflow, double_overflow } => {
+                let start = base(relative).checked_add_signed(offset as isize);
+                let mut elements =
+                    formats::elements(start.and_then(|at| text.get(at..)).unwrap_or_default());
+                let is_faulty = elements.any(|element| {
+                    oversize.is_some_and(|most| element.len > most)
+                        || (bitstring_overflow && element.overflows_bitstring())
+                        || (double_overflow && element.overflows_double())
+                });
+                is_faulty.then_some(cursor)
+            }
             Test::Base64 { len, offset, relative } => {
                 let encoded = text.get(base(relative).saturating_add(offset)..).unwrap_or_default();
                 let decoded = decode_base64(
@@ -199,24 +225,22 @@ impl Search<'_> {
     }
 }
 
-/// Whether another place for the cursor could change what `tests` give.
-fn depends_on_cursor(tests: &[Test]) -> bool {
-    for test in tests {
-        let (relative, moves) = match test {
-            Test::Content { relative, negated, .. } | Test::Regex { relative, negated, .. } => {
-                (*relative, !negated)
-            }
-            Test::Jump { read, .. } | Test::Extract { read, .. } => (read.relative, true),
-            Test::Compare { read, .. } => (read.relative, false),
-            Test::DataAt { relative, .. } => (*relative, false),
-            Test::Base64 { relative, .. } => (*relative, true),
-            Test::Size(_) => (false, false),
-        };
-        if relative || moves {
-            return relative;
+/// The items of a list, or else the whole text.
+pub fn items(buffer: Buffer, mut text: &[u8]) -> Vec<&[u8]> {
+    let certificate_len = |text: &mut &[u8]| {
+        let &[a, b, c] = text.split_off(..3)? else { return None };
+        Some(u32::from_be_bytes([0, a, b, c]) as usize)
+    };
+    match buffer {
+        _ if !buffer.is_list() => vec![text],
+        Buffer::HeaderLines => {
+            text.split(|&byte| byte == b'\n').filter_map(|line| line.strip_suffix(b"\r")).collect()
+        }
+        _ => {
+            std::iter::from_fn(|| certificate_len(&mut text).and_then(|len| text.split_off(..len)))
+                .collect()
         }
     }
-    false
 }
 
 fn find(keyword: &Keyword, text: &[u8], from: usize) -> Option<usize> {
@@ -231,34 +255,4 @@ fn find(keyword: &Keyword, text: &[u8], from: usize) -> Option<usize> {
         false => memchr::memmem::find(text, wanted),
     };
     found.map(|at| from + at)
-}
-
-/// The number that `bytes` start with, read as `strtoull` reads it, and its length.
-fn digits(bytes: &[u8], radix: u32) -> Option<(u64, usize)> {
-    let trimmed = bytes.trim_ascii_start();
-    let trimmed = trimmed.strip_prefix(b"0x").filter(|_| radix == 16).unwrap_or(trimmed);
-    let len = trimmed.iter().take_while(|&&byte| char::from(byte).is_digit(radix)).count();
-    let number = u64::from_str_radix(str::from_utf8(&trimmed[..len]).ok()?, radix).ok()?;
-    Some((number, bytes.len() - trimmed.len() + len))
-}
-
-fn calculate(left: u64, operator: Operator, right: u64) -> u64 {
-    let shift = right.min(64) as u32;
-    match operator {
-        Operator::Add => left.wrapping_add(right),
-        Operator::Subtract => left.wrapping_sub(right),
-        Operator::Multiply => left.wrapping_mul(right),
-        Operator::Divide => left.checked_div(right).unwrap_or(0),
-        Operator::ShiftLeft => left.unbounded_shl(shift),
-        Operator::ShiftRight => left.unbounded_shr(shift),
-    }
-}
-
-/// Decodes up to the first character outside the alphabet.
-fn decode_base64(encoded: &[u8]) -> Vec<u8> {
-    let len = encoded
-        .iter()
-        .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte))
-        .count();
-    BASE64.decode(&encoded[..len - usize::from(len % 4 == 1)]).unwrap_or_default()
 }

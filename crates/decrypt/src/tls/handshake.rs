@@ -1,0 +1,182 @@
+use bb_manifest::{Direction, PerDirection};
+
+use super::framing::{self, ALERT, CHANGE_CIPHER_SPEC, Framer, HANDSHAKE, vector};
+use super::{TLS_1_3, TlsError};
+use crate::limits;
+
+const CLIENT_HELLO: u8 = 1;
+const SERVER_HELLO: u8 = 2;
+const CERTIFICATE: u8 = 11;
+
+const SERVER_NAME: u16 = 0;
+const SUPPORTED_GROUPS: u16 = 10;
+const POINT_FORMATS: u16 = 11;
+const SUPPORTED_VERSIONS: u16 = 43;
+
+/// Reads the handshake messages of one connection that travel in the clear.
+#[derive(Default)]
+pub struct Handshake {
+    sides: PerDirection<Side>,
+    version: Option<u16>,
+}
+
+#[derive(Default)]
+struct Side {
+    records: Framer,
+    messages: Framer,
+    len: usize,
+    is_over: bool,
+}
+
+/// A handshake message.
+#[derive(Debug)]
+pub enum Message {
+    /// A `ClientHello` or a `ServerHello`.
+    Hello(Hello),
+    /// A `Certificate`: the list, in which each has a 3-byte length before it.
+    Certificates(Vec<u8>),
+    /// Any other, by its type.
+    Other(u8),
+}
+
+/// What either side's hello says.
+#[derive(Debug, Default)]
+pub struct Hello {
+    /// Whether it is the server's.
+    pub is_servers: bool,
+    /// The version in its fixed part, which TLS 1.3 leaves at 1.2.
+    pub legacy_version: u16,
+    /// The version that a server has chosen in an extension.
+    pub chosen_version: Option<u16>,
+    /// Its random bytes.
+    pub random: [u8; 32],
+    /// The cipher suites that it offers, or the one that it has chosen.
+    pub suites: Vec<u16>,
+    /// The types of its extensions, in order.
+    pub extensions: Vec<u16>,
+    /// The groups that a client offers.
+    pub groups: Vec<u16>,
+    /// The point formats that a client offers.
+    pub point_formats: Vec<u8>,
+    /// The name that a client asks for.
+    pub server_name: Option<Vec<u8>>,
+}
+
+impl Message {
+    /// Its type on the wire.
+    pub fn kind(&self) -> u8 {
+        match self {
+            Self::Hello(hello) if hello.is_servers => SERVER_HELLO,
+            Self::Hello(_) => CLIENT_HELLO,
+            Self::Certificates(_) => CERTIFICATE,
+            Self::Other(kind) => *kind,
+        }
+    }
+}
+
+impl Handshake {
+    /// Whether a stream that starts with this byte may be TLS.
+    pub fn starts_with(byte: u8) -> bool {
+        byte == HANDSHAKE
+    }
+
+    /// Appends to `messages` those that a direction's next bytes complete. After an error, that
+    /// direction is over.
+    pub fn read(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        messages: &mut Vec<Message>,
+    ) -> Result<(), TlsError> {
+        if self.is_over(direction) {
+            return Ok(());
+        }
+        self.sides[direction].records.push(bytes);
+        let has_more = self.read_records(direction, messages);
+        if has_more != Ok(true) {
+            self.sides[direction] = Side { is_over: true, ..Side::default() };
+        }
+        has_more.map(drop)
+    }
+
+    /// Whether the rest of a direction is encrypted, or cannot be read.
+    pub fn is_over(&self, direction: Direction) -> bool {
+        self.sides[direction].is_over
+    }
+
+    /// The version that the server has chosen, or until then that of the client's hello.
+    pub fn version(&self) -> Option<u16> {
+        self.version
+    }
+
+    fn read_records(
+        &mut self,
+        direction: Direction,
+        found: &mut Vec<Message>,
+    ) -> Result<bool, TlsError> {
+        let Side { records, messages, len, .. } = &mut self.sides[direction];
+        while let Some((header, payload)) = records.record()? {
+            *len += header.len() + payload.len();
+            match header[0] {
+                _ if *len > limits::MAX_HANDSHAKE_LEN => return Err(TlsError::Malformed),
+                HANDSHAKE => messages.push(payload),
+                ALERT => {}
+                // In TLS 1.3 it means nothing, and a second hello may follow.
+                CHANGE_CIPHER_SPEC if self.version == Some(TLS_1_3) => {}
+                _ => return Ok(false),
+            }
+            while let Some(([kind, ..], mut body)) =
+                messages.message()?.map(|(header, body)| (header, &*body))
+            {
+                let message = match kind {
+                    CLIENT_HELLO | SERVER_HELLO => {
+                        Hello::parse(body, kind == SERVER_HELLO).map(Message::Hello)
+                    }
+                    CERTIFICATE => {
+                        vector(&mut body, 3).map(|list| Message::Certificates(list.to_vec()))
+                    }
+                    other => Some(Message::Other(other)),
+                };
+                if let Some(Message::Hello(hello)) = &message
+                    && (hello.is_servers || self.version.is_none())
+                {
+                    self.version = hello.chosen_version.or(Some(hello.legacy_version));
+                }
+                found.push(message.ok_or(TlsError::Malformed)?);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Hello {
+    fn parse(mut body: &[u8], is_servers: bool) -> Option<Self> {
+        let short = |input: &mut &[u8]| Some(framing::number(input.split_off(..2)?) as u16);
+        let shorts =
+            |bytes: &[u8]| bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes).collect();
+        let mut hello = Self { is_servers, legacy_version: short(&mut body)?, ..Self::default() };
+        hello.random = body.split_off(..32)?.try_into().ok()?;
+        vector(&mut body, 1)?;
+        hello.suites =
+            shorts(if is_servers { body.split_off(..2)? } else { vector(&mut body, 2)? });
+        let _compression = if is_servers { body.split_off(..1)? } else { vector(&mut body, 1)? };
+        let mut extensions = if body.is_empty() { body } else { vector(&mut body, 2)? };
+        while !extensions.is_empty() {
+            let (kind, mut data) = (short(&mut extensions)?, vector(&mut extensions, 2)?);
+            hello.extensions.push(kind);
+            match (kind, is_servers) {
+                (SERVER_NAME, false) => {
+                    let mut names = vector(&mut data, 2)?.get(1..)?;
+                    let earlier = hello.server_name.replace(vector(&mut names, 2)?.to_vec());
+                    // Of two names, a server may take either.
+                    (earlier.is_none() && names.is_empty()).then_some(())?;
+                }
+                (SUPPORTED_GROUPS, false) => hello.groups = shorts(vector(&mut data, 2)?),
+                (POINT_FORMATS, false) => hello.point_formats = vector(&mut data, 1)?.to_vec(),
+                (SUPPORTED_VERSIONS, true) => hello.chosen_version = Some(short(&mut data)?),
+                _ => {}
+            }
+        }
+        Some(hello)
+    }
+}

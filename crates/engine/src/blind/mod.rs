@@ -1,0 +1,188 @@
+//! Inspection of a connection that stays encrypted, unless there is probable cause.
+
+mod cause;
+mod hit_matcher;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bb_decrypt::tls::TrafficKeys;
+use bb_manifest::{Direction, Hit, Step};
+
+use crate::{Deployed, Enforcement, Evaluator, Finding, Flow, Gap, Plaintext};
+use cause::{Cause, Retained};
+pub use hit_matcher::HitIndex;
+use hit_matcher::HitMatcher;
+
+/// Findings, each with its direction.
+pub type Findings = Vec<(Direction, Finding)>;
+
+/// Inspects one connection from its steps, its hits and its TLS bytes.
+pub struct Blind {
+    rules: Arc<Deployed>,
+    flow: Flow,
+    enforcement: Enforcement,
+    now: SystemTime,
+    matcher: HitMatcher,
+    on_tags: Evaluator,
+    on_handshake: Plaintext,
+    /// `None` if no rule needs plaintext.
+    cause: Option<Cause>,
+    keys: Option<TrafficKeys>,
+    /// Those of the batch being read.
+    pending: Vec<Finding>,
+    has_passed: bool,
+}
+
+impl Blind {
+    /// Starts a connection.
+    pub fn new(rules: Arc<Deployed>, flow: Flow, enforcement: Enforcement) -> Self {
+        Self {
+            flow,
+            enforcement,
+            now: SystemTime::UNIX_EPOCH,
+            matcher: HitMatcher::new(rules.hits.clone()),
+            on_tags: Evaluator::new(rules.on_tags.clone(), flow, enforcement),
+            on_handshake: rules.on_handshake.connect(flow, enforcement),
+            cause: rules
+                .on_plaintext
+                .as_ref()
+                .map(|_| Cause::Awaited(Retained::new(rules.retained.clone()))),
+            keys: None,
+            pending: Vec::new(),
+            has_passed: false,
+            rules,
+        }
+    }
+
+    /// Sets the time of what follows, for thresholds and for bits that expire.
+    pub fn set_time(&mut self, now: SystemTime) {
+        self.now = now;
+        self.on_tags.set_time(now);
+        self.on_handshake.set_time(now);
+        if let Some(Cause::Given(opened)) = &mut self.cause {
+            opened.plaintext.set_time(now);
+        }
+    }
+
+    /// What a direction's next TLS bytes lead to. They must come before their tags.
+    pub fn carry(&mut self, direction: Direction, bytes: &[u8]) -> Findings {
+        if self.has_passed || bytes.is_empty() {
+            return Findings::new();
+        }
+        let mut findings = self.read_handshake(direction, bytes);
+        match &mut self.cause {
+            Some(Cause::Awaited(retained)) => {
+                if !retained.keep(direction, bytes) {
+                    self.cause = Some(Cause::Lost(Gap::NotRetained));
+                }
+            }
+            Some(Cause::Given(opened)) => {
+                if opened.take(direction, bytes, &mut findings).is_none() {
+                    findings.extend(
+                        opened
+                            .plaintext
+                            .evaluator
+                            .report(direction, Gap::NotDecrypted)
+                            .map(|gap| (direction, gap)),
+                    );
+                    self.cause = Some(Cause::Lost(Gap::NotDecrypted));
+                }
+            }
+            Some(Cause::Lost(_)) | None => {}
+        }
+        self.conclude(findings)
+    }
+
+    /// Takes the keys that a suspicious token has unlocked. They are used only once all the long
+    /// keywords of some rule are there.
+    pub fn receive_keys(&mut self, keys: TrafficKeys) {
+        self.keys = Some(keys);
+    }
+
+    /// Takes a step of a batch.
+    pub fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
+        if !self.has_passed {
+            let occurrences = match &step {
+                Step::Piece(piece) => self.matcher.find(direction, piece, hits),
+                _ => Vec::new(),
+            };
+            self.on_tags.step(direction, step, &occurrences, &[], &mut self.pending);
+        }
+    }
+
+    /// What the batch leads to, after its last step.
+    pub fn settle(&mut self, direction: Direction) -> Findings {
+        self.on_tags.settle(direction, &mut self.pending);
+        let mut findings = Findings::new();
+        for finding in std::mem::take(&mut self.pending) {
+            match finding {
+                Finding::Alert { rule, blocks, .. } if rule >= self.rules.first_screen => {
+                    self.open(direction, rule, blocks, &mut findings)
+                }
+                other => findings.push((direction, other)),
+            }
+        }
+        self.conclude(findings)
+    }
+
+    /// What unfinished messages lead to, once the connection has been cut.
+    pub fn cut(&mut self) -> Findings {
+        let mut findings = Findings::new();
+        for direction in Direction::BOTH.into_iter().filter(|_| !self.has_passed) {
+            let mut found = self.on_tags.cut(direction);
+            found.retain(|finding| !matches!(finding, Finding::Alert { rule, .. } if *rule >= self.rules.first_screen));
+            if let Some(Cause::Given(opened)) = &mut self.cause {
+                found.extend(opened.plaintext.cut(direction));
+            }
+            findings.extend(found.into_iter().map(|finding| (direction, finding)));
+        }
+        findings
+    }
+
+    fn read_handshake(&mut self, direction: Direction, bytes: &[u8]) -> Findings {
+        if self.on_handshake.is_past_handshake(direction) {
+            return Findings::new();
+        }
+        let mut found = self.on_handshake.inspect_relayed(direction, bytes).unwrap_or_default();
+        // That TLS is not HTTP is no news.
+        found.retain(|finding| {
+            !matches!(finding, Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), .. })
+        });
+        found.into_iter().map(|finding| (direction, finding)).collect()
+    }
+
+    /// Acts on a screen's match. `blocks` is what its rule would do.
+    fn open(&mut self, direction: Direction, screen: usize, blocks: bool, findings: &mut Findings) {
+        if let (Some(Cause::Awaited(retained)), Some(rules)) =
+            (&self.cause, &self.rules.on_plaintext)
+        {
+            let mut plaintext = rules.connect(self.flow, self.enforcement);
+            plaintext.set_time(self.now);
+            findings.extend(
+                self.keys.is_some().then_some((direction, Finding::Opened { rule: screen })),
+            );
+            let opened = self
+                .keys
+                .take()
+                .and_then(|keys| retained.open(&keys, plaintext, direction, findings));
+            self.cause = Some(
+                opened.map_or(Cause::Lost(Gap::NotDecrypted), |opened| Cause::Given(opened.into())),
+            );
+        }
+        if let Some(Cause::Lost(gap)) = self.cause {
+            findings.push((direction, Finding::Gap { gap, blocks }));
+        }
+    }
+
+    /// A `pass` rule at any stage ends all three.
+    fn conclude(&mut self, findings: Findings) -> Findings {
+        if findings
+            .iter()
+            .any(|(_, finding)| matches!(finding, Finding::Gap { gap: Gap::Passed, .. }))
+        {
+            (self.has_passed, self.cause, self.keys) = (true, None, None);
+        }
+        findings
+    }
+}

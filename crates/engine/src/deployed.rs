@@ -1,0 +1,121 @@
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
+
+use aho_corasick::BuildError;
+use bb_manifest::Depth;
+use bb_ruleset::{Action, Bundle, Protocol, Rule, Stage, Track};
+
+use crate::blind::HitIndex;
+use crate::{Enforcement, Evaluator, Flow, Plaintext, Program, TextIndex};
+
+/// A bundle's rules, indexed for each stage that they run at. All connections share one.
+pub struct Deployed {
+    pub(crate) on_tags: Arc<Program>,
+    pub(crate) hits: Arc<HitIndex>,
+    pub(crate) on_handshake: OnText,
+    /// If any rule needs probable cause.
+    pub(crate) on_plaintext: Option<OnText>,
+    /// The rules before this are the bundle's. Then come screens, and then rules that run only for
+    /// their bits.
+    pub(crate) first_screen: usize,
+    /// Ciphertext that all connections hold.
+    pub(crate) retained: Arc<AtomicUsize>,
+    written: Arc<Vec<Rule>>,
+    /// Many middleboxes never see cleartext, so it is indexed at its first use.
+    on_cleartext: OnceLock<Result<OnText, BuildError>>,
+}
+
+/// Rules, indexed for plaintext. Clones share them.
+#[derive(Clone)]
+pub struct OnText {
+    program: Arc<Program>,
+    index: Arc<TextIndex>,
+    depth: Depth,
+}
+
+impl OnText {
+    /// Indexes rules, for connections whose bodies are inspected to `depth`.
+    pub fn new(rules: Vec<Rule>, depth: Depth) -> Result<Self, BuildError> {
+        Self::of(Program::new(rules.into(), |_| true, Arc::default()), depth)
+    }
+
+    fn of(program: Program, depth: Depth) -> Result<Self, BuildError> {
+        Ok(Self { index: TextIndex::new(&program)?.into(), program: program.into(), depth })
+    }
+
+    /// The rules that findings refer to.
+    pub fn rules(&self) -> &[Rule] {
+        self.program.rules()
+    }
+
+    /// Starts a connection.
+    pub fn connect(&self, flow: Flow, enforcement: Enforcement) -> Plaintext {
+        Plaintext::new(
+            self.index.clone(),
+            Evaluator::new(self.program.clone(), flow, enforcement),
+            self.depth,
+        )
+    }
+}
+
+impl Deployed {
+    /// Indexes the rules of `bundle`.
+    pub fn new(bundle: &Bundle) -> Result<Self, BuildError> {
+        let (secret, depth) = (bundle.secret(), bundle.manifest().depth);
+        let mut rules = [&secret.rules[..], &secret.screens].concat();
+        if !secret.screens.is_empty() {
+            rules.extend(for_their_bits(&secret.written, &secret.rules));
+        }
+        let (rules, memory) = (Arc::new(rules), Arc::default());
+        let at =
+            |stage| Program::new(rules.clone(), |rule| rule.stage == stage, Arc::clone(&memory));
+        let on_tags = at(Stage::Tags);
+        Ok(Self {
+            hits: HitIndex::new(&on_tags, &secret.covers).into(),
+            on_tags: on_tags.into(),
+            on_handshake: OnText::of(at(Stage::Handshake), depth)?,
+            on_plaintext: (!secret.screens.is_empty())
+                .then(|| OnText::of(at(Stage::Plaintext), depth))
+                .transpose()?,
+            first_screen: secret.rules.len(),
+            retained: Arc::default(),
+            written: secret.written.clone(),
+            on_cleartext: OnceLock::new(),
+        })
+    }
+
+    /// The rules that a blind connection's findings refer to.
+    pub fn rules(&self) -> &[Rule] {
+        self.on_tags.rules()
+    }
+
+    /// All rules as they were written, for connections with no TLS. The first call takes a while.
+    pub fn on_cleartext(&self) -> Result<&OnText, BuildError> {
+        let index = || {
+            let program = Program::new(self.written.clone(), |_| true, self.on_tags.memory.clone());
+            OnText::of(program, self.on_handshake.depth)
+        };
+        self.on_cleartext.get_or_init(index).as_ref().map_err(Clone::clone)
+    }
+}
+
+/// A decrypted connection is read again from its start. The rules that change its bits run again
+/// too, with no other effect, unless they run on its plaintext anyway.
+fn for_their_bits<'a>(written: &'a [Rule], running: &'a [Rule]) -> impl Iterator<Item = Rule> + 'a {
+    let id = |rule: &Rule| (rule.gid, rule.sid);
+    let runs_anyway = move |rule: &Rule| {
+        running
+            .binary_search_by_key(&id(rule), id)
+            .is_ok_and(|nth| running[nth].stage == Stage::Plaintext)
+    };
+    let changes_own = |rule: &Rule| {
+        rule.bits.iter().any(|bit| bit.track == Track::Connection && !bit.operation.is_test())
+    };
+    let needed = written.iter().filter(move |rule| {
+        changes_own(rule) && rule.protocol != Protocol::Tls && !runs_anyway(rule)
+    });
+    needed.cloned().map(|mut rule| {
+        rule.bits.retain(|bit| bit.track == Track::Connection || bit.operation.is_test());
+        Rule { action: Action::Alert, silent: true, rates: Vec::new(), ..rule }
+    })
+}

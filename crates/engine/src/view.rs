@@ -1,0 +1,109 @@
+//! Whether a clause holds in the fields of one message and the raw stream.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use bb_manifest::{Buffer, MessageKind};
+use bb_ruleset::{Absence, Bounds, Passage, Script};
+
+use crate::course::{self, Course};
+use crate::field_state::FieldState;
+use crate::passage::Search;
+use crate::program::Clause;
+use crate::{Gap, Program};
+
+pub struct View<'a> {
+    pub course: Course,
+    pub raw: &'a FieldState,
+    pub message: Option<(MessageKind, &'a BTreeMap<Buffer, FieldState>)>,
+}
+
+/// How much there is of the text that a clause's passages need.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Text {
+    Start,
+    /// All that there will be.
+    All,
+}
+
+impl View<'_> {
+    /// `None` unless the clause's contents and sizes hold, and its passages have some text.
+    pub fn readiness(&self, program: &Program, clause: &Clause) -> Option<Text> {
+        let (protocol, variant) = (program.rules()[clause.rule].protocol, program.variant(clause));
+        let applies = self
+            .message
+            .map_or(self.course.carries(protocol), |(kind, _)| course::is_of(kind, protocol));
+        let holds = |&chain: &usize| {
+            self.field(program.chains[chain].buffer)
+                .is_some_and(|field| field.holds(program, chain))
+        };
+        let has_size = |(buffer, bounds): &(Buffer, Bounds)| {
+            self.field(*buffer).is_some_and(|field| match field.final_len() {
+                Some(len) => bounds.contains(len),
+                None => bounds.contains_all_from(field.len()),
+            })
+        };
+        (applies && clause.chains.iter().all(holds) && variant.sizes.iter().all(has_size))
+            .then_some(())?;
+        variant
+            .passages
+            .iter()
+            .try_fold(Text::All, |least, passage| Some(least.min(self.text_for(passage)?)))
+    }
+
+    /// Whether the passages and the script of a clause that is ready hold.
+    pub fn text_holds(
+        &self,
+        program: &Program,
+        clause: &Clause,
+        sender: IpAddr,
+    ) -> Result<bool, Gap> {
+        let (mut search, mut outcome) = (Search::new(&program.regexes, sender), Ok(true));
+        for passage in &program.variant(clause).passages {
+            let Some(field) = self.field(passage.buffer) else { continue };
+            match search.holds(passage, &field.text) {
+                _ if passage.absence == Absence::Required => return Ok(false),
+                Ok(true) => {}
+                Ok(false) if field.is_text_cut => outcome = Err(Gap::TextTooLong),
+                Ok(false) => return Ok(false),
+                Err(gap) => outcome = Err(gap),
+            }
+        }
+        outcome?;
+        program.rules()[clause.rule].script.as_ref().map_or(Ok(true), |script| self.run(script))
+    }
+
+    fn run(&self, script: &Script) -> Result<bool, Gap> {
+        let fields = script
+            .fields
+            .iter()
+            .filter_map(|(name, buffer)| Some((name.as_str(), self.field(*buffer)?)));
+        let texts: Vec<_> = fields.clone().map(|(name, field)| (name, &field.text[..])).collect();
+        let holds = bb_script::matches(&script.source, &texts).map_err(|_| Gap::ScriptFailed)?
+            != script.negated;
+        if !holds && fields.clone().any(|(_, field)| field.is_text_cut) {
+            Err(Gap::TextTooLong)
+        } else {
+            Ok(holds)
+        }
+    }
+
+    fn text_for(&self, passage: &Passage) -> Option<Text> {
+        match self.field(passage.buffer) {
+            Some(raw) if passage.buffer == Buffer::Raw => {
+                (!raw.text.is_empty()).then_some(Text::All)
+            }
+            Some(field) if field.final_len().is_some() || field.is_text_cut => Some(Text::All),
+            Some(_) => Some(Text::Start),
+            None => {
+                let has_head = self.message.is_some_and(|(kind, _)| kind != MessageKind::WebSocket);
+                (has_head && passage.absence != Absence::Fails && !passage.buffer.is_streamed())
+                    .then_some(Text::All)
+            }
+        }
+    }
+
+    fn field(&self, buffer: Buffer) -> Option<&FieldState> {
+        if buffer == Buffer::Raw { Some(self.raw) } else { self.message?.1.get(&buffer) }
+    }
+}

@@ -1,0 +1,127 @@
+//! Turns a body's bytes, without their framing, into its field.
+
+mod coder;
+mod stack;
+
+use bb_manifest::{Buffer, Notice};
+
+pub use coder::{Coder, Coding};
+pub use stack::Stack;
+
+use crate::output::{Output, split_off};
+
+pub struct Body {
+    message: u64,
+    buffer: Buffer,
+    len: u64,
+    depth: u64,
+    state: State,
+    has_backlog: bool,
+}
+
+enum State {
+    Identity,
+    Encoded(Stack),
+    /// The rest cannot be decoded.
+    Failed,
+    /// The field is closed. The raw stream gets this many more bytes: the rest of their step.
+    PastDepth(u64),
+}
+
+impl Body {
+    pub fn new(message: u64, buffer: Buffer, depth: u64, stack: Option<Stack>) -> Self {
+        let state = stack.map_or(State::Identity, State::Encoded);
+        Self { message, buffer, len: 0, depth, state, has_backlog: false }
+    }
+
+    /// Whether bytes that it has taken may decode to more than there was room for.
+    pub fn has_backlog(&self) -> bool {
+        self.has_backlog
+    }
+
+    /// The most that [`add`](Self::add) takes next.
+    pub fn step_left(&self) -> u64 {
+        match &self.state {
+            State::Identity => (self.depth - self.len).max(1),
+            State::Encoded(stack) => stack.step_left(),
+            State::PastDepth(shown @ 1..) => *shown,
+            State::Failed | State::PastDepth(_) => u64::MAX,
+        }
+    }
+
+    /// Works on the backlog, or else takes some of `input`, no more than `left`, and shortens both.
+    pub fn read(&mut self, left: &mut u64, input: &mut &[u8], out: &mut Output<'_>) {
+        let most = if self.has_backlog { 0 } else { self.step_left().min(*left) };
+        let bytes = match self.state {
+            State::PastDepth(0) => split_off(input, most),
+            _ => out.take(input, most),
+        };
+        *left -= bytes.len() as u64;
+        self.add(bytes, out);
+    }
+
+    /// Decodes the backlog and `bytes`, as far as there is room.
+    pub fn add(&mut self, bytes: &[u8], out: &mut Output<'_>) {
+        match &mut self.state {
+            State::Identity => self.emit(bytes, 0, out),
+            State::Encoded(stack) => stack.push(bytes, &mut out.tally.expansion),
+            State::PastDepth(shown) => *shown = shown.saturating_sub(bytes.len() as u64),
+            State::Failed => {}
+        }
+        self.has_backlog = false;
+        while let State::Encoded(stack) = &mut self.state {
+            if out.is_full() {
+                self.has_backlog = true;
+                return;
+            }
+            let mut text = [0; stack::PORTION];
+            let step_left = stack.step_left() % crate::limits::DECODE_STEP;
+            match stack.pull(&mut text, &mut out.tally.expansion) {
+                Ok(0) => return,
+                Ok(len) => self.emit(&text[..len], step_left, out),
+                Err(notice) => self.fail(notice, out),
+            }
+        }
+    }
+
+    pub fn fail(&mut self, notice: Notice, out: &mut Output<'_>) {
+        out.notice(notice);
+        self.state = State::Failed;
+    }
+
+    /// Drops the decoders of a body that its receiver will not take for whole.
+    pub fn abandon(&mut self) {
+        if matches!(self.state, State::Encoded(_)) {
+            self.state = State::Failed;
+        }
+    }
+
+    /// About how much memory its decoders hold.
+    pub fn memory(&self) -> u64 {
+        if let State::Encoded(stack) = &self.state { stack.memory() } else { 0 }
+    }
+
+    /// Closes the field. Returns its decoders, if they could go on.
+    pub fn close(&mut self, out: &mut Output<'_>) -> Option<Stack> {
+        let stack = match std::mem::replace(&mut self.state, State::PastDepth(0)) {
+            State::PastDepth(_) => return None,
+            State::Encoded(stack) => Some(stack),
+            State::Identity | State::Failed => None,
+        };
+        if stack.as_ref().is_some_and(Stack::holds_input) {
+            out.notice(Notice::CorruptEncoding);
+        }
+        out.extend(self.message, self.buffer, self.len, &[], true);
+        stack
+    }
+
+    fn emit(&mut self, mut text: &[u8], step_left: u64, out: &mut Output<'_>) {
+        let within = split_off(&mut text, self.depth - self.len);
+        out.extend(self.message, self.buffer, self.len, within, !text.is_empty());
+        self.len += within.len() as u64;
+        if !text.is_empty() {
+            out.notice(Notice::PastDepth);
+            self.state = State::PastDepth(step_left);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! What a head means, whichever version of HTTP carried it.
+
+mod buffers;
+mod uri;
+
+use bb_manifest::{Buffer, Depth, MessageKind, Notice};
+use httparse::Header;
+
+pub use buffers::lines_of;
+
+use crate::body::{Body, Coder, Coding, Stack};
+use crate::limits;
+use crate::output::Output;
+
+/// The names in [`Buffer::Oddities`], which are those of Suricata's events.
+pub const ODDITIES: [&str; 6] = [
+    "http.missing_host_header",
+    "http.request_auth_unrecognized",
+    "http.invalid_transfer_encoding_value_in_request",
+    "http.invalid_transfer_encoding_value_in_response",
+    "http.invalid_content_length_field_in_request",
+    "http.invalid_content_length_field_in_response",
+];
+
+pub struct Head<'a> {
+    pub start: Start<'a>,
+    /// Such as `HTTP/1.1`.
+    pub protocol: &'static str,
+    /// Without its ending.
+    pub start_line: &'a [u8],
+    /// The header lines as they were sent, and the blank line.
+    pub raw: &'a [u8],
+    pub headers: &'a [Header<'a>],
+}
+
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    Request { method: &'a [u8], target: &'a [u8] },
+    Response { code: u16, reason: &'a [u8] },
+}
+
+/// What `Content-Length` says.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Length {
+    Unstated,
+    Stated(u64),
+    Invalid,
+}
+
+impl Head<'_> {
+    pub const HTTP2: &'static str = "HTTP/2";
+
+    /// Begins `message` with the head's fields.
+    pub fn emit(&self, message: u64, out: &mut Output<'_>) {
+        let is_http2 = self.protocol == Self::HTTP2;
+        let cookie = if self.is_request() { "cookie" } else { "set-cookie" };
+        // HTTP/2 may split one cookie header in many (RFC 9113, section 8.2.3).
+        let separator = if is_http2 { b"; " } else { b", " };
+        let mut fields = buffers::of_headers(self.start_line, self.headers, cookie, separator);
+        // In Suricata, and so in rules, only HTTP/2's start line has an ending.
+        let ending: &[u8] = if is_http2 { b"\r\n" } else { b"" };
+        fields.push((Buffer::StartLine, [self.start_line, ending].concat()));
+        fields.push((Buffer::RawHeader, self.raw.to_vec()));
+        fields.push((Buffer::Protocol, self.protocol.into()));
+        match self.start {
+            Start::Request { method, target } => {
+                let (authority, path) = uri::split(target);
+                let host = authority.or(self.hosts().next());
+                fields.push((Buffer::Method, method.to_vec()));
+                fields.extend(host.map(|host| (Buffer::RawHost, host.to_vec())));
+                fields.push((Buffer::RawUri, target.to_vec()));
+                fields.push((Buffer::Uri, uri::normalise(path)));
+                fields.extend(host.map(|host| (Buffer::Host, uri::host(host))));
+            }
+            Start::Response { code, reason } => {
+                fields.push((Buffer::StatusCode, format!("{code:03}").into()));
+                fields.push((Buffer::StatusMessage, reason.to_vec()));
+            }
+        }
+        fields.extend(self.oddities().map(|names| (Buffer::Oddities, names)));
+        let kind = if is_http2 { MessageKind::Http2 } else { MessageKind::Http1 };
+        out.begin(message, kind, &fields);
+    }
+
+    /// Starts the body that follows. One in an unknown encoding is taken as it is, with a notice.
+    pub fn body(&self, message: u64, depth: Depth, out: &mut Output<'_>) -> Body {
+        let depth = match self.is_request() {
+            true => depth.upload,
+            false if self.is_media() => depth.media.min(depth.response),
+            false => depth.response,
+        };
+        let coders = self.coders().unwrap_or_else(|| {
+            out.notice(Notice::UnknownEncoding);
+            Vec::new()
+        });
+        Body::new(message, Buffer::Body, depth, (!coders.is_empty()).then(|| Stack::new(coders)))
+    }
+
+    pub fn is_request(&self) -> bool {
+        matches!(self.start, Start::Request { .. })
+    }
+
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        let named =
+            self.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
+        named.map(|header| header.value)
+    }
+
+    /// The elements of a comma-separated header, over all its lines, in lower case.
+    pub fn list(&self, name: &str) -> Vec<Vec<u8>> {
+        let elements = self.values(name).flat_map(|value| value.split(|&byte| byte == b','));
+        elements.map(|element| element.trim_ascii().to_ascii_lowercase()).collect()
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &[u8]> {
+        self.values(":authority").chain(self.values("host"))
+    }
+
+    pub fn length(&self) -> Length {
+        match &self.list("content-length")[..] {
+            [] => Length::Unstated,
+            [first, others @ ..] if others.iter().all(|other| other == first) => {
+                let digits = str::from_utf8(first).ok().filter(|text| !text.starts_with('+'));
+                digits.and_then(|text| text.parse().ok()).map_or(Length::Invalid, Length::Stated)
+            }
+            _ => Length::Invalid,
+        }
+    }
+
+    /// SVG is text, and can hold scripts.
+    fn is_media(&self) -> bool {
+        let is_media = |kind: &Vec<u8>| {
+            [&b"image/"[..], b"audio/", b"video/"].iter().any(|prefix| kind.starts_with(prefix))
+                && memchr::memmem::find(kind, b"xml").is_none()
+        };
+        let kinds = self.list("content-type");
+        !kinds.is_empty() && kinds.iter().all(is_media)
+    }
+
+    /// The outermost first, or `None` if the body cannot be decoded.
+    fn coders(&self) -> Option<Vec<Coder>> {
+        let codings = |header| {
+            let names = self.list(header).into_iter().rev();
+            names
+                .filter(|name| !name.is_empty() && name != b"identity")
+                .map(|name| Coding::named(&name))
+        };
+        let whole = codings("content-encoding").map(|coding| coding.map(Coder::new));
+        let each_message = codings("grpc-encoding").map(|coding| coding.map(Coder::for_grpc));
+        let coders: Vec<_> = whole.chain(each_message).collect::<Option<_>>()?;
+        // With `:protocol`, the body is another protocol's frames (RFC 8441).
+        (coders.len() <= limits::MAX_CODINGS && self.values(":protocol").next().is_none())
+            .then_some(coders)
+    }
+
+    fn oddities(&self) -> Option<Vec<u8>> {
+        let is_known_scheme = |value: &[u8]| {
+            let value = value.to_ascii_lowercase();
+            [&b"basic"[..], b"digest", b"bearer"].iter().any(|scheme| value.starts_with(scheme))
+        };
+        let codings = self.list("transfer-encoding");
+        let has_odd_coding = !codings.is_empty() && codings != [b"chunked"];
+        let (is_request, has_odd_length) = (self.is_request(), self.length() == Length::Invalid);
+        let holds = [
+            is_request && self.protocol == "HTTP/1.1" && self.hosts().next().is_none(),
+            is_request && !self.values("authorization").all(is_known_scheme),
+            is_request && has_odd_coding,
+            !is_request && has_odd_coding,
+            is_request && has_odd_length,
+            !is_request && has_odd_length,
+        ];
+        let names: Vec<_> =
+            ODDITIES.into_iter().zip(holds).filter(|odd| odd.1).map(|odd| odd.0).collect();
+        (!names.is_empty()).then(|| format!("\n{}\n", names.join("\n")).into())
+    }
+}

@@ -1,0 +1,82 @@
+use crate::head::{Head, Length, Start};
+
+/// What about a request changes how its response is framed.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Asked {
+    pub head: bool,
+    pub connect: bool,
+    pub upgrade: Option<Upgrade>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Upgrade {
+    WebSocket,
+    Http2,
+    Other,
+}
+
+/// What follows a head (RFC 9112, section 6.3).
+#[derive(Clone, Copy)]
+pub enum Framing {
+    Sized(u64),
+    Chunked,
+    UntilClose,
+    /// Another response to the same request.
+    Interim,
+    /// Another protocol.
+    Tunnel(Upgrade),
+    Ambiguous,
+}
+
+impl Asked {
+    /// Nothing, for a response.
+    pub fn by(head: &Head<'_>) -> Self {
+        let Start::Request { method, .. } = head.start else { return Self::default() };
+        Self { head: method == b"HEAD", connect: method == b"CONNECT", upgrade: upgrade(head) }
+    }
+}
+
+impl Framing {
+    /// `asked` is what a response's request asked.
+    pub fn after(head: &Head<'_>, asked: Asked) -> Self {
+        let Start::Response { code, .. } = head.start else {
+            let has_one_host = head.hosts().count() <= 1;
+            return if has_one_host {
+                stated(head).unwrap_or(Self::Sized(0))
+            } else {
+                Self::Ambiguous
+            };
+        };
+        match code {
+            // Some clients would skip one that they did not ask for, and read another response.
+            101 => asked.upgrade.map_or(Self::Ambiguous, Self::Tunnel),
+            100..=199 => Self::Interim,
+            200..=299 if asked.connect => Self::Tunnel(Upgrade::Other),
+            204 | 304 => Self::Sized(0),
+            _ if asked.head => Self::Sized(0),
+            _ => stated(head).unwrap_or(Self::UntilClose),
+        }
+    }
+}
+
+fn upgrade(head: &Head<'_>) -> Option<Upgrade> {
+    let protocols = head.list("upgrade");
+    let offers = |name: &[u8]| protocols.iter().any(|protocol| protocol == name);
+    match protocols.len() {
+        0 => None,
+        _ if offers(b"websocket") => Some(Upgrade::WebSocket),
+        _ if offers(b"h2c") => Some(Upgrade::Http2),
+        _ => Some(Upgrade::Other),
+    }
+}
+
+fn stated(head: &Head<'_>) -> Option<Framing> {
+    Some(match (&head.list("transfer-encoding")[..], head.length()) {
+        ([], Length::Unstated) => return None,
+        ([], Length::Stated(len)) => Framing::Sized(len),
+        ([coding], Length::Unstated) if coding == b"chunked" && head.protocol == "HTTP/1.1" => {
+            Framing::Chunked
+        }
+        _ => Framing::Ambiguous,
+    })
+}

@@ -1,0 +1,131 @@
+//! The messages that one direction of an HTTP/2 connection has open.
+
+use std::collections::BTreeMap;
+
+use bb_manifest::{Depth, Notice};
+
+use super::block;
+use crate::body::Body;
+use crate::head::{Head, Length, Start};
+use crate::limits;
+use crate::output::Output;
+
+/// Pushed responses are numbered from here, past every request.
+const FIRST_PUSHED: u64 = 1 << 30;
+
+#[derive(Default)]
+pub struct Messages {
+    open: BTreeMap<u32, Message>,
+    /// Counts heads and data frames, to tell which message has been quiet longest.
+    clock: u64,
+    last_request: u32,
+}
+
+struct Message {
+    body: Body,
+    /// What a request's `Content-Length` still promises.
+    promised: Option<u64>,
+    last_heard: u64,
+}
+
+impl Messages {
+    pub fn is_open(&self, stream: u32) -> bool {
+        self.open.contains_key(&stream)
+    }
+
+    pub fn body(&mut self, stream: u32) -> Result<&mut Body, Notice> {
+        Ok(&mut self.open.get_mut(&stream).ok_or(Notice::MalformedFrame)?.body)
+    }
+
+    pub fn has_backlog(&self, stream: u32) -> bool {
+        self.open.get(&stream).is_some_and(|message| message.body.has_backlog())
+    }
+
+    pub fn begin(
+        &mut self,
+        stream: u32,
+        head: &Head<'_>,
+        ends: bool,
+        depth: Depth,
+        out: &mut Output<'_>,
+    ) -> Result<(), Notice> {
+        if head.is_request() {
+            if stream.is_multiple_of(2) || stream <= self.last_request {
+                return Err(Notice::MalformedFrame);
+            }
+            self.last_request = stream;
+        }
+        self.make_room(out);
+        head.emit(number(stream), out);
+        let promised = match head.length() {
+            Length::Stated(len) if head.is_request() => Some(len),
+            _ => None,
+        };
+        if block::is_ambiguous(head) || (ends && promised > Some(0)) {
+            return Err(Notice::AmbiguousFraming);
+        }
+        if ends || matches!(head.start, Start::Response { code: 100..=199, .. }) {
+            out.end(number(stream));
+        } else {
+            self.clock += 1;
+            let body = head.body(number(stream), depth, out);
+            self.open.insert(stream, Message { body, promised, last_heard: self.clock });
+        }
+        Ok(())
+    }
+
+    /// Notes that `len` more bytes of a body follow, and whether they are its last.
+    pub fn expect(
+        &mut self,
+        stream: u32,
+        len: u64,
+        ends: bool,
+        out: &mut Output<'_>,
+    ) -> Result<(), Notice> {
+        let memory: u64 = self.open.values().map(|message| message.body.memory()).sum();
+        let message = self.open.get_mut(&stream).ok_or(Notice::MalformedFrame)?;
+        self.clock += 1;
+        message.last_heard = self.clock;
+        if memory > limits::MAX_WINDOW_MEMORY && message.body.memory() > 0 {
+            message.body.fail(Notice::CompressionBomb, out);
+        }
+        if let Some(promised) = &mut message.promised {
+            let left = promised.checked_sub(len).filter(|&left| !ends || left == 0);
+            *promised = left.ok_or(Notice::AmbiguousFraming)?;
+        }
+        Ok(())
+    }
+
+    pub fn end(&mut self, stream: u32, out: &mut Output<'_>) {
+        if let Some(mut message) = self.open.remove(&stream) {
+            message.body.close(out);
+            out.end(number(stream));
+        }
+    }
+
+    pub fn reset(&mut self, stream: u32, out: &mut Output<'_>) {
+        self.body(stream).into_iter().for_each(Body::abandon);
+        self.end(stream, out);
+    }
+
+    pub fn end_all(&mut self, out: &mut Output<'_>) {
+        while let Some(&stream) = self.open.keys().next() {
+            self.reset(stream, out);
+        }
+    }
+
+    /// A stream that the other side has reset never ends in this direction, so the quietest goes.
+    fn make_room(&mut self, out: &mut Output<'_>) {
+        if self.open.len() == limits::MAX_OPEN_MESSAGES
+            && let Some((&quietest, _)) =
+                self.open.iter().min_by_key(|(_, message)| message.last_heard)
+        {
+            out.notice(Notice::TooManyStreams);
+            self.reset(quietest, out);
+        }
+    }
+}
+
+fn number(stream: u32) -> u64 {
+    u64::from(stream / 2) + if stream.is_multiple_of(2) { FIRST_PUSHED } else { 0 }
+}

@@ -1,0 +1,252 @@
+//! HTTP/2 frames (RFC 9113). Each direction is read without the other.
+
+mod block;
+mod messages;
+
+use bb_manifest::{Depth, Direction, Notice};
+
+use crate::limits;
+use crate::output::Output;
+use block::Hpack;
+use messages::Messages;
+
+/// What follows the preface's first line.
+const REST_OF_PREFACE: &[u8] = b"\r\nSM\r\n\r\n";
+const FRAME_HEADER_LEN: usize = 9;
+
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
+const SETTINGS: u8 = 4;
+const PUSH_PROMISE: u8 = 5;
+const CONTINUATION: u8 = 9;
+
+const END_STREAM: u8 = 0x01;
+const END_HEADERS: u8 = 0x04;
+const PADDED: u8 = 0x08;
+const PRIORITY: u8 = 0x20;
+
+pub struct Stream {
+    direction: Direction,
+    depth: Depth,
+    /// Until the first frame: what it means if that is not `SETTINGS`.
+    refusal: Option<Notice>,
+    expects: Part,
+    /// What has come of the part, if it is read whole.
+    held: Vec<u8>,
+    block: Option<OpenBlock>,
+    hpack: Hpack,
+    messages: Messages,
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Preface,
+    FrameHeader,
+    Fragment(Frame),
+    PaddingLen(Frame),
+    Data {
+        frame: Frame,
+        left: u64,
+        padding: u64,
+    },
+    /// Bytes that are only in the raw stream.
+    Other(u64),
+}
+
+#[derive(Clone, Copy)]
+struct Frame {
+    len: u64,
+    kind: u8,
+    flags: u8,
+    stream: u32,
+}
+
+/// A header block that waits for `CONTINUATION` frames.
+struct OpenBlock {
+    first: Frame,
+    bytes: Vec<u8>,
+    /// With the frames' headers, so that empty ones aren't free.
+    sent_len: usize,
+}
+
+impl Frame {
+    fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+}
+
+impl Stream {
+    /// A client's stream starts after the first line of its preface.
+    pub fn new(direction: Direction, depth: Depth, refusal: Notice) -> Self {
+        Self {
+            direction,
+            depth,
+            refusal: Some(refusal),
+            expects: if direction == Direction::ToServer {
+                Part::Preface
+            } else {
+                Part::FrameHeader
+            },
+            held: Vec::new(),
+            block: None,
+            hpack: Hpack::default(),
+            messages: Messages::default(),
+        }
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        matches!(self.expects, Part::Data { frame, .. } if self.messages.has_backlog(frame.stream))
+    }
+
+    /// Reads one part of a frame, or some of it.
+    pub fn read(&mut self, input: &mut &[u8], out: &mut Output<'_>) -> Result<(), Notice> {
+        let len = match self.expects {
+            Part::Preface => REST_OF_PREFACE.len(),
+            Part::FrameHeader => FRAME_HEADER_LEN,
+            Part::Fragment(frame) => frame.len as usize,
+            Part::PaddingLen(_) => 1,
+            Part::Data { .. } | Part::Other(_) => 0,
+        };
+        if !out.fill(input, &mut self.held, len) {
+            return Ok(());
+        }
+        let held = std::mem::take(&mut self.held);
+        self.expects = match (self.expects, &held[..]) {
+            (Part::Preface, REST_OF_PREFACE) => Part::FrameHeader,
+            (Part::FrameHeader, &[l0, l1, l2, kind, flags, s0, s1, s2, s3]) => {
+                let len = u32::from_be_bytes([0, l0, l1, l2]).into();
+                let stream = u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]);
+                self.start_frame(Frame { len, kind, flags, stream }, out)?
+            }
+            (Part::Fragment(frame), payload) => self.take_fragment(frame, payload, out)?,
+            (Part::PaddingLen(frame), &[padding]) => {
+                let len = frame.len.checked_sub(1 + u64::from(padding));
+                self.start_data(frame, len.ok_or(Notice::MalformedFrame)?, padding.into(), out)?
+            }
+            (Part::Data { frame, mut left, padding }, _) => {
+                self.messages.body(frame.stream)?.read(&mut left, input, out);
+                self.after_data(frame, left, padding, out)
+            }
+            (Part::Other(left), _) => skip(left - out.take(input, left).len() as u64),
+            _ => return Err(Notice::MalformedFrame),
+        };
+        Ok(())
+    }
+
+    pub fn finish(&mut self, out: &mut Output<'_>) {
+        self.messages.end_all(out);
+        self.refusal
+            .or(self.block.as_ref().map(|_| Notice::MalformedHead))
+            .into_iter()
+            .for_each(|notice| out.notice(notice));
+    }
+
+    fn start_frame(&mut self, frame: Frame, out: &mut Output<'_>) -> Result<Part, Notice> {
+        if let Some(refusal) = self.refusal.take() {
+            if (frame.kind, frame.flags, frame.stream) != (SETTINGS, 0, 0)
+                || !frame.len.is_multiple_of(6)
+            {
+                return Err(refusal);
+            }
+            out.notice(Notice::Http2);
+        }
+        let continues = self.block.as_ref().map(|block| block.first.stream);
+        let is_in_turn = match frame.kind {
+            CONTINUATION => continues == Some(frame.stream),
+            PUSH_PROMISE if self.direction == Direction::ToServer => false,
+            HEADERS | PUSH_PROMISE if frame.stream == 0 => false,
+            _ => continues.is_none(),
+        };
+        match frame.kind {
+            _ if !is_in_turn => Err(Notice::MalformedFrame),
+            HEADERS | PUSH_PROMISE | CONTINUATION => {
+                let block = self.block.get_or_insert(OpenBlock {
+                    first: frame,
+                    bytes: Vec::new(),
+                    sent_len: 0,
+                });
+                block.sent_len += FRAME_HEADER_LEN + frame.len as usize;
+                match frame.len {
+                    _ if block.sent_len > limits::MAX_HEAD_LEN => Err(Notice::HeadTooLarge),
+                    0 => self.take_fragment(frame, &[], out),
+                    _ => Ok(Part::Fragment(frame)),
+                }
+            }
+            DATA if frame.has(PADDED) => Ok(Part::PaddingLen(frame)),
+            DATA => self.start_data(frame, frame.len, 0, out),
+            RST_STREAM => {
+                self.messages.reset(frame.stream, out);
+                Ok(skip(frame.len))
+            }
+            _ => Ok(skip(frame.len)),
+        }
+    }
+
+    fn start_data(
+        &mut self,
+        frame: Frame,
+        len: u64,
+        padding: u64,
+        out: &mut Output<'_>,
+    ) -> Result<Part, Notice> {
+        self.messages.expect(frame.stream, len, frame.has(END_STREAM), out)?;
+        Ok(self.after_data(frame, len, padding, out))
+    }
+
+    fn after_data(&mut self, frame: Frame, left: u64, padding: u64, out: &mut Output<'_>) -> Part {
+        if left > 0 || self.messages.has_backlog(frame.stream) {
+            return Part::Data { frame, left, padding };
+        }
+        if frame.has(END_STREAM) {
+            self.messages.end(frame.stream, out);
+        }
+        skip(padding)
+    }
+
+    fn take_fragment(
+        &mut self,
+        frame: Frame,
+        payload: &[u8],
+        out: &mut Output<'_>,
+    ) -> Result<Part, Notice> {
+        let mut open = self.block.take().ok_or(Notice::MalformedFrame)?;
+        open.bytes.extend_from_slice(fragment_of(frame, payload).ok_or(Notice::MalformedFrame)?);
+        if !frame.has(END_HEADERS) {
+            self.block = Some(open);
+            return Ok(Part::FrameHeader);
+        }
+        let (block, ends) = (self.hpack.decode(&open.bytes, out)?, open.first.has(END_STREAM));
+        if open.first.kind == PUSH_PROMISE {
+            block.show(out);
+        } else if self.messages.is_open(frame.stream) {
+            block.show(out);
+            ends.then_some(()).ok_or(Notice::MalformedFrame)?;
+            self.messages.expect(frame.stream, 0, true, out)?;
+            out.notice(Notice::Trailer);
+            self.messages.end(frame.stream, out);
+        } else {
+            block.parse(self.direction, out, |head, out| {
+                self.messages.begin(frame.stream, head, ends, self.depth, out)
+            })??;
+        }
+        Ok(Part::FrameHeader)
+    }
+}
+
+fn skip(len: u64) -> Part {
+    if len == 0 { Part::FrameHeader } else { Part::Other(len) }
+}
+
+/// A frame's payload without its padding, priority or promised stream.
+fn fragment_of(frame: Frame, mut payload: &[u8]) -> Option<&[u8]> {
+    if frame.kind != CONTINUATION && frame.has(PADDED) {
+        let padding = usize::from(*payload.split_off_first()?);
+        payload = payload.get(..payload.len().checked_sub(padding)?)?;
+    }
+    match frame.kind {
+        HEADERS if frame.has(PRIORITY) => payload.get(5..),
+        PUSH_PROMISE => payload.get(4..),
+        _ => Some(payload),
+    }
+}

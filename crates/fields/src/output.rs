@@ -1,0 +1,118 @@
+use bb_manifest::{Buffer, MessageKind, Notice, Piece, Step};
+
+use crate::{Decoded, limits};
+
+/// What a direction's readers share from call to call.
+#[derive(Default)]
+pub struct Tally {
+    raw_len: u64,
+    pub expansion: Expansion,
+}
+
+/// How far a direction's decoded bytes have run ahead of its compressed ones.
+#[derive(Default)]
+pub struct Expansion(u64);
+
+impl Expansion {
+    pub fn earn(&mut self, compressed_len: u64) {
+        self.0 = self.0.saturating_sub(compressed_len * limits::MAX_EXPANSION_RATIO);
+    }
+
+    /// The bytes that may still be decoded.
+    pub fn room(&self) -> usize {
+        (limits::FREE_EXPANSION - self.0) as usize
+    }
+
+    /// Counts as much of `len` as there is room for, and returns that.
+    pub fn spend(&mut self, len: usize) -> usize {
+        let granted = len.min(self.room());
+        self.0 += granted as u64;
+        granted
+    }
+}
+
+/// Where a reader puts what it finds.
+///
+/// Raw bytes precede the fields of their message and never run past its end. A rule on both thus
+/// sees the same thing however the stream was split.
+pub struct Output<'a> {
+    decoded: &'a mut Decoded,
+    pub tally: &'a mut Tally,
+    raw: Vec<u8>,
+    /// The step that `raw` is to precede.
+    place: usize,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(decoded: &'a mut Decoded, tally: &'a mut Tally) -> Self {
+        Self { place: decoded.step_count(), decoded, tally, raw: Vec::new() }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.decoded.text_len() + self.raw.len() >= limits::FULL
+            || self.decoded.step_count() >= limits::FULL_STEPS
+    }
+
+    /// Moves up to `most` bytes of `input` to the raw stream, and returns them.
+    pub fn take<'b>(&mut self, input: &mut &'b [u8], most: u64) -> &'b [u8] {
+        let bytes = split_off(input, most.min(limits::FULL as u64));
+        self.add_raw(bytes);
+        bytes
+    }
+
+    /// Like [`take`](Self::take), until `held` has `len` bytes. Says whether it has.
+    pub fn fill(&mut self, input: &mut &[u8], held: &mut Vec<u8>, len: usize) -> bool {
+        held.extend_from_slice(self.take(input, len.saturating_sub(held.len()) as u64));
+        held.len() >= len
+    }
+
+    /// Like [`fill`](Self::fill), but stops after a line feed, and says whether it found one.
+    pub fn fill_line(&mut self, input: &mut &[u8], line: &mut Vec<u8>, limit: usize) -> bool {
+        let feed = memchr::memchr(b'\n', &input[..input.len().min(limit - line.len())]);
+        self.fill(input, line, feed.map_or(limit, |at| line.len() + at + 1));
+        feed.is_some()
+    }
+
+    pub fn add_raw(&mut self, bytes: &[u8]) {
+        self.raw.extend_from_slice(bytes);
+    }
+
+    pub fn begin(&mut self, message: u64, kind: MessageKind, fields: &[(Buffer, Vec<u8>)]) {
+        self.decoded.mark(Step::Begin(message, kind));
+        for (buffer, text) in fields {
+            self.extend(message, *buffer, 0, text, true);
+        }
+    }
+
+    pub fn extend(&mut self, message: u64, buffer: Buffer, offset: u64, text: &[u8], closes: bool) {
+        self.decoded.extend(message, buffer, offset, text, closes);
+    }
+
+    pub fn notice(&mut self, notice: Notice) {
+        self.decoded.mark(Step::Notice(notice));
+    }
+
+    pub fn end(&mut self, message: u64) {
+        self.decoded.mark(Step::End(message));
+        self.place_raw(false);
+    }
+
+    /// Makes a step of the raw bytes so far.
+    pub fn place_raw(&mut self, closes: bool) {
+        if closes || !self.raw.is_empty() {
+            let (offset, len) = (self.tally.raw_len, self.raw.len() as u32);
+            let piece = Piece { message: None, buffer: Buffer::Raw, offset, len, closes };
+            self.decoded.insert(self.place, piece, &self.raw);
+            self.tally.raw_len = piece.end();
+            self.raw.clear();
+        }
+        self.place = self.decoded.step_count();
+    }
+}
+
+/// Removes up to `most` bytes from the start of `input`.
+pub fn split_off<'a>(input: &mut &'a [u8], most: u64) -> &'a [u8] {
+    let bytes;
+    (bytes, *input) = input.split_at(most.min(input.len() as u64) as usize);
+    bytes
+}

@@ -1,0 +1,103 @@
+use super::*;
+
+const CODINGS: [&str; 8] =
+    ["identity", "gzip", "deflate", "x-deflate", "br", "zstd", "gzip, br", "zstd, deflate, gzip"];
+
+fn message(start: &str, codings: &str, body: &[u8], chunk: usize) -> Vec<u8> {
+    let head =
+        format!("{start}\r\nContent-Encoding: {codings}\r\nTransfer-Encoding: chunked\r\n\r\n");
+    let chunks = body
+        .chunks(chunk)
+        .flat_map(|c| [format!("{:x};e=1\r\n", c.len()).as_bytes(), c, b"\r\n"].concat());
+    head.bytes().chain(chunks).chain(*b"0\r\n\r\n").collect()
+}
+
+fn upload(codings: &str, body: &[u8]) -> Vec<u8> {
+    message("PUT / HTTP/1.1", codings, body, 1000)
+}
+
+#[test]
+fn a_few_bytes_may_stand_for_megabytes_in_any_coding_and_over_several_members() {
+    let text = [&vec![b' '; 3 << 20][..], b"keyword"].concat();
+    for codings in &CODINGS[1..] {
+        let members = [encode(codings, b"hidden"), encode(codings, &text)].concat();
+        let summary = decode(ToServer, upload(&codings.to_uppercase(), &members));
+        assert!(
+            summary.fields[&(0, Buffer::Body)] == ([b"hidden", &text[..]].concat(), true),
+            "{codings}"
+        );
+        assert_eq!(summary.notices(), [], "{codings}");
+    }
+}
+
+#[test]
+fn bombs_stop_at_the_limit_which_all_messages_share() {
+    for codings in ["gzip", "br", "zstd", "gzip, gzip"] {
+        let bomb = encode(codings, &vec![0; 8 << 20]);
+        for stream in [upload(codings, &bomb.repeat(40)), upload(codings, &bomb).repeat(8)] {
+            let summary = run(&mut fresh(), ToServer, &stream, &[16384]);
+            assert_eq!(summary.notices()[0], Notice::CompressionBomb);
+            assert!(summary.fields.values().map(|(text, _)| text.len()).sum::<usize>() < 32 << 20);
+        }
+    }
+}
+
+#[test]
+fn what_a_decoder_cannot_see_is_a_notice() {
+    let zstd = encode("zstd", "some text ".repeat(99).as_bytes());
+    let mut wide = zstd::Encoder::new(Vec::new(), 3).unwrap();
+    wide.window_log(limits::MAX_ZSTD_WINDOW_LOG + 1).unwrap();
+    wide.write_all(b"text").unwrap();
+    for (codings, body) in [
+        ("zstd", zstd[..zstd.len() - 1].to_vec()),
+        ("zstd", wide.finish().unwrap()),
+        ("br", [&encode("br", b"text")[..], b"\x11\xff more"].concat()),
+        ("br", b"x".to_vec()),
+        ("gzip, br", encode("br", b"not gzip")),
+    ] {
+        assert_eq!(
+            decode(ToServer, upload(codings, &body)).notices(),
+            [Notice::CorruptEncoding],
+            "{codings}"
+        );
+    }
+}
+
+#[test]
+fn depth_follows_the_direction_and_the_type_and_the_next_message_is_inspected() {
+    let text = "t".repeat(2 << 20) + "tail";
+    for (start, len) in [
+        ("PUT / HTTP/1.1\r\nContent-Type: image/png", text.len()),
+        ("HTTP/1.1 200 OK", 1 << 20),
+        ("HTTP/1.1 200 OK\r\nContent-Type: Video/mp4", 64 << 10),
+        ("HTTP/1.1 200 OK\r\nContent-Type: image/svg+xml", 1 << 20),
+        ("HTTP/1.1 200 OK\r\nContent-Type: image/png\r\nContent-Type: text/html", 1 << 20),
+    ] {
+        let direction = if start.starts_with("PUT") { ToServer } else { ToClient };
+        let stream = [
+            message(start, "identity", text.as_bytes(), 50_000),
+            message(start, "identity", b"next", 9),
+        ];
+        let summary = run(&mut fresh(), direction, &stream.concat(), &[16384]);
+        assert_eq!(
+            (summary.text(0, Buffer::Body).len(), &summary.text(1, Buffer::Body)[..]),
+            (len, "next")
+        );
+        assert_eq!(summary.raw().contains("tail"), direction == ToServer);
+        assert_eq!(summary.notices() == [Notice::PastDepth], direction == ToClient);
+    }
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn no_split_changes_the_fields_of_a_damaged_stream(
+        text in words(), codings in prop::sample::select(&CODINGS[..]), chunk in 1..300usize, mishaps in mishaps(),
+    ) {
+        let stream = message("HTTP/1.1 200 OK", codings, &encode(codings, text.as_bytes()), chunk).repeat(2);
+        if let Some(summary) = survive(ToClient, stream, mishaps) {
+            prop_assert_eq!(summary.text(1, Buffer::Body), &text[..text.len().min(9000)]);
+        }
+    }
+}

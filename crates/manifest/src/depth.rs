@@ -1,0 +1,41 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How many decoded bytes of each HTTP body are inspected. The rest is in no field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Depth {
+    /// Of a request's.
+    pub upload: u64,
+    /// Of a response's.
+    pub response: u64,
+    /// Of a response's that calls itself an image, audio or video, if this is less.
+    pub media: u64,
+}
+
+impl Depth {
+    /// A depth that no body reaches.
+    pub const ALL: u64 = u64::MAX;
+}
+
+impl Default for Depth {
+    fn default() -> Self {
+        Self { upload: Self::ALL, response: 1 << 20, media: 64 << 10 }
+    }
+}
+
+impl fmt::Display for Depth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [upload, response, media] = [self.upload, self.response, self.media.min(self.response)]
+            .map(|len| match len {
+                Self::ALL => "all".into(),
+                1.. if len.is_multiple_of(1 << 20) => format!("{} MiB", len >> 20),
+                1.. if len.is_multiple_of(1 << 10) => format!("{} KiB", len >> 10),
+                _ => format!("{len} bytes"),
+            });
+        write!(
+            f,
+            "{upload} of an upload, {response} of a response, {media} of an image, audio or video"
+        )
+    }
+}

@@ -1,0 +1,128 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Buffer;
+
+/// One step in a direction's fields. The steps, unlike the bytes, are known to the middlebox.
+///
+/// Messages are numbered by their request, from 0. The numbers are explicit so that the messages
+/// of a multiplexed protocol can interleave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    /// A message's head is complete. Its fields follow.
+    Begin(u64, MessageKind),
+    /// More bytes of a field.
+    Piece(Piece),
+    /// A message is complete, and all its fields are closed.
+    End(u64),
+    /// The stream changes its protocol, or part of it has no fields but the raw one.
+    Notice(Notice),
+}
+
+/// The protocol of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is the protocol of that name")]
+pub enum MessageKind {
+    Http1,
+    Http2,
+    WebSocket,
+    Tls,
+}
+
+/// Where some bytes lie in their field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece {
+    /// The message that the field belongs to. The raw stream belongs to none.
+    pub message: Option<u64>,
+    /// The field's buffer.
+    pub buffer: Buffer,
+    /// The bytes of the field that came before.
+    pub offset: u64,
+    /// The bytes in this piece.
+    pub len: u32,
+    /// Whether the field ends here.
+    pub closes: bool,
+}
+
+impl Piece {
+    /// The field's length so far.
+    pub fn end(&self) -> u64 {
+        self.offset + u64::from(self.len)
+    }
+}
+
+/// A change of protocol, or why part of a stream was not decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Notice {
+    /// The stream is another protocol from its start.
+    NotHttp,
+    /// The stream left HTTP after an `Upgrade` or `CONNECT`.
+    Upgraded,
+    /// The stream goes on as HTTP/2.
+    Http2,
+    /// The stream goes on as WebSocket.
+    WebSocket,
+    /// A start line or header breaks HTTP's grammar.
+    MalformedHead,
+    /// A head is over the limit on its size or its number of lines.
+    HeadTooLarge,
+    /// The headers give no single length or host.
+    AmbiguousFraming,
+    /// A chunk's size line, ending or trailer is wrong.
+    MalformedChunk,
+    /// A frame of HTTP/2 or WebSocket is wrong, or out of turn.
+    MalformedFrame,
+    /// A body has an encoding that is not decoded.
+    UnknownEncoding,
+    /// A body is not in the encoding that it claims.
+    CorruptEncoding,
+    /// A body expands past the limit.
+    CompressionBomb,
+    /// A body has a trailer, which is in no header field.
+    Trailer,
+    /// A body goes on past the depth that is inspected.
+    PastDepth,
+    /// A message was ended to make room for another. If it goes on, that is a malformed frame.
+    TooManyStreams,
+}
+
+impl Notice {
+    /// Whether it is about one message's body.
+    pub fn is_about_body(self) -> bool {
+        matches!(self, Self::UnknownEncoding | Self::CorruptEncoding | Self::CompressionBomb)
+            || self.is_by_design()
+    }
+
+    /// Whether it names a stated bound on what is inspected, rather than a fault of the stream.
+    pub fn is_by_design(self) -> bool {
+        matches!(self, Self::Trailer | Self::PastDepth | Self::TooManyStreams)
+    }
+
+    /// Whether no message is decoded after it.
+    pub fn is_final(self) -> bool {
+        !self.is_about_body() && !matches!(self, Self::Http2 | Self::WebSocket)
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotHttp => "not_http",
+            Self::Upgraded => "upgraded",
+            Self::Http2 => "http2",
+            Self::WebSocket => "websocket",
+            Self::MalformedFrame => "malformed_frame",
+            Self::MalformedHead => "malformed_head",
+            Self::HeadTooLarge => "head_too_large",
+            Self::AmbiguousFraming => "ambiguous_framing",
+            Self::MalformedChunk => "malformed_chunk",
+            Self::UnknownEncoding => "unknown_encoding",
+            Self::CorruptEncoding => "corrupt_encoding",
+            Self::CompressionBomb => "compression_bomb",
+            Self::Trailer => "trailer",
+            Self::PastDepth => "past_depth",
+            Self::TooManyStreams => "too_many_streams",
+        })
+    }
+}

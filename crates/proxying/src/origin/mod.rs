@@ -1,0 +1,140 @@
+//! Sends a program's requests on to one site.
+
+mod download;
+mod pool;
+mod rewrite;
+
+use std::sync::Arc;
+
+use bb_https::{Error, Target};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::{Body, Incoming};
+use hyper::http::request::Parts;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, Response, StatusCode, Version};
+use hyper_util::rt::TokioIo;
+
+use crate::Proxy;
+use crate::page::Page;
+use download::Download;
+use pool::{Pool, Ticket};
+
+/// An idempotent request's body is held, so that it can be sent again, if it states no more than this.
+const MAX_HELD_UPLOAD: u64 = 64 * 1024;
+
+type Upload = Either<Incoming, Full<Bytes>>;
+
+pub type Reply = Response<Either<Download, Full<Bytes>>>;
+
+/// Where a program is going.
+#[derive(Clone, PartialEq)]
+pub struct Site {
+    pub target: Target,
+    /// The name that its certificate must have, or `None` for no TLS.
+    pub name: Option<String>,
+}
+
+pub struct Origin {
+    pool: Pool,
+}
+
+/// A request that may be sent more than once.
+struct Repeatable {
+    head: Parts,
+    body: Bytes,
+}
+
+impl Origin {
+    pub fn new(proxy: Arc<Proxy>, site: Site) -> Self {
+        Self { pool: Pool::new(proxy, site) }
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.pool.site
+    }
+
+    pub async fn respond(self: Arc<Self>, mut request: Request<Incoming>) -> Reply {
+        let wants_html = rewrite::wants_html(request.headers());
+        let upgrade = hyper::upgrade::on(&mut request);
+        rewrite::keep_inspectable(request.headers_mut());
+        let (mut response, ticket, again) = match self.send(request).await {
+            Ok(answered) => answered,
+            Err(page) => return page.to_response(wants_html).map(Either::Right),
+        };
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            tokio::spawn(splice(upgrade, hyper::upgrade::on(&mut response)));
+        }
+        // Then hyper chunks a body of unknown length, so that the program can see a cut.
+        *response.version_mut() = Version::HTTP_11;
+        Download::wrap(response, ticket, self, again).map(Either::Left)
+    }
+
+    async fn send(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<(Response<Incoming>, Ticket, Option<Repeatable>), Page> {
+        let (head, body) = request.into_parts();
+        let is_held = head.method.is_idempotent()
+            && (body.is_end_stream()
+                || body.size_hint().upper().is_some_and(|len| len <= MAX_HELD_UPLOAD));
+        let (mut request, again) = if is_held {
+            let body = body
+                .collect()
+                .await
+                .map_err(|_| Page::bad_request("Its body was cut short."))?
+                .to_bytes();
+            let again = Repeatable { head, body };
+            (again.request(), Some(again))
+        } else {
+            (Request::from_parts(head, Either::Left(body)), None)
+        };
+        let mut is_alone = false;
+        loop {
+            let failure =
+                match self.pool.send(request, is_alone).await.map_err(|error| self.page(&error))? {
+                    Ok((response, ticket)) => return Ok((response, ticket, again)),
+                    Err(failure) => failure,
+                };
+            let error = failure.ticket.error().or(Error::find(&failure.error));
+            let is_blocked = matches!(error, Some(Error::Blocked(_)));
+            // A block ends all of a connection's requests, and doesn't say for which it was. Or the
+            // site may have closed an idle connection just as the request left.
+            let may_retry =
+                if is_blocked { failure.ticket.was_shared() } else { failure.ticket.is_reuse };
+            request = match (failure.unsent, &again, error) {
+                (Some(unsent), ..) if failure.ticket.is_reuse => unsent,
+                (_, Some(again), _) if may_retry => again.request(),
+                (.., Some(error)) => return Err(self.page(error).shared(is_blocked && may_retry)),
+                (.., None) => return Err(Page::bad_response(&failure.error, &self.site().target)),
+            };
+            is_alone |= is_blocked;
+        }
+    }
+
+    fn page(&self, error: &Error) -> Page {
+        self.log(error);
+        Page::for_error(error, self.site(), self.pool.proxy.clients[0].privacy())
+    }
+
+    fn log(&self, error: &Error) {
+        tracing::warn!(
+            "{}: {}",
+            self.site().target,
+            error.to_string().replace(char::is_control, " ")
+        );
+    }
+}
+
+impl Repeatable {
+    fn request(&self) -> Request<Upload> {
+        Request::from_parts(self.head.clone(), Either::Right(self.body.clone().into()))
+    }
+}
+
+async fn splice(program: OnUpgrade, site: OnUpgrade) {
+    if let Ok((program, site)) = tokio::try_join!(program, site) {
+        _ = tokio::io::copy_bidirectional(&mut TokioIo::new(program), &mut TokioIo::new(site))
+            .await;
+    }
+}

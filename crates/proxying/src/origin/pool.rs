@@ -1,0 +1,206 @@
+//! The connections to one site: one that HTTP/2 requests share, or any number for HTTP/1.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bb_https::{Error, Monitor};
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper::{Request, Response, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+
+use super::{Site, Upload, rewrite};
+use crate::heard_out::HeardOut;
+use crate::{MAX_HEAD_LEN, MAX_HEADERS, Proxy, tls};
+
+/// HTTP/1 connections that are kept for later requests.
+const MAX_IDLE: usize = 8;
+
+pub struct Pool {
+    pub proxy: Arc<Proxy>,
+    pub site: Site,
+    /// Locked while it is being made, so that a page's requests don't each make their own.
+    shared: tokio::sync::Mutex<Shared>,
+    idle: Arc<Mutex<Vec<Connection>>>,
+}
+
+enum Shared {
+    Unknown,
+    Open(http2::SendRequest<Upload>, Arc<Usage>),
+    /// The site speaks only HTTP/1.
+    Never,
+}
+
+struct Connection {
+    sender: Sender,
+    usage: Arc<Usage>,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Upload>),
+    Http2(http2::SendRequest<Upload>),
+}
+
+struct Usage {
+    monitor: Monitor,
+    started: AtomicU64,
+    ended: AtomicU64,
+}
+
+/// One request's place on a connection, until its response has ended.
+pub struct Ticket {
+    usage: Arc<Usage>,
+    /// `None` if the connection carries one request at a time.
+    ended_before: Option<u64>,
+    pub is_reuse: bool,
+}
+
+pub struct Failure {
+    pub error: hyper::Error,
+    pub unsent: Option<Request<Upload>>,
+    pub ticket: Ticket,
+}
+
+pub type Outcome = Result<(Response<Incoming>, Ticket), Box<Failure>>;
+
+impl Pool {
+    pub fn new(proxy: Arc<Proxy>, site: Site) -> Self {
+        Self { proxy, site, shared: Shared::Unknown.into(), idle: Arc::default() }
+    }
+
+    /// Sends a request, if `is_alone` on a new connection that carries no other. The outer error is
+    /// a connection that could not be made.
+    pub async fn send(
+        &self,
+        mut request: Request<Upload>,
+        is_alone: bool,
+    ) -> Result<Outcome, Error> {
+        // Rules are written for the headers that a program sends, so HTTP/1 stays HTTP/1.
+        let wants_http2 = request.version() == Version::HTTP_2;
+        let connection = if is_alone {
+            self.connect(wants_http2).await?
+        } else {
+            self.pick(wants_http2).await?
+        };
+        let Connection { sender, usage } = connection;
+        let ticket = Ticket::new(&usage, matches!(sender, Sender::Http2(_)));
+        let sent = match sender {
+            Sender::Http2(mut sender) => sender.try_send_request(request).await,
+            Sender::Http1(mut sender) => {
+                rewrite::for_http1(&mut request);
+                let sent = sender.try_send_request(request).await;
+                let idle = self.idle.clone();
+                tokio::spawn(async move {
+                    if sender.ready().await.is_ok() {
+                        let mut idle = idle.lock().unwrap_or_else(PoisonError::into_inner);
+                        idle.truncate(MAX_IDLE - 1);
+                        idle.push(Connection { sender: Sender::Http1(sender), usage });
+                    }
+                });
+                sent
+            }
+        };
+        Ok(match sent {
+            Ok(response) => Ok((response, ticket)),
+            Err(mut failure) => Err(Box::new(Failure {
+                unsent: failure.take_message(),
+                error: failure.into_error(),
+                ticket,
+            })),
+        })
+    }
+
+    async fn pick(&self, wants_http2: bool) -> Result<Connection, Error> {
+        if wants_http2 {
+            let mut shared = self.shared.lock().await;
+            match &*shared {
+                Shared::Open(sender, usage)
+                    if !sender.is_closed() && usage.monitor.error().is_none() =>
+                {
+                    return Ok(Connection {
+                        sender: Sender::Http2(sender.clone()),
+                        usage: usage.clone(),
+                    });
+                }
+                Shared::Never => {}
+                _ => {
+                    let connection = self.connect(true).await?;
+                    *shared = match &connection.sender {
+                        Sender::Http2(sender) => {
+                            Shared::Open(sender.clone(), connection.usage.clone())
+                        }
+                        Sender::Http1(_) => Shared::Never,
+                    };
+                    return Ok(connection);
+                }
+            }
+        }
+        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        match idle {
+            Some(connection) => Ok(connection),
+            None => self.connect(false).await,
+        }
+    }
+
+    async fn connect(&self, wants_http2: bool) -> Result<Connection, Error> {
+        let (Proxy { clients, middlebox, .. }, Site { target, name }) = (&*self.proxy, &self.site);
+        let client = &clients[usize::from(wants_http2)];
+        let stream = match name {
+            Some(name) => client.connect_as(middlebox, target.clone(), name).await?,
+            None => client.connect_cleartext(middlebox, target.clone()).await?,
+        };
+        let is_http2 = if name.is_some() {
+            stream.details().alpn.as_deref() == Some(tls::HTTP2)
+        } else {
+            wants_http2
+        };
+        let monitor = stream.monitor();
+        let failed = |_| monitor.error().cloned().unwrap_or(Error::Cut);
+        let io = TokioIo::new(HeardOut::new(stream));
+        let sender = if is_http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            let (sender, driver) =
+                builder.max_header_list_size(MAX_HEAD_LEN).handshake(io).await.map_err(failed)?;
+            tokio::spawn(driver);
+            Sender::Http2(sender)
+        } else {
+            let mut builder = http1::Builder::new();
+            builder.preserve_header_case(true).title_case_headers(true).max_headers(MAX_HEADERS);
+            let (sender, driver) = builder.handshake(io).await.map_err(failed)?;
+            tokio::spawn(driver.with_upgrades());
+            Sender::Http1(sender)
+        };
+        Ok(Connection {
+            sender,
+            usage: Arc::new(Usage { monitor, started: 0.into(), ended: 0.into() }),
+        })
+    }
+}
+
+impl Ticket {
+    fn new(usage: &Arc<Usage>, may_share: bool) -> Self {
+        let ended_before = may_share.then(|| usage.ended.load(Ordering::Relaxed));
+        Self {
+            usage: usage.clone(),
+            ended_before,
+            is_reuse: usage.started.fetch_add(1, Ordering::Relaxed) > 0,
+        }
+    }
+
+    /// What ended the connection, if anything has.
+    pub fn error(&self) -> Option<&Error> {
+        self.usage.monitor.error()
+    }
+
+    /// Whether another request has been on the connection during this one.
+    pub fn was_shared(&self) -> bool {
+        self.ended_before
+            .is_some_and(|ended| self.usage.started.load(Ordering::Relaxed) > ended + 1)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.usage.ended.fetch_add(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,69 @@
+//! The few changes that a request needs on its way.
+
+use hyper::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Request, Uri, Version};
+
+/// The content encodings that the fields decode.
+const DECODED: [&str; 5] = ["gzip", "deflate", "br", "zstd", "identity"];
+
+pub fn wants_html(headers: &HeaderMap) -> bool {
+    elements(headers, &header::ACCEPT)
+        .any(|kind| kind.to_ascii_lowercase().starts_with("text/html"))
+}
+
+/// Asks the site for nothing that the fields cannot decode.
+pub fn keep_inspectable(headers: &mut HeaderMap) {
+    let is_decoded = |element: &&str| {
+        let coding = element.split(';').next().unwrap_or_default().trim_end();
+        DECODED.iter().any(|known| coding.eq_ignore_ascii_case(known))
+    };
+    for name in [header::ACCEPT_ENCODING, HeaderName::from_static("grpc-accept-encoding")] {
+        if !elements(headers, &name).all(|element| is_decoded(&element)) {
+            let kept = elements(headers, &name).filter(is_decoded).collect::<Vec<_>>().join(", ");
+            let kept = HeaderValue::try_from(kept).ok().filter(|kept| !kept.is_empty());
+            headers.insert(name, kept.unwrap_or(HeaderValue::from_static("identity")));
+        }
+    }
+    // Compression would hide WebSocket messages from rules on the raw stream.
+    headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+    // hyper has already told the program to continue.
+    headers.remove(header::EXPECT);
+    headers.remove("proxy-connection");
+    headers.remove(header::PROXY_AUTHORIZATION);
+    // After that upgrade, the proxy could no longer tell one request from the next.
+    if elements(headers, &header::UPGRADE).any(|protocol| protocol == "h2c") {
+        ["upgrade", "http2-settings", "connection"]
+            .into_iter()
+            .for_each(|name| _ = headers.remove(name));
+    }
+}
+
+/// Moves the host from the target to its header, and undoes what HTTP/2 does to a head.
+pub fn for_http1<B>(request: &mut Request<B>) {
+    let Some(authority) = request.uri().authority() else { return };
+    let host = HeaderValue::from_str(authority.as_str().rsplit('@').next().unwrap_or_default());
+    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    let others = std::mem::take(request.headers_mut());
+    let headers = request.headers_mut();
+    headers.extend(host.ok().map(|host| (header::HOST, host)));
+    others
+        .iter()
+        .filter(|(name, _)| *name != header::HOST)
+        .for_each(|(name, value)| _ = headers.append(name, value.clone()));
+    if let Entry::Occupied(mut cookies) = headers.entry(header::COOKIE) {
+        let joined = cookies.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]);
+        HeaderValue::from_bytes(&joined).into_iter().for_each(|joined| _ = cookies.insert(joined));
+    }
+    if request.version() == Version::HTTP_2 {
+        *request.version_mut() = Version::HTTP_11;
+    }
+}
+
+/// The elements of a comma-separated header. One that is not text is an element that nothing knows.
+fn elements<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    let lines = headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"));
+    lines.flat_map(|line| line.split(',')).map(str::trim)
+}

@@ -1,0 +1,73 @@
+//! Tests on a connection's state, rather than on its text.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Bounds;
+
+/// The header of a TCP segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each field is TCP's")]
+pub struct Packet {
+    pub flags: u8,
+    pub sequence: u32,
+    pub acknowledgement: u32,
+    pub window: u16,
+}
+
+impl Packet {
+    /// What a client's first packet is taken to be, where packets are not seen.
+    pub const SYN: Self = Self { flags: 0x02, sequence: 1, acknowledgement: 0, window: u16::MAX };
+    /// Likewise, the server's answer.
+    pub const SYN_ACK: Self = Self { flags: 0x12, ..Self::SYN };
+    /// Likewise, any packet with data: `PSH` and `ACK`.
+    pub const DATA: Self = Self { flags: 0x18, ..Self::SYN };
+}
+
+/// What must hold of a connection when a rule matches.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Condition {
+    /// On the last packet's header.
+    Packet(PacketTest),
+    /// `stream_size`: on the bytes sent so far, plus one for the `SYN`.
+    StreamSize(Sender, Bounds),
+    /// `tls.version` or `ssl_version`: one of these, each as on the wire and perhaps negated.
+    TlsVersion(Vec<(u16, bool)>),
+    /// `ssl_state`: the type of the sender's last handshake message is one of these.
+    TlsState(Vec<(u8, bool)>),
+}
+
+/// Whose bytes `stream_size` counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is the keyword's argument of that name")]
+pub enum Sender {
+    Client,
+    Server,
+    Both,
+    Either,
+}
+
+/// `flags`, `seq`, `ack` or `window`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PacketTest {
+    /// Whether the flags under `mask` are `wanted` is as `equal` says.
+    #[allow(missing_docs, reason = "the variant says it")]
+    Flags { mask: u8, wanted: u8, equal: bool },
+    /// On the sequence number.
+    Sequence(Bounds),
+    /// On the acknowledgement number.
+    Acknowledgement(Bounds),
+    /// On the window.
+    Window(Bounds),
+}
+
+impl PacketTest {
+    /// Whether it holds for `packet`.
+    pub fn holds(&self, packet: &Packet) -> bool {
+        match *self {
+            Self::Flags { mask, wanted, equal } => (packet.flags & mask == wanted) == equal,
+            Self::Sequence(bounds) => bounds.contains(packet.sequence.into()),
+            Self::Acknowledgement(bounds) => bounds.contains(packet.acknowledgement.into()),
+            Self::Window(bounds) => bounds.contains(packet.window.into()),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Finds the texts in what a user names: a file, a folder or a tar archive, gzipped or not.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+use bb_files::FileError;
+use flate2::read::MultiGzDecoder;
+
+use crate::limits;
+
+const TAR_MAGIC_AT: usize = 257;
+
+/// The texts under one path. Those of an archive are named as if it were a folder.
+#[derive(Default)]
+pub struct Source {
+    pub rules: BTreeMap<PathBuf, String>,
+    pub configs: BTreeMap<PathBuf, String>,
+    packed_scripts: BTreeMap<PathBuf, String>,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Self, FileError> {
+        let mut source = Self::default();
+        let failed = |cause| FileError::new("read", path, cause);
+        if path.is_dir() {
+            source.add_folder(path, limits::MAX_FOLDER_DEPTH)?;
+        } else {
+            let bytes = unzip(bb_files::read(path, limits::MAX_FILE_LEN)?).map_err(failed)?;
+            if bytes.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) {
+                source.add_archive(path, &bytes).map_err(failed)?;
+            } else {
+                source.rules.insert(path.into(), decode(&bytes).map_err(failed)?);
+            }
+        }
+        if source.rules.is_empty() {
+            let cause = "it holds no .rules file, and no list named domains or urls; name the files themselves";
+            return Err(failed(io::Error::other(cause)));
+        }
+        Ok(source)
+    }
+
+    /// The script that a rule in `file` calls `name`.
+    pub fn script(&self, file: &Path, name: &str) -> Result<String, String> {
+        // Rules are often downloaded, and must not read other files into a bundle or a message.
+        if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+            || !name.ends_with(".lua")
+        {
+            return Err(
+                "a script must be a .lua file in its rule file's folder, or below it".into()
+            );
+        }
+        let path = file.with_file_name(name);
+        match self.packed_scripts.get(&path) {
+            Some(source) => Ok(source.clone()),
+            None => bb_files::read_text(&path, limits::MAX_SCRIPT_LEN)
+                .map_err(|error| error.to_string()),
+        }
+    }
+
+    /// Where a file of a folder or an archive belongs, if it is wanted.
+    fn shelf(&mut self, path: &Path) -> Option<&mut BTreeMap<PathBuf, String>> {
+        match path.file_name()?.to_string_lossy().to_ascii_lowercase().as_str() {
+            hidden if hidden.starts_with('.') => None,
+            "classification.config" | "threshold.config" | "threshold.conf" => {
+                Some(&mut self.configs)
+            }
+            name if name.ends_with(".rules") || name == "domains" || name == "urls" => {
+                Some(&mut self.rules)
+            }
+            _ => None,
+        }
+    }
+
+    fn add_folder(&mut self, folder: &Path, depth: usize) -> Result<(), FileError> {
+        let failed = |cause| FileError::new("read", folder, cause);
+        for entry in std::fs::read_dir(folder).map_err(failed)? {
+            let entry = entry.map_err(failed)?;
+            let path = entry.path();
+            // UT1 has links between its folders, which would load a list twice.
+            if entry.file_type().map_err(failed)?.is_dir() {
+                if depth > 0 && !entry.file_name().as_encoded_bytes().starts_with(b".") {
+                    self.add_folder(&path, depth - 1)?;
+                }
+            } else if let Some(shelf) = self.shelf(&path) {
+                shelf.insert(path.clone(), read_text(&path)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_archive(&mut self, archive: &Path, bytes: &[u8]) -> io::Result<()> {
+        for entry in tar::Archive::new(bytes).entries()? {
+            let mut entry = entry?;
+            let inner = entry.path()?;
+            let path: PathBuf = archive
+                .components()
+                .chain(inner.components().filter(|part| matches!(part, Component::Normal(_))))
+                .collect();
+            let is_script = path.extension().is_some_and(|extension| extension == "lua");
+            let shelf = if is_script { Some(&mut self.packed_scripts) } else { self.shelf(&path) };
+            if let Some(shelf) = shelf.filter(|_| entry.header().entry_type().is_file()) {
+                let mut bytes = Vec::new();
+                entry.read_to_end(&mut bytes)?;
+                shelf.insert(path, decode(&bytes)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn read_text(path: &Path) -> Result<String, FileError> {
+    decode(&bb_files::read(path, limits::MAX_FILE_LEN)?)
+        .map_err(|cause| FileError::new("read", path, cause))
+}
+
+fn unzip(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+    if !bytes.starts_with(&[0x1f, 0x8b]) {
+        return Ok(bytes);
+    }
+    let mut unzipped = Vec::new();
+    let read =
+        MultiGzDecoder::new(&bytes[..]).take(limits::MAX_FILE_LEN + 1).read_to_end(&mut unzipped);
+    match read {
+        Ok(len) if len as u64 <= limits::MAX_FILE_LEN => Ok(unzipped),
+        Ok(_) => Err(io::Error::other(
+            "it unpacks to over 256 MiB; unpack it, and name the files that you need",
+        )),
+        Err(_) => Err(io::Error::other("it is damaged or cut short; download it again")),
+    }
+}
+
+fn decode(bytes: &[u8]) -> io::Result<String> {
+    let text = bb_files::decode_text(bytes);
+    if text.contains('\0') {
+        return Err(io::Error::other(
+            "it is not text or a .tar.gz; unpack it, or save it as plain text",
+        ));
+    }
+    Ok(text)
+}

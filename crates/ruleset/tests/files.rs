@@ -1,0 +1,183 @@
+//! Rules, lists and configuration, as they come on disk.
+
+use std::path::PathBuf;
+
+use bb_ruleset::{Inputs, Rule, RuleSet, Test};
+use tempfile::TempDir;
+
+const RULE: &str = r#"alert http $HOME_NET any -> any $HTTP_PORTS (http.uri; content:"/a"; classtype:Bad; sid:1;)"#;
+const CLASSES: &str =
+    "# name, description, priority\nconfig classification: bad,Bad, and worse, 1\n";
+const SCRIPT: &str = "function init() return {payload = 1} end function match() end";
+
+fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    folder
+}
+
+fn load(rules: PathBuf, configs: &[PathBuf]) -> RuleSet {
+    RuleSet::load(&Inputs { rules: vec![rules], configs: configs.into(), ..Inputs::default() })
+        .unwrap()
+}
+
+fn causes(set: &RuleSet) -> Vec<String> {
+    set.bad_lines().iter().map(|line| format!("{}: {}", line.place.line, line.cause)).collect()
+}
+
+fn applies(rule: &Rule, from: &str, port: u16) -> bool {
+    rule.header.matches(
+        (from.parse::<std::net::IpAddr>().unwrap(), 5000).into(),
+        ([192, 0, 2, 1], port).into(),
+    )
+}
+
+#[test]
+fn an_archive_gives_what_its_folder_gives() {
+    let scripted =
+        "alert tcp any any -> any any (lua:lua/s.lua; priority:4; classtype:bad; sid:2;)";
+    let folder = folder(&[
+        ("rules/a.rules", RULE),
+        ("rules/b.rules", scripted),
+        ("rules/lua/s.lua", SCRIPT),
+        ("rules/classification.config", CLASSES),
+        ("rules/._a.rules", "\0"),
+        ("LICENSE", "text"),
+    ]);
+    let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
+    tar.append_dir_all(".", folder.path()).unwrap();
+    let (bytes, archive) =
+        (tar.into_inner().unwrap().finish().unwrap(), folder.path().join("all.tar.gz"));
+    std::fs::write(&archive, &bytes).unwrap();
+    for path in [folder.path().into(), archive.clone()] {
+        let set = load(path, &[]);
+        let found: Vec<_> = set
+            .rules()
+            .map(|rule| (&rule.category[..], rule.severity, rule.script.is_some()))
+            .collect();
+        assert_eq!(
+            (causes(&set), found),
+            (vec![], vec![("Bad, and worse", 1, false), ("Bad, and worse", 4, true)])
+        );
+    }
+    std::fs::write(&archive, &bytes[..bytes.len() / 2]).unwrap();
+    let error = RuleSet::load(&Inputs { rules: vec![archive], ..Inputs::default() }).err().unwrap();
+    assert!(error.to_string().contains("cut short"), "{error}");
+}
+
+#[test]
+fn both_kinds_of_configuration_set_variables_and_http_ports_reach_https() {
+    let yaml = "%YAML 1.1\n---\nvars:\n  address-groups:\n    HOME_NET: [10.1.0.0/16, \"!10.1.1.1\"]\n  port-groups:\n    HTTP_PORTS: 80\n\
+                classification-file: /etc/elsewhere/classes\n";
+    let conf = "ipvar HOME_NET [10.1.0.0/16, \\\n !10.1.1.1] # ours\nportvar HTTP_PORTS [80,81]\nvar ETC .\n\
+                preprocessor frag3_global: max_frags 65536\ninclude $ETC/classes\ninclude $RULE_PATH/gone.rules\n";
+    let folder = folder(&[
+        ("a.rules", RULE),
+        ("suricata.yaml", yaml),
+        ("snort.conf", conf),
+        ("classes", CLASSES),
+    ]);
+    for config in ["suricata.yaml", "snort.conf"] {
+        let set = load(folder.path().join("a.rules"), &[folder.path().join(config)]);
+        let rule = set.rules().next().unwrap();
+        assert_eq!((causes(&set), rule.severity), (vec![], 1), "{config}");
+        let cases = [
+            ("10.1.0.1", 80),
+            ("10.1.0.1", 443),
+            ("10.1.0.1", 22),
+            ("10.1.1.1", 80),
+            ("10.2.0.1", 80),
+        ];
+        assert_eq!(
+            cases.map(|(from, port)| applies(rule, from, port)),
+            [true, true, false, false, false]
+        );
+    }
+}
+
+#[test]
+fn thresholds_are_tuned_and_what_cannot_be_used_is_said() {
+    let tuning = "threshold gen_id 1, sig_id 1, type limit, track by_src, count 3, seconds 60\n\
+                  suppress gen_id 0, sig_id 0, track by_src, ip [10.0.0.1,10.0.0.2]\n\
+                  suppress gen_id 1, sig_id 7\nsuppress gen_id 1\nrate_filter gen_id 1\ninclude missing\n";
+    let escaping = "alert tcp any any -> any any (lua:../s.lua; sid:2;)";
+    let folder = folder(&[
+        ("r/a.rules", RULE),
+        ("r/b.rules", escaping),
+        ("s.lua", SCRIPT),
+        ("t.config", tuning),
+        ("loop", "include loop"),
+        ("snort.lua", "HOME_NET = 'any'"),
+        ("y", "vars: [\n"),
+    ]);
+    let set = load(
+        folder.path().join("r"),
+        &["t.config", "loop", "snort.lua", "y"].map(|name| folder.path().join(name)),
+    );
+    let rule = set.rules().next().unwrap();
+    assert_eq!((rule.rates[0].count, rule.suppressed.len()), (3, 1));
+    let expected = [
+        "4: `sig_id`",
+        "5: `rate_filter`",
+        "6: cannot read",
+        "include itself",
+        "not a suricata.yaml",
+        "not valid YAML",
+        "in its rule file's folder",
+    ];
+    assert_eq!(causes(&set).len(), expected.len(), "{:?}", causes(&set));
+    causes(&set)
+        .iter()
+        .zip(expected)
+        .for_each(|(cause, part)| assert!(cause.contains(part), "{cause}"));
+}
+
+#[test]
+fn every_form_of_list_names_the_same_hosts() {
+    for (name, text) in [
+        ("ut1/games/domains", "a_b.example\nc.example\n"),
+        (
+            "hosts",
+            "127.0.0.1 localhost\n::1 ip6-localhost\n0.0.0.0 0.0.0.0\n0.0.0.0\tA_B.example c.example # ads\n",
+        ),
+        ("list.txt", "# mine\n*.a_b.example.\n  https://c.example:443/ \n"),
+    ] {
+        let folder = folder(&[(name, text)]);
+        let set = load(
+            if name.contains('/') { folder.path().into() } else { folder.path().join(name) },
+            &[],
+        );
+        assert_eq!((causes(&set), set.rules().count()), (vec![], 2));
+        for rule in set.rules() {
+            let [Test::Listed(domains)] = &rule.variants[0].passages[0].tests[..] else {
+                panic!("{rule:?}")
+            };
+            let hosts = [
+                "a_b.example",
+                "WWW.c.example.",
+                "abc.example",
+                "example",
+                "c.example.org",
+                "localhost",
+                "0.0.0.0",
+            ];
+            assert_eq!(
+                hosts.map(|host| domains.covers(host.as_bytes())),
+                [true, true, false, false, false, false, false]
+            );
+            assert!(rule.message.ends_with(name.trim_start_matches("ut1/")));
+        }
+    }
+    let folder =
+        folder(&[("list", "a.example\nb.example/path\nc.example\nbücher.example\ntwo words")]);
+    let set = load(folder.path().join("list"), &[]);
+    assert!(
+        set.rules().count() == 3
+            && causes(&set)[0].contains("xn--")
+            && causes(&set)[1].starts_with("5: ")
+    );
+}

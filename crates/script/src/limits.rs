@@ -1,0 +1,21 @@
+//! What one run of a script may spend. Past any of these, its rule is undecided.
+
+use std::time::Duration;
+
+/// Lua instructions.
+pub const MAX_STEPS: u32 = 10_000_000;
+
+/// Bytes of Lua's heap, the fields included.
+pub const MAX_MEMORY: usize = 32 << 20;
+
+/// One instruction can copy or search a whole field, so steps alone don't bound the time.
+pub const MAX_TIME: Duration = Duration::from_secs(1);
+
+/// Backtracking steps in one search for a pattern.
+pub const MAX_BACKTRACKS: usize = 1_000_000;
+
+/// Bytes in a pattern.
+pub const MAX_PATTERN_LEN: usize = 1024;
+
+/// Compiled patterns that a run keeps. They lie outside Lua's heap.
+pub const MAX_PATTERNS: usize = 32;

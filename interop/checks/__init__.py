@@ -1,0 +1,1 @@
+"""The parts of a suite that is too large for one file."""

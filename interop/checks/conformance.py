@@ -1,0 +1,102 @@
+"""Verdicts on captures, against those that Suricata recorded."""
+
+import json
+import re
+from pathlib import Path
+
+from lab.processes import Argument, Workspace
+from lab.report import Report, require
+
+RULE_SETS = ["et-suricata-2025", "et-2015", "snort2-community", "snort3-community"]
+
+Alerts = set[tuple[int, int]]
+
+
+def scan(workspace: Workspace, rules: Path, capture: Path, *options: Argument) -> Alerts:
+    """Each alert's client port and sid."""
+    output = workspace.run("bb-mbox", "scan", "--rules", rules, "--pcap", capture, *options)
+    events = [json.loads(line) for line in output.splitlines()]
+    return {
+        (max(event["src_port"], event["dest_port"]), event["alert"]["signature_id"])
+        for event in events
+        if event["event_type"] == "alert"
+    }
+
+
+def rows(table: Path) -> list[list[str]]:
+    return [line.split() for line in table.read_text().splitlines()[1:]]
+
+
+def check_oracle(report: Report, workspace: Workspace, corpus: Path) -> None:
+    rules, oracle = corpus / "rules" / RULE_SETS[0], corpus / "oracle"
+    with report.check("at least 99.5% of Suricata's alerts, and at most 0.5% extra"):
+        compared = set(map(int, (oracle / "compared-sids.txt").read_text().split()))
+        expected = {(int(port), int(sid)) for port, sid in rows(oracle / "aimed.tsv")}
+        raised = {a for a in scan(workspace, rules, oracle / "aimed.pcap.gz") if a[1] in compared}
+        missed, extra = expected - raised, raised - expected
+        report.figure(f"of {len(expected)} alerts, {len(missed)} missed; {len(extra)} extra")
+        require(max(len(missed), len(extra)) <= 0.005 * len(expected), (missed, extra))
+
+    with report.check("harmless documents raise nothing"):
+        raised = scan(workspace, rules, oracle / "harmless.pcap.gz")
+        require(not raised, raised)
+
+
+def check_loading(report: Report, workspace: Workspace, corpus: Path) -> None:
+    for name in [*RULE_SETS, "ut1"]:
+        with report.check(f"{name} loads with no bad line, as a folder and as an archive"):
+            workspace.run("tar", "-czf", "rules.tar.gz", "-C", corpus / "rules", name)
+            command = ["bb-rules", "report", "--strict", "--summary", "--profile", "plain"]
+            summary = workspace.run(*command, "--rules", corpus / "rules" / name)
+            require(summary == workspace.run(*command, "--rules", "rules.tar.gz"), summary)
+            supported, total = (
+                int(re.findall(pattern, summary)[0])
+                for pattern in (r"Protocol III\D+(\d+)", r"Of (\d+) rules")
+            )
+            report.figure(f"{supported} of {total} HTTP and TCP payload rules are supported")
+            require(supported >= 0.995 * total, summary)
+
+
+def check_handshakes(report: Report, workspace: Workspace, corpus: Path) -> None:
+    with report.check("TLS rules see a real handshake's name, fingerprint and certificate"):
+        # The fingerprints are those that tshark computes.
+        tests = [
+            'tls.sni; content:"example.ulfheim.net";',
+            'ja3.hash; content:"36d715579d31b7f031149c4560b5914f";',
+            'ja3s.hash; content:"5a450169db1f168548fb87aa841fe743";',
+            'tls.version:1.2; tls.cert_subject; content:"C=US, CN=example.ulfheim.net";',
+            'tls.cert_serial; content:"15:5A:92:AD:C2:04:8F:90";',
+        ]
+        lines = (f"alert tls any any -> any any ({t} sid:{n};)\n" for n, t in enumerate(tests, 1))
+        rules = workspace.folder / "tls.rules"
+        rules.write_text("".join(lines))
+        raised = scan(workspace, rules, corpus / "captures/illustrated-tls12/capture.pcap")
+        require({sid for _, sid in raised} == {1, 2, 3, 4, 5}, raised)
+
+
+def check_cases(report: Report, workspace: Workspace, corpus: Path) -> None:
+    for case in sorted(path for path in (corpus / "suricata-verify").iterdir() if path.is_dir()):
+        with report.check(f"suricata-verify {case.name}"):
+            alerts = scan(workspace, case / "test.rules", next(case.glob("input.pcap*")))
+            fired = {sid for _, sid in alerts}
+            expected = rows(case / "expected.tsv")
+            wrong = [sid for sid, fires in expected if (int(sid) in fired) != (fires == "yes")]
+            require(expected and not wrong, wrong)
+
+
+def check_blind(report: Report, workspace: Workspace, corpus: Path) -> None:
+    rules, capture = corpus / "rules" / RULE_SETS[0], corpus / "oracle/aimed.pcap.gz"
+    for privacy in (["--privacy", "exact-match"], ["--privacy", "probable-cause"]):
+        with report.check(f"at {privacy[1]}, blind verdicts are plaintext's for every exact rule"):
+            listing = workspace.run("bb-rules", "report", "--rules", rules, *privacy)
+            exact = set(map(int, re.findall(r"^1:(\d+)\texact", listing, re.MULTILINE)))
+            plain, blind = (
+                {
+                    a
+                    for a in scan(workspace, rules, capture, "--via", via, *privacy)
+                    if a[1] in exact
+                }
+                for via in ("plain", "classic")
+            )
+            report.figure(f"{len(plain)} alerts of {len(exact)} exact rules")
+            require(len(plain) > 500 and plain == blind, plain ^ blind)

@@ -1,0 +1,70 @@
+"""What a scan costs, and how that grows with the rules and with the capture."""
+
+import gzip
+import os
+import re
+import string
+import subprocess
+from pathlib import Path
+
+from lab.processes import Workspace
+from lab.report import Report, require
+
+PCAP_HEADER_LEN = 24
+FACTOR = 10
+# Caches make ten times the work cost somewhat more than ten times as much. Quadratic would be 100.
+MOST_GROWTH = 15
+
+
+def cost(workspace: Workspace, rules: Path, capture: Path) -> tuple[float, float]:
+    """A scan's processor seconds and peak megabytes."""
+    command = ["bb-mbox", "scan", "--strict", "--rules", str(rules), "--pcap", str(capture)]
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(command, env=workspace.environment, stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    require(process.returncode == 0, command)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+
+
+def disguise(rules: str, shift: int) -> str:
+    """The same rules under other sids, with the letters of their contents turned by `shift`."""
+    letters = string.ascii_lowercase
+    turn = str.maketrans(letters, letters[shift:] + letters[:shift])
+
+    def content(match: re.Match[str]) -> str:
+        parts = enumerate(match[2].split("|"))
+        return match[1] + "|".join(p if nth % 2 else p.translate(turn) for nth, p in parts) + '"'
+
+    renumbered = re.sub(r"\bsid:(\d+);", lambda m: f"sid:{int(m[1]) + shift * 10**7};", rules)
+    return re.sub(r'( content:!?")([^"\\]*)"', content, renumbered)
+
+
+def check_memory(report: Report, workspace: Workspace, corpus: Path) -> None:
+    with report.check("scanning under Emerging Threats takes at most 500 MB"):
+        rules, capture = corpus / "rules/et-suricata-2025", corpus / "oracle/aimed.pcap.gz"
+        _, megabytes = cost(workspace, rules, capture)
+        report.figure(f"peak memory {megabytes:.0f} MB")
+        require(megabytes <= 500, megabytes)
+
+
+def check_growth(report: Report, workspace: Workspace, corpus: Path) -> None:
+    rules, many = corpus / "rules/et-suricata-2025", workspace.folder / "many"
+    many.mkdir()
+    for file in rules.glob("*.rules"):
+        text = file.read_text(errors="replace")
+        (many / file.name).write_text("".join(disguise(text, shift) for shift in range(FACTOR)))
+    packets = gzip.decompress((corpus / "oracle/aimed.pcap.gz").read_bytes())
+    short, long = workspace.folder / "short.pcap", workspace.folder / "long.pcap"
+    short.write_bytes(packets)
+    long.write_bytes(packets + packets[PCAP_HEADER_LEN:] * (FACTOR - 1))
+
+    seconds, megabytes = cost(workspace, rules, short)
+    for name, inputs in {"rules": (many, short), "capture": (rules, long)}.items():
+        with report.check(f"time and memory grow linearly at ten times the {name}"):
+            larger = cost(workspace, *inputs)
+            growth = larger[0] / seconds, larger[1] / megabytes
+            report.figure(
+                f"{growth[0]:.1f} times {seconds:.1f} s, {growth[1]:.1f} times the memory"
+            )
+            require(max(growth) <= MOST_GROWTH, growth)
