@@ -15,8 +15,8 @@ local function passes_luhn(digits)
 end
 
 function match(args)
-  for digits in args["http.request_body"]:gmatch("%d+") do
-    if #digits >= 13 and #digits <= 19 and passes_luhn(digits) then return 1 end
+  for digits in args["http.request_body"]:gmatch(("%d"):rep(13) .. "+") do
+    if #digits <= 19 and passes_luhn(digits) then return 1 end
   end
   return 0
 end

@@ -18,13 +18,14 @@ from lab.processes import Workspace
 from lab.report import Report, require
 
 KEYWORD = "WM-5e1c-do-not-share"
-PADDING = "All work and no play. " * 20
+# With the keyword's start in it, so that every compressor splits the keyword.
+PADDING = f"All work and no play: {KEYWORD[:-3]}, {KEYWORD[3:]}. " * 20
 CODINGS = ["identity", "gzip", "deflate", "br", "zstd", "gzip, br"]
 VERSIONS = ["--http1.1", "--http2"]
 
-PAGE = f"""<!doctype html><p id=log></p><script>
+PAGE = f"""<!doctype html><p id=log></p>{origin.HOLD}<script>
 const note = text => document.getElementById("log").append(text + ";");
-const get = path => fetch(path).then(r => r.ok ? r.text() : "", () => "").then(t => t.length > 0);
+const get = path => fetch(path).then(async r => r.ok && await r.text() != "").catch(() => false);
 const echo = text => new Promise(done => {{
     const socket = new WebSocket("wss://" + location.host + "/socket");
     socket.onopen = () => socket.send(text);
@@ -36,10 +37,8 @@ const echo = text => new Promise(done => {{
     for (let nth = 0; nth < {len(CODINGS)}; nth++)
         note(await Promise.all([get("/sink/clean-" + nth), get("/sink/marked-" + nth)]));
     const keyword = [..."{KEYWORD[::-1]}"].reverse().join("");
-    let isDone = false;
-    Promise.all([echo("harmless"), echo(keyword)]).then(note).then(() => isDone = true);
-    // Chromium's virtual time waits for requests, and not for sockets.
-    while (!isDone) await get("/sink/clean-0");
+    note(await Promise.all([echo("harmless"), echo(keyword)]));
+    release();
 }})();
 </script>"""
 
@@ -60,7 +59,7 @@ def encode(workspace: Workspace, codings: str, text: str) -> bytes:
     content = (PADDING + text + PADDING).encode()
     for coding in codings.split(", "):
         content = encoders[coding](content)
-    require(codings == "identity" or text.encode() not in content, f"{codings} hides nothing")
+    require(codings == "identity" or KEYWORD.encode() not in content, f"{codings} hides nothing")
     return content
 
 
@@ -132,7 +131,7 @@ def check_grpc(report: Report, lab: Deployment, mode: str, site: str) -> None:
         with report.check(f"{mode}: gRPC streams both ways, and its gzip hides no keyword"):
             for last in (KEYWORD, scrambled(KEYWORD)):
                 before, outbox = count_blocks(lab), queue.Queue[bytes]()
-                replies = channel.stream_stream("/lab.Echo/Stream")(
+                replies = channel.stream_stream("/lab.Echo/Stream", bytes, bytes)(
                     iter(outbox.get, b""), clients.TIMEOUT, compression=grpc.Compression.Gzip
                 )
                 # Each message waits for the answer to the one before.
@@ -147,7 +146,7 @@ def check_grpc(report: Report, lab: Deployment, mode: str, site: str) -> None:
                 require(not any(KEYWORD in message for message in echoes.arrived), "it arrived")
 
         with report.check(f"{mode}: an empty gRPC reply keeps its status"):
-            call = channel.unary_unary("/lab.Echo/Refuse").future(b"", clients.TIMEOUT)
+            call = channel.unary_unary("/lab.Echo/Refuse", bytes, bytes).future(b"", clients.TIMEOUT)
             require(
                 (call.code(), call.details()) == (grpc.StatusCode.NOT_FOUND, "nothing here"), call
             )

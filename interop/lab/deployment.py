@@ -49,11 +49,12 @@ class Deployment:
         require(done.returncode == 0 and is_right, (url, options, done.stdout + done.stderr))
 
     def chromium(self, url: str, *options: str) -> str:
-        """The page's DOM once its scripts have run."""
+        """The page's DOM once it has loaded; see `origin.HOLD`."""
+        origin.page_is_done.clear()
         flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-sync"]
         flags += ["--disable-background-networking", "--disable-component-update"]
         flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-        flags += [f"--proxy-server={PROXY}", "--virtual-time-budget=20000", "--dump-dom"]
+        flags += [f"--proxy-server={PROXY}", "--dump-dom"]
         profile = tempfile.mkdtemp(dir=self.workspace.folder)
         return self.workspace.run("chromium", *flags, f"--user-data-dir={profile}", *options, url)
 

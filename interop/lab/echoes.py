@@ -41,7 +41,7 @@ def refuse(_: bytes, context: grpc.ServicerContext) -> bytes:
 
 @contextmanager
 def serve_both() -> Iterator[None]:
-    methods = {
+    methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
         "Stream": grpc.stream_stream_rpc_method_handler(on_stream),
         "Refuse": grpc.unary_unary_rpc_method_handler(refuse),
     }

@@ -18,6 +18,10 @@ HOSTS = {SOLO: "127.0.0.2", WRONG_NAME: "127.0.0.2", PAIRED: "127.0.0.3"}
 OLD_TLS = f"{SOLO}:1200"
 UNTRUSTED = f"{SOLO}:4000"
 
+# Chromium prints a page once it has loaded. This holds that back until a script calls `release()`.
+HOLD = """<script>const release = () => fetch("/sink/release")</script><img src=/sink/hold>"""
+page_is_done = threading.Event()
+
 SITE = """
 https://:{port} {{
     bind 127.0.0.2 ::1
@@ -83,6 +87,19 @@ class Sink(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         pass
+
+
+def hold() -> Iterator[bytes]:
+    page_is_done.wait(60)
+    yield b"done"
+
+
+def release() -> list[bytes]:
+    page_is_done.set()
+    return [b"done"]
+
+
+Sink.replies.update(hold=({}, hold), release=({}, release))
 
 
 def arrived(encoding: str) -> bytes:

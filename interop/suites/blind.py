@@ -24,13 +24,15 @@ FEW_ET_FILES = ["emerging-web_server.rules", "emerging-web_client.rules"]
 
 # Sent in every part of a request and a response. No rule names it, so it must stay unseen.
 MARKER = "zq81pLainTextMarker47xv"
-PAGE = f"""<!doctype html><title>Harmless</title><p>{MARKER}</p><p id=log></p><script>
+PAGE = f"""<!doctype html><title>Harmless</title><p>{MARKER}</p><p id=log></p>
+{origin.HOLD}<script>
 const note = text => document.getElementById("log").append(text + ";");
 const upload = body => fetch("/upload", {{method: "POST", body}}).then(reply => reply.status);
 (async () => {{
     note("harmless=" + await upload("{MARKER}"));
     note("marked=" + await upload(atob("{base64.b64encode(WATERMARK.encode()).decode()}")));
     note("late=" + await fetch("/late.html").then(r => r.text()).then(t => "whole", e => "error"));
+    release();
 }})();
 </script>"""
 

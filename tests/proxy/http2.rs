@@ -1,6 +1,5 @@
 //! A program that speaks HTTP/2, to sites that do and that don't.
 
-use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use bytes::Bytes;
@@ -25,13 +24,14 @@ impl Slow {
     async fn respond(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<Channel<Bytes>>, Infallible> {
+    ) -> io::Result<Response<Channel<Bytes>>> {
         self.arrivals.send_modify(|count| *count += 1);
         let (mut released, (mut sender, body)) = (self.is_released.subscribe(), Channel::new(2));
         let start = match request.uri().path() {
             "/wait" => released.wait_for(|&is| is).await.map(|_| "waited".into()).unwrap(),
             "/head" => format!("{:?} {:?}", request.version(), request.headers()),
             "/half" => "first half".into(),
+            "/reset" => return Err(io::Error::other("no")),
             _ => format!("version {}", self.changes.fetch_add(1, SeqCst)),
         };
         tokio::spawn(async move {
@@ -132,4 +132,12 @@ async fn a_block_costs_the_other_requests_nothing_if_they_can_be_repeated() {
         assert_eq!(text(begun.pop().unwrap()).await.unwrap(), ", done");
         assert_eq!(*site.arrivals.borrow(), 9);
     }
+}
+
+#[tokio::test]
+async fn a_request_that_the_site_resets_is_tried_once_more_and_no_further() {
+    let (_lab, site, mut sender) = start(Mode::Solo, true).await;
+    text(sender.send_request(request("GET", "/head")).await.unwrap()).await.unwrap();
+    assert_eq!(sender.send_request(request("GET", "/reset")).await.unwrap().status(), 502);
+    assert_eq!(*site.arrivals.borrow(), 3);
 }

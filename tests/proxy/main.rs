@@ -266,3 +266,16 @@ async fn a_client_cannot_carry_its_own_tls_as_cleartext() {
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn a_paired_destination_is_not_reached_in_cleartext() {
+    let network =
+        Loopback::start(&Lab::new("alert ip any any -> any any (sid:1;)"), Mode::Paired, origin)
+            .await;
+    let target = blindbox::Target::new("localhost", network.port).unwrap();
+    let outcome = network.client.connect_cleartext(&network.middlebox, target).await;
+    assert!(
+        matches!(outcome, Err(blindbox::Error::Ended(blindbox::Reason::OnlyPaired))),
+        "{outcome:?}"
+    );
+}

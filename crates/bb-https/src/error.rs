@@ -129,8 +129,10 @@ pub enum Reason {
     Storage,
     #[error("the middlebox passed on data that the other endpoint did not send")]
     Forged,
-    #[error("a connection with no TLS may carry only HTTP")]
+    #[error("a connection with no TLS may carry only HTTP and WebSocket")]
     NotHttp,
+    #[error("the middlebox reaches this server only as a paired one; use its https:// address")]
+    OnlyPaired,
 }
 
 impl Error {

@@ -117,6 +117,11 @@ fn handshakes_are_read_and_records_open_at_any_split_under_the_right_keys_alone(
             assert!(text == b"onetwo" && opener.has_closed(), "{suite:?} {direction}");
         }
 
+        let after_close = [&sent[0][..], b"\x17"].concat();
+        assert_eq!(
+            Opener::new(&keys, ToServer).unwrap().open(&after_close, &mut Vec::new()),
+            Err(TlsError::Malformed)
+        );
         let (mut wrong, mut altered) = (Opener::new(&keys, ToClient).unwrap(), sent[0].clone());
         _ = wrong.open(&sent[0], &mut Vec::new());
         assert!(!wrong.has_opened());

@@ -22,7 +22,9 @@ enum Carried {
 
 impl Course {
     pub fn begin(&mut self, kind: MessageKind, opposite: Self) -> Option<Gap> {
-        (kind == MessageKind::Http1).then(|| self.enter(Carried::Http1, opposite)).flatten()
+        matches!(kind, MessageKind::Http1 | MessageKind::Http1To2)
+            .then(|| self.enter(Carried::Http1, opposite))
+            .flatten()
     }
 
     pub fn notice(&mut self, direction: Direction, notice: Notice, opposite: Self) -> Option<Gap> {
@@ -66,10 +68,11 @@ impl Course {
 
 /// Whether a rule for `protocol` applies to a message.
 pub fn is_of(kind: MessageKind, protocol: Protocol) -> bool {
-    use MessageKind::{Http1, Http2, Tls, WebSocket};
+    use MessageKind::{Http1, Http1To2, Http2, Tls, WebSocket};
     matches!(
         (protocol, kind),
-        (Protocol::Any, Http1 | Http2 | WebSocket)
+        (Protocol::Any | Protocol::Http | Protocol::Http1 | Protocol::Http2, Http1To2)
+            | (Protocol::Any, Http1 | Http2 | WebSocket)
             | (Protocol::Http, Http1 | Http2)
             | (Protocol::Http1, Http1)
             | (Protocol::Http2, Http2)

@@ -1,11 +1,10 @@
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use aho_corasick::BuildError;
 use bb_manifest::Depth;
 use bb_ruleset::{Action, Bundle, Protocol, Rule, Stage, Track};
 
-use crate::blind::HitIndex;
+use crate::blind::{HitIndex, Retention};
 use crate::{Enforcement, Evaluator, Flow, Plaintext, Program, TextIndex};
 
 /// A bundle's rules, indexed for each stage that they run at. All connections share one.
@@ -15,11 +14,10 @@ pub struct Deployed {
     pub(crate) on_handshake: OnText,
     /// If any rule needs probable cause.
     pub(crate) on_plaintext: Option<OnText>,
-    /// The rules before this are the bundle's. Then come screens, and then rules that run only for
-    /// their bits.
+    /// The rules before this are the bundle's. Then come screens, and then copies that run
+    /// beside the rules on plaintext.
     pub(crate) first_screen: usize,
-    /// Ciphertext that all connections hold.
-    pub(crate) retained: Arc<AtomicUsize>,
+    pub(crate) retained: Retention,
     written: Arc<Vec<Rule>>,
     /// Many middleboxes never see cleartext, so it is indexed at its first use.
     on_cleartext: OnceLock<Result<OnText, BuildError>>,
@@ -65,6 +63,12 @@ impl Deployed {
         let mut rules = [&secret.rules[..], &secret.screens].concat();
         if !secret.screens.is_empty() {
             rules.extend(for_their_bits(&secret.written, &secret.rules));
+            // Plaintext is judged before its tags come, and a `pass` rule must still go first.
+            let passes = secret
+                .rules
+                .iter()
+                .filter(|rule| (rule.action, rule.stage) == (Action::Pass, Stage::Tags));
+            rules.extend(passes.map(|rule| Rule { stage: Stage::Plaintext, ..rule.clone() }));
         }
         let (rules, memory) = (Arc::new(rules), Arc::default());
         let at =
@@ -78,7 +82,7 @@ impl Deployed {
                 .then(|| OnText::of(at(Stage::Plaintext), depth))
                 .transpose()?,
             first_screen: secret.rules.len(),
-            retained: Arc::default(),
+            retained: Retention::default(),
             written: secret.written.clone(),
             on_cleartext: OnceLock::new(),
         })

@@ -145,17 +145,19 @@ impl Evaluator {
         );
         let blocks = self.enforcement.drops(rule);
         // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
-        if text == Text::Start
-            && !(blocks && clause.is_monotone && self.sides[direction].may_search_early(scope))
-        {
+        if text == Text::Start && !(blocks && clause.is_monotone) {
             return None;
         }
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
         let side = &mut self.sides[direction];
-        let outcome =
-            if applies { side.view(scope).text_holds(program, clause, sender) } else { Ok(false) };
-        if text == Text::Start && outcome != Ok(true) {
+        let is_affordable = text == Text::All || !applies || side.may_search_early(scope);
+        let outcome = match applies {
+            true if is_affordable => side.view(scope).text_holds(program, clause, sender),
+            true => Err(Gap::TooComplex),
+            false => Ok(false),
+        };
+        if text == Text::Start && outcome == Ok(false) {
             return None;
         }
         if !applies {

@@ -98,6 +98,12 @@ impl FieldState {
         }
     }
 
+    /// Likewise for each `chosen` chain that has begun.
+    pub fn rearm_all(&mut self, program: &Program, chosen: impl Fn(usize) -> bool) {
+        let begun: Vec<_> = self.runs.keys().copied().filter(|&chain| chosen(chain)).collect();
+        begun.into_iter().for_each(|chain| self.rearm(program, chain));
+    }
+
     /// Makes a chain that has held look for its text again, from here on.
     pub fn rearm(&mut self, program: &Program, chain: usize) {
         if !program.chains[chain].is_negation() {

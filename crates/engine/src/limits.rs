@@ -11,8 +11,9 @@ pub const MAX_TEXT: usize = 1 << 20;
 /// Bytes of such text that are kept for all of one direction's open messages.
 pub const MAX_HELD_TEXT: usize = 16 << 20;
 
-/// Bytes that `drop` rules search in one message before it is whole. Past it, they wait for its end.
-pub const MAX_SEARCHED_EARLY: usize = 64 << 20;
+/// Bytes that `drop` rules search in one message before it is whole. Each batch has them search
+/// from its start, so this takes a long body in small parts. Past it the rule is undecided.
+pub const MAX_SEARCHED_EARLY: usize = 512 << 20;
 
 /// The last bytes of the raw stream that such tests see.
 pub const RAW_WINDOW: usize = 64 * 1024;
@@ -23,8 +24,12 @@ pub const MAX_SEARCHED: usize = 64 << 20;
 /// What each test costs of that, besides the bytes that it searches.
 pub const TEST_COST: usize = 512;
 
-/// Backtracking steps in one search for a regular expression. Past it the rule is undecided.
-pub const MAX_REGEX_BACKTRACKS: usize = 1_000_000;
+/// Backtracking steps in one search for a regular expression. Each start that fails is one.
+/// Past it the rule is undecided.
+pub const MAX_REGEX_BACKTRACKS: usize = 4 * MAX_TEXT;
+
+/// Where one step can scan the rest of the text, as in `(?=.*x)`: the steps times the text's length.
+pub const MAX_REGEX_SCANNED: usize = 1 << 30;
 
 /// Hosts' bits, and counters of thresholds, that are remembered. Past it, expired ones are dropped,
 /// and then those that expire first.
@@ -33,6 +38,12 @@ pub const MAX_REMEMBERED: usize = 1 << 18;
 /// Ciphertext of one connection that is kept in case of probable cause. HTTP can only be decoded
 /// from its start, so past this none is kept, and a suspicious message is undecided.
 pub const MAX_RETAINED: usize = 8 << 20;
+
+/// Field bytes that such ciphertext may decode to, as it is all read at once.
+pub const MAX_REREAD: usize = 64 << 20;
+
+/// Ciphertext that is kept for one IPv4 address or IPv6 /64.
+pub const MAX_RETAINED_PER_CLIENT: usize = 128 << 20;
 
 /// The same, for all connections together.
 pub const MAX_RETAINED_IN_ALL: usize = 1 << 30;

@@ -13,6 +13,7 @@ use crate::{Evaluator, Finding, Gap, TextIndex, handshake};
 pub struct Plaintext {
     decoder: Decoder,
     decoded: Decoded,
+    decoded_len: usize,
     handshake: Handshake,
     /// Whether each direction starts as TLS does.
     is_tls: PerDirection<Option<bool>>,
@@ -26,6 +27,7 @@ impl Plaintext {
         Self {
             decoder: Decoder::new(depth),
             decoded: Decoded::default(),
+            decoded_len: 0,
             handshake: Handshake::default(),
             is_tls: PerDirection::default(),
             matcher: TextMatcher::new(index),
@@ -101,9 +103,19 @@ impl Plaintext {
         self.evaluator.set_time(now);
     }
 
+    /// Has anything but a TLS handshake count as a malformed one.
+    pub(crate) fn expecting_tls(self) -> Self {
+        Self { is_tls: [Some(true); 2].into(), ..self }
+    }
+
+    /// The bytes of all fields so far.
+    pub(crate) fn decoded_len(&self) -> usize {
+        self.decoded_len
+    }
+
     /// Whether a direction can hold no more of a TLS handshake in the clear.
     pub(crate) fn is_past_handshake(&self, direction: Direction) -> bool {
-        self.handshake.is_over(direction) || self.is_tls[direction] == Some(false)
+        self.handshake.is_over(direction)
     }
 
     fn read_handshake(
@@ -164,6 +176,7 @@ impl Plaintext {
     }
 
     fn take(&mut self, direction: Direction, step: Step, text: &[u8], findings: &mut Vec<Finding>) {
+        self.decoded_len = self.decoded_len.saturating_add(text.len());
         let occurrences = match &step {
             Step::Piece(piece) => self.matcher.find(direction, piece, text),
             _ => Vec::new(),

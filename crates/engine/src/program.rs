@@ -32,6 +32,8 @@ pub struct Program {
     pub(crate) untriggered: PerDirection<Vec<usize>>,
     /// The clauses on packets' headers alone.
     pub(crate) on_packets: PerDirection<Vec<usize>>,
+    /// The chains of clauses that read a message. Raw text from before it doesn't count for them.
+    pub(crate) ends_with_message: HashSet<usize>,
     pub(crate) uses: HashMap<(Field, usize), Uses>,
     /// The fields whose text some rule needs.
     pub(crate) texts: HashSet<Field>,
@@ -139,7 +141,11 @@ impl Program {
             self.texts.insert(Field { direction, buffer: passage.buffer });
             self.regexes.add(passage);
         }
-        let chains = numbered.into_iter().map(|(_, chain)| chain).collect();
+        let chains: Vec<_> = numbered.into_iter().map(|(_, chain)| chain).collect();
+        if variant.buffers().any(|buffer| buffer != Buffer::Raw) {
+            self.ends_with_message
+                .extend(chains.iter().filter(|&&chain| self.chains[chain].buffer == Buffer::Raw));
+        }
         self.clauses.push(Clause {
             rule: number,
             variant: nth,

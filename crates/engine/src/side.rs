@@ -120,6 +120,9 @@ impl Side {
             .into_iter()
             .chain(message.progress.decided)
             .for_each(|clause| self.rearm(program, clause));
+        if self.messages.is_empty() {
+            self.raw.rearm_all(program, |chain| program.ends_with_message.contains(&chain));
+        }
         let Self { progress, raw, .. } = self;
         progress.watched.retain(|&clause| {
             program.clauses[clause].trigger.is_some_and(|chain| raw.holds(program, chain))

@@ -8,7 +8,7 @@ use bb_ruleset::{Absence, Bounds, Passage, Script};
 
 use crate::course::{self, Course};
 use crate::field_state::FieldState;
-use crate::passage::Search;
+use crate::passage::{self, Search};
 use crate::program::Clause;
 use crate::{Gap, Program};
 
@@ -63,6 +63,9 @@ impl View<'_> {
             let Some(field) = self.field(passage.buffer) else { continue };
             match search.holds(passage, &field.text) {
                 _ if passage.absence == Absence::Required => return Ok(false),
+                Ok(true) if field.is_text_cut && !passage::is_monotone(passage) => {
+                    outcome = Err(Gap::TextTooLong)
+                }
                 Ok(true) => {}
                 Ok(false) if field.is_text_cut => outcome = Err(Gap::TextTooLong),
                 Ok(false) => return Ok(false),

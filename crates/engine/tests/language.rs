@@ -93,6 +93,13 @@ fn a_missing_buffer_matches_only_absent() {
 fn a_rule_over_a_limit_is_undecided_and_blocks() {
     let undecided = |gap| [Finding::Gap { gap, blocks: true }];
     assert_eq!(on_body(r#"pcre:"/^(a|aa|(?=a)a)+\1b/";"#, &[b'a'; 60]), undecided(Gap::TooComplex));
+    let text = "var foo = bar(1, 2);\n".repeat(40_000);
+    assert_eq!(on_body(r#"pcre:"/(?!.*;\s\z)\w/s";"#, text.as_bytes()), undecided(Gap::TooComplex));
+    assert_eq!(on_body(r#"pcre:"/(?<!a)evil\d/";"#, text.as_bytes()), []);
+    assert_eq!(
+        on_body(r#"pcre:!"/b/";"#, &vec![b'a'; limits::MAX_TEXT + 1]),
+        undecided(Gap::TextTooLong)
+    );
     let nested = r#"content:"a"; content:"a"; distance:0; content:"a"; distance:0; pcre:"/^b/R";"#;
     let rescanning = r#"content:"a"; content:"b"; distance:0; pcre:"/x/R";"#;
     assert_eq!(
@@ -239,6 +246,32 @@ fn a_drop_rule_does_not_wait_for_the_end_of_a_body_unless_that_could_undo_its_ma
 }
 
 #[test]
+fn a_sender_that_wears_out_the_early_search_is_undecided() {
+    let set = rules(&["http.request_body; isdataat:999999;"]);
+    let mut writes = vec![
+        (ToServer, "PUT / HTTP/1.1\r\nContent-Length: 999999\r\n\r\n".to_owned()),
+        (ToServer, "x".repeat(900_000)),
+    ];
+    writes.extend(vec![(ToServer, "x".to_owned()); 600]);
+    assert_eq!(
+        judge(&set, Enforcement::Exact, &writes),
+        [Finding::Gap { gap: Gap::TooComplex, blocks: true }]
+    );
+}
+
+#[test]
+fn raw_text_counts_only_for_the_message_that_it_is_in() {
+    let options = [r#"content:"secret"; http.uri; content:"/a";"#];
+    let [elsewhere, here] =
+        ["/b", "/a"].map(|path| format!("GET {path} HTTP/1.1\r\nX: secret\r\n\r\n"));
+    assert_eq!(
+        matching(&options, &[(ToServer, &elsewhere), (ToServer, GET), (ToServer, &here)]),
+        [1]
+    );
+    assert_eq!(matching(&options, &[(ToServer, &elsewhere), (ToServer, GET)]), [0; 0]);
+}
+
+#[test]
 fn lists_match_hosts_under_a_domain_and_paths_by_their_start() {
     let set = load("example.com\nother.example/Games\n");
     for (host, path, blocks) in [
@@ -247,6 +280,7 @@ fn lists_match_hosts_under_a_domain_and_paths_by_their_start() {
         ("other.example", "/%67ames/1", true),
         ("other.example", "/x/games", false),
         ("another.example", "/games", false),
+        ("other.example.", "/games", true),
     ] {
         let request = format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n");
         assert_eq!(
@@ -288,7 +322,7 @@ fn a_script_that_fails_is_undecided_and_a_suppressed_rule_is_quiet_unless_it_blo
 }
 
 /// Above all, the places where PCRE's syntax and Rust's differ.
-const ATOMS: [&str; 34] = [
+const ATOMS: [&str; 36] = [
     "a",
     "B",
     ".",
@@ -321,6 +355,8 @@ const ATOMS: [&str; 34] = [
     r"\Q.[\E",
     "(?!a)",
     "(?<=a)",
+    "(?=.*a)",
+    "(?!.*B)",
     "(a|B1)",
     r"(?P<n>.)(?P=n)",
 ];
@@ -336,7 +372,7 @@ proptest! {
         flags in "i?s?m?",
         body in prop::collection::vec(prop::sample::select(&b"aaAbB1 \t\n\x0b\x1b\xff</[]{&-,."[..]), 1..7),
     ) {
-        let is_assertion = |atom: &str| ["^", "$", r"\b", r"\Z", "(?!a)", "(?<=a)"].contains(&atom);
+        let is_assertion = |atom: &str| ["^", "$", r"\b", r"\Z", ].contains(&atom) || (atom.starts_with("(?") && !atom.starts_with("(?P"));
         let part = |(atom, count): &(&str, String)| format!("{atom}{}", if is_assertion(atom) { "" } else { count });
         let pattern: String = parts.iter().map(part).collect();
         // It refuses a repeated group name.

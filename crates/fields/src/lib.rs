@@ -18,7 +18,7 @@ mod websocket;
 use bb_manifest::{Depth, Direction, Notice, PerDirection};
 
 pub use decoded::Decoded;
-pub use head::ODDITIES;
+pub use head::{ODDITIES, normalise_uri};
 use output::{Output, Tally};
 
 /// Responses can no longer be matched to their requests, so the connection must end.

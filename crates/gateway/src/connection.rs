@@ -16,8 +16,8 @@ struct Connection {
     gateway: Arc<Gateway>,
     client: SocketAddr,
     flow_id: u64,
-    target: OnceLock<(Target, Mode)>,
-    server: OnceLock<SocketAddr>,
+    target: OnceLock<Target>,
+    server: OnceLock<(SocketAddr, Mode)>,
 }
 
 /// Serves one client, and logs any failure that is more than a peer going away.
@@ -40,25 +40,25 @@ pub async fn serve(gateway: Arc<Gateway>, socket: TcpStream, client: SocketAddr)
 
 impl Connection {
     fn eve(&self) -> Eve {
-        let port = self.target.get().map_or(0, |(target, _)| target.port());
-        let server = self.server.get().copied().unwrap_or((Ipv4Addr::UNSPECIFIED, port).into());
-        let labels = self.target.get().into_iter().flat_map(|(target, mode)| {
-            [("blindbox_host", target.host().to_owned()), ("blindbox_mode", mode.to_string())]
-        });
+        let (target, dialled) = (self.target.get(), self.server.get().copied());
+        let unknown = (Ipv4Addr::UNSPECIFIED, target.map_or(0, Target::port)).into();
+        let host = target.map(|target| ("blindbox_host", target.host().to_owned()));
         Eve {
             flow_id: self.flow_id,
-            flow: Flow { client: self.client, server },
-            carrier: self
-                .target
-                .get()
-                .map(|(_, mode)| if *mode == Mode::Cleartext { "http" } else { "tls" }),
-            labels: labels.collect(),
+            flow: Flow {
+                client: self.client,
+                server: dialled.map_or(unknown, |(address, _)| address),
+            },
+            carrier: dialled.map(|(_, mode)| if mode == Mode::Cleartext { "http" } else { "tls" }),
+            labels: host
+                .into_iter()
+                .chain(dialled.map(|(_, mode)| ("blindbox_mode", mode.to_string())))
+                .collect(),
         }
     }
 
     fn log_failure(&self, error: &Error) {
-        let target =
-            self.target.get().map_or("no server yet".into(), |(target, _)| target.to_string());
+        let target = self.target.get().map_or("no server yet".into(), Target::to_string);
         tracing::warn!("{} to {target}: {error}", self.client);
         let name = format!("ended.{}", snake_case(&format!("{:?}", error.reason())));
         self.gateway.inspector.logs.note(&self.eve(), Direction::ToServer, &name, true);
@@ -91,16 +91,14 @@ impl Connection {
 impl Network for Connection {
     fn mode(&self, target: &Target) -> Mode {
         let is_paired = self.gateway.paired.iter().any(|destination| destination.matches(target));
-        self.target
-            .get_or_init(|| (target.clone(), if is_paired { Mode::Paired } else { Mode::Solo }))
-            .1
+        self.target.get_or_init(|| target.clone());
+        if is_paired { Mode::Paired } else { Mode::Solo }
     }
 
     async fn dial(&self, target: &Target, mode: Mode) -> Result<Dialled, Error> {
-        self.target.get_or_init(|| (target.clone(), mode));
         let (socket, address) = self.connect(target).await?;
         bb_https::tune(&socket);
-        self.server.get_or_init(|| address);
+        self.server.get_or_init(|| (address, mode));
         let Gateway { middlebox, inspector, .. } = &*self.gateway;
         // A set-up is polled on the blocking pool, so it may take the time to index the rules.
         let judge = match mode {

@@ -99,7 +99,10 @@ impl Judge for CleartextJudge {
         }
         // Otherwise a client could carry its own TLS here, past all tags.
         let is_not_http = |finding: &mut Finding| {
-            matches!(finding, Finding::Gap { gap: Gap::Bypass(Notice::NotHttp), .. })
+            matches!(
+                finding,
+                Finding::Gap { gap: Gap::Bypass(Notice::NotHttp | Notice::Upgraded), .. }
+            )
         };
         let is_http = findings.extract_if(.., is_not_http).count() == 0;
         self.record(direction, findings)?;

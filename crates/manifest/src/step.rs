@@ -26,6 +26,8 @@ pub enum Step {
 pub enum MessageKind {
     Http1,
     Http2,
+    /// An HTTP/1 request that asks to be HTTP/2's first (`Upgrade: h2c`). It counts as both.
+    Http1To2,
     WebSocket,
     Tls,
 }

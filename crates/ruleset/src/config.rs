@@ -1,7 +1,7 @@
 //! The settings that rules depend on: `suricata.yaml`, `snort.conf`, `classification.config` and
 //! `threshold.config`. All but the first share one syntax.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use yaml_rust2::{Yaml, YamlLoader};
 
@@ -11,6 +11,8 @@ use crate::{Header, Rate, Rule, Variables};
 #[derive(Default)]
 pub struct Config {
     pub variables: Variables,
+    /// The variables that no file may change.
+    fixed: HashSet<String>,
     /// Each `classtype`'s description and priority.
     pub classes: HashMap<String, (String, u8)>,
     /// By group and number, where 0 is any.
@@ -23,6 +25,14 @@ enum Tuning {
 }
 
 impl Config {
+    /// Sets variables over those of any file.
+    pub fn fix_variables(&mut self, variables: &[(String, String)]) {
+        for (name, value) in variables {
+            self.variables.set(name, value);
+            self.fixed.insert(name.trim().trim_start_matches('$').into());
+        }
+    }
+
     /// Takes the variables of a `suricata.yaml`, and returns the files that it names. An error
     /// comes with its line.
     pub fn add_yaml(&mut self, text: &str) -> Result<Vec<String>, (usize, String)> {
@@ -31,6 +41,13 @@ impl Config {
         })?;
         let root = documents.first().unwrap_or(&Yaml::Null);
         for group in ["address-groups", "port-groups"] {
+            if root["vars"].as_str().or(root["vars"][group].as_str()).is_some() {
+                let line = text.lines().position(|line| line.starts_with("vars:")).unwrap_or(0) + 1;
+                return Err((
+                    line,
+                    "`!include` is not followed under `vars`; write the variables here".into(),
+                ));
+            }
             for (name, value) in root["vars"][group].as_hash().into_iter().flatten() {
                 self.define(&flatten(name), &flatten(value));
             }
@@ -86,6 +103,7 @@ impl Config {
     /// Stock files list only cleartext ports for HTTP, and rules for them must fire on HTTPS too.
     fn define(&mut self, name: &str, value: &str) {
         match name {
+            _ if self.fixed.contains(name) => {}
             "HTTP_PORTS" if value != "any" => self.variables.set(name, &format!("[[{value}],443]")),
             _ => self.variables.set(name, value),
         }

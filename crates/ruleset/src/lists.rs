@@ -95,7 +95,11 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
 }
 
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+    let is_comment = |line: &str, at: usize| at == 0 || line[..at].ends_with(char::is_whitespace);
+    let end = move |line: &str| {
+        line.match_indices('#').map(|(at, _)| at).find(|&at| is_comment(line, at))
+    };
+    let lines = text.lines().map(move |line| line[..end(line).unwrap_or(line.len())].trim());
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
@@ -117,6 +121,14 @@ fn entry(word: &str) -> Result<Listed, &'static str> {
         .split_once("://")
         .filter(|(scheme, _)| !scheme.contains('/'))
         .map_or(word, |(_, rest)| rest);
+    if word.parse::<ipnet::IpNet>().is_ok() {
+        return Err("a list cannot hold a range of addresses; write a `drop ip` rule for it");
+    }
+    if word.contains('#') {
+        return Err(
+            "no request carries what follows a `#`; remove that, or put a space before a comment",
+        );
+    }
     let (authority, path) = word.split_at(word.find(['/', '?']).unwrap_or(word.len()));
     let host = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
     let host = host.map_or(authority, |(host, _)| host).trim_start_matches("*.").trim_matches('.');
@@ -134,9 +146,7 @@ fn entry(word: &str) -> Result<Listed, &'static str> {
         );
     }
     let path = Some(path.strip_prefix('/').unwrap_or(path)).filter(|path| !path.is_empty());
-    let decode = |path: &str| {
-        [&b"/"[..], &Vec::from_iter(percent_encoding::percent_decode_str(path))].concat()
-    };
+    let decode = |path: &str| bb_fields::normalise_uri(format!("/{path}").as_bytes());
     Ok((host.to_ascii_lowercase(), path.map(decode)))
 }
 
@@ -147,15 +157,17 @@ fn for_url(rule: Rule, host: &str, path: &[u8]) -> Rule {
     };
     let at_start =
         |content: Content| Content { span: Some(content.keyword.text.len() as u32), ..content };
-    let hosts = [
-        at_start(content(Buffer::Host, host.as_bytes())),
-        content(Buffer::Host, format!(".{host}").as_bytes()),
-    ];
+    let hosts = [host.to_owned(), format!("{host}.")].into_iter().flat_map(|host| {
+        [
+            at_start(content(Buffer::Host, host.as_bytes())),
+            content(Buffer::Host, format!(".{host}").as_bytes()),
+        ]
+    });
     let variant = |host| {
         Variant::of(
             ToServer,
             vec![Content { at_end: true, ..host }, at_start(content(Buffer::Uri, path))],
         )
     };
-    Rule { protocol: Protocol::Http, variants: hosts.map(variant).into(), ..rule }
+    Rule { protocol: Protocol::Http, variants: hosts.map(variant).collect(), ..rule }
 }

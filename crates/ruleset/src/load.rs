@@ -53,18 +53,24 @@ impl RuleSet {
         let mut set = Self::default();
         let sources =
             inputs.rules.iter().map(|path| Source::open(path)).collect::<Result<Vec<_>, _>>()?;
-        let set_variables = |set: &mut Self| {
-            inputs.variables.iter().for_each(|(name, value)| set.config.variables.set(name, value))
+        let named = inputs
+            .configs
+            .iter()
+            .map(|path| Ok((path, sources::read_text(path)?)))
+            .collect::<Result<Vec<_>, FileError>>()?;
+        let configure = |set: &mut Self| {
+            let found = sources.iter().flat_map(|source| &source.configs);
+            found.for_each(|(path, text)| set.add_config(path, text, &mut 0));
+            named
+                .iter()
+                .for_each(|(path, text)| set.add_config(path, text, &mut { limits::MAX_INCLUDES }));
         };
-        // Both before and after, as a configuration can both use a variable and define it.
-        set_variables(&mut set);
-        for (path, text) in sources.iter().flat_map(|source| &source.configs) {
-            set.add_config(path, text, &mut 0);
-        }
-        for path in &inputs.configs {
-            set.add_config(path, &sources::read_text(path)?, &mut { limits::MAX_INCLUDES });
-        }
-        set_variables(&mut set);
+        // Twice, as one file may use a variable that a later one, or a flag, defines.
+        let mut trial = Self::default();
+        trial.config.fix_variables(&inputs.variables);
+        configure(&mut trial);
+        set.config.fix_variables(&trial.config.variables.all());
+        configure(&mut set);
         for source in &sources {
             for (path, text) in &source.rules {
                 set.add_source(&path.display().to_string(), text, &|name| {

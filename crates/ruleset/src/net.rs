@@ -99,6 +99,10 @@ impl Variables {
         self.0.get(name).map(String::as_str)
     }
 
+    pub(crate) fn all(&self) -> Vec<(String, String)> {
+        self.0.clone().into_iter().collect()
+    }
+
     /// Splits `NAME=VALUE`, as on a command line.
     pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
         let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;

@@ -137,6 +137,30 @@ fn thresholds_are_tuned_and_what_cannot_be_used_is_said() {
 }
 
 #[test]
+fn a_folders_thresholds_use_the_variables_of_the_configuration_and_of_flags() {
+    let suppress = "suppress gen_id 1, sig_id 1, track by_src, ip [$HOME_NET,$OTHER]";
+    let folder = folder(&[
+        ("r/a.rules", RULE),
+        ("r/threshold.config", suppress),
+        ("c", "ipvar HOME_NET 10.1.1.1\nipvar OTHER 10.9.9.9"),
+    ]);
+    let (rules, configs) = (vec![folder.path().join("r")], vec![folder.path().join("c")]);
+    let set = RuleSet::load(&Inputs {
+        rules,
+        configs,
+        variables: vec![("OTHER".into(), "10.2.2.2".into())],
+        ..Inputs::default()
+    })
+    .unwrap();
+    let rule = set.rules().next().unwrap();
+    let suppressed = Rule { header: rule.suppressed[0].clone(), ..rule.clone() };
+    assert_eq!(
+        ["10.1.1.1", "10.2.2.2", "10.9.9.9"].map(|from| applies(&suppressed, from, 1)),
+        [true, true, false]
+    );
+}
+
+#[test]
 fn every_form_of_list_names_the_same_hosts() {
     for (name, text) in [
         ("ut1/games/domains", "a_b.example\nc.example\n"),
@@ -172,11 +196,14 @@ fn every_form_of_list_names_the_same_hosts() {
             assert!(rule.message.ends_with(name.trim_start_matches("ut1/")));
         }
     }
-    let folder =
-        folder(&[("list", "a.example\nb.example/path\nc.example\nbücher.example\ntwo words")]);
+    let folder = folder(&[(
+        "list",
+        "a.example\nb.example/path\nc.example\nbücher.example\ntwo words\nd.example\ne.example\nf.example\n10.0.0.0/8\ng.example/#/x",
+    )]);
     let set = load(folder.path().join("list"), &[]);
     assert!(
         set.rules().count() == 3
+            && causes(&set).len() == 4
             && causes(&set)[0].contains("xn--")
             && causes(&set)[1].starts_with("5: ")
     );

@@ -121,6 +121,7 @@ fn every_other_rule_is_unsupported_with_its_reason() {
         (r#"alert udp any any -> any any (content:"12345678"; sid:1;)"#.into(), "`udp`"),
         (r#"pass tcp any any -> any any (content:"12345678"; sid:1;)"#.into(), "`pass`"),
         (line("dsize:1;"), "8 bytes or more"),
+        (line("stream_size:client,>,9;"), "8 bytes or more"),
         (line("gid:3;"), "code inside Snort"),
         (line(r#"content:"12345678"; content:!"abcdefgh";"#), "needs the text"),
         (line(r#"flow:to_client; http.uri; content:"12345678";"#), "both a request and a response"),

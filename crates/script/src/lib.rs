@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn patterns_mean_what_they_mean_in_lua() {
-        let subjects = ["", "a.b=12, c-d=[x]", "  THE (quick) fox\\n", "abab%\\255"];
+        let subjects = ["", "a.b=12, c-d=[x]", "  THE (quick) fox\\n", "%abab", "abab%\\255"];
         let patterns = [
             "",
             "a",
@@ -146,6 +146,8 @@ mod tests {
             "^%s*(.-)%s*$",
             "(ab)%1",
             "%f[%u]%u+",
+            "%f[%W]",
+            "%a+%f[%A]",
             "a?b",
             "[%-.]",
             "%%.",

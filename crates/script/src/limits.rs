@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Lua instructions.
-pub const MAX_STEPS: u32 = 10_000_000;
+pub const MAX_STEPS: u32 = 50_000_000;
 
 /// Bytes of Lua's heap, the fields included.
 pub const MAX_MEMORY: usize = 32 << 20;
@@ -11,8 +11,8 @@ pub const MAX_MEMORY: usize = 32 << 20;
 /// One instruction can copy or search a whole field, so steps alone don't bound the time.
 pub const MAX_TIME: Duration = Duration::from_secs(1);
 
-/// Backtracking steps in one search for a pattern.
-pub const MAX_BACKTRACKS: usize = 1_000_000;
+/// Backtracking steps in one search for a pattern. Each start that fails is one.
+pub const MAX_BACKTRACKS: usize = 8_000_000;
 
 /// Bytes in a pattern.
 pub const MAX_PATTERN_LEN: usize = 1024;

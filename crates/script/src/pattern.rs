@@ -85,16 +85,22 @@ fn compile(pattern: &[u8]) -> Option<Pattern> {
             (b'%', Some(b'f')) => {
                 rest = rest.strip_prefix(b"f[")?;
                 let set = set(&mut rest)?;
-                format!("(?<!{set})(?={set})")
+                // Lua takes both ends of the text for a zero byte.
+                match build(&set)?.is_match(&b"\0"[..]).ok()? {
+                    true => format!(r"(?<=.)(?<!{set})(?={set}|\z)"),
+                    false => format!("(?<!{set})(?={set})"),
+                }
             }
             (b'%', Some(b'1'..=b'9')) => format!(r"(?:\{})", char::from(*rest.split_off_first()?)),
             _ => single(byte, &mut rest)? + repetition(&mut rest),
         };
     }
-    let mut builder = RegexBuilder::new(&source);
-    let regex =
-        builder.bytes_mode(BytesMode::Ascii).backtrack_limit(limits::MAX_BACKTRACKS).build();
-    Some(Pattern { regex: regex.ok()?, is_anchored, positions })
+    Some(Pattern { regex: build(&source)?, is_anchored, positions })
+}
+
+fn build(source: &str) -> Option<Regex> {
+    let mut builder = RegexBuilder::new(source);
+    builder.bytes_mode(BytesMode::Ascii).backtrack_limit(limits::MAX_BACKTRACKS).build().ok()
 }
 
 /// What matches one byte, starting with `first`.

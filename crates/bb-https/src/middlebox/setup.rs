@@ -42,6 +42,9 @@ impl Setup<'_> {
         self.middlebox.manifest.check_use(&self.link.middlebox, self.now)?;
         let target = match self.client.recv().await? {
             Frame::Open(target) => target,
+            Frame::OpenCleartext(target) if network.mode(&target) == Mode::Paired => {
+                return Err(Reason::OnlyPaired.into());
+            }
             Frame::OpenCleartext(target) => {
                 *server = Some(network.dial(&target, Mode::Cleartext).await?);
                 self.client.send(Frame::Ready);

@@ -24,6 +24,10 @@ impl Framer {
         self.bytes.extend_from_slice(bytes);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.read == self.bytes.len()
+    }
+
     /// The next whole record's header and payload.
     pub fn record(&mut self) -> Result<Option<Unit<'_, 5>>, TlsError> {
         match self.bytes[self.read..] {

@@ -25,6 +25,7 @@ struct Side {
     records: Framer,
     messages: Framer,
     len: usize,
+    has_hello: bool,
     is_over: bool,
 }
 
@@ -77,7 +78,8 @@ impl Message {
 impl Handshake {
     /// Whether a stream that starts with this byte may be TLS.
     pub fn starts_with(byte: u8) -> bool {
-        byte == HANDSHAKE
+        // A receiver passes over a warning before the hello.
+        byte == HANDSHAKE || byte == ALERT
     }
 
     /// Appends to `messages` those that a direction's next bytes complete. After an error, that
@@ -114,13 +116,14 @@ impl Handshake {
         direction: Direction,
         found: &mut Vec<Message>,
     ) -> Result<bool, TlsError> {
-        let Side { records, messages, len, .. } = &mut self.sides[direction];
+        let Side { records, messages, len, has_hello, .. } = &mut self.sides[direction];
         while let Some((header, payload)) = records.record()? {
             *len += header.len() + payload.len();
             match header[0] {
                 _ if *len > limits::MAX_HANDSHAKE_LEN => return Err(TlsError::Malformed),
                 HANDSHAKE => messages.push(payload),
                 ALERT => {}
+                _ if !*has_hello => return Err(TlsError::Malformed),
                 // In TLS 1.3 it means nothing, and a second hello may follow.
                 CHANGE_CIPHER_SPEC if self.version == Some(TLS_1_3) => {}
                 _ => return Ok(false),
@@ -142,6 +145,7 @@ impl Handshake {
                 {
                     self.version = hello.chosen_version.or(Some(hello.legacy_version));
                 }
+                *has_hello |= matches!(message, Some(Message::Hello(_)));
                 found.push(message.ok_or(TlsError::Malformed)?);
             }
         }

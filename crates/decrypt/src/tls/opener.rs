@@ -38,7 +38,7 @@ impl Opener {
 
     /// Appends to `text` the application data that `bytes` complete.
     pub fn open(&mut self, bytes: &[u8], text: &mut Vec<u8>) -> Result<(), TlsError> {
-        self.records.push(if self.has_closed { &[] } else { bytes });
+        self.records.push(bytes);
         let is_tls13 = self.keys.secret.is_some();
         while !self.has_closed
             && let Some((header, payload)) = self.records.record()?
@@ -73,7 +73,8 @@ impl Opener {
                 }
             }
         }
-        Ok(())
+        // A receiver may have passed over a `close_notify` that came during the handshake.
+        if self.has_closed && !self.records.is_empty() { Err(TlsError::Malformed) } else { Ok(()) }
     }
 
     /// Whether any record has authenticated. Until then, the keys may be wrong.

@@ -1,12 +1,10 @@
 //! Protocol III: ciphertext is kept, and decrypted only once there is probable cause.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use bb_decrypt::tls::{Opener, TrafficKeys};
 use bb_manifest::{Direction, PerDirection};
 
 use super::Findings;
+use super::retention::Retained;
 use crate::{Finding, Gap, Plaintext, limits};
 
 pub enum Cause {
@@ -17,54 +15,33 @@ pub enum Cause {
     Lost(Gap),
 }
 
-/// A connection's TLS bytes, in the order that they came.
-pub struct Retained {
-    parts: Vec<(Direction, Vec<u8>)>,
-    len: usize,
-    in_all: Arc<AtomicUsize>,
-}
-
 pub struct Opened {
     openers: PerDirection<Opener>,
     pub plaintext: Plaintext,
 }
 
-impl Retained {
-    pub fn new(in_all: Arc<AtomicUsize>) -> Self {
-        Self { parts: Vec::new(), len: 0, in_all }
+/// Decrypts and judges what was retained. `suspect` is a direction that is known to have had text.
+pub fn open(
+    retained: &Retained,
+    keys: &TrafficKeys,
+    plaintext: Plaintext,
+    suspect: Direction,
+    findings: &mut Findings,
+) -> Result<Opened, Gap> {
+    let [to_server, to_client] = Direction::BOTH
+        .map(|direction| Opener::new(keys, direction).map_err(|_| Gap::NotDecrypted));
+    let mut opened = Opened { openers: [to_server?, to_client?].into(), plaintext };
+    for (direction, bytes) in &retained.parts {
+        if opened.plaintext.decoded_len() > limits::MAX_REREAD {
+            return Err(Gap::NotRetained);
+        }
+        let known = findings.len();
+        opened.take(*direction, bytes, findings).ok_or(Gap::NotDecrypted)?;
+        if findings[known..].iter().any(|(_, finding)| finding.blocks()) {
+            return Ok(opened);
+        }
     }
-
-    /// Says whether the budgets allow it.
-    pub fn keep(&mut self, direction: Direction, bytes: &[u8]) -> bool {
-        let cost = bytes.len() + size_of::<(Direction, Vec<u8>)>();
-        self.parts.push((direction, bytes.to_vec()));
-        self.len += cost;
-        self.in_all.fetch_add(cost, Ordering::Relaxed) + cost <= limits::MAX_RETAINED_IN_ALL
-            && self.len <= limits::MAX_RETAINED
-    }
-
-    /// Decrypts and judges all of it. `suspect` is a direction that is known to have had text.
-    pub fn open(
-        &self,
-        keys: &TrafficKeys,
-        plaintext: Plaintext,
-        suspect: Direction,
-        findings: &mut Findings,
-    ) -> Option<Opened> {
-        let [to_server, to_client] =
-            Direction::BOTH.map(|direction| Opener::new(keys, direction).ok());
-        let mut opened = Opened { openers: [to_server?, to_client?].into(), plaintext };
-        self.parts
-            .iter()
-            .try_for_each(|(direction, bytes)| opened.take(*direction, bytes, findings))?;
-        opened.openers[suspect].has_opened().then_some(opened)
-    }
-}
-
-impl Drop for Retained {
-    fn drop(&mut self) {
-        self.in_all.fetch_sub(self.len, Ordering::Relaxed);
-    }
+    if opened.openers[suspect].has_opened() { Ok(opened) } else { Err(Gap::NotDecrypted) }
 }
 
 impl Opened {

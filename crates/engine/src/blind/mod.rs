@@ -2,6 +2,7 @@
 
 mod cause;
 mod hit_matcher;
+mod retention;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -10,9 +11,11 @@ use bb_decrypt::tls::TrafficKeys;
 use bb_manifest::{Direction, Hit, Step};
 
 use crate::{Deployed, Enforcement, Evaluator, Finding, Flow, Gap, Plaintext};
-use cause::{Cause, Retained};
+use cause::Cause;
 pub use hit_matcher::HitIndex;
 use hit_matcher::HitMatcher;
+use retention::Retained;
+pub use retention::Retention;
 
 /// Findings, each with its direction.
 pub type Findings = Vec<(Direction, Finding)>;
@@ -43,11 +46,11 @@ impl Blind {
             now: SystemTime::UNIX_EPOCH,
             matcher: HitMatcher::new(rules.hits.clone()),
             on_tags: Evaluator::new(rules.on_tags.clone(), flow, enforcement),
-            on_handshake: rules.on_handshake.connect(flow, enforcement),
+            on_handshake: rules.on_handshake.connect(flow, enforcement).expecting_tls(),
             cause: rules
                 .on_plaintext
                 .as_ref()
-                .map(|_| Cause::Awaited(Retained::new(rules.retained.clone()))),
+                .map(|_| Cause::Awaited(Retained::new(rules.retained.clone(), flow.client.ip()))),
             keys: None,
             pending: Vec::new(),
             has_passed: false,
@@ -165,10 +168,10 @@ impl Blind {
             let opened = self
                 .keys
                 .take()
-                .and_then(|keys| retained.open(&keys, plaintext, direction, findings));
-            self.cause = Some(
-                opened.map_or(Cause::Lost(Gap::NotDecrypted), |opened| Cause::Given(opened.into())),
-            );
+                .ok_or(Gap::NotDecrypted)
+                .and_then(|keys| cause::open(retained, &keys, plaintext, direction, findings));
+            self.cause =
+                Some(opened.map_or_else(Cause::Lost, |opened| Cause::Given(opened.into())));
         }
         if let Some(Cause::Lost(gap)) = self.cause {
             findings.push((direction, Finding::Gap { gap, blocks }));

@@ -3,50 +3,21 @@
 
 mod analysis;
 mod formats;
+mod regexes;
 mod transform;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use bb_manifest::Buffer;
 use bb_ruleset::{Comparison, Jump, Keyword, Passage, Read, Test, Value};
-use fancy_regex::{BytesMode, Regex, RegexBuilder};
 
 use crate::{Gap, limits};
 use analysis::depends_on_cursor;
 pub use analysis::is_monotone;
 use formats::{calculate, decode_base64, digits};
-
-/// A program's regular expressions. Most never run, so each is compiled at its first use.
-#[derive(Default)]
-pub struct Regexes(HashMap<String, OnceLock<Option<Regex>>>);
-
-impl Regexes {
-    pub fn add(&mut self, passage: &Passage) {
-        for test in &passage.tests {
-            if let Test::Regex { pattern, .. } = test {
-                self.0.entry(pattern.clone()).or_default();
-            }
-        }
-    }
-
-    fn get(&self, pattern: &str) -> Result<&Regex, Gap> {
-        let compile = || {
-            let mut builder = RegexBuilder::new(pattern);
-            builder
-                .bytes_mode(BytesMode::Ascii)
-                .backtrack_limit(limits::MAX_REGEX_BACKTRACKS)
-                .build()
-                .ok()
-        };
-        self.0
-            .get(pattern)
-            .and_then(|slot| slot.get_or_init(compile).as_ref())
-            .ok_or(Gap::TooComplex)
-    }
-}
+pub use regexes::Regexes;
 
 /// One rule's run over its passages, which share their variables and their budget.
 pub struct Search<'a> {
@@ -95,7 +66,8 @@ impl<'a> Search<'a> {
             }
             Test::Regex { ref pattern, negated, relative } => {
                 // A relative expression sees the text from the cursor on, so `^` anchors there.
-                let (regex, start) = (self.regexes.get(pattern)?, base(relative));
+                let (regex, start) =
+                    (self.regexes.get(pattern, text.len() - base(relative))?, base(relative));
                 let find = |from: usize| {
                     let found = regex
                         .find_from_pos(&text[start..], from - start)

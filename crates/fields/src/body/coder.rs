@@ -82,7 +82,7 @@ impl Coder {
     /// Whether it may have taken bytes that it has not decoded: zstd waits for a whole block, and
     /// much plain text passes for the start of brotli. Servers do leave off gzip's trailer.
     pub fn holds_input(&self) -> bool {
-        matches!(self.member, Some(Member::Zstd(_) | Member::Brotli(_)))
+        self.member.as_ref().is_some_and(|member| !matches!(member, Member::Flate(flate) if flate.total_out() > 0 || matches!(self.coding, Coding::BareDeflate)))
     }
 
     /// Decodes some of `input` to `out`, which is not empty. No progress means that it needs more.
@@ -99,10 +99,10 @@ impl Coder {
             out[..len].copy_from_slice(&bytes[..len]);
             Progress { taken: len, produced: len, is_corrupt: false }
         };
-        if let [is_compressed, _, _, _, _] = message.prefix[..] {
+        if let [flags, _, _, _, _] = message.prefix[..] {
             let payload = &input[..input.len().min(message.left)];
             let mut progress =
-                if is_compressed == 0 { copy(payload, out) } else { self.run_member(payload, out) };
+                if flags & 1 == 0 { copy(payload, out) } else { self.run_member(payload, out) };
             message.left -= progress.taken;
             if message.left > 0 || progress.taken + progress.produced > 0 {
                 return progress;
@@ -124,6 +124,10 @@ impl Coder {
     fn run_member(&mut self, input: &[u8], out: &mut [u8]) -> Progress {
         if self.member.is_none() {
             let Some(&first) = input.first() else { return Progress::default() };
+            // Scripts on servers leave these after a body, and no gzip member starts with one.
+            if matches!(self.coding, Coding::Gzip) && (first == 0 || first.is_ascii_whitespace()) {
+                return Progress { taken: 1, ..Progress::default() };
+            }
             self.member = Member::start(self.coding, first);
         }
         let Some((progress, has_ended)) = self.member.as_mut().map(|member| member.run(input, out))

@@ -7,6 +7,7 @@ use bb_manifest::{Buffer, Depth, MessageKind, Notice};
 use httparse::Header;
 
 pub use buffers::lines_of;
+pub use uri::normalise as normalise_uri;
 
 use crate::body::{Body, Coder, Coding, Stack};
 use crate::limits;
@@ -21,6 +22,9 @@ pub const ODDITIES: [&str; 6] = [
     "http.invalid_content_length_field_in_request",
     "http.invalid_content_length_field_in_response",
 ];
+
+/// What servers write for no encoding, rightly or not.
+const NO_CODING: [&[u8]; 6] = [b"", b"identity", b"none", b"utf-8", b"binary", b"8bit"];
 
 pub struct Head<'a> {
     pub start: Start<'a>,
@@ -78,7 +82,11 @@ impl Head<'_> {
             }
         }
         fields.extend(self.oddities().map(|names| (Buffer::Oddities, names)));
-        let kind = if is_http2 { MessageKind::Http2 } else { MessageKind::Http1 };
+        let kind = match self.is_request() && self.list("upgrade").contains(&b"h2c".to_vec()) {
+            _ if is_http2 => MessageKind::Http2,
+            true => MessageKind::Http1To2,
+            false => MessageKind::Http1,
+        };
         out.begin(message, kind, &fields);
     }
 
@@ -129,24 +137,36 @@ impl Head<'_> {
 
     /// SVG is text, and can hold scripts.
     fn is_media(&self) -> bool {
-        let is_media = |kind: &Vec<u8>| {
+        self.is_of_type(|kind| {
             [&b"image/"[..], b"audio/", b"video/"].iter().any(|prefix| kind.starts_with(prefix))
                 && memchr::memmem::find(kind, b"xml").is_none()
-        };
+        })
+    }
+
+    /// Whether it is a stream of events or calls, which may rightly be quiet for long.
+    pub fn is_long_lived(&self) -> bool {
+        self.is_of_type(|kind| {
+            kind.starts_with(b"text/event-stream") || kind.starts_with(b"application/grpc")
+        })
+    }
+
+    /// Of several types, receivers may take any.
+    fn is_of_type(&self, test: impl Fn(&[u8]) -> bool) -> bool {
         let kinds = self.list("content-type");
-        !kinds.is_empty() && kinds.iter().all(is_media)
+        !kinds.is_empty() && kinds.iter().all(|kind| test(kind))
     }
 
     /// The outermost first, or `None` if the body cannot be decoded.
     fn coders(&self) -> Option<Vec<Coder>> {
         let codings = |header| {
             let names = self.list(header).into_iter().rev();
-            names
-                .filter(|name| !name.is_empty() && name != b"identity")
-                .map(|name| Coding::named(&name))
+            names.filter(|name| !NO_CODING.contains(&&name[..])).map(|name| Coding::named(&name))
         };
         let whole = codings("content-encoding").map(|coding| coding.map(Coder::new));
-        let each_message = codings("grpc-encoding").map(|coding| coding.map(Coder::for_grpc));
+        // Any other receiver ignores that header.
+        let is_grpc = self.is_of_type(|kind| kind.starts_with(b"application/grpc"));
+        let each_message =
+            codings("grpc-encoding").filter(|_| is_grpc).map(|coding| coding.map(Coder::for_grpc));
         let coders: Vec<_> = whole.chain(each_message).collect::<Option<_>>()?;
         // With `:protocol`, the body is another protocol's frames (RFC 8441).
         (coders.len() <= limits::MAX_CODINGS && self.values(":protocol").next().is_none())

@@ -8,12 +8,12 @@ pub fn split(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
     (authority.rsplit(|&byte| byte == b'@').next(), path)
 }
 
-/// An authority's host in lower case, without its port or a final dot.
+/// An authority's host in lower case, without its port. As in Suricata, a final dot stays.
 pub fn host(authority: &[u8]) -> Vec<u8> {
     let after_brackets = memchr::memchr(b']', authority).unwrap_or(0);
     let port = memchr::memchr(b':', &authority[after_brackets..]);
     let host = &authority[..port.map_or(authority.len(), |at| after_brackets + at)];
-    host.strip_suffix(b".").unwrap_or(host).to_ascii_lowercase()
+    host.to_ascii_lowercase()
 }
 
 /// Percent-decodes a path and query once, and removes the path's dot segments (RFC 3986, 5.2.4)
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn hosts_lose_their_case_port_and_user() {
-        assert_eq!(host(b"Example.COM.:8443"), b"example.com");
+        assert_eq!(host(b"Example.COM.:8443"), b"example.com.");
         assert_eq!(host(b"[::1]:443"), b"[::1]");
         assert_eq!(split(b"https://u:p@h:1/x?y"), (Some(&b"h:1"[..]), &b"/x?y"[..]));
         assert_eq!(split(b"/go?to=http://h/"), (None, &b"/go?to=http://h/"[..]));

@@ -25,6 +25,7 @@ struct Message {
     body: Body,
     /// What a request's `Content-Length` still promises.
     promised: Option<u64>,
+    is_long_lived: bool,
     last_heard: u64,
 }
 
@@ -69,7 +70,15 @@ impl Messages {
         } else {
             self.clock += 1;
             let body = head.body(number(stream), depth, out);
-            self.open.insert(stream, Message { body, promised, last_heard: self.clock });
+            self.open.insert(
+                stream,
+                Message {
+                    body,
+                    promised,
+                    is_long_lived: head.is_long_lived(),
+                    last_heard: self.clock,
+                },
+            );
         }
         Ok(())
     }
@@ -117,8 +126,10 @@ impl Messages {
     /// A stream that the other side has reset never ends in this direction, so the quietest goes.
     fn make_room(&mut self, out: &mut Output<'_>) {
         if self.open.len() == limits::MAX_OPEN_MESSAGES
-            && let Some((&quietest, _)) =
-                self.open.iter().min_by_key(|(_, message)| message.last_heard)
+            && let Some((&quietest, _)) = self
+                .open
+                .iter()
+                .min_by_key(|(_, message)| (message.is_long_lived, message.last_heard))
         {
             out.notice(Notice::TooManyStreams);
             self.reset(quietest, out);

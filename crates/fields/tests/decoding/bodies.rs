@@ -53,6 +53,7 @@ fn what_a_decoder_cannot_see_is_a_notice() {
         ("zstd", wide.finish().unwrap()),
         ("br", [&encode("br", b"text")[..], b"\x11\xff more"].concat()),
         ("br", b"x".to_vec()),
+        ("gzip", b"\x1f\x8b\x08\x08\0\0\0\0\0\x03&a=text in a name".to_vec()),
         ("gzip, br", encode("br", b"not gzip")),
     ] {
         assert_eq!(
@@ -61,6 +62,23 @@ fn what_a_decoder_cannot_see_is_a_notice() {
             "{codings}"
         );
     }
+}
+
+#[test]
+fn a_body_is_read_as_a_browser_reads_it() {
+    for (codings, body) in [
+        ("gzip", [&encode("gzip", b"text")[..], b"\r\n"].concat()),
+        ("UTF-8", b"text".into()),
+        ("none\r\ngrpc-encoding: gzip", b"text".into()),
+    ] {
+        let summary = decode(ToClient, message("HTTP/1.1 200 OK", codings, &body, 9));
+        assert_eq!((summary.text(0, Buffer::Body), summary.notices()), ("text".into(), vec![]));
+    }
+    let summary = decode(
+        ToClient,
+        message("HTTP/1.1 200 OK\r\ngrpc-encoding: gzip", "", b"\x01more text", 9),
+    );
+    assert_eq!(summary.text(0, Buffer::Body), "\x01more text");
 }
 
 #[test]

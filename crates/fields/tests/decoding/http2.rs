@@ -54,7 +54,7 @@ fn interleaved_streams_give_suricatas_buffers() {
     assert_eq!([0, 1].map(|message| summary.text(message, Buffer::Body)), ["keyword", "other"]);
     let fields = [Buffer::Uri, Buffer::Host, Buffer::Cookie, Buffer::StartLine]
         .map(|buffer| summary.text(2, buffer));
-    assert_eq!(fields, ["/b", "a.example", "a=1; b=2", "GET /a/../%62 HTTP/2\r\n"]);
+    assert_eq!(fields, ["/b", "a.example.", "a=1; b=2", "GET /a/../%62 HTTP/2\r\n"]);
     assert!(
         summary.raw().contains("cache-control: no-cache\r\n")
             && summary.raw().contains("x-trailer: late\r\n")
@@ -98,15 +98,31 @@ fn grpc_messages_are_inflated_one_by_one() {
     let body = [
         message(1, &encode("gzip", b"hidden")),
         message(0, b""),
-        message(0, b"plain"),
+        message(0x80, b"plain"),
         message(1, &encode("gzip", b"too")),
     ];
     let summary = decode(
         ToServer,
-        requests(&[post(1, "|grpc-encoding gzip"), frame(0, END_STREAM, 1, &body.concat())]),
+        requests(&[
+            post(1, "|content-type application/grpc+proto|grpc-encoding gzip"),
+            frame(0, END_STREAM, 1, &body.concat()),
+        ]),
     );
-    assert_eq!(summary.text(0, Buffer::Body).replace(char::is_control, ""), "hiddenplaintoo");
+    assert_eq!(
+        summary.text(0, Buffer::Body).replace(|c: char| !c.is_ascii_alphabetic(), ""),
+        "hiddenplaintoo"
+    );
     assert_eq!(summary.notices(), [Notice::Http2]);
+}
+
+#[test]
+fn cancelled_downloads_make_room_before_a_quiet_event_stream_does() {
+    let cancelled = (1..=300).flat_map(|nth| head(2 * nth + 1, 0, ":status 200"));
+    let events = head(1, 0, ":status 200|content-type text/event-stream");
+    let stream =
+        [frame(4, 0, 0, &[]), events, cancelled.collect(), frame(0, END_STREAM, 1, b"data")]
+            .concat();
+    assert_eq!(decode(ToClient, stream).text(0, Buffer::Body), "data");
 }
 
 #[test]

@@ -63,3 +63,22 @@ fn a_pass_rule_on_the_server_name_or_on_a_head_ends_inspection_and_is_logged() {
         assert_eq!(logged(&lab), [if passes { "bypass.pass_rule" } else { "99" }]);
     }
 }
+
+#[test]
+fn a_warning_before_the_hello_hides_nothing_and_another_protocol_is_undecided() {
+    let lab = with_keyword(r#"drop tls any any -> any any (tls.sni; content:"localhost"; sid:1;)"#);
+    for (prefix, event) in [
+        (&b"\x15\x03\x03\x00\x02\x01\x5a"[..], "1"),
+        (b"\x14\x03\x03\x00\x01\x01", "undecided.malformed_handshake"),
+        (b"x", "undecided.malformed_handshake"),
+    ] {
+        let mut connection = greeting(&lab, Mode::Paired);
+        connection.alter(bb_harness::Hop::FromClient, move |frame| {
+            if let bb_https::wire::Frame::Tls(bytes) = frame {
+                *bytes = [prefix, bytes].concat();
+            }
+        });
+        assert!(is_blocked(connection.run()));
+        assert_eq!(logged(&lab), [event]);
+    }
+}

@@ -16,7 +16,8 @@ const TEXT_RULES: &str = r#"
     drop http any any -> any any (http.response_body; content:"<script>"; lua:long.lua; sid:2;)
     alert http any any -> any any (http.uri; content:"only-exact"; sid:3;)
     alert http any any -> any any (http.method; content:"PUT"; flowbits:set,put; flowbits:noalert; sid:4;)
-    alert http any any -> any any (http.uri; content:"after-put"; flowbits:isset,put; sid:5;)"#;
+    alert http any any -> any any (http.uri; content:"after-put"; flowbits:isset,put; sid:5;)
+    pass http any any -> any any (http.uri; content:"/allowed/"; sid:6;)"#;
 
 const SCRIPT: &str = r#"function init() return {["http.response_body"] = "true"} end
     function match(args) return #(args["http.response_body"]:match("%x+$") or "") > 9 end"#;
@@ -159,6 +160,17 @@ fn bits_that_were_set_before_the_keyword_count_and_no_alert_comes_twice() {
         }
         assert_eq!(logged(&lab), expected);
     }
+}
+
+#[test]
+fn a_pass_rule_still_goes_first_once_a_connection_is_open() {
+    let lab = lab_of(Enforcement::Exact);
+    let mut connection = lab.connect(Mode::Solo);
+    for path in ["suspect!", "allowed/suspect!?id=1234"] {
+        connection.client.send(get(path));
+        connection.run();
+    }
+    assert_eq!(logged(&lab), ["probable_cause.1.1", "bypass.pass_rule"]);
 }
 
 #[test]

@@ -108,7 +108,8 @@ impl Origin {
                 (.., Some(error)) => return Err(self.page(error).shared(is_blocked && may_retry)),
                 (.., None) => return Err(Page::bad_response(&failure.error, &self.site().target)),
             };
-            is_alone |= is_blocked;
+            // A connection of its own is neither shared nor reused, so this is the last try.
+            is_alone = true;
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use bb_https::{Error, Monitor};
 use hyper::body::Incoming;
@@ -27,6 +28,8 @@ pub struct Pool {
 enum Shared {
     Unknown,
     Open(http2::SendRequest<Upload>, Arc<Usage>),
+    /// The requests that waited for this attempt fail with it.
+    Failed(Instant, Error),
     /// The site speaks only HTTP/1.
     Never,
 }
@@ -112,6 +115,7 @@ impl Pool {
 
     async fn pick(&self, wants_http2: bool) -> Result<Connection, Error> {
         if wants_http2 {
+            let asked = Instant::now();
             let mut shared = self.shared.lock().await;
             match &*shared {
                 Shared::Open(sender, usage)
@@ -122,9 +126,13 @@ impl Pool {
                         usage: usage.clone(),
                     });
                 }
+                Shared::Failed(when, error) if *when > asked => return Err(error.clone()),
                 Shared::Never => {}
                 _ => {
-                    let connection = self.connect(true).await?;
+                    let connection = self.connect(true).await;
+                    let connection = connection.inspect_err(|error| {
+                        *shared = Shared::Failed(Instant::now(), error.clone())
+                    })?;
                     *shared = match &connection.sender {
                         Sender::Http2(sender) => {
                             Shared::Open(sender.clone(), connection.usage.clone())

@@ -60,7 +60,8 @@ fn fit_alone(rule: &Rule, choices: &Choices) -> Result<Rule, Unsupported> {
     let has_own_bits = rule.bits.iter().any(|bit| bit.track == Track::Connection);
     let is_on_addresses = rule.protocol == Protocol::Any
         && rule.is_bare()
-        && !(has_own_bits && rule.conditions.is_empty());
+        && !(has_own_bits && rule.conditions.is_empty())
+        && rule.conditions.iter().all(|condition| matches!(condition, Condition::Packet(_)));
     let packets = if is_on_addresses {
         &[Packet::DATA, Packet::SYN, Packet::SYN_ACK][..]
     } else {

@@ -131,6 +131,15 @@ fn translate(mut rest: &[u8], flags: &str) -> String {
                 literal(&mut out, byte)
             }
             (b'^', _) if !in_class && flags.contains('m') => out.push_str(LINE_START),
+            // Where nothing follows, taking the line feed spares the backtracking matcher.
+            (b'$', _)
+                if !in_class
+                    && !flags.contains(['m', 'E'])
+                    && rest.iter().all(|&byte| byte == b')')
+                    && !out.contains("(?<") =>
+            {
+                out.push_str(r"\n?\z")
+            }
             (b'$', _) if !in_class && !flags.contains(['m', 'E']) => out.push_str(LENIENT_END),
             (0x80.., _) => literal(&mut out, byte),
             _ => out.push(byte.into()),
