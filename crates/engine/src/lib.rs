@@ -7,7 +7,8 @@
 //! ```
 //!
 //! Contents are decided from occurrences alone, so they mean the same whichever side feeds them.
-//! Tests that need a field's text, such as `pcre`, run only where the text is given.
+//! Tests that need a field's text, such as `pcre`, run only where the text is given. [`Blind`]
+//! has a [`Plaintext`] of its own for the TLS handshake, and another once there is probable cause.
 
 mod blind;
 mod chain;

@@ -7,7 +7,7 @@ use bb_manifest::Direction::ToServer;
 use bb_manifest::{Buffer, TlsPart};
 use serde::{Deserialize, Serialize};
 
-use crate::{Content, Keyword, Passage, Place, Protocol, Rule, Test, Variant, limits};
+use crate::{Content, Keyword, Passage, Place, Protocol, Rule, Test, Unsupported, Variant, limits};
 
 /// The group of all lists' rules, which no public rule set uses.
 const GID: u32 = 901;
@@ -51,7 +51,7 @@ impl Domains {
 
 /// A list's rules, and the number, text and fault of each line that gave none.
 pub struct List<'a> {
-    pub rules: Vec<Rule>,
+    pub rules: Vec<Result<Rule, Unsupported>>,
     pub bad_lines: Vec<(usize, &'a str, &'static str)>,
 }
 
@@ -74,8 +74,13 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
             Err(cause) => list.bad_lines.push((number, line, cause)),
             Ok(found) => found.into_iter().for_each(|(host, path)| match path {
                 None => domains.push(host),
+                Some(_) if line.contains('#') => {
+                    list.rules
+                        .push(Err(rule(number, "URL")
+                            .unsupported("no request carries what follows a `#`")))
+                }
                 Some(path) => {
-                    list.rules.push(for_url(rule(number, &format!("URL {line}")), &host, &path))
+                    list.rules.push(Ok(for_url(rule(number, &format!("URL {line}")), &host, &path)))
                 }
             }),
         }
@@ -88,7 +93,7 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
         ] {
             let passages = vec![Passage::of(buffer, vec![Test::Listed(domains.clone())])];
             let variants = vec![Variant { passages, ..Variant::of(ToServer, Vec::new()) }];
-            list.rules.push(Rule { protocol, variants, ..rule(1, what) });
+            list.rules.push(Ok(Rule { protocol, variants, ..rule(1, what) }));
         }
     }
     list
@@ -123,11 +128,6 @@ fn entry(word: &str) -> Result<Listed, &'static str> {
         .map_or(word, |(_, rest)| rest);
     if word.parse::<ipnet::IpNet>().is_ok() {
         return Err("a list cannot hold a range of addresses; write a `drop ip` rule for it");
-    }
-    if word.contains('#') {
-        return Err(
-            "no request carries what follows a `#`; remove that, or put a space before a comment",
-        );
     }
     let (authority, path) = word.split_at(word.find(['/', '?']).unwrap_or(word.len()));
     let host = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());

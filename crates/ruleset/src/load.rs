@@ -140,7 +140,7 @@ impl RuleSet {
         let place = |line| Place { file: file.into(), line };
         if lists::is_list(text) {
             let list = lists::read(file, text, &mut self.list_rule_count);
-            list.rules.into_iter().for_each(|rule| self.insert((1, Ok(rule)), ""));
+            list.rules.into_iter().for_each(|rule| self.insert((1, rule), ""));
             list.bad_lines
                 .into_iter()
                 .for_each(|(line, text, cause)| self.refuse(place(line), text, cause));

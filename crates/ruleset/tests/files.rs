@@ -203,7 +203,7 @@ fn every_form_of_list_names_the_same_hosts() {
     let set = load(folder.path().join("list"), &[]);
     assert!(
         set.rules().count() == 3
-            && causes(&set).len() == 4
+            && (causes(&set).len(), set.unsupported().count()) == (3, 1)
             && causes(&set)[0].contains("xn--")
             && causes(&set)[1].starts_with("5: ")
     );
