@@ -1,6 +1,6 @@
 //! What both benchmarks measure.
 
-use bb_dpienc::{Cipher, Kernel, Tagger};
+use bb_dpienc::{Cipher, EntryKeys, Kernel, Tagger};
 use bb_harness::{Lab, sample_keywords};
 use bb_manifest::{Lane, Shape, Token};
 
@@ -36,8 +36,11 @@ pub fn tokens(text: &[u8]) -> Vec<Token> {
 
 /// Tags `tokens` batch by batch, as a connection does, and shows `each` every batch's tags.
 pub fn tag(kernel: Kernel, lane: &Lane, tokens: &[Token], mut each: impl FnMut(&[u8])) {
-    let (master, mut tagger, mut tags) =
-        (Cipher::new(kernel, &KEY), Tagger::new(0, lane, NONCE), Vec::new());
+    let (master, mut tagger, mut tags) = (
+        EntryKeys::Garbled(Cipher::new(kernel, &KEY).into()),
+        Tagger::new(0, lane, NONCE),
+        Vec::new(),
+    );
     for batch in tokens.chunks(BATCH) {
         tags.clear();
         tagger.tag(&master, batch, &mut tags).unwrap();

@@ -146,7 +146,9 @@ def check_grpc(report: Report, lab: Deployment, mode: str, site: str) -> None:
                 require(not any(KEYWORD in message for message in echoes.arrived), "it arrived")
 
         with report.check(f"{mode}: an empty gRPC reply keeps its status"):
-            call = channel.unary_unary("/lab.Echo/Refuse", bytes, bytes).future(b"", clients.TIMEOUT)
+            call = channel.unary_unary("/lab.Echo/Refuse", bytes, bytes).future(
+                b"", clients.TIMEOUT
+            )
             require(
                 (call.code(), call.details()) == (grpc.StatusCode.NOT_FOUND, "nothing here"), call
             )

@@ -56,11 +56,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (running, weakened) =
         (scanner.rules().count(), scanner.rules().filter(|rule| !rule.weakened.is_empty()).count());
     eprintln!(
-        "rules: {} exact, {weakened} weakened, {} unsupported",
+        "rules: {} exact, {weakened} weakened, {} unsupported; `bb-rules report` lists them",
         running - weakened,
         all - running
     );
-    ensure!(running > 0, "the input has no rule that can run; `bb-rules report` says why");
+    ensure!(running > 0, "the input has no rule that can run");
 
     match scanner.scan(capture, logs) {
         Ok(counts) => eprintln!(

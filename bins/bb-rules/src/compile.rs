@@ -55,7 +55,9 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let bundle = bb_ruleset::compile(&set, &settings, &key)?;
     let secret = bundle.secret();
     // Public rule sets have thousands of unsupported alerts, but someone relies on each other rule.
-    let is_missed = |rule: &&Unsupported| rule.action != Action::Alert || secret.rules.is_empty();
+    let is_missed = |rule: &&Unsupported| {
+        (rule.action != Action::Alert && !rule.has_stand_in) || secret.rules.is_empty()
+    };
     let missed: Vec<_> = secret.unsupported.iter().filter(is_missed).collect();
     bb_rule_cli::warn(
         missed.iter().map(|rule| format!("{}: left out, as {}", rule.place, rule.reason)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use bb_rule_cli::printable;
-use bb_ruleset::{Rule, Unsupported};
+use bb_ruleset::{Action, Rule, Unsupported};
 
 /// Reasons shown in the totals, the commonest first.
 const MAX_REASONS: usize = 6;
@@ -23,7 +23,18 @@ pub fn totals(
         unsupported.len()
     )?;
     reasons("weakened", weakened.flat_map(|rule| &rule.weakened), out)?;
-    reasons("unsupported", unsupported.iter().map(|rule| &rule.reason), out)
+    reasons("unsupported", unsupported.iter().map(|rule| &rule.reason), out)?;
+    match running
+        .iter()
+        .filter(|rule| !rule.weakened.is_empty() && rule.action == Action::Drop)
+        .count()
+    {
+        0 => Ok(()),
+        count => writeln!(
+            out,
+            "Note        {count} weakened `drop` rules only alert, unless bb-mbox has `--policy enforce-weakened`"
+        ),
+    }
 }
 
 /// A line for each rule, with tabs between its id, status, place and reason.

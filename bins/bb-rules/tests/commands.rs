@@ -147,3 +147,12 @@ fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
     }
     desk.fails("report --rules a.rules --media-depth 0", "write `all`");
 }
+
+#[test]
+fn a_list_is_strictly_fine_and_a_variable_is_checked() {
+    let desk = Desk::with_keys();
+    desk.write("hosts", "0.0.0.0 ads.example\n");
+    desk.succeeds("compile --strict --rules hosts");
+    desk.fails("compile --strict --rules hosts --var HOME_NTE=any", "nothing uses $HOME_NTE");
+    desk.fails("compile --rules hosts --var HOME_NET=10.0.0.0/33", "is not an address");
+}

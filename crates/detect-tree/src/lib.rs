@@ -119,14 +119,18 @@ impl Detector {
 
 #[cfg(test)]
 mod tests {
-    use bb_dpienc::{Cipher, Tagger};
+    use bb_dpienc::{Cipher, EntryKeys, Tagger};
     use bb_manifest::{Entry, Shape, Token};
 
     use super::*;
 
     const NONCE: Nonce = [5; 10];
 
-    fn parties(keywords: &[Token], tag_len: u8, epoch_tokens: u32) -> (Cipher, Tagger, Detector) {
+    fn parties(
+        keywords: &[Token],
+        tag_len: u8,
+        epoch_tokens: u32,
+    ) -> (EntryKeys, Tagger, Detector) {
         let lane = Lane {
             fields: vec![],
             shape: Shape::Window,
@@ -139,7 +143,7 @@ mod tests {
         let keys = keywords.iter().map(|&word| master.encrypt_one(Entry::token(0, word).block()));
         let keys = Arc::new((100..).zip(keys).collect());
         let detector = Detector::new(Kernel::best(), keys, &lane, NONCE);
-        (master, Tagger::new(0, &lane, NONCE), detector)
+        (EntryKeys::Garbled(master.into()), Tagger::new(0, &lane, NONCE), detector)
     }
 
     fn matches(detector: &mut Detector, tags: &[u8]) -> Vec<(usize, u32)> {
@@ -184,7 +188,8 @@ mod tests {
         let keywords: Vec<Token> = (0..256u64).map(|n| (n << 56 | 1 << 55).to_le_bytes()).collect();
         let (master, mut tagger, mut detector) = parties(&keywords, 3, 64);
         let first_tag = |token: Token| {
-            let key = master.encrypt_one(Entry::token(0, token).block());
+            let key =
+                Cipher::new(Kernel::best(), &[1; 16]).encrypt_one(Entry::token(0, token).block());
             let tag =
                 Cipher::new(Kernel::best(), &key).encrypt_one(Epoch::first(NONCE, 64).salt(0));
             [tag[0], tag[1], tag[2]]

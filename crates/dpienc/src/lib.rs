@@ -1,17 +1,19 @@
 //! Turns tokens into tags (DPIEnc, section 3.1 of the paper), on batched AES kernels.
 //!
-//! A token `x` gets the tag `AES_key(x)(salt)`, truncated, where `key(x) = AES_k(x)`. The salt
+//! A token `x` gets the tag `AES_key(x)(salt)`, truncated, with `key(x)` from [`EntryKeys`]. The salt
 //! counts the token's earlier occurrences, so equal tokens have unrelated tags.
 //!
 //! This is the workspace's only crate with `unsafe`, all of it in `kernel::x86`.
 
 mod counters;
 mod kernel;
+mod keys;
 mod salt;
 mod tagger;
 
 pub use counters::Counters;
 pub use kernel::{Cipher, Kernel};
+pub use keys::{EntryKeys, KeyTable, Place, TableHash, double};
 pub use salt::{Epoch, Exhausted, Nonce, canary_tag, mask};
 pub use tagger::Tagger;
 

@@ -1,7 +1,7 @@
 use bb_manifest::{Entry, Lane, Token};
 use zeroize::Zeroizing;
 
-use crate::{Block, Cipher, Counters, Epoch, Exhausted, Nonce};
+use crate::{Block, Counters, EntryKeys, Epoch, Exhausted, Nonce};
 
 /// Tokens per pass through the kernels: few enough that the keys stay in the first-level cache.
 const RUN: usize = 256;
@@ -35,10 +35,10 @@ impl Tagger {
         Self { escrow_key: Some(key.into()), ..self }
     }
 
-    /// Appends to `out` the tags of `tokens`, and then any masked keys. `master` is `AES_k`.
+    /// Appends to `out` the tags of `tokens`, and then any masked keys.
     pub fn tag(
         &mut self,
-        master: &Cipher,
+        master: &EntryKeys,
         mut tokens: &[Token],
         out: &mut Vec<u8>,
     ) -> Result<(), Exhausted> {
@@ -62,7 +62,7 @@ impl Tagger {
             for (salt, &count) in tags.iter_mut().zip(&counts) {
                 *salt = self.epoch.salt(count);
             }
-            master.encrypt(keys);
+            master.derive(keys);
             master.kernel().encrypt_each(keys, tags);
             // Each whole block overwrites the unwanted end of the one before.
             for (tag, at) in tags.iter().zip((0..).step_by(self.tag_len)) {
@@ -77,7 +77,7 @@ impl Tagger {
                     (*key, *salt) =
                         (Entry::token(self.lane, token).cause().block(), self.epoch.salt(count));
                 }
-                master.encrypt(keys);
+                master.derive(keys);
                 crate::mask(master.kernel(), keys, tags, **escrow_key);
                 shares.extend_from_slice(tags.as_flattened());
             }
@@ -94,11 +94,15 @@ mod tests {
     use bb_manifest::Shape;
 
     use super::*;
-    use crate::Kernel;
     use crate::kernel::tests::naive_aes;
+    use crate::{Cipher, Kernel};
 
     const KEY: Block = [7; 16];
     const NONCE: Nonce = *b"0123456789";
+
+    fn master(kernel: Kernel) -> EntryKeys {
+        EntryKeys::Garbled(Cipher::new(kernel, &KEY).into())
+    }
 
     fn lane(tag_len: u8, epoch_tokens: u32) -> Lane {
         Lane {
@@ -132,7 +136,7 @@ mod tests {
                     let mut tagger = Tagger::new(3, &lane(tag_len, epoch_tokens), NONCE);
                     let mut tags = Vec::new();
                     for run in tokens.chunks(split) {
-                        tagger.tag(&Cipher::new(kernel, &KEY), run, &mut tags).unwrap();
+                        tagger.tag(&master(kernel), run, &mut tags).unwrap();
                     }
                     assert!(tags == expected, "{kernel}, {tag_len}-byte tags, runs of {split}");
                 }
@@ -144,7 +148,7 @@ mod tests {
     fn a_carried_key_is_masked_under_the_cause_twin_and_an_odd_salt() {
         let (token, escrow_key, mut out) = ([1; 8], [9; 16], Vec::new());
         let mut tagger = Tagger::new(3, &lane(16, 64), NONCE).carrying(escrow_key);
-        tagger.tag(&Cipher::new(Kernel::best(), &KEY), &[token; 2], &mut out).unwrap();
+        tagger.tag(&master(Kernel::best()), &[token; 2], &mut out).unwrap();
         for (count, share) in [0u128, 1].into_iter().zip(out[32..].chunks(16)) {
             let mut salt = (count << 1 | 1).to_le_bytes();
             salt[6..].copy_from_slice(&NONCE);
@@ -156,7 +160,7 @@ mod tests {
 
     #[test]
     fn one_token_never_has_the_same_tag_twice() {
-        let master = Cipher::new(Kernel::best(), &KEY);
+        let master = master(Kernel::best());
         let mut tags = Vec::new();
         for (number, nonce) in [(0, NONCE), (1, NONCE), (0, [0; 10])] {
             Tagger::new(number, &lane(16, 64), nonce)

@@ -91,8 +91,8 @@ pub enum Gap {
     TextTooLong,
     /// A rule went over a limit on backtracking, or its regular expression cannot be compiled.
     TooComplex,
-    /// A script failed, or went over a limit.
-    ScriptFailed,
+    /// The script of the rule with this sid failed, or went over a limit.
+    ScriptFailed(u32),
     /// A TLS handshake cannot be read.
     MalformedHandshake,
     /// There is probable cause, but the ciphertext went over its budget.
@@ -111,7 +111,7 @@ impl fmt::Display for Gap {
             Self::TooManyOccurrences => f.write_str("undecided.too_many_occurrences"),
             Self::TextTooLong => f.write_str("undecided.text_too_long"),
             Self::TooComplex => f.write_str("undecided.too_complex"),
-            Self::ScriptFailed => f.write_str("undecided.script_failed"),
+            Self::ScriptFailed(sid) => write!(f, "undecided.script_failed.{sid}"),
             Self::MalformedHandshake => f.write_str("undecided.malformed_handshake"),
             Self::NotRetained => f.write_str("undecided.not_retained"),
             Self::NotDecrypted => f.write_str("undecided.not_decrypted"),

@@ -73,16 +73,18 @@ impl View<'_> {
             }
         }
         outcome?;
-        program.rules()[clause.rule].script.as_ref().map_or(Ok(true), |script| self.run(script))
+        let rule = &program.rules()[clause.rule];
+        rule.script.as_ref().map_or(Ok(true), |script| self.run(script, rule.sid))
     }
 
-    fn run(&self, script: &Script) -> Result<bool, Gap> {
+    fn run(&self, script: &Script, sid: u32) -> Result<bool, Gap> {
         let fields = script
             .fields
             .iter()
             .filter_map(|(name, buffer)| Some((name.as_str(), self.field(*buffer)?)));
         let texts: Vec<_> = fields.clone().map(|(name, field)| (name, &field.text[..])).collect();
-        let holds = bb_script::matches(&script.source, &texts).map_err(|_| Gap::ScriptFailed)?
+        let holds = bb_script::matches(&script.source, &texts)
+            .map_err(|_| Gap::ScriptFailed(sid))?
             != script.negated;
         if !holds && fields.clone().any(|(_, field)| field.is_text_cut) {
             Err(Gap::TextTooLong)

@@ -318,7 +318,7 @@ fn a_script_that_fails_is_undecided_and_a_suppressed_rule_is_quiet_unless_it_blo
         [0, 1, 1]
     );
     let endless = judge(&set, Enforcement::Exact, &[(ToServer, GET.replace("/a", "/b"))]);
-    assert_eq!(endless, [Finding::Gap { gap: Gap::ScriptFailed, blocks: true }]);
+    assert_eq!(endless, [Finding::Gap { gap: Gap::ScriptFailed(1), blocks: true }]);
 }
 
 /// Above all, the places where PCRE's syntax and Rust's differ.

@@ -20,7 +20,7 @@ pub fn middlebox(
         bundle.signed_manifest().clone(),
         manifest.clone(),
         &secret.entries,
-        &secret.opening,
+        bundle.input().ok_or(ManifestError::Invalid("its table is not that of its entries"))?,
         key,
     ))
 }

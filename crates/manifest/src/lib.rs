@@ -16,7 +16,7 @@ pub use entry::{Entry, Hit, TOKEN_LEN, Token};
 pub use field::{Buffer, Direction, Field, HeaderName, PerDirection, TlsPart};
 pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
 pub use lane::{Lane, Shape};
-pub use manifest::{Manifest, ManifestError, Privacy, Profile, SignedManifest, Suite};
+pub use manifest::{Manifest, ManifestError, Privacy, Profile, SignedManifest, Suite, TableShape};
 pub use step::{MessageKind, Notice, Piece, Step};
 pub use time::Timestamp;
 pub use trust::{SeenVersions, Trust};

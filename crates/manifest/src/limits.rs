@@ -3,7 +3,10 @@
 use std::ops::RangeInclusive;
 
 /// Entries in a bundle, the canary included. Garbling this many sends 22 GB.
-pub const MAX_ENTRIES: u32 = 1 << 17;
+pub const MAX_GARBLED_ENTRIES: u32 = 1 << 17;
+
+/// The same for the `table` suite, where this many take 1 GB to send and 19 MB to keep.
+pub const MAX_TABLE_ENTRIES: u32 = 1 << 20;
 
 /// Lanes in a manifest. Each has its own counters in each direction.
 pub const MAX_LANES: usize = 8;

@@ -37,7 +37,7 @@ pub struct Manifest {
     pub lanes: Vec<Lane>,
     /// How much of each body they are cut from.
     pub depth: Depth,
-    /// The entries that get a key, the canary included. This fixes the number of OTs.
+    /// The entries that get a key, the canary included.
     pub entry_count: u32,
     /// A commitment to those entries.
     pub commitment: [u8; 32],
@@ -57,6 +57,36 @@ pub enum Profile {
 pub enum Suite {
     /// By one garbled AES circuit for each entry, as in the paper.
     Garbled,
+    /// From a table that the rule generator has solved for its entries: 170 times less to send.
+    Table(TableShape),
+}
+
+/// Where an entry's three cells lie: in three segments in a row, as in a binary fuse filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableShape {
+    /// Picks the public hash from entries to cells.
+    pub seed: [u8; 16],
+    /// The logarithm of a segment's cells.
+    pub segment_bits: u8,
+    /// How many segments there are.
+    pub segments: u32,
+}
+
+impl TableShape {
+    /// Bits in a cell.
+    pub const CELL_BITS: usize = 40;
+
+    /// How many cells there are. It is a multiple of 16.
+    pub fn cells(&self) -> usize {
+        (self.segments as usize) << self.segment_bits
+    }
+}
+
+impl Suite {
+    /// The most entries that an endpoint prepares so.
+    pub fn max_entries(&self) -> u32 {
+        if *self == Self::Garbled { limits::MAX_GARBLED_ENTRIES } else { limits::MAX_TABLE_ENTRIES }
+    }
 }
 
 /// What a middlebox may learn, from least to most.
@@ -164,9 +194,19 @@ impl Manifest {
             "it must name 1 to 256 middlebox keys",
         )?;
         require(
-            (1..=limits::MAX_ENTRIES).contains(&self.entry_count),
-            "it must have 1 to 131072 entries",
+            (1..=self.suite.max_entries()).contains(&self.entry_count),
+            "it has too many entries, or none",
         )?;
+        if let Suite::Table(shape) = self.suite {
+            let most_segments = || (2 * limits::MAX_TABLE_ENTRIES) >> shape.segment_bits;
+            require(
+                (4..=16).contains(&shape.segment_bits)
+                    && (3..=most_segments()).contains(&shape.segments),
+                "its table's size is out of range",
+            )?;
+            // A middlebox can search for an accidental entry, which must not be one that unlocks.
+            require(!self.escrows_keys(), "the table suite cannot carry keys in lanes")?;
+        }
         require(self.lanes.len() <= limits::MAX_LANES, "it has too many lanes")?;
         for lane in &self.lanes {
             require(limits::TAG_LEN.contains(&lane.tag_len), "a tag length is out of range")?;
@@ -220,6 +260,7 @@ impl fmt::Display for Suite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Garbled => "garbled",
+            Self::Table(_) => "table",
         })
     }
 }

@@ -31,7 +31,7 @@ pub struct RuleFlags {
     #[arg(long, value_name = "NAME=VALUE", value_parser = Variables::assignment)]
     var: Vec<(String, String)>,
 
-    /// Fail where there would be a warning about the rules
+    /// Fail on a bad line. `bb-rules compile` also fails on a keyword, `drop` or `pass` rule that cannot run
     #[arg(long)]
     pub strict: bool,
 }
@@ -48,6 +48,10 @@ pub struct ProfileFlags {
     #[arg(long, value_enum, default_value = "window")]
     tokens: Tokens,
 
+    /// How clients prepare the middlebox's keys
+    #[arg(long, value_enum, default_value = "garbled")]
+    suite: Suite,
+
     /// Leave out rules that being blind would weaken
     #[arg(long)]
     exact_only: bool,
@@ -63,6 +67,14 @@ pub struct ProfileFlags {
     /// How much of a response that is an image, audio or video
     #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = size)]
     media_depth: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Suite {
+    /// By garbled circuits, as in the paper: 166 kB for each entry
+    Garbled,
+    /// From a table: 1 kB for each entry. Not with probable cause
+    Table,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -101,6 +113,7 @@ impl ProfileFlags {
             response: self.response_depth,
             media: self.media_depth,
         };
+        choices.uses_table = self.suite == Suite::Table;
         choices.shape = match self.tokens {
             Tokens::Window => Shape::Window,
             Tokens::Delimiter => Shape::Delimited,

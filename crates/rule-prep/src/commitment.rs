@@ -1,30 +1,36 @@
 use bb_dpienc::Block;
-use bb_manifest::Entry;
+use bb_manifest::{Entry, Suite};
 use curve25519_dalek::traits::MultiscalarMul;
 use curve25519_dalek::{RistrettoPoint, Scalar};
 
 use crate::plan::BLINDING_ROWS;
 use crate::seed::hash;
-use crate::{Plan, bit};
+use crate::{Plan, bit, table};
 
 /// The random bits that hide the entries in a commitment. The lowest 252 count.
 pub type Opening = [u8; 32];
 
-/// The middlebox's secret input: the entries, then the opening, one row of 128 bits each.
+/// The middlebox's secret input: the entries or their table, and then the opening, in rows of 128 bits.
 pub struct Input {
+    pub(crate) entries: Vec<Block>,
     rows: Vec<Block>,
 }
 
 impl Input {
-    /// Lays out `entries` and `opening` as choice bits.
-    pub fn new(entries: &[Entry], opening: &Opening) -> Self {
-        let blinding = opening.as_chunks().0.iter().copied();
-        Self { rows: entries.iter().map(Entry::block).chain(blinding).collect() }
+    /// Lays out `entries` and `opening` as choice bits. `None` if a table's shape is not theirs.
+    pub fn new(suite: Suite, entries: &[Entry], opening: &Opening) -> Option<Self> {
+        let entries: Vec<_> = entries.iter().map(Entry::block).collect();
+        let mut rows = match suite {
+            Suite::Table(shape) => table::solve(shape, &entries, opening)?,
+            _ => entries.clone(),
+        };
+        rows.extend(opening.as_chunks().0);
+        Some(Self { entries, rows })
     }
 
     /// The Pedersen commitment `C = Σ v_i·H_i` that the rule generator signs.
     pub fn commitment(&self) -> [u8; 32] {
-        let plan = Plan::for_entries(self.entries(), [0; 32], [0; 32]);
+        let plan = Plan::for_rows(self.input_rows(), [0; 32], [0; 32]);
         let part = |chunk| {
             let bits = self.rows[plan.rows(chunk)].as_flattened();
             weigh(&plan, chunk, |index| bit(bits, index).into())
@@ -32,7 +38,7 @@ impl Input {
         (0..plan.ot_chunks()).map(part).sum::<RistrettoPoint>().compress().to_bytes()
     }
 
-    pub(crate) fn entries(&self) -> usize {
+    pub(crate) fn input_rows(&self) -> usize {
         self.rows.len() - BLINDING_ROWS
     }
 
@@ -92,7 +98,7 @@ mod tests {
     #[test]
     fn every_bit_of_every_entry_lies_in_exactly_one_scalar() {
         for entries in [1, 2, 30, 31, 32, 62, 100] {
-            let plan = Plan::for_entries(entries, [0; 32], [0; 32]);
+            let plan = Plan::for_rows(entries, [0; 32], [0; 32]);
             let mut numbers = Vec::new();
             let mut next_bit = 0;
             for chunk in 0..plan.ot_chunks() {

@@ -1,7 +1,7 @@
 //! The middlebox's side.
 
-use bb_dpienc::{Block, Cipher, Kernel};
-use bb_manifest::random;
+use bb_dpienc::{Block, Cipher, Kernel, TableHash};
+use bb_manifest::{Suite, random};
 use curve25519_dalek::RistrettoPoint;
 use curve25519_dalek::traits::Identity;
 use zeroize::Zeroizing;
@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 use crate::authorise::{self, Claim};
 use crate::ot::extension::Receiver;
 use crate::plan::CIRCUITS_PER_MESSAGE;
-use crate::{Error, Input, Plan, garble, items};
+use crate::{Error, Input, Plan, garble, items, table};
 
 /// Has answered the base OTs, and is fixing its choices.
 pub struct Evaluator {
@@ -54,7 +54,7 @@ impl Evaluator {
         input: &Input,
         request: &[u8],
     ) -> Result<(Self, Vec<u8>), Error> {
-        if input.entries() != plan.entries {
+        if input.input_rows() != plan.input_rows {
             return Err(Error::Unauthorised);
         }
         let (ot, reply) = Receiver::new(kernel, request)?;
@@ -109,10 +109,15 @@ impl Chosen {
         (EqualityTest { claim, opening }, commitment)
     }
 
-    /// Goes on to the circuits. Endpoints send none unless the equality tests passed.
-    pub fn finish(self) -> Authorised {
-        let Evaluator { plan, ot, .. } = self.evaluator;
-        let keys = Zeroizing::new(Vec::with_capacity(plan.entries));
+    /// Goes on to the keys. Endpoints send no circuit and no tag unless the equality tests passed.
+    pub fn finish(self, input: &Input) -> Authorised {
+        let Evaluator { kernel, plan, ot, .. } = self.evaluator;
+        let mut keys = Zeroizing::new(Vec::with_capacity(input.entries.len()));
+        if let Suite::Table(shape) = plan.suite {
+            let cells = table::cells(plan.input_rows, |rows| ot.values(rows));
+            keys.extend(&input.entries);
+            TableHash::new(kernel, shape).derive(&mut keys, |place| place.sum(&cells));
+        }
         Authorised { plan, ot, hasher: self.hasher, chunks: 0, labels: Vec::new(), keys }
     }
 }
@@ -129,7 +134,7 @@ impl EqualityTest {
 impl Authorised {
     /// Whether another message of circuits is due.
     pub fn wants_more(&self) -> bool {
-        self.keys.len() < self.plan.entries
+        self.keys.len() < self.plan.circuits()
     }
 
     /// Evaluates the next message of circuits.
@@ -164,8 +169,20 @@ mod tests {
         (0..33u64).map(|number| Entry::token(1, number.to_le_bytes())).collect()
     }
 
+    fn signed(suite: Suite) -> Input {
+        Input::new(suite, &entries(), &OPENING).unwrap()
+    }
+
     /// Runs up to the equality test. `tamper` sees each message with its number.
     fn share(
+        input: &Input,
+        tamper: impl Fn(usize, &mut Vec<u8>),
+    ) -> Result<(Sharing, Chosen), Error> {
+        share_in(Suite::Garbled, input, tamper)
+    }
+
+    fn share_in(
+        suite: Suite,
         input: &Input,
         tamper: impl Fn(usize, &mut Vec<u8>),
     ) -> Result<(Sharing, Chosen), Error> {
@@ -175,7 +192,10 @@ mod tests {
             count += 1;
             message
         };
-        let plan = Plan::for_entries(33, Input::new(&entries(), &OPENING).commitment(), [4; 32]);
+        let plan = Plan {
+            suite,
+            ..Plan::for_rows(input.input_rows(), signed(suite).commitment(), [4; 32])
+        };
         let (offered, request) = Offered::new(Kernel::best(), plan, Seed::new([1; 32]));
         let (mut evaluator, reply) = Evaluator::new(Kernel::best(), plan, input, &wire(request))?;
         let mut extending = offered.accept(&wire(reply))?;
@@ -192,10 +212,10 @@ mod tests {
     }
 
     fn prepare(tamper: impl Fn(usize, &mut Vec<u8>)) -> Result<Vec<Block>, Error> {
-        let (mut sharing, chosen) = share(&Input::new(&entries(), &OPENING), tamper)?;
+        let (mut sharing, chosen) = share(&signed(Suite::Garbled), tamper)?;
         let (test, commitment) = chosen.commit(&EXPORTER);
         let opening = test.open(&sharing.answer(&EXPORTER, &commitment)?)?;
-        let mut authorised = chosen.finish();
+        let mut authorised = chosen.finish(&signed(Suite::Garbled));
         for circuits in sharing.authorise(&opening)?.circuits() {
             authorised.evaluate(&circuits)?;
         }
@@ -204,16 +224,49 @@ mod tests {
 
     #[test]
     fn the_middlebox_gets_the_key_of_each_signed_entry() {
-        let master = Seed::new([1; 32]).master(Kernel::best());
+        let master = Cipher::new(Kernel::best(), &Seed::new([1; 32]).master_key());
         let expected: Vec<_> =
             entries().iter().map(|entry| master.encrypt_one(entry.block())).collect();
         assert_eq!(prepare(|_, _| ()), Ok(expected));
     }
 
     #[test]
+    fn a_table_gives_the_key_of_each_signed_entry_and_of_no_other_and_only_if_it_is_the_signed_one()
+    {
+        let all: Vec<_> =
+            (0..5000u64).map(|number| Entry::token(1, number.to_le_bytes()).block()).collect();
+        let suite = Suite::Table(table::shape_for(&all[..33]));
+        for flipped in [None, Some(0), Some(999)] {
+            let mut input = signed(suite);
+            flipped.into_iter().for_each(|bit| input.flip(bit));
+            let (mut sharing, chosen) = share_in(suite, &input, |_, _| ()).unwrap();
+            let (test, commitment) = chosen.commit(&EXPORTER);
+            sharing.answer(&EXPORTER, &commitment).unwrap();
+            let endpoint = sharing.authorise(&test.opening);
+            assert_eq!(endpoint.is_ok(), flipped.is_none());
+            let Ok(endpoint) = endpoint else { continue };
+            assert_eq!(endpoint.circuits().count(), 0);
+
+            // A greedy middlebox adds up the cells of any entry that it likes.
+            input.entries = all.clone();
+            let guesses = chosen.finish(&input).into_keys();
+            for kernel in Kernel::available() {
+                let mut keys = all.clone();
+                Seed::new([1; 32]).keys(kernel, suite, endpoint.cells()).unwrap().derive(&mut keys);
+                assert!(
+                    keys.iter()
+                        .zip(&*guesses)
+                        .enumerate()
+                        .all(|(nth, (key, guess))| (key == guess) == (nth < 33))
+                );
+            }
+        }
+    }
+
+    #[test]
     fn a_middlebox_that_flips_one_input_bit_gets_no_circuit() {
         for bit in [0, 247, 248, 31 * 128 - 1, 31 * 128, 33 * 128 - 1, 33 * 128, 33 * 128 + 251] {
-            let mut input = Input::new(&entries(), &OPENING);
+            let mut input = signed(Suite::Garbled);
             input.flip(bit);
             let (mut sharing, chosen) = share(&input, |_, _| ()).unwrap();
             let (test, commitment) = chosen.commit(&EXPORTER);
@@ -226,7 +279,7 @@ mod tests {
 
     #[test]
     fn the_middlebox_gets_one_guess_on_one_link() {
-        let (mut sharing, chosen) = share(&Input::new(&entries(), &OPENING), |_, _| ()).unwrap();
+        let (mut sharing, chosen) = share(&signed(Suite::Garbled), |_, _| ()).unwrap();
         let (relayed, commitment) = chosen.commit(&[0; 32]);
         sharing.answer(&EXPORTER, &commitment).unwrap();
         assert_eq!(sharing.answer(&EXPORTER, &chosen.commit(&EXPORTER).1), Err(Error::Malformed));

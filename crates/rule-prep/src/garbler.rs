@@ -9,7 +9,7 @@ use crate::authorise::{self, Claim};
 use crate::ot::base;
 use crate::ot::extension::Sender;
 use crate::plan::CIRCUITS_PER_MESSAGE;
-use crate::{Error, Plan, Seed, garble, items};
+use crate::{Error, Plan, Seed, garble, items, table};
 
 /// What every state carries.
 struct Run {
@@ -47,7 +47,7 @@ pub struct Sharing {
     test: Option<(Claim, [u8; 32])>,
 }
 
-/// Has seen that the middlebox chose the signed bits, and makes the circuits.
+/// Has seen that the middlebox chose the signed bits, and makes the circuits or its cells.
 pub struct Garbler {
     run: Run,
     ot: Sender,
@@ -57,9 +57,7 @@ pub struct Garbler {
 impl Offered {
     /// Starts a run, and returns its first message. A seed must never start two.
     pub fn new(kernel: Kernel, plan: Plan, seed: Seed) -> (Self, Vec<u8>) {
-        let mut delta = Zeroizing::new(seed.derive::<16>("delta", &[]));
-        // A wire's two labels must differ in their lowest bit, which picks a table's rows.
-        delta[0] |= 1;
+        let delta = seed.delta();
         let (base, request) = Sender::request(&seed, &delta);
         let mut transcript = authorise::transcript(&plan);
         transcript.update(&request);
@@ -165,10 +163,18 @@ impl Sharing {
 }
 
 impl Garbler {
+    /// The endpoint's cells, which it must keep beside its seed. The garbled suite has none.
+    pub fn cells(&self) -> Zeroizing<Vec<Block>> {
+        table::cells(self.run.plan.input_rows - self.run.plan.circuits(), |rows| {
+            self.ot.values(rows)
+        })
+    }
+
     /// Each message of circuits, garbled when it is asked for.
     pub fn circuits(&self) -> impl Iterator<Item = Vec<u8>> {
         let Self { run, ot, hasher } = self;
-        (0..run.plan.circuit_chunks()).flat_map(move |chunk| {
+        let chunks = if run.plan.circuits() > 0 { run.plan.input_chunks() } else { 0 };
+        (0..chunks).flat_map(move |chunk| {
             let rows = run.plan.rows(chunk);
             let (labels, key) = (Zeroizing::new(ot.values(rows.clone())), run.seed.master_key());
             let firsts = rows.clone().step_by(CIRCUITS_PER_MESSAGE);

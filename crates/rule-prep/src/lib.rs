@@ -1,9 +1,9 @@
-//! Rule preparation: gives the middlebox `AES_k(x)` for each signed entry `x` and nothing else,
-//! while the endpoint, which holds `k`, learns nothing of the entries.
+//! Rule preparation: gives the middlebox `key(x)` for each signed entry `x` and nothing else,
+//! while the endpoint, which can compute any key, learns nothing of the entries.
 //!
 //! The middlebox gets labels for its input bits by oblivious transfer ([`ot`]), proves that those
-//! bits are the ones in the signed commitment ([`authorise`]), and evaluates one garbled AES
-//! circuit per entry ([`garble`]). [`Garbler`] and [`Evaluator`] run those steps in order.
+//! bits are the ones in the signed commitment ([`authorise`]), and then evaluates one garbled AES
+//! circuit per entry ([`garble`]) or adds up cells of a [`table`]. [`Garbler`] and [`Evaluator`] run those steps in order.
 //!
 //! The endpoint's messages are a function of its [`Seed`] and of what the middlebox sent, so two
 //! endpoints with one seed check each other. Only the equality test differs from link to link.
@@ -20,12 +20,14 @@ mod garbler;
 mod ot;
 mod plan;
 mod seed;
+mod table;
 
 pub use commitment::{Input, Opening};
 pub use evaluator::{Authorised, Chosen, EqualityTest, Evaluator};
 pub use garbler::{Challenged, Extending, Garbler, Offered, Sharing};
 pub use plan::Plan;
 pub use seed::Seed;
+pub use table::shape_for as table_shape_for;
 
 /// Why a preparation stopped. Each is the peer's fault, and the seed must not be run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,4 +1,5 @@
-use bb_dpienc::{Block, Cipher, Kernel};
+use bb_dpienc::{Block, Cipher, EntryKeys, Kernel, KeyTable};
+use bb_manifest::Suite;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -17,9 +18,26 @@ impl Seed {
         expand(blake3::Hasher::new_keyed(&self.0), purpose, &[input])
     }
 
-    /// `AES_k`, which gives the key of any entry.
-    pub fn master(&self, kernel: Kernel) -> Cipher {
-        Cipher::new(kernel, &self.master_key())
+    /// What gives the key of any entry. `None` if `cells` are not those of `suite`.
+    pub fn keys(
+        &self,
+        kernel: Kernel,
+        suite: Suite,
+        cells: Zeroizing<Vec<Block>>,
+    ) -> Option<EntryKeys> {
+        Some(match suite {
+            Suite::Table(shape) => {
+                EntryKeys::Table(KeyTable::new(kernel, shape, cells, &self.delta())?.into())
+            }
+            _ => EntryKeys::Garbled(Cipher::new(kernel, &self.master_key()).into()),
+        })
+    }
+
+    pub(crate) fn delta(&self) -> Zeroizing<Block> {
+        let mut delta = Zeroizing::new(self.derive::<16>("delta", &[]));
+        // A wire's two labels must differ in their lowest bit, which picks a garbled table's rows.
+        delta[0] |= 1;
+        delta
     }
 
     pub(crate) fn master_key(&self) -> Zeroizing<Block> {

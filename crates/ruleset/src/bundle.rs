@@ -5,7 +5,7 @@ use bb_files::{Access, FileError, Format, FormatError};
 use bb_manifest::{
     Entry, Manifest, ManifestError, PublicKey, SecretKey, Signature, SignedManifest, Signing,
 };
-use bb_rule_prep::{Opening, Plan};
+use bb_rule_prep::{Input, Opening, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::{Keyword, Rule, Unsupported, limits};
@@ -131,6 +131,11 @@ impl Bundle {
     /// The secret part.
     pub fn secret(&self) -> &Secret {
         &self.stored.secret
+    }
+
+    /// The middlebox's input to a preparation. `None` if the manifest is not that of the entries.
+    pub fn input(&self) -> Option<Input> {
+        Input::new(self.manifest.suite, &self.secret().entries, &self.secret().opening)
     }
 
     /// About how many bytes a client's link carries for one preparation.

@@ -8,6 +8,10 @@ use yaml_rust2::{Yaml, YamlLoader};
 use crate::snort::{self, Problem};
 use crate::{Header, Rate, Rule, Variables};
 
+/// What else a `snort.conf` says.
+const OTHER_COMMANDS: [&str; 5] = ["config", "preprocessor", "output", "attribute_table", "file"];
+const GROUPS: [&str; 2] = ["address-groups", "port-groups"];
+
 #[derive(Default)]
 pub struct Config {
     pub variables: Variables,
@@ -40,14 +44,20 @@ impl Config {
             (error.marker().line(), format!("this is not valid YAML: {}", error.info()))
         })?;
         let root = documents.first().unwrap_or(&Yaml::Null);
-        for group in ["address-groups", "port-groups"] {
-            if root["vars"].as_str().or(root["vars"][group].as_str()).is_some() {
-                let line = text.lines().position(|line| line.starts_with("vars:")).unwrap_or(0) + 1;
-                return Err((
-                    line,
-                    "`!include` is not followed under `vars`; write the variables here".into(),
-                ));
-            }
+        let is_group = |(name, group): (&Yaml, &Yaml)| {
+            GROUPS.contains(&flatten(name).as_str()) && group.as_str().is_none()
+        };
+        if root["vars"].as_str().is_some()
+            || !root["vars"].as_hash().into_iter().flatten().all(is_group)
+        {
+            let line = text.lines().position(|line| line.starts_with("vars:")).unwrap_or(0) + 1;
+            return Err((
+                line,
+                "`vars` must hold just `address-groups` and `port-groups`, with no `!include`"
+                    .into(),
+            ));
+        }
+        for group in GROUPS {
             for (name, value) in root["vars"][group].as_hash().into_iter().flatten() {
                 self.define(&flatten(name), &flatten(value));
             }
@@ -77,7 +87,8 @@ impl Config {
             ("rate_filter", _) => {
                 return Err("`rate_filter` is not supported, so it has no effect".into());
             }
-            _ => {}
+            _ if command.starts_with("dynamic") || OTHER_COMMANDS.contains(&command) => {}
+            _ => return Err(format!("{command:?} is not a command; is it misspelt?")),
         }
         Ok(None)
     }

@@ -55,10 +55,10 @@ pub struct List<'a> {
     pub bad_lines: Vec<(usize, &'a str, &'static str)>,
 }
 
-/// Whether `text` is such a list, rather than rules: most of its first lines name hosts.
+/// Whether `text` is such a list, rather than rules: half of its first lines name hosts.
 pub fn is_list(text: &str) -> bool {
     let first: Vec<_> = lines(text).take(20).map(|(_, line)| entries(line).is_ok()).collect();
-    2 * first.iter().filter(|&&is_entry| is_entry).count() > first.len()
+    2 * first.iter().filter(|&&is_entry| is_entry).count() >= first.len().max(1)
 }
 
 /// Reads a list. `last_sid` counts the rules of all lists.

@@ -71,6 +71,23 @@ impl RuleSet {
         configure(&mut trial);
         set.config.fix_variables(&trial.config.variables.all());
         configure(&mut set);
+        let texts =
+            sources.iter().flat_map(|source| source.rules.values().chain(source.configs.values()));
+        let texts = texts
+            .chain(named.iter().map(|(_, text)| text))
+            .chain(inputs.variables.iter().map(|(_, value)| value));
+        for (nth, (name, _)) in (1..).zip(&inputs.variables) {
+            let mention = format!("${name}");
+            if crate::Variables::default().get(name).is_none()
+                && !texts.clone().any(|text| text.contains(&mention))
+            {
+                set.refuse(
+                    Place { file: "--var".into(), line: nth },
+                    "",
+                    format!("nothing uses {mention}; is it misspelt?"),
+                );
+            }
+        }
         for source in &sources {
             for (path, text) in &source.rules {
                 set.add_source(&path.display().to_string(), text, &|name| {

@@ -104,9 +104,13 @@ impl Variables {
     }
 
     /// Splits `NAME=VALUE`, as on a command line.
-    pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    pub fn assignment(text: &str) -> Result<(String, String), String> {
         let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
-        Ok((name.into(), value.into()))
+        let defaults = Self::default();
+        if !value.contains('$') && Set::<Ports>::parse(value, &defaults).is_err() {
+            Set::<IpNet>::parse(value, &defaults)?;
+        }
+        Ok((name.trim().trim_start_matches('$').into(), value.into()))
     }
 }
 

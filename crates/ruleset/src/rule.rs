@@ -216,6 +216,8 @@ pub struct Unsupported {
     pub reason: String,
     /// Whether that is because it is for a protocol that is not decoded.
     pub is_other_protocol: bool,
+    /// Whether another rule does most of its job.
+    pub has_stand_in: bool,
 }
 
 impl Rule {
@@ -284,6 +286,7 @@ impl Rule {
                 .collect(),
             reason: reason.into(),
             is_other_protocol: false,
+            has_stand_in: false,
         }
     }
 }

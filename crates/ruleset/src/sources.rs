@@ -34,7 +34,7 @@ impl Source {
             }
         }
         if source.rules.is_empty() {
-            let cause = "it holds no .rules file, and no list named domains or urls; name the files themselves";
+            let cause = "it holds no .rules file, and no list named domains, urls or hosts; name the files themselves";
             return Err(failed(io::Error::other(cause)));
         }
         Ok(source)
@@ -53,6 +53,7 @@ impl Source {
         let path = file.with_file_name(name);
         match self.packed_scripts.get(&path) {
             Some(source) => Ok(source.clone()),
+            None if !path.exists() => Err(format!("there is no script {}", path.display())),
             None => bb_files::read_text(&path, limits::MAX_SCRIPT_LEN)
                 .map_err(|error| error.to_string()),
         }
@@ -65,7 +66,9 @@ impl Source {
             "classification.config" | "threshold.config" | "threshold.conf" => {
                 Some(&mut self.configs)
             }
-            name if name.ends_with(".rules") || name == "domains" || name == "urls" => {
+            name if name.ends_with(".rules")
+                || ["domains", "urls", "hosts"].contains(&name.trim_end_matches(".txt")) =>
+            {
                 Some(&mut self.rules)
             }
             _ => None,

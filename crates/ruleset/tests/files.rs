@@ -103,7 +103,7 @@ fn both_kinds_of_configuration_set_variables_and_http_ports_reach_https() {
 fn thresholds_are_tuned_and_what_cannot_be_used_is_said() {
     let tuning = "threshold gen_id 1, sig_id 1, type limit, track by_src, count 3, seconds 60\n\
                   suppress gen_id 0, sig_id 0, track by_src, ip [10.0.0.1,10.0.0.2]\n\
-                  suppress gen_id 1, sig_id 7\nsuppress gen_id 1\nrate_filter gen_id 1\ninclude missing\n";
+                  suppress gen_id 1, sig_id 7\nsuppress gen_id 1\nrate_filter gen_id 1\ninclude missing\nsupress gen_id 1\n";
     let escaping = "alert tcp any any -> any any (lua:../s.lua; sid:2;)";
     let folder = folder(&[
         ("r/a.rules", RULE),
@@ -124,6 +124,7 @@ fn thresholds_are_tuned_and_what_cannot_be_used_is_said() {
         "4: `sig_id`",
         "5: `rate_filter`",
         "6: cannot read",
+        "7: \"supress\"",
         "include itself",
         "not a suricata.yaml",
         "not valid YAML",

@@ -9,8 +9,8 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
 use super::established::Established;
-use super::garbling::{self, Role};
 use super::pairing::{self, Pairing};
+use super::preparing::{self, Role};
 use super::tls::Tls;
 use super::{Progress, Record, Session, Settings, Setup};
 use crate::wire::{self, Frame, receive};
@@ -141,11 +141,11 @@ impl Client {
         let mut tls = Tls::client(config.clone(), name, setup.manifest.escrows_keys())?;
 
         let parties = (setup.digest, setup.link.middlebox);
-        let (seed, prepared, nonces) = match mode == Mode::Paired {
+        let (record, prepared, nonces) = match mode == Mode::Paired {
             false => {
-                let (seed, prepared) =
+                let (record, prepared) =
                     agree(&setup, &StoreKey::new("solo client", &parties), None).await?;
-                (seed, prepared, PerDirection::new(|_| random()))
+                (record, prepared, PerDirection::new(|_| random()))
             }
             true => {
                 let mut pairing = Pairing::handshake(&setup, &mut tls, ToServer).await?;
@@ -159,23 +159,24 @@ impl Client {
                     "paired client",
                     &(parties, &named, leaf.map(|der| der.to_vec())),
                 );
-                let (seed, prepared) = agree(&setup, &key, Some(&mut pairing)).await?;
-                let nonces =
-                    PerDirection::new(|direction: Direction| pairing.nonce(&seed, direction));
-                (seed, prepared, nonces)
+                let (record, prepared) = agree(&setup, &key, Some(&mut pairing)).await?;
+                let nonces = PerDirection::new(|direction: Direction| {
+                    pairing.nonce(&record.seed, direction)
+                });
+                (record, prepared, nonces)
             }
         };
-        Established::start(setup, tls, mode, ToServer, target.port(), (&seed, prepared), nonces)
+        Established::start(setup, tls, mode, ToServer, target.port(), (record, prepared), nonces)
             .await
     }
 }
 
-/// Settles on a stored preparation or runs a new one. Returns its seed, and whether it is new.
+/// Settles on a stored preparation or runs a new one. Returns it, and whether it is new.
 async fn agree(
     setup: &Setup<'_>,
     key: &StoreKey,
     pairing: Option<&mut Pairing>,
-) -> Result<(Seed, bool), Error> {
+) -> Result<(Record, bool), Error> {
     let (port, preparations) = (setup.port, &setup.settings.preparations);
     let mut refused = Vec::new();
     let _turn = loop {
@@ -204,7 +205,7 @@ async fn agree(
         match port.recv().await? {
             Frame::Unknown => refused.push(record.id),
             Frame::Reuse(proof) if pairing.as_ref().is_none_or(|p| p.is_proven(&record, proof)) => {
-                return Ok((record.seed, false));
+                return Ok((record, false));
             }
             Frame::Reuse(_) => return Err(Reason::EndpointsDisagree.into()),
             _ => return Err(wire::UNEXPECTED),
@@ -214,12 +215,12 @@ async fn agree(
     port.send(Frame::Offer(None));
     receive!(port, Frame::Prepare => ());
     let record = match pairing {
-        None => garbling::prepare(setup, Role::Solo, Seed::new(random())).await?,
+        None => preparing::prepare(setup, Role::Solo, Seed::new(random())).await?,
         Some(pairing) => {
             let seed = pairing.take_fresh_seed()?;
-            garbling::prepare(setup, Role::PairedClient(pairing), seed).await?
+            preparing::prepare(setup, Role::PairedClient(pairing), seed).await?
         }
     };
     preparations.save(key, &record, &setup.manifest, setup.now);
-    Ok((record.seed, true))
+    Ok((record, true))
 }

@@ -2,12 +2,11 @@
 
 use bb_dpienc::{Nonce, canary_tag};
 use bb_manifest::{Direction, Entry, PerDirection, random};
-use bb_rule_prep::Seed;
 
-use super::Setup;
 use super::inbound::{Inbound, Verifier};
 use super::tagging::Tagging;
 use super::tls::{Carrier, Tls};
+use super::{Record, Setup};
 use crate::digest::{CargoMacs, RunningDigest};
 use crate::escrow::EscrowKey;
 use crate::wire::{Frame, receive};
@@ -34,7 +33,7 @@ impl Established {
         mode: Mode,
         sends: Direction,
         dialled_port: u16,
-        (seed, prepared): (&Seed, bool),
+        (record, prepared): (Record, bool),
         nonces: PerDirection<Nonce>,
     ) -> Result<Self, Error> {
         let (port, kernel, is_paired) = (setup.port, setup.settings.kernel, mode == Mode::Paired);
@@ -46,11 +45,11 @@ impl Established {
         if let Some(key) = escrow.as_ref().filter(|_| is_paired) {
             port.send(Frame::Escrow(key.seal(&tls.take_keys()?)));
         }
-        let master = seed.master(kernel);
-        let canary_key = master.encrypt_one(Entry::CANARY.block());
+        let (master, mut canary_key) = (setup.keys(record)?, [Entry::CANARY.block()]);
+        master.derive(&mut canary_key);
         for direction in Direction::BOTH.into_iter().filter(|&d| d == sends || !is_paired) {
             let nonce = nonces[direction];
-            port.send(Frame::Start(direction, nonce, canary_tag(kernel, canary_key, nonce)));
+            port.send(Frame::Start(direction, nonce, canary_tag(kernel, canary_key[0], nonce)));
         }
         receive!(port, Frame::Ready => ());
 

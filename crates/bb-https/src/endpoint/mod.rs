@@ -2,10 +2,10 @@
 
 mod client;
 mod established;
-mod garbling;
 mod inbound;
 mod key_catcher;
 mod pairing;
+mod preparing;
 mod server;
 mod session;
 mod tagging;
@@ -14,7 +14,7 @@ mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb_dpienc::Kernel;
+use bb_dpienc::{EntryKeys, Kernel};
 use bb_manifest::{Manifest, Timestamp, Trust};
 use bb_rule_prep::{Plan, Seed};
 use rustls::pki_types::CertificateDer;
@@ -24,8 +24,9 @@ pub use client::Client;
 pub use server::Server;
 pub use session::Session;
 
+use crate::store::{Blocks, InUse};
 use crate::wire::{Digest, Frame, PreparationId, receive};
-use crate::{Error, LinkInfo, Mode, Port, Preparations, limits};
+use crate::{Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, limits};
 
 /// How far a preparation has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,7 @@ pub struct Details {
 struct Settings {
     trust: Trust,
     preparations: Preparations,
+    in_use: InUse<EntryKeys>,
     kernel: Kernel,
     on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
@@ -65,6 +67,7 @@ impl Settings {
         Self {
             trust,
             preparations: Preparations::default(),
+            in_use: InUse::default(),
             kernel: Kernel::best(),
             on_progress: Arc::new(drop),
         }
@@ -94,6 +97,13 @@ impl<'a> Setup<'a> {
         Ok(Self { settings, port, link, now, manifest, digest: signed.digest() })
     }
 
+    fn keys(&self, Record { id, seed, cells }: Record) -> Result<Arc<EntryKeys>, Error> {
+        // The middlebox picks ids, so the seed is in the name too.
+        let name = StoreKey::new("keys", &(id, seed.derive::<32>("name", &self.digest)));
+        let make = || seed.keys(self.settings.kernel, self.manifest.suite, cells.0);
+        Ok(self.settings.in_use.get_or_make(name, make).ok_or(Reason::Storage)?)
+    }
+
     fn plan(&self) -> Plan {
         Plan::new(&self.manifest, self.digest)
     }
@@ -109,6 +119,7 @@ pub(crate) fn preparation_time(plan: &Plan) -> Duration {
 struct Record {
     id: PreparationId,
     seed: Seed,
+    cells: Blocks,
 }
 
 /// Tells the middlebox why a set-up failed.

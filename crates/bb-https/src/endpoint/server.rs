@@ -2,14 +2,13 @@ use std::sync::Arc;
 
 use bb_manifest::Direction::ToClient;
 use bb_manifest::{PerDirection, Timestamp, Trust};
-use bb_rule_prep::Seed;
 use rustls::ServerConfig;
 
 use super::established::Established;
-use super::garbling::{self, Role};
 use super::pairing::{self, Pairing};
+use super::preparing::{self, Role};
 use super::tls::Tls;
-use super::{Progress, Session, Settings, Setup};
+use super::{Progress, Record, Session, Settings, Setup};
 use crate::budget::{Ledger, Peer};
 use crate::wire::{self, Frame, PreparationId, receive};
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, limits};
@@ -80,27 +79,27 @@ impl Server {
         }
         pairing.state_port(port, self.public_port);
 
-        let (seed, prepared) = self.agree(&setup, peer, &mut pairing).await?;
-        let nonces = PerDirection::new(|direction| pairing.nonce(&seed, direction));
+        let (record, prepared) = self.agree(&setup, peer, &mut pairing).await?;
+        let nonces = PerDirection::new(|direction| pairing.nonce(&record.seed, direction));
         Established::start(
             setup,
             tls,
             Mode::Paired,
             ToClient,
             self.public_port,
-            (&seed, prepared),
+            (record, prepared),
             nonces,
         )
         .await
     }
 
-    /// Answers the client's offers. Returns the seed, and whether it is new.
+    /// Answers the client's offers. Returns the preparation, and whether it is new.
     async fn agree(
         &self,
         setup: &Setup<'_>,
         peer: Peer,
         pairing: &mut Pairing,
-    ) -> Result<(Seed, bool), Error> {
+    ) -> Result<(Record, bool), Error> {
         let (port, preparations) = (setup.port, &self.settings.preparations);
         let key = |id: PreparationId| StoreKey::new("paired server", &(setup.digest, id));
         port.allow(super::preparation_time(&setup.plan()));
@@ -110,10 +109,10 @@ impl Server {
                 port.send(Frame::Offer(None));
                 receive!(port, Frame::Prepare => ());
                 let seed = pairing.take_fresh_seed()?;
-                let record = garbling::prepare(setup, Role::PairedServer(pairing), seed).await?;
+                let record = preparing::prepare(setup, Role::PairedServer(pairing), seed).await?;
                 preparations.save(&key(record.id), &record, &setup.manifest, setup.now);
                 port.send(Frame::Accept);
-                return Ok((record.seed, true));
+                return Ok((record, true));
             };
             // Only the client that a seed was made with can prove it.
             match preparations
@@ -123,7 +122,7 @@ impl Server {
                 Some(record) => {
                     port.send(Frame::Offer(Some((id, Some(pairing.proof(&record))))));
                     receive!(port, Frame::Reuse(None) => ());
-                    return Ok((record.seed, false));
+                    return Ok((record, false));
                 }
                 None => port.send(Frame::Offer(None)),
             }

@@ -2,8 +2,9 @@
 //! paired receiver runs it again to check one.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use bb_dpienc::{Cipher, Nonce, Tagger};
+use bb_dpienc::{EntryKeys, Nonce, Tagger};
 use bb_fields::{Decoded, Decoder};
 use bb_manifest::{Buffer, Direction, Field, Lane, Manifest, PerDirection, Step};
 use bb_tokenizer::{Tokenizer, Tokens};
@@ -29,7 +30,7 @@ pub struct Tagged {
 
 pub struct Blind {
     manifest: Manifest,
-    master: Cipher,
+    master: Arc<EntryKeys>,
     decoder: Decoder,
     sides: PerDirection<Side>,
     decoded: Decoded,
@@ -46,7 +47,7 @@ struct Side {
 impl Tagging {
     pub fn new(
         manifest: Manifest,
-        master: Cipher,
+        master: Arc<EntryKeys>,
         nonces: PerDirection<Nonce>,
         escrow: Option<&EscrowKey>,
     ) -> Self {

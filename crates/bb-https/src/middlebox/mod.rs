@@ -1,8 +1,8 @@
 //! The middlebox: its set-up of a connection, and the relay that this ends in.
 
-mod evaluating;
 mod judge;
 mod observer;
+mod preparing;
 mod relay;
 mod setup;
 mod unlocker;
@@ -13,13 +13,14 @@ use std::sync::Arc;
 
 use bb_dpienc::Kernel;
 use bb_manifest::{Entry, Manifest, SecretKey, SignedManifest, Timestamp};
-use bb_rule_prep::{Input, Opening};
+use bb_rule_prep::Input;
 
 pub use judge::{Judge, Ruling};
 pub use relay::Relay;
 
 use crate::budget::{Ledger, Peer, network_of};
 use crate::net::link::MiddleboxLinks;
+use crate::store::{Blocks, InUse};
 use crate::wire::Frame;
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Target};
 
@@ -58,6 +59,7 @@ pub struct Middlebox {
     input: Arc<Input>,
     kernel: Kernel,
     preparations: Preparations,
+    in_use: InUse<Blocks>,
     ledger: Arc<Ledger>,
     pseudonym_key: [u8; 32],
     pub(crate) links: MiddleboxLinks,
@@ -65,12 +67,12 @@ pub struct Middlebox {
 
 impl Middlebox {
     /// A middlebox that presents `signed`, which holds `manifest`, and proves `key`. `entries` and
-    /// `opening` are from the bundle's secret part. Preparations are kept in memory.
+    /// their `input` are from the bundle's secret part. Preparations are kept in memory.
     pub fn new(
         signed: SignedManifest,
         manifest: Manifest,
         entries: &[Entry],
-        opening: &Opening,
+        input: Input,
         key: &SecretKey<bb_manifest::Middlebox>,
     ) -> Self {
         let numbers: HashMap<_, _> = entries.iter().copied().zip(0..).collect();
@@ -82,9 +84,10 @@ impl Middlebox {
             signed: signed.into(),
             manifest: manifest.into(),
             lanes: entries.iter().map(Entry::lane).collect(),
-            input: Input::new(entries, opening).into(),
+            input: input.into(),
             kernel: Kernel::best(),
             preparations: Preparations::default(),
+            in_use: InUse::default(),
             ledger: Arc::default(),
             pseudonym_key: bb_manifest::random(),
             links: MiddleboxLinks::new(key),

@@ -3,18 +3,18 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use bb_detect_tree::LaneKeys;
-use bb_dpienc::{Block, canary_tag};
+use bb_dpienc::canary_tag;
 use bb_manifest::{Direction, PerDirection, Timestamp};
 use bb_rule_prep::Plan;
-use zeroize::Zeroizing;
 
-use super::evaluating::{self, Endpoints};
 use super::observer::Observer;
+use super::preparing::{self, Endpoints};
 use super::relay::Inspection;
 use super::unlocker::Unlocker;
 use super::{Dialled, Judge, Middlebox, Network};
 use crate::budget::Peer;
 use crate::digest::{self, RunningDigest};
+use crate::store::Blocks;
 use crate::wire::{self, Frame, PreparationId, receive};
 use crate::{Error, LinkInfo, Mode, Port, Reason, StoreKey, Target, limits};
 
@@ -26,8 +26,6 @@ pub struct Setup<'a> {
     pub peer: Peer,
     pub now: Timestamp,
 }
-
-type Keys = Zeroizing<Vec<Block>>;
 
 impl Setup<'_> {
     /// Leaves the server's connection in `server`, so that it can be told of a failure.
@@ -84,6 +82,9 @@ impl Setup<'_> {
     ) -> Result<Inspection, Error> {
         let Middlebox { manifest, signed, lanes, twins, kernel, preparations, .. } = self.middlebox;
         let (stored_as, keys) = self.agree(endpoints, target).await?;
+        let shared =
+            self.middlebox.in_use.get_or_make(stored_as, || Some(keys)).ok_or(Reason::Storage)?;
+        let keys = &shared.0;
         self.client.allow(limits::SETUP_TIMEOUT);
 
         let twin_keys = twins.iter().filter_map(|&(entry, twin)| Some((entry, *keys.get(twin)?)));
@@ -139,7 +140,7 @@ impl Setup<'_> {
         &self,
         endpoints: Endpoints<'_>,
         target: &Target,
-    ) -> Result<(StoreKey, Keys), Error> {
+    ) -> Result<(StoreKey, Blocks), Error> {
         let Middlebox { manifest, signed, input, kernel, preparations, ledger, .. } =
             self.middlebox;
         let (client, server) = (self.client, endpoints.server.map(|(port, _)| port));
@@ -180,7 +181,7 @@ impl Setup<'_> {
             receive!(server, Frame::Offer(None) => ());
         }
         endpoints.tell(&Frame::Prepare);
-        let keys = evaluating::prepare(endpoints, *kernel, plan, input).await?;
+        let keys = Blocks(preparing::prepare(endpoints, *kernel, plan, input).await?);
         // The middlebox names it, or an endpoint could replace checked keys with unchecked ones.
         let id = bb_manifest::random();
         preparations.save(&key(id), &keys, manifest, self.now);
@@ -190,7 +191,7 @@ impl Setup<'_> {
             receive!(server, Frame::Accept => ());
         }
         client.send(Frame::Prepared(id));
-        tracing::info!("prepared {} entries for a connection to {target}", keys.len());
+        tracing::info!("prepared {} entries for a connection to {target}", keys.0.len());
         Ok((key(id), keys))
     }
 }

@@ -1,6 +1,7 @@
 //! Where preparations are kept between connections.
 
 mod dir;
+mod large;
 mod memory;
 mod preparations;
 
@@ -9,6 +10,7 @@ use std::{fmt, io};
 use bb_manifest::Timestamp;
 
 pub use dir::DirStore;
+pub(crate) use large::{Blocks, InUse};
 pub use memory::MemoryStore;
 pub use preparations::Preparations;
 

@@ -36,7 +36,12 @@ fn a_middlebox_that_flips_one_input_bit_gets_no_circuit() {
             signed,
             manifest,
             &entries,
-            &bundle.secret().opening,
+            bb_rule_prep::Input::new(
+                bb_manifest::Suite::Garbled,
+                &entries,
+                &bundle.secret().opening,
+            )
+            .unwrap(),
             &lab.middlebox_key,
         );
 

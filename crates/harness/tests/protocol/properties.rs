@@ -211,6 +211,8 @@ impl Case {
             let choices = &mut settings.choices;
             (choices.shape, choices.privacy, choices.exact_only) = (self.shape, self.privacy, true);
             choices.depth.response = self.depth;
+            choices.uses_table =
+                self.privacy == Privacy::ExactMatch && self.epoch_tokens.is_multiple_of(2);
         });
         (lab, set)
     }

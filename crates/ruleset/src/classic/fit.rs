@@ -102,9 +102,12 @@ fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
     let is_streamed = rule.variants.iter().flat_map(Variant::buffers).any(Buffer::is_streamed);
     let needs_text = passages().next().is_some()
         || rule.conditions.iter().any(|c| !matches!(c, Condition::Packet(_)));
-    let refusal = if passages().any(|passage| matches!(passage.tests[..], [Test::Listed(_)])) {
-        Some("inside TLS a domain list is matched against the server name, and not each Host")
-    } else if rule.action == Action::Pass && is_streamed {
+    if passages().any(|passage| matches!(passage.tests[..], [Test::Listed(_)])) {
+        let reason =
+            "inside TLS a domain list is matched against the server name, and not each Host";
+        return Err(Unsupported { has_stand_in: true, ..rule.unsupported(reason) });
+    }
+    let refusal = if rule.action == Action::Pass && is_streamed {
         // A sender could put its text behind an attack, in the same batch.
         Some("a `pass` rule can read only a head, so other rules still apply")
     } else if contents().all(|content| content.negated || is_short(content))

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use bb_manifest::limits::MAX_ENTRIES;
+use bb_manifest::limits::MAX_TABLE_ENTRIES;
 use bb_manifest::{Entry, Field, Lane, Shape};
 
 use super::CompileError;
@@ -118,7 +118,7 @@ impl Layout {
             self.entries.push(entry);
             self.entries.len() as u32 - 1
         });
-        if number < MAX_ENTRIES { Ok(number) } else { Err(CompileError::TooManyEntries) }
+        if number < MAX_TABLE_ENTRIES { Ok(number) } else { Err(CompileError::TooManyEntries) }
     }
 }
 

@@ -6,10 +6,9 @@ mod layout;
 
 use std::time::Duration;
 
-use bb_manifest::limits::MAX_ENTRIES;
 use bb_manifest::{
-    Depth, Manifest, ManifestError, Middlebox, Privacy, Profile, PublicKey, SecretKey, Shape,
-    Signing, Suite, Timestamp,
+    Depth, Entry, Manifest, ManifestError, Middlebox, Privacy, Profile, PublicKey, SecretKey,
+    Shape, Signing, Suite, Timestamp,
 };
 use bb_rule_prep::Input;
 
@@ -51,6 +50,9 @@ pub struct Choices {
     pub privacy: Privacy,
     /// How much of each body is inspected.
     pub depth: Depth,
+    /// Whether keys are prepared from a table, and not by garbling. A middlebox can search for an
+    /// accidental entry in a table, so a single entry must then unlock nothing.
+    pub uses_table: bool,
     /// Whether to leave out rules rather than weaken them.
     pub exact_only: bool,
 }
@@ -61,6 +63,7 @@ impl Default for Choices {
             shape: Shape::Window,
             privacy: Privacy::ExactMatch,
             depth: Depth::default(),
+            uses_table: false,
             exact_only: false,
         }
     }
@@ -92,8 +95,13 @@ impl Settings {
 #[non_exhaustive]
 pub enum CompileError {
     /// The rules need more entries than an endpoint will prepare.
-    #[error("the rules need more than {MAX_ENTRIES} entries; use fewer rules or shorter keywords")]
+    #[error(
+        "the rules need more entries than an endpoint prepares; use `--suite table`, or fewer rules"
+    )]
     TooManyEntries,
+    /// See [`Choices::uses_table`].
+    #[error("under the classic profile, probable cause needs `--suite garbled`")]
+    UnsafeSuite,
     /// The settings give an invalid manifest.
     #[error(transparent)]
     Manifest(#[from] ManifestError),
@@ -121,6 +129,18 @@ pub fn compile(
         opening: bb_manifest::random(),
     };
 
+    let suite = match settings.choices.uses_table {
+        true if !secret.screens.is_empty() => return Err(CompileError::UnsafeSuite),
+        true => Suite::Table(bb_rule_prep::table_shape_for(&Vec::from_iter(
+            secret.entries.iter().map(Entry::block),
+        ))),
+        false => Suite::Garbled,
+    };
+    if secret.entries.len() > suite.max_entries() as usize {
+        return Err(CompileError::TooManyEntries);
+    }
+    let input =
+        Input::new(suite, &secret.entries, &secret.opening).expect("the shape was made for them");
     let manifest = Manifest {
         deployment: settings.deployment.clone(),
         version: settings.version,
@@ -129,12 +149,12 @@ pub fn compile(
         grace: settings.grace,
         middlebox_keys: settings.middlebox_keys.clone(),
         profile: Profile::Classic,
-        suite: Suite::Garbled,
+        suite,
         privacy,
         lanes,
         depth: settings.choices.depth,
         entry_count: secret.entries.len() as u32,
-        commitment: Input::new(&secret.entries, &secret.opening).commitment(),
+        commitment: input.commitment(),
     };
     Ok(Bundle::sign(manifest, secret, key)?)
 }

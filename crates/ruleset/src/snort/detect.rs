@@ -137,6 +137,9 @@ fn script<'a>(
     }
     let name = value.trim_matches(['!', ' ', '"']);
     let source = (context.script)(name)?;
+    if ["SCLog", "SCFlow", "SCPacket", "require("].iter().any(|call| source.contains(call)) {
+        return unsupported("its script uses Suricata's own functions or libraries");
+    }
     let needs =
         bb_script::needs(&source).map_err(|error| format!("{name} cannot be used: {error}"))?;
     if needs.is_empty() {

@@ -4,6 +4,7 @@ use bb_rule_prep::{Offered, Seed};
 
 use super::pairing::Pairing;
 use super::{Progress, Record, Setup};
+use crate::store::Blocks;
 use crate::wire::{Digest, Frame, receive};
 use crate::{Error, Port, digest, limits};
 
@@ -62,7 +63,11 @@ pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Re
     role.send(port, challenge).await?;
     let mut sharing = challenged.check(&message(port).await?)?;
     role.confirm(port, "consistent", sharing.transcript()).await?;
+    let mut done = 0;
     while let Some(shares) = sharing.next_shares() {
+        // The corrections were a quarter as long.
+        done += shares.len() as u64 * 5 / 4;
+        report(done.min(plan.bytes() - 1));
         role.send(port, shares).await?;
     }
 
@@ -74,15 +79,15 @@ pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Re
     let garbler = sharing.authorise(&message(port).await?)?;
     role.confirm(port, "authorised", transcript).await?;
 
-    let mut done = 0;
     for circuits in garbler.circuits() {
         done += circuits.len() as u64;
         role.send(port, circuits).await?;
-        report(done);
+        report(done.min(plan.bytes() - 1));
     }
+    let cells = Blocks(garbler.cells());
     // A paired server's digests can be far ahead of the client's circuits.
     port.allow(super::preparation_time(&plan));
     let id = receive!(port, Frame::Prepared(id) => id);
     report(plan.bytes());
-    Ok(Record { id, seed })
+    Ok(Record { id, seed, cells })
 }

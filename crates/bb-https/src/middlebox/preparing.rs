@@ -89,7 +89,7 @@ pub async fn prepare(
     }
     endpoints.relay_confirmations().await?;
 
-    let mut authorised = chosen.finish();
+    let mut authorised = chosen.finish(input);
     while authorised.wants_more() {
         authorised.evaluate(&endpoints.receive().await?)?;
     }
