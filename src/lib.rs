@@ -2,7 +2,8 @@
 //!
 //! A [`Client`] connects through a middlebox (`bb-mbox`), and gives a [`Stream`] that is
 //! `AsyncRead + AsyncWrite`. The connection is real TLS from end to end. Beside it travel tags, from
-//! which the middlebox learns where the keywords of its signed rules occur, and no other text.
+//! which the middlebox learns where the keywords of its signed rules occur, and no other text. It
+//! may ask for more under locks that only such keywords open: see [`Client::on_ask`].
 //!
 //! ```no_run
 //! use blindbox::{Client, Error, PublicKey, Trust, rustls};
@@ -44,17 +45,20 @@
 //! # }
 //! ```
 //!
-//! The first connection *prepares* the rules, which sends about 166 kB for each 8 bytes of keyword.
+//! The first connection *prepares* the rules, which sends about 8 kB for each rule.
 //! Later ones reuse that. To keep it over a restart, give [`Preparations`] a [`DirStore`], or a
 //! [`Store`] of your own.
 //!
 //! The protocol has no proof and no outside audit.
 
 pub use bb_https::{
-    Block, BlockCause, Budget, Client, Destination, Details, DirStore, Error, InvalidAddress,
-    MemoryStore, Mode, Monitor, Preparations, Progress, Reason, Server, Store, StoreKey, Stream,
-    Target, Transport,
+    AskKind, Asked, Block, BlockCause, Budget, Client, Destination, Details, DirStore, Error,
+    InvalidAddress, MemoryStore, Mode, Monitor, Preparations, Progress, Reason, RulesInForce,
+    Server, Store, StoreKey, Stream, Target, Transport,
 };
-pub use bb_manifest::{KeyError, ManifestError, Privacy, PublicKey, Signing, Timestamp, Trust};
+pub use bb_manifest::{
+    Buffer, Direction, Field, KeyError, ManifestError, Privacy, Profile, PublicKey, Signing,
+    Timestamp, Trust,
+};
 /// The version of rustls whose configurations [`Client`] and [`Server`] take.
 pub use rustls;

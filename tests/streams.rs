@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
 
 fn lab() -> Lab {
-    Lab::new(r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#)
+    Lab::classic(r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#)
 }
 
 async fn echo(stream: impl Transport) {

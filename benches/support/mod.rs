@@ -14,7 +14,7 @@ pub const BATCH: usize = 16 * 1024;
 pub fn lab(keywords: usize) -> Lab {
     let rule =
         |(sid, word)| format!("drop tcp any any -> any any (content:\"{word}\"; sid:{sid};)\n");
-    Lab::new(&(1..).zip(sample_keywords(keywords)).map(rule).collect::<String>())
+    Lab::classic(&(1..).zip(sample_keywords(keywords)).map(rule).collect::<String>())
 }
 
 /// The lane that the compiler makes for so many keywords.
@@ -22,6 +22,7 @@ pub fn lane(keywords: usize) -> Lane {
     let (tag_len, epoch_tokens) = bb_ruleset::lane_sizes(keywords + 1, 1, None);
     Lane {
         fields: Vec::new(),
+        ports: Vec::new(),
         shape: Shape::Window,
         fold: false,
         tag_len,

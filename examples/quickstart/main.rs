@@ -62,8 +62,8 @@ async fn main() -> Result<()> {
     let (recorded, watched) = (input.clone(), view.clone());
     let middlebox = bb_gateway::middlebox(&bundle, &middlebox_key, Timestamp::now())?
         .danger_record_input(move |bytes| recorded.lock().unwrap().extend_from_slice(bytes));
-    let inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))?
-        .watch(move |direction, step, hits| watched.note(direction, step, hits));
+    let inspector =
+        Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))?.watch(watched);
     let (listener, middlebox_address) = listen().await;
     tokio::spawn(
         Gateway::new(middlebox, inspector, Vec::new()).run(vec![listener], Door::default()),

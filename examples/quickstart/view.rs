@@ -1,38 +1,107 @@
-//! Rebuilds all that the middlebox can know of a request's fields, from its hits alone.
+//! Rebuilds all that the middlebox can know of a request's fields, from its hits and its answers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use bb_manifest::{Buffer, Direction, Entry, Hit, Step, TOKEN_LEN};
-use bb_ruleset::Bundle;
+use bb_asks::{Question, Reply, Want};
+use bb_gateway::Watcher;
+use bb_https::Ruling;
+use bb_manifest::{Buffer, Direction, Entry, Hit, Lane, Shape, Step};
+use bb_ruleset::{Bundle, Source};
 
 #[derive(Clone)]
-pub struct View {
-    entries: Arc<[Entry]>,
-    fields: Arc<Mutex<HashMap<Buffer, Vec<char>>>>,
+pub struct View(Arc<Mutex<Known>>);
+
+struct Known {
+    entries: Vec<Entry>,
+    lanes: Vec<Lane>,
+    /// The text of each anchor's lock, and of each keyword that a scan can find.
+    texts: HashMap<u32, Vec<u8>>,
+    asked: VecDeque<Question>,
+    fields: HashMap<Buffer, Vec<char>>,
 }
 
 impl View {
     pub fn new(bundle: &Bundle) -> Self {
-        Self { entries: bundle.secret().entries[..].into(), fields: Arc::default() }
-    }
-
-    pub fn note(&self, direction: Direction, step: Step, hits: &[Hit]) {
-        let (Direction::ToServer, Step::Piece(piece)) = (direction, step) else { return };
-        let mut fields = self.fields.lock().unwrap();
-        let text = fields.entry(piece.buffer).or_default();
-        text.resize(piece.end() as usize, '·');
-        for hit in hits {
-            let block = self.entries[hit.entry as usize].block().map(char::from);
-            text[hit.offset as usize..][..TOKEN_LEN].copy_from_slice(&block[..TOKEN_LEN]);
+        let (secret, mut texts) = (bundle.secret(), HashMap::new());
+        for variant in secret.rules.iter().flat_map(|rule| &rule.variants) {
+            let Some(lead) = &variant.lead else { continue };
+            for (content, source) in variant.contents.iter().zip(&lead.contents) {
+                let number = match *source {
+                    Source::Anchor => secret.screening.anchors[lead.anchor].lock,
+                    Source::Scan { sought, .. } => Some(sought),
+                };
+                texts.extend(number.map(|number| (number, content.keyword.text.clone())));
+            }
         }
+        let (entries, lanes) = (secret.entries.clone(), bundle.manifest().lanes.clone());
+        Self(Arc::new(Mutex::new(Known {
+            entries,
+            lanes,
+            texts,
+            asked: VecDeque::new(),
+            fields: HashMap::new(),
+        })))
     }
 
     pub fn of(&self, buffer: Buffer) -> String {
-        self.fields.lock().unwrap().get(&buffer).map(String::from_iter).unwrap_or_default()
+        self.0.lock().unwrap().fields.get(&buffer).map(String::from_iter).unwrap_or_default()
     }
 
     pub fn clear(&self) {
-        self.fields.lock().unwrap().clear();
+        self.0.lock().unwrap().fields.clear();
+    }
+}
+
+impl Known {
+    /// What lies outside the field is a marker.
+    fn show(&mut self, buffer: Buffer, start: i64, text: &[u8]) {
+        let field = self.fields.entry(buffer).or_default();
+        for (at, &byte) in (start..).zip(text) {
+            field.get_mut(at as usize).into_iter().for_each(|known| *known = byte.into());
+        }
+    }
+}
+
+impl Watcher for View {
+    fn observe(&self, direction: Direction, step: Step, hits: &[Hit]) {
+        let (Direction::ToServer, Step::Piece(piece)) = (direction, step) else { return };
+        let mut known = self.0.lock().unwrap();
+        known.fields.entry(piece.buffer).or_default().resize(piece.end() as usize, '·');
+        for hit in hits {
+            let entry = known.entries[hit.entry as usize];
+            if let Some(Shape::Padded { width, .. }) =
+                entry.lane().map(|lane| known.lanes[usize::from(lane)].shape)
+            {
+                known.show(
+                    piece.buffer,
+                    hit.offset as i64 - i64::from(width),
+                    &entry.block()[..width.into()],
+                );
+            }
+        }
+    }
+
+    fn rule(&self, direction: Direction, ruling: &Ruling) {
+        if direction == Direction::ToServer {
+            self.0.lock().unwrap().asked.extend(ruling.questions.iter().cloned());
+        }
+    }
+
+    fn hear(&self, direction: Direction, reply: &Reply) {
+        let (Direction::ToServer, mut known) = (direction, self.0.lock().unwrap()) else { return };
+        let (Some(Question { ask, lock, .. }), Reply::Found(found)) =
+            (known.asked.pop_front(), reply)
+        else {
+            return;
+        };
+        let mut places = vec![(lock, ask.locations[0].buffer, ask.locations[0].offset)];
+        if let Want::Scan(scan) = ask.want {
+            places.extend(found.iter().map(|&(sought, start)| (sought, scan.buffer, start)));
+        }
+        for (number, buffer, start) in places {
+            let text = known.texts[&number].clone();
+            known.show(buffer, start as i64, &text);
+        }
     }
 }

@@ -45,7 +45,7 @@ impl Slow {
 }
 
 async fn start(mode: Mode, has_http2: bool) -> (Lab, Arc<Slow>, SendRequest<Empty<Bytes>>) {
-    let mut lab = Lab::new(r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#);
+    let mut lab = Lab::classic(r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#);
     lab.site.server.alpn_protocols = bb_proxying::tls::protocols(has_http2);
     let site = Arc::new(Slow {
         arrivals: watch::Sender::new(0),

@@ -1,6 +1,7 @@
 //! The forward proxy as a program meets it, byte for byte.
 
 mod http2;
+mod transparency;
 
 use std::io;
 use std::net::SocketAddr;
@@ -28,6 +29,7 @@ async fn origin(stream: Box<dyn Transport>) {
     let reply = match path {
         "/head" => sized(&head),
         "/bad" => sized("a forbidden-word"),
+        "/head-first" => "HTTP/1.1 200 OK\r\n\r\n".into(),
         "/upgrade" => {
             "HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n".into()
         }
@@ -40,6 +42,7 @@ async fn origin(stream: Box<dyn Transport>) {
     stream.flush().await.unwrap();
     match path {
         "/cut" => return,
+        "/head-first" => _ = stream.write_all(b"a forbidden-word").await,
         "/late" => _ = stream.write_all(&[&[b' '; 40_000][..], b"forbidden-word"].concat()).await,
         "/upgrade" => {
             let (mut input, mut output) = tokio::io::split(&mut stream);
@@ -60,7 +63,10 @@ struct Fixture {
 
 impl Fixture {
     async fn start(mode: Mode, change: impl FnOnce(&Lab, &mut Loopback)) -> Self {
-        let lab = Lab::new(r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#);
+        let lab = Lab::screened(
+            r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#,
+            blindbox::Privacy::ExactMatch,
+        );
         let mut network = Loopback::start(&lab, mode, origin).await;
         change(&lab, &mut network);
         Self::before(network).await
@@ -215,7 +221,7 @@ async fn an_upgraded_connection_is_still_inspected() {
 
 #[tokio::test]
 async fn plain_http_is_read_by_the_middlebox_under_every_rule() {
-    let lab = Lab::new(r#"drop http any any -> any any (pcre:"/forbid+en/"; sid:1;)"#);
+    let lab = Lab::classic(r#"drop http any any -> any any (pcre:"/forbid+en/"; sid:1;)"#);
     let fixture = Fixture::before(Loopback::start(&lab, Mode::Cleartext, origin).await).await;
     let send = async |request: String| {
         ask(TcpStream::connect(fixture.proxy).await.unwrap(), &request).await
@@ -252,9 +258,12 @@ async fn plain_http_is_read_by_the_middlebox_under_every_rule() {
 
 #[tokio::test]
 async fn a_client_cannot_carry_its_own_tls_as_cleartext() {
-    let network =
-        Loopback::start(&Lab::new("alert ip any any -> any any (sid:1;)"), Mode::Cleartext, origin)
-            .await;
+    let network = Loopback::start(
+        &Lab::classic("alert ip any any -> any any (sid:1;)"),
+        Mode::Cleartext,
+        origin,
+    )
+    .await;
     let target = blindbox::Target::new("localhost", network.port).unwrap();
     let stream = network.client.connect_cleartext(&network.middlebox, target).await.unwrap();
     let error = ask(stream, "\x16\x03\x01").await.unwrap_err();
@@ -269,13 +278,25 @@ async fn a_client_cannot_carry_its_own_tls_as_cleartext() {
 
 #[tokio::test]
 async fn a_paired_destination_is_not_reached_in_cleartext() {
-    let network =
-        Loopback::start(&Lab::new("alert ip any any -> any any (sid:1;)"), Mode::Paired, origin)
-            .await;
+    let network = Loopback::start(
+        &Lab::classic("alert ip any any -> any any (sid:1;)"),
+        Mode::Paired,
+        origin,
+    )
+    .await;
     let target = blindbox::Target::new("localhost", network.port).unwrap();
     let outcome = network.client.connect_cleartext(&network.middlebox, target).await;
     assert!(
         matches!(outcome, Err(blindbox::Error::Ended(blindbox::Reason::OnlyPaired))),
         "{outcome:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_body_that_is_blocked_from_its_start_gives_the_block_page() {
+    assert_page(
+        Fixture::start(Mode::Solo, |_, _| ()).await.get("/head-first").await,
+        403,
+        "Blocked",
     );
 }

@@ -9,7 +9,7 @@ use bb_ruleset::{RuleSet, Settings};
 
 #[test]
 fn each_failure_names_its_cause_and_the_next_step() {
-    let (lab, dir) = (Lab::new(""), tempfile::tempdir().unwrap());
+    let (lab, dir) = (Lab::classic(""), tempfile::tempdir().unwrap());
     let path = |name: &str| dir.path().join(name);
     lab.bundle.save(&path("rules.bundle")).unwrap();
     lab.middlebox_key.save(&path("middlebox.key")).unwrap();

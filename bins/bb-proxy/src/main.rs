@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bb_https::{Client, Destination, Progress, Server, Target};
 use bb_manifest::{Privacy, PublicKey, Trust};
-use bb_proxying::{Authority, Backend, Front, Proxy, tls};
+use bb_proxying::{Authority, Backend, Front, Proxy, TransparencyLog, tls};
 use clap::{Args, Parser};
 
 /// Makes unmodified programs BlindBox endpoints.
@@ -33,7 +33,8 @@ struct Endpoint {
     deployment: String,
 
     /// The most that the middlebox may learn: `exact-match`, only where its signed keywords occur; or
-    /// `probable-cause`, also all of any connection that holds a suspicious one
+    /// `probable-cause`, also text that has a rule's keywords: the fields that the rule reads, or under
+    /// the classic profile the whole connection
     #[arg(long, value_name = "LEVEL", default_value_t = Privacy::ExactMatch)]
     privacy: Privacy,
 
@@ -128,8 +129,19 @@ async fn run(arguments: Run) -> Result<()> {
     if !arguments.listen.ip().is_loopback() {
         tracing::warn!("anyone who can reach {} can use this proxy", arguments.listen);
     }
+    let log = TransparencyLog::open(&state.folder("proxy")?)?;
     let listener = bb_daemon::listen(arguments.listen, "proxy").await?;
-    Proxy::new(client, arguments.middlebox.to_string(), authority).run(listener).await;
+    let page = listener.local_addr()?;
+    let place = if page.ip().is_loopback() {
+        format!("http://{page}/")
+    } else {
+        log.path().display().to_string()
+    };
+    tracing::info!("what the middlebox asks is shown at {place}");
+    Proxy::new(client, arguments.middlebox.to_string(), authority)
+        .with_transparency(log)
+        .run(listener)
+        .await;
     Ok(())
 }
 
@@ -139,12 +151,14 @@ async fn serve(arguments: Serve) -> Result<()> {
         tls::server(&arguments.cert, &arguments.key, arguments.backend_http2)?,
     );
     let preparations = arguments.endpoint.state.preparations("serve")?;
+    let log = TransparencyLog::open(&arguments.endpoint.state.folder("serve")?)?;
     let backend_tls =
         arguments.backend_tls.then(|| tls::client(&arguments.backend_ca)).transpose()?;
     let listener = bb_daemon::listen(arguments.listen, "paired server").await?;
     let public_port = arguments.public_port.unwrap_or(listener.local_addr()?.port());
     let server = Server::new(trust, site, public_port)
         .with_preparations(preparations)
+        .on_ask(move |asked| log.record(asked))
         .on_progress(progress_log());
     Front::new(server, Backend { target: arguments.backend, tls: backend_tls.map(Into::into) })
         .run(listener)

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use bb_manifest::{PublicKey, SecretKey, Timestamp};
+use bb_manifest::{Privacy, PublicKey, SecretKey, Timestamp};
 use bb_rule_cli::{ProfileFlags, RuleFlags};
 use bb_ruleset::{Action, Settings, Unsupported};
 use humantime::parse_duration;
@@ -15,8 +15,12 @@ pub struct Arguments {
     #[command(flatten)]
     rules: RuleFlags,
 
+    /// How rules are decided
+    #[arg(long, value_enum, default_value = "screened")]
+    profile: Profile,
+
     #[command(flatten)]
-    profile: ProfileFlags,
+    choices: ProfileFlags,
 
     /// Where to write the bundle
     #[arg(long, value_name = "FILE", default_value = "rules.bundle")]
@@ -43,13 +47,26 @@ pub struct Arguments {
     grace: Duration,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Profile {
+    /// Tags only screen, and the middlebox asks for the rest. Endpoints see what it asks
+    Screened,
+    /// From tags alone, as in the paper. Endpoints learn nothing short of a block
+    Classic,
+}
+
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let key = SecretKey::load(&arguments.key)?;
     let middleboxes =
         arguments.middlebox.iter().map(|path| PublicKey::load(path)).collect::<Result<_, _>>()?;
     let mut settings = Settings::new(&arguments.deployment, middleboxes, Timestamp::now());
     (settings.valid_for, settings.grace) = (arguments.valid_for, arguments.grace);
-    settings.choices = arguments.profile.choices();
+    let profile = match arguments.profile {
+        Profile::Screened => bb_manifest::Profile::Screened,
+        Profile::Classic => bb_manifest::Profile::Classic,
+    };
+    (settings.choices, settings.harmless) =
+        arguments.choices.choices(profile, Privacy::ExactMatch)?;
 
     let set = arguments.rules.load()?;
     let bundle = bb_ruleset::compile(&set, &settings, &key)?;

@@ -1,9 +1,9 @@
 use std::io::{self, Write};
 
-use bb_manifest::{Shape, Timestamp};
+use bb_manifest::{Privacy, Shape, Timestamp};
 use bb_ruleset::{Action, Bundle};
 
-use crate::statuses;
+use crate::{price, statuses};
 
 pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     let (manifest, secret) = (bundle.manifest(), bundle.secret());
@@ -11,6 +11,7 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
         if manifest.expires <= Timestamp::now() { " (EXPIRED: compile it again)" } else { "" };
     let middleboxes: Vec<_> = manifest.middlebox_keys.iter().map(|key| key.fingerprint()).collect();
     writeln!(out, "Deployment  {}, version {}", manifest.deployment, manifest.version)?;
+    writeln!(out, "Manifest    {}", hex::encode(bundle.signed_manifest().digest()))?;
     writeln!(out, "Valid       until {}{expired}", manifest.expires)?;
     writeln!(
         out,
@@ -29,17 +30,34 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
         "Set-up      {} entries, {megabytes:.1} MB for each preparation",
         manifest.entry_count
     )?;
+    price::overhead(manifest, out)?;
     for lane in &manifest.lanes {
-        let shape = if lane.shape == Shape::Window { "window" } else { "delimiter" };
+        let shape = match lane.shape {
+            Shape::Window => "window".into(),
+            Shape::Delimited => "delimiter".into(),
+            Shape::Padded { width, stride: 1 } => format!("{width}-byte"),
+            Shape::Padded { width, stride } => format!("one in {stride} of the {width}-byte"),
+            Shape::Domains => "domain".into(),
+            Shape::Urls { .. } => "URL".into(),
+        };
+        let ports = if lane.ports.is_empty() {
+            String::new()
+        } else {
+            format!(", on {} ports that are not the Web's", lane.ports.len())
+        };
         let case = if lane.fold { "any" } else { "exact" };
         let fields: Vec<_> = lane.fields.iter().map(ToString::to_string).collect();
         writeln!(
             out,
-            "Lane        {shape} tokens, {case} case, {}-byte tags{}: {}",
+            "Lane        {shape} tokens, {case} case, {}-byte tags{}{ports}: {}",
             lane.tag_len,
             if lane.carries_key { " with a masked key" } else { "" },
             fields.join(" ")
         )?;
+    }
+    if !manifest.asking.openable.is_empty() {
+        let fields: Vec<_> = manifest.asking.openable.iter().map(ToString::to_string).collect();
+        writeln!(out, "Openable    {}", fields.join(" "))?;
     }
 
     writeln!(out, "Depth       {}", manifest.depth)?;
@@ -47,7 +65,7 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     if secret.rules.iter().all(|rule| rule.action != Action::Drop) {
         writeln!(out, "Note        no rule says `drop`, so this bundle alerts and never blocks")?;
     }
-    if manifest.escrows_keys() {
+    if manifest.privacy > Privacy::ExactMatch {
         writeln!(
             out,
             "Note        endpoints refuse this bundle unless their users give `--privacy probable-cause`"

@@ -3,15 +3,17 @@
 mod compile;
 mod inspect;
 mod keygen;
+mod price;
 mod report;
 mod statuses;
+mod verify;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use bb_ruleset::Bundle;
+use bb_ruleset::{Bundle, Disclosure};
 use clap::Parser;
 
 /// Makes BlindBox's keys, and compiles rules into a signed bundle for `bb-mbox`.
@@ -34,6 +36,18 @@ enum Command {
         #[arg(long)]
         rules: bool,
     },
+    /// Write a bundle's opening, for someone who has the rules and wants to verify them
+    Disclose {
+        /// The bundle
+        #[arg(default_value = "rules.bundle")]
+        bundle: PathBuf,
+
+        /// Where to write the opening
+        #[arg(long, value_name = "FILE", default_value = "rules.opening")]
+        out: PathBuf,
+    },
+    /// Check that a manifest commits to these rules, and to nothing else
+    Verify(verify::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -58,6 +72,15 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Keygen(arguments) => keygen::run(&arguments, out),
         Command::Compile(arguments) => compile::run(&arguments, out),
         Command::Report(arguments) => report::run(&arguments, out),
+        Command::Verify(arguments) => verify::run(&arguments, out),
+        Command::Disclose { bundle, out: path } => {
+            Disclosure::of(&Bundle::load(&bundle)?).save(&path)?;
+            Ok(writeln!(
+                out,
+                "Wrote {}. Whoever has it can test guesses at the rules.",
+                path.display()
+            )?)
+        }
         Command::Inspect { bundle, rules: true } => {
             let bundle = Bundle::load(&bundle)?;
             Ok(statuses::each(&bundle.secret().rules, &bundle.secret().unsupported, out)?)

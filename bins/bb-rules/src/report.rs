@@ -1,8 +1,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use bb_manifest::{Buffer, Direction, Field, Privacy};
 use bb_rule_cli::{ProfileFlags, RuleFlags};
-use bb_ruleset::{Passage, Protocol, Rule, RuleSet, Test, Variant};
+use bb_ruleset::{Protocol, Rule, RuleSet, Variant};
 
 use crate::statuses;
 
@@ -12,7 +13,7 @@ pub struct Arguments {
     rules: RuleFlags,
 
     /// What the rules would run on
-    #[arg(long, value_enum, default_value = "classic")]
+    #[arg(long, value_enum, default_value = "screened")]
     profile: Profile,
 
     #[command(flatten)]
@@ -23,23 +24,31 @@ pub struct Arguments {
     summary: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Profile {
     /// Plaintext, as in `bb-mbox scan`
     Plain,
     /// HTTPS that stays encrypted, under a bundle from `bb-rules compile`
+    Screened,
+    /// The same, with `--profile classic`
     Classic,
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let (set, choices) = (arguments.rules.load()?, arguments.choices.choices());
+    let blind = if arguments.profile == Profile::Classic {
+        bb_manifest::Profile::Classic
+    } else {
+        bb_manifest::Profile::Screened
+    };
+    let (choices, harmless) = arguments.choices.choices(blind, Privacy::ExactMatch)?;
+    let set = arguments.rules.load()?;
     let (profile, running, unsupported) = match arguments.profile {
         Profile::Plain => {
             ("plain".into(), set.rules().cloned().collect(), set.unsupported().cloned().collect())
         }
-        Profile::Classic => {
-            let fitting = bb_ruleset::fit(&set, &choices);
-            (format!("classic, {} privacy", choices.privacy), fitting.rules, fitting.unsupported)
+        Profile::Screened | Profile::Classic => {
+            let fitting = bb_ruleset::fit(&set, &choices, &harmless);
+            (format!("{blind}, {} privacy", choices.privacy), fitting.rules, fitting.unsupported)
         }
     };
     if !arguments.summary {
@@ -70,6 +79,15 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
         counted().filter(|rule| rule.variants.iter().all(holds)).count()
     };
     let exact = running.iter().filter(reads_payload).filter(|rule| rule.weakened.is_empty());
+    let body = Field { direction: Direction::ToClient, buffer: Buffer::Body };
+    let reads_body = |rule: &&Rule| {
+        rule.variants.iter().any(|variant| {
+            variant.direction == body.direction
+                && variant.buffers().any(|buffer| buffer == body.buffer)
+        })
+    };
+    let on_bodies =
+        (exact.clone().filter(reads_body).count(), counted().filter(reads_body).count());
     writeln!(
         out,
         "\nOf {total} rules on HTTP and TCP payloads, as in Table 1 of the BlindBox paper:"
@@ -82,12 +100,19 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
     ] {
         writeln!(out, "  {row:<41}{count:>8}{:>8.2}%", 100.0 * count as f64 / total as f64)?;
     }
+    if on_bodies.1 > 0 {
+        writeln!(
+            out,
+            "Of the {} rules on response bodies, {} are exact.",
+            on_bodies.1, on_bodies.0
+        )?;
+    }
     Ok(())
 }
 
 /// A domain list is the paper's example of single keywords.
 fn needs_no_text(variant: &Variant) -> bool {
-    variant.passages.iter().all(|Passage { tests, .. }| matches!(tests[..], [Test::Listed(_)]))
+    variant.passages.iter().all(|passage| passage.listing().is_some())
 }
 
 fn is_one_keyword(variant: &Variant) -> bool {

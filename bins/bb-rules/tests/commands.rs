@@ -54,7 +54,7 @@ fn every_rule_is_listed_with_its_status() {
     let weak = "alert tcp any any -> any any (content:\"12345678\"; content:\"x\"; sid:2;)\n";
     desk.write("a.rules", [GOOD, weak, "alert dns any any -> any any (sid:3;)\n"].concat());
     desk.write("marks.txt", "\u{feff} A watermark \r\n\r\nshort\r\n");
-    let output = desk.succeeds("compile --rules . --keywords marks.txt");
+    let output = desk.succeeds("compile --profile classic --rules . --keywords marks.txt");
     assert!(
         output.contains("2 exact, 1 weakened, 2 unsupported")
             && output.contains("warning: marks.txt:3: left out")
@@ -128,7 +128,8 @@ fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
     desk.write("a.rules", [GOOD, &regex, &short, "alert dns any any -> any any (sid:4;)"].concat());
     for (flags, statuses) in [
         ("--profile plain", "exact exact exact unsupported"),
-        ("--privacy exact-match", "exact unsupported weakened unsupported"),
+        ("--profile classic", "exact unsupported weakened unsupported"),
+        ("--privacy exact-match", "exact unsupported exact unsupported"),
         ("--privacy probable-cause", "exact exact exact unsupported"),
     ] {
         let report = desk.succeeds(&format!("report --rules a.rules --response-depth 2MB {flags}"));
@@ -146,6 +147,11 @@ fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
         );
     }
     desk.fails("report --rules a.rules --media-depth 0", "write `all`");
+    desk.fails("report --rules a.rules --tokens delimiter", "for the classic profile");
+    desk.fails(
+        "report --rules a.rules --profile classic --preset lean",
+        "for the screened profile",
+    );
 }
 
 #[test]
@@ -155,4 +161,79 @@ fn a_list_is_strictly_fine_and_a_variable_is_checked() {
     desk.succeeds("compile --strict --rules hosts");
     desk.fails("compile --strict --rules hosts --var HOME_NTE=any", "nothing uses $HOME_NTE");
     desk.fails("compile --rules hosts --var HOME_NET=10.0.0.0/33", "is not an address");
+}
+
+const ON_BODY: &str = "drop http any any -> any any (http.response_body; content:\"zq-staff-portal\"; pcre:\"/x/\"; sid:2;)\n";
+
+#[test]
+fn compile_tells_the_price_and_whether_users_must_agree() {
+    let desk = Desk::with_keys();
+    desk.write("a.rules", [GOOD, ON_BODY].concat());
+    let output = desk.succeeds("compile --rules a.rules");
+    assert!(
+        output.contains("screened, table suite, exact-match")
+            && !output.contains("endpoints refuse"),
+        "{output}"
+    );
+    let output = desk.succeeds("compile --rules a.rules --privacy probable-cause");
+    for part in [
+        "2 exact",
+        "MB for each preparation",
+        "about 3.0 bytes for each byte of a response",
+        "endpoints refuse this bundle",
+        "Openable    to_client:http.response_body\n",
+    ] {
+        assert!(output.contains(part), "{output}");
+    }
+    assert!(
+        desk.succeeds("compile --rules a.rules --privacy probable-cause --preset lean")
+            .contains("about 1.0 bytes")
+    );
+}
+
+#[test]
+fn no_scan_or_opening_is_signed_for_what_is_common_here() {
+    let desk = Desk::with_keys();
+    let rule =
+        |sid, tests| format!("alert http any any -> any any (file.data; {tests} sid:{sid};)\n");
+    let common = [
+        rule(3, r#"content:"function"; content:"=";"#),
+        rule(4, r#"content:"</script>"; pcre:"/x/";"#),
+    ];
+    desk.write("a.rules", [ON_BODY, &common.concat()].concat());
+    desk.write("page.html", "<a href=/zq-staff-portal>Staff</a>".repeat(5));
+    let report = "report --summary --privacy probable-cause --rules a.rules";
+    assert!(desk.succeeds(report).contains("1 exact, 0 weakened, 2 unsupported"));
+    assert!(
+        desk.succeeds(&format!("{report} --harmless page.html"))
+            .contains("0 exact, 0 weakened, 3 unsupported")
+    );
+    desk.fails(&format!("{report} --harmless missing.pcap"), "missing.pcap");
+}
+
+#[test]
+fn verify_accepts_only_the_rules_that_the_manifest_commits_to() {
+    let desk = Desk::with_keys();
+    desk.write("a.rules", [GOOD, ON_BODY].concat());
+    desk.write("hosts", "casino.example\n");
+    desk.write("fewer.rules", GOOD);
+    desk.write("other.rules", [GOOD, &ON_BODY.replace("portal", "portai")].concat());
+    desk.write("ported.rules", [GOOD, &ON_BODY.replace("any any ->", "any 81 ->")].concat());
+    desk.fails("verify --rules a.rules", "`bb-rules disclose` writes an opening");
+    for profile in ["classic", "screened"] {
+        let compiled = desk.succeeds(&format!(
+            "compile --rules a.rules hosts --privacy probable-cause --profile {profile}"
+        ));
+        desk.succeeds("disclose");
+        let hash = compiled.lines().find(|line| line.starts_with("Manifest")).unwrap();
+        assert!(desk.succeeds("verify --rules a.rules hosts").contains(hash));
+        for rules in ["a.rules", "fewer.rules hosts", "other.rules hosts"] {
+            desk.fails(&format!("verify --rules {rules}"), "does not commit to these rules");
+        }
+    }
+    desk.fails("verify --rules ported.rules hosts", "does not commit to these rules");
+    desk.fails("disclose --out rules.bundle", "is not a rule-opening");
+    let other = Desk::with_keys();
+    desk.write("other.pub", other.read("signing.pub"));
+    desk.fails("verify --rules a.rules hosts --trust other.pub", "not signed by the trusted key");
 }

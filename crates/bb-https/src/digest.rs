@@ -19,8 +19,8 @@ impl RunningDigest {
         Self(blake3::derive_key("blindbox v1 running digest", &start))
     }
 
-    /// Adds a batch, with its asks and their answers.
-    pub fn add(&mut self, batch: &Digest, asks: &[Ask], answers: &[Answer]) -> Digest {
+    /// Adds a batch, with its asks and the hashes of their answers.
+    pub fn add(&mut self, batch: &Digest, asks: &[Ask], answers: &[Digest]) -> Digest {
         let mut input = batch.to_vec();
         wire::put(&(asks, answers), &mut input);
         self.0 = blake3::keyed_hash(&self.0, &input).into();
@@ -37,6 +37,14 @@ pub fn batch(tags: &[u8], cargo: &Cargo) -> Digest {
         .update(&(cargo.tls.len() as u64).to_le_bytes())
         .update(&[cargo.end.into(), cargo.continues.into()]);
     hasher.finalize().into()
+}
+
+/// The hash of an answer.
+pub fn answer(answer: &Answer) -> Digest {
+    match answer {
+        Answer::Refused => Digest::default(),
+        Answer::Sealed(sealed) => blake3::derive_key("blindbox v1 answer", sealed),
+    }
 }
 
 /// The MACs of one paired direction's batches, in order, under a key that the middlebox never gets.

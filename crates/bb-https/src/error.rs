@@ -170,7 +170,7 @@ impl fmt::Display for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self.cause {
             BlockCause::Rule => "it matched one of the network's rules",
-            BlockCause::Undecided => "its format could not be inspected",
+            BlockCause::Undecided => "it could not be inspected in full",
         };
         write!(
             f,
@@ -204,6 +204,12 @@ impl From<bb_rule_prep::Error> for Error {
 impl From<bb_dpienc::Exhausted> for Error {
     fn from(_: bb_dpienc::Exhausted) -> Self {
         Reason::Limit.into()
+    }
+}
+
+impl From<bb_asks::Misuse> for Error {
+    fn from(_: bb_asks::Misuse) -> Self {
+        Self::Protocol("an ask came out of turn, or far over its budget")
     }
 }
 

@@ -23,7 +23,7 @@ pub mod wire;
 
 pub use bb_decrypt::tls::TrafficKeys;
 pub use budget::Budget;
-pub use endpoint::{Client, Details, Progress, Server, Session};
+pub use endpoint::{AskKind, Asked, Client, Details, Progress, RulesInForce, Server, Session};
 pub use error::{Block, BlockCause, Error, Reason};
 pub use middlebox::{Dialled, Judge, Middlebox, Network, Relay, Ruling};
 pub use net::{Door, Monitor, Stream, Transport, tune};

@@ -17,8 +17,8 @@ pub const MAX_BATCH_STEPS: usize = 16 * 1024;
 /// Bytes in a frame: the largest batch at the manifest's highest tag cost.
 pub const MAX_FRAME_LEN: usize = 36 << 20;
 
-/// Bytes in any frame but a batch or a message of a preparation.
-pub const MAX_SMALL_FRAME_LEN: usize = 128 * 1024;
+/// Bytes in any frame but a batch, an answer or a message of a preparation.
+pub const MAX_SMALL_FRAME_LEN: usize = 256 * 1024;
 
 /// The credit that a sender starts with. It bounds the data held for a slow reader, and fills a
 /// 100 Mbit/s path of 80 ms.
@@ -30,8 +30,8 @@ pub const FRAME_COST: usize = 256;
 /// Batches of one direction that wait for a verdict.
 pub const MAX_PENDING_BATCHES: usize = 2 * WINDOW / FRAME_COST;
 
-/// Asks about one batch.
-pub const MAX_ASKS_PER_BATCH: usize = 256;
+/// The most bytes that an ask has for each unit of its weight.
+pub const LEN_PER_ASK_WEIGHT: usize = 40;
 
 /// Plaintext that an endpoint decodes ahead of its application.
 pub const READ_AHEAD: usize = 256 * 1024;

@@ -133,6 +133,7 @@ mod tests {
     ) -> (EntryKeys, Tagger, Detector) {
         let lane = Lane {
             fields: vec![],
+            ports: vec![],
             shape: Shape::Window,
             fold: false,
             tag_len,

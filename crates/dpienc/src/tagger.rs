@@ -107,6 +107,7 @@ mod tests {
     fn lane(tag_len: u8, epoch_tokens: u32) -> Lane {
         Lane {
             fields: vec![],
+            ports: vec![],
             shape: Shape::Window,
             fold: false,
             tag_len,

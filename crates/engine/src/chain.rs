@@ -11,6 +11,7 @@ use bb_manifest::Buffer;
 /// One content, with positions that count from a cursor.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Link {
+    /// Its keyword's number; or if the chain is asked about, its index among its variant's contents.
     pub keyword: usize,
     pub len: i64,
     pub negated: bool,
@@ -99,6 +100,7 @@ impl Chain {
 pub struct Run {
     stages: Vec<Stage>,
     pub holds: bool,
+    pub floor: i64,
 }
 
 struct Stage {
@@ -115,7 +117,7 @@ impl Run {
             |link: &Link| Stage { cursors: VecDeque::new(), next_start: floor + 1 - link.len };
         let mut stages: Vec<Stage> = chain.links.iter().map(stage).collect();
         stages[0].cursors.push_back(0);
-        Self { stages, holds: false }
+        Self { stages, holds: false, floor }
     }
 
     /// Takes in what the field has gained.
@@ -129,7 +131,7 @@ impl Run {
             }
         }
         if !arriving.is_empty() {
-            *self = Self { stages: Vec::new(), holds: true };
+            (self.stages, self.holds) = (Vec::new(), true);
         }
     }
 }

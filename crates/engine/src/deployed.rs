@@ -1,16 +1,19 @@
 use std::sync::{Arc, OnceLock};
 
 use aho_corasick::BuildError;
-use bb_manifest::Depth;
+use bb_manifest::{Depth, Profile};
 use bb_ruleset::{Action, Bundle, Protocol, Rule, Stage, Track};
 
 use crate::blind::{HitIndex, Retention};
+use crate::screened::Leads;
 use crate::{Enforcement, Evaluator, Flow, Plaintext, Program, TextIndex};
 
 /// A bundle's rules, indexed for each stage that they run at. All connections share one.
 pub struct Deployed {
     pub(crate) on_tags: Arc<Program>,
     pub(crate) hits: Arc<HitIndex>,
+    /// If the profile is `screened`.
+    pub(crate) leads: Option<Arc<Leads>>,
     pub(crate) on_handshake: OnText,
     /// If any rule needs probable cause.
     pub(crate) on_plaintext: Option<OnText>,
@@ -74,8 +77,17 @@ impl Deployed {
         let at =
             |stage| Program::new(rules.clone(), |rule| rule.stage == stage, Arc::clone(&memory));
         let on_tags = at(Stage::Tags);
+        let covers = secret.covers.iter().filter_map(|cover| {
+            Some((
+                *on_tags.keyword_numbers.get(&cover.keyword)?,
+                cover.keyword.text.len(),
+                &cover.fragments[..],
+            ))
+        });
+        let leads = || Leads::new(&on_tags, &secret.screening, &bundle.manifest().asking).into();
         Ok(Self {
-            hits: HitIndex::new(&on_tags, &secret.covers).into(),
+            hits: HitIndex::new(covers).into(),
+            leads: (bundle.manifest().profile == Profile::Screened).then(leads),
             on_tags: on_tags.into(),
             on_handshake: OnText::of(at(Stage::Handshake), depth)?,
             on_plaintext: (!secret.screens.is_empty())
@@ -106,10 +118,9 @@ impl Deployed {
 /// A decrypted connection is read again from its start. The rules that change its bits run again
 /// too, with no other effect, unless they run on its plaintext anyway.
 fn for_their_bits<'a>(written: &'a [Rule], running: &'a [Rule]) -> impl Iterator<Item = Rule> + 'a {
-    let id = |rule: &Rule| (rule.gid, rule.sid);
     let runs_anyway = move |rule: &Rule| {
         running
-            .binary_search_by_key(&id(rule), id)
+            .binary_search_by_key(&rule.id(), Rule::id)
             .is_ok_and(|nth| running[nth].stage == Stage::Plaintext)
     };
     let changes_own = |rule: &Rule| {

@@ -1,14 +1,15 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, PoisonError};
 use std::time::SystemTime;
 
-use bb_manifest::{Buffer, Direction, Field, PerDirection, Step};
+use bb_manifest::{Buffer, Direction, Field, PerDirection, Piece, Step};
 use bb_ruleset::{Action, Packet, Protocol, Rule, Track};
 
 use crate::facts::Facts;
 use crate::memory::{Memory, Occasion};
+use crate::passage::Sketch;
 use crate::side::{Scope, Side};
-use crate::view::Text;
+use crate::view::{Shown, Text};
 use crate::{Enforcement, Finding, Flow, Gap, Occurrence, Program};
 
 /// Judges one connection from the steps of its fields and the keywords in them.
@@ -16,14 +17,16 @@ use crate::{Enforcement, Finding, Flow, Gap, Occurrence, Program};
 /// A rule is found when the steps that complete it are settled, and at most once per HTTP message.
 /// Whether its contents hold doesn't depend on how the fields were split into pieces.
 pub struct Evaluator {
-    program: Arc<Program>,
+    pub(crate) program: Arc<Program>,
     flow: Flow,
     enforcement: Enforcement,
     now: SystemTime,
-    sides: PerDirection<Side>,
+    pub(crate) sides: PerDirection<Side>,
+    /// For the next settling.
+    pub(crate) shown: BTreeMap<(usize, Scope), Shown>,
     pub(crate) facts: Facts,
     memory: Memory,
-    has_passed: bool,
+    pub(crate) has_passed: bool,
     /// Whether each kind of gap blocks, which takes a pass over all rules to work out.
     stakes: HashMap<(Direction, Gap), bool>,
 }
@@ -37,6 +40,7 @@ impl Evaluator {
             enforcement,
             now: SystemTime::UNIX_EPOCH,
             sides: PerDirection::default(),
+            shown: BTreeMap::new(),
             facts: Facts::default(),
             memory: Memory::default(),
             has_passed: false,
@@ -53,12 +57,17 @@ impl Evaluator {
     /// Their receiver may act on them, and nothing is left to block.
     pub(crate) fn cut(&mut self, direction: Direction) -> Vec<Finding> {
         let mut findings = Vec::new();
-        self.enforcement = Enforcement::Alert;
-        for piece in self.sides[direction].closings() {
-            self.step(direction, Step::Piece(piece), &[], &[], &mut findings);
-        }
+        self.close_fields(direction, &mut findings);
         self.settle(direction, &mut findings);
         findings
+    }
+
+    /// The first half of [`cut`](Self::cut).
+    pub(crate) fn close_fields(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
+        self.enforcement = Enforcement::Alert;
+        for piece in self.sides[direction].closings() {
+            self.step(direction, Step::Piece(piece), &[], &[], findings);
+        }
     }
 
     /// Takes one step, with the occurrences that end in it and its `text`, if that is known.
@@ -72,6 +81,9 @@ impl Evaluator {
     ) {
         if self.has_passed {
             return;
+        }
+        if let Step::Piece(piece @ Piece { message: None, .. }) = step {
+            self.facts.sent[direction] = piece.end();
         }
         let opposite = self.sides[direction.reverse()].course;
         self.sides[direction.reverse()].end_turn();
@@ -126,9 +138,43 @@ impl Evaluator {
     /// Appends what follows from a direction's steps so far.
     pub(crate) fn settle(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         let program = self.program.clone();
-        for (clause, scope) in self.sides[direction].take_candidates(&program, direction) {
-            findings.extend(self.judge(&program, clause, direction, scope));
+        let mut candidates = self.sides[direction].take_candidates(&program, direction);
+        candidates.extend(self.shown.keys());
+        for (clause, scope) in candidates {
+            let finding = self.judge(&program, clause, direction, scope);
+            let is_repeat = |finding: &Finding| {
+                matches!(finding, Finding::Gap { gap: Gap::Unanswered, .. })
+                    && findings.contains(finding)
+            };
+            let finding = finding.filter(|finding| !is_repeat(finding));
+            findings.extend(finding);
         }
+        self.shown.clear();
+    }
+
+    /// How much text an undecided clause has, if it is time to judge it should its contents hold.
+    pub(crate) fn ripeness(
+        &self,
+        number: usize,
+        direction: Direction,
+        scope: Scope,
+    ) -> Option<Text> {
+        let (clause, side) = (&self.program.clauses[number], &self.sides[direction]);
+        let text = side.view(scope).readiness(&self.program, clause)?;
+        // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
+        let is_due = text == Text::All
+            || (clause.is_monotone && self.drops(&self.program.rules()[clause.rule]));
+        (is_due && !side.is_decided(number, scope)).then_some(text)
+    }
+
+    pub(crate) fn drops(&self, rule: &Rule) -> bool {
+        self.enforcement.drops(rule)
+    }
+
+    /// Whether a rule is for this connection's addresses and ports.
+    pub(crate) fn concerns(&self, rule: &Rule, direction: Direction) -> bool {
+        let (sender, receiver) = self.flow.parties(direction);
+        !self.has_passed && rule.header.matches(sender, receiver)
     }
 
     fn judge(
@@ -139,23 +185,22 @@ impl Evaluator {
         scope: Scope,
     ) -> Option<Finding> {
         let clause = &program.clauses[number];
-        let (rule, text) = (
-            &program.rules()[clause.rule],
-            self.sides[direction].view(scope).readiness(program, clause)?,
-        );
-        let blocks = self.enforcement.drops(rule);
-        // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
-        if text == Text::Start && !(blocks && clause.is_monotone) {
-            return None;
-        }
+        let (rule, text) =
+            (&program.rules()[clause.rule], self.ripeness(number, direction, scope)?);
+        let shown = self.shown.remove(&(number, scope));
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
         let side = &mut self.sides[direction];
         let is_affordable = text == Text::All || !applies || side.may_search_early(scope);
-        let outcome = match applies {
-            true if is_affordable => side.view(scope).text_holds(program, clause, sender),
-            true => Err(Gap::TooComplex),
-            false => Ok(false),
+        let outcome = match (applies, &shown) {
+            (false, Some(Shown::Unsettled)) => return None,
+            (false, _) => Ok(false),
+            _ if !is_affordable => Err(Gap::TooComplex),
+            (_, Some(Shown::Contents | Shown::Unsettled)) => Err(Gap::Unanswered),
+            (_, Some(Shown::Holds(sketch))) => {
+                side.view(scope).text_holds(program, clause, sender, sketch)
+            }
+            (_, None) => side.view(scope).text_holds(program, clause, sender, &Sketch::new()),
         };
         if text == Text::Start && outcome == Ok(false) {
             return None;
@@ -173,16 +218,14 @@ impl Evaluator {
                 self.act(clause.rule, direction, scope)
             }
             Ok(_) => None,
-            Err(gap) => Some(Finding::Gap { gap, blocks }),
+            Err(gap) => Some(Finding::Gap { gap, blocks: self.can_lead_to_drop(rule) }),
         }
     }
 
-    fn applies(&mut self, rule: &Rule, direction: Direction) -> bool {
-        let ((sender, receiver), occasion) =
-            (self.flow.parties(direction), self.occasion(direction));
-        !self.has_passed
+    pub(crate) fn applies(&mut self, rule: &Rule, direction: Direction) -> bool {
+        let occasion = self.occasion(direction);
+        self.concerns(rule, direction)
             && self.facts.allow(rule, direction)
-            && rule.header.matches(sender, receiver)
             && rule
                 .bits
                 .iter()
@@ -226,6 +269,18 @@ impl Evaluator {
             Track::Connection => operation(&mut self.memory),
             _ => operation(&mut self.program.memory.lock().unwrap_or_else(PoisonError::into_inner)),
         }
+    }
+
+    /// Whether it drops, or changes a bit that a rule that drops tests.
+    fn can_lead_to_drop(&self, rule: &Rule) -> bool {
+        let changes_bits = rule.bits.iter().any(|bit| !bit.operation.is_test());
+        self.drops(rule)
+            || (changes_bits
+                && self
+                    .program
+                    .rules()
+                    .iter()
+                    .any(|other| self.drops(other) && other.tests_bit_of(rule)))
     }
 
     fn is_drop_at_stake(&self, direction: Direction, gap: Gap) -> bool {

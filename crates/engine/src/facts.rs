@@ -7,6 +7,7 @@ use bb_ruleset::{Condition, Packet, Protocol, Rule, Sender};
 pub struct Facts {
     /// Each direction's last packet, where packets are seen.
     pub packets: PerDirection<Option<Packet>>,
+    /// The length of each raw stream.
     pub sent: PerDirection<u64>,
     /// The types of the last messages of a direction's TLS handshake, while that is in the clear.
     pub handshakes: PerDirection<Option<Vec<u8>>>,

@@ -1,9 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::ops::Range;
 
-use bb_manifest::{Field, Piece};
+use bb_manifest::limits::RAW_WINDOW;
+use bb_manifest::{Buffer, Field, Piece};
 
 use crate::chain::{Evidence, Run};
-use crate::{Occurrence, Program};
+use crate::{Occurrence, Program, limits};
 
 /// The progress of every chain in one field.
 #[derive(Default)]
@@ -15,8 +17,12 @@ pub struct FieldState {
     is_given_up: bool,
     /// What is kept of the text, if a rule needs it.
     pub text: Vec<u8>,
-    /// Whether some of it was not.
+    /// The part of the field that tests on text see. `text` is its start, or all of it.
+    window: Range<u64>,
+    /// Whether some of the field is past that.
     pub is_text_cut: bool,
+    /// Where the raw stream last stood with no message open. No match reaches back past it.
+    pub rest: u64,
 }
 
 #[derive(Default)]
@@ -41,7 +47,9 @@ impl FieldState {
             return;
         }
         (self.seen.len, self.seen.closed) = (piece.end(), piece.closes);
-        for &Occurrence { keyword, start } in occurrences {
+        for &Occurrence { keyword, start } in
+            occurrences.iter().filter(|found| found.start >= self.rest)
+        {
             let Some(uses) = program.uses.get(&(field, keyword)) else { continue };
             let starts = self.seen.starts.entry(keyword).or_insert_with(|| {
                 for &chain in &uses.chains {
@@ -68,6 +76,51 @@ impl FieldState {
         });
     }
 
+    /// Moves the window of text over `piece`. A message's field gains at most `room` bytes.
+    pub fn extend_window(&mut self, piece: &Piece, room: usize) {
+        if piece.buffer == Buffer::Raw {
+            self.window.end = piece.end();
+            self.start_window_at(self.window.start.max(piece.end().saturating_sub(RAW_WINDOW)));
+        } else if !self.is_text_cut {
+            self.window.end = piece
+                .end()
+                .min(limits::MAX_TEXT as u64)
+                .min(self.window.end.saturating_add(room as u64));
+            self.is_text_cut = self.window.end < piece.end();
+        }
+    }
+
+    pub fn empty_window(&mut self) {
+        self.start_window_at(self.window.end);
+    }
+
+    fn start_window_at(&mut self, start: u64) {
+        self.text.drain(..((start - self.window.start) as usize).min(self.text.len()));
+        self.window.start = start;
+    }
+
+    pub fn window(&self) -> Range<u64> {
+        self.window.clone()
+    }
+
+    /// The part of the window whose text is not kept.
+    pub fn missing(&self) -> Range<u64> {
+        self.window.start + self.text.len() as u64..self.window.end
+    }
+
+    /// Keeps what is missing of `text`, which lies at `offset`. Returns how much that was.
+    pub fn keep(&mut self, offset: u64, text: &[u8]) -> usize {
+        let missing = self.missing();
+        let new = missing
+            .start
+            .checked_sub(offset)
+            .and_then(|known| text.get(known as usize..))
+            .unwrap_or_default();
+        let len = new.len().min((missing.end - missing.start) as usize);
+        self.text.extend_from_slice(&new[..len]);
+        len
+    }
+
     pub fn held(&self) -> usize {
         self.held
     }
@@ -88,7 +141,8 @@ impl FieldState {
 
     /// Stops following the field, and frees its memory.
     pub fn give_up(&mut self) {
-        *self = Self { is_given_up: true, text: std::mem::take(&mut self.text), ..Self::default() };
+        (self.is_given_up, self.seen, self.runs, self.held) =
+            (true, Seen::default(), BTreeMap::new(), 0);
     }
 
     pub fn holds(&self, program: &Program, chain: usize) -> bool {
@@ -98,10 +152,16 @@ impl FieldState {
         }
     }
 
-    /// Likewise for each `chosen` chain that has begun.
-    pub fn rearm_all(&mut self, program: &Program, chosen: impl Fn(usize) -> bool) {
-        let begun: Vec<_> = self.runs.keys().copied().filter(|&chain| chosen(chain)).collect();
-        begun.into_iter().for_each(|chain| self.rearm(program, chain));
+    /// Forgets every keyword of the raw stream, as no message is open.
+    pub fn come_to_rest(&mut self) {
+        self.runs.clear();
+        self.seen.starts.clear();
+        (self.rest, self.held) = (self.seen.len, 0);
+    }
+
+    /// A chain's positive links count only occurrences that end after this.
+    pub fn floor(&self, chain: usize) -> i64 {
+        self.runs.get(&chain).map_or(0, |run| run.floor)
     }
 
     /// Makes a chain that has held look for its text again, from here on.

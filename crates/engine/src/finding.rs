@@ -57,7 +57,8 @@ pub enum Finding {
         /// Whether the connection must end.
         blocks: bool,
     },
-    /// The connection is decrypted from now on, as a rule's keywords gave probable cause.
+    /// A rule's keywords gave probable cause: its fields were opened, or under `classic` the
+    /// connection is decrypted from now on.
     Opened {
         /// That rule's index in the program.
         rule: usize,
@@ -99,6 +100,8 @@ pub enum Gap {
     NotRetained,
     /// There is probable cause, but the records do not open.
     NotDecrypted,
+    /// An ask that a rule needs was refused: its text is no longer retained, or a budget is spent.
+    Unanswered,
     /// A `pass` rule matched.
     Passed,
 }
@@ -115,6 +118,7 @@ impl fmt::Display for Gap {
             Self::MalformedHandshake => f.write_str("undecided.malformed_handshake"),
             Self::NotRetained => f.write_str("undecided.not_retained"),
             Self::NotDecrypted => f.write_str("undecided.not_decrypted"),
+            Self::Unanswered => f.write_str("undecided.unanswered"),
             Self::Passed => f.write_str("bypass.pass_rule"),
         }
     }

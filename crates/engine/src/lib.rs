@@ -1,14 +1,15 @@
 //! The one rule evaluator, and the alert log.
 //!
 //! ```text
-//! plaintext ──► Plaintext ─┐
-//!                          ├─► keyword occurrences ─► Evaluator ─► findings ─► Eve
-//! entry hits ─► Blind ─────┘
+//! plaintext ───────► Plaintext ─┐
+//!                               ├─► keyword occurrences ─► Evaluator ─► findings ─► Eve
+//! hits and answers ► Blind ─────┘
 //! ```
 //!
 //! Contents are decided from occurrences alone, so they mean the same whichever side feeds them.
 //! Tests that need a field's text, such as `pcre`, run only where the text is given. [`Blind`]
-//! has a [`Plaintext`] of its own for the TLS handshake, and another once there is probable cause.
+//! has a [`Plaintext`] of its own for the TLS handshake, and under `classic` another once there is
+//! probable cause.
 
 mod blind;
 mod chain;
@@ -25,12 +26,13 @@ mod memory;
 mod passage;
 mod plaintext;
 mod program;
+mod screened;
 mod side;
 mod text_matcher;
 mod view;
 
 pub use aho_corasick::BuildError as IndexError;
-pub use blind::{Blind, Findings};
+pub use blind::{Blind, Findings, Judgement};
 pub use deployed::{Deployed, OnText};
 use evaluator::Evaluator;
 pub use eve::Eve;

@@ -15,9 +15,6 @@ pub const MAX_HELD_TEXT: usize = 16 << 20;
 /// from its start, so this takes a long body in small parts. Past it the rule is undecided.
 pub const MAX_SEARCHED_EARLY: usize = 512 << 20;
 
-/// The last bytes of the raw stream that such tests see.
-pub const RAW_WINDOW: usize = 64 * 1024;
-
 /// Bytes searched for one rule in one field, as it backtracks. Past it the rule is undecided.
 pub const MAX_SEARCHED: usize = 64 << 20;
 
@@ -47,3 +44,13 @@ pub const MAX_RETAINED_PER_CLIENT: usize = 128 << 20;
 
 /// The same, for all connections together.
 pub const MAX_RETAINED_IN_ALL: usize = 1 << 30;
+
+/// Steps and possible anchors of one direction that wait for answers. An honest endpoint stops
+/// tagging before half as many steps wait.
+pub const MAX_WAITING: usize = 1 << 19;
+
+/// Unanswered questions about anchors, past which those of later batches are held back.
+pub const MAX_OPEN_QUESTIONS: usize = 2048;
+
+/// Field bytes for which the scans of a rule that only alerts are put off, while later batches wait.
+pub const MAX_DEFERRED: u64 = 256 << 10;

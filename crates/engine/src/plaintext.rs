@@ -49,7 +49,6 @@ impl Plaintext {
         mut bytes: &[u8],
     ) -> Result<Vec<Finding>, FramingError> {
         let mut findings = Vec::new();
-        self.evaluator.facts.sent[direction] += bytes.len() as u64;
         let mut messages = self.read_handshake(direction, bytes, &mut findings);
         while !bytes.is_empty() || self.decoder.has_backlog(direction) {
             bytes = &bytes[self.decoder.decode(direction, bytes, &mut self.decoded)?..];
@@ -156,13 +155,7 @@ impl Plaintext {
         }
         self.take(direction, Step::Begin(0, MessageKind::Tls), &[], findings);
         for (part, text) in fields {
-            let piece = Piece {
-                message: Some(0),
-                buffer: Buffer::Tls(part),
-                offset: 0,
-                len: text.len() as u32,
-                closes: true,
-            };
+            let piece = Piece::new(Some(0), Buffer::Tls(part), 0, text.len(), true);
             self.take(direction, Step::Piece(piece), &text, findings);
         }
         self.take(direction, Step::End(0), &[], findings);

@@ -32,10 +32,8 @@ pub struct Program {
     pub(crate) untriggered: PerDirection<Vec<usize>>,
     /// The clauses on packets' headers alone.
     pub(crate) on_packets: PerDirection<Vec<usize>>,
-    /// The chains of clauses that read a message. Raw text from before it doesn't count for them.
-    pub(crate) ends_with_message: HashSet<usize>,
     pub(crate) uses: HashMap<(Field, usize), Uses>,
-    /// The fields whose text some rule needs.
+    /// The fields whose text comes with their steps, as some rule needs it.
     pub(crate) texts: HashSet<Field>,
     pub(crate) regexes: Regexes,
     pub(crate) memory: Arc<Mutex<Memory>>,
@@ -47,6 +45,8 @@ pub(crate) struct Clause {
     variant: usize,
     pub chains: Vec<usize>,
     pub trigger: Option<usize>,
+    /// Whether its keywords and text are asked for, rather than given with the steps.
+    pub is_asked: bool,
     /// Whether it is judged for each message, rather than on the stream.
     pub reads_message: bool,
     pub reads_raw: bool,
@@ -104,8 +104,9 @@ impl Program {
         let mut chains: Vec<(Chain, Option<(bool, usize)>)> = Vec::new();
         // For each buffer, the chain of its last positive content.
         let mut open = HashMap::<Buffer, usize>::new();
-        for content in &variant.contents {
-            let link = self.link(content);
+        let is_asked = variant.lead.is_some();
+        for (index, content) in variant.contents.iter().enumerate() {
+            let link = link(content, if is_asked { index } else { self.keyword(&content.keyword) });
             let worth =
                 (!content.negated).then_some((content.fast_pattern, content.keyword.text.len()));
             match open.get(&content.buffer).filter(|_| content.relative) {
@@ -124,10 +125,20 @@ impl Program {
 
         let numbered: Vec<_> = chains
             .into_iter()
-            .map(|(chain, worth)| (worth, self.number(direction, chain, known)))
+            .map(|(chain, worth)| {
+                (
+                    worth,
+                    if is_asked { self.push(chain) } else { self.number(direction, chain, known) },
+                )
+            })
             .collect();
-        let trigger = numbered.iter().max().and_then(|&(worth, chain)| worth.and(Some(chain)));
+        let trigger = numbered
+            .iter()
+            .max()
+            .and_then(|&(worth, chain)| worth.and(Some(chain)))
+            .filter(|_| !is_asked);
         match trigger {
+            _ if is_asked => {}
             Some(chain) => self.triggers[chain].push(clause),
             None if rule.is_bare()
                 && rule.protocol == Protocol::Any
@@ -138,19 +149,16 @@ impl Program {
             None => self.untriggered[direction].push(clause),
         }
         for passage in &variant.passages {
-            self.texts.insert(Field { direction, buffer: passage.buffer });
+            self.texts.extend((!is_asked).then_some(Field { direction, buffer: passage.buffer }));
             self.regexes.add(passage);
         }
         let chains: Vec<_> = numbered.into_iter().map(|(_, chain)| chain).collect();
-        if variant.buffers().any(|buffer| buffer != Buffer::Raw) {
-            self.ends_with_message
-                .extend(chains.iter().filter(|&&chain| self.chains[chain].buffer == Buffer::Raw));
-        }
         self.clauses.push(Clause {
             rule: number,
             variant: nth,
             chains,
             trigger,
+            is_asked,
             reads_message: variant.buffers().any(|buffer| buffer != Buffer::Raw)
                 || (rule.is_bare() && rule.protocol.is_web()),
             reads_raw: variant.buffers().any(|buffer| buffer == Buffer::Raw),
@@ -183,24 +191,32 @@ impl Program {
                 uses.chains.push(number);
                 uses.reach = uses.reach.max(chain.reach());
             }
-            self.chains.push(chain);
-            self.triggers.push(Vec::new());
+            self.push(chain);
         }
         number
     }
 
-    fn link(&mut self, content: &Content) -> Link {
-        let keyword = *self.keyword_numbers.entry(content.keyword.clone()).or_insert_with(|| {
-            self.keywords.push(content.keyword.clone());
+    fn push(&mut self, chain: Chain) -> usize {
+        self.chains.push(chain);
+        self.triggers.push(Vec::new());
+        self.chains.len() - 1
+    }
+
+    fn keyword(&mut self, keyword: &Keyword) -> usize {
+        *self.keyword_numbers.entry(keyword.clone()).or_insert_with(|| {
+            self.keywords.push(keyword.clone());
             self.keywords.len() - 1
-        });
-        Link {
-            keyword,
-            len: content.keyword.text.len() as i64,
-            negated: content.negated,
-            from: content.from,
-            span: content.span.map(i64::from),
-            at_end: content.at_end,
-        }
+        })
+    }
+}
+
+fn link(content: &Content, keyword: usize) -> Link {
+    Link {
+        keyword,
+        len: content.keyword.text.len() as i64,
+        negated: content.negated,
+        from: content.from,
+        span: content.span.map(i64::from),
+        at_end: content.at_end,
     }
 }

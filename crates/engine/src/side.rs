@@ -74,15 +74,14 @@ impl Side {
                 (message.fields.entry(piece.buffer).or_default(), &mut message.progress)
             }
         };
-        if program.texts.contains(&field) && piece.message.is_none() {
-            state.text.extend_from_slice(text);
-            state.text.drain(..state.text.len().saturating_sub(limits::RAW_WINDOW));
-        } else if program.texts.contains(&field) && !state.is_text_cut {
-            let room =
-                (limits::MAX_TEXT - state.text.len()).min(limits::MAX_HELD_TEXT - self.text_len);
-            state.text.extend_from_slice(&text[..text.len().min(room)]);
-            self.text_len += text.len().min(room);
-            state.is_text_cut = text.len() > room;
+        let is_given = program.texts.contains(&field);
+        state.extend_window(
+            piece,
+            if is_given { limits::MAX_HELD_TEXT - self.text_len } else { usize::MAX },
+        );
+        if is_given {
+            let kept = state.keep(piece.offset, text);
+            self.text_len += if piece.message.is_some() { kept } else { 0 };
         }
         let is_bare_end = piece.len == 0 && piece.message.is_none();
         progress.news = progress.news.max(if is_bare_end { News::OnlyTheEnd } else { News::Text });
@@ -100,7 +99,7 @@ impl Side {
     /// The other side has spoken. Outside HTTP, that is the nearest thing to a packet's end.
     pub fn end_turn(&mut self) {
         if self.messages.is_empty() {
-            self.raw.text.clear();
+            self.raw.empty_window();
         }
     }
 
@@ -108,7 +107,7 @@ impl Side {
         let Some(message) = self.messages.remove(&number) else { return };
         self.occurrences -= message.fields.values().map(FieldState::held).sum::<usize>();
         self.text_len -= message.fields.values().map(|field| field.text.len()).sum::<usize>();
-        self.raw.text.clear();
+        self.raw.empty_window();
         self.progress.matched.clear();
         // A rule on addresses alone matches once.
         let has_more_to_read = |&clause: &usize| {
@@ -121,12 +120,34 @@ impl Side {
             .chain(message.progress.decided)
             .for_each(|clause| self.rearm(program, clause));
         if self.messages.is_empty() {
-            self.raw.rearm_all(program, |chain| program.ends_with_message.contains(&chain));
+            self.occurrences -= self.raw.held();
+            self.raw.come_to_rest();
         }
         let Self { progress, raw, .. } = self;
         progress.watched.retain(|&clause| {
             program.clauses[clause].trigger.is_some_and(|chain| raw.holds(program, chain))
         });
+    }
+
+    /// Keeps `text`, which was opened at `offset` of a field, if there is room for it.
+    pub fn reveal(&mut self, scope: Scope, buffer: Buffer, offset: u64, text: &[u8]) {
+        if buffer == Buffer::Raw {
+            self.raw.keep(offset, text);
+        } else if let Some(field) =
+            scope.and_then(|number| self.messages.get_mut(&number)?.fields.get_mut(&buffer))
+            && self.text_len + text.len() <= limits::MAX_HELD_TEXT
+        {
+            self.text_len += field.keep(offset, text);
+        }
+    }
+
+    pub fn open_messages(&self) -> impl Iterator<Item = u64> {
+        self.messages.keys().copied()
+    }
+
+    pub fn is_decided(&self, clause: usize, scope: Scope) -> bool {
+        let message = scope.and_then(|number| self.messages.get(&number));
+        message.map_or(&self.progress, |message| &message.progress).decided.contains(&clause)
     }
 
     /// The pieces that would close the fields that are open.
@@ -136,13 +157,7 @@ impl Side {
             .iter()
             .flat_map(|(&number, message)| message.fields.iter().map(move |field| (number, field)));
         let closing = |(number, (&buffer, field)): (u64, (&Buffer, &FieldState))| {
-            Some(Piece {
-                message: Some(number),
-                buffer,
-                offset: field.open_len()?,
-                len: 0,
-                closes: true,
-            })
+            Some(Piece::new(Some(number), buffer, field.open_len()?, 0, true))
         };
         fields.filter_map(closing).collect()
     }

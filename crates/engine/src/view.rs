@@ -8,7 +8,7 @@ use bb_ruleset::{Absence, Bounds, Passage, Script};
 
 use crate::course::{self, Course};
 use crate::field_state::FieldState;
-use crate::passage::{self, Search};
+use crate::passage::{self, Search, Sketch};
 use crate::program::Clause;
 use crate::{Gap, Program};
 
@@ -26,8 +26,19 @@ pub enum Text {
     All,
 }
 
-impl View<'_> {
-    /// `None` unless the clause's contents and sizes hold, and its passages have some text.
+/// What asks have shown of a clause whose anchor is there.
+pub enum Shown {
+    /// Its contents hold. Each passage has its text, or else this sketch of it.
+    Holds(Sketch),
+    /// Its contents hold, and its text was not asked for, as the rule does not apply.
+    Contents,
+    /// An ask that it needs had no answer.
+    Unsettled,
+}
+
+impl<'a> View<'a> {
+    /// `None` unless the clause's contents and sizes hold, and its passages have some text. The
+    /// contents of one that is asked about are taken to hold.
     pub fn readiness(&self, program: &Program, clause: &Clause) -> Option<Text> {
         let (protocol, variant) = (program.rules()[clause.rule].protocol, program.variant(clause));
         let applies = self
@@ -43,8 +54,10 @@ impl View<'_> {
                 None => bounds.contains_all_from(field.len()),
             })
         };
-        (applies && clause.chains.iter().all(holds) && variant.sizes.iter().all(has_size))
-            .then_some(())?;
+        (applies
+            && (clause.is_asked || clause.chains.iter().all(holds))
+            && variant.sizes.iter().all(has_size))
+        .then_some(())?;
         variant
             .passages
             .iter()
@@ -57,11 +70,16 @@ impl View<'_> {
         program: &Program,
         clause: &Clause,
         sender: IpAddr,
+        sketch: &Sketch,
     ) -> Result<bool, Gap> {
         let (mut search, mut outcome) = (Search::new(&program.regexes, sender), Ok(true));
         for passage in &program.variant(clause).passages {
             let Some(field) = self.field(passage.buffer) else { continue };
-            match search.holds(passage, &field.text) {
+            let holds = match sketch.get(&passage.buffer) {
+                Some(keywords) => search.holds_in_sketch(passage, field.window(), keywords),
+                None => search.holds(passage, &field.text),
+            };
+            match holds {
                 _ if passage.absence == Absence::Required => return Ok(false),
                 Ok(true) if field.is_text_cut && !passage::is_monotone(passage) => {
                     outcome = Err(Gap::TextTooLong)
@@ -96,7 +114,7 @@ impl View<'_> {
     fn text_for(&self, passage: &Passage) -> Option<Text> {
         match self.field(passage.buffer) {
             Some(raw) if passage.buffer == Buffer::Raw => {
-                (!raw.text.is_empty()).then_some(Text::All)
+                (!raw.window().is_empty()).then_some(Text::All)
             }
             Some(field) if field.final_len().is_some() || field.is_text_cut => Some(Text::All),
             Some(_) => Some(Text::Start),
@@ -108,7 +126,7 @@ impl View<'_> {
         }
     }
 
-    fn field(&self, buffer: Buffer) -> Option<&FieldState> {
+    pub fn field(&self, buffer: Buffer) -> Option<&'a FieldState> {
         if buffer == Buffer::Raw { Some(self.raw) } else { self.message?.1.get(&buffer) }
     }
 }

@@ -101,7 +101,7 @@ fn a_rule_over_a_limit_is_undecided_and_blocks() {
         undecided(Gap::TextTooLong)
     );
     let nested = r#"content:"a"; content:"a"; distance:0; content:"a"; distance:0; pcre:"/^b/R";"#;
-    let rescanning = r#"content:"a"; content:"b"; distance:0; pcre:"/x/R";"#;
+    let rescanning = r#"content:"a"; pcre:"/b/R"; pcre:"/x/R";"#;
     assert_eq!(
         on_body(rescanning, &[&b"b"[..], &[b'a'; 50_000]].concat()),
         undecided(Gap::TooComplex)

@@ -48,12 +48,12 @@ impl Decoded {
         text: &[u8],
         closes: bool,
     ) {
-        let piece =
-            Piece { message: Some(message), buffer, offset, len: text.len() as u32, closes };
+        let piece = Piece::new(Some(message), buffer, offset, text.len(), closes);
         match self.steps.last_mut() {
             Some((Step::Piece(last), range))
                 if (last.message, last.buffer, last.closes) == (piece.message, buffer, false)
-                    && range.end == self.text.len() =>
+                    && range.end == self.text.len()
+                    && (last.copy_of.is_none() || text.is_empty()) =>
             {
                 self.text.extend_from_slice(text);
                 (range.end, last.len, last.closes) =

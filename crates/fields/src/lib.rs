@@ -75,6 +75,15 @@ impl Decoder {
         }
     }
 
+    /// Has it say which pieces are [copies](bb_manifest::Piece::copy_of) of the raw stream. That
+    /// shows where a body's chunks and frames end.
+    pub fn marking_copies(mut self) -> Self {
+        Direction::BOTH
+            .into_iter()
+            .for_each(|direction| self.tallies[direction].marks_copies = true);
+        self
+    }
+
     /// Appends to `out` the fields of a direction's next bytes, and returns how many it took.
     ///
     /// It stops early once `out` holds [`limits::FULL`] bytes. Given only the bytes that it took,

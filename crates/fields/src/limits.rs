@@ -25,6 +25,9 @@ pub const FULL: usize = 64 * 1024;
 /// It also pauses after this many steps.
 pub const FULL_STEPS: usize = 8 * 1024;
 
+/// A shorter piece is not marked as a copy, as a step of its own would cost more than its tags.
+pub const MIN_COPY_LEN: usize = 32;
+
 /// Encodings stacked on one body.
 pub const MAX_CODINGS: usize = 3;
 

@@ -7,6 +7,7 @@ use crate::{Decoded, limits};
 pub struct Tally {
     raw_len: u64,
     pub expansion: Expansion,
+    pub marks_copies: bool,
 }
 
 /// How far a direction's decoded bytes have run ahead of its compressed ones.
@@ -88,6 +89,20 @@ impl<'a> Output<'a> {
         self.decoded.extend(message, buffer, offset, text, closes);
     }
 
+    /// Adds to a field the `text` that the raw stream has just been given.
+    pub fn copy(&mut self, message: u64, buffer: Buffer, offset: u64, text: &[u8]) {
+        if !self.tally.marks_copies
+            || text.len() < limits::MIN_COPY_LEN
+            || !self.raw.ends_with(text)
+        {
+            return self.extend(message, buffer, offset, text, false);
+        }
+        let copy_of = Some(self.tally.raw_len + (self.raw.len() - text.len()) as u64);
+        let piece =
+            Piece { copy_of, ..Piece::new(Some(message), buffer, offset, text.len(), false) };
+        self.decoded.insert(self.decoded.step_count(), piece, text);
+    }
+
     pub fn notice(&mut self, notice: Notice) {
         self.decoded.mark(Step::Notice(notice));
     }
@@ -100,8 +115,7 @@ impl<'a> Output<'a> {
     /// Makes a step of the raw bytes so far.
     pub fn place_raw(&mut self, closes: bool) {
         if closes || !self.raw.is_empty() {
-            let (offset, len) = (self.tally.raw_len, self.raw.len() as u32);
-            let piece = Piece { message: None, buffer: Buffer::Raw, offset, len, closes };
+            let piece = Piece::new(None, Buffer::Raw, self.tally.raw_len, self.raw.len(), closes);
             self.decoded.insert(self.place, piece, &self.raw);
             self.tally.raw_len = piece.end();
             self.raw.clear();

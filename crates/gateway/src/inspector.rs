@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
+use bb_asks::Reply;
 use bb_engine::{Deployed, Enforcement, Eve, IndexError};
-use bb_https::{Judge, Middlebox};
+use bb_https::{Judge, Middlebox, Ruling};
 use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
 use bb_ruleset::Bundle;
 
@@ -32,10 +33,27 @@ pub struct Inspector {
     pub(crate) enforcement: Enforcement,
     /// Where its findings go.
     pub logs: Logs,
-    pub(crate) watcher: Option<Arc<Watcher>>,
+    pub(crate) watcher: Option<Arc<dyn Watcher>>,
 }
 
-type Watcher = dyn Fn(Direction, Step, &[Hit]) + Send + Sync;
+/// Is shown all that a middlebox learns of blind connections.
+#[allow(unused_variables, reason = "by default it looks away")]
+pub trait Watcher: Send + Sync {
+    /// A step, and its hits.
+    fn observe(&self, direction: Direction, step: Step, hits: &[Hit]);
+
+    /// The end of a batch's steps.
+    fn end_batch(&self, direction: Direction) {}
+
+    /// What the middlebox does next.
+    fn rule(&self, direction: Direction, ruling: &Ruling) {}
+
+    /// The reply to the oldest open question.
+    fn hear(&self, direction: Direction, reply: &Reply) {}
+
+    /// That it has the traffic keys, under Protocol III.
+    fn unlock(&self) {}
+}
 
 impl Inspector {
     /// Indexes the rules of `bundle`.
@@ -52,11 +70,8 @@ impl Inspector {
         })
     }
 
-    /// Shows `watcher` all that the middlebox learns from tags: each step and its hits.
-    pub fn watch(
-        mut self,
-        watcher: impl Fn(Direction, Step, &[Hit]) + Send + Sync + 'static,
-    ) -> Self {
+    /// Shows `watcher` the connections that it judges.
+    pub fn watch(mut self, watcher: impl Watcher + 'static) -> Self {
         self.watcher = Some(Arc::new(watcher));
         self
     }

@@ -1,11 +1,11 @@
 //! Joins the relay to the rule engine and the logs.
 
-use bb_engine::{Blind, Eve, Finding, Gap, OnText, Plaintext};
-use bb_https::wire::{Answer, Ask};
+use bb_asks::Reply;
+use bb_engine::{Blind, Eve, Finding, Gap, Judgement, OnText, Plaintext};
 use bb_https::{Error, Judge, Reason, Ruling, TrafficKeys};
 use bb_manifest::{Direction, Hit, Notice, Step};
 
-use crate::{Inspector, Logs};
+use crate::{Inspector, Logs, Watcher};
 
 pub struct BlindJudge {
     blind: Blind,
@@ -24,6 +24,20 @@ impl BlindJudge {
     fn record(&self, findings: bb_engine::Findings) -> Result<(), Error> {
         self.inspector.logs.record(&self.eve, self.inspector.rules.rules(), findings)
     }
+
+    fn follow(&self, direction: Direction, judgement: Judgement) -> Result<Ruling, Error> {
+        let Judgement { findings, questions, passes, is_overloaded } = judgement;
+        self.record(findings)?;
+        let ruling = Ruling { questions, passes };
+        self.show(|watcher| watcher.rule(direction, &ruling));
+        if is_overloaded { Err(Reason::Limit.into()) } else { Ok(ruling) }
+    }
+
+    fn show(&self, sight: impl FnOnce(&dyn Watcher)) {
+        if let Some(watcher) = &self.inspector.watcher {
+            sight(&**watcher);
+        }
+    }
 }
 
 impl Judge for BlindJudge {
@@ -34,6 +48,7 @@ impl Judge for BlindJudge {
     }
 
     fn unlock(&mut self, keys: TrafficKeys) {
+        self.show(|watcher| watcher.unlock());
         self.blind.receive_keys(keys);
     }
 
@@ -41,20 +56,22 @@ impl Judge for BlindJudge {
         if !std::mem::replace(&mut self.knows_time, true) {
             self.blind.set_time(self.inspector.logs.now());
         }
-        self.inspector.watcher.iter().for_each(|watcher| watcher(direction, step, hits));
+        self.show(|watcher| watcher.observe(direction, step, hits));
         self.blind.observe(direction, step, hits);
     }
 
-    fn rule(
-        &mut self,
-        direction: Direction,
-        _: u64,
-        _: &[Ask],
-        _: &[Answer],
-    ) -> Result<Ruling, Error> {
+    fn rule(&mut self, direction: Direction) -> Result<Ruling, Error> {
         self.knows_time = false;
-        let findings = self.blind.settle(direction);
-        self.record(findings).map(|()| Ruling::Pass)
+        self.show(|watcher| watcher.end_batch(direction));
+        let judgement = self.blind.settle(direction);
+        self.follow(direction, judgement)
+    }
+
+    fn hear(&mut self, direction: Direction, reply: Reply) -> Result<Ruling, Error> {
+        self.blind.set_time(self.inspector.logs.now());
+        self.show(|watcher| watcher.hear(direction, &reply));
+        let judgement = self.blind.hear(direction, reply);
+        self.follow(direction, judgement)
     }
 
     fn cut(&mut self) {
@@ -113,8 +130,12 @@ impl Judge for CleartextJudge {
 
     fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
 
-    fn rule(&mut self, _: Direction, _: u64, _: &[Ask], _: &[Answer]) -> Result<Ruling, Error> {
-        Ok(Ruling::Pass)
+    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
+        Ok(Ruling::PASS)
+    }
+
+    fn hear(&mut self, _: Direction, _: Reply) -> Result<Ruling, Error> {
+        Ok(Ruling::default())
     }
 
     fn cut(&mut self) {

@@ -15,7 +15,7 @@ use bb_https::{Destination, Door, Middlebox};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-pub use inspector::{Inspector, middlebox};
+pub use inspector::{Inspector, Watcher, middlebox};
 pub use log::{EventLog, Logs};
 
 /// The time to resolve a server's name, and then to connect to each of its addresses.

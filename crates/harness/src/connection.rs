@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use bb_https::wire::Frame;
+use bb_https::wire::{Batch, Cargo, Forward, Frame};
 use bb_https::{Dialled, Error, Judge, LinkInfo, Mode, Network, Port, Relay, Target, Wire};
 use bb_manifest::random;
 use rustls::ServerConnection;
@@ -56,6 +56,10 @@ pub struct Connection {
     pub relayed: Option<Result<(), Error>>,
     /// The encoded bytes on each [`Hop`].
     pub bytes: [usize; 4],
+    /// Those of them that are the end-to-end TLS connection's own.
+    pub tls_bytes: [usize; 4],
+    /// Those in the frames of a preparation.
+    pub preparation_bytes: [usize; 4],
     middlebox: Stage,
     /// Where each hop's frames come from. A plain server has no wire.
     sources: [Option<Wire>; 4],
@@ -92,6 +96,11 @@ impl Lab {
 
     /// The same, with another judge.
     pub fn connect_judged(&self, mode: Mode, judge: Box<dyn Judge>) -> Connection {
+        self.connect_to_port(mode, judge, FLOW.server.port())
+    }
+
+    /// The same, to another port.
+    pub fn connect_to_port(&self, mode: Mode, judge: Box<dyn Judge>, port: u16) -> Connection {
         let link = || LinkInfo { exporter: random(), middlebox: self.middlebox_key.public() };
         let (client_link, server_link) = (link(), (mode == Mode::Paired).then(link));
         let [
@@ -102,7 +111,7 @@ impl Lab {
         ] = std::array::from_fn(|_| Port::new());
 
         let (mut client, mut server) = (Party::default(), Party::default());
-        let target = Target::new("localhost", FLOW.server.port()).unwrap();
+        let target = Target::new("localhost", port).unwrap();
         let name = target.host().to_owned();
         client.start(Box::pin(self.client.clone().start(
             client_port,
@@ -131,6 +140,8 @@ impl Lab {
             server,
             relayed: None,
             bytes: [0; 4],
+            tls_bytes: [0; 4],
+            preparation_bytes: [0; 4],
             middlebox: Stage::Starting(Box::pin(setup)),
             sources: [Some(from_client), Some(to_client), from_server, Some(to_server)],
             has_ended: [false; 4],
@@ -184,6 +195,15 @@ impl Connection {
         let mut bytes = Vec::new();
         frame.encode(&mut bytes);
         self.bytes[hop as usize] += bytes.len();
+        match &frame {
+            Frame::Tls(tls)
+            | Frame::Batch(Batch { cargo: Cargo { tls, .. }, .. })
+            | Frame::Forward(Forward { cargo: Cargo { tls, .. }, .. }) => {
+                self.tls_bytes[hop as usize] += tls.len()
+            }
+            Frame::Preparation(_) => self.preparation_bytes[hop as usize] += bytes.len(),
+            _ => {}
+        }
         match (self.sink(hop), Frame::decode(&bytes[4..])) {
             (Some(sink), Ok(frame)) => sink.deliver(frame),
             (Some(sink), Err(error)) => sink.end(error),

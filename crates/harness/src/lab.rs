@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use bb_engine::{Enforcement, Eve, Flow};
 use bb_gateway::{EventLog, Inspector};
 use bb_https::{Client, Judge, Middlebox, Server};
-use bb_manifest::{SecretKey, Signing, Timestamp, Trust};
-use bb_ruleset::{Bundle, CompileError, RuleSet, Settings};
+use bb_manifest::{Privacy, SecretKey, Signing, Timestamp, Trust};
+use bb_ruleset::{Bundle, Choices, CompileError, RuleSet, Settings};
 use serde_json::Value;
 
 use crate::Site;
@@ -36,12 +36,16 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// An enforcing deployment of rules in Suricata's syntax.
-    pub fn new(rules: &str) -> Self {
-        let mut set = RuleSet::default();
-        set.add_rules("lab.rules", rules);
-        assert_eq!(set.bad_lines(), []);
-        Self::with(&set, Enforcement::Exact, |_| ())
+    /// An enforcing deployment of rules in Suricata's syntax, under the paper's design.
+    pub fn classic(rules: &str) -> Self {
+        Self::with(&parse(rules), Enforcement::Exact, |settings| {
+            settings.choices = Choices::classic()
+        })
+    }
+
+    /// The same, under the `screened` profile.
+    pub fn screened(rules: &str, privacy: Privacy) -> Self {
+        Self::with(&parse(rules), Enforcement::Exact, |settings| settings.choices.privacy = privacy)
     }
 
     /// A deployment whose bundle's settings `change` has seen.
@@ -89,6 +93,13 @@ impl Lab {
             labels: Vec::new(),
         })
     }
+}
+
+fn parse(rules: &str) -> RuleSet {
+    let mut set = RuleSet::default();
+    set.add_rules("lab.rules", rules);
+    assert_eq!(set.bad_lines(), []);
+    set
 }
 
 /// An EVE log in memory. Clones share it.

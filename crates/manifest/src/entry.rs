@@ -9,6 +9,7 @@ pub type Token = [u8; TOKEN_LEN];
 const KIND_CANARY: u8 = 1;
 const KIND_TOKEN: u8 = 2;
 const KIND_CAUSE: u8 = 3;
+const KIND_HASHED: u8 = 4;
 
 /// The block `x` that a key is derived from: text in bytes 0 to 12, then the text's length, the
 /// lane and the kind. The last two keep equal text in different roles unrelated.
@@ -26,6 +27,14 @@ impl Entry {
         let mut block = [0; 16];
         block[..TOKEN_LEN].copy_from_slice(&token);
         block[13..].copy_from_slice(&[TOKEN_LEN as u8, lane, KIND_TOKEN]);
+        Self(block)
+    }
+
+    /// One of the three entries of a lock, or of text that a scan can find.
+    #[inline]
+    pub fn hashed(hash: [u8; 15]) -> Self {
+        let mut block = [KIND_HASHED; 16];
+        block[..15].copy_from_slice(&hash);
         Self(block)
     }
 
@@ -52,7 +61,7 @@ impl Entry {
 /// An entry in a field: all that the middlebox learns of the text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hit {
-    /// Where the entry's text starts in its field.
+    /// Where the entry's text starts in its field; in a padded lane, where it ends.
     pub offset: u64,
     /// The entry's number in the bundle.
     pub entry: u32,

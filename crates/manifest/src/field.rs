@@ -68,6 +68,7 @@ impl<T> IndexMut<Direction> for PerDirection<T> {
 
 /// A view of the stream that rules match, named as in Suricata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Buffer {
     /// The stream as it was sent, but without bodies past their depth, with WebSocket frames
     /// unmasked, and with each HTTP/2 head also as text.
@@ -78,6 +79,8 @@ pub enum Buffer {
     RawUri,
     /// A request's host in lower case, without its port.
     Host,
+    /// That host, a line feed, and the normalised path and query. Only URL lists read it.
+    Url,
     /// The header lines as `Name: value\r\n`, without cookies.
     Header,
     /// The header lines as they were sent, and the blank line after them.
@@ -195,6 +198,7 @@ impl fmt::Display for Field {
             (Buffer::Uri, _) => "http.uri",
             (Buffer::RawUri, _) => "http.uri.raw",
             (Buffer::Host, _) => "http.host",
+            (Buffer::Url, _) => "url",
             (Buffer::Header, _) => "http.header",
             (Buffer::RawHeader, _) => "http.header.raw",
             (Buffer::Body, Direction::ToServer) => "http.request_body",

@@ -1,12 +1,14 @@
 use serde::{Deserialize, Serialize};
 
-use crate::Field;
+use crate::{Buffer, Direction, Field, Piece, TOKEN_LEN, limits};
 
 /// Which tokens an endpoint cuts and tags. A lane is named by its index in the manifest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lane {
     /// The fields that tokens are cut from.
     pub fields: Vec<Field>,
+    /// The server ports on which they are cut. If there is none, they are cut on all.
+    pub ports: Vec<u16>,
     /// Where they are cut.
     pub shape: Shape,
     /// Whether ASCII letters are put in lower case first.
@@ -27,6 +29,32 @@ impl Lane {
     pub fn bytes_per_token(&self) -> usize {
         usize::from(self.tag_len) + usize::from(self.carries_key) * Self::SHARE_LEN
     }
+
+    /// Where `piece` lies in the raw stream, if this lane has tagged its insides there already.
+    pub fn tagged_in_raw(&self, direction: Direction, piece: &Piece) -> Option<u64> {
+        let raw = Field { direction, buffer: Buffer::Raw };
+        piece
+            .copy_of
+            .filter(|_| matches!(self.shape, Shape::Padded { .. }) && self.fields.contains(&raw))
+    }
+
+    /// Whether its shape can be cut from its fields.
+    pub(crate) fn is_well_shaped(&self) -> bool {
+        let is_only = |buffer| self.fields.iter().all(|field| field.buffer == buffer);
+        match self.shape {
+            Shape::Window | Shape::Delimited => true,
+            _ if !self.fold || self.carries_key => false,
+            Shape::Padded { width, stride } => {
+                (3..=TOKEN_LEN as u8).contains(&width) && (1..=width).contains(&stride)
+            }
+            Shape::Domains => is_only(Buffer::Host),
+            Shape::Urls { labels, path_len } => {
+                is_only(Buffer::Url)
+                    && labels <= limits::MAX_URL_LABELS
+                    && path_len <= limits::MAX_URL_PATH
+            }
+        }
+    }
 }
 
 /// Where tokens are cut.
@@ -36,4 +64,20 @@ pub enum Shape {
     Window,
     /// Where a token starts or ends at the edge of a word, and every 8 bytes of a long word.
     Delimited,
+    /// In the field with markers before and after it, so that short text at an edge fills a token.
+    Padded {
+        /// Bytes in a token.
+        width: u8,
+        /// Of so many offsets in a row, at least one has a token.
+        stride: u8,
+    },
+    /// A hash of a host, and of each domain that it lies under.
+    Domains,
+    /// A hash of each such domain with each start of the path.
+    Urls {
+        /// The most labels in the domain.
+        labels: u8,
+        /// The most bytes of the path.
+        path_len: u16,
+    },
 }

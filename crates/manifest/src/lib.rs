@@ -1,5 +1,6 @@
 //! What all parties agree on: field names, lanes, entries, keys and the signed manifest.
 
+mod asking;
 mod depth;
 mod entry;
 mod field;
@@ -11,6 +12,7 @@ mod step;
 mod time;
 mod trust;
 
+pub use asking::Asking;
 pub use depth::Depth;
 pub use entry::{Entry, Hit, TOKEN_LEN, Token};
 pub use field::{Buffer, Direction, Field, HeaderName, PerDirection, TlsPart};

@@ -9,7 +9,29 @@ pub const MAX_GARBLED_ENTRIES: u32 = 1 << 17;
 pub const MAX_TABLE_ENTRIES: u32 = 1 << 20;
 
 /// Lanes in a manifest. Each has its own counters in each direction.
-pub const MAX_LANES: usize = 8;
+pub const MAX_LANES: usize = 16;
+
+/// Bytes of a field that an endpoint retains for asks.
+pub const MAX_RETAINED: u32 = 4 << 20;
+
+/// The weight of the asks about one batch. Past the manifest's they are refused; past this, the
+/// connection ends, as they must fit one frame.
+pub const MAX_ASK_WEIGHT: u32 = 4096;
+
+/// Bytes of answers that a middlebox can have saved up. Scanning for this many takes a few seconds.
+pub const MAX_RESERVE: u32 = 32 << 20;
+
+/// What a byte of a field can add to them.
+pub const MAX_REFILL: u8 = 8;
+
+/// Bytes of the raw stream that a test on its text sees, and so that one opening shows.
+pub const RAW_WINDOW: u64 = 64 * 1024;
+
+/// Labels of a listed URL's host.
+pub const MAX_URL_LABELS: u8 = 16;
+
+/// Bytes of a listed URL's path.
+pub const MAX_URL_PATH: u16 = 512;
 
 /// Bytes in a tag.
 pub const TAG_LEN: RangeInclusive<u8> = 3..=16;

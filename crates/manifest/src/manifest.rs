@@ -4,7 +4,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Depth, Field, Lane, Middlebox, PublicKey, SecretKey, Signature, Signing, Timestamp, limits,
+    Asking, Depth, Field, Lane, Middlebox, PublicKey, SecretKey, Signature, Signing, Timestamp,
+    limits,
 };
 
 const PURPOSE: &str = "blindbox v1 manifest";
@@ -35,6 +36,8 @@ pub struct Manifest {
     pub privacy: Privacy,
     /// The tokens to cut.
     pub lanes: Vec<Lane>,
+    /// What may be asked beyond them.
+    pub asking: Asking,
     /// How much of each body they are cut from.
     pub depth: Depth,
     /// The entries that get a key, the canary included.
@@ -49,6 +52,8 @@ pub struct Manifest {
 pub enum Profile {
     /// From tags alone, as in the paper. No field may be asked about.
     Classic,
+    /// Tags only screen, and the rest is asked for under locks.
+    Screened,
 }
 
 /// How keys are prepared.
@@ -57,7 +62,7 @@ pub enum Profile {
 pub enum Suite {
     /// By one garbled AES circuit for each entry, as in the paper.
     Garbled,
-    /// From a table that the rule generator has solved for its entries: 170 times less to send.
+    /// From a table that the rule generator has solved for its entries.
     Table(TableShape),
 }
 
@@ -95,7 +100,8 @@ impl Suite {
 pub enum Privacy {
     /// Where signed keywords occur.
     ExactMatch,
-    /// Also text that comes with a suspicious keyword: under `classic`, its whole connection.
+    /// Also text that comes with a suspicious keyword: under `screened`, the fields that its rule
+    /// reads; under `classic`, its whole connection.
     ProbableCause,
 }
 
@@ -131,8 +137,8 @@ pub enum ManifestError {
     #[error("the rules are for the deployment {found:?}, not {expected:?}; check the name")]
     OtherDeployment { expected: String, found: String },
     #[error(
-        "the rules need the privacy level {needed}, at which the middlebox can decrypt a connection \
-         that holds a suspicious keyword, and only {allowed} is allowed here; to agree, give \
+        "the rules need the privacy level {needed}, at which the middlebox can read traffic \
+         that holds a rule's keywords, and only {allowed} is allowed here; to agree, give \
          bb-proxy `--privacy {needed}`"
     )]
     Privacy { needed: Privacy, allowed: Privacy },
@@ -159,6 +165,21 @@ impl Manifest {
     /// The lanes that cut tokens from `field`, with their numbers.
     pub fn lanes_of(&self, field: Field) -> impl Iterator<Item = (usize, &Lane)> {
         self.lanes.iter().enumerate().filter(move |(_, lane)| lane.fields.contains(&field))
+    }
+
+    /// The manifest as it applies to a connection to the server's `port`.
+    pub fn for_port(mut self, port: u16) -> Self {
+        let unused = self
+            .lanes
+            .iter_mut()
+            .filter(|lane| !lane.ports.is_empty() && !lane.ports.contains(&port));
+        unused.for_each(|lane| lane.fields.clear());
+        self
+    }
+
+    /// Whether the middlebox is told of `field`, if only of its length.
+    pub fn shows(&self, field: Field) -> bool {
+        self.lanes_of(field).next().is_some() || self.asking.fields.contains(&field)
     }
 
     /// Whether a suspicious keyword gives the middlebox a connection's traffic keys (Protocol III).
@@ -208,12 +229,30 @@ impl Manifest {
             require(!self.escrows_keys(), "the table suite cannot carry keys in lanes")?;
         }
         require(self.lanes.len() <= limits::MAX_LANES, "it has too many lanes")?;
+        let asking = &self.asking;
+        require(
+            self.profile == Profile::Screened || *asking == Asking::default(),
+            "its profile allows no ask",
+        )?;
+        require(
+            asking.openable.is_empty() || self.privacy == Privacy::ProbableCause,
+            "a field can be opened, which its privacy level forbids",
+        )?;
+        require(
+            asking.retained <= limits::MAX_RETAINED
+                && asking.weight_per_batch <= limits::MAX_ASK_WEIGHT
+                && asking.reserve <= limits::MAX_RESERVE
+                && asking.refill <= limits::MAX_REFILL,
+            "a budget for asks is out of range",
+        )?;
         for lane in &self.lanes {
+            require(lane.is_well_shaped(), "a lane's shape is out of range")?;
             require(limits::TAG_LEN.contains(&lane.tag_len), "a tag length is out of range")?;
             require(limits::EPOCH_TOKENS.contains(&lane.epoch_tokens), "an epoch is out of range")?;
             require(
-                !lane.carries_key || self.privacy == Privacy::ProbableCause,
-                "a lane carries a key, which its privacy level forbids",
+                !lane.carries_key
+                    || (self.profile, self.privacy) == (Profile::Classic, Privacy::ProbableCause),
+                "a lane carries a key, which its profile or privacy level forbids",
             )?;
             for &field in &lane.fields {
                 let cost: usize =
@@ -252,6 +291,7 @@ impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Classic => "classic",
+            Self::Screened => "screened",
         })
     }
 }

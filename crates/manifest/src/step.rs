@@ -45,9 +45,22 @@ pub struct Piece {
     pub len: u32,
     /// Whether the field ends here.
     pub closes: bool,
+    /// Where the same bytes lie in the raw stream's last piece, if the decoder was asked to say.
+    pub copy_of: Option<u64>,
 }
 
 impl Piece {
+    /// A piece that copies nothing.
+    pub fn new(
+        message: Option<u64>,
+        buffer: Buffer,
+        offset: u64,
+        len: usize,
+        closes: bool,
+    ) -> Self {
+        Self { message, buffer, offset, len: len as u32, closes, copy_of: None }
+    }
+
     /// The field's length so far.
     pub fn end(&self) -> u64 {
         self.offset + u64::from(self.len)

@@ -96,6 +96,7 @@ mod tests {
             suite: Suite::Garbled,
             privacy: Privacy::ExactMatch,
             lanes: vec![],
+            asking: crate::Asking::default(),
             depth: crate::Depth::default(),
             entry_count: 1,
             commitment: [0; 32],

@@ -9,6 +9,7 @@ mod page;
 mod proxy;
 mod socket;
 pub mod tls;
+mod transparency;
 mod tunnel;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use authority::Authority;
 pub use front::{Backend, Front};
 pub use proxy::Proxy;
+pub use transparency::TransparencyLog;
 
 /// The time that a local program has for each handshake, and a backend has to answer.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -27,13 +27,13 @@ impl Page {
                 title: "Blocked by this network",
                 paragraphs: vec![
                     match block.cause {
-                        BlockCause::Undecided => format!("A message to or from {site} had a format that could not be inspected."),
+                        BlockCause::Undecided => format!("A message to or from {site} could not be inspected in full."),
                         _ => format!("A message to or from {site} matched one of the network's rules."),
                     },
                     match (name, privacy) {
                         (None, _) => "It was sent with no encryption, so the network's middlebox read it.",
                         (_, Privacy::ExactMatch) => "The network's middlebox did not decrypt it. It saw only the site's name, and where the keywords of its signed rules occur.",
-                        _ => "You allow the network's middlebox to decrypt a connection that has a suspicious keyword, so it may have read this one.",
+                        _ => "You allow the network's middlebox to read traffic that has a rule's keywords, so it may have read some of this. The proxy's own address has a page on what it asked.",
                     }.into(),
                     format!("If this is a mistake, give the network's operator the reference {}.", block.reference),
                 ],
@@ -79,6 +79,12 @@ impl Page {
         }
     }
 
+    pub fn not_a_site() -> Self {
+        Self::bad_request(
+            "This is a proxy, and not a site. Set it as your program's proxy, which then sends CONNECT or a whole http:// address.",
+        )
+    }
+
     /// Says, if `was_shared`, that a block may have been for another request.
     pub fn shared(mut self, was_shared: bool) -> Self {
         let note = "Other requests shared the connection, and the block may have been for one of them. This one was not repeated, as the site may have acted on it.";
@@ -88,23 +94,7 @@ impl Page {
 
     /// The page as HTML for a browser, or as text.
     pub fn to_response(&self, as_html: bool) -> Response<Full<Bytes>> {
-        let (kind, body) = match as_html {
-            true => ("text/html; charset=utf-8", self.html()),
-            false => ("text/plain; charset=utf-8", self.text()),
-        };
-        let mut response = Response::new(Full::from(body));
-        *response.status_mut() = self.status;
-        let headers = [
-            (header::CONTENT_TYPE, kind),
-            (header::CACHE_CONTROL, "no-store"),
-            (header::CONNECTION, "close"),
-            (header::CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'"),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        ];
-        response
-            .headers_mut()
-            .extend(headers.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
-        response
+        response(self.status, as_html, if as_html { self.html() } else { self.text() })
     }
 
     /// The page as a whole text response, for a program that hyper is not serving.
@@ -137,13 +127,38 @@ impl Page {
     }
 }
 
+/// One of the proxy's own responses.
+pub fn response(status: StatusCode, is_html: bool, body: String) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    let policy = match status {
+        StatusCode::OK => "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
+        // A block page takes the place of whatever was blocked, which may be a frame.
+        _ => "default-src 'none'; style-src 'unsafe-inline'",
+    };
+    let headers = [
+        (
+            header::CONTENT_TYPE,
+            if is_html { "text/html; charset=utf-8" } else { "text/plain; charset=utf-8" },
+        ),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONNECTION, "close"),
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
+    response
+}
+
 fn sentence(text: &str) -> String {
     let mut letters = text.chars();
     let capital = letters.next().into_iter().flat_map(char::to_uppercase);
     capital.chain(letters).chain((!text.ends_with('?')).then_some('.')).collect()
 }
 
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 

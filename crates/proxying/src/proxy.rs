@@ -18,7 +18,9 @@ use crate::origin::{Origin, Site};
 use crate::page::Page;
 use crate::socket::LocalSocket;
 use crate::tunnel::{self, Opening, Program};
-use crate::{Authority, HANDSHAKE_TIMEOUT, MAX_HEAD_LEN, MAX_HEADERS, tls};
+use crate::{
+    Authority, HANDSHAKE_TIMEOUT, MAX_HEAD_LEN, MAX_HEADERS, TransparencyLog, tls, transparency,
+};
 
 /// A browser sends its whole upload before it reads the page that says it was blocked.
 const DRAIN: Duration = Duration::from_secs(30);
@@ -33,6 +35,7 @@ pub struct Proxy {
     pub(crate) clients: [Client; 2],
     pub(crate) middlebox: String,
     authority: Authority,
+    transparency: Option<TransparencyLog>,
 }
 
 impl Proxy {
@@ -40,11 +43,23 @@ impl Proxy {
     pub fn new(client: Client, middlebox: String, authority: Authority) -> Self {
         let clients = [false, true]
             .map(|with_http2| client.clone().with_protocols(tls::protocols(with_http2)));
-        Self { clients, middlebox, authority }
+        Self { clients, middlebox, authority, transparency: None }
+    }
+
+    /// Records the middlebox's asks in `log`. If the proxy listens on loopback, it shows them to a
+    /// browser that opens its address.
+    pub fn with_transparency(mut self, log: TransparencyLog) -> Self {
+        self.clients = self.clients.map(|client| {
+            let log = log.clone();
+            client.on_ask(move |asked| log.record(asked))
+        });
+        Self { transparency: Some(log), ..self }
     }
 
     /// Serves HTTP proxy requests and SOCKS5 until it is dropped.
-    pub async fn run(self, listener: TcpListener) {
+    pub async fn run(mut self, listener: TcpListener) {
+        self.transparency
+            .take_if(|_| !listener.local_addr().is_ok_and(|address| address.ip().is_loopback()));
         let proxy = Arc::new(self);
         let serve = |socket, _| proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN)));
         Door::default().run(listener, serve).await;
@@ -57,15 +72,19 @@ impl Proxy {
         };
         let last = Mutex::new(None::<Arc<Origin>>);
         let service = service_fn(move |request: Request<Incoming>| {
+            let own_page = (self.transparency.as_ref())
+                .filter(|_| tunnel.is_none() && request.uri().host().is_none())
+                .map(|log| transparency::respond(log, self.clients[0].rules_in_force(), &request));
             let origin = site_of(&request, tunnel.as_ref()).map(|site| {
                 let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
                 last.take_if(|origin| *origin.site() != site);
                 last.get_or_insert_with(|| Arc::new(Origin::new(self.clone(), site))).clone()
             });
             async move {
-                Ok::<_, Infallible>(match origin {
-                    Ok(origin) => origin.respond(request).await,
-                    Err(page) => page.to_response(false).map(Either::Right),
+                Ok::<_, Infallible>(match (own_page, origin) {
+                    (Some(page), _) => page.map(Either::Right),
+                    (_, Ok(origin)) => origin.respond(request).await,
+                    (_, Err(page)) => page.to_response(false).map(Either::Right),
                 })
             }
         });
@@ -129,8 +148,6 @@ fn site_of(request: &Request<Incoming>, tunnel: Option<&Site>) -> Result<Site, P
             Ok(target) => Ok(Site { target, name: None }),
             Err(_) => Err(Page::bad_request("Its host is not a name or an IP address.")),
         },
-        _ => Err(Page::bad_request(
-            "This is a proxy, and not a site. Set it as your program's proxy, which then sends CONNECT or a whole http:// address.",
-        )),
+        _ => Err(Page::not_a_site()),
     }
 }

@@ -1,11 +1,14 @@
 //! The flags by which the programs load rules, and the warnings that they print on the way.
 
+mod profile;
+
 use std::path::PathBuf;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Result, ensure};
-use bb_manifest::{Depth, Privacy, Shape};
-use bb_ruleset::{BadLine, Choices, Inputs, RuleSet, Variables};
+use bb_ruleset::{BadLine, Inputs, RuleSet, Variables};
+
+pub use profile::ProfileFlags;
 
 /// Warnings of each kind that are shown.
 const MAX_WARNINGS: usize = 20;
@@ -36,55 +39,6 @@ pub struct RuleFlags {
     pub strict: bool,
 }
 
-/// How they are to run.
-#[derive(clap::Args)]
-pub struct ProfileFlags {
-    /// What a blind middlebox may learn: `exact-match`, only where keywords occur; or
-    /// `probable-cause`, also a connection with a suspicious keyword, so that regexes and scripts run
-    #[arg(long, value_name = "LEVEL", default_value_t = Privacy::ExactMatch)]
-    privacy: Privacy,
-
-    /// Where endpoints cut tokens
-    #[arg(long, value_enum, default_value = "window")]
-    tokens: Tokens,
-
-    /// How clients prepare the middlebox's keys
-    #[arg(long, value_enum, default_value = "garbled")]
-    suite: Suite,
-
-    /// Leave out rules that being blind would weaken
-    #[arg(long)]
-    exact_only: bool,
-
-    /// How much of each upload is inspected, once decoded: a size such as 512KiB, or `all`
-    #[arg(long, value_name = "SIZE", default_value = "all", value_parser = size)]
-    upload_depth: u64,
-
-    /// How much of each response
-    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = size)]
-    response_depth: u64,
-
-    /// How much of a response that is an image, audio or video
-    #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = size)]
-    media_depth: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Suite {
-    /// By garbled circuits, as in the paper: 166 kB for each entry
-    Garbled,
-    /// From a table: 1 kB for each entry. Not with probable cause
-    Table,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Tokens {
-    /// At every offset, which finds a keyword anywhere
-    Window,
-    /// At the edges of words, which sends fewer tags, shows word lengths, and weakens many rules
-    Delimiter,
-}
-
 impl RuleFlags {
     /// Loads the rules, and shows each bad line on standard error.
     pub fn load(&self) -> Result<RuleSet> {
@@ -100,25 +54,6 @@ impl RuleFlags {
             "fix the lines above, or leave out --strict to skip them"
         );
         Ok(set)
-    }
-}
-
-impl ProfileFlags {
-    /// What the flags say.
-    pub fn choices(&self) -> Choices {
-        let mut choices = Choices::default();
-        (choices.privacy, choices.exact_only) = (self.privacy, self.exact_only);
-        choices.depth = Depth {
-            upload: self.upload_depth,
-            response: self.response_depth,
-            media: self.media_depth,
-        };
-        choices.uses_table = self.suite == Suite::Table;
-        choices.shape = match self.tokens {
-            Tokens::Window => Shape::Window,
-            Tokens::Delimiter => Shape::Delimited,
-        };
-        choices
     }
 }
 
@@ -156,22 +91,4 @@ fn render(line: &BadLine) -> String {
         .primary_title(cause)
         .element(snippet.annotation(AnnotationKind::Primary.span(span)));
     Renderer::plain().term_width(120).render(&[group])
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    // As in suricata.yaml, a kB is 1,024 bytes.
-    let shift = match unit.trim().to_ascii_lowercase().as_str() {
-        "all" if digits.is_empty() => return Ok(Depth::ALL),
-        "" | "b" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
-        _ => None,
-    };
-    match shift.and_then(|shift| digits.parse::<u64>().ok()?.checked_mul(1 << shift)) {
-        Some(0) => Err("0 would inspect nothing; for no limit, write `all`"),
-        size => size.ok_or("write a whole number of bytes, KiB, MiB or GiB, or `all`"),
-    }
 }

@@ -8,7 +8,8 @@ use bb_manifest::{
 use bb_rule_prep::{Input, Opening, Plan};
 use serde::{Deserialize, Serialize};
 
-use crate::{Keyword, Rule, Unsupported, limits};
+use crate::compile::Picks;
+use crate::{Choices, Keyword, Rule, Screening, Unsupported, limits};
 
 const FORMAT: Format = Format { name: "bundle", version: 1 };
 const PURPOSE: &str = "blindbox v1 bundle";
@@ -30,12 +31,17 @@ pub struct Secret {
     pub unsupported: Vec<Unsupported>,
     /// Every rule that can run on plaintext, unchanged, for connections that have no TLS.
     pub written: Arc<Vec<Rule>>,
-    /// How each keyword of the rules is made of entries.
+    /// How each keyword that tags show whole is made of entries.
     pub covers: Vec<Cover>,
+    /// What the rules' leads refer to.
+    pub screening: Screening,
     /// The entries, the canary first.
     pub entries: Vec<Entry>,
     /// The opening of the manifest's commitment to them.
     pub opening: Opening,
+    /// With the rules, these give the entries again.
+    pub(crate) choices: Choices,
+    pub(crate) picks: Picks,
 }
 
 /// The entries that make up a keyword.
@@ -69,6 +75,9 @@ pub enum BundleError {
     /// The file was changed after it was signed.
     #[error("cannot use {0}: it was changed after signing; make a new one with `bb-rules compile`")]
     Signature(String),
+    /// A [`Disclosure`](crate::Disclosure) could not be read.
+    #[error("{0}; `bb-rules disclose` writes an opening")]
+    Disclosure(FileError),
     /// The manifest is refused.
     #[error("cannot use {0}: {1}")]
     Manifest(String, ManifestError),
@@ -107,15 +116,7 @@ impl Bundle {
 
     /// Writes the bundle atomically, private to its owner. It replaces a bundle and nothing else.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
-        let is_other_file = bb_files::read(path, limits::MAX_BUNDLE_LEN).is_ok_and(|old| {
-            !old.is_empty()
-                && matches!(FORMAT.check_header(&old, b'\n'), Err(FormatError::OtherKind(_)))
-        });
-        if is_other_file {
-            let cause = std::io::Error::other("it exists and is not a bundle; choose another name");
-            return Err(FileError::new("write", path, cause));
-        }
-        bb_files::replace(path, &FORMAT.seal(&self.stored), Access::Private)
+        save_over_own_kind(path, FORMAT, &self.stored)
     }
 
     /// The public part.
@@ -147,6 +148,22 @@ impl Bundle {
     pub fn signer(&self) -> &PublicKey<Signing> {
         &self.stored.signer
     }
+}
+
+pub(crate) fn save_over_own_kind(
+    path: &Path,
+    format: Format,
+    value: &impl Serialize,
+) -> Result<(), FileError> {
+    let is_other_file = bb_files::read(path, limits::MAX_BUNDLE_LEN).is_ok_and(|old| {
+        !old.is_empty()
+            && matches!(format.check_header(&old, b'\n'), Err(FormatError::OtherKind(_)))
+    });
+    if is_other_file {
+        let cause = format!("it exists and is not a {}; choose another name", format.name);
+        return Err(FileError::new("write", path, std::io::Error::other(cause)));
+    }
+    bb_files::replace(path, &format.seal(value), Access::Private)
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ impl Packet {
 pub enum Condition {
     /// On the last packet's header.
     Packet(PacketTest),
-    /// `stream_size`: on the bytes sent so far, plus one for the `SYN`.
+    /// `stream_size`: on the raw stream's length so far, plus one for the `SYN`.
     StreamSize(Sender, Bounds),
     /// `tls.version` or `ssl_version`: one of these, each as on the wire and perhaps negated.
     TlsVersion(Vec<(u16, bool)>),

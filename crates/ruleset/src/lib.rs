@@ -1,13 +1,15 @@
 //! Reads Snort and Suricata rules and lists, and compiles them into a signed bundle.
 //!
-//! [`RuleSet`] loads files into [`Rule`]s. [`compile`] fits those to the `classic` profile, where
+//! [`RuleSet`] loads files into [`Rule`]s. [`compile`] fits those to a profile, where
 //! each ends up exact, weakened (how) or unsupported (why), and signs the [`Bundle`].
 
 mod bundle;
-mod classic;
+mod compile;
 mod condition;
 mod config;
+mod disclosure;
 mod keywords;
+mod lead;
 pub mod limits;
 mod lists;
 mod load;
@@ -18,10 +20,13 @@ mod snort;
 mod sources;
 mod state;
 
+pub use bb_harmless::Model;
 pub use bundle::{Bundle, BundleError, Cover, Secret};
-pub use classic::{Choices, CompileError, Fitting, Settings, compile, fit, lane_sizes};
+pub use compile::{Choices, CompileError, Fitting, Settings, compile, fit, lane_sizes};
 pub use condition::{Condition, Packet, PacketTest, Sender};
-pub use lists::Domains;
+pub use disclosure::{Disclosure, Mismatch};
+pub use lead::{Anchor, Lead, Screening, Source, Sweep};
+pub use lists::Listing;
 pub use load::{BadLine, Inputs, RuleSet};
 pub use net::{Header, Variables};
 pub use passage::{

@@ -4,10 +4,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bb_manifest::Direction::ToServer;
-use bb_manifest::{Buffer, TlsPart};
+use bb_manifest::limits::{MAX_URL_LABELS, MAX_URL_PATH};
+use bb_manifest::{Buffer, Shape, TlsPart};
+use bb_tokenizer::listed;
 use serde::{Deserialize, Serialize};
 
-use crate::{Content, Keyword, Passage, Place, Protocol, Rule, Test, Unsupported, Variant, limits};
+use crate::{Passage, Place, Protocol, Rule, Test, Unsupported, Variant, limits};
 
 /// The group of all lists' rules, which no public rule set uses.
 const GID: u32 = 901;
@@ -15,37 +17,41 @@ const GID: u32 = 901;
 /// What hosts files say of the machine itself.
 const OWN_NAMES: [&str; 4] = ["localhost.localdomain", "0.0.0.0", "127.0.0.1", "::1"];
 
-/// A set of host names. They are sorted and end in line feeds, so millions take little room.
+/// A set of domains or of URLs, in the [forms](listed::forms) that fields are looked up by. They are
+/// sorted and lie end to end, so millions take little room.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Domains(Arc<str>);
+pub struct Listing {
+    pub(crate) shape: Shape,
+    text: Arc<[u8]>,
+    spans: Arc<[(u32, u32)]>,
+}
 
-impl Domains {
-    fn new(mut names: Vec<String>) -> Self {
-        names.sort_unstable();
-        names.dedup();
-        Self((names.join("\n") + "\n").into())
+impl Listing {
+    fn new(shape: Shape, mut items: Vec<Vec<u8>>) -> Self {
+        items.sort_unstable();
+        items.dedup();
+        let spans = items
+            .iter()
+            .scan(0, |end, item| Some((std::mem::replace(end, *end + item.len() as u32), *end)));
+        Self { shape, spans: spans.collect(), text: items.concat().into() }
     }
 
-    /// Whether `host`, or a domain that it lies under, is in the set.
-    pub fn covers(&self, host: &[u8]) -> bool {
-        let host = host.strip_suffix(b".").unwrap_or(host).to_ascii_lowercase();
-        let starts = (0..host.len()).filter(|&at| at == 0 || host[at - 1] == b'.');
-        starts.map(|at| &host[at..]).any(|domain| self.contains(domain))
+    /// Whether a host is listed or lies under a listed domain; or whether a URL there starts as a
+    /// listed one does.
+    pub fn covers(&self, field: &[u8]) -> bool {
+        let mut is_listed = false;
+        listed::forms(self.shape, field, |form| {
+            is_listed |= self.spans.binary_search_by(|span| self.item(span).cmp(form)).is_ok()
+        });
+        is_listed
     }
 
-    fn contains(&self, name: &[u8]) -> bool {
-        let mut lines = self.0.as_bytes();
-        while !lines.is_empty() {
-            let is_feed = |byte: &u8| *byte == b'\n';
-            let start = lines[..lines.len() / 2].iter().rposition(is_feed).map_or(0, |at| at + 1);
-            let len = lines[start..].iter().position(is_feed).unwrap_or(lines.len() - start);
-            lines = match name.cmp(&lines[start..start + len]) {
-                std::cmp::Ordering::Equal => return true,
-                std::cmp::Ordering::Less => &lines[..start],
-                std::cmp::Ordering::Greater => lines.get(start + len + 1..).unwrap_or_default(),
-            };
-        }
-        false
+    pub(crate) fn items(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.spans.iter().map(|span| self.item(span))
+    }
+
+    fn item(&self, &(start, end): &(u32, u32)) -> &[u8] {
+        &self.text[start as usize..end as usize]
     }
 }
 
@@ -68,30 +74,37 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
         let place = Place { file: file.into(), line };
         Rule::of_list(place, (GID, *last_sid), |list| format!("{what} listed in {list}"))
     };
-    let (mut list, mut domains) = (List { rules: Vec::new(), bad_lines: Vec::new() }, Vec::new());
+    let mut list = List { rules: Vec::new(), bad_lines: Vec::new() };
+    let (mut domains, mut urls, mut most) = (Vec::new(), Vec::new(), (0, 0));
     for (number, line) in lines(text) {
-        match entries(line) {
-            Err(cause) => list.bad_lines.push((number, line, cause)),
-            Ok(found) => found.into_iter().for_each(|(host, path)| match path {
-                None => domains.push(host),
-                Some(_) if line.contains('#') => {
-                    list.rules
-                        .push(Err(rule(number, "URL")
-                            .unsupported("no request carries what follows a `#`")))
-                }
-                Some(path) => {
-                    list.rules.push(Ok(for_url(rule(number, &format!("URL {line}")), &host, &path)))
-                }
-            }),
+        let found = entries(line).inspect_err(|cause| list.bad_lines.push((number, line, cause)));
+        for (host, path) in found.unwrap_or_default() {
+            let Some(path) = path else {
+                domains.push(host.into_bytes());
+                continue;
+            };
+            let size = (host.split('.').count(), path.len());
+            let refusal = if line.contains('#') {
+                "no request carries what follows a `#`"
+            } else if size.0 > MAX_URL_LABELS.into() || size.1 > MAX_URL_PATH.into() {
+                "a listed URL can have 16 labels in its host, and 512 bytes after it"
+            } else {
+                urls.push([host.as_bytes(), b"\n", &path.to_ascii_lowercase()].concat());
+                most = (most.0.max(size.0 as u8), most.1.max(size.1 as u16));
+                continue;
+            };
+            list.rules.push(Err(rule(number, "URL").unsupported(refusal)));
         }
     }
-    if !domains.is_empty() {
-        let domains = Domains::new(domains);
-        for (what, protocol, buffer) in [
-            ("Server name", Protocol::Tls, Buffer::Tls(TlsPart::ServerName)),
-            ("Host", Protocol::Http, Buffer::Host),
-        ] {
-            let passages = vec![Passage::of(buffer, vec![Test::Listed(domains.clone())])];
+    let domains = Listing::new(Shape::Domains, domains);
+    let urls = Listing::new(Shape::Urls { labels: most.0, path_len: most.1 }, urls);
+    for (what, protocol, buffer, listing) in [
+        ("Server name", Protocol::Tls, Buffer::Tls(TlsPart::ServerName), &domains),
+        ("Host", Protocol::Http, Buffer::Host, &domains),
+        ("URL", Protocol::Http, Buffer::Url, &urls),
+    ] {
+        if !listing.spans.is_empty() {
+            let passages = vec![Passage::of(buffer, vec![Test::Listed(listing.clone())])];
             let variants = vec![Variant { passages, ..Variant::of(ToServer, Vec::new()) }];
             list.rules.push(Ok(Rule { protocol, variants, ..rule(1, what) }));
         }
@@ -148,26 +161,4 @@ fn entry(word: &str) -> Result<Listed, &'static str> {
     let path = Some(path.strip_prefix('/').unwrap_or(path)).filter(|path| !path.is_empty());
     let decode = |path: &str| bb_fields::normalise_uri(format!("/{path}").as_bytes());
     Ok((host.to_ascii_lowercase(), path.map(decode)))
-}
-
-/// It matches where the path starts so, in any case, on the host or one under it.
-fn for_url(rule: Rule, host: &str, path: &[u8]) -> Rule {
-    let content = |buffer, text: &[u8]| {
-        Content::anywhere(Keyword { text: text.to_ascii_lowercase(), fold: true }, buffer)
-    };
-    let at_start =
-        |content: Content| Content { span: Some(content.keyword.text.len() as u32), ..content };
-    let hosts = [host.to_owned(), format!("{host}.")].into_iter().flat_map(|host| {
-        [
-            at_start(content(Buffer::Host, host.as_bytes())),
-            content(Buffer::Host, format!(".{host}").as_bytes()),
-        ]
-    });
-    let variant = |host| {
-        Variant::of(
-            ToServer,
-            vec![Content { at_end: true, ..host }, at_start(content(Buffer::Uri, path))],
-        )
-    };
-    Rule { protocol: Protocol::Http, variants: hosts.map(variant).collect(), ..rule }
 }

@@ -1,8 +1,9 @@
 //! The addresses and ports in a rule's header.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 
+use bb_manifest::Direction;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +39,33 @@ impl Header {
         };
         let (source, destination) = (side(words[0], words[1])?, side(words[3], words[4])?);
         Ok(Self { source, destination, either_way })
+    }
+
+    /// The header for any addresses, with these ranges of server ports.
+    pub(crate) fn on_server_ports(direction: Direction, ports: &[(u16, u16)]) -> Self {
+        let server = (
+            Set::Any,
+            Set::List(ports.iter().map(|&(low, high)| Set::One(Ports(low, high))).collect()),
+        );
+        match direction {
+            Direction::ToServer => Self { destination: server, ..Self::ANY },
+            Direction::ToClient => Self { source: server, ..Self::ANY },
+        }
+    }
+
+    /// The ranges of server ports on which the rule can apply in `direction`.
+    pub(crate) fn server_ports(&self, direction: Direction) -> Vec<(u16, u16)> {
+        let mut sides = vec![&self.destination.1, &self.source.1];
+        if !self.either_way {
+            sides = vec![sides[direction as usize]];
+        }
+        let mut starts = BTreeSet::from([0]);
+        sides.iter().for_each(|side| side.add_edges(&mut starts));
+        let ends = starts.iter().skip(1).map(|start| start - 1).chain([u16::MAX]);
+        let applies = |&(port, _): &(u16, u16)| {
+            sides.iter().any(|side| side.holds(&|Ports(low, high)| (*low..=*high).contains(&port)))
+        };
+        starts.iter().copied().zip(ends).filter(applies).collect()
     }
 
     /// Whether the rule applies to what `sender` sends to `receiver`.
@@ -124,6 +152,18 @@ enum Set<T> {
     Not(Box<Self>),
     /// Any of the plain elements, if there are such, and all the negated ones.
     List(Vec<Self>),
+}
+
+impl Set<Ports> {
+    /// Adds each port at which membership can change.
+    fn add_edges(&self, edges: &mut BTreeSet<u16>) {
+        match self {
+            Self::Any => {}
+            Self::One(Ports(low, high)) => edges.extend([*low, high.wrapping_add(1)]),
+            Self::Not(inner) => inner.add_edges(edges),
+            Self::List(all) => all.iter().for_each(|inner| inner.add_edges(edges)),
+        }
+    }
 }
 
 trait Element: Sized {

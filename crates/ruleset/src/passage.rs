@@ -3,7 +3,7 @@
 use bb_manifest::Buffer;
 use serde::{Deserialize, Serialize};
 
-use crate::{Domains, Keyword};
+use crate::{Keyword, Listing};
 
 /// Tests on one buffer, in order. Each may move a cursor that relative ones count from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,19 @@ impl Passage {
     /// A passage on a buffer that must be there, as it is.
     pub fn of(buffer: Buffer, tests: Vec<Test>) -> Self {
         Self { buffer, transforms: Vec::new(), absence: Absence::Fails, tests }
+    }
+
+    /// Whether its buffer's length, and where its keywords lie there, are enough to decide it.
+    pub fn needs_only_keywords(&self) -> bool {
+        let is_enough = |test: &Test| {
+            matches!(test, Test::Content { .. } | Test::DataAt { .. } | Test::Size(_))
+        };
+        self.transforms.is_empty() && !self.buffer.is_list() && self.tests.iter().all(is_enough)
+    }
+
+    /// Its list, if it is a list's.
+    pub fn listing(&self) -> Option<&Listing> {
+        if let [Test::Listed(listing)] = &self.tests[..] { Some(listing) } else { None }
     }
 }
 
@@ -174,8 +187,8 @@ pub enum Test {
     },
     /// `ftpbounce`: the address after the cursor is not the sender's.
     FtpBounce,
-    /// The text is a listed domain, or lies under one.
-    Listed(Domains),
+    /// The text is a host or a URL that a list covers.
+    Listed(Listing),
 }
 
 impl Test {

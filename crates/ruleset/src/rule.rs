@@ -1,9 +1,10 @@
 use std::fmt;
 
+use bb_asks::Location;
 use bb_manifest::{Buffer, Direction};
 use serde::{Deserialize, Serialize};
 
-use crate::{BitUse, Bounds, Condition, Header, Passage, Rate};
+use crate::{BitUse, Bounds, Condition, Header, Lead, Passage, Rate};
 
 /// A rule, whatever file it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,7 +75,7 @@ impl Protocol {
 /// What a middlebox runs a rule on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
-    /// The hits among tags.
+    /// The hits among tags, and under `screened` the answers to asks.
     Tags,
     /// What any router sees: addresses, and the TLS handshake.
     Handshake,
@@ -115,12 +116,14 @@ pub struct Variant {
     pub sizes: Vec<(Buffer, Bounds)>,
     /// The tests that need a buffer's text, rather than only where keywords lie in it.
     pub passages: Vec<Passage>,
+    /// How it is decided by asks, if it is in a `screened` bundle.
+    pub lead: Option<Box<Lead>>,
 }
 
 impl Variant {
     /// A variant with only these contents.
     pub fn of(direction: Direction, contents: Vec<Content>) -> Self {
-        Self { direction, contents, sizes: Vec::new(), passages: Vec::new() }
+        Self { direction, contents, sizes: Vec::new(), passages: Vec::new(), lead: None }
     }
 
     /// The buffer of each of its tests.
@@ -175,6 +178,24 @@ impl Content {
             span: None,
             at_end: false,
             fast_pattern: false,
+        }
+    }
+
+    /// Whether it can lie only at its buffer's very start.
+    pub fn is_at_start(&self) -> bool {
+        !self.relative && self.from == 0 && self.span == Some(self.keyword.text.len() as u32)
+    }
+
+    /// Its location in an ask, were it at `offset`.
+    pub fn location(&self, offset: u64) -> Location {
+        let Self { buffer, at_end, keyword: Keyword { ref text, fold }, .. } = *self;
+        Location {
+            buffer,
+            offset,
+            len: text.len() as u32,
+            fold,
+            at_start: self.is_at_start(),
+            at_end,
         }
     }
 
@@ -268,6 +289,20 @@ impl Rule {
             action: Action::Drop,
             ..Self::new(place)
         }
+    }
+
+    /// Its group and its number.
+    pub fn id(&self) -> (u32, u32) {
+        (self.gid, self.sid)
+    }
+
+    /// Whether it tests a bit that `other` changes.
+    pub fn tests_bit_of(&self, other: &Self) -> bool {
+        let changed =
+            || other.bits.iter().filter(|bit| !bit.operation.is_test()).flat_map(|bit| &bit.names);
+        let mut tested =
+            self.bits.iter().filter(|bit| bit.operation.is_test()).flat_map(|bit| &bit.names);
+        tested.any(|name| changed().any(|other| other == name))
     }
 
     /// Whether it reads no buffer at all.

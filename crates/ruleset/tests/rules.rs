@@ -22,6 +22,7 @@ fn rule(options: &str) -> Rule {
 
 fn bundle(text: &str, change: impl FnOnce(&mut Settings)) -> Bundle {
     let mut settings = Settings::new("test", vec![SecretKey::generate().public()], Timestamp(0));
+    settings.choices = bb_ruleset::Choices::classic();
     change(&mut settings);
     compile(&load(text), &settings, &SecretKey::generate()).unwrap()
 }

@@ -7,13 +7,17 @@ use bb_https::Mode;
 use bb_manifest::Direction;
 use bb_ruleset::Packet;
 
+use crate::Stats;
+use crate::survey::{Survey, Surveyed};
+
 pub struct Inspection<'a> {
     pub eve: Eve,
     logs: &'a Logs,
     rules: &'a OnText,
     plaintext: Plaintext,
     replay: Option<Box<Connection>>,
-    is_replayed: bool,
+    surveyed: Option<Surveyed>,
+    has_passed: bool,
 }
 
 /// The connection can no longer be followed.
@@ -21,11 +25,25 @@ pub struct Lost;
 
 impl<'a> Inspection<'a> {
     /// Runs `rules` on the captured bytes, and sends those through `lab` if there is one.
-    pub fn new(eve: Eve, logs: &'a Logs, rules: &'a OnText, lab: Option<&Lab>) -> Self {
+    pub fn new(
+        eve: Eve,
+        logs: &'a Logs,
+        rules: &'a OnText,
+        lab: Option<&Lab>,
+        survey: Option<&Survey>,
+    ) -> Self {
+        let surveyed = lab.zip(survey).map(|(lab, survey)| survey.start(&lab.bundle, eve.flow));
         let replay = lab.map(|lab| {
             let mut inspector = lab.inspector.clone();
             inspector.logs = logs.clone();
-            let mut connection = lab.connect_judged(Mode::Solo, inspector.judge(eve.clone()));
+            if let Some(surveyed) = &surveyed {
+                inspector = inspector.watch(surveyed.meter.clone());
+            }
+            let mut connection = lab.connect_to_port(
+                Mode::Solo,
+                inspector.judge(eve.clone()),
+                eve.flow.server.port(),
+            );
             connection.run();
             Box::new(connection)
         });
@@ -35,7 +53,8 @@ impl<'a> Inspection<'a> {
             logs,
             rules,
             replay,
-            is_replayed: lab.is_some(),
+            surveyed,
+            has_passed: false,
         }
     }
 
@@ -53,7 +72,10 @@ impl<'a> Inspection<'a> {
             None => self.plaintext.finish(direction),
         };
         self.record(direction, findings);
-        let Some(connection) = &mut self.replay else { return Ok(()) };
+        let Some(connection) = self.replay.as_mut().filter(|_| !self.has_passed) else {
+            return Ok(());
+        };
+        self.surveyed.iter_mut().for_each(|surveyed| surveyed.expect(direction, bytes));
         let Connection { client, server, .. } = &mut **connection;
         client.received.clear();
         server.received.clear();
@@ -65,14 +87,21 @@ impl<'a> Inspection<'a> {
         if matches!(connection.run().relayed, Some(Err(_))) { Err(Lost) } else { Ok(()) }
     }
 
+    pub fn add_to(&self, stats: &mut Stats) {
+        self.surveyed
+            .iter()
+            .zip(&self.replay)
+            .for_each(|(surveyed, connection)| surveyed.add_to(connection, stats));
+    }
+
     fn record(&mut self, direction: Direction, mut findings: Vec<Finding>) {
         findings.retain(|finding| match finding {
             Finding::Gap { gap: Gap::Passed, .. } => {
-                self.replay = None;
+                self.has_passed = true;
                 true
             }
             // The replay reports these.
-            Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), .. } => !self.is_replayed,
+            Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), .. } => self.replay.is_none(),
             _ => true,
         });
         // Nothing blocks, and the scan asks the log whether it has failed.

@@ -1,7 +1,8 @@
 //! Runs rules on a packet capture: in plaintext, or through the real blind protocol in memory.
 
-mod capture;
 mod inspection;
+mod meter;
+mod survey;
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -13,10 +14,12 @@ use bb_engine::{Enforcement, Eve, Flow, OnText};
 use bb_gateway::Logs;
 use bb_harness::Lab;
 use bb_manifest::{Direction, PerDirection};
-use bb_ruleset::{Choices, Packet, Rule, RuleSet, Stage};
+use bb_ruleset::{Choices, Model, Packet, Rule, RuleSet, Stage};
 
-pub use capture::{CaptureError, Counts};
+pub use bb_capture::{CaptureError, Counts};
 use inspection::Inspection;
+pub use survey::Stats;
+use survey::Survey;
 
 /// A connection's holes are filled with up to this many zeros, which keeps a body's framing.
 const MAX_FILL: u64 = 1 << 20;
@@ -27,8 +30,8 @@ const MAX_FILL: u64 = 1 << 20;
 pub enum Via {
     /// In plaintext.
     Plain,
-    /// By a solo client, a middlebox and a server, under the `classic` profile.
-    Classic,
+    /// By a solo client, a middlebox and a server, under the profile of the choices.
+    Blind,
 }
 
 /// Why a scan did not finish.
@@ -52,28 +55,43 @@ pub struct Scanner {
     on_capture: OnText,
     /// One deployment, and so one preparation, for all connections.
     lab: Option<Lab>,
+    survey: Option<Survey>,
 }
 
 impl Scanner {
     /// Indexes the rules, or compiles them under keys that last as long as the scanner. A plain scan
     /// takes only its depth from `choices`.
-    pub fn new(mut rules: RuleSet, via: Via, choices: &Choices) -> Result<Self, ScanError> {
+    pub fn new(
+        mut rules: RuleSet,
+        via: Via,
+        choices: &Choices,
+        harmless: Model,
+    ) -> Result<Self, ScanError> {
         let unusable = |cause: &dyn std::error::Error| ScanError::Rules(cause.to_string());
         let (on_capture, lab) = match via {
             Via::Plain => (rules.into_rules(), None),
-            Via::Classic => {
+            Via::Blind => {
                 // These must see the capture's packets and handshakes, and not the replay's.
-                let mut outer = bb_ruleset::fit(&rules, choices).rules;
+                let mut outer = bb_ruleset::fit(&rules, choices, &harmless).rules;
                 outer.retain(|rule| rule.stage == Stage::Handshake);
                 outer.iter().for_each(|rule| rules.remove(rule));
-                let lab = Lab::try_with(&rules, Enforcement::Alert, |own| own.choices = *choices);
+                let lab = Lab::try_with(&rules, Enforcement::Alert, |own| {
+                    (own.choices, own.harmless) = (*choices, harmless)
+                });
                 (outer, Some(lab.map_err(|cause| unusable(&cause))?))
             }
         };
         Ok(Self {
             on_capture: OnText::new(on_capture, choices.depth).map_err(|cause| unusable(&cause))?,
             lab,
+            survey: None,
         })
+    }
+
+    /// Has a blind scan count its [`Stats`] too.
+    pub fn measuring(self) -> Result<Self, ScanError> {
+        let survey = self.lab.as_ref().map(|lab| Survey::new(&lab.bundle)).transpose();
+        Ok(Self { survey: survey.map_err(|cause| ScanError::Rules(cause.to_string()))?, ..self })
     }
 
     /// The rules that run.
@@ -86,14 +104,19 @@ impl Scanner {
 
     /// Scans a pcap or pcapng file, gzipped or not, and dates events by its packets. A damaged one is
     /// scanned as far as it goes.
-    pub fn scan(&self, capture: impl Read, mut logs: Logs) -> Result<Counts, ScanError> {
+    pub fn scan(&self, capture: impl Read, mut logs: Logs) -> Result<(Counts, Stats), ScanError> {
         let now = Arc::new(Mutex::new(UNIX_EPOCH));
         let clock = now.clone();
         logs.clock = Arc::new(move || *clock.lock().unwrap_or_else(PoisonError::into_inner));
-        let mut scan =
-            Scan { scanner: self, logs: &logs, open: HashMap::new(), packet: Packet::DATA };
+        let mut scan = Scan {
+            scanner: self,
+            logs: &logs,
+            open: HashMap::new(),
+            packet: Packet::DATA,
+            stats: Stats::default(),
+        };
         let (mut reassembler, mut counts) = (Reassembler::default(), Counts::default());
-        let outcome = capture::read(capture, &mut counts, &mut |segment, time| {
+        let outcome = bb_capture::read(capture, &mut counts, &mut |segment, time| {
             // EVE's timestamps end with the year 9999.
             let latest = Duration::from_secs(bb_manifest::Timestamp::MAX.0);
             *now.lock().unwrap_or_else(PoisonError::into_inner) = UNIX_EPOCH + time.min(latest);
@@ -103,7 +126,7 @@ impl Scanner {
         });
         reassembler.finish(&mut |id, event| scan.handle(id, event));
         scan.failure().map_or(Ok(()), |kind| Err(ScanError::Output(kind.into())))?;
-        Ok(outcome.map(|()| counts)?)
+        Ok(outcome.map(|()| (counts, scan.stats))?)
     }
 }
 
@@ -113,6 +136,7 @@ struct Scan<'a> {
     open: HashMap<u64, Followed<'a>>,
     /// The one being reassembled.
     packet: Packet,
+    stats: Stats,
 }
 
 struct Followed<'a> {
@@ -141,6 +165,7 @@ impl Scan<'_> {
                     self.logs,
                     &self.scanner.on_capture,
                     self.scanner.lab.as_ref(),
+                    self.scanner.survey.as_ref(),
                 );
                 self.open.insert(
                     id,
@@ -167,7 +192,7 @@ impl Scan<'_> {
             // What a capture or a reset cuts short is judged as it stands.
             Event::Close => {
                 Direction::BOTH.into_iter().for_each(|direction| self.feed(id, direction, None));
-                self.open.remove(&id);
+                self.close(id);
             }
         }
     }
@@ -181,8 +206,15 @@ impl Scan<'_> {
         followed.has_ended[direction] = bytes.is_none();
         if followed.inspection.take(direction, bytes).is_err() {
             self.note(id, direction, "undecided.connection_lost");
-            self.open.remove(&id);
+            self.close(id);
         }
+    }
+
+    fn close(&mut self, id: u64) {
+        self.open
+            .remove(&id)
+            .into_iter()
+            .for_each(|followed| followed.inspection.add_to(&mut self.stats));
     }
 
     fn note(&self, id: u64, direction: Direction, name: &str) {

@@ -76,8 +76,10 @@ fn scan_with(text: &str, via: Via, capture: &[u8]) -> (Result<u64, ScanError>, S
     let (eve, fast) = (Events::default(), Events::default());
     let mut logs = Logs::new(EventLog::new(eve.clone()));
     logs.fast = Some(EventLog::new(fast.clone()));
-    let outcome = Scanner::new(rules, via, &Choices::default()).unwrap().scan(capture, logs);
-    (outcome.map(|counts| counts.packets), eve.take_text(), fast.take_text())
+    let outcome = Scanner::new(rules, via, &Choices::default(), Default::default())
+        .unwrap()
+        .scan(capture, logs);
+    (outcome.map(|(counts, _)| counts.packets), eve.take_text(), fast.take_text())
 }
 
 #[test]
@@ -101,7 +103,7 @@ fn every_format_and_method_gives_the_same_alert() {
         pcap(DataLink::RAW, &bare),
         pcap(DataLink::LINUX_SLL2, &cooked),
     ] {
-        for via in [Via::Plain, Via::Classic] {
+        for via in [Via::Plain, Via::Blind] {
             let (outcome, events, _) = scan(via, &capture);
             assert_eq!((outcome.unwrap(), events), (3, eve.clone()));
         }

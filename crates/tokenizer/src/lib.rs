@@ -1,11 +1,14 @@
 //! Cuts fields into 8-byte tokens, and keywords into the fragments that those tokens can hit.
 //!
-//! The tokens of a field depend on its bytes alone, never on how it was split into pieces.
+//! The tokens of a field depend on its bytes alone, never on how it was split into pieces. Only a
+//! [`padded`] lane with a stride cuts a few more where pieces meet.
 
 mod cover;
 mod layout;
+pub mod listed;
+pub mod padded;
 
-use bb_manifest::{Shape, TOKEN_LEN, Token};
+use bb_manifest::{Buffer, Piece, Shape, TOKEN_LEN, Token};
 
 pub use cover::{Cover, cover};
 pub use layout::{Layout, Offsets};
@@ -16,7 +19,7 @@ pub struct Tokens {
     /// The tokens, in the order of their offsets.
     pub texts: Vec<Token>,
     /// For [`Shape::Delimited`], which of the [`Layout`]'s offsets have a token: one bit each,
-    /// lowest first.
+    /// lowest first. For a list's shape, how many tokens there are.
     pub bitmap: Vec<u8>,
     /// The field's last bytes and the piece, joined and folded.
     joined: Vec<u8>,
@@ -38,13 +41,29 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// Starts a field.
     pub fn new(shape: Shape, fold: bool) -> Self {
-        Self { shape, fold, len: 0, tail: [0; TOKEN_LEN], word_phase: 0, undecided: false }
+        Self {
+            shape,
+            fold,
+            len: 0,
+            tail: [padded::START; TOKEN_LEN],
+            word_phase: 0,
+            undecided: false,
+        }
     }
 
     /// Replaces `tokens` with those that the field's next `bytes` complete.
     pub fn cut(&mut self, bytes: &[u8], closes: bool, tokens: &mut Tokens) {
-        let end = self.len + bytes.len() as u64;
-        let layout = Layout::between(self.shape, self.len, end);
+        self.cut_piece(
+            bytes,
+            &Piece::new(None, Buffer::Raw, self.len, bytes.len(), closes),
+            false,
+            tokens,
+        );
+    }
+
+    /// The same for a `piece`, whose insides a padded lane leaves out if it `is_tagged` elsewhere.
+    pub fn cut_piece(&mut self, bytes: &[u8], piece: &Piece, is_tagged: bool, tokens: &mut Tokens) {
+        let layout = Layout::of(self.shape, piece, is_tagged);
         let kept = (self.len - layout.first()) as usize;
 
         let Tokens { texts, bitmap, joined } = tokens;
@@ -52,18 +71,28 @@ impl Tokenizer {
         joined.extend_from_slice(&self.tail);
         joined.extend_from_slice(bytes);
         if self.fold {
-            joined.make_ascii_lowercase();
+            joined[TOKEN_LEN..].make_ascii_lowercase();
         }
-        let text = &joined[TOKEN_LEN - kept..];
+        self.tail.copy_from_slice(&joined[bytes.len()..]);
+        self.len = piece.end();
         texts.clear();
         bitmap.clear();
         bitmap.resize(layout.bitmap_len(), 0);
+        let text = &joined[TOKEN_LEN - kept..];
         match self.shape {
             Shape::Window => texts.extend(text.array_windows().copied()),
-            Shape::Delimited => self.cut_at_words(text, kept == TOKEN_LEN, closes, texts, bitmap),
+            Shape::Delimited => {
+                self.cut_at_words(text, kept == TOKEN_LEN, piece.closes, texts, bitmap)
+            }
+            Shape::Padded { width, stride } => {
+                joined.extend([padded::END; TOKEN_LEN]);
+                padded::Windows::of(width, stride, piece, is_tagged).cut(joined, texts);
+            }
+            Shape::Domains | Shape::Urls { .. } => {
+                listed::forms(self.shape, bytes, |form| texts.push(listed::token(form)));
+                bitmap.copy_from_slice(&(texts.len() as u16).to_le_bytes());
+            }
         }
-        self.tail.copy_from_slice(&joined[bytes.len()..]);
-        self.len = end;
     }
 
     /// If `resumes`, the first window of `text` was already looked at with the last piece.
@@ -105,7 +134,11 @@ fn tokens_of(shape: Shape, fold: bool, pieces: &[&[u8]], closes: bool) -> Vec<(u
     let (mut tokenizer, mut tokens) = (Tokenizer::new(shape, fold), Tokens::default());
     let mut found = Vec::new();
     for (index, piece) in pieces.iter().enumerate() {
-        let layout = Layout::between(shape, tokenizer.len, tokenizer.len + piece.len() as u64);
+        let layout = Layout::of(
+            shape,
+            &Piece::new(None, Buffer::Raw, tokenizer.len, piece.len(), false),
+            false,
+        );
         tokenizer.cut(piece, closes && index + 1 == pieces.len(), &mut tokens);
         let mut offsets = layout.offsets(&tokens.bitmap);
         found.extend(tokens.texts.iter().enumerate().map(|(nth, &text)| (offsets.of(nth), text)));

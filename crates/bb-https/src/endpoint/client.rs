@@ -12,7 +12,7 @@ use super::established::Established;
 use super::pairing::{self, Pairing};
 use super::preparing::{self, Role};
 use super::tls::Tls;
-use super::{Progress, Record, Session, Settings, Setup};
+use super::{Asked, Progress, Record, RulesInForce, Session, Settings, Setup};
 use crate::wire::{self, Frame, receive};
 use crate::{
     Destination, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, Target, limits,
@@ -68,9 +68,20 @@ impl Client {
         self.settings.trust.privacy()
     }
 
+    /// The rules of its last connection, or of a clone's.
+    pub fn rules_in_force(&self) -> Option<RulesInForce> {
+        crate::lock(&self.settings.last_rules).clone()
+    }
+
     /// Calls `report` as a preparation advances.
     pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         self.settings.on_progress = Arc::new(report);
+        self
+    }
+
+    /// Calls `report` with what the middlebox asks, before the answer leaves. It must not block for long.
+    pub fn on_ask(mut self, report: impl Fn(&Asked) + Send + Sync + 'static) -> Self {
+        self.settings.on_ask = Arc::new(report);
         self
     }
 
@@ -166,8 +177,16 @@ impl Client {
                 (record, prepared, nonces)
             }
         };
-        Established::start(setup, tls, mode, ToServer, target.port(), (record, prepared), nonces)
-            .await
+        Established::start(
+            setup,
+            tls,
+            mode,
+            ToServer,
+            (target.to_string(), target.port()),
+            (record, prepared),
+            nonces,
+        )
+        .await
     }
 }
 
@@ -176,13 +195,12 @@ async fn agree(
     setup: &Setup<'_>,
     key: &StoreKey,
     pairing: Option<&mut Pairing>,
-) -> Result<(Record, bool), Error> {
+) -> Result<(Arc<Record>, bool), Error> {
     let (port, preparations) = (setup.port, &setup.settings.preparations);
     let mut refused = Vec::new();
     let _turn = loop {
         let stored = || {
-            let stored = preparations.load::<Record>(key, setup.now);
-            stored.filter(|record| {
+            setup.load(key).filter(|record| {
                 refused.len() < limits::MAX_OFFERS && !refused.contains(&record.id)
             })
         };
@@ -203,7 +221,10 @@ async fn agree(
             pairing.as_ref().map(|pairing| pairing.proof(&record)),
         ))));
         match port.recv().await? {
-            Frame::Unknown => refused.push(record.id),
+            Frame::Unknown => {
+                refused.push(record.id);
+                preparations.refresh(key);
+            }
             Frame::Reuse(proof) if pairing.as_ref().is_none_or(|p| p.is_proven(&record, proof)) => {
                 return Ok((record, false));
             }
@@ -221,6 +242,5 @@ async fn agree(
             preparing::prepare(setup, Role::PairedClient(pairing), seed).await?
         }
     };
-    preparations.save(key, &record, &setup.manifest, setup.now);
-    Ok((record, true))
+    Ok((setup.save(key, record)?, true))
 }

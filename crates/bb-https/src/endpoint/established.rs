@@ -1,8 +1,12 @@
 //! The last stage of an endpoint's set-up, and what it hands to the session.
 
+use std::sync::Arc;
+
+use bb_asks::Respondent;
 use bb_dpienc::{Nonce, canary_tag};
 use bb_manifest::{Direction, Entry, PerDirection, random};
 
+use super::answering::Answering;
 use super::inbound::{Inbound, Verifier};
 use super::tagging::Tagging;
 use super::tls::{Carrier, Tls};
@@ -32,8 +36,8 @@ impl Established {
         mut tls: Tls,
         mode: Mode,
         sends: Direction,
-        dialled_port: u16,
-        (record, prepared): (Record, bool),
+        (site, dialled_port): (String, u16),
+        (record, prepared): (Arc<Record>, bool),
         nonces: PerDirection<Nonce>,
     ) -> Result<Self, Error> {
         let (port, kernel, is_paired) = (setup.port, setup.settings.kernel, mode == Mode::Paired);
@@ -45,7 +49,7 @@ impl Established {
         if let Some(key) = escrow.as_ref().filter(|_| is_paired) {
             port.send(Frame::Escrow(key.seal(&tls.take_keys()?)));
         }
-        let (master, mut canary_key) = (setup.keys(record)?, [Entry::CANARY.block()]);
+        let (master, mut canary_key) = (record.keys.clone(), [Entry::CANARY.block()]);
         master.derive(&mut canary_key);
         for direction in Direction::BOTH.into_iter().filter(|&d| d == sends || !is_paired) {
             let nonce = nonces[direction];
@@ -59,6 +63,17 @@ impl Established {
             (is_paired && escrow.is_some()).then(key).transpose()
         };
         let digest = RunningDigest::new(&setup.digest, receives, nonces[receives], dialled_port);
+        let respondents = PerDirection::new(|direction| {
+            Respondent::new(
+                setup.manifest.asking.clone(),
+                direction,
+                nonces[direction],
+                dialled_port,
+                master.clone(),
+            )
+        });
+        let answering =
+            Answering::new(respondents, setup.settings.on_ask.clone(), site, setup.digest);
         Ok(Self {
             mode,
             prepared,
@@ -68,7 +83,13 @@ impl Established {
                 is_paired.then_some(Verifier::new(digest, macs(receives)?)),
             ),
             macs: macs(sends)?,
-            tagging: Tagging::new(setup.manifest, master, nonces, escrow.as_ref()),
+            tagging: Tagging::new(
+                setup.manifest.for_port(dialled_port),
+                master,
+                nonces,
+                escrow.as_ref(),
+                answering,
+            ),
             tls: Carrier::Tls(tls.into()),
             escrow: escrow.filter(|_| !is_paired),
         })

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use bb_manifest::Direction;
+use bb_manifest::limits::MAX_ASK_WEIGHT;
 
 use super::tagging::{Tagged, Tagging};
 use super::tls::Carrier;
 use crate::digest::{self, CargoMacs, RunningDigest};
-use crate::wire::{self, Batch, Cargo, Forward, Frame};
+use crate::wire::{self, Ask, Batch, Cargo, Forward, Frame};
 use crate::{Error, Port, Reason, limits};
 
 /// Plaintext that the middlebox has passed. Only a verdict or a matching digest makes one.
@@ -79,7 +80,8 @@ impl Inbound {
         };
         match (&mut self.check, frame) {
             (Check::Paired { arrived, has_end: has_end @ false, .. }, Frame::Forward(forward))
-                if forward.asks.len() <= limits::MAX_ASKS_PER_BATCH =>
+                if forward.asks.iter().map(Ask::weight).sum::<usize>()
+                    <= MAX_ASK_WEIGHT as usize =>
             {
                 spend(&forward.cargo.tls)?;
                 *has_end = forward.cargo.end;
@@ -101,9 +103,9 @@ impl Inbound {
         Ok(())
     }
 
-    /// Whether this endpoint tagged batch `number`, and awaits its verdict.
-    pub fn awaits(&self, number: u64) -> bool {
-        matches!(&self.check, Check::Solo(solo) if (solo.passed..solo.passed + solo.held.len() as u64).contains(&number))
+    /// Whether this endpoint tags what it receives.
+    pub fn is_solo(&self) -> bool {
+        matches!(self.check, Check::Solo(_))
     }
 
     /// Whether the peer's clean end has arrived, read or not.
@@ -157,7 +159,7 @@ impl Inbound {
                     || tagging.has_backlog(direction)
                     || (tls.peer_has_closed() && !solo.has_end) =>
             {
-                if port.backlog() >= limits::OUTBOX_LEN {
+                if port.backlog() >= limits::OUTBOX_LEN || tagging.is_congested(direction) {
                     return Ok(false);
                 }
                 let Tagged { taken, tags, cargo } =
@@ -228,7 +230,12 @@ impl Verifier {
         tls.receive(&cargo.tls, &mut text)?;
         let Tagged { taken, tags, cargo: Cargo { end, continues, .. } } =
             tagging.tag(direction, &text, tls.peer_has_closed())?;
-        let answers: Vec<_> = asks.iter().map(|ask| tagging.answer(ask)).collect();
+        let answer = |ask: &Ask| match ask.direction == direction {
+            true => Ok(digest::answer(&tagging.answer(ask)?)),
+            false => Err(wire::UNEXPECTED),
+        };
+        let answers = asks.iter().map(answer).collect::<Result<Vec<_>, Error>>()?;
+        tagging.pass(direction);
         let ours = self.digest.add(&digest::batch(&tags, cargo), asks, &answers);
         if (taken, end, end, continues)
             != (text.len(), tls.peer_has_closed(), cargo.end, cargo.continues)

@@ -1,5 +1,6 @@
 //! The client and the server: their set-ups, and the session that both end in.
 
+mod answering;
 mod client;
 mod established;
 mod inbound;
@@ -11,15 +12,16 @@ mod session;
 mod tagging;
 mod tls;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bb_dpienc::{EntryKeys, Kernel};
-use bb_manifest::{Manifest, Timestamp, Trust};
+use bb_manifest::{Manifest, Privacy, Profile, Timestamp, Trust};
 use bb_rule_prep::{Plan, Seed};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
+pub use answering::{AskKind, Asked};
 pub use client::Client;
 pub use server::Server;
 pub use session::Session;
@@ -52,6 +54,22 @@ pub struct Details {
     pub peer_certificates: Vec<CertificateDer<'static>>,
 }
 
+/// The rules that an endpoint has accepted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RulesInForce {
+    /// Their deployment.
+    pub deployment: String,
+    /// Their version in it.
+    pub version: u64,
+    /// How they are decided.
+    pub profile: Profile,
+    /// The most that they let the middlebox learn.
+    pub privacy: Privacy,
+    /// The hash of their manifest, as `bb-rules verify` shows it.
+    pub manifest: [u8; 32],
+}
+
 /// The settings that a client and a server share.
 #[derive(Clone)]
 struct Settings {
@@ -60,6 +78,8 @@ struct Settings {
     in_use: InUse<EntryKeys>,
     kernel: Kernel,
     on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
+    on_ask: answering::OnAsk,
+    last_rules: Arc<Mutex<Option<RulesInForce>>>,
 }
 
 impl Settings {
@@ -70,6 +90,8 @@ impl Settings {
             in_use: InUse::default(),
             kernel: Kernel::best(),
             on_progress: Arc::new(drop),
+            on_ask: Arc::new(|_| ()),
+            last_rules: Arc::default(),
         }
     }
 }
@@ -94,14 +116,31 @@ impl<'a> Setup<'a> {
         let signed = receive!(port, Frame::Hello(signed) => signed);
         let manifest = settings.trust.accept(&signed, &link.middlebox, now)?;
         settings.preparations.admit_version(&settings.trust, &manifest, now)?;
-        Ok(Self { settings, port, link, now, manifest, digest: signed.digest() })
+        let (Manifest { version, profile, privacy, .. }, digest) = (&manifest, signed.digest());
+        *crate::lock(&settings.last_rules) = Some(RulesInForce {
+            deployment: manifest.deployment.clone(),
+            version: *version,
+            profile: *profile,
+            privacy: *privacy,
+            manifest: digest,
+        });
+        Ok(Self { settings, port, link, now, manifest, digest })
     }
 
-    fn keys(&self, Record { id, seed, cells }: Record) -> Result<Arc<EntryKeys>, Error> {
+    fn load(&self, key: &StoreKey) -> Option<Arc<Record>> {
+        self.settings.preparations.load(key, self.now, |stored| self.ready(stored))
+    }
+
+    fn save(&self, key: &StoreKey, stored: Stored) -> Result<Arc<Record>, Error> {
+        self.settings.preparations.save(key, &stored, &self.manifest, self.now);
+        Ok(self.ready(stored).ok_or(Reason::Storage)?)
+    }
+
+    fn ready(&self, Stored { id, seed, cells }: Stored) -> Option<Arc<Record>> {
         // The middlebox picks ids, so the seed is in the name too.
         let name = StoreKey::new("keys", &(id, seed.derive::<32>("name", &self.digest)));
         let make = || seed.keys(self.settings.kernel, self.manifest.suite, cells.0);
-        Ok(self.settings.in_use.get_or_make(name, make).ok_or(Reason::Storage)?)
+        Some(Record { keys: self.settings.in_use.get_or_make(name, make)?, id, seed }.into())
     }
 
     fn plan(&self) -> Plan {
@@ -115,8 +154,15 @@ pub(crate) fn preparation_time(plan: &Plan) -> Duration {
 }
 
 /// An endpoint's side of a preparation.
-#[derive(Serialize, Deserialize)]
 struct Record {
+    id: PreparationId,
+    seed: Seed,
+    keys: Arc<EntryKeys>,
+}
+
+/// The same, as it is stored.
+#[derive(Serialize, Deserialize)]
+struct Stored {
     id: PreparationId,
     seed: Seed,
     cells: Blocks,

@@ -3,7 +3,7 @@
 use bb_rule_prep::{Offered, Seed};
 
 use super::pairing::Pairing;
-use super::{Progress, Record, Setup};
+use super::{Progress, Setup, Stored};
 use crate::store::Blocks;
 use crate::wire::{Digest, Frame, receive};
 use crate::{Error, Port, digest, limits};
@@ -46,7 +46,7 @@ async fn message(port: &Port) -> Result<Vec<u8>, Error> {
 }
 
 /// Runs a preparation from a seed that has served no other.
-pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Record, Error> {
+pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Stored, Error> {
     let (port, plan) = (setup.port, setup.plan());
     let report = |done| (setup.settings.on_progress)(Progress { done, total: plan.bytes() });
     report(0);
@@ -89,5 +89,5 @@ pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Re
     port.allow(super::preparation_time(&plan));
     let id = receive!(port, Frame::Prepared(id) => id);
     report(plan.bytes());
-    Ok(Record { id, seed, cells })
+    Ok(Stored { id, seed, cells })
 }

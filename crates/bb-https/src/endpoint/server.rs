@@ -8,7 +8,7 @@ use super::established::Established;
 use super::pairing::{self, Pairing};
 use super::preparing::{self, Role};
 use super::tls::Tls;
-use super::{Progress, Record, Session, Settings, Setup};
+use super::{Asked, Progress, Record, Session, Settings, Setup};
 use crate::budget::{Ledger, Peer};
 use crate::wire::{self, Frame, PreparationId, receive};
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, limits};
@@ -60,6 +60,12 @@ impl Server {
         self
     }
 
+    /// Calls `report` with what the middlebox asks, before the answer leaves. It must not block for long.
+    pub fn on_ask(mut self, report: impl Fn(&Asked) + Send + Sync + 'static) -> Self {
+        self.settings.on_ask = Arc::new(report);
+        self
+    }
+
     /// The set-up of a connection. Polling it computes, and may block on the store.
     pub async fn start(self, port: Port, link: LinkInfo, now: Timestamp) -> Result<Session, Error> {
         let established =
@@ -86,7 +92,7 @@ impl Server {
             tls,
             Mode::Paired,
             ToClient,
-            self.public_port,
+            (format!(":{}", self.public_port), self.public_port),
             (record, prepared),
             nonces,
         )
@@ -99,8 +105,8 @@ impl Server {
         setup: &Setup<'_>,
         peer: Peer,
         pairing: &mut Pairing,
-    ) -> Result<(Record, bool), Error> {
-        let (port, preparations) = (setup.port, &self.settings.preparations);
+    ) -> Result<(Arc<Record>, bool), Error> {
+        let port = setup.port;
         let key = |id: PreparationId| StoreKey::new("paired server", &(setup.digest, id));
         port.allow(super::preparation_time(&setup.plan()));
         for _ in 0..=limits::MAX_OFFERS {
@@ -110,15 +116,12 @@ impl Server {
                 receive!(port, Frame::Prepare => ());
                 let seed = pairing.take_fresh_seed()?;
                 let record = preparing::prepare(setup, Role::PairedServer(pairing), seed).await?;
-                preparations.save(&key(record.id), &record, &setup.manifest, setup.now);
+                let record = setup.save(&key(record.id), record)?;
                 port.send(Frame::Accept);
                 return Ok((record, true));
             };
             // Only the client that a seed was made with can prove it.
-            match preparations
-                .load(&key(id), setup.now)
-                .filter(|record| pairing.is_proven(record, proof))
-            {
+            match setup.load(&key(id)).filter(|record| pairing.is_proven(record, proof)) {
                 Some(record) => {
                     port.send(Frame::Offer(Some((id, Some(pairing.proof(&record))))));
                     receive!(port, Frame::Reuse(None) => ());

@@ -74,7 +74,8 @@ impl Session {
         self.port.watch(waker);
         if self.error.is_none() {
             match self.handle_frames() {
-                Ok(()) => {}
+                Ok(true) => return true,
+                Ok(false) => {}
                 // What the middlebox had passed before the end is still delivered.
                 Err(error @ (Error::Blocked(_) | Error::Ended(_) | Error::Cut)) => {
                     self.error = Some(error)
@@ -164,7 +165,8 @@ impl Session {
         self.check_writable()?;
         Ok(self.used < limits::WINDOW
             && self.port.backlog() < limits::OUTBOX_LEN
-            && !self.has_backlog())
+            && !self.has_backlog()
+            && !self.state.tagging.is_congested(self.state.sends))
     }
 
     fn has_backlog(&self) -> bool {
@@ -201,7 +203,8 @@ impl Session {
         Ok(sends)
     }
 
-    fn handle_frames(&mut self) -> Result<(), Error> {
+    /// Says whether it stopped early, as a long answer is a batch's worth of work.
+    fn handle_frames(&mut self) -> Result<bool, Error> {
         let sends = self.state.sends;
         while let Some(frame) = self.port.try_recv()? {
             match frame {
@@ -211,30 +214,36 @@ impl Session {
                         return Err(wire::UNEXPECTED);
                     }
                     self.passed += 1;
+                    self.state.tagging.pass(sends);
+                }
+                Frame::Verdict(direction, _) => {
+                    self.state.inbound.handle(frame)?;
+                    self.state.tagging.pass(direction);
                 }
                 Frame::Credit(amount) => {
                     self.used = self.used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
                 }
                 Frame::Cut(direction) if direction == sends => self.undeliverable = true,
-                Frame::Ask(ask) => self.answer(&ask)?,
+                Frame::Ask(ask) => {
+                    self.answer(&ask)?;
+                    if ask.want.answer_len() > limits::MAX_BATCH_TEXT as u64 {
+                        return Ok(true);
+                    }
+                }
                 frame => self.state.inbound.handle(frame)?,
             }
         }
-        Ok(())
+        Ok(false)
     }
 
-    fn answer(&self, ask: &Ask) -> Result<(), Error> {
-        let awaits_verdict = match ask.direction == self.state.sends {
-            true => (self.passed..self.sent).contains(&ask.batch),
-            false => self.state.inbound.awaits(ask.batch),
-        };
-        if !awaits_verdict {
+    fn answer(&mut self, ask: &Ask) -> Result<(), Error> {
+        if ask.direction != self.state.sends && !self.state.inbound.is_solo() {
             return Err(wire::UNEXPECTED);
         }
         if self.port.backlog() > 2 * limits::MAX_FRAME_LEN {
             return Err(Reason::Limit.into());
         }
-        self.port.send(Frame::Answer(ask.direction, self.state.tagging.answer(ask)));
+        self.port.send(Frame::Answer(ask.direction, self.state.tagging.answer(ask)?));
         Ok(())
     }
 

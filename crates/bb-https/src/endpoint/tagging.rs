@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use bb_dpienc::{EntryKeys, Nonce, Tagger};
 use bb_fields::{Decoded, Decoder};
-use bb_manifest::{Buffer, Direction, Field, Lane, Manifest, PerDirection, Step};
+use bb_manifest::{Buffer, Direction, Field, Lane, Manifest, PerDirection, Profile, Step};
 use bb_tokenizer::{Tokenizer, Tokens};
 
+use super::answering::Answering;
 use crate::escrow::EscrowKey;
 use crate::wire::{self, Answer, Ask, Cargo};
 use crate::{Error, Reason, limits};
@@ -35,6 +36,7 @@ pub struct Blind {
     sides: PerDirection<Side>,
     decoded: Decoded,
     tokens: Tokens,
+    answering: Answering,
 }
 
 struct Side {
@@ -50,6 +52,7 @@ impl Tagging {
         master: Arc<EntryKeys>,
         nonces: PerDirection<Nonce>,
         escrow: Option<&EscrowKey>,
+        answering: Answering,
     ) -> Self {
         let side = |direction| {
             let tagger = |(number, lane): (u8, &Lane)| {
@@ -64,9 +67,15 @@ impl Tagging {
                 tokenizers: HashMap::new(),
             }
         };
+        let decoder = Decoder::new(manifest.depth);
         Self::Blind(Box::new(Blind {
             sides: PerDirection::new(side),
-            decoder: Decoder::new(manifest.depth),
+            decoder: if manifest.profile == Profile::Screened {
+                decoder.marking_copies()
+            } else {
+                decoder
+            },
+            answering,
             manifest,
             master,
             decoded: Decoded::default(),
@@ -86,7 +95,7 @@ impl Tagging {
             let cargo = Cargo { end: ends && batch.len() == text.len(), ..Cargo::default() };
             return Ok(Tagged { taken: batch.len(), tags: Vec::new(), cargo });
         };
-        let Blind { decoder, decoded, .. } = &mut **blind;
+        let Blind { decoder, decoded, answering, .. } = &mut **blind;
         decoded.clear();
         let taken = decoder.decode(direction, batch, decoded).map_err(|_| Reason::Unframed)?;
         let continues = decoder.has_backlog(direction);
@@ -95,6 +104,7 @@ impl Tagging {
         if end {
             decoder.finish(direction, decoded);
         }
+        answering.respondents[direction].add(decoded.iter());
         Ok(Tagged {
             taken,
             tags: blind.encode(direction)?,
@@ -102,10 +112,23 @@ impl Tagging {
         })
     }
 
-    /// The answer that a sender must give, which a paired receiver works out too. A `classic`
-    /// manifest allows no ask.
-    pub fn answer(&self, _: &Ask) -> Answer {
-        Answer::Refused
+    /// The answer to an ask about a batch that has no verdict yet.
+    pub fn answer(&mut self, ask: &Ask) -> Result<Answer, Error> {
+        let Self::Blind(blind) = self else { return Err(wire::UNEXPECTED) };
+        blind.answering.answer(ask)
+    }
+
+    /// Is told that a direction's oldest batch has its verdict.
+    pub fn pass(&mut self, direction: Direction) {
+        if let Self::Blind(blind) = self {
+            blind.answering.respondents[direction].pass();
+        }
+    }
+
+    /// Whether new text must wait for verdicts. A backlog never does, as its verdicts wait for it.
+    pub fn is_congested(&self, direction: Direction) -> bool {
+        matches!(self, Self::Blind(blind) if blind.answering.respondents[direction].is_congested())
+            && !self.has_backlog(direction)
     }
 }
 
@@ -125,8 +148,8 @@ impl Blind {
                 wire::put(&step, &mut tags);
                 continue;
             };
-            // Not even the length of a field outside the lanes is sent.
-            if lanes_of(piece.buffer).next().is_some() {
+            // Not even the length of a field outside the manifest is sent.
+            if self.manifest.shows(Field { direction, buffer: piece.buffer }) {
                 wire::put(&step, &mut tags);
             }
             for (number, lane) in lanes_of(piece.buffer) {
@@ -134,7 +157,8 @@ impl Blind {
                 let mut tokenizer = tokenizers
                     .remove(&field)
                     .unwrap_or_else(|| Tokenizer::new(lane.shape, lane.fold));
-                tokenizer.cut(text, piece.closes, &mut self.tokens);
+                let is_tagged = lane.tagged_in_raw(direction, &piece).is_some();
+                tokenizer.cut_piece(text, &piece, is_tagged, &mut self.tokens);
                 if !piece.closes {
                     tokenizers.insert(field, tokenizer);
                 }

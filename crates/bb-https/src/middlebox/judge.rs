@@ -1,6 +1,6 @@
+use bb_asks::{Question, Reply};
 use bb_manifest::{Direction, Hit, Step};
 
-use crate::wire::{Answer, Ask};
 use crate::{Error, TrafficKeys};
 
 /// Decides on one connection's batches. Its arguments are all that the middlebox learns.
@@ -15,26 +15,27 @@ pub trait Judge: Send + Sync {
     /// Takes the next step of a batch. A piece comes with the hits of all its lanes.
     fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]);
 
-    /// Rules on a batch: once after its last step, and again whenever all its `asks` have their
-    /// `answers`. An error, typically [`Error::Blocked`], ends the connection.
-    fn rule(
-        &mut self,
-        direction: Direction,
-        batch: u64,
-        asks: &[Ask],
-        answers: &[Answer],
-    ) -> Result<Ruling, Error>;
+    /// Rules after a batch's last step. An error, typically [`Error::Blocked`], ends the connection.
+    fn rule(&mut self, direction: Direction) -> Result<Ruling, Error>;
+
+    /// Takes the reply to a direction's oldest open question, and rules again.
+    fn hear(&mut self, direction: Direction, reply: Reply) -> Result<Ruling, Error>;
 
     /// Is told that the connection has failed, other than by a block. What was passed of an
     /// unfinished message may have been delivered.
     fn cut(&mut self);
 }
 
-/// What to do with a batch that is not blocked.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ruling {
-    /// Let it through, after the batches before it.
-    Pass,
-    /// Hold it, and ask its sender. Later batches are judged meanwhile.
-    Ask(Vec<Ask>),
+/// What to do next with a direction's held batches.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ruling {
+    /// What to ask, each about a batch that has not passed. Later batches are shown meanwhile.
+    pub questions: Vec<Question>,
+    /// How many more batches pass, oldest first. Each is held until its own asks are answered.
+    pub passes: usize,
+}
+
+impl Ruling {
+    /// Passes one batch.
+    pub const PASS: Self = Self { questions: Vec::new(), passes: 1 };
 }

@@ -20,7 +20,7 @@ pub use relay::Relay;
 
 use crate::budget::{Ledger, Peer, network_of};
 use crate::net::link::MiddleboxLinks;
-use crate::store::{Blocks, InUse};
+use crate::store::InUse;
 use crate::wire::Frame;
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Target};
 
@@ -59,7 +59,7 @@ pub struct Middlebox {
     input: Arc<Input>,
     kernel: Kernel,
     preparations: Preparations,
-    in_use: InUse<Blocks>,
+    in_use: InUse<observer::Keys>,
     ledger: Arc<Ledger>,
     pseudonym_key: [u8; 32],
     pub(crate) links: MiddleboxLinks,

@@ -1,15 +1,18 @@
 //! Reads one direction's batches: checks their steps, and finds the hits among their tags.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
+use bb_asks::Reader;
 use bb_detect_tree::{Detector, LaneKeys, Match};
 use bb_dpienc::{Block, Kernel, Nonce};
-use bb_manifest::{Buffer, Direction, Field, Hit, Lane, Manifest, MessageKind, Piece, Step};
+use bb_manifest::{Buffer, Direction, Field, Hit, Lane, Manifest, MessageKind, Piece, Shape, Step};
 use bb_tokenizer::Layout;
 
 use super::Judge;
 use super::unlocker::Unlocker;
+use crate::store::Blocks;
 use crate::{Error, Reason, limits};
 
 const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed");
@@ -18,10 +21,37 @@ const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed"
 /// changing its protocol.
 const NOTICES_PER_MESSAGE: u64 = 3;
 
+/// A preparation's keys. Its open connections share them.
+pub struct Keys {
+    pub all: Blocks,
+    lanes: Vec<Arc<LaneKeys>>,
+}
+
+impl Keys {
+    /// `lanes` has the lane of each entry.
+    pub fn new(all: Blocks, lanes: &[Option<u8>], manifest: &Manifest) -> Self {
+        let mut by_lane = vec![Vec::new(); manifest.lanes.len()];
+        for ((entry, &key), lane) in (0..).zip(all.0.iter()).zip(lanes) {
+            lane.and_then(|lane| by_lane.get_mut(usize::from(lane)))
+                .into_iter()
+                .for_each(|keys| keys.push((entry, key)));
+        }
+        Self {
+            all,
+            lanes: by_lane.into_iter().map(|keys| Arc::new(LaneKeys::from_iter(keys))).collect(),
+        }
+    }
+}
+
 pub struct Observer {
     manifest: Arc<Manifest>,
     direction: Direction,
     detectors: Vec<Detector>,
+    kernel: Kernel,
+    keys: Arc<Keys>,
+    nonce: Nonce,
+    /// The raw stream's last piece in this batch, and its hits with their lanes.
+    raw: (Range<u64>, Vec<(usize, Hit)>),
     /// For the raw stream and each open message, each field's length, or `None` once it is closed.
     open: HashMap<Option<u64>, HashMap<Buffer, Option<u64>>>,
     has_left_http: bool,
@@ -32,21 +62,30 @@ impl Observer {
     pub fn new(
         manifest: Arc<Manifest>,
         kernel: Kernel,
-        keys: &[Arc<LaneKeys>],
+        keys: Arc<Keys>,
         direction: Direction,
         nonce: Nonce,
     ) -> Self {
-        let lanes = manifest.lanes.iter().zip(keys);
+        let lanes = manifest.lanes.iter().zip(&keys.lanes);
         let detectors =
             lanes.map(|(lane, keys)| Detector::new(kernel, keys.clone(), lane, nonce)).collect();
         Self {
             manifest,
             direction,
             detectors,
+            kernel,
+            keys,
+            nonce,
+            raw: Default::default(),
             open: HashMap::from([(None, HashMap::new())]),
             has_left_http: false,
             notices_left: NOTICES_PER_MESSAGE,
         }
+    }
+
+    /// What reads the answers about this direction.
+    pub fn reader(&self) -> Reader<'_> {
+        Reader { kernel: self.kernel, keys: &self.keys.all.0, nonce: self.nonce }
     }
 
     /// Shows `judge` each step of a batch.
@@ -58,6 +97,7 @@ impl Observer {
     ) -> Result<(), Error> {
         let (mut steps, mut field_bytes) = (0, 0);
         let mut hits = Vec::new();
+        self.raw = Default::default();
         while !tags.is_empty() {
             let step;
             (step, tags) = postcard::take_from_bytes(tags).map_err(|_| MALFORMED)?;
@@ -110,7 +150,15 @@ impl Observer {
                 let len = fields.entry(piece.buffer).or_insert(Some(0));
                 let continues = *len == Some(piece.offset) && (piece.len > 0 || piece.closes);
                 *len = (continues && !piece.closes).then(|| piece.end());
-                continues && piece.message.is_none() == is_raw
+                let is_in_raw = |at: u64| {
+                    at >= self.raw.0.start && at.saturating_add(piece.len.into()) <= self.raw.0.end
+                };
+                let has_raw =
+                    self.manifest.shows(Field { direction: self.direction, buffer: Buffer::Raw });
+                continues
+                    && piece.message.is_none() == is_raw
+                    && (piece.buffer.is_streamed() || (piece.offset == 0 && piece.closes))
+                    && piece.copy_of.is_none_or(|at| !is_raw && (!has_raw || is_in_raw(at)))
             }
         };
         fits.then_some(()).ok_or(MALFORMED)
@@ -123,10 +171,14 @@ impl Observer {
         hits: &mut Vec<Hit>,
         mut on_share: impl FnMut(Match, Block),
     ) -> Result<(), Error> {
+        if piece.buffer == Buffer::Raw {
+            self.raw = (piece.offset..piece.end(), Vec::new());
+        }
         for (number, lane) in
             self.manifest.lanes_of(Field { direction: self.direction, buffer: piece.buffer })
         {
-            let layout = Layout::of(lane.shape, piece);
+            let (copy_of, earlier) = (lane.tagged_in_raw(self.direction, piece), hits.len());
+            let layout = Layout::of(lane.shape, piece, copy_of.is_some());
             let bitmap = input.split_off(..layout.bitmap_len()).ok_or(MALFORMED)?;
             let count = layout.token_count(bitmap).ok_or(MALFORMED)?;
             let tags = input.split_off(..count * usize::from(lane.tag_len)).ok_or(MALFORMED)?;
@@ -143,6 +195,23 @@ impl Observer {
                     .into_iter()
                     .for_each(|&share| on_share(found, share));
             })?;
+            let (Shape::Padded { width, .. }, in_raw) = (lane.shape, &mut self.raw.1) else {
+                continue;
+            };
+            if let Some(start) = copy_of {
+                let up_to =
+                    |end| in_raw.partition_point(|(of, hit)| (*of, hit.offset) <= (number, end));
+                let (first, last) =
+                    (up_to(start + u64::from(width) - 1), up_to(start + u64::from(piece.len)));
+                let inside = in_raw.get(first..last).unwrap_or_default();
+                hits.extend(
+                    inside
+                        .iter()
+                        .map(|&(_, hit)| Hit { offset: hit.offset - start + piece.offset, ..hit }),
+                );
+            } else if piece.buffer == Buffer::Raw {
+                in_raw.extend(hits[earlier..].iter().map(|&hit| (number, hit)));
+            }
         }
         Ok(())
     }

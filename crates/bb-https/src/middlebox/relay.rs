@@ -1,8 +1,10 @@
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 
+use bb_asks::Question;
 use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::PerDirection;
+use bb_manifest::limits::MAX_ASK_WEIGHT;
 
 use super::observer::Observer;
 use super::unlocker::Unlocker;
@@ -43,9 +45,11 @@ struct Flow {
     /// Credit that the sender has used and not got back.
     used: usize,
     held: VecDeque<Held>,
-    /// The batch of each unanswered ask, oldest first.
-    asked: VecDeque<u64>,
+    /// The unanswered questions, oldest first.
+    asked: VecDeque<Question>,
+    /// The batches that have left, and how many of the held ones the judge has passed.
     passed: u64,
+    approved: usize,
     has_end: bool,
 }
 
@@ -53,8 +57,8 @@ struct Held {
     cargo: Cargo,
     hash: Digest,
     asks: Vec<Ask>,
-    answers: Vec<Answer>,
-    has_passed: bool,
+    weight: usize,
+    answers: Vec<Digest>,
 }
 
 impl Relay {
@@ -176,52 +180,55 @@ impl Relay {
             observers[direction].read(&tags, unlocker, &mut *self.judge)?;
         }
         let hash = if self.is_paired { digest::batch(&tags, &cargo) } else { Digest::default() };
-        let number = flow.passed + flow.held.len() as u64;
         flow.has_end = cargo.end;
-        flow.held.push_back(Held {
-            cargo,
-            hash,
-            asks: Vec::new(),
-            answers: Vec::new(),
-            has_passed: false,
-        });
-        self.rule(direction, number)
+        flow.held.push_back(Held { cargo, hash, asks: Vec::new(), weight: 0, answers: Vec::new() });
+        let ruling = self.judge.rule(direction)?;
+        self.follow(direction, ruling)
     }
 
     fn take_answer(&mut self, direction: Direction, answer: Answer) -> Result<(), Error> {
         let flow = &mut self.flows[direction];
-        let number = flow.asked.pop_front().ok_or(wire::UNEXPECTED)?;
-        let held = &mut flow.held[(number - flow.passed) as usize];
-        held.answers.push(answer);
-        if held.answers.len() == held.asks.len() { self.rule(direction, number) } else { Ok(()) }
+        let question = flow.asked.pop_front().ok_or(wire::UNEXPECTED)?;
+        let held = &mut flow.held[(question.ask.batch - flow.passed) as usize];
+        let earlier = held.answers.len();
+        held.answers.push(if self.is_paired { digest::answer(&answer) } else { Digest::default() });
+        let observer = &self.inspection.as_ref().ok_or(wire::UNEXPECTED)?.observers[direction];
+        let ruling =
+            self.judge.hear(direction, observer.reader().read(&question, earlier, answer))?;
+        self.follow(direction, ruling)
     }
 
-    fn rule(&mut self, direction: Direction, number: u64) -> Result<(), Error> {
-        let flow = &mut self.flows[direction];
-        let held = &mut flow.held[(number - flow.passed) as usize];
-        let Ruling::Ask(asks) = self.judge.rule(direction, number, &held.asks, &held.answers)?
-        else {
-            held.has_passed = true;
-            if !held.cargo.continues || !held.asks.is_empty() {
-                self.release(direction);
-            }
-            return Ok(());
-        };
-        if asks.is_empty() || held.asks.len() + asks.len() > limits::MAX_ASKS_PER_BATCH {
-            return Err(Reason::Limit.into());
+    fn follow(&mut self, direction: Direction, ruling: Ruling) -> Result<(), Error> {
+        for question in ruling.questions {
+            let (flow, ask) = (&mut self.flows[direction], question.ask.clone());
+            let held =
+                ask.batch.checked_sub(flow.passed).and_then(|nth| flow.held.get_mut(nth as usize));
+            let held = held
+                .filter(|held| held.weight + ask.weight() <= MAX_ASK_WEIGHT as usize)
+                .ok_or(Reason::Limit)?;
+            held.weight += ask.weight();
+            held.asks.push(ask.clone());
+            flow.asked.push_back(question);
+            self.tagger(direction).send(Frame::Ask(ask));
         }
-        held.asks.extend_from_slice(&asks);
-        flow.asked.extend(asks.iter().map(|_| number));
-        asks.into_iter().for_each(|ask| self.tagger(direction).send(Frame::Ask(ask)));
+        self.flows[direction].approved += ruling.passes;
+        self.release(direction);
         Ok(())
     }
 
     /// Lets go of the batches that have passed, up to the last that doesn't continue.
     fn release(&mut self, direction: Direction) {
-        let held = &mut self.flows[direction].held;
-        let passed = held.iter().take_while(|held| held.has_passed).count();
-        let whole =
-            held.range(..passed).rposition(|held| !held.cargo.continues).map_or(0, |last| last + 1);
+        let Flow { held, approved, .. } = &mut self.flows[direction];
+        let answered = held
+            .iter()
+            .take(*approved)
+            .take_while(|held| held.answers.len() == held.asks.len())
+            .count();
+        let whole = held
+            .range(..answered)
+            .rposition(|held| !held.cargo.continues)
+            .map_or(0, |last| last + 1);
+        *approved -= whole;
         for Held { cargo, hash, asks, answers, .. } in held.drain(..whole).collect::<Vec<_>>() {
             self.tagger(direction).send(Frame::Verdict(direction, self.flows[direction].passed));
             self.flows[direction].passed += 1;

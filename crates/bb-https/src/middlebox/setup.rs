@@ -2,12 +2,11 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use bb_detect_tree::LaneKeys;
 use bb_dpienc::canary_tag;
-use bb_manifest::{Direction, PerDirection, Timestamp};
+use bb_manifest::{Direction, Manifest, PerDirection, Timestamp};
 use bb_rule_prep::Plan;
 
-use super::observer::Observer;
+use super::observer::{Keys, Observer};
 use super::preparing::{self, Endpoints};
 use super::relay::Inspection;
 use super::unlocker::Unlocker;
@@ -80,14 +79,12 @@ impl Setup<'_> {
         endpoints: Endpoints<'_>,
         target: &Target,
     ) -> Result<Inspection, Error> {
-        let Middlebox { manifest, signed, lanes, twins, kernel, preparations, .. } = self.middlebox;
+        let Middlebox { manifest, signed, twins, kernel, preparations, .. } = self.middlebox;
         let (stored_as, keys) = self.agree(endpoints, target).await?;
-        let shared =
-            self.middlebox.in_use.get_or_make(stored_as, || Some(keys)).ok_or(Reason::Storage)?;
-        let keys = &shared.0;
         self.client.allow(limits::SETUP_TIMEOUT);
 
-        let twin_keys = twins.iter().filter_map(|&(entry, twin)| Some((entry, *keys.get(twin)?)));
+        let twin_keys =
+            twins.iter().filter_map(|&(entry, twin)| Some((entry, *keys.all.0.get(twin)?)));
         let mut unlocker = Unlocker::new(*kernel, twin_keys.collect());
         if let Some((server, _)) = endpoints.server.filter(|_| manifest.escrows_keys()) {
             // One honest endpoint is then enough for the keys to be the true ones.
@@ -107,6 +104,8 @@ impl Setup<'_> {
                 return Err(wire::UNEXPECTED);
             }
             if !keys
+                .all
+                .0
                 .first()
                 .is_some_and(|&key| digest::equal(&canary_tag(*kernel, key, nonce), &tag))
             {
@@ -116,14 +115,9 @@ impl Setup<'_> {
             nonces[direction] = nonce;
         }
 
-        let keys_of = |lane: usize| {
-            let entries = (0..).zip(keys.iter().copied()).zip(lanes.iter());
-            let in_lane = entries.filter(|(_, of)| **of == Some(lane as u8));
-            Arc::new(in_lane.map(|(entry, _)| entry).collect::<LaneKeys>())
-        };
-        let lane_keys: Vec<_> = (0..manifest.lanes.len()).map(keys_of).collect();
+        let for_port = Arc::new(Manifest::clone(manifest).for_port(target.port()));
         let observer = |direction| {
-            Observer::new(manifest.clone(), *kernel, &lane_keys, direction, nonces[direction])
+            Observer::new(for_port.clone(), *kernel, keys.clone(), direction, nonces[direction])
         };
         let digest = |direction| {
             RunningDigest::new(&signed.digest(), direction, nonces[direction], target.port())
@@ -140,21 +134,24 @@ impl Setup<'_> {
         &self,
         endpoints: Endpoints<'_>,
         target: &Target,
-    ) -> Result<(StoreKey, Blocks), Error> {
-        let Middlebox { manifest, signed, input, kernel, preparations, ledger, .. } =
-            self.middlebox;
+    ) -> Result<(StoreKey, Arc<Keys>), Error> {
+        let Middlebox {
+            manifest, signed, input, kernel, preparations, ledger, lanes, in_use, ..
+        } = self.middlebox;
         let (client, server) = (self.client, endpoints.server.map(|(port, _)| port));
         let plan = Plan::new(manifest, signed.digest());
         // A solo client's circuits are unchecked, so they must never serve a paired connection.
         let key = |id: PreparationId| {
             StoreKey::new("middlebox", &(signed.digest(), server.is_some(), id))
         };
+        let ready =
+            |id, keys| in_use.get_or_make(key(id), || Some(Keys::new(keys, lanes, manifest)));
         client.allow(crate::endpoint::preparation_time(&plan));
 
         let mut offers = 0..limits::MAX_OFFERS;
         while let Some((id, proof)) = receive!(client, Frame::Offer(offer) => offer) {
             offers.next().ok_or(wire::UNEXPECTED)?;
-            let Some(keys) = preparations.load(&key(id), self.now) else {
+            let Some(keys) = preparations.load(&key(id), self.now, |keys| ready(id, keys)) else {
                 client.send(Frame::Unknown);
                 continue;
             };
@@ -192,7 +189,7 @@ impl Setup<'_> {
         }
         client.send(Frame::Prepared(id));
         tracing::info!("prepared {} entries for a connection to {target}", keys.0.len());
-        Ok((key(id), keys))
+        Ok((key(id), ready(id, keys).ok_or(Reason::Storage)?))
     }
 }
 

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::collections::HashMap;
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -19,6 +20,11 @@ const SEEN_VERSIONS: Format = Format { name: "seen-versions", version: 1 };
 /// The longest that an expired preparation stays in the store while the process runs.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
+/// Preparations that are kept decoded until the next sweep. Reading one takes longer than a handshake.
+const MAX_RECENT: usize = 32;
+
+type Recent = Mutex<HashMap<StoreKey, (Timestamp, Arc<dyn Any + Send + Sync>)>>;
+
 /// The preparations of one party. Clones share them.
 ///
 /// A thread erases expired ones, at the start and every 30 seconds, until the last clone is dropped.
@@ -26,6 +32,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Preparations {
     store: Arc<dyn Store>,
     lifetime: Duration,
+    recent: Arc<Recent>,
     turns: Arc<Mutex<HashMap<StoreKey, Weak<tokio::sync::Mutex<()>>>>>,
     versions: Arc<Mutex<()>>,
     _sweeper: mpsc::Sender<()>,
@@ -46,10 +53,12 @@ impl Preparations {
     pub fn new(store: impl Store, lifetime: Duration) -> Self {
         let store: Arc<dyn Store> = Arc::new(store);
         let (sweeper, dropped) = mpsc::channel();
-        let swept = store.clone();
+        let recent = Arc::<Recent>::default();
+        let (swept, emptied) = (store.clone(), recent.clone());
         let interval = SWEEP_INTERVAL.min(lifetime).max(Duration::from_secs(1));
         std::thread::spawn(move || {
             loop {
+                lock(&emptied).clear();
                 if let Err(error) = swept.erase_expired(Timestamp::now()) {
                     tracing::warn!("expired preparations were not erased: {error}");
                 }
@@ -58,14 +67,36 @@ impl Preparations {
                 }
             }
         });
-        Self { store, lifetime, turns: Arc::default(), versions: Arc::default(), _sweeper: sweeper }
+        Self {
+            store,
+            lifetime,
+            recent,
+            turns: Arc::default(),
+            versions: Arc::default(),
+            _sweeper: sweeper,
+        }
     }
 
-    /// A preparation that is lost or damaged is simply made again.
-    pub(crate) fn load<T: DeserializeOwned>(&self, key: &StoreKey, now: Timestamp) -> Option<T> {
+    /// What `ready` makes of a stored preparation. One that is lost or damaged is simply made again.
+    pub(crate) fn load<T: DeserializeOwned, U: Any + Send + Sync>(
+        &self,
+        key: &StoreKey,
+        now: Timestamp,
+        ready: impl FnOnce(T) -> Option<Arc<U>>,
+    ) -> Option<Arc<U>> {
+        if let Some((_, value)) = lock(&self.recent).get(key).filter(|(expires, _)| *expires > now)
+        {
+            return value.clone().downcast().ok();
+        }
         let loaded = self.get::<(Timestamp, T)>(key, PREPARATION);
-        let loaded = loaded.inspect_err(|error| tracing::warn!("{error}; preparing again"));
-        loaded.ok()?.and_then(|(expires, record)| (expires > now).then_some(record))
+        let (expires, record) =
+            loaded.inspect_err(|error| tracing::warn!("{error}; preparing again")).ok()??;
+        let value = (expires > now).then(|| ready(record))??;
+        let mut recent = lock(&self.recent);
+        if recent.len() < MAX_RECENT {
+            recent.insert(*key, (expires, value.clone()));
+        }
+        Some(value)
     }
 
     pub(crate) fn save(
@@ -79,9 +110,16 @@ impl Preparations {
         if let Err(error) = self.store.put(key, &PREPARATION.seal(&(expires, record)), expires) {
             tracing::warn!("{error}; the next connection will have to prepare again");
         }
+        self.refresh(key);
+    }
+
+    /// Has the next [`load`](Self::load) read the store, which another process may have changed.
+    pub(crate) fn refresh(&self, key: &StoreKey) {
+        lock(&self.recent).remove(key);
     }
 
     pub(crate) fn forget(&self, key: &StoreKey) {
+        self.refresh(key);
         if let Err(error) = self.store.remove(key) {
             tracing::warn!("a wrong preparation was not erased: {error}");
         }

@@ -2,11 +2,10 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bb_manifest::{Buffer, Direction, Hit, Piece};
-use bb_ruleset::Cover;
 
-use crate::{Occurrence, Program};
+use crate::Occurrence;
 
-/// How a program's keywords are made of entries. All connections share one.
+/// How keywords are made of entries. All connections share one.
 pub struct HitIndex {
     /// For each entry, the keywords whose last fragment it is.
     completions: HashMap<u32, Vec<Completion>>,
@@ -20,16 +19,14 @@ struct Completion {
 }
 
 impl HitIndex {
-    /// Indexes the covers of a bundle for the program of its rules.
-    pub fn new(program: &Program, covers: &[Cover]) -> Self {
+    /// Indexes covers: each one's keyword, that keyword's length, and its fragments.
+    pub fn new<'a>(covers: impl Iterator<Item = (usize, usize, &'a [(u32, u32)])>) -> Self {
         let mut index = Self { completions: HashMap::new(), longest: 0 };
-        for cover in covers {
-            if let Some(&keyword) = program.keyword_numbers.get(&cover.keyword)
-                && let Some((&(last_offset, entry), earlier)) = cover.fragments.split_last()
-            {
+        for (keyword, len, fragments) in covers {
+            if let Some((&(last_offset, entry), earlier)) = fragments.split_last() {
                 let completion = Completion { keyword, last_offset, earlier: earlier.to_vec() };
                 index.completions.entry(entry).or_default().push(completion);
-                index.longest = index.longest.max(cover.keyword.text.len() as u64);
+                index.longest = index.longest.max(len as u64);
             }
         }
         index

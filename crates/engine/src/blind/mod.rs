@@ -7,20 +7,34 @@ mod retention;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use bb_asks::{Question, Reply};
 use bb_decrypt::tls::TrafficKeys;
-use bb_manifest::{Direction, Hit, Step};
+use bb_manifest::{Direction, Hit, PerDirection, Step};
 
+use crate::screened::Inquiry;
 use crate::{Deployed, Enforcement, Evaluator, Finding, Flow, Gap, Plaintext};
 use cause::Cause;
-pub use hit_matcher::HitIndex;
-use hit_matcher::HitMatcher;
+pub use hit_matcher::{HitIndex, HitMatcher};
 use retention::Retained;
 pub use retention::Retention;
 
 /// Findings, each with its direction.
 pub type Findings = Vec<(Direction, Finding)>;
 
-/// Inspects one connection from its steps, its hits and its TLS bytes.
+/// What follows for a direction's batches.
+#[derive(Debug, Default)]
+pub struct Judgement {
+    /// What to log. If one blocks, nothing else here counts.
+    pub findings: Findings,
+    /// What to ask.
+    pub questions: Vec<Question>,
+    /// How many more batches pass, oldest first.
+    pub passes: usize,
+    /// Whether the connection must end, as [too much](crate::limits::MAX_WAITING) waits for answers.
+    pub is_overloaded: bool,
+}
+
+/// Inspects one connection from its steps, its hits, its answers and its TLS bytes.
 pub struct Blind {
     rules: Arc<Deployed>,
     flow: Flow,
@@ -28,6 +42,8 @@ pub struct Blind {
     now: SystemTime,
     matcher: HitMatcher,
     on_tags: Evaluator,
+    /// If the profile is `screened`. They hold the steps back until their asks are answered.
+    inquiries: Option<PerDirection<Inquiry>>,
     on_handshake: Plaintext,
     /// `None` if no rule needs plaintext.
     cause: Option<Cause>,
@@ -46,6 +62,10 @@ impl Blind {
             now: SystemTime::UNIX_EPOCH,
             matcher: HitMatcher::new(rules.hits.clone()),
             on_tags: Evaluator::new(rules.on_tags.clone(), flow, enforcement),
+            inquiries: rules
+                .leads
+                .as_ref()
+                .map(|leads| PerDirection::new(|direction| Inquiry::new(leads.clone(), direction))),
             on_handshake: rules.on_handshake.connect(flow, enforcement).expecting_tls(),
             cause: rules
                 .on_plaintext
@@ -110,13 +130,36 @@ impl Blind {
                 Step::Piece(piece) => self.matcher.find(direction, piece, hits),
                 _ => Vec::new(),
             };
-            self.on_tags.step(direction, step, &occurrences, &[], &mut self.pending);
+            match &mut self.inquiries {
+                Some(inquiries) => {
+                    inquiries[direction].observe(&self.on_tags, step, hits, occurrences)
+                }
+                None => self.on_tags.step(direction, step, &occurrences, &[], &mut self.pending),
+            }
         }
     }
 
     /// What the batch leads to, after its last step.
-    pub fn settle(&mut self, direction: Direction) -> Findings {
-        self.on_tags.settle(direction, &mut self.pending);
+    pub fn settle(&mut self, direction: Direction) -> Judgement {
+        match &mut self.inquiries {
+            Some(inquiries) => inquiries[direction].end_batch(),
+            None => self.on_tags.settle(direction, &mut self.pending),
+        }
+        self.go_on(direction)
+    }
+
+    /// What the reply to a direction's oldest open question leads to.
+    pub fn hear(&mut self, direction: Direction, reply: Reply) -> Judgement {
+        let Some(inquiries) = &mut self.inquiries else { return Judgement::default() };
+        inquiries[direction].hear(&mut self.on_tags, reply, &mut self.pending);
+        self.go_on(direction)
+    }
+
+    fn go_on(&mut self, direction: Direction) -> Judgement {
+        let judgement = match &mut self.inquiries {
+            Some(inquiries) => inquiries[direction].advance(&mut self.on_tags, &mut self.pending),
+            None => Judgement { passes: 1, ..Judgement::default() },
+        };
         let mut findings = Findings::new();
         for finding in std::mem::take(&mut self.pending) {
             match finding {
@@ -126,14 +169,17 @@ impl Blind {
                 other => findings.push((direction, other)),
             }
         }
-        self.conclude(findings)
+        Judgement { findings: self.conclude(findings), ..judgement }
     }
 
     /// What unfinished messages lead to, once the connection has been cut.
     pub fn cut(&mut self) -> Findings {
         let mut findings = Findings::new();
         for direction in Direction::BOTH.into_iter().filter(|_| !self.has_passed) {
-            let mut found = self.on_tags.cut(direction);
+            let mut found = match &mut self.inquiries {
+                Some(inquiries) => inquiries[direction].cut(&mut self.on_tags),
+                None => self.on_tags.cut(direction),
+            };
             found.retain(|finding| !matches!(finding, Finding::Alert { rule, .. } if *rule >= self.rules.first_screen));
             if let Some(Cause::Given(opened)) = &mut self.cause {
                 found.extend(opened.plaintext.cut(direction));
@@ -185,6 +231,7 @@ impl Blind {
             .any(|(_, finding)| matches!(finding, Finding::Gap { gap: Gap::Passed, .. }))
         {
             (self.has_passed, self.cause, self.keys) = (true, None, None);
+            self.on_tags.has_passed = true;
         }
         findings
     }

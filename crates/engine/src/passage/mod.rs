@@ -19,17 +19,29 @@ pub use analysis::is_monotone;
 use formats::{calculate, decode_base64, digits};
 pub use regexes::Regexes;
 
+/// For some buffers whose text is not known, where each keyword of their passages starts.
+pub type Sketch = HashMap<Buffer, Starts>;
+type Starts = HashMap<Keyword, Vec<u64>>;
+
 /// One rule's run over its passages, which share their variables and their budget.
 pub struct Search<'a> {
     regexes: &'a Regexes,
     sender: IpAddr,
     variables: HashMap<usize, u64>,
     budget: usize,
+    /// What stands for the text that is being tested, and where that starts in its field.
+    sketch: Option<(&'a Starts, u64)>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(regexes: &'a Regexes, sender: IpAddr) -> Self {
-        Self { regexes, sender, variables: HashMap::new(), budget: limits::MAX_SEARCHED }
+        Self {
+            regexes,
+            sender,
+            variables: HashMap::new(),
+            budget: limits::MAX_SEARCHED,
+            sketch: None,
+        }
     }
 
     /// Whether `passage` holds in `text`, or in one of its items if it is a list.
@@ -42,6 +54,19 @@ impl<'a> Search<'a> {
         Ok(false)
     }
 
+    /// Whether a passage that [needs only keywords](Passage::needs_only_keywords) holds in `window`.
+    pub fn holds_in_sketch(
+        &mut self,
+        passage: &Passage,
+        window: Range<u64>,
+        keywords: &'a Starts,
+    ) -> Result<bool, Gap> {
+        self.sketch = Some((keywords, window.start));
+        let holds = self.run(&passage.tests, &vec![0; (window.end - window.start) as usize], 0);
+        self.sketch = None;
+        holds
+    }
+
     fn run(&mut self, tests: &[Test], text: &[u8], cursor: usize) -> Result<bool, Gap> {
         let Some((test, rest)) = tests.split_first() else { return Ok(true) };
         self.spend(limits::TEST_COST)?;
@@ -52,8 +77,20 @@ impl<'a> Search<'a> {
                 let clamp = |place: i128| place.clamp(0, text.len() as i128) as usize;
                 let end = span.map_or(text.len(), |span| clamp(start + self.value(span)));
                 let lowest = if at_end { text.len().saturating_sub(keyword.text.len()) } else { 0 };
+                let sketch = self.sketch.map(|(keywords, origin)| {
+                    (keywords.get(keyword).map_or(&[][..], |starts| starts), origin)
+                });
                 let find = |from: usize| {
-                    Ok(find(keyword, &text[..end], from).map(|at| (at, at + keyword.text.len())))
+                    let found = match sketch {
+                        Some((starts, origin)) => {
+                            let next = starts
+                                .get(starts.partition_point(|&start| start < origin + from as u64));
+                            next.map(|start| (start - origin) as usize)
+                                .filter(|at| at + keyword.text.len() <= end)
+                        }
+                        None => find(keyword, &text[..end], from),
+                    };
+                    Ok(found.map(|at| (at, at + keyword.text.len())))
                 };
                 return self.try_each(
                     rest,
@@ -114,7 +151,7 @@ impl<'a> Search<'a> {
                 ((needed <= text.len() as i128) != negated).then_some(cursor)
             }
             Test::Size(bounds) => bounds.contains(text.len() as u64).then_some(cursor),
-            Test::Listed(ref domains) => domains.covers(text).then_some(cursor),
+            Test::Listed(ref listing) => listing.covers(text).then_some(cursor),
             Test::FtpBounce => {
                 let named = formats::ftp_address(&text[cursor..]);
                 named.is_some_and(|address| self.sender.to_canonical() != address).then_some(cursor)

@@ -63,6 +63,10 @@ impl Body {
     /// Decodes the backlog and `bytes`, as far as there is room.
     pub fn add(&mut self, bytes: &[u8], out: &mut Output<'_>) {
         match &mut self.state {
+            State::Identity if bytes.len() as u64 <= self.depth - self.len => {
+                out.copy(self.message, self.buffer, self.len, bytes);
+                self.len += bytes.len() as u64;
+            }
             State::Identity => self.emit(bytes, 0, out),
             State::Encoded(stack) => stack.push(bytes, &mut out.tally.expansion),
             State::PastDepth(shown) => *shown = shown.saturating_sub(bytes.len() as u64),

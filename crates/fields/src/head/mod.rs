@@ -73,8 +73,11 @@ impl Head<'_> {
                 fields.push((Buffer::Method, method.to_vec()));
                 fields.extend(host.map(|host| (Buffer::RawHost, host.to_vec())));
                 fields.push((Buffer::RawUri, target.to_vec()));
-                fields.push((Buffer::Uri, uri::normalise(path)));
-                fields.extend(host.map(|host| (Buffer::Host, uri::host(host))));
+                let (path, host) = (uri::normalise(path), host.map(uri::host));
+                let url = host.as_ref().map(|host| [host, &b"\n"[..], &path].concat());
+                fields.push((Buffer::Uri, path));
+                fields.extend(host.map(|host| (Buffer::Host, host)));
+                fields.extend(url.map(|url| (Buffer::Url, url)));
             }
             Start::Response { code, reason } => {
                 fields.push((Buffer::StatusCode, format!("{code:03}").into()));

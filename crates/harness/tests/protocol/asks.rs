@@ -1,93 +1,250 @@
-//! Asks travel, hold their batch and enter the digest, though `classic` refuses them all.
+//! The `screened` profile with an honest middlebox, and with a sender that lies to it.
 
-use std::sync::{Arc, Mutex};
+use std::cell::RefCell;
+use std::rc::Rc;
 
+use bb_asks::Want;
+use bb_engine::Enforcement;
 use bb_harness::Hop;
-use bb_https::wire::{Answer, Ask, Frame, Location};
-use bb_https::{Judge, Ruling};
-use bb_manifest::{Buffer, Direction, Hit, Step};
+use bb_https::wire::{Answer, Ask, Frame};
+use bb_manifest::{Buffer, Privacy};
+use bb_ruleset::RuleSet;
 
 use super::*;
 
-/// Asks twice, one after the other, about every other batch.
-#[derive(Clone, Default)]
-struct Curious(Arc<Mutex<Vec<Answer>>>);
+const RULES: &str = r#"
+drop http any any -> any any (http.uri; content:"/zq-anchor/"; content:"k="; distance:0; content:!"ok"; sid:1;)
+drop http any any -> any any (http.request_body; content:"zq-card-number"; content:"="; distance:0; within:2; pcre:"/^\d{4}/R"; sid:2;)
+drop http any any -> any any (http.request_body; content:"zq-long-body-mark"; content:"y2"; sid:3;)
+"#;
 
-impl Judge for Curious {
-    fn carry(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn unlock(&mut self, _: bb_https::TrafficKeys) {}
-
-    fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
-
-    fn cut(&mut self) {}
-
-    fn rule(
-        &mut self,
-        direction: Direction,
-        batch: u64,
-        _: &[Ask],
-        answers: &[Answer],
-    ) -> Result<Ruling, Error> {
-        self.0.lock().unwrap().extend(answers.last().cloned());
-        let location =
-            Location { message: None, buffer: Buffer::Raw, offset: 0, len: 8, fold: false };
-        let ask = Ask { direction, batch, want: vec![1], locations: vec![location] };
-        Ok(if batch.is_multiple_of(2) && answers.len() < 2 {
-            Ruling::Ask(vec![ask])
-        } else {
-            Ruling::Pass
-        })
-    }
+fn lab() -> Lab {
+    Lab::screened(RULES, Privacy::ProbableCause)
 }
 
-#[test]
-fn asks_are_refused_without_the_application_and_batches_keep_their_order() {
-    for mode in MODES {
-        let judge = Curious::default();
-        let mut connection = lab().connect_judged(mode, Box::new(judge.clone()));
-        for party in [&mut connection.client, &mut connection.server] {
-            party.send("0123456789");
-            (party.write_size, party.read_size) = (1, 0);
+fn get(path: &str) -> String {
+    format!("GET {path} HTTP/1.1\r\nCookie: private\r\n\r\n")
+}
+
+fn post(body: &str) -> String {
+    format!("POST / HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+}
+
+/// Sends `request`, and returns the connection with all that its client was asked.
+fn exchange(lab: &Lab, mode: Mode, request: &str) -> (Connection, Vec<Ask>) {
+    let (mut connection, asks) = (lab.connect(mode), Rc::new(RefCell::new(Vec::new())));
+    let noted = asks.clone();
+    connection.alter(Hop::ToClient, move |frame| {
+        if let Frame::Ask(ask) = frame {
+            noted.borrow_mut().push(ask.clone());
         }
-        connection.run();
-        let answers = judge.0.lock().unwrap().clone();
-        assert!(answers.len() >= 20 && answers.iter().all(|answer| *answer == Answer::Refused));
-        (connection.client.read_size, connection.server.read_size) = (3, 3);
-        assert_eq!(connection.run().client.received, b"0123456789");
-        assert_eq!(connection.server.received, b"0123456789");
+    });
+    connection.client.send(request);
+    connection.run();
+    (connection, asks.take())
+}
+
+fn opened(asks: &[Ask]) -> Vec<Buffer> {
+    asks.iter().filter(|ask| matches!(ask.want, Want::Open(..))).flat_map(Ask::buffers).collect()
+}
+
+#[test]
+fn short_and_negated_contents_are_decided_with_no_opening() {
+    let lab = Lab::screened(RULES, Privacy::ExactMatch);
+    assert!(lab.bundle.manifest().asking.openable.is_empty());
+    for mode in MODES {
+        for (path, is_attack) in [
+            ("/zq-anchor/?k=1", true),
+            ("/zq-anchor/?k=ok", false),
+            ("/k=/zq-anchor/", false),
+            ("/ZQ-anchor/?k=1", false),
+        ] {
+            let (connection, asks) = exchange(&lab, mode, &get(path));
+            assert_eq!(
+                (is_blocked(&connection), connection.server.received.is_empty()),
+                (is_attack, is_attack),
+                "{path}"
+            );
+            assert!(!asks.is_empty() && opened(&asks).is_empty());
+        }
+        assert_eq!(exchange(&lab, mode, &get("/?k=1")).1, []);
     }
 }
 
 #[test]
-fn a_batch_waits_for_its_answers_and_so_do_those_after_it() {
-    let mut connection = lab().connect_judged(Mode::Paired, Box::new(Curious::default()));
+fn only_the_field_that_a_rule_reads_is_opened_and_only_with_all_its_contents_in_place() {
+    for (lab, mode) in MODES.map(|mode| (lab(), mode)) {
+        assert_eq!(opened(&exchange(&lab, mode, &post("zq-card-number is =1234")).1), []);
+        let (connection, asks) = exchange(&lab, mode, &post("zq-card-number=12x"));
+        assert!(!is_blocked(&connection) && opened(&asks) == [Buffer::Body]);
+        assert!(is_blocked(&exchange(&lab, mode, &post("zq-card-number=1234")).0));
+        assert_eq!(logged(&lab), ["probable_cause.1.2", "probable_cause.1.2", "2"]);
+    }
+}
+
+#[test]
+fn a_content_far_from_its_anchor_is_found_before_or_after_it_and_never_delivered() {
+    let (lab, filler) = (lab(), "y ".repeat(150_000));
+    for mode in MODES {
+        for body in [
+            format!("y2{filler}zq-long-body-mark{filler}"),
+            format!("zq-long-body-mark{filler}y2{filler}"),
+        ] {
+            let (connection, _) = exchange(&lab, mode, &post(&body));
+            let received = &connection.server.received;
+            assert!(
+                is_blocked(&connection)
+                    && !(contains(received, "y2") && contains(received, "body-mark"))
+            );
+        }
+        let request = post(&format!("{filler}zq-long-body-mark{filler}"));
+        assert_eq!(exchange(&lab, mode, &request).0.server.received, request.as_bytes());
+    }
+    assert_eq!(logged(&lab), ["3"; 4]);
+}
+
+#[test]
+fn text_that_is_no_longer_retained_leaves_a_rule_undecided() {
+    let lab = lab();
+    let filler = " ".repeat(lab.bundle.manifest().asking.retained as usize + 100_000);
+    for mode in MODES {
+        assert!(is_blocked(
+            &exchange(&lab, mode, &post(&format!("y2{filler}zq-long-body-mark"))).0
+        ));
+        assert_eq!(logged(&lab), ["undecided.unanswered"]);
+    }
+}
+
+#[test]
+fn anchors_past_the_budget_do_not_hide_a_match() {
+    let lab = Lab::screened(
+        r#"drop tcp any any -> any any (content:"zqXjvk"; sid:1;)"#,
+        Privacy::ExactMatch,
+    );
+    let (connection, asks) = exchange(&lab, Mode::Paired, &("zqxjvk".repeat(2000) + "zqXjvk"));
+    assert!(is_blocked(&connection) && asks.iter().map(Ask::weight).sum::<usize>() <= 3072);
+    assert_eq!(logged(&lab), ["undecided.unanswered"]);
+}
+
+#[test]
+fn a_download_of_the_rules_themselves_stays_in_the_budgets_and_is_logged() {
+    let rule = |sid: u32| {
+        format!(
+            "alert http any any -> any any (file.data; content:\"zq-{sid}-anchor-{sid}\"; content:\"{}\"; sid:{sid};)\n",
+            "~".repeat(sid as usize)
+        )
+    };
+    let (rules, mut set) = (String::from_iter((1..200).map(rule)), RuleSet::default());
+    set.add_rules("", &rules);
+    let lab = Lab::with(&set, Enforcement::Exact, |_| ());
+    let (body, mut connection) = (rules.replace('~', "-").repeat(12), lab.connect(Mode::Paired));
     connection
-        .tamper(|_, frame| if matches!(frame, Frame::Answer(..)) { vec![] } else { vec![frame] });
-    connection.client.write_size = 1;
-    connection.client.send("ab");
+        .server
+        .send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()));
+    connection.run();
+    let (asking, answers) = (
+        &lab.bundle.manifest().asking,
+        connection.bytes[Hop::FromServer as usize] - 4 * body.len(),
+    );
+    assert!(connection.client.received.ends_with(body.as_bytes()));
+    assert!(
+        (1 << 20..asking.reserve as usize / 4 + 5 * body.len()).contains(&answers),
+        "{answers}"
+    );
+    assert!(logged(&lab).contains(&"undecided.unanswered".into()));
+}
+
+#[test]
+fn later_batches_are_asked_about_while_the_first_waits_and_none_passes_it() {
+    let (mut connection, asked) = (lab().connect(Mode::Paired), Rc::new(RefCell::new(Vec::new())));
+    let noted = asked.clone();
+    connection.tamper(move |_, frame| match frame {
+        Frame::Ask(ask) => {
+            noted.borrow_mut().push(ask.batch);
+            vec![]
+        }
+        other => vec![other],
+    });
+    connection.client.write_size = get("/zq-anchor/").len();
+    connection.client.send(get("/zq-anchor/").repeat(3) + &get("/harmless/."));
     assert_eq!(connection.run().server.received, b"");
+    assert_eq!(asked.take(), [0, 1, 2]);
+}
+
+#[test]
+fn asks_are_answered_while_the_application_does_not_read() {
+    let lab = Lab::screened(
+        r#"alert tcp any any -> any any (content:"zq-anchor"; content:"k="; sid:1;)"#,
+        Privacy::ExactMatch,
+    );
+    for mode in MODES {
+        let mut connection = lab.connect(mode);
+        (connection.client.read_size, connection.server.read_size) = (0, 0);
+        connection.client.send("zq-anchor k=");
+        connection.server.send("zq-anchor k=");
+        connection.run();
+        assert_eq!(logged(&lab).iter().filter(|name| *name == "1").count(), 2);
+    }
+}
+
+#[test]
+fn a_sender_that_lies_in_any_answer_or_refuses_wrongly_is_caught_by_the_receiver() {
+    let mut set = RuleSet::default();
+    set.add_rules("", RULES);
+    // It only alerts, so nothing but the receiver's check stands in the way.
+    let lab = Lab::with(&set, Enforcement::Alert, |settings| {
+        settings.choices.privacy = Privacy::ProbableCause
+    });
+    let lies: [fn(&mut Answer); 2] = [
+        |answer| *answer = Answer::Refused,
+        |answer| {
+            if let Answer::Sealed(sealed) = answer {
+                sealed[0] ^= 1;
+            }
+        },
+    ];
+    // The answers are the anchor's, the scan's and the opening's.
+    for (nth, lie) in (0..3).flat_map(|nth| lies.map(|lie| (nth, lie))) {
+        let (mut connection, mut answers) = (lab.connect(Mode::Paired), 0..);
+        connection.alter(Hop::FromClient, move |frame| match frame {
+            Frame::Answer(_, answer) if answers.next() == Some(nth) => lie(answer),
+            _ => {}
+        });
+        connection.client.send(post("zq-card-number=1234"));
+        assert_aborted(&connection.run().server.outcome, Reason::TagsMismatch);
+        assert_eq!(connection.server.received, b"");
+    }
 }
 
 #[test]
 fn the_digest_covers_the_asks() {
-    let mut connection = lab().connect_judged(Mode::Paired, Box::new(Curious::default()));
-    connection.alter(Hop::ToServer, |frame| {
-        if let Frame::Forward(forward) = frame {
-            forward.asks[0].locations[0].offset += 1;
-        }
-    });
-    connection.client.send("text");
-    assert_aborted(&connection.run().server.outcome, Reason::TagsMismatch);
+    let changes: [fn(&mut Vec<Ask>); 2] =
+        [|asks| asks[0].locations[0].offset += 1, |asks| asks.clear()];
+    for change in changes {
+        let mut connection = lab().connect(Mode::Paired);
+        connection.alter(Hop::ToServer, move |frame| {
+            if let Frame::Forward(forward) = frame {
+                change(&mut forward.asks);
+            }
+        });
+        connection.client.send(get("/zq-anchor/"));
+        assert_aborted(&connection.run().server.outcome, Reason::TagsMismatch);
+    }
 }
 
 #[test]
-fn an_ask_about_a_batch_that_has_passed_is_an_error() {
-    let mut connection = lab().connect(Mode::Paired);
-    connection.client.send("text");
-    let late = Ask { direction: Direction::ToServer, batch: 0, want: vec![], locations: vec![] };
-    connection.run().inject(Hop::ToClient, Frame::Ask(late));
-    assert_protocol_error(&connection.run().client.outcome);
+fn both_endpoints_are_told_once_of_each_field_and_kind() {
+    let (mut lab, told) = (lab(), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+    let note = |told: std::sync::Arc<std::sync::Mutex<Vec<String>>>| {
+        move |asked: &bb_https::Asked| {
+            told.lock().unwrap().push(format!("{} {:?} {}", asked.site, asked.kind, asked.field))
+        }
+    };
+    (lab.client, lab.server) =
+        (lab.client.on_ask(note(told.clone())), lab.server.on_ask(note(told.clone())));
+    exchange(&lab, Mode::Paired, &post("zq-card-number=none").repeat(3));
+    let expected = ["localhost:443", ":443"].map(|site| {
+        ["Confirm", "Scan", "Open"].map(|kind| format!("{site} {kind} to_server:http.request_body"))
+    });
+    assert_eq!(*told.lock().unwrap(), expected.concat());
 }

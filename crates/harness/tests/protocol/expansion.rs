@@ -20,7 +20,7 @@ fn message(start: &str, last: &str) -> Vec<u8> {
 
 #[test]
 fn they_are_held_until_all_their_text_has_passed() {
-    let lab = Lab::new(BODY_RULE);
+    let lab = Lab::classic(BODY_RULE);
     for mode in MODES {
         for (upload, download) in
             [("fine", "fine"), ("forbidden-word", "fine"), ("fine", "forbidden-word")]
@@ -55,7 +55,7 @@ fn they_are_held_until_all_their_text_has_passed() {
 
 #[test]
 fn a_paired_receiver_releases_nothing_if_the_sender_leaves_out_the_rest() {
-    let lab = Lab::new(BODY_RULE);
+    let lab = Lab::classic(BODY_RULE);
     for is_first_whole in [true, false] {
         let (mut connection, mut batches) = (lab.connect(Mode::Paired), 0);
         connection.run().tamper(move |hop, frame| match frame {

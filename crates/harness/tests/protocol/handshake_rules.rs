@@ -6,7 +6,7 @@ use bb_https::Client;
 use super::*;
 
 fn with_keyword(rules: &str) -> Lab {
-    Lab::new(&format!("{rules}\n{}", RULES.replace("sid:1", "sid:99")))
+    Lab::classic(&format!("{rules}\n{}", RULES.replace("sid:1", "sid:99")))
 }
 
 #[test]

@@ -203,11 +203,9 @@ fn a_client_without_the_seed_cannot_use_anothers_preparation() {
 
 #[test]
 fn steps_that_do_not_follow_one_another_are_refused() {
-    let piece = |message, buffer, offset, len| {
-        Step::Piece(Piece { message, buffer, offset, len, closes: false })
-    };
-    let closing =
-        Step::Piece(Piece { message: None, buffer: Buffer::Raw, offset: 0, len: 0, closes: true });
+    let piece =
+        |message, buffer, offset, len| Step::Piece(Piece::new(message, buffer, offset, len, false));
+    let closing = Step::Piece(Piece::new(None, Buffer::Raw, 0, 0, true));
     let lab = lab();
     for steps in [
         vec![piece(None, Buffer::Raw, 5, 0)],
@@ -223,6 +221,14 @@ fn steps_that_do_not_follow_one_another_are_refused() {
         vec![Step::Notice(Notice::UnknownEncoding); 4],
         vec![Step::Begin(0, bb_manifest::MessageKind::Tls)],
         vec![Step::End(0)],
+        vec![begin(0), piece(Some(0), Buffer::Uri, 0, 1)],
+        vec![
+            begin(0),
+            Step::Piece(Piece {
+                copy_of: Some(0),
+                ..Piece::new(Some(0), Buffer::Body, 0, 1, false)
+            }),
+        ],
         vec![begin(0), begin(0)],
     ] {
         let mut connection = lab.connect(Mode::Solo);
@@ -236,13 +242,7 @@ fn what_a_sender_controls_has_a_budget() {
     let lab = lab();
     let many_open: Vec<_> = (0..=bb_fields::limits::MAX_OPEN_MESSAGES as u64).map(begin).collect();
     let many_steps = [begin(0), Step::End(0)].repeat(limits::MAX_BATCH_STEPS);
-    let huge = Step::Piece(Piece {
-        message: None,
-        buffer: Buffer::Raw,
-        offset: 0,
-        len: u32::MAX,
-        closes: false,
-    });
+    let huge = Step::Piece(Piece::new(None, Buffer::Raw, 0, u32::MAX as usize, false));
     for steps in [many_open, many_steps, vec![huge]] {
         let mut connection = lab.connect(Mode::Solo);
         connection.run().inject(Hop::FromClient, batch(&steps, vec![]));
@@ -263,7 +263,15 @@ fn what_a_sender_controls_has_a_budget() {
     let ask = Ask {
         direction: ToServer,
         batch: 0,
-        want: vec![0; limits::MAX_SMALL_FRAME_LEN],
+        message: None,
+        want: bb_asks::Want::Open(
+            bb_asks::Terms {
+                buffers: vec![Buffer::Raw; limits::MAX_SMALL_FRAME_LEN],
+                placements: vec![],
+                ports: vec![],
+            },
+            vec![],
+        ),
         locations: vec![],
     };
     let mut bytes = Vec::new();

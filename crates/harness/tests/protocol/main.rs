@@ -3,8 +3,10 @@
 mod asks;
 mod expansion;
 mod handshake_rules;
+mod hostile_asks;
 mod hostile_endpoint;
 mod hostile_middlebox;
+mod lists;
 mod preparation;
 mod probable_cause;
 mod properties;
@@ -18,7 +20,7 @@ const RULES: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; si
 const ATTACK: &str = "a line with the forbidden-word in it\n";
 
 fn lab() -> Lab {
-    Lab::new(RULES)
+    Lab::classic(RULES)
 }
 
 /// A connection on which each side sends a line and shuts down.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use bb_engine::Enforcement;
 use bb_harness::{Hop, Site};
-use bb_https::wire::{Answer, Ask, Frame};
+use bb_https::wire::Frame;
 use bb_https::{BlockCause, Client, Judge, Ruling, TrafficKeys};
 use bb_manifest::{Direction, Hit, ManifestError, Privacy, Step, Trust};
 use bb_ruleset::{Inputs, RuleSet};
@@ -29,7 +29,10 @@ fn lab_of(enforcement: Enforcement) -> Lab {
     let set =
         RuleSet::load(&Inputs { rules: vec![folder.path().into()], ..Inputs::default() }).unwrap();
     assert_eq!(set.bad_lines(), []);
-    Lab::with(&set, enforcement, |settings| settings.choices.privacy = Privacy::ProbableCause)
+    Lab::with(&set, enforcement, |settings| {
+        settings.choices = bb_ruleset::Choices::classic();
+        settings.choices.privacy = Privacy::ProbableCause;
+    })
 }
 
 fn get(path: &str) -> String {
@@ -63,8 +66,12 @@ impl Judge for Greedy {
         self.0.lock().unwrap().hits += hits.len();
     }
 
-    fn rule(&mut self, _: Direction, _: u64, _: &[Ask], _: &[Answer]) -> Result<Ruling, Error> {
-        Ok(Ruling::Pass)
+    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
+        Ok(Ruling::PASS)
+    }
+
+    fn hear(&mut self, _: Direction, _: bb_asks::Reply) -> Result<Ruling, Error> {
+        unreachable!("it asks nothing")
     }
 
     fn cut(&mut self) {}

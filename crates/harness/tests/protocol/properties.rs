@@ -2,9 +2,10 @@
 
 use bb_engine::{Enforcement, Finding, OnText};
 use bb_harness::{Actor, FLOW, Hop};
+use bb_https::BlockCause;
 use bb_https::wire::Frame;
 use bb_manifest::Direction::{self, ToClient, ToServer};
-use bb_manifest::{Depth, Privacy, Shape};
+use bb_manifest::{Depth, Privacy, Profile, Shape};
 use bb_ruleset::RuleSet;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -39,7 +40,7 @@ fn text() -> impl Strategy<Value = String> {
     prop::collection::vec(select(&WORDS[..]), 0..7).prop_map(|words| words.concat())
 }
 
-fn rule() -> impl Strategy<Value = String> {
+fn rule(profile: Profile) -> impl Strategy<Value = String> {
     let buffer = select(
         &[
             "pkt_data",
@@ -56,13 +57,17 @@ fn rule() -> impl Strategy<Value = String> {
         1 => (0..30, 22..60).prop_map(|(a, b)| format!("offset:{a}; depth:{b};")),
         1 => (-12..12).prop_map(|n| format!("distance:{n};")),
         2 => (-12..12, 22..40).prop_map(|(a, b)| format!("distance:{a}; within:{b};")),
-        1 => Just("endswith;".to_owned()),
+        1 => select(&["endswith;", "endswith;", "startswith;", "isdataat:9,relative;"][..]).prop_map(String::from),
         1 => select(&[r#"pcre:"/a{9}/";"#, r#"pcre:"/^[.x]/R";"#, "byte_test:1,>,0x60,0,relative;"][..]).prop_map(String::from),
         1 => ("[<>]", 10..60).prop_map(|(sign, len)| format!("bsize:{sign}{len};")),
     ];
     let content = (
         prop::bool::weighted(0.15),
-        select(&WORDS[2..7]).boxed().prop_union(Just(WORDS[0]).boxed()),
+        select(if profile == Profile::Classic {
+            [&WORDS[2..7], &WORDS[..1]].concat()
+        } else {
+            [&WORDS[2..], &WORDS[..1], &WORDS[4..6], &["ma.de", "ta/"]].concat()
+        }),
         "(nocase;)?",
         position,
     )
@@ -72,7 +77,9 @@ fn rule() -> impl Strategy<Value = String> {
     let group = (buffer, prop::collection::vec(content, 1..3)).prop_map(|(buffer, all)| {
         // What the raw stream's window of text holds depends on where packets, or batches, end.
         let on_text = |content: &String| {
-            ["pcre", "byte_test", "endswith", "bsize"].iter().any(|word| content.contains(word))
+            ["pcre", "byte_test", "endswith", "bsize", "isdataat"]
+                .iter()
+                .any(|word| content.contains(word))
                 || (content.contains('!')
                     && !content.contains("within")
                     && !content.contains("depth"))
@@ -168,6 +175,8 @@ fn streams() -> impl Strategy<Value = [Vec<u8>; 2]> {
 #[derive(Clone, Debug)]
 struct Case {
     rules: Vec<String>,
+    profile: Profile,
+    /// Under `screened`, delimiter tokens stand for the `lean` preset.
     shape: Shape,
     privacy: Privacy,
     depth: u64,
@@ -178,10 +187,10 @@ struct Case {
     schedule: Vec<(Actor, usize, usize)>,
 }
 
-fn case(rules: usize) -> impl Strategy<Value = Case> {
+fn case(profile: Profile, rules: usize) -> impl Strategy<Value = Case> {
     let size = || prop_oneof![1..4usize, 1..40usize, 1..4000usize];
     (
-        prop::collection::vec(rule(), rules),
+        prop::collection::vec(rule(profile), rules),
         select(&[Shape::Window, Shape::Window, Shape::Delimited][..]),
         select(&[Privacy::ExactMatch, Privacy::ProbableCause][..]),
         select(&[40, Depth::ALL, Depth::ALL][..]),
@@ -190,9 +199,19 @@ fn case(rules: usize) -> impl Strategy<Value = Case> {
         streams(),
         prop::collection::vec((select(&Actor::ALL[..]), size(), size()), 1..40),
     )
-        .prop_map(|(rules, shape, privacy, depth, epoch_tokens, mode, streams, schedule)| {
-            Case { rules, shape, privacy, depth, epoch_tokens, mode, streams, schedule }
-        })
+        .prop_map(
+            move |(rules, shape, privacy, depth, epoch_tokens, mode, streams, schedule)| Case {
+                rules,
+                profile,
+                shape,
+                privacy,
+                depth,
+                epoch_tokens,
+                mode,
+                streams,
+                schedule,
+            },
+        )
 }
 
 impl Case {
@@ -211,10 +230,16 @@ impl Case {
             let choices = &mut settings.choices;
             (choices.shape, choices.privacy, choices.exact_only) = (self.shape, self.privacy, true);
             choices.depth.response = self.depth;
-            choices.uses_table =
-                self.privacy == Privacy::ExactMatch && self.epoch_tokens.is_multiple_of(2);
+            (choices.profile, choices.is_lean) = (self.profile, self.shape == Shape::Delimited);
+            choices.uses_table = self.profile == Profile::Screened
+                || (self.privacy == Privacy::ExactMatch && self.epoch_tokens.is_multiple_of(2));
         });
         (lab, set)
+    }
+
+    /// An endpoint refuses an ask that joins a message's field to a raw stream that others share.
+    fn may_be_undecided(&self) -> bool {
+        self.profile == Profile::Screened && self.streams[0].starts_with(b"PRI ")
     }
 
     /// Sends both streams at once.
@@ -267,7 +292,21 @@ impl Case {
 }
 
 #[test]
-fn blind_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
+fn classic_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
+    check_verdicts(Profile::Classic);
+}
+
+#[test]
+fn screened_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
+    check_verdicts(Profile::Screened);
+}
+
+#[test]
+fn the_byte_that_completes_a_drop_match_is_never_delivered() {
+    [Profile::Classic, Profile::Screened].into_iter().for_each(check_blocks);
+}
+
+fn check_verdicts(profile: Profile) {
     let alert_count = std::cell::Cell::new(0);
     let check = |case: Case| {
         let (lab, set) = case.lab(Enforcement::Alert);
@@ -282,22 +321,33 @@ fn blind_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
         let direction = |event: &serde_json::Value| {
             if event["direction"] == "to_server" { ToServer } else { ToClient }
         };
-        let mut blind: Vec<_> = (lab.events.take().iter())
+        let events = lab.events.take();
+        let mut blind: Vec<_> = (events.iter())
             .filter(|event| event["event_type"] == "alert")
             .map(|event| (direction(event), event["alert"]["signature_id"].as_u64().unwrap()))
             .collect();
+        if events.iter().any(|event| event["anomaly"]["event"] == "blindbox.undecided.unanswered") {
+            prop_assert!(
+                case.may_be_undecided() && blind.iter().all(|alert| expected.contains(alert))
+            );
+            let is_mixed = |sid: u64| {
+                case.rules[sid as usize - 1].contains("pkt_data")
+                    && case.rules[sid as usize - 1].contains("http.")
+            };
+            expected.retain(|alert| !is_mixed(alert.1));
+            blind.retain(|alert| !is_mixed(alert.1));
+        }
         expected.sort();
         blind.sort();
         alert_count.set(alert_count.get() + blind.len());
         prop_assert_eq!(blind, expected);
         Ok(())
     };
-    TestRunner::new(config(4, 160)).run(&case(40), check).unwrap();
+    TestRunner::new(config(4, 160)).run(&case(profile, 40), check).unwrap();
     assert!(alert_count.get() > 500, "only {} alerts were compared", alert_count.get());
 }
 
-#[test]
-fn the_byte_that_completes_a_drop_match_is_never_delivered() {
+fn check_blocks(profile: Profile) {
     let block_count = std::cell::Cell::new(0);
     let check = |case: Case| {
         let (lab, set) = case.lab(Enforcement::Exact);
@@ -310,14 +360,18 @@ fn the_byte_that_completes_a_drop_match_is_never_delivered() {
                 prop_assert!(receiver.received.len() <= offset && receiver.error().is_some());
             }
         }
-        prop_assert_eq!(
-            matches!(connection.relayed, Some(Err(Error::Blocked(_)))),
-            !alerts.is_empty()
-        );
+        match connection.relayed {
+            Some(Err(Error::Blocked(block))) if block.cause == BlockCause::Undecided => {
+                prop_assert!(case.may_be_undecided())
+            }
+            outcome => {
+                prop_assert_eq!(matches!(outcome, Some(Err(Error::Blocked(_)))), !alerts.is_empty())
+            }
+        }
         block_count.set(block_count.get() + usize::from(!alerts.is_empty()));
         Ok(())
     };
-    TestRunner::new(config(5, 96)).run(&case(5), check).unwrap();
+    TestRunner::new(config(5, 96)).run(&case(profile, 5), check).unwrap();
     assert!((20..90).contains(&block_count.get()), "{} of 96 were blocked", block_count.get());
 }
 

@@ -228,7 +228,9 @@ fn a_weakened_drop_rule_only_alerts_unless_the_operator_says_otherwise() {
     for (enforcement, action) in
         [(Enforcement::Exact, "allowed"), (Enforcement::Weakened, "blocked")]
     {
-        let lab = Lab::with(&set, enforcement, |_| ());
+        let lab = Lab::with(&set, enforcement, |settings| {
+            settings.choices = bb_ruleset::Choices::classic()
+        });
         let mut connection = lab.connect(Mode::Solo);
         connection.client.send(ATTACK);
         assert_eq!(connection.run().server.received.is_empty(), action == "blocked");
@@ -242,7 +244,7 @@ fn a_weakened_drop_rule_only_alerts_unless_the_operator_says_otherwise() {
 
 #[test]
 fn an_undecodable_body_is_blocked_and_logged() {
-    let lab = Lab::new(
+    let lab = Lab::classic(
         r#"drop http any any -> any any (http.request_body; content:"forbidden-word"; sid:1;)"#,
     );
     for mode in MODES {
@@ -272,7 +274,7 @@ fn an_alert_that_cannot_be_logged_does_not_pass() {
 
 #[test]
 fn a_message_that_is_cut_short_is_judged_as_it_stands() {
-    let lab = Lab::new(
+    let lab = Lab::classic(
         r#"drop http any any -> any any (http.request_body; content:"last-word"; endswith; sid:1;)"#,
     );
     let mut connection = lab.connect(Mode::Paired);

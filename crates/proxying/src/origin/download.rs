@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bb_https::Error;
 use bytes::Bytes;
@@ -14,12 +15,17 @@ use hyper::{Response, StatusCode};
 use super::pool::Ticket;
 use super::{Origin, Repeatable};
 
+/// A response's head waits this long for the start of its body. If that is blocked, the program then
+/// gets the block page, rather than a broken download.
+const HEAD_DELAY: Duration = Duration::from_millis(100);
+
 /// If a block for another request cuts it, it asks again, and goes on if the new body starts the same.
 pub struct Download {
     body: Incoming,
     ticket: Ticket,
     origin: Arc<Origin>,
     start: Option<Box<Start>>,
+    first: Option<Result<Frame<Bytes>, hyper::Error>>,
     resuming: Option<(Resuming, hyper::Error)>,
 }
 
@@ -52,7 +58,18 @@ impl Download {
         let start = again.map(|request| {
             Box::new(Start { request, identity: identity(&response), given: blake3::Hasher::new() })
         });
-        response.map(|body| Self { body, ticket, origin, start, resuming: None })
+        response.map(|body| Self { body, ticket, origin, start, first: None, resuming: None })
+    }
+
+    /// Waits briefly for the body's first part, and says if that was blocked.
+    pub(super) async fn early_block(&mut self) -> Option<Error> {
+        self.first = tokio::time::timeout(HEAD_DELAY, self.frame()).await.ok()?;
+        let failure = self.first.as_ref()?.as_ref().err()?;
+        self.ticket
+            .error()
+            .or(Error::find(failure))
+            .filter(|error| matches!(error, Error::Blocked(_)))
+            .cloned()
     }
 }
 
@@ -78,6 +95,9 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+        if self.first.is_some() {
+            return Poll::Ready(self.first.take());
+        }
         if let Some((resuming, _)) = &mut self.resuming {
             let resumed = ready!(resuming.as_mut().poll(cx));
             let failure = self.resuming.take().map(|(_, failure)| failure);
@@ -105,10 +125,22 @@ impl Body for Download {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.resuming.is_none() && self.body.is_end_stream()
+        self.first.is_none() && self.resuming.is_none() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        let held = self
+            .first
+            .iter()
+            .flatten()
+            .filter_map(Frame::data_ref)
+            .map(|data| data.len() as u64)
+            .sum::<u64>();
+        let rest = self
+            .body
+            .size_hint()
+            .exact()
+            .filter(|_| self.resuming.is_none() && !matches!(self.first, Some(Err(_))));
+        rest.map_or_else(SizeHint::default, |rest| SizeHint::with_exact(held + rest))
     }
 }

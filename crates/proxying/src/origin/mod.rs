@@ -67,7 +67,15 @@ impl Origin {
         }
         // Then hyper chunks a body of unknown length, so that the program can see a cut.
         *response.version_mut() = Version::HTTP_11;
-        Download::wrap(response, ticket, self, again).map(Either::Left)
+        let mut response = Download::wrap(response, ticket, self.clone(), again);
+        match response.body_mut().early_block().await {
+            Some(block) => {
+                Page::for_error(&block, self.site(), self.pool.proxy.clients[0].privacy())
+                    .to_response(wants_html)
+                    .map(Either::Right)
+            }
+            None => response.map(Either::Left),
+        }
     }
 
     async fn send(

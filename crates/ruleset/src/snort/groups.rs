@@ -56,13 +56,15 @@ impl Group {
 
     pub fn add_to(self, variant: &mut Variant) {
         let buffer = self.view.named.buffer();
-        if let Some(contents) = self.as_contents(buffer) {
-            variant.contents.extend(contents);
-            variant.sizes.extend(self.tests.iter().filter_map(|(test, _)| match test {
+        let contents = self.as_contents(buffer);
+        if contents.is_some() || (self.sees_whole(buffer) && self.absence == Absence::Fails) {
+            variant.sizes.extend(self.before_decoding().filter_map(|(test, _)| match test {
                 Test::Size(bounds) => Some((buffer, *bounds)),
                 _ => None,
             }));
-            return;
+        }
+        if let Some(contents) = contents {
+            return variant.contents.extend(contents);
         }
         variant.contents.extend(self.prerequisites(buffer));
         let tests = self.tests.into_iter().map(|(test, _)| test).collect();
@@ -76,8 +78,6 @@ impl Group {
 
     /// The tests as contents, if keywords and lengths decide them as the stream passes.
     fn as_contents(&self, buffer: Buffer) -> Option<Vec<Content>> {
-        let number =
-            |value: Value| if let Value::Number(number) = value { Some(number) } else { None };
         let mut contents = Vec::<Content>::new();
         for (test, fast_pattern) in &self.tests {
             let &Test::Content { ref keyword, negated, relative, from, span, at_end } = test else {
@@ -115,29 +115,75 @@ impl Group {
         (is_plain && ignores_items).then_some(contents)
     }
 
-    /// Keywords that the untransformed buffer must hold, so that the passage is seldom run.
+    /// Contents that the untransformed buffer must hold, so that the passage is seldom run.
     fn prerequisites(&self, buffer: Buffer) -> Vec<Content> {
-        let before_decoding =
-            self.tests.iter().take_while(|(test, _)| !matches!(test, Test::Base64 { .. }));
-        let required = |(test, fast_pattern): &(Test, bool)| {
-            let Test::Content { keyword, negated: false, .. } = test else { return None };
-            let keyword = match self.view.transforms[..] {
-                [] => keyword.clone(),
-                [Transform::Dotprefix] => Keyword {
-                    text: keyword.text.strip_prefix(b".").unwrap_or(&keyword.text).to_vec(),
-                    ..*keyword
-                },
-                [Transform::ToLowercase | Transform::ToUppercase | Transform::HeaderLowercase] => {
-                    Keyword { text: keyword.text.to_ascii_lowercase(), fold: true }
+        let (mut contents, mut cursor) = (Vec::new(), Cursor::AtStart);
+        for (test, fast_pattern) in
+            self.before_decoding().filter(|_| self.absence == Absence::Fails)
+        {
+            let &Test::Content { ref keyword, negated: false, relative, from, span, at_end } = test
+            else {
+                if matches!(
+                    test,
+                    Test::Regex { negated: false, .. } | Test::Jump { .. } | Test::Extract { .. }
+                ) {
+                    cursor = Cursor::Unknown;
                 }
-                _ => return None,
+                continue;
             };
-            let is_needed = self.absence == Absence::Fails && !keyword.text.is_empty();
-            is_needed.then(|| Content {
-                fast_pattern: *fast_pattern,
-                ..Content::anywhere(keyword, buffer)
-            })
-        };
-        before_decoding.filter_map(required).collect()
+            let Some(keyword) = self.untransformed(keyword) else { continue };
+            let mut content =
+                Content { fast_pattern: *fast_pattern, ..Content::anywhere(keyword, buffer) };
+            let base = if relative { cursor } else { Cursor::AtStart };
+            let is_placed = match base {
+                Cursor::AtStart => self.sees_whole(buffer),
+                Cursor::AfterContent => self.view.transforms.is_empty(),
+                Cursor::Unknown => false,
+            };
+            if let Some(from) = number(from).filter(|_| is_placed) {
+                (content.relative, content.from) = (base == Cursor::AfterContent, from);
+                content.span = span.and_then(number).map(|span| span as u32);
+            }
+            content.at_end = at_end && self.sees_whole(buffer);
+            contents.push(content);
+            cursor = Cursor::AfterContent;
+        }
+        contents
     }
+
+    fn untransformed(&self, keyword: &Keyword) -> Option<Keyword> {
+        let keyword = match self.view.transforms[..] {
+            [] => keyword.clone(),
+            [Transform::Dotprefix] => Keyword {
+                text: keyword.text.strip_prefix(b".").unwrap_or(&keyword.text).to_vec(),
+                ..*keyword
+            },
+            [Transform::ToLowercase | Transform::ToUppercase | Transform::HeaderLowercase] => {
+                Keyword { text: keyword.text.to_ascii_lowercase(), fold: true }
+            }
+            _ => return None,
+        };
+        (!keyword.text.is_empty()).then_some(keyword)
+    }
+
+    fn before_decoding(&self) -> impl Iterator<Item = &(Test, bool)> {
+        self.tests.iter().take_while(|(test, _)| !matches!(test, Test::Base64 { .. }))
+    }
+
+    /// Whether the tests' text starts and ends where the field does.
+    fn sees_whole(&self, buffer: Buffer) -> bool {
+        self.view.transforms.is_empty() && !buffer.is_list() && buffer != Buffer::Raw
+    }
+}
+
+/// What a relative test counts from.
+#[derive(Clone, Copy, PartialEq)]
+enum Cursor {
+    AtStart,
+    AfterContent,
+    Unknown,
+}
+
+fn number(value: Value) -> Option<i64> {
+    if let Value::Number(number) = value { Some(number) } else { None }
 }

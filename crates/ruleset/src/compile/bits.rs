@@ -2,6 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use bb_manifest::Profile;
+
+use super::{Choices, classic};
 use crate::{BitOperation, BitUse, Protocol, Rule, RuleSet, Stage, Track, Unsupported};
 
 const UNSURE: &str =
@@ -9,13 +12,10 @@ const UNSURE: &str =
 
 type Fitted = Result<Rule, Unsupported>;
 
-/// `fitted` follows the order of the set's rules. A rule on tags that cannot rely on its bits is
-/// replaced by what `on_plaintext` gives for its index, if anything.
-pub fn weaken_dependants(
-    set: &RuleSet,
-    fitted: &mut [Fitted],
-    on_plaintext: impl Fn(usize) -> Option<Rule>,
-) {
+/// `fitted` follows the order of the set's rules. Under `classic`, a rule on tags that cannot rely on
+/// its bits moves to plaintext if it may.
+pub fn weaken_dependants(set: &RuleSet, fitted: &mut [Fitted], choices: &Choices) {
+    let (written, is_classic) = (Vec::from_iter(set.rules()), choices.profile == Profile::Classic);
     let lost: HashSet<_> = set.unsupported().flat_map(|rule| &rule.changed_bits).collect();
     let mut changers = HashMap::<&String, Vec<(usize, &Rule, &BitUse)>>::new();
     for (nth, rule) in set.rules().enumerate() {
@@ -36,7 +36,7 @@ pub fn weaken_dependants(
                 let mut changes = changers.get(name).into_iter().flatten();
                 !lost.contains(name)
                     && changes.all(|&(by, written, bit)| {
-                        is_seen(tester, written, fitted[by].as_ref().ok(), bit)
+                        is_seen(tester, written, fitted[by].as_ref().ok(), bit, is_classic)
                     })
             };
             if tester
@@ -48,7 +48,9 @@ pub fn weaken_dependants(
             {
                 continue;
             }
-            let moved = (tester.stage == Stage::Tags).then(|| on_plaintext(nth)).flatten();
+            let moved = (is_classic && tester.stage == Stage::Tags)
+                .then(|| classic::on_plaintext(written[nth], choices))
+                .flatten();
             fitted[nth] =
                 Ok(moved
                     .unwrap_or_else(|| Rule { weakened: vec![UNSURE.into()], ..tester.clone() }));
@@ -58,7 +60,13 @@ pub fn weaken_dependants(
 }
 
 /// Whether `tester` sees a rule's change of `bit` just as it would in plaintext.
-fn is_seen(tester: &Rule, written: &Rule, running: Option<&Rule>, bit: &BitUse) -> bool {
+fn is_seen(
+    tester: &Rule,
+    written: &Rule,
+    running: Option<&Rule>,
+    bit: &BitUse,
+    is_classic: bool,
+) -> bool {
     let exact = running.filter(|rule| rule.weakened.is_empty());
     // Rules that match in one batch are not ordered by their bytes, so no order may matter.
     let is_unordered = bit.operation == BitOperation::Set
@@ -78,6 +86,9 @@ fn is_seen(tester: &Rule, written: &Rule, running: Option<&Rule>, bit: &BitUse) 
                 && written.conditions.is_empty()
         }
         Stage::Handshake => exact.is_some_and(|rule| rule.stage == Stage::Handshake),
-        Stage::Tags => exact.is_some_and(|rule| rule.stage == Stage::Tags) && is_unordered,
+        // Under `screened` one evaluator tries all rules, in the order that plaintext has.
+        Stage::Tags => {
+            exact.is_some_and(|rule| rule.stage == Stage::Tags) && (is_unordered || !is_classic)
+        }
     }
 }

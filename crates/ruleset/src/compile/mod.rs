@@ -1,20 +1,28 @@
-//! Fits rules to the `classic` profile: keywords are covered by 8-byte fragments.
+//! Fits rules to a profile, and turns them into entries and lanes.
 
 mod bits;
+mod classic;
 mod fit;
 mod layout;
+mod pick;
+mod screened;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use bb_harmless::Model;
 use bb_manifest::{
-    Depth, Entry, Manifest, ManifestError, Middlebox, Privacy, Profile, PublicKey, SecretKey,
-    Shape, Signing, Suite, Timestamp,
+    Asking, Depth, Entry, Lane, Manifest, ManifestError, Middlebox, Privacy, Profile, PublicKey,
+    SecretKey, Shape, Signing, Suite, Timestamp,
 };
 use bb_rule_prep::Input;
+use serde::{Deserialize, Serialize};
 
+pub(crate) use fit::fit_with;
 pub use fit::{Fitting, fit};
 use layout::Layout;
 pub use layout::lane_sizes;
+pub(crate) use pick::Picks;
 
 use crate::{Bundle, RuleSet, Secret, Stage};
 
@@ -36,15 +44,21 @@ pub struct Settings {
     pub grace: Duration,
     /// How the rules are to run.
     pub choices: Choices,
+    /// What harmless traffic is like, for the `screened` profile.
+    pub harmless: Model,
     /// Tokens between counter resets. By default chosen from the number of entries.
     pub epoch_tokens: Option<u32>,
 }
 
 /// What decides which rules run, and how well.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Choices {
-    /// Where tokens are cut. By default at every offset.
+    /// How rules are decided. By default `screened`.
+    pub profile: Profile,
+    /// Under `screened`, whether bodies get a third as many bytes of tags, and so need longer anchors.
+    pub is_lean: bool,
+    /// Under `classic`, where tokens are cut. By default at every offset.
     pub shape: Shape,
     /// The most that endpoints are asked to allow. By default `exact-match`.
     pub privacy: Privacy,
@@ -60,12 +74,21 @@ pub struct Choices {
 impl Default for Choices {
     fn default() -> Self {
         Self {
+            profile: Profile::Screened,
+            is_lean: false,
             shape: Shape::Window,
             privacy: Privacy::ExactMatch,
             depth: Depth::default(),
-            uses_table: false,
+            uses_table: true,
             exact_only: false,
         }
+    }
+}
+
+impl Choices {
+    /// The paper's design: the `classic` profile and the `garbled` suite.
+    pub fn classic() -> Self {
+        Self { profile: Profile::Classic, uses_table: false, ..Self::default() }
     }
 }
 
@@ -85,6 +108,7 @@ impl Settings {
             valid_for: 30 * DAY,
             grace: DAY,
             choices: Choices::default(),
+            harmless: Model::default(),
             epoch_tokens: None,
         }
     }
@@ -96,7 +120,7 @@ impl Settings {
 pub enum CompileError {
     /// The rules need more entries than an endpoint will prepare.
     #[error(
-        "the rules need more entries than an endpoint prepares; use `--suite table`, or fewer rules"
+        "the rules need more entries than an endpoint prepares; use fewer rules, or `--suite table` if you did not"
     )]
     TooManyEntries,
     /// See [`Choices::uses_table`].
@@ -113,22 +137,13 @@ pub fn compile(
     settings: &Settings,
     key: &SecretKey<Signing>,
 ) -> Result<Bundle, CompileError> {
-    let Fitting { rules, screens, unsupported } = fit(set, &settings.choices);
-    let mut layout = Layout::new(settings.choices.shape);
-    rules.iter().filter(|rule| rule.stage == Stage::Tags).try_for_each(|rule| layout.add(rule))?;
-    screens.iter().try_for_each(|screen| layout.add_screen(screen))?;
-    let lanes = layout.lanes(settings.epoch_tokens);
-    let privacy = if screens.is_empty() { Privacy::ExactMatch } else { Privacy::ProbableCause };
-    let secret = Secret {
-        rules,
-        screens,
-        unsupported,
-        written: set.rules().cloned().collect::<Vec<_>>().into(),
-        covers: layout.covers,
-        entries: layout.entries,
-        opening: bb_manifest::random(),
-    };
-
+    let fitting = fit(set, &settings.choices, &settings.harmless);
+    let (secret, lanes, asking) = lay_out(set, fitting, &settings.choices, settings.epoch_tokens);
+    let opens = !secret.screens.is_empty() || !asking.openable.is_empty();
+    let privacy = if opens { Privacy::ProbableCause } else { Privacy::ExactMatch };
+    if secret.entries.len() > bb_manifest::limits::MAX_TABLE_ENTRIES as usize {
+        return Err(CompileError::TooManyEntries);
+    }
     let suite = match settings.choices.uses_table {
         true if !secret.screens.is_empty() => return Err(CompileError::UnsafeSuite),
         true => Suite::Table(bb_rule_prep::table_shape_for(&Vec::from_iter(
@@ -148,13 +163,53 @@ pub fn compile(
         expires: settings.issued + settings.valid_for,
         grace: settings.grace,
         middlebox_keys: settings.middlebox_keys.clone(),
-        profile: Profile::Classic,
+        profile: settings.choices.profile,
         suite,
         privacy,
         lanes,
+        asking,
         depth: settings.choices.depth,
         entry_count: secret.entries.len() as u32,
         commitment: input.commitment(),
     };
     Ok(Bundle::sign(manifest, secret, key)?)
+}
+
+/// A bundle's secret part, and what its manifest says of that.
+pub(crate) fn lay_out(
+    set: &RuleSet,
+    fitting: Fitting,
+    choices: &Choices,
+    epoch_tokens: Option<u32>,
+) -> (Secret, Vec<Lane>, Asking) {
+    let Fitting { mut rules, screens, unsupported, picks } = fitting;
+    let (mut layout, mut leads, mut covered) =
+        (Layout::new(), screened::Leads::default(), HashSet::new());
+    for rule in rules.iter_mut().filter(|rule| rule.stage == Stage::Tags) {
+        match picks.get(&rule.id()) {
+            _ if layout.add_list(rule) => {}
+            Some(picks) => leads.add(rule, picks, &mut layout),
+            None => classic::lay_out(rule, choices.shape, &mut layout, &mut covered),
+        }
+    }
+    for screen in &screens {
+        classic::lay_out(screen, choices.shape, &mut layout, &mut covered);
+        classic::lay_out_causes(screen, choices.shape, &mut layout);
+    }
+    let lanes = layout.lanes(epoch_tokens);
+    let asking =
+        if choices.profile == Profile::Classic { Asking::default() } else { leads.asking() };
+    let secret = Secret {
+        rules,
+        screens,
+        unsupported,
+        written: Vec::from_iter(set.rules().cloned()).into(),
+        covers: layout.covers,
+        screening: leads.screening,
+        entries: layout.entries,
+        opening: bb_manifest::random(),
+        choices: *choices,
+        picks,
+    };
+    (secret, lanes, asking)
 }

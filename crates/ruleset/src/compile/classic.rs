@@ -1,78 +1,17 @@
-//! Decides for each rule what it runs on, and what that changes.
+//! The `classic` profile: keywords are covered by 8-byte fragments.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
 
-use bb_manifest::{Buffer, Privacy, Shape, TOKEN_LEN};
+use bb_manifest::{Buffer, Entry, Field, Privacy, Shape, TOKEN_LEN};
 
-use super::{Choices, bits};
-use crate::{
-    Action, Condition, Content, Packet, PacketTest, Protocol, Rule, RuleSet, Stage, Test, Track,
-    Unsupported, Variant,
-};
+use super::Choices;
+use super::layout::{LaneKind, Layout};
+use crate::{Action, Condition, Content, Cover, Keyword, Rule, Stage, Unsupported, Variant};
 
 const NEEDS_EDGES: &str = "a content may be missed inside a longer word";
 
-/// What becomes of a rule set under the `classic` profile.
-pub struct Fitting {
-    /// The rules as they run, exact or weakened.
-    pub rules: Vec<Rule>,
-    /// For each of those that runs on plaintext, the keywords that are probable cause for it.
-    pub screens: Vec<Rule>,
-    /// The rules that are left out.
-    pub unsupported: Vec<Unsupported>,
-}
-
-/// Fits each rule to the chosen shape and privacy level.
-pub fn fit(set: &RuleSet, choices: &Choices) -> Fitting {
-    let written: Vec<_> = set.rules().collect();
-    let mut fitted: Vec<_> = written.iter().map(|rule| fit_alone(rule, choices)).collect();
-    bits::weaken_dependants(set, &mut fitted, |nth| on_plaintext(written[nth], choices));
-
-    let mut fitting = Fitting {
-        rules: Vec::new(),
-        screens: Vec::new(),
-        unsupported: set.unsupported().cloned().collect(),
-    };
-    for outcome in fitted {
-        match outcome {
-            // A `pass` rule that matched more would switch inspection off.
-            Ok(rule)
-                if !rule.weakened.is_empty()
-                    && (choices.exact_only || rule.action == Action::Pass) =>
-            {
-                let reason = format!("it would be weakened: {}", rule.weakened.join("; "));
-                fitting.unsupported.push(rule.unsupported(reason));
-            }
-            Ok(rule) => {
-                fitting.screens.extend(
-                    Some(&rule).filter(|rule| rule.stage == Stage::Plaintext).and_then(screen),
-                );
-                fitting.rules.push(rule);
-            }
-            Err(unsupported) => fitting.unsupported.push(unsupported),
-        }
-    }
-    fitting.unsupported.sort_by_key(|rule| (rule.gid, rule.sid));
-    fitting
-}
-
-fn fit_alone(rule: &Rule, choices: &Choices) -> Result<Rule, Unsupported> {
-    let has_own_bits = rule.bits.iter().any(|bit| bit.track == Track::Connection);
-    let is_on_addresses = rule.protocol == Protocol::Any
-        && rule.is_bare()
-        && !(has_own_bits && rule.conditions.is_empty())
-        && rule.conditions.iter().all(|condition| matches!(condition, Condition::Packet(_)));
-    let packets = if is_on_addresses {
-        &[Packet::DATA, Packet::SYN, Packet::SYN_ACK][..]
-    } else {
-        &[Packet::DATA]
-    };
-    if !fits_packets(rule, packets) {
-        return Err(rule.unsupported("it tests TCP headers, which a relay does not see"));
-    }
-    if is_on_addresses || rule.protocol == Protocol::Tls {
-        return Ok(Rule { stage: Stage::Handshake, ..rule.clone() });
-    }
+pub fn fit(rule: &Rule, choices: &Choices) -> Result<Rule, Unsupported> {
     match on_tags(rule.clone(), choices.shape) {
         Ok(fitted)
             if fitted
@@ -87,7 +26,7 @@ fn fit_alone(rule: &Rule, choices: &Choices) -> Result<Rule, Unsupported> {
 }
 
 /// The rule as it runs after probable cause, if it may.
-fn on_plaintext(rule: &Rule, choices: &Choices) -> Option<Rule> {
+pub fn on_plaintext(rule: &Rule, choices: &Choices) -> Option<Rule> {
     let is_allowed = choices.privacy == Privacy::ProbableCause && rule.action != Action::Pass;
     let screen = is_allowed.then(|| screen(rule)).flatten()?;
     let mut rule = rule.clone();
@@ -99,18 +38,9 @@ fn on_plaintext(rule: &Rule, choices: &Choices) -> Option<Rule> {
 fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
     let contents = || rule.variants.iter().flat_map(|variant| &variant.contents);
     let passages = || rule.variants.iter().flat_map(|variant| &variant.passages);
-    let is_streamed = rule.variants.iter().flat_map(Variant::buffers).any(Buffer::is_streamed);
     let needs_text = passages().next().is_some()
         || rule.conditions.iter().any(|c| !matches!(c, Condition::Packet(_)));
-    if passages().any(|passage| matches!(passage.tests[..], [Test::Listed(_)])) {
-        let reason =
-            "inside TLS a domain list is matched against the server name, and not each Host";
-        return Err(Unsupported { has_stand_in: true, ..rule.unsupported(reason) });
-    }
-    let refusal = if rule.action == Action::Pass && is_streamed {
-        // A sender could put its text behind an attack, in the same batch.
-        Some("a `pass` rule can read only a head, so other rules still apply")
-    } else if contents().all(|content| content.negated || is_short(content))
+    let refusal = if contents().all(|content| content.negated || is_short(content))
         && (needs_text || !rule.is_bare())
     {
         Some("it has no text of 8 bytes or more to look for")
@@ -154,7 +84,7 @@ fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
 }
 
 /// The rule's long contents, anywhere in their buffers. Whatever matches the rule matches this.
-fn screen(rule: &Rule) -> Option<Rule> {
+pub fn screen(rule: &Rule) -> Option<Rule> {
     let mut screen = Rule {
         gid: rule.gid,
         sid: rule.sid,
@@ -198,11 +128,53 @@ fn needs_edges(rule: &Rule, shape: Shape) -> bool {
         .any(|cover| !cover.anywhere)
 }
 
-/// Whether its tests of packets hold for one of `packets`, which stand in for those not seen.
-fn fits_packets(rule: &Rule, packets: &[Packet]) -> bool {
-    let holds = |condition: &Condition, packet| match condition {
-        Condition::Packet(test @ PacketTest::Flags { .. }) => test.holds(packet),
-        other => !matches!(other, Condition::Packet(_)),
-    };
-    packets.iter().any(|packet| rule.conditions.iter().all(|condition| holds(condition, packet)))
+/// Signs the fragments of a rule's contents. There is a lane for each of exact and folded case.
+pub fn lay_out(rule: &Rule, shape: Shape, layout: &mut Layout, covered: &mut HashSet<Keyword>) {
+    for variant in &rule.variants {
+        let field = |buffer| Field { direction: variant.direction, buffer };
+        for Content { keyword, buffer, .. } in &variant.contents {
+            let lane = layout.lane(LaneKind::Fragments(shape, keyword.fold), field(*buffer));
+            if covered.insert(keyword.clone()) {
+                let fragments = fragments(keyword, shape, lane)
+                    .map(|(offset, entry)| (offset, layout.number(entry)))
+                    .collect();
+                layout.covers.push(Cover { keyword: keyword.clone(), fragments });
+            }
+        }
+        // The middlebox learns the length of a field only if it is in some lane.
+        let fold = variant.contents.first().is_some_and(|content| content.keyword.fold);
+        for &(buffer, _) in &variant.sizes {
+            if !variant.contents.iter().any(|content| content.buffer == buffer) {
+                layout.lane(LaneKind::Fragments(shape, fold), field(buffer));
+            }
+        }
+    }
+}
+
+/// Signs the cause twin of one fragment in each variant: that with the most distinct bytes, in its
+/// most telling content.
+pub fn lay_out_causes(screen: &Rule, shape: Shape, layout: &mut Layout) {
+    for variant in &screen.variants {
+        let worth = |content: &&Content| (content.fast_pattern, content.keyword.text.len());
+        let Content { keyword, buffer, .. } =
+            variant.contents.iter().max_by_key(worth).expect("a screen has contents");
+        let lane = layout.lane(
+            LaneKind::Fragments(shape, keyword.fold),
+            Field { direction: variant.direction, buffer: *buffer },
+        );
+        let variety = |(_, entry): &(u32, Entry)| Reverse(HashSet::from(entry.block()).len());
+        let (_, suspicious) =
+            fragments(keyword, shape, lane).min_by_key(variety).expect("a cover has fragments");
+        layout.number(suspicious.cause());
+        layout.carry_key(lane);
+    }
+}
+
+fn fragments(
+    keyword: &Keyword,
+    shape: Shape,
+    lane: u8,
+) -> impl Iterator<Item = (u32, Entry)> + use<> {
+    let cover = bb_tokenizer::cover(shape, &keyword.text).expect("short contents were left out");
+    cover.fragments.into_iter().map(move |(offset, token)| (offset, Entry::token(lane, token)))
 }

@@ -1,14 +1,12 @@
 //! The frames on a link. Each is a 32-bit big-endian length, then a [`Frame`] in postcard's format.
 
-mod ask;
-
 use std::sync::LazyLock;
 
 use bb_dpienc::Nonce;
 use bb_manifest::{Direction, SignedManifest};
 use serde::{Deserialize, Serialize};
 
-pub use ask::{Answer, Ask, Location};
+pub use bb_asks::{Answer, Ask};
 
 use crate::{Block, Error, Mode, Reason, Target, limits};
 
@@ -96,7 +94,7 @@ pub struct Batch {
     pub direction: Direction,
     /// What goes on to the receiver.
     pub cargo: Cargo,
-    /// Each [`Step`](bb_manifest::Step) that the manifest's lanes need. A piece is followed, for
+    /// Each [`Step`](bb_manifest::Step) that the manifest shows. A piece is followed, for
     /// each of its lanes in order, by its bitmap, its tags and any masked keys.
     #[serde(with = "serde_bytes")]
     pub tags: Vec<u8>,
@@ -131,9 +129,14 @@ pub struct Forward {
 const TOO_LONG: Error = Error::Protocol("a frame is too long");
 
 /// The first bytes of the frames that may be large.
-static BULK_KINDS: LazyLock<[u8; 2]> = LazyLock::new(|| {
+static BULK_KINDS: LazyLock<[u8; 3]> = LazyLock::new(|| {
     let batch = Batch { direction: Direction::ToServer, cargo: Cargo::default(), tags: vec![] };
-    [Frame::Preparation(vec![]), Frame::Batch(batch)].map(|frame| {
+    [
+        Frame::Preparation(vec![]),
+        Frame::Batch(batch),
+        Frame::Answer(Direction::ToServer, Answer::Refused),
+    ]
+    .map(|frame| {
         let mut bytes = Vec::new();
         put(&frame, &mut bytes);
         bytes[0]
@@ -190,11 +193,16 @@ impl Frame {
     pub(crate) fn weight(&self) -> usize {
         let payload = match self {
             Self::Hello(manifest) => manifest.body.len(),
-            Self::Tls(bytes) | Self::Preparation(bytes) | Self::Escrow(bytes) => bytes.len(),
+            Self::Tls(bytes)
+            | Self::Preparation(bytes)
+            | Self::Escrow(bytes)
+            | Self::Answer(_, Answer::Sealed(bytes)) => bytes.len(),
             Self::Batch(batch) => batch.cargo.tls.len() + batch.tags.len(),
-            Self::Ask(ask) => ask.weight(),
+            Self::Ask(ask) => ask.weight() * limits::LEN_PER_ASK_WEIGHT,
             Self::Forward(forward) => {
-                forward.cargo.tls.len() + forward.asks.iter().map(Ask::weight).sum::<usize>()
+                forward.cargo.tls.len()
+                    + forward.asks.iter().map(Ask::weight).sum::<usize>()
+                        * limits::LEN_PER_ASK_WEIGHT
             }
             _ => 0,
         };

@@ -1,0 +1,61 @@
+//! What a bundle will add to traffic.
+
+use std::io::{self, Write};
+
+use bb_fields::{Decoded, Decoder};
+use bb_manifest::{Direction, Field, Manifest, Step};
+use bb_tokenizer::{Tokenizer, Tokens};
+
+const REQUEST: &str = "GET /articles/2026/a-long-story.html?from=front-page HTTP/1.1\r\n\
+    Host: www.example.com\r\nConnection: keep-alive\r\nUpgrade-Insecure-Requests: 1\r\n\
+    User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) \
+    Chrome/140.0.0.0 Safari/537.36\r\n\
+    Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8\r\n\
+    Sec-Fetch-Site: same-origin\r\nSec-Fetch-Mode: navigate\r\nSec-Fetch-Dest: document\r\n\
+    Referer: https://www.example.com/\r\nAccept-Encoding: gzip, deflate, br, zstd\r\n\
+    Accept-Language: en-US,en;q=0.9\r\nCookie: session=0123456789abcdef0123456789abcdef\r\n\r\n";
+
+const BODY_LEN: usize = 16_000;
+
+/// The tags of a made-up request and body, cut as an endpoint would. Asks add to that.
+pub fn overhead(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
+    let manifest = &manifest.clone().for_port(443);
+    let of_body = |direction, start: &str| {
+        let message =
+            |len| format!("{start}\r\nContent-Length: {len:05}\r\n\r\n{}", "x".repeat(len));
+        tag_bytes(manifest, direction, &message(BODY_LEN)).saturating_sub(tag_bytes(
+            manifest,
+            direction,
+            &message(0),
+        )) as f64
+            / BODY_LEN as f64
+    };
+    writeln!(
+        out,
+        "Overhead    about {:.1} bytes for each byte of a response, {:.1} of an upload, and {:.1} kB for a browser's request",
+        of_body(Direction::ToClient, "HTTP/1.1 200 OK"),
+        of_body(Direction::ToServer, "POST / HTTP/1.1"),
+        tag_bytes(manifest, Direction::ToServer, REQUEST) as f64 / 1e3,
+    )
+}
+
+fn tag_bytes(manifest: &Manifest, direction: Direction, message: &str) -> usize {
+    let (mut decoded, mut tokens, mut bytes) = (Decoded::default(), Tokens::default(), 0);
+    _ = Decoder::new(manifest.depth).marking_copies().decode(
+        direction,
+        message.as_bytes(),
+        &mut decoded,
+    );
+    for (step, text) in decoded.iter() {
+        let Step::Piece(piece) = step else { continue };
+        for (_, lane) in manifest
+            .lanes_of(Field { direction, buffer: piece.buffer })
+            .filter(|_| piece.offset == 0)
+        {
+            let is_tagged = lane.tagged_in_raw(direction, &piece).is_some();
+            Tokenizer::new(lane.shape, lane.fold).cut_piece(text, &piece, is_tagged, &mut tokens);
+            bytes += tokens.bitmap.len() + tokens.texts.len() * lane.bytes_per_token();
+        }
+    }
+    bytes
+}

@@ -1,0 +1,40 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bb_manifest::PublicKey;
+use bb_rule_cli::RuleFlags;
+use bb_ruleset::Disclosure;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    rules: RuleFlags,
+
+    /// The manifest and its opening, from `bb-rules disclose`
+    #[arg(long, value_name = "FILE", default_value = "rules.opening")]
+    opening: PathBuf,
+
+    /// The rule generator's public key, as endpoints have it
+    #[arg(long, value_name = "FILE", default_value = "signing.pub")]
+    trust: PathBuf,
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let (disclosure, signer) =
+        (Disclosure::load(&arguments.opening)?, PublicKey::load(&arguments.trust)?);
+    let (manifest, rules) = disclosure.verify(&arguments.rules.load()?, &signer)?;
+    writeln!(out, "Deployment  {}, version {}", manifest.deployment, manifest.version)?;
+    writeln!(out, "Manifest    {}", hex::encode(disclosure.signed_manifest().digest()))?;
+    writeln!(
+        out,
+        "Profile     {}, {} suite, {} privacy",
+        manifest.profile, manifest.suite, manifest.privacy
+    )?;
+    Ok(writeln!(
+        out,
+        "\nThe manifest commits to {} of these rules, and to nothing else.\n\
+         Compare its hash with the one on bb-proxy's transparency page.",
+        rules.len()
+    )?)
+}

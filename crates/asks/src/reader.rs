@@ -1,0 +1,75 @@
+use bb_dpienc::{Block, Cipher, Kernel, Nonce};
+
+use crate::lock::joint_key;
+use crate::seal::Occasion;
+use crate::{Answer, Ask, Want};
+
+/// An ask, and the entries that its answer is to be read with. Each triple goes by its first entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Question {
+    /// What the endpoint is sent.
+    pub ask: Ask,
+    /// The lock that should be at its locations.
+    pub lock: u32,
+    /// The texts that a scan is for.
+    pub sought: Vec<u32>,
+}
+
+/// All that a middlebox learns from an answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// The endpoint refused.
+    Refused,
+    /// The text at the locations is not the lock's.
+    Locked,
+    /// It is. For a scan: each sought triple whose tag is at a position, and that position.
+    Found(Vec<(u32, u64)>),
+    /// It is, and these are the opened parts, end to end.
+    Opened(Vec<u8>),
+}
+
+/// Reads the answers about one direction.
+pub struct Reader<'a> {
+    /// The kernel to run on.
+    pub kernel: Kernel,
+    /// What preparation gave for each entry.
+    pub keys: &'a [Block],
+    /// The direction's.
+    pub nonce: Nonce,
+}
+
+impl Reader<'_> {
+    /// Reads the answer to `question`, which came after `earlier_asks` about the same batch.
+    pub fn read(&self, question: &Question, earlier_asks: usize, answer: Answer) -> Reply {
+        let Answer::Sealed(sealed) = answer else { return Reply::Refused };
+        let (want, occasion) =
+            (&question.ask.want, Occasion::new(self.nonce, earlier_asks, &question.ask));
+        let opened = self.key(question.lock).and_then(|key| occasion.open(&key, sealed));
+        let Some(answer) = opened else { return Reply::Locked };
+        match want {
+            _ if answer.len() as u64 != want.answer_len() => Reply::Refused,
+            Want::Confirm => Reply::Found(Vec::new()),
+            Want::Open(..) => Reply::Opened(answer),
+            Want::Scan(scan) => {
+                let mut found = Vec::new();
+                for (sought, key) in
+                    question.sought.iter().filter_map(|&sought| Some((sought, self.key(sought)?)))
+                {
+                    let mut expected: Vec<_> = occasion.salts().take(scan.count as usize).collect();
+                    Cipher::new(self.kernel, &key).encrypt(&mut expected);
+                    let tags =
+                        answer.chunks(scan.tag_len.max(1).into()).zip(&expected).zip(scan.from..);
+                    found.extend(
+                        tags.filter(|((tag, whole), _)| whole.starts_with(tag))
+                            .map(|(_, at)| (sought, at)),
+                    );
+                }
+                Reply::Found(found)
+            }
+        }
+    }
+
+    fn key(&self, triple: u32) -> Option<Block> {
+        Some(joint_key(self.keys.get(triple as usize..)?.first_chunk()?))
+    }
+}

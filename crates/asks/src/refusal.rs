@@ -1,0 +1,101 @@
+//! Why an ask is refused. That depends on the ask, the port and the fields' lengths, never on text.
+
+use std::collections::HashMap;
+
+use bb_manifest::limits::RAW_WINDOW;
+use bb_manifest::{Asking, Buffer, Field};
+
+use crate::ask::Stretch;
+use crate::{Ask, Location, Terms, Want, limits};
+
+/// Why an ask is refused. The middlebox is told only that it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// It has no location, an empty one, or a size out of range.
+    Malformed,
+    /// It names a field that the manifest, or the want's own terms, do not.
+    Field,
+    /// It breaks the want's offsets or distances.
+    Placement,
+    /// The server's port is not one of the want's.
+    Port,
+    /// It names bytes that had not come by its batch, or are no longer retained.
+    NotRetained,
+    /// It spans more than one message, or than one window of the raw stream.
+    Scope,
+    /// A budget is spent.
+    Budget,
+}
+
+pub fn require(holds: bool, refusal: Refusal) -> Result<(), Refusal> {
+    holds.then_some(()).ok_or(refusal)
+}
+
+/// The checks that need nothing of the stream.
+pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> {
+    let is_len = |len| (1..=limits::MAX_TEXT_LEN).contains(&len);
+    let has_form = match &ask.want {
+        Want::Confirm => ask.locations.len() == 1,
+        Want::Scan(scan) => {
+            ask.locations.len() == 1
+                && is_len(scan.len)
+                && (1..=limits::MAX_SCAN_POSITIONS).contains(&scan.count)
+                && (1..=16).contains(&scan.tag_len)
+        }
+        Want::Open(terms, _) => {
+            !ask.locations.is_empty()
+                && ask.locations.len() == terms.placements.len()
+                && ask.want.answer_len() <= limits::MAX_OPENED
+        }
+    };
+    require(
+        has_form && ask.locations.iter().all(|location| is_len(location.len)),
+        Refusal::Malformed,
+    )?;
+
+    let field = |buffer| Field { direction: ask.direction, buffer };
+    require(
+        stretches(ask).all(|(buffer, _)| asking.fields.contains(&field(buffer))),
+        Refusal::Field,
+    )?;
+    require(
+        ask.locations.iter().all(|location| !location.at_start || location.offset == 0),
+        Refusal::Placement,
+    )?;
+    let Want::Open(terms, parts) = &ask.want else { return Ok(()) };
+    require(
+        !terms.buffers.is_empty()
+            && terms.buffers.iter().all(|&buffer| asking.openable.contains(&field(buffer)))
+            && parts.iter().all(|part| terms.buffers.contains(&part.buffer)),
+        Refusal::Field,
+    )?;
+    require(terms.ports.iter().any(|&(low, high)| (low..=high).contains(&port)), Refusal::Port)?;
+    require(are_placed(terms, &ask.locations), Refusal::Placement)?;
+    let opens_raw = parts.iter().any(|part| part.buffer == Buffer::Raw);
+    require(
+        !opens_raw || raw_extent(ask).is_some_and(|(low, high)| high - low <= RAW_WINDOW),
+        Refusal::Scope,
+    )
+}
+
+/// All the bytes that an ask touches.
+pub fn stretches(ask: &Ask) -> impl Iterator<Item = Stretch> {
+    ask.locations.iter().map(Location::stretch).chain(ask.want.stretches())
+}
+
+/// Where the first of those in the raw stream starts, and where the last ends.
+pub fn raw_extent(ask: &Ask) -> Option<(u64, u64)> {
+    let in_raw = stretches(ask).filter(|(buffer, _)| *buffer == Buffer::Raw);
+    in_raw.map(|(_, range)| (range.start, range.end)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+}
+
+fn are_placed(terms: &Terms, locations: &[Location]) -> bool {
+    let mut cursors = HashMap::<Buffer, i128>::new();
+    terms.placements.iter().zip(locations).all(|(placement, location)| {
+        let (start, len) = (i128::from(location.offset), i128::from(location.len));
+        let cursor = cursors.insert(location.buffer, start + len).filter(|_| placement.relative);
+        let first = cursor.unwrap_or(0) + i128::from(placement.from);
+        start >= first && placement.span.is_none_or(|span| start + len <= first + i128::from(span))
+    })
+}

@@ -1,0 +1,250 @@
+//! The text that asks can name, as it stood at each batch that has no verdict yet.
+//!
+//! A sender is ahead of the batch that it is asked about, and a paired receiver is not. Both must
+//! give the same answer, so each field has a mark for every batch that changed it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use bb_manifest::{Buffer, Piece, Step};
+
+use crate::ask::Stretch;
+use crate::refusal::{self, Refusal, require};
+use crate::{Ask, Counts, limits};
+
+/// A field, with its message as an [`Ask`] counts them.
+type Name = (Option<u64>, Buffer);
+
+const RAW: Name = (None, Buffer::Raw);
+
+#[derive(Default)]
+pub struct Retained {
+    per_field: u64,
+    fields: BTreeMap<Name, Kept>,
+    messages: HashMap<u64, Message>,
+    counts: Counts,
+    /// Where the raw stream stood each time that no message was left open. Its windows lie between.
+    rests: VecDeque<u64>,
+    last_rest: u64,
+    /// What each unjudged batch changed, from the batch `first` on.
+    changes: VecDeque<Changes>,
+    first: u64,
+    /// The fields that grew in the last batch.
+    grown: BTreeSet<Name>,
+    /// The bytes that the open fields retain.
+    held: u64,
+}
+
+struct Message {
+    first_batch: u64,
+    last_batch: u64,
+    /// Where its window of the raw stream starts.
+    window: u64,
+    /// The batch from which another message is in that window too.
+    shared_from: u64,
+}
+
+#[derive(Default)]
+struct Changes {
+    marked: Vec<Name>,
+    ended: Vec<u64>,
+}
+
+#[derive(Default)]
+struct Kept {
+    marks: VecDeque<Mark>,
+    /// Where `text` starts in the field.
+    start: u64,
+    text: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    batch: u64,
+    /// Bytes before this are not retained.
+    floor: u64,
+    len: u64,
+    is_closed: bool,
+}
+
+impl Retained {
+    pub fn new(per_field: u32) -> Self {
+        Self { per_field: per_field.into(), ..Self::default() }
+    }
+
+    /// Adds a batch. All of its own text is retained.
+    pub fn add<'a>(&mut self, steps: impl Iterator<Item = (Step, &'a [u8])>) {
+        self.changes.push_back(Changes::default());
+        self.make_room();
+        for (step, text) in steps {
+            match (step, self.counts.follow(step)) {
+                (Step::Begin(..), Some(count)) => self.begin(count),
+                (Step::Piece(piece), count) => self.extend((count, piece.buffer), &piece, text),
+                (Step::End(_), Some(count)) => self.end(count),
+                _ => {}
+            }
+        }
+    }
+
+    /// Frees what only the oldest batch could name.
+    pub fn pass(&mut self) {
+        let Some(Changes { marked, ended }) = self.changes.pop_front() else { return };
+        for name in marked {
+            self.fields.entry(name).and_modify(|kept| kept.forget_before(self.first));
+        }
+        for message in ended {
+            self.messages.remove(&message);
+            self.fields.extract_if(fields_of(message), |_, _| true).for_each(drop);
+        }
+        let raw_start = self.fields.get(&RAW).map_or(u64::MAX, |raw| raw.start);
+        self.rests.drain(..self.rests.partition_point(|&rest| rest <= raw_start));
+        self.first += 1;
+    }
+
+    /// Checks that all that `ask` names was retained at its batch, in one message or one window.
+    pub fn check(&self, ask: &Ask) -> Result<(), Refusal> {
+        let mut window = None;
+        if let Some(message) = ask.message {
+            let message = self.messages.get(&message);
+            let message = message
+                .filter(|message| (message.first_batch..=message.last_batch).contains(&ask.batch));
+            window = Some(message.ok_or(Refusal::NotRetained)?);
+        }
+        let mark = |buffer| {
+            self.kept(ask, buffer).and_then(|kept| kept.at(ask.batch)).ok_or(Refusal::NotRetained)
+        };
+        for (buffer, range) in refusal::stretches(ask) {
+            let Mark { floor, len, .. } = mark(buffer)?;
+            require(floor <= range.start && range.end <= len, Refusal::NotRetained)?;
+        }
+        for location in ask.locations.iter().filter(|location| location.at_end) {
+            let Mark { len, is_closed, .. } = mark(location.buffer)?;
+            require(is_closed && location.stretch().1.end == len, Refusal::Placement)?;
+        }
+        let Some((low, high)) = refusal::raw_extent(ask) else { return Ok(()) };
+        require(
+            window.is_none_or(|own| own.window <= low && ask.batch < own.shared_from),
+            Refusal::Scope,
+        )?;
+        let start = window.map_or(low, |own| own.window);
+        let next_rest = self.rests.get(self.rests.partition_point(|&rest| rest <= start));
+        require(next_rest.is_none_or(|&rest| high <= rest), Refusal::Scope)
+    }
+
+    /// Some text of an ask that has been [checked](Self::check).
+    pub fn text(&self, ask: &Ask, (buffer, range): Stretch) -> &[u8] {
+        let kept = self.kept(ask, buffer).expect("the ask was checked");
+        &kept.text[(range.start - kept.start) as usize..(range.end - kept.start) as usize]
+    }
+
+    fn kept(&self, ask: &Ask, buffer: Buffer) -> Option<&Kept> {
+        self.fields.get(&if buffer == Buffer::Raw { RAW } else { (ask.message, buffer) })
+    }
+
+    fn batch(&self) -> u64 {
+        self.first + self.changes.len() as u64 - 1
+    }
+
+    fn begin(&mut self, count: u64) {
+        let batch = self.batch();
+        self.messages.insert(
+            count,
+            Message {
+                first_batch: batch,
+                last_batch: u64::MAX,
+                window: self.last_rest,
+                shared_from: u64::MAX,
+            },
+        );
+        for open in self.counts.open().filter(|_| self.counts.open().len() > 1) {
+            self.messages
+                .entry(open)
+                .and_modify(|message| message.shared_from = message.shared_from.min(batch));
+        }
+    }
+
+    fn extend(&mut self, name: Name, piece: &Piece, text: &[u8]) {
+        let mark = self.mark(name);
+        (mark.len, mark.is_closed) = (piece.end(), piece.closes);
+        self.fields.entry(name).or_default().text.extend_from_slice(text);
+        self.held += text.len() as u64;
+        self.grown.insert(name);
+    }
+
+    fn end(&mut self, count: u64) {
+        let batch = self.batch();
+        self.messages.entry(count).and_modify(|message| message.last_batch = batch);
+        self.changes.back_mut().into_iter().for_each(|changes| changes.ended.push(count));
+        for (name, kept) in self.fields.range(fields_of(count)) {
+            self.held -= kept.held();
+            self.grown.remove(name);
+        }
+        if self.counts.is_at_rest() {
+            self.last_rest = self.fields.get(&RAW).map_or(0, |raw| raw.last().len);
+            self.rests.push_back(self.last_rest);
+        }
+    }
+
+    fn make_room(&mut self) {
+        for name in std::mem::take(&mut self.grown) {
+            self.raise_floor(name, self.fields[&name].last().len.saturating_sub(self.per_field));
+        }
+        self.raise_floor(RAW, self.last_rest);
+        while self.held > limits::MAX_RETAINED_IN_ALL {
+            let open = self.counts.open().flat_map(|count| self.fields.range(fields_of(count)));
+            let largest = open
+                .chain(self.fields.get_key_value(&RAW))
+                .max_by_key(|&(name, kept)| (kept.held(), name));
+            let Some((&name, kept)) = largest else { return };
+            self.raise_floor(name, kept.last().len - kept.held() / 2);
+        }
+    }
+
+    fn raise_floor(&mut self, name: Name, floor: u64) {
+        if let Some(old) =
+            self.fields.get(&name).map(|kept| kept.last().floor).filter(|&old| old < floor)
+        {
+            self.mark(name).floor = floor;
+            self.held -= floor - old;
+        }
+    }
+
+    /// A field's mark for the batch being added.
+    fn mark(&mut self, name: Name) -> &mut Mark {
+        let (batch, kept) = (self.batch(), self.fields.entry(name).or_default());
+        if kept.marks.back().is_none_or(|last| last.batch < batch) {
+            kept.marks.push_back(Mark { batch, ..kept.last() });
+            self.changes.back_mut().into_iter().for_each(|changes| changes.marked.push(name));
+        }
+        kept.marks.back_mut().expect("it has one now")
+    }
+}
+
+impl Kept {
+    fn last(&self) -> Mark {
+        self.marks.back().copied().unwrap_or_default()
+    }
+
+    fn held(&self) -> u64 {
+        self.last().len - self.last().floor
+    }
+
+    fn at(&self, batch: u64) -> Option<Mark> {
+        let later = self.marks.partition_point(|mark| mark.batch <= batch);
+        later.checked_sub(1).map(|nth| self.marks[nth])
+    }
+
+    fn forget_before(&mut self, batch: u64) {
+        self.marks.drain(..self.marks.partition_point(|mark| mark.batch < batch));
+        let dead = self.marks.front().map_or(0, |mark| mark.floor - self.start) as usize;
+        // Moving the rest at every batch would take longer than tagging it.
+        if 2 * dead > self.text.len() {
+            self.text.drain(..dead);
+            self.text.shrink_to(2 * self.text.len());
+            self.start += dead as u64;
+        }
+    }
+}
+
+fn fields_of(message: u64) -> std::ops::Range<Name> {
+    (Some(message), Buffer::Raw)..(Some(message + 1), Buffer::Raw)
+}

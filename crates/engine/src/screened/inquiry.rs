@@ -1,0 +1,401 @@
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
+
+use bb_asks::{Ask, Counts, Location, Question, Reply, Want};
+use bb_manifest::{Buffer, Direction, Hit, Step};
+
+use super::case::Case;
+use super::round::{Need, Next, Round};
+use super::spotter::{Spot, Spotter};
+use super::{Leads, lead_of};
+use crate::side::Scope;
+use crate::{Evaluator, Finding, Judgement, Occurrence, limits};
+
+/// Holds one direction's steps back from the evaluator until the asks about them are answered.
+pub struct Inquiry {
+    leads: Arc<Leads>,
+    direction: Direction,
+    spotter: Spotter,
+    arriving: Batch,
+    /// From the batch `first` on. The anchors of the first `confirming` have been asked about.
+    batches: VecDeque<Batch>,
+    first: u64,
+    confirming: usize,
+    /// The steps and spots in all of those.
+    waiting: usize,
+    asked: VecDeque<Purpose>,
+    outbox: Vec<Question>,
+    /// As of the steps that the evaluator has had.
+    counts: Counts,
+    cases: BTreeMap<Scope, Case>,
+    deferred: u64,
+}
+
+#[derive(Default)]
+struct Batch {
+    /// Each with the items of lists in it, and the number of its spots.
+    steps: VecDeque<(Step, Vec<Occurrence>, usize)>,
+    /// Each with whether its anchor is there, if that is known.
+    spots: VecDeque<(Spot, Option<bool>)>,
+    asked_spots: usize,
+    /// The anchors with a spot that is not asked about, each since one message's end.
+    unasked: HashSet<(usize, Scope, u64)>,
+    weight: usize,
+    unanswered: usize,
+}
+
+enum Purpose {
+    Confirm { batch: u64, spot: usize },
+    Follow { scope: Scope, clause: usize, sweep: Option<usize>, want: Want },
+}
+
+/// The weight of the ask that confirms an anchor.
+const CONFIRM_WEIGHT: usize = 2;
+
+impl Inquiry {
+    pub fn new(leads: Arc<Leads>, direction: Direction) -> Self {
+        Self {
+            spotter: Spotter::new(&leads),
+            leads,
+            direction,
+            arriving: Batch::default(),
+            batches: VecDeque::new(),
+            first: 0,
+            confirming: 0,
+            waiting: 0,
+            asked: VecDeque::new(),
+            outbox: Vec::new(),
+            counts: Counts::default(),
+            cases: BTreeMap::new(),
+            deferred: 0,
+        }
+    }
+
+    pub fn observe(
+        &mut self,
+        evaluator: &Evaluator,
+        step: Step,
+        hits: &[Hit],
+        listed: Vec<Occurrence>,
+    ) {
+        let program = &evaluator.program;
+        let concerns = |&clause: &usize| {
+            evaluator.concerns(&program.rules()[program.clauses[clause].rule], self.direction)
+        };
+        let mut spots = self.spotter.spot(&self.leads, self.direction, step, hits, |anchor| {
+            self.leads.clauses[anchor].iter().any(concerns)
+        });
+        // Of a guard one spot is enough. So it is past the budget, to leave an anchor's rules unsettled.
+        let most = self.affordable_spots();
+        spots.retain_mut(|spot| {
+            spot.is_asked = !self.leads.is_guard(spot.anchor) && self.arriving.asked_spots < most;
+            self.arriving.asked_spots += usize::from(spot.is_asked);
+            spot.is_asked
+                || self.arriving.unasked.insert((spot.anchor, spot.scope, self.spotter.ends))
+        });
+        self.waiting += 1 + listed.len() + spots.len();
+        self.arriving.steps.push_back((step, listed, spots.len()));
+        self.arriving.spots.extend(spots.into_iter().map(|spot| (spot, None)));
+    }
+
+    pub fn end_batch(&mut self) {
+        self.batches.push_back(std::mem::take(&mut self.arriving));
+    }
+
+    pub fn hear(&mut self, evaluator: &mut Evaluator, reply: Reply, findings: &mut Vec<Finding>) {
+        match self.asked.pop_front() {
+            Some(Purpose::Confirm { batch, spot }) => {
+                let batch = &mut self.batches[(batch - self.first) as usize];
+                batch.spots[spot].1 = (reply != Reply::Refused).then_some(reply != Reply::Locked);
+                batch.unanswered -= 1;
+            }
+            Some(Purpose::Follow { scope, clause, sweep, want }) => {
+                self.batches[0].unanswered -= 1;
+                findings.extend(self.learn(evaluator, (clause, scope), sweep, &want, reply));
+            }
+            None => {}
+        }
+    }
+
+    /// Goes as far as the answers so far allow.
+    pub fn advance(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) -> Judgement {
+        let first = self.first;
+        loop {
+            self.confirm_anchors();
+            if self.batches.front().is_none_or(|batch| batch.unanswered > 0)
+                || findings.iter().any(Finding::blocks)
+                || !self.judge_first(evaluator, findings)
+            {
+                break;
+            }
+            self.batches.pop_front();
+            (self.first, self.confirming) = (self.first + 1, self.confirming - 1);
+        }
+        Judgement {
+            questions: std::mem::take(&mut self.outbox),
+            passes: (self.first - first) as usize,
+            is_overloaded: self.waiting > limits::MAX_WAITING,
+            ..Judgement::default()
+        }
+    }
+
+    /// Judges what was passed of unfinished messages. Nothing can be asked any more.
+    pub fn cut(&mut self, evaluator: &mut Evaluator) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        self.batches.clear();
+        evaluator.close_fields(self.direction, &mut findings);
+        self.resolve(evaluator, false);
+        evaluator.settle(self.direction, &mut findings);
+        findings
+    }
+
+    /// A third of a batch's budget is kept for scans and openings.
+    fn affordable_spots(&self) -> usize {
+        self.leads.weight_per_batch * 2 / 3 / CONFIRM_WEIGHT
+    }
+
+    fn confirm_anchors(&mut self) {
+        while let Some(batch) = self
+            .batches
+            .get_mut(self.confirming)
+            .filter(|_| self.asked.len() < limits::MAX_OPEN_QUESTIONS)
+        {
+            let number = self.first + self.confirming as u64;
+            for (nth, &(spot, _)) in batch.spots.iter().enumerate() {
+                let anchor = &self.leads.screening.anchors[spot.anchor];
+                let Some(lock) = anchor.lock.filter(|_| spot.is_asked) else { continue };
+                let locations = vec![Location { offset: spot.start, ..anchor.location }];
+                let ask = Ask {
+                    direction: self.direction,
+                    batch: number,
+                    message: spot.message,
+                    locations,
+                    want: Want::Confirm,
+                };
+                (batch.weight, batch.unanswered) =
+                    (batch.weight + ask.weight(), batch.unanswered + 1);
+                self.outbox.push(Question { ask, lock, sought: Vec::new() });
+                self.asked.push_back(Purpose::Confirm { batch: number, spot: nth });
+            }
+            self.confirming += 1;
+        }
+    }
+
+    /// Gives the evaluator the first batch's steps, and says whether it has had and settled them all.
+    fn judge_first(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) -> bool {
+        while let Some(&(step, ..)) = self.batches[0].steps.front() {
+            if matches!(step, Step::End(_)) && !self.resolve(evaluator, false) {
+                return false;
+            }
+            self.take_step(evaluator, findings);
+        }
+        let may_defer = self.batches.len() > 1 && self.deferred < limits::MAX_DEFERRED;
+        if !self.resolve(evaluator, may_defer) {
+            return false;
+        }
+        self.deferred *= u64::from(may_defer);
+        evaluator.settle(self.direction, findings);
+        true
+    }
+
+    fn take_step(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) {
+        let Some((step, listed, spots)) = self.batches[0].steps.pop_front() else { return };
+        self.waiting -= 1 + listed.len() + spots;
+        evaluator.step(self.direction, step, &listed, &[], findings);
+        self.counts.follow(step);
+        let has_room = spots == 0 || self.room() >= spots;
+        for (spot, is_there) in
+            self.batches[0].spots.drain(..spots).filter(|&(_, is_there)| is_there != Some(false))
+        {
+            let case = self.cases.entry(spot.scope).or_default();
+            match self.leads.is_guard(spot.anchor) {
+                true => _ = case.guards.insert(spot.anchor),
+                false => {
+                    case.add_anchor(spot.anchor, is_there.filter(|_| has_room).map(|_| spot.start))
+                }
+            }
+        }
+        match step {
+            Step::Piece(piece) => self.deferred += u64::from(piece.len),
+            Step::End(_) if self.counts.is_at_rest() => self.cases.clear(),
+            Step::End(number) => _ = self.cases.remove(&Some(number)),
+            _ => {}
+        }
+    }
+
+    fn room(&self) -> usize {
+        limits::MAX_OCCURRENCES.saturating_sub(self.cases.values().map(|case| case.held).sum())
+    }
+
+    /// Asks for what the clauses with an anchor lack. If they lack nothing, shows the evaluator what
+    /// is known of them, and says so.
+    fn resolve(&mut self, evaluator: &mut Evaluator, may_defer: bool) -> bool {
+        loop {
+            let (mut needs, mut shown) = (Vec::new(), BTreeMap::new());
+            for (clause, next) in self.next_steps(evaluator, may_defer) {
+                match next {
+                    Next::Nothing => {}
+                    Next::Ask(more) => needs.extend(more.into_iter().map(|need| (clause, need))),
+                    Next::Judge(known) => _ = shown.insert(clause, known),
+                }
+            }
+            if needs.is_empty() {
+                evaluator.shown = shown;
+                return true;
+            }
+            let mut seen = HashSet::new();
+            needs.retain(|((_, scope), need)| match &need.want {
+                Want::Scan(scan) => {
+                    seen.insert((*scope, need.sweep, vec![(scan.buffer, scan.from, scan.count)]))
+                }
+                Want::Open(_, parts) => seen.insert((
+                    *scope,
+                    None,
+                    parts.iter().map(|part| (part.buffer, part.offset, part.len)).collect(),
+                )),
+                Want::Confirm => true,
+            });
+            needs.into_iter().for_each(|(clause, need)| self.ask(evaluator, clause, need));
+            if self.batches.front().is_some_and(|batch| batch.unanswered > 0) {
+                return false;
+            }
+        }
+    }
+
+    fn next_steps(
+        &self,
+        evaluator: &mut Evaluator,
+        may_defer: bool,
+    ) -> Vec<((usize, Scope), Next)> {
+        let (program, direction) = (evaluator.program.clone(), self.direction);
+        let rule = |clause: usize| &program.rules()[program.clauses[clause].rule];
+        let mut woken = self.woken(evaluator);
+        woken.retain(|&(clause, scope)| {
+            let reads_window = program
+                .variant(&program.clauses[clause])
+                .passages
+                .iter()
+                .any(|passage| passage.buffer == Buffer::Raw);
+            let can_wait = may_defer
+                && !evaluator.drops(rule(clause))
+                && rule(clause).bits.is_empty()
+                && !reads_window;
+            !can_wait
+                && evaluator.concerns(rule(clause), direction)
+                && evaluator.ripeness(clause, direction, scope).is_some()
+        });
+        let empty = Case::default();
+        let next = |&(clause, scope): &(usize, Scope)| {
+            // Another rule may set its bit first.
+            let may_apply = evaluator.applies(rule(clause), direction)
+                || woken.iter().any(|&(other, _)| rule(clause).tests_bit_of(rule(other)));
+            let lead = lead_of(&program, clause);
+            let anchors_scope = scope
+                .filter(|_| self.leads.screening.anchors[lead.anchor].field.buffer != Buffer::Raw);
+            let round = Round {
+                program: &program,
+                leads: &self.leads,
+                clause,
+                variant: program.variant(&program.clauses[clause]),
+                lead,
+                view: evaluator.sides[direction].view(scope),
+                anchored: &self.cases[&anchors_scope].anchors[&lead.anchor],
+                case: self.cases.get(&scope).unwrap_or(&empty),
+            };
+            ((clause, scope), round.next(may_apply))
+        };
+        woken.iter().map(next).collect()
+    }
+
+    /// Each clause whose anchor is, or may be, there, and whose guards have hit.
+    fn woken(&self, evaluator: &Evaluator) -> BTreeSet<(usize, Scope)> {
+        let mut woken = BTreeSet::new();
+        for (&scope, case) in &self.cases {
+            let is_clear = |clause: &&usize| {
+                lead_of(&evaluator.program, **clause)
+                    .guards
+                    .iter()
+                    .all(|guard| case.guards.contains(guard))
+            };
+            for &clause in
+                case.anchors.keys().flat_map(|&anchor| &self.leads.clauses[anchor]).filter(is_clear)
+            {
+                if scope.is_none() && evaluator.program.clauses[clause].reads_message {
+                    woken.extend(
+                        evaluator.sides[self.direction]
+                            .open_messages()
+                            .map(|number| (clause, Some(number))),
+                    );
+                } else {
+                    woken.insert((clause, scope));
+                }
+            }
+        }
+        woken
+    }
+
+    /// Past the first batch's budget, or with no batch, it counts as refused.
+    fn ask(&mut self, evaluator: &mut Evaluator, (clause, scope): (usize, Scope), need: Need) {
+        let Need { locations, want, lock, sweep } = need;
+        let mut ask =
+            Ask { direction: self.direction, batch: self.first, message: None, locations, want };
+        let mut buffers = ask.locations.iter().map(|location| location.buffer).chain(ask.buffers());
+        if buffers.any(|buffer| buffer != Buffer::Raw) {
+            ask.message = self.counts.of(scope);
+        }
+        let Some(batch) = self
+            .batches
+            .front_mut()
+            .filter(|batch| batch.weight + ask.weight() <= self.leads.weight_per_batch)
+        else {
+            self.learn(evaluator, (clause, scope), sweep, &ask.want, Reply::Refused);
+            return;
+        };
+        (batch.weight, batch.unanswered) = (batch.weight + ask.weight(), batch.unanswered + 1);
+        self.asked.push_back(Purpose::Follow { scope, clause, sweep, want: ask.want.clone() });
+        let sought = sweep
+            .map(|sweep| self.leads.screening.sweeps[sweep].sought.clone())
+            .unwrap_or_default();
+        self.outbox.push(Question { ask, lock, sought });
+    }
+
+    fn learn(
+        &mut self,
+        evaluator: &mut Evaluator,
+        (clause, scope): (usize, Scope),
+        sweep: Option<usize>,
+        want: &Want,
+        reply: Reply,
+    ) -> Option<Finding> {
+        let room = self.room();
+        let (case, side) =
+            (self.cases.entry(scope).or_default(), &mut evaluator.sides[self.direction]);
+        match (want, sweep, reply) {
+            (Want::Scan(scan), Some(sweep), reply) => case.add_scan(sweep, scan, reply, room),
+            (Want::Open(_, parts), _, Reply::Opened(text)) => {
+                let mut rest = &text[..];
+                for part in parts {
+                    side.reveal(
+                        scope,
+                        part.buffer,
+                        part.offset,
+                        rest.split_off(..part.len as usize)?,
+                    );
+                    if side
+                        .view(scope)
+                        .field(part.buffer)
+                        .is_some_and(|field| !field.missing().is_empty())
+                    {
+                        case.unopened.insert(clause);
+                    }
+                }
+                return case
+                    .logged
+                    .insert(clause)
+                    .then(|| Finding::Opened { rule: evaluator.program.clauses[clause].rule });
+            }
+            _ => _ = case.unopened.insert(clause),
+        }
+        None
+    }
+}

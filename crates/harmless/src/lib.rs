@@ -1,0 +1,102 @@
+//! How surprising a piece of text is in harmless traffic.
+//!
+//! A [`Model`] holds hashed counts of the commonest runs of 1 to 7 bytes, in lower case, in heads and
+//! in bodies. It holds no text. Anything rarer or longer is estimated from its parts.
+
+mod sample;
+mod table;
+mod train;
+
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use bb_manifest::Buffer;
+
+pub use sample::SampleError;
+use table::Table;
+
+/// Made by `build_model.py`, which names its sources.
+static BUILT_IN: LazyLock<Table> = LazyLock::new(|| {
+    postcard::from_bytes(include_bytes!("built_in.model")).expect("it is made by `train`")
+});
+
+/// The built-in model, and perhaps one of an operator's own traffic. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct Model(Option<Arc<Table>>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Class {
+    Head,
+    Body,
+}
+
+impl Model {
+    /// The built-in model, to which whatever is common in `samples` is common too. Each is a
+    /// document, a packet capture, or a folder of them.
+    pub fn with_samples(samples: &[PathBuf]) -> Result<Self, SampleError> {
+        Ok(Self((!samples.is_empty()).then(|| sample::read(samples)).transpose()?.map(Arc::new)))
+    }
+
+    /// About `-log2` of the chance that [marked](bb_tokenizer::padded::marked) `text` lies at a given
+    /// offset of a field. Where the model's parts differ, the least counts.
+    pub fn surprise(&self, buffer: Buffer, text: &[u8]) -> f32 {
+        // Heads are made of what bodies link to, and the raw stream holds both.
+        let classes: &[Class] = match buffer {
+            Buffer::Body | Buffer::WebSocket => &[Class::Body],
+            _ => &[Class::Head, Class::Body],
+        };
+        let tables = [&*BUILT_IN].into_iter().chain(self.0.as_deref());
+        let estimates = tables
+            .flat_map(|table| classes.iter().filter_map(|&class| table.surprise(class, text)));
+        // No text is rarer than in compressed data.
+        estimates.fold(8.0 * text.len() as f32 + 8.0, f32::min)
+    }
+}
+
+/// The bytes of a built-in model for `samples`.
+pub fn train(samples: &[PathBuf]) -> Result<Vec<u8>, SampleError> {
+    Ok(postcard::to_stdvec(&sample::read(samples)?).expect("a Vec takes any length"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn everyday_text_is_less_surprising_than_as_much_of_an_attack() {
+        let model = Model::default();
+        for (buffer, everyday, attack) in [
+            (Buffer::Body, "function(", "%u9090%u9"),
+            (Buffer::Body, "</script>", "wscript.s"),
+            (Buffer::Header, "accept-encoding: ", "() { :;}; /bin/sh"),
+        ] {
+            let [everyday, attack] =
+                [everyday, attack].map(|text| model.surprise(buffer, text.as_bytes()));
+            assert!(everyday < 18.0 && attack > 26.0, "{everyday} {attack}");
+        }
+    }
+
+    #[test]
+    fn an_operators_samples_make_their_own_words_common() {
+        let (dir, word) = (tempfile::tempdir().unwrap(), b"zyxqwv-intranet-portal");
+        std::fs::write(
+            dir.path().join("page"),
+            [&b"Welcome to the "[..], word, b". "].concat().repeat(9),
+        )
+        .unwrap();
+        let own = Model::with_samples(&[dir.path().into()]).unwrap();
+        assert!(
+            own.surprise(Buffer::Body, word) < 12.0
+                && Model::default().surprise(Buffer::Body, word) > 50.0
+        );
+        assert!(own.surprise(Buffer::Body, b"%u9090%u9") > 26.0);
+
+        let empty = tempfile::tempdir().unwrap();
+        assert!(
+            Model::with_samples(&[empty.path().into()])
+                .unwrap_err()
+                .to_string()
+                .contains("no text")
+        );
+    }
+}

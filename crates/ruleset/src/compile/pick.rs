@@ -1,0 +1,295 @@
+//! Picks a variant's anchor and its windows, and refuses what harmless traffic would unlock.
+//!
+//! Rarity is in bits: `n` bits is once in `2^n` fields of a usual size. It is judged for a greedy
+//! middlebox, which asks wherever it has a lock, whatever else the rule says.
+
+use std::collections::BTreeMap;
+
+use bb_harmless::Model;
+use bb_manifest::Buffer;
+use bb_tokenizer::padded::marked;
+use serde::{Deserialize, Serialize};
+
+use super::screened::{needs_scan, opened_buffers};
+use crate::{Content, Rule, Variant};
+
+/// The least rarity of an anchor with a scan under it.
+const MIN_ANCHOR: f32 = 4.0;
+
+/// The least rarity of an opening's contents together.
+const MIN_OPENING: f32 = 9.0;
+
+/// The least rarity of a guard's window.
+const MIN_GUARD: f32 = 7.0;
+
+/// What a window of letters in a body loses. Some trade uses that word far more than the samples do.
+const WORD_DOUBT: f32 = 2.0;
+
+/// The ports on which a lane that doubles the raw stream's tags would be felt.
+const WEB_PORTS: [u16; 5] = [80, 443, 8000, 8080, 8443];
+
+/// The ports of a rule that can have such a lane.
+const MAX_OWN_PORTS: usize = 16;
+
+const MAX_GUARDS: usize = 2;
+
+/// A rarer window is no better, nor is a content that is twice as rare.
+const RARE_ENOUGH: f32 = 24.0;
+
+/// For each rule by its group and number, the pick of each variant that has one.
+pub type Picks = BTreeMap<(u32, u32), Vec<Option<Pick>>>;
+
+/// Gives the pick for a rule's nth variant, or why there is none.
+pub type Picker<'a> = &'a dyn Fn(&Rule, usize) -> Result<Pick, &'static str>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pick {
+    /// The anchor's index among the contents.
+    pub content: usize,
+    pub grid: Grid,
+    /// Where each window starts in the anchor's marked text. At a stride they are alternatives.
+    /// If there is none, the anchor is a byte too short, and is signed after every byte.
+    pub windows: Vec<usize>,
+    /// Other contents of the same field and lane, each with its windows.
+    pub guards: Vec<(usize, Vec<usize>)>,
+}
+
+/// How a lane cuts and tags.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grid {
+    pub width: u8,
+    pub stride: u8,
+    pub tag_len: u8,
+    is_streamed: bool,
+}
+
+impl Grid {
+    const STREAM: Self = Self { width: 6, stride: 1, tag_len: 3, is_streamed: true };
+    const LEAN_STREAM: Self = Self { stride: 3, ..Self::STREAM };
+    /// Only on the ports of its rules.
+    pub const OFF_WEB: Self = Self { width: 3, ..Self::STREAM };
+    const HEAD: Self = Self { width: 6, stride: 1, tag_len: 3, is_streamed: false };
+    const NARROW: Self = Self { width: 4, ..Self::HEAD };
+    const SPARSE: Self = Self { width: 6, stride: 4, ..Self::HEAD };
+
+    /// Those that a buffer may be in, the most private first.
+    fn all_for(buffer: Buffer, is_off_web: bool, is_lean: bool) -> &'static [Self] {
+        match buffer {
+            Buffer::Raw if is_off_web && is_lean => &[Self::LEAN_STREAM, Self::OFF_WEB],
+            Buffer::Raw if is_off_web => &[Self::STREAM, Self::OFF_WEB],
+            _ if buffer.is_streamed() && is_lean => &[Self::LEAN_STREAM],
+            _ if buffer.is_streamed() => &[Self::STREAM],
+            // Each of these is the whole head once more.
+            Buffer::Start | Buffer::RawHeader | Buffer::HeaderLines => &[Self::SPARSE],
+            Buffer::Header | Buffer::HeaderNames => &[Self::HEAD],
+            _ => &[Self::HEAD, Self::NARROW],
+        }
+    }
+
+    /// Of an anchor's first window, and of any more.
+    fn least_rarities(self) -> (f32, f32) {
+        match self.is_streamed {
+            // The model knows only the Web, where three bytes are seldom rare.
+            _ if self == Self::OFF_WEB => (-6.0, 11.0),
+            true => (1.0, 11.0),
+            false => (3.0, 16.0),
+        }
+    }
+
+    /// What its windows are cut from.
+    pub fn text_of(&self, anchor: &Content) -> Vec<u8> {
+        marked(
+            &anchor.keyword.text,
+            anchor.is_at_start(),
+            anchor.at_end,
+            usize::from(self.width) - 1,
+        )
+    }
+}
+
+impl Pick {
+    /// Whether it is one that could have been made for `variant`.
+    pub fn suits(&self, rule: &Rule, variant: &Variant, is_lean: bool) -> bool {
+        let Some(anchor) = variant.contents.get(self.content) else { return false };
+        let width = usize::from(self.grid.width);
+        let has_windows = |content: &Content, windows: &[usize]| {
+            let len = self.grid.text_of(content).len();
+            !content.negated
+                && content.buffer == anchor.buffer
+                && (!windows.is_empty() || len + 1 == width)
+                && windows.iter().all(|&start| start.saturating_add(width) <= len)
+        };
+        Grid::all_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean)
+            .contains(&self.grid)
+            && has_windows(anchor, &self.windows)
+            && self.guards.iter().all(|(nth, windows)| {
+                variant.contents.get(*nth).is_some_and(|guard| has_windows(guard, windows))
+            })
+    }
+}
+
+pub fn best(
+    rule: &Rule,
+    variant: &Variant,
+    is_lean: bool,
+    model: &Model,
+) -> Result<Pick, &'static str> {
+    let positive = || variant.contents.iter().enumerate().filter(|(_, content)| !content.negated);
+    let (mut options, mut refusal) =
+        (Vec::new(), "it has no content that is long enough to look for");
+    for (content, anchor) in positive() {
+        let grids = Grid::all_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean);
+        let rarity = surprise(anchor, model) - usual_len_bits(anchor.buffer);
+        let widened = || {
+            (grids == [Grid::STREAM] && anchor.keyword.text.len() + 1 == Grid::STREAM.width.into())
+                .then(|| (Grid::STREAM, Vec::new(), rarity))
+        };
+        let Some((grid, windows, window_rarity)) =
+            grids.iter().find_map(|&grid| best_windows(anchor, grid, model)).or_else(widened)
+        else {
+            continue;
+        };
+        // Then its alerts show as much as its window does.
+        let is_whole_rule = variant.buffers().count() == 1 && !rule.silent && rule.bits.is_empty();
+        if (window_rarity < grid.least_rarities().0 && !is_whole_rule)
+            || (rarity < MIN_ANCHOR && needs_scan(rule, variant, content))
+        {
+            refusal = "its contents are common in harmless traffic";
+            continue;
+        }
+        let cost = match (windows.len(), grid.width < Grid::STREAM.width) {
+            (0, _) => 3.0 * RARE_ENOUGH,
+            (_, is_narrow) => 8.0 * f32::from(is_narrow),
+        };
+        let worth = rarity.min(2.0 * RARE_ENOUGH) + window_rarity.min(RARE_ENOUGH) - cost;
+        options.push((worth, Pick { content, grid, windows, guards: Vec::new() }));
+    }
+    let (_, mut pick) = options.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).ok_or(refusal)?;
+    if !opened_buffers(rule, variant).is_empty()
+        && joint_rarity(positive().map(|(_, content)| content), model) < MIN_OPENING
+    {
+        return Err("harmless traffic would often be opened for it");
+    }
+    pick.guards = guards(variant, &pick, model);
+    Ok(pick)
+}
+
+/// Scanning a body costs more than all its tags, so it waits for the rarest windows of other contents.
+fn guards(variant: &Variant, pick: &Pick, model: &Model) -> Vec<(usize, Vec<usize>)> {
+    let anchor = &variant.contents[pick.content];
+    let others = variant.contents.iter().enumerate().filter(|(_, other)| {
+        anchor.buffer.is_streamed()
+            && other.buffer == anchor.buffer
+            && !other.negated
+            && other.keyword != anchor.keyword
+    });
+    let mut guards = Vec::from_iter(others.filter_map(|(content, other)| {
+        let (first, rarity) = rarest_run(&rarities(other, pick.grid, model), pick.grid)?;
+        (rarity >= MIN_GUARD).then(|| {
+            (rarity, content, Vec::from_iter(first..first + usize::from(pick.grid.stride)))
+        })
+    }));
+    guards.sort_by(|a, b| b.0.total_cmp(&a.0));
+    guards.into_iter().take(MAX_GUARDS).map(|(_, content, windows)| (content, windows)).collect()
+}
+
+/// The server ports of a rule that has only a few, none of them the Web's.
+pub fn own_ports(rule: &Rule, variant: &Variant) -> Option<Vec<u16>> {
+    let ranges = rule.header.server_ports(variant.direction);
+    let ports = Vec::from_iter(
+        ranges.into_iter().flat_map(|(low, high)| low..=high).take(MAX_OWN_PORTS + 1),
+    );
+    ((1..=MAX_OWN_PORTS).contains(&ports.len())
+        && !ports.iter().any(|port| WEB_PORTS.contains(port)))
+    .then_some(ports)
+}
+
+/// The windows of `anchor` to sign, and the rarity of their hits. `None` if it is too short.
+fn best_windows(anchor: &Content, grid: Grid, model: &Model) -> Option<(Grid, Vec<usize>, f32)> {
+    let (rarities, stride) = (rarities(anchor, grid, model), usize::from(grid.stride));
+    let (first, best) = rarest_run(&rarities, grid)?;
+    let mut windows = Vec::from_iter(first..first + stride);
+
+    // One short tag often matches by chance. More windows spare an ask, and each shows more text.
+    let (most, least) =
+        (if grid.is_streamed && best < RARE_ENOUGH / 2.0 { 3 } else { 2 }, grid.least_rarities().1);
+    while stride == 1 && windows.len() < most {
+        let novelty = |start: usize| {
+            windows
+                .iter()
+                .map(|other| other.abs_diff(start))
+                .min()
+                .map_or(0, |gap| gap.min(grid.width.into()))
+        };
+        let others = rarities
+            .iter()
+            .enumerate()
+            .filter(|&(start, &rarity)| rarity >= least && novelty(start) > 0);
+        let Some((start, _)) = others
+            .map(|(start, rarity)| (start, rarity + novelty(start) as f32))
+            .max_by(|a, b| a.1.total_cmp(&b.1))
+        else {
+            break;
+        };
+        windows.push(start);
+    }
+    windows.sort_unstable();
+    Some((grid, windows, best))
+}
+
+/// The rarity of each window of a content.
+fn rarities(content: &Content, grid: Grid, model: &Model) -> Vec<f32> {
+    let rarity = |window: &[u8]| {
+        // The model knows a field's edge by one marker.
+        let repeats = |pair: &&[u8; 2]| pair[0] == pair[1] && pair[0].is_ascii_uppercase();
+        let (first, spare) = (
+            window.array_windows().take_while(repeats).count(),
+            window.array_windows().rev().take_while(repeats).count(),
+        );
+        let is_wordy = window.iter().all(|&byte| byte.is_ascii_lowercase() || byte == b' ');
+        let doubt = if is_wordy && content.buffer.is_streamed() { WORD_DOUBT } else { 0.0 };
+        model.surprise(content.buffer, &window[first..window.len() - spare])
+            - usual_len_bits(content.buffer)
+            - doubt
+    };
+    grid.text_of(content).windows(grid.width.into()).map(rarity).collect()
+}
+
+/// The first of the best windows in a row of which one is sure to be cut, and the least rarity there.
+fn rarest_run(rarities: &[f32], grid: Grid) -> Option<(usize, f32)> {
+    let runs = rarities
+        .windows(grid.stride.into())
+        .map(|run| run.iter().copied().fold(f32::MAX, f32::min));
+    runs.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+/// The rarity of all contents in their places. They tend to come together, so all but the rarest count half.
+fn joint_rarity<'a>(contents: impl Iterator<Item = &'a Content>, model: &Model) -> f32 {
+    let rarity = |content: &Content| {
+        let is_at_edge = content.is_at_start() || content.at_end;
+        let places = content
+            .span
+            .filter(|_| !is_at_edge)
+            .map(|span| (span + 1).saturating_sub(content.keyword.text.len() as u32));
+        let freedom = places.map_or(f32::MAX, |places| places.max(1).ilog2() as f32);
+        (surprise(content, model) - freedom.min(usual_len_bits(content.buffer))).max(0.0)
+    };
+    let (sum, most) =
+        contents.map(rarity).fold((0.0, 0.0), |(sum, most), bits| (sum + bits, bits.max(most)));
+    (sum + most) / 2.0
+}
+
+fn surprise(content: &Content, model: &Model) -> f32 {
+    model.surprise(
+        content.buffer,
+        &marked(&content.keyword.text, content.is_at_start(), content.at_end, 1),
+    )
+}
+
+fn usual_len_bits(buffer: Buffer) -> f32 {
+    match buffer {
+        _ if buffer.is_streamed() => 16.0,
+        Buffer::Start | Buffer::RawHeader | Buffer::HeaderLines | Buffer::Header => 9.0,
+        _ => 7.0,
+    }
+}

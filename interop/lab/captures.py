@@ -1,0 +1,57 @@
+"""Reads and writes captures of simple HTTP exchanges."""
+
+import gzip
+import struct
+from collections import defaultdict
+from pathlib import Path
+
+Exchange = tuple[bytes, bytes]
+
+CLIENT, SERVER = bytes([192, 168, 1, 10]), bytes([203, 0, 113, 7])
+SEGMENT_LEN = 16_000
+RAW_IP, ETHERNET = 101, 1
+SYN, FIN_ACK, SYN_ACK, DATA = 0x02, 0x11, 0x12, 0x18
+
+
+def write(path: Path, exchanges: list[Exchange], server_port: int = 80) -> None:
+    """Each exchange gets a connection from a client at home to a server outside."""
+    records = [struct.pack("<IHHIIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, RAW_IP)]
+    for port, exchange in enumerate(exchanges, 20_000):
+        segments = [(1, 0, SYN, b""), (-1, 0, SYN_ACK, b"")]
+        for way, text in zip((1, -1), exchange, strict=True):
+            starts = range(0, len(text), SEGMENT_LEN)
+            segments += [(way, 1 + at, DATA, text[at : at + SEGMENT_LEN]) for at in starts]
+        segments += [(1, 1 + len(exchange[0]), FIN_ACK, b""), (-1, 1 + len(exchange[1]), FIN_ACK, b"")]
+        for way, sequence, flags, data in segments:
+            ports, addresses = [port, server_port][::way], [CLIENT, SERVER][::way]
+            tcp = struct.pack(">HHIIBBHI", *ports, sequence, 1, 0x50, flags, 65535, 0)
+            ip = struct.pack(">BBHIBBH4s4s", 0x45, 0, 40 + len(data), 0, 64, 6, 0, *addresses)
+            size = struct.pack("<II", 40 + len(data), 40 + len(data))
+            records.append(bytes(8) + size + ip + tcp + data)
+    path.write_bytes(b"".join(records))
+
+
+def read(path: Path) -> list[Exchange]:
+    """The two streams of each connection in a gzipped pcap of IPv4, with no loss or reordering."""
+    capture, at = gzip.decompress(path.read_bytes()), 24
+    link_len = {RAW_IP: 0, ETHERNET: 14}[struct.unpack_from("<I", capture, 20)[0]]
+    streams: dict[int, list[bytes]] = defaultdict(lambda: [b"", b""])
+    while at < len(capture):
+        end = at + 16 + struct.unpack_from("<I", capture, at + 8)[0]
+        ip, at = capture[at + 16 + link_len : end], end
+        tcp = ip[4 * (ip[0] & 15) : int.from_bytes(ip[2:4])]
+        source, destination = struct.unpack_from(">HH", tcp)
+        streams[max(source, destination)][source < destination] += tcp[4 * (tcp[12] >> 4) :]
+    return [(request, response) for request, response in streams.values()]
+
+
+def download(document: bytes, kind: str = "text/html") -> Exchange:
+    request = b"GET /document HTTP/1.1\r\nHost: www.example.com\r\nAccept: */*\r\n\r\n"
+    head = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(document)}\r\n\r\n"
+    return request, head.encode() + document
+
+
+def upload(document: bytes) -> Exchange:
+    head = "POST /documents HTTP/1.1\r\nHost: www.example.com\r\nUser-Agent: Mozilla/5.0\r\n"
+    head += f"Content-Type: text/plain\r\nContent-Length: {len(document)}\r\n\r\n"
+    return head.encode() + document, b"HTTP/1.1 204 No Content\r\n\r\n"
