@@ -135,9 +135,13 @@ class Browsing:
 
     def __init__(self, texts: list[bytes], agents: list[str]) -> None:
         everything = b"\n".join(texts).decode("ascii", "ignore")
-        links = set(re.findall(r"https?://[a-z0-9.-]+\.[a-z]{2,}/[\w./?=&%,:+-]{0,200}", everything))
+        links = set(
+            re.findall(r"https?://[a-z0-9.-]+\.[a-z]{2,}/[\w./?=&%,:+-]{0,200}", everything)
+        )
         self.links = sorted(links)
-        self.paths = sorted(set(re.findall(r'(?:href|src|action)="([\w./?=&-]{2,99})"', everything)))
+        self.paths = sorted(
+            set(re.findall(r'(?:href|src|action)="([\w./?=&-]{2,99})"', everything))
+        )
         self.names = sorted(set(re.findall(r'<input[^>]* name="([\w\[\]-]{1,20})"', everything)))
         self.words = re.findall(r" ([A-Za-z]{2,12})(?= )", everything)
         self.texts = texts
@@ -154,7 +158,9 @@ class Browsing:
         suffix, kind = rng.choice([*TYPES.items(), (".bin", "application/octet-stream")])
         parts += f'{disposition}"file"; filename="{rng.choice(self.words)}{suffix}"\r\n'
         parts += f"Content-Type: {kind}\r\n\r\n"
-        multipart = parts.encode() + rng.choice(self.texts)[:300] + f"\r\n--{boundary}--\r\n".encode()
+        multipart = (
+            parts.encode() + rng.choice(self.texts)[:300] + f"\r\n--{boundary}--\r\n".encode()
+        )
         encoded = "&".join(f"{quote(name)}={quote_plus(text)}" for name, text in form.items())
         return rng.choice(
             [

@@ -27,13 +27,18 @@ def rows(table: Path) -> list[list[str]]:
     return [line.split() for line in table.read_text().splitlines()[1:]]
 
 
+def score(corpus: Path, alerts: Alerts) -> tuple[Alerts, Alerts, Alerts]:
+    """Suricata's alerts on the aimed exchanges, those that `alerts` lacks, and its extra ones."""
+    compared = set(map(int, (corpus / "oracle/compared-sids.txt").read_text().split()))
+    expected = {(int(port), int(sid)) for port, sid in rows(corpus / "oracle/aimed.tsv")}
+    raised = {alert for alert in alerts if alert[1] in compared}
+    return expected, expected - raised, raised - expected
+
+
 def check_oracle(report: Report, workspace: Workspace, corpus: Path) -> None:
     rules, oracle = corpus / "rules" / RULE_SETS[0], corpus / "oracle"
     with report.check("at least 99.5% of Suricata's alerts, and at most 0.5% extra"):
-        compared = set(map(int, (oracle / "compared-sids.txt").read_text().split()))
-        expected = {(int(port), int(sid)) for port, sid in rows(oracle / "aimed.tsv")}
-        raised = {a for a in scan(workspace, rules, oracle / "aimed.pcap.gz") if a[1] in compared}
-        missed, extra = expected - raised, raised - expected
+        expected, missed, extra = score(corpus, scan(workspace, rules, oracle / "aimed.pcap.gz"))
         report.figure(f"of {len(expected)} alerts, {len(missed)} missed; {len(extra)} extra")
         require(max(len(missed), len(extra)) <= 0.005 * len(expected), (missed, extra))
 
@@ -84,11 +89,13 @@ def check_cases(report: Report, workspace: Workspace, corpus: Path) -> None:
             require(expected and not wrong, wrong)
 
 
-def check_blind(report: Report, workspace: Workspace, corpus: Path) -> None:
+def check_blind(report: Report, workspace: Workspace, corpus: Path, profile: str) -> None:
     rules, capture = corpus / "rules" / RULE_SETS[0], corpus / "oracle/aimed.pcap.gz"
     for privacy in (["--privacy", "exact-match"], ["--privacy", "probable-cause"]):
         with report.check(f"at {privacy[1]}, blind verdicts are plaintext's for every exact rule"):
-            listing = workspace.run("bb-rules", "report", "--rules", rules, *privacy)
+            listing = workspace.run(
+                "bb-rules", "report", "--rules", rules, "--profile", profile, *privacy
+            )
             exact = set(map(int, re.findall(r"^1:(\d+)\texact", listing, re.MULTILINE)))
             plain, blind = (
                 {
@@ -96,7 +103,7 @@ def check_blind(report: Report, workspace: Workspace, corpus: Path) -> None:
                     for a in scan(workspace, rules, capture, "--via", via, *privacy)
                     if a[1] in exact
                 }
-                for via in ("plain", "classic")
+                for via in ("plain", profile)
             )
             report.figure(f"{len(plain)} alerts of {len(exact)} exact rules")
             require(len(plain) > 500 and plain == blind, plain ^ blind)

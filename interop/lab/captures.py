@@ -21,7 +21,10 @@ def write(path: Path, exchanges: list[Exchange], server_port: int = 80) -> None:
         for way, text in zip((1, -1), exchange, strict=True):
             starts = range(0, len(text), SEGMENT_LEN)
             segments += [(way, 1 + at, DATA, text[at : at + SEGMENT_LEN]) for at in starts]
-        segments += [(1, 1 + len(exchange[0]), FIN_ACK, b""), (-1, 1 + len(exchange[1]), FIN_ACK, b"")]
+        segments += [
+            (1, 1 + len(exchange[0]), FIN_ACK, b""),
+            (-1, 1 + len(exchange[1]), FIN_ACK, b""),
+        ]
         for way, sequence, flags, data in segments:
             ports, addresses = [port, server_port][::way], [CLIENT, SERVER][::way]
             tcp = struct.pack(">HHIIBBHI", *ports, sequence, 1, 0x50, flags, 65535, 0)

@@ -124,9 +124,10 @@ def make_certificate(workspace: Workspace, name: str, *options: str) -> None:
 
 
 @contextmanager
-def serve(workspace: Workspace) -> Iterator[None]:
+def serve(workspace: Workspace, *more_names: str) -> Iterator[None]:
     """Serves the folder `www`, under certificates from `site-ca.pem`."""
-    leaf = ["-addext", f"subjectAltName=DNS:{SOLO},DNS:{PAIRED},IP:::1"]
+    names = "".join(f"DNS:{name}," for name in (SOLO, PAIRED, *more_names))
+    leaf = ["-addext", f"subjectAltName={names}IP:::1"]
     leaf += ["-addext", "basicConstraints=CA:FALSE"]
     make_certificate(workspace, "site-ca")
     make_certificate(workspace, "site", *leaf, "-CA", "site-ca.pem", "-CAkey", "site-ca.key")

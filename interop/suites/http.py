@@ -27,7 +27,7 @@ def check_captures(report: Report, workspace: Workspace, corpus: Path, is_short:
     conformance.check_handshakes(report, workspace, corpus)
     scaling.check_memory(report, workspace, corpus)
     if not is_short:
-        conformance.check_blind(report, workspace, corpus)
+        conformance.check_blind(report, workspace, corpus, "classic")
         scaling.check_growth(report, workspace, corpus)
 
 
@@ -69,7 +69,7 @@ def check_live(report: Report, workspace: Workspace, is_short: bool) -> None:
             for site in (f"https://{origin.WRONG_NAME}", f"http://{origin.WRONG_NAME}:443"):
                 lab.expect(403, "Blocked", site)
 
-    workspace.run(*compile_rules, "--privacy", "probable-cause")
+    workspace.run(*compile_rules, "--profile", "classic", "--privacy", "probable-cause")
     with deploy(workspace) as lab, report.check("probable cause needs the user's consent"):
         lab.expect(502, "--privacy probable-cause", SITES["solo"])
     with deploy(workspace, privacy="probable-cause") as lab:

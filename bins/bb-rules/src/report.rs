@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -79,6 +80,9 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
         counted().filter(|rule| rule.variants.iter().all(holds)).count()
     };
     let exact = running.iter().filter(reads_payload).filter(|rule| rule.weakened.is_empty());
+    let written: HashMap<_, _> = counted().map(|rule| (rule.id(), &rule.weakened)).collect();
+    let as_in_plaintext =
+        running.iter().filter(|rule| written.get(&rule.id()) == Some(&&rule.weakened));
     let body = Field { direction: Direction::ToClient, buffer: Buffer::Body };
     let reads_body = |rule: &&Rule| {
         rule.variants.iter().any(|variant| {
@@ -87,7 +91,7 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
         })
     };
     let on_bodies =
-        (exact.clone().filter(reads_body).count(), counted().filter(reads_body).count());
+        (as_in_plaintext.clone().filter(reads_body).count(), counted().filter(reads_body).count());
     writeln!(
         out,
         "\nOf {total} rules on HTTP and TCP payloads, as in Table 1 of the BlindBox paper:"
@@ -96,6 +100,7 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
         ("Protocol I    one keyword", where_all(is_one_keyword)),
         ("Protocol II   keywords and their places", where_all(needs_no_text)),
         ("Protocol III  regexes and scripts too", counted().count()),
+        ("Decided as in plaintext", as_in_plaintext.count()),
         ("Exact under this profile", exact.count()),
     ] {
         writeln!(out, "  {row:<41}{count:>8}{:>8.2}%", 100.0 * count as f64 / total as f64)?;
@@ -103,7 +108,7 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
     if on_bodies.1 > 0 {
         writeln!(
             out,
-            "Of the {} rules on response bodies, {} are exact.",
+            "Of the {} rules on response bodies, {} are decided as in plaintext.",
             on_bodies.1, on_bodies.0
         )?;
     }

@@ -199,14 +199,15 @@ fn no_scan_or_opening_is_signed_for_what_is_common_here() {
     let common = [
         rule(3, r#"content:"function"; content:"=";"#),
         rule(4, r#"content:"</script>"; pcre:"/x/";"#),
+ r#"alert http any any -> any any (http.method; content:"POST"; http.request_body; content:"pw"; sid:5;)"#.into(),
     ];
     desk.write("a.rules", [ON_BODY, &common.concat()].concat());
     desk.write("page.html", "<a href=/zq-staff-portal>Staff</a>".repeat(5));
     let report = "report --summary --privacy probable-cause --rules a.rules";
-    assert!(desk.succeeds(report).contains("1 exact, 0 weakened, 2 unsupported"));
+    assert!(desk.succeeds(report).contains("1 exact, 0 weakened, 3 unsupported"));
     assert!(
         desk.succeeds(&format!("{report} --harmless page.html"))
-            .contains("0 exact, 0 weakened, 3 unsupported")
+            .contains("0 exact, 0 weakened, 4 unsupported")
     );
     desk.fails(&format!("{report} --harmless missing.pcap"), "missing.pcap");
 }

@@ -12,7 +12,7 @@ use crate::{Ask, Location, Terms, Want, limits};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// It has no location, an empty one, or a size out of range.
+    /// It has no location or no part, an empty one, or a size out of range.
     Malformed,
     /// It names a field that the manifest, or the want's own terms, do not.
     Field,
@@ -43,8 +43,10 @@ pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> 
                 && (1..=limits::MAX_SCAN_POSITIONS).contains(&scan.count)
                 && (1..=16).contains(&scan.tag_len)
         }
-        Want::Open(terms, _) => {
-            !ask.locations.is_empty()
+        Want::Open(terms, parts) => {
+            !parts.is_empty()
+                && parts.iter().all(|part| part.len > 0)
+                && !ask.locations.is_empty()
                 && ask.locations.len() == terms.placements.len()
                 && ask.want.answer_len() <= limits::MAX_OPENED
         }
@@ -65,8 +67,7 @@ pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> 
     )?;
     let Want::Open(terms, parts) = &ask.want else { return Ok(()) };
     require(
-        !terms.buffers.is_empty()
-            && terms.buffers.iter().all(|&buffer| asking.openable.contains(&field(buffer)))
+        terms.buffers.iter().all(|&buffer| asking.openable.contains(&field(buffer)))
             && parts.iter().all(|part| terms.buffers.contains(&part.buffer)),
         Refusal::Field,
     )?;

@@ -33,6 +33,10 @@ pub const MAX_PENDING_BATCHES: usize = 2 * WINDOW / FRAME_COST;
 /// The most bytes that an ask has for each unit of its weight.
 pub const LEN_PER_ASK_WEIGHT: usize = 40;
 
+/// The weight of the asks that a paired receiver has been forwarded and not yet checked. The
+/// middlebox holds further batches back.
+pub const MAX_FORWARDED_WEIGHT: usize = 16 * 1024;
+
 /// Plaintext that an endpoint decodes ahead of its application.
 pub const READ_AHEAD: usize = 256 * 1024;
 

@@ -126,6 +126,12 @@ pub struct Forward {
     pub digest: Digest,
 }
 
+impl Forward {
+    pub(crate) fn ask_weight(&self) -> usize {
+        self.asks.iter().map(Ask::weight).sum()
+    }
+}
+
 const TOO_LONG: Error = Error::Protocol("a frame is too long");
 
 /// The first bytes of the frames that may be large.
@@ -200,9 +206,7 @@ impl Frame {
             Self::Batch(batch) => batch.cargo.tls.len() + batch.tags.len(),
             Self::Ask(ask) => ask.weight() * limits::LEN_PER_ASK_WEIGHT,
             Self::Forward(forward) => {
-                forward.cargo.tls.len()
-                    + forward.asks.iter().map(Ask::weight).sum::<usize>()
-                        * limits::LEN_PER_ASK_WEIGHT
+                forward.cargo.tls.len() + forward.ask_weight() * limits::LEN_PER_ASK_WEIGHT
             }
             _ => 0,
         };

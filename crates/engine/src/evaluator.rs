@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, PoisonError};
 use std::time::SystemTime;
 
@@ -271,33 +271,33 @@ impl Evaluator {
         }
     }
 
-    /// Whether it drops, or changes a bit that a rule that drops tests.
+    /// Whether it drops, or changes a bit that a drop hangs on, through however many rules.
     fn can_lead_to_drop(&self, rule: &Rule) -> bool {
-        let changes_bits = rule.bits.iter().any(|bit| !bit.operation.is_test());
-        self.drops(rule)
-            || (changes_bits
-                && self
-                    .program
-                    .rules()
-                    .iter()
-                    .any(|other| self.drops(other) && other.tests_bit_of(rule)))
+        let (mut reached, mut waiting) = (HashSet::from([rule.id()]), vec![rule]);
+        while let Some(rule) = waiting.pop().filter(|_| self.enforcement != Enforcement::Alert) {
+            if self.drops(rule) {
+                return true;
+            }
+            let others = self.program.rules().iter().filter(|_| !rule.bits.is_empty());
+            waiting.extend(
+                others.filter(|other| other.tests_bit_of(rule) && reached.insert(other.id())),
+            );
+        }
+        false
     }
 
     fn is_drop_at_stake(&self, direction: Direction, gap: Gap) -> bool {
         if self.enforcement == Enforcement::Alert || matches!(gap, Gap::Bypass(_)) {
             return false;
         }
-        let uses_bits =
-            |rule: &Rule, is_test| rule.bits.iter().any(|bit| bit.operation.is_test() == is_test);
-        // Then a rule that changes a bit may be what a block hangs on.
-        let drops_on_bits = (self.program.rules().iter())
-            .any(|rule| self.enforcement.drops(rule) && uses_bits(rule, true));
+        let drops_on_bits =
+            self.program.rules().iter().any(|rule| self.drops(rule) && !rule.bits.is_empty());
         self.program.clauses.iter().any(|clause| {
             let (rule, reads) =
                 (&self.program.rules()[clause.rule], self.program.variant(clause).direction);
             let mut buffers = self.program.variant(clause).buffers();
             let (sender, receiver) = self.flow.parties(reads);
-            (self.enforcement.drops(rule) || (drops_on_bits && uses_bits(rule, false)))
+            (self.drops(rule) || (drops_on_bits && self.can_lead_to_drop(rule)))
                 && rule.header.matches(sender, receiver)
                 && match gap {
                     Gap::MalformedHandshake => rule.protocol == Protocol::Tls,

@@ -54,3 +54,7 @@ pub const MAX_OPEN_QUESTIONS: usize = 2048;
 
 /// Field bytes for which the scans of a rule that only alerts are put off, while later batches wait.
 pub const MAX_DEFERRED: u64 = 256 << 10;
+
+/// Occurrences that the rules with an anchor in one message go over, in all. Each batch has them
+/// start anew, so this takes very repetitive text in small parts. Past it those rules are undecided.
+pub const MAX_VISITED: usize = 1 << 25;

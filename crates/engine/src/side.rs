@@ -22,6 +22,8 @@ pub struct Side {
     /// What all fields hold together.
     occurrences: usize,
     text_len: usize,
+    /// The window is emptied only by the next piece, as its rules may still be waiting for answers.
+    is_turn_over: bool,
 }
 
 struct Message {
@@ -67,6 +69,9 @@ impl Side {
         found: &[Occurrence],
         text: &[u8],
     ) -> Option<Gap> {
+        if piece.message.is_none() && std::mem::take(&mut self.is_turn_over) {
+            self.raw.empty_window();
+        }
         let (state, progress) = match piece.message {
             None => (&mut self.raw, &mut self.progress),
             Some(number) => {
@@ -98,9 +103,7 @@ impl Side {
 
     /// The other side has spoken. Outside HTTP, that is the nearest thing to a packet's end.
     pub fn end_turn(&mut self) {
-        if self.messages.is_empty() {
-            self.raw.empty_window();
-        }
+        self.is_turn_over |= self.messages.is_empty();
     }
 
     pub fn end(&mut self, program: &Program, number: u64) {

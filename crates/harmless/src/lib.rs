@@ -20,6 +20,10 @@ static BUILT_IN: LazyLock<Table> = LazyLock::new(|| {
     postcard::from_bytes(include_bytes!("built_in.model")).expect("it is made by `train`")
 });
 
+/// The logarithm of the bytes in all fields of an exchange's heads. They are counted together, so text
+/// that fills a short field every time, as `GET` does, is once in so many.
+const HEAD_BITS: f32 = 11.0;
+
 /// The built-in model, and perhaps one of an operator's own traffic. Clones share them.
 #[derive(Clone, Debug, Default)]
 pub struct Model(Option<Arc<Table>>);
@@ -37,19 +41,28 @@ impl Model {
         Ok(Self((!samples.is_empty()).then(|| sample::read(samples)).transpose()?.map(Arc::new)))
     }
 
-    /// About `-log2` of the chance that [marked](bb_tokenizer::padded::marked) `text` lies at a given
-    /// offset of a field. Where the model's parts differ, the least counts.
-    pub fn surprise(&self, buffer: Buffer, text: &[u8]) -> f32 {
+    /// How rare [marked](bb_tokenizer::padded::marked) `text` is in a buffer: `n` bits is once in
+    /// `2^n` messages. Where the model's parts differ, the least counts.
+    pub fn rarity(&self, buffer: Buffer, text: &[u8]) -> f32 {
         // Heads are made of what bodies link to, and the raw stream holds both.
-        let classes: &[Class] = match buffer {
-            Buffer::Body | Buffer::WebSocket => &[Class::Body],
-            _ => &[Class::Head, Class::Body],
-        };
+        let in_heads = (!matches!(buffer, Buffer::Body | Buffer::WebSocket))
+            .then_some((Class::Head, HEAD_BITS));
+        let classes = in_heads.into_iter().chain([(Class::Body, usual_len_bits(buffer))]);
         let tables = [&*BUILT_IN].into_iter().chain(self.0.as_deref());
-        let estimates = tables
-            .flat_map(|table| classes.iter().filter_map(|&class| table.surprise(class, text)));
+        let estimates = tables.flat_map(|table| {
+            classes.clone().filter_map(|(class, len)| Some(table.surprise(class, text)? - len))
+        });
         // No text is rarer than in compressed data.
-        estimates.fold(8.0 * text.len() as f32 + 8.0, f32::min)
+        estimates.fold(8.0 * (text.len() + 1) as f32 - usual_len_bits(buffer), f32::min)
+    }
+}
+
+/// The logarithm of a buffer's usual length.
+pub fn usual_len_bits(buffer: Buffer) -> f32 {
+    match buffer {
+        _ if buffer.is_streamed() => 16.0,
+        Buffer::Start | Buffer::RawHeader | Buffer::HeaderLines | Buffer::Header => 9.0,
+        _ => 7.0,
     }
 }
 
@@ -68,11 +81,12 @@ mod tests {
         for (buffer, everyday, attack) in [
             (Buffer::Body, "function(", "%u9090%u9"),
             (Buffer::Body, "</script>", "wscript.s"),
+            (Buffer::Method, "post", "xjqk"),
             (Buffer::Header, "accept-encoding: ", "() { :;}; /bin/sh"),
         ] {
             let [everyday, attack] =
-                [everyday, attack].map(|text| model.surprise(buffer, text.as_bytes()));
-            assert!(everyday < 18.0 && attack > 26.0, "{everyday} {attack}");
+                [everyday, attack].map(|text| model.rarity(buffer, text.as_bytes()));
+            assert!(everyday < 3.0 && attack > 10.0, "{everyday} {attack}");
         }
     }
 
@@ -86,10 +100,10 @@ mod tests {
         .unwrap();
         let own = Model::with_samples(&[dir.path().into()]).unwrap();
         assert!(
-            own.surprise(Buffer::Body, word) < 12.0
-                && Model::default().surprise(Buffer::Body, word) > 50.0
+            own.rarity(Buffer::Body, word) < 0.0
+                && Model::default().rarity(Buffer::Body, word) > 30.0
         );
-        assert!(own.surprise(Buffer::Body, b"%u9090%u9") > 26.0);
+        assert!(own.rarity(Buffer::Body, b"%u9090%u9") > 10.0);
 
         let empty = tempfile::tempdir().unwrap();
         assert!(

@@ -8,7 +8,8 @@ use bb_manifest::{Field, PerDirection};
 
 use crate::Error;
 
-/// Something that a middlebox has asked about. Each is reported once for a connection.
+/// Something that a middlebox has asked about. Each is reported once for a connection, and of
+/// the refused asks only the first of each kind.
 ///
 /// An endpoint cannot tell whether the middlebox could read the answer: that takes a signed keyword
 /// in the right place.
@@ -44,7 +45,7 @@ pub type OnAsk = Arc<dyn Fn(&Asked) + Send + Sync>;
 pub struct Answering {
     pub respondents: PerDirection<Respondent>,
     report: Box<dyn Fn(AskKind, Field, bool) + Send + Sync>,
-    reported: HashSet<(AskKind, Field, bool)>,
+    reported: HashSet<(AskKind, Option<Field>)>,
 }
 
 impl Answering {
@@ -71,7 +72,7 @@ impl Answering {
         for field in
             ask.buffers().into_iter().map(|buffer| Field { direction: ask.direction, buffer })
         {
-            if self.reported.insert((kind, field, outcome.is_err())) {
+            if self.reported.insert((kind, outcome.is_ok().then_some(field))) {
                 (self.report)(kind, field, outcome.is_err());
             }
         }

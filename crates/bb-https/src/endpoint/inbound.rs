@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use bb_manifest::Direction;
-use bb_manifest::limits::MAX_ASK_WEIGHT;
 
 use super::tagging::{Tagged, Tagging};
 use super::tls::Carrier;
@@ -23,6 +22,9 @@ pub struct Inbound {
     /// Credit that the sender has used and not got back, and the part of it that is due back.
     used: usize,
     owed: usize,
+    /// The weight of the asks that wait to be checked, and of those checked since the last credit.
+    unchecked_weight: usize,
+    checked_weight: usize,
     cleared: VecDeque<Cleared>,
     /// Bytes of the first cleared text that the application has read.
     read: usize,
@@ -69,7 +71,17 @@ impl Inbound {
             },
             None => Check::Solo(Solo::default()),
         };
-        Self { direction, check, used: 0, owed: 0, cleared: VecDeque::new(), read: 0, buffered: 0 }
+        Self {
+            direction,
+            check,
+            used: 0,
+            owed: 0,
+            unchecked_weight: 0,
+            checked_weight: 0,
+            cleared: VecDeque::new(),
+            read: 0,
+            buffered: 0,
+        }
     }
 
     pub fn handle(&mut self, frame: Frame) -> Result<(), Error> {
@@ -79,11 +91,12 @@ impl Inbound {
             has_credit.then_some(()).ok_or(Error::Protocol("data came without credit"))
         };
         match (&mut self.check, frame) {
-            (Check::Paired { arrived, has_end: has_end @ false, .. }, Frame::Forward(forward))
-                if forward.asks.iter().map(Ask::weight).sum::<usize>()
-                    <= MAX_ASK_WEIGHT as usize =>
-            {
+            (Check::Paired { arrived, has_end: has_end @ false, .. }, Frame::Forward(forward)) => {
                 spend(&forward.cargo.tls)?;
+                self.unchecked_weight += forward.ask_weight();
+                if self.unchecked_weight > limits::MAX_FORWARDED_WEIGHT {
+                    return Err(Error::Protocol("asks came without credit"));
+                }
                 *has_end = forward.cargo.end;
                 arrived.push_back(forward);
             }
@@ -151,6 +164,8 @@ impl Inbound {
                 let Some(forward) = arrived.pop_front() else { return Ok(false) };
                 let cleared = verifier.verify(&forward, direction, tls, tagging)?;
                 self.owed += wire::cost(&forward.cargo.tls);
+                self.unchecked_weight -= forward.ask_weight();
+                self.checked_weight += forward.ask_weight();
                 self.buffered += wire::cost(&cleared.text);
                 self.cleared.push_back(cleared);
             }
@@ -182,7 +197,10 @@ impl Inbound {
                 None => return Ok(false),
             },
         }
-        if self.owed >= limits::WINDOW / 4 {
+        if self.owed >= limits::WINDOW / 4
+            || self.checked_weight >= limits::MAX_FORWARDED_WEIGHT / 4
+        {
+            self.checked_weight = 0;
             port.send(Frame::Credit(self.owed as u32));
             self.used -= std::mem::take(&mut self.owed);
         }

@@ -50,6 +50,9 @@ struct Flow {
     /// The batches that have left, and how many of the held ones the judge has passed.
     passed: u64,
     approved: usize,
+    /// The cost and the asks' weight of each forwarded batch whose credit has not come back.
+    forwarded: VecDeque<(usize, usize)>,
+    forwarded_weight: usize,
     has_end: bool,
 }
 
@@ -59,6 +62,27 @@ struct Held {
     asks: Vec<Ask>,
     weight: usize,
     answers: Vec<Digest>,
+}
+
+impl Flow {
+    fn forget_forwarded(&mut self, mut credit: usize) {
+        while let Some((cost, weight)) = self.forwarded.pop_front_if(|(cost, _)| *cost <= credit) {
+            credit -= cost;
+            self.forwarded_weight -= weight;
+        }
+    }
+
+    /// Takes the oldest held batch, if its receiver has room for its asks.
+    fn take_first(&mut self, is_paired: bool) -> Option<Held> {
+        let room = limits::MAX_FORWARDED_WEIGHT - self.forwarded_weight;
+        let held = self.held.pop_front_if(|held| held.weight <= room)?;
+        if is_paired {
+            self.forwarded.push_back((wire::cost(&held.cargo.tls), held.weight));
+            self.forwarded_weight += held.weight;
+        }
+        self.approved -= 1;
+        Some(held)
+    }
 }
 
 impl Relay {
@@ -149,7 +173,9 @@ impl Relay {
                 let used = &mut self.flows[sends.reverse()].used;
                 *used = used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
                 if self.is_paired {
+                    self.flows[sends.reverse()].forget_forwarded(amount as usize);
                     self.senders[sends.reverse()].send(frame);
+                    self.release(sends.reverse());
                 }
                 Ok(())
             }
@@ -218,7 +244,7 @@ impl Relay {
 
     /// Lets go of the batches that have passed, up to the last that doesn't continue.
     fn release(&mut self, direction: Direction) {
-        let Flow { held, approved, .. } = &mut self.flows[direction];
+        let Flow { held, approved, .. } = &self.flows[direction];
         let answered = held
             .iter()
             .take(*approved)
@@ -228,8 +254,12 @@ impl Relay {
             .range(..answered)
             .rposition(|held| !held.cargo.continues)
             .map_or(0, |last| last + 1);
-        *approved -= whole;
-        for Held { cargo, hash, asks, answers, .. } in held.drain(..whole).collect::<Vec<_>>() {
+        for _ in 0..whole {
+            let Some(Held { cargo, hash, asks, answers, .. }) =
+                self.flows[direction].take_first(self.is_paired)
+            else {
+                return;
+            };
             self.tagger(direction).send(Frame::Verdict(direction, self.flows[direction].passed));
             self.flows[direction].passed += 1;
             let receiver = &self.senders[direction.reverse()];

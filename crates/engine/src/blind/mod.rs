@@ -224,8 +224,17 @@ impl Blind {
         }
     }
 
-    /// A `pass` rule at any stage ends all three.
-    fn conclude(&mut self, findings: Findings) -> Findings {
+    /// A block leaves what was put off undecided, and a `pass` rule at any stage ends all three.
+    fn conclude(&mut self, mut findings: Findings) -> Findings {
+        if let Some(inquiries) =
+            self.inquiries.as_ref().filter(|_| findings.iter().any(|(_, finding)| finding.blocks()))
+        {
+            let owing =
+                Direction::BOTH.into_iter().filter(|&direction| inquiries[direction].owes_verdict);
+            findings.extend(owing.map(|direction| {
+                (direction, Finding::Gap { gap: Gap::Unanswered, blocks: false })
+            }));
+        }
         if findings
             .iter()
             .any(|(_, finding)| matches!(finding, Finding::Gap { gap: Gap::Passed, .. }))

@@ -22,6 +22,8 @@ pub struct Case {
     pub logged: HashSet<usize>,
     /// The occurrences of its anchors and sweeps.
     pub held: usize,
+    /// The occurrences that the clauses of its anchors have gone over.
+    pub visited: usize,
 }
 
 #[derive(Default)]
@@ -38,7 +40,7 @@ pub struct Swept {
     /// Those that short tags have been asked for. What is not settled there matched one.
     pub screened: Ranges,
     pub starts: HashMap<u32, BTreeSet<u64>>,
-    /// Whether some of the settled positions had no answer.
+    /// Whether a scan had no answer. No more are then asked for.
     pub is_incomplete: bool,
 }
 
@@ -68,7 +70,7 @@ impl Case {
             }
             _ => {
                 swept.is_incomplete = true;
-                swept.settled.insert(range);
+                swept.settled.insert(0..u64::MAX);
             }
         }
     }

@@ -3,12 +3,14 @@ use std::sync::Arc;
 
 use bb_asks::{Ask, Counts, Location, Question, Reply, Want};
 use bb_manifest::{Buffer, Direction, Hit, Step};
+use bb_ruleset::Action;
 
 use super::case::Case;
 use super::round::{Need, Next, Round};
 use super::spotter::{Spot, Spotter};
 use super::{Leads, lead_of};
 use crate::side::Scope;
+use crate::view::Shown;
 use crate::{Evaluator, Finding, Judgement, Occurrence, limits};
 
 /// Holds one direction's steps back from the evaluator until the asks about them are answered.
@@ -29,6 +31,8 @@ pub struct Inquiry {
     counts: Counts,
     cases: BTreeMap<Scope, Case>,
     deferred: u64,
+    /// Whether some rule has been put off for text that has passed.
+    pub owes_verdict: bool,
 }
 
 #[derive(Default)]
@@ -68,6 +72,7 @@ impl Inquiry {
             counts: Counts::default(),
             cases: BTreeMap::new(),
             deferred: 0,
+            owes_verdict: false,
         }
     }
 
@@ -263,13 +268,14 @@ impl Inquiry {
     }
 
     fn next_steps(
-        &self,
+        &mut self,
         evaluator: &mut Evaluator,
         may_defer: bool,
     ) -> Vec<((usize, Scope), Next)> {
         let (program, direction) = (evaluator.program.clone(), self.direction);
         let rule = |clause: usize| &program.rules()[program.clauses[clause].rule];
         let mut woken = self.woken(evaluator);
+        self.owes_verdict = false;
         woken.retain(|&(clause, scope)| {
             let reads_window = program
                 .variant(&program.clauses[clause])
@@ -277,18 +283,26 @@ impl Inquiry {
                 .iter()
                 .any(|passage| passage.buffer == Buffer::Raw);
             let can_wait = may_defer
+                && rule(clause).action != Action::Pass
                 && !evaluator.drops(rule(clause))
                 && rule(clause).bits.is_empty()
+                && rule(clause).conditions.is_empty()
                 && !reads_window;
-            !can_wait
-                && evaluator.concerns(rule(clause), direction)
-                && evaluator.ripeness(clause, direction, scope).is_some()
+            let is_due = evaluator.concerns(rule(clause), direction)
+                && evaluator.ripeness(clause, direction, scope).is_some();
+            self.owes_verdict |= is_due && can_wait;
+            is_due && !can_wait
         });
         let empty = Case::default();
         let next = |&(clause, scope): &(usize, Scope)| {
             // Another rule may set its bit first.
+            let mut others = woken
+                .iter()
+                .map(|&(other, _)| other)
+                .chain(self.leads.unasked_setters.iter().copied());
             let may_apply = evaluator.applies(rule(clause), direction)
-                || woken.iter().any(|&(other, _)| rule(clause).tests_bit_of(rule(other)));
+                || (!rule(clause).bits.is_empty()
+                    && others.any(|other| rule(clause).tests_bit_of(rule(other))));
             let lead = lead_of(&program, clause);
             let anchors_scope = scope
                 .filter(|_| self.leads.screening.anchors[lead.anchor].field.buffer != Buffer::Raw);
@@ -302,7 +316,14 @@ impl Inquiry {
                 anchored: &self.cases[&anchors_scope].anchors[&lead.anchor],
                 case: self.cases.get(&scope).unwrap_or(&empty),
             };
-            ((clause, scope), round.next(may_apply))
+            let visited = self.cases[&anchors_scope].visited + round.cost();
+            let next = if visited > limits::MAX_VISITED {
+                Next::Judge(Shown::Unsettled)
+            } else {
+                round.next(may_apply)
+            };
+            self.cases.entry(anchors_scope).or_default().visited = visited;
+            ((clause, scope), next)
         };
         woken.iter().map(next).collect()
     }

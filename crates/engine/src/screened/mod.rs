@@ -30,6 +30,8 @@ pub struct Leads {
     clauses: Vec<Vec<usize>>,
     /// Its keywords are the anchors.
     hits: Arc<HitIndex>,
+    /// The clauses that change a bit, and need no anchor.
+    unasked_setters: Vec<usize>,
     weight_per_batch: usize,
 }
 
@@ -50,7 +52,13 @@ impl Leads {
                 .iter()
                 .map(move |cover| (number, anchor.location.len as usize + TOKEN_LEN, &cover[..]))
         });
+        let is_unasked_setter = |&number: &usize| {
+            let clause = &program.clauses[number];
+            !clause.is_asked
+                && program.rules()[clause.rule].bits.iter().any(|bit| !bit.operation.is_test())
+        };
         Self {
+            unasked_setters: (0..program.clauses.len()).filter(is_unasked_setter).collect(),
             hits: HitIndex::new(covers).into(),
             screening: screening.clone(),
             clauses,

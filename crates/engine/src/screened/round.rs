@@ -66,6 +66,13 @@ struct Lack {
 }
 
 impl Round<'_> {
+    /// The occurrences that [`next`](Self::next) goes over.
+    pub fn cost(&self) -> usize {
+        let sources =
+            self.lead.contents.iter().chain(self.lead.sketched.iter().map(|(.., source)| source));
+        sources.map(|&source| self.starts(source).len()).sum()
+    }
+
     /// Nothing of a passage is asked for unless the rule `may_apply`.
     pub fn next(&self, may_apply: bool) -> Next {
         let fields = self.variant.contents.iter().map(|content| self.view.field(content.buffer));
@@ -73,7 +80,7 @@ impl Round<'_> {
         let starts: Vec<_> = self.lead.contents.iter().map(|&source| self.starts(source)).collect();
         match self.for_contents(&fields, &starts) {
             Some(next) => next,
-            None if !may_apply => Next::Judge(Shown::Contents),
+            None if !may_apply && !self.variant.passages.is_empty() => Next::Judge(Shown::Contents),
             None => self.for_passages(&fields, &starts),
         }
     }
@@ -274,10 +281,12 @@ impl Round<'_> {
         Next::Ask(lacks.into_iter().flat_map(|lack| self.cut(lack)).map(need).collect())
     }
 
-    fn cut(&self, Lack { sweep, mut ranges, is_small, is_found }: Lack) -> Vec<(usize, Scan)> {
+    fn cut(&self, Lack { sweep, mut ranges, is_small, .. }: Lack) -> Vec<(usize, Scan)> {
         let bb_ruleset::Sweep { buffer, len, fold, .. } = self.leads.screening.sweeps[sweep];
         // A few confirmations usually settle it. If they didn't, the keyword is everywhere.
-        let is_everywhere = is_found && ranges.len() > MAX_CONFIRMED;
+        let has_found = self.case.sweeps.get(&sweep).is_some_and(|swept| !swept.starts.is_empty());
+        let is_everywhere =
+            ranges.len() > MAX_CONFIRMED * if has_found { 1 } else { MAX_CONFIRMED };
         if is_everywhere {
             ranges[0].end = ranges[ranges.len() - 1].end;
         }

@@ -248,3 +248,95 @@ fn both_endpoints_are_told_once_of_each_field_and_kind() {
     });
     assert_eq!(*told.lock().unwrap(), expected.concat());
 }
+
+const ON_TURNS: &str = r#"drop tcp any any -> any any (flow:to_server; content:"zq-command"; pcre:"/^zq-command \d/"; sid:1;)"#;
+
+#[test]
+fn a_raw_rule_sees_each_turn_by_itself() {
+    let mut connection = Lab::screened(ON_TURNS, Privacy::ProbableCause).connect(Mode::Paired);
+    connection.client.send("\0hello\n");
+    connection.run().server.send("\0go on\n");
+    connection.run().server.send("\0please\n");
+    connection.run().client.send("\0again\n");
+    connection.run().server.send("\0yes\n");
+    connection.run().client.send("zq-command 1");
+    assert!(is_blocked(connection.run()));
+}
+
+#[test]
+fn a_reply_that_overtakes_an_answer_does_not_cancel_its_rule() {
+    let mut connection = Lab::screened(ON_TURNS, Privacy::ProbableCause).connect(Mode::Paired);
+    let (held, mut answers) = (Rc::new(RefCell::new(Vec::new())), 0..);
+    let holder = held.clone();
+    connection.tamper(move |_, frame| match frame {
+        Frame::Answer(..) if answers.next() == Some(1) => {
+            holder.borrow_mut().push(frame);
+            vec![]
+        }
+        other => vec![other],
+    });
+    connection.client.send("zq-command 1\0");
+    connection.run().server.send("\0a banner");
+    connection.run().inject(Hop::FromClient, held.take().remove(0));
+    assert!(is_blocked(connection.run()) && connection.server.received.is_empty());
+}
+
+#[test]
+fn bits_are_seen_from_a_rule_with_no_anchor_and_an_undecided_setter_blocks_from_afar() {
+    let rules = r#"
+        alert http any any -> any any (urilen:1; flowbits:set,short; flowbits:noalert; sid:1;)
+        alert http any any -> any any (flowbits:isset,short; http.request_body; content:"zq-first-mark"; pcre:"/\d/"; sid:2;)
+        alert http any any -> any any (http.request_body; content:"zq-second-mark"; content:"y2"; flowbits:set,a; sid:3;)
+        alert http any any -> any any (flowbits:isset,a; http.uri; content:"/zq-third"; flowbits:set,b; sid:4;)
+        drop http any any -> any any (flowbits:isset,b; http.uri; content:"/zq-fourth"; sid:5;)"#;
+    let lab = Lab::screened(rules, Privacy::ProbableCause);
+    exchange(&lab, Mode::Solo, &post("zq-first-mark 1"));
+    assert_eq!(logged(&lab), ["probable_cause.1.2", "2"]);
+    assert!(is_blocked(
+        &exchange(&lab, Mode::Solo, &post(&format!("y2{}zq-second-mark", " ".repeat(2_300_000)))).0
+    ));
+}
+
+#[test]
+fn a_pass_rule_is_not_put_off_behind_a_drop() {
+    let rules = format!(
+        "{RULES}\npass http any any -> any any (http.cookie; content:\"zq-allowed\"; sid:9;)"
+    );
+    let lab = Lab::screened(&rules, Privacy::ProbableCause);
+    let request = post(&format!("zq-long-body-mark y2{}", " ".repeat(99_000))).replacen(
+        "\r\n",
+        "\r\nCookie: zq-allowed\r\n",
+        1,
+    );
+    let mut connection = lab.connect(Mode::Paired);
+    connection.run().client.send(&request);
+    while connection.step(bb_harness::Actor::Client)
+        | connection.step(bb_harness::Actor::Network(Hop::FromClient))
+    {}
+    assert_eq!(connection.run().server.received, request.as_bytes());
+}
+
+#[test]
+fn a_slow_receiver_is_not_flooded_with_asks() {
+    let lab = Lab::screened(
+        r#"alert tcp any any -> any any (content:"zqXjvk"; sid:1;)"#,
+        Privacy::ExactMatch,
+    );
+    let (mut connection, text) = (lab.connect(Mode::Paired), "zqxjvk-harmless-".repeat(100_000));
+    connection.server.read_size = 0;
+    connection.client.send(&text);
+    connection.run().server.read_size = 1 << 16;
+    assert!(connection.run().server.received == text.as_bytes());
+
+    let mut connection = lab.connect(Mode::Paired);
+    connection.alter(Hop::ToServer, |frame| {
+        if let Frame::Forward(forward) = frame {
+            forward.asks = vec![forward.asks[0].clone(); 9000];
+        }
+    });
+    connection.client.send("zqxjvk");
+    assert!(matches!(
+        connection.run().server.error(),
+        Some(Error::Protocol("asks came without credit"))
+    ));
+}

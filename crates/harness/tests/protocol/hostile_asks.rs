@@ -250,6 +250,8 @@ fn a_moved_location_is_refused_or_locked() {
         changed(open_uri(&lab), |ask| ask.locations.clear()),
         changed(open_uri(&lab), |ask| ask.locations.truncate(1)),
         changed(scan(&lab), |ask| ask.locations.clear()),
+        with_terms(open_uri(&lab), |_, parts| parts.clear()),
+        with_terms(open_uri(&lab), |_, parts| parts[0].len = 0),
         confirm(&lab, 1, at(Uri, 25, 11)),
         confirm(&lab, 1, at(Uri, usize::MAX, 11)),
     ];

@@ -2,12 +2,13 @@
 
 mod page;
 
+use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bb_files::FileError;
+use bb_files::{Access, FileError};
 use bb_https::{AskKind, Asked};
 use bb_manifest::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,9 @@ pub(crate) use page::respond;
 
 /// Bytes in the log, past which it takes the place of the older one.
 const MAX_LEN: u64 = 4 << 20;
+
+/// Sites' fields whose last opening outlives that.
+const MAX_CARRIED: usize = 10_000;
 
 const NAMES: [&str; 2] = ["transparency.old.jsonl", "transparency.jsonl"];
 
@@ -80,13 +84,10 @@ impl TransparencyLog {
         }
     }
 
-    /// All its lines, oldest first, and why some are missing. A damaged line is passed over.
+    /// All its lines, oldest first, and why some are missing.
     fn read(&self) -> (Vec<Line>, Option<String>) {
         let log = self.get();
-        let bytes = NAMES
-            .map(|name| bb_files::read(&log.folder.join(name), 2 * MAX_LEN).unwrap_or_default());
-        let lines = bytes.iter().flat_map(|bytes| bytes.split(|&byte| byte == b'\n'));
-        (lines.filter_map(|line| serde_json::from_slice(line).ok()).collect(), log.failure.clone())
+        (NAMES.iter().flat_map(|name| log.lines(name)).collect(), log.failure.clone())
     }
 
     fn get(&self) -> MutexGuard<'_, Log> {
@@ -103,10 +104,38 @@ impl Log {
         options.create(true).read(true).append(true).open(self.folder.join(NAMES[1]))
     }
 
+    /// The old log's openings are carried over, or a flood of other asks could push them out.
+    fn rotate(&self) -> io::Result<()> {
+        let (mut seen, mut kept) = (HashSet::new(), Vec::new());
+        for line in self
+            .lines(NAMES[0])
+            .into_iter()
+            .rev()
+            .filter(|line| line.ask == "open" && !line.refused)
+        {
+            if seen.len() < MAX_CARRIED && seen.insert((line.site.clone(), line.field.clone())) {
+                kept.push(format!("{}\n", serde_json::to_string(&line)?).into_bytes());
+            }
+        }
+        kept.reverse();
+        kept.push(bb_files::read(&self.folder.join(NAMES[1]), 2 * MAX_LEN)?);
+        bb_files::replace(&self.folder.join(NAMES[0]), &kept.concat(), Access::Private)?;
+        fs::remove_file(self.folder.join(NAMES[1]))
+    }
+
+    /// A damaged line is passed over.
+    fn lines(&self, name: &str) -> Vec<Line> {
+        let bytes = bb_files::read(&self.folder.join(name), 4 * MAX_LEN).unwrap_or_default();
+        bytes
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .collect()
+    }
+
     fn append(&self, line: &Line) -> io::Result<()> {
         let mut file = self.file()?;
         if file.metadata()?.len() >= MAX_LEN {
-            fs::rename(self.folder.join(NAMES[1]), self.folder.join(NAMES[0]))?;
+            self.rotate()?;
             file = self.file()?;
         }
         // A crash may have left half a line.
@@ -114,5 +143,28 @@ impl Log {
         _ = file.seek(io::SeekFrom::End(-1)).and_then(|_| file.read_exact(&mut last));
         let repair = if last == [b'\n'] { "" } else { "\n" };
         file.write_all(format!("{repair}{}\n", serde_json::to_string(line)?).as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_asks_is_bounded_and_does_not_push_out_an_opening() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = TransparencyLog::open(dir.path()).unwrap();
+        let line = |ask: &str, len| Line {
+            time: String::new(),
+            site: "s".repeat(len),
+            ask: ask.into(),
+            field: String::new(),
+            refused: false,
+            manifest: String::new(),
+        };
+        log.get().append(&line("open", 1)).unwrap();
+        (0..40).for_each(|_| log.get().append(&line("scan", MAX_LEN as usize / 8)).unwrap());
+        let lines = log.read().0;
+        assert!(lines[0].ask == "open" && lines.len() <= 17);
     }
 }

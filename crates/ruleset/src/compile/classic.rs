@@ -141,6 +141,10 @@ pub fn lay_out(rule: &Rule, shape: Shape, layout: &mut Layout, covered: &mut Has
                 layout.covers.push(Cover { keyword: keyword.clone(), fragments });
             }
         }
+        // Outside HTTP, only a piece of the raw stream has it judged.
+        if rule.is_bare() && !rule.protocol.is_web() {
+            layout.lane(LaneKind::Fragments(shape, false), field(Buffer::Raw));
+        }
         // The middlebox learns the length of a field only if it is in some lane.
         let fold = variant.contents.first().is_some_and(|content| content.keyword.fold);
         for &(buffer, _) in &variant.sizes {

@@ -1,17 +1,17 @@
 //! Picks a variant's anchor and its windows, and refuses what harmless traffic would unlock.
 //!
-//! Rarity is in bits: `n` bits is once in `2^n` fields of a usual size. It is judged for a greedy
+//! Rarity is in bits: `n` bits is once in `2^n` messages. It is judged for a greedy
 //! middlebox, which asks wherever it has a lock, whatever else the rule says.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use bb_harmless::Model;
+use bb_harmless::{Model, usual_len_bits};
 use bb_manifest::Buffer;
 use bb_tokenizer::padded::marked;
 use serde::{Deserialize, Serialize};
 
 use super::screened::{needs_scan, opened_buffers};
-use crate::{Content, Rule, Variant};
+use crate::{Action, Content, Rule, Variant};
 
 /// The least rarity of an anchor with a scan under it.
 const MIN_ANCHOR: f32 = 4.0;
@@ -92,7 +92,7 @@ impl Grid {
             // The model knows only the Web, where three bytes are seldom rare.
             _ if self == Self::OFF_WEB => (-6.0, 11.0),
             true => (1.0, 11.0),
-            false => (3.0, 16.0),
+            false => (2.0, 14.0),
         }
     }
 
@@ -139,7 +139,7 @@ pub fn best(
         (Vec::new(), "it has no content that is long enough to look for");
     for (content, anchor) in positive() {
         let grids = Grid::all_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean);
-        let rarity = surprise(anchor, model) - usual_len_bits(anchor.buffer);
+        let rarity = rarity_of(anchor, model);
         let widened = || {
             (grids == [Grid::STREAM] && anchor.keyword.text.len() + 1 == Grid::STREAM.width.into())
                 .then(|| (Grid::STREAM, Vec::new(), rarity))
@@ -149,19 +149,21 @@ pub fn best(
         else {
             continue;
         };
-        // Then its alerts show as much as its window does.
-        let is_whole_rule = variant.buffers().count() == 1 && !rule.silent && rule.bits.is_empty();
+        // If such a keyword is common, the operator hears of it at once.
+        let is_whole_rule = variant.buffers().count() == 1 && rule.action == Action::Drop;
         if (window_rarity < grid.least_rarities().0 && !is_whole_rule)
             || (rarity < MIN_ANCHOR && needs_scan(rule, variant, content))
         {
             refusal = "its contents are common in harmless traffic";
             continue;
         }
+        // An anchor in a head would have a whole body scanned, with no guard.
+        let reach = if grid.is_streamed { RARE_ENOUGH / 2.0 } else { 0.0 };
         let cost = match (windows.len(), grid.width < Grid::STREAM.width) {
             (0, _) => 3.0 * RARE_ENOUGH,
             (_, is_narrow) => 8.0 * f32::from(is_narrow),
         };
-        let worth = rarity.min(2.0 * RARE_ENOUGH) + window_rarity.min(RARE_ENOUGH) - cost;
+        let worth = rarity.min(2.0 * RARE_ENOUGH) + window_rarity.min(RARE_ENOUGH) + reach - cost;
         options.push((worth, Pick { content, grid, windows, guards: Vec::new() }));
     }
     let (_, mut pick) = options.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).ok_or(refusal)?;
@@ -248,9 +250,7 @@ fn rarities(content: &Content, grid: Grid, model: &Model) -> Vec<f32> {
         );
         let is_wordy = window.iter().all(|&byte| byte.is_ascii_lowercase() || byte == b' ');
         let doubt = if is_wordy && content.buffer.is_streamed() { WORD_DOUBT } else { 0.0 };
-        model.surprise(content.buffer, &window[first..window.len() - spare])
-            - usual_len_bits(content.buffer)
-            - doubt
+        model.rarity(content.buffer, &window[first..window.len() - spare]) - doubt
     };
     grid.text_of(content).windows(grid.width.into()).map(rarity).collect()
 }
@@ -272,24 +272,26 @@ fn joint_rarity<'a>(contents: impl Iterator<Item = &'a Content>, model: &Model) 
             .filter(|_| !is_at_edge)
             .map(|span| (span + 1).saturating_sub(content.keyword.text.len() as u32));
         let freedom = places.map_or(f32::MAX, |places| places.max(1).ilog2() as f32);
-        (surprise(content, model) - freedom.min(usual_len_bits(content.buffer))).max(0.0)
+        // What is common in a head may always be in that very place.
+        let fixity = if content.buffer.is_streamed() {
+            (usual_len_bits(content.buffer) - freedom).max(0.0)
+        } else {
+            0.0
+        };
+        (rarity_of(content, model) + fixity).max(0.0)
     };
+    // The same bytes can serve for a content that is repeated in no particular place.
+    let mut seen = HashSet::new();
+    let contents = contents
+        .filter(|content| seen.insert((content.buffer, &content.keyword)) || content.relative);
     let (sum, most) =
         contents.map(rarity).fold((0.0, 0.0), |(sum, most), bits| (sum + bits, bits.max(most)));
     (sum + most) / 2.0
 }
 
-fn surprise(content: &Content, model: &Model) -> f32 {
-    model.surprise(
+fn rarity_of(content: &Content, model: &Model) -> f32 {
+    model.rarity(
         content.buffer,
         &marked(&content.keyword.text, content.is_at_start(), content.at_end, 1),
     )
-}
-
-fn usual_len_bits(buffer: Buffer) -> f32 {
-    match buffer {
-        _ if buffer.is_streamed() => 16.0,
-        Buffer::Start | Buffer::RawHeader | Buffer::HeaderLines | Buffer::Header => 9.0,
-        _ => 7.0,
-    }
 }

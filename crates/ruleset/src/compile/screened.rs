@@ -109,7 +109,13 @@ pub struct Leads {
 
 impl Leads {
     pub fn add(&mut self, rule: &mut Rule, picks: &[Option<Pick>], layout: &mut Layout) {
-        if rule.conditions.iter().any(|condition| matches!(condition, Condition::StreamSize(..))) {
+        // These depend on when either side sends, or how much.
+        let reads_turns = rule
+            .variants
+            .iter()
+            .flat_map(|variant| &variant.passages)
+            .any(|passage| passage.buffer == Buffer::Raw);
+        if reads_turns || rule.is_bare() || !rule.conditions.is_empty() {
             self.fields
                 .extend(Direction::BOTH.map(|direction| Field { direction, buffer: Buffer::Raw }));
         }
