@@ -53,7 +53,7 @@ class Bench:
             require(value <= limit, value)
 
     def exact(self, *options: str) -> tuple[int, int, int, int]:
-        """The rules on payloads that are decided as in plaintext, and all of those; then the same for response bodies."""
+        """Rules decided as in plaintext, and all rules: on payloads, then on response bodies."""
         summary = self.workspace.run(
             "bb-rules", "report", "--summary", "--rules", self.rules, *options
         )

@@ -102,6 +102,7 @@ impl Evaluator {
             ),
             Step::Notice(notice) => side.course.notice(direction, notice, opposite),
             Step::End(message) => {
+                side.foresee_end(&self.program, direction);
                 self.settle(direction, findings);
                 return self.sides[direction].end(&self.program, message);
             }

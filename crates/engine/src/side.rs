@@ -106,6 +106,24 @@ impl Side {
         self.is_turn_over |= self.messages.is_empty();
     }
 
+    /// Is told that a message is about to end. If it is the last one open, no match on the raw stream
+    /// can go on past it, so the negations that wait there are settled.
+    pub fn foresee_end(&mut self, program: &Program, direction: Direction) {
+        if self.messages.len() == 1 && self.raw.open_len().is_some() {
+            let closing = Piece::new(None, Buffer::Raw, self.raw.len(), 0, true);
+            self.occurrences -= self.raw.held();
+            self.raw.advance(
+                program,
+                Field { direction, buffer: Buffer::Raw },
+                &closing,
+                &[],
+                &mut self.progress.watched,
+            );
+            self.occurrences += self.raw.held();
+            self.progress.news = self.progress.news.max(News::OnlyTheEnd);
+        }
+    }
+
     pub fn end(&mut self, program: &Program, number: u64) {
         let Some(message) = self.messages.remove(&number) else { return };
         self.occurrences -= message.fields.values().map(FieldState::held).sum::<usize>();

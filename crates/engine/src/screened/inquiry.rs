@@ -189,8 +189,11 @@ impl Inquiry {
     /// Gives the evaluator the first batch's steps, and says whether it has had and settled them all.
     fn judge_first(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) -> bool {
         while let Some(&(step, ..)) = self.batches[0].steps.front() {
-            if matches!(step, Step::End(_)) && !self.resolve(evaluator, false) {
-                return false;
+            if matches!(step, Step::End(_)) {
+                evaluator.sides[self.direction].foresee_end(&evaluator.program, self.direction);
+                if !self.resolve(evaluator, false) {
+                    return false;
+                }
             }
             self.take_step(evaluator, findings);
         }

@@ -340,3 +340,16 @@ fn a_slow_receiver_is_not_flooded_with_asks() {
         Some(Error::Protocol("asks came without credit"))
     ));
 }
+
+#[test]
+fn a_negation_on_the_raw_stream_is_settled_by_its_messages_end() {
+    let rule = r#"drop http any any -> any any (content:"zq-anchor"; content:!"stop"; within:100; sid:1;)"#;
+    for lab in
+        [Lab::screened(rule, Privacy::ExactMatch), Lab::classic(&rule.replace("stop", "stop-here"))]
+    {
+        assert!(is_blocked(
+            &exchange(&lab, Mode::Solo, &(post("zq-anchor") + &get("/stop-here"))).0
+        ));
+        assert!(!is_blocked(&exchange(&lab, Mode::Solo, &post("zq-anchor stop-here")).0));
+    }
+}
