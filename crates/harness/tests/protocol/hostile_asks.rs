@@ -339,22 +339,19 @@ fn text_in_one_http2_stream_opens_nothing_of_another() {
             .encode(headers.map(|(name, value)| (name.as_bytes(), value.as_bytes())));
         [&[0, 0, block.len() as u8, 1, 4, 0, 0, 0, stream], &block[..]].concat()
     };
-    let first = [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &head(1, "secret", "")].concat();
-    let (lab, second) = (lab(), head(3, "public", "zq-raw-mark"));
-    // It tries every offset of the raw stream, for the first message's cookie and by itself.
-    let offsets = first.len()..first.len() + 200;
-    let opening = |offset| {
-        changed(open(&lab, 5, vec![at(Raw, offset, 11)], (Cookie, 0, 6)), |ask| ask.batch = 1)
+    let (lab, start) = (lab(), b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+    // It tries every offset of the raw stream, for the first message's cookie.
+    let opens_cookie = |heads: &[Vec<u8>]| {
+        let questions = (0..400)
+            .map(|offset| open(&lab, 5, vec![at(Raw, offset, 11)], (Cookie, 0, 6)))
+            .collect();
+        let stream = [&start[..], &heads.concat()].concat();
+        interrogate(&lab, Mode::Solo, &[&stream], questions)
+            .replies
+            .contains(&Reply::Opened("secret".into()))
     };
-    let anchor = |offset| {
-        changed(confirm(&lab, 5, at(Raw, offset, 11)), |ask| (ask.batch, ask.message) = (1, None))
-    };
-    let questions = offsets.clone().map(opening).chain(offsets.map(anchor)).collect();
-    let replies = interrogate(&lab, Mode::Solo, &[&first, &second], questions).replies;
-    assert!(
-        replies[..200].iter().all(|reply| *reply == Reply::Refused)
-            && replies[200..].contains(&Reply::Found(vec![]))
-    );
+    assert!(opens_cookie(&[head(1, "secret", "zq-raw-mark")]));
+    assert!(!opens_cookie(&[head(1, "secret", ""), head(3, "public", "zq-raw-mark")]));
 }
 
 #[test]
