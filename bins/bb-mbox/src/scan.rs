@@ -1,6 +1,6 @@
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bb_gateway::{EventLog, Logs};
@@ -59,7 +59,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     );
     let set = arguments.rules.load()?;
     let (via, profile, privacy) = match arguments.via {
-        Via::Plain => (bb_scan::Via::Plain, Profile::Screened, Privacy::ExactMatch),
+        Via::Plain => (bb_scan::Via::Plain, Profile::Classic, Privacy::ExactMatch),
         Via::Screened => (bb_scan::Via::Blind, Profile::Screened, Privacy::ProbableCause),
         Via::Classic => (bb_scan::Via::Blind, Profile::Classic, Privacy::ExactMatch),
     };
@@ -67,22 +67,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let all = set.rules().count() + set.unsupported().count();
     let mut scanner = Scanner::new(set, via, &choices, harmless)?;
     // Opened now, so that a wrong path doesn't cost a whole scan.
-    let create = |path: &PathBuf| {
-        File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)
-            .with_context(|| format!("cannot write {}", path.display()))
-    };
-    let stats_file = arguments.stats.as_ref().map(create).transpose()?;
+    let stats_file = arguments.stats.as_deref().map(open_stats).transpose()?;
     if stats_file.is_some() {
         scanner = scanner.measuring()?;
     }
     let (running, weakened) =
         (scanner.rules().count(), scanner.rules().filter(|rule| !rule.weakened.is_empty()).count());
+    let same = match arguments.via {
+        Via::Plain => "--profile plain".into(),
+        _ => format!("--profile {profile} --privacy {}", choices.privacy),
+    };
     eprintln!(
-        "rules: {} exact, {weakened} weakened, {} unsupported; `bb-rules report` lists them",
+        "rules: {} exact, {weakened} weakened, {} unsupported; `bb-rules report {same}` lists them",
         running - weakened,
         all - running
     );
@@ -105,4 +101,25 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Err(error) => return Err(error).with_context(|| format!("cannot finish scanning {path}")),
     }
     Ok(())
+}
+
+/// It may be new, empty, a pipe, or the statistics of an earlier scan. Nothing else is overwritten.
+fn open_stats(path: &Path) -> Result<File> {
+    let name = path.display();
+    ensure!(path != "-", "standard output has the events; give --stats a file");
+    let is_stats = |text: Vec<u8>| {
+        serde_json::from_slice(&text)
+            .is_ok_and(|old: serde_json::Value| old.get("flows_opened").is_some())
+    };
+    let len = fs::metadata(path).ok().filter(fs::Metadata::is_file).map_or(0, |old| old.len());
+    ensure!(
+        len == 0 || (len < 1 << 20 && fs::read(path).is_ok_and(is_stats)),
+        "{name} exists and holds no statistics; choose another name"
+    );
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)
+        .with_context(|| format!("cannot write {name}"))
 }

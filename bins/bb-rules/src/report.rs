@@ -36,7 +36,7 @@ enum Profile {
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let blind = if arguments.profile == Profile::Classic {
+    let blind = if arguments.profile != Profile::Screened {
         bb_manifest::Profile::Classic
     } else {
         bb_manifest::Profile::Screened

@@ -23,7 +23,8 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let (disclosure, signer) =
         (Disclosure::load(&arguments.opening)?, PublicKey::load(&arguments.trust)?);
-    let (manifest, rules) = disclosure.verify(&arguments.rules.load()?, &signer)?;
+    let set = arguments.rules.load()?;
+    let (manifest, rules) = disclosure.verify(&set, &signer)?;
     writeln!(out, "Deployment  {}, version {}", manifest.deployment, manifest.version)?;
     writeln!(out, "Manifest    {}", hex::encode(disclosure.signed_manifest().digest()))?;
     writeln!(
@@ -33,8 +34,9 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     )?;
     Ok(writeln!(
         out,
-        "\nThe manifest commits to {} of these rules, and to nothing else.\n\
+        "\nThe manifest commits to the keywords of {} of these {} rules, and to nothing else.\n\
          Compare its hash with the one on bb-proxy's transparency page.",
-        rules.len()
+        rules.len(),
+        set.rules().count() + set.unsupported().count()
     )?)
 }

@@ -209,6 +209,8 @@ fn no_scan_or_opening_is_signed_for_what_is_common_here() {
         desk.succeeds(&format!("{report} --harmless page.html"))
             .contains("0 exact, 0 weakened, 4 unsupported")
     );
+    desk.write("pages.zip", b"PK\x03\x04...");
+    desk.fails(&format!("{report} --harmless pages.zip"), "unpack it");
     desk.fails(&format!("{report} --harmless missing.pcap"), "missing.pcap");
 }
 

@@ -31,7 +31,7 @@ pub enum CaptureError {
     #[error("its link type {0} is not supported; capture on Ethernet, loopback or `any`")]
     LinkType(u32),
     /// It breaks off after so many packets.
-    #[error("it is damaged or cut short after packet {0}; the packets before that were scanned")]
+    #[error("it is damaged or cut short after packet {0}; only those up to there could be read")]
     Damaged(u64),
 }
 

@@ -36,6 +36,9 @@ pub enum SampleError {
     /// A sample had nothing to learn from.
     #[error("{0} has no text to learn from; give documents, or captures of HTTP with no TLS")]
     Empty(String),
+    /// A sample is an archive, or compressed.
+    #[error("{0} is compressed or an archive; unpack it, and give the folder")]
+    Packed(String),
     /// They hold too much.
     #[error("the harmless samples hold over 64 MiB of text; give fewer")]
     TooLarge,
@@ -83,10 +86,18 @@ fn add_path(
     ) {
         add_capture(trainer, start.chain(file))
             .map_err(|cause| SampleError::Capture(path.display().to_string(), cause))?;
+    } else if depth == 0 && is_packed(&start) {
+        return Err(SampleError::Packed(path.display().to_string()));
     } else if !start.is_empty() {
         trainer.add(Class::Body, source, &start);
     }
     if trainer.len() > MAX_TEXT { Err(SampleError::TooLarge) } else { Ok(()) }
+}
+
+/// As gzip, zip, xz, zstd or tar. Inside a folder, such a file stands for a download of its kind.
+fn is_packed(start: &[u8]) -> bool {
+    let magics: [&[u8]; 4] = [b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"];
+    magics.iter().any(|magic| start.starts_with(magic)) || start.get(257..262) == Some(b"ustar")
 }
 
 struct Connection {

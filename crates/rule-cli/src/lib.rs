@@ -21,7 +21,8 @@ pub struct RuleFlags {
     #[arg(long, value_name = "PATH", num_args = 1..)]
     rules: Vec<PathBuf>,
 
-    /// Lists of keywords to block, such as document watermarks: one a line, of 8 bytes or more
+    /// Lists of keywords to block, such as document watermarks: one a line, of 5 bytes or more (8 under
+    /// `lean` or `classic`)
     #[arg(long, value_name = "FILE", num_args = 1..)]
     keywords: Vec<PathBuf>,
 

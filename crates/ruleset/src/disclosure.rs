@@ -32,15 +32,9 @@ pub enum Mismatch {
     Manifest(#[from] ManifestError),
     /// The rules give other entries.
     #[error(
-        "the manifest does not commit to these rules, which give {ours} entries where it has \
-         {theirs}; give the same files, lists in the same order, and the same variables"
+        "the manifest does not commit to these rules; give the same files, lists in the same order, and the same variables"
     )]
-    Entries {
-        /// How many they give.
-        ours: usize,
-        /// How many it has.
-        theirs: u32,
-    },
+    Entries,
     /// It has endpoints cut or show more than the rules need.
     #[error("the manifest's lanes or fields are not those that these rules need")]
     Lanes,
@@ -95,10 +89,7 @@ impl Disclosure {
         let (secret, lanes, asking) = lay_out(set, fitting, &self.choices, None);
         let input = Input::new(manifest.suite, &secret.entries, &self.opening);
         if input.is_none_or(|input| input.commitment() != manifest.commitment) {
-            return Err(Mismatch::Entries {
-                ours: secret.entries.len(),
-                theirs: manifest.entry_count,
-            });
+            return Err(Mismatch::Entries);
         }
         let cut = |lane: &Lane| {
             (lane.fields.clone(), lane.ports.clone(), lane.shape, lane.fold, lane.carries_key)

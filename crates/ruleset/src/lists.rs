@@ -158,6 +158,7 @@ fn entry(word: &str) -> Result<Listed, &'static str> {
             "this is not a domain or a URL; write one like example.com or example.com/path",
         );
     }
+    let path = path.trim_end_matches('*');
     let path = Some(path.strip_prefix('/').unwrap_or(path)).filter(|path| !path.is_empty());
     let decode = |path: &str| bb_fields::normalise_uri(format!("/{path}").as_bytes());
     Ok((host.to_ascii_lowercase(), path.map(decode)))

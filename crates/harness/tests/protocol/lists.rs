@@ -12,7 +12,7 @@ use super::*;
 fn hosts_and_urls_are_blocked_as_in_plaintext_with_no_ask() {
     let mut set = RuleSet::default();
     set.add_rules("domains", "casino.example\nbet.co.example\n");
-    set.add_rules("urls", "news.example/Poker/\nwww.a.b.example/x?game=1\n");
+    set.add_rules("urls", "news.example/Poker/*\nwww.a.b.example/x?game=1\n");
     let plain = OnText::new(set.rules().cloned().collect(), Default::default()).unwrap();
     for choices in [Choices::default(), Choices::classic()] {
         let lab = Lab::with(&set, Enforcement::Exact, |settings| settings.choices = choices);

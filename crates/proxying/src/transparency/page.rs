@@ -91,7 +91,7 @@ fn html(log: &TransparencyLog, rules: Option<RulesInForce>) -> String {
 
 fn describe(rules: Option<RulesInForce>) -> String {
     let Some(rules) = rules else {
-        return "No connection has been made since the proxy started.".into();
+        return "No rules have been accepted since the proxy started.".into();
     };
     let power = match (rules.profile, rules.privacy) {
         (_, Privacy::ExactMatch) => {

@@ -70,6 +70,7 @@ impl Grid {
     pub const OFF_WEB: Self = Self { width: 3, ..Self::STREAM };
     const HEAD: Self = Self { width: 6, stride: 1, tag_len: 3, is_streamed: false };
     const NARROW: Self = Self { width: 4, ..Self::HEAD };
+    const TINY: Self = Self { width: 3, ..Self::HEAD };
     const SPARSE: Self = Self { width: 6, stride: 4, ..Self::HEAD };
 
     /// Those that a buffer may be in, the most private first.
@@ -82,6 +83,7 @@ impl Grid {
             // Each of these is the whole head once more.
             Buffer::Start | Buffer::RawHeader | Buffer::HeaderLines => &[Self::SPARSE],
             Buffer::Header | Buffer::HeaderNames => &[Self::HEAD],
+            Buffer::Method | Buffer::StatusCode => &[Self::HEAD, Self::TINY],
             _ => &[Self::HEAD, Self::NARROW],
         }
     }
@@ -135,8 +137,10 @@ pub fn best(
     model: &Model,
 ) -> Result<Pick, &'static str> {
     let positive = || variant.contents.iter().enumerate().filter(|(_, content)| !content.negated);
-    let (mut options, mut refusal) =
-        (Vec::new(), "it has no content that is long enough to look for");
+    let (mut options, mut refusal) = (
+        Vec::new(),
+        "no content is long enough to look for: that takes 3 to 9 bytes by its buffer, or fewer with `startswith` or `endswith`",
+    );
     for (content, anchor) in positive() {
         let grids = Grid::all_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean);
         let rarity = rarity_of(anchor, model);

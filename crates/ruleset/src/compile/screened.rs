@@ -46,14 +46,12 @@ pub fn fit(
             Ok(None)
         } else if on_raw().any(|passage| !passage.transforms.is_empty()) {
             Err("it transforms the raw stream")
-        } else if choices.privacy == Privacy::ExactMatch
-            && !opened_buffers(rule, variant).is_empty()
-        {
-            Err(
-                "it needs the text itself, as for `pcre` or a script, and so `--privacy probable-cause`",
-            )
         } else {
-            picker(rule, nth).map(Some)
+            // First, so that no one asks users for probable cause in vain.
+            let pick = picker(rule, nth)?;
+            let is_allowed =
+                choices.privacy > Privacy::ExactMatch || opened_buffers(rule, variant).is_empty();
+            is_allowed.then_some(Some(pick)).ok_or("it needs the text itself, as for `pcre` or a script, and so `--privacy probable-cause`")
         }
     };
     let picked = rule.variants.iter().enumerate().map(pick).collect::<Result<_, _>>();
