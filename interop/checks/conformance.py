@@ -59,8 +59,11 @@ def check_loading(report: Report, workspace: Workspace, corpus: Path) -> None:
                 for pattern in (r"Protocol III\D+(\d+)", r"Of (\d+) rules")
             )
             report.figure(f"{supported} of {total} HTTP and TCP payload rules are supported")
-            # A whole list is one rule, and one of UT1's URLs can match no request.
-            require(total - supported <= max(1, 0.005 * total), summary)
+            if name == "ut1":
+                # A whole list is one rule. So is the one URL with a `#`, which no request has.
+                require((supported, total) == (4, 5), summary)
+            else:
+                require(supported >= 0.995 * total, summary)
 
 
 def check_handshakes(report: Report, workspace: Workspace, corpus: Path) -> None:

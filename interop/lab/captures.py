@@ -13,7 +13,7 @@ RAW_IP, ETHERNET = 101, 1
 SYN, FIN_ACK, SYN_ACK, DATA = 0x02, 0x11, 0x12, 0x18
 
 
-def write(path: Path, exchanges: list[Exchange], server_port: int = 80) -> None:
+def write(path: Path, exchanges: list[Exchange]) -> None:
     """Each exchange gets a connection from a client at home to a server outside."""
     records = [struct.pack("<IHHIIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, RAW_IP)]
     for port, exchange in enumerate(exchanges, 20_000):
@@ -26,7 +26,7 @@ def write(path: Path, exchanges: list[Exchange], server_port: int = 80) -> None:
             (-1, 1 + len(exchange[1]), FIN_ACK, b""),
         ]
         for way, sequence, flags, data in segments:
-            ports, addresses = [port, server_port][::way], [CLIENT, SERVER][::way]
+            ports, addresses = [port, 80][::way], [CLIENT, SERVER][::way]
             tcp = struct.pack(">HHIIBBHI", *ports, sequence, 1, 0x50, flags, 65535, 0)
             ip = struct.pack(">BBHIBBH4s4s", 0x45, 0, 40 + len(data), 0, 64, 6, 0, *addresses)
             size = struct.pack("<II", 40 + len(data), 40 + len(data))
@@ -48,9 +48,9 @@ def read(path: Path) -> list[Exchange]:
     return [(request, response) for request, response in streams.values()]
 
 
-def download(document: bytes, kind: str = "text/html") -> Exchange:
+def download(document: bytes) -> Exchange:
     request = b"GET /document HTTP/1.1\r\nHost: www.example.com\r\nAccept: */*\r\n\r\n"
-    head = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(document)}\r\n\r\n"
+    head = f"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: {len(document)}\r\n\r\n"
     return request, head.encode() + document
 
 

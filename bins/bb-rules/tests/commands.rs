@@ -199,7 +199,7 @@ fn no_scan_or_opening_is_signed_for_what_is_common_here() {
     let common = [
         rule(3, r#"content:"function"; content:"=";"#),
         rule(4, r#"content:"</script>"; pcre:"/x/";"#),
- r#"alert http any any -> any any (http.method; content:"POST"; http.request_body; content:"pw"; sid:5;)"#.into(),
+        r#"alert http any any -> any any (http.method; content:"POST"; http.request_body; content:"pw"; sid:5;)"#.into(),
     ];
     desk.write("a.rules", [ON_BODY, &common.concat()].concat());
     desk.write("page.html", "<a href=/zq-staff-portal>Staff</a>".repeat(5));

@@ -163,8 +163,8 @@ impl Evaluator {
         let (clause, side) = (&self.program.clauses[number], &self.sides[direction]);
         let text = side.view(scope).readiness(&self.program, clause)?;
         // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
-        let is_due = text == Text::All
-            || (clause.is_monotone && self.drops(&self.program.rules()[clause.rule]));
+        let is_due =
+            text == Text::All || (clause.is_monotone && self.drops(self.program.rule(clause)));
         (is_due && !side.is_decided(number, scope)).then_some(text)
     }
 
@@ -186,8 +186,7 @@ impl Evaluator {
         scope: Scope,
     ) -> Option<Finding> {
         let clause = &program.clauses[number];
-        let (rule, text) =
-            (&program.rules()[clause.rule], self.ripeness(number, direction, scope)?);
+        let (rule, text) = (program.rule(clause), self.ripeness(number, direction, scope)?);
         let shown = self.shown.remove(&(number, scope));
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
@@ -294,8 +293,7 @@ impl Evaluator {
         let drops_on_bits =
             self.program.rules().iter().any(|rule| self.drops(rule) && !rule.bits.is_empty());
         self.program.clauses.iter().any(|clause| {
-            let (rule, reads) =
-                (&self.program.rules()[clause.rule], self.program.variant(clause).direction);
+            let (rule, reads) = (self.program.rule(clause), self.program.variant(clause).direction);
             let mut buffers = self.program.variant(clause).buffers();
             let (sender, receiver) = self.flow.parties(reads);
             (self.drops(rule) || (drops_on_bits && self.can_lead_to_drop(rule)))

@@ -88,8 +88,12 @@ impl Program {
         &self.rules
     }
 
+    pub(crate) fn rule(&self, clause: &Clause) -> &Rule {
+        &self.rules[clause.rule]
+    }
+
     pub(crate) fn variant(&self, clause: &Clause) -> &Variant {
-        &self.rules[clause.rule].variants[clause.variant]
+        &self.rule(clause).variants[clause.variant]
     }
 
     fn add(

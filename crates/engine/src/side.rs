@@ -132,7 +132,7 @@ impl Side {
         self.progress.matched.clear();
         // A rule on addresses alone matches once.
         let has_more_to_read = |&clause: &usize| {
-            let rule = &program.rules()[program.clauses[clause].rule];
+            let rule = program.rule(&program.clauses[clause]);
             !rule.is_bare() || !rule.bits.is_empty()
         };
         let renewed: Vec<_> = self.progress.decided.extract_if(.., has_more_to_read).collect();

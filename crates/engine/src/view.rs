@@ -40,7 +40,7 @@ impl<'a> View<'a> {
     /// `None` unless the clause's contents and sizes hold, and its passages have some text. The
     /// contents of one that is asked about are taken to hold.
     pub fn readiness(&self, program: &Program, clause: &Clause) -> Option<Text> {
-        let (protocol, variant) = (program.rules()[clause.rule].protocol, program.variant(clause));
+        let (protocol, variant) = (program.rule(clause).protocol, program.variant(clause));
         let applies = self
             .message
             .map_or(self.course.carries(protocol), |(kind, _)| course::is_of(kind, protocol));
@@ -91,7 +91,7 @@ impl<'a> View<'a> {
             }
         }
         outcome?;
-        let rule = &program.rules()[clause.rule];
+        let rule = program.rule(clause);
         rule.script.as_ref().map_or(Ok(true), |script| self.run(script, rule.sid))
     }
 

@@ -15,7 +15,7 @@ pub mod limits;
 mod output;
 mod websocket;
 
-use bb_manifest::{Depth, Direction, Notice, PerDirection};
+use bb_manifest::{Depth, Direction, Notice, PerDirection, Step};
 
 pub use decoded::Decoded;
 pub use head::{ODDITIES, normalise_uri};
@@ -112,6 +112,21 @@ impl Decoder {
         }
         out.place_raw(false);
         Ok(input.len() - rest.len())
+    }
+
+    /// Decodes all of `input` and its backlog, and gives `visit` each step with its text.
+    pub fn decode_all(
+        &mut self,
+        direction: Direction,
+        mut input: &[u8],
+        mut visit: impl FnMut(Step, &[u8]),
+    ) -> Result<(), FramingError> {
+        while !input.is_empty() || self.has_backlog(direction) {
+            let mut decoded = Decoded::default();
+            input = &input[self.decode(direction, input, &mut decoded)?..];
+            decoded.iter().for_each(|(step, text)| visit(step, text));
+        }
+        Ok(())
     }
 
     /// Whether the bytes that were taken may decode to more than has been given: a few compressed

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use bb_capture::{CaptureError, Counts};
 use bb_decrypt::{Event, Reassembler};
-use bb_fields::{Decoded, Decoder};
+use bb_fields::Decoder;
 use bb_files::FileError;
 use bb_manifest::{Buffer, Depth, Direction, Step};
 
@@ -133,41 +133,31 @@ fn add_capture(trainer: &mut Trainer, capture: impl Read) -> Result<(), CaptureE
 }
 
 impl Connection {
-    fn take(
-        &mut self,
-        trainer: &mut Trainer,
-        source: usize,
-        direction: Direction,
-        mut bytes: &[u8],
-    ) {
-        while !bytes.is_empty() || self.decoder.has_backlog(direction) {
-            let mut decoded = Decoded::default();
-            let Ok(taken) = self.decoder.decode(direction, bytes, &mut decoded) else { return };
-            bytes = &bytes[taken..];
-            for (step, text) in decoded.iter() {
-                let Step::Piece(piece) = step else { continue };
-                match piece.buffer {
-                    // Their text is in other fields too.
-                    Buffer::Raw
-                    | Buffer::RawHeader
-                    | Buffer::HeaderLines
-                    | Buffer::RawHost
-                    | Buffer::Url => {}
-                    Buffer::Body | Buffer::WebSocket => {
-                        let body = self.bodies.entry((direction, piece.message)).or_default();
-                        body.extend(text.iter().take(MAX_DOCUMENT as usize - body.len()));
-                        let whole = piece
-                            .closes
-                            .then(|| self.bodies.remove(&(direction, piece.message)))
-                            .flatten();
-                        whole
-                            .iter()
-                            .filter(|body| !body.is_empty())
-                            .for_each(|body| trainer.add(Class::Body, source, body));
-                    }
-                    _ => trainer.add(Class::Head, source, text),
+    fn take(&mut self, trainer: &mut Trainer, source: usize, direction: Direction, bytes: &[u8]) {
+        // What came before a framing error is still a sample.
+        let _ = self.decoder.decode_all(direction, bytes, |step, text| {
+            let Step::Piece(piece) = step else { return };
+            match piece.buffer {
+                // Their text is in other fields too.
+                Buffer::Raw
+                | Buffer::RawHeader
+                | Buffer::HeaderLines
+                | Buffer::RawHost
+                | Buffer::Url => {}
+                Buffer::Body | Buffer::WebSocket => {
+                    let body = self.bodies.entry((direction, piece.message)).or_default();
+                    body.extend(text.iter().take(MAX_DOCUMENT as usize - body.len()));
+                    let whole = piece
+                        .closes
+                        .then(|| self.bodies.remove(&(direction, piece.message)))
+                        .flatten();
+                    whole
+                        .iter()
+                        .filter(|body| !body.is_empty())
+                        .for_each(|body| trainer.add(Class::Body, source, body));
                 }
+                _ => trainer.add(Class::Head, source, text),
             }
-        }
+        });
     }
 }

@@ -38,7 +38,7 @@ pub struct Manifest {
     pub lanes: Vec<Lane>,
     /// What may be asked beyond them.
     pub asking: Asking,
-    /// How much of each body they are cut from.
+    /// How much of each body the tokens are cut from.
     pub depth: Depth,
     /// The entries that get a key, the canary included.
     pub entry_count: u32,

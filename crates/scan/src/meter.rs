@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bb_asks::{Ask, Counts, Reply, Want};
-use bb_fields::{Decoded, Decoder};
+use bb_fields::Decoder;
 use bb_gateway::Watcher;
 use bb_https::Ruling;
 use bb_manifest::{
@@ -61,7 +61,7 @@ impl Meter {
     }
 
     /// Takes the bytes that are about to be sent. Those before them have been judged.
-    pub fn expect(&mut self, direction: Direction, mut bytes: &[u8]) {
+    pub fn expect(&mut self, direction: Direction, bytes: &[u8]) {
         let side = &mut self.sides[direction];
         side.texts.retain(|(message, _), _| {
             message.is_none_or(|count| side.sent.open().any(|open| open == count))
@@ -69,29 +69,21 @@ impl Meter {
         for (start, text) in side.texts.values_mut() {
             *start += text.drain(..text.len().saturating_sub(TOKEN_LEN)).len() as u64;
         }
-        while !bytes.is_empty() || self.decoder.has_backlog(direction) {
-            let mut decoded = Decoded::default();
-            let Ok(taken) = self.decoder.decode(direction, bytes, &mut decoded) else { return };
-            bytes = &bytes[taken..];
-            for (step, text) in decoded.iter() {
-                let (message, Step::Piece(Piece { buffer, .. })) = (side.sent.follow(step), step)
-                else {
-                    continue;
-                };
-                side.texts
-                    .entry((message, buffer))
-                    .or_default()
-                    .1
-                    .extend(text.to_ascii_lowercase());
-                match buffer {
-                    Buffer::Raw => side.raw_bytes += text.len() as u64,
-                    Buffer::Start | Buffer::Body | Buffer::WebSocket => {
-                        side.text_bytes += text.len() as u64
-                    }
-                    _ => {}
+        // The scan itself reports a stream that cannot be framed.
+        let _ = self.decoder.decode_all(direction, bytes, |step, text| {
+            let (message, Step::Piece(Piece { buffer, .. })) = (side.sent.follow(step), step)
+            else {
+                return;
+            };
+            side.texts.entry((message, buffer)).or_default().1.extend(text.to_ascii_lowercase());
+            match buffer {
+                Buffer::Raw => side.raw_bytes += text.len() as u64,
+                Buffer::Start | Buffer::Body | Buffer::WebSocket => {
+                    side.text_bytes += text.len() as u64
                 }
+                _ => {}
             }
-        }
+        });
     }
 
     pub fn add_to(&self, stats: &mut Stats) {

@@ -15,6 +15,8 @@ use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketBlock;
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
 
 const TIME: Duration = Duration::from_secs(86_400);
+const RULE: &str =
+    r#"drop http $HOME_NET any -> any 80 (msg:"m"; http.uri; content:"/etc/passwd"; sid:5;)"#;
 
 /// A request in IPv6 on a VLAN, whose keyword is split over segments that are out of order.
 fn packets() -> Vec<Vec<u8>> {
@@ -63,22 +65,26 @@ fn pcapng() -> Vec<u8> {
 }
 
 fn scan(via: Via, capture: &[u8]) -> (Result<u64, ScanError>, String, String) {
-    scan_with(
-        r#"drop http $HOME_NET any -> any 80 (msg:"m"; http.uri; content:"/etc/passwd"; sid:5;)"#,
-        via,
-        capture,
-    )
+    scan_with(RULE, via, capture)
 }
 
 fn scan_with(text: &str, via: Via, capture: &[u8]) -> (Result<u64, ScanError>, String, String) {
+    scan_choosing(&Choices::default(), text, via, capture)
+}
+
+fn scan_choosing(
+    choices: &Choices,
+    text: &str,
+    via: Via,
+    capture: &[u8],
+) -> (Result<u64, ScanError>, String, String) {
     let mut rules = RuleSet::default();
     rules.add_rules("", text);
     let (eve, fast) = (Events::default(), Events::default());
     let mut logs = Logs::new(EventLog::new(eve.clone()));
     logs.fast = Some(EventLog::new(fast.clone()));
-    let outcome = Scanner::new(rules, via, &Choices::default(), Default::default())
-        .unwrap()
-        .scan(capture, logs);
+    let outcome =
+        Scanner::new(rules, via, choices, Default::default()).unwrap().scan(capture, logs);
     (outcome.map(|(counts, _)| counts.packets), eve.take_text(), fast.take_text())
 }
 
@@ -103,8 +109,12 @@ fn every_format_and_method_gives_the_same_alert() {
         pcap(DataLink::RAW, &bare),
         pcap(DataLink::LINUX_SLL2, &cooked),
     ] {
-        for via in [Via::Plain, Via::Blind] {
-            let (outcome, events, _) = scan(via, &capture);
+        for (via, choices) in [
+            (Via::Plain, Choices::default()),
+            (Via::Blind, Choices::classic()),
+            (Via::Blind, Choices::default()),
+        ] {
+            let (outcome, events, _) = scan_choosing(&choices, RULE, via, &capture);
             assert_eq!((outcome.unwrap(), events), (3, eve.clone()));
         }
     }

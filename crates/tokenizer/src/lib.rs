@@ -1,4 +1,4 @@
-//! Cuts fields into 8-byte tokens, and keywords into the fragments that those tokens can hit.
+//! Cuts fields into tokens, and keywords into the fragments that those tokens can hit.
 //!
 //! The tokens of a field depend on its bytes alone, never on how it was split into pieces. Only a
 //! [`padded`] lane with a stride cuts a few more where pieces meet.

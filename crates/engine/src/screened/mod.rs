@@ -54,8 +54,7 @@ impl Leads {
         });
         let is_unasked_setter = |&number: &usize| {
             let clause = &program.clauses[number];
-            !clause.is_asked
-                && program.rules()[clause.rule].bits.iter().any(|bit| !bit.operation.is_test())
+            !clause.is_asked && program.rule(clause).bits.iter().any(|bit| !bit.operation.is_test())
         };
         Self {
             unasked_setters: (0..program.clauses.len()).filter(is_unasked_setter).collect(),

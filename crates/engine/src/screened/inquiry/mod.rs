@@ -84,7 +84,7 @@ impl Inquiry {
     ) {
         let program = &evaluator.program;
         let concerns = |&clause: &usize| {
-            evaluator.concerns(&program.rules()[program.clauses[clause].rule], self.direction)
+            evaluator.concerns(program.rule(&program.clauses[clause]), self.direction)
         };
         let mut spots = self.spotter.spot(&self.leads, self.direction, step, hits, |anchor| {
             self.leads.clauses[anchor].iter().any(concerns)

@@ -56,7 +56,7 @@ impl Inquiry {
         may_defer: bool,
     ) -> Vec<((usize, Scope), Next)> {
         let (program, direction) = (evaluator.program.clone(), self.direction);
-        let rule = |clause: usize| &program.rules()[program.clauses[clause].rule];
+        let rule = |clause: usize| program.rule(&program.clauses[clause]);
         let mut woken = self.woken(evaluator);
         self.owes_verdict = false;
         woken.retain(|&(clause, scope)| {
