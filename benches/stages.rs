@@ -6,14 +6,14 @@ mod support;
 
 use std::hint::black_box;
 use std::io::Write;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
 
-use bb_detect_tree::{Detector, LaneKeys};
-use bb_dpienc::{Cipher, Kernel};
+use bb_asks::{Ask, Location, Respondent, Scan, Want};
+use bb_dpienc::Kernel;
 use bb_fields::{Decoded, Decoder};
-use bb_harness::{Loopback, sample_keywords, sample_text};
-use bb_manifest::{Depth, Direction, Entry, Shape};
+use bb_harness::{Lab, Loopback, sample_text};
+use bb_manifest::{Buffer, Depth, Direction, Piece, Shape, Step};
+use bb_measure::{BATCH, Garbling, NONCE, Workload};
 use bb_tokenizer::{Tokenizer, Tokens};
 use blindbox::{Mode, Preparations, Transport};
 use criterion::measurement::WallTime;
@@ -22,11 +22,20 @@ use criterion::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use support::{BATCH, KEY, NONCE};
+use support::LEN;
 
-const LEN: usize = 4 << 20;
 const KEYWORDS: usize = 1000;
 const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
+
+const REPLY: &[u8] = b"HTTP/1.1 204 No Content\r\n\r\n";
+
+static CLASSIC: LazyLock<Lab> = LazyLock::new(|| support::classic(KEYWORDS));
+static SCREENED: LazyLock<Lab> = LazyLock::new(support::screened);
+static WORKLOAD: LazyLock<Workload> = LazyLock::new(|| support::workload(&SCREENED));
+
+fn labs() -> [(&'static str, &'static Lab); 2] {
+    [("classic, 1000 keywords", &CLASSIC), ("screened, a whole set", &SCREENED)]
+}
 
 fn group<'a>(criterion: &'a mut Criterion, name: &str) -> BenchmarkGroup<'a, WallTime> {
     let mut group = criterion.benchmark_group(name);
@@ -68,7 +77,11 @@ fn fields(criterion: &mut Criterion) {
 fn tokenize(criterion: &mut Criterion) {
     let (text, mut tokens) = (sample_text(LEN), Tokens::default());
     let mut group = group(criterion, "tokenize");
-    for (name, shape) in [("window", Shape::Window), ("delimiter", Shape::Delimited)] {
+    for (name, shape) in [
+        ("window", Shape::Window),
+        ("delimiter", Shape::Delimited),
+        ("padded", Shape::Padded { width: 6, stride: 1 }),
+    ] {
         let mut tokenizer = Tokenizer::new(shape, true);
         let mut cut = || {
             text.chunks(BATCH).for_each(|batch| tokenizer.cut(batch, false, black_box(&mut tokens)))
@@ -78,87 +91,146 @@ fn tokenize(criterion: &mut Criterion) {
 }
 
 fn tag(criterion: &mut Criterion) {
-    let (tokens, lane) = (support::tokens(&sample_text(LEN)), support::lane(KEYWORDS));
     let mut group = group(criterion, "tag");
-    for kernel in Kernel::available() {
-        let tag = || support::tag(kernel, &lane, &tokens, |tags| _ = black_box(tags));
-        group.bench_function(kernel.to_string(), |bencher| bencher.iter(tag));
+    let mut shared = WORKLOAD.table(Kernel::best());
+    shared.is_shared = true;
+    let on_kernel = |kernel| {
+        [
+            (format!("classic, {kernel}"), WORKLOAD.classic(kernel, Workload::KEYWORDS)),
+            (format!("table, {kernel}"), WORKLOAD.table(kernel)),
+        ]
+    };
+    for (name, tagging) in
+        Kernel::available().flat_map(on_kernel).chain([("table, on all cores".into(), shared)])
+    {
+        group.bench_function(name, |bencher| {
+            bencher.iter(|| tagging.run(|tags| _ = black_box(tags)))
+        });
     }
 }
 
 fn detect(criterion: &mut Criterion) {
-    let (tokens, kernel) = (support::tokens(&sample_text(LEN)), Kernel::best());
-    let master = Cipher::new(kernel, &KEY);
-    let key = |word: String| {
-        master.encrypt_one(Entry::token(0, word.into_bytes().try_into().unwrap()).block())
-    };
     let mut group = group(criterion, "detect");
     for keywords in [100, 1000, 10_000, 100_000] {
-        let (lane, mut tags) = (support::lane(keywords), Vec::new());
-        support::tag(kernel, &lane, &tokens, |batch| tags.extend_from_slice(batch));
-        let keys: Arc<LaneKeys> = Arc::new((0..).zip(sample_keywords(keywords).map(key)).collect());
-        // This includes building the table anew at each reset.
-        let detect =
-            || Detector::new(kernel, keys.clone(), &lane, NONCE).detect(&tags, |_| panic!("a hit"));
-        group.bench_function(format!("{keywords} keywords"), |bencher| bencher.iter(detect));
+        let detection = WORKLOAD.detection(Kernel::best(), keywords);
+        group.bench_function(format!("{keywords} keywords"), |bencher| {
+            bencher.iter(|| detection.run())
+        });
     }
 }
 
+fn answer(criterion: &mut Criterion) {
+    const POSITIONS: u32 = 100_000;
+    let (keys, direction) = (Arc::new(WORKLOAD.table(Kernel::best()).keys), Direction::ToClient);
+    let text = &WORKLOAD.text[..POSITIONS as usize + 8];
+    let piece = Piece::new(Some(0), Buffer::Body, 0, text.len(), true);
+    let anchor = Location {
+        buffer: Buffer::Body,
+        offset: 0,
+        len: 8,
+        fold: true,
+        at_start: false,
+        at_end: false,
+    };
+    let scan =
+        Scan { buffer: Buffer::Body, from: 0, count: POSITIONS, len: 8, fold: true, tag_len: 2 };
+    let ask = Ask {
+        direction,
+        batch: 0,
+        message: Some(0),
+        locations: vec![anchor],
+        want: Want::Scan(scan),
+    };
+    let answer = || {
+        let asking = SCREENED.bundle.manifest().asking.clone();
+        let mut respondent = Respondent::new(asking, direction, NONCE, 443, keys.clone());
+        let begin = Step::Begin(0, bb_manifest::MessageKind::Http1);
+        respondent.add([(begin, &[][..]), (Step::Piece(piece), text)].into_iter());
+        respondent.answer(&ask).unwrap().unwrap()
+    };
+    let mut group = group(criterion, "answer");
+    group.throughput(Throughput::Bits(8 * u64::from(POSITIONS)));
+    group.bench_function("a scan", |bencher| bencher.iter(answer));
+}
+
+/// These rates are of the bytes that a preparation sends.
 fn prepare(criterion: &mut Criterion) {
-    let mut lab = support::lab(KEYWORDS);
-    let mut group = criterion.benchmark_group("prepare, all parties on one core");
-    group.throughput(Throughput::Elements(KEYWORDS as u64)).sampling_mode(SamplingMode::Flat);
-    for mode in MODES {
-        let mut prepare = || {
-            lab.middlebox = lab.middlebox.clone().with_preparations(Preparations::default());
-            assert!(lab.connect(mode).run().client.details.as_ref().unwrap().prepared);
-        };
-        group.bench_function(mode.to_string(), |bencher| bencher.iter(&mut prepare));
+    let mut group = group(criterion, "prepare");
+    let garbling = Garbling::new(Kernel::best());
+    // An AND gate takes two blocks.
+    group.throughput(Throughput::Bits(256 * garbling.run() as u64));
+    group.bench_function("garbling alone", |bencher| bencher.iter(|| garbling.run()));
+    for (name, mut lab) in [("garbled", support::classic(KEYWORDS)), ("table", support::screened())]
+    {
+        group.throughput(Throughput::Bits(8 * lab.bundle.preparation_bytes()));
+        for mode in MODES {
+            let mut prepare = || {
+                lab.middlebox = lab.middlebox.clone().with_preparations(Preparations::default());
+                assert!(lab.connect(mode).run().client.details.as_ref().unwrap().prepared);
+            };
+            group.bench_function(format!("{name}, {mode}, on one core"), |bencher| {
+                bencher.iter(&mut prepare)
+            });
+        }
     }
 }
 
-/// Reads [`LEN`] bytes and answers with one, again and again.
+fn upload() -> Vec<u8> {
+    let head = format!("POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: {LEN}\r\n\r\n");
+    [head.as_bytes(), &WORKLOAD.text].concat()
+}
+
+/// A new, prepared connection and its upload, with all parties in one thread but for the helpers.
+fn in_memory(criterion: &mut Criterion) {
+    let (upload, mut group) = (upload(), group(criterion, "whole, in memory"));
+    for ((name, lab), mode) in labs().into_iter().flat_map(|lab| MODES.map(|mode| (lab, mode))) {
+        let send = || {
+            let mut connection = lab.connect(mode);
+            connection.client.send(&upload);
+            assert_eq!(connection.run().server.received.len(), upload.len());
+        };
+        group.bench_function(format!("{name}, {mode}"), |bencher| {
+            lab.connect(mode).run();
+            bencher.iter(send)
+        });
+    }
+}
+
+/// Reads an upload and answers it, again and again.
 async fn sink(mut stream: Box<dyn Transport>) {
-    let mut text = vec![0; LEN];
+    let mut text = upload();
     while stream.read_exact(&mut text).await.is_ok() {
-        stream.write_u8(1).await.unwrap();
+        stream.write_all(REPLY).await.unwrap();
         stream.flush().await.unwrap();
     }
 }
 
-fn end_to_end(criterion: &mut Criterion) {
-    let (text, runtime) = (sample_text(LEN), tokio::runtime::Runtime::new().unwrap());
-    let mut group = group(criterion, "end to end, one lane over loopback");
-    for mode in MODES {
+fn over_loopback(criterion: &mut Criterion) {
+    let (upload, runtime) = (upload(), tokio::runtime::Runtime::new().unwrap());
+    let mut group = group(criterion, "whole, over loopback");
+    for ((name, lab), mode) in labs().into_iter().flat_map(|lab| MODES.map(|mode| (lab, mode))) {
         let mut open = None;
-        let mut upload = async || {
+        let mut send = async || {
             let stream = match &mut open {
                 Some(stream) => stream,
-                None => open.insert(
-                    Loopback::start(&support::lab(KEYWORDS), mode, sink)
-                        .await
-                        .connect()
-                        .await
-                        .unwrap(),
-                ),
+                None => {
+                    open.insert(Loopback::start(lab, mode, sink).await.connect().await.unwrap())
+                }
             };
-            stream.write_all(&text).await.unwrap();
-            stream.read_u8().await.unwrap()
+            stream.write_all(&upload).await.unwrap();
+            stream.read_exact(&mut [0; REPLY.len()]).await.unwrap()
         };
-        group.bench_function(mode.to_string(), |bencher| {
+        group.bench_function(format!("{name}, {mode}"), |bencher| {
             // The first upload connects and prepares.
-            runtime.block_on(upload());
-            bencher.iter(|| runtime.block_on(upload()))
+            runtime.block_on(send());
+            bencher.iter(|| runtime.block_on(send()))
         });
     }
 }
 
 criterion_group! {
     name = stages;
-    config = Criterion::default()
-        .sample_size(10)
-        .warm_up_time(Duration::from_millis(500))
-        .measurement_time(Duration::from_secs(3));
-    targets = fields, tokenize, tag, detect, prepare, end_to_end
+    config = support::criterion();
+    targets = fields, tokenize, tag, detect, answer, prepare, in_memory, over_loopback
 }
 criterion_main!(stages);

@@ -3,54 +3,39 @@
 mod support;
 
 use std::hint::black_box;
+use std::ops::BitAnd;
 use std::process::ExitCode;
-use std::time::Instant;
 
 use aes::Aes128Enc;
 use aes::cipher::{BlockEncrypt, KeyInit};
 use bb_dpienc::{Counters, Epoch, Kernel};
-use bb_harness::{Hop, sample_text};
-use bb_manifest::{Entry, Lane, Token};
+use bb_harness::Hop;
+use bb_manifest::{Entry, Lane};
+use bb_measure::{KEY, NONCE, Ratio, Workload};
 use blindbox::Mode;
 
-use support::{BATCH, KEY, NONCE};
-
 const KEYWORDS: usize = 1000;
-const ROUNDS: usize = 15;
 
 /// The same tags, one token at a time on the `aes` crate. It uses the same counters, and
 /// expands no decryption keys.
-fn tag_one_at_a_time(lane: &Lane, tokens: &[Token], mut each: impl FnMut(&[u8])) {
+fn tag_one_at_a_time(lane: &Lane, text: &[u8], mut each: impl FnMut(&[u8])) -> usize {
     let master = Aes128Enc::new(&KEY.into());
-    let (mut epoch, mut counters, mut tags) =
-        (Epoch::first(NONCE, lane.epoch_tokens), Counters::default(), Vec::new());
-    for batch in tokens.chunks(BATCH) {
-        tags.clear();
-        for &token in batch {
-            if epoch.take(1).unwrap().1 {
-                counters.reset();
-            }
-            let mut count = [0];
-            counters.count(&[token], &mut count);
+    let tokens = Vec::from_iter(text.array_windows().copied());
+    let (mut epoch, mut counters) = (Epoch::first(NONCE, lane.epoch_tokens), Counters::default());
+    let mut counts = vec![0; lane.epoch_tokens as usize];
+    for tokens in tokens.chunks(counts.len()) {
+        epoch.take(tokens.len()).unwrap();
+        counters.reset();
+        counters.count(tokens, &mut counts);
+        for (&token, &count) in tokens.iter().zip(&counts) {
             let (mut key, mut tag) =
-                (Entry::token(0, token).block().into(), epoch.salt(count[0]).into());
+                (Entry::token(0, token).block().into(), epoch.salt(count).into());
             master.encrypt_block(&mut key);
             Aes128Enc::new(&key).encrypt_block(&mut tag);
-            tags.extend_from_slice(&tag[..lane.tag_len.into()]);
+            each(&tag[..lane.tag_len.into()]);
         }
-        each(&tags);
     }
-}
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    tokens.len()
 }
 
 fn report(what: &str, figure: String, target: &str, is_met: bool) -> bool {
@@ -58,28 +43,35 @@ fn report(what: &str, figure: String, target: &str, is_met: bool) -> bool {
     is_met
 }
 
-fn tagging() -> bool {
-    let (tokens, lane, kernel) =
-        (support::tokens(&sample_text(1 << 20)), support::lane(KEYWORDS), Kernel::best());
+fn batching(workload: &Workload) -> bool {
+    let (kernel, text) = (Kernel::best(), &workload.text);
+    let tagging = workload.classic(kernel, KEYWORDS);
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    support::tag(kernel, &lane, &tokens, |tags| ours.extend_from_slice(tags));
-    tag_one_at_a_time(&lane, &tokens, |tags| theirs.extend_from_slice(tags));
+    tagging.run(|tags| ours.extend_from_slice(tags));
+    tag_one_at_a_time(&tagging.lane, text, |tags| theirs.extend_from_slice(tags));
     assert!(ours == theirs, "the contestants give different tags");
 
-    let round = |_| {
-        let batched = seconds(|| support::tag(kernel, &lane, &tokens, |tags| _ = black_box(tags)));
-        (batched, seconds(|| tag_one_at_a_time(&lane, &tokens, |tags| _ = black_box(tags))))
-    };
-    let (batched, single): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
-    let [batched, single] =
-        [batched, single].map(|times| median(times) * 1e9 / tokens.len() as f64);
+    let discard = |tags: &[u8]| _ = black_box(tags);
+    let singly = || tag_one_at_a_time(&tagging.lane, text, discard);
+    let [batched, single] = Ratio::of("", || tagging.run(discard), singly).medians();
     let figure =
         format!("{:.1}x ({batched:.1} ns on {kernel}, {single:.1} ns singly)", single / batched);
     report("tagging with counters", figure, "at least 5x", single / batched >= 5.0)
 }
 
+/// On made-up text and rules. `interop/run speed` holds real ones against the same targets.
+fn inner_loops(workload: &Workload) -> bool {
+    let judge = |(ratio, most): (Ratio, f64)| {
+        let [ours, theirs] = ratio.medians();
+        let figure = format!("{:.1} ({ours:.2} ns to {theirs:.2} ns)", ours / theirs);
+        report(ratio.name, figure, &format!("at most {most}"), ours / theirs <= most)
+    };
+    let ratios = bb_measure::ratios(Kernel::best(), workload).into_iter();
+    ratios.zip([12.0, 18.0, 2.5, 10.0]).map(judge).fold(true, BitAnd::bitand)
+}
+
 fn preparation(mode: Mode) -> bool {
-    let lab = support::lab(KEYWORDS);
+    let lab = support::classic(KEYWORDS);
     let [first, second] = [(); 2].map(|()| {
         let mut connection = lab.connect(mode);
         (connection.run().client.details.as_ref().expect("it connects").prepared, connection.bytes)
@@ -111,6 +103,10 @@ fn main() -> ExitCode {
         println!("not run: the targets are measured by `cargo bench`");
         return ExitCode::SUCCESS;
     }
-    let is_met = tagging() & preparation(Mode::Solo) & preparation(Mode::Paired);
+    let workload = support::workload(&support::screened());
+    let is_met = batching(&workload)
+        & inner_loops(&workload)
+        & preparation(Mode::Solo)
+        & preparation(Mode::Paired);
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

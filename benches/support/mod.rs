@@ -1,50 +1,54 @@
-//! What both benchmarks measure.
+//! The made-up deployments and text that the benchmarks share.
 
-use bb_dpienc::{Cipher, EntryKeys, Kernel, Tagger};
-use bb_harness::{Lab, sample_keywords};
-use bb_manifest::{Lane, Shape, Token};
+#![allow(dead_code, reason = "each benchmark uses a part")]
 
-pub const KEY: [u8; 16] = [7; 16];
-pub const NONCE: [u8; 10] = [9; 10];
+use std::time::Duration;
 
-/// One batch's worth.
-pub const BATCH: usize = 16 * 1024;
+use bb_harness::{Lab, sample_keywords, sample_text};
+use bb_manifest::Privacy;
+use bb_measure::Workload;
+use criterion::Criterion;
 
-/// A deployment with one lane, on the raw stream, and one entry for each keyword.
-pub fn lab(keywords: usize) -> Lab {
+/// Bytes of text in each pass.
+pub const LEN: usize = 4 << 20;
+
+/// So many rules make about as many entries as Emerging Threats Open has.
+const WHOLE_SET: usize = 19_000;
+
+/// A `classic` deployment with one lane, on the raw stream, and one entry for each keyword.
+pub fn classic(keywords: usize) -> Lab {
     let rule =
         |(sid, word)| format!("drop tcp any any -> any any (content:\"{word}\"; sid:{sid};)\n");
     Lab::classic(&(1..).zip(sample_keywords(keywords)).map(rule).collect::<String>())
 }
 
-/// The lane that the compiler makes for so many keywords.
-pub fn lane(keywords: usize) -> Lane {
-    let (tag_len, epoch_tokens) = bb_ruleset::lane_sizes(keywords + 1, 1, None);
-    Lane {
-        fields: Vec::new(),
-        ports: Vec::new(),
-        shape: Shape::Window,
-        fold: false,
-        tag_len,
-        epoch_tokens,
-        carries_key: false,
-    }
+/// A `screened` deployment of a whole rule set's size. A third of its rules read bodies.
+pub fn screened() -> Lab {
+    let rule = |sid: usize| {
+        let buffer = [
+            "http.uri",
+            "http.response_body",
+            "http.uri",
+            "http.request_body",
+            "http.header",
+            "http.user_agent",
+        ][sid % 6];
+        let word = format!("{:012x}", (sid as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16);
+        format!(
+            "drop http any any -> any any ({buffer}; content:\"{word}\"; content:\"=&\"; sid:{sid};)\n"
+        )
+    };
+    Lab::screened(&(1..=WHOLE_SET).map(rule).collect::<String>(), Privacy::ExactMatch)
 }
 
-pub fn tokens(text: &[u8]) -> Vec<Token> {
-    text.array_windows().copied().collect()
+/// Page-like text under such a deployment.
+pub fn workload(screened: &Lab) -> Workload {
+    Workload::new(sample_text(LEN), screened.bundle.manifest())
 }
 
-/// Tags `tokens` batch by batch, as a connection does, and shows `each` every batch's tags.
-pub fn tag(kernel: Kernel, lane: &Lane, tokens: &[Token], mut each: impl FnMut(&[u8])) {
-    let (master, mut tagger, mut tags) = (
-        EntryKeys::Garbled(Cipher::new(kernel, &KEY).into()),
-        Tagger::new(0, lane, NONCE),
-        Vec::new(),
-    );
-    for batch in tokens.chunks(BATCH) {
-        tags.clear();
-        tagger.tag(&master, batch, &mut tags).unwrap();
-        each(&tags);
-    }
+pub fn criterion() -> Criterion {
+    Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(1))
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use bb_fields::{Decoded, Decoder};
-use bb_manifest::{Direction, Field, Manifest, Step};
+use bb_manifest::{Coverage, Direction, Field, Manifest, Step};
 use bb_tokenizer::{Tokenizer, Tokens};
 
 const REQUEST: &str = "GET /articles/2026/a-long-story.html?from=front-page HTTP/1.1\r\n\
@@ -19,7 +19,6 @@ const BODY_LEN: usize = 16_000;
 
 /// The tags of a made-up request and body, cut as an endpoint would. Asks add to that.
 pub fn overhead(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
-    let manifest = &manifest.clone().for_port(443);
     let of_body = |direction, start: &str| {
         let message =
             |len| format!("{start}\r\nContent-Length: {len:05}\r\n\r\n{}", "x".repeat(len));
@@ -46,9 +45,10 @@ fn tag_bytes(manifest: &Manifest, direction: Direction, message: &str) -> usize 
         message.as_bytes(),
         &mut decoded,
     );
+    let coverage = Coverage::new(manifest, 443);
     for (step, text) in decoded.iter() {
         let Step::Piece(piece) = step else { continue };
-        for (_, lane) in manifest
+        for (_, lane) in coverage
             .lanes_of(Field { direction, buffer: piece.buffer })
             .filter(|_| piece.offset == 0)
         {

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use bb_manifest::Step;
 
@@ -6,7 +6,7 @@ use bb_manifest::Step;
 /// interim response shares its own with the next.
 #[derive(Debug, Default)]
 pub struct Counts {
-    open: HashMap<u64, u64>,
+    open: BTreeMap<u64, u64>,
     begun: u64,
 }
 

@@ -16,6 +16,7 @@ mod refusal;
 mod respondent;
 mod retained;
 mod seal;
+mod windows;
 
 pub use ask::{Answer, Ask, Location, Part, Placement, Scan, Terms, Want};
 pub use counts::Counts;

@@ -1,8 +1,11 @@
 //! The entries of locks, and of the text that a scan can find.
 
-use bb_dpienc::Block;
+use std::sync::LazyLock;
+
+use bb_dpienc::{Block, Cipher, Kernel};
 use bb_manifest::{Buffer, Direction, Entry};
 
+use crate::windows::{self, Hash, RUN};
 use crate::{Location, Terms, encode};
 
 /// Three independent hashes of one thing. In the `table` suite 2^40 hashes find an entry that was
@@ -14,7 +17,7 @@ pub type Triple = [Entry; 3];
 pub struct Lock([u8; 32]);
 
 /// Hashes the text that scans under one anchor find in one field.
-pub struct Finder(blake3::Hasher);
+pub struct Finder([u8; 32]);
 
 impl Lock {
     /// The lock of an opening under `terms`, or else of an anchor. Offsets are not in it.
@@ -34,34 +37,60 @@ impl Lock {
 
     /// Its entries.
     pub fn entries(&self) -> Triple {
-        triple(blake3::Hasher::new_derive_key("blindbox v1 lock entries").update(&self.0))
+        triple(&windows::hash_one(b"blindbox v1 the entries of locks", &self.0))
     }
 
     /// The entries that let a scan under this anchor find `text`, which is in lower case if `fold`.
     pub fn entries_to_find(&self, buffer: Buffer, fold: bool, text: &[u8]) -> Triple {
-        self.finder(buffer, fold).entries(text)
+        triple(&windows::hash_one(&self.finder(buffer, fold).0, text))
     }
 
     pub(crate) fn finder(&self, buffer: Buffer, fold: bool) -> Finder {
-        let key = blake3::derive_key("blindbox v1 scan entries", &encode(&(self.0, buffer, fold)));
-        Finder(blake3::Hasher::new_keyed(&key))
+        Finder(blake3::derive_key("blindbox v1 scan entries", &encode(&(self.0, buffer, fold))))
     }
 }
 
 impl Finder {
-    pub fn entries(&mut self, text: &[u8]) -> Triple {
-        triple(self.0.reset().update(text))
+    /// Writes the first entry of each window of `len` bytes, then each second, then each third.
+    /// There are at most a [`RUN`] of windows.
+    pub fn entries(&self, kernel: Kernel, text: &[u8], len: usize, entries: &mut [Block]) {
+        let count = entries.len() / 3;
+        let hashes = &mut [[0; 48]; RUN][..count];
+        windows::hash_each(kernel, &self.0, text, len, hashes);
+        for (at, hash) in hashes.iter().enumerate() {
+            for (nth, entry) in triple(hash).iter().enumerate() {
+                entries[nth * count + at] = entry.block();
+            }
+        }
     }
 }
 
-/// The one key of a triple, from those of its entries.
-pub fn joint_key(keys: &[Block; 3]) -> Block {
-    let hash = blake3::keyed_hash(b"blindbox v1 key of three entries", keys.as_flattened());
-    std::array::from_fn(|at| hash.as_bytes()[at])
+/// The one key of each triple, from the keys of their first entries, then their second, then their
+/// third. Each of the later two is the tweak of a hash, so the result is unknown if any key is.
+pub fn join_keys(keys: &mut [Block]) -> &[Block] {
+    static JOINING: LazyLock<Cipher> =
+        LazyLock::new(|| Cipher::new(Kernel::best(), b"blindbox v1 join"));
+    let (firsts, rest) = keys.split_at_mut(keys.len() / 3);
+    let (seconds, thirds) = rest.split_at_mut(firsts.len());
+    JOINING.hash_tweaked(firsts, seconds);
+    JOINING.hash_tweaked(seconds, thirds);
+    thirds
 }
 
-fn triple(hasher: &blake3::Hasher) -> Triple {
-    let mut hashes = [[0; 15]; 3];
-    hasher.finalize_xof().fill(hashes.as_flattened_mut());
-    hashes.map(Entry::hashed)
+#[inline]
+fn triple(hash: &Hash) -> Triple {
+    let entry = |nth: usize| Entry::hashed(*hash[16 * nth..].first_chunk().expect("it has three"));
+    [entry(0), entry(1), entry(2)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_joint_key_depends_on_each_of_the_three_and_on_their_order() {
+        let all = [[1, 2, 3], [9, 2, 3], [1, 9, 3], [1, 2, 9], [2, 1, 3], [1, 3, 2], [3, 2, 1]];
+        let joined = all.map(|keys| join_keys(&mut keys.map(|key| [key; 16]))[0]);
+        assert_eq!(std::collections::HashSet::from(joined).len(), all.len());
+    }
 }

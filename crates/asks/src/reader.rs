@@ -1,8 +1,11 @@
 use bb_dpienc::{Block, Cipher, Kernel, Nonce};
 
-use crate::lock::joint_key;
+use crate::lock::join_keys;
 use crate::seal::Occasion;
-use crate::{Answer, Ask, Want};
+use crate::{Answer, Ask, Scan, Want};
+
+/// Positions of a scan per pass through the kernel.
+const RUN: usize = 256;
 
 /// An ask, and the entries that its answer is to be read with. Each triple goes by its first entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,14 +58,8 @@ impl Reader<'_> {
                 for (sought, key) in
                     question.sought.iter().filter_map(|&sought| Some((sought, self.key(sought)?)))
                 {
-                    let mut expected: Vec<_> = occasion.salts().take(scan.count as usize).collect();
-                    Cipher::new(self.kernel, &key).encrypt(&mut expected);
-                    let tags =
-                        answer.chunks(scan.tag_len.max(1).into()).zip(&expected).zip(scan.from..);
-                    found.extend(
-                        tags.filter(|((tag, whole), _)| whole.starts_with(tag))
-                            .map(|(_, at)| (sought, at)),
-                    );
+                    let cipher = Cipher::new(self.kernel, &key);
+                    search(&cipher, &occasion, scan, &answer, |at| found.push((sought, at)));
                 }
                 Reply::Found(found)
             }
@@ -70,6 +67,30 @@ impl Reader<'_> {
     }
 
     fn key(&self, triple: u32) -> Option<Block> {
-        Some(joint_key(self.keys.get(triple as usize..)?.first_chunk()?))
+        let mut keys: [Block; 3] = *self.keys.get(triple as usize..)?.first_chunk()?;
+        Some(join_keys(&mut keys)[0])
+    }
+}
+
+/// Reports each position whose tag in `answer` is the one that `cipher` gives.
+fn search(
+    cipher: &Cipher,
+    occasion: &Occasion,
+    scan: &Scan,
+    answer: &[u8],
+    mut report: impl FnMut(u64),
+) {
+    let (tag_len, mut expected) = (usize::from(scan.tag_len.max(1)), [[0; 16]; RUN]);
+    for (tags, start) in answer.chunks(RUN * tag_len).zip((0..).step_by(RUN)) {
+        let expected = &mut expected[..tags.len() / tag_len];
+        occasion.salts(start, expected);
+        cipher.encrypt(expected);
+        for (nth, whole) in expected.iter().enumerate() {
+            if whole[0] == tags[nth * tag_len]
+                && whole.starts_with(&tags[nth * tag_len..][..tag_len])
+            {
+                report(scan.from + (start + nth) as u64);
+            }
+        }
     }
 }

@@ -1,19 +1,18 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bb_dpienc::{Block, EntryKeys, Nonce};
+use bb_dpienc::{EntryKeys, Nonce, Scratch};
 use bb_manifest::limits::MAX_ASK_WEIGHT;
-use bb_manifest::{Asking, Direction, Entry, Field, Step};
+use bb_manifest::{Asking, Buffer, Direction, Entry, Step};
+use foldhash::HashSet;
 use zeroize::Zeroizing;
 
-use crate::lock::joint_key;
+use crate::lock::join_keys;
 use crate::refusal::{self, Refusal, require};
 use crate::retained::Retained;
 use crate::seal::Occasion;
+use crate::windows::RUN;
 use crate::{Ask, Lock, Scan, Want, limits};
-
-/// Positions of a scan per pass through the kernels.
-const RUN: usize = 256;
 
 /// Answers the asks about one direction. Its sender runs one, and a paired receiver another.
 ///
@@ -21,6 +20,8 @@ const RUN: usize = 256;
 /// and those before it.
 pub struct Respondent {
     asking: Asking,
+    /// The buffers of its fields in this direction.
+    askable: HashSet<Buffer>,
     direction: Direction,
     nonce: Nonce,
     port: u16,
@@ -66,6 +67,12 @@ impl Respondent {
         Self {
             retained: Retained::new(asking.retained),
             reserve: Reserve { left: u64::from(asking.reserve / 4), batch: 0, field_bytes: 0 },
+            askable: asking
+                .fields
+                .iter()
+                .filter(|field| field.direction == direction)
+                .map(|field| field.buffer)
+                .collect(),
             asking,
             direction,
             nonce,
@@ -81,10 +88,7 @@ impl Respondent {
     /// Takes the steps of the next batch, with their text.
     pub fn add<'a>(&mut self, steps: impl Iterator<Item = (Step, &'a [u8])>) {
         let is_askable = |(step, _): &(Step, &[u8])| match step {
-            Step::Piece(piece) => self
-                .asking
-                .fields
-                .contains(&Field { direction: self.direction, buffer: piece.buffer }),
+            Step::Piece(piece) => self.askable.contains(&piece.buffer),
             _ => true,
         };
         let mut size = 0;
@@ -157,31 +161,30 @@ impl Respondent {
         if let Want::Scan(scan) = &ask.want {
             answer = self.scan(&lock, scan, answer, occasion);
         }
-        occasion.seal(&joint_key(&keys), answer)
+        occasion.seal(&join_keys(&mut *keys)[0], answer)
     }
 
     fn scan(&self, anchor: &Lock, scan: &Scan, mut text: Vec<u8>, occasion: &Occasion) -> Vec<u8> {
         if scan.fold {
             text.make_ascii_lowercase();
         }
-        let (mut finder, mut salts) = (anchor.finder(scan.buffer, scan.fold), occasion.salts());
-        let (mut windows, mut answer) = (text.windows(scan.len as usize), Vec::new());
-        let (mut triples, mut keys) =
-            (Zeroizing::new(Vec::<[Block; 3]>::new()), Zeroizing::new(Vec::new()));
-        while windows.len() > 0 {
-            triples.clear();
-            triples.extend(
-                windows
-                    .by_ref()
-                    .take(RUN)
-                    .map(|window| finder.entries(window).each_ref().map(Entry::block)),
-            );
-            self.keys.derive(triples.as_flattened_mut());
-            keys.clear();
-            keys.extend(triples.iter().map(joint_key));
-            let mut tags: Vec<_> = salts.by_ref().take(keys.len()).collect();
-            self.keys.kernel().encrypt_each(&keys, &mut tags);
-            tags.iter().for_each(|tag| answer.extend_from_slice(&tag[..scan.tag_len.into()]));
+        let (finder, kernel) = (anchor.finder(scan.buffer, scan.fold), self.keys.kernel());
+        let (len, tag_len) = (scan.len as usize, usize::from(scan.tag_len));
+        let positions = text.windows(len).len();
+        let (mut keys, mut answer) =
+            (Scratch::zeros(3 * RUN), Vec::with_capacity(positions * tag_len + 32));
+        for start in (0..positions).step_by(RUN) {
+            let count = RUN.min(positions - start);
+            let (keys, tags) = (&mut keys[..3 * count], &mut [[0; 16]; RUN][..count]);
+            finder.entries(kernel, &text[start..], len, keys);
+            self.keys.derive(keys);
+            occasion.salts(start, tags);
+            kernel.encrypt_each(join_keys(keys), tags);
+            for tag in &*tags {
+                // A whole block is quicker to copy than a few bytes.
+                answer.extend_from_slice(tag);
+                answer.truncate(answer.len() - tag.len() + tag_len);
+            }
         }
         answer
     }

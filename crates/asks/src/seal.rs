@@ -14,10 +14,12 @@ impl Occasion {
         Self(blake3::derive_key("blindbox v1 ask", &encode(&(nonce, earlier_asks, ask))))
     }
 
-    /// The salts of a scan's positions.
-    pub fn salts(&self) -> impl Iterator<Item = Block> + use<> {
+    /// Writes the salts of a scan's positions from `start` on.
+    pub fn salts(&self, start: usize, salts: &mut [Block]) {
         let first = u128::from_le_bytes(std::array::from_fn(|at| self.0[at]));
-        (0..).map(move |position: u128| (first ^ position).to_le_bytes())
+        for (nth, salt) in salts.iter_mut().enumerate() {
+            *salt = (first ^ (start + nth) as u128).to_le_bytes();
+        }
     }
 
     pub fn seal(&self, lock_key: &Block, mut answer: Vec<u8>) -> Vec<u8> {

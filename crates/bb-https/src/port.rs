@@ -232,6 +232,11 @@ impl Wire {
         if state.abandoned { Poll::Ready(()) } else { Poll::Pending }
     }
 
+    /// See [`Port::backlog`].
+    pub(crate) fn backlog(&self) -> usize {
+        self.state().outbox.weight
+    }
+
     pub(crate) fn take_allowance(&self) -> Option<Duration> {
         self.state().allowance.take()
     }

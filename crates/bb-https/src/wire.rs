@@ -31,7 +31,10 @@ pub enum Frame {
     Hello(SignedManifest),
     /// From a client that accepts the manifest.
     Open(Target),
-    /// The same, for HTTP with no TLS. The set-up ends here, and "TLS bytes" are then plaintext.
+    /// The same, from one that holds a solo preparation: its name, and each direction's `Start`.
+    /// If that serves, the reply is `Ready`. Otherwise it counts as an `Open`.
+    Reopen(Target, PreparationId, [Start; 2]),
+    /// An `Open` for HTTP with no TLS. The set-up ends here, and "TLS bytes" are then plaintext.
     OpenCleartext(Target),
     /// To a paired server: a pseudonym of the client's address, for its budget.
     Incoming([u8; 16]),
@@ -64,8 +67,8 @@ pub enum Frame {
     /// Under Protocol III, the sealed traffic keys: from each paired endpoint before its `Start`,
     /// and from a solo client once its handshake is done.
     Escrow(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// From an endpoint, for each direction that it tags: the nonce, and the canary's tag.
-    Start(Direction, Nonce, [u8; 16]),
+    /// From an endpoint, for each direction that it tags.
+    Start(Start),
     /// To an endpoint: data may flow.
     Ready,
 
@@ -85,6 +88,17 @@ pub enum Frame {
     Fin,
     /// A solo server's TCP connection has ended in this direction.
     Cut(Direction),
+}
+
+/// What the middlebox needs to read a direction's tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    /// The direction.
+    pub direction: Direction,
+    /// Its nonce.
+    pub nonce: Nonce,
+    /// The canary's tag, which shows that the keys agree.
+    pub canary: [u8; 16],
 }
 
 /// The next part of a direction's stream.

@@ -57,6 +57,7 @@ pub fn run(program: impl Future<Output = Result<()>>) -> ExitCode {
         .init();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(async {
+            bb_dpienc::Kernel::chosen()?;
             tokio::select! {
                 outcome = program => outcome,
                 outcome = stop_signal() => Ok(outcome?),

@@ -15,6 +15,9 @@ use bb_manifest::Lane;
 
 use table::Table;
 
+/// Keys whose first tags are made at once.
+const KEYS_PER_PASS: usize = 256;
+
 /// The entries of one lane, and the key that preparation gave the middlebox for each.
 #[derive(Default)]
 pub struct LaneKeys {
@@ -50,8 +53,8 @@ pub struct Detector {
     table: Table,
     /// The key and the count of each row after those.
     later: Vec<(usize, u32)>,
-    /// For each entry, the highest count whose tag is in the table.
-    highest: Vec<u32>,
+    /// A bit for each row whose next count is in the table too.
+    followed: Vec<u64>,
     found: Vec<usize>,
 }
 
@@ -65,7 +68,7 @@ impl Detector {
             epoch: Epoch::first(nonce, lane.epoch_tokens),
             table: Table::new(lane.tag_len.into()),
             later: Vec::new(),
-            highest: Vec::new(),
+            followed: Vec::new(),
             found: Vec::new(),
         }
     }
@@ -80,12 +83,16 @@ impl Detector {
                 self.expect_first_occurrences();
             }
             let end = index + len;
-            while let Some(candidate) = self.table.next_candidate(tags, index..end) {
+            while let Some(candidate) = self.kernel.vectorised(
+                #[inline(always)]
+                || self.table.next_candidate(tags, index..end),
+            ) {
                 let tag = &tags[candidate * self.tag_len..][..self.tag_len];
                 self.table.find(tag, &mut self.found);
                 while let Some(row) = self.found.pop() {
-                    let (entry, count) = self.take_hit(row);
-                    report(Match { index: candidate, entry, salt: self.epoch.salt(count) });
+                    if let Some((entry, count)) = self.take_hit(row, tag) {
+                        report(Match { index: candidate, entry, salt: self.epoch.salt(count) });
+                    }
                 }
                 index = candidate + 1;
             }
@@ -95,25 +102,38 @@ impl Detector {
     }
 
     fn expect_first_occurrences(&mut self) {
-        let (kernel, keys) = (self.kernel, &self.keys.keys);
-        self.table.refill(keys.len(), self.epoch.salt(0), |tags| kernel.encrypt_each(keys, tags));
+        let (kernel, keys, salt) = (self.kernel, &self.keys.keys, self.epoch.salt(0));
+        self.table.clear(keys.len());
+        kernel.vectorised(
+            #[inline(always)]
+            || {
+                for keys in keys.chunks(KEYS_PER_PASS) {
+                    let tags = &mut [salt; KEYS_PER_PASS][..keys.len()];
+                    kernel.encrypt_each(keys, tags);
+                    self.table.fill(tags);
+                }
+            },
+        );
         self.later.clear();
-        self.highest.clear();
-        self.highest.resize(keys.len(), 0);
+        self.followed.clear();
     }
 
-    /// Returns the entry and the count of a row that was hit, and expects its next occurrence.
-    fn take_hit(&mut self, row: usize) -> (u32, u32) {
+    /// If `tag` is the row's own, returns its entry and its count, and expects its next occurrence.
+    fn take_hit(&mut self, row: usize, tag: &[u8]) -> Option<(u32, u32)> {
         let first_rows = self.keys.keys.len();
         let (key, count) = row.checked_sub(first_rows).map_or((row, 0), |later| self.later[later]);
-        if count == self.highest[key] {
-            self.highest[key] += 1;
-            let mut tag = [self.epoch.salt(count + 1)];
-            self.kernel.encrypt_each(&self.keys.keys[key..=key], &mut tag);
-            self.table.push(tag[0]);
+        let mut tags = [count, count + 1].map(|count| self.epoch.salt(count));
+        self.kernel.encrypt_each(&[self.keys.keys[key]; 2], &mut tags);
+        if !tags[0].starts_with(tag) {
+            return None;
+        }
+        self.followed.resize(self.followed.len().max(row / 64 + 1), 0);
+        if self.followed[row / 64] >> (row % 64) & 1 == 0 {
+            self.followed[row / 64] |= 1 << (row % 64);
+            self.table.push(tags[1]);
             self.later.push((key, count + 1));
         }
-        (self.keys.entries[key], count)
+        Some((self.keys.entries[key], count))
     }
 }
 

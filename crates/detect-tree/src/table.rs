@@ -1,4 +1,6 @@
 //! The tags that a detector expects: a blocked Bloom filter, then a chained hash table.
+//!
+//! Both go by a tag's *prefix*, its first four bytes. That keeps them small enough for the cache.
 
 use std::ops::Range;
 
@@ -10,122 +12,158 @@ const TAGS_PER_WORD: usize = 2;
 /// With few keywords, a filter that fills an eighth of the first-level cache is free.
 const MIN_WORDS: usize = 512;
 
+/// The shortest tags have no bits to pick among more.
+const MAX_WORDS: usize = 1 << 18;
+
+/// Tags that are screened between two branches.
+const GROUP: usize = 8;
+
 const END: u32 = u32::MAX;
 
 /// Rows are numbered in the order that they were added.
 pub struct Table {
     tag_len: usize,
-    hash: Hash,
+    /// Secret and odd, since a sender knows the keys and could choose tags of one chain.
+    multiplier: u64,
     filter: Vec<u64>,
-    /// For each word of the filter, the first of its rows.
+    /// The first row of each chain. There are as many as the filter has words.
     heads: Vec<u32>,
-    /// For each row, its tag, and the next row of the same word.
-    tags: Vec<Block>,
-    links: Vec<u32>,
+    rows: Vec<Row>,
 }
 
 #[derive(Clone, Copy)]
-struct Hash {
-    /// Keeps the bytes of a tag's first eight that belong to it.
-    prefix_mask: u64,
-    /// Secret and odd, since a sender knows the keys and could choose colliding tags.
-    multiplier: u64,
-}
-
-impl Hash {
-    /// The word, among a power of two, and the bits for the tag that `bytes` start with.
-    #[inline]
-    fn place(self, bytes: &[u8], words: usize) -> (usize, u64) {
-        let prefix = match bytes.first_chunk() {
-            Some(eight) => u64::from_le_bytes(*eight),
-            None => bytes.iter().rev().fold(0, |prefix, &byte| prefix << 8 | u64::from(byte)),
-        } & self.prefix_mask;
-        let word = (prefix.wrapping_mul(self.multiplier) >> 32) as usize & (words - 1);
-        (word, 1 << (prefix & 63) | 1 << (prefix >> 8 & 63))
-    }
+struct Row {
+    prefix: u32,
+    next: u32,
 }
 
 impl Table {
     pub fn new(tag_len: usize) -> Self {
-        let hash = Hash {
-            prefix_mask: u64::MAX >> (64 - 8 * tag_len.min(8)),
-            multiplier: u64::from_ne_bytes(bb_manifest::random()) | 1,
-        };
         Self {
             tag_len,
-            hash,
+            multiplier: u64::from_ne_bytes(bb_manifest::random()) | 1,
             filter: Vec::new(),
             heads: Vec::new(),
-            tags: Vec::new(),
-            links: Vec::new(),
+            rows: Vec::new(),
         }
     }
 
-    /// Replaces all rows by `len` new ones, which start as `salt` and are made tags by `encrypt`.
-    pub fn refill(&mut self, len: usize, salt: Block, encrypt: impl FnOnce(&mut [Block])) {
-        self.tags.clear();
-        self.tags.resize(len, salt);
-        encrypt(&mut self.tags);
-        self.index_anew();
+    /// Removes all rows, and makes room for `len`.
+    pub fn clear(&mut self, len: usize) {
+        self.rows.clear();
+        self.rows.reserve(len + len / 8);
+        self.empty_index(len);
+    }
+
+    /// Adds a row for each tag, in the room that [`clear`](Self::clear) made.
+    #[inline(always)]
+    pub fn fill(&mut self, tags: &[Block]) {
+        let (mask, first) = (u32::MAX >> (32 - 8 * self.tag_len.min(4)), self.rows.len());
+        let row = |&tag| Row { prefix: u128::from_le_bytes(tag) as u32 & mask, next: END };
+        self.rows.extend(tags.iter().map(row));
+        self.index_from(first);
     }
 
     pub fn push(&mut self, tag: Block) {
-        self.tags.push(tag);
-        if self.tags.len() > self.filter.len() * TAGS_PER_WORD {
-            self.index_anew();
-        } else {
-            self.index_from(self.tags.len() - 1);
+        if words_for(self.rows.len()) > self.filter.len() {
+            self.empty_index(self.rows.len());
+            self.index_from(0);
         }
+        self.fill(&[tag]);
+    }
+
+    fn empty_index(&mut self, rows: usize) {
+        self.filter.clear();
+        self.filter.resize(words_for(rows), 0);
+        self.heads.clear();
+        self.heads.resize(words_for(rows), END);
     }
 
     /// The first index in `range` whose tag gets past the filter.
-    #[inline]
+    #[inline(always)]
     pub fn next_candidate(&self, tags: &[u8], range: Range<usize>) -> Option<usize> {
-        let (hash, filter, tag_len) = (self.hash, &self.filter[..], self.tag_len);
-        assert!(filter.len().is_power_of_two());
-        let passes = |bytes: &[u8]| {
-            let (word, bits) = hash.place(bytes, filter.len());
-            filter[word] & bits == bits
+        // Most tags have 3 bytes, and a constant length frees the registers that the loop needs.
+        let start = match self.tag_len {
+            3 => self.skip_groups(tags, range.clone(), 3),
+            other => self.skip_groups(tags, range.clone(), other.min(size_of::<Block>())),
         };
-        // Short tags are read eight bytes at a time too, until that would run off the end.
-        let eights = tags[range.start * tag_len..].array_windows::<8>().step_by(tag_len);
-        let mut index = range.start;
-        for eight in eights.take(range.len()) {
-            if passes(eight) {
-                return Some(index);
-            }
-            index += 1;
-        }
-        (index..range.end).find(|index| passes(&tags[index * tag_len..]))
+        let prefix = |index| prefix(&tags[index * self.tag_len..][..self.tag_len]).into();
+        (start..range.end).find(|&index| probe(&self.filter, prefix(index), self.tag_len) & 1 == 1)
     }
 
-    /// Appends to `rows` each one that has `tag`.
+    /// Where the first group with a candidate starts, or the tags that are left over.
+    #[inline(always)]
+    fn skip_groups(&self, tags: &[u8], range: Range<usize>, tag_len: usize) -> usize {
+        let (filter, mut start, mut rest) =
+            (&self.filter[..], range.start, &tags[range.start * tag_len..]);
+        assert!(!filter.is_empty());
+        while start + GROUP <= range.end
+            && let Some(group) = rest.get(..GROUP * tag_len + size_of::<u64>())
+        {
+            let mut passed = 0;
+            for nth in 0..GROUP {
+                let eight = group[nth * tag_len..].first_chunk().expect("there is room");
+                passed |= probe(filter, u64::from_le_bytes(*eight), tag_len);
+            }
+            if passed & 1 == 1 {
+                break;
+            }
+            (start, rest) = (start + GROUP, &rest[GROUP * tag_len..]);
+        }
+        start
+    }
+
+    /// Appends to `rows` each one that has the prefix of `tag`.
     pub fn find(&self, tag: &[u8], rows: &mut Vec<usize>) {
-        let mut row = self.heads[self.hash.place(tag, self.filter.len()).0] as usize;
-        while let Some(held) = self.tags.get(row) {
-            if held[0] == tag[0] && held.starts_with(tag) {
-                rows.push(row);
+        let prefix = prefix(tag);
+        let mut number = self.heads[chain(prefix, self.multiplier, self.heads.len())] as usize;
+        while let Some(row) = self.rows.get(number) {
+            if row.prefix == prefix {
+                rows.push(number);
             }
-            row = self.links[row] as usize;
+            number = row.next as usize;
         }
     }
 
-    fn index_anew(&mut self) {
-        let words = (self.tags.len() / TAGS_PER_WORD + 1).next_power_of_two().max(MIN_WORDS);
-        self.filter.clear();
-        self.filter.resize(words, 0);
-        self.heads.clear();
-        self.heads.resize(words, END);
-        self.links.clear();
-        self.index_from(0);
-    }
-
+    /// Enters the rows from `first` on.
+    #[inline(always)]
     fn index_from(&mut self, first: usize) {
-        let (hash, filter, heads) = (self.hash, &mut self.filter[..], &mut self.heads[..]);
-        self.links.extend(self.tags[first..].iter().zip(first as u32..).map(|(tag, row)| {
-            let (word, bits) = hash.place(tag, filter.len());
-            filter[word] |= bits;
-            std::mem::replace(&mut heads[word], row)
-        }));
+        let (words, multiplier, tag_len) = (self.filter.len(), self.multiplier, self.tag_len);
+        let (filter, heads) = (&mut self.filter[..words], &mut self.heads[..words]);
+        for (row, number) in self.rows[first..].iter_mut().zip(first as u32..) {
+            let (word, [one, other]) = in_filter(row.prefix.into(), tag_len, words);
+            filter[word] |= 1u64.wrapping_shl(one) | 1u64.wrapping_shl(other);
+            row.next = std::mem::replace(&mut heads[chain(row.prefix, multiplier, words)], number);
+        }
     }
+}
+
+fn words_for(rows: usize) -> usize {
+    (rows / TAGS_PER_WORD + 1).next_power_of_two().clamp(MIN_WORDS, MAX_WORDS)
+}
+
+fn prefix(tag: &[u8]) -> u32 {
+    u32::from_le_bytes(std::array::from_fn(|at| tag.get(at).copied().unwrap_or(0)))
+}
+
+/// The word for the tag that `bytes` start with, and its two bits there, modulo 64. Tags are random,
+/// so their own bits serve: the prefix's first six, its last six, and those after the first.
+#[inline(always)]
+fn in_filter(bytes: u64, tag_len: usize, words: usize) -> (usize, [u32; 2]) {
+    (
+        (bytes >> 6) as usize & (words - 1),
+        [bytes as u32, (bytes >> (8 * tag_len.min(4) - 6)) as u32],
+    )
+}
+
+/// Its lowest bit says whether the tag gets past the filter.
+#[inline(always)]
+fn probe(filter: &[u64], bytes: u64, tag_len: usize) -> u64 {
+    let (word, [one, other]) = in_filter(bytes, tag_len, filter.len());
+    filter[word].wrapping_shr(one) & filter[word].wrapping_shr(other)
+}
+
+#[inline(always)]
+fn chain(prefix: u32, multiplier: u64, chains: usize) -> usize {
+    (u64::from(prefix).wrapping_mul(multiplier) >> 32) as usize & (chains - 1)
 }

@@ -2,103 +2,193 @@ use std::hint::select_unpredictable;
 
 use bb_manifest::Token;
 
+use crate::kernel::prefetch;
+use crate::keys::RUN;
+
 /// Slots per distinct token, at least.
 const SPARSENESS: usize = 2;
 
-/// Tokens that are counted together. Each has a bit in a word.
-const RUN: usize = 64;
+/// An epoch has fewer tokens than this.
+const COUNTS: u32 = 1 << 19;
 
 /// Counts each token's occurrences in an epoch, in a table that grows with the distinct tokens.
 ///
 /// The count must be exact: if two tokens shared a counter, a sender could use one to push the
 /// other's count past the tag that the middlebox expects.
 pub struct Counters {
-    /// Open addressing with linear probing. A slot is empty while its count is 0.
-    tokens: Vec<u64>,
-    counts: Vec<u32>,
+    /// Open addressing with linear probing.
+    slots: Vec<Slot>,
     distinct: usize,
+    /// What stands for a count of 0. A reset raises it past every count, and so need not touch them.
+    zero: u32,
     /// A secret, odd multiplier, so that no text can be chosen to collide.
     multiplier: u64,
+}
+
+/// It is empty unless its count is above `zero`.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed(4))]
+struct Slot {
+    token: u64,
+    count: u32,
+}
+
+/// A run of tokens while it is counted.
+///
+/// Whether a slot is free, the token's own or another's cannot be predicted, and a wrong guess costs
+/// more than all the rest. So there is no branch on it: each token tries its first slot, and those
+/// that met another token go on afterwards. Equal tokens meet the same, and so keep their order.
+pub struct Tally {
+    tokens: [u64; RUN],
+    homes: [u32; RUN],
+    earlier: [u32; RUN],
+    collided: [u8; RUN],
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self { tokens: [0; RUN], homes: [0; RUN], earlier: [0; RUN], collided: [0; RUN] }
+    }
 }
 
 impl Default for Counters {
     fn default() -> Self {
         let multiplier = u64::from_ne_bytes(bb_manifest::random()) | 1;
-        Self { tokens: Vec::new(), counts: Vec::new(), distinct: 0, multiplier }
+        Self { slots: Vec::new(), distinct: 0, zero: 0, multiplier }
     }
 }
 
 impl Counters {
     /// Forgets every token.
     pub fn reset(&mut self) {
-        self.counts.fill(0);
+        self.zero = self.zero.wrapping_add(COUNTS);
+        if self.zero == 0 {
+            self.slots.fill(Slot::default());
+        }
         self.distinct = 0;
     }
 
     /// Counts `tokens`, and writes to `earlier` how often each had occurred before.
     pub fn count(&mut self, tokens: &[Token], earlier: &mut [u32]) {
-        for (tokens, earlier) in tokens.chunks(RUN).zip(earlier.chunks_mut(RUN)) {
-            self.reserve(tokens.len());
-            self.count_run(tokens, earlier);
+        let mut tally = Tally::default();
+        for (run, earlier) in tokens.chunks(RUN).zip(earlier.chunks_mut(RUN)) {
+            let mut counting = self.start(run, &mut tally, |_, _| ());
+            (0..run.len()).for_each(|nth| counting.step(nth));
+            earlier.copy_from_slice(counting.finish());
         }
     }
 
-    /// Whether a slot is free, the token's own or another's cannot be predicted, and a wrong guess
-    /// costs more than all the rest. So there is no branch on it: each token tries one slot, and
-    /// those that met another token try their next in the next round. Equal tokens move in step,
-    /// and so keep their order.
-    fn count_run(&mut self, run: &[Token], earlier: &mut [u32]) {
-        let mask = self.counts.len() - 1;
-        let (tokens, counts, multiplier) =
-            (&mut self.tokens[..=mask], &mut self.counts[..=mask], self.multiplier);
-        let mut new = 0;
-        let mut collides = |token: &Token, probe: usize, earlier: &mut u32| {
-            let token = u64::from_le_bytes(*token);
-            let at = home(token, multiplier, mask).wrapping_add(probe) & mask;
-            let (held, count) =
-                (select_unpredictable(counts[at] == 0, token, tokens[at]), counts[at]);
-            (tokens[at], counts[at], *earlier) = (held, count + u32::from(held == token), count);
-            new += usize::from(count == 0);
-            u64::from(held != token)
-        };
-
-        let mut waiting = 0;
-        for (token, earlier) in run.iter().zip(&mut *earlier) {
-            waiting = waiting >> 1 | collides(token, 0, earlier) << (RUN - 1);
+    /// Starts on a [`RUN`] of tokens, and has their slots fetched. `also` is shown each meanwhile.
+    #[inline(always)]
+    pub(crate) fn start<'a>(
+        &'a mut self,
+        run: &[Token],
+        tally: &'a mut Tally,
+        mut also: impl FnMut(usize, Token),
+    ) -> Counting<'a> {
+        self.reserve(run.len());
+        let (slots, shift) = (&self.slots[..], 64 - self.slots.len().ilog2());
+        let multiplier = self.multiplier;
+        for (nth, &text) in (0..RUN).zip(run) {
+            let token = u64::from_le_bytes(text);
+            let home = token.wrapping_mul(multiplier) >> shift;
+            prefetch(slots, home as usize);
+            (tally.tokens[nth], tally.homes[nth]) = (token, home as u32);
+            also(nth, text);
         }
-        waiting >>= RUN - run.len();
-        let mut probe = 0;
-        while waiting != 0 {
-            let mut round = std::mem::take(&mut waiting);
-            probe += 1;
-            while round != 0 {
-                let index = round.trailing_zeros() as usize;
-                waiting |= collides(&run[index], probe, &mut earlier[index]) << index;
-                round &= round - 1;
-            }
+        Counting {
+            slots: &mut self.slots,
+            distinct: &mut self.distinct,
+            tally,
+            len: run.len(),
+            collisions: 0,
+            zero: self.zero,
         }
-        self.distinct += new;
     }
 
-    fn reserve(&mut self, more: usize) {
-        let needed = (self.distinct + more) * SPARSENESS;
-        if needed <= self.counts.len() {
-            return;
+    /// Makes room for so many more distinct tokens.
+    #[inline]
+    pub(crate) fn reserve(&mut self, more: usize) {
+        let needed = (self.distinct + more + 1) * SPARSENESS;
+        if needed > self.slots.len() {
+            self.grow(needed.next_power_of_two().ilog2().max(8));
         }
-        let mask = needed.next_power_of_two() - 1;
-        let tokens = std::mem::replace(&mut self.tokens, vec![0; mask + 1]);
-        let counts = std::mem::replace(&mut self.counts, vec![0; mask + 1]);
-        for (token, count) in tokens.into_iter().zip(counts).filter(|&(_, count)| count > 0) {
-            let mut at = home(token, self.multiplier, mask);
-            while self.counts[at] > 0 {
-                at = (at + 1) & mask;
-            }
-            (self.tokens[at], self.counts[at]) = (token, count);
+    }
+
+    fn grow(&mut self, bits: u32) {
+        let old = std::mem::replace(&mut self.slots, vec![Slot::default(); 1 << bits]);
+        for slot in old.into_iter().filter(|slot| slot.count > self.zero) {
+            let home = slot.token.wrapping_mul(self.multiplier) >> (64 - bits);
+            *find(&mut self.slots, home as usize, slot.token, self.zero) = slot;
         }
     }
 }
 
-#[inline]
-fn home(token: u64, multiplier: u64, mask: usize) -> usize {
-    (token.wrapping_mul(multiplier) >> (mask as u64).leading_zeros()) as usize
+pub struct Counting<'a> {
+    slots: &'a mut [Slot],
+    distinct: &'a mut usize,
+    tally: &'a mut Tally,
+    len: usize,
+    collisions: usize,
+    zero: u32,
+}
+
+impl<'a> Counting<'a> {
+    /// Call it for each token of the run, in order.
+    #[inline(always)]
+    pub fn step(&mut self, nth: usize) {
+        let (tally, nth) = (&mut *self.tally, nth % RUN);
+        let (token, slot) = (tally.tokens[nth], &mut self.slots[tally.homes[nth] as usize]);
+        let (held, count) = (
+            select_unpredictable(slot.count <= self.zero, token, slot.token),
+            slot.count.max(self.zero),
+        );
+        *slot = Slot { token: held, count: count + u32::from(held == token) };
+        (tally.earlier[nth], tally.collided[self.collisions % RUN]) = (count, nth as u8);
+        self.collisions += usize::from(held != token);
+    }
+
+    /// How often each token had occurred before.
+    #[inline(always)]
+    pub fn finish(self) -> &'a [u32] {
+        let Self { slots, distinct, tally, len, collisions, zero } = self;
+        for nth in tally.collided[..collisions].iter().map(|&nth| usize::from(nth) % RUN) {
+            let (token, next) =
+                (tally.tokens[nth], (tally.homes[nth] as usize + 1) & (slots.len() - 1));
+            let slot = find(slots, next, token, zero);
+            tally.earlier[nth] = slot.count.max(zero);
+            *slot = Slot { token, count: tally.earlier[nth] + 1 };
+        }
+        tally.earlier.iter_mut().for_each(|count| *count %= COUNTS);
+        *distinct +=
+            tally.earlier[..len].iter().map(|&count| u32::from(count == 0)).sum::<u32>() as usize;
+        &tally.earlier[..len]
+    }
+}
+
+/// The token's own slot, or the empty one that is to be.
+#[inline(always)]
+fn find(slots: &mut [Slot], mut at: usize, token: u64, zero: u32) -> &mut Slot {
+    while select_unpredictable(slots[at].count <= zero, token, slots[at].token) != token {
+        at = (at + 1) & (slots.len() - 1);
+    }
+    &mut slots[at]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_count_outlives_a_reset_even_when_their_number_wraps() {
+        let (mut counters, mut earlier) = (Counters::default(), [9; 3]);
+        let period = u32::MAX / COUNTS + 1;
+        for epoch in 0..=2 * period {
+            // The second token comes back only when `zero` does.
+            let rare = if epoch % period == 0 { 2 } else { 3 };
+            counters.count(&[[1; 8], [rare; 8], [1; 8]], &mut earlier);
+            assert_eq!(earlier, [0, 0, 1], "epoch {epoch}");
+            counters.reset();
+        }
+    }
 }

@@ -3,10 +3,12 @@
 use bb_manifest::TableShape;
 use zeroize::Zeroizing;
 
-use crate::{Block, Cipher, Kernel, xor};
+use crate::cells::Cells;
+use crate::kernel::prefetch;
+use crate::{Block, Cipher, Kernel, wipe};
 
-/// Entries per pass through the kernels.
-const RUN: usize = 256;
+/// Entries per pass through the kernels: few enough that their cells stay in the first-level cache.
+pub(crate) const RUN: usize = 64;
 
 /// What gives an endpoint the key of any entry.
 pub enum EntryKeys {
@@ -32,21 +34,59 @@ pub struct Place {
     pub fingerprint: u64,
 }
 
-/// An endpoint's cells `K`, and the multiples of its `Δ`.
+/// An endpoint's cells `K` and its `Δ`. A middlebox's cells, with 0 for `Δ`, give the keys of the
+/// signed entries.
 pub struct KeyTable {
     hash: TableHash,
-    cells: Zeroizing<Vec<Block>>,
-    /// For each byte of a fingerprint, each of its values times `Δ`.
-    multiples: Zeroizing<Vec<u128>>,
+    cells: Cells,
+    delta: Zeroizing<Block>,
+}
+
+/// A run of entries whose cells are found, and not yet added up.
+#[repr(align(64))]
+pub(crate) struct Pending {
+    places: [Block; RUN],
+    sums: [Block; RUN],
 }
 
 impl EntryKeys {
     /// Replaces each entry by its key.
-    #[inline]
     pub fn derive(&self, entries: &mut [Block]) {
+        let mut pending = Pending::default();
+        for run in entries.chunks_mut(RUN) {
+            self.begin(run, &mut pending);
+            self.finish(run, &mut pending);
+        }
+    }
+
+    /// The first step of [`derive`](Self::derive), which finds the cells of a [`RUN`] of entries.
+    pub(crate) fn begin(&self, entries: &[Block], pending: &mut Pending) {
+        if let Self::Table(table) = self {
+            table.begin(entries, pending);
+        }
+    }
+
+    /// Gives what has the cells of the `nth` entry fetched, between the two steps.
+    #[inline(always)]
+    pub(crate) fn fetcher(&self, pending: &Pending) -> impl Fn(usize) {
+        let cells =
+            if let Self::Table(table) = self { Some(table.cells.as_blocks()) } else { None };
+        #[inline(always)]
+        move |nth| {
+            if let Some(cells) = cells {
+                for cell in cells_of(&pending.places[nth]) {
+                    prefetch(cells, cell as usize);
+                }
+            }
+        }
+    }
+
+    /// The second step.
+    #[inline(always)]
+    pub(crate) fn finish(&self, entries: &mut [Block], pending: &mut Pending) {
         match self {
             Self::Garbled(master) => master.encrypt(entries),
-            Self::Table(table) => table.derive(entries),
+            Self::Table(table) => table.finish(entries, pending),
         }
     }
 
@@ -69,50 +109,19 @@ impl TableHash {
 
     /// Where each entry lies.
     pub fn places(&self, entries: &[Block]) -> Vec<Place> {
-        let mut mixed = entries.to_vec();
-        self.placing.encrypt(&mut mixed);
-        mixed.iter().zip(entries).map(|(&mixed, &entry)| self.place(xor(mixed, entry))).collect()
-    }
-
-    /// Replaces each entry by its key, given the `sum` at its place. That is hashed, tweaked by the
-    /// entry, as in [`Cipher::hash`]: one sum that a middlebox should not have would give away `Δ`.
-    #[inline]
-    pub fn derive(&self, entries: &mut [Block], sum: impl Fn(Place) -> u128) {
-        let mut sums = Zeroizing::new([[0; 16]; RUN]);
-        for entries in entries.chunks_mut(RUN) {
-            let sums = &mut sums[..entries.len()];
-            sums.copy_from_slice(entries);
-            self.placing.encrypt(sums);
-            for (slot, entry) in sums.iter_mut().zip(&*entries) {
-                *slot = sum(self.place(xor(*slot, *entry))).to_le_bytes();
-            }
-            self.finishing.encrypt(sums);
-            entries.iter_mut().zip(&*sums).for_each(|(entry, sum)| *entry = xor(*entry, *sum));
-            self.finishing.encrypt(entries);
-            entries.iter_mut().zip(&*sums).for_each(|(entry, sum)| *entry = xor(*entry, *sum));
-        }
-    }
-
-    /// The cells and the fingerprint come from separate bits of a 128-bit hash.
-    #[inline]
-    fn place(&self, hash: Block) -> Place {
-        let (hash, segment) = (u128::from_le_bytes(hash), 1u32 << self.shape.segment_bits);
-        let starts = u64::from((self.shape.segments - 2) * segment);
-        let first = ((u64::from(hash as u32) * starts) >> 32) as u32;
-        let later =
-            |nth: u32| (first + nth * segment) ^ ((hash >> (16 + 16 * nth)) as u32 & (segment - 1));
-        Place {
-            cells: [first, later(1), later(2)],
-            fingerprint: (hash >> (128 - TableShape::CELL_BITS)) as u64,
-        }
-    }
-}
-
-impl Place {
-    /// The sum of its cells in `table`.
-    #[inline]
-    pub fn sum(&self, table: &[Block]) -> u128 {
-        self.cells.iter().fold(0, |sum, &cell| sum ^ u128::from_le_bytes(table[cell as usize]))
+        let (mut places, mut fingerprints) = (entries.to_vec(), entries.to_vec());
+        self.placing.place(
+            &self.shape,
+            &1u128.to_le_bytes(),
+            entries,
+            &mut places,
+            &mut fingerprints,
+        );
+        let place = |(place, fingerprint)| Place {
+            cells: cells_of(place),
+            fingerprint: u128::from_le_bytes(fingerprint) as u64,
+        };
+        places.iter().zip(fingerprints).map(place).collect()
     }
 }
 
@@ -124,37 +133,47 @@ impl KeyTable {
         cells: Zeroizing<Vec<Block>>,
         delta: &Block,
     ) -> Option<Self> {
-        let (mut multiples, mut power) =
-            (Zeroizing::new(vec![0; TableShape::CELL_BITS * 32]), u128::from_le_bytes(*delta));
-        for of_byte in multiples.chunks_mut(256) {
-            for bit in (0..8).map(|nth| 1 << nth) {
-                (0..bit).for_each(|lower| of_byte[bit + lower] = of_byte[lower] ^ power);
-                power = double(power);
-            }
-        }
+        let hash = TableHash::new(kernel, shape);
         (cells.len() == shape.cells()).then(|| Self {
-            hash: TableHash::new(kernel, shape),
-            cells,
-            multiples,
+            hash,
+            cells: Cells::new(cells),
+            delta: Zeroizing::new(*delta),
         })
     }
 
-    fn derive(&self, entries: &mut [Block]) {
-        self.hash.derive(entries, |place| {
-            let bytes = place
-                .fingerprint
-                .to_le_bytes()
-                .into_iter()
-                .zip(self.multiples.as_chunks::<256>().0);
-            bytes.fold(place.sum(&self.cells), |sum, (byte, multiples)| {
-                sum ^ multiples[usize::from(byte)]
-            })
-        });
+    fn begin(&self, entries: &[Block], pending: &mut Pending) {
+        let Pending { places, sums } = pending;
+        let (places, sums) = (&mut places[..entries.len()], &mut sums[..entries.len()]);
+        self.hash.placing.place(&self.hash.shape, &self.delta, entries, places, sums);
+    }
+
+    /// Each sum is hashed, tweaked by its entry: one sum that a middlebox should not have would
+    /// give away `Δ`.
+    #[inline(always)]
+    fn finish(&self, entries: &mut [Block], pending: &mut Pending) {
+        let (cells, sums) = (self.cells.as_blocks(), &mut pending.sums[..entries.len()]);
+        for (sum, place) in sums.iter_mut().zip(&pending.places) {
+            let [a, b, c] = cells_of(place).map(|cell| cells[cell as usize]);
+            *sum = std::array::from_fn(|at| sum[at] ^ a[at] ^ b[at] ^ c[at]);
+        }
+        self.hash.finishing.hash_tweaked(sums, entries);
     }
 }
 
-/// Times `X` in GF(2^128), modulo `X^128 + X^7 + X^2 + X + 1`.
-#[inline]
-pub fn double(element: u128) -> u128 {
-    (element << 1) ^ (0x87 & 0u128.wrapping_sub(element >> 127))
+impl Default for Pending {
+    fn default() -> Self {
+        Self { places: [[0; 16]; RUN], sums: [[0; 16]; RUN] }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        wipe(&mut self.sums);
+    }
+}
+
+#[inline(always)]
+fn cells_of(place: &Block) -> [u32; 3] {
+    let words = place.as_chunks().0;
+    [0, 1, 2].map(|nth| u32::from_le_bytes(words[nth]))
 }

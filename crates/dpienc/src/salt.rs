@@ -51,14 +51,24 @@ impl Epoch {
     /// The salt for a token that has occurred `count` times before in this epoch.
     #[inline]
     pub fn salt(&self, count: u32) -> Block {
-        (self.first_salt | u128::from(count << COUNT_SHIFT)).to_le_bytes()
+        with_count(self.first_salt.to_le_bytes(), count)
     }
+}
+
+#[inline(always)]
+pub(crate) fn with_count(first_salt: Block, count: u32) -> Block {
+    (u128::from_le_bytes(first_salt) | u128::from(count << COUNT_SHIFT)).to_le_bytes()
+}
+
+pub(crate) fn for_mask(mut salt: Block) -> Block {
+    salt[0] |= 1;
+    salt
 }
 
 /// Protocol III's `AES_key(salt + 1) ⊕ value` for each key and tag's salt, in place of the salts.
 /// It masks an escrow key, and unmasks one.
 pub fn mask(kernel: Kernel, keys: &[Block], salts: &mut [Block], value: Block) {
-    salts.iter_mut().for_each(|salt| salt[0] |= 1);
+    salts.iter_mut().for_each(|salt| *salt = for_mask(*salt));
     kernel.encrypt_each(keys, salts);
     salts.iter_mut().for_each(|pad| *pad = crate::xor(*pad, value));
 }

@@ -1,13 +1,11 @@
 use bb_manifest::{Entry, Lane, Token};
 use zeroize::Zeroizing;
 
-use crate::{Block, Counters, EntryKeys, Epoch, Exhausted, Nonce};
+use crate::pipeline::Pipeline;
+use crate::{Block, Counters, EntryKeys, Epoch, Exhausted, Nonce, helpers, salt, xor};
 
-/// Tokens per pass through the kernels: few enough that the keys stay in the first-level cache.
-const RUN: usize = 256;
-
-/// Room for a run of whole tags. Taking offsets modulo this spares a bounds check.
-const PACKED_LEN: usize = RUN * size_of::<Block>();
+/// Tokens that are tagged in one go. The counters make room for all to be new.
+const MAX_STRETCH: usize = 16 * 1024;
 
 /// Tags the tokens of one lane in one direction.
 pub struct Tagger {
@@ -16,6 +14,7 @@ pub struct Tagger {
     epoch: Epoch,
     counters: Counters,
     escrow_key: Option<Zeroizing<Block>>,
+    shares_work: bool,
 }
 
 impl Tagger {
@@ -27,12 +26,18 @@ impl Tagger {
             epoch: Epoch::first(nonce, lane.epoch_tokens),
             counters: Counters::default(),
             escrow_key: None,
+            shares_work: false,
         }
     }
 
     /// Has each token carry `key`, masked under its [cause twin](Entry::cause).
     pub fn carrying(self, key: Block) -> Self {
         Self { escrow_key: Some(key.into()), ..self }
+    }
+
+    /// Says whether other cores may help. That speeds up one large stream, at some cost in all.
+    pub fn share_work(&mut self, shares_work: bool) {
+        self.shares_work = shares_work;
     }
 
     /// Appends to `out` the tags of `tokens`, and then any masked keys.
@@ -42,44 +47,34 @@ impl Tagger {
         mut tokens: &[Token],
         out: &mut Vec<u8>,
     ) -> Result<(), Exhausted> {
-        out.reserve(tokens.len() * self.tag_len);
-        let (mut counts, mut keys, mut tags) = ([0; RUN], [[0; 16]; RUN], [[0; 16]; RUN]);
-        let mut packed = [0; PACKED_LEN + size_of::<Block>()];
         let mut shares = Vec::new();
         while !tokens.is_empty() {
-            let (len, fresh) = self.epoch.take(tokens.len().min(RUN))?;
+            let (len, fresh) = self.epoch.take(tokens.len().min(MAX_STRETCH))?;
             if fresh {
                 self.counters.reset();
             }
-            let run;
-            (run, tokens) = tokens.split_at(len);
-            let (keys, tags) = (&mut keys[..len], &mut tags[..len]);
-
-            self.counters.count(run, &mut counts);
-            for (key, &token) in keys.iter_mut().zip(run) {
-                *key = Entry::token(self.lane, token).block();
-            }
-            for (salt, &count) in tags.iter_mut().zip(&counts) {
-                *salt = self.epoch.salt(count);
-            }
-            master.derive(keys);
-            master.kernel().encrypt_each(keys, tags);
-            // Each whole block overwrites the unwanted end of the one before.
-            for (tag, at) in tags.iter().zip((0..).step_by(self.tag_len)) {
-                packed[at % PACKED_LEN..][..16].copy_from_slice(tag);
-            }
-            out.extend_from_slice(&packed[..len * self.tag_len]);
-
-            if let Some(escrow_key) = &self.escrow_key {
-                for ((key, salt), (&token, &count)) in
-                    keys.iter_mut().zip(&mut *tags).zip(run.iter().zip(&counts))
-                {
-                    (*key, *salt) =
-                        (Entry::token(self.lane, token).cause().block(), self.epoch.salt(count));
+            let stretch;
+            (stretch, tokens) = tokens.split_at(len);
+            let blank = Entry::token(self.lane, Token::default());
+            let tags =
+                Pipeline { master, blank, first_salt: self.epoch.salt(0), tag_len: self.tag_len };
+            self.counters.reserve(len);
+            let Some(escrow_key) = &self.escrow_key else {
+                match self.shares_work {
+                    true => helpers::count_and_tag(tags, &mut self.counters, stretch, out),
+                    false => tags.count_and_tag(&mut self.counters, stretch, out),
                 }
-                master.derive(keys);
-                crate::mask(master.kernel(), keys, tags, **escrow_key);
-                shares.extend_from_slice(tags.as_flattened());
+                continue;
+            };
+            let mut counts = vec![0; len];
+            self.counters.count(stretch, &mut counts);
+            tags.tag(stretch, &counts, out);
+            let (blank, first_salt) = (blank.cause(), salt::for_mask(tags.first_salt));
+            let (masks, start) =
+                (Pipeline { master, blank, first_salt, tag_len: Lane::SHARE_LEN }, shares.len());
+            masks.tag(stretch, &counts, &mut shares);
+            for share in shares[start..].as_chunks_mut().0 {
+                *share = xor(*share, **escrow_key);
             }
         }
         out.extend(shares);
@@ -91,11 +86,11 @@ impl Tagger {
 mod tests {
     use std::collections::{HashMap, HashSet};
 
-    use bb_manifest::Shape;
+    use bb_manifest::{Shape, TableShape};
 
     use super::*;
     use crate::kernel::tests::naive_aes;
-    use crate::{Cipher, Kernel};
+    use crate::{Cipher, Kernel, KeyTable};
 
     const KEY: Block = [7; 16];
     const NONCE: Nonce = *b"0123456789";
@@ -141,6 +136,27 @@ mod tests {
                     }
                     assert!(tags == expected, "{kernel}, {tag_len}-byte tags, runs of {split}");
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn a_table_gives_the_same_tags_on_every_kernel_alone_and_with_helpers() {
+        let tokens: Vec<Token> = (0..40_000u64).map(|n| (n * n % 9001).to_le_bytes()).collect();
+        let shape = TableShape { seed: KEY, segment_bits: 6, segments: 5 };
+        let cells = Vec::from_iter((0..320u128).map(|n| naive_aes(KEY, n.to_le_bytes())));
+        let tag = |kernel, shares_work, split| {
+            let table = KeyTable::new(kernel, shape, cells.clone().into(), &[0xc5; 16]).unwrap();
+            let (master, mut tags) = (EntryKeys::Table(table.into()), Vec::new());
+            let mut tagger = Tagger::new(3, &lane(3, 30_000), NONCE);
+            tagger.share_work(shares_work);
+            tokens.chunks(split).for_each(|run| tagger.tag(&master, run, &mut tags).unwrap());
+            tags
+        };
+        let expected = tag(Kernel::available().last().unwrap(), false, 1);
+        for kernel in Kernel::available() {
+            for (shares_work, split) in [(false, 40_000), (true, 40_000), (true, 5001)] {
+                assert!(tag(kernel, shares_work, split) == expected, "{kernel}, runs of {split}");
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What all parties agree on: field names, lanes, entries, keys and the signed manifest.
 
 mod asking;
+mod coverage;
 mod depth;
 mod entry;
 mod field;
@@ -13,6 +14,7 @@ mod time;
 mod trust;
 
 pub use asking::Asking;
+pub use coverage::Coverage;
 pub use depth::Depth;
 pub use entry::{Entry, Hit, TOKEN_LEN, Token};
 pub use field::{Buffer, Direction, Field, HeaderName, PerDirection, TlsPart};

@@ -162,24 +162,9 @@ impl Manifest {
         Ok(SignedManifest { signature: key.sign(PURPOSE, &body), body })
     }
 
-    /// The lanes that cut tokens from `field`, with their numbers.
+    /// The lanes that cut tokens from `field` on any port, with their numbers.
     pub fn lanes_of(&self, field: Field) -> impl Iterator<Item = (usize, &Lane)> {
         self.lanes.iter().enumerate().filter(move |(_, lane)| lane.fields.contains(&field))
-    }
-
-    /// The manifest as it applies to a connection to the server's `port`.
-    pub fn for_port(mut self, port: u16) -> Self {
-        let unused = self
-            .lanes
-            .iter_mut()
-            .filter(|lane| !lane.ports.is_empty() && !lane.ports.contains(&port));
-        unused.for_each(|lane| lane.fields.clear());
-        self
-    }
-
-    /// Whether the middlebox is told of `field`, if only of its length.
-    pub fn shows(&self, field: Field) -> bool {
-        self.lanes_of(field).next().is_some() || self.asking.fields.contains(&field)
     }
 
     /// Whether a suspicious keyword gives the middlebox a connection's traffic keys (Protocol III).

@@ -25,6 +25,9 @@ use crate::{
 /// A browser sends its whole upload before it reads the page that says it was blocked.
 const DRAIN: Duration = Duration::from_secs(30);
 
+/// Bytes that go to a program in one system call.
+const WRITE_LEN: usize = 256 * 1024;
+
 /// A program's requests at one time on one connection. Each may take a connection to its site.
 const MAX_STREAMS: u32 = 100;
 
@@ -126,12 +129,15 @@ impl Proxy {
             .host()
             .to_owned();
         let config = self.authority.server_for(&name).map_err(io::Error::other)?;
-        let tls = start.into_stream(config).await.inspect_err(|error| {
-            if error.kind() == io::ErrorKind::InvalidData {
-                let ca = self.authority.certificate_path().display();
-                tracing::warn!("a program gave up on {name} ({error}); does it trust {ca}?");
-            }
-        })?;
+        let tls = start
+            .into_stream_with(config, |tls| tls.set_buffer_limit(Some(WRITE_LEN)))
+            .await
+            .inspect_err(|error| {
+                if error.kind() == io::ErrorKind::InvalidData {
+                    let ca = self.authority.certificate_path().display();
+                    tracing::warn!("a program gave up on {name} ({error}); does it trust {ca}?");
+                }
+            })?;
         Ok(Some((Box::new(tls), Some(Site { target, name: Some(name) }))))
     }
 }

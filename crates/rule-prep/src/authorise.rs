@@ -3,49 +3,55 @@
 //! The OTs are turned into additive shares of `α·b_j`, for the endpoint's secret `α`. Weighted as
 //! in the commitment `C`, the shares differ by `α·C` exactly if the bits are the signed ones.
 
-use bb_dpienc::{Block, Cipher, xor};
+use bb_dpienc::{Block, Cipher, Scratch, times};
 use curve25519_dalek::RistrettoPoint;
 use subtle::ConstantTimeEq;
 
-use crate::commitment::weigh;
+use crate::commitment::WeightedSum;
 use crate::seed::hash;
-use crate::{Error, Plan, bit, items};
+use crate::{Error, Plan, bit, items, xor_into};
 
-/// The endpoint's side of a chunk: the message `d_j = h(j, q_j) + α − h(j, q_j ⊕ Δ)`, and its
-/// part of `Σ s_i·H_i`.
+/// The endpoint's side of a chunk: adds its part of `Σ s_i·H_i` to `sum`, and returns the message
+/// `d_j = h(j, q_j) + α − h(j, q_j ⊕ Δ)`.
 pub fn share(
     plan: &Plan,
     chunk: usize,
     hasher: &Cipher,
-    mut zeros: Vec<Block>,
+    mut zeros: Scratch<Block>,
     delta: &Block,
     alpha: u64,
-) -> (Vec<u8>, RistrettoPoint) {
-    let mut ones: Vec<Block> = zeros.iter().map(|&zero| xor(zero, *delta)).collect();
+    sum: &mut WeightedSum,
+) -> Vec<u8> {
+    let mut ones = zeros.to_vec();
+    ones.iter_mut().for_each(|one| xor_into(one, delta));
     hasher.hash(first_tweak(plan, chunk), &mut zeros);
     hasher.hash(first_tweak(plan, chunk), &mut ones);
     let number = u128::from_le_bytes;
     for (&zero, one) in zeros.iter().zip(&mut ones) {
         *one = number(zero).wrapping_add(alpha.into()).wrapping_sub(number(*one)).to_le_bytes();
     }
-    (ones.into_flattened(), weigh(plan, chunk, |index| number(zeros[index])))
+    sum.add(plan, chunk, &zeros);
+    ones.into_flattened()
 }
 
-/// The middlebox's side of a chunk: its part of `Σ c_i·H_i`.
+/// The middlebox's side of a chunk: adds its part of `Σ c_i·H_i` to `sum`.
 pub fn receive_share(
     plan: &Plan,
     chunk: usize,
     hasher: &Cipher,
-    mut values: Vec<Block>,
+    mut values: Scratch<Block>,
     choices: &[Block],
     message: &[u8],
-) -> Result<RistrettoPoint, Error> {
+    sum: &mut WeightedSum,
+) -> Result<(), Error> {
     let differences = items::<16>(message, values.len())?;
     hasher.hash(first_tweak(plan, chunk), &mut values);
-    Ok(weigh(plan, chunk, |index| {
-        let chosen = crate::times(bit(choices.as_flattened(), index), &differences[index]);
-        u128::from_le_bytes(values[index]).wrapping_add(u128::from_le_bytes(chosen))
-    }))
+    for (index, (value, difference)) in values.iter_mut().zip(differences).enumerate() {
+        let chosen = u128::from_le_bytes(times(bit(choices.as_flattened(), index), difference));
+        *value = u128::from_le_bytes(*value).wrapping_add(chosen).to_le_bytes();
+    }
+    sum.add(plan, chunk, &values);
+    Ok(())
 }
 
 /// An OT's tweak is its number. Those of the circuits lie above all of these.

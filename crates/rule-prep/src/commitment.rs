@@ -1,11 +1,14 @@
 use bb_dpienc::Block;
-use bb_manifest::{Entry, Suite};
-use curve25519_dalek::traits::MultiscalarMul;
+use bb_manifest::{Entry, Suite, random};
+use curve25519_dalek::traits::VartimeMultiscalarMul;
 use curve25519_dalek::{RistrettoPoint, Scalar};
+use zeroize::Zeroizing;
 
 use crate::plan::BLINDING_ROWS;
-use crate::seed::hash;
-use crate::{Plan, bit, table};
+use crate::{Plan, bit, generators, table};
+
+/// Fewer cost more each, and more would stall the peer.
+const SCALARS_AT_ONCE: usize = 2048;
 
 /// The random bits that hide the entries in a commitment. The lowest 252 count.
 pub type Opening = [u8; 32];
@@ -31,11 +34,13 @@ impl Input {
     /// The Pedersen commitment `C = Σ v_i·H_i` that the rule generator signs.
     pub fn commitment(&self) -> [u8; 32] {
         let plan = Plan::for_rows(self.input_rows(), [0; 32], [0; 32]);
-        let part = |chunk| {
+        let mut sum = WeightedSum::new(RistrettoPoint::default());
+        for chunk in 0..plan.ot_chunks() {
             let bits = self.rows[plan.rows(chunk)].as_flattened();
-            weigh(&plan, chunk, |index| bit(bits, index).into())
-        };
-        (0..plan.ot_chunks()).map(part).sum::<RistrettoPoint>().compress().to_bytes()
+            let value = |index| u128::from(bit(bits, index)).to_le_bytes();
+            sum.add(&plan, chunk, &Vec::from_iter((0..8 * bits.len()).map(value)));
+        }
+        sum.total().compress().to_bytes()
     }
 
     pub(crate) fn input_rows(&self) -> usize {
@@ -52,30 +57,63 @@ impl Input {
     }
 }
 
-/// `Σ_i (Σ_j 2^j·value(i, j))·H_i` over a chunk's scalars. With bits as the values this is the
-/// chunk's part of the commitment; with shares of `α·bit` it is a share of `α` times that.
-pub(crate) fn weigh(plan: &Plan, chunk: usize, value: impl Fn(usize) -> u128) -> RistrettoPoint {
-    let (scalars, generators): (Vec<_>, Vec<_>) = (plan.scalars(chunk))
-        .map(|(number, bits)| (binary_sum(bits.map(&value)), generator(number)))
-        .unzip();
-    RistrettoPoint::multiscalar_mul(scalars, generators)
+/// `Σ_i (Σ_j 2^j·value(i, j))·H_i`. With bits as the values this is the commitment; with shares of
+/// `α·bit` it is a share of `α` times that.
+///
+/// Many scalars are multiplied at once by Pippenger's method, which is several times as fast as
+/// one in constant time. So that its time says nothing of them, it is given only their products
+/// with a fresh, secret factor.
+pub(crate) struct WeightedSum {
+    done: RistrettoPoint,
+    scalars: Zeroizing<Vec<Scalar>>,
+    generators: Vec<RistrettoPoint>,
 }
 
-/// `H_i`, of which nobody knows a logarithm.
-fn generator(number: usize) -> RistrettoPoint {
-    RistrettoPoint::from_uniform_bytes(&hash("generator", &[&(number as u64).to_le_bytes()]))
+impl WeightedSum {
+    pub fn new(start: RistrettoPoint) -> Self {
+        Self {
+            done: start,
+            scalars: Vec::with_capacity(2 * SCALARS_AT_ONCE).into(),
+            generators: Vec::new(),
+        }
+    }
+
+    /// Adds a chunk's values, which are little-endian numbers.
+    pub fn add(&mut self, plan: &Plan, chunk: usize, values: &[Block]) {
+        for (number, bits) in plan.scalars(chunk) {
+            self.scalars.push(binary_sum(&values[bits]));
+            self.generators.push(generators::get(number));
+        }
+        if self.scalars.len() >= SCALARS_AT_ONCE {
+            self.done = self.total();
+            self.scalars.clear();
+            self.generators.clear();
+        }
+    }
+
+    pub fn total(&self) -> RistrettoPoint {
+        let factor = Zeroizing::new(Scalar::from_bytes_mod_order_wide(&random()));
+        let hidden = self.scalars.iter().map(|scalar| scalar * *factor);
+        self.done
+            + RistrettoPoint::vartime_multiscalar_mul(hidden, &self.generators) * factor.invert()
+    }
 }
 
 /// `Σ 2^j·values[j]` over the integers, as a scalar, for at most 256 values.
-fn binary_sum(values: impl DoubleEndedIterator<Item = u128>) -> Scalar {
+fn binary_sum(values: &[Block]) -> Scalar {
     let mut limbs = [0u64; 8];
-    for value in values.rev() {
-        let mut carry = 0;
-        let mut addend = value;
-        for limb in &mut limbs {
-            carry += (u128::from(*limb) << 1) + u128::from(addend as u64);
-            *limb = carry as u64;
-            (carry, addend) = (carry >> 64, addend >> 64);
+    // The halves of 64 values add up within 128 bits.
+    for (limb, values) in values.chunks(64).enumerate() {
+        let mut halves = [0u128; 2];
+        for value in values.iter().rev().map(|&value| u128::from_le_bytes(value)) {
+            halves = [2 * halves[0] + u128::from(value as u64), 2 * halves[1] + (value >> 64)];
+        }
+        for (half, mut addend) in halves.into_iter().enumerate() {
+            for limb in &mut limbs[limb + half..] {
+                let carried;
+                (*limb, carried) = limb.overflowing_add(addend as u64);
+                addend = (addend >> 64) + u128::from(carried);
+            }
         }
     }
     let mut wide = [0; 64];
@@ -92,7 +130,7 @@ mod tests {
         let values: Vec<u128> = (0..252).map(|n| u128::MAX - n * n).collect();
         let expected =
             values.iter().rev().fold(Scalar::ZERO, |sum, &v| sum + sum + Scalar::from(v));
-        assert_eq!(binary_sum(values.into_iter()), expected);
+        assert_eq!(binary_sum(&Vec::from_iter(values.iter().map(|v| v.to_le_bytes()))), expected);
     }
 
     #[test]

@@ -1,15 +1,15 @@
 //! The middlebox's side.
 
-use bb_dpienc::{Block, Cipher, Kernel, TableHash};
+use bb_dpienc::{Block, Cipher, EntryKeys, Kernel, KeyTable, Scratch};
 use bb_manifest::{Suite, random};
-use curve25519_dalek::RistrettoPoint;
-use curve25519_dalek::traits::Identity;
 use zeroize::Zeroizing;
 
 use crate::authorise::{self, Claim};
+use crate::commitment::WeightedSum;
+use crate::garble::CIRCUITS_PER_MESSAGE;
 use crate::ot::extension::Receiver;
-use crate::plan::CIRCUITS_PER_MESSAGE;
-use crate::{Error, Input, Plan, garble, items, table};
+use crate::table::Cells;
+use crate::{Error, Input, Plan, garble, generators, items};
 
 /// Has answered the base OTs, and is fixing its choices.
 pub struct Evaluator {
@@ -26,7 +26,8 @@ pub struct Evaluator {
 pub struct Chosen {
     evaluator: Evaluator,
     hasher: Cipher,
-    sum: RistrettoPoint,
+    sum: WeightedSum,
+    cells: Cells,
 }
 
 /// Evaluates the circuits.
@@ -35,8 +36,9 @@ pub struct Authorised {
     ot: Receiver,
     hasher: Cipher,
     chunks: usize,
-    /// Those of the current chunk that are not yet used.
-    labels: Vec<Block>,
+    /// Those of the current chunk, and how many of them are used.
+    labels: Scratch<Block>,
+    used: usize,
     keys: Zeroizing<Vec<Block>>,
 }
 
@@ -57,6 +59,7 @@ impl Evaluator {
         if input.input_rows() != plan.input_rows {
             return Err(Error::Unauthorised);
         }
+        generators::make_ahead(plan.scalar_count());
         let (ot, reply) = Receiver::new(kernel, request)?;
         let mut transcript = authorise::transcript(&plan);
         transcript.update(request).update(&reply);
@@ -79,7 +82,8 @@ impl Evaluator {
         self.transcript.update(challenge).update(&response);
         self.chunks = 0;
         let hasher = authorise::hasher(self.kernel, &self.transcript);
-        Ok((Chosen { evaluator: self, hasher, sum: RistrettoPoint::identity() }, response))
+        let (sum, cells) = (WeightedSum::new(Default::default()), Cells::new(&self.plan));
+        Ok((Chosen { evaluator: self, hasher, sum, cells }, response))
     }
 }
 
@@ -94,8 +98,16 @@ impl Chosen {
         let Evaluator { plan, choices, ot, transcript, chunks, .. } = &mut self.evaluator;
         let rows = plan.rows(*chunks);
         let (values, choices) = (ot.values(rows.clone()), &choices[rows]);
-        self.sum +=
-            authorise::receive_share(plan, *chunks, &self.hasher, values, choices, message)?;
+        self.cells.add(&values);
+        authorise::receive_share(
+            plan,
+            *chunks,
+            &self.hasher,
+            values,
+            choices,
+            message,
+            &mut self.sum,
+        )?;
         transcript.update(message);
         *chunks += 1;
         Ok(())
@@ -103,7 +115,7 @@ impl Chosen {
 
     /// Starts the equality test on one link, and returns its commitment.
     pub fn commit(&self, link_exporter: &[u8; 32]) -> (EqualityTest, Vec<u8>) {
-        let claim = Claim::new(self.sum, &self.evaluator.transcript, link_exporter);
+        let claim = Claim::new(self.sum.total(), &self.evaluator.transcript, link_exporter);
         let opening = random();
         let commitment = claim.commitment(&opening).to_vec();
         (EqualityTest { claim, opening }, commitment)
@@ -114,11 +126,19 @@ impl Chosen {
         let Evaluator { kernel, plan, ot, .. } = self.evaluator;
         let mut keys = Zeroizing::new(Vec::with_capacity(input.entries.len()));
         if let Suite::Table(shape) = plan.suite {
-            let cells = table::cells(plan.input_rows, |rows| ot.values(rows));
             keys.extend(&input.entries);
-            TableHash::new(kernel, shape).derive(&mut keys, |place| place.sum(&cells));
+            let table = KeyTable::new(kernel, shape, self.cells.finished, &[0; 16]);
+            EntryKeys::Table(table.expect("the rows are the shape's").into()).derive(&mut keys);
         }
-        Authorised { plan, ot, hasher: self.hasher, chunks: 0, labels: Vec::new(), keys }
+        Authorised {
+            plan,
+            ot,
+            hasher: self.hasher,
+            chunks: 0,
+            labels: Scratch::default(),
+            used: 0,
+            keys,
+        }
     }
 }
 
@@ -139,12 +159,14 @@ impl Authorised {
 
     /// Evaluates the next message of circuits.
     pub fn evaluate(&mut self, message: &[u8]) -> Result<(), Error> {
-        if self.labels.is_empty() {
-            self.labels = self.ot.values(self.plan.rows(self.chunks));
+        if self.used == self.labels.len() {
+            (self.labels, self.used) = (self.ot.values(self.plan.rows(self.chunks)), 0);
             self.chunks += 1;
         }
-        let labels = self.labels.drain(..self.labels.len().min(128 * CIRCUITS_PER_MESSAGE));
-        let keys = garble::evaluate(&self.hasher, self.keys.len(), labels.as_slice(), message)?;
+        let labels =
+            &self.labels[self.used..self.labels.len().min(self.used + 128 * CIRCUITS_PER_MESSAGE)];
+        self.used += labels.len();
+        let keys = garble::evaluate(&self.hasher, self.keys.len(), labels, message)?;
         self.keys.extend(keys);
         Ok(())
     }
@@ -160,7 +182,7 @@ mod tests {
     use bb_manifest::Entry;
 
     use super::*;
-    use crate::{Offered, Seed, Sharing};
+    use crate::{Offered, Seed, Sharing, table};
 
     const EXPORTER: [u8; 32] = [9; 32];
     const OPENING: [u8; 32] = [0xa7; 32];

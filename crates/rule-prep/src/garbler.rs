@@ -1,15 +1,17 @@
 //! The endpoint's side. Each state consumes the one before, and only the last can garble.
 
-use bb_dpienc::{Block, Cipher, Kernel};
+use bb_dpienc::{Block, Cipher, Kernel, Scratch};
+use curve25519_dalek::Scalar;
 use curve25519_dalek::ristretto::CompressedRistretto;
-use curve25519_dalek::{RistrettoPoint, Scalar};
 use zeroize::Zeroizing;
 
 use crate::authorise::{self, Claim};
+use crate::commitment::WeightedSum;
+use crate::garble::CIRCUITS_PER_MESSAGE;
 use crate::ot::base;
-use crate::ot::extension::Sender;
-use crate::plan::CIRCUITS_PER_MESSAGE;
-use crate::{Error, Plan, Seed, garble, items, table};
+use crate::ot::extension::{Expectation, Sender};
+use crate::table::Cells;
+use crate::{Error, Plan, Seed, garble, generators, items};
 
 /// What every state carries.
 struct Run {
@@ -37,13 +39,14 @@ pub struct Extending {
 pub struct Challenged {
     run: Run,
     ot: Sender,
+    expectation: Option<Expectation>,
 }
 
 /// Is sending shares, and then runs the equality test.
 pub struct Sharing {
     garbler: Garbler,
     chunks: usize,
-    sum: RistrettoPoint,
+    sum: WeightedSum,
     test: Option<(Claim, [u8; 32])>,
 }
 
@@ -52,11 +55,13 @@ pub struct Garbler {
     run: Run,
     ot: Sender,
     hasher: Cipher,
+    cells: Cells,
 }
 
 impl Offered {
     /// Starts a run, and returns its first message. A seed must never start two.
     pub fn new(kernel: Kernel, plan: Plan, seed: Seed) -> (Self, Vec<u8>) {
+        generators::make_ahead(plan.scalar_count());
         let delta = seed.delta();
         let (base, request) = Sender::request(&seed, &delta);
         let mut transcript = authorise::transcript(&plan);
@@ -95,7 +100,7 @@ impl Extending {
         let Self { mut run, ot, .. } = self;
         let challenge = run.challenge();
         run.transcript.update(&challenge);
-        Ok((Challenged { run, ot }, challenge.to_vec()))
+        Ok((Challenged { run, ot, expectation: None }, challenge.to_vec()))
     }
 }
 
@@ -106,15 +111,21 @@ impl Challenged {
         self.run.digest()
     }
 
+    /// Does its share of the check now, while the middlebox does its own.
+    pub fn work_ahead(&mut self) {
+        self.expectation = Some(self.ot.expectation(&self.run.challenge()));
+    }
+
     /// Checks the middlebox's response.
     pub fn check(self, response: &[u8]) -> Result<Sharing, Error> {
-        let Self { mut run, ot } = self;
-        ot.check(&run.challenge(), response)?;
+        let Self { mut run, ot, expectation } = self;
+        ot.check(expectation.unwrap_or_else(|| ot.expectation(&run.challenge())), response)?;
         run.transcript.update(response);
         let commitment = CompressedRistretto(run.plan.commitment).decompress();
-        let sum = commitment.ok_or(Error::Unauthorised)? * Scalar::from(run.alpha());
+        let start = commitment.ok_or(Error::Unauthorised)? * Scalar::from(run.alpha());
+        let (sum, cells) = (WeightedSum::new(start), Cells::new(&run.plan));
         let hasher = authorise::hasher(run.kernel, &run.transcript);
-        Ok(Sharing { garbler: Garbler { run, ot, hasher }, chunks: 0, sum, test: None })
+        Ok(Sharing { garbler: Garbler { run, ot, hasher, cells }, chunks: 0, sum, test: None })
     }
 }
 
@@ -126,15 +137,22 @@ impl Sharing {
 
     /// The next chunk of shares, until all are sent.
     pub fn next_shares(&mut self) -> Option<Vec<u8>> {
-        let Garbler { run, ot, hasher } = &mut self.garbler;
+        let Garbler { run, ot, hasher, cells } = &mut self.garbler;
         if self.chunks == run.plan.ot_chunks() {
             return None;
         }
         let zeros = ot.values(run.plan.rows(self.chunks));
-        let (message, part) =
-            authorise::share(&run.plan, self.chunks, hasher, zeros, &run.delta, run.alpha());
+        cells.add(&zeros);
+        let message = authorise::share(
+            &run.plan,
+            self.chunks,
+            hasher,
+            zeros,
+            &run.delta,
+            run.alpha(),
+            &mut self.sum,
+        );
         run.transcript.update(&message);
-        self.sum += part;
         self.chunks += 1;
         Some(message)
     }
@@ -149,7 +167,7 @@ impl Sharing {
         if self.chunks != run.plan.ot_chunks() || self.test.is_some() {
             return Err(Error::Malformed);
         }
-        let claim = Claim::new(self.sum, &run.transcript, link_exporter);
+        let claim = Claim::new(self.sum.total(), &run.transcript, link_exporter);
         let (claim, _) = self.test.insert((claim, items(commitment, 1)?[0]));
         Ok(claim.digest().to_vec())
     }
@@ -165,24 +183,25 @@ impl Sharing {
 impl Garbler {
     /// The endpoint's cells, which it must keep beside its seed. The garbled suite has none.
     pub fn cells(&self) -> Zeroizing<Vec<Block>> {
-        table::cells(self.run.plan.input_rows - self.run.plan.circuits(), |rows| {
-            self.ot.values(rows)
-        })
+        self.cells.finished.clone()
     }
 
     /// Each message of circuits, garbled when it is asked for.
     pub fn circuits(&self) -> impl Iterator<Item = Vec<u8>> {
-        let Self { run, ot, hasher } = self;
+        let Self { run, ot, hasher, .. } = self;
         let chunks = if run.plan.circuits() > 0 { run.plan.input_chunks() } else { 0 };
-        (0..chunks).flat_map(move |chunk| {
+        let mut circuits = garble::Circuits::new(hasher, &run.seed.master_key(), &run.delta);
+        let (mut labels, mut chunk_of_labels) = (Scratch::default(), None);
+        let firsts = |chunk| {
+            run.plan.rows(chunk).step_by(CIRCUITS_PER_MESSAGE).map(move |first| (chunk, first))
+        };
+        (0..chunks).flat_map(firsts).map(move |(chunk, first)| {
             let rows = run.plan.rows(chunk);
-            let (labels, key) = (Zeroizing::new(ot.values(rows.clone())), run.seed.master_key());
-            let firsts = rows.clone().step_by(CIRCUITS_PER_MESSAGE);
-            firsts.map(move |first| {
-                let own = 128 * (first - rows.start)
-                    ..labels.len().min(128 * (first - rows.start + CIRCUITS_PER_MESSAGE));
-                garble::garble(hasher, &key, &run.delta, first, &labels[own])
-            })
+            if chunk_of_labels.replace(chunk) != Some(chunk) {
+                labels = ot.values(rows.clone());
+            }
+            let own = &labels[128 * (first - rows.start)..];
+            circuits.garble(first, &own[..own.len().min(128 * CIRCUITS_PER_MESSAGE)])
         })
     }
 }

@@ -15,8 +15,9 @@
 mod authorise;
 mod commitment;
 mod evaluator;
-mod garble;
+pub mod garble;
 mod garbler;
+mod generators;
 mod ot;
 mod plan;
 mod seed;
@@ -50,12 +51,6 @@ fn items<const N: usize>(message: &[u8], count: usize) -> Result<&[[u8; N]], Err
         (items, []) if items.len() == count => Ok(items),
         _ => Err(Error::Malformed),
     }
-}
-
-/// `block` if `bit` is 1 and zero if it is 0, with no branch.
-#[inline]
-fn times(bit: u8, block: &bb_dpienc::Block) -> bb_dpienc::Block {
-    (u128::from_ne_bytes(*block) & 0u128.wrapping_sub((bit & 1).into())).to_ne_bytes()
 }
 
 /// Bit `index` of `bytes`, lowest first.

@@ -8,9 +8,6 @@ use crate::{garble, ot};
 /// Rows in a chunk. Their 3,968 bits are exactly 16 scalars of the commitment.
 const ROWS_PER_CHUNK: usize = 31;
 
-/// A message of circuits has 655 kB, which stays in the cache.
-pub(crate) const CIRCUITS_PER_MESSAGE: usize = 4;
-
 /// The 252 random bits that hide the commitment fill two rows of OTs.
 pub(crate) const BLINDING_ROWS: usize = 2;
 
@@ -83,6 +80,11 @@ impl Plan {
             Ordering::Equal => Some(mask..mask + 1),
             Ordering::Greater => None,
         }
+    }
+
+    /// The scalars that the input makes up, but for the last few.
+    pub(crate) fn scalar_count(&self) -> usize {
+        self.input_rows * 128 / 248
     }
 
     /// The scalars of the commitment that a chunk's bits make up: each one's number, and its bits

@@ -5,16 +5,12 @@
 //! signed entry the middlebox's three cells add up to the endpoint's three plus `f·Δ`, and for any
 //! other they are off by a multiple of `Δ`.
 
-use std::ops::Range;
-
-use bb_dpienc::{Block, Kernel, Place, TableHash, double};
-use bb_manifest::TableShape;
+use bb_dpienc::{Block, Kernel, Place, TableHash};
+use bb_manifest::{Suite, TableShape};
 use zeroize::Zeroizing;
 
+use crate::Plan;
 use crate::seed::hash;
-
-/// Rows of OTs that are turned into cells at a time: 256 cells.
-const ROWS_PER_STEP: usize = 2 * TableShape::CELL_BITS;
 
 /// A shape in which `entries`, which are distinct, can be solved.
 pub fn shape_for(entries: &[Block]) -> TableShape {
@@ -75,17 +71,47 @@ fn peel(places: &[Place], cells: usize) -> Option<Vec<(usize, usize)>> {
     (order.len() == places.len()).then_some(order)
 }
 
-/// Each cell's `Σ X^j·value_j`, from the `values` of the OTs in some rows.
-pub fn cells(rows: usize, values: impl Fn(Range<usize>) -> Vec<Block>) -> Zeroizing<Vec<Block>> {
-    let mut cells = Zeroizing::new(Vec::with_capacity(rows * 128 / TableShape::CELL_BITS));
-    for start in (0..rows).step_by(ROWS_PER_STEP) {
-        let values = Zeroizing::new(values(start..rows.min(start + ROWS_PER_STEP)));
-        let sum = |bits: &[Block]| {
-            bits.iter().rev().fold(0, |sum, &value| double(sum) ^ u128::from_le_bytes(value))
-        };
-        cells.extend(values.chunks(TableShape::CELL_BITS).map(|bits| sum(bits).to_le_bytes()));
+/// Turns the OTs' values, as they come, into each cell's `Σ X^j·value_j`.
+pub struct Cells {
+    pub finished: Zeroizing<Vec<Block>>,
+    wanted: usize,
+    /// The values of a cell that a chunk ended in.
+    started: Zeroizing<Vec<Block>>,
+}
+
+impl Cells {
+    /// The garbled suite has none.
+    pub fn new(plan: &Plan) -> Self {
+        let wanted = if let Suite::Table(shape) = plan.suite { shape.cells() } else { 0 };
+        let started = Vec::with_capacity(TableShape::CELL_BITS).into();
+        Self { finished: Vec::with_capacity(wanted).into(), wanted, started }
     }
-    cells
+
+    /// Values past the last cell are ignored.
+    pub fn add(&mut self, mut values: &[Block]) {
+        while !values.is_empty() && self.finished.len() < self.wanted {
+            let missing = TableShape::CELL_BITS - self.started.len();
+            let taken;
+            (taken, values) = values.split_at(missing.min(values.len()));
+            if taken.len() < TableShape::CELL_BITS {
+                self.started.extend(taken);
+            }
+            if let Some(bits) = taken.first_chunk().or(self.started.first_chunk()) {
+                self.finished.push(cell(bits));
+                self.started.clear();
+            }
+        }
+    }
+}
+
+fn cell(bits: &[Block; TableShape::CELL_BITS]) -> Block {
+    // The two halves of the values, summed without reduction.
+    let (mut low, mut high) = (0u128, 0u128);
+    for value in bits.iter().rev().map(|&value| u128::from_le_bytes(value)) {
+        (low, high) = (low << 1 ^ u128::from(value as u64), high << 1 ^ value >> 64);
+    }
+    let overflow = high >> 64;
+    (low ^ high << 64 ^ overflow ^ overflow << 1 ^ overflow << 2 ^ overflow << 7).to_le_bytes()
 }
 
 #[cfg(test)]

@@ -69,9 +69,9 @@ impl Tokenizer {
         let Tokens { texts, bitmap, joined } = tokens;
         joined.clear();
         joined.extend_from_slice(&self.tail);
-        joined.extend_from_slice(bytes);
-        if self.fold {
-            joined[TOKEN_LEN..].make_ascii_lowercase();
+        match self.fold {
+            true => joined.extend(bytes.iter().map(u8::to_ascii_lowercase)),
+            false => joined.extend_from_slice(bytes),
         }
         self.tail.copy_from_slice(&joined[bytes.len()..]);
         self.len = piece.end();

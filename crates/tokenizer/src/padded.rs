@@ -60,12 +60,29 @@ impl Windows {
     /// Cuts them from `joined`: the 8 bytes before the piece, the piece, and 8 end markers.
     pub(crate) fn cut(&self, joined: &[u8], tokens: &mut Vec<Token>) {
         let spare_bits = 8 * (TOKEN_LEN - self.width);
-        let cut = |eight: &Token| (u64::from_le_bytes(*eight) >> spare_bits).to_le_bytes();
+        let cut = move |text: &[u8]| {
+            let eight = text.first_chunk().expect("markers follow the piece");
+            (u64::from_le_bytes(*eight) >> spare_bits).to_le_bytes()
+        };
         for (ends, stride) in [(&self.leading, 1), (&self.inside, self.stride), (&self.trailing, 1)]
         {
-            tokens.extend(
-                joined[ends.start..].array_windows().take(ends.len()).step_by(stride).map(cut),
-            );
+            let text = &joined[ends.start..][..ends.len() + TOKEN_LEN - 1];
+            match stride {
+                // Eight at a time need one bounds check.
+                1 => {
+                    let first = tokens.len();
+                    tokens.resize(first + ends.len(), Token::default());
+                    let (eights, rest) = tokens[first..].as_chunks_mut::<8>();
+                    for (nth, tokens) in eights.iter_mut().enumerate() {
+                        let text = &text[8 * nth..][..15];
+                        *tokens = std::array::from_fn(|at| cut(&text[at..]));
+                    }
+                    let text = &text[8 * eights.len()..];
+                    rest.iter_mut().enumerate().for_each(|(at, token)| *token = cut(&text[at..]));
+                }
+                _ => tokens
+                    .extend((0..ends.len().div_ceil(stride)).map(|nth| cut(&text[nth * stride..]))),
+            }
         }
     }
 }

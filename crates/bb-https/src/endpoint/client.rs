@@ -8,7 +8,7 @@ use bb_rule_prep::Seed;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
-use super::established::Established;
+use super::established::{Established, Terms};
 use super::pairing::{self, Pairing};
 use super::preparing::{self, Role};
 use super::tls::Tls;
@@ -138,25 +138,50 @@ impl Client {
         named: Target,
     ) -> Result<Established, Error> {
         let port = setup.port;
-        port.send(Frame::Open(target.clone()));
-        let mode = receive!(port, Frame::Mode(mode) => mode);
         let is_pinned = self.pins.iter().any(|pin| pin.matches(target) || pin.matches(&named));
+        let name = ServerName::try_from(named.host().to_owned());
+        let name = name.map_err(|_| Error::InvalidHost(named.host().into()))?;
+        let escrows = setup.manifest.escrows_keys();
+        let parties = (setup.digest, setup.link.middlebox);
+        let solo_key = StoreKey::new("solo client", &parties);
+        let terms = |mode, record, prepared, nonces| {
+            let (site, dialled_port) = (target.to_string(), target.port());
+            Terms { mode, sends: ToServer, site, dialled_port, record, prepared, nonces }
+        };
+        let solo_terms =
+            |record, prepared| terms(Mode::Solo, record, prepared, PerDirection::new(|_| random()));
+
+        // Most connections are solo and prepared, and presuming so spares them two round trips.
+        let presumed =
+            setup.load(&solo_key).filter(|_| !is_pinned).map(|record| solo_terms(record, false));
+        port.send(match &presumed {
+            Some(terms) => Frame::Reopen(
+                target.clone(),
+                terms.record.id,
+                Direction::BOTH.map(|d| terms.start(d)),
+            ),
+            None => Frame::Open(target.clone()),
+        });
+        let mode = match (port.recv().await?, presumed) {
+            (Frame::Ready, Some(terms)) => {
+                let tls = Tls::client(self.solo_tls.clone(), name, escrows)?;
+                return Established::new(setup, tls, terms, None);
+            }
+            (Frame::Mode(mode), _) => mode,
+            _ => return Err(wire::UNEXPECTED),
+        };
         let config = match mode {
             Mode::Solo if is_pinned => return Err(Reason::NotPaired.into()),
             Mode::Solo => &self.solo_tls,
             Mode::Paired => &self.paired_tls,
             Mode::Cleartext => return Err(wire::UNEXPECTED),
         };
-        let name = ServerName::try_from(named.host().to_owned());
-        let name = name.map_err(|_| Error::InvalidHost(named.host().into()))?;
-        let mut tls = Tls::client(config.clone(), name, setup.manifest.escrows_keys())?;
+        let mut tls = Tls::client(config.clone(), name, escrows)?;
 
-        let parties = (setup.digest, setup.link.middlebox);
-        let (record, prepared, nonces) = match mode == Mode::Paired {
+        let terms = match mode == Mode::Paired {
             false => {
-                let (record, prepared) =
-                    agree(&setup, &StoreKey::new("solo client", &parties), None).await?;
-                (record, prepared, PerDirection::new(|_| random()))
+                let (record, prepared) = agree(&setup, &solo_key, None).await?;
+                solo_terms(record, prepared)
             }
             true => {
                 let mut pairing = Pairing::handshake(&setup, &mut tls, ToServer).await?;
@@ -174,19 +199,10 @@ impl Client {
                 let nonces = PerDirection::new(|direction: Direction| {
                     pairing.nonce(&record.seed, direction)
                 });
-                (record, prepared, nonces)
+                terms(mode, record, prepared, nonces)
             }
         };
-        Established::start(
-            setup,
-            tls,
-            mode,
-            ToServer,
-            (target.to_string(), target.port()),
-            (record, prepared),
-            nonces,
-        )
-        .await
+        Established::start(setup, tls, terms).await
     }
 }
 

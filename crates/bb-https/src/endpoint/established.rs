@@ -13,7 +13,7 @@ use super::tls::{Carrier, Tls};
 use super::{Record, Setup};
 use crate::digest::{CargoMacs, RunningDigest};
 use crate::escrow::EscrowKey;
-use crate::wire::{Frame, receive};
+use crate::wire::{Frame, Start, receive};
 use crate::{Error, Mode, limits};
 
 pub struct Established {
@@ -29,34 +29,55 @@ pub struct Established {
     pub escrow: Option<EscrowKey>,
 }
 
+/// What an endpoint has settled with the other parties.
+pub struct Terms {
+    pub mode: Mode,
+    pub sends: Direction,
+    /// The server as the transparency log names it, and the port that the client dialled.
+    pub site: String,
+    pub dialled_port: u16,
+    pub record: Arc<Record>,
+    /// Whether that is new.
+    pub prepared: bool,
+    pub nonces: PerDirection<Nonce>,
+}
+
+impl Terms {
+    pub fn start(&self, direction: Direction) -> Start {
+        let (master, nonce, mut key) =
+            (&self.record.keys, self.nonces[direction], [Entry::CANARY.block()]);
+        master.derive(&mut key);
+        Start { direction, nonce, canary: canary_tag(master.kernel(), key[0], nonce) }
+    }
+}
+
 impl Established {
     /// Sends the canaries, and waits for the middlebox to be ready.
-    pub async fn start(
-        setup: Setup<'_>,
-        mut tls: Tls,
-        mode: Mode,
-        sends: Direction,
-        (site, dialled_port): (String, u16),
-        (record, prepared): (Arc<Record>, bool),
-        nonces: PerDirection<Nonce>,
-    ) -> Result<Self, Error> {
-        let (port, kernel, is_paired) = (setup.port, setup.settings.kernel, mode == Mode::Paired);
+    pub async fn start(setup: Setup<'_>, mut tls: Tls, terms: Terms) -> Result<Self, Error> {
+        let (port, is_paired) = (setup.port, terms.mode == Mode::Paired);
         port.allow(limits::SETUP_TIMEOUT);
-        let escrow_key =
-            || if is_paired { tls.export("escrow", &setup.digest) } else { Ok(random()) };
-        let escrow =
-            setup.manifest.escrows_keys().then(escrow_key).transpose()?.map(EscrowKey::new);
-        if let Some(key) = escrow.as_ref().filter(|_| is_paired) {
+        let mut escrow = None;
+        if is_paired && setup.manifest.escrows_keys() {
+            let key = escrow.insert(EscrowKey::new(tls.export("escrow", &setup.digest)?));
             port.send(Frame::Escrow(key.seal(&tls.take_keys()?)));
         }
-        let (master, mut canary_key) = (record.keys.clone(), [Entry::CANARY.block()]);
-        master.derive(&mut canary_key);
-        for direction in Direction::BOTH.into_iter().filter(|&d| d == sends || !is_paired) {
-            let nonce = nonces[direction];
-            port.send(Frame::Start(direction, nonce, canary_tag(kernel, canary_key[0], nonce)));
+        for direction in Direction::BOTH.into_iter().filter(|&d| d == terms.sends || !is_paired) {
+            port.send(Frame::Start(terms.start(direction)));
         }
-        receive!(port, Frame::Ready => ());
+        receive!(port, Frame::Ready => Self::new(setup, tls, terms, escrow))
+    }
 
+    /// Once the middlebox is ready. `escrow` is a paired connection's key; a solo client draws its own.
+    pub fn new(
+        setup: Setup<'_>,
+        tls: Tls,
+        terms: Terms,
+        escrow: Option<EscrowKey>,
+    ) -> Result<Self, Error> {
+        let Terms { mode, sends, site, dialled_port, record, prepared, nonces } = terms;
+        let (master, is_paired) = (record.keys.clone(), mode == Mode::Paired);
+        let escrow =
+            escrow.or_else(|| setup.manifest.escrows_keys().then(|| EscrowKey::new(random())));
         let receives = sends.reverse();
         let macs = |direction: Direction| {
             let key = || tls.export(&format!("mac-{direction}"), &setup.digest).map(CargoMacs::new);
@@ -84,7 +105,8 @@ impl Established {
             ),
             macs: macs(sends)?,
             tagging: Tagging::new(
-                setup.manifest.for_port(dialled_port),
+                &setup.manifest,
+                dialled_port,
                 master,
                 nonces,
                 escrow.as_ref(),

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bb_manifest::Direction;
+use bytes::{BufMut, Bytes};
 
 use super::tagging::{Tagged, Tagging};
 use super::tls::Carrier;
@@ -12,7 +13,7 @@ use crate::{Error, Port, Reason, limits};
 
 /// Plaintext that the middlebox has passed. Only a verdict or a matching digest makes one.
 struct Cleared {
-    text: Vec<u8>,
+    text: Bytes,
     end: bool,
 }
 
@@ -54,9 +55,9 @@ struct Solo {
     is_cut: bool,
     /// Whether it ends cleanly there.
     has_fin: bool,
-    untagged: Vec<u8>,
+    untagged: Bytes,
     has_end: bool,
-    held: VecDeque<(Vec<u8>, bool)>,
+    held: VecDeque<(Bytes, bool)>,
     passed: u64,
 }
 
@@ -179,7 +180,7 @@ impl Inbound {
                 }
                 let Tagged { taken, tags, cargo } =
                     tagging.tag(direction, &solo.untagged, tls.peer_has_closed())?;
-                let text: Vec<u8> = solo.untagged.drain(..taken).collect();
+                let text = solo.untagged.split_to(taken);
                 solo.has_end = cargo.end;
                 self.buffered += wire::cost(&text);
                 solo.held.push_back((text, solo.has_end));
@@ -187,7 +188,9 @@ impl Inbound {
             }
             Check::Solo(solo) => match solo.arrived.pop_front() {
                 Some(bytes) => {
-                    tls.receive(&bytes, &mut solo.untagged)?;
+                    let mut text = Vec::with_capacity(bytes.len());
+                    tls.receive(&bytes, &mut text)?;
+                    solo.untagged = text.into();
                     self.owed += wire::cost(&bytes);
                 }
                 None if std::mem::take(&mut solo.has_fin) => tls.receive_fin(),
@@ -208,20 +211,20 @@ impl Inbound {
     }
 
     /// Copies cleared plaintext to `buffer`. `Some(0)` is the clean end, and `None` is nothing yet.
-    pub fn read(&mut self, buffer: &mut [u8]) -> Option<usize> {
-        loop {
-            let Cleared { text, end } = self.cleared.front()?;
-            let unread = &text[self.read..];
-            if !unread.is_empty() || *end {
-                let len = unread.len().min(buffer.len());
-                buffer[..len].copy_from_slice(&unread[..len]);
-                self.read += len;
-                return Some(len);
+    pub fn read(&mut self, buffer: &mut impl BufMut) -> Option<usize> {
+        let mut copied = 0;
+        while let Some(Cleared { text, end }) = self.cleared.front() {
+            let len = (text.len() - self.read).min(buffer.remaining_mut());
+            buffer.put_slice(&text[self.read..][..len]);
+            (self.read, copied) = (self.read + len, copied + len);
+            if self.read < text.len() || *end {
+                return Some(copied);
             }
             self.buffered -= wire::cost(text);
             self.read = 0;
             self.cleared.pop_front();
         }
+        (copied > 0).then_some(copied)
     }
 }
 
@@ -267,6 +270,6 @@ impl Verifier {
         if !continues && text.is_empty() {
             text = std::mem::take(&mut self.withheld);
         }
-        Ok(Cleared { text, end })
+        Ok(Cleared { text: text.into(), end })
     }
 }

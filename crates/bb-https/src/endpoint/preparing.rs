@@ -58,9 +58,10 @@ pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<St
         extending.correct(&message(port).await?)?;
     }
 
-    let (challenged, challenge) = extending.challenge()?;
+    let (mut challenged, challenge) = extending.challenge()?;
     role.confirm(port, "choices", challenged.transcript()).await?;
     role.send(port, challenge).await?;
+    challenged.work_ahead();
     let mut sharing = challenged.check(&message(port).await?)?;
     role.confirm(port, "consistent", sharing.transcript()).await?;
     let mut done = 0;

@@ -4,7 +4,7 @@ use bb_manifest::Direction::ToClient;
 use bb_manifest::{PerDirection, Timestamp, Trust};
 use rustls::ServerConfig;
 
-use super::established::Established;
+use super::established::{Established, Terms};
 use super::pairing::{self, Pairing};
 use super::preparing::{self, Role};
 use super::tls::Tls;
@@ -87,16 +87,17 @@ impl Server {
 
         let (record, prepared) = self.agree(&setup, peer, &mut pairing).await?;
         let nonces = PerDirection::new(|direction| pairing.nonce(&record.seed, direction));
-        Established::start(
-            setup,
-            tls,
-            Mode::Paired,
-            ToClient,
-            (format!(":{}", self.public_port), self.public_port),
-            (record, prepared),
+        let (site, dialled_port) = (format!(":{}", self.public_port), self.public_port);
+        let terms = Terms {
+            mode: Mode::Paired,
+            sends: ToClient,
+            site,
+            dialled_port,
+            record,
+            prepared,
             nonces,
-        )
-        .await
+        };
+        Established::start(setup, tls, terms).await
     }
 
     /// Answers the client's offers. Returns the preparation, and whether it is new.

@@ -1,5 +1,7 @@
 use std::task::Waker;
 
+use bytes::BufMut;
+
 use super::established::Established;
 use super::tagging::Tagged;
 use super::tls::Carrier;
@@ -99,7 +101,11 @@ impl Session {
 
     /// Copies plaintext that has passed to `buffer`, which must not be empty. `Some(0)` is the
     /// peer's clean end, and `None` is nothing yet.
-    pub fn read(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+    pub fn read(&mut self, mut buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+        self.read_into(&mut buffer)
+    }
+
+    pub(crate) fn read_into(&mut self, buffer: &mut impl BufMut) -> Result<Option<usize>, Error> {
         match (self.state.inbound.read(buffer), &self.error) {
             (None, Some(error)) if !self.state.inbound.has_unchecked() => Err(error.clone()),
             (read, _) => Ok(read),

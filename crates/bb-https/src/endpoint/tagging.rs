@@ -1,18 +1,23 @@
 //! Plaintext in; the steps and tags of a batch out. A sender runs this to make a batch, and a
 //! paired receiver runs it again to check one.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bb_dpienc::{EntryKeys, Nonce, Tagger};
 use bb_fields::{Decoded, Decoder};
-use bb_manifest::{Buffer, Direction, Field, Lane, Manifest, PerDirection, Profile, Step};
+use bb_manifest::{
+    Buffer, Coverage, Direction, Field, Lane, Manifest, PerDirection, Profile, Step,
+};
 use bb_tokenizer::{Tokenizer, Tokens};
 
 use super::answering::Answering;
 use crate::escrow::EscrowKey;
 use crate::wire::{self, Answer, Ask, Cargo};
 use crate::{Error, Reason, limits};
+
+/// From this offset on, a field is tagged on several cores.
+const LARGE_FIELD: u64 = 256 * 1024;
 
 pub enum Tagging {
     Blind(Box<Blind>),
@@ -30,7 +35,7 @@ pub struct Tagged {
 }
 
 pub struct Blind {
-    manifest: Manifest,
+    coverage: Coverage,
     master: Arc<EntryKeys>,
     decoder: Decoder,
     sides: PerDirection<Side>,
@@ -43,12 +48,13 @@ struct Side {
     /// One for each lane.
     taggers: Vec<Tagger>,
     /// One for each lane of each open field.
-    tokenizers: HashMap<(Option<u64>, Buffer, usize), Tokenizer>,
+    tokenizers: BTreeMap<(Option<u64>, Buffer, usize), Tokenizer>,
 }
 
 impl Tagging {
     pub fn new(
-        manifest: Manifest,
+        manifest: &Manifest,
+        port: u16,
         master: Arc<EntryKeys>,
         nonces: PerDirection<Nonce>,
         escrow: Option<&EscrowKey>,
@@ -64,7 +70,7 @@ impl Tagging {
             };
             Side {
                 taggers: (0..).zip(&manifest.lanes).map(tagger).collect(),
-                tokenizers: HashMap::new(),
+                tokenizers: BTreeMap::new(),
             }
         };
         let decoder = Decoder::new(manifest.depth);
@@ -76,7 +82,7 @@ impl Tagging {
                 decoder
             },
             answering,
-            manifest,
+            coverage: Coverage::new(manifest, port),
             master,
             decoded: Decoded::default(),
             tokens: Tokens::default(),
@@ -135,7 +141,7 @@ impl Tagging {
 impl Blind {
     fn encode(&mut self, direction: Direction) -> Result<Vec<u8>, Error> {
         let Side { taggers, tokenizers } = &mut self.sides[direction];
-        let lanes_of = |buffer| self.manifest.lanes_of(Field { direction, buffer });
+        let lanes_of = |buffer| self.coverage.lanes_of(Field { direction, buffer });
         let size = |(step, text): (Step, &[u8])| match step {
             Step::Piece(piece) => {
                 lanes_of(piece.buffer).map(|(_, l)| 32 + text.len() * l.bytes_per_token()).sum()
@@ -143,13 +149,17 @@ impl Blind {
             _ => 16,
         };
         let mut tags = Vec::with_capacity(self.decoded.iter().map(size).sum());
+        let is_large = self.decoded.iter().any(|(step, _)| {
+            matches!(step, Step::Piece(piece) if piece.message.is_some() && piece.offset >= LARGE_FIELD)
+        });
+        taggers.iter_mut().for_each(|tagger| tagger.share_work(is_large));
         for (step, text) in self.decoded.iter() {
             let Step::Piece(piece) = step else {
                 wire::put(&step, &mut tags);
                 continue;
             };
             // Not even the length of a field outside the manifest is sent.
-            if self.manifest.shows(Field { direction, buffer: piece.buffer }) {
+            if self.coverage.shows(Field { direction, buffer: piece.buffer }) {
                 wire::put(&step, &mut tags);
             }
             for (number, lane) in lanes_of(piece.buffer) {

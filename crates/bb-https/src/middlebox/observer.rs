@@ -1,13 +1,15 @@
 //! Reads one direction's batches: checks their steps, and finds the hits among their tags.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bb_asks::Reader;
 use bb_detect_tree::{Detector, LaneKeys, Match};
 use bb_dpienc::{Block, Kernel, Nonce};
-use bb_manifest::{Buffer, Direction, Field, Hit, Lane, Manifest, MessageKind, Piece, Shape, Step};
+use bb_manifest::{
+    Buffer, Coverage, Direction, Field, Hit, Lane, Manifest, MessageKind, Piece, Shape, Step,
+};
 use bb_tokenizer::Layout;
 
 use super::Judge;
@@ -44,7 +46,7 @@ impl Keys {
 }
 
 pub struct Observer {
-    manifest: Arc<Manifest>,
+    coverage: Arc<Coverage>,
     direction: Direction,
     detectors: Vec<Detector>,
     kernel: Kernel,
@@ -53,31 +55,31 @@ pub struct Observer {
     /// The raw stream's last piece in this batch, and its hits with their lanes.
     raw: (Range<u64>, Vec<(usize, Hit)>),
     /// For the raw stream and each open message, each field's length, or `None` once it is closed.
-    open: HashMap<Option<u64>, HashMap<Buffer, Option<u64>>>,
+    open: BTreeMap<Option<u64>, BTreeMap<Buffer, Option<u64>>>,
     has_left_http: bool,
     notices_left: u64,
 }
 
 impl Observer {
     pub fn new(
-        manifest: Arc<Manifest>,
+        coverage: Arc<Coverage>,
         kernel: Kernel,
         keys: Arc<Keys>,
         direction: Direction,
         nonce: Nonce,
     ) -> Self {
-        let lanes = manifest.lanes.iter().zip(&keys.lanes);
+        let lanes = coverage.lanes.iter().zip(&keys.lanes);
         let detectors =
             lanes.map(|(lane, keys)| Detector::new(kernel, keys.clone(), lane, nonce)).collect();
         Self {
-            manifest,
+            coverage,
             direction,
             detectors,
             kernel,
             keys,
             nonce,
             raw: Default::default(),
-            open: HashMap::from([(None, HashMap::new())]),
+            open: BTreeMap::from([(None, BTreeMap::new())]),
             has_left_http: false,
             notices_left: NOTICES_PER_MESSAGE,
         }
@@ -131,7 +133,7 @@ impl Observer {
             }
             Step::Begin(message, _) => {
                 self.notices_left += NOTICES_PER_MESSAGE;
-                self.open.insert(Some(message), HashMap::new()).is_none()
+                self.open.insert(Some(message), BTreeMap::new()).is_none()
             }
             Step::End(message) => {
                 let fields = self.open.remove(&Some(message));
@@ -154,7 +156,7 @@ impl Observer {
                     at >= self.raw.0.start && at.saturating_add(piece.len.into()) <= self.raw.0.end
                 };
                 let has_raw =
-                    self.manifest.shows(Field { direction: self.direction, buffer: Buffer::Raw });
+                    self.coverage.shows(Field { direction: self.direction, buffer: Buffer::Raw });
                 continues
                     && piece.message.is_none() == is_raw
                     && (piece.buffer.is_streamed() || (piece.offset == 0 && piece.closes))
@@ -175,7 +177,7 @@ impl Observer {
             self.raw = (piece.offset..piece.end(), Vec::new());
         }
         for (number, lane) in
-            self.manifest.lanes_of(Field { direction: self.direction, buffer: piece.buffer })
+            self.coverage.lanes_of(Field { direction: self.direction, buffer: piece.buffer })
         {
             let (copy_of, earlier) = (lane.tagged_in_raw(self.direction, piece), hits.len());
             let layout = Layout::of(lane.shape, piece, copy_of.is_some());

@@ -14,7 +14,7 @@ use crate::wire::{self, Answer, Ask, Batch, Cargo, Digest, Forward, Frame};
 use crate::{Error, Port, Reason, limits};
 
 /// Frames handled before the relay lets other connections run.
-const FRAMES_PER_TURN: usize = 16;
+const FRAMES_PER_TURN: usize = 64;
 
 /// What a set-up leaves for a blind connection.
 pub struct Inspection {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use bb_dpienc::canary_tag;
-use bb_manifest::{Direction, Manifest, PerDirection, Timestamp};
+use bb_manifest::{Coverage, Direction, PerDirection, Timestamp};
 use bb_rule_prep::Plan;
 
 use super::observer::{Keys, Observer};
@@ -14,7 +14,7 @@ use super::{Dialled, Judge, Middlebox, Network};
 use crate::budget::Peer;
 use crate::digest::{self, RunningDigest};
 use crate::store::Blocks;
-use crate::wire::{self, Frame, PreparationId, receive};
+use crate::wire::{self, Frame, PreparationId, Start, receive};
 use crate::{Error, LinkInfo, Mode, Port, Reason, StoreKey, Target, limits};
 
 /// One connection's set-up.
@@ -25,6 +25,9 @@ pub struct Setup<'a> {
     pub peer: Peer,
     pub now: Timestamp,
 }
+
+/// A preparation's keys, and what they are stored as.
+type Prepared = (StoreKey, Arc<Keys>);
 
 impl Setup<'_> {
     /// Leaves the server's connection in `server`, so that it can be told of a failure.
@@ -37,8 +40,9 @@ impl Setup<'_> {
         self.client.send(hello.clone());
         // After the manifest, so that the client too can name the cause.
         self.middlebox.manifest.check_use(&self.link.middlebox, self.now)?;
-        let target = match self.client.recv().await? {
-            Frame::Open(target) => target,
+        let (target, held) = match self.client.recv().await? {
+            Frame::Open(target) => (target, None),
+            Frame::Reopen(target, id, starts) => (target, Some((id, starts))),
             Frame::OpenCleartext(target) if network.mode(&target) == Mode::Paired => {
                 return Err(Reason::OnlyPaired.into());
             }
@@ -53,8 +57,17 @@ impl Setup<'_> {
         let mode = network.mode(&target);
         let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
         if mode == Mode::Solo {
-            self.client.send(Frame::Mode(mode));
-            let inspection = self.inspection(endpoints, &target).await?;
+            let resumed = held.and_then(|(id, starts)| Some((self.load(endpoints, id)?, starts)));
+            let inspection = match resumed {
+                Some((prepared, starts)) => {
+                    let unlocker = self.unlocker(&prepared.1);
+                    self.inspection(endpoints, &target, prepared, unlocker, starts)?
+                }
+                None => {
+                    self.client.send(Frame::Mode(mode));
+                    self.negotiate(endpoints, &target).await?
+                }
+            };
             // Only now, as a server would not wait out a preparation.
             *server = Some(network.dial(&target, mode).await?);
             endpoints.tell(&Frame::Ready);
@@ -68,24 +81,21 @@ impl Setup<'_> {
         receive!(port, Frame::Accept => ());
         self.client.send(Frame::Mode(mode));
         relay_handshake(self.client, port, target.port(), &mut **judge).await?;
-        let inspection = self.inspection(endpoints, &target).await?;
+        let inspection = self.negotiate(endpoints, &target).await?;
         endpoints.tell(&Frame::Ready);
         Ok(Some(inspection))
     }
 
-    /// Gets the keys, and checks each direction's canary against them.
-    async fn inspection(
+    /// Gets the keys, and each direction's start.
+    async fn negotiate(
         &self,
         endpoints: Endpoints<'_>,
         target: &Target,
     ) -> Result<Inspection, Error> {
-        let Middlebox { manifest, signed, twins, kernel, preparations, .. } = self.middlebox;
-        let (stored_as, keys) = self.agree(endpoints, target).await?;
+        let manifest = &self.middlebox.manifest;
+        let prepared = self.agree(endpoints, target).await?;
         self.client.allow(limits::SETUP_TIMEOUT);
-
-        let twin_keys =
-            twins.iter().filter_map(|&(entry, twin)| Some((entry, *keys.all.0.get(twin)?)));
-        let mut unlocker = Unlocker::new(*kernel, twin_keys.collect());
+        let mut unlocker = self.unlocker(&prepared.1);
         if let Some((server, _)) = endpoints.server.filter(|_| manifest.escrows_keys()) {
             // One honest endpoint is then enough for the keys to be the true ones.
             let sealed = receive!(self.client, Frame::Escrow(sealed) => sealed);
@@ -95,29 +105,48 @@ impl Setup<'_> {
             unlocker.take_escrow(sealed)?;
         }
 
-        let mut nonces = PerDirection::default();
         let to_client_tagger = endpoints.server.unwrap_or(endpoints.client).0;
-        for (direction, port) in Direction::BOTH.into_iter().zip([self.client, to_client_tagger]) {
-            let (stated, nonce, tag) =
-                receive!(port, Frame::Start(stated, nonce, tag) => (stated, nonce, tag));
-            if stated != direction {
-                return Err(wire::UNEXPECTED);
-            }
-            if !keys
-                .all
+        let to_server = receive!(self.client, Frame::Start(start) => start);
+        let to_client = receive!(to_client_tagger, Frame::Start(start) => start);
+        self.inspection(endpoints, target, prepared, unlocker, [to_server, to_client])
+    }
+
+    fn unlocker(&self, keys: &Keys) -> Unlocker {
+        let twin_key = |&(entry, twin): &(u32, usize)| Some((entry, *keys.all.0.get(twin)?));
+        Unlocker::new(
+            self.middlebox.kernel,
+            self.middlebox.twins.iter().filter_map(twin_key).collect(),
+        )
+    }
+
+    /// Checks each direction's canary against the keys.
+    fn inspection(
+        &self,
+        endpoints: Endpoints<'_>,
+        target: &Target,
+        (stored_as, keys): Prepared,
+        unlocker: Unlocker,
+        starts: [Start; 2],
+    ) -> Result<Inspection, Error> {
+        let Middlebox { manifest, signed, kernel, preparations, .. } = self.middlebox;
+        if starts.map(|start| start.direction) != Direction::BOTH {
+            return Err(wire::UNEXPECTED);
+        }
+        let agrees = |Start { nonce, canary, .. }: &Start| {
+            keys.all
                 .0
                 .first()
-                .is_some_and(|&key| digest::equal(&canary_tag(*kernel, key, nonce), &tag))
-            {
-                preparations.forget(&stored_as);
-                return Err(Reason::KeysMismatch.into());
-            }
-            nonces[direction] = nonce;
+                .is_some_and(|&key| digest::equal(&canary_tag(*kernel, key, *nonce), canary))
+        };
+        if !starts.iter().all(agrees) {
+            preparations.forget(&stored_as);
+            return Err(Reason::KeysMismatch.into());
         }
+        let nonces = PerDirection::from(starts.map(|start| start.nonce));
 
-        let for_port = Arc::new(Manifest::clone(manifest).for_port(target.port()));
+        let coverage = Arc::new(Coverage::new(manifest, target.port()));
         let observer = |direction| {
-            Observer::new(for_port.clone(), *kernel, keys.clone(), direction, nonces[direction])
+            Observer::new(coverage.clone(), *kernel, keys.clone(), direction, nonces[direction])
         };
         let digest = |direction| {
             RunningDigest::new(&signed.digest(), direction, nonces[direction], target.port())
@@ -129,29 +158,36 @@ impl Setup<'_> {
         })
     }
 
+    /// A solo client's circuits are unchecked, so they must never serve a paired connection.
+    fn stored_as(&self, endpoints: Endpoints<'_>, id: PreparationId) -> StoreKey {
+        StoreKey::new(
+            "middlebox",
+            &(self.middlebox.signed.digest(), endpoints.server.is_some(), id),
+        )
+    }
+
+    fn load(&self, endpoints: Endpoints<'_>, id: PreparationId) -> Option<Prepared> {
+        let key = self.stored_as(endpoints, id);
+        Some((key, self.middlebox.preparations.load(&key, self.now, |keys| self.ready(key, keys))?))
+    }
+
+    fn ready(&self, key: StoreKey, keys: Blocks) -> Option<Arc<Keys>> {
+        let Middlebox { manifest, lanes, in_use, .. } = self.middlebox;
+        in_use.get_or_make(key, || Some(Keys::new(keys, lanes, manifest)))
+    }
+
     /// Settles on a preparation that every party has stored, or runs a new one.
-    async fn agree(
-        &self,
-        endpoints: Endpoints<'_>,
-        target: &Target,
-    ) -> Result<(StoreKey, Arc<Keys>), Error> {
-        let Middlebox {
-            manifest, signed, input, kernel, preparations, ledger, lanes, in_use, ..
-        } = self.middlebox;
+    async fn agree(&self, endpoints: Endpoints<'_>, target: &Target) -> Result<Prepared, Error> {
+        let Middlebox { manifest, signed, input, kernel, preparations, ledger, .. } =
+            self.middlebox;
         let (client, server) = (self.client, endpoints.server.map(|(port, _)| port));
         let plan = Plan::new(manifest, signed.digest());
-        // A solo client's circuits are unchecked, so they must never serve a paired connection.
-        let key = |id: PreparationId| {
-            StoreKey::new("middlebox", &(signed.digest(), server.is_some(), id))
-        };
-        let ready =
-            |id, keys| in_use.get_or_make(key(id), || Some(Keys::new(keys, lanes, manifest)));
         client.allow(crate::endpoint::preparation_time(&plan));
 
         let mut offers = 0..limits::MAX_OFFERS;
         while let Some((id, proof)) = receive!(client, Frame::Offer(offer) => offer) {
             offers.next().ok_or(wire::UNEXPECTED)?;
-            let Some(keys) = preparations.load(&key(id), self.now, |keys| ready(id, keys)) else {
+            let Some(prepared) = self.load(endpoints, id) else {
                 client.send(Frame::Unknown);
                 continue;
             };
@@ -168,7 +204,7 @@ impl Setup<'_> {
                 server.send(Frame::Reuse(None));
             }
             client.send(Frame::Reuse(servers_proof));
-            return Ok((key(id), keys));
+            return Ok(prepared);
         }
 
         let _permit = ledger.admit(self.peer, self.now)?;
@@ -181,7 +217,8 @@ impl Setup<'_> {
         let keys = Blocks(preparing::prepare(endpoints, *kernel, plan, input).await?);
         // The middlebox names it, or an endpoint could replace checked keys with unchecked ones.
         let id = bb_manifest::random();
-        preparations.save(&key(id), &keys, manifest, self.now);
+        let key = self.stored_as(endpoints, id);
+        preparations.save(&key, &keys, manifest, self.now);
         // The server stores it first, as the client's other connections will offer it at once.
         if let Some(server) = server {
             server.send(Frame::Prepared(id));
@@ -189,7 +226,7 @@ impl Setup<'_> {
         }
         client.send(Frame::Prepared(id));
         tracing::info!("prepared {} entries for a connection to {target}", keys.0.len());
-        Ok((key(id), ready(id, keys).ok_or(Reason::Storage)?))
+        Ok((key, self.ready(key, keys).ok_or(Reason::Storage)?))
     }
 }
 

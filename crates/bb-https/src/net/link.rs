@@ -21,6 +21,7 @@ use rustls::{
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::Transport;
+use super::gulping::Gulping;
 use super::pump::{self, Tap};
 use crate::wire::ALPN;
 use crate::{Error, LinkInfo, Port, limits};
@@ -77,20 +78,26 @@ pub async fn open(
     side: Side,
     own: Option<&MiddleboxLinks>,
 ) -> Result<(Port, LinkInfo), Error> {
+    // A write of frames is bounded already, and then takes one system call.
+    let (io, unlimited) = (Gulping::new(io), None);
     let handshake = async {
         let label = b"EXPORTER-blindbox-v1-link";
         let (exporter, stream) = match side {
             Side::Connect(config) => {
                 // An address as the name sends no SNI.
                 let name = ServerName::from(std::net::Ipv4Addr::UNSPECIFIED);
-                let stream = TlsConnector::from(config).connect(name, io).await?;
+                let stream = TlsConnector::from(config)
+                    .connect_with(name, io, |tls| tls.set_buffer_limit(unlimited))
+                    .await?;
                 (
                     stream.get_ref().1.export_keying_material([0; 32], label, None),
                     TlsStream::from(stream),
                 )
             }
             Side::Accept(config) => {
-                let stream = TlsAcceptor::from(config).accept(io).await?;
+                let stream = TlsAcceptor::from(config)
+                    .accept_with(io, |tls| tls.set_buffer_limit(unlimited))
+                    .await?;
                 (
                     stream.get_ref().1.export_keying_material([0; 32], label, None),
                     TlsStream::from(stream),

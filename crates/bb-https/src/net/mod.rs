@@ -2,6 +2,7 @@
 
 mod door;
 mod endpoints;
+mod gulping;
 pub(crate) mod link;
 mod middlebox;
 mod offload;

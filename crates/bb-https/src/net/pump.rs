@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::Transport;
+use super::gulping::poll_gulp;
 use crate::wire::Frame;
 use crate::{Error, Port, Wire, limits};
 
@@ -19,7 +20,7 @@ use crate::{Error, Port, Wire, limits};
 pub type Tap = Arc<dyn Fn(&[u8]) + Send + Sync>;
 
 /// Small frames are joined into writes of about this size.
-const WRITE_LEN: usize = 64 * 1024;
+const WRITE_LEN: usize = 192 * 1024;
 
 /// A port for a link.
 pub fn framed(io: impl Transport, tap: Option<Tap>) -> Port {
@@ -46,15 +47,14 @@ pub fn bare(io: impl Transport, tap: Option<Tap>) -> Port {
     tokio::spawn(async move {
         let (mut input, output) = tokio::io::split(io);
         let reading = async {
-            let mut bytes = Vec::with_capacity(limits::MAX_TLS_LEN / 2);
-            while let Ok(len) = input.read_buf(&mut bytes).await {
-                if len == 0 {
+            while let Ok(bytes) = poll_fn(|cx| poll_gulp(&mut input, cx, limits::MAX_TLS_LEN)).await
+            {
+                if bytes.is_empty() {
                     wire.deliver(Frame::Fin);
                     break;
                 }
                 tap.iter().for_each(|tap| tap(&bytes));
-                wire.deliver(Frame::Tls(bytes.clone()));
-                bytes.clear();
+                wire.deliver(Frame::Tls(bytes));
                 poll_fn(|cx| wire.poll_room(cx)).await;
             }
             wire.deliver(Frame::Cut(Direction::ToClient));
@@ -127,7 +127,9 @@ async fn write(
     while flow.is_continue()
         && let Some(frame) = poll_fn(|cx| wire.poll_take(cx)).await
     {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(
+            frame.weight() + wire.backlog().min(WRITE_LEN + limits::MAX_TLS_LEN),
+        );
         flow = encode(&frame, &mut bytes);
         while flow.is_continue()
             && bytes.len() < WRITE_LEN

@@ -7,7 +7,11 @@ use std::{fmt, io};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::AbortHandle;
 
-use crate::{Details, Error, Session, limits, lock};
+use crate::{Details, Error, Session, lock};
+
+/// Steps of the session, each a batch's work at most, before other tasks run. Their frames then
+/// leave in one write.
+const STEPS_PER_TURN: usize = 12;
 
 /// An inspected TLS connection.
 ///
@@ -50,7 +54,7 @@ impl Stream {
         let (driven, failure) = (shared.clone(), monitor.clone());
         let driver = tokio::spawn(poll_fn(move |cx| {
             let mut shared = lock(&driven);
-            let has_more = shared.session.advance(cx.waker());
+            let has_more = (0..STEPS_PER_TURN).all(|_| shared.session.advance(cx.waker()));
             if let Some(error) = shared.session.error() {
                 failure.0.get_or_init(|| error.clone());
             }
@@ -101,17 +105,15 @@ impl AsyncRead for Stream {
             return Poll::Ready(Ok(()));
         }
         let mut shared = lock(&self.shared);
-        let space = buffer.initialize_unfilled_to(buffer.remaining().min(limits::MAX_BATCH_TEXT));
         let was_full = shared.session.is_full();
-        let read = shared.session.read(space)?;
+        let read = shared.session.read_into(buffer)?;
         if was_full && !shared.session.is_full() {
             shared.driver.take().into_iter().for_each(Waker::wake);
         }
-        let Some(len) = read else {
+        if read.is_none() {
             shared.reader = Some(cx.waker().clone());
             return Poll::Pending;
-        };
-        buffer.advance(len);
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -1,7 +1,8 @@
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bb_manifest::{Buffer, Direction, Hit, Piece};
+use foldhash::HashMap;
 
 use crate::Occurrence;
 
@@ -21,7 +22,7 @@ struct Completion {
 impl HitIndex {
     /// Indexes covers: each one's keyword, that keyword's length, and its fragments.
     pub fn new<'a>(covers: impl Iterator<Item = (usize, usize, &'a [(u32, u32)])>) -> Self {
-        let mut index = Self { completions: HashMap::new(), longest: 0 };
+        let mut index = Self { completions: HashMap::default(), longest: 0 };
         for (keyword, len, fragments) in covers {
             if let Some((&(last_offset, entry), earlier)) = fragments.split_last() {
                 let completion = Completion { keyword, last_offset, earlier: earlier.to_vec() };
@@ -37,13 +38,13 @@ impl HitIndex {
 pub struct HitMatcher {
     index: Arc<HitIndex>,
     /// The last hits of each open field, in order.
-    recent: HashMap<(Direction, Option<u64>, Buffer), VecDeque<Hit>>,
+    recent: BTreeMap<(Direction, Option<u64>, Buffer), VecDeque<Hit>>,
 }
 
 impl HitMatcher {
     /// Starts a connection.
     pub fn new(index: Arc<HitIndex>) -> Self {
-        Self { index, recent: HashMap::new() }
+        Self { index, recent: BTreeMap::new() }
     }
 
     /// The occurrences that `hits`, those of `piece` in all its lanes, complete.

@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use bb_asks::Counts;
 use bb_manifest::{Buffer, Direction, Hit, Piece, Step};
@@ -22,7 +22,7 @@ pub struct Spot {
 pub struct Spotter {
     matcher: HitMatcher,
     /// In each open field, the anchors whose last bytes are still to come, and their starts.
-    awaited: HashMap<(Scope, Buffer), BTreeSet<(usize, u64)>>,
+    awaited: BTreeMap<(Scope, Buffer), BTreeSet<(usize, u64)>>,
     counts: Counts,
     raw_len: u64,
     rest: u64,
@@ -34,7 +34,7 @@ impl Spotter {
     pub fn new(leads: &Leads) -> Self {
         Self {
             matcher: HitMatcher::new(leads.hits.clone()),
-            awaited: HashMap::new(),
+            awaited: BTreeMap::new(),
             counts: Counts::default(),
             raw_len: 0,
             rest: 0,
@@ -49,7 +49,7 @@ impl Spotter {
         direction: Direction,
         step: Step,
         hits: &[Hit],
-        wanted: impl Fn(usize) -> bool,
+        mut wanted: impl FnMut(usize) -> bool,
     ) -> Vec<Spot> {
         self.counts.follow(step);
         self.ends += u64::from(matches!(step, Step::End(_)));

@@ -287,3 +287,38 @@ fn what_a_sender_controls_has_a_budget() {
 fn begin(message: u64) -> Step {
     Step::Begin(message, bb_manifest::MessageKind::Http1)
 }
+
+#[test]
+fn a_prepared_client_is_ready_in_one_round_trip_unless_a_canary_is_wrong() {
+    let lab = lab();
+    for wrong in [None, Some(0), Some(1)] {
+        prepares(&lab, Mode::Solo);
+        let mut connection = greeting(&lab, Mode::Solo);
+        connection.tamper(move |_, mut frame| {
+            match (&mut frame, wrong) {
+                (Frame::Reopen(_, _, starts), Some(nth)) => starts[nth].canary[0] ^= 1,
+                (Frame::Open(_) | Frame::Mode(_) | Frame::Offer(_), _) => panic!("{frame:?}"),
+                _ => {}
+            }
+            vec![frame]
+        });
+        connection.run();
+        match wrong {
+            None => assert_complete(&connection),
+            Some(_) => assert_aborted(&connection.relayed, Reason::KeysMismatch),
+        }
+    }
+}
+
+#[test]
+fn a_solo_preparation_does_not_make_a_paired_destination_solo() {
+    let (lab, has_presumed) = (lab(), Rc::new(Cell::new(false)));
+    prepares(&lab, Mode::Solo);
+    let (mut connection, seen) = (greeting(&lab, Mode::Paired), has_presumed.clone());
+    connection.alter(Hop::FromClient, move |frame| {
+        seen.update(|seen| seen || matches!(frame, Frame::Reopen(..)))
+    });
+    assert_complete(connection.run());
+    let details = connection.client.details.unwrap();
+    assert!(has_presumed.get() && details.prepared && details.mode == Mode::Paired);
+}

@@ -314,3 +314,19 @@ fn a_middlebox_cannot_end_a_stream_cleanly_or_drop_a_part_of_it() {
         assert!(connection.run().server.error().is_some());
     }
 }
+
+#[test]
+fn a_client_with_a_solo_preparation_still_refuses_to_reach_a_pinned_server_solo() {
+    for answer in [Frame::Mode(Mode::Solo), Frame::Ready] {
+        let mut lab = lab();
+        prepares(&lab, Mode::Solo);
+        lab.client = lab.client.pin_paired("localhost".parse().unwrap());
+        let mut connection = greeting(&lab, Mode::Solo);
+        connection.tamper(move |_, frame| match frame {
+            Frame::Reopen(..) | Frame::Batch(_) => panic!("a tag was sent"),
+            Frame::Mode(_) => vec![answer.clone()],
+            other => vec![other],
+        });
+        assert!(matches!(connection.run().client.outcome, Some(Err(_))));
+    }
+}

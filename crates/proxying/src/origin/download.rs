@@ -55,7 +55,8 @@ impl Download {
         origin: Arc<Origin>,
         again: Option<Repeatable>,
     ) -> Response<Self> {
-        let start = again.map(|request| {
+        // Hashing the body takes time, and only a shared connection is ever cut for another request.
+        let start = again.filter(|_| ticket.may_share()).map(|request| {
             Box::new(Start { request, identity: identity(&response), given: blake3::Hasher::new() })
         });
         response.map(|body| Self { body, ticket, origin, start, first: None, resuming: None })

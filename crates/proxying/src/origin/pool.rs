@@ -200,6 +200,11 @@ impl Ticket {
         self.usage.monitor.error()
     }
 
+    /// Whether its connection can carry several requests at once.
+    pub fn may_share(&self) -> bool {
+        self.ended_before.is_some()
+    }
+
     /// Whether another request has been on the connection during this one.
     pub fn was_shared(&self) -> bool {
         self.ended_before

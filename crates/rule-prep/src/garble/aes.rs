@@ -1,93 +1,101 @@
 //! AES-128 on wire labels, for the garbler and the evaluator alike.
 //!
-//! The state is bit-sliced: a [`Wire`] is one bit of every byte of [`GROUP`] blocks, so each gate
-//! of the S-box is a batch that fills the vector kernels.
+//! The state is bit-sliced: a [`Wire`] is one bit of every byte of a block, so each gate of the
+//! S-box is a batch that fills the vector kernels.
 
-use bb_dpienc::{Block, xor};
+use bb_dpienc::{Block, Kernel, WIDTH, Wire, xor};
 use zeroize::Zeroizing;
 
-use super::sbox::{self, CIRCUIT, Gate};
-
-/// Circuits that are worked on together.
-pub const GROUP: usize = 2;
-
-/// Labels in a [`Wire`].
-pub const WIDTH: usize = 16 * GROUP;
+use super::sbox;
+use super::schedule::{SCHEDULE, Step};
 
 pub const ROUNDS: usize = 10;
 
-/// A label for each byte position of each block.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-pub struct Wire(pub [Block; WIDTH]);
-
-impl Wire {
-    pub const ZERO: Self = Self([[0; 16]; WIDTH]);
-
-    #[inline]
-    pub fn from_fn(label: impl FnMut(usize) -> Block) -> Self {
-        Self(std::array::from_fn(label))
-    }
-
-    #[inline]
-    fn set_to_sum(&mut self, left: &Self, right: &Self) {
-        let operands = left.0.as_flattened().iter().zip(right.0.as_flattened());
-        self.0.as_flattened_mut().iter_mut().zip(operands).for_each(|(sum, (a, b))| *sum = a ^ b);
-    }
-}
-
-/// What differs between the garbler and the evaluator.
+/// What differs between the garbler and the evaluator. An operand is a wire, and the slot that
+/// holds what [`permute`](Self::permute) made of it.
 pub trait Gates {
-    fn and(&mut self, left: &Wire, right: &Wire, output: &mut Wire);
+    fn permute(&mut self, wire: &Wire, slot: usize);
+    fn and(&mut self, operands: [(&Wire, usize); 2], output: &mut Wire);
     fn add_round_key(&mut self, round: usize, state: &mut [Wire]);
 }
 
-/// Room for the S-box's wires. The first 8 are the state, lowest bit first.
-pub fn wires() -> Vec<Wire> {
-    vec![Wire::ZERO; 8 + CIRCUIT.gates.len()]
+/// Encrypts in place the state, which is the first 8 of [`SCHEDULE`]'s wires, lowest bit first.
+pub fn encrypt(kernel: Kernel, gates: &mut impl Gates, wires: &mut [Wire]) {
+    let schedule = &*SCHEDULE;
+    kernel.vectorised(
+        #[inline(always)]
+        || {
+            gates.add_round_key(0, &mut wires[..8]);
+            for round in 1..=ROUNDS {
+                for &step in &schedule.steps {
+                    match step {
+                        Step::Permute { wire, slot } => gates.permute(&wires[wire], slot),
+                        Step::Xor(places) => {
+                            let [left, right, output] = apart(wires, places);
+                            *output = sum(left, right);
+                        }
+                        Step::And(places, slots) => {
+                            let [left, right, output] = apart(wires, places);
+                            gates.and([(left, slots[0]), (right, slots[1])], output);
+                        }
+                    }
+                }
+                let (state, inner) = wires.split_at_mut(8);
+                shift_and_mix(schedule.outputs.map(|wire| &inner[wire - 8]), round < ROUNDS, state);
+                gates.add_round_key(round, state);
+            }
+        },
+    )
 }
 
-/// Encrypts the state in place.
-pub fn encrypt(gates: &mut impl Gates, wires: &mut [Wire]) {
-    let circuit = &*CIRCUIT;
-    gates.add_round_key(0, &mut wires[..8]);
-    for round in 1..=ROUNDS {
-        for (index, &Gate { is_and, left, right }) in circuit.gates.iter().enumerate() {
-            let (driven, rest) = wires.split_at_mut(8 + index);
-            match is_and {
-                true => gates.and(&driven[left], &driven[right], &mut rest[0]),
-                false => rest[0].set_to_sum(&driven[left], &driven[right]),
-            }
+#[inline(always)]
+fn apart(wires: &mut [Wire], places: [usize; 3]) -> [&mut Wire; 3] {
+    wires.get_disjoint_mut(places).expect("a gate's three wires differ")
+}
+
+#[inline(always)]
+pub fn sum(left: &Wire, right: &Wire) -> Wire {
+    let mut sum = *left;
+    crate::xor_into(sum.0.as_flattened_mut(), right.0.as_flattened());
+    sum
+}
+
+/// Where a byte of the block lies in a wire: row by row, so that `MixColumns` adds runs of labels.
+pub fn place_of(byte: usize) -> usize {
+    byte % 4 * 4 + byte / 4
+}
+
+/// `ShiftRows`, and if it `mixes` then `out[r] = 2·(a[r] + a[r+1]) + a[r+1] + a[r+2] + a[r+3]`
+/// (FIPS 197, section 5.1.3).
+#[inline(always)]
+fn shift_and_mix(substituted: [&Wire; 8], mixes: bool, state: &mut [Wire]) {
+    #[inline(always)]
+    fn gathered(wire: &Wire, source: impl Fn(usize) -> usize) -> Wire {
+        let mut gathered = Wire::default();
+        for at in 0..WIDTH {
+            gathered.0[at] = wire.0[source(at)];
         }
-        let (state, inner) = wires.split_at_mut(8);
-        let substituted = circuit.outputs.map(|wire| &inner[wire - 8]);
-        for column in (0..WIDTH).step_by(4) {
-            // ShiftRows: row `r` comes from `r` columns further on in the same block.
-            let source = |row: usize| column / 16 * 16 + (column + 5 * row) % 16;
-            let bytes = [0, 1, 2, 3].map(|row| substituted.map(|wire| wire.0[source(row)]));
-            let bytes = if round < ROUNDS { mix_column(&bytes) } else { bytes };
-            for (row, byte) in bytes.iter().enumerate() {
-                state.iter_mut().zip(byte).for_each(|(wire, label)| wire.0[column + row] = *label);
-            }
-        }
-        gates.add_round_key(round, state);
+        gathered
     }
-}
-
-/// `out[r] = 2·(a[r] + a[r+1]) + a[r+1] + a[r+2] + a[r+3]` (FIPS 197, section 5.1.3).
-#[inline]
-fn mix_column(bytes: &[[Block; 8]; 4]) -> [[Block; 8]; 4] {
-    use std::array::from_fn;
-    let pairs: [[Block; 8]; 4] =
-        from_fn(|row| from_fn(|bit| xor(bytes[row][bit], bytes[(row + 1) % 4][bit])));
-    from_fn(|row| {
-        from_fn(|bit| {
-            let shifted = pairs[row][(bit + 7) % 8];
-            let doubled =
-                if matches!(bit, 1 | 3 | 4) { xor(shifted, pairs[row][7]) } else { shifted };
-            xor(xor(doubled, bytes[(row + 1) % 4][bit]), pairs[(row + 2) % 4][bit])
-        })
-    })
+    let shifted = |at: usize| at / 4 * 4 + (at + at / 4) % 4;
+    let below = |rows: usize| move |at: usize| (at + 4 * rows) % WIDTH;
+    let (mut highest, mut lower) = (Wire::default(), Wire::default());
+    if mixes {
+        let bit = gathered(substituted[7], shifted);
+        highest = sum(&bit, &gathered(&bit, below(1)));
+    }
+    for (nth, (wire, output)) in substituted.into_iter().zip(state).enumerate() {
+        *output = gathered(wire, shifted);
+        if mixes {
+            let next = gathered(output, below(1));
+            let pairs = sum(output, &next);
+            *output = sum(&sum(&next, &gathered(&pairs, below(2))), &lower);
+            if matches!(nth, 0 | 1 | 3 | 4) {
+                *output = sum(output, &highest);
+            }
+            lower = pairs;
+        }
+    }
 }
 
 /// The round keys, with the S-box's constant added to all but the first. `MixColumns` maps four

@@ -5,39 +5,57 @@
 
 mod aes;
 mod sbox;
+mod schedule;
 
-use bb_dpienc::{Block, Cipher, xor};
-use zeroize::Zeroizing;
+use bb_dpienc::{Block, Cipher, Operand, Scratch, WIDTH, Wire, times, xor};
 
-use crate::{Error, items, times};
-use aes::{GROUP, Gates, ROUNDS, WIDTH, Wire};
+use crate::{Error, bit, items};
+use aes::{Gates, ROUNDS, place_of};
+use schedule::SCHEDULE;
 
-const AND_GATES_PER_ENTRY: usize = ROUNDS * 16 * sbox::AND_GATES;
+/// A message of circuits has 655 kB, which stays in the cache.
+pub const CIRCUITS_PER_MESSAGE: usize = 4;
+
+/// The AND gates in one circuit.
+pub const AND_GATES_PER_ENTRY: usize = ROUNDS * 16 * sbox::AND_GATES;
 
 /// The tables, and one block that decodes the output.
 pub const LEN_PER_ENTRY: usize = (2 * AND_GATES_PER_ENTRY + 1) * 16;
 
-/// Garbles one circuit for each 128 `zero_labels`, the first being entry `first_entry`'s.
-pub fn garble(
-    hasher: &Cipher,
-    key: &Block,
-    delta: &Block,
-    first_entry: usize,
-    zero_labels: &[Block],
-) -> Vec<u8> {
-    let tables = Vec::with_capacity(zero_labels.len() / 128 * LEN_PER_ENTRY / 16);
-    let round_keys = aes::round_keys(key);
-    let mut garbling = Garbling { hashes: Hashes::new(hasher), delta, round_keys, tables };
-    let mut wires = aes::wires();
-    for (labels, entry) in zero_labels.chunks(128 * GROUP).zip((first_entry..).step_by(GROUP)) {
-        garbling.hashes.start(entry, labels, &mut wires);
-        aes::encrypt(&mut garbling, &mut wires);
-        garbling.tables.extend(colours(&wires).take(labels.len() / 128));
-    }
-    garbling.tables.into_flattened()
+/// Garbles the circuits of one key.
+pub struct Circuits<'a> {
+    garbling: Garbling<'a>,
+    wires: Scratch<Wire>,
 }
 
-/// Evaluates what [`garble`] made, on one label for each input bit.
+impl<'a> Circuits<'a> {
+    /// The circuits of AES under `key`, whose labels differ by `delta`.
+    pub fn new(hasher: &'a Cipher, key: &Block, delta: &'a Block) -> Self {
+        let mut round_keys = Scratch::<[Wire; 8]>::zeros(ROUNDS + 1);
+        for (wires, key) in round_keys.iter_mut().zip(aes::round_keys(key).iter()) {
+            for (index, at) in (0..128).map(|index| (index, index / 8)) {
+                wires[index % 8].0[place_of(at)] = times(bit(key, index), delta);
+            }
+        }
+        let (permuted, tables) = (Scratch::zeros(SCHEDULE.slots), Vec::new());
+        let garbling = Garbling { hasher, tweak: 0, delta, round_keys, permuted, tables };
+        Self { garbling, wires: Scratch::zeros(SCHEDULE.wires) }
+    }
+
+    /// Garbles one circuit for each 128 `zero_labels`, the first being entry `first_entry`'s.
+    pub fn garble(&mut self, first_entry: usize, zero_labels: &[Block]) -> Vec<u8> {
+        let Self { garbling, wires } = self;
+        garbling.tweak = first_tweak(first_entry);
+        garbling.tables.reserve(zero_labels.len() / 128 * LEN_PER_ENTRY / 16);
+        for labels in zero_labels.as_chunks().0 {
+            let colours = run(garbling.hasher, garbling, labels, wires);
+            garbling.tables.push(colours);
+        }
+        std::mem::take(&mut garbling.tables).into_flattened()
+    }
+}
+
+/// Evaluates what [`Circuits`] made, on one label for each input bit.
 pub fn evaluate(
     hasher: &Cipher,
     first_entry: usize,
@@ -45,117 +63,94 @@ pub fn evaluate(
     message: &[u8],
 ) -> Result<Vec<Block>, Error> {
     let tables = items(message, labels.len() / 128 * LEN_PER_ENTRY / 16)?;
-    let mut evaluation = Evaluation { hashes: Hashes::new(hasher), tables };
-    let mut wires = aes::wires();
-    let mut outputs = Vec::new();
-    for (labels, entry) in labels.chunks(128 * GROUP).zip((first_entry..).step_by(GROUP)) {
-        evaluation.hashes.start(entry, labels, &mut wires);
-        aes::encrypt(&mut evaluation, &mut wires);
-        let decoding = evaluation.take(labels.len() / 128);
-        outputs.extend(colours(&wires).zip(decoding).map(|(colours, zero)| xor(colours, *zero)));
-    }
-    Ok(outputs)
+    let mut evaluation = Evaluation { hasher, tweak: first_tweak(first_entry), tables };
+    let mut wires = Scratch::zeros(SCHEDULE.wires);
+    let output =
+        |labels| xor(run(hasher, &mut evaluation, labels, &mut wires), evaluation.take::<1>()[0]);
+    Ok(labels.as_chunks().0.iter().map(output).collect())
 }
 
-/// The lowest bit of each label of the state, a block for each circuit.
-fn colours(state: &[Wire]) -> impl Iterator<Item = Block> {
-    let byte =
-        |place: usize| (0..8).fold(0, |byte, bit| byte | (state[bit].0[place][0] & 1) << bit);
-    (0..GROUP).map(move |circuit| std::array::from_fn(|at| byte(16 * circuit + at)))
+/// Each half of each gate has a tweak of its own, above every OT's number.
+fn first_tweak(entry: usize) -> u64 {
+    (1 << 63) + (entry * 2 * AND_GATES_PER_ENTRY) as u64
 }
 
-/// Gives each half of each gate a tweak of its own.
-struct Hashes<'a> {
-    hasher: &'a Cipher,
-    tweak: u64,
-    /// The labels of a wire that belong to a circuit. The last group may be short.
-    used: usize,
-}
-
-impl<'a> Hashes<'a> {
-    fn new(hasher: &'a Cipher) -> Self {
-        Self { hasher, tweak: 0, used: 0 }
+/// Runs one circuit, and returns the lowest bit of each label of its output.
+fn run(
+    hasher: &Cipher,
+    gates: &mut impl Gates,
+    labels: &[Block; 128],
+    wires: &mut [Wire],
+) -> Block {
+    for (index, label) in labels.iter().enumerate() {
+        wires[index % 8].0[place_of(index / 8)] = *label;
     }
-
-    fn start(&mut self, entry: usize, labels: &[Block], state: &mut [Wire]) {
-        // Above every OT's number, and with room for a whole group at each entry.
-        self.tweak = (1 << 63) + (entry * GROUP * 2 * AND_GATES_PER_ENTRY) as u64;
-        self.used = labels.len() / 8;
-        for (bit, wire) in state[..8].iter_mut().enumerate() {
-            *wire = Wire::from_fn(|byte| labels.get(8 * byte + bit).copied().unwrap_or_default());
-        }
-    }
-
-    /// Hashes the labels of one half-gate, all under the same tweaks.
-    #[inline]
-    fn half<const N: usize>(&mut self, wires: &mut [Wire; N]) {
-        wires.iter_mut().for_each(|wire| self.hasher.hash(self.tweak, &mut wire.0));
-        self.tweak += WIDTH as u64;
-    }
+    aes::encrypt(hasher.kernel(), gates, wires);
+    std::array::from_fn(|at| {
+        (0..8).fold(0, |byte, bit| byte | (wires[bit].0[place_of(at)][0] & 1) << bit)
+    })
 }
 
 struct Garbling<'a> {
-    hashes: Hashes<'a>,
+    hasher: &'a Cipher,
+    tweak: u64,
     delta: &'a Block,
-    round_keys: Zeroizing<[Block; ROUNDS + 1]>,
+    /// `Δ` for each 1.
+    round_keys: Scratch<[Wire; 8]>,
+    permuted: Scratch<[Wire; 2]>,
     tables: Vec<Block>,
 }
 
 impl Gates for Garbling<'_> {
-    #[inline]
-    fn and(&mut self, left: &Wire, right: &Wire, output: &mut Wire) {
-        let delta = *self.delta;
-        let both = |zero: &Wire| [*zero, Wire::from_fn(|at| xor(zero.0[at], delta))];
-        let (mut lefts, mut rights) = (both(left), both(right));
-        self.hashes.half(&mut lefts);
-        self.hashes.half(&mut rights);
-        let mut rows = [[[0; 16]; 2]; WIDTH];
-        for (at, rows) in rows.iter_mut().enumerate() {
-            let (a, b) = (&left.0[at], &right.0[at]);
-            let right_sum = xor(rights[0].0[at], rights[1].0[at]);
-            let garbler_row = xor(xor(lefts[0].0[at], lefts[1].0[at]), times(b[0], &delta));
-            let garbler_half = xor(lefts[0].0[at], times(a[0], &garbler_row));
-            let evaluator_half = xor(rights[0].0[at], times(b[0], &right_sum));
-            output.0[at] = xor(garbler_half, evaluator_half);
-            *rows = [garbler_row, xor(right_sum, *a)];
-        }
-        self.tables.extend_from_slice(rows[..self.hashes.used].as_flattened());
+    #[inline(always)]
+    fn permute(&mut self, wire: &Wire, slot: usize) {
+        self.hasher.permute_both(self.delta, wire, &mut self.permuted[slot]);
     }
 
+    #[inline(always)]
+    fn and(&mut self, operands: [(&Wire, usize); 2], output: &mut Wire) {
+        let operands =
+            operands.map(|(zeros, slot)| Operand { zeros, permuted: &self.permuted[slot] });
+        self.hasher.garble_and(self.delta, self.tweak, &operands, output, &mut self.tables);
+        self.tweak += 2 * WIDTH as u64;
+    }
+
+    #[inline(always)]
     fn add_round_key(&mut self, round: usize, state: &mut [Wire]) {
-        for (bit, wire) in state.iter_mut().enumerate() {
-            for (label, key_byte) in wire.0.iter_mut().zip(self.round_keys[round].iter().cycle()) {
-                *label = xor(*label, times(key_byte >> bit, self.delta));
-            }
+        for (wire, key) in state.iter_mut().zip(&self.round_keys[round]) {
+            *wire = aes::sum(wire, key);
         }
     }
 }
 
 struct Evaluation<'a> {
-    hashes: Hashes<'a>,
+    hasher: &'a Cipher,
+    tweak: u64,
     tables: &'a [Block],
 }
 
 impl<'a> Evaluation<'a> {
-    /// The message's length was checked against the number of circuits.
-    fn take(&mut self, blocks: usize) -> &'a [Block] {
+    fn take<const N: usize>(&mut self) -> &'a [Block; N] {
         let taken;
-        (taken, self.tables) = self.tables.split_at(blocks);
+        (taken, self.tables) = self.tables.split_first_chunk().expect("the length was checked");
         taken
     }
 }
 
 impl Gates for Evaluation<'_> {
-    #[inline]
-    fn and(&mut self, left: &Wire, right: &Wire, output: &mut Wire) {
-        let (mut lefts, mut rights) = ([*left], [*right]);
-        self.hashes.half(&mut lefts);
-        self.hashes.half(&mut rights);
-        let (rows, _) = self.take(2 * self.hashes.used).as_chunks::<2>();
-        for (at, [garbler_row, evaluator_row]) in (0..WIDTH).zip(rows) {
+    /// With half the garbler's hashes, it has time to spare.
+    fn permute(&mut self, _: &Wire, _: usize) {}
+
+    #[inline(always)]
+    fn and(&mut self, [(left, _), (right, _)]: [(&Wire, usize); 2], output: &mut Wire) {
+        let mut hashes = [left.0, right.0];
+        self.hasher.hash(self.tweak, hashes.as_flattened_mut());
+        self.tweak += 2 * WIDTH as u64;
+        let (garbler_rows, evaluator_rows) = (self.take::<WIDTH>(), self.take::<WIDTH>());
+        for at in 0..WIDTH {
             let (a, b) = (&left.0[at], &right.0[at]);
-            let garbler_half = xor(lefts[0].0[at], times(a[0], garbler_row));
-            let evaluator_half = xor(rights[0].0[at], times(b[0], &xor(*evaluator_row, *a)));
+            let garbler_half = xor(hashes[0][at], times(a[0], &garbler_rows[at]));
+            let evaluator_half = xor(hashes[1][at], times(b[0], &xor(evaluator_rows[at], *a)));
             output.0[at] = xor(garbler_half, evaluator_half);
         }
     }
@@ -170,7 +165,6 @@ mod tests {
     use bb_dpienc::Kernel;
 
     use super::*;
-    use crate::bit;
     use crate::seed::hash;
 
     const DELTA: Block = [0x5b; 16];
@@ -184,17 +178,17 @@ mod tests {
             "000102030405060708090a0b0c0d0e0f 00112233445566778899aabbccddeeff 69c4e0d86a7b0430d8cdb78070b4c55a",
         ] {
             let blocks: Vec<Block> = vector.split(' ').map(block).collect();
-            let inputs = [blocks[1]; GROUP + 1];
+            let inputs = [blocks[1]; 3];
             let zeros: Vec<Block> =
                 (0..128 * inputs.len()).map(|n| hash("label", &[&n.to_le_bytes()])).collect();
             let labels: Vec<Block> = (zeros.iter().enumerate())
                 .map(|(n, zero)| xor(*zero, times(bit(inputs.as_flattened(), n), &DELTA)))
                 .collect();
-            let tables =
-                garble(&Cipher::new(Kernel::best(), &[3; 16]), &blocks[0], &DELTA, 5, &zeros);
+            let tables = Circuits::new(&Cipher::new(Kernel::best(), &[3; 16]), &blocks[0], &DELTA)
+                .garble(5, &zeros);
             for kernel in Kernel::available() {
                 let outputs = evaluate(&Cipher::new(kernel, &[3; 16]), 5, &labels, &tables);
-                assert_eq!(outputs.unwrap(), [blocks[2]; GROUP + 1], "{kernel}");
+                assert_eq!(outputs.unwrap(), [blocks[2]; 3], "{kernel}");
             }
         }
     }
@@ -203,8 +197,9 @@ mod tests {
     #[test]
     fn no_two_gates_share_a_tweak() {
         let hasher = Cipher::new(Kernel::best(), &[3; 16]);
-        let tables =
-            [0, 3].map(|first| garble(&hasher, &[0; 16], &DELTA, first, &[[0; 16]; 3 * 128]));
+        let tables = [0, 3].map(|first| {
+            Circuits::new(&hasher, &[0; 16], &DELTA).garble(first, &[[0; 16]; 3 * 128])
+        });
         let rows: HashSet<&[u8]> = tables.iter().flat_map(|table| table.chunks(16)).collect();
         assert_eq!(rows.len(), 6 * LEN_PER_ENTRY / 16);
     }

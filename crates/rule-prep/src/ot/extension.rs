@@ -6,17 +6,19 @@
 //!
 //! Streams are in counter mode, so rows are computed again when needed rather than kept.
 
+use std::hint::black_box;
 use std::ops::Range;
 
-use bb_dpienc::{Block, Cipher, Kernel, xor};
+use bb_dpienc::{Block, Kernel, Scratch, times, xor};
 use polyval::Polyval;
-use polyval::universal_hash::{KeyInit, UniversalHash};
+use polyval::universal_hash::UniversalHash;
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use super::{CORRECTION_LEN_PER_ROW, DEPTH, LEAVES, TREES, base, tree};
+use super::forest::{BAND, Band, Forest, Strip};
+use super::{CORRECTION_LEN_PER_ROW, DEPTH, TREES, base, tree};
 use crate::seed::hash;
-use crate::{Error, bit, items, times, xor_into};
+use crate::{Error, bit, items};
 
 /// Bytes in the middlebox's reply to the base OT request.
 const REPLY_LEN: usize = base::REPLY_LEN + TREES * tree::MESSAGE_LEN;
@@ -43,23 +45,34 @@ impl Receiver {
 
     /// The message that fixes the choices of some rows.
     pub fn corrections(&self, rows: Range<usize>, choices: &[Block]) -> Vec<u8> {
-        let (sums, _) = self.0.expand(rows);
-        let row = |(sums, choice): ([Block; TREES], &Block)| sums.map(|sum| xor(sum, *choice));
-        sums.into_iter().zip(choices).flat_map(row).flatten().collect()
+        let mut message = Vec::with_capacity(rows.len() * TREES);
+        let mut choices = choices.iter();
+        self.0.expand(rows, |band| {
+            for (row, choice) in (0..band.rows.len()).zip(&mut choices) {
+                message.extend(band.sums.iter().map(|sum| xor(sum[row % BAND], *choice)));
+            }
+        });
+        message.into_flattened()
     }
 
     /// Answers the consistency check on all of `choices`, of which the last row must be random.
     pub fn respond(&self, challenge: &Block, choices: &[Block]) -> Vec<u8> {
-        let columns = hash_columns(challenge, choices.len(), |rows| self.0.expand(rows).1);
-        let [choice_hash] = hash_columns(challenge, choices.len(), |rows| {
-            choices[rows].iter().map(|&row| [row]).collect()
-        });
-        [&choice_hash[..], &hash::<32>("column hashes", &[columns.as_flattened()])].concat()
+        let mut columns = ColumnHashes::new(challenge, choices.len());
+        self.0.expand(0..choices.len(), |band| columns.add(band));
+        let mut choice_hash = ColumnHash::new(challenge);
+        choice_hash.add(choices, true);
+        [
+            &choice_hash.finish()[..],
+            &hash::<32>("column hashes", &[columns.finish().as_flattened()]),
+        ]
+        .concat()
     }
 
     /// `q_j ⊕ b_j·Δ` for each OT of some rows.
-    pub fn values(&self, rows: Range<usize>) -> Vec<Block> {
-        self.0.expand(rows).1.iter().flat_map(transpose).collect()
+    pub fn values(&self, rows: Range<usize>) -> Scratch<Block> {
+        let mut values = Scratch(Vec::with_capacity(128 * rows.len()));
+        self.0.expand(rows, |band| band.append_values(self.0.kernel(), &mut values.0));
+        values
     }
 }
 
@@ -95,11 +108,20 @@ impl Sender {
         Ok(())
     }
 
+    /// Its own side of the consistency check, which it can work out while the middlebox does.
+    pub fn expectation(&self, challenge: &Block) -> Expectation {
+        let mut hashes = ColumnHashes::new(challenge, self.corrections.len());
+        self.columns(0..self.corrections.len(), |band| hashes.add(band));
+        Expectation(hashes.finish())
+    }
+
     /// Checks that the middlebox made the same choices in every tree.
-    pub fn check(&self, challenge: &Block, response: &[u8]) -> Result<(), Error> {
+    pub fn check(
+        &self,
+        Expectation(mut columns): Expectation,
+        response: &[u8],
+    ) -> Result<(), Error> {
         let (choice_hash, expected) = response.split_first_chunk().ok_or(Error::Malformed)?;
-        let mut columns =
-            hash_columns(challenge, self.corrections.len(), |rows| self.columns(rows));
         for (index, column) in columns.iter_mut().enumerate() {
             *column = xor(*column, times(bit(&*self.delta, index), choice_hash));
         }
@@ -108,95 +130,86 @@ impl Sender {
     }
 
     /// `q_j` for each OT of some rows.
-    pub fn values(&self, rows: Range<usize>) -> Vec<Block> {
-        self.columns(rows).iter().flat_map(transpose).collect()
+    pub fn values(&self, rows: Range<usize>) -> Scratch<Block> {
+        let mut values = Scratch(Vec::with_capacity(128 * rows.len()));
+        self.columns(rows, |band| band.append_values(self.forest.kernel(), &mut values.0));
+        values
     }
 
-    fn columns(&self, rows: Range<usize>) -> Vec<[Block; 128]> {
-        let (_, mut columns) = self.forest.expand(rows.clone());
-        for (row, corrections) in columns.iter_mut().zip(&self.corrections[rows]) {
-            for (index, column) in row.iter_mut().enumerate() {
-                *column =
-                    xor(*column, times(bit(&*self.delta, index), &corrections[index / DEPTH]));
-            }
-        }
-        columns
-    }
-}
-
-/// A stream for each leaf of each tree.
-struct Forest(Vec<Cipher>);
-
-impl Forest {
-    fn new(kernel: Kernel, leaves: &[[Block; LEAVES]]) -> Self {
-        Self(leaves.as_flattened().iter().map(|leaf| Cipher::new(kernel, leaf)).collect())
-    }
-
-    /// For each row: every tree's `Σ r_x`, and the columns of every tree's `Σ x·r_x`.
-    fn expand(&self, rows: Range<usize>) -> (Vec<[Block; TREES]>, Vec<[Block; 128]>) {
-        let mut sums = vec![[[0; 16]; TREES]; rows.len()];
-        let mut columns = vec![[[0; 16]; 128]; rows.len()];
-        // A whole number of the widest kernel's groups is faster than an exact fit.
-        let counters = (rows.start..).take(rows.len().next_multiple_of(32));
-        let counters: Vec<Block> = counters.map(|row| (row as u128).to_le_bytes()).collect();
-        let mut streams = vec![[0; 16]; LEAVES * counters.len()];
-        for (tree, ciphers) in self.0.chunks(LEAVES).enumerate() {
-            for (cipher, stream) in ciphers.iter().zip(streams.chunks_mut(counters.len())) {
-                stream.copy_from_slice(&counters);
-                cipher.encrypt(stream);
-            }
-            // The upper half of the leaves has the highest bit set. Its sum is that bit's column,
-            // and adding it to the lower half leaves the same problem with one bit less.
-            let mut rest = &mut streams[..];
-            for level in (0..DEPTH).rev() {
-                let upper;
-                (rest, upper) = rest.split_at_mut(rest.len() / 2);
-                xor_into(rest.as_flattened_mut(), upper.as_flattened());
-                let (sum, others) = upper.split_at_mut(counters.len());
-                for other in others.chunks(counters.len()) {
-                    xor_into(sum.as_flattened_mut(), other.as_flattened());
-                }
-                columns.iter_mut().zip(sum).for_each(|(row, sum)| row[tree * DEPTH + level] = *sum);
-            }
-            sums.iter_mut().zip(rest).for_each(|(row, sum)| row[tree] = *sum);
-        }
-        (sums, columns)
+    fn columns(&self, rows: Range<usize>, mut visit: impl FnMut(&mut Band)) {
+        self.forest.expand(rows, |band| {
+            let corrections = &self.corrections[band.rows.clone()];
+            self.forest.kernel().vectorised(
+                #[inline(always)]
+                || {
+                    for (tree, columns) in band.columns.chunks_mut(DEPTH).enumerate() {
+                        let mut strip = Strip::default();
+                        strip
+                            .iter_mut()
+                            .zip(corrections)
+                            .for_each(|(block, row)| *block = row[tree]);
+                        for (level, column) in columns.iter_mut().enumerate() {
+                            // Hidden from the compiler, which could branch on this bit of `Δ`.
+                            let mask =
+                                black_box(bit(&*self.delta, tree * DEPTH + level).wrapping_neg());
+                            let bytes =
+                                column.as_flattened_mut().iter_mut().zip(strip.as_flattened());
+                            bytes.for_each(|(byte, correction)| *byte ^= correction & mask);
+                        }
+                    }
+                },
+            );
+            visit(band);
+        });
     }
 }
 
-/// A linear, universal hash of each column. The last row is added as it is, so if it is random the
+/// The endpoint's hash of each column.
+pub struct Expectation(Scratch<Block>);
+
+/// A linear, universal hash of a column. The last row is added as it is, so if it is random the
 /// hash shows nothing of the others, whatever the challenge.
-fn hash_columns<const N: usize>(
-    challenge: &Block,
-    rows: usize,
-    columns_of: impl Fn(Range<usize>) -> Vec<[Block; N]>,
-) -> [Block; N] {
-    const STEP: usize = 32;
-    let mut hashers: [Polyval; N] = std::array::from_fn(|_| Polyval::new(challenge.into()));
-    for start in (0..rows - 1).step_by(STEP) {
-        for row in columns_of(start..(rows - 1).min(start + STEP)) {
-            hashers.iter_mut().zip(row).for_each(|(hasher, block)| hasher.update(&[block.into()]));
-        }
-    }
-    let mut hashes = columns_of(rows - 1..rows)[0];
-    hashes.iter_mut().zip(hashers).for_each(|(mask, hasher)| xor_into(mask, &hasher.finalize()));
-    hashes
+struct ColumnHash {
+    hasher: Polyval,
+    last_row: Block,
 }
 
-/// Transposes a 128 × 128 bit matrix, by swapping ever smaller quarters.
-fn transpose(matrix: &[Block; 128]) -> [Block; 128] {
-    let mut rows = matrix.map(u128::from_le_bytes);
-    let (mut width, mut mask) = (64, u128::from(u64::MAX));
-    while width > 0 {
-        for upper in (0..128).filter(|row| row & width == 0) {
-            let difference = (rows[upper] >> width ^ rows[upper + width]) & mask;
-            rows[upper] ^= difference << width;
-            rows[upper + width] ^= difference;
-        }
-        width /= 2;
-        mask ^= mask << width;
+impl ColumnHash {
+    fn new(challenge: &Block) -> Self {
+        Self { hasher: Polyval::new(challenge.into()), last_row: [0; 16] }
     }
-    rows.map(u128::to_le_bytes)
+
+    fn add(&mut self, mut blocks: &[Block], has_last: bool) {
+        if has_last && let Some(last_row) = blocks.split_off_last() {
+            self.last_row = *last_row;
+        }
+        self.hasher.update_padded(blocks.as_flattened());
+    }
+
+    fn finish(self) -> Block {
+        xor(self.hasher.finalize().into(), self.last_row)
+    }
+}
+
+struct ColumnHashes {
+    columns: Vec<ColumnHash>,
+    rows: usize,
+}
+
+impl ColumnHashes {
+    fn new(challenge: &Block, rows: usize) -> Self {
+        Self { columns: (0..128).map(|_| ColumnHash::new(challenge)).collect(), rows }
+    }
+
+    fn add(&mut self, band: &Band) {
+        for (hash, strip) in self.columns.iter_mut().zip(band.columns.iter()) {
+            hash.add(&strip[..band.rows.len()], band.rows.end == self.rows);
+        }
+    }
+
+    fn finish(self) -> Scratch<Block> {
+        Scratch(self.columns.into_iter().map(ColumnHash::finish).collect())
+    }
 }
 
 #[cfg(test)]
@@ -213,7 +226,7 @@ mod tests {
         let mut corrections = receiver.corrections(0..choices.len(), choices);
         tamper(&mut corrections);
         sender.correct(choices.len(), &corrections)?;
-        sender.check(&[7; 16], &receiver.respond(&[7; 16], choices))?;
+        sender.check(sender.expectation(&[7; 16]), &receiver.respond(&[7; 16], choices))?;
         Ok((sender, receiver))
     }
 
@@ -221,8 +234,10 @@ mod tests {
     fn the_two_sides_differ_by_delta_where_the_choice_is_one() {
         let choices: Vec<Block> = (0..40u8).map(|row| hash("choice", &[&[row]])).collect();
         let (sender, receiver) = run(&choices, |_| ()).unwrap();
-        for (index, (q, t)) in sender.values(3..40).iter().zip(receiver.values(3..40)).enumerate() {
-            assert_eq!(xor(*q, t), times(bit(choices[3..].as_flattened(), index), &DELTA));
+        for (index, (q, t)) in
+            sender.values(3..40).iter().zip(receiver.values(3..40).iter()).enumerate()
+        {
+            assert_eq!(xor(*q, *t), times(bit(choices[3..].as_flattened(), index), &DELTA));
         }
     }
 

@@ -6,6 +6,7 @@
 
 pub mod base;
 pub mod extension;
+mod forest;
 pub mod tree;
 
 /// Bits of `Δ` per tree: SoftSpoken's `k`.

@@ -10,7 +10,8 @@ use subtle::{Choice, ConditionallySelectable, ConstantTimeEq};
 
 use super::{DEPTH, LEAVES};
 use crate::seed::hash;
-use crate::{Error, times, xor_into};
+use crate::{Error, xor_into};
+use bb_dpienc::times;
 
 /// Two masked sums per level, then the sum and the hash of the leaves' proofs.
 pub const MESSAGE_LEN: usize = DEPTH * 32 + 32 + 32;

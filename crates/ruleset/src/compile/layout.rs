@@ -107,38 +107,49 @@ impl Layout {
     pub fn lanes(&self, chosen_epoch: Option<u32>) -> Vec<Lane> {
         let standing = self.entries.iter().filter(|entry| entry.lane().is_some()).count();
         let (tag_len, epoch_tokens) = lane_sizes(standing, self.lanes.len(), chosen_epoch);
-        let lane = |LaneUse { kind, fields, ports, carries_key, url_size }: &LaneUse| {
-            let (shape, fold, tag_len) = match *kind {
-                LaneKind::Fragments(shape, fold) => (shape, fold, tag_len),
-                LaneKind::Windows(Grid { width, stride, tag_len, .. }, _) => {
-                    (Shape::Padded { width, stride }, true, tag_len)
-                }
-                LaneKind::Domains => (Shape::Domains, true, tag_len),
-                LaneKind::Urls => {
-                    (Shape::Urls { labels: url_size.0, path_len: url_size.1 }, true, tag_len)
+        let lane =
+            |(number, LaneUse { kind, fields, ports, carries_key, url_size }): (u8, &LaneUse)| {
+                let epoch_tokens = match kind {
+                    // Their sizes differ a hundredfold. At a stride, endpoints have time to spare.
+                    LaneKind::Windows(grid, _) if chosen_epoch.is_none() => {
+                        let own = self.entries.iter().filter(|entry| entry.lane() == Some(number));
+                        balanced_epoch(own.count() * usize::from(grid.stride)).min(1 << 17)
+                    }
+                    _ => epoch_tokens,
+                };
+                let (shape, fold, tag_len) = match *kind {
+                    LaneKind::Fragments(shape, fold) => (shape, fold, tag_len),
+                    LaneKind::Windows(Grid { width, stride, tag_len, .. }, _) => {
+                        (Shape::Padded { width, stride }, true, tag_len)
+                    }
+                    LaneKind::Domains => (Shape::Domains, true, tag_len),
+                    LaneKind::Urls => {
+                        (Shape::Urls { labels: url_size.0, path_len: url_size.1 }, true, tag_len)
+                    }
+                };
+                Lane {
+                    fields: fields.iter().copied().collect(),
+                    ports: ports.iter().copied().collect(),
+                    shape,
+                    fold,
+                    tag_len,
+                    epoch_tokens,
+                    carries_key: *carries_key,
                 }
             };
-            Lane {
-                fields: fields.iter().copied().collect(),
-                ports: ports.iter().copied().collect(),
-                shape,
-                fold,
-                tag_len,
-                epoch_tokens,
-                carries_key: *carries_key,
-            }
-        };
-        self.lanes.iter().map(lane).collect()
+        (0..).zip(&self.lanes).map(lane).collect()
     }
 }
 
 /// The tag length and the epoch of each lane in a bundle, unless the epoch is `chosen`.
 pub fn lane_sizes(entries: usize, lanes: usize, chosen: Option<u32>) -> (u8, u32) {
-    // A reset costs the middlebox a tag per entry; a long epoch costs endpoints cache misses.
-    let balanced =
-        ((4 * entries / lanes.max(1)) as u32).next_power_of_two().clamp(1 << 13, 1 << 18);
-    let epoch_tokens = chosen.unwrap_or(balanced);
+    let epoch_tokens = chosen.unwrap_or(balanced_epoch(entries / lanes.max(1)));
     (tag_len(entries + lanes * epoch_tokens as usize), epoch_tokens)
+}
+
+/// A reset costs the middlebox a tag per entry; a long epoch costs endpoints cache misses.
+fn balanced_epoch(entries: usize) -> u32 {
+    (4 * entries as u32).next_power_of_two().clamp(1 << 13, 1 << 18)
 }
 
 /// The shortest tags with under one chance hit, and so under one false verdict, per petabyte of

@@ -1,3 +1,4 @@
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use crate::Block;
@@ -16,17 +17,37 @@ pub trait Vector: Copy {
     unsafe fn store(self, blocks: &mut [Block]);
     unsafe fn splat(block: &Block) -> Self;
     unsafe fn xor(self, other: Self) -> Self;
+    unsafe fn and(self, other: Self) -> Self;
     unsafe fn add_u64(self, other: Self) -> Self;
+    unsafe fn sub_u8(self, other: Self) -> Self;
+    /// The products of the lower 32 bits of each 64.
+    unsafe fn mul_u32(self, other: Self) -> Self;
+    /// The carry-less product of 64 bits of each: the upper of `self` if bit 0 of `HALVES` is set,
+    /// and the upper of `other` if bit 4 is.
+    unsafe fn carryless<const HALVES: i32>(self, other: Self) -> Self;
+    /// An index of 128 gives a zero.
     unsafe fn shuffle_bytes(self, indices: Self) -> Self;
-    /// Moves the upper 32 bits of each 64 out, and the lower 32 up.
-    unsafe fn shift_u64_by_word(self) -> Self;
+    /// The 32-bit words of the two in turns: those of their lower halves, and of their upper.
+    unsafe fn zip_u32(self, other: Self) -> [Self; 2];
+    /// The same with 64-bit words.
+    unsafe fn zip_u64(self, other: Self) -> [Self; 2];
     unsafe fn round(self, key: Self) -> Self;
     unsafe fn last_round(self, key: Self) -> Self;
+    /// Has the value computed here. The compiler would put that off until it is needed.
+    unsafe fn pinned(self) -> Self;
+
+    /// `number` in every block.
+    #[inline(always)]
+    unsafe fn of(number: u128) -> Self {
+        // SAFETY: the caller vouches for the instruction.
+        unsafe { Self::splat(&number.to_le_bytes()) }
+    }
 }
 
 macro_rules! vector {
-    ($type:ty, $blocks:literal, $load:ident, $store:ident, $splat:path, $xor:ident, $add:ident,
-     $shuffle:ident, $shift:ident, $round:ident, $last_round:ident) => {
+    ($type:ty, $blocks:literal, $load:ident, $store:ident, $splat:path, $carryless:ident,
+     $feature:literal, $register:ident,
+     $($binary:ident: $intrinsic:ident),*; $($zip:ident: $low:ident $high:ident),*) => {
         impl Vector for $type {
             const BLOCKS: usize = $blocks;
 
@@ -48,39 +69,61 @@ macro_rules! vector {
                 unsafe { $splat(_mm_loadu_si128(block.as_ptr().cast())) }
             }
 
-            vector!(@binary xor $xor);
-            vector!(@binary add_u64 $add);
-            vector!(@binary shuffle_bytes $shuffle);
-            vector!(@binary round $round);
-            vector!(@binary last_round $last_round);
-
             #[inline(always)]
-            unsafe fn shift_u64_by_word(self) -> Self {
+            unsafe fn carryless<const HALVES: i32>(self, other: Self) -> Self {
                 // SAFETY: the caller vouches for the instruction.
-                unsafe { $shift::<32>(self) }
+                unsafe { $carryless::<HALVES>(self, other) }
             }
-        }
-    };
-    (@binary $name:ident $intrinsic:ident) => {
-        #[inline(always)]
-        unsafe fn $name(self, other: Self) -> Self {
-            // SAFETY: the caller vouches for the instruction.
-            unsafe { $intrinsic(self, other) }
+
+            #[inline]
+            #[target_feature(enable = $feature)]
+            unsafe fn pinned(mut self) -> Self {
+                // SAFETY: there is no instruction.
+                unsafe { asm!("/* {} */", inout($register) self, options(nomem, nostack, preserves_flags)) };
+                self
+            }
+
+            $(#[inline(always)]
+            unsafe fn $binary(self, other: Self) -> Self {
+                // SAFETY: the caller vouches for the instruction.
+                unsafe { $intrinsic(self, other) }
+            })*
+
+            $(#[inline(always)]
+            unsafe fn $zip(self, other: Self) -> [Self; 2] {
+                // SAFETY: the caller vouches for the instructions.
+                unsafe { [$low(self, other), $high(self, other)] }
+            })*
         }
     };
 }
 
 vector! {
-    __m128i, 1, _mm_loadu_si128, _mm_storeu_si128, std::convert::identity, _mm_xor_si128,
-    _mm_add_epi64, _mm_shuffle_epi8, _mm_slli_epi64, _mm_aesenc_si128, _mm_aesenclast_si128
+    __m128i, 1, _mm_loadu_si128, _mm_storeu_si128, std::convert::identity, _mm_clmulepi64_si128,
+    "sse2", xmm_reg,
+    xor: _mm_xor_si128, and: _mm_and_si128, add_u64: _mm_add_epi64,
+    sub_u8: _mm_sub_epi8, mul_u32: _mm_mul_epu32, shuffle_bytes: _mm_shuffle_epi8,
+    round: _mm_aesenc_si128, last_round: _mm_aesenclast_si128;
+    zip_u32: _mm_unpacklo_epi32 _mm_unpackhi_epi32,
+    zip_u64: _mm_unpacklo_epi64 _mm_unpackhi_epi64
 }
+
 vector! {
-    __m256i, 2, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_broadcastsi128_si256,
-    _mm256_xor_si256, _mm256_add_epi64, _mm256_shuffle_epi8, _mm256_slli_epi64,
-    _mm256_aesenc_epi128, _mm256_aesenclast_epi128
+    __m256i, 2, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_broadcastsi128_si256, _mm256_clmulepi64_epi128,
+    "avx", ymm_reg,
+    xor: _mm256_xor_si256, and: _mm256_and_si256, add_u64: _mm256_add_epi64,
+    sub_u8: _mm256_sub_epi8, mul_u32: _mm256_mul_epu32, shuffle_bytes: _mm256_shuffle_epi8,
+    round: _mm256_aesenc_epi128, last_round: _mm256_aesenclast_epi128;
+    zip_u32: _mm256_unpacklo_epi32 _mm256_unpackhi_epi32,
+    zip_u64: _mm256_unpacklo_epi64 _mm256_unpackhi_epi64
 }
+
 vector! {
-    __m512i, 4, _mm512_loadu_si512, _mm512_storeu_si512, _mm512_broadcast_i32x4, _mm512_xor_si512,
-    _mm512_add_epi64, _mm512_shuffle_epi8, _mm512_slli_epi64, _mm512_aesenc_epi128,
-    _mm512_aesenclast_epi128
+    __m512i, 4, _mm512_loadu_si512, _mm512_storeu_si512, _mm512_broadcast_i32x4, _mm512_clmulepi64_epi128,
+    "avx512f", zmm_reg,
+    xor: _mm512_xor_si512, and: _mm512_and_si512, add_u64: _mm512_add_epi64,
+    sub_u8: _mm512_sub_epi8, mul_u32: _mm512_mul_epu32, shuffle_bytes: _mm512_shuffle_epi8,
+    round: _mm512_aesenc_epi128, last_round: _mm512_aesenclast_epi128;
+    zip_u32: _mm512_unpacklo_epi32 _mm512_unpackhi_epi32,
+    zip_u64: _mm512_unpacklo_epi64 _mm512_unpackhi_epi64
 }

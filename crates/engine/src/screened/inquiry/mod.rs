@@ -6,6 +6,8 @@ use std::sync::Arc;
 use bb_asks::{Ask, Counts, Location, Question, Reply, Want};
 use bb_manifest::{Direction, Hit, Step};
 
+use foldhash::HashMap;
+
 use super::Leads;
 use super::case::Case;
 use super::spotter::{Spot, Spotter};
@@ -17,6 +19,8 @@ pub struct Inquiry {
     leads: Arc<Leads>,
     direction: Direction,
     spotter: Spotter,
+    /// For each anchor that has hit, whether any of its rules is for this connection.
+    wanted: HashMap<usize, bool>,
     arriving: Batch,
     /// From the batch `first` on. The anchors of the first `confirming` have been asked about.
     batches: VecDeque<Batch>,
@@ -61,6 +65,7 @@ impl Inquiry {
             spotter: Spotter::new(&leads),
             leads,
             direction,
+            wanted: HashMap::default(),
             arriving: Batch::default(),
             batches: VecDeque::new(),
             first: 0,
@@ -87,7 +92,8 @@ impl Inquiry {
             evaluator.concerns(program.rule(&program.clauses[clause]), self.direction)
         };
         let mut spots = self.spotter.spot(&self.leads, self.direction, step, hits, |anchor| {
-            self.leads.clauses[anchor].iter().any(concerns)
+            let is_wanted = || self.leads.clauses[anchor].iter().any(concerns);
+            !evaluator.has_passed && *self.wanted.entry(anchor).or_insert_with(is_wanted)
         });
         // Of a guard one spot is enough. So it is past the budget, to leave an anchor's rules unsettled.
         let most = self.affordable_spots();

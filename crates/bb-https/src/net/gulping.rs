@@ -1,0 +1,79 @@
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+
+const GULP_LEN: usize = 256 * 1024;
+
+/// Reads all that has come in one system call, where rustls would make one for each 4 kB. Unlike a
+/// `BufReader`, it holds no memory while the connection is idle.
+pub struct Gulping<T> {
+    io: T,
+    unread: Bytes,
+}
+
+impl<T> Gulping<T> {
+    pub fn new(io: T) -> Self {
+        Self { io, unread: Bytes::new() }
+    }
+}
+
+/// Reads up to `most` bytes into memory that is about their size.
+pub fn poll_gulp(
+    io: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    most: usize,
+) -> Poll<io::Result<Vec<u8>>> {
+    let mut bytes = Vec::with_capacity(most);
+    ready!(pin!(io.read_buf(&mut bytes)).poll(cx))?;
+    Poll::Ready(Ok(if bytes.len() < most / 8 { bytes.clone() } else { bytes }))
+}
+
+impl<T: AsyncRead + Unpin> AsyncRead for Gulping<T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            self.unread = Bytes::new();
+            self.unread = ready!(poll_gulp(&mut self.io, cx, GULP_LEN))?.into();
+        }
+        let len = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread[..len]);
+        self.unread.advance(len);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<T: AsyncWrite + Unpin> AsyncWrite for Gulping<T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write_vectored(cx, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,20 @@
+//! What the kernels take to garble AND gates, a wire's worth at a time.
+
+use crate::Block;
+
+/// Labels in a [`Wire`].
+pub const WIDTH: usize = 16;
+
+/// Labels that go through the same gates: for AES, one bit of each byte of a block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(align(64))]
+pub struct Wire(pub [Block; WIDTH]);
+
+/// An input of an AND gate.
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    /// Its labels for 0.
+    pub zeros: &'a Wire,
+    /// What [`Cipher::permute_both`](crate::Cipher::permute_both) made of them.
+    pub permuted: &'a [Wire; 2],
+}

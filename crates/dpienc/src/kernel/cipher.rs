@@ -1,0 +1,111 @@
+use bb_manifest::TableShape;
+
+#[cfg(target_arch = "x86_64")]
+use super::x86;
+use super::{Backend, Kernel, portable};
+use crate::gates::Operand;
+use crate::{Block, Wire};
+
+/// Calls the function of this name in the cipher's kernel.
+macro_rules! dispatch {
+    ($cipher:ident.$name:ident($($argument:expr),*)) => {
+        match &$cipher.0 {
+            Schedule::Portable(schedule) => portable::$name(schedule, $($argument),*),
+            #[cfg(target_arch = "x86_64")]
+            Schedule::X86(unit, schedule) => unit.$name(schedule, $($argument),*),
+        }
+    };
+}
+
+/// AES-128 under one key, which is wiped on drop.
+pub struct Cipher(Schedule);
+
+#[allow(clippy::large_enum_variant, reason = "a box would cost the portable kernel a load")]
+enum Schedule {
+    Portable(portable::Schedule),
+    #[cfg(target_arch = "x86_64")]
+    X86(x86::Unit, x86::Schedule),
+}
+
+impl Cipher {
+    /// Expands `key`.
+    pub fn new(kernel: Kernel, key: &Block) -> Self {
+        Self(match kernel.0 {
+            Backend::Portable => Schedule::Portable(portable::expand(key)),
+            #[cfg(target_arch = "x86_64")]
+            Backend::X86(unit) => Schedule::X86(unit, unit.expand(key)),
+        })
+    }
+
+    /// The kernel that this cipher runs on.
+    pub fn kernel(&self) -> Kernel {
+        Kernel(match self.0 {
+            Schedule::Portable(_) => Backend::Portable,
+            #[cfg(target_arch = "x86_64")]
+            Schedule::X86(unit, _) => Backend::X86(unit),
+        })
+    }
+
+    /// Encrypts each block.
+    pub fn encrypt(&self, blocks: &mut [Block]) {
+        dispatch!(self.encrypt(blocks))
+    }
+
+    /// Encrypts one block.
+    pub fn encrypt_one(&self, block: Block) -> Block {
+        let mut blocks = [block];
+        self.encrypt(&mut blocks);
+        blocks[0]
+    }
+
+    /// Replaces each block `x` by `π(π(x) ⊕ tweak) ⊕ π(x)`, where `π` is this cipher and the tweak
+    /// counts up from `first_tweak`, as a little-endian block.
+    ///
+    /// This is the tweakable circular correlation-robust hash of Guo, Katz, Wang and Yu (2020).
+    /// The key may be public.
+    pub fn hash(&self, first_tweak: u64, blocks: &mut [Block]) {
+        dispatch!(self.hash(first_tweak, blocks))
+    }
+
+    /// The same [hash](Self::hash) of each block, under its own tweak and in that tweak's place.
+    ///
+    /// # Panics
+    ///
+    /// If the lengths differ.
+    pub fn hash_tweaked(&self, blocks: &[Block], tweaks: &mut [Block]) {
+        assert_eq!(blocks.len(), tweaks.len());
+        dispatch!(self.hash_tweaked(blocks, tweaks))
+    }
+
+    /// The hash's first step, `π(x)`, for each label for 0 and for 1. It has no tweak, so it serves
+    /// every gate that reads the wire.
+    pub fn permute_both(&self, delta: &Block, zeros: &Wire, permuted: &mut [Wire; 2]) {
+        dispatch!(self.permute_both(delta, zeros, permuted))
+    }
+
+    /// Garbles a wire of AND gates as half-gates, and appends their rows to `tables`: those of the
+    /// garbler's halves, and then the evaluator's. Their tweaks count up from `first_tweak`.
+    pub fn garble_and(
+        &self,
+        delta: &Block,
+        first_tweak: u64,
+        operands: &[Operand<'_>; 2],
+        output: &mut Wire,
+        tables: &mut Vec<Block>,
+    ) {
+        dispatch!(self.garble_and(delta, first_tweak, operands, output, tables))
+    }
+
+    /// Hashes each entry to its place in a table, which is three cells' numbers as little-endian
+    /// 32-bit words, and to a fingerprint, which it multiplies by `delta`.
+    pub(crate) fn place(
+        &self,
+        shape: &TableShape,
+        delta: &Block,
+        entries: &[Block],
+        places: &mut [Block],
+        products: &mut [Block],
+    ) {
+        dispatch!(self.place(shape, delta, entries, places, products))
+    }
+}

@@ -1,0 +1,59 @@
+//! Where the `table` suite's entries lie.
+
+use std::ops::Range;
+
+use bb_manifest::TableShape;
+
+use super::aes::{RoundKeys, load, rounds, xor};
+use super::vector::Vector;
+use crate::Block;
+
+const Z: u8 = 128;
+
+/// The second 32-bit word, in the first three.
+const FIRST_CELL: Block = [4, 5, 6, 7, 4, 5, 6, 7, 4, 5, 6, 7, Z, Z, Z, Z];
+const LATER_CELLS: Block = [Z, Z, Z, Z, 4, 5, Z, Z, 6, 7, Z, Z, Z, Z, Z, Z];
+const FINGERPRINT: Block = [11, 12, 13, 14, 15, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z];
+
+/// See the portable kernel's.
+#[inline(always)]
+pub unsafe fn place<V: Vector>(
+    keys: &RoundKeys,
+    shape: &TableShape,
+    delta: &Block,
+    entries: &[Block],
+    places: &mut [Block],
+    products: &mut [Block],
+) {
+    in_groups!(entries.len(), place_group(keys, shape, delta, entries, places, products));
+}
+
+#[inline(always)]
+unsafe fn place_group<V: Vector, const N: usize>(
+    at: Range<usize>,
+    keys: &RoundKeys,
+    shape: &TableShape,
+    delta: &Block,
+    entries: &[Block],
+    places: &mut [Block],
+    products: &mut [Block],
+) {
+    let segment = 1u128 << shape.segment_bits;
+    let starts = V::of(u128::from(shape.segments - 2) * segment);
+    let steps = V::of(segment << 32 | segment << 65);
+    let masks = V::of((segment - 1) * (1 << 32 | 1 << 64));
+    let entries = load::<V, N>(&entries[at.clone()]);
+    let hashes = xor(entries, rounds(keys, entries));
+    let (places, products) = (&mut places[at.clone()], &mut products[at]);
+    for i in 0..N {
+        let first = hashes[i].mul_u32(starts).shuffle_bytes(V::splat(&FIRST_CELL));
+        let later = hashes[i].shuffle_bytes(V::splat(&LATER_CELLS)).and(masks);
+        first.add_u64(steps).xor(later).store(&mut places[i * V::BLOCKS..]);
+
+        let fingerprint = hashes[i].shuffle_bytes(V::splat(&FINGERPRINT));
+        let low = fingerprint.carryless::<0x00>(V::splat(delta));
+        let high = fingerprint.carryless::<0x10>(V::splat(delta));
+        let (raised, overflow) = (V::of(0).zip_u64(high)[0], high.carryless::<0x01>(V::of(0x87)));
+        low.xor(raised).xor(overflow).store(&mut products[i * V::BLOCKS..]);
+    }
+}

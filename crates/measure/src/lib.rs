@@ -1,0 +1,74 @@
+//! The inner loops of tagging, detection and garbling, set up to be timed. `cargo bench` runs them
+//! on made-up input, and `interop/run speed` on real text and rules.
+
+mod workload;
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use bb_dpienc::{Cipher, Kernel};
+
+pub use workload::{BATCH, Detection, Garbling, KEY, NONCE, Tagging, Workload};
+
+const ROUNDS: usize = 21;
+
+/// Two things that were timed in turns, in nanoseconds for each item in each round.
+pub struct Ratio {
+    /// Its name in `docs/performance.md`.
+    pub name: &'static str,
+    /// What is measured.
+    pub ours: Vec<f64>,
+    /// What it is measured against.
+    pub theirs: Vec<f64>,
+}
+
+impl Ratio {
+    /// Times two pieces of work, each of which returns how many items it did.
+    pub fn of(
+        name: &'static str,
+        mut ours: impl FnMut() -> usize,
+        mut theirs: impl FnMut() -> usize,
+    ) -> Self {
+        let time = |work: &mut dyn FnMut() -> usize| {
+            let (start, items) = (Instant::now(), work());
+            start.elapsed().as_secs_f64() * 1e9 / items as f64
+        };
+        let (ours, theirs) = (0..ROUNDS).map(|_| (time(&mut ours), time(&mut theirs))).unzip();
+        Self { name, ours, theirs }
+    }
+
+    /// The medians of the two.
+    pub fn medians(&self) -> [f64; 2] {
+        [&self.ours, &self.theirs].map(|times| {
+            let mut times = times.clone();
+            times.sort_by(f64::total_cmp);
+            times[times.len() / 2]
+        })
+    }
+}
+
+/// The ratios that need no peer.
+pub fn ratios(kernel: Kernel, workload: &Workload) -> [Ratio; 4] {
+    let tag = |name, tagging: Tagging<'_>| {
+        Ratio::of(name, || tagging.run(|tags| _ = black_box(tags)), || pipelined_aes(kernel))
+    };
+    let [many, few] = [100_000, 100].map(|entries| workload.detection(kernel, entries));
+    let (mut many, mut few) = (many.lookups(), few.lookups());
+    let garbling = Garbling::new(kernel);
+    [
+        tag("tag_classic", workload.classic(kernel, Workload::KEYWORDS)),
+        tag("tag_table", workload.table(kernel)),
+        Ratio::of("detect_growth", &mut many, &mut few),
+        Ratio::of("garble", || garbling.run(), || pipelined_aes(kernel)),
+    ]
+}
+
+/// Encrypts blocks in the first-level cache under one key, as fast as the kernel can.
+fn pipelined_aes(kernel: Kernel) -> usize {
+    const PASSES: usize = 8192;
+    #[repr(align(64))]
+    struct Aligned([[u8; 16]; 1024]);
+    let (cipher, mut blocks) = (Cipher::new(kernel, &KEY), Aligned([[0; 16]; 1024]));
+    (0..PASSES).for_each(|_| cipher.encrypt(black_box(&mut blocks.0)));
+    PASSES * blocks.0.len()
+}

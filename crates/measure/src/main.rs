@@ -1,0 +1,43 @@
+//! The measuring half of `interop/run speed`. It prints lines of JSON.
+
+mod load;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bb_dpienc::Kernel;
+use bb_measure::Workload;
+use bb_ruleset::Bundle;
+use clap::Parser;
+use serde_json::{Map, Value, json};
+
+#[derive(Parser)]
+enum Command {
+    /// Fetch paths over HTTPS, and fail unless each comes whole
+    Load(load::Arguments),
+    /// Time the inner loops against plain AES
+    Ratios {
+        /// A `screened` bundle, for its table and its lane
+        #[arg(long)]
+        bundle: PathBuf,
+        /// The text to tag
+        #[arg(long)]
+        text: PathBuf,
+    },
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Load(arguments) => load::run(arguments),
+        Command::Ratios { bundle, text } => {
+            let bundle = Bundle::load(&bundle)?;
+            let workload = Workload::new(std::fs::read(text)?, bundle.manifest());
+            let ratios = bb_measure::ratios(Kernel::best(), &workload).map(|ratio| {
+                (ratio.name.into(), json!({ "ours": ratio.ours, "theirs": ratio.theirs }))
+            });
+            let (kernel, ratios) = (Kernel::best().to_string(), Map::<_, Value>::from_iter(ratios));
+            println!("{}", json!({ "kernel": kernel, "ratios": ratios }));
+            Ok(())
+        }
+    }
+}
