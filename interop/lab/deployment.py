@@ -51,12 +51,16 @@ class Deployment:
     def chromium(self, url: str, *options: str) -> str:
         """The page's DOM once it has loaded; see `origin.HOLD`."""
         origin.page_is_done.clear()
-        flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-sync"]
-        flags += ["--disable-background-networking", "--disable-component-update"]
-        flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-        flags += [f"--proxy-server={PROXY}", "--dump-dom"]
-        profile = tempfile.mkdtemp(dir=self.workspace.folder)
-        return self.workspace.run("chromium", *flags, f"--user-data-dir={profile}", *options, url)
+        flags = [f"--proxy-server={PROXY}", "--dump-dom", *options]
+        return self.workspace.run(*chromium_command(self.workspace), *flags, url)
+
+
+def chromium_command(workspace: Workspace) -> list[str]:
+    """A headless Chromium with a new profile."""
+    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    return ["chromium", *flags, f"--user-data-dir={tempfile.mkdtemp(dir=workspace.folder)}"]
 
 
 @contextmanager
@@ -81,14 +85,14 @@ def deploy(
             stack.enter_context(Daemon(workspace, name, "listening on", *command, "--state", name))
             for name, command in commands.items()
         ]
-        trust_in_chromium(workspace)
+        trust_in_chromium(workspace, PROXY_CA)
         yield Deployment(workspace, *daemons)
 
 
-def trust_in_chromium(workspace: Workspace) -> None:
+def trust_in_chromium(workspace: Workspace, authority: str) -> None:
     database = Path(".pki/nssdb")
+    certutil = ["certutil", "-d", f"sql:{database}"]
     if not (workspace.folder / database).exists():
         (workspace.folder / database).mkdir(parents=True)
-        certutil = ["certutil", "-d", f"sql:{database}"]
         workspace.run(*certutil, "-N", "--empty-password")
-        workspace.run(*certutil, "-A", "-t", "C,,", "-n", "BlindBox", "-i", PROXY_CA)
+    workspace.run(*certutil, "-A", "-t", "C,,", "-n", authority, "-i", authority)

@@ -123,15 +123,19 @@ def make_certificate(workspace: Workspace, name: str, *options: str) -> None:
     workspace.run("openssl", "req", "-x509", "-days", "2", *key, *files, *options)
 
 
-@contextmanager
-def serve(workspace: Workspace, *more_names: str) -> Iterator[None]:
-    """Serves the folder `www`, under certificates from `site-ca.pem`."""
-    names = "".join(f"DNS:{name}," for name in (SOLO, PAIRED, *more_names))
-    leaf = ["-addext", f"subjectAltName={names}IP:::1"]
+def make_certificates(workspace: Workspace, *names: str) -> None:
+    """`site.pem` from `site-ca.pem`, and `self-signed.pem`."""
+    leaf = ["-addext", f"subjectAltName={''.join(f'DNS:{name},' for name in names)}IP:::1"]
     leaf += ["-addext", "basicConstraints=CA:FALSE"]
     make_certificate(workspace, "site-ca")
     make_certificate(workspace, "site", *leaf, "-CA", "site-ca.pem", "-CAkey", "site-ca.key")
     make_certificate(workspace, "self-signed", *leaf)
+
+
+@contextmanager
+def serve(workspace: Workspace, *more_names: str) -> Iterator[None]:
+    """Serves the folder `www`, under certificates from `site-ca.pem`."""
+    make_certificates(workspace, SOLO, PAIRED, *more_names)
     (workspace.folder / "Caddyfile").write_text(
         "{\nadmin off\nauto_https off\nocsp_stapling off\ndefault_sni solo.test\n"
         + "servers {\ntimeouts {\nidle 1s\n}\n}\n}"

@@ -5,7 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from .report import require
 
@@ -18,6 +18,13 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
     while not condition():
         require(time.monotonic() < deadline, f"timed out waiting for {what}")
         time.sleep(0.02)
+
+
+def cpu_seconds(process: subprocess.Popen[Any]) -> float:
+    """In user and kernel mode, over all its threads and its children that still run."""
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    # The clock that clock_getcpuclockid(3) gives for a process.
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in (process.pid, *map(int, children)))
 
 
 class Workspace:
@@ -55,9 +62,14 @@ class Workspace:
 
 
 class Daemon:
-    """A program that runs until it is stopped. Each run appends to one log."""
+    """A program that runs until it is stopped. Each run appends to one log.
 
-    def __init__(self, workspace: Workspace, name: str, ready: str, *command: Argument) -> None:
+    It is `ready` once it has logged that text, or listens on that port.
+    """
+
+    def __init__(
+        self, workspace: Workspace, name: str, ready: str | int, *command: Argument
+    ) -> None:
         self.workspace = workspace
         self.log_path = workspace.folder / f"{name}.log"
         self.ready = ready
@@ -66,7 +78,7 @@ class Daemon:
         self.start()
 
     def start(self) -> None:
-        runs = self.log().count(self.ready)
+        runs = self.log().count(str(self.ready))
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
                 self.command,
@@ -79,7 +91,10 @@ class Daemon:
 
         def is_ready() -> bool:
             require(self.process.poll() is None, self.log())
-            return self.log().count(self.ready) > runs
+            if isinstance(self.ready, str):
+                return self.log().count(self.ready) > runs
+            sockets = Path(f"/proc/{self.process.pid}/net/tcp").read_text()
+            return f":{self.ready:04X} 00000000:0000 0A" in sockets
 
         try:
             wait_until(is_ready, self.log_path.stem)

@@ -1,0 +1,67 @@
+"""The targets, and the medians that are held against them."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import TypeVar
+
+from lab.report import Report, require
+
+AT_MOST = {
+    "tag_classic": 12,
+    "tag_table": 18,
+    "detect_growth": 2.5,
+    "garble": 10,
+    "prepare": 6,
+    "mbox_cpu": 1,
+    "connect": 1,
+    "page_near": 1.2,
+    "page_far": 2.5,
+}
+AT_LEAST = {"text_lean": 1, "text": 0.5, "media": 1.2, "requests": 10}
+
+Result = TypeVar("Result")
+
+
+def interleave(rounds: int, turns: dict[str, Callable[[], Result]]) -> dict[str, list[Result]]:
+    """Gives everyone a turn in each round, and each round another one the first."""
+    names = list(turns)
+    results: dict[str, list[Result]] = {name: [] for name in names}
+    for first in (nth % len(names) for nth in range(rounds)):
+        for name in names[first:] + names[:first]:
+            results[name].append(turns[name]())
+    return results
+
+
+def spread(values: Sequence[float], unit: str) -> str:
+    return f"{median(values):.4g} {unit} ({min(values):.4g} to {max(values):.4g})"
+
+
+@dataclass
+class Scores:
+    report: Report
+    is_judged: bool
+    ratios: dict[str, float] = field(default_factory=dict)
+
+    def add(self, name: str, ours: Sequence[float], theirs: Sequence[float], unit: str) -> None:
+        """A target with two races keeps the worse ratio."""
+        ratio = median(ours) / median(theirs)
+        worse = max if name in AT_MOST else min
+        self.ratios[name] = worse(ratio, self.ratios.get(name, ratio))
+        self.report.figure(f"{name} {ratio:.3g}: {spread(ours, unit)} to {spread(theirs, unit)}")
+
+    def finish(self, path: Path) -> None:
+        rounded = {name: round(ratio, 3) for name, ratio in self.ratios.items()}
+        path.write_text(json.dumps(rounded, indent=2) + "\n")
+        self.report.figure(f"the ratios are in {path}")
+        if not self.is_judged:
+            self.report.not_run("the targets", "only a whole run is held against them")
+            return
+        for name, most in AT_MOST.items():
+            with self.report.check(f"{name}: at most {most}"):
+                require(self.ratios[name] <= most, self.ratios[name])
+        for name, least in AT_LEAST.items():
+            with self.report.check(f"{name}: at least {least}"):
+                require(self.ratios[name] >= least, self.ratios[name])
