@@ -11,7 +11,7 @@ use aes::cipher::{BlockEncrypt, KeyInit};
 use bb_dpienc::{Counters, Epoch, Kernel};
 use bb_harness::Hop;
 use bb_manifest::{Entry, Lane};
-use bb_measure::{KEY, NONCE, Ratio, Workload};
+use bb_measure::{KEY, NONCE, Ratio, Workload, per_item};
 use blindbox::Mode;
 
 const KEYWORDS: usize = 1000;
@@ -52,7 +52,7 @@ fn batching(workload: &Workload) -> bool {
     assert!(ours == theirs, "the contestants give different tags");
 
     let discard = |tags: &[u8]| _ = black_box(tags);
-    let singly = || tag_one_at_a_time(&tagging.lane, text, discard);
+    let singly = || per_item(|| tag_one_at_a_time(&tagging.lane, text, discard));
     let [batched, single] = Ratio::of("", || tagging.run(discard), singly).medians();
     let figure =
         format!("{:.1}x ({batched:.1} ns on {kernel}, {single:.1} ns singly)", single / batched);

@@ -119,6 +119,7 @@ async fn run(arguments: Run) -> Result<()> {
     let state = &arguments.endpoint.state;
     let client = Client::new(arguments.endpoint.trust()?, tls::client(&arguments.origin_ca)?)
         .with_preparations(state.preparations("proxy")?)
+        .with_spare_link()
         .on_progress(progress_log());
     let client = arguments.pin_paired.into_iter().fold(client, Client::pin_paired);
     let authority = Authority::open(&state.folder("proxy")?)?;

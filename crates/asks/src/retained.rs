@@ -28,7 +28,7 @@ pub struct Retained {
     /// What each unjudged batch changed, from the batch `first` on.
     changes: VecDeque<Changes>,
     first: u64,
-    /// The fields that grew in the last batch.
+    /// The fields that grew in the last batch, and are longer than is retained.
     grown: BTreeSet<Name>,
     /// The bytes that the open fields retain.
     held: u64,
@@ -87,8 +87,11 @@ impl Retained {
 
     /// Frees what only the oldest batch could name.
     pub fn pass(&mut self) {
-        let Some(Changes { marked, ended }) = self.changes.pop_front() else { return };
-        for name in marked {
+        let Some(Changes { marked, mut ended }) = self.changes.pop_front() else { return };
+        ended.sort_unstable();
+        for name in marked.into_iter().filter(|(message, _)| {
+            !message.is_some_and(|message| ended.binary_search(&message).is_ok())
+        }) {
             self.fields.entry(name).and_modify(|kept| kept.forget_before(self.first));
         }
         for message in ended {
@@ -163,11 +166,14 @@ impl Retained {
     }
 
     fn extend(&mut self, name: Name, piece: &Piece, text: &[u8]) {
-        let mark = self.mark(name);
+        let (batch, kept) = (self.batch(), self.fields.entry(name).or_default());
+        let mark = kept.mark(name, batch, &mut self.changes);
         (mark.len, mark.is_closed) = (piece.end(), piece.closes);
-        self.fields.entry(name).or_default().text.extend_from_slice(text);
+        kept.text.extend_from_slice(text);
         self.held += text.len() as u64;
-        self.grown.insert(name);
+        if piece.end() > self.per_field {
+            self.grown.insert(name);
+        }
     }
 
     fn end(&mut self, count: u64) {
@@ -200,26 +206,24 @@ impl Retained {
     }
 
     fn raise_floor(&mut self, name: Name, floor: u64) {
-        if let Some(old) =
-            self.fields.get(&name).map(|kept| kept.last().floor).filter(|&old| old < floor)
-        {
-            self.mark(name).floor = floor;
-            self.held -= floor - old;
+        let batch = self.batch();
+        if let Some(kept) = self.fields.get_mut(&name).filter(|kept| kept.last().floor < floor) {
+            let mark = kept.mark(name, batch, &mut self.changes);
+            self.held -= floor - std::mem::replace(&mut mark.floor, floor);
         }
-    }
-
-    /// A field's mark for the batch being added.
-    fn mark(&mut self, name: Name) -> &mut Mark {
-        let (batch, kept) = (self.batch(), self.fields.entry(name).or_default());
-        if kept.marks.back().is_none_or(|last| last.batch < batch) {
-            kept.marks.push_back(Mark { batch, ..kept.last() });
-            self.changes.back_mut().into_iter().for_each(|changes| changes.marked.push(name));
-        }
-        kept.marks.back_mut().expect("it has one now")
     }
 }
 
 impl Kept {
+    /// Its mark for the batch being added.
+    fn mark(&mut self, name: Name, batch: u64, changes: &mut VecDeque<Changes>) -> &mut Mark {
+        if self.marks.back().is_none_or(|last| last.batch < batch) {
+            self.marks.push_back(Mark { batch, ..self.last() });
+            changes.back_mut().into_iter().for_each(|changes| changes.marked.push(name));
+        }
+        self.marks.back_mut().expect("it has one now")
+    }
+
     fn last(&self) -> Mark {
         self.marks.back().copied().unwrap_or_default()
     }

@@ -40,6 +40,10 @@ pub const MAX_FORWARDED_WEIGHT: usize = 16 * 1024;
 /// Plaintext that an endpoint decodes ahead of its application.
 pub const READ_AHEAD: usize = 256 * 1024;
 
+/// Plaintext that a solo client holds for verdicts. One can queue behind a whole window of data,
+/// and the tags must keep leaving meanwhile.
+pub const MAX_HELD: usize = WINDOW + WINDOW / 2;
+
 /// Bytes of frames that a port takes from its link before its machine has caught up.
 pub const INBOX_LEN: usize = 256 * 1024;
 

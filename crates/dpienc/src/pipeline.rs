@@ -24,14 +24,19 @@ struct Run {
     keys: [Block; RUN],
     /// Salts, and then whole tags.
     tags: [Block; RUN],
-    packed: [u8; (RUN + 1) * size_of::<Block>()],
 }
 
 impl Pipeline<'_> {
     /// Counts `tokens`, and appends their tags to `out`.
     pub fn count_and_tag(self, counters: &mut Counters, tokens: &[Token], out: &mut Vec<u8>) {
+        // With one run, nothing overlaps.
+        if tokens.len() <= RUN {
+            let counts = &mut [0; RUN][..tokens.len()];
+            counters.count(tokens, counts);
+            return self.tag(tokens, counts, out);
+        }
         let kernel = self.master.kernel();
-        out.reserve(tokens.len() * self.tag_len);
+        let mut out = Packer::new(out, tokens.len(), self.tag_len);
         let mut runs = [(); 2].map(|()| Run::default());
         let ([now, next], mut pending, mut tally) =
             (&mut runs, Pending::default(), Tally::default());
@@ -63,7 +68,7 @@ impl Pipeline<'_> {
                         (0..coming.len()).for_each(|nth| counting.step(nth));
                     }
                     next.fill_salts(self.first_salt, counting.finish());
-                    now.pack(len, self.tag_len, out);
+                    out.add(&now.tags[..len]);
                     self.master.finish(&mut next.keys[..coming.len()], &mut pending);
                     std::mem::swap(&mut now, &mut next);
                     len = coming.len();
@@ -71,13 +76,13 @@ impl Pipeline<'_> {
             },
         );
         kernel.encrypt_each(&now.keys[..len], &mut now.tags[..len]);
-        now.pack(len, self.tag_len, out);
+        out.add(&now.tags[..len]);
     }
 
     /// Appends to `out` the tags of tokens that are counted already.
     pub fn tag(self, tokens: &[Token], counts: &[u32], out: &mut Vec<u8>) {
         let mut run = Run::default();
-        out.reserve(tokens.len() * self.tag_len);
+        let mut out = Packer::new(out, tokens.len(), self.tag_len);
         for (tokens, counts) in tokens.chunks(RUN).zip(counts.chunks(RUN)) {
             run.keys
                 .iter_mut()
@@ -87,7 +92,7 @@ impl Pipeline<'_> {
             let (keys, tags) = (&mut run.keys[..tokens.len()], &mut run.tags[..tokens.len()]);
             self.master.derive(keys);
             self.master.kernel().encrypt_each(keys, tags);
-            run.pack(tokens.len(), self.tag_len, out);
+            out.add(tags);
         }
     }
 }
@@ -99,29 +104,50 @@ impl Run {
             *salt = salt::with_count(first_salt, count);
         }
     }
-
-    /// Appends the first `len` tags to `out`.
-    #[inline(always)]
-    fn pack(&mut self, len: usize, tag_len: usize, out: &mut Vec<u8>) {
-        let (tags, packed) = (&self.tags[..len], &mut self.packed);
-        const ROOM: usize = RUN * size_of::<Block>();
-        // Each whole block overwrites the unwanted end of the one before.
-        for (nth, tag) in tags.iter().enumerate() {
-            // The remainder changes nothing, and spares a bounds check.
-            packed[nth * tag_len % ROOM..][..size_of::<Block>()].copy_from_slice(tag);
-        }
-        out.extend_from_slice(&packed[..len * tag_len]);
-    }
 }
 
 impl Default for Run {
     fn default() -> Self {
-        Self { keys: [[0; 16]; RUN], tags: [[0; 16]; RUN], packed: [0; (RUN + 1) * 16] }
+        Self { keys: [[0; 16]; RUN], tags: [[0; 16]; RUN] }
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
         wipe(&mut self.keys);
+    }
+}
+
+/// Appends tags, cut to their length. Each whole block overwrites the unwanted end of the one before.
+struct Packer<'a> {
+    out: &'a mut Vec<u8>,
+    end: usize,
+    tag_len: usize,
+}
+
+impl<'a> Packer<'a> {
+    fn new(out: &'a mut Vec<u8>, tags: usize, tag_len: usize) -> Self {
+        let end = out.len();
+        out.resize(end + tags * tag_len + size_of::<Block>(), 0);
+        Self { out, end, tag_len }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, tags: &[Block]) {
+        let (room, tag_len) = (&mut self.out[self.end..], self.tag_len);
+        let last = room.len().checked_sub(size_of::<Block>()).expect("a block is spare");
+        let mut at = 0;
+        for tag in tags {
+            assert!(at <= last);
+            room[at..][..size_of::<Block>()].copy_from_slice(tag);
+            at += tag_len;
+        }
+        self.end += at;
+    }
+}
+
+impl Drop for Packer<'_> {
+    fn drop(&mut self) {
+        self.out.truncate(self.end);
     }
 }

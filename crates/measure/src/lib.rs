@@ -23,17 +23,13 @@ pub struct Ratio {
 }
 
 impl Ratio {
-    /// Times two pieces of work, each of which returns how many items it did.
+    /// Runs two pieces of work in turns. Each returns its nanoseconds [per item](per_item).
     pub fn of(
         name: &'static str,
-        mut ours: impl FnMut() -> usize,
-        mut theirs: impl FnMut() -> usize,
+        mut ours: impl FnMut() -> f64,
+        mut theirs: impl FnMut() -> f64,
     ) -> Self {
-        let time = |work: &mut dyn FnMut() -> usize| {
-            let (start, items) = (Instant::now(), work());
-            start.elapsed().as_secs_f64() * 1e9 / items as f64
-        };
-        let (ours, theirs) = (0..ROUNDS).map(|_| (time(&mut ours), time(&mut theirs))).unzip();
+        let (ours, theirs) = (0..ROUNDS).map(|_| (ours(), theirs())).unzip();
         Self { name, ours, theirs }
     }
 
@@ -47,6 +43,12 @@ impl Ratio {
     }
 }
 
+/// The nanoseconds that `work` takes for each of the items whose number it returns.
+pub fn per_item(work: impl FnOnce() -> usize) -> f64 {
+    let (start, items) = (Instant::now(), work());
+    start.elapsed().as_secs_f64() * 1e9 / items as f64
+}
+
 /// The ratios that need no peer.
 pub fn ratios(kernel: Kernel, workload: &Workload) -> [Ratio; 4] {
     let tag = |name, tagging: Tagging<'_>| {
@@ -58,17 +60,19 @@ pub fn ratios(kernel: Kernel, workload: &Workload) -> [Ratio; 4] {
     [
         tag("tag_classic", workload.classic(kernel, Workload::KEYWORDS)),
         tag("tag_table", workload.table(kernel)),
-        Ratio::of("detect_growth", &mut many, &mut few),
-        Ratio::of("garble", || garbling.run(), || pipelined_aes(kernel)),
+        Ratio::of("detect_growth", || per_item(&mut many), || per_item(&mut few)),
+        Ratio::of("garble", || per_item(|| garbling.run()), || pipelined_aes(kernel)),
     ]
 }
 
 /// Encrypts blocks in the first-level cache under one key, as fast as the kernel can.
-fn pipelined_aes(kernel: Kernel) -> usize {
+fn pipelined_aes(kernel: Kernel) -> f64 {
     const PASSES: usize = 8192;
     #[repr(align(64))]
     struct Aligned([[u8; 16]; 1024]);
     let (cipher, mut blocks) = (Cipher::new(kernel, &KEY), Aligned([[0; 16]; 1024]));
-    (0..PASSES).for_each(|_| cipher.encrypt(black_box(&mut blocks.0)));
-    PASSES * blocks.0.len()
+    per_item(|| {
+        (0..PASSES).for_each(|_| cipher.encrypt(black_box(&mut blocks.0)));
+        PASSES * blocks.0.len()
+    })
 }

@@ -1,5 +1,6 @@
 use std::hint::black_box;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bb_detect_tree::{Detector, LaneKeys};
 use bb_dpienc::{Block, Cipher, EntryKeys, Kernel, Tagger};
@@ -94,20 +95,23 @@ impl Workload {
 
 impl Tagging<'_> {
     /// Cuts and tags the text as one connection would, shows `each` every batch's tags, and returns
-    /// how many there were.
-    pub fn run(&self, mut each: impl FnMut(&[u8])) -> usize {
+    /// the nanoseconds for each tag. Cutting is a stage of its own, and is not in that.
+    pub fn run(&self, mut each: impl FnMut(&[u8])) -> f64 {
         let (mut tokenizer, mut tokens) =
             (Tokenizer::new(self.lane.shape, self.lane.fold), Tokens::default());
         let (mut tagger, mut tags, mut count) = (Tagger::new(0, &self.lane, NONCE), Vec::new(), 0);
+        let mut spent = Duration::ZERO;
         tagger.share_work(self.is_shared);
         for batch in self.text.chunks(BATCH) {
             tokenizer.cut(batch, false, &mut tokens);
             tags.clear();
+            let start = Instant::now();
             tagger.tag(&self.keys, &tokens.texts, &mut tags).expect("the text is short");
+            spent += start.elapsed();
             each(&tags);
             count += tokens.texts.len();
         }
-        count
+        spent.as_secs_f64() * 1e9 / count as f64
     }
 }
 

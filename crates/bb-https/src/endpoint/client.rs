@@ -13,6 +13,7 @@ use super::pairing::{self, Pairing};
 use super::preparing::{self, Role};
 use super::tls::Tls;
 use super::{Asked, Progress, Record, RulesInForce, Session, Settings, Setup};
+use crate::net::Spare;
 use crate::wire::{self, Frame, receive};
 use crate::{
     Destination, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, Target, limits,
@@ -25,6 +26,7 @@ pub struct Client {
     solo_tls: Arc<ClientConfig>,
     paired_tls: Arc<ClientConfig>,
     pins: Vec<Destination>,
+    pub(crate) spare: Option<Spare>,
 }
 
 impl Client {
@@ -40,6 +42,7 @@ impl Client {
             solo_tls: solo.into(),
             paired_tls: paired.into(),
             pins: Vec::new(),
+            spare: None,
         }
     }
 
@@ -52,6 +55,13 @@ impl Client {
     /// Refuses to reach `destination` in solo mode, whatever the middlebox says.
     pub fn pin_paired(mut self, destination: Destination) -> Self {
         self.pins.push(destination);
+        self
+    }
+
+    /// After each connection, opens a link to the middlebox for the next, and keeps it for 20
+    /// seconds. That connection then starts three round trips sooner.
+    pub fn with_spare_link(mut self) -> Self {
+        self.spare = Some(Spare::default());
         self
     }
 

@@ -29,7 +29,7 @@ pub struct Inbound {
     cleared: VecDeque<Cleared>,
     /// Bytes of the first cleared text that the application has read.
     read: usize,
-    /// The cost of the plaintext that is held or cleared.
+    /// The cost of the plaintext that is cleared.
     buffered: usize,
 }
 
@@ -58,6 +58,7 @@ struct Solo {
     untagged: Bytes,
     has_end: bool,
     held: VecDeque<(Bytes, bool)>,
+    held_cost: usize,
     passed: u64,
 }
 
@@ -110,6 +111,8 @@ impl Inbound {
             (Check::Solo(solo), Frame::Verdict(_, number)) if number == solo.passed => {
                 let (text, end) = solo.held.pop_front().ok_or(wire::UNEXPECTED)?;
                 solo.passed += 1;
+                solo.held_cost -= wire::cost(&text);
+                self.buffered += wire::cost(&text);
                 self.cleared.push_back(Cleared { text, end });
             }
             _ => return Err(wire::UNEXPECTED),
@@ -175,14 +178,20 @@ impl Inbound {
                     || tagging.has_backlog(direction)
                     || (tls.peer_has_closed() && !solo.has_end) =>
             {
-                if port.backlog() >= limits::OUTBOX_LEN || tagging.is_congested(direction) {
+                // A backlog goes on, as the verdicts on what is held wait for it.
+                let holds_enough =
+                    solo.held_cost >= limits::MAX_HELD && !tagging.has_backlog(direction);
+                if holds_enough
+                    || port.backlog() >= limits::OUTBOX_LEN
+                    || tagging.is_congested(direction)
+                {
                     return Ok(false);
                 }
                 let Tagged { taken, tags, cargo } =
                     tagging.tag(direction, &solo.untagged, tls.peer_has_closed())?;
                 let text = solo.untagged.split_to(taken);
                 solo.has_end = cargo.end;
-                self.buffered += wire::cost(&text);
+                solo.held_cost += wire::cost(&text);
                 solo.held.push_back((text, solo.has_end));
                 port.send(Frame::Batch(Batch { direction, cargo, tags }));
             }

@@ -11,6 +11,7 @@ use bb_manifest::{
     Buffer, Coverage, Direction, Field, Hit, Lane, Manifest, MessageKind, Piece, Shape, Step,
 };
 use bb_tokenizer::Layout;
+use foldhash::{HashMap, HashMapExt};
 
 use super::Judge;
 use super::unlocker::Unlocker;
@@ -22,6 +23,8 @@ const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed"
 /// For its encoding, its depth, and its trailer or its end. A stream starts with as many, for
 /// changing its protocol.
 const NOTICES_PER_MESSAGE: u64 = 3;
+
+const USUAL_FIELDS: usize = 24;
 
 /// A preparation's keys. Its open connections share them.
 pub struct Keys {
@@ -55,7 +58,7 @@ pub struct Observer {
     /// The raw stream's last piece in this batch, and its hits with their lanes.
     raw: (Range<u64>, Vec<(usize, Hit)>),
     /// For the raw stream and each open message, each field's length, or `None` once it is closed.
-    open: BTreeMap<Option<u64>, BTreeMap<Buffer, Option<u64>>>,
+    open: BTreeMap<Option<u64>, HashMap<Buffer, Option<u64>>>,
     has_left_http: bool,
     notices_left: u64,
 }
@@ -79,7 +82,7 @@ impl Observer {
             keys,
             nonce,
             raw: Default::default(),
-            open: BTreeMap::from([(None, BTreeMap::new())]),
+            open: BTreeMap::from([(None, HashMap::default())]),
             has_left_http: false,
             notices_left: NOTICES_PER_MESSAGE,
         }
@@ -133,7 +136,7 @@ impl Observer {
             }
             Step::Begin(message, _) => {
                 self.notices_left += NOTICES_PER_MESSAGE;
-                self.open.insert(Some(message), BTreeMap::new()).is_none()
+                self.open.insert(Some(message), HashMap::with_capacity(USUAL_FIELDS)).is_none()
             }
             Step::End(message) => {
                 let fields = self.open.remove(&Some(message));

@@ -6,7 +6,7 @@ use tokio::net::TcpStream;
 use super::link::{self, Side};
 use super::offload::set_up;
 use super::{Stream, Transport};
-use crate::{Client, Error, Server, Target, limits};
+use crate::{Client, Error, LinkInfo, Port, Server, Target, limits};
 
 impl Client {
     /// Connects to `host` and `port` through the middlebox at `middlebox` (`HOST:PORT`). The first
@@ -23,7 +23,19 @@ impl Client {
         target: Target,
         name: &str,
     ) -> Result<Stream, Error> {
-        self.connect_over(dial(middlebox).await?, target, name).await
+        let Some(spare) = &self.spare else {
+            return self.connect_on(open(middlebox.into()).await?, target, name).await;
+        };
+        let mut outcome = Err(Error::Cut);
+        if let Some(link) = spare.take(middlebox) {
+            outcome = self.connect_on(link, target.clone(), name).await;
+        }
+        // A spare link may have died while it waited.
+        if matches!(outcome, Err(Error::Cut)) {
+            outcome = self.connect_on(open(middlebox.into()).await?, target, name).await;
+        }
+        spare.replace(middlebox.into(), open(middlebox.into()));
+        outcome
     }
 
     /// Connects to `target` for HTTP with no TLS. The middlebox reads it, as anyone on its path can.
@@ -32,12 +44,7 @@ impl Client {
         middlebox: &str,
         target: Target,
     ) -> Result<Stream, Error> {
-        let (port, link) = link::open(
-            dial(middlebox).await?,
-            Side::Connect(link::client_toward_middlebox()),
-            None,
-        )
-        .await?;
+        let (port, link) = open(middlebox.into()).await?;
         let wire = port.wire();
         Ok(Stream::new(
             set_up(wire, self.clone().start_cleartext(port, link, target, Timestamp::now()))
@@ -52,8 +59,15 @@ impl Client {
         target: Target,
         name: &str,
     ) -> Result<Stream, Error> {
-        let (port, link) =
-            link::open(io, Side::Connect(link::client_toward_middlebox()), None).await?;
+        self.connect_on(open_over(io).await?, target, name).await
+    }
+
+    async fn connect_on(
+        &self,
+        (port, link): (Port, LinkInfo),
+        target: Target,
+        name: &str,
+    ) -> Result<Stream, Error> {
         let wire = port.wire();
         let setup = self.clone().start(port, link, target, name.to_owned(), Timestamp::now());
         Ok(Stream::new(set_up(wire, setup).await?))
@@ -68,6 +82,14 @@ impl Server {
         let wire = port.wire();
         Ok(Stream::new(set_up(wire, self.clone().start(port, link, Timestamp::now())).await?))
     }
+}
+
+async fn open(middlebox: String) -> Result<(Port, LinkInfo), Error> {
+    open_over(dial(&middlebox).await?).await
+}
+
+async fn open_over(io: impl Transport) -> Result<(Port, LinkInfo), Error> {
+    link::open(io, Side::Connect(link::client_toward_middlebox()), None).await
 }
 
 async fn dial(middlebox: &str) -> Result<TcpStream, Error> {

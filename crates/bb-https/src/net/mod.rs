@@ -7,6 +7,7 @@ pub(crate) mod link;
 mod middlebox;
 mod offload;
 mod pump;
+mod spare;
 mod stream;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub use door::Door;
+pub(crate) use spare::Spare;
 pub use stream::{Monitor, Stream};
 
 /// Anything that a link can run over.

@@ -49,6 +49,9 @@ impl HitMatcher {
 
     /// The occurrences that `hits`, those of `piece` in all its lanes, complete.
     pub fn find(&mut self, direction: Direction, piece: &Piece, hits: &[Hit]) -> Vec<Occurrence> {
+        if hits.is_empty() && self.recent.is_empty() {
+            return Vec::new();
+        }
         let field = (direction, piece.message, piece.buffer);
         let mut recent = self.recent.remove(&field).unwrap_or_default();
         recent.extend(hits);

@@ -1,3 +1,5 @@
+use std::borrow::Cow;
+
 use bb_manifest::{Buffer, HeaderName};
 use httparse::Header;
 
@@ -10,31 +12,34 @@ pub fn of_headers(
     cookie: &str,
     cookie_separator: &[u8],
 ) -> Vec<(Buffer, Vec<u8>)> {
-    let mut joined: Vec<(&str, Vec<u8>)> = Vec::new();
+    let mut joined: Vec<(&str, Cow<'_, [u8]>)> = Vec::with_capacity(headers.len());
     for header in headers {
         match joined.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case(header.name)) {
             Some((name, value)) => {
                 let separator = if *name == "cookie" { cookie_separator } else { b", " };
-                value.extend([separator, header.value].concat());
+                append(value.to_mut(), [separator, header.value]);
             }
-            None => joined.push((header.name, header.value.to_vec())),
+            None => joined.push((header.name, header.value.into())),
         }
     }
 
-    let (mut lines, mut start, mut names) =
-        (Vec::new(), [start_line, b"\r\n"].concat(), b"\r\n".to_vec());
-    let mut fields = Vec::new();
+    let all_lines = lines_of(headers);
+    let [mut lines, mut start, mut names] =
+        [(); 3].map(|()| Vec::with_capacity(start_line.len() + all_lines.len() + 4));
+    append(&mut start, [start_line, b"\r\n"]);
+    names.extend(b"\r\n");
+    let mut fields = Vec::with_capacity(joined.len() + 16);
     for (name, value) in joined {
-        let line = [name.as_bytes(), b": ", &value, b"\r\n"].concat();
-        start.extend(&line);
-        names.extend([name.as_bytes(), b"\r\n"].concat());
+        let line = [name.as_bytes(), b": ", &value, b"\r\n"];
+        append(&mut start, line);
+        append(&mut names, [name.as_bytes(), b"\r\n"]);
         if name.eq_ignore_ascii_case(cookie) {
-            fields.push((Buffer::Cookie, value));
+            fields.push((Buffer::Cookie, value.into()));
             continue;
         }
-        lines.extend(line);
+        append(&mut lines, line);
         let known = HeaderName::ALL.iter().find(|(_, known, _)| name.eq_ignore_ascii_case(known));
-        fields.extend(known.map(|&(header, ..)| (Buffer::Value(header), value)));
+        fields.extend(known.map(|&(header, ..)| (Buffer::Value(header), value.into())));
     }
     start.extend(b"\r\n");
     names.extend(b"\r\n");
@@ -42,12 +47,20 @@ pub fn of_headers(
         (Buffer::Start, start),
         (Buffer::Header, lines),
         (Buffer::HeaderNames, names),
-        (Buffer::HeaderLines, lines_of(headers)),
+        (Buffer::HeaderLines, all_lines),
     ]);
     fields
 }
 
 pub fn lines_of(headers: &[Header<'_>]) -> Vec<u8> {
-    let parts = headers.iter().flat_map(|h| [h.name.as_bytes(), b": ", h.value, b"\r\n"]);
-    parts.collect::<Vec<_>>().concat()
+    let mut lines =
+        Vec::with_capacity(headers.iter().map(|h| h.name.len() + h.value.len() + 4).sum());
+    for header in headers {
+        append(&mut lines, [header.name.as_bytes(), b": ", header.value, b"\r\n"]);
+    }
+    lines
+}
+
+fn append<const N: usize>(text: &mut Vec<u8>, parts: [&[u8]; N]) {
+    parts.into_iter().for_each(|part| text.extend_from_slice(part));
 }
