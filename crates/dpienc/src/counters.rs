@@ -72,30 +72,35 @@ impl Counters {
     pub fn count(&mut self, tokens: &[Token], earlier: &mut [u32]) {
         let mut tally = Tally::default();
         for (run, earlier) in tokens.chunks(RUN).zip(earlier.chunks_mut(RUN)) {
-            let mut counting = self.start(run, &mut tally, |_, _| ());
+            (0..run.len()).for_each(self.finder(run, &mut tally));
+            let mut counting = self.start(run, &mut tally);
             (0..run.len()).for_each(|nth| counting.step(nth));
             earlier.copy_from_slice(counting.finish());
         }
     }
 
-    /// Starts on a [`RUN`] of tokens, and has their slots fetched. `also` is shown each meanwhile.
+    /// Gives what finds the slot of the `nth` of a [`RUN`] of tokens, and has it fetched.
     #[inline(always)]
-    pub(crate) fn start<'a>(
+    pub(crate) fn finder<'a>(
         &'a mut self,
-        run: &[Token],
+        run: &'a [Token],
         tally: &'a mut Tally,
-        mut also: impl FnMut(usize, Token),
-    ) -> Counting<'a> {
+    ) -> impl FnMut(usize) + 'a {
         self.reserve(run.len());
-        let (slots, shift) = (&self.slots[..], 64 - self.slots.len().ilog2());
-        let multiplier = self.multiplier;
-        for (nth, &text) in (0..RUN).zip(run) {
-            let token = u64::from_le_bytes(text);
+        let (slots, shift, multiplier) =
+            (&self.slots[..], 64 - self.slots.len().ilog2(), self.multiplier);
+        #[inline(always)]
+        move |nth| {
+            let token = u64::from_le_bytes(run[nth]);
             let home = token.wrapping_mul(multiplier) >> shift;
             prefetch(slots, home as usize);
-            (tally.tokens[nth], tally.homes[nth]) = (token, home as u32);
-            also(nth, text);
+            (tally.tokens[nth % RUN], tally.homes[nth % RUN]) = (token, home as u32);
         }
+    }
+
+    /// Starts to count a run whose slots are [found](Self::finder).
+    #[inline(always)]
+    pub(crate) fn start<'a>(&'a mut self, run: &[Token], tally: &'a mut Tally) -> Counting<'a> {
         Counting {
             slots: &mut self.slots,
             distinct: &mut self.distinct,

@@ -54,15 +54,23 @@ impl EntryKeys {
     pub fn derive(&self, entries: &mut [Block]) {
         let mut pending = Pending::default();
         for run in entries.chunks_mut(RUN) {
-            self.begin(run, &mut pending);
-            self.finish(run, &mut pending);
+            self.begin(run, &mut pending, drop);
+            self.finish(run, &mut pending, drop);
         }
     }
 
     /// The first step of [`derive`](Self::derive), which finds the cells of a [`RUN`] of entries.
-    pub(crate) fn begin(&self, entries: &[Block], pending: &mut Pending) {
-        if let Self::Table(table) = self {
-            table.begin(entries, pending);
+    /// Both steps call `meanwhile` with each index, in the shadow of their rounds.
+    #[inline(always)]
+    pub(crate) fn begin(
+        &self,
+        entries: &[Block],
+        pending: &mut Pending,
+        meanwhile: impl FnMut(usize),
+    ) {
+        match self {
+            Self::Garbled(_) => (0..entries.len()).for_each(meanwhile),
+            Self::Table(table) => table.begin(entries, pending, meanwhile),
         }
     }
 
@@ -83,10 +91,18 @@ impl EntryKeys {
 
     /// The second step.
     #[inline(always)]
-    pub(crate) fn finish(&self, entries: &mut [Block], pending: &mut Pending) {
+    pub(crate) fn finish(
+        &self,
+        entries: &mut [Block],
+        pending: &mut Pending,
+        meanwhile: impl FnMut(usize),
+    ) {
         match self {
-            Self::Garbled(master) => master.encrypt(entries),
-            Self::Table(table) => table.finish(entries, pending),
+            Self::Garbled(master) => {
+                master.encrypt(entries);
+                (0..entries.len()).for_each(meanwhile)
+            }
+            Self::Table(table) => table.finish(entries, pending, meanwhile),
         }
     }
 
@@ -116,6 +132,7 @@ impl TableHash {
             entries,
             &mut places,
             &mut fingerprints,
+            drop,
         );
         let place = |(place, fingerprint)| Place {
             cells: cells_of(place),
@@ -141,22 +158,22 @@ impl KeyTable {
         })
     }
 
-    fn begin(&self, entries: &[Block], pending: &mut Pending) {
+    fn begin(&self, entries: &[Block], pending: &mut Pending, meanwhile: impl FnMut(usize)) {
         let Pending { places, sums } = pending;
         let (places, sums) = (&mut places[..entries.len()], &mut sums[..entries.len()]);
-        self.hash.placing.place(&self.hash.shape, &self.delta, entries, places, sums);
+        self.hash.placing.place(&self.hash.shape, &self.delta, entries, places, sums, meanwhile);
     }
 
     /// Each sum is hashed, tweaked by its entry: one sum that a middlebox should not have would
     /// give away `Δ`.
     #[inline(always)]
-    fn finish(&self, entries: &mut [Block], pending: &mut Pending) {
+    fn finish(&self, entries: &mut [Block], pending: &mut Pending, meanwhile: impl FnMut(usize)) {
         let (cells, sums) = (self.cells.as_blocks(), &mut pending.sums[..entries.len()]);
         for (sum, place) in sums.iter_mut().zip(&pending.places) {
             let [a, b, c] = cells_of(place).map(|cell| cells[cell as usize]);
             *sum = std::array::from_fn(|at| sum[at] ^ a[at] ^ b[at] ^ c[at]);
         }
-        self.hash.finishing.hash_tweaked(sums, entries);
+        self.hash.finishing.hash_tweaked_while(sums, entries, meanwhile);
     }
 }
 

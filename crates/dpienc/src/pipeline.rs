@@ -45,10 +45,13 @@ impl Pipeline<'_> {
             #[inline(always)]
             || {
                 for coming in tokens.chunks(RUN) {
-                    let mut counting = counters.start(coming, &mut tally, |nth, token| {
-                        next.keys[nth] = self.blank.with(token).block()
-                    });
-                    self.master.begin(&next.keys[..coming.len()], &mut pending);
+                    next.fill_entries(self.blank, coming);
+                    self.master.begin(
+                        &next.keys[..coming.len()],
+                        &mut pending,
+                        counters.finder(coming, &mut tally),
+                    );
+                    let mut counting = counters.start(coming, &mut tally);
                     let (keys, tags, fetch) =
                         (&now.keys[..len], &mut now.tags[..len], self.master.fetcher(&pending));
                     if len == coming.len() {
@@ -67,9 +70,15 @@ impl Pipeline<'_> {
                         kernel.encrypt_each(keys, tags);
                         (0..coming.len()).for_each(|nth| counting.step(nth));
                     }
-                    next.fill_salts(self.first_salt, counting.finish());
+                    let (counts, salts, first_salt) =
+                        (counting.finish(), &mut next.tags, self.first_salt);
                     out.add(&now.tags[..len]);
-                    self.master.finish(&mut next.keys[..coming.len()], &mut pending);
+                    self.master.finish(
+                        &mut next.keys[..coming.len()],
+                        &mut pending,
+                        #[inline(always)]
+                        move |nth| salts[nth % RUN] = salt::with_count(first_salt, counts[nth]),
+                    );
                     std::mem::swap(&mut now, &mut next);
                     len = coming.len();
                 }
@@ -84,10 +93,7 @@ impl Pipeline<'_> {
         let mut run = Run::default();
         let mut out = Packer::new(out, tokens.len(), self.tag_len);
         for (tokens, counts) in tokens.chunks(RUN).zip(counts.chunks(RUN)) {
-            run.keys
-                .iter_mut()
-                .zip(tokens)
-                .for_each(|(key, &token)| *key = self.blank.with(token).block());
+            run.fill_entries(self.blank, tokens);
             run.fill_salts(self.first_salt, counts);
             let (keys, tags) = (&mut run.keys[..tokens.len()], &mut run.tags[..tokens.len()]);
             self.master.derive(keys);
@@ -98,6 +104,14 @@ impl Pipeline<'_> {
 }
 
 impl Run {
+    #[inline(always)]
+    fn fill_entries(&mut self, blank: Entry, tokens: &[Token]) {
+        let rest: Token = *blank.block().last_chunk().expect("it is longer");
+        for (entry, &token) in self.keys.iter_mut().zip(tokens) {
+            entry.copy_from_slice([token, rest].as_flattened());
+        }
+    }
+
     #[inline(always)]
     fn fill_salts(&mut self, first_salt: Block, counts: &[u32]) {
         for (salt, &count) in self.tags.iter_mut().zip(counts) {

@@ -30,13 +30,6 @@ impl Entry {
         Self(block)
     }
 
-    /// A token's entry, or its twin, for another token.
-    #[inline]
-    pub fn with(mut self, token: Token) -> Self {
-        self.0[..TOKEN_LEN].copy_from_slice(&token);
-        self
-    }
-
     /// One of the three entries of a lock, or of text that a scan can find.
     #[inline]
     pub fn hashed(hash: [u8; 15]) -> Self {

@@ -73,8 +73,18 @@ impl Cipher {
     ///
     /// If the lengths differ.
     pub fn hash_tweaked(&self, blocks: &[Block], tweaks: &mut [Block]) {
+        self.hash_tweaked_while(blocks, tweaks, drop);
+    }
+
+    /// The same, with `meanwhile` as in [`Kernel::encrypt_each_while`].
+    pub(crate) fn hash_tweaked_while(
+        &self,
+        blocks: &[Block],
+        tweaks: &mut [Block],
+        meanwhile: impl FnMut(usize),
+    ) {
         assert_eq!(blocks.len(), tweaks.len());
-        dispatch!(self.hash_tweaked(blocks, tweaks))
+        dispatch!(self.hash_tweaked(blocks, tweaks, meanwhile))
     }
 
     /// The hash's first step, `π(x)`, for each label for 0 and for 1. It has no tweak, so it serves
@@ -105,7 +115,8 @@ impl Cipher {
         entries: &[Block],
         places: &mut [Block],
         products: &mut [Block],
+        meanwhile: impl FnMut(usize),
     ) {
-        dispatch!(self.place(shape, delta, entries, places, products))
+        dispatch!(self.place(shape, delta, entries, places, products, meanwhile))
     }
 }

@@ -44,12 +44,18 @@ pub fn hash(schedule: &Schedule, first_tweak: u64, blocks: &mut [Block]) {
     for (group, first) in blocks.chunks_mut(GROUP).zip((first_tweak..).step_by(GROUP)) {
         let mut tweaks: [Block; GROUP] =
             std::array::from_fn(|nth| u128::from(first + nth as u64).to_le_bytes());
-        hash_tweaked(schedule, group, &mut tweaks[..group.len()]);
+        hash_tweaked(schedule, group, &mut tweaks[..group.len()], drop);
         group.copy_from_slice(&tweaks[..group.len()]);
     }
 }
 
-pub fn hash_tweaked(schedule: &Schedule, blocks: &[Block], tweaks: &mut [Block]) {
+pub fn hash_tweaked(
+    schedule: &Schedule,
+    blocks: &[Block],
+    tweaks: &mut [Block],
+    meanwhile: impl FnMut(usize),
+) {
+    (0..blocks.len()).for_each(meanwhile);
     for (blocks, tweaks) in blocks.chunks(GROUP).zip(tweaks.chunks_mut(GROUP)) {
         let once = &mut [[0; 16]; GROUP][..blocks.len()];
         once.copy_from_slice(blocks);
@@ -72,7 +78,9 @@ pub fn place(
     entries: &[Block],
     places: &mut [Block],
     products: &mut [Block],
+    meanwhile: impl FnMut(usize),
 ) {
+    (0..entries.len()).for_each(meanwhile);
     let (segment, mut power) = (1u32 << shape.segment_bits, u128::from_le_bytes(*delta));
     let starts = u64::from((shape.segments - 2) * segment);
     let powers: [Block; TableShape::CELL_BITS] = std::array::from_fn(|_| {

@@ -73,6 +73,7 @@ fn every_kernel_places_entries_as_the_portable_one_does() {
                 &entries,
                 &mut places,
                 &mut products,
+                drop,
             );
             (places, products)
         };

@@ -89,6 +89,31 @@ pub unsafe fn rounds<V: Vector, const N: usize>(keys: &RoundKeys, state: [V; N])
     state
 }
 
+/// The same, with a call of `meanwhile` for each block, between the rounds.
+#[inline(always)]
+pub unsafe fn rounds_while<V: Vector, const N: usize>(
+    keys: &RoundKeys,
+    state: [V; N],
+    mut meanwhile: impl FnMut(usize),
+) -> [V; N] {
+    let mut state = xor(state, [V::splat(&keys[0]); N]);
+    macro_rules! rounds {
+        ($($round:literal)*) => {$(
+            for i in 0..N {
+                state[i] = state[i].round(V::splat(&keys[$round])).pinned();
+            }
+            for nth in N * V::BLOCKS * ($round - 1) / 9..N * V::BLOCKS * $round / 9 {
+                meanwhile(nth);
+            }
+        )*};
+    }
+    rounds!(1 2 3 4 5 6 7 8 9);
+    for i in 0..N {
+        state[i] = state[i].last_round(V::splat(&keys[10]));
+    }
+    state
+}
+
 /// `N` vectors of blocks that count up from `first`.
 #[inline(always)]
 pub unsafe fn count_from<V: Vector, const N: usize>(first: u64) -> [V; N] {
@@ -202,18 +227,30 @@ pub unsafe fn hash<V: Vector>(keys: &RoundKeys, first_tweak: u64, blocks: &mut [
 }
 
 #[inline(always)]
-pub unsafe fn hash_tweaked<V: Vector>(keys: &RoundKeys, blocks: &[Block], tweaks: &mut [Block]) {
+pub unsafe fn hash_tweaked<V: Vector>(
+    keys: &RoundKeys,
+    blocks: &[Block],
+    tweaks: &mut [Block],
+    mut meanwhile: impl FnMut(usize),
+) {
     #[inline(always)]
     unsafe fn group<V: Vector, const N: usize>(
         at: Range<usize>,
         keys: &RoundKeys,
         blocks: &[Block],
         tweaks: &mut [Block],
+        meanwhile: &mut impl FnMut(usize),
     ) {
-        let (blocks, tweaks) = (&blocks[at.clone()], &mut tweaks[at]);
-        store(tweaked::<V, N>(keys, load(blocks), load(tweaks)), tweaks);
+        let (start, blocks, tweaks) = (at.start, &blocks[at.clone()], &mut tweaks[at]);
+        let once = rounds_while::<V, N>(
+            keys,
+            load(blocks),
+            #[inline(always)]
+            |nth| meanwhile(start + nth),
+        );
+        store(xor(once, rounds(keys, xor(once, load(tweaks)))), tweaks);
     }
-    in_groups!(blocks.len(), group(keys, blocks, tweaks));
+    in_groups!(blocks.len(), group(keys, blocks, tweaks, &mut meanwhile));
 }
 
 #[inline(always)]

@@ -135,10 +135,11 @@ impl Unit {
         fn aes::encrypt(keys: &RoundKeys, blocks: &mut [Block]);
         fn aes::encrypt_each<S>(keys: &[Block], blocks: &mut [Block], side: S, meanwhile: impl Fn(&mut S, usize)) -> S;
         fn aes::hash(keys: &RoundKeys, first_tweak: u64, blocks: &mut [Block]);
-        fn aes::hash_tweaked(keys: &RoundKeys, blocks: &[Block], tweaks: &mut [Block]);
+        fn aes::hash_tweaked(keys: &RoundKeys, blocks: &[Block], tweaks: &mut [Block], meanwhile: impl FnMut(usize));
         fn table::place(
             keys: &RoundKeys, shape: &TableShape, delta: &Block,
-            entries: &[Block], places: &mut [Block], products: &mut [Block]
+            entries: &[Block], places: &mut [Block], products: &mut [Block],
+            meanwhile: impl FnMut(usize)
         );
         fn gates::permute_both(keys: &RoundKeys, delta: &Block, zeros: &Wire, permuted: &mut [Wire; 2]);
         fn gates::garble_and(

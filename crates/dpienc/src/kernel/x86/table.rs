@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bb_manifest::TableShape;
 
-use super::aes::{RoundKeys, load, rounds, xor};
+use super::aes::{RoundKeys, load, rounds_while, xor};
 use super::vector::Vector;
 use crate::Block;
 
@@ -24,8 +24,12 @@ pub unsafe fn place<V: Vector>(
     entries: &[Block],
     places: &mut [Block],
     products: &mut [Block],
+    mut meanwhile: impl FnMut(usize),
 ) {
-    in_groups!(entries.len(), place_group(keys, shape, delta, entries, places, products));
+    in_groups!(
+        entries.len(),
+        place_group(keys, shape, delta, entries, places, products, &mut meanwhile)
+    );
 }
 
 #[inline(always)]
@@ -37,13 +41,22 @@ unsafe fn place_group<V: Vector, const N: usize>(
     entries: &[Block],
     places: &mut [Block],
     products: &mut [Block],
+    meanwhile: &mut impl FnMut(usize),
 ) {
     let segment = 1u128 << shape.segment_bits;
     let starts = V::of(u128::from(shape.segments - 2) * segment);
     let steps = V::of(segment << 32 | segment << 65);
     let masks = V::of((segment - 1) * (1 << 32 | 1 << 64));
     let entries = load::<V, N>(&entries[at.clone()]);
-    let hashes = xor(entries, rounds(keys, entries));
+    let hashes = xor(
+        entries,
+        rounds_while(
+            keys,
+            entries,
+            #[inline(always)]
+            |nth| meanwhile(at.start + nth),
+        ),
+    );
     let (places, products) = (&mut places[at.clone()], &mut products[at]);
     for i in 0..N {
         let first = hashes[i].mul_u32(starts).shuffle_bytes(V::splat(&FIRST_CELL));
