@@ -244,3 +244,36 @@ async fn each_failure_to_connect_names_its_cause() {
         Error::Tls(_) | Error::Cut
     ));
 }
+
+#[tokio::test]
+async fn a_spare_link_is_used_and_one_that_has_died_is_replaced() {
+    let mut network = Loopback::start(&lab(), Mode::Solo, echo).await;
+    let (listener, address) = listen().await;
+    let middlebox = std::mem::replace(&mut network.middlebox, address.to_string());
+    network.client = network.client.with_spare_link();
+    // Each link goes through here, so that the test can watch it and cut it.
+    let (report, mut links) = tokio::sync::mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        loop {
+            let (mut near, _) = listener.accept().await.unwrap();
+            let mut far = tokio::net::TcpStream::connect(&middlebox).await.unwrap();
+            let relay = async move { tokio::io::copy_bidirectional(&mut near, &mut far).await };
+            report.send(tokio::spawn(relay)).unwrap();
+        }
+    });
+    let works = async || exchange(network.connect().await.unwrap(), b"hi").await.unwrap() == b"hi";
+    let mut next_link = async || {
+        let link = tokio::time::timeout(Duration::from_secs(20), links.recv()).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        link.expect("no link was opened")
+    };
+
+    assert!(works().await);
+    let (_first, spare) = (next_link().await, next_link().await.unwrap());
+    assert!(!spare.is_finished() && works().await);
+    let carried = tokio::time::timeout(Duration::from_secs(10), spare).await;
+    assert!(carried.is_ok(), "the second connection did not take the spare link");
+
+    next_link().await.unwrap().abort();
+    assert!(works().await);
+}

@@ -33,6 +33,8 @@ class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
+        if kernel := os.environ.get("BLINDBOX_KERNEL"):
+            self.environment["BLINDBOX_KERNEL"] = kernel
 
     def attempt(self, *command: Argument) -> subprocess.CompletedProcess[str]:
         return subprocess.run(

@@ -87,6 +87,17 @@ fn triple(hash: &Hash) -> Triple {
 mod tests {
     use super::*;
 
+    /// A bundle stores these entries. If they changed, its rules would silently stop matching.
+    #[test]
+    fn the_entries_and_keys_of_this_format_are_fixed() {
+        let lock = Lock([7; 32]);
+        let entries = [lock.entries(), lock.entries_to_find(Buffer::Uri, true, b"text")];
+        let mut blocks = Vec::from_iter(entries.as_flattened().iter().map(Entry::block));
+        let stored = blake3::hash(blocks.as_flattened());
+        let joined = blake3::hash(join_keys(&mut blocks).as_flattened());
+        assert_eq!([&stored.to_hex()[..16], &joined.to_hex()[..16]], ["", ""]);
+    }
+
     #[test]
     fn a_joint_key_depends_on_each_of_the_three_and_on_their_order() {
         let all = [[1, 2, 3], [9, 2, 3], [1, 9, 3], [1, 2, 9], [2, 1, 3], [1, 3, 2], [3, 2, 1]];

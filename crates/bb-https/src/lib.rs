@@ -35,3 +35,8 @@ pub use target::{Destination, InvalidAddress, Mode, Target};
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// Bytes that will wait in a queue, in memory of at most twice their length.
+fn snug(bytes: Vec<u8>) -> Vec<u8> {
+    if bytes.len() < bytes.capacity() / 2 { bytes.clone() } else { bytes }
+}

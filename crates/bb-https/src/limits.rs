@@ -43,6 +43,7 @@ pub const READ_AHEAD: usize = 256 * 1024;
 /// Plaintext that a solo client holds for verdicts. One can queue behind a whole window of data,
 /// and the tags must keep leaving meanwhile.
 pub const MAX_HELD: usize = WINDOW + WINDOW / 2;
+const _: () = assert!(MAX_HELD / FRAME_COST < MAX_PENDING_BATCHES);
 
 /// Bytes of frames that a port takes from its link before its machine has caught up.
 pub const INBOX_LEN: usize = 256 * 1024;

@@ -129,6 +129,8 @@ impl Default for Run {
 impl Drop for Run {
     fn drop(&mut self) {
         wipe(&mut self.keys);
+        // Under Protocol III some of them are the pads of the escrow key.
+        wipe(&mut self.tags);
     }
 }
 

@@ -61,8 +61,8 @@ impl Input {
 /// `α·bit` it is a share of `α` times that.
 ///
 /// Many scalars are multiplied at once by Pippenger's method, which is several times as fast as
-/// one in constant time. So that its time says nothing of them, it is given only their products
-/// with a fresh, secret factor.
+/// one in constant time. So that its running time says nothing of them, it is given only their
+/// products with a fresh, secret factor. Its memory accesses still depend on their ratios.
 pub(crate) struct WeightedSum {
     done: RistrettoPoint,
     scalars: Zeroizing<Vec<Scalar>>,

@@ -199,7 +199,8 @@ impl Inbound {
                 Some(bytes) => {
                     let mut text = Vec::with_capacity(bytes.len());
                     tls.receive(&bytes, &mut text)?;
-                    solo.untagged = text.into();
+                    // A server can pad its records, and only their text counts toward the budgets.
+                    solo.untagged = crate::snug(text).into();
                     self.owed += wire::cost(&bytes);
                 }
                 None if std::mem::take(&mut solo.has_fin) => tls.receive_fin(),

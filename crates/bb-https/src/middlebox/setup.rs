@@ -40,7 +40,10 @@ impl Setup<'_> {
         self.client.send(hello.clone());
         // After the manifest, so that the client too can name the cause.
         self.middlebox.manifest.check_use(&self.link.middlebox, self.now)?;
-        let (target, held) = match self.client.recv().await? {
+        let opening = self.client.recv().await?;
+        // The link may have waited as a spare.
+        self.client.allow(limits::SETUP_TIMEOUT);
+        let (target, held) = match opening {
             Frame::Open(target) => (target, None),
             Frame::Reopen(target, id, starts) => (target, Some((id, starts))),
             Frame::OpenCleartext(target) if network.mode(&target) == Mode::Paired => {

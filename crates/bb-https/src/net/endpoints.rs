@@ -6,7 +6,7 @@ use tokio::net::TcpStream;
 use super::link::{self, Side};
 use super::offload::set_up;
 use super::{Stream, Transport};
-use crate::{Client, Error, LinkInfo, Port, Server, Target, limits};
+use crate::{Client, Error, LinkInfo, Port, Reason, Server, Target, limits};
 
 impl Client {
     /// Connects to `host` and `port` through the middlebox at `middlebox` (`HOST:PORT`). The first
@@ -31,7 +31,7 @@ impl Client {
             outcome = self.connect_on(link, target.clone(), name).await;
         }
         // A spare link may have died while it waited.
-        if matches!(outcome, Err(Error::Cut)) {
+        if matches!(outcome, Err(Error::Cut | Error::Aborted(Reason::TimedOut))) {
             outcome = self.connect_on(open(middlebox.into()).await?, target, name).await;
         }
         spare.replace(middlebox.into(), open(middlebox.into()));

@@ -28,7 +28,7 @@ pub fn poll_gulp(
 ) -> Poll<io::Result<Vec<u8>>> {
     let mut bytes = Vec::with_capacity(most);
     ready!(pin!(io.read_buf(&mut bytes)).poll(cx))?;
-    Poll::Ready(Ok(if bytes.len() < most / 8 { bytes.clone() } else { bytes }))
+    Poll::Ready(Ok(crate::snug(bytes)))
 }
 
 impl<T: AsyncRead + Unpin> AsyncRead for Gulping<T> {

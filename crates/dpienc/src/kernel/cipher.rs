@@ -117,6 +117,6 @@ impl Cipher {
         products: &mut [Block],
         meanwhile: impl FnMut(usize),
     ) {
-        dispatch!(self.place(shape, delta, entries, places, products, meanwhile))
+        dispatch!(self.place((shape, delta), entries, places, products, meanwhile))
     }
 }

@@ -73,8 +73,7 @@ fn finish_hashes(schedule: &Schedule, once: &[Block], tweaks: &mut [Block]) {
 /// The cells and the fingerprint come from separate bits of a 128-bit hash.
 pub fn place(
     schedule: &Schedule,
-    shape: &TableShape,
-    delta: &Block,
+    (shape, delta): (&TableShape, &Block),
     entries: &[Block],
     places: &mut [Block],
     products: &mut [Block],

@@ -120,6 +120,24 @@ fn a_slow_reader_holds_the_writer_back_and_not_the_other_direction() {
 }
 
 #[test]
+fn a_solo_client_holds_a_bounded_amount_for_verdicts_and_delivers_none_of_it() {
+    let mut connection = lab().connect(Mode::Solo);
+    connection.run().tamper(
+        |_, frame| {
+            if matches!(frame, Frame::Verdict(..)) { vec![] } else { vec![frame] }
+        },
+    );
+    connection.server.send(vec![b'x'; 4 * limits::WINDOW]);
+    assert_eq!(connection.run().client.received, b"");
+    assert!(connection.client.error().is_none());
+    let written = connection.server.written();
+    assert!(
+        (limits::MAX_HELD..limits::MAX_HELD + 2 * limits::WINDOW).contains(&written),
+        "{written}"
+    );
+}
+
+#[test]
 fn solo_works_over_tls_1_2_and_paired_does_not() {
     let mut lab = lab();
     lab.site = Site::with_versions(&[&rustls::version::TLS12]);

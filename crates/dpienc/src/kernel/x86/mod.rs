@@ -137,7 +137,7 @@ impl Unit {
         fn aes::hash(keys: &RoundKeys, first_tweak: u64, blocks: &mut [Block]);
         fn aes::hash_tweaked(keys: &RoundKeys, blocks: &[Block], tweaks: &mut [Block], meanwhile: impl FnMut(usize));
         fn table::place(
-            keys: &RoundKeys, shape: &TableShape, delta: &Block,
+            keys: &RoundKeys, table: (&TableShape, &Block),
             entries: &[Block], places: &mut [Block], products: &mut [Block],
             meanwhile: impl FnMut(usize)
         );

@@ -19,8 +19,7 @@ const FINGERPRINT: Block = [11, 12, 13, 14, 15, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z]
 #[inline(always)]
 pub unsafe fn place<V: Vector>(
     keys: &RoundKeys,
-    shape: &TableShape,
-    delta: &Block,
+    (shape, delta): (&TableShape, &Block),
     entries: &[Block],
     places: &mut [Block],
     products: &mut [Block],
@@ -28,7 +27,7 @@ pub unsafe fn place<V: Vector>(
 ) {
     in_groups!(
         entries.len(),
-        place_group(keys, shape, delta, entries, places, products, &mut meanwhile)
+        place_group(keys, (shape, delta), entries, places, products, &mut meanwhile)
     );
 }
 
@@ -36,8 +35,7 @@ pub unsafe fn place<V: Vector>(
 unsafe fn place_group<V: Vector, const N: usize>(
     at: Range<usize>,
     keys: &RoundKeys,
-    shape: &TableShape,
-    delta: &Block,
+    (shape, delta): (&TableShape, &Block),
     entries: &[Block],
     places: &mut [Block],
     products: &mut [Block],
