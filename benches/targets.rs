@@ -26,7 +26,7 @@ fn tag_one_at_a_time(lane: &Lane, text: &[u8], mut each: impl FnMut(&[u8])) -> u
     for tokens in tokens.chunks(counts.len()) {
         epoch.take(tokens.len()).unwrap();
         counters.reset();
-        counters.count(tokens, &mut counts);
+        counters.count(tokens, &mut counts[..tokens.len()]);
         for (&token, &count) in tokens.iter().zip(&counts) {
             let (mut key, mut tag) =
                 (Entry::token(0, token).block().into(), epoch.salt(count).into());
