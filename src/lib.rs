@@ -53,8 +53,8 @@
 
 pub use bb_https::{
     AskKind, Asked, Block, BlockCause, Budget, Client, Destination, Details, DirStore, Error,
-    InvalidAddress, MemoryStore, Mode, Monitor, Preparations, Progress, Reason, RulesInForce,
-    Server, Store, StoreKey, Stream, Target, Transport,
+    InvalidAddress, MemoryStore, Mode, Monitor, Preparations, Progress, Readiness, Reason,
+    RulesInForce, Server, Store, StoreKey, Stream, Target, Transport,
 };
 pub use bb_manifest::{
     Buffer, Direction, Field, KeyError, ManifestError, Privacy, Profile, PublicKey, Signing,

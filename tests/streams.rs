@@ -56,7 +56,12 @@ async fn links_with_tiny_buffers_work() {
             self.1
         }
 
-        async fn dial(&self, _: &Target, mode: Mode) -> Result<Dialled, Error> {
+        async fn dial(
+            &self,
+            _: &Target,
+            mode: Mode,
+            _: bb_https::Generation,
+        ) -> Result<Dialled, Error> {
             let (near, far) = tokio::io::duplex(self.2);
             let (server, plain) = (self.0.server.clone(), Arc::new(self.0.site.server.clone()));
             tokio::spawn(async move {

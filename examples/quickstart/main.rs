@@ -8,11 +8,10 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use bb_engine::Enforcement;
-use bb_gateway::{EventLog, Gateway, Inspector};
+use bb_gateway::{Deployment, Entrance, EventLog, Gateway, Inspector};
 use bb_harness::{Events, Site, listen};
-use bb_https::Door;
 use bb_manifest::{Buffer, SecretKey};
-use bb_proxying::{Authority, Proxy};
+use bb_proxying::{Authority, Place, Proxy, Routing};
 use bb_ruleset::{Inputs, RuleSet, Settings};
 use blindbox::{Client, Timestamp, Trust};
 
@@ -66,7 +65,7 @@ async fn main() -> Result<()> {
         Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))?.watch(watched);
     let (listener, middlebox_address) = listen().await;
     tokio::spawn(
-        Gateway::new(middlebox, inspector, Vec::new()).run(vec![listener], Door::default()),
+        Gateway::new(Deployment::new(middlebox, inspector)).serve(listener, Entrance::Explicit),
     );
 
     // An ordinary HTTPS site, and the proxy on the user's machine.
@@ -77,7 +76,10 @@ async fn main() -> Result<()> {
     let (listener, proxy_address) = listen().await;
     let browser = web::Browser::new(proxy_address, authority.certificate_path())?;
     let client = Client::new(Trust::new(signing_key.public(), "quickstart"), site.client);
-    tokio::spawn(Proxy::new(client, middlebox_address.to_string(), authority).run(listener));
+    tokio::spawn(
+        Proxy::new(client, Routing::through(Place::At(middlebox_address.to_string())), authority)
+            .run(listener),
+    );
     println!(
         "browser -> proxy {proxy_address} -> middlebox {middlebox_address} -> site {}",
         origin.address

@@ -1,6 +1,7 @@
 //! The forward proxy as a program meets it, byte for byte.
 
 mod http2;
+mod routing;
 mod transparency;
 
 use std::io;
@@ -8,7 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bb_harness::{Lab, Loopback, Site, listen};
-use bb_proxying::{Authority, Proxy};
+use bb_proxying::{Authority, Place, Proxy, Routing};
 use blindbox::{Client, Mode, Transport};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -73,11 +74,17 @@ impl Fixture {
     }
 
     async fn before(network: Loopback) -> Self {
+        Self::routed(network, |_| ()).await
+    }
+
+    async fn routed(network: Loopback, change: impl FnOnce(&mut Routing)) -> Self {
+        let mut routing = Routing::through(Place::At(network.middlebox));
+        change(&mut routing);
         let dir = tempfile::tempdir().unwrap();
         let authority = Authority::open(dir.path()).unwrap();
         let tls = bb_proxying::tls::client(&[authority.certificate_path().into()]).unwrap();
         let (listener, proxy) = listen().await;
-        tokio::spawn(Proxy::new(network.client, network.middlebox, authority).run(listener));
+        tokio::spawn(Proxy::new(network.client, routing, authority).run(listener));
         Self { proxy, port: network.port, tls }
     }
 

@@ -1,131 +1,63 @@
 //! The middlebox's command line.
 
+mod admin;
+mod bundles;
+mod enrolment;
+mod firewall;
+mod loading;
+#[cfg_attr(not(target_os = "linux"), path = "privileges_elsewhere.rs")]
+mod privileges;
+mod run;
 mod scan;
+mod settings;
 
-use std::net::SocketAddr;
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use bb_engine::Enforcement;
-use bb_gateway::{EventLog, Gateway, Inspector};
-use bb_https::{Destination, Door};
-use bb_manifest::{SecretKey, Timestamp};
-use bb_ruleset::Bundle;
-use clap::{Args, Parser, ValueEnum};
+use anyhow::Result;
+use bb_config::CommandLine;
+use clap::Parser;
+
+use settings::Settings;
 
 /// The BlindBox middlebox: runs signed rules on TLS traffic that it cannot read.
 #[derive(Parser)]
 #[command(name = "bb-mbox", version)]
 enum Command {
-    /// Inspect and relay the connections of BlindBox clients
-    Run(Run),
+    /// Inspect and relay the connections of BlindBox clients. SIGHUP reloads, and SIGTERM drains
+    Run(Settings),
+    /// Check the settings, the key and the bundle, and change nothing
+    Check(Settings),
+    /// Print the nftables rules of an inline gateway, for `nft -f -`
+    Nft(Settings),
+    /// Print the routes of an inline gateway, as shell commands
+    Routes(Settings),
+    /// Print the file with which users enrol
+    Enrolment(enrolment::Arguments),
     /// Run rules on a packet capture, and write EVE JSON to standard output
     Scan(scan::Arguments),
 }
 
-#[derive(Args)]
-struct Run {
-    /// The signed rules, from `bb-rules compile`
-    #[arg(long, value_name = "FILE", default_value = "rules.bundle")]
-    bundle: PathBuf,
-
-    /// This middlebox's secret key, from `bb-rules keygen`
-    #[arg(long, value_name = "FILE", default_value = "middlebox.key")]
-    key: PathBuf,
-
-    /// Where clients connect. May be repeated
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8440")]
-    listen: Vec<SocketAddr>,
-
-    /// What a match of a `drop` rule does
-    #[arg(long, value_enum, default_value = "enforce")]
-    policy: Policy,
-
-    /// A server that runs BlindBox too: HOST or *.DOMAIN, with an optional :PORT. May be repeated.
-    /// All others are solo
-    #[arg(long, value_name = "DESTINATION")]
-    paired: Vec<Destination>,
-
-    /// Append EVE JSON to this file [default: standard output]
-    #[arg(long, value_name = "FILE")]
-    eve: Option<PathBuf>,
-
-    /// Also append each alert to this file, as a line of Suricata's fast.log
-    #[arg(long, value_name = "FILE")]
-    fast_log: Option<PathBuf>,
-
-    /// Connections at one time; more wait
-    #[arg(long, value_name = "N", default_value_t = Door::DEFAULT_CONNECTIONS)]
-    max_connections: NonZeroUsize,
-
-    /// Connections at one time from one IPv4 address or IPv6 /64; more are closed
-    #[arg(long, value_name = "N", default_value = "1024")]
-    max_connections_per_client: NonZeroUsize,
-
-    #[command(flatten)]
-    state: bb_daemon::State,
-
-    /// For audits: append all that the middlebox receives, after each link's decryption, to this
-    /// file. With an endpoint's stolen preparation, it gives up the plaintext
-    #[arg(long, value_name = "FILE")]
-    danger_record_input: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Policy {
-    /// Log it, and block nothing
-    Alert,
-    /// Block it if the rule is exact; a weakened rule only alerts
-    Enforce,
-    /// Block it even if the rule is weakened, and so may match harmless traffic
-    EnforceWeakened,
+/// Reads the command line, and its file as that is now.
+fn command() -> Result<Command> {
+    // `scan` takes Suricata's files under the same flag.
+    CommandLine::new(std::env::args_os())
+        .finding_file(|name, given| {
+            bb_config::named(given).find(|path| name != "scan" || bb_config::is_toml(path))
+        })
+        .parse()
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
-        Command::Run(arguments) => bb_daemon::run(run(arguments)),
-        Command::Scan(arguments) => bb_daemon::exit_code(scan::run(&arguments)),
-    }
+    bb_config::exit_code(command().and_then(|command| match command {
+        Command::Run(settings) => run::run(settings),
+        Command::Check(settings) => print(&loading::check(&settings)?),
+        Command::Nft(settings) => print(&firewall::rules(&settings)?),
+        Command::Routes(settings) => print(&firewall::routes(&settings)?),
+        Command::Enrolment(arguments) => print(&enrolment::text(&arguments)?),
+        Command::Scan(arguments) => scan::run(&arguments),
+    }))
 }
 
-async fn run(arguments: Run) -> Result<()> {
-    let bundle = Bundle::load(&arguments.bundle)?;
-    let key = SecretKey::load(&arguments.key)?;
-    let mut middlebox = bb_gateway::middlebox(&bundle, &key, Timestamp::now())
-        .with_context(|| format!("cannot use {}", arguments.bundle.display()))?
-        .with_preparations(arguments.state.preparations("mbox")?);
-    if let Some(path) = &arguments.danger_record_input {
-        let recording = EventLog::open(path)?;
-        middlebox = middlebox.danger_record_input(move |bytes| _ = recording.write(bytes));
-    }
-    let log = match &arguments.eve {
-        Some(path) => EventLog::open(path)?,
-        None => EventLog::new(std::io::stdout()),
-    };
-    let (enforcement, doing) = match arguments.policy {
-        Policy::Alert => (Enforcement::Alert, "alerting on"),
-        Policy::Enforce => (Enforcement::Exact, "enforcing"),
-        Policy::EnforceWeakened => (Enforcement::Weakened, "enforcing"),
-    };
-    let mut inspector = Inspector::new(&bundle, enforcement, log)?;
-    inspector.logs.fast = arguments.fast_log.as_deref().map(EventLog::open).transpose()?;
-    let manifest = bundle.manifest();
-    tracing::info!(
-        "{doing} {} rules of the deployment {}, version {}, until {}",
-        bundle.secret().rules.len(),
-        manifest.deployment,
-        manifest.version,
-        manifest.expires,
-    );
-
-    let mut listeners = Vec::new();
-    for address in arguments.listen {
-        listeners.push(bb_daemon::listen(address, "middlebox").await?);
-    }
-    let door = Door::new(arguments.max_connections, arguments.max_connections_per_client);
-
-    Gateway::new(middlebox, inspector, arguments.paired).run(listeners, door).await;
-    Ok(())
+fn print(text: &str) -> Result<()> {
+    Ok(std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())?)
 }

@@ -22,8 +22,8 @@ fn each_failure_names_its_cause_and_the_next_step() {
         .save(&path("expired"))
         .unwrap();
     std::fs::write(path("damaged"), &std::fs::read(path("rules.bundle")).unwrap()[..99]).unwrap();
-    // Every run asks for this address, so that none can start and stay.
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let listen_there = format!("--listen {}", taken.local_addr().unwrap());
 
     for (arguments, cause, next_step) in [
         ("--key other.key", "do not name the middlebox key", "compile them again"),
@@ -32,16 +32,11 @@ fn each_failure_names_its_cause_and_the_next_step() {
         ("--bundle expired", "expired at", "bb-rules compile"),
         ("--bundle damaged", "damaged or cut short", "copy it again"),
         ("--paired https://example.com", "--paired", "write it like"),
-        ("--policy alert", "cannot listen", "--listen"),
+        (&listen_there, "cannot listen", "--listen"),
     ] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_bb-mbox"));
-        command.args([
-            "run",
-            "--state",
-            "state",
-            "--listen",
-            &taken.local_addr().unwrap().to_string(),
-        ]);
+        // That log cannot be opened, so no run can start and stay.
+        command.args("run --state state --listen 127.0.0.1:0 --eve none/eve.json".split(' '));
         let done = command.args(arguments.split(' ')).current_dir(&dir).output().unwrap();
         let message = String::from_utf8(done.stderr).unwrap();
         assert!(

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use bb_manifest::{Privacy, PublicKey, SecretKey, Timestamp};
+use bb_manifest::{Privacy, PublicKey, Role, SecretKey, Timestamp};
 use bb_rule_cli::{ProfileFlags, RuleFlags};
-use bb_ruleset::{Action, Settings, Unsupported};
+use bb_ruleset::{Action, Bundle, Settings, Unsupported};
 use humantime::parse_duration;
 
 use crate::inspect;
@@ -56,11 +56,25 @@ enum Profile {
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    // The bundle is written even if no one reads the summary.
+    let mut summary = Vec::new();
+    check(arguments, &mut summary)?.save(&arguments.out)?;
+    out.write_all(&summary)?;
+    let path = arguments.out.display();
+    Ok(writeln!(out, "\nWrote {path}. `bb-rules inspect --rules {path}` lists every rule.")?)
+}
+
+/// Compiles the bundle, and describes it.
+pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
     let key = SecretKey::load(&arguments.key)?;
     let middleboxes =
         arguments.middlebox.iter().map(|path| PublicKey::load(path)).collect::<Result<_, _>>()?;
     let mut settings = Settings::new(&arguments.deployment, middleboxes, Timestamp::now());
     (settings.valid_for, settings.grace) = (arguments.valid_for, arguments.grace);
+    fit_to_key(&mut settings, key.public())?;
+    for middlebox in settings.middlebox_keys.clone() {
+        fit_to_key(&mut settings, middlebox)?;
+    }
     let profile = match arguments.profile {
         Profile::Screened => bb_manifest::Profile::Screened,
         Profile::Classic => bb_manifest::Profile::Classic,
@@ -87,11 +101,20 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
             "the input has no rule that can run, so nothing was written; check the files and the warnings"
         );
     }
-    bundle.save(&arguments.out)?;
     inspect::summary(&bundle, out)?;
     if !set.bad_lines().is_empty() {
         writeln!(out, "Skipped     {} bad lines", set.bad_lines().len())?;
     }
-    let path = arguments.out.display();
-    Ok(writeln!(out, "\nWrote {path}. `bb-rules inspect --rules {path}` lists every rule.")?)
+    Ok(bundle)
+}
+
+/// A bundle outlives none of its keys.
+fn fit_to_key(settings: &mut Settings, key: PublicKey<impl Role>) -> Result<()> {
+    key.check_date(settings.issued)?;
+    if let Some(warning) = key.expiry_warning(settings.issued) {
+        eprintln!("warning: {warning}; `bb-rules keygen --only` makes the next");
+    }
+    let left = key.expires().map_or(Duration::MAX, |expires| expires.after(settings.issued));
+    settings.valid_for = settings.valid_for.min(left);
+    Ok(())
 }

@@ -1,8 +1,9 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use bb_manifest::{Middlebox, Role, SecretKey, Signing};
+use bb_manifest::{Middlebox, Role, SecretKey, Signing, Timestamp};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -13,6 +14,10 @@ pub struct Arguments {
     /// Make just one pair, when the two are kept on different machines
     #[arg(long, value_enum)]
     only: Option<Pair>,
+
+    /// How long the keys last [default: for ever]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    valid_for: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -30,11 +35,22 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let middlebox =
         wanted(Pair::Middlebox).then(|| new_paths::<Middlebox>(&arguments.out)).transpose()?;
     bb_files::create_private_dir(&arguments.out)?;
+    let expires = arguments.valid_for.map(|time| Timestamp::now() + time);
     if let Some(paths) = signing {
-        write_pair::<Signing>(&paths, ["secret: signs rules", "give this to every endpoint"], out)?;
+        write_pair::<Signing>(
+            &paths,
+            expires,
+            ["secret: signs rules", "give this to every endpoint"],
+            out,
+        )?;
     }
     if let Some(paths) = middlebox {
-        write_pair::<Middlebox>(&paths, ["secret: for bb-mbox", "for bb-rules compile"], out)?;
+        write_pair::<Middlebox>(
+            &paths,
+            expires,
+            ["secret: for bb-mbox", "for bb-rules compile"],
+            out,
+        )?;
     }
     Ok(())
 }
@@ -52,10 +68,11 @@ fn new_paths<R: Role>(folder: &Path) -> Result<[PathBuf; 2]> {
 
 fn write_pair<R: Role>(
     paths: &[PathBuf; 2],
+    expires: Option<Timestamp>,
     purposes: [&str; 2],
     out: &mut impl Write,
 ) -> Result<()> {
-    let key = SecretKey::<R>::generate();
+    let key = SecretKey::<R>::generate().until(expires);
     key.save(&paths[0])?;
     key.public().save(&paths[1])?;
     for (path, purpose) in paths.iter().zip(purposes) {

@@ -24,6 +24,8 @@ enum Command {
     Keygen(keygen::Arguments),
     /// Compile Snort or Suricata rules and lists into a signed bundle
     Compile(compile::Arguments),
+    /// Do all that `compile` does but write the bundle
+    Check(compile::Arguments),
     /// Say of each rule whether it would be exact, weakened (how) or unsupported (why). Needs no key
     Report(report::Arguments),
     /// Show what a bundle holds
@@ -51,26 +53,22 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match run(Command::parse(), &mut io::stdout().lock()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    let line = bb_config::CommandLine::new(std::env::args_os())
+        .finding_file(|_, given| bb_config::named(given).find(|path| bb_config::is_toml(path)));
+    let outcome = line.parse().and_then(|command| run(command, &mut io::stdout().lock()));
+    let is_unread = |error: &anyhow::Error| {
+        error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+    };
+    bb_config::exit_code(
+        outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) }),
+    )
 }
 
 fn run(command: Command, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Keygen(arguments) => keygen::run(&arguments, out),
         Command::Compile(arguments) => compile::run(&arguments, out),
+        Command::Check(arguments) => compile::check(&arguments, out).map(drop),
         Command::Report(arguments) => report::run(&arguments, out),
         Command::Verify(arguments) => verify::run(&arguments, out),
         Command::Disclose { bundle, out: path } => {

@@ -8,8 +8,13 @@ use crate::Reason;
 
 const HOUR: u64 = 60 * 60;
 
+/// The runs of an hour that are few: a new bundle, a restart and a retry.
+const FEW: usize = 3;
+
 /// How many preparations a middlebox or a paired server runs. Past any of these it answers
 /// [`Reason::Busy`]. A peer is a client's IPv4 address or IPv6 /64.
+///
+/// Half of each total is kept for peers that have had few runs, so that a flood leaves room for them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Budget {
@@ -44,7 +49,7 @@ pub fn network_of(address: IpAddr) -> IpAddr {
 #[derive(Default)]
 pub struct Ledger {
     budget: Budget,
-    runs: Mutex<VecDeque<Run>>,
+    runs: Arc<Mutex<VecDeque<Run>>>,
 }
 
 struct Run {
@@ -58,7 +63,12 @@ pub struct Permit(#[expect(dead_code, reason = "held for its count")] Arc<()>);
 
 impl Ledger {
     pub fn new(budget: Budget) -> Self {
-        Self { budget, runs: Mutex::default() }
+        Self { budget, runs: Arc::default() }
+    }
+
+    /// The same runs, under another budget.
+    pub fn with_budget(&self, budget: Budget) -> Self {
+        Self { budget, runs: self.runs.clone() }
     }
 
     pub fn admit(&self, peer: Peer, now: Timestamp) -> Result<Permit, Reason> {
@@ -66,9 +76,11 @@ impl Ledger {
         let mut runs = crate::lock(&self.runs);
         runs.retain(|run| run.started.0 + HOUR > now.0 || is_running(run));
         let own = || runs.iter().filter(|run| run.peer == peer);
-        if runs.len() >= self.budget.hourly
+        let is_modest = own().count() < FEW && !own().any(is_running);
+        let share = |total: usize| if is_modest { total } else { total.div_ceil(2) };
+        if runs.len() >= share(self.budget.hourly)
             || own().count() >= self.budget.hourly_per_peer
-            || runs.iter().filter(|run| is_running(run)).count() >= self.budget.running
+            || runs.iter().filter(|run| is_running(run)).count() >= share(self.budget.running)
             || own().filter(|run| is_running(run)).count() >= self.budget.running_per_peer
         {
             return Err(Reason::Busy);
@@ -98,5 +110,17 @@ mod tests {
         admit(3, 0).unwrap();
         assert!(admit(4, HOUR - 1).is_err());
         admit(1, HOUR).unwrap();
+    }
+
+    #[test]
+    fn a_flood_leaves_room_for_a_newcomer() {
+        let ledger = Ledger::default();
+        let admit = |peer| ledger.admit([peer; 16], Timestamp(0)).ok();
+        let flood = || (0..200).filter_map(|nth| admit(nth / 25));
+        let stalled = Vec::from_iter(flood());
+        assert!(stalled.len() >= 16 && admit(100).is_some());
+        drop(stalled);
+        let started: usize = (0..40).map(|peer| (0..200).filter_map(|_| admit(peer)).count()).sum();
+        assert!(started >= 1700 && admit(101).is_some());
     }
 }

@@ -133,6 +133,10 @@ pub enum Reason {
     NotHttp,
     #[error("the middlebox reaches this server only as a paired one; use its https:// address")]
     OnlyPaired,
+    #[error("the middlebox does not let this host pass uninspected; its operator must list it")]
+    PassThroughRefused,
+    #[error("the middlebox closed the idle connection")]
+    Dismissed,
 }
 
 impl Error {
@@ -142,6 +146,11 @@ impl Error {
             Some(error) => Self::find(error.get_ref()?),
             None => error.downcast_ref().or_else(|| Self::find(error.source()?)),
         }
+    }
+
+    /// Whether there was no middlebox to talk to, as on another network.
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::NoLink(_))
     }
 
     /// What to tell the peers. A block travels in a frame of its own.

@@ -23,13 +23,16 @@ pub mod wire;
 
 pub use bb_decrypt::tls::TrafficKeys;
 pub use budget::Budget;
-pub use endpoint::{AskKind, Asked, Client, Details, Progress, RulesInForce, Server, Session};
+pub use endpoint::{
+    AskKind, Asked, Client, Details, Progress, Readiness, RulesInForce, Server, Session,
+};
 pub use error::{Block, BlockCause, Error, Reason};
-pub use middlebox::{Dialled, Judge, Middlebox, Network, Relay, Ruling};
-pub use net::{Door, Monitor, Stream, Transport, tune};
+pub use middlebox::{Dialled, Generation, Judge, Middlebox, Network, Quiet, Relay, Ruling};
+pub use net::{Door, Monitor, Stream, Transport, Visit, accept, dial, tune};
 pub use port::{LinkInfo, Port, Wire};
 pub use store::{DirStore, MemoryStore, Preparations, Store, StoreKey};
-pub use target::{Destination, InvalidAddress, Mode, Target};
+pub use target::{Destination, INLINE_PORT, InvalidAddress, Mode, Target};
+pub use wire::ALPN;
 
 /// Locks a mutex whose data stays valid if a holder panicked.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

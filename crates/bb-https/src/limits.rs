@@ -61,8 +61,18 @@ pub const MAX_HANDSHAKE_LEN: usize = 256 * 1024;
 /// Bytes in a connection's sealed traffic keys.
 pub const MAX_ESCROW_LEN: usize = 256;
 
+/// Solo preparations that a client keeps for one bundle. Middleboxes whose shared store is down
+/// each know only their own, and a client that went between them would prepare every time.
+pub const KEPT_PREPARATIONS: usize = 4;
+
 /// Stored preparations that a client may offer on one connection.
-pub const MAX_OFFERS: usize = 3;
+pub const MAX_OFFERS: usize = KEPT_PREPARATIONS + 2;
+
+/// The time to resolve a name, and the time to connect: enough for four tries of a `SYN`.
+pub const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// A connection that is quiet for this long gives up the memory that it can make again.
+pub const QUIET: Duration = Duration::from_secs(1);
 
 /// The time for a link's handshake, and for each stage of a set-up besides its preparation.
 pub const SETUP_TIMEOUT: Duration = Duration::from_secs(30);

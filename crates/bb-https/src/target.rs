@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
+/// Behind an inline gateway, a client opens its link toward this port of the server, whichever port
+/// it then asks for.
+pub const INLINE_PORT: u16 = 443;
+
 /// Who runs BlindBox on a connection. The middlebox's policy fixes it, with no fallback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -17,6 +21,8 @@ pub enum Mode {
     Paired,
     /// Neither. The client has asked for HTTP with no TLS, which the middlebox reads.
     Cleartext,
+    /// Neither. The bytes are a program's own TLS, to a host that the middlebox's policy exempts.
+    PassThrough,
 }
 
 impl fmt::Display for Mode {
@@ -25,6 +31,7 @@ impl fmt::Display for Mode {
             Self::Solo => "solo",
             Self::Paired => "paired",
             Self::Cleartext => "cleartext",
+            Self::PassThrough => "pass_through",
         })
     }
 }
@@ -58,6 +65,14 @@ impl Target {
     /// The port.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// Whether the host is, by its very spelling, the machine that names it (RFC 6761, section 6.3).
+    pub fn is_loopback(&self) -> bool {
+        match self.host.parse::<IpAddr>() {
+            Ok(address) => address.is_loopback(),
+            Err(_) => self.host.rsplit('.').next() == Some("localhost"),
+        }
     }
 }
 
@@ -113,6 +128,16 @@ impl Destination {
             None => false,
         };
         host_matches && self.port.is_none_or(|port| port == target.port)
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.subdomains { "*." } else { "" })?;
+        match self.port {
+            Some(port) => Target { host: self.host.clone(), port }.fmt(f),
+            None => f.write_str(&self.host),
+        }
     }
 }
 

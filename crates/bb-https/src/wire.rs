@@ -88,6 +88,15 @@ pub enum Frame {
     Fin,
     /// A solo server's TCP connection has ended in this direction.
     Cut(Direction),
+
+    /// To a client, before `Hello`: the manifest that it replaces, while its grace period lasts.
+    Earlier(SignedManifest),
+    /// From a client, before it opens: the connection is under that one.
+    UseEarlier,
+    /// An `Open` for a program's own TLS, of which only the handshake is inspected. The set-up ends here.
+    OpenPassThrough(Target),
+    /// From a client that wants only a solo preparation. Its offers follow, and then the link ends.
+    OpenNothing,
 }
 
 /// What the middlebox needs to read a direction's tags.
@@ -212,7 +221,7 @@ impl Frame {
     /// About how much memory the frame takes.
     pub(crate) fn weight(&self) -> usize {
         let payload = match self {
-            Self::Hello(manifest) => manifest.body.len(),
+            Self::Hello(manifest) | Self::Earlier(manifest) => manifest.body.len(),
             Self::Tls(bytes)
             | Self::Preparation(bytes)
             | Self::Escrow(bytes)

@@ -1,96 +1,131 @@
 //! What the long-running programs share: logging, listening, the state folder and shutdown.
 
+mod signals;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod trimming;
+
+use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bb_https::{DirStore, Preparations};
+use bb_https::DirStore;
+use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
-/// Where a program keeps its preparations.
-#[derive(clap::Args)]
-pub struct State {
+pub use signals::{Request, Signals};
+
+/// Connections that the kernel holds until they are accepted.
+const BACKLOG: i32 = 4096;
+
+/// How often a running program repeats that something is about to expire.
+pub const WARNING_PERIOD: Duration = Duration::from_secs(60 * 60);
+
+/// Where a program keeps its state.
+#[derive(clap::Args, Clone, PartialEq)]
+pub struct Folder {
     /// The private folder for this program's state [default: under blindbox in the user's data folder]
-    #[arg(long = "state", value_name = "FOLDER")]
-    folder: Option<PathBuf>,
+    #[arg(long, value_name = "FOLDER")]
+    state: Option<PathBuf>,
+}
+
+/// Where a program keeps its preparations, and for how long.
+#[derive(clap::Args, Clone, PartialEq)]
+pub struct State {
+    /// The folder.
+    #[command(flatten)]
+    pub folder: Folder,
 
     /// How long a preparation is kept before it is erased
     #[arg(long, value_name = "TIME", default_value = "1day", value_parser = humantime::parse_duration)]
-    keep_preparations: Duration,
+    pub keep_preparations: Duration,
 }
 
-impl State {
-    /// The folder of the program called `role`.
-    pub fn folder(&self, role: &str) -> Result<PathBuf> {
+impl Folder {
+    /// The one that is given, or else the default.
+    pub fn new(state: Option<PathBuf>) -> Self {
+        Self { state }
+    }
+
+    /// That of the program called `role`.
+    pub fn of(&self, role: &str) -> Result<PathBuf> {
         let default = || Some(dirs::data_local_dir()?.join("blindbox").join(role));
-        self.folder
+        self.state
             .clone()
             .or_else(default)
             .context("this user has no data folder; name one with --state")
     }
 
-    /// The preparations in that folder.
-    pub fn preparations(&self, role: &str) -> Result<Preparations> {
-        let store = DirStore::open(self.folder(role)?.join("preparations"));
-        let store = store.context("cannot keep state; name another folder with --state")?;
-        Ok(Preparations::new(store, self.keep_preparations))
+    /// The store of preparations in it.
+    pub fn store(&self, role: &str) -> Result<DirStore> {
+        let store = DirStore::open(self.of(role)?.join("preparations"));
+        store.context("cannot keep state; name another folder with --state")
     }
 }
 
-/// Binds a listener, and logs its address as `what`.
-pub async fn listen(address: SocketAddr, what: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    let listener = listener
-        .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
+/// Binds a socket for [`listen`]. `flag` is where the address came from.
+pub fn bind(address: SocketAddr, flag: &str) -> Result<Socket> {
+    let bind = || {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        // On Windows this would let another program take the port.
+        socket.set_reuse_address(cfg!(unix))?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        io::Result::Ok(socket)
+    };
+    bind().with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
+}
+
+/// Starts to take connections on a bound socket, and logs its address as `what`.
+pub fn listen(socket: Socket, what: &str) -> Result<TcpListener> {
+    socket.listen(BACKLOG)?;
+    socket.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(socket.into())?;
     tracing::info!("{what} listening on {}", listener.local_addr()?);
     Ok(listener)
 }
 
-/// Runs `program` until it fails, or until Ctrl-C or SIGTERM. The log goes to standard error.
-pub fn run(program: impl Future<Output = Result<()>>) -> ExitCode {
+/// Sends the log to standard error, and takes as many descriptors as the system allows.
+pub fn start() -> Result<()> {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(async {
-            bb_dpienc::Kernel::chosen()?;
-            tokio::select! {
-                outcome = program => outcome,
-                outcome = stop_signal() => Ok(outcome?),
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let limit = getrlimit(Resource::Nofile);
+        // Some systems state a maximum that they do not grant.
+        _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    }
+    Ok(bb_dpienc::Kernel::chosen().map(drop)?)
+}
+
+/// Runs `program` to its end.
+pub fn run(program: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    runtime.spawn(trimming::keep_trimming());
+    let outcome = runtime.block_on(program);
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome
+}
+
+/// Runs a `program` that has nothing to reload, until it fails or is told to stop.
+pub fn run_until_stopped(program: impl Future<Output = Result<()>>) -> Result<()> {
+    start()?;
+    run(async {
+        let mut signals = Signals::new()?;
+        let stop = async {
+            while signals.next().await == Request::Reload {
+                tracing::warn!("this program reads its settings only when it starts");
             }
-        });
-        runtime.shutdown_timeout(Duration::from_secs(1));
-        outcome
-    });
-    exit_code(outcome)
-}
-
-/// Prints a failure with its causes.
-pub fn exit_code(outcome: Result<()>) -> ExitCode {
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+        };
+        tokio::select! {
+            outcome = program => outcome,
+            () = stop => Ok(()),
         }
-    }
-}
-
-#[cfg(unix)]
-async fn stop_signal() -> std::io::Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        outcome = tokio::signal::ctrl_c() => outcome,
-        _ = terminate.recv() => Ok(()),
-    }
-}
-
-#[cfg(not(unix))]
-async fn stop_signal() -> std::io::Result<()> {
-    tokio::signal::ctrl_c().await
+    })
 }

@@ -80,7 +80,11 @@ impl Detector {
         while index < total {
             let (len, fresh) = self.epoch.take(total - index)?;
             if fresh {
-                self.expect_first_occurrences();
+                self.later.clear();
+                self.followed.clear();
+            }
+            if fresh || self.table.is_freed() {
+                self.fill_table();
             }
             let end = index + len;
             while let Some(candidate) = self.kernel.vectorised(
@@ -101,7 +105,12 @@ impl Detector {
         Ok(())
     }
 
-    fn expect_first_occurrences(&mut self) {
+    /// Frees the table, which is most of its memory. The next tag has it made again.
+    pub fn rest(&mut self) {
+        self.table.free();
+    }
+
+    fn fill_table(&mut self) {
         let (kernel, keys, salt) = (self.kernel, &self.keys.keys, self.epoch.salt(0));
         self.table.clear(keys.len());
         kernel.vectorised(
@@ -114,8 +123,11 @@ impl Detector {
                 }
             },
         );
-        self.later.clear();
-        self.followed.clear();
+        for &(key, count) in &self.later {
+            let mut tag = [self.epoch.salt(count)];
+            kernel.encrypt_each(&[keys[key]], &mut tag);
+            self.table.push(tag[0]);
+        }
     }
 
     /// If `tag` is the row's own, returns its entry and its count, and expects its next occurrence.
@@ -174,7 +186,7 @@ mod tests {
     }
 
     #[test]
-    fn every_occurrence_is_found_across_resets_and_splits() {
+    fn every_occurrence_is_found_across_resets_rests_and_splits() {
         let keywords: Vec<Token> = (0..40u64).map(u64::to_le_bytes).collect();
         let numbers: Vec<u64> = (0..5000).map(|n| n * n % 211).collect();
         let tokens: Vec<Token> = numbers.iter().map(|n| n.to_le_bytes()).collect();
@@ -188,6 +200,9 @@ mod tests {
                     .map(|(index, &number)| (index, 100 + number as u32))
                     .collect();
                 assert_eq!(matches(&mut detector, &tags), expected);
+                if numbers[0] % 5 == 1 {
+                    detector.rest();
+                }
             }
         }
     }

@@ -48,6 +48,15 @@ impl Table {
         }
     }
 
+    /// Gives up its memory, until it is [cleared](Self::clear).
+    pub fn free(&mut self) {
+        (self.filter, self.heads, self.rows) = Default::default();
+    }
+
+    pub fn is_freed(&self) -> bool {
+        self.filter.is_empty()
+    }
+
     /// Removes all rows, and makes room for `len`.
     pub fn clear(&mut self, len: usize) {
         self.rows.clear();

@@ -6,7 +6,7 @@ use bb_ruleset::{Action, Bundle, Protocol, Rule, Stage, Track};
 
 use crate::blind::{HitIndex, Retention};
 use crate::screened::Leads;
-use crate::{Enforcement, Evaluator, Flow, Plaintext, Program, TextIndex};
+use crate::{Enforcement, Evaluator, Flow, Memory, Overrides, Plaintext, Program, TextIndex};
 
 /// A bundle's rules, indexed for each stage that they run at. All connections share one.
 pub struct Deployed {
@@ -22,6 +22,7 @@ pub struct Deployed {
     pub(crate) first_screen: usize,
     pub(crate) retained: Retention,
     written: Arc<Vec<Rule>>,
+    overrides: Overrides,
     /// Many middleboxes never see cleartext, so it is indexed at its first use.
     on_cleartext: OnceLock<Result<OnText, BuildError>>,
 }
@@ -62,8 +63,18 @@ impl OnText {
 impl Deployed {
     /// Indexes the rules of `bundle`.
     pub fn new(bundle: &Bundle) -> Result<Self, BuildError> {
+        Self::adjusted(bundle, Overrides::default(), Arc::default())
+    }
+
+    /// The same under the operator's `overrides`, with a `memory` that can outlast the bundle.
+    pub fn adjusted(
+        bundle: &Bundle,
+        overrides: Overrides,
+        memory: Arc<Memory>,
+    ) -> Result<Self, BuildError> {
         let (secret, depth) = (bundle.secret(), bundle.manifest().depth);
         let mut rules = [&secret.rules[..], &secret.screens].concat();
+        overrides.apply(&mut rules);
         if !secret.screens.is_empty() {
             rules.extend(for_their_bits(&secret.written, &secret.rules));
             // Plaintext is judged before its tags come, and a `pass` rule must still go first.
@@ -73,9 +84,11 @@ impl Deployed {
                 .filter(|rule| (rule.action, rule.stage) == (Action::Pass, Stage::Tags));
             rules.extend(passes.map(|rule| Rule { stage: Stage::Plaintext, ..rule.clone() }));
         }
-        let (rules, memory) = (Arc::new(rules), Arc::default());
-        let at =
-            |stage| Program::new(rules.clone(), |rule| rule.stage == stage, Arc::clone(&memory));
+        let rules = Arc::new(rules);
+        let at = |stage| {
+            let wanted = |rule: &Rule| rule.stage == stage && overrides.keeps(rule);
+            Program::new(rules.clone(), wanted, memory.clone())
+        };
         let on_tags = at(Stage::Tags);
         let covers = secret.covers.iter().filter_map(|cover| {
             Some((
@@ -96,6 +109,7 @@ impl Deployed {
             first_screen: secret.rules.len(),
             retained: Retention::default(),
             written: secret.written.clone(),
+            overrides,
             on_cleartext: OnceLock::new(),
         })
     }
@@ -108,7 +122,12 @@ impl Deployed {
     /// All rules as they were written, for connections with no TLS. The first call takes a while.
     pub fn on_cleartext(&self) -> Result<&OnText, BuildError> {
         let index = || {
-            let program = Program::new(self.written.clone(), |_| true, self.on_tags.memory.clone());
+            let mut rules = self.written.clone();
+            if !self.overrides.0.is_empty() {
+                self.overrides.apply(&mut Arc::make_mut(&mut rules)[..]);
+            }
+            let program =
+                Program::new(rules, |rule| self.overrides.keeps(rule), self.on_tags.memory.clone());
             OnText::of(program, self.on_handshake.depth)
         };
         self.on_cleartext.get_or_init(index).as_ref().map_err(Clone::clone)

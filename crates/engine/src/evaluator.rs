@@ -1,5 +1,5 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bb_manifest::{Buffer, Direction, Field, PerDirection, Piece, Step};
@@ -226,10 +226,7 @@ impl Evaluator {
         let occasion = self.occasion(direction);
         self.concerns(rule, direction)
             && self.facts.allow(rule, direction)
-            && rule
-                .bits
-                .iter()
-                .all(|bit| self.remember(bit.track, |memory| memory.allows(bit, &occasion)))
+            && rule.bits.iter().all(|bit| self.memory(bit.track).allows(bit, &occasion))
     }
 
     fn occasion(&self, direction: Direction) -> Occasion {
@@ -244,12 +241,9 @@ impl Evaluator {
         let program = self.program.clone();
         let rule = &program.rules()[number];
         let blocks = self.enforcement.drops(rule);
-        rule.bits
-            .iter()
-            .for_each(|bit| self.remember(bit.track, |memory| memory.change(bit, occasion)));
-        let counts = (rule.rates.iter().enumerate()).all(|(nth, rate)| {
-            self.remember(rate.track, |memory| memory.count((rule, nth), rate, blocks, occasion))
-        });
+        rule.bits.iter().for_each(|bit| self.memory(bit.track).change(bit, occasion));
+        let counts = (rule.rates.iter().enumerate())
+            .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, occasion));
         if counts && rule.action == Action::Pass {
             self.has_passed = true;
             return Some(Finding::Gap { gap: Gap::Passed, blocks: false });
@@ -264,11 +258,8 @@ impl Evaluator {
         })
     }
 
-    fn remember<T>(&mut self, track: Track, operation: impl FnOnce(&mut Memory) -> T) -> T {
-        match track {
-            Track::Connection => operation(&mut self.memory),
-            _ => operation(&mut self.program.memory.lock().unwrap_or_else(PoisonError::into_inner)),
-        }
+    fn memory(&self, track: Track) -> &Memory {
+        if track == Track::Connection { &self.memory } else { &self.program.memory }
     }
 
     /// Whether it drops, or changes a bit that a drop hangs on, through however many rules.

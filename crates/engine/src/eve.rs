@@ -9,7 +9,8 @@ use crate::{Finding, Flow};
 
 /// Writes one connection's events as lines of Suricata's EVE JSON.
 ///
-/// Suricata's schema allows no unknown key, so what is BlindBox's own goes in `alert.metadata`.
+/// Suricata's schema allows no unknown key, so what is BlindBox's own goes in `alert.metadata`, or for
+/// other events in `metadata.flowvars`.
 #[derive(Clone, Debug)]
 pub struct Eve {
     /// Names the connection in every event. Readers keep 51 bits.
@@ -18,7 +19,7 @@ pub struct Eve {
     pub flow: Flow,
     /// The `app_proto` of an alert on the raw stream, if it is known.
     pub carrier: Option<&'static str>,
-    /// Added to the metadata of each alert.
+    /// Added to the metadata of each event.
     pub labels: Vec<(&'static str, String)>,
 }
 
@@ -104,6 +105,10 @@ impl Eve {
         let mut event = self.event(now, "anomaly", direction);
         event["anomaly"] = json!({ "type": "applayer", "event": format!("blindbox.{name}"), "layer": "proto_parser" });
         event["verdict"] = json!({ "action": if blocked { "drop" } else { "alert" } });
+        if !self.labels.is_empty() {
+            let variables = self.labels.iter().map(|(name, value)| json!({ *name: value }));
+            event["metadata"] = json!({ "flowvars": Vec::from_iter(variables) });
+        }
         format!("{event}\n")
     }
 

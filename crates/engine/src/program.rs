@@ -1,5 +1,5 @@
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bb_manifest::{Buffer, Direction, Field, PerDirection};
 use bb_ruleset::{Action, Condition, Content, Keyword, Protocol, Rule, Variant};
@@ -36,7 +36,7 @@ pub struct Program {
     /// The fields whose text comes with their steps, as some rule needs it.
     pub(crate) texts: HashSet<Field>,
     pub(crate) regexes: Regexes,
-    pub(crate) memory: Arc<Mutex<Memory>>,
+    pub(crate) memory: Arc<Memory>,
 }
 
 /// One variant of a rule.
@@ -64,11 +64,7 @@ pub(crate) struct Uses {
 
 impl Program {
     /// Indexes those of `rules` that are `wanted`. Programs with one `memory` share hosts' bits.
-    pub fn new(
-        rules: Arc<Vec<Rule>>,
-        wanted: impl Fn(&Rule) -> bool,
-        memory: Arc<Mutex<Memory>>,
-    ) -> Self {
+    pub fn new(rules: Arc<Vec<Rule>>, wanted: impl Fn(&Rule) -> bool, memory: Arc<Memory>) -> Self {
         let (mut program, mut known_chains) = (Self { memory, ..Self::default() }, HashMap::new());
         // `pass` goes first, and a rule that changes bits before one that tests them.
         let mut order: Vec<_> = rules.iter().enumerate().filter(|(_, rule)| wanted(rule)).collect();

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 /// The instance metadata service of Amazon EC2 over IPv6, which is outside the link-local range.
 const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
-/// Why the middlebox refuses `server` for `client`, if it does.
+/// Why the middlebox refuses `server`, if it does. A client on this machine `is_local`.
 pub fn refusal(
-    client: IpAddr,
+    is_local: bool,
     server: SocketAddr,
     listening: &[SocketAddr],
     is_own_address: impl Fn(IpAddr) -> bool,
@@ -29,7 +29,7 @@ pub fn refusal(
         Some("it is not the address of a host")
     } else if listening.iter().any(reaches) {
         Some("it is this middlebox's own listener")
-    } else if address.is_loopback() && !client.to_canonical().is_loopback() {
+    } else if address.is_loopback() && !is_local {
         Some("it is this machine's loopback, and the client is elsewhere")
     } else {
         None
@@ -58,8 +58,8 @@ mod tests {
     /// Decides without a socket, on a machine whose own address is 192.0.2.1.
     fn decide(client: &str, server: &str, listener: &str) -> &'static str {
         let own = |address: IpAddr| address.to_string() == "192.0.2.1";
-        refusal(client.parse().unwrap(), server.parse().unwrap(), &[listener.parse().unwrap()], own)
-            .unwrap_or("")
+        let is_local = client.parse::<IpAddr>().unwrap().to_canonical().is_loopback();
+        refusal(is_local, server.parse().unwrap(), &[listener.parse().unwrap()], own).unwrap_or("")
     }
 
     #[test]

@@ -62,12 +62,12 @@ impl Inspector {
         enforcement: Enforcement,
         log: EventLog,
     ) -> Result<Self, IndexError> {
-        Ok(Self {
-            rules: Deployed::new(bundle)?.into(),
-            enforcement,
-            logs: Logs::new(log),
-            watcher: None,
-        })
+        Ok(Self::of(Deployed::new(bundle)?, enforcement, Logs::new(log)))
+    }
+
+    /// An inspector for rules that are indexed already.
+    pub fn of(rules: Deployed, enforcement: Enforcement, logs: Logs) -> Self {
+        Self { rules: rules.into(), enforcement, logs, watcher: None }
     }
 
     /// Shows `watcher` the connections that it judges.

@@ -3,7 +3,9 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use bb_https::wire::{Batch, Cargo, Forward, Frame};
-use bb_https::{Dialled, Error, Judge, LinkInfo, Mode, Network, Port, Relay, Target, Wire};
+use bb_https::{
+    Dialled, Error, Generation, Judge, LinkInfo, Mode, Network, Port, Relay, Target, Wire,
+};
 use bb_manifest::random;
 use rustls::ServerConnection;
 
@@ -83,7 +85,7 @@ impl Network for Route {
         self.0
     }
 
-    async fn dial(&self, _: &Target, _: Mode) -> Result<Dialled, Error> {
+    async fn dial(&self, _: &Target, _: Mode, _: Generation) -> Result<Dialled, Error> {
         Ok(self.1.lock().unwrap().take().expect("a connection dials once"))
     }
 }

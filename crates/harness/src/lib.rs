@@ -5,6 +5,7 @@
 //! It is for tests, benchmarks and the replay of captures, and it panics where a set-up is wrong.
 
 mod connection;
+pub mod fuzzing;
 mod lab;
 mod loopback;
 mod party;

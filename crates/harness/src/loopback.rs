@@ -2,7 +2,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bb_gateway::Gateway;
+use bb_gateway::{Deployment, Entrance, Gateway, Policy};
 use bb_https::{Client, Door, Error, Mode, Server, Stream, Transport};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -35,9 +35,11 @@ impl Loopback {
     ) -> Self {
         let ((origin, address), (listener, middlebox)) = (listen().await, listen().await);
         let paired = (mode == Mode::Paired).then(|| "localhost".parse().unwrap());
-        let gateway =
-            Gateway::new(lab.middlebox.clone(), lab.inspector.clone(), Vec::from_iter(paired));
-        tokio::spawn(gateway.run(vec![listener], Door::default()));
+        let mut policy = Policy::default();
+        policy.paired.extend(paired);
+        let deployment =
+            Deployment::new(lab.middlebox.clone(), lab.inspector.clone()).with_policy(policy);
+        tokio::spawn(Gateway::new(deployment).serve(listener, Entrance::Explicit));
 
         let server = Server::new(lab.trust.clone(), lab.site.server.clone(), address.port());
         let plain = TlsAcceptor::from(Arc::new(lab.site.server.clone()));

@@ -9,8 +9,13 @@ use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use crate::Timestamp;
+
 const MAX_KEY_FILE_LEN: u64 = 4096;
 const CHECKSUM_LEN: usize = 4;
+
+/// What stands between a key and its expiry.
+const UNTIL: &str = " until ";
 
 /// What a key pair is for. It is part of a key's type and of its file, so none is used as another.
 pub trait Role {
@@ -63,12 +68,22 @@ pub enum KeyError {
 
 /// An Ed25519 secret key.
 #[derive(Clone)]
-pub struct SecretKey<R>(SigningKey, PhantomData<R>);
+pub struct SecretKey<R>(SigningKey, Option<Timestamp>, PhantomData<R>);
 
 /// An Ed25519 public key. As text it is the one line of its file.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// Its expiry is only in that line: it is no part of a manifest, nor of a comparison.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct PublicKey<R>([u8; 32], PhantomData<R>);
+pub struct PublicKey<R>([u8; 32], #[serde(skip)] Option<Timestamp>, PhantomData<R>);
+
+impl<R> PartialEq for PublicKey<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<R> Eq for PublicKey<R> {}
 
 /// An Ed25519 signature.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,23 +92,33 @@ pub struct Signature(#[serde(with = "serde_bytes")] [u8; 64]);
 impl<R: Role> SecretKey<R> {
     /// Makes a new key.
     pub fn generate() -> Self {
-        Self(SigningKey::from_bytes(&Zeroizing::new(crate::random())), PhantomData)
+        Self(SigningKey::from_bytes(&Zeroizing::new(crate::random())), None, PhantomData)
+    }
+
+    /// The same key, which is not to be used from `expires` on.
+    pub fn until(self, expires: Option<Timestamp>) -> Self {
+        Self(self.0, expires, PhantomData)
+    }
+
+    /// Another secret, for one `purpose`, that every holder of this key can work out.
+    pub fn derive(&self, purpose: &str) -> Zeroizing<[u8; 32]> {
+        Zeroizing::new(blake3::derive_key(purpose, self.0.as_bytes()))
     }
 
     /// The matching public key.
     pub fn public(&self) -> PublicKey<R> {
-        PublicKey(self.0.verifying_key().to_bytes(), PhantomData)
+        PublicKey(self.0.verifying_key().to_bytes(), self.1, PhantomData)
     }
 
     /// Reads a key file.
     pub fn load(path: &Path) -> Result<Self, KeyError> {
-        let bytes = load(path, R::SECRET, format!("{}.key", R::FILE_STEM))?;
-        Ok(Self(SigningKey::from_bytes(&bytes), PhantomData))
+        let (bytes, expires) = load(path, R::SECRET, format!("{}.key", R::FILE_STEM))?;
+        Ok(Self(SigningKey::from_bytes(&bytes), expires, PhantomData))
     }
 
     /// Writes a new, private key file. An existing file is never overwritten.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
-        let line = encode(R::SECRET, self.0.as_bytes());
+        let line = encode(R::SECRET, self.0.as_bytes(), self.1);
         bb_files::create(path, line.as_bytes(), Access::Private)
     }
 }
@@ -121,12 +146,22 @@ impl SecretKey<Middlebox> {
 impl<R: Role> PublicKey<R> {
     /// Reads a key file.
     pub fn load(path: &Path) -> Result<Self, KeyError> {
-        Ok(Self(*load(path, R::PUBLIC, format!("{}.pub", R::FILE_STEM))?, PhantomData))
+        let (bytes, expires) = load(path, R::PUBLIC, format!("{}.pub", R::FILE_STEM))?;
+        Ok(Self(*bytes, expires, PhantomData))
+    }
+
+    /// When it expires, if ever.
+    pub fn expires(&self) -> Option<Timestamp> {
+        self.1
+    }
+
+    pub(crate) fn undated(&self) -> Self {
+        Self(self.0, None, PhantomData)
     }
 
     /// Writes a new key file. An existing file is never overwritten.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
-        bb_files::create(path, encode(R::PUBLIC, &self.0).as_bytes(), Access::Public)
+        bb_files::create(path, encode(R::PUBLIC, &self.0, self.1).as_bytes(), Access::Public)
     }
 
     /// The first 16 digits of the key, to tell keys apart in messages.
@@ -148,7 +183,9 @@ impl PublicKey<Signing> {
 impl PublicKey<Middlebox> {
     /// Reads the `SubjectPublicKeyInfo` that a TLS peer proved.
     pub fn from_spki(der: &[u8]) -> Option<Self> {
-        VerifyingKey::from_public_key_der(der).ok().map(|key| Self(key.to_bytes(), PhantomData))
+        VerifyingKey::from_public_key_der(der)
+            .ok()
+            .map(|key| Self(key.to_bytes(), None, PhantomData))
     }
 }
 
@@ -156,13 +193,13 @@ impl<R: Role> FromStr for PublicKey<R> {
     type Err = FormatError;
 
     fn from_str(text: &str) -> Result<Self, FormatError> {
-        Ok(Self(*decode(R::PUBLIC, text)?, PhantomData))
+        decode(R::PUBLIC, text).map(|(bytes, expires)| Self(*bytes, expires, PhantomData))
     }
 }
 
 impl<R: Role> fmt::Display for PublicKey<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(encode(R::PUBLIC, &self.0).trim_end())
+        f.write_str(encode(R::PUBLIC, &self.0, self.1).trim_end())
     }
 }
 
@@ -178,27 +215,38 @@ impl<R: Role> fmt::Debug for SecretKey<R> {
     }
 }
 
-fn load(path: &Path, format: Format, expected: String) -> Result<Zeroizing<[u8; 32]>, KeyError> {
+/// A key, and its expiry.
+type Decoded = (Zeroizing<[u8; 32]>, Option<Timestamp>);
+
+fn load(path: &Path, format: Format, expected: String) -> Result<Decoded, KeyError> {
     let text = Zeroizing::new(bb_files::read_text(path, MAX_KEY_FILE_LEN).map_err(KeyError::File)?);
     let path = path.display().to_string();
     decode(format, &text).map_err(|cause| KeyError::Format { path, cause, expected })
 }
 
-fn encode(format: Format, key: &[u8; 32]) -> Zeroizing<String> {
+fn encode(format: Format, key: &[u8; 32], expires: Option<Timestamp>) -> Zeroizing<String> {
     let digits = Zeroizing::new(hex::encode(key));
     let checksum = hex::encode(&blake3::hash(key).as_bytes()[..CHECKSUM_LEN]);
-    Zeroizing::new(format!("blindbox {} v{} {}{checksum}\n", format.name, format.version, *digits))
+    let until = expires.map(|time| format!("{UNTIL}{time}")).unwrap_or_default();
+    Zeroizing::new(format!(
+        "blindbox {} v{} {}{checksum}{until}\n",
+        format.name, format.version, *digits
+    ))
 }
 
-fn decode(format: Format, text: &str) -> Result<Zeroizing<[u8; 32]>, FormatError> {
+fn decode(format: Format, text: &str) -> Result<Decoded, FormatError> {
     // Mail and chat programs wrap and pad a pasted key.
     let line = Zeroizing::new(text.split_whitespace().collect::<Vec<_>>().join(" "));
     let header_len = format.check_header(line.as_bytes(), b' ')?;
-    let digits = Zeroizing::new(line[header_len..].replace(' ', ""));
+    let (digits, expires) = match line[header_len..].split_once(UNTIL) {
+        Some((digits, time)) => (digits, Some(Timestamp::parse(time).ok_or(FormatError::Damaged)?)),
+        None => (&line[header_len..], None),
+    };
+    let digits = Zeroizing::new(digits.replace(' ', ""));
     let bytes = Zeroizing::new(hex::decode(&*digits).map_err(|_| FormatError::Damaged)?);
     match bytes.split_first_chunk::<32>() {
         Some((key, checksum)) if *checksum == blake3::hash(key).as_bytes()[..CHECKSUM_LEN] => {
-            Ok(Zeroizing::new(*key))
+            Ok((Zeroizing::new(*key), expires))
         }
         _ => Err(FormatError::Damaged),
     }
@@ -230,6 +278,15 @@ mod tests {
         let other_digit = if &text[40..41] == "0" { "1" } else { "0" };
         let mistyped = format!("{}{other_digit}{}", &text[..40], &text[41..]);
         assert_eq!(mistyped.parse::<PublicKey<Signing>>(), Err(FormatError::Damaged));
+    }
+
+    #[test]
+    fn an_expiry_travels_in_a_keys_text() {
+        let key = SecretKey::<Signing>::generate().until(Some(Timestamp(86_400))).public();
+        assert!(key.to_string().ends_with(" until 1970-01-02T00:00:00Z"));
+        let read: PublicKey<Signing> = key.to_string().parse().unwrap();
+        assert_eq!((read, read.expires()), (key.undated(), key.expires()));
+        assert!(format!("{} until soon", key.undated()).parse::<PublicKey<Signing>>().is_err());
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod asking;
 mod coverage;
 mod depth;
 mod entry;
+mod expiry;
 mod field;
 mod keys;
 mod lane;

@@ -152,6 +152,8 @@ pub enum ManifestError {
          compile them again with this key's middlebox.pub"
     )]
     UnnamedMiddlebox(String),
+    #[error("the key {0} expired at {1}; the operator must replace it")]
+    KeyExpired(String, Timestamp),
 }
 
 impl Manifest {
@@ -181,6 +183,7 @@ impl Manifest {
         if now >= self.expires {
             return Err(ManifestError::Expired(self.expires));
         }
+        middlebox.check_date(now)?;
         if !self.middlebox_keys.contains(middlebox) {
             return Err(ManifestError::UnnamedMiddlebox(middlebox.fingerprint()));
         }

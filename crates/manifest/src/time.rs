@@ -16,6 +16,15 @@ impl Timestamp {
     pub fn now() -> Self {
         Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs()))
     }
+
+    /// How long it is from `now`: nothing, if it has come.
+    pub fn after(self, now: Self) -> Duration {
+        Duration::from_secs(self.0.saturating_sub(now.0))
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        Some(Self(humantime::parse_rfc3339(text).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs()))
+    }
 }
 
 impl Add<Duration> for Timestamp {

@@ -9,7 +9,8 @@ use crate::{
 /// All that an endpoint installs: whose rules it accepts, and for which deployment.
 #[derive(Clone, Debug)]
 pub struct Trust {
-    key: PublicKey<Signing>,
+    /// The oldest first. There is at least one.
+    keys: Vec<PublicKey<Signing>>,
     deployment: String,
     privacy: Privacy,
 }
@@ -17,7 +18,19 @@ pub struct Trust {
 impl Trust {
     /// Trusts the rules that `key` signs for `deployment`, at the `exact-match` privacy level.
     pub fn new(key: PublicKey<Signing>, deployment: impl Into<String>) -> Self {
-        Self { key, deployment: deployment.into(), privacy: Privacy::ExactMatch }
+        Self { keys: vec![key], deployment: deployment.into(), privacy: Privacy::ExactMatch }
+    }
+
+    /// Also trusts a key that is to replace those so far. Its rules end their older versions, but
+    /// theirs never end its own: a stolen old key cannot lock the new one out.
+    pub fn with_next_key(mut self, key: PublicKey<Signing>) -> Self {
+        self.keys.push(key);
+        self
+    }
+
+    /// The keys, the oldest first.
+    pub fn keys(&self) -> &[PublicKey<Signing>] {
+        &self.keys
     }
 
     /// Also accepts rules that need up to this privacy level.
@@ -32,13 +45,19 @@ impl Trust {
     }
 
     /// Opens the manifest that `middlebox` presents, if this endpoint may tag for it.
+    /// With it come the names of its signer's [`SeenVersions`], and then those of the older keys.
     pub fn accept(
         &self,
         signed: &SignedManifest,
         middlebox: &PublicKey<Middlebox>,
         now: Timestamp,
-    ) -> Result<Manifest, ManifestError> {
-        let manifest = signed.open(&self.key)?;
+    ) -> Result<(Manifest, Vec<[u8; 32]>), ManifestError> {
+        let mut attempts = self.keys.iter().map(|key| signed.open(key)).enumerate().rev();
+        let (signer, manifest) = attempts
+            .find(|(nth, opened)| *nth == 0 || !matches!(opened, Err(ManifestError::Unsigned(_))))
+            .expect("there is a first key");
+        let manifest = manifest?;
+        self.keys[signer].check_date(now)?;
         if manifest.deployment != self.deployment {
             let (expected, found) = (self.deployment.clone(), manifest.deployment);
             return Err(ManifestError::OtherDeployment { expected, found });
@@ -47,12 +66,11 @@ impl Trust {
             return Err(ManifestError::Privacy { needed: manifest.privacy, allowed: self.privacy });
         }
         manifest.check_use(middlebox, now)?;
-        Ok(manifest)
+        Ok((manifest, self.keys[..=signer].iter().rev().map(|key| self.digest(key)).collect()))
     }
 
-    /// A hash that names this key and deployment in a store.
-    pub fn digest(&self) -> [u8; 32] {
-        let name = format!("{} {}", self.key, self.deployment);
+    fn digest(&self, key: &PublicKey<Signing>) -> [u8; 32] {
+        let name = format!("{} {}", key.undated(), self.deployment);
         blake3::derive_key("blindbox v1 trust digest", name.as_bytes())
     }
 }
@@ -66,7 +84,7 @@ pub struct SeenVersions {
 impl SeenVersions {
     /// Records `manifest`, unless a newer one has been seen whose grace period is over.
     pub fn admit(&mut self, manifest: &Manifest, now: Timestamp) -> Result<(), ManifestError> {
-        self.grace_ends.entry(manifest.version).or_insert(manifest.issued + manifest.grace);
+        self.grace_ends.entry(manifest.version).or_insert(manifest.grace_ends());
         let in_force = self.grace_ends.iter().rev().find(|&(_, &grace_end)| grace_end <= now);
         let floor = in_force.map_or(0, |(&version, _)| version);
         self.grace_ends.retain(|&version, _| version >= floor);
@@ -109,8 +127,9 @@ mod tests {
         let middlebox = SecretKey::generate().public();
         let trust = Trust::new(key.public(), "office");
         let good = manifest(middlebox);
-        let accept =
-            |signed: SignedManifest, now| trust.accept(&signed, &middlebox, Timestamp(now));
+        let accept = |signed: SignedManifest, now| {
+            trust.accept(&signed, &middlebox, Timestamp(now)).map(|(manifest, _)| manifest)
+        };
         let refusal = |changed: Manifest| accept(changed.sign(&key).unwrap(), 500).unwrap_err();
 
         assert_eq!(accept(good.sign(&key).unwrap(), 999), Ok(good.clone()));

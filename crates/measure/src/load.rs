@@ -52,6 +52,9 @@ pub struct Arguments {
     /// Ask for ranges of so many bytes, one after another
     #[arg(long)]
     range: Option<u64>,
+    /// Have each connection fetch all of the first path before the timed part, and not one byte
+    #[arg(long)]
+    warm_whole: bool,
     /// Fetched in turn
     #[arg(required = true)]
     paths: Vec<String>,
@@ -106,7 +109,8 @@ impl Load {
     /// Some proxies reach the site only at the first request.
     async fn warm_connection(&self) -> Result<Connection> {
         let mut connection = self.connect().await?;
-        self.fetch(&mut connection, &self.arguments.paths[0], Some((0, 1)), Instant::now()).await?;
+        let range = (!self.arguments.warm_whole).then_some((0, 1));
+        self.fetch(&mut connection, &self.arguments.paths[0], range, Instant::now()).await?;
         Ok(connection)
     }
 

@@ -1,5 +1,6 @@
-//! The measuring half of `interop/run speed`. It prints lines of JSON.
+//! The measuring half of `interop/run speed` and `stress`. It prints lines of JSON.
 
+mod flood;
 mod load;
 
 use std::path::PathBuf;
@@ -15,6 +16,8 @@ use serde_json::{Map, Value, json};
 enum Command {
     /// Fetch paths over HTTPS, and fail unless each comes whole
     Load(load::Arguments),
+    /// Ask a middlebox on loopback for one preparation after another, for two minutes
+    Flood(flood::Arguments),
     /// Time the inner loops against plain AES
     Ratios {
         /// A `screened` bundle, for its table and its lane
@@ -29,6 +32,7 @@ enum Command {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Load(arguments) => load::run(arguments),
+        Command::Flood(arguments) => flood::run(&arguments),
         Command::Ratios { bundle, text } => {
             let bundle = Bundle::load(&bundle)?;
             let workload = Workload::new(std::fs::read(text)?, bundle.manifest());

@@ -5,9 +5,12 @@ mod authority;
 mod front;
 mod heard_out;
 mod origin;
+mod own_pages;
 mod page;
 mod proxy;
+mod routing;
 mod socket;
+mod status;
 pub mod tls;
 mod transparency;
 mod tunnel;
@@ -17,6 +20,8 @@ use std::time::Duration;
 pub use authority::Authority;
 pub use front::{Backend, Front};
 pub use proxy::Proxy;
+pub use routing::{Place, Routing};
+pub use status::{Preparing, Rules, Status};
 pub use transparency::TransparencyLog;
 
 /// The time that a local program has for each handshake, and a backend has to answer.

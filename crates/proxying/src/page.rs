@@ -1,6 +1,6 @@
 //! What the proxy says when it has no response from the site.
 
-use bb_https::{BlockCause, Error, Reason, Target};
+use bb_https::{BlockCause, Error, Progress, Reason, Target};
 use bb_manifest::Privacy;
 use bytes::Bytes;
 use http_body_util::Full;
@@ -9,6 +9,9 @@ use rustls::AlertDescription;
 
 use crate::origin::Site;
 
+pub const HTML: &str = "text/html; charset=utf-8";
+const TEXT: &str = "text/plain; charset=utf-8";
+
 pub struct Page {
     status: StatusCode,
     title: &'static str,
@@ -16,7 +19,11 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn for_error(error: &Error, Site { target: site, name }: &Site, privacy: Privacy) -> Self {
+    pub fn for_error(
+        error: &Error,
+        Site { target: site, name, .. }: &Site,
+        privacy: Privacy,
+    ) -> Self {
         let page = |status, title, next_step: &str| {
             let cause = sentence(&format!("the request to {site} failed: {error}"));
             Self { status, title, paragraphs: vec![cause, next_step.into()] }
@@ -46,7 +53,7 @@ impl Page {
             Error::Unreachable { .. } | Error::NoLink(_) => page(
                 StatusCode::BAD_GATEWAY,
                 "The middlebox cannot be reached",
-                "Nothing was sent to the site. The address is bb-proxy's --middlebox.",
+                "Nothing was sent to the site. You may be off the network. `bb-proxy status` shows where it looks for the middlebox.",
             ),
             Error::Tls(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => page(
                 StatusCode::BAD_GATEWAY,
@@ -60,6 +67,24 @@ impl Page {
             Error::Aborted(Reason::TimedOut) => page(StatusCode::GATEWAY_TIMEOUT, "The connection timed out", ""),
             _ => page(StatusCode::BAD_GATEWAY, "The site could not be loaded", ""),
         }
+    }
+
+    /// A page that a browser loads again, until the site takes its place.
+    pub fn preparing(progress: Progress) -> Response<Full<Bytes>> {
+        let (percent, megabytes) = (crate::status::percent(progress), progress.total as f64 / 1e6);
+        let page = Self {
+            status: StatusCode::SERVICE_UNAVAILABLE,
+            title: "Preparing this network's rules",
+            paragraphs: vec![
+                format!("{percent}% of {megabytes:.0} MB is done. The site will load by itself."),
+                "This lets the network check your traffic without decrypting it all. Nothing has been sent to the site yet.".into(),
+            ],
+        };
+        let mut response = page.to_response(true);
+        let soon =
+            [header::REFRESH, header::RETRY_AFTER].map(|name| (name, header::HeaderValue::from(1)));
+        response.headers_mut().extend(soon);
+        response
     }
 
     pub fn bad_response(error: &hyper::Error, site: &Target) -> Self {
@@ -94,7 +119,8 @@ impl Page {
 
     /// The page as HTML for a browser, or as text.
     pub fn to_response(&self, as_html: bool) -> Response<Full<Bytes>> {
-        response(self.status, as_html, if as_html { self.html() } else { self.text() })
+        let (kind, body) = if as_html { (HTML, self.html()) } else { (TEXT, self.text()) };
+        response(self.status, kind, body)
     }
 
     /// The page as a whole text response, for a program that hyper is not serving.
@@ -128,7 +154,7 @@ impl Page {
 }
 
 /// One of the proxy's own responses.
-pub fn response(status: StatusCode, is_html: bool, body: String) -> Response<Full<Bytes>> {
+pub fn response(status: StatusCode, kind: &'static str, body: String) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
     let policy = match status {
@@ -137,10 +163,7 @@ pub fn response(status: StatusCode, is_html: bool, body: String) -> Response<Ful
         _ => "default-src 'none'; style-src 'unsafe-inline'",
     };
     let headers = [
-        (
-            header::CONTENT_TYPE,
-            if is_html { "text/html; charset=utf-8" } else { "text/plain; charset=utf-8" },
-        ),
+        (header::CONTENT_TYPE, kind),
         (header::CACHE_CONTROL, "no-store"),
         (header::CONNECTION, "close"),
         (header::CONTENT_SECURITY_POLICY, policy),
@@ -172,7 +195,7 @@ mod tests {
         let error = Error::Tls(rustls::Error::General("<script>\x1b[2J".into()));
         let page = Page::for_error(
             &error,
-            &Site { target: Target::new("example.com", 443).unwrap(), name: None },
+            &Site { is_local: false, target: Target::new("example.com", 443).unwrap(), name: None },
             Privacy::ExactMatch,
         );
         assert!(page.html().contains("&lt;script&gt;") && !page.html().contains("<script"));

@@ -1,25 +1,27 @@
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use bb_https::{Client, Door, Target, Transport};
+use bb_https::{Client, Door, Error, Target, Transport};
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Method, Request};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
 use crate::origin::{Origin, Site};
 use crate::page::Page;
+use crate::routing::{self, Router, Routing};
 use crate::socket::LocalSocket;
 use crate::tunnel::{self, Opening, Program};
 use crate::{
-    Authority, HANDSHAKE_TIMEOUT, MAX_HEAD_LEN, MAX_HEADERS, TransparencyLog, tls, transparency,
+    Authority, HANDSHAKE_TIMEOUT, MAX_HEAD_LEN, MAX_HEADERS, Preparing, TransparencyLog, own_pages,
 };
 
 /// A browser sends its whole upload before it reads the page that says it was blocked.
@@ -34,55 +36,111 @@ const MAX_STREAMS: u32 = 100;
 /// A forward proxy on the user's own machine. It ends each program's TLS under a local
 /// [`Authority`], and sends its requests on through the middlebox.
 pub struct Proxy {
-    /// One that offers sites only HTTP/1.1, and one that offers HTTP/2 too.
-    pub(crate) clients: [Client; 2],
-    pub(crate) middlebox: String,
+    client: Client,
+    routing: Routing,
     authority: Authority,
     transparency: Option<TransparencyLog>,
+    prepares_ahead: bool,
+}
+
+/// What a proxy's connections share.
+pub(crate) struct Running {
+    pub router: Router,
+    pub preparing: Arc<Preparing>,
+    pub transparency: Option<TransparencyLog>,
+    pub is_on_loopback: bool,
+    authority: Authority,
+}
+
+/// The addresses of a program's connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Ends {
+    pub program: SocketAddr,
+    pub proxy: SocketAddr,
+}
+
+/// What a program's connection turns out to hold.
+enum Carried {
+    /// With their site, if it is a tunnel.
+    Requests(Box<dyn Transport>, Option<Site>),
+    /// For this machine's loopback.
+    Local(Program, Target),
+    OwnTls(Program, Target),
 }
 
 impl Proxy {
-    /// A proxy that reaches sites as `client`, through the middlebox at `middlebox`.
-    pub fn new(client: Client, middlebox: String, authority: Authority) -> Self {
-        let clients = [false, true]
-            .map(|with_http2| client.clone().with_protocols(tls::protocols(with_http2)));
-        Self { clients, middlebox, authority, transparency: None }
+    /// A proxy that reaches sites as `client`. It takes over the client's progress reports.
+    pub fn new(client: Client, routing: Routing, authority: Authority) -> Self {
+        Self { client, routing, authority, transparency: None, prepares_ahead: false }
     }
 
     /// Records the middlebox's asks in `log`. If the proxy listens on loopback, it shows them to a
     /// browser that opens its address.
-    pub fn with_transparency(mut self, log: TransparencyLog) -> Self {
-        self.clients = self.clients.map(|client| {
-            let log = log.clone();
-            client.on_ask(move |asked| log.record(asked))
-        });
-        Self { transparency: Some(log), ..self }
+    pub fn with_transparency(self, log: TransparencyLog) -> Self {
+        let transparency = Some(log.clone());
+        Self { client: self.client.on_ask(move |asked| log.record(asked)), transparency, ..self }
+    }
+
+    /// Has it prepare at the start and ahead of each expiry, rather than when a program waits.
+    pub fn preparing_ahead(self) -> Self {
+        Self { prepares_ahead: true, ..self }
     }
 
     /// Serves HTTP proxy requests and SOCKS5 until it is dropped.
-    pub async fn run(mut self, listener: TcpListener) {
-        self.transparency
-            .take_if(|_| !listener.local_addr().is_ok_and(|address| address.ip().is_loopback()));
-        let proxy = Arc::new(self);
-        let serve = |socket, _| proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN)));
-        Door::default().run(listener, serve).await;
+    pub async fn run(self, listener: TcpListener) {
+        let preparing = Arc::new(Preparing::default());
+        let reported = preparing.clone();
+        let client = self.client.on_progress(move |progress| reported.report(progress));
+        let ahead = self.routing.middlebox.address(None).filter(|_| self.prepares_ahead);
+        let proxy = Arc::new(Running {
+            router: Router::new(&client, self.routing),
+            preparing: preparing.clone(),
+            transparency: self.transparency,
+            is_on_loopback: listener.local_addr().is_ok_and(|address| address.ip().is_loopback()),
+            authority: self.authority,
+        });
+        let keep_prepared = async {
+            if let Some(middlebox) = ahead {
+                client.keep_prepared(&middlebox, |outcome| preparing.report_ahead(outcome)).await;
+            }
+        };
+        let serve = |socket: TcpStream, program| {
+            let ends = Ends { program, proxy: socket.local_addr().unwrap_or(program) };
+            proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN)), ends)
+        };
+        tokio::join!(keep_prepared, Door::default().run(listener, serve));
+    }
+}
+
+impl Running {
+    async fn serve(self: Arc<Self>, program: Program, ends: Ends) {
+        match timeout(HANDSHAKE_TIMEOUT, self.open(program, ends)).await {
+            Ok(Ok(Some(Carried::Requests(io, tunnel)))) => self.answer(io, tunnel, ends).await,
+            Ok(Ok(Some(Carried::Local(program, target)))) => {
+                splice(program, routing::dial(&target).await, &target).await;
+            }
+            Ok(Ok(Some(Carried::OwnTls(program, target)))) => {
+                splice(program, self.router.pass_through(&target).await, &target).await;
+            }
+            _ => {}
+        }
     }
 
-    async fn serve(self: Arc<Self>, program: Program) {
-        let Ok(Ok(Some((io, tunnel)))) = timeout(HANDSHAKE_TIMEOUT, self.open(program)).await
-        else {
-            return;
-        };
+    fn is_local(&self, target: &Target, ends: Ends) -> bool {
+        self.router.is_local(target, ends.program.ip().to_canonical().is_loopback())
+    }
+
+    async fn answer(self: Arc<Self>, io: Box<dyn Transport>, tunnel: Option<Site>, ends: Ends) {
         let last = Mutex::new(None::<Arc<Origin>>);
         let service = service_fn(move |request: Request<Incoming>| {
-            let own_page = (self.transparency.as_ref())
-                .filter(|_| tunnel.is_none() && request.uri().host().is_none())
-                .map(|log| transparency::respond(log, self.clients[0].rules_in_force(), &request));
-            let origin = site_of(&request, tunnel.as_ref()).map(|site| {
-                let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
-                last.take_if(|origin| *origin.site() != site);
-                last.get_or_insert_with(|| Arc::new(Origin::new(self.clone(), site))).clone()
-            });
+            let own_page = (tunnel.is_none() && request.uri().host().is_none())
+                .then(|| own_pages::respond(&self, ends, &request));
+            let origin = site_of(&request, tunnel.as_ref(), |target| self.is_local(target, ends))
+                .map(|site| {
+                    let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+                    last.take_if(|origin| *origin.site() != site);
+                    last.get_or_insert_with(|| Arc::new(Origin::new(self.clone(), site))).clone()
+                });
             async move {
                 Ok::<_, Infallible>(match (own_page, origin) {
                     (Some(page), _) => page.map(Either::Right),
@@ -107,18 +165,24 @@ impl Proxy {
         _ = server.serve_connection_with_upgrades(TokioIo::new(io), service).await;
     }
 
-    /// Returns the stream of the program's requests, and where they go if it is a tunnel.
-    async fn open(
-        &self,
-        mut program: Program,
-    ) -> io::Result<Option<(Box<dyn Transport>, Option<Site>)>> {
+    async fn open(&self, mut program: Program, ends: Ends) -> io::Result<Option<Carried>> {
+        let requests = |io: Box<dyn Transport>, site| Ok(Some(Carried::Requests(io, site)));
         let target = match tunnel::negotiate(&mut program).await? {
             Opening::Refused => return Ok(None),
             Opening::Requests(start) => {
-                return Ok(Some((Box::new(tunnel::rewind(start, program)), None)));
+                return requests(Box::new(tunnel::rewind(start, program)), None);
+            }
+            Opening::Cleartext(target) | Opening::Tls(target) if self.is_local(&target, ends) => {
+                return Ok(Some(Carried::Local(program, target)));
             }
             Opening::Cleartext(target) => {
-                return Ok(Some((Box::new(program), Some(Site { target, name: None }))));
+                return requests(
+                    Box::new(program),
+                    Some(Site { target, name: None, is_local: false }),
+                );
+            }
+            Opening::Tls(target) if self.router.passes_through(&target) => {
+                return Ok(Some(Carried::OwnTls(program, target)));
             }
             Opening::Tls(target) => target,
         };
@@ -135,15 +199,33 @@ impl Proxy {
             .inspect_err(|error| {
                 if error.kind() == io::ErrorKind::InvalidData {
                     let ca = self.authority.certificate_path().display();
-                    tracing::warn!("a program gave up on {name} ({error}); does it trust {ca}?");
+                    tracing::warn!("a program gave up on {name} ({error}); does it trust {ca}, or does it pin certificates?");
                 }
             })?;
-        Ok(Some((Box::new(tls), Some(Site { target, name: Some(name) }))))
+        requests(Box::new(tls), Some(Site { target, name: Some(name), is_local: false }))
+    }
+}
+
+/// The proxy cannot speak inside such a tunnel, so only its log says why one fails.
+async fn splice(mut program: Program, site: Result<impl Transport, Error>, target: &Target) {
+    let failure = match site {
+        Ok(mut site) => tokio::io::copy_bidirectional(&mut program, &mut site)
+            .await
+            .err()
+            .and_then(|error| Error::find(&error).cloned()),
+        Err(error) => Some(error),
+    };
+    if let Some(error) = failure {
+        tracing::warn!("{target}: {}", error.to_string().replace(char::is_control, " "));
     }
 }
 
 /// Outside a tunnel, each request names its site.
-fn site_of(request: &Request<Incoming>, tunnel: Option<&Site>) -> Result<Site, Page> {
+fn site_of(
+    request: &Request<Incoming>,
+    tunnel: Option<&Site>,
+    is_local: impl Fn(&Target) -> bool,
+) -> Result<Site, Page> {
     let uri = request.uri();
     match (tunnel, uri.scheme_str(), uri.host()) {
         _ if request.method() == Method::CONNECT => {
@@ -151,7 +233,7 @@ fn site_of(request: &Request<Incoming>, tunnel: Option<&Site>) -> Result<Site, P
         }
         (Some(site), ..) => Ok(site.clone()),
         (None, Some("http"), Some(host)) => match Target::new(host, uri.port_u16().unwrap_or(80)) {
-            Ok(target) => Ok(Site { target, name: None }),
+            Ok(target) => Ok(Site { is_local: is_local(&target), target, name: None }),
             Err(_) => Err(Page::bad_request("Its host is not a name or an IP address.")),
         },
         _ => Err(Page::not_a_site()),

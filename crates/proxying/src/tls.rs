@@ -83,3 +83,9 @@ pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, 
 pub(crate) fn read_pem(path: &Path) -> Result<String, SetupError> {
     Ok(bb_files::read_text(path, MAX_PEM_LEN)?)
 }
+
+/// The SHA-1 hash by which certificate stores name the first certificate of a PEM file.
+pub fn thumbprint(path: &Path) -> Result<String, SetupError> {
+    use ::aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+    Ok(hex::encode_upper(digest(&SHA1_FOR_LEGACY_USE_ONLY, &certificates(path)?[0])))
+}

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Result, ensure};
-use bb_ruleset::{BadLine, Inputs, RuleSet, Variables};
+use bb_ruleset::{BadLine, Effect, Inputs, RuleSet, Variables};
 
 pub use profile::ProfileFlags;
 
@@ -27,13 +27,25 @@ pub struct RuleFlags {
     keywords: Vec<PathBuf>,
 
     /// A suricata.yaml or snort.conf for its variables, a classification.config or a
-    /// threshold.config. May be repeated
+    /// threshold.config. May be repeated. For `bb-rules`, a .toml file gives any of these flags
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
 
     /// Set a rule variable, as in HOME_NET=[10.0.0.0/8,192.168.0.0/16]. May be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = Variables::assignment)]
     var: Vec<(String, String)>,
+
+    /// Load the rules that this file of suricata-update's names, though they are commented out or disabled
+    #[arg(long, value_name = "FILE")]
+    enable_conf: Option<PathBuf>,
+
+    /// Leave out the rules that this file names
+    #[arg(long, value_name = "FILE")]
+    disable_conf: Option<PathBuf>,
+
+    /// Have the rules that this file names drop, rather than alert
+    #[arg(long, value_name = "FILE")]
+    drop_conf: Option<PathBuf>,
 
     /// Fail on a bad line. `bb-rules compile` also fails on a keyword, `drop` or `pass` rule that cannot run
     #[arg(long)]
@@ -43,10 +55,19 @@ pub struct RuleFlags {
 impl RuleFlags {
     /// Loads the rules, and shows each bad line on standard error.
     pub fn load(&self) -> Result<RuleSet> {
+        let filters = [
+            (Effect::Enable, &self.enable_conf),
+            (Effect::Disable, &self.disable_conf),
+            (Effect::Drop, &self.drop_conf),
+        ];
         let set = RuleSet::load(&Inputs {
             rules: self.rules.clone(),
             keywords: self.keywords.clone(),
-            configs: self.config.clone(),
+            configs: self.config.iter().filter(|path| !bb_config::is_toml(path)).cloned().collect(),
+            filters: filters
+                .iter()
+                .filter_map(|&(effect, path)| Some((effect, path.clone()?)))
+                .collect(),
             variables: self.var.clone(),
         })?;
         show(set.bad_lines().iter().map(render));

@@ -16,6 +16,7 @@ mod load;
 mod net;
 mod passage;
 mod rule;
+mod selection;
 mod snort;
 mod sources;
 mod state;
@@ -35,4 +36,5 @@ pub use passage::{
 pub use rule::{
     Action, Content, Keyword, Place, Protocol, Rule, Script, Stage, Unsupported, Variant,
 };
+pub use selection::{Effect, RuleId};
 pub use state::{BitOperation, BitUse, Rate, RateKind, Track};

@@ -1,14 +1,15 @@
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bb_files::FileError;
 
 use crate::config::{self, Config};
+use crate::selection::{Candidate, Effect, RuleId, Selection};
 use crate::snort::{self, Context, Parsed};
 use crate::sources::{self, Source};
-use crate::{Place, Rule, Unsupported, keywords, limits, lists};
+use crate::{Action, Place, Rule, Unsupported, keywords, limits, lists};
 
 /// What to load.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +22,8 @@ pub struct Inputs {
     pub configs: Vec<PathBuf>,
     /// Variables, which override those of the configuration and the defaults.
     pub variables: Vec<(String, String)>,
+    /// `suricata-update`'s `enable.conf`, `disable.conf` and `drop.conf`.
+    pub filters: Vec<(Effect, PathBuf)>,
 }
 
 /// Rules gathered from any number of files. A bad line is noted, and the others load.
@@ -28,6 +31,9 @@ pub struct Inputs {
 pub struct RuleSet {
     config: Config,
     by_id: BTreeMap<(u32, u32), Parsed>,
+    selection: Selection,
+    /// Rules that are switched off, and change a bit that another may need.
+    in_reserve: Vec<Rule>,
     keyword_count: u32,
     list_rule_count: u32,
     bad_lines: Vec<BadLine>,
@@ -88,6 +94,9 @@ impl RuleSet {
                 );
             }
         }
+        for (effect, path) in &inputs.filters {
+            set.add_filters(*effect, &path.display().to_string(), &sources::read_text(path)?);
+        }
         for source in &sources {
             for (path, text) in &source.rules {
                 set.add_source(&path.display().to_string(), text, &|name| {
@@ -95,10 +104,20 @@ impl RuleSet {
                 });
             }
         }
+        set.call_up_reserve();
         for path in &inputs.keywords {
             set.add_keywords(&path.display().to_string(), &sources::read_text(path)?);
         }
         Ok(set)
+    }
+
+    /// Has the filters in `text` apply to the rules that are added from now on.
+    pub fn add_filters(&mut self, effect: Effect, file: &str, text: &str) {
+        for (line, text) in snort::logical_lines(text) {
+            if let Err(cause) = self.selection.add(effect, &text) {
+                self.refuse(Place { file: file.into(), line }, &text, cause);
+            }
+        }
     }
 
     /// Adds the rules, or the list of domains and URLs, in `text`, which messages will call `file`.
@@ -163,12 +182,52 @@ impl RuleSet {
                 .for_each(|(line, text, cause)| self.refuse(place(line), text, cause));
             return;
         }
-        for (line, text) in snort::logical_lines(text) {
+        let mut lines = Vec::from_iter(snort::logical_lines(text).into_iter().map(|l| (l, true)));
+        if !self.selection.is_empty() {
+            lines.extend(snort::commented_rules(text).into_iter().map(|line| (line, false)));
+        }
+        for ((line, text), is_on) in lines {
             match snort::parse(&text, place(line), &Context { config: &self.config, script }) {
-                Ok(parsed) => self.insert(parsed, &text),
+                Ok(parsed) => self.select(parsed, file, &text, is_on),
+                Err(_) if !is_on => {}
                 Err((span, cause)) => {
                     self.bad_lines.push(BadLine { place: place(line), cause, text, span })
                 }
+            }
+        }
+    }
+
+    /// As in `suricata-update`, enabling beats disabling, and a rule that logs nothing never drops.
+    fn select(&mut self, mut parsed: Parsed, file: &str, text: &str, is_on: bool) {
+        let (id, action, is_silent) = match &mut parsed.1 {
+            Ok(Rule { gid, sid, action, silent, .. }) => (RuleId(*gid, *sid), action, *silent),
+            Err(Unsupported { gid, sid, action, .. }) => (RuleId(*gid, *sid), action, false),
+        };
+        let has = |effect| self.selection.has(effect, &Candidate { id, file, text });
+        if (is_on && !has(Effect::Disable)) || has(Effect::Enable) {
+            if *action == Action::Alert && !is_silent && has(Effect::Drop) {
+                *action = Action::Drop;
+            }
+            self.insert(parsed, text);
+        } else if let Ok(rule) = parsed.1 {
+            self.in_reserve.extend(Some(rule).filter(|rule| rule.bit_names(false).count() > 0));
+        }
+    }
+
+    /// A rule that is off still runs, with no alert, if one that is on tests a bit that it changes.
+    fn call_up_reserve(&mut self) {
+        while !self.in_reserve.is_empty() {
+            let tested: HashSet<_> =
+                self.rules().flat_map(|rule| rule.bit_names(true)).cloned().collect();
+            let is_needed =
+                |rule: &mut Rule| rule.bit_names(false).any(|name| tested.contains(name));
+            let needed = Vec::from_iter(self.in_reserve.extract_if(.., is_needed));
+            if needed.is_empty() {
+                self.in_reserve = Vec::new();
+            }
+            for rule in needed {
+                let rule = Rule { action: Action::Alert, silent: true, ..rule };
+                self.by_id.entry(rule.id()).or_insert((rule.rev, Ok(rule)));
             }
         }
     }

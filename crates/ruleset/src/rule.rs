@@ -298,11 +298,13 @@ impl Rule {
 
     /// Whether it tests a bit that `other` changes.
     pub fn tests_bit_of(&self, other: &Self) -> bool {
-        let changed =
-            || other.bits.iter().filter(|bit| !bit.operation.is_test()).flat_map(|bit| &bit.names);
-        let mut tested =
-            self.bits.iter().filter(|bit| bit.operation.is_test()).flat_map(|bit| &bit.names);
-        tested.any(|name| changed().any(|other| other == name))
+        self.bit_names(true).any(|name| other.bit_names(false).any(|other| other == name))
+    }
+
+    /// The bits that it tests if `is_test`, and otherwise those that it changes.
+    pub fn bit_names(&self, is_test: bool) -> impl Iterator<Item = &String> {
+        let uses = self.bits.iter().filter(move |bit| bit.operation.is_test() == is_test);
+        uses.flat_map(|bit| &bit.names)
     }
 
     /// Whether it reads no buffer at all.
@@ -316,9 +318,7 @@ impl Rule {
             gid: self.gid,
             sid: self.sid,
             action: self.action,
-            changed_bits: (self.bits.iter().filter(|bit| !bit.operation.is_test()))
-                .flat_map(|bit| bit.names.clone())
-                .collect(),
+            changed_bits: self.bit_names(false).cloned().collect(),
             reason: reason.into(),
             is_other_protocol: false,
             has_stand_in: false,

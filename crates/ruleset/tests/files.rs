@@ -209,3 +209,52 @@ fn every_form_of_list_names_the_same_hosts() {
             && causes(&set)[1].starts_with("5: ")
     );
 }
+
+#[test]
+fn suricata_updates_filters_enable_disable_and_drop() {
+    use bb_ruleset::Effect::{Disable, Drop, Enable};
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name)
+    };
+    let rule = |sid: u32, more: &str| {
+        format!("alert tcp any any -> any any (content:\"word{sid}\"; {more} sid:{sid};)\n")
+    };
+    let web = [
+        rule(1, "msg:\"Heartbleed\";"),
+        format!("# {}", rule(2, "metadata:deployment Perimeter, created_at 2020;")),
+        format!("#{}", rule(3, "flowbits:set,deep;")),
+        rule(4, "flowbits:isset,deep; flowbits:set,near;"),
+        "# A comment with sid: in it\n".into(),
+    ];
+    write("web.rules", &web.concat());
+    write("games.rules", &[rule(5, "flowbits:isset,near;"), rule(6, "noalert;")].concat());
+    let load = |filters: &[(bb_ruleset::Effect, &str)]| {
+        let file = |&(effect, text): &(_, &str)| (effect, write(&format!("{effect:?}.conf"), text));
+        let filters = filters.iter().map(file).collect();
+        let inputs = Inputs { rules: vec![folder.path().into()], filters, ..Inputs::default() };
+        RuleSet::load(&inputs).unwrap()
+    };
+    // A quiet rule is in brackets, and one that drops has a mark.
+    let loaded = |filters: &[_]| {
+        let set = load(filters);
+        assert_eq!(set.bad_lines(), []);
+        let show = |rule: &bb_ruleset::Rule| match (rule.silent, rule.action) {
+            (_, bb_ruleset::Action::Drop) => format!("{}!", rule.sid),
+            (true, _) => format!("({})", rule.sid),
+            _ => rule.sid.to_string(),
+        };
+        Vec::from_iter(set.rules().map(show)).join(" ")
+    };
+
+    assert_eq!(loaded(&[]), "1 4 5 (6)");
+    assert_eq!(loaded(&[(Disable, "# why\r\n1:1 # noisy\r\n4\r\n")]), "(3) (4) 5 (6)");
+    assert_eq!(loaded(&[(Disable, "group:games\nre:heartBLEED")]), "(3) 4");
+    assert_eq!(loaded(&[(Disable, "filename:*/*.rules"), (Enable, "1, 3")]), "1 3");
+    assert_eq!(loaded(&[(Enable, "metadata: deployment perimeter")]), "1 2 (3) 4 5 (6)");
+    assert_eq!(loaded(&[(Drop, "re:.")]), "1! (3) 4! 5! (6)");
+    assert_eq!(loaded(&[(Drop, "multi:group:w*.rules;re:flowbits;")]), "1 (3) 4! 5 (6)");
+    let set = load(&[(Disable, "re:(\nheartbleed\n12x\nre:\nmulti:")]);
+    assert_eq!(Vec::from_iter(set.bad_lines().iter().map(|line| line.place.line)), [1, 2, 3, 4, 5]);
+}

@@ -219,7 +219,7 @@ impl Scan<'_> {
 
     fn note(&self, id: u64, direction: Direction, name: &str) {
         if let Some(followed) = self.open.get(&id) {
-            self.logs.note(&followed.inspection.eve, direction, name, false);
+            _ = self.logs.note(&followed.inspection.eve, direction, name, false);
         }
     }
 }

@@ -4,25 +4,24 @@ use std::task::Poll;
 
 use bb_manifest::Direction::{self, ToServer};
 use bb_manifest::{PerDirection, Privacy, Timestamp, Trust, random};
-use bb_rule_prep::Seed;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
+use super::agreeing::{Party, agree};
 use super::established::{Established, Terms};
 use super::pairing::{self, Pairing};
-use super::preparing::{self, Role};
 use super::tls::Tls;
-use super::{Asked, Progress, Record, RulesInForce, Session, Settings, Setup};
+use super::{Asked, Progress, RulesInForce, Session, Settings, Setup};
 use crate::net::Spare;
 use crate::wire::{self, Frame, receive};
-use crate::{
-    Destination, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, Target, limits,
-};
+use crate::{Destination, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, Target};
 
 /// Makes inspected connections. Clones share their preparations, so keep one and reuse it.
 #[derive(Clone)]
 pub struct Client {
-    settings: Settings,
+    pub(super) settings: Settings,
+    /// From 0 to 1: how late it prepares, in the time that it has.
+    pub(super) lateness: f64,
     solo_tls: Arc<ClientConfig>,
     paired_tls: Arc<ClientConfig>,
     pins: Vec<Destination>,
@@ -39,6 +38,7 @@ impl Client {
         paired.alpn_protocols = pairing::protocols(ToServer, &solo.alpn_protocols);
         Self {
             settings: Settings::new(trust),
+            lateness: f64::from(u16::from_le_bytes(random())) / f64::from(u16::MAX),
             solo_tls: solo.into(),
             paired_tls: paired.into(),
             pins: Vec::new(),
@@ -58,6 +58,11 @@ impl Client {
         self
     }
 
+    /// Whether it reaches `target` only as a paired server.
+    pub fn is_pinned(&self, target: &Target) -> bool {
+        self.pins.iter().any(|pin| pin.matches(target))
+    }
+
     /// After each connection, opens a link to the middlebox for the next, and keeps it for 20
     /// seconds. That connection then starts three round trips sooner.
     pub fn with_spare_link(mut self) -> Self {
@@ -71,6 +76,11 @@ impl Client {
             pairing::protocols(ToServer, &protocols);
         Arc::make_mut(&mut self.solo_tls).alpn_protocols = protocols;
         self
+    }
+
+    /// Whose rules it accepts.
+    pub fn trust(&self) -> &Trust {
+        &self.settings.trust
     }
 
     /// The highest privacy level that it accepts.
@@ -106,7 +116,7 @@ impl Client {
         now: Timestamp,
     ) -> Result<Session, Error> {
         let established = async {
-            let setup = Setup::begin(&self.settings, &port, &link, now).await?;
+            let setup = self.hear_offers(&port, &link, now).await?.choose();
             self.establish(setup, &target, Target::new(&name, target.port())?).await
         };
         let established = super::close_on_error(&port, established.await)?;
@@ -124,18 +134,27 @@ impl Client {
         Ok(session)
     }
 
-    /// The set-up of a connection to `target` with no TLS. The middlebox reads all of it.
-    pub async fn start_cleartext(
+    /// The set-up of a connection to `target` with no tags: one in cleartext, which the middlebox
+    /// reads, unless `mode` is [`Mode::PassThrough`].
+    pub async fn start_bare(
         self,
         port: Port,
         link: LinkInfo,
         target: Target,
+        mode: Mode,
         now: Timestamp,
     ) -> Result<Session, Error> {
         let established = async {
-            Setup::begin(&self.settings, &port, &link, now).await?;
-            port.send(Frame::OpenCleartext(target));
-            receive!(port, Frame::Ready => Ok(Established::cleartext()))
+            self.hear_offers(&port, &link, now).await?.choose();
+            let (opening, mode) = match mode {
+                Mode::PassThrough if self.is_pinned(&target) => {
+                    return Err(Reason::NotPaired.into());
+                }
+                Mode::PassThrough => (Frame::OpenPassThrough(target), mode),
+                _ => (Frame::OpenCleartext(target), Mode::Cleartext),
+            };
+            port.send(opening);
+            receive!(port, Frame::Ready => Ok(Established::bare(mode)))
         };
         let established = super::close_on_error(&port, established.await)?;
         Ok(Session::new(port, established))
@@ -148,12 +167,10 @@ impl Client {
         named: Target,
     ) -> Result<Established, Error> {
         let port = setup.port;
-        let is_pinned = self.pins.iter().any(|pin| pin.matches(target) || pin.matches(&named));
+        let is_pinned = self.is_pinned(target) || self.is_pinned(&named);
         let name = ServerName::try_from(named.host().to_owned());
         let name = name.map_err(|_| Error::InvalidHost(named.host().into()))?;
         let escrows = setup.manifest.escrows_keys();
-        let parties = (setup.digest, setup.link.middlebox);
-        let solo_key = StoreKey::new("solo client", &parties);
         let terms = |mode, record, prepared, nonces| {
             let (site, dialled_port) = (target.to_string(), target.port());
             Terms { mode, sends: ToServer, site, dialled_port, record, prepared, nonces }
@@ -163,7 +180,7 @@ impl Client {
 
         // Most connections are solo and prepared, and presuming so spares them two round trips.
         let presumed =
-            setup.load(&solo_key).filter(|_| !is_pinned).map(|record| solo_terms(record, false));
+            setup.newest_solo().filter(|_| !is_pinned).map(|record| solo_terms(record, false));
         port.send(match &presumed {
             Some(terms) => Frame::Reopen(
                 target.clone(),
@@ -184,13 +201,13 @@ impl Client {
             Mode::Solo if is_pinned => return Err(Reason::NotPaired.into()),
             Mode::Solo => &self.solo_tls,
             Mode::Paired => &self.paired_tls,
-            Mode::Cleartext => return Err(wire::UNEXPECTED),
+            Mode::Cleartext | Mode::PassThrough => return Err(wire::UNEXPECTED),
         };
         let mut tls = Tls::client(config.clone(), name, escrows)?;
 
         let terms = match mode == Mode::Paired {
             false => {
-                let (record, prepared) = agree(&setup, &solo_key, None).await?;
+                let (record, prepared) = agree(&setup, &setup.solo_keys(), Party::Solo).await?;
                 solo_terms(record, prepared)
             }
             true => {
@@ -203,9 +220,9 @@ impl Client {
                 let leaf = tls.state().peer_certificates().and_then(<[_]>::first);
                 let key = StoreKey::new(
                     "paired client",
-                    &(parties, &named, leaf.map(|der| der.to_vec())),
+                    &((setup.digest, setup.link.middlebox), &named, leaf.map(|der| der.to_vec())),
                 );
-                let (record, prepared) = agree(&setup, &key, Some(&mut pairing)).await?;
+                let (record, prepared) = agree(&setup, &[key], Party::Paired(&mut pairing)).await?;
                 let nonces = PerDirection::new(|direction: Direction| {
                     pairing.nonce(&record.seed, direction)
                 });
@@ -214,59 +231,4 @@ impl Client {
         };
         Established::start(setup, tls, terms).await
     }
-}
-
-/// Settles on a stored preparation or runs a new one. Returns it, and whether it is new.
-async fn agree(
-    setup: &Setup<'_>,
-    key: &StoreKey,
-    pairing: Option<&mut Pairing>,
-) -> Result<(Arc<Record>, bool), Error> {
-    let (port, preparations) = (setup.port, &setup.settings.preparations);
-    let mut refused = Vec::new();
-    let _turn = loop {
-        let stored = || {
-            setup.load(key).filter(|record| {
-                refused.len() < limits::MAX_OFFERS && !refused.contains(&record.id)
-            })
-        };
-        let record = match stored() {
-            Some(record) => record,
-            None => {
-                // One connection prepares, and those that wait for it find its result.
-                port.allow(super::preparation_time(&setup.plan()));
-                let turn = preparations.turn(key).await;
-                match stored() {
-                    Some(record) => record,
-                    None => break turn,
-                }
-            }
-        };
-        port.send(Frame::Offer(Some((
-            record.id,
-            pairing.as_ref().map(|pairing| pairing.proof(&record)),
-        ))));
-        match port.recv().await? {
-            Frame::Unknown => {
-                refused.push(record.id);
-                preparations.refresh(key);
-            }
-            Frame::Reuse(proof) if pairing.as_ref().is_none_or(|p| p.is_proven(&record, proof)) => {
-                return Ok((record, false));
-            }
-            Frame::Reuse(_) => return Err(Reason::EndpointsDisagree.into()),
-            _ => return Err(wire::UNEXPECTED),
-        }
-    };
-
-    port.send(Frame::Offer(None));
-    receive!(port, Frame::Prepare => ());
-    let record = match pairing {
-        None => preparing::prepare(setup, Role::Solo, Seed::new(random())).await?,
-        Some(pairing) => {
-            let seed = pairing.take_fresh_seed()?;
-            preparing::prepare(setup, Role::PairedClient(pairing), seed).await?
-        }
-    };
-    Ok((setup.save(key, record)?, true))
 }

@@ -117,10 +117,10 @@ impl Established {
         })
     }
 
-    /// A client's connection with no TLS.
-    pub fn cleartext() -> Self {
+    /// A client's connection with no TLS of its own, and no tags.
+    pub fn bare(mode: Mode) -> Self {
         Self {
-            mode: Mode::Cleartext,
+            mode,
             prepared: false,
             sends: Direction::ToServer,
             tls: Carrier::Cleartext { peer_has_closed: false },

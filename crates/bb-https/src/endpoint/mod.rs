@@ -1,5 +1,7 @@
 //! The client and the server: their set-ups, and the session that both end in.
 
+mod agreeing;
+mod ahead;
 mod answering;
 mod client;
 mod established;
@@ -16,18 +18,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bb_dpienc::{EntryKeys, Kernel};
-use bb_manifest::{Manifest, Privacy, Profile, Timestamp, Trust};
+use bb_manifest::{Manifest, Privacy, Profile, SignedManifest, Timestamp, Trust};
 use bb_rule_prep::{Plan, Seed};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
+pub use ahead::Readiness;
 pub use answering::{AskKind, Asked};
 pub use client::Client;
 pub use server::Server;
 pub use session::Session;
 
 use crate::store::{Blocks, InUse};
-use crate::wire::{Digest, Frame, PreparationId, receive};
+use crate::wire::{Digest, Frame, PreparationId};
 use crate::{Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, limits};
 
 /// How far a preparation has come.
@@ -38,6 +42,8 @@ pub struct Progress {
     pub done: u64,
     /// Bytes in the whole preparation.
     pub total: u64,
+    /// Whether another preparation serves meanwhile, so that no connection waits for this one.
+    pub is_ahead: bool,
 }
 
 /// What a connection's set-up established.
@@ -68,6 +74,8 @@ pub struct RulesInForce {
     pub privacy: Privacy,
     /// The hash of their manifest, as `bb-rules verify` shows it.
     pub manifest: [u8; 32],
+    /// When they expire.
+    pub expires: Timestamp,
 }
 
 /// The settings that a client and a server share.
@@ -80,6 +88,8 @@ struct Settings {
     on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
     on_ask: answering::OnAsk,
     last_rules: Arc<Mutex<Option<RulesInForce>>>,
+    /// The last manifest that a middlebox called its current one, and the news that it is another.
+    newest: Arc<(Mutex<Option<Digest>>, Notify)>,
 }
 
 impl Settings {
@@ -92,6 +102,7 @@ impl Settings {
             on_progress: Arc::new(drop),
             on_ask: Arc::new(|_| ()),
             last_rules: Arc::default(),
+            newest: Arc::default(),
         }
     }
 }
@@ -107,40 +118,41 @@ struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    async fn begin(
+    fn accept(
         settings: &'a Settings,
         port: &'a Port,
         link: &'a LinkInfo,
+        signed: &SignedManifest,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let signed = receive!(port, Frame::Hello(signed) => signed);
-        let manifest = settings.trust.accept(&signed, &link.middlebox, now)?;
-        settings.preparations.admit_version(&settings.trust, &manifest, now)?;
-        let (Manifest { version, profile, privacy, .. }, digest) = (&manifest, signed.digest());
-        *crate::lock(&settings.last_rules) = Some(RulesInForce {
-            deployment: manifest.deployment.clone(),
-            version: *version,
-            profile: *profile,
-            privacy: *privacy,
-            manifest: digest,
-        });
-        Ok(Self { settings, port, link, now, manifest, digest })
+        let (manifest, records) = settings.trust.accept(signed, &link.middlebox, now)?;
+        settings.preparations.admit_version(&records, &manifest, now)?;
+        Ok(Self { settings, port, link, now, manifest, digest: signed.digest() })
+    }
+
+    fn rules(&self) -> RulesInForce {
+        let Manifest { version, profile, privacy, expires, .. } = self.manifest;
+        let deployment = self.manifest.deployment.clone();
+        RulesInForce { deployment, version, profile, privacy, manifest: self.digest, expires }
     }
 
     fn load(&self, key: &StoreKey) -> Option<Arc<Record>> {
-        self.settings.preparations.load(key, self.now, |stored| self.ready(stored))
+        self.settings
+            .preparations
+            .load(key, self.now, |stored, expires| self.ready(stored, expires))
     }
 
     fn save(&self, key: &StoreKey, stored: Stored) -> Result<Arc<Record>, Error> {
-        self.settings.preparations.save(key, &stored, &self.manifest, self.now);
-        Ok(self.ready(stored).ok_or(Reason::Storage)?)
+        let expires = self.settings.preparations.save(key, &stored, &self.manifest, self.now);
+        Ok(self.ready(stored, expires).ok_or(Reason::Storage)?)
     }
 
-    fn ready(&self, Stored { id, seed, cells }: Stored) -> Option<Arc<Record>> {
+    fn ready(&self, Stored { id, seed, cells }: Stored, expires: Timestamp) -> Option<Arc<Record>> {
         // The middlebox picks ids, so the seed is in the name too.
         let name = StoreKey::new("keys", &(id, seed.derive::<32>("name", &self.digest)));
         let make = || seed.keys(self.settings.kernel, self.manifest.suite, cells.0);
-        Some(Record { keys: self.settings.in_use.get_or_make(name, make)?, id, seed }.into())
+        let keys = self.settings.in_use.get_or_make(name, make)?;
+        Some(Record { keys, id, seed, expires }.into())
     }
 
     fn plan(&self) -> Plan {
@@ -158,6 +170,7 @@ struct Record {
     id: PreparationId,
     seed: Seed,
     keys: Arc<EntryKeys>,
+    expires: Timestamp,
 }
 
 /// The same, as it is stored.

@@ -12,6 +12,8 @@ use crate::{Error, Port, digest, limits};
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
     Solo,
+    /// The same, while another preparation serves.
+    SoloAhead,
     /// Sends each message.
     PairedClient(&'a Pairing),
     /// Computes the same messages, and sends their digests.
@@ -32,7 +34,7 @@ impl Role<'_> {
     /// messages, it would get two runs to compare.
     async fn confirm(self, port: &Port, stage: &str, transcript: Digest) -> Result<(), Error> {
         match self {
-            Self::Solo => Ok(()),
+            Self::Solo | Self::SoloAhead => Ok(()),
             Self::PairedClient(pairing) | Self::PairedServer(pairing) => {
                 pairing.confirm(port, stage, &transcript).await
             }
@@ -48,7 +50,8 @@ async fn message(port: &Port) -> Result<Vec<u8>, Error> {
 /// Runs a preparation from a seed that has served no other.
 pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<Stored, Error> {
     let (port, plan) = (setup.port, setup.plan());
-    let report = |done| (setup.settings.on_progress)(Progress { done, total: plan.bytes() });
+    let (total, is_ahead) = (plan.bytes(), matches!(role, Role::SoloAhead));
+    let report = |done| (setup.settings.on_progress)(Progress { done, total, is_ahead });
     report(0);
 
     let (offered, request) = Offered::new(setup.settings.kernel, plan, seed.clone());

@@ -68,8 +68,10 @@ impl Server {
 
     /// The set-up of a connection. Polling it computes, and may block on the store.
     pub async fn start(self, port: Port, link: LinkInfo, now: Timestamp) -> Result<Session, Error> {
-        let established =
-            async { self.establish(Setup::begin(&self.settings, &port, &link, now).await?).await };
+        let established = async {
+            let signed = receive!(port, Frame::Hello(signed) => signed);
+            self.establish(Setup::accept(&self.settings, &port, &link, &signed, now)?).await
+        };
         let established = super::close_on_error(&port, established.await)?;
         Ok(Session::new(port, established))
     }

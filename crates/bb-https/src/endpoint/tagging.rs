@@ -21,7 +21,7 @@ const LARGE_FIELD: u64 = 256 * 1024;
 
 pub enum Tagging {
     Blind(Box<Blind>),
-    /// The middlebox reads the text itself.
+    /// The middlebox is given the bytes themselves.
     Cleartext,
 }
 

@@ -1,5 +1,6 @@
 //! The middlebox: its set-up of a connection, and the relay that this ends in.
 
+mod exchanges;
 mod judge;
 mod observer;
 mod preparing;
@@ -10,6 +11,7 @@ mod unlocker;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bb_dpienc::Kernel;
 use bb_manifest::{Entry, Manifest, SecretKey, SignedManifest, Timestamp};
@@ -29,12 +31,40 @@ pub trait Network: Send + Sync + 'static {
     /// The mode that the policy fixes for `target`.
     fn mode(&self, target: &Target) -> Mode;
 
-    /// Connects to `target`: over a link if paired, and otherwise bare.
+    /// Connects to `target`: over a link if paired, and otherwise bare. The judge must be one of
+    /// that `generation`'s rules. It is for this to refuse [`Mode::PassThrough`].
     fn dial(
         &self,
         target: &Target,
         mode: Mode,
+        generation: Generation,
     ) -> impl Future<Output = Result<Dialled, Error>> + Send;
+
+    /// Is told that a preparation has been made.
+    fn prepared(&self) {}
+
+    /// Whether to end a connection that is quiet. It is asked every second.
+    fn dismisses(&self, _: Quiet) -> bool {
+        false
+    }
+}
+
+/// Which bundle a connection is under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generation {
+    /// The middlebox's own.
+    Current,
+    /// That of [`Middlebox::with_earlier`].
+    Earlier,
+}
+
+/// A connection on which nothing moves.
+#[derive(Clone, Copy, Debug)]
+pub struct Quiet {
+    /// For how long.
+    pub time: Duration,
+    /// Whether each request is known to have had its whole response.
+    pub is_between_messages: bool,
 }
 
 /// A connection to a server.
@@ -62,6 +92,7 @@ pub struct Middlebox {
     in_use: InUse<observer::Keys>,
     ledger: Arc<Ledger>,
     pseudonym_key: [u8; 32],
+    earlier: Option<Arc<Self>>,
     pub(crate) links: MiddleboxLinks,
 }
 
@@ -90,6 +121,7 @@ impl Middlebox {
             in_use: InUse::default(),
             ledger: Arc::default(),
             pseudonym_key: bb_manifest::random(),
+            earlier: None,
             links: MiddleboxLinks::new(key),
         }
     }
@@ -102,8 +134,29 @@ impl Middlebox {
 
     /// Bounds the preparations that clients can cause.
     pub fn with_budget(mut self, budget: Budget) -> Self {
-        self.ledger = Arc::new(Ledger::new(budget));
+        self.ledger = Arc::new(self.ledger.with_budget(budget));
         self
+    }
+
+    /// Takes over the store, the budget and the recording of `other`, as at a change of bundles.
+    pub fn sharing_state_of(mut self, other: &Self) -> Self {
+        self.preparations = other.preparations.clone();
+        self.in_use = other.in_use.clone();
+        self.ledger = other.ledger.clone();
+        self.pseudonym_key = other.pseudonym_key;
+        self.links.tap = other.links.tap.clone();
+        self
+    }
+
+    /// Lets clients go on with the bundle of `earlier` until this one's grace period ends.
+    pub fn with_earlier(mut self, earlier: Self) -> Self {
+        self.earlier = Some(Arc::new(Self { earlier: None, ..earlier.sharing_state_of(&self) }));
+        self
+    }
+
+    /// The manifest that it presents.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
     }
 
     /// The set-up of a connection from the client at `address`. Polling it computes, and may block
@@ -119,13 +172,17 @@ impl Middlebox {
         let mut server = None;
         let setup = setup::Setup {
             middlebox: &self,
+            generation: Generation::Current,
+            network: &*network,
             client: &client,
             link: &link,
             peer: self.peer(address),
             now,
         };
-        match (setup.run(&*network, &mut server).await, server) {
+        match (setup.run(&mut server).await, server) {
             (Ok(inspection), Some(server)) => Ok(Relay::new(client, server, inspection)),
+            // A client that wanted only to prepare has nothing more to hear.
+            (Ok(_), None) => Err(Error::Cut),
             (outcome, server) => {
                 let error = outcome.err().unwrap_or(Error::Cut);
                 let linked = server.as_ref().filter(|server| server.link.is_some());
@@ -135,6 +192,10 @@ impl Middlebox {
                 Err(error)
             }
         }
+    }
+
+    fn hello(&self) -> Frame {
+        Frame::Hello((*self.signed).clone())
     }
 
     /// Names a client for the budgets, without giving its address to a server.

@@ -14,6 +14,7 @@ use bb_tokenizer::Layout;
 use foldhash::{HashMap, HashMapExt};
 
 use super::Judge;
+use super::exchanges::Exchanges;
 use super::unlocker::Unlocker;
 use crate::store::Blocks;
 use crate::{Error, Reason, limits};
@@ -93,11 +94,18 @@ impl Observer {
         Reader { kernel: self.kernel, keys: &self.keys.all.0, nonce: self.nonce }
     }
 
+    /// Frees what it can make again.
+    pub fn rest(&mut self) {
+        self.detectors.iter_mut().for_each(Detector::rest);
+        self.raw = Default::default();
+    }
+
     /// Shows `judge` each step of a batch.
     pub fn read(
         &mut self,
         mut tags: &[u8],
         unlocker: &mut Unlocker,
+        exchanges: &mut Exchanges,
         judge: &mut dyn Judge,
     ) -> Result<(), Error> {
         let (mut steps, mut field_bytes) = (0, 0);
@@ -114,6 +122,7 @@ impl Observer {
                 return Err(Reason::Limit.into());
             }
             self.follow(step)?;
+            exchanges.follow(self.direction, step);
             hits.clear();
             if let Step::Piece(piece) = &step {
                 self.detect(piece, &mut tags, &mut hits, |hit, share| {

@@ -6,6 +6,7 @@ use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::PerDirection;
 use bb_manifest::limits::MAX_ASK_WEIGHT;
 
+use super::exchanges::Exchanges;
 use super::observer::Observer;
 use super::unlocker::Unlocker;
 use super::{Dialled, Judge, Ruling};
@@ -22,6 +23,7 @@ pub struct Inspection {
     /// If paired.
     pub digests: Option<PerDirection<RunningDigest>>,
     pub unlocker: Unlocker,
+    pub exchanges: Exchanges,
 }
 
 /// The middlebox's state machine once data may flow. It holds each batch's TLS bytes until the
@@ -31,13 +33,14 @@ pub struct Relay {
     senders: PerDirection<Port>,
     is_paired: bool,
     judge: Box<dyn Judge>,
-    /// `None` for cleartext.
+    /// `None` if there are no tags.
     inspection: Option<Inspection>,
     flows: PerDirection<Flow>,
     /// For a solo server: the credit tied up in each frame that is not yet written to it.
     unwritten: VecDeque<(u64, usize)>,
     owed: usize,
     told_undeliverable: bool,
+    has_moved: bool,
 }
 
 #[derive(Default)]
@@ -96,24 +99,44 @@ impl Relay {
             unwritten: VecDeque::new(),
             owed: 0,
             told_undeliverable: false,
+            has_moved: true,
         }
     }
 
     /// Relays until both directions have ended cleanly or the connection fails. The endpoints are
     /// told of a failure. Once it is ready, drop the relay.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let outcome = self.turn(cx);
-        if let Poll::Ready(Err(error)) = &outcome {
-            if !matches!(error, Error::Blocked(_)) {
-                self.judge.cut();
-            }
-            let frame = Frame::ending(error);
-            self.senders[ToServer].send(frame.clone());
-            if self.is_paired {
-                self.senders[ToClient].send(frame);
-            }
+        self.turn(cx).map_err(|error| self.fail(error))
+    }
+
+    /// Ends the connection, and tells the endpoints why. Then drop the relay.
+    pub fn fail(&mut self, error: Error) -> Error {
+        if !matches!(error, Error::Blocked(_)) {
+            self.judge.cut();
         }
-        outcome
+        let frame = Frame::ending(&error);
+        self.senders[ToServer].send(frame.clone());
+        if self.is_paired {
+            self.senders[ToClient].send(frame);
+        }
+        error
+    }
+
+    /// If no frame has come since the last call, frees what can be made again, and says so.
+    pub fn rest_if_quiet(&mut self) -> bool {
+        let is_quiet = !std::mem::take(&mut self.has_moved);
+        if let Some(inspection) = self.inspection.as_mut().filter(|_| is_quiet) {
+            Direction::BOTH
+                .into_iter()
+                .for_each(|direction| inspection.observers[direction].rest());
+        }
+        is_quiet
+    }
+
+    /// Whether each request is known to have had its whole response.
+    pub fn is_between_messages(&self) -> bool {
+        self.inspection.as_ref().is_some_and(|inspection| inspection.exchanges.are_done())
+            && Direction::BOTH.into_iter().all(|direction| self.flows[direction].held.is_empty())
     }
 
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -132,7 +155,7 @@ impl Relay {
                 if (!is_bare || self.flows[ToClient].used < limits::WINDOW)
                     && let Some(frame) = self.senders[direction].try_recv()?
                 {
-                    is_idle = false;
+                    (is_idle, self.has_moved) = (false, true);
                     match is_bare {
                         true => self.pass_to_solo_client(frame)?,
                         false => self.handle(direction, frame)?,
@@ -202,8 +225,8 @@ impl Relay {
             flow.used += wire::cost(&cargo.tls);
             self.judge.carry(direction, &cargo.tls, cargo.end)?;
         }
-        if let Some(Inspection { observers, unlocker, .. }) = &mut self.inspection {
-            observers[direction].read(&tags, unlocker, &mut *self.judge)?;
+        if let Some(Inspection { observers, unlocker, exchanges, .. }) = &mut self.inspection {
+            observers[direction].read(&tags, unlocker, exchanges, &mut *self.judge)?;
         }
         let hash = if self.is_paired { digest::batch(&tags, &cargo) } else { Digest::default() };
         flow.has_end = cargo.end;

@@ -6,11 +6,12 @@ use bb_dpienc::canary_tag;
 use bb_manifest::{Coverage, Direction, PerDirection, Timestamp};
 use bb_rule_prep::Plan;
 
+use super::exchanges::Exchanges;
 use super::observer::{Keys, Observer};
 use super::preparing::{self, Endpoints};
 use super::relay::Inspection;
 use super::unlocker::Unlocker;
-use super::{Dialled, Judge, Middlebox, Network};
+use super::{Dialled, Generation, Judge, Middlebox, Network};
 use crate::budget::Peer;
 use crate::digest::{self, RunningDigest};
 use crate::store::Blocks;
@@ -18,8 +19,10 @@ use crate::wire::{self, Frame, PreparationId, Start, receive};
 use crate::{Error, LinkInfo, Mode, Port, Reason, StoreKey, Target, limits};
 
 /// One connection's set-up.
-pub struct Setup<'a> {
+pub struct Setup<'a, N> {
     pub middlebox: &'a Middlebox,
+    pub generation: Generation,
+    pub network: &'a N,
     pub client: &'a Port,
     pub link: &'a LinkInfo,
     pub peer: Peer,
@@ -29,36 +32,26 @@ pub struct Setup<'a> {
 /// A preparation's keys, and what they are stored as.
 type Prepared = (StoreKey, Arc<Keys>);
 
-impl Setup<'_> {
+impl<N: Network> Setup<'_, N> {
     /// Leaves the server's connection in `server`, so that it can be told of a failure.
-    pub async fn run(
-        &self,
-        network: &impl Network,
-        server: &mut Option<Dialled>,
-    ) -> Result<Option<Inspection>, Error> {
-        let hello = Frame::Hello((*self.middlebox.signed).clone());
-        self.client.send(hello.clone());
-        // After the manifest, so that the client too can name the cause.
-        self.middlebox.manifest.check_use(&self.link.middlebox, self.now)?;
-        let opening = self.client.recv().await?;
-        // The link may have waited as a spare.
-        self.client.allow(limits::SETUP_TIMEOUT);
+    pub async fn run(mut self, server: &mut Option<Dialled>) -> Result<Option<Inspection>, Error> {
+        let opening = self.greet().await?;
+        let (network, generation) = (self.network, self.generation);
+        let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
         let (target, held) = match opening {
             Frame::Open(target) => (target, None),
             Frame::Reopen(target, id, starts) => (target, Some((id, starts))),
-            Frame::OpenCleartext(target) if network.mode(&target) == Mode::Paired => {
-                return Err(Reason::OnlyPaired.into());
-            }
             Frame::OpenCleartext(target) => {
-                *server = Some(network.dial(&target, Mode::Cleartext).await?);
-                self.client.send(Frame::Ready);
-                return Ok(None);
+                return self.open_bare(&target, Mode::Cleartext, server).await;
             }
+            Frame::OpenPassThrough(target) => {
+                return self.open_bare(&target, Mode::PassThrough, server).await;
+            }
+            Frame::OpenNothing => return self.agree(endpoints).await.map(|_| None),
             _ => return Err(wire::UNEXPECTED),
         };
 
         let mode = network.mode(&target);
-        let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
         if mode == Mode::Solo {
             let resumed = held.and_then(|(id, starts)| Some((self.load(endpoints, id)?, starts)));
             let inspection = match resumed {
@@ -72,14 +65,15 @@ impl Setup<'_> {
                 }
             };
             // Only now, as a server would not wait out a preparation.
-            *server = Some(network.dial(&target, mode).await?);
+            *server = Some(network.dial(&target, mode, generation).await?);
             endpoints.tell(&Frame::Ready);
             return Ok(Some(inspection));
         }
 
-        let Dialled { port, link, judge } = server.insert(network.dial(&target, mode).await?);
+        let Dialled { port, link, judge } =
+            server.insert(network.dial(&target, mode, generation).await?);
         endpoints.server = Some((port, link.as_ref().ok_or(Reason::ServerHasNoLink)?));
-        port.send(hello);
+        port.send(self.middlebox.hello());
         port.send(Frame::Incoming(self.peer));
         receive!(port, Frame::Accept => ());
         self.client.send(Frame::Mode(mode));
@@ -89,6 +83,44 @@ impl Setup<'_> {
         Ok(Some(inspection))
     }
 
+    /// Offers the bundles that are in force, takes up the client's choice, and returns its opening.
+    async fn greet(&mut self) -> Result<Frame, Error> {
+        let (current, key, now) = (self.middlebox, &self.link.middlebox, self.now);
+        let earlier = current.earlier.as_deref().filter(|earlier| {
+            now < current.manifest.grace_ends() && earlier.manifest.check_use(key, now).is_ok()
+        });
+        if let Some(earlier) = earlier {
+            self.client.send(Frame::Earlier((*earlier.signed).clone()));
+        }
+        self.client.send(current.hello());
+        // After the manifest, so that the client too can name the cause.
+        current.manifest.check_use(key, now)?;
+        let mut opening = self.client.recv().await?;
+        // The link may have waited as a spare.
+        self.client.allow(limits::SETUP_TIMEOUT);
+        if opening == Frame::UseEarlier {
+            self.middlebox = earlier.ok_or(wire::UNEXPECTED)?;
+            self.generation = Generation::Earlier;
+            opening = self.client.recv().await?;
+        }
+        Ok(opening)
+    }
+
+    /// Opens a connection that has no tags.
+    async fn open_bare(
+        &self,
+        target: &Target,
+        mode: Mode,
+        server: &mut Option<Dialled>,
+    ) -> Result<Option<Inspection>, Error> {
+        if self.network.mode(target) == Mode::Paired {
+            return Err(Reason::OnlyPaired.into());
+        }
+        *server = Some(self.network.dial(target, mode, self.generation).await?);
+        self.client.send(Frame::Ready);
+        Ok(None)
+    }
+
     /// Gets the keys, and each direction's start.
     async fn negotiate(
         &self,
@@ -96,7 +128,7 @@ impl Setup<'_> {
         target: &Target,
     ) -> Result<Inspection, Error> {
         let manifest = &self.middlebox.manifest;
-        let prepared = self.agree(endpoints, target).await?;
+        let prepared = self.agree(endpoints).await?;
         self.client.allow(limits::SETUP_TIMEOUT);
         let mut unlocker = self.unlocker(&prepared.1);
         if let Some((server, _)) = endpoints.server.filter(|_| manifest.escrows_keys()) {
@@ -158,6 +190,7 @@ impl Setup<'_> {
             observers: PerDirection::new(observer),
             digests: endpoints.server.map(|_| PerDirection::new(digest)),
             unlocker,
+            exchanges: Exchanges::default(),
         })
     }
 
@@ -171,7 +204,10 @@ impl Setup<'_> {
 
     fn load(&self, endpoints: Endpoints<'_>, id: PreparationId) -> Option<Prepared> {
         let key = self.stored_as(endpoints, id);
-        Some((key, self.middlebox.preparations.load(&key, self.now, |keys| self.ready(key, keys))?))
+        Some((
+            key,
+            self.middlebox.preparations.load(&key, self.now, |keys, _| self.ready(key, keys))?,
+        ))
     }
 
     fn ready(&self, key: StoreKey, keys: Blocks) -> Option<Arc<Keys>> {
@@ -180,7 +216,7 @@ impl Setup<'_> {
     }
 
     /// Settles on a preparation that every party has stored, or runs a new one.
-    async fn agree(&self, endpoints: Endpoints<'_>, target: &Target) -> Result<Prepared, Error> {
+    async fn agree(&self, endpoints: Endpoints<'_>) -> Result<Prepared, Error> {
         let Middlebox { manifest, signed, input, kernel, preparations, ledger, .. } =
             self.middlebox;
         let (client, server) = (self.client, endpoints.server.map(|(port, _)| port));
@@ -227,8 +263,8 @@ impl Setup<'_> {
             server.send(Frame::Prepared(id));
             receive!(server, Frame::Accept => ());
         }
+        self.network.prepared();
         client.send(Frame::Prepared(id));
-        tracing::info!("prepared {} entries for a connection to {target}", keys.0.len());
         Ok((key, self.ready(key, keys).ok_or(Reason::Storage)?))
     }
 }

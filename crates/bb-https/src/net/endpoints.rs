@@ -1,12 +1,11 @@
 use std::sync::Arc;
 
 use bb_manifest::Timestamp;
-use tokio::net::TcpStream;
 
 use super::link::{self, Side};
 use super::offload::set_up;
 use super::{Stream, Transport};
-use crate::{Client, Error, LinkInfo, Port, Reason, Server, Target, limits};
+use crate::{Client, Error, LinkInfo, Mode, Port, Reason, Server, Target};
 
 impl Client {
     /// Connects to `host` and `port` through the middlebox at `middlebox` (`HOST:PORT`). The first
@@ -44,12 +43,29 @@ impl Client {
         middlebox: &str,
         target: Target,
     ) -> Result<Stream, Error> {
+        self.connect_bare(middlebox, target, Mode::Cleartext).await
+    }
+
+    /// Connects to `target` for a program's own TLS, which passes uninspected but for its handshake.
+    /// The middlebox refuses unless its policy names the host, and logs the bypass.
+    pub async fn connect_pass_through(
+        &self,
+        middlebox: &str,
+        target: Target,
+    ) -> Result<Stream, Error> {
+        self.connect_bare(middlebox, target, Mode::PassThrough).await
+    }
+
+    async fn connect_bare(
+        &self,
+        middlebox: &str,
+        target: Target,
+        mode: Mode,
+    ) -> Result<Stream, Error> {
         let (port, link) = open(middlebox.into()).await?;
         let wire = port.wire();
-        Ok(Stream::new(
-            set_up(wire, self.clone().start_cleartext(port, link, target, Timestamp::now()))
-                .await?,
-        ))
+        let setup = self.clone().start_bare(port, link, target, mode, Timestamp::now());
+        Ok(Stream::new(set_up(wire, setup).await?))
     }
 
     /// Like [`connect_as`](Self::connect_as), over a connection to the middlebox that is open.
@@ -84,21 +100,13 @@ impl Server {
     }
 }
 
-async fn open(middlebox: String) -> Result<(Port, LinkInfo), Error> {
-    open_over(dial(&middlebox).await?).await
+pub async fn open(middlebox: String) -> Result<(Port, LinkInfo), Error> {
+    match super::dial(&middlebox).await {
+        Ok(socket) => open_over(socket).await,
+        Err(cause) => Err(Error::Unreachable { address: middlebox, cause: Arc::new(cause) }),
+    }
 }
 
 async fn open_over(io: impl Transport) -> Result<(Port, LinkInfo), Error> {
     link::open(io, Side::Connect(link::client_toward_middlebox()), None).await
-}
-
-async fn dial(middlebox: &str) -> Result<TcpStream, Error> {
-    let dialled = tokio::time::timeout(limits::SETUP_TIMEOUT, TcpStream::connect(middlebox)).await;
-    let socket = dialled.unwrap_or_else(|late| Err(late.into()));
-    let socket = socket.map_err(|cause| Error::Unreachable {
-        address: middlebox.into(),
-        cause: Arc::new(cause),
-    })?;
-    super::tune(&socket);
-    Ok(socket)
 }

@@ -1,13 +1,15 @@
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bb_manifest::Timestamp;
+use tokio::time::timeout;
 
 use super::link::{self, Side};
 use super::offload::set_up;
 use super::{Transport, pump};
-use crate::{Dialled, Error, Judge, Middlebox, Mode, Network, Reason};
+use crate::{Dialled, Error, Judge, Middlebox, Mode, Network, Quiet, Reason, limits};
 
 impl Middlebox {
     /// Serves the client at `address` until its connection ends.
@@ -20,10 +22,19 @@ impl Middlebox {
         let side = Side::Accept(self.links.toward_client.clone());
         let (port, link) = link::open(io, side, Some(&self.links)).await?;
         let wire = port.wire();
-        let mut relay =
-            set_up(wire, self.clone().start(port, link, address, network, Timestamp::now()))
-                .await?;
-        poll_fn(|cx| relay.poll(cx)).await
+        let setup = self.clone().start(port, link, address, network.clone(), Timestamp::now());
+        let mut relay = set_up(wire, setup).await?;
+        let mut time = Duration::ZERO;
+        loop {
+            if let Ok(outcome) = timeout(limits::QUIET, poll_fn(|cx| relay.poll(cx))).await {
+                return outcome;
+            }
+            time = if relay.rest_if_quiet() { time + limits::QUIET } else { Duration::ZERO };
+            let quiet = Quiet { time, is_between_messages: relay.is_between_messages() };
+            if !time.is_zero() && network.dismisses(quiet) {
+                return Err(relay.fail(Reason::Dismissed.into()));
+            }
+        }
     }
 
     /// Takes over a connection to a server, for [`Network::dial`].

@@ -1,5 +1,6 @@
 //! The tokio adapters: links on sockets, and the machines on tasks.
 
+mod ahead;
 mod door;
 mod endpoints;
 mod gulping;
@@ -10,13 +11,14 @@ mod pump;
 mod spare;
 mod stream;
 
+use std::io;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-pub use door::Door;
+pub use door::{Door, Visit, accept};
 pub(crate) use spare::Spare;
 pub use stream::{Monitor, Stream};
 
@@ -24,6 +26,14 @@ pub use stream::{Monitor, Stream};
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Transport for T {}
+
+/// Connects to `HOST:PORT` within the time limit, and [`tune`]s the socket.
+pub async fn dial(address: &str) -> io::Result<TcpStream> {
+    let dialling = TcpStream::connect(address);
+    let socket = tokio::time::timeout(crate::limits::DIAL_TIMEOUT, dialling).await??;
+    tune(&socket);
+    Ok(socket)
+}
 
 /// Sets a socket up for a link: verdicts leave at once, and a vanished peer is noticed.
 pub fn tune(socket: &TcpStream) {

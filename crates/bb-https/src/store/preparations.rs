@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bb_files::Format;
-use bb_manifest::{Manifest, SeenVersions, Timestamp, Trust};
+use bb_manifest::{Manifest, SeenVersions, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedMutexGuard;
@@ -77,12 +77,13 @@ impl Preparations {
         }
     }
 
-    /// What `ready` makes of a stored preparation. One that is lost or damaged is simply made again.
+    /// What `ready` makes of a stored preparation and its expiry. One that is lost or damaged is
+    /// simply made again.
     pub(crate) fn load<T: DeserializeOwned, U: Any + Send + Sync>(
         &self,
         key: &StoreKey,
         now: Timestamp,
-        ready: impl FnOnce(T) -> Option<Arc<U>>,
+        ready: impl FnOnce(T, Timestamp) -> Option<Arc<U>>,
     ) -> Option<Arc<U>> {
         if let Some((_, value)) = lock(&self.recent).get(key).filter(|(expires, _)| *expires > now)
         {
@@ -91,7 +92,7 @@ impl Preparations {
         let loaded = self.get::<(Timestamp, T)>(key, PREPARATION);
         let (expires, record) =
             loaded.inspect_err(|error| tracing::warn!("{error}; preparing again")).ok()??;
-        let value = (expires > now).then(|| ready(record))??;
+        let value = (expires > now).then(|| ready(record, expires))??;
         let mut recent = lock(&self.recent);
         if recent.len() < MAX_RECENT {
             recent.insert(*key, (expires, value.clone()));
@@ -99,18 +100,37 @@ impl Preparations {
         Some(value)
     }
 
+    /// Returns when it expires.
     pub(crate) fn save(
         &self,
         key: &StoreKey,
         record: &impl Serialize,
         manifest: &Manifest,
         now: Timestamp,
-    ) {
+    ) -> Timestamp {
         let expires = manifest.expires.min(now + self.lifetime);
+        self.put(key, record, expires);
+        expires
+    }
+
+    /// Moves each preparation to the next of `keys`, where the last is lost. The first stays too.
+    pub(crate) fn shift<T: Serialize + DeserializeOwned>(&self, keys: &[StoreKey]) {
+        for pair in keys.windows(2).rev() {
+            if let Ok(Some((expires, record))) = self.get::<(Timestamp, T)>(&pair[0], PREPARATION) {
+                self.put(&pair[1], &record, expires);
+            }
+        }
+    }
+
+    fn put(&self, key: &StoreKey, record: &impl Serialize, expires: Timestamp) {
         if let Err(error) = self.store.put(key, &PREPARATION.seal(&(expires, record)), expires) {
             tracing::warn!("{error}; the next connection will have to prepare again");
         }
         self.refresh(key);
+    }
+
+    pub(crate) fn lifetime(&self) -> Duration {
+        self.lifetime
     }
 
     /// Has the next [`load`](Self::load) read the store, which another process may have changed.
@@ -137,24 +157,26 @@ impl Preparations {
         turn.lock_owned().await
     }
 
-    /// Refuses a rollback, and notes a new version.
+    /// Refuses a rollback by the first of these records, and notes a new version in all.
     pub(crate) fn admit_version(
         &self,
-        trust: &Trust,
+        records: &[[u8; 32]],
         manifest: &Manifest,
         now: Timestamp,
     ) -> Result<(), Error> {
         let store_error = |error| Error::Store(Arc::new(error));
-        let key = StoreKey::new("versions", &trust.digest());
         let _alone = lock(&self.versions);
-        let before: SeenVersions =
-            self.get(&key, SEEN_VERSIONS).map_err(store_error)?.unwrap_or_default();
-        let mut seen = before.clone();
-        seen.admit(manifest, now)?;
-        if seen != before {
-            self.store
-                .put(&key, &SEEN_VERSIONS.seal(&seen), Timestamp::MAX)
-                .map_err(store_error)?;
+        for (nth, name) in records.iter().enumerate() {
+            let key = StoreKey::new("versions", name);
+            let before: SeenVersions =
+                self.get(&key, SEEN_VERSIONS).map_err(store_error)?.unwrap_or_default();
+            let mut seen = before.clone();
+            seen.admit(manifest, now)
+                .or_else(|error| if nth == 0 { Err(error) } else { Ok(()) })?;
+            if seen != before {
+                let sealed = SEEN_VERSIONS.seal(&seen);
+                self.store.put(&key, &sealed, Timestamp::MAX).map_err(store_error)?;
+            }
         }
         Ok(())
     }

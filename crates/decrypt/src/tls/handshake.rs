@@ -11,6 +11,7 @@ const CERTIFICATE: u8 = 11;
 const SERVER_NAME: u16 = 0;
 const SUPPORTED_GROUPS: u16 = 10;
 const POINT_FORMATS: u16 = 11;
+const PROTOCOLS: u16 = 16;
 const SUPPORTED_VERSIONS: u16 = 43;
 
 /// Reads the handshake messages of one connection that travel in the clear.
@@ -61,6 +62,8 @@ pub struct Hello {
     pub point_formats: Vec<u8>,
     /// The name that a client asks for.
     pub server_name: Option<Vec<u8>>,
+    /// The application protocol that a client prefers.
+    pub first_protocol: Option<Vec<u8>>,
 }
 
 impl Message {
@@ -174,6 +177,10 @@ impl Hello {
                     let earlier = hello.server_name.replace(vector(&mut names, 2)?.to_vec());
                     // Of two names, a server may take either.
                     (earlier.is_none() && names.is_empty()).then_some(())?;
+                }
+                (PROTOCOLS, false) => {
+                    let first = vector(&mut data, 2).and_then(|mut list| vector(&mut list, 1));
+                    hello.first_protocol = first.map(<[u8]>::to_vec);
                 }
                 (SUPPORTED_GROUPS, false) => hello.groups = shorts(vector(&mut data, 2)?),
                 (POINT_FORMATS, false) => hello.point_formats = vector(&mut data, 1)?.to_vec(),

@@ -2,11 +2,13 @@
 
 mod asks;
 mod expansion;
+mod fuzzed;
 mod handshake_rules;
 mod hostile_asks;
 mod hostile_endpoint;
 mod hostile_middlebox;
 mod lists;
+mod operating;
 mod preparation;
 mod probable_cause;
 mod properties;

@@ -76,7 +76,8 @@ impl Download {
 
 impl Start {
     async fn resume(self: Box<Self>, origin: Arc<Origin>) -> Option<(Incoming, Ticket, Bytes)> {
-        let (response, ticket) = origin.pool.send(self.request.request(), true).await.ok()?.ok()?;
+        let (response, ticket) =
+            origin.pool.send(self.request.request(), true, &Default::default()).await.ok()?.ok()?;
         let mut body =
             Some(response).filter(|response| identity(response) == self.identity)?.into_body();
         let (mut skipped, mut rest) = (blake3::Hasher::new(), Bytes::new());

@@ -5,23 +5,28 @@ mod pool;
 mod rewrite;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use bb_https::{Error, Target};
+use bb_https::{Error, Progress, Target};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Incoming};
 use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 
-use crate::Proxy;
 use crate::page::Page;
+use crate::proxy::Running;
 use download::Download;
 use pool::{Pool, Ticket};
 
 /// An idempotent request's body is held, so that it can be sent again, if it states no more than this.
 const MAX_HELD_UPLOAD: u64 = 64 * 1024;
+
+/// How long a browser waits for a preparation before it is shown the progress.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 type Upload = Either<Incoming, Full<Bytes>>;
 
@@ -33,6 +38,8 @@ pub struct Site {
     pub target: Target,
     /// The name that its certificate must have, or `None` for no TLS.
     pub name: Option<String>,
+    /// Whether it is on this machine, and reached directly.
+    pub is_local: bool,
 }
 
 pub struct Origin {
@@ -46,7 +53,7 @@ struct Repeatable {
 }
 
 impl Origin {
-    pub fn new(proxy: Arc<Proxy>, site: Site) -> Self {
+    pub fn new(proxy: Arc<Running>, site: Site) -> Self {
         Self { pool: Pool::new(proxy, site) }
     }
 
@@ -58,7 +65,15 @@ impl Origin {
         let wants_html = rewrite::wants_html(request.headers());
         let upgrade = hyper::upgrade::on(&mut request);
         rewrite::keep_inspectable(request.headers_mut());
-        let (mut response, ticket, again) = match self.send(request).await {
+        let (may_wait, has_left) =
+            (wants_html && request.method() == Method::GET, AtomicBool::new(false));
+        let sent = tokio::select! {
+            sent = self.send(request, &has_left) => sent,
+            progress = self.held_up(&has_left), if may_wait => {
+                return Page::preparing(progress).map(Either::Right);
+            }
+        };
+        let (mut response, ticket, again) = match sent {
             Ok(answered) => answered,
             Err(page) => return page.to_response(wants_html).map(Either::Right),
         };
@@ -70,7 +85,7 @@ impl Origin {
         let mut response = Download::wrap(response, ticket, self.clone(), again);
         match response.body_mut().early_block().await {
             Some(block) => {
-                Page::for_error(&block, self.site(), self.pool.proxy.clients[0].privacy())
+                Page::for_error(&block, self.site(), self.pool.proxy.router.client().privacy())
                     .to_response(wants_html)
                     .map(Either::Right)
             }
@@ -78,9 +93,23 @@ impl Origin {
         }
     }
 
+    /// Ready if a request waits long for a preparation. One that has left must not be made again.
+    async fn held_up(&self, has_left: &AtomicBool) -> Progress {
+        loop {
+            tokio::time::sleep(PATIENCE).await;
+            if has_left.load(Ordering::Relaxed) || self.site().name.is_none() {
+                return std::future::pending().await;
+            }
+            if let Some(progress) = self.pool.proxy.preparing.awaited() {
+                return progress;
+            }
+        }
+    }
+
     async fn send(
         &self,
         request: Request<Incoming>,
+        has_left: &AtomicBool,
     ) -> Result<(Response<Incoming>, Ticket, Option<Repeatable>), Page> {
         let (head, body) = request.into_parts();
         let is_held = head.method.is_idempotent()
@@ -99,11 +128,15 @@ impl Origin {
         };
         let mut is_alone = false;
         loop {
-            let failure =
-                match self.pool.send(request, is_alone).await.map_err(|error| self.page(&error))? {
-                    Ok((response, ticket)) => return Ok((response, ticket, again)),
-                    Err(failure) => failure,
-                };
+            let failure = match self
+                .pool
+                .send(request, is_alone, has_left)
+                .await
+                .map_err(|error| self.page(&error))?
+            {
+                Ok((response, ticket)) => return Ok((response, ticket, again)),
+                Err(failure) => failure,
+            };
             let error = failure.ticket.error().or(Error::find(&failure.error));
             let is_blocked = matches!(error, Some(Error::Blocked(_)));
             // A block ends all of a connection's requests, and doesn't say for which it was. Or the
@@ -123,7 +156,7 @@ impl Origin {
 
     fn page(&self, error: &Error) -> Page {
         self.log(error);
-        Page::for_error(error, self.site(), self.pool.proxy.clients[0].privacy())
+        Page::for_error(error, self.site(), self.pool.proxy.router.client().privacy())
     }
 
     fn log(&self, error: &Error) {

@@ -1,24 +1,30 @@
 //! The connections to one site: one that HTTP/2 requests share, or any number for HTTP/1.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bb_https::{Error, Monitor};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::{Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::task::AbortHandle;
 
 use super::{Site, Upload, rewrite};
 use crate::heard_out::HeardOut;
-use crate::{MAX_HEAD_LEN, MAX_HEADERS, Proxy, tls};
+use crate::proxy::Running;
+use crate::routing::{Channel, Place};
+use crate::{MAX_HEAD_LEN, MAX_HEADERS};
 
 /// HTTP/1 connections that are kept for later requests.
 const MAX_IDLE: usize = 8;
 
+/// An inline gateway's return shows only to a new connection.
+const DIRECT_LIFETIME: Duration = Duration::from_secs(30);
+
 pub struct Pool {
-    pub proxy: Arc<Proxy>,
+    pub proxy: Arc<Running>,
     pub site: Site,
     /// Locked while it is being made, so that a page's requests don't each make their own.
     shared: tokio::sync::Mutex<Shared>,
@@ -45,7 +51,9 @@ enum Sender {
 }
 
 struct Usage {
-    monitor: Monitor,
+    /// `None` if the connection is direct.
+    monitor: Option<Monitor>,
+    made: Instant,
     started: AtomicU64,
     ended: AtomicU64,
 }
@@ -58,6 +66,17 @@ pub struct Ticket {
     pub is_reuse: bool,
 }
 
+/// Ends a set-up that no request waits for, unless it may be running the preparation.
+struct Attempt<'a>(AbortHandle, &'a Running);
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        if self.1.preparing.awaited().is_none() {
+            self.0.abort();
+        }
+    }
+}
+
 pub struct Failure {
     pub error: hyper::Error,
     pub unsent: Option<Request<Upload>>,
@@ -67,7 +86,7 @@ pub struct Failure {
 pub type Outcome = Result<(Response<Incoming>, Ticket), Box<Failure>>;
 
 impl Pool {
-    pub fn new(proxy: Arc<Proxy>, site: Site) -> Self {
+    pub fn new(proxy: Arc<Running>, site: Site) -> Self {
         Self { proxy, site, shared: Shared::Unknown.into(), idle: Arc::default() }
     }
 
@@ -77,6 +96,7 @@ impl Pool {
         &self,
         mut request: Request<Upload>,
         is_alone: bool,
+        has_left: &AtomicBool,
     ) -> Result<Outcome, Error> {
         // Rules are written for the headers that a program sends, so HTTP/1 stays HTTP/1.
         let wants_http2 = request.version() == Version::HTTP_2;
@@ -85,6 +105,7 @@ impl Pool {
         } else {
             self.pick(wants_http2).await?
         };
+        has_left.store(true, Ordering::Relaxed);
         let Connection { sender, usage } = connection;
         let ticket = Ticket::new(&usage, matches!(sender, Sender::Http2(_)));
         let sent = match sender {
@@ -118,9 +139,7 @@ impl Pool {
             let asked = Instant::now();
             let mut shared = self.shared.lock().await;
             match &*shared {
-                Shared::Open(sender, usage)
-                    if !sender.is_closed() && usage.monitor.error().is_none() =>
-                {
+                Shared::Open(sender, usage) if !sender.is_closed() && self.may_reuse(usage) => {
                     return Ok(Connection {
                         sender: Sender::Http2(sender.clone()),
                         usage: usage.clone(),
@@ -144,27 +163,29 @@ impl Pool {
             }
         }
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        match idle {
+        match idle.filter(|connection| self.may_reuse(&connection.usage)) {
             Some(connection) => Ok(connection),
             None => self.connect(false).await,
         }
     }
 
+    /// A connection that went round the middlebox takes no more requests once that may be back.
+    fn may_reuse(&self, usage: &Usage) -> bool {
+        match (&usage.monitor, &self.proxy.router.routing.middlebox) {
+            (Some(monitor), _) => monitor.error().is_none(),
+            _ if self.site.is_local => true,
+            (None, Place::At(_)) => self.proxy.router.is_away(),
+            (None, Place::Inline(_)) => usage.made.elapsed() < DIRECT_LIFETIME,
+        }
+    }
+
     async fn connect(&self, wants_http2: bool) -> Result<Connection, Error> {
-        let (Proxy { clients, middlebox, .. }, Site { target, name }) = (&*self.proxy, &self.site);
-        let client = &clients[usize::from(wants_http2)];
-        let stream = match name {
-            Some(name) => client.connect_as(middlebox, target.clone(), name).await?,
-            None => client.connect_cleartext(middlebox, target.clone()).await?,
-        };
-        let is_http2 = if name.is_some() {
-            stream.details().alpn.as_deref() == Some(tls::HTTP2)
-        } else {
-            wants_http2
-        };
-        let monitor = stream.monitor();
-        let failed = |_| monitor.error().cloned().unwrap_or(Error::Cut);
-        let io = TokioIo::new(HeardOut::new(stream));
+        let (proxy, site) = (self.proxy.clone(), self.site.clone());
+        let task = tokio::spawn(async move { proxy.router.connect(&site, wants_http2).await });
+        let _attempt = Attempt(task.abort_handle(), &self.proxy);
+        let Channel { io, is_http2, monitor } = task.await.map_err(|_| Error::Cut)??;
+        let failed = |_| monitor.as_ref().and_then(Monitor::error).cloned().unwrap_or(Error::Cut);
+        let io = TokioIo::new(HeardOut::new(io));
         let sender = if is_http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             let (sender, driver) =
@@ -180,7 +201,12 @@ impl Pool {
         };
         Ok(Connection {
             sender,
-            usage: Arc::new(Usage { monitor, started: 0.into(), ended: 0.into() }),
+            usage: Arc::new(Usage {
+                monitor,
+                made: Instant::now(),
+                started: 0.into(),
+                ended: 0.into(),
+            }),
         })
     }
 }
@@ -197,7 +223,7 @@ impl Ticket {
 
     /// What ended the connection, if anything has.
     pub fn error(&self) -> Option<&Error> {
-        self.usage.monitor.error()
+        self.usage.monitor.as_ref()?.error()
     }
 
     /// Whether its connection can carry several requests at once.

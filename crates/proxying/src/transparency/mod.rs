@@ -13,7 +13,7 @@ use bb_https::{AskKind, Asked};
 use bb_manifest::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use page::respond;
+pub(crate) use page::html;
 
 /// Bytes in the log, past which it takes the place of the older one.
 const MAX_LEN: u64 = 4 << 20;
@@ -45,6 +45,9 @@ struct Line {
 }
 
 impl TransparencyLog {
+    /// The names of its files.
+    pub const FILES: [&str; 2] = NAMES;
+
     /// The log in `folder`, which is made if it is missing.
     pub fn open(folder: &Path) -> Result<Self, FileError> {
         bb_files::create_private_dir(folder)?;

@@ -1,16 +1,12 @@
 //! The log as a page, site by site.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use bb_https::RulesInForce;
 use bb_manifest::{Privacy, Profile};
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::{Method, Request, Response, StatusCode, header};
 
 use super::{Line, TransparencyLog};
-use crate::page::{self, Page, escape};
+use crate::page::escape;
 
 /// Sites on the page. The log has the rest.
 const MAX_SITES: usize = 500;
@@ -23,33 +19,7 @@ struct Site<'a> {
     refused: usize,
 }
 
-/// Answers a request that is for the proxy itself.
-pub fn respond<B>(
-    log: &TransparencyLog,
-    rules: Option<RulesInForce>,
-    request: &Request<B>,
-) -> Response<Full<Bytes>> {
-    let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-    // A site can point its own name at this machine, and would then be allowed to read the page.
-    let host = header(header::HOST.as_str())
-        .and_then(|host| host.parse::<hyper::http::uri::Authority>().ok());
-    let is_own_name = host.is_some_and(|host| {
-        host.host() == "localhost"
-            || host.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    });
-    let is_from_user =
-        header("sec-fetch-site").is_none_or(|site| site == "none" || site == "same-origin");
-    if request.method() != Method::GET || request.uri().path() != "/" || !is_own_name {
-        Page::not_a_site().to_response(false)
-    } else if !is_from_user {
-        Page::bad_request("Other sites may not load this page. Type its address yourself.")
-            .to_response(false)
-    } else {
-        page::response(StatusCode::OK, true, html(log, rules))
-    }
-}
-
-fn html(log: &TransparencyLog, rules: Option<RulesInForce>) -> String {
+pub fn html(log: &TransparencyLog, rules: Option<RulesInForce>) -> String {
     let (lines, failure) = log.read();
     let mut sites = BTreeMap::<&str, Site<'_>>::new();
     for Line { time, site, ask, field, refused, .. } in &lines {

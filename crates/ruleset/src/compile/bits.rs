@@ -39,13 +39,7 @@ pub fn weaken_dependants(set: &RuleSet, fitted: &mut [Fitted], choices: &Choices
                         is_seen(tester, written, fitted[by].as_ref().ok(), bit, is_classic)
                     })
             };
-            if tester
-                .bits
-                .iter()
-                .filter(|bit| bit.operation.is_test())
-                .flat_map(|bit| &bit.names)
-                .all(is_sure)
-            {
+            if tester.bit_names(true).all(is_sure) {
                 continue;
             }
             let moved = (is_classic && tester.stage == Stage::Tags)

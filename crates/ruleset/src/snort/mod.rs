@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::{Action, Header, Place, Protocol, Rule, Unsupported};
 pub use state::rate;
 use syntax::{Opt, Syntax};
-pub use syntax::{logical_lines, named};
+pub use syntax::{commented_rules, logical_lines, named};
 
 /// Snort's group for rules that are compiled code, whose text is only a stub.
 const SHARED_OBJECT_GID: u32 = 3;

@@ -35,6 +35,16 @@ pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
     lines
 }
 
+/// The comments that may be rules, without their `#`. Rule sets ship some switched off that way.
+pub fn commented_rules(text: &str) -> Vec<(usize, String)> {
+    let uncommented = text.lines().map(|line| {
+        line.trim_start().strip_prefix('#').map_or("", |rest| rest.trim_start_matches(['#', ' ']))
+    });
+    let mut lines = logical_lines(&Vec::from_iter(uncommented).join("\n"));
+    lines.retain(|(_, line)| line.contains("sid:"));
+    lines
+}
+
 /// An error comes with the text at fault.
 pub fn split(line: &str) -> Result<Syntax<'_>, (&str, String)> {
     let no_options = "this is not a rule, as it has no options in parentheses; for plain keywords use --keywords";

@@ -1,0 +1,74 @@
+//! The file that tells a user's proxy about this network. It holds no secret.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bb_https::{Destination, Target};
+use bb_manifest::{PublicKey, Signing};
+use bb_ruleset::Bundle;
+use clap::Args;
+use toml::{Table, Value};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The signed rules, which give the deployment, the privacy level and the key to trust
+    #[arg(long, value_name = "FILE", default_value = "rules.bundle")]
+    bundle: PathBuf,
+
+    /// A rule generator's signing.pub to trust as well, such as the next one. May be repeated
+    #[arg(long, value_name = "FILE")]
+    trust: Vec<PathBuf>,
+
+    /// The middlebox or its load balancer, as clients reach it
+    #[arg(long, value_name = "HOST:PORT", required_unless_present = "inline")]
+    middlebox: Option<Target>,
+
+    /// Clients are behind an inline gateway, and need no address
+    #[arg(long, conflicts_with = "middlebox")]
+    inline: bool,
+
+    /// With --inline: any host beyond the gateway, toward which clients prepare in the background
+    #[arg(long, value_name = "HOST", conflicts_with = "middlebox", value_parser = |host: &str| Target::new(host, 0))]
+    prepare_via: Option<Target>,
+
+    /// What clients do off the network
+    #[arg(long, value_name = "WHAT", default_value = "block", value_parser = ["block", "direct"])]
+    when_unreachable: String,
+
+    /// A host that clients pass through, which the middlebox must allow too. May be repeated
+    #[arg(long, value_name = "DESTINATION")]
+    pass_through: Vec<Destination>,
+
+    /// A server that clients refuse to reach in solo mode. May be repeated
+    #[arg(long, value_name = "DESTINATION")]
+    pin_paired: Vec<Destination>,
+}
+
+pub fn text(arguments: &Arguments) -> Result<String> {
+    let bundle = Bundle::load(&arguments.bundle)?;
+    let keys = arguments.trust.iter().map(|path| PublicKey::<Signing>::load(path));
+    let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
+    if keys.iter().all(|key| key.fingerprint() != bundle.signer().fingerprint()) {
+        keys.insert(0, *bundle.signer());
+    }
+    let manifest = bundle.manifest();
+    let settings = [
+        ("trust_key", list(&keys)),
+        ("deployment", Some(manifest.deployment.as_str().into())),
+        ("privacy", Some(manifest.privacy.to_string().into())),
+        ("middlebox", arguments.middlebox.as_ref().map(|address| address.to_string().into())),
+        ("inline", arguments.inline.then(|| true.into())),
+        ("prepare_via", arguments.prepare_via.as_ref().map(|via| via.host().into())),
+        ("when_unreachable", Some(arguments.when_unreachable.as_str().into())),
+        ("pass_through", list(&arguments.pass_through)),
+        ("pin_paired", list(&arguments.pin_paired)),
+    ];
+    let table = Table::from_iter(
+        settings.into_iter().filter_map(|(key, value)| Some((key.into(), value?))),
+    );
+    Ok(format!("# To use this network: bb-proxy enrol THIS-FILE\n{table}"))
+}
+
+fn list(items: &[impl ToString]) -> Option<Value> {
+    (!items.is_empty()).then(|| Vec::from_iter(items.iter().map(ToString::to_string)).into())
+}

@@ -1,0 +1,183 @@
+//! Makes a deployment of the settings and the files that they name.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use bb_engine::{Deployed, Enforcement, Memory};
+use bb_fleet::{Fleet, SharedStore};
+use bb_gateway::{Deployment, EventLog, Inspector, Logs};
+use bb_https::{Middlebox, Preparations};
+use bb_manifest::{Manifest, PublicKey, SecretKey, Timestamp};
+use bb_ruleset::{Bundle, RuleId};
+
+use crate::bundles;
+use crate::settings::{Fixed, Settings};
+
+const ROLE: &str = "mbox";
+
+/// The key and the bundle, found to fit each other.
+pub struct Files {
+    key: SecretKey<bb_manifest::Middlebox>,
+    bundle: Bundle,
+    middlebox: Middlebox,
+}
+
+/// What outlasts a reload.
+pub struct Lasting {
+    pub fixed: Fixed,
+    pub logs: Logs,
+    pub fleet: Option<Arc<Fleet>>,
+    admin: Option<SocketAddr>,
+    memory: Arc<Memory>,
+}
+
+/// The things that can expire.
+pub struct Dates(Manifest, PublicKey<bb_manifest::Middlebox>);
+
+impl Dates {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let now = Timestamp::now();
+        self.0.expiry_warning(now).into_iter().chain(self.1.expiry_warning(now))
+    }
+}
+
+impl Files {
+    pub fn read(settings: &Settings) -> Result<Self> {
+        let (bundle, key) = (Bundle::load(&settings.bundle)?, SecretKey::load(&settings.key)?);
+        let now = Timestamp::now();
+        key.public()
+            .check_date(now)
+            .with_context(|| format!("cannot use {}", settings.key.display()))?;
+        let middlebox = bb_gateway::middlebox(&bundle, &key, now)
+            .with_context(|| format!("cannot use {}", settings.bundle.display()))?;
+        Ok(Self { key, bundle, middlebox })
+    }
+
+    pub fn dates(&self) -> Dates {
+        Dates(self.bundle.manifest().clone(), self.key.public())
+    }
+
+    fn summary(&self, settings: &Settings) -> String {
+        let doing =
+            if settings.enforcement() == Enforcement::Alert { "alerting on" } else { "enforcing" };
+        let Manifest { deployment, version, expires, .. } = self.bundle.manifest();
+        let count = self.bundle.secret().rules.len();
+        format!(
+            "{doing} {count} rules of the deployment {deployment}, version {version}, until {expires}"
+        )
+    }
+
+    fn unused_overrides(&self, settings: &Settings) -> Result<impl Iterator<Item = String>> {
+        let unused = settings.overrides()?.unused(&self.bundle.secret().written);
+        Ok(unused.into_iter().map(|RuleId(gid, sid)| {
+            format!(
+                "the bundle has no alert or drop rule {gid}:{sid}, so its setting changes nothing"
+            )
+        }))
+    }
+}
+
+/// What `check` prints.
+pub fn check(settings: &Settings) -> Result<String> {
+    let fixed = &settings.fixed;
+    fixed.inline_listeners()?;
+    fixed.store()?;
+    fixed.user.as_deref().map(crate::privileges::check_user).transpose()?;
+    for log in fixed.eve.iter().chain(&fixed.fast_log) {
+        let has_folder = log.with_file_name(".").is_dir() && !log.is_dir();
+        ensure!(has_folder, "cannot log to {}: name a file in a folder that exists", log.display());
+    }
+    let (files, mut text) = (Files::read(settings)?, String::new());
+    for warning in files.dates().warnings().chain(files.unused_overrides(settings)?) {
+        text += &format!("warning: {warning}\n");
+    }
+    Ok(text + &format!("The settings are valid: {}.\n", files.summary(settings)))
+}
+
+impl Lasting {
+    pub fn open(fixed: &Fixed, files: &Files, admin: Option<SocketAddr>) -> Result<Self> {
+        let mut logs = Logs::new(match &fixed.eve {
+            Some(path) => EventLog::open(path)?,
+            None => EventLog::new(std::io::stdout()),
+        });
+        logs.fast = fixed.fast_log.as_deref().map(EventLog::open).transpose()?;
+        let fleet = fixed.store()?.map(|address| Arc::new(Fleet::join(address, &files.key)));
+        let memory = fleet.clone().map_or_else(Memory::default, |fleet| Memory::shared(fleet));
+        Ok(Self { fixed: fixed.clone(), logs, fleet, admin, memory: memory.into() })
+    }
+
+    /// Indexes the rules, which takes a while. `running` is the middlebox that this replaces.
+    pub fn deploy(
+        &self,
+        settings: &Settings,
+        files: Files,
+        running: Option<&Middlebox>,
+    ) -> Result<Deployment> {
+        let middlebox = match running {
+            Some(running) => {
+                check_order(running.manifest(), files.bundle.manifest())?;
+                files.middlebox.clone().sharing_state_of(running)
+            }
+            None => self.equip(files.middlebox.clone())?,
+        };
+        let inspector = |bundle| {
+            let rules = Deployed::adjusted(bundle, settings.overrides()?, self.memory.clone())?;
+            anyhow::Ok(Inspector::of(rules, settings.enforcement(), self.logs.clone()))
+        };
+        let mut policy = settings.access();
+        policy.forbidden.extend(self.admin);
+        policy.forbidden.extend(self.fleet.iter().flat_map(|fleet| fleet.addresses()));
+        let middlebox = middlebox.with_budget(settings.budget());
+        let mut deployment =
+            Deployment::new(middlebox, inspector(&files.bundle)?).with_policy(policy);
+
+        let (folder, now) = (self.fixed.state.folder.of(ROLE)?, Timestamp::now());
+        let earlier = bundles::earlier(&folder, &files.bundle, now);
+        if let Some(earlier) = &earlier {
+            let version = earlier.manifest().version;
+            match bb_gateway::middlebox(earlier, &files.key, now) {
+                Ok(middlebox) => {
+                    deployment = deployment.with_earlier(middlebox, inspector(earlier)?);
+                    tracing::info!(
+                        "version {version} works too, until {}",
+                        files.bundle.manifest().grace_ends()
+                    );
+                }
+                Err(cause) => tracing::warn!("version {version} gets no grace period: {cause}"),
+            }
+        }
+
+        files.unused_overrides(settings)?.for_each(|warning| tracing::warn!("{warning}"));
+        bundles::remember(&folder, &files.bundle, earlier.as_ref());
+        self.fleet.iter().for_each(|fleet| fleet.rekey(&files.key));
+        self.logs.metrics.set_key_expiry(files.key.public().expires());
+        tracing::info!("{}", files.summary(settings));
+        Ok(deployment)
+    }
+
+    fn equip(&self, middlebox: Middlebox) -> Result<Middlebox> {
+        let state = &self.fixed.state;
+        let (own, lifetime) = (state.folder.store(ROLE)?, state.keep_preparations);
+        let middlebox = middlebox.with_preparations(match &self.fleet {
+            Some(fleet) => Preparations::new(SharedStore::new(fleet.clone(), own), lifetime),
+            None => Preparations::new(own, lifetime),
+        });
+        Ok(match self.fixed.danger_record_input.as_deref().map(EventLog::open).transpose()? {
+            Some(recording) => {
+                middlebox.danger_record_input(move |bytes| _ = recording.write(bytes))
+            }
+            None => middlebox,
+        })
+    }
+}
+
+fn check_order(running: &Manifest, new: &Manifest) -> Result<()> {
+    ensure!(
+        running.deployment != new.deployment || new.version >= running.version,
+        "the bundle's version {} is older than the running {}, so clients would refuse it; compile its rules again",
+        new.version,
+        running.version
+    );
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! The life of the service: its start, reloads and drain.
+
+use anyhow::{Result, bail};
+use bb_daemon::{Request, Signals};
+use bb_gateway::{Entrance, Gateway};
+use socket2::Socket;
+use tokio::task::block_in_place;
+use tokio::time::{interval, timeout};
+
+use crate::loading::{Dates, Files, Lasting};
+use crate::settings::Settings;
+use crate::{Command, admin, privileges};
+
+pub fn run(settings: Settings) -> Result<()> {
+    bb_daemon::start()?;
+    let (fixed, mut sockets) = (&settings.fixed, Vec::new());
+    for address in fixed.explicit_listeners() {
+        sockets.push((bb_daemon::bind(address, "--listen")?, Entrance::Explicit));
+    }
+    for &address in fixed.inline_listeners()? {
+        sockets.push((privileges::bind_inline(address)?, Entrance::Inline));
+    }
+    let admin = fixed.admin.map(|address| bb_daemon::bind(address, "--admin")).transpose()?;
+    privileges::give_up(fixed.user.as_deref(), !fixed.inline.is_empty())?;
+    bb_daemon::run(serve(settings, sockets, admin))
+}
+
+async fn serve(
+    mut settings: Settings,
+    sockets: Vec<(Socket, Entrance)>,
+    admin: Option<Socket>,
+) -> Result<()> {
+    let mut signals = Signals::new()?;
+    let files = Files::read(&settings)?;
+    let mut dates = files.dates();
+    let admin_address = admin.as_ref().and_then(|socket| socket.local_addr().ok()?.as_socket());
+    let lasting = Lasting::open(&settings.fixed, &files, admin_address)?;
+    let gateway = Gateway::new(lasting.deploy(&settings, files, None)?);
+    for (socket, entrance) in sockets {
+        let what = if entrance == Entrance::Inline { "inline gateway" } else { "middlebox" };
+        tokio::spawn(gateway.serve(bb_daemon::listen(socket, what)?, entrance));
+    }
+    if let Some(socket) = admin {
+        let listener = bb_daemon::listen(socket, "admin")?;
+        tokio::spawn(admin::serve(listener, gateway.clone(), lasting.fleet.clone()));
+    }
+
+    let mut warnings = interval(bb_daemon::WARNING_PERIOD);
+    loop {
+        let request = tokio::select! {
+            request = signals.next() => request,
+            _ = warnings.tick() => {
+                dates.warnings().for_each(|warning| tracing::warn!("{warning}"));
+                continue;
+            }
+        };
+        if request == Request::Stop {
+            break;
+        }
+        let outcome = block_in_place(|| reload(&gateway, &lasting));
+        lasting.logs.metrics.count_reload(outcome.is_ok());
+        match outcome {
+            Ok(reloaded) => {
+                (settings, dates) = reloaded;
+                tracing::info!("reloaded");
+                warnings.reset_immediately();
+            }
+            Err(error) => tracing::error!("the reload failed, and nothing has changed: {error:#}"),
+        }
+    }
+
+    tracing::info!("draining {} connections", gateway.connections());
+    tokio::select! {
+        _ = timeout(settings.limits.drain_timeout, gateway.drain()) => {}
+        () = async { while signals.next().await != Request::Stop {} } => {}
+    }
+    if gateway.connections() > 0 {
+        tracing::warn!("{} connections are cut", gateway.connections());
+    }
+    Ok(())
+}
+
+fn reload(gateway: &Gateway, lasting: &Lasting) -> Result<(Settings, Dates)> {
+    // First, so that bad settings do not keep a rotated file in use.
+    for log in [&lasting.logs.eve].into_iter().chain(&lasting.logs.fast) {
+        _ = log.reopen().inspect_err(|error| tracing::error!("{error}; the old file stays in use"));
+    }
+    let Command::Run(settings) = crate::command()? else { bail!("the command has changed") };
+    let files = Files::read(&settings)?;
+    let dates = files.dates();
+    gateway.replace(lasting.deploy(&settings, files, Some(gateway.deployment().middlebox()))?);
+    if settings.fixed != lasting.fixed {
+        tracing::warn!(
+            "changes to the listeners, the user, the logs, the state or the store need a restart"
+        );
+    }
+    Ok((settings, dates))
+}

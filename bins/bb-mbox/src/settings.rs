@@ -1,0 +1,274 @@
+//! The flags of `run`, which are also the keys of its file.
+
+use std::net::SocketAddr;
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use bb_engine::{Enforcement, Override, Overrides};
+use bb_gateway::{Addresses, Allowed, Bypass, Policy};
+use bb_https::{Budget, Destination, Door};
+use bb_ruleset::RuleId;
+use clap::{Args, ValueEnum};
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:8440";
+
+#[derive(Args)]
+pub struct Settings {
+    /// A TOML file with any of these flags as keys. A flag replaces its key
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The signed rules, from `bb-rules compile`
+    #[arg(long, value_name = "FILE", default_value = "rules.bundle")]
+    pub bundle: PathBuf,
+
+    /// This middlebox's secret key, from `bb-rules keygen`
+    #[arg(long, value_name = "FILE", default_value = "middlebox.key")]
+    pub key: PathBuf,
+
+    /// What a match of a `drop` rule does
+    #[arg(long, value_enum, default_value = "enforce")]
+    policy: OnMatch,
+
+    /// A rule that neither alerts nor blocks: SID or GID:SID. May be repeated
+    #[arg(long, value_name = "RULE")]
+    silence: Vec<RuleId>,
+
+    /// A rule that alerts, whatever its action. May be repeated
+    #[arg(long, value_name = "RULE")]
+    alert_only: Vec<RuleId>,
+
+    /// A rule that is taken as a `drop` rule. May be repeated
+    #[arg(long, value_name = "RULE")]
+    drop: Vec<RuleId>,
+
+    /// A server that runs BlindBox too: HOST or *.DOMAIN, with an optional :PORT. May be repeated.
+    /// All others are solo
+    #[arg(long, value_name = "DESTINATION")]
+    paired: Vec<Destination>,
+
+    /// Who may connect: an address or a network. May be repeated
+    #[arg(long, value_name = "NETWORK", default_values = Policy::LOCAL_NETWORKS)]
+    allow_clients: Vec<Addresses>,
+
+    /// Where they may go: *, a network, or HOST or *.DOMAIN with an optional :PORT. May be repeated
+    #[arg(long, value_name = "DESTINATION", default_value = "*")]
+    allow_destinations: Vec<Allowed>,
+
+    /// A host to which programs that pin certificates may send their own TLS, with only its handshake
+    /// inspected. May be repeated
+    #[arg(long, value_name = "DESTINATION")]
+    pass_through: Vec<Destination>,
+
+    /// What an inline gateway does with other TLS that avoids BlindBox
+    #[arg(long, value_enum, default_value = "block")]
+    bypass: OnBypass,
+
+    /// A load balancer's address or network. It must name each client by the PROXY protocol. May be
+    /// repeated
+    #[arg(long, value_name = "NETWORK")]
+    balancers: Vec<Addresses>,
+
+    #[command(flatten)]
+    pub limits: Limits,
+
+    #[command(flatten)]
+    pub fixed: Fixed,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+pub struct Limits {
+    /// Connections at one time; more are closed, or take the place of one that is stalled
+    #[arg(long, value_name = "N", default_value_t = Door::DEFAULT_CONNECTIONS)]
+    pub max_connections: NonZeroUsize,
+
+    /// Connections at one time from one IPv4 address or IPv6 /64; more are closed
+    #[arg(long, value_name = "N", default_value = "1024")]
+    max_connections_per_client: NonZeroUsize,
+
+    /// Preparations at one time
+    #[arg(long, value_name = "N", default_value_t = Budget::default().running)]
+    max_preparations: usize,
+
+    /// Preparations that start in an hour
+    #[arg(long, value_name = "N", default_value_t = Budget::default().hourly)]
+    max_preparations_per_hour: usize,
+
+    /// The same for one IPv4 address or IPv6 /64
+    #[arg(long, value_name = "N", default_value_t = Budget::default().hourly_per_peer)]
+    max_preparations_per_client_hour: usize,
+
+    /// When a connection on which nothing moves is closed
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
+    idle_timeout: Duration,
+
+    /// How long busy connections may go on after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub drain_timeout: Duration,
+}
+
+#[derive(Args, Clone, PartialEq)]
+#[command(next_help_heading = "Read only at the start")]
+pub struct Fixed {
+    /// Where clients connect. May be repeated [default: 127.0.0.1:8440, unless it is inline]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Vec<SocketAddr>,
+
+    /// Be an inline gateway for the clients behind this network interface. May be repeated
+    #[arg(long, value_name = "INTERFACE", value_parser = interface)]
+    pub inline: Vec<String>,
+
+    /// A TCP port that is diverted, besides 443. May be repeated
+    #[arg(long, value_name = "PORT", default_value = "80")]
+    pub inline_ports: Vec<NonZeroU16>,
+
+    /// Where the kernel hands over diverted connections, for each IP version
+    #[arg(long, value_name = "IP:PORT", default_values = ["127.0.0.1:8441", "[::1]:8441"])]
+    inline_listen: Vec<SocketAddr>,
+
+    /// The firewall mark and the routing table of diverted packets
+    #[arg(long, value_name = "N", default_value = "8441")]
+    pub inline_mark: NonZeroU32,
+
+    /// Serve /metrics, /healthz and /readyz here, with no authentication
+    #[arg(long, value_name = "IP:PORT")]
+    pub admin: Option<SocketAddr>,
+
+    /// Become this user once the listeners are bound, and before any other file is opened
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+
+    /// Append EVE JSON to this file [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    pub eve: Option<PathBuf>,
+
+    /// Also append each alert to this file, as a line of Suricata's fast.log
+    #[arg(long, value_name = "FILE")]
+    pub fast_log: Option<PathBuf>,
+
+    /// The Redis or Valkey that a fleet shares, such as redis://:PASSWORD@HOST:6379
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+
+    #[command(flatten)]
+    pub state: bb_daemon::State,
+
+    /// For audits: append all that the middlebox receives, after each link's decryption, to this
+    /// file. With an endpoint's stolen preparation, it gives up the plaintext
+    #[arg(long, value_name = "FILE")]
+    pub danger_record_input: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OnMatch {
+    /// Log it, and block nothing
+    Alert,
+    /// Block it if the rule is exact; a weakened rule only alerts
+    Enforce,
+    /// Block it even if the rule is weakened, and so may match harmless traffic
+    EnforceWeakened,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OnBypass {
+    /// Log it, and close it
+    Block,
+    /// Log it, and judge only its handshake
+    Log,
+}
+
+/// The name goes into nftables rules.
+fn interface(name: &str) -> Result<String, &'static str> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    (is_plain && (1..16).contains(&name.len()))
+        .then(|| name.into())
+        .ok_or("write an interface's name, such as eth1")
+}
+
+impl Settings {
+    pub fn enforcement(&self) -> Enforcement {
+        match self.policy {
+            OnMatch::Alert => Enforcement::Alert,
+            OnMatch::Enforce => Enforcement::Exact,
+            OnMatch::EnforceWeakened => Enforcement::Weakened,
+        }
+    }
+
+    pub fn overrides(&self) -> Result<Overrides> {
+        let mut overrides = Overrides::default();
+        for (rules, change) in [
+            (&self.silence, Override::Silence),
+            (&self.alert_only, Override::Alert),
+            (&self.drop, Override::Drop),
+        ] {
+            for &rule in rules {
+                if overrides.0.insert(rule, change).is_some_and(|other| other != change) {
+                    bail!(
+                        "the rule {}:{} is in more than one of silence, alert_only and drop",
+                        rule.0,
+                        rule.1
+                    );
+                }
+            }
+        }
+        Ok(overrides)
+    }
+
+    pub fn access(&self) -> Policy {
+        let mut policy = Policy::default();
+        policy.paired.clone_from(&self.paired);
+        policy.clients.clone_from(&self.allow_clients);
+        policy.destinations.clone_from(&self.allow_destinations);
+        policy.pass_through.clone_from(&self.pass_through);
+        policy.balancers.clone_from(&self.balancers);
+        policy.bypass = match self.bypass {
+            OnBypass::Block => Bypass::Block,
+            OnBypass::Log => Bypass::Log,
+        };
+        policy.idle_timeout = self.limits.idle_timeout;
+        policy.max_connections = self.limits.max_connections;
+        policy.max_connections_per_client = self.limits.max_connections_per_client;
+        policy
+    }
+
+    pub fn budget(&self) -> Budget {
+        let mut budget = Budget::default();
+        budget.running = self.limits.max_preparations;
+        budget.hourly = self.limits.max_preparations_per_hour;
+        budget.hourly_per_peer = self.limits.max_preparations_per_client_hour;
+        budget
+    }
+}
+
+impl Fixed {
+    pub fn explicit_listeners(&self) -> Vec<SocketAddr> {
+        match self.listen.is_empty() && self.inline.is_empty() {
+            true => Vec::from_iter(DEFAULT_LISTEN.parse()),
+            false => self.listen.clone(),
+        }
+    }
+
+    pub fn inline_listeners(&self) -> Result<&[SocketAddr]> {
+        let listeners = &self.inline_listen;
+        let of_version =
+            |is_ipv4| listeners.iter().filter(|address| address.is_ipv4() == is_ipv4).count();
+        ensure!(
+            of_version(true) <= 1
+                && of_version(false) <= 1
+                && listeners
+                    .iter()
+                    .all(|address| address.ip().is_loopback() && address.port() != 0),
+            "inline_listen takes one loopback address and port for each IP version"
+        );
+        Ok(if self.inline.is_empty() { &[] } else { listeners })
+    }
+
+    /// Not checked by clap, whose message would show the password.
+    pub fn store(&self) -> Result<Option<bb_fleet::Address>> {
+        let address = self.store.as_deref().map(str::parse).transpose();
+        address.map_err(|cause| anyhow!("the store's URL is not valid: {cause}"))
+    }
+}

@@ -1,0 +1,29 @@
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use bb_config::{CommandLine, File};
+use clap::Args;
+
+use crate::{Command, settings};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The TOML file. It is taken as `serve`'s if it has a backend
+    #[arg(long = "config", value_name = "FILE")]
+    file: PathBuf,
+}
+
+pub fn run(Arguments { file }: &Arguments) -> Result<()> {
+    let name = if File::read(file)?.has("backend")? { "serve" } else { "run" };
+    let words =
+        ["bb-proxy", name, "--config"].map(OsStr::new).into_iter().chain([file.as_os_str()]);
+    let trust = match CommandLine::new(words).parse()? {
+        Command::Run(arguments) => arguments.check()?,
+        Command::Serve(arguments) => arguments.check()?,
+        _ => bail!("only `run` and `serve` have settings"),
+    };
+    settings::expiry_warnings(trust.keys()).for_each(|warning| println!("warning: {warning}"));
+    println!("The settings are valid for `bb-proxy {name}`.");
+    Ok(())
+}

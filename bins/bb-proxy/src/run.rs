@@ -1,0 +1,92 @@
+//! The forward proxy.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bb_https::Client;
+use bb_manifest::Trust;
+use bb_proxying::{Authority, Place, Proxy, Routing, TransparencyLog, tls};
+use clap::Args;
+
+use crate::settings::{self, Endpoint, Way, WhenUnreachable};
+use crate::status;
+
+pub const ROLE: &str = "proxy";
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8480";
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    endpoint: Endpoint,
+
+    #[command(flatten)]
+    way: Way,
+
+    /// Where programs connect
+    #[arg(long, value_name = "IP:PORT", default_value = DEFAULT_LISTEN)]
+    listen: SocketAddr,
+
+    /// Trust the authorities in this PEM file for sites, beside the system's. May be repeated
+    #[arg(long, value_name = "FILE")]
+    origin_ca: Vec<PathBuf>,
+
+    /// Send connections for localhost through the middlebox too, as for a trial on one machine
+    #[arg(long)]
+    inspect_loopback: bool,
+
+    /// Prepare only when a request needs it, and not in the background
+    #[arg(long)]
+    prepare_on_demand: bool,
+}
+
+impl Arguments {
+    /// Reads the files that the settings name.
+    pub fn check(&self) -> Result<Trust> {
+        tls::client(&self.origin_ca)?;
+        self.endpoint.trust()
+    }
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { endpoint, way, listen, .. } = &arguments;
+    let (trust, sites) = (endpoint.trust()?, tls::client(&arguments.origin_ca)?);
+    let mut routing = Routing::through(way.middlebox());
+    routing.when_unreachable =
+        (way.when_unreachable == WhenUnreachable::Direct).then(|| sites.clone());
+    routing.loopback_is_direct = !arguments.inspect_loopback;
+    routing.pass_through.clone_from(&way.pass_through);
+
+    let mut client =
+        Client::new(trust.clone(), sites).with_preparations(endpoint.preparations(ROLE)?);
+    client = way.pin_paired.iter().cloned().fold(client, Client::pin_paired);
+    // Through an inline gateway, a link leads to one site only.
+    if matches!(routing.middlebox, Place::At(_)) {
+        client = client.with_spare_link();
+    }
+    let folder = endpoint.state.folder.of(ROLE)?;
+    let authority = Authority::open(&folder)?;
+    tracing::info!(
+        "programs that use this proxy must trust {}",
+        authority.certificate_path().display()
+    );
+    if !listen.ip().is_loopback() {
+        tracing::warn!("anyone who can reach {listen} can use this proxy");
+    }
+    let log = TransparencyLog::open(&folder)?;
+    let socket = bb_daemon::bind(*listen, "--listen")?;
+    let address = socket.local_addr()?.as_socket().unwrap_or(*listen);
+    status::record_address(&folder, address)?;
+    let listener = bb_daemon::listen(socket, "proxy")?;
+    let place = match address.ip().is_loopback() {
+        true => format!("http://{address}/"),
+        false => log.path().display().to_string(),
+    };
+    tracing::info!("what the middlebox asks is shown at {place}");
+
+    tokio::spawn(settings::keep_warning(trust));
+    let proxy = Proxy::new(client, routing, authority).with_transparency(log);
+    let proxy = if arguments.prepare_on_demand { proxy } else { proxy.preparing_ahead() };
+    proxy.run(listener).await;
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! The flags that several commands share. Each is also a key of the settings file.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use bb_https::{Destination, Preparations, Target};
+use bb_manifest::{Privacy, PublicKey, Signing, Timestamp, Trust};
+use bb_proxying::Place;
+use clap::{Args, ValueEnum};
+
+/// Whose rules are accepted, and how far.
+#[derive(Args)]
+pub struct Agreement {
+    /// The text of a signing.pub, in place of its file. May be repeated
+    #[arg(long, value_name = "KEY")]
+    pub trust_key: Vec<PublicKey<Signing>>,
+
+    /// The deployment whose rules to accept
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub deployment: String,
+
+    /// The most that the middlebox may learn: `exact-match`, only where its signed keywords occur; or
+    /// `probable-cause`, also text that has a rule's keywords: the fields that the rule reads, or under
+    /// the classic profile the whole connection
+    #[arg(long, value_name = "LEVEL", default_value_t = Privacy::ExactMatch)]
+    pub privacy: Privacy,
+}
+
+#[derive(Args)]
+pub struct Endpoint {
+    /// A TOML file with any of these flags as keys. A flag replaces its key
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The rule generator's public key, signing.pub, from the network's operator. Repeat it to trust
+    /// the next key too
+    #[arg(long, value_name = "FILE")]
+    trust: Vec<PathBuf>,
+
+    #[command(flatten)]
+    agreement: Agreement,
+
+    #[command(flatten)]
+    pub state: bb_daemon::State,
+}
+
+/// How a client's connections go.
+#[derive(Args)]
+pub struct Way {
+    /// The middlebox
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8440")]
+    middlebox: Target,
+
+    /// The middlebox is an inline gateway, and has no address
+    #[arg(long, conflicts_with = "middlebox")]
+    inline: bool,
+
+    /// With --inline: any host beyond the gateway, toward which to prepare in the background
+    #[arg(long, value_name = "HOST", requires = "inline", value_parser = |host: &str| Target::new(host, 0))]
+    prepare_via: Option<Target>,
+
+    /// What happens when the middlebox cannot be reached
+    #[arg(long, value_enum, value_name = "WHAT", default_value = "block")]
+    pub when_unreachable: WhenUnreachable,
+
+    /// A host whose programs pin certificates. Their own TLS is passed on, if the middlebox allows it:
+    /// HOST or *.DOMAIN, with an optional :PORT. May be repeated
+    #[arg(long, value_name = "DESTINATION")]
+    pub pass_through: Vec<Destination>,
+
+    /// Refuse to reach this server in solo mode: HOST or *.DOMAIN, with an optional :PORT. May be repeated
+    #[arg(long, value_name = "DESTINATION")]
+    pub pin_paired: Vec<Destination>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum WhenUnreachable {
+    /// Requests fail
+    Block,
+    /// They go to their sites with no inspection
+    Direct,
+}
+
+impl Endpoint {
+    pub fn trust(&self) -> Result<Trust> {
+        let Agreement { trust_key, deployment, privacy } = &self.agreement;
+        let files: Result<Vec<_>, _> =
+            self.trust.iter().map(|path| PublicKey::load(path)).collect();
+        let mut keys = files?.into_iter().chain(trust_key.iter().cloned());
+        let first = keys.next().context("no rule generator is trusted; run `bb-proxy enrol FILE`, or name its signing.pub with --trust")?;
+        Ok(keys.fold(Trust::new(first, deployment), Trust::with_next_key).with_privacy(*privacy))
+    }
+
+    pub fn preparations(&self, role: &str) -> Result<Preparations> {
+        Ok(Preparations::new(self.state.folder.store(role)?, self.state.keep_preparations))
+    }
+}
+
+impl Way {
+    pub fn middlebox(&self) -> Place {
+        match self.inline {
+            true => Place::Inline(self.prepare_via.clone()),
+            false => Place::At(self.middlebox.to_string()),
+        }
+    }
+}
+
+pub fn expiry_warnings(keys: &[PublicKey<Signing>]) -> impl Iterator<Item = String> {
+    let warnings = keys.iter().filter_map(|key| key.expiry_warning(Timestamp::now()));
+    warnings.map(|warning| format!("{warning}; the network's operator has the next one"))
+}
+
+/// Logs those warnings, now and from time to time.
+pub async fn keep_warning(trust: Trust) {
+    loop {
+        expiry_warnings(trust.keys()).for_each(|warning| tracing::warn!("{warning}"));
+        tokio::time::sleep(bb_daemon::WARNING_PERIOD).await;
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds the running proxy through its state folder, and asks it.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bb_daemon::Folder;
+use bb_files::Access;
+use bb_proxying::Status;
+use clap::Args;
+
+use crate::{enrol, run};
+
+pub const ADDRESS_FILE: &str = "address";
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_LEN: u64 = 64 << 10;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    folder: Folder,
+
+    /// Print it as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn record_address(folder: &Path, address: SocketAddr) -> Result<()> {
+    Ok(bb_files::replace(
+        &folder.join(ADDRESS_FILE),
+        address.to_string().as_bytes(),
+        Access::Private,
+    )?)
+}
+
+/// If the proxy of `folder` is running: where it listens, and its status if it shows that.
+pub fn ask(folder: &Path) -> Option<(SocketAddr, Option<Status>)> {
+    let address = bb_files::read_text(&folder.join(ADDRESS_FILE), MAX_LEN).ok()?.parse().ok()?;
+    let mut socket = TcpStream::connect_timeout(&address, TIMEOUT).ok()?;
+    socket.set_read_timeout(Some(TIMEOUT)).ok()?;
+    socket
+        .write_all(b"GET /status.json HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+        .ok()?;
+    let mut response = String::new();
+    socket.take(MAX_LEN).read_to_string(&mut response).ok()?;
+    let body = response.split_once("\r\n\r\n")?.1;
+    let status = serde_json::from_str(body).ok();
+    (status.is_some() || body.starts_with("BlindBox")).then_some((address, status))
+}
+
+pub fn print(arguments: &Arguments) -> Result<()> {
+    let folder = arguments.folder.of(run::ROLE)?;
+    let (address, status) = match ask(&folder) {
+        Some((address, Some(status))) => (address, status),
+        Some((address, None)) => {
+            bail!("the proxy runs on {address}, and shows its status only if that is loopback")
+        }
+        None if folder.join(enrol::FILE).exists() => {
+            bail!("the proxy is not running; start it with `bb-proxy run`")
+        }
+        None => bail!("the proxy is not running, and there is no enrolment; see `bb-proxy enrol`"),
+    };
+    if arguments.json {
+        println!("{}", serde_json::to_string_pretty(&status)?);
+        return Ok(());
+    }
+    let away =
+        if status.is_direct { ", which cannot be reached; connections go directly" } else { "" };
+    let rules = status.rules.map_or("none yet".into(), |rules| {
+        format!(
+            "{}, version {}, at {}, until {}",
+            rules.deployment, rules.version, rules.privacy, rules.expires
+        )
+    });
+    let prepared = match (status.preparing, status.prepared_until) {
+        (Some(percent), _) => format!("under way, at {percent}%"),
+        (None, Some(until)) => format!("ready, until {until}"),
+        (None, None) => "none made ahead; a request makes one if it needs it".into(),
+    };
+    let lines = [
+        ("Proxy", format!("running on {address}, version {}", status.version)),
+        ("Middlebox", format!("{}{away}", status.middlebox)),
+        ("You allow", status.privacy),
+        ("Rules", rules),
+        ("Preparation", prepared),
+    ];
+    for (name, value) in
+        lines.into_iter().chain(status.warnings.into_iter().map(|text| ("Warning", text)))
+    {
+        println!("{:13}{}", format!("{name}:"), value.replace(char::is_control, " "));
+    }
+    Ok(())
+}

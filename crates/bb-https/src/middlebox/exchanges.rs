@@ -1,0 +1,47 @@
+use std::collections::BTreeSet;
+
+use bb_manifest::{Direction, MessageKind, Step};
+
+/// Requests with no response that are followed. Past it, a connection is never taken as idle.
+const MAX_AWAITED: usize = 1024;
+
+/// Follows a connection's messages, to tell when closing it would lose nothing.
+#[derive(Default)]
+pub struct Exchanges {
+    awaited: BTreeSet<u64>,
+    /// Requests that have not ended.
+    unfinished: BTreeSet<u64>,
+    open_responses: usize,
+    /// Whether it has left HTTP, or lost count.
+    is_unknown: bool,
+}
+
+impl Exchanges {
+    pub fn follow(&mut self, direction: Direction, step: Step) {
+        match step {
+            Step::Begin(_, MessageKind::WebSocket) => self.is_unknown = true,
+            Step::Notice(notice) if notice.is_final() => self.is_unknown = true,
+            Step::Begin(..) if self.awaited.len() == MAX_AWAITED => self.is_unknown = true,
+            Step::Begin(message, _) if direction == Direction::ToServer => {
+                self.awaited.insert(message);
+                self.unfinished.insert(message);
+            }
+            Step::End(message) if direction == Direction::ToServer => {
+                self.unfinished.remove(&message);
+            }
+            Step::Begin(message, _) => {
+                self.open_responses += 1;
+                // One that comes during its request may be a mere `100 Continue`.
+                if !self.unfinished.contains(&message) {
+                    self.awaited.remove(&message);
+                }
+            }
+            Step::End(_) => self.open_responses = self.open_responses.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    pub fn are_done(&self) -> bool {
+        !self.is_unknown && self.open_responses == 0 && self.awaited.is_empty()
+    }
+}

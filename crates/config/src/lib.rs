@@ -1,0 +1,90 @@
+//! Gives a command's flags from a TOML file, so that each setting is declared and checked once.
+//!
+//! The key `max_connections` is the flag `--max-connections`, and a list repeats its flag. A flag on
+//! the command line replaces its key. A relative path starts at the file's folder.
+
+mod file;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use clap::error::ContextKind;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Parser};
+
+pub use file::File;
+
+/// The flag that names the file.
+const FLAG: &str = "config";
+
+/// A program's command line, which can be read again with its file as that is now.
+pub struct CommandLine {
+    words: Vec<OsString>,
+    pick: fn(&str, &ArgMatches) -> Option<PathBuf>,
+}
+
+impl CommandLine {
+    /// These words, the first of which is the program. `--config` names the file.
+    pub fn new(words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self {
+            words: words.into_iter().map(Into::into).collect(),
+            pick: |_, matches| named(matches).next(),
+        }
+    }
+
+    /// Has `pick` find the file from the subcommand's name and flags.
+    pub fn finding_file(self, pick: fn(&str, &ArgMatches) -> Option<PathBuf>) -> Self {
+        Self { pick, ..self }
+    }
+
+    /// Reads the flags and the file. A fault on the command line itself is a [`clap::Error`].
+    pub fn parse<T: Parser>(&self) -> Result<T> {
+        let mut command = T::command();
+        command.build();
+        let lenient = T::command().ignore_errors(true).try_get_matches_from(&self.words)?;
+        let found = lenient.subcommand().and_then(|(name, given)| {
+            let subcommand = command.find_subcommand(name)?;
+            subcommand.get_arguments().find(|flag| flag.get_id() == FLAG)?;
+            Some((subcommand, given, (self.pick)(name, given)?))
+        });
+        let Some((subcommand, given, path)) = found else {
+            return Ok(T::try_parse_from(&self.words)?);
+        };
+
+        let file = File::read(&path)?;
+        let mut settings = file.settings(subcommand)?;
+        settings.retain(|setting| {
+            let id = setting.flag.get_id().as_str();
+            id == FLAG || given.value_source(id) != Some(ValueSource::CommandLine)
+        });
+        let added = settings.iter().flat_map(|setting| &setting.words);
+        T::try_parse_from(self.words.iter().chain(added)).map_err(|error| {
+            let culprit = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+            match settings.iter().find(|setting| Some(setting.flag.to_string()) == culprit) {
+                Some(setting) => anyhow!("{}: {}", setting.place, setting.explain(&error)),
+                None => error.into(),
+            }
+        })
+    }
+}
+
+/// The files that `--config` names.
+pub fn named(matches: &ArgMatches) -> impl Iterator<Item = PathBuf> {
+    matches.get_raw(FLAG).into_iter().flatten().map(PathBuf::from)
+}
+
+/// Whether a file's name says that it is TOML.
+pub fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
+/// Prints a failure with its causes. One of clap's, such as `--help`, ends the process as clap does.
+pub fn exit_code(outcome: Result<()>) -> std::process::ExitCode {
+    let Err(error) = outcome else { return std::process::ExitCode::SUCCESS };
+    if let Some(error) = error.downcast_ref::<clap::Error>() {
+        error.exit();
+    }
+    eprintln!("error: {error:#}");
+    std::process::ExitCode::FAILURE
+}

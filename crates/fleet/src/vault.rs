@@ -1,0 +1,100 @@
+//! Hides names and values from the store.
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use bb_manifest::{Middlebox, SecretKey};
+use zeroize::Zeroizing;
+
+pub struct Vault {
+    naming: Zeroizing<[u8; 32]>,
+    sealing: Zeroizing<[u8; 32]>,
+}
+
+/// A name in the store. Each has a key of its own, so that values cannot be moved between names.
+pub struct Name {
+    text: String,
+    key: LessSafeKey,
+}
+
+impl Vault {
+    pub fn new(key: &SecretKey<Middlebox>) -> Self {
+        Self {
+            naming: key.derive("blindbox v1 fleet names"),
+            sealing: key.derive("blindbox v1 fleet values"),
+        }
+    }
+
+    pub fn name(&self, kind: &str, subject: &str) -> Name {
+        let hash = blake3::keyed_hash(&self.naming, subject.as_bytes());
+        let text = format!("blindbox:1:{kind}:{}", &hash.to_hex()[..32]);
+        let key = Zeroizing::new(*blake3::keyed_hash(&self.sealing, text.as_bytes()).as_bytes());
+        let key = UnboundKey::new(&AES_256_GCM, &*key).expect("the key has the right length");
+        Name { text, key: LessSafeKey::new(key) }
+    }
+}
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// The ciphertext, its tag, and a random nonce.
+    pub fn seal(&self, value: &[u8]) -> Vec<u8> {
+        let nonce: [u8; NONCE_LEN] = bb_manifest::random();
+        // Room from the start, so that no copy of the plaintext is left behind.
+        let mut sealed = Vec::with_capacity(value.len() + AES_256_GCM.tag_len() + NONCE_LEN);
+        sealed.extend(value);
+        self.key
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::empty(),
+                &mut sealed,
+            )
+            .expect("a value is far below the cipher's limit");
+        sealed.extend(nonce);
+        sealed
+    }
+
+    pub fn open(&self, sealed: Vec<u8>) -> Option<Zeroizing<Vec<u8>>> {
+        let mut value = Zeroizing::new(sealed);
+        let (body, nonce) = value.split_last_chunk_mut()?;
+        let len = self
+            .key
+            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), body)
+            .ok()?
+            .len();
+        value.truncate(len);
+        Some(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_opens_only_whole_under_its_name_and_key() {
+        let (vault, other) =
+            (Vault::new(&SecretKey::generate()), Vault::new(&SecretKey::generate()));
+        let name = vault.name("bit", "192.0.2.1");
+        let sealed = name.seal(b"a secret value");
+        assert_ne!(sealed, name.seal(b"a secret value"));
+        assert!(!sealed.windows(6).any(|window| window == b"secret"));
+        assert_eq!(
+            **vault.name("bit", "192.0.2.1").open(sealed.clone()).unwrap(),
+            *b"a secret value"
+        );
+        for wrong in [
+            vault.name("bit", "192.0.2.2"),
+            vault.name("other", "192.0.2.1"),
+            other.name("bit", "192.0.2.1"),
+        ] {
+            assert_ne!(wrong.as_str(), name.as_str());
+            assert!(wrong.open(sealed.clone()).is_none());
+        }
+        for at in 0..sealed.len() {
+            let mut altered = sealed.clone();
+            altered[at] ^= 1;
+            assert!(name.open(altered).is_none() && name.open(sealed[..at].to_vec()).is_none());
+        }
+    }
+}

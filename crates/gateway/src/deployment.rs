@@ -1,0 +1,52 @@
+use bb_https::{Generation, Middlebox};
+use bb_manifest::{Manifest, Timestamp};
+
+use crate::{Inspector, Policy};
+
+/// All that a reload replaces. A connection keeps the rules that it began with.
+pub struct Deployment {
+    pub(crate) middlebox: Middlebox,
+    pub(crate) inspector: Inspector,
+    pub(crate) policy: Policy,
+    earlier: Option<(Manifest, Inspector)>,
+}
+
+impl Deployment {
+    /// The two sides of one bundle, under the default policy.
+    pub fn new(middlebox: Middlebox, inspector: Inspector) -> Self {
+        Self { middlebox, inspector, policy: Policy::default(), earlier: None }
+    }
+
+    /// Sets the policy.
+    pub fn with_policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Lets clients go on with an earlier bundle until this one's grace period ends.
+    pub fn with_earlier(self, middlebox: Middlebox, inspector: Inspector) -> Self {
+        let earlier = Some((middlebox.manifest().clone(), inspector));
+        Self { middlebox: self.middlebox.with_earlier(middlebox), earlier, ..self }
+    }
+
+    /// The current bundle's protocol side.
+    pub fn middlebox(&self) -> &Middlebox {
+        &self.middlebox
+    }
+
+    pub(crate) fn rules(&self, generation: Generation) -> (&Manifest, &Inspector) {
+        match (&self.earlier, generation) {
+            (Some((manifest, inspector)), Generation::Earlier) => (manifest, inspector),
+            _ => (self.middlebox.manifest(), &self.inspector),
+        }
+    }
+
+    /// Whether a new connection could be made under `manifest`.
+    pub(crate) fn honours(&self, manifest: &Manifest, now: Timestamp) -> bool {
+        let current = self.middlebox.manifest();
+        let is_same = |other: &Manifest| {
+            (&other.deployment, other.version) == (&manifest.deployment, manifest.version)
+        };
+        let is_in_grace = now < current.grace_ends() && is_same(self.rules(Generation::Earlier).0);
+        now < manifest.expires && (is_same(current) || is_in_grace)
+    }
+}

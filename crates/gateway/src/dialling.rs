@@ -1,0 +1,98 @@
+//! The way from the gateway to a server.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+use bb_https::limits::DIAL_TIMEOUT;
+use bb_https::{Reason, Target};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+
+use crate::{Policy, destination};
+
+/// Addresses of one name that are tried.
+const MAX_ADDRESSES: usize = 8;
+
+pub struct Route<'a> {
+    pub policy: &'a Policy,
+    pub listening: Vec<SocketAddr>,
+    pub client: SocketAddr,
+    pub is_local: bool,
+    /// The address that a diverted client chose.
+    pub original: Option<IpAddr>,
+}
+
+impl Route<'_> {
+    /// What is granted to a name holds only at the addresses that the gateway finds for it.
+    pub async fn connect(
+        &self,
+        target: &Target,
+        by_name: bool,
+    ) -> Result<(TcpStream, SocketAddr), Reason> {
+        let is_named = self.policy.allows_name(target);
+        let addresses = match self.original {
+            Some(address) if !by_name && self.policy.allows_address(address) => {
+                vec![SocketAddr::new(address, target.port())]
+            }
+            _ if is_named || self.policy.allows_addresses() => self.resolve(target).await?,
+            _ => return Err(Reason::DestinationRefused),
+        };
+        let own = [&self.listening[..], &self.policy.forbidden].concat();
+        let mut failure = Reason::DestinationRefused;
+        for address in addresses {
+            let is_allowed = is_named || self.policy.allows_address(address.ip());
+            let refusal =
+                destination::refusal(self.is_local, address, &own, destination::is_own_address)
+                    .or((!is_allowed).then_some("allow_destinations does not have it"));
+            if let Some(why) = refusal {
+                tracing::warn!("{} may not reach {address}: {why}", self.client);
+                continue;
+            }
+            match timeout(DIAL_TIMEOUT, self.dial(address)).await {
+                Ok(Ok(socket)) => {
+                    bb_https::tune(&socket);
+                    return Ok((socket, address));
+                }
+                _ => failure = Reason::ServerUnreachable,
+            }
+        }
+        Err(failure)
+    }
+
+    async fn resolve(&self, target: &Target) -> Result<Vec<SocketAddr>, Reason> {
+        let resolved = timeout(DIAL_TIMEOUT, lookup_host((target.host(), target.port()))).await;
+        let mut addresses =
+            Vec::from_iter(resolved.ok().and_then(Result::ok).ok_or(Reason::NameNotFound)?);
+        if let Some(original) = self.original {
+            // The client's address is used, so its family must be.
+            addresses.retain(|address| address.is_ipv4() == original.is_ipv4());
+            addresses.sort_by_key(|address| address.ip() != original);
+        }
+        addresses.truncate(MAX_ADDRESSES);
+        Ok(addresses)
+    }
+
+    async fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        #[cfg(target_os = "linux")]
+        if self.original.is_some() {
+            let socket = transparent_socket(SocketAddr::new(self.client.ip(), 0))?;
+            socket.set_nonblocking(true)?;
+            return tokio::net::TcpSocket::from_std_stream(socket.into()).connect(address).await;
+        }
+        TcpStream::connect(address).await
+    }
+}
+
+/// A TCP socket at an address that need not be this machine's. It takes `CAP_NET_RAW`.
+#[cfg(target_os = "linux")]
+pub fn transparent_socket(address: SocketAddr) -> io::Result<socket2::Socket> {
+    use socket2::{Domain, Socket, Type};
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    match address {
+        SocketAddr::V4(_) => socket.set_ip_transparent_v4(true)?,
+        SocketAddr::V6(_) => socket.set_ip_transparent_v6(true)?,
+    }
+    socket.set_reuse_address(address.port() != 0)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}

@@ -1,0 +1,168 @@
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bb_https::Door;
+use bb_manifest::Timestamp;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use crate::connection::Connection;
+use crate::{Deployment, Metrics, balancer};
+
+/// How clients reach a listener.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Entrance {
+    /// They connect to it, and name their server.
+    Explicit,
+    /// They connect to their server, and the router diverts them by TPROXY.
+    Inline,
+}
+
+/// A running middlebox. Clones share it.
+#[derive(Clone)]
+pub struct Gateway(Arc<Shared>);
+
+struct Shared {
+    deployment: watch::Sender<Arc<Deployment>>,
+    is_draining: watch::Sender<bool>,
+    listening: Mutex<Vec<SocketAddr>>,
+    door: Door,
+    metrics: Metrics,
+}
+
+impl Gateway {
+    /// A gateway with no listener yet.
+    pub fn new(deployment: Deployment) -> Self {
+        let policy = &deployment.policy;
+        Self(Arc::new(Shared {
+            door: Door::new(policy.max_connections, policy.max_connections_per_client),
+            metrics: deployment.inspector.logs.metrics.clone(),
+            deployment: watch::Sender::new(deployment.into()),
+            is_draining: watch::Sender::new(false),
+            listening: Mutex::default(),
+        }))
+    }
+
+    /// Serves a listener's clients until it is dropped, or the gateway drains.
+    pub fn serve(
+        &self,
+        listener: TcpListener,
+        entrance: Entrance,
+    ) -> impl Future<Output = ()> + use<> {
+        let listening = &self.0.listening;
+        listening.lock().unwrap_or_else(PoisonError::into_inner).extend(listener.local_addr());
+        let gateway = self.clone();
+        async move {
+            loop {
+                let (socket, peer) = tokio::select! {
+                    accepted = bb_https::accept(&listener) => accepted,
+                    () = gateway.draining() => return,
+                };
+                tokio::spawn(gateway.clone().admit(socket, canonical(peer), entrance));
+            }
+        }
+    }
+
+    /// Puts new connections under `deployment`.
+    pub fn replace(&self, deployment: Deployment) {
+        let policy = &deployment.policy;
+        self.0.door.resize(policy.max_connections, policy.max_connections_per_client);
+        self.0.deployment.send_replace(deployment.into());
+    }
+
+    /// What new connections are under.
+    pub fn deployment(&self) -> Arc<Deployment> {
+        self.0.deployment.borrow().clone()
+    }
+
+    /// Closes the listeners, and each connection once it is between messages. Ready when none is left.
+    pub async fn drain(&self) {
+        self.0.is_draining.send_replace(true);
+        while self.connections() > 0 {
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// How many are open.
+    pub fn connections(&self) -> usize {
+        self.0.door.count()
+    }
+
+    /// Why it should be sent no new clients, if there is a reason.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        let deployment = self.deployment();
+        if self.is_draining() {
+            Some("it is draining")
+        } else if deployment.middlebox.manifest().expires <= Timestamp::now() {
+            Some("its bundle has expired")
+        } else if !deployment.inspector.logs.is_writable() {
+            Some("its log cannot be written")
+        } else {
+            None
+        }
+    }
+
+    /// Its figures as they are now.
+    pub fn metrics(&self) -> &Metrics {
+        let is_ready = self.unreadiness().is_none();
+        self.0.metrics.set_state(
+            self.connections(),
+            is_ready,
+            self.deployment().middlebox.manifest(),
+        );
+        &self.0.metrics
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        *self.0.is_draining.borrow()
+    }
+
+    pub(crate) async fn draining(&self) {
+        _ = self.0.is_draining.subscribe().wait_for(|&is_draining| is_draining).await;
+    }
+
+    pub(crate) fn listening(&self) -> Vec<SocketAddr> {
+        self.0.listening.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn admit(self, mut socket: TcpStream, peer: SocketAddr, entrance: Entrance) {
+        let deployment = self.deployment();
+        let refuse = |who: SocketAddr, label, why: &dyn std::fmt::Display| {
+            if self.0.metrics.count_refusal(label) {
+                tracing::warn!("{who} was refused: {why}");
+            }
+        };
+        let mut client = peer;
+        if entrance == Entrance::Explicit && deployment.policy.is_balancer(peer.ip()) {
+            match balancer::read_client(&mut socket).await {
+                Ok(named) => client = named.map_or(peer, canonical),
+                // A health check.
+                Err(error) if error.kind() != io::ErrorKind::InvalidData => return,
+                Err(error) => return refuse(peer, "proxy_header", &error),
+            }
+        }
+        if !deployment.policy.admits(client.ip()) {
+            return refuse(client, "not_allowed", &"allow_clients does not have its address");
+        }
+        let Some(visit) = self.0.door.enter(client.ip()) else {
+            return refuse(client, "too_many", &"there are too many connections");
+        };
+        let original = match (entrance, socket.local_addr()) {
+            (Entrance::Explicit, _) => None,
+            (Entrance::Inline, Ok(address)) => Some(canonical(address)),
+            (Entrance::Inline, Err(_)) => return,
+        };
+        Connection::new(self.clone(), deployment, visit, (peer, client), original)
+            .serve(socket)
+            .await;
+    }
+}
+
+/// A dual-stack listener shows an IPv4 peer as IPv6.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}

@@ -1,0 +1,173 @@
+//! Who may use a gateway, and for what.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bb_https::{Destination, Door, Target};
+use ipnet::IpNet;
+
+/// The operator's choices that no signature covers.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Servers that run BlindBox too. All others are solo.
+    pub paired: Vec<Destination>,
+    /// Who may connect. By default [`Policy::LOCAL_NETWORKS`].
+    pub clients: Vec<Addresses>,
+    /// Where they may go. By default anywhere that is not refused for everyone.
+    pub destinations: Vec<Allowed>,
+    /// Services that no client may reach, besides the gateway's listeners.
+    pub forbidden: Vec<SocketAddr>,
+    /// Hosts to which a program's own TLS may pass, with only its handshake inspected.
+    pub pass_through: Vec<Destination>,
+    /// What an inline gateway does with other TLS that avoids BlindBox.
+    pub bypass: Bypass,
+    /// Load balancers. Each of their connections starts with a PROXY protocol header.
+    pub balancers: Vec<Addresses>,
+    /// When a connection on which nothing moves is closed.
+    pub idle_timeout: Duration,
+    /// Connections at one time.
+    pub max_connections: NonZeroUsize,
+    /// The same from one IPv4 address or IPv6 /64.
+    pub max_connections_per_client: NonZeroUsize,
+}
+
+/// What befalls TLS that avoids BlindBox. It is logged in either case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bypass {
+    /// It is closed.
+    Block,
+    /// It passes, if the rules on handshakes let it.
+    Log,
+}
+
+/// An address, or a network such as `192.0.2.0/24`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Addresses(IpNet);
+
+/// An entry in the list of destinations: `*`, a network, or a [`Destination`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Allowed {
+    /// Everything.
+    Any,
+    /// Whatever name leads there.
+    Network(Addresses),
+    /// Wherever the gateway's resolver says that it is.
+    Name(Destination),
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            paired: Vec::new(),
+            clients: Self::LOCAL_NETWORKS.iter().flat_map(|text| text.parse()).collect(),
+            destinations: vec![Allowed::Any],
+            forbidden: Vec::new(),
+            pass_through: Vec::new(),
+            bypass: Bypass::Block,
+            balancers: Vec::new(),
+            idle_timeout: Duration::from_secs(3600),
+            max_connections: Door::DEFAULT_CONNECTIONS,
+            max_connections_per_client: Door::DEFAULT_CONNECTIONS,
+        }
+    }
+}
+
+impl Policy {
+    /// Loopback, and the private ranges of RFC 1918 and RFC 4193.
+    pub const LOCAL_NETWORKS: [&str; 6] =
+        ["127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+
+    pub(crate) fn admits(&self, client: IpAddr) -> bool {
+        self.clients.iter().any(|network| network.contains(client))
+    }
+
+    pub(crate) fn is_balancer(&self, peer: IpAddr) -> bool {
+        self.balancers.iter().any(|network| network.contains(peer))
+    }
+
+    pub(crate) fn allows_name(&self, target: &Target) -> bool {
+        self.destinations
+            .iter()
+            .any(|entry| matches!(entry, Allowed::Name(name) if name.matches(target)))
+    }
+
+    pub(crate) fn allows_address(&self, server: IpAddr) -> bool {
+        self.destinations.iter().any(|entry| match entry {
+            Allowed::Any => true,
+            Allowed::Network(network) => network.contains(server),
+            Allowed::Name(_) => false,
+        })
+    }
+
+    /// Whether some address might be allowed, so that a name is worth resolving.
+    pub(crate) fn allows_addresses(&self) -> bool {
+        self.destinations.iter().any(|entry| !matches!(entry, Allowed::Name(_)))
+    }
+
+    pub(crate) fn passes_through(&self, target: &Target) -> bool {
+        self.pass_through.iter().any(|destination| destination.matches(target))
+    }
+}
+
+impl Addresses {
+    fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address.to_canonical())
+    }
+}
+
+impl FromStr for Addresses {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let single = |_| text.parse().map(|address: IpAddr| address.to_canonical().into());
+        let network = text.parse().or_else(single);
+        network.map(Self).map_err(|_| "write it like 192.0.2.1, 192.0.2.0/24 or 2001:db8::/32")
+    }
+}
+
+impl FromStr for Allowed {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(network) => Ok(Self::Network(network)),
+            Err(_) if text == "*" => Ok(Self::Any),
+            Err(cause) if text.contains('/') => Err(cause.into()),
+            Err(_) => {
+                text.parse().map(Self::Name).map_err(|cause| format!("{cause}; or a network, or *"))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn by_default_only_local_networks_are_admitted_in_either_spelling() {
+        let admits = |client: &str| Policy::default().admits(client.parse().unwrap());
+        assert_eq!(Policy::default().clients.len(), Policy::LOCAL_NETWORKS.len());
+        assert!(["127.0.0.1", "::1", "::ffff:10.1.2.3", "fd00::1"].into_iter().all(admits));
+        assert!(
+            !["192.0.2.1", "::ffff:192.0.2.1", "172.32.0.1", "2001:db8::1"].into_iter().any(admits)
+        );
+    }
+
+    #[test]
+    fn a_name_allows_no_address_and_a_network_no_name() {
+        let destinations = ["*.example.com:443", "192.0.2.0/24"].map(|text| text.parse().unwrap());
+        let policy = Policy { destinations: destinations.into(), ..Policy::default() };
+        let name = |text: &str| policy.allows_name(&text.parse().unwrap());
+        assert!(
+            name("a.example.com:443") && !name("a.example.com:80") && !name("aexample.com:443")
+        );
+        let address = |text: &str| policy.allows_address(text.parse().unwrap());
+        assert!(address("192.0.2.7") && address("::ffff:192.0.2.7") && !address("192.0.3.7"));
+        assert!("192.0.2.0/33".parse::<Allowed>().unwrap_err().contains("/24"));
+    }
+}

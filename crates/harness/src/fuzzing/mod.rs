@@ -1,0 +1,40 @@
+//! The bodies of the fuzz targets. They are here so that ordinary tests can replay their inputs.
+
+mod parsers;
+mod protocol;
+mod seeds;
+
+pub use parsers::{bundle, capture, client_hello, fields, frames, rules};
+pub use protocol::{connection, preparation};
+
+/// A target's name, its body, and valid inputs to start from.
+pub type Target = (&'static str, fn(&[u8]), fn() -> Vec<Vec<u8>>);
+
+/// All of them.
+pub const TARGETS: [Target; 8] = [
+    ("bundle", bundle, seeds::bundles),
+    ("capture", capture, seeds::captures),
+    ("client_hello", client_hello, seeds::handshakes),
+    ("connection", connection, seeds::operations),
+    ("fields", fields, seeds::exchanges),
+    ("frames", frames, seeds::frames),
+    ("preparation", preparation, seeds::patches),
+    ("rules", rules, seeds::rules),
+];
+
+/// Parts an input where several texts are needed.
+const SEPARATOR: &[u8] = b"\n~~\n";
+
+const KEYWORD: &str = "forbidden-word";
+
+const RULES: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
+
+fn parts(mut input: &[u8]) -> Vec<&[u8]> {
+    let mut parts = Vec::new();
+    while let Some(at) = input.windows(SEPARATOR.len()).position(|window| window == SEPARATOR) {
+        parts.push(&input[..at]);
+        input = &input[at + SEPARATOR.len()..];
+    }
+    parts.push(input);
+    parts
+}
