@@ -75,11 +75,14 @@ def deploy(
     }
     commands["mbox"] += middlebox_options
     commands["proxy"] += ["--pin-paired", origin.PAIRED, "--privacy", privacy]
+    commands["proxy"] += ["--inspect-loopback", "--prepare-on-demand"]
     commands["front"] += ["--listen", f"{origin.HOSTS[origin.PAIRED]}:443"]
     commands["front"] += ["--cert", "site.pem", "--key", "site.key"]
     commands["front"] += ["--backend", f"{origin.SOLO}:443"]
     commands["front"] += ["--backend-tls", "--backend-ca", "site-ca.pem", "--backend-http2"]
     commands["front"] += ["--privacy", privacy]
+    # Or the last deployment's bundle would have its grace period.
+    (workspace.folder / "mbox/current.bundle").unlink(missing_ok=True)
     with ExitStack() as stack:
         daemons = [
             stack.enter_context(Daemon(workspace, name, "listening on", *command, "--state", name))

@@ -13,8 +13,8 @@ Argument = str | Path
 TIME_LIMIT = 600
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + 30
+def wait_until(condition: Callable[[], object], what: str, seconds: int = 30) -> None:
+    deadline = time.monotonic() + seconds
     while not condition():
         require(time.monotonic() < deadline, f"timed out waiting for {what}")
         time.sleep(0.02)
@@ -30,15 +30,17 @@ def cpu_seconds(process: subprocess.Popen[Any]) -> float:
 class Workspace:
     """A folder that is every program's home and working folder."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *enter: str) -> None:
+        """Each program is started through `enter`, as into another network."""
         self.folder = folder
+        self.enter = enter
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
         if kernel := os.environ.get("BLINDBOX_KERNEL"):
             self.environment["BLINDBOX_KERNEL"] = kernel
 
     def attempt(self, *command: Argument) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
-            command,
+            [*self.enter, *command],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -83,7 +85,7 @@ class Daemon:
         runs = self.log().count(str(self.ready))
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
-                self.command,
+                [*self.workspace.enter, *self.command],
                 cwd=self.workspace.folder,
                 env=self.workspace.environment,
                 stdin=subprocess.DEVNULL,
@@ -115,9 +117,25 @@ class Daemon:
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
 
-    def peak_megabytes(self) -> float:
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def status(self, name: str) -> str:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) / 1000
+        return status.split(f"\n{name}:")[1].split()[0]
+
+    def megabytes(self) -> float:
+        return int(self.status("VmRSS")) * 1024 / 1e6
+
+    def peak_megabytes(self) -> float:
+        return int(self.status("VmHWM")) * 1024 / 1e6
+
+    def forget_peak(self) -> None:
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def __enter__(self) -> Self:
         return self

@@ -106,6 +106,7 @@ def blindbox(
     middlebox += ["--state", f"{name}-mbox"]
     proxy = ["bb-proxy", "run", "--trust", "signing.pub", "--origin-ca", "site-ca.pem"]
     proxy += ["--privacy", "probable-cause", "--listen", address, "--state", f"{name}-proxy"]
+    proxy.append("--prepare-on-demand")
     if enter:
         # Over the line, the preparation would take two minutes. Both sides keep this one.
         near = f"127.0.0.1:{port}"

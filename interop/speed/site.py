@@ -23,13 +23,13 @@ PAGES = {
 
 CONFIG = """
 daemon off; master_process off; user root; pid {name}.pid; error_log stderr notice;
-events {{}}
+worker_rlimit_nofile 12000; events {{ worker_connections 12000; }}
 http {{
     types {{
         text/html html; text/css css; text/plain txt; application/javascript js;
         application/json json; image/png png; video/mp4 mp4;
     }}
-    access_log off; keepalive_requests 1000000; root www;
+    access_log off; keepalive_requests 1000000; keepalive_timeout 600; root www;
     open_file_cache max=1000; output_buffers 2 256k;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
     uwsgi_temp_path .; scgi_temp_path .;
