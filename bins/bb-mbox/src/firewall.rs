@@ -16,10 +16,10 @@ pub fn rules(settings: &Settings) -> Result<String> {
     let ports =
         BTreeSet::from_iter(fixed.inline_ports.iter().map(|port| port.get()).chain([INLINE_PORT]));
     let ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");
-    let divert = |address: &SocketAddr| {
+    let divert = |(interface, address): &(&str, SocketAddr)| {
         let family = if address.is_ipv4() { "ip" } else { "ip6" };
         format!(
-            "        tcp dport {{ {ports} }} tproxy {family} to {address} meta mark set {mark} accept\n"
+            "        iifname \"{interface}\" tcp dport {{ {ports} }} tproxy {family} to {address} meta mark set {mark} accept\n"
         )
     };
     let diversions: String = listeners.iter().map(divert).collect();
@@ -49,18 +49,21 @@ table inet blindbox {{
 
 pub fn routes(settings: &Settings) -> Result<String> {
     let mark = settings.fixed.inline_mark;
-    let commands = |address: &SocketAddr| {
-        let ip = if address.is_ipv4() { "ip -4" } else { "ip -6" };
+    let commands = |ip| {
         format!(
             "{ip} rule del fwmark {mark} lookup {mark} 2>/dev/null || true\n\
              {ip} rule add fwmark {mark} lookup {mark}\n\
              {ip} route replace local default dev lo table {mark}\n"
         )
     };
-    Ok(listeners(settings)?.iter().map(commands).collect())
+    let program = |(_, address): (_, SocketAddr)| if address.is_ipv4() { "ip -4" } else { "ip -6" };
+    Ok(BTreeSet::from_iter(listeners(settings)?.into_iter().map(program))
+        .into_iter()
+        .map(commands)
+        .collect())
 }
 
-fn listeners(settings: &Settings) -> Result<&[SocketAddr]> {
+fn listeners(settings: &Settings) -> Result<Vec<(&str, SocketAddr)>> {
     ensure!(!settings.fixed.inline.is_empty(), "name the clients' network interface with --inline");
     settings.fixed.inline_listeners()
 }

@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use bb_chain::Fixtures;
+use bb_classifier::Marks;
 use bb_engine::{Deployed, Enforcement, Memory};
 use bb_fleet::{Fleet, SharedStore};
 use bb_gateway::{Deployment, EventLog, Inspector, Logs};
@@ -13,14 +15,16 @@ use bb_ruleset::{Bundle, RuleId};
 
 use crate::bundles;
 use crate::settings::{Fixed, Settings};
+use crate::steering::Plan;
 
 const ROLE: &str = "mbox";
 
-/// The key and the bundle, found to fit each other.
+/// The key and the bundle, found to fit each other, and the classifier.
 pub struct Files {
     key: SecretKey<bb_manifest::Middlebox>,
     bundle: Bundle,
     middlebox: Middlebox,
+    plan: Plan,
 }
 
 /// What outlasts a reload.
@@ -28,7 +32,10 @@ pub struct Lasting {
     pub fixed: Fixed,
     pub logs: Logs,
     pub fleet: Option<Arc<Fleet>>,
-    admin: Option<SocketAddr>,
+    pub fixtures: Fixtures,
+    marks: Arc<Marks>,
+    /// Its listeners that are not for clients.
+    own: Vec<SocketAddr>,
     memory: Arc<Memory>,
 }
 
@@ -51,7 +58,7 @@ impl Files {
             .with_context(|| format!("cannot use {}", settings.key.display()))?;
         let middlebox = bb_gateway::middlebox(&bundle, &key, now)
             .with_context(|| format!("cannot use {}", settings.bundle.display()))?;
-        Ok(Self { key, bundle, middlebox })
+        Ok(Self { key, bundle, middlebox, plan: Plan::read(&settings.modes)? })
     }
 
     pub fn dates(&self) -> Dates {
@@ -89,6 +96,7 @@ pub fn check(settings: &Settings) -> Result<String> {
         ensure!(has_folder, "cannot log to {}: name a file in a folder that exists", log.display());
     }
     let (files, mut text) = (Files::read(settings)?, String::new());
+    files.plan.check(fixed)?;
     for warning in files.dates().warnings().chain(files.unused_overrides(settings)?) {
         text += &format!("warning: {warning}\n");
     }
@@ -96,7 +104,7 @@ pub fn check(settings: &Settings) -> Result<String> {
 }
 
 impl Lasting {
-    pub fn open(fixed: &Fixed, files: &Files, admin: Option<SocketAddr>) -> Result<Self> {
+    pub fn open(fixed: &Fixed, files: &Files, own: Vec<SocketAddr>) -> Result<Self> {
         let mut logs = Logs::new(match &fixed.eve {
             Some(path) => EventLog::open(path)?,
             None => EventLog::new(std::io::stdout()),
@@ -104,16 +112,18 @@ impl Lasting {
         logs.fast = fixed.fast_log.as_deref().map(EventLog::open).transpose()?;
         let fleet = fixed.store()?.map(|address| Arc::new(Fleet::join(address, &files.key)));
         let memory = fleet.clone().map_or_else(Memory::default, |fleet| Memory::shared(fleet));
-        Ok(Self { fixed: fixed.clone(), logs, fleet, admin, memory: memory.into() })
+        let (fixtures, marks) = Default::default();
+        Ok(Self { fixed: fixed.clone(), logs, fleet, fixtures, marks, own, memory: memory.into() })
     }
 
     /// Indexes the rules, which takes a while. `running` is the middlebox that this replaces.
     pub fn deploy(
         &self,
         settings: &Settings,
-        files: Files,
+        mut files: Files,
         running: Option<&Middlebox>,
     ) -> Result<Deployment> {
+        files.plan.check(&self.fixed)?;
         let middlebox = match running {
             Some(running) => {
                 check_order(running.manifest(), files.bundle.manifest())?;
@@ -126,11 +136,13 @@ impl Lasting {
             anyhow::Ok(Inspector::of(rules, settings.enforcement(), self.logs.clone()))
         };
         let mut policy = settings.access();
-        policy.forbidden.extend(self.admin);
+        policy.forbidden.extend(self.own.iter().copied().chain(files.plan.forbidden()));
         policy.forbidden.extend(self.fleet.iter().flat_map(|fleet| fleet.addresses()));
         let middlebox = middlebox.with_budget(settings.budget());
-        let mut deployment =
-            Deployment::new(middlebox, inspector(&files.bundle)?).with_policy(policy);
+        let steering = std::mem::take(&mut files.plan).start(&self.fixtures, self.marks.clone())?;
+        let mut deployment = Deployment::new(middlebox, inspector(&files.bundle)?)
+            .with_policy(policy)
+            .with_steering(steering);
 
         let (folder, now) = (self.fixed.state.folder.of(ROLE)?, Timestamp::now());
         let earlier = bundles::earlier(&folder, &files.bundle, now);

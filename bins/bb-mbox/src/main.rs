@@ -1,8 +1,10 @@
 //! The middlebox's command line.
 
 mod admin;
+mod authority;
 mod bundles;
 mod enrolment;
+mod explain;
 mod firewall;
 mod loading;
 #[cfg_attr(not(target_os = "linux"), path = "privileges_elsewhere.rs")]
@@ -10,6 +12,7 @@ mod privileges;
 mod run;
 mod scan;
 mod settings;
+mod steering;
 
 use std::process::ExitCode;
 
@@ -27,6 +30,10 @@ enum Command {
     Run(Settings),
     /// Check the settings, the key and the bundle, and change nothing
     Check(Settings),
+    /// Say which line of the classifier a connection would meet, and why not those before it
+    Explain(explain::Arguments),
+    /// Make the certificate authority that `split` needs
+    MakeCa(authority::Arguments),
     /// Print the nftables rules of an inline gateway, for `nft -f -`
     Nft(Settings),
     /// Print the routes of an inline gateway, as shell commands
@@ -51,6 +58,8 @@ fn main() -> ExitCode {
     bb_config::exit_code(command().and_then(|command| match command {
         Command::Run(settings) => run::run(settings),
         Command::Check(settings) => print(&loading::check(&settings)?),
+        Command::Explain(arguments) => print(&explain::text(arguments)?),
+        Command::MakeCa(arguments) => print(&authority::make(&arguments)?),
         Command::Nft(settings) => print(&firewall::rules(&settings)?),
         Command::Routes(settings) => print(&firewall::routes(&settings)?),
         Command::Enrolment(arguments) => print(&enrolment::text(&arguments)?),

@@ -17,27 +17,36 @@ pub fn run(settings: Settings) -> Result<()> {
     for address in fixed.explicit_listeners() {
         sockets.push((bb_daemon::bind(address, "--listen")?, Entrance::Explicit));
     }
-    for &address in fixed.inline_listeners()? {
-        sockets.push((privileges::bind_inline(address)?, Entrance::Inline));
+    for (interface, address) in fixed.inline_listeners()? {
+        sockets.push((privileges::bind_inline(address)?, Entrance::Inline(interface.into())));
     }
     let admin = fixed.admin.map(|address| bb_daemon::bind(address, "--admin")).transpose()?;
+    let returns =
+        fixed.chain_return.map(|address| bb_daemon::bind(address, "--chain-return")).transpose()?;
     privileges::give_up(fixed.user.as_deref(), !fixed.inline.is_empty())?;
-    bb_daemon::run(serve(settings, sockets, admin))
+    bb_daemon::run(serve(settings, sockets, admin, returns))
 }
 
 async fn serve(
     mut settings: Settings,
     sockets: Vec<(Socket, Entrance)>,
     admin: Option<Socket>,
+    returns: Option<Socket>,
 ) -> Result<()> {
     let mut signals = Signals::new()?;
     let files = Files::read(&settings)?;
     let mut dates = files.dates();
-    let admin_address = admin.as_ref().and_then(|socket| socket.local_addr().ok()?.as_socket());
-    let lasting = Lasting::open(&settings.fixed, &files, admin_address)?;
+    let own =
+        admin.iter().chain(&returns).filter_map(|socket| socket.local_addr().ok()?.as_socket());
+    let lasting = Lasting::open(&settings.fixed, &files, own.collect())?;
+    if let Some(socket) = returns {
+        tokio::spawn(
+            lasting.fixtures.returns.clone().serve(bb_daemon::listen(socket, "return port")?),
+        );
+    }
     let gateway = Gateway::new(lasting.deploy(&settings, files, None)?);
     for (socket, entrance) in sockets {
-        let what = if entrance == Entrance::Inline { "inline gateway" } else { "middlebox" };
+        let what = if entrance == Entrance::Explicit { "middlebox" } else { "inline gateway" };
         tokio::spawn(gateway.serve(bb_daemon::listen(socket, what)?, entrance));
     }
     if let Some(socket) = admin {

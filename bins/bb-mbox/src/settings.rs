@@ -5,7 +5,7 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bb_engine::{Enforcement, Override, Overrides};
 use bb_gateway::{Addresses, Allowed, Bypass, Policy};
 use bb_https::{Budget, Destination, Door};
@@ -62,7 +62,7 @@ pub struct Settings {
     #[arg(long, value_name = "DESTINATION")]
     pass_through: Vec<Destination>,
 
-    /// What an inline gateway does with other TLS that avoids BlindBox
+    /// What befalls other TLS that should be blind, and avoids BlindBox
     #[arg(long, value_enum, default_value = "block")]
     bypass: OnBypass,
 
@@ -72,10 +72,33 @@ pub struct Settings {
     balancers: Vec<Addresses>,
 
     #[command(flatten)]
+    pub modes: Modes,
+
+    #[command(flatten)]
     pub limits: Limits,
 
     #[command(flatten)]
     pub fixed: Fixed,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Modes other than blind")]
+pub struct Modes {
+    /// The ordered policy that picks each connection's mode [default: all are blind]
+    #[arg(long, value_name = "FILE")]
+    pub classifier: Option<PathBuf>,
+
+    /// The authority with which `split` speaks for sites, and then any certificates up to its root
+    #[arg(long, value_name = "FILE", default_value = "split-ca.pem")]
+    pub split_ca: PathBuf,
+
+    /// Its secret key
+    #[arg(long, value_name = "FILE", default_value = "split-ca.key")]
+    pub split_key: PathBuf,
+
+    /// Authorities that `split` trusts for sites, besides the system's. May be repeated
+    #[arg(long, value_name = "FILE")]
+    pub origin_ca: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -125,13 +148,18 @@ pub struct Fixed {
     #[arg(long, value_name = "PORT", default_value = "80")]
     pub inline_ports: Vec<NonZeroU16>,
 
-    /// Where the kernel hands over diverted connections, for each IP version
+    /// Where the kernel hands over diverted connections, for each IP version. Each further interface
+    /// takes the next port
     #[arg(long, value_name = "IP:PORT", default_values = ["127.0.0.1:8441", "[::1]:8441"])]
     inline_listen: Vec<SocketAddr>,
 
     /// The firewall mark and the routing table of diverted packets
     #[arg(long, value_name = "N", default_value = "8441")]
     pub inline_mark: NonZeroU32,
+
+    /// Where a chain's proxies hand requests back. It must be their parent proxy
+    #[arg(long, value_name = "IP:PORT")]
+    pub chain_return: Option<SocketAddr>,
 
     /// Serve /metrics, /healthz and /readyz here, with no authentication
     #[arg(long, value_name = "IP:PORT")]
@@ -251,7 +279,8 @@ impl Fixed {
         }
     }
 
-    pub fn inline_listeners(&self) -> Result<&[SocketAddr]> {
+    /// A connection does not say on which interface it came, so each has listeners of its own.
+    pub fn inline_listeners(&self) -> Result<Vec<(&str, SocketAddr)>> {
         let listeners = &self.inline_listen;
         let of_version =
             |is_ipv4| listeners.iter().filter(|address| address.is_ipv4() == is_ipv4).count();
@@ -263,7 +292,15 @@ impl Fixed {
                     .all(|address| address.ip().is_loopback() && address.port() != 0),
             "inline_listen takes one loopback address and port for each IP version"
         );
-        Ok(if self.inline.is_empty() { &[] } else { listeners })
+        let mut all = Vec::new();
+        for (nth, interface) in (0..).zip(&self.inline) {
+            for first in listeners {
+                let port =
+                    first.port().checked_add(nth).context("inline_listen leaves too few ports")?;
+                all.push((&**interface, SocketAddr::new(first.ip(), port)));
+            }
+        }
+        Ok(all)
     }
 
     /// Not checked by clap, whose message would show the password.

@@ -137,6 +137,23 @@ pub enum Reason {
     PassThroughRefused,
     #[error("the middlebox closed the idle connection")]
     Dismissed,
+    #[error("the network's policy blocks this destination")]
+    Forbidden,
+    #[error(
+        "the network's policy is to decrypt this site, which BlindBox's proxy never allows; ask its \
+         operator"
+    )]
+    SplitRequired,
+    #[error("the network's policy for this destination has just changed; try again")]
+    Reclassified,
+    #[error("a function that this traffic must pass is not working")]
+    FunctionFailed,
+    #[error("the handshake names another host than the connection was made for")]
+    WrongName,
+    #[error(
+        "the client did not complete its TLS handshake; does it trust the gateway's authority?"
+    )]
+    ClientRefused,
 }
 
 impl Error {

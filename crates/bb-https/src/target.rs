@@ -48,7 +48,7 @@ impl Target {
     /// Takes a DNS name or an IP address, with or without brackets.
     pub fn new(host: &str, port: u16) -> Result<Self, Error> {
         let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
-        let host = match bare.parse::<IpAddr>() {
+        let host = match bare.strip_suffix('.').unwrap_or(bare).parse::<IpAddr>() {
             Ok(address) => address.to_canonical().to_string(),
             Err(_) => Some(host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase())
                 .filter(|name| !name.ends_with('.') && ServerName::try_from(name.as_str()).is_ok())
@@ -178,6 +178,7 @@ mod tests {
         assert!(matches("*.example.com:443", "a.b.example.com", 443));
         assert!(matches("[::1]:443", "0:0::1", 443) && matches("::1", "[::1]", 1));
         assert!(matches("192.0.2.1", "[::ffff:192.0.2.1]", 443));
+        assert!(matches("::1", "0::1.", 443));
         assert!(!matches("*.example.com", "badexample.com", 443));
         assert!(!matches("example.com", "a.example.com", 443));
         assert!(!matches("example.com:443", "example.com", 8443));

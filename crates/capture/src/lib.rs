@@ -1,4 +1,6 @@
-//! Capture files in; TCP segments out.
+//! Capture files in; TCP segments out. [`Conversation`] goes the other way.
+
+mod conversation;
 
 use std::io::{self, Read};
 use std::net::IpAddr;
@@ -11,6 +13,8 @@ use flate2::read::MultiGzDecoder;
 use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
 use pcap_file::pcapng::{Block, PcapNgReader};
+
+pub use conversation::Conversation;
 
 /// Fragments of a packet that take longer than this are dropped, as hosts drop them.
 const FRAGMENT_TIMEOUT: Duration = Duration::from_secs(60);

@@ -119,6 +119,16 @@ impl Deployed {
         self.on_tags.rules()
     }
 
+    /// The rules on handshakes, for TLS of which nothing else is known.
+    pub fn on_handshake(&self) -> &OnText {
+        &self.on_handshake
+    }
+
+    /// Whether [`on_cleartext`](Self::on_cleartext) returns at once.
+    pub fn has_cleartext_index(&self) -> bool {
+        self.on_cleartext.get().is_some()
+    }
+
     /// All rules as they were written, for connections with no TLS. The first call takes a while.
     pub fn on_cleartext(&self) -> Result<&OnText, BuildError> {
         let index = || {

@@ -102,9 +102,32 @@ impl Eve {
         name: &str,
         blocked: bool,
     ) -> String {
-        let mut event = self.event(now, "anomaly", direction);
-        event["anomaly"] = json!({ "type": "applayer", "event": format!("blindbox.{name}"), "layer": "proto_parser" });
-        event["verdict"] = json!({ "action": if blocked { "drop" } else { "alert" } });
+        let anomaly = json!({ "type": "applayer", "event": format!("blindbox.{name}"), "layer": "proto_parser" });
+        let verdict = json!({ "action": if blocked { "drop" } else { "alert" } });
+        self.labelled(
+            self.event(now, "anomaly", direction),
+            [("anomaly", anomaly), ("verdict", verdict)],
+        )
+    }
+
+    /// An event on the whole connection, such as `tls` or `flow`, with its `details`.
+    pub fn record(&self, now: SystemTime, kind: &str, details: Value) -> String {
+        let protocol = self.carrier.map(|protocol| ("app_proto", json!(protocol)));
+        let event = self.event(now, kind, Direction::ToServer);
+        self.labelled(event, protocol.into_iter().chain([(kind, details)]))
+    }
+
+    /// A time as events have it.
+    pub fn timestamp(time: SystemTime) -> String {
+        humantime::format_rfc3339_micros(time).to_string().replace('Z', "+0000")
+    }
+
+    fn labelled<'a>(
+        &self,
+        mut event: Value,
+        parts: impl IntoIterator<Item = (&'a str, Value)>,
+    ) -> String {
+        parts.into_iter().for_each(|(key, part)| event[key] = part);
         if !self.labels.is_empty() {
             let variables = self.labels.iter().map(|(name, value)| json!({ *name: value }));
             event["metadata"] = json!({ "flowvars": Vec::from_iter(variables) });
@@ -135,7 +158,7 @@ impl Eve {
     fn event(&self, now: SystemTime, kind: &str, direction: Direction) -> Value {
         let (sender, receiver) = self.flow.parties(direction);
         json!({
-            "timestamp": humantime::format_rfc3339_micros(now).to_string().replace('Z', "+0000"),
+            "timestamp": Self::timestamp(now),
             "flow_id": self.flow_id,
             "event_type": kind,
             "src_ip": sender.ip().to_canonical(),

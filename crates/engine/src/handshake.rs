@@ -1,59 +1,87 @@
-//! The fields of a TLS handshake's messages, as Suricata writes them.
+//! What a TLS handshake's messages show, as Suricata writes it.
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use bb_decrypt::tls::{Hello, Message};
+use bb_decrypt::tls::Message;
 use bb_manifest::{Buffer, TlsPart};
-use md5::{Digest, Md5};
+use x509_parser::extensions::GeneralName;
 
+use crate::fingerprint::{self, hex};
 use crate::passage;
 
 pub type Fields = Vec<(TlsPart, Vec<u8>)>;
 
-/// `None` if a certificate cannot be read.
-pub fn fields(message: Message) -> Option<Fields> {
-    match message {
-        Message::Hello(hello) => {
-            let text = ja3(&hello);
-            let hash = hex(&Md5::digest(&text), "");
-            let name = hello.server_name.map(|name| (TlsPart::ServerName, name));
-            Some(
-                [(TlsPart::Ja3Text, text.into()), (TlsPart::Ja3Hash, hash.into())]
-                    .into_iter()
-                    .chain(name)
-                    .collect(),
-            )
-        }
-        Message::Certificates(list) if !list.is_empty() => {
-            let first = *passage::items(Buffer::Tls(TlsPart::Certificates), &list).first()?;
-            let (_, certificate) = x509_parser::parse_x509_certificate(first).ok()?;
-            let texts = [
-                (TlsPart::Subject, certificate.subject().to_string()),
-                (TlsPart::Issuer, certificate.issuer().to_string()),
-                (TlsPart::Serial, hex(certificate.raw_serial(), ":").to_ascii_uppercase()),
-                (TlsPart::Fingerprint, hex(digest(&SHA1_FOR_LEGACY_USE_ONLY, first).as_ref(), ":")),
-            ];
-            let texts = texts.into_iter().map(|(part, text)| (part, text.into()));
-            Some(texts.chain([(TlsPart::Certificates, list.clone())]).collect())
-        }
-        _ => Some(Vec::new()),
+/// What rules and logs know of a certificate.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "each field is X.509's")]
+pub struct Certificate {
+    pub subject: String,
+    pub issuer: String,
+    pub serial: String,
+    /// Its SHA-1 hash.
+    pub fingerprint: String,
+    pub names: Vec<String>,
+    /// Its first and last second, since 1970.
+    pub validity: [i64; 2],
+}
+
+impl Certificate {
+    /// The first of a `Certificate` message's list, if it can be read.
+    pub fn first_of(list: &[u8]) -> Option<Self> {
+        let first = *passage::items(Buffer::Tls(TlsPart::Certificates), list).first()?;
+        let (_, certificate) = x509_parser::parse_x509_certificate(first).ok()?;
+        let names = certificate.subject_alternative_name().ok().flatten();
+        let names = names.iter().flat_map(|names| &names.value.general_names);
+        let names = names.filter_map(|name| match name {
+            GeneralName::DNSName(name) => Some((*name).to_owned()),
+            _ => None,
+        });
+        let validity = certificate.validity();
+        Some(Self {
+            subject: certificate.subject().to_string(),
+            issuer: certificate.issuer().to_string(),
+            serial: hex(certificate.raw_serial(), ":").to_ascii_uppercase(),
+            fingerprint: hex(digest(&SHA1_FOR_LEGACY_USE_ONLY, first).as_ref(), ":"),
+            names: names.collect(),
+            validity: [validity.not_before, validity.not_after].map(|time| time.timestamp()),
+        })
     }
 }
 
-fn ja3(hello: &Hello) -> String {
-    let list = |numbers: &[u16]| {
-        // GREASE values (RFC 8701) change from hello to hello.
-        let kept = numbers
-            .iter()
-            .filter(|&&number| number & 0x0f0f != 0x0a0a || number >> 8 != number & 0xff);
-        kept.map(u16::to_string).collect::<Vec<_>>().join("-")
-    };
-    let formats: Vec<_> = hello.point_formats.iter().copied().map(u16::from).collect();
-    let parts =
-        [&[hello.legacy_version][..], &hello.suites, &hello.extensions, &hello.groups, &formats]
-            .map(list);
-    parts[..if hello.is_servers { 3 } else { 5 }].join(",")
+/// Items that each follow their 3-byte length, as a `Certificate` message has them.
+pub fn listed(items: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let with_length = |item: &[u8]| [&(item.len() as u32).to_be_bytes()[1..], item].concat();
+    items.iter().flat_map(|item| with_length(item.as_ref())).collect()
 }
 
-fn hex(bytes: &[u8], separator: &str) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(separator)
+/// `None` if a certificate cannot be read.
+pub fn fields(message: Message) -> Option<Fields> {
+    let mut fields = Fields::new();
+    match message {
+        Message::Hello(hello) => {
+            let (text, hash) = fingerprint::ja3(&hello);
+            fields.extend([(TlsPart::Ja3Text, text.into()), (TlsPart::Ja3Hash, hash.into())]);
+            if !hello.is_servers {
+                fields.push((TlsPart::Ja4, fingerprint::ja4(&hello).into()));
+            }
+            if !hello.protocols.is_empty() {
+                fields.push((TlsPart::Protocols, listed(&hello.protocols)));
+            }
+            fields.extend(hello.server_name.map(|name| (TlsPart::ServerName, name)));
+        }
+        Message::Certificates(list) if !list.is_empty() => {
+            let first = Certificate::first_of(&list)?;
+            if !first.names.is_empty() {
+                fields.push((TlsPart::AlternativeNames, listed(&first.names)));
+            }
+            fields.extend([
+                (TlsPart::Subject, first.subject.into()),
+                (TlsPart::Issuer, first.issuer.into()),
+                (TlsPart::Serial, first.serial.into()),
+                (TlsPart::Fingerprint, first.fingerprint.into()),
+                (TlsPart::Certificates, list),
+            ]);
+        }
+        _ => {}
+    }
+    Some(fields)
 }

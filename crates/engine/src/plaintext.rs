@@ -103,7 +103,7 @@ impl Plaintext {
     }
 
     /// Has anything but a TLS handshake count as a malformed one.
-    pub(crate) fn expecting_tls(self) -> Self {
+    pub fn expecting_tls(self) -> Self {
         Self { is_tls: [Some(true); 2].into(), ..self }
     }
 
@@ -112,9 +112,17 @@ impl Plaintext {
         self.decoded_len
     }
 
-    /// Whether a direction can hold no more of a TLS handshake in the clear.
-    pub(crate) fn is_past_handshake(&self, direction: Direction) -> bool {
-        self.handshake.is_over(direction)
+    /// What a direction's next TLS bytes lead to, as far as they are a handshake in the clear.
+    pub fn inspect_handshake(&mut self, direction: Direction, bytes: &[u8]) -> Vec<Finding> {
+        if bytes.is_empty() || self.handshake.is_over(direction) {
+            return Vec::new();
+        }
+        let mut found = self.inspect_relayed(direction, bytes).unwrap_or_default();
+        // That TLS is not HTTP is no news.
+        found.retain(|finding| {
+            !matches!(finding, Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), .. })
+        });
+        found
     }
 
     fn read_handshake(

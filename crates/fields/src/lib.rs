@@ -17,6 +17,7 @@ mod websocket;
 
 use bb_manifest::{Depth, Direction, Notice, PerDirection, Step};
 
+pub use body::{Coder, Coding, Progress};
 pub use decoded::Decoded;
 pub use head::{ODDITIES, normalise_uri};
 use output::{Output, Tally};

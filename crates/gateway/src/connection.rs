@@ -1,36 +1,53 @@
 //! One client's connection, from its admission to the line that its end leaves in the log.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bb_classifier::{Facts, Protocol, Via};
 use bb_engine::{Eve, Flow};
-use bb_https::{
-    Dialled, Error, Generation, Judge, Mode, Network, Quiet, Reason, Target, Transport, Visit,
-};
+use bb_https::{Error, Generation, Quiet, Reason, Target, Transport, Visit};
 use bb_manifest::{Direction, Timestamp};
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use crate::decision::Decision;
 use crate::dialling::Route;
-use crate::pass_through::NameCheck;
-use crate::{Deployment, Gateway, Logs, inline};
+use crate::link::Link;
+use crate::{Deployment, Gateway, Inspector, Logs, Policy, unlinked};
 
 /// What a set-up is given to reach its server, once the gateway drains.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
 pub struct Connection {
     gateway: Gateway,
-    deployment: Arc<Deployment>,
+    pub deployment: Arc<Deployment>,
     visit: Visit,
-    client: SocketAddr,
+    pub client: SocketAddr,
     /// Whether the client is on this machine, and not just on its balancer's.
     is_local: bool,
-    /// Where a diverted client was going.
-    pub original: Option<SocketAddr>,
+    pub diversion: Option<Diversion>,
     flow_id: u64,
     target: OnceLock<Target>,
-    server: OnceLock<(SocketAddr, Mode, Generation)>,
+    pub decision: OnceLock<Decision>,
+    server: OnceLock<Server>,
+    /// Ends it, as its destination has been reclassified.
+    pub reset: Notify,
+}
+
+/// Where a diverted client came in, and where it was going.
+pub struct Diversion {
+    pub interface: String,
+    pub original: SocketAddr,
+}
+
+/// The server that was reached, and how its connection is seen.
+pub struct Server {
+    pub address: SocketAddr,
+    /// As the log and the metrics have it.
+    pub mode: String,
+    pub generation: Generation,
 }
 
 impl Connection {
@@ -39,7 +56,7 @@ impl Connection {
         deployment: Arc<Deployment>,
         visit: Visit,
         (peer, client): (SocketAddr, SocketAddr),
-        original: Option<SocketAddr>,
+        diversion: Option<Diversion>,
     ) -> Arc<Self> {
         Arc::new(Self {
             gateway,
@@ -47,34 +64,36 @@ impl Connection {
             visit,
             client,
             is_local: peer.ip().is_loopback() && client.ip().is_loopback(),
-            original,
+            diversion,
             flow_id: Eve::new_flow_id(),
             target: OnceLock::new(),
+            decision: OnceLock::new(),
             server: OnceLock::new(),
+            reset: Notify::new(),
         })
     }
 
     /// Serves the client, and logs any failure that is more than a peer going away.
     pub async fn serve(self: Arc<Self>, socket: TcpStream) {
-        let serving = async {
-            match self.original {
-                Some(original) => Box::pin(inline::serve(&self, socket, original)).await,
-                None => self.serve_link(socket).await,
-            }
-        };
         let outcome = tokio::select! {
-            outcome = serving => outcome,
+            outcome = unlinked::receive(&self, socket) => outcome,
             () = self.visit.evicted() => {
                 if self.logs().metrics.count_refusal("evicted") {
                     tracing::warn!("{} lost its place, as its set-up was slow and the gateway is full", self.client);
                 }
                 Ok(())
             }
+            () = self.reset.notified() => Err(Reason::Reclassified.into()),
             () = self.left_behind() => Ok(()),
         };
         match outcome {
             Ok(()) | Err(Error::Cut | Error::Ended(Reason::PeerLost | Reason::Dismissed)) => {}
+            Err(Error::Aborted(Reason::PeerLost | Reason::Dismissed)) => {}
             Err(Error::Blocked(_)) => self.logs().metrics.count_end("blocked"),
+            // Their decisions are in the log.
+            Err(Error::Aborted(reason @ (Reason::Forbidden | Reason::Reclassified))) => {
+                self.logs().metrics.count_end(&snake_case(reason));
+            }
             Err(Error::NoLink(cause)) => {
                 if self.logs().metrics.count_refusal("no_link") {
                     tracing::info!(
@@ -88,7 +107,7 @@ impl Connection {
     }
 
     pub async fn serve_link(self: &Arc<Self>, io: impl Transport) -> Result<(), Error> {
-        self.deployment.middlebox.serve(io, self.client.ip(), self.clone()).await
+        self.deployment.middlebox.serve(io, self.client.ip(), Arc::new(Link(self.clone()))).await
     }
 
     /// Ready if the gateway drains, and this is a link that is not in use.
@@ -105,122 +124,115 @@ impl Connection {
         self.gateway.deployment()
     }
 
-    pub fn name(&self, target: &Target) {
+    /// Whether the policy has `target` paired. From now on, the log names it.
+    pub fn aim_at(&self, target: &Target) -> bool {
         self.target.get_or_init(|| target.clone());
+        self.latest().policy.paired.iter().any(|paired| paired.matches(target))
     }
 
-    /// Connects to `target`. With `by_name`, a diverted client's own choice of address is not enough.
-    pub async fn connect(
-        &self,
-        target: &Target,
-        (mode, generation): (Mode, Generation),
-        by_name: bool,
-    ) -> Result<TcpStream, Reason> {
-        let route = Route {
-            policy: &self.latest().policy,
+    /// What is known before anything is read.
+    pub fn facts(&self, target: Target, via: Via, protocol: Protocol) -> Facts {
+        let mut facts = Facts::new(target, via, protocol);
+        facts.client = Some(self.client.ip());
+        if let Some(Diversion { interface, original }) = &self.diversion {
+            (facts.interface, facts.server) = (Some(interface.clone()), Some(original.ip()));
+        }
+        facts
+    }
+
+    pub fn route<'a>(&self, policy: &'a Policy, chosen: Option<IpAddr>) -> Route<'a> {
+        Route {
+            policy,
             listening: self.gateway.listening(),
             client: self.client,
             is_local: self.is_local,
-            original: self.original.map(|original| original.ip()),
-        };
-        let (socket, address) = route.connect(target, by_name).await?;
-        self.server.get_or_init(|| (address, mode, generation));
-        self.visit.settle();
-        self.logs().metrics.count_connection(mode);
-        Ok(socket)
-    }
-
-    /// May take the time to index the rules.
-    pub fn judge(&self, mode: Mode, generation: Generation) -> Result<Box<dyn Judge>, Reason> {
-        let inspector = self.deployment.rules(generation).1;
-        match mode {
-            Mode::Cleartext => inspector.cleartext_judge(self.eve()).map_err(|_| Reason::Limit),
-            _ => Ok(inspector.judge(self.eve())),
+            is_diverted: self.diversion.is_some(),
+            chosen,
         }
     }
 
+    /// Says that the set-up is done.
+    pub fn settle(&self, server: Server) {
+        self.logs().metrics.count_connection(&server.mode);
+        self.server.get_or_init(|| server);
+        self.visit.settle();
+    }
+
+    /// Another connection to the same server.
+    pub async fn dial_again(&self) -> Result<TcpStream, Reason> {
+        let address = self.server.get().map(|server| server.address);
+        Ok(self.route(&self.latest().policy, None).connect(address.as_slice()).await?.0)
+    }
+
+    /// The rules that it is under, with logs that tell it of its alerts.
+    pub fn inspector(self: &Arc<Self>) -> Inspector {
+        let (mut inspector, connection) =
+            (self.deployment.rules(self.generation()).1.clone(), self.clone());
+        let react = move |rule| connection.notice(bb_classifier::Trigger::Alert(rule));
+        inspector.logs = inspector.logs.reacting(Arc::new(react));
+        inspector
+    }
+
+    /// Whether to end it, now that it is quiet.
+    pub fn is_dismissed(&self, quiet: Quiet) -> bool {
+        let latest = self.latest();
+        let is_unwanted = || {
+            self.gateway.is_draining()
+                || !latest.honours(self.deployment.rules(self.generation()).0, Timestamp::now())
+        };
+        quiet.time >= latest.policy.idle_timeout || (quiet.is_between_messages && is_unwanted())
+    }
+
     /// Logs what befell the connection. If that fails, the connection must not go on.
-    pub fn note(&self, name: &str, is_ended: bool) -> Result<(), Error> {
-        self.logs().note(&self.eve(), Direction::ToServer, name, is_ended)
+    pub fn note(&self, name: &str, reason: Option<String>, is_ended: bool) -> Result<(), Error> {
+        let mut eve = self.eve();
+        eve.labels.extend(reason.map(|reason| ("blindbox_reason", reason)));
+        self.logs().note(&eve, Direction::ToServer, name, is_ended)
     }
 
     pub fn logs(&self) -> &Logs {
         &self.deployment.inspector.logs
     }
 
-    fn eve(&self) -> Eve {
-        let (target, dialled) = (self.target.get(), self.server.get().copied());
-        let mut unreached = self.original.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+    pub fn eve(&self) -> Eve {
+        let (target, server) = (self.target.get(), self.server.get());
+        let facts = self.decision.get().map(|decision| &decision.facts);
+        let original = self.diversion.as_ref().map(|diversion| diversion.original);
+        let mut unreached = original.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
         unreached.set_port(target.map_or(unreached.port(), Target::port));
-        let mode = dialled.map(|(_, mode, _)| mode);
+        unreached.set_ip(facts.and_then(|facts| facts.server).unwrap_or(unreached.ip()));
         let host = target.map(|target| ("blindbox_host", target.host().to_owned()));
+        let mode = server.map(|server| ("blindbox_mode", server.mode.clone()));
         Eve {
             flow_id: self.flow_id,
             flow: Flow {
                 client: self.client,
-                server: dialled.map_or(unreached, |dialled| dialled.0),
+                server: server.map_or(unreached, |server| server.address),
             },
-            carrier: mode.map(|mode| if mode == Mode::Cleartext { "http" } else { "tls" }),
-            labels: host
-                .into_iter()
-                .chain(mode.map(|mode| ("blindbox_mode", mode.to_string())))
-                .collect(),
+            carrier: facts.and_then(|facts| match facts.protocol {
+                Protocol::Tls => Some("tls"),
+                Protocol::Http => Some("http"),
+                _ => None,
+            }),
+            labels: host.into_iter().chain(mode).collect(),
         }
+    }
+
+    fn generation(&self) -> Generation {
+        self.server.get().map_or(Generation::Current, |server| server.generation)
     }
 
     fn log_failure(&self, error: &Error) {
         let target = self.target.get().map_or("no server yet".into(), Target::to_string);
         tracing::warn!("{} to {target}: {error}", self.client);
-        let reason = snake_case(&format!("{:?}", error.reason()));
+        let reason = snake_case(error.reason());
         self.logs().metrics.count_end(&reason);
-        _ = self.note(&format!("ended.{reason}"), true);
+        _ = self.note(&format!("ended.{reason}"), None, true);
     }
 }
 
-impl Network for Connection {
-    fn mode(&self, target: &Target) -> Mode {
-        self.name(target);
-        let is_paired = self.latest().policy.paired.iter().any(|paired| paired.matches(target));
-        if is_paired { Mode::Paired } else { Mode::Solo }
-    }
-
-    async fn dial(
-        &self,
-        target: &Target,
-        mode: Mode,
-        generation: Generation,
-    ) -> Result<Dialled, Error> {
-        let passes_through = mode == Mode::PassThrough;
-        if passes_through && !self.latest().policy.passes_through(target) {
-            return Err(Reason::PassThroughRefused.into());
-        }
-        let socket = self.connect(target, (mode, generation), passes_through).await?;
-        // A set-up is polled on the blocking pool.
-        let mut judge = self.judge(mode, generation)?;
-        if passes_through {
-            self.note("pass_through", false)?;
-            judge = Box::new(NameCheck::new(target.clone(), judge));
-        }
-        self.deployment.middlebox.attach(socket, mode, judge).await
-    }
-
-    fn prepared(&self) {
-        tracing::info!("prepared the rules with {}", self.client);
-        self.logs().metrics.count_preparation();
-    }
-
-    fn dismisses(&self, quiet: Quiet) -> bool {
-        let latest = self.latest();
-        let generation = self.server.get().map_or(Generation::Current, |dialled| dialled.2);
-        let is_unwanted = || {
-            self.gateway.is_draining()
-                || !latest.honours(self.deployment.rules(generation).0, Timestamp::now())
-        };
-        quiet.time >= latest.policy.idle_timeout || (quiet.is_between_messages && is_unwanted())
-    }
-}
-
-fn snake_case(name: &str) -> String {
+fn snake_case(reason: Reason) -> String {
+    let name = format!("{reason:?}");
     let letters = name.char_indices().flat_map(|(at, letter)| {
         (at > 0 && letter.is_uppercase()).then_some('_').into_iter().chain(letter.to_lowercase())
     });

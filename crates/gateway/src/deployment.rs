@@ -1,25 +1,39 @@
+use std::sync::Arc;
+
 use bb_https::{Generation, Middlebox};
 use bb_manifest::{Manifest, Timestamp};
 
-use crate::{Inspector, Policy};
+use crate::{Inspector, Policy, Steering};
 
 /// All that a reload replaces. A connection keeps the rules that it began with.
 pub struct Deployment {
     pub(crate) middlebox: Middlebox,
     pub(crate) inspector: Inspector,
     pub(crate) policy: Policy,
+    pub(crate) steering: Arc<Steering>,
     earlier: Option<(Manifest, Inspector)>,
 }
 
 impl Deployment {
     /// The two sides of one bundle, under the default policy.
     pub fn new(middlebox: Middlebox, inspector: Inspector) -> Self {
-        Self { middlebox, inspector, policy: Policy::default(), earlier: None }
+        Self {
+            middlebox,
+            inspector,
+            policy: Policy::default(),
+            steering: Arc::default(),
+            earlier: None,
+        }
     }
 
     /// Sets the policy.
     pub fn with_policy(self, policy: Policy) -> Self {
         Self { policy, ..self }
+    }
+
+    /// Sets the classifier.
+    pub fn with_steering(self, steering: Steering) -> Self {
+        Self { steering: steering.into(), ..self }
     }
 
     /// Lets clients go on with an earlier bundle until this one's grace period ends.

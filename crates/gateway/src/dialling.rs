@@ -18,19 +18,20 @@ pub struct Route<'a> {
     pub listening: Vec<SocketAddr>,
     pub client: SocketAddr,
     pub is_local: bool,
-    /// The address that a diverted client chose.
-    pub original: Option<IpAddr>,
+    pub is_diverted: bool,
+    /// The address that the client chose, apart from any name.
+    pub chosen: Option<IpAddr>,
 }
 
 impl Route<'_> {
     /// What is granted to a name holds only at the addresses that the gateway finds for it.
-    pub async fn connect(
+    pub async fn addresses(
         &self,
         target: &Target,
         by_name: bool,
-    ) -> Result<(TcpStream, SocketAddr), Reason> {
+    ) -> Result<Vec<SocketAddr>, Reason> {
         let is_named = self.policy.allows_name(target);
-        let addresses = match self.original {
+        let mut addresses = match self.chosen {
             Some(address) if !by_name && self.policy.allows_address(address) => {
                 vec![SocketAddr::new(address, target.port())]
             }
@@ -38,43 +39,52 @@ impl Route<'_> {
             _ => return Err(Reason::DestinationRefused),
         };
         let own = [&self.listening[..], &self.policy.forbidden].concat();
-        let mut failure = Reason::DestinationRefused;
-        for address in addresses {
+        addresses.retain(|&address| {
             let is_allowed = is_named || self.policy.allows_address(address.ip());
             let refusal =
                 destination::refusal(self.is_local, address, &own, destination::is_own_address)
                     .or((!is_allowed).then_some("allow_destinations does not have it"));
-            if let Some(why) = refusal {
-                tracing::warn!("{} may not reach {address}: {why}", self.client);
-                continue;
-            }
-            match timeout(DIAL_TIMEOUT, self.dial(address)).await {
-                Ok(Ok(socket)) => {
-                    bb_https::tune(&socket);
-                    return Ok((socket, address));
-                }
-                _ => failure = Reason::ServerUnreachable,
+            refusal
+                .inspect(|why| tracing::warn!("{} may not reach {address}: {why}", self.client))
+                .is_none()
+        });
+        Ok(addresses)
+    }
+
+    /// Connects to the first that answers.
+    pub async fn connect(
+        &self,
+        addresses: &[SocketAddr],
+    ) -> Result<(TcpStream, SocketAddr), Reason> {
+        for &address in addresses {
+            if let Ok(Ok(socket)) = timeout(DIAL_TIMEOUT, self.dial(address)).await {
+                bb_https::tune(&socket);
+                return Ok((socket, address));
             }
         }
-        Err(failure)
+        Err(if addresses.is_empty() {
+            Reason::DestinationRefused
+        } else {
+            Reason::ServerUnreachable
+        })
     }
 
     async fn resolve(&self, target: &Target) -> Result<Vec<SocketAddr>, Reason> {
         let resolved = timeout(DIAL_TIMEOUT, lookup_host((target.host(), target.port()))).await;
         let mut addresses =
             Vec::from_iter(resolved.ok().and_then(Result::ok).ok_or(Reason::NameNotFound)?);
-        if let Some(original) = self.original {
+        if self.is_diverted {
             // The client's address is used, so its family must be.
-            addresses.retain(|address| address.is_ipv4() == original.is_ipv4());
-            addresses.sort_by_key(|address| address.ip() != original);
+            addresses.retain(|address| address.is_ipv4() == self.client.is_ipv4());
         }
+        addresses.sort_by_key(|address| Some(address.ip()) != self.chosen);
         addresses.truncate(MAX_ADDRESSES);
         Ok(addresses)
     }
 
     async fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
         #[cfg(target_os = "linux")]
-        if self.original.is_some() {
+        if self.is_diverted {
             let socket = transparent_socket(SocketAddr::new(self.client.ip(), 0))?;
             socket.set_nonblocking(true)?;
             return tokio::net::TcpSocket::from_std_stream(socket.into()).connect(address).await;

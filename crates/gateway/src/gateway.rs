@@ -9,17 +9,17 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Diversion};
 use crate::{Deployment, Metrics, balancer};
 
 /// How clients reach a listener.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Entrance {
     /// They connect to it, and name their server.
     Explicit,
-    /// They connect to their server, and the router diverts them by TPROXY.
-    Inline,
+    /// They connect to their server, and the router diverts them by TPROXY from this interface.
+    Inline(String),
 }
 
 /// A running middlebox. Clones share it.
@@ -62,7 +62,7 @@ impl Gateway {
                     accepted = bb_https::accept(&listener) => accepted,
                     () = gateway.draining() => return,
                 };
-                tokio::spawn(gateway.clone().admit(socket, canonical(peer), entrance));
+                tokio::spawn(gateway.clone().admit(socket, canonical(peer), entrance.clone()));
             }
         }
     }
@@ -114,6 +114,7 @@ impl Gateway {
             is_ready,
             self.deployment().middlebox.manifest(),
         );
+        self.0.metrics.set_functions(self.deployment().steering.chains.health());
         &self.0.metrics
     }
 
@@ -151,12 +152,14 @@ impl Gateway {
         let Some(visit) = self.0.door.enter(client.ip()) else {
             return refuse(client, "too_many", &"there are too many connections");
         };
-        let original = match (entrance, socket.local_addr()) {
+        let diversion = match (entrance, socket.local_addr()) {
             (Entrance::Explicit, _) => None,
-            (Entrance::Inline, Ok(address)) => Some(canonical(address)),
-            (Entrance::Inline, Err(_)) => return,
+            (Entrance::Inline(interface), Ok(address)) => {
+                Some(Diversion { interface, original: canonical(address) })
+            }
+            (Entrance::Inline(_), Err(_)) => return,
         };
-        Connection::new(self.clone(), deployment, visit, (peer, client), original)
+        Connection::new(self.clone(), deployment, visit, (peer, client), diversion)
             .serve(socket)
             .await;
     }

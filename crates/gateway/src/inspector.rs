@@ -6,7 +6,8 @@ use bb_https::{Judge, Middlebox, Ruling};
 use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
 use bb_ruleset::Bundle;
 
-use crate::judge::{BlindJudge, CleartextJudge};
+use crate::judge::BlindJudge;
+use crate::stages::{Reach, Rules, Stages};
 use crate::{EventLog, Logs};
 
 /// The protocol's side of a bundle, if it is in date and names `key`.
@@ -83,6 +84,6 @@ impl Inspector {
 
     /// The judge of a connection with no TLS. The first call indexes the rules, which takes a while.
     pub fn cleartext_judge(&self, eve: Eve) -> Result<Box<dyn Judge>, IndexError> {
-        Ok(Box::new(CleartextJudge::new(self.rules.on_cleartext()?.clone(), self, eve)))
+        Ok(Box::new(Stages::default().with(Rules::new(self, eve, Reach::HttpOnly)?)))
     }
 }

@@ -1,11 +1,12 @@
 //! Joins the relay to the rule engine and the logs.
 
 use bb_asks::Reply;
-use bb_engine::{Blind, Eve, Finding, Gap, Judgement, OnText, Plaintext};
+use bb_engine::{Blind, Eve, Judgement};
 use bb_https::{Error, Judge, Reason, Ruling, TrafficKeys};
-use bb_manifest::{Direction, Hit, Notice, Step};
+use bb_manifest::{Direction, Hit, Step};
 
-use crate::{Inspector, Logs, Watcher};
+use crate::stages::{Mirroring, Stage};
+use crate::{Inspector, Watcher};
 
 pub struct BlindJudge {
     blind: Blind,
@@ -13,19 +14,32 @@ pub struct BlindJudge {
     eve: Eve,
     /// Whether the clock has been read for this batch.
     knows_time: bool,
+    mirroring: Option<Mirroring>,
 }
 
 impl BlindJudge {
     pub fn new(inspector: Inspector, eve: Eve) -> Self {
         let blind = Blind::new(inspector.rules.clone(), eve.flow, inspector.enforcement);
-        Self { blind, inspector, eve, knows_time: false }
+        Self { blind, inspector, eve, knows_time: false, mirroring: None }
     }
 
-    fn record(&self, findings: bb_engine::Findings) -> Result<(), Error> {
-        self.inspector.logs.record(&self.eve, self.inspector.rules.rules(), findings)
+    /// Shows a tap what probable cause decrypts.
+    pub fn mirrored(mut self, mirroring: Option<Mirroring>) -> Self {
+        if mirroring.is_some() {
+            self.blind.take_decrypted();
+        }
+        Self { mirroring, ..self }
     }
 
-    fn follow(&self, direction: Direction, judgement: Judgement) -> Result<Ruling, Error> {
+    fn record(&mut self, findings: bb_engine::Findings) -> Result<(), Error> {
+        let verdict = self.inspector.logs.record(&self.eve, self.inspector.rules.rules(), findings);
+        let Some(mirroring) = &mut self.mirroring else { return verdict };
+        let mut texts = self.blind.take_decrypted().into_iter();
+        verdict
+            .and(texts.try_for_each(|(direction, text)| mirroring.carry(direction, &text, false)))
+    }
+
+    fn follow(&mut self, direction: Direction, judgement: Judgement) -> Result<Ruling, Error> {
         let Judgement { findings, questions, passes, is_overloaded } = judgement;
         self.record(findings)?;
         let ruling = Ruling { questions, passes };
@@ -77,71 +91,5 @@ impl Judge for BlindJudge {
     fn cut(&mut self) {
         let findings = self.blind.cut();
         _ = self.record(findings);
-    }
-}
-
-pub struct CleartextJudge {
-    plaintext: Plaintext,
-    rules: OnText,
-    logs: Logs,
-    eve: Eve,
-}
-
-impl CleartextJudge {
-    pub fn new(rules: OnText, inspector: &Inspector, eve: Eve) -> Self {
-        Self {
-            plaintext: rules.connect(eve.flow, inspector.enforcement),
-            rules,
-            logs: inspector.logs.clone(),
-            eve,
-        }
-    }
-
-    fn record(&self, direction: Direction, findings: Vec<Finding>) -> Result<(), Error> {
-        self.logs.record(
-            &self.eve,
-            self.rules.rules(),
-            findings.into_iter().map(|finding| (direction, finding)),
-        )
-    }
-}
-
-impl Judge for CleartextJudge {
-    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
-        self.plaintext.set_time(self.logs.now());
-        let mut findings =
-            self.plaintext.inspect_relayed(direction, bytes).map_err(|_| Reason::Unframed)?;
-        if ends {
-            findings.extend(self.plaintext.finish(direction));
-        }
-        // Otherwise a client could carry its own TLS here, past all tags.
-        let is_not_http = |finding: &mut Finding| {
-            matches!(
-                finding,
-                Finding::Gap { gap: Gap::Bypass(Notice::NotHttp | Notice::Upgraded), .. }
-            )
-        };
-        let is_http = findings.extract_if(.., is_not_http).count() == 0;
-        self.record(direction, findings)?;
-        if is_http { Ok(()) } else { Err(Reason::NotHttp.into()) }
-    }
-
-    fn unlock(&mut self, _: TrafficKeys) {}
-
-    fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
-
-    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
-        Ok(Ruling::PASS)
-    }
-
-    fn hear(&mut self, _: Direction, _: Reply) -> Result<Ruling, Error> {
-        Ok(Ruling::default())
-    }
-
-    fn cut(&mut self) {
-        for direction in Direction::BOTH {
-            let findings = self.plaintext.cut(direction);
-            _ = self.record(direction, findings);
-        }
     }
 }

@@ -1,28 +1,40 @@
-//! The middlebox as a network service: it accepts links, decides where they may go, and joins the
-//! protocol's hits to the rule engine and the log.
+//! The middlebox as a network service: it accepts connections, decides how each is seen and where it
+//! may go, and joins what it sees to the rule engine and the log.
 
+mod analysis;
 mod balancer;
 mod connection;
+mod decision;
 mod deployment;
 mod destination;
 mod dialling;
 mod event_log;
 mod gateway;
-mod inline;
 mod inspector;
 mod judge;
+mod link;
 mod log;
 mod metrics;
+mod opening;
 mod pass_through;
+mod plaintext;
 mod policy;
+mod relay;
+mod split;
+mod stages;
+mod steering;
+mod unlinked;
 
+pub use bb_classifier::Addresses;
 pub use deployment::Deployment;
 pub use event_log::EventLog;
 pub use gateway::{Entrance, Gateway};
 pub use inspector::{Inspector, Watcher, middlebox};
 pub use log::Logs;
 pub use metrics::Metrics;
-pub use policy::{Addresses, Allowed, Bypass, Policy};
+pub use policy::{Allowed, Bypass, Policy};
+pub use split::Splitter;
+pub use steering::Steering;
 
 #[cfg(target_os = "linux")]
 pub use dialling::transparent_socket;

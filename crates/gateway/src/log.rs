@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use bb_engine::{Eve, Finding, Flow};
 use bb_https::{Block, BlockCause, Error, Reason};
 use bb_manifest::Direction;
-use bb_ruleset::Rule;
+use bb_ruleset::{Rule, RuleId};
 
 use crate::{EventLog, Metrics};
 
@@ -20,12 +20,27 @@ pub struct Logs {
     pub clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
     /// Counts what is logged.
     pub metrics: Metrics,
+    on_alert: Option<Reaction>,
 }
+
+/// An error ends the alert's connection.
+type Reaction = Arc<dyn Fn(RuleId) -> Result<(), Error> + Send + Sync>;
 
 impl Logs {
     /// EVE alone, by the system's clock.
     pub fn new(eve: EventLog) -> Self {
-        Self { eve, fast: None, clock: Arc::new(SystemTime::now), metrics: Metrics::default() }
+        Self {
+            eve,
+            fast: None,
+            clock: Arc::new(SystemTime::now),
+            metrics: Metrics::default(),
+            on_alert: None,
+        }
+    }
+
+    /// The same logs, for a connection that reacts to its alerts.
+    pub(crate) fn reacting(&self, reaction: Reaction) -> Self {
+        Self { on_alert: Some(reaction), ..self.clone() }
     }
 
     /// The clock's time.
@@ -49,7 +64,10 @@ impl Logs {
             }
             // The EVE log decides whether traffic passes; this one only reports its own failure.
             self.fast.iter().zip(alert).for_each(|(log, line)| _ = log.write(line));
-            let logged = self.write(event);
+            let mut logged = self.write(event);
+            if let (Finding::Alert { rule, .. }, Some(react)) = (finding, &self.on_alert) {
+                logged = logged.and(react(RuleId(rules[rule].gid, rules[rule].sid)));
+            }
             let block = Error::Blocked(Block::new(cause, eve.flow_id));
             verdict = verdict.and(if finding.blocks() { Err(block) } else { logged });
         }
@@ -79,7 +97,7 @@ impl Logs {
     }
 
     /// What can't be logged doesn't pass.
-    fn write(&self, event: String) -> Result<(), Error> {
+    pub(crate) fn write(&self, event: String) -> Result<(), Error> {
         self.eve.write(event).map_err(|_| {
             self.metrics.count_log_failure();
             Reason::Storage.into()

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use bb_https::Mode;
 use bb_manifest::{Manifest, Timestamp};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -27,6 +26,9 @@ struct Figures {
     refused: Labelled,
     alerts: Labelled,
     bypasses: Labelled,
+    decisions: Labelled,
+    function_failures: Labelled,
+    functions_up: Family<[(&'static str, String); 1], Gauge>,
     reloads: Labelled,
     preparations: Counter,
     log_failures: Counter,
@@ -79,6 +81,19 @@ impl Metrics {
         add(registry, "connections_open", "Connections now", &all.open);
         add(registry, "alerts", "Matches of rules", &all.alerts);
         add(registry, "bypasses", "TLS connections that avoided BlindBox", &all.bypasses);
+        add(registry, "decisions", "What the classifier picked", &all.decisions);
+        add(
+            registry,
+            "function_failures",
+            "Messages that a function could not take",
+            &all.function_failures,
+        );
+        add(
+            registry,
+            "function_up",
+            "Whether a function passes its health check",
+            &all.functions_up,
+        );
         add(registry, "preparations", "Preparations that were completed", &all.preparations);
         add(registry, "reloads", "Reloads", &all.reloads);
         add(registry, "log_failures", "Events that could not be logged", &all.log_failures);
@@ -111,8 +126,26 @@ impl Metrics {
         self.0.bundle_expiry.set(signed(manifest.expires.0));
     }
 
-    pub(crate) fn count_connection(&self, mode: Mode) {
-        count(&self.0.connections, "mode", &mode.to_string());
+    pub(crate) fn count_connection(&self, mode: &str) {
+        count(&self.0.connections, "mode", mode);
+    }
+
+    pub(crate) fn count_decision(&self, mode: &str) {
+        count(&self.0.decisions, "mode", mode);
+    }
+
+    pub(crate) fn count_function_failure(&self, function: &str) {
+        count(&self.0.function_failures, "function", function);
+    }
+
+    pub(crate) fn set_functions<'a>(&self, health: impl Iterator<Item = (&'a str, bool)>) {
+        self.0.functions_up.clear();
+        for (function, is_up) in health {
+            self.0
+                .functions_up
+                .get_or_create(&[("function", function.to_owned())])
+                .set(is_up.into());
+        }
     }
 
     pub(crate) fn count_end(&self, reason: &str) {

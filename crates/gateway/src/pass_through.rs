@@ -1,16 +1,16 @@
-//! A program's own TLS, of which only the handshake can be judged.
+//! Holds a connection that passes unread to what its client said of it.
 
-use bb_asks::Reply;
 use bb_decrypt::tls::{Handshake, Hello, Message};
-use bb_https::{Error, Judge, Reason, Ruling, Target, TrafficKeys};
-use bb_manifest::{Direction, Hit, Step};
+use bb_https::{Error, Reason, Target};
+use bb_manifest::Direction;
+
+use crate::stages::Stage;
 
 /// Lets only TLS for the exempted name pass. Its address may serve other sites too.
 pub struct NameCheck {
     target: Target,
     handshake: Handshake,
     has_hello: bool,
-    inner: Box<dyn Judge>,
 }
 
 /// The host that a client's hello asks for, if that is a valid name.
@@ -19,8 +19,8 @@ pub fn named(hello: &Hello, port: u16) -> Option<Target> {
 }
 
 impl NameCheck {
-    pub fn new(target: Target, inner: Box<dyn Judge>) -> Self {
-        Self { target, handshake: Handshake::default(), has_hello: false, inner }
+    pub fn new(target: Target) -> Self {
+        Self { target, handshake: Handshake::default(), has_hello: false }
     }
 
     fn agrees(&self, hello: &Hello) -> bool {
@@ -31,8 +31,8 @@ impl NameCheck {
     }
 }
 
-impl Judge for NameCheck {
-    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+impl Stage for NameCheck {
+    fn carry(&mut self, direction: Direction, bytes: &[u8], _: bool) -> Result<(), Error> {
         let mut messages = Vec::new();
         let mut is_right = self.handshake.read(direction, bytes, &mut messages).is_ok();
         for message in messages.iter().filter(|_| direction == Direction::ToServer) {
@@ -45,20 +45,29 @@ impl Judge for NameCheck {
         if !is_right {
             return Err(Reason::PassThroughRefused.into());
         }
-        self.inner.carry(direction, bytes, ends)
+        Ok(())
     }
+}
 
-    fn unlock(&mut self, _: TrafficKeys) {}
+/// Lets only what starts as HTTP pass. On a link, `protocol=http` is just the client's word.
+#[derive(Default)]
+pub struct HeadCheck {
+    start: Vec<u8>,
+    has_head: bool,
+}
 
-    fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
-
-    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
-        Ok(Ruling::PASS)
+impl Stage for HeadCheck {
+    fn carry(&mut self, direction: Direction, bytes: &[u8], _: bool) -> Result<(), Error> {
+        if self.has_head || direction == Direction::ToClient {
+            return Ok(());
+        }
+        self.start.extend(bytes);
+        let mut slots = [httparse::EMPTY_HEADER; bb_web::MAX_HEADERS];
+        match httparse::Request::new(&mut slots).parse(&self.start) {
+            Ok(httparse::Status::Complete(_)) => (self.start, self.has_head) = (Vec::new(), true),
+            Ok(_) if self.start.len() <= bb_web::MAX_HEAD_LEN as usize => {}
+            _ => return Err(Reason::NotHttp.into()),
+        }
+        Ok(())
     }
-
-    fn hear(&mut self, _: Direction, _: Reply) -> Result<Ruling, Error> {
-        Ok(Ruling::default())
-    }
-
-    fn cut(&mut self) {}
 }

@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use std::str::FromStr;
 use std::time::Duration;
 
+use bb_classifier::Addresses;
 use bb_https::{Destination, Door, Target};
-use ipnet::IpNet;
 
 /// The operator's choices that no signature covers.
 #[derive(Clone, Debug)]
@@ -42,10 +42,6 @@ pub enum Bypass {
     /// It passes, if the rules on handshakes let it.
     Log,
 }
-
-/// An address, or a network such as `192.0.2.0/24`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Addresses(IpNet);
 
 /// An entry in the list of destinations: `*`, a network, or a [`Destination`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,22 +106,6 @@ impl Policy {
 
     pub(crate) fn passes_through(&self, target: &Target) -> bool {
         self.pass_through.iter().any(|destination| destination.matches(target))
-    }
-}
-
-impl Addresses {
-    fn contains(&self, address: IpAddr) -> bool {
-        self.0.contains(&address.to_canonical())
-    }
-}
-
-impl FromStr for Addresses {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let single = |_| text.parse().map(|address: IpAddr| address.to_canonical().into());
-        let network = text.parse().or_else(single);
-        network.map(Self).map_err(|_| "write it like 192.0.2.1, 192.0.2.0/24 or 2001:db8::/32")
     }
 }
 

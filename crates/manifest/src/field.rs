@@ -120,7 +120,11 @@ pub enum Buffer {
 impl Buffer {
     /// Whether it holds several items, each of which a rule tests by itself.
     pub fn is_list(self) -> bool {
-        matches!(self, Self::HeaderLines | Self::Tls(TlsPart::Certificates))
+        matches!(
+            self,
+            Self::HeaderLines
+                | Self::Tls(TlsPart::Certificates | TlsPart::Protocols | TlsPart::AlternativeNames)
+        )
     }
 
     /// Whether it can grow over many steps, rather than being whole from its message's first.
@@ -148,6 +152,12 @@ pub enum TlsPart {
     Serial,
     /// Its SHA-1 hash, as `0a:1b`.
     Fingerprint,
+    /// A client's JA4 fingerprint.
+    Ja4,
+    /// Each application protocol of a hello, after its 3-byte length.
+    Protocols,
+    /// Each DNS name of the first certificate, likewise.
+    AlternativeNames,
 }
 
 /// The headers whose value is a buffer.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bb_https::{Door, Error, Reason, Server, Target, Transport};
+use bb_web::{HeardOut, LocalSocket};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::copy_bidirectional_with_sizes;
@@ -11,8 +12,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::heard_out::HeardOut;
-use crate::socket::LocalSocket;
 use crate::{HANDSHAKE_TIMEOUT, tls};
 
 const BUFFER_LEN: usize = 64 * 1024;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Method, Request, Response, StatusCode, header};
 
-use crate::page::{self, Page};
+use crate::page;
 use crate::proxy::{Ends, Running};
 use crate::transparency;
 
@@ -22,11 +22,11 @@ pub fn respond<B>(proxy: &Running, ends: Ends, request: &Request<B>) -> Response
     let is_private = is_own_name && proxy.is_on_loopback;
     let is_from_user =
         header("sec-fetch-site").is_none_or(|site| site == "none" || site == "same-origin");
-    let found = |kind, body| page::response(StatusCode::OK, kind, body);
+    let found = |kind, body| bb_web::page::response(StatusCode::OK, kind, body);
     match (request.uri().path(), &proxy.transparency) {
-        _ if request.method() != Method::GET => Page::not_a_site().to_response(false),
+        _ if request.method() != Method::GET => page::not_a_site().to_response(false),
         _ if !is_from_user => {
-            Page::bad_request("Other sites may not load this page. Type its address yourself.")
+            page::bad_request("Other sites may not load this page. Type its address yourself.")
                 .to_response(false)
         }
         ("/proxy.pac", _) => found("application/x-ns-proxy-autoconfig", auto_config(ends.proxy)),
@@ -34,10 +34,11 @@ pub fn respond<B>(proxy: &Running, ends: Ends, request: &Request<B>) -> Response
             let status = serde_json::json!(proxy.preparing.status(&proxy.router));
             found("application/json", format!("{status}\n"))
         }
-        ("/", Some(log)) if is_private => {
-            found(page::HTML, transparency::html(log, proxy.router.client().rules_in_force()))
-        }
-        _ => Page::not_a_site().to_response(false),
+        ("/", Some(log)) if is_private => found(
+            bb_web::page::HTML,
+            transparency::html(log, proxy.router.client().rules_in_force()),
+        ),
+        _ => page::not_a_site().to_response(false),
     }
 }
 

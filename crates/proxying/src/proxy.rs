@@ -5,33 +5,27 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bb_https::{Client, Door, Error, Target, Transport};
+use bb_web::tunnel::Rewound;
+use bb_web::{LocalSocket, Page};
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Method, Request};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::server::conn::auto;
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
 use crate::origin::{Origin, Site};
-use crate::page::Page;
 use crate::routing::{self, Router, Routing};
-use crate::socket::LocalSocket;
 use crate::tunnel::{self, Opening, Program};
-use crate::{
-    Authority, HANDSHAKE_TIMEOUT, MAX_HEAD_LEN, MAX_HEADERS, Preparing, TransparencyLog, own_pages,
-};
+use crate::{Authority, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, own_pages, page};
 
 /// A browser sends its whole upload before it reads the page that says it was blocked.
 const DRAIN: Duration = Duration::from_secs(30);
 
 /// Bytes that go to a program in one system call.
 const WRITE_LEN: usize = 256 * 1024;
-
-/// A program's requests at one time on one connection. Each may take a connection to its site.
-const MAX_STREAMS: u32 = 100;
 
 /// A forward proxy on the user's own machine. It ends each program's TLS under a local
 /// [`Authority`], and sends its requests on through the middlebox.
@@ -149,20 +143,7 @@ impl Running {
                 })
             }
         });
-        // If a body fails, hyper resets its HTTP/2 stream, or drops the socket, which resets that.
-        let mut server = auto::Builder::new(TokioExecutor::new());
-        server
-            .http1()
-            .preserve_header_case(true)
-            .auto_date_header(false)
-            .half_close(true)
-            .max_headers(MAX_HEADERS);
-        server
-            .http2()
-            .auto_date_header(false)
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_header_list_size(MAX_HEAD_LEN);
-        _ = server.serve_connection_with_upgrades(TokioIo::new(io), service).await;
+        _ = bb_web::http::server().serve_connection_with_upgrades(TokioIo::new(io), service).await;
     }
 
     async fn open(&self, mut program: Program, ends: Ends) -> io::Result<Option<Carried>> {
@@ -170,7 +151,7 @@ impl Running {
         let target = match tunnel::negotiate(&mut program).await? {
             Opening::Refused => return Ok(None),
             Opening::Requests(start) => {
-                return requests(Box::new(tunnel::rewind(start, program)), None);
+                return requests(Box::new(Rewound::new(start, program)), None);
             }
             Opening::Cleartext(target) | Opening::Tls(target) if self.is_local(&target, ends) => {
                 return Ok(Some(Carried::Local(program, target)));
@@ -229,13 +210,13 @@ fn site_of(
     let uri = request.uri();
     match (tunnel, uri.scheme_str(), uri.host()) {
         _ if request.method() == Method::CONNECT => {
-            Err(Page::bad_request("CONNECT must be a connection's first request."))
+            Err(page::bad_request("CONNECT must be a connection's first request."))
         }
         (Some(site), ..) => Ok(site.clone()),
         (None, Some("http"), Some(host)) => match Target::new(host, uri.port_u16().unwrap_or(80)) {
             Ok(target) => Ok(Site { is_local: is_local(&target), target, name: None }),
-            Err(_) => Err(Page::bad_request("Its host is not a name or an IP address.")),
+            Err(_) => Err(page::bad_request("Its host is not a name or an IP address.")),
         },
-        _ => Err(Page::not_a_site()),
+        _ => Err(page::not_a_site()),
     }
 }

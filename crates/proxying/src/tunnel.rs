@@ -4,13 +4,12 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use bb_https::{Target, Transport};
+use bb_https::Target;
+use bb_web::{LocalSocket, MAX_HEAD_LEN};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
-use crate::MAX_HEAD_LEN;
-use crate::page::Page;
-use crate::socket::LocalSocket;
+use crate::page;
 
 const SOCKS_VERSION: u8 = 5;
 const TLS_HANDSHAKE_RECORD: u8 = 22;
@@ -41,7 +40,7 @@ pub async fn negotiate(program: &mut Program) -> io::Result<Opening> {
             let Some(rest) = line.strip_prefix(b"CONNECT ") else {
                 return Ok(Opening::Requests(line));
             };
-            connect(program, &String::from_utf8_lossy(rest)).await?
+            bb_web::tunnel::accept(program, rest, page::bad_request).await?
         }
         _ => None,
     };
@@ -56,32 +55,6 @@ pub async fn negotiate(program: &mut Program) -> io::Result<Opening> {
         }
     }
     program.shutdown().await.map(|()| Opening::Refused)
-}
-
-/// The program's stream, with `start` still to be read.
-pub fn rewind(start: Vec<u8>, program: Program) -> impl Transport {
-    let (input, output) = tokio::io::split(program);
-    tokio::io::join(io::Cursor::new(start).chain(input), output)
-}
-
-/// `request` is the rest of the request line.
-async fn connect(program: &mut Program, request: &str) -> io::Result<Option<Target>> {
-    let (mut head, mut line) = ((&mut *program).take(MAX_HEAD_LEN.into()), Vec::new());
-    while line != b"\r\n" && line != b"\n" {
-        line.clear();
-        if head.read_until(b'\n', &mut line).await? == 0 {
-            return Ok(None);
-        }
-    }
-    let target = request.split_whitespace().next().and_then(|authority| authority.parse().ok());
-    let reply = match target {
-        Some(_) => b"HTTP/1.1 200 Connection established\r\n\r\n".to_vec(),
-        None => Page::bad_request(
-            "CONNECT needs a host and a port, such as example.com:443 or [::1]:443.",
-        )
-        .to_http(),
-    };
-    program.write_all(&reply).await.map(|()| target)
 }
 
 /// RFC 1928, with no authentication and the `CONNECT` command alone.

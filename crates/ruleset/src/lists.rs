@@ -36,6 +36,20 @@ impl Listing {
         Self { shape, spans: spans.collect(), text: items.concat().into() }
     }
 
+    /// The domains of a list, or the number and the fault of a line that is not one.
+    pub fn of_domains(text: &str) -> Result<Self, (usize, &'static str)> {
+        let mut domains = Vec::new();
+        for (number, line) in lines(text) {
+            for (host, path) in entries(line).map_err(|cause| (number, cause))? {
+                if path.is_some() {
+                    return Err((number, "a handshake shows no path; write the domain alone"));
+                }
+                domains.push(host.into_bytes());
+            }
+        }
+        Ok(Self::new(Shape::Domains, domains))
+    }
+
     /// Whether a host is listed or lies under a listed domain; or whether a URL there starts as a
     /// listed one does.
     pub fn covers(&self, field: &[u8]) -> bool {

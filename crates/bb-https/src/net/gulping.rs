@@ -15,6 +15,7 @@ pub struct Gulping<T> {
 }
 
 impl<T> Gulping<T> {
+    /// Wraps a socket.
     pub fn new(io: T) -> Self {
         Self { io, unread: Bytes::new() }
     }

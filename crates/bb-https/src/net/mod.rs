@@ -19,6 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub use door::{Door, Visit, accept};
+pub use gulping::Gulping;
 pub(crate) use spare::Spare;
 pub use stream::{Monitor, Stream};
 

@@ -11,8 +11,10 @@ const CERTIFICATE: u8 = 11;
 const SERVER_NAME: u16 = 0;
 const SUPPORTED_GROUPS: u16 = 10;
 const POINT_FORMATS: u16 = 11;
+const SIGNATURES: u16 = 13;
 const PROTOCOLS: u16 = 16;
 const SUPPORTED_VERSIONS: u16 = 43;
+const ENCRYPTED_HELLO: u16 = 0xfe0d;
 
 /// Reads the handshake messages of one connection that travel in the clear.
 #[derive(Default)]
@@ -34,7 +36,7 @@ struct Side {
 #[derive(Debug)]
 pub enum Message {
     /// A `ClientHello` or a `ServerHello`.
-    Hello(Hello),
+    Hello(Box<Hello>),
     /// A `Certificate`: the list, in which each has a 3-byte length before it.
     Certificates(Vec<u8>),
     /// Any other, by its type.
@@ -62,8 +64,12 @@ pub struct Hello {
     pub point_formats: Vec<u8>,
     /// The name that a client asks for.
     pub server_name: Option<Vec<u8>>,
-    /// The application protocol that a client prefers.
-    pub first_protocol: Option<Vec<u8>>,
+    /// The application protocols that a client offers, or the one that a server has chosen.
+    pub protocols: Vec<Vec<u8>>,
+    /// The versions that a client offers in an extension.
+    pub versions: Vec<u16>,
+    /// The signature algorithms that a client offers.
+    pub signatures: Vec<u16>,
 }
 
 impl Message {
@@ -136,7 +142,7 @@ impl Handshake {
             {
                 let message = match kind {
                     CLIENT_HELLO | SERVER_HELLO => {
-                        Hello::parse(body, kind == SERVER_HELLO).map(Message::Hello)
+                        Hello::parse(body, kind == SERVER_HELLO).map(Box::new).map(Message::Hello)
                     }
                     CERTIFICATE => {
                         vector(&mut body, 3).map(|list| Message::Certificates(list.to_vec()))
@@ -157,6 +163,11 @@ impl Handshake {
 }
 
 impl Hello {
+    /// Whether it may hide another hello. Browsers send a decoy where they have no key to do so.
+    pub fn has_encrypted_hello(&self) -> bool {
+        self.extensions.contains(&ENCRYPTED_HELLO)
+    }
+
     fn parse(mut body: &[u8], is_servers: bool) -> Option<Self> {
         let short = |input: &mut &[u8]| Some(framing::number(input.split_off(..2)?) as u16);
         let shorts =
@@ -178,10 +189,13 @@ impl Hello {
                     // Of two names, a server may take either.
                     (earlier.is_none() && names.is_empty()).then_some(())?;
                 }
-                (PROTOCOLS, false) => {
-                    let first = vector(&mut data, 2).and_then(|mut list| vector(&mut list, 1));
-                    hello.first_protocol = first.map(<[u8]>::to_vec);
+                (PROTOCOLS, _) => {
+                    let mut list = vector(&mut data, 2).unwrap_or_default();
+                    let names = std::iter::from_fn(|| vector(&mut list, 1));
+                    hello.protocols = names.map(<[u8]>::to_vec).collect();
                 }
+                (SIGNATURES, false) => hello.signatures = shorts(vector(&mut data, 2)?),
+                (SUPPORTED_VERSIONS, false) => hello.versions = shorts(vector(&mut data, 1)?),
                 (SUPPORTED_GROUPS, false) => hello.groups = shorts(vector(&mut data, 2)?),
                 (POINT_FORMATS, false) => hello.point_formats = vector(&mut data, 1)?.to_vec(),
                 (SUPPORTED_VERSIONS, true) => hello.chosen_version = Some(short(&mut data)?),

@@ -3,8 +3,8 @@
 use bb_decrypt::tls::{Opener, TrafficKeys};
 use bb_manifest::{Direction, PerDirection};
 
-use super::Findings;
 use super::retention::Retained;
+use super::{Decrypted, Findings};
 use crate::{Finding, Gap, Plaintext, limits};
 
 pub enum Cause {
@@ -27,6 +27,7 @@ pub fn open(
     plaintext: Plaintext,
     suspect: Direction,
     findings: &mut Findings,
+    decrypted: &mut Option<Decrypted>,
 ) -> Result<Opened, Gap> {
     let [to_server, to_client] = Direction::BOTH
         .map(|direction| Opener::new(keys, direction).map_err(|_| Gap::NotDecrypted));
@@ -36,7 +37,7 @@ pub fn open(
             return Err(Gap::NotRetained);
         }
         let known = findings.len();
-        opened.take(*direction, bytes, findings).ok_or(Gap::NotDecrypted)?;
+        opened.take(*direction, bytes, findings, decrypted).ok_or(Gap::NotDecrypted)?;
         if findings[known..].iter().any(|(_, finding)| finding.blocks()) {
             return Ok(opened);
         }
@@ -51,11 +52,15 @@ impl Opened {
         direction: Direction,
         bytes: &[u8],
         findings: &mut Findings,
+        decrypted: &mut Option<Decrypted>,
     ) -> Option<()> {
         let (opener, mut text) = (&mut self.openers[direction], Vec::new());
         let was_open = !opener.has_closed();
         let opened = opener.open(bytes, &mut text);
         let mut found = self.plaintext.inspect(direction, &text).ok()?;
+        if let Some(decrypted) = decrypted.as_mut().filter(|_| !text.is_empty()) {
+            decrypted.push((direction, text));
+        }
         if was_open && opener.has_closed() {
             found.extend(self.plaintext.finish(direction));
         }

@@ -21,6 +21,9 @@ pub use retention::Retention;
 /// Findings, each with its direction.
 pub type Findings = Vec<(Direction, Finding)>;
 
+/// Text that probable cause has opened, in order.
+pub type Decrypted = Vec<(Direction, Vec<u8>)>;
+
 /// What follows for a direction's batches.
 #[derive(Debug, Default)]
 pub struct Judgement {
@@ -51,6 +54,8 @@ pub struct Blind {
     /// Those of the batch being read.
     pending: Vec<Finding>,
     has_passed: bool,
+    /// If it is wanted.
+    decrypted: Option<Decrypted>,
 }
 
 impl Blind {
@@ -74,8 +79,14 @@ impl Blind {
             keys: None,
             pending: Vec::new(),
             has_passed: false,
+            decrypted: None,
             rules,
         }
+    }
+
+    /// What has been decrypted since the last call. Nothing is kept for it before the first.
+    pub fn take_decrypted(&mut self) -> Decrypted {
+        self.decrypted.replace(Decrypted::new()).unwrap_or_default()
     }
 
     /// Sets the time of what follows, for thresholds and for bits that expire.
@@ -93,7 +104,8 @@ impl Blind {
         if self.has_passed || bytes.is_empty() {
             return Findings::new();
         }
-        let mut findings = self.read_handshake(direction, bytes);
+        let found = self.on_handshake.inspect_handshake(direction, bytes);
+        let mut findings = Findings::from_iter(found.into_iter().map(|found| (direction, found)));
         match &mut self.cause {
             Some(Cause::Awaited(retained)) => {
                 if !retained.keep(direction, bytes) {
@@ -101,7 +113,7 @@ impl Blind {
                 }
             }
             Some(Cause::Given(opened)) => {
-                if opened.take(direction, bytes, &mut findings).is_none() {
+                if opened.take(direction, bytes, &mut findings, &mut self.decrypted).is_none() {
                     findings.extend(
                         opened
                             .plaintext
@@ -189,18 +201,6 @@ impl Blind {
         findings
     }
 
-    fn read_handshake(&mut self, direction: Direction, bytes: &[u8]) -> Findings {
-        if self.on_handshake.is_past_handshake(direction) {
-            return Findings::new();
-        }
-        let mut found = self.on_handshake.inspect_relayed(direction, bytes).unwrap_or_default();
-        // That TLS is not HTTP is no news.
-        found.retain(|finding| {
-            !matches!(finding, Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), .. })
-        });
-        found.into_iter().map(|finding| (direction, finding)).collect()
-    }
-
     /// Acts on a screen's match. `blocks` is what its rule would do.
     fn open(&mut self, direction: Direction, screen: usize, blocks: bool, findings: &mut Findings) {
         if let (Some(Cause::Awaited(retained)), Some(rules)) =
@@ -211,11 +211,9 @@ impl Blind {
             findings.extend(
                 self.keys.is_some().then_some((direction, Finding::Opened { rule: screen })),
             );
-            let opened = self
-                .keys
-                .take()
-                .ok_or(Gap::NotDecrypted)
-                .and_then(|keys| cause::open(retained, &keys, plaintext, direction, findings));
+            let opened = self.keys.take().ok_or(Gap::NotDecrypted).and_then(|keys| {
+                cause::open(retained, &keys, plaintext, direction, findings, &mut self.decrypted)
+            });
             self.cause =
                 Some(opened.map_or_else(Cause::Lost, |opened| Cause::Given(opened.into())));
         }

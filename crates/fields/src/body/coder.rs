@@ -12,7 +12,9 @@ const BROTLI_WINDOW_BITS: u8 = 24;
 /// A flag for compression, and a length.
 const GRPC_PREFIX_LEN: usize = 5;
 
+/// A content encoding.
 #[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "each is named as in HTTP")]
 pub enum Coding {
     Gzip,
     /// With zlib's wrapper, as RFC 9110 says, or without, as some servers send it.
@@ -34,7 +36,7 @@ impl Coding {
         })
     }
 
-    pub fn window_len(self) -> u64 {
+    pub(crate) fn window_len(self) -> u64 {
         match self {
             Self::Brotli => 1 << BROTLI_WINDOW_BITS,
             Self::Zstd => 1 << limits::MAX_ZSTD_WINDOW_LOG,
@@ -43,15 +45,18 @@ impl Coding {
     }
 }
 
+/// What one run of a [`Coder`] did.
 #[derive(Default)]
+#[allow(missing_docs, reason = "the names say it")]
 pub struct Progress {
     pub taken: usize,
     pub produced: usize,
     pub is_corrupt: bool,
 }
 
+/// Undoes one content encoding.
 pub struct Coder {
-    pub coding: Coding,
+    pub(crate) coding: Coding,
     /// The member being read. A body may hold several, and each is decoded.
     member: Option<Member>,
     /// Set if the coding applies to each gRPC message, rather than to the whole body.
@@ -71,18 +76,24 @@ struct GrpcMessage {
 }
 
 impl Coder {
+    /// Starts a body.
     pub fn new(coding: Coding) -> Self {
         Self { coding, member: None, grpc: None }
     }
 
-    pub fn for_grpc(coding: Coding) -> Self {
+    pub(crate) fn for_grpc(coding: Coding) -> Self {
         Self { grpc: Some(GrpcMessage::default()), ..Self::new(coding) }
     }
 
     /// Whether it may have taken bytes that it has not decoded: zstd waits for a whole block, and
     /// much plain text passes for the start of brotli. Servers do leave off gzip's trailer.
-    pub fn holds_input(&self) -> bool {
+    pub(crate) fn holds_input(&self) -> bool {
         self.member.as_ref().is_some_and(|member| !matches!(member, Member::Flate(flate) if flate.total_out() > 0 || matches!(self.coding, Coding::BareDeflate)))
+    }
+
+    /// Whether the input so far ends where a body may.
+    pub fn has_ended(&self) -> bool {
+        self.member.is_none()
     }
 
     /// Decodes some of `input` to `out`, which is not empty. No progress means that it needs more.

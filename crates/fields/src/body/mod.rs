@@ -5,7 +5,7 @@ mod stack;
 
 use bb_manifest::{Buffer, Notice};
 
-pub use coder::{Coder, Coding};
+pub use coder::{Coder, Coding, Progress};
 pub use stack::Stack;
 
 use crate::output::{Output, split_off};

@@ -4,20 +4,22 @@ mod parsers;
 mod protocol;
 mod seeds;
 
-pub use parsers::{bundle, capture, client_hello, fields, frames, rules};
+pub use parsers::{bundle, capture, classifier, client_hello, fields, frames, icap, rules};
 pub use protocol::{connection, preparation};
 
 /// A target's name, its body, and valid inputs to start from.
 pub type Target = (&'static str, fn(&[u8]), fn() -> Vec<Vec<u8>>);
 
 /// All of them.
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 10] = [
     ("bundle", bundle, seeds::bundles),
     ("capture", capture, seeds::captures),
+    ("classifier", classifier, seeds::classifiers),
     ("client_hello", client_hello, seeds::handshakes),
     ("connection", connection, seeds::operations),
     ("fields", fields, seeds::exchanges),
     ("frames", frames, seeds::frames),
+    ("icap", icap, seeds::icap_replies),
     ("preparation", preparation, seeds::patches),
     ("rules", rules, seeds::rules),
 ];

@@ -3,13 +3,16 @@
 use std::sync::LazyLock;
 
 use bb_capture::Counts;
+use bb_chain::icap::{Adapted, Reply};
+use bb_classifier::{Classifier, Facts, Marks, Protocol, Via};
 use bb_decrypt::Reassembler;
-use bb_decrypt::tls::Handshake;
-use bb_engine::{Enforcement, OnText};
+use bb_decrypt::tls::{Handshake, Message};
+use bb_engine::{Certificate, Enforcement, OnText, fingerprint};
 use bb_fields::{Decoded, Decoder};
 use bb_https::wire::Frame;
 use bb_manifest::{Depth, Direction, Privacy, SecretKey, Timestamp};
 use bb_ruleset::{Bundle, Effect, RuleSet, Settings};
+use http_body_util::BodyExt;
 
 use super::{parts, seeds};
 use crate::FLOW;
@@ -50,6 +53,13 @@ pub fn client_hello(input: &[u8]) {
         for (direction, bytes) in Direction::BOTH.into_iter().zip(parts(input)) {
             for chunk in bytes.chunks(chunk_len) {
                 _ = handshake.read(direction, chunk, &mut messages);
+            }
+        }
+        for message in &messages {
+            match message {
+                Message::Hello(hello) => drop((fingerprint::ja3(hello), fingerprint::ja4(hello))),
+                Message::Certificates(list) => drop(Certificate::first_of(list)),
+                Message::Other(_) => {}
             }
         }
         format!("{messages:?}")
@@ -97,4 +107,32 @@ pub fn rules(input: &[u8]) {
         Settings::new("fuzz", vec![SecretKey::generate().public()], Timestamp::now());
     settings.choices.privacy = Privacy::ProbableCause;
     _ = bb_ruleset::compile(&set, &settings, &SecretKey::generate());
+}
+
+/// A policy, its labels and a list. What loads decides on a connection.
+pub fn classifier(input: &[u8]) {
+    let texts = parts(input);
+    let files = |path: &std::path::Path, _| {
+        let nth = ["policy", "labels"].iter().position(|name| path.ends_with(name)).unwrap_or(2);
+        Ok(String::from_utf8_lossy(texts.get(nth).ok_or("there is none")?).into_owned())
+    };
+    if let Ok(classifier) = Classifier::read("policy".as_ref(), &files) {
+        let mut facts = Facts::new("a.example:443".parse().unwrap(), Via::Inline, Protocol::Tls);
+        facts.sizes = vec![517, -90];
+        classifier.decide(&facts, &Marks::default(), std::time::Instant::now());
+    }
+}
+
+/// An ICAP service's reply. No body is longer than the bytes that it came in.
+pub fn icap(input: &[u8]) {
+    let mut reader = std::io::Cursor::new(input.to_vec());
+    let read = async {
+        let body = match Reply::read(&mut reader).await?.into_adapted(reader, ()).await? {
+            Adapted::Request(request) => request.into_body(),
+            Adapted::Response(response) => response.into_body(),
+        };
+        assert!(body.collect().await?.to_bytes().len() < input.len());
+        std::io::Result::Ok(())
+    };
+    _ = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(read);
 }

@@ -85,7 +85,7 @@ pub fn connection(input: &[u8]) {
         assert!(connection.client.details.is_some(), "{:?}", connection.client.outcome);
         let next_change = Rc::new(Cell::new(None));
         tamper_when_told(&mut connection, next_change.clone());
-        let (mut sent, mut is_honest) = ([Vec::new(), Vec::new()], true);
+        let (mut sent, mut is_honest, mut has_closed) = ([Vec::new(), Vec::new()], true, false);
         for _ in 0..MAX_OPERATIONS {
             let Some(&[operation, first, second]) = input.split_off(..3) else { break };
             let side = usize::from(operation % 2);
@@ -101,7 +101,10 @@ pub fn connection(input: &[u8]) {
                 1 => send(&KEYWORD.as_bytes()[usize::from(first) % 14..]),
                 2 => send(&KEYWORD.as_bytes()[..usize::from(first) % 15]),
                 3 => send(&vec![second; 80 * usize::from(first)]),
-                4 => party.finishes = true,
+                // cargo-fuzz turns on an assertion of rustls that a bad record after a close trips.
+                4 if cfg!(fuzzing) && !is_honest => {}
+                9 if cfg!(fuzzing) && has_closed => {}
+                4 => (party.finishes, has_closed) = (true, true),
                 5 => party.crash(),
                 6 => {
                     (party.read_size, party.write_size) =

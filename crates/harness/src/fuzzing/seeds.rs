@@ -168,3 +168,26 @@ pub fn operations() -> Vec<Vec<u8>> {
         [send(0, REQUEST), send(1, RESPONSE), vec![4, 9, 0, 16, 0, 0, 2, 9, 0, 8, 0, 0]].concat();
     (0..6).map(|choice| [&[choice], &script[..]].concat()).collect()
 }
+
+pub fn classifiers() -> Vec<Vec<u8>> {
+    let policy = "labels labels\nfunction a proxy [::1]:3128 timeout=1s on_failure=skip changes_content=yes\n\
+        function b icap icap://c.example/scan\nfunction t tap 't t'\nchain c a b t\n\
+        pass client!=10.0.0.0/8 server=::1 port=1-2,3 interface=e via=link protocol=silent\n\
+        metadata list=list alpn=h2,none ech=yes ja4=t13 tap=t rules=no # note\n\
+        split chain=c after=alert:1:2,label:v,function:a for=1h\nblock name=*.a.example:1,none label=v\nblind";
+    let labels =
+        "v sizes=c500-600,s90 \"subject=CN=a, b\" issuer=c ja3=00112233445566778899aabbccddeeff";
+    vec![[policy, labels, "0.0.0.0 b.example\n"].map(str::as_bytes).join(SEPARATOR)]
+}
+
+pub fn icap_replies() -> Vec<Vec<u8>> {
+    let reply = |kind: &str, head: &str| {
+        let sections = format!("Encapsulated: {kind}-hdr=0, {kind}-body={}", head.len());
+        format!("ICAP/1.0 200 OK\r\n{sections}\r\n\r\n{head}2; x\r\nhi\r\n1\r\n!\r\n0\r\n\r\n")
+            .into_bytes()
+    };
+    vec![
+        reply("req", "POST http://a/ HTTP/1.1\r\nB: c\r\n\r\n"),
+        reply("res", "HTTP/1.1 403 No\r\n\r\n"),
+    ]
+}

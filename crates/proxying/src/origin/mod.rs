@@ -2,22 +2,20 @@
 
 mod download;
 mod pool;
-mod rewrite;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bb_https::{Error, Progress, Target};
+use bb_web::{Page, rewrite};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Incoming};
 use hyper::http::request::Parts;
-use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Version};
-use hyper_util::rt::TokioIo;
 
-use crate::page::Page;
+use crate::page;
 use crate::proxy::Running;
 use download::Download;
 use pool::{Pool, Ticket};
@@ -70,7 +68,7 @@ impl Origin {
         let sent = tokio::select! {
             sent = self.send(request, &has_left) => sent,
             progress = self.held_up(&has_left), if may_wait => {
-                return Page::preparing(progress).map(Either::Right);
+                return page::preparing(progress).map(Either::Right);
             }
         };
         let (mut response, ticket, again) = match sent {
@@ -78,14 +76,14 @@ impl Origin {
             Err(page) => return page.to_response(wants_html).map(Either::Right),
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            tokio::spawn(splice(upgrade, hyper::upgrade::on(&mut response)));
+            tokio::spawn(bb_web::http::splice(upgrade, hyper::upgrade::on(&mut response)));
         }
         // Then hyper chunks a body of unknown length, so that the program can see a cut.
         *response.version_mut() = Version::HTTP_11;
         let mut response = Download::wrap(response, ticket, self.clone(), again);
         match response.body_mut().early_block().await {
             Some(block) => {
-                Page::for_error(&block, self.site(), self.pool.proxy.router.client().privacy())
+                page::for_error(&block, self.site(), self.pool.proxy.router.client().privacy())
                     .to_response(wants_html)
                     .map(Either::Right)
             }
@@ -119,7 +117,7 @@ impl Origin {
             let body = body
                 .collect()
                 .await
-                .map_err(|_| Page::bad_request("Its body was cut short."))?
+                .map_err(|_| page::bad_request("Its body was cut short."))?
                 .to_bytes();
             let again = Repeatable { head, body };
             (again.request(), Some(again))
@@ -146,8 +144,10 @@ impl Origin {
             request = match (failure.unsent, &again, error) {
                 (Some(unsent), ..) if failure.ticket.is_reuse => unsent,
                 (_, Some(again), _) if may_retry => again.request(),
-                (.., Some(error)) => return Err(self.page(error).shared(is_blocked && may_retry)),
-                (.., None) => return Err(Page::bad_response(&failure.error, &self.site().target)),
+                (.., Some(error)) => {
+                    return Err(page::shared(self.page(error), is_blocked && may_retry));
+                }
+                (.., None) => return Err(page::bad_response(&failure.error, &self.site().target)),
             };
             // A connection of its own is neither shared nor reused, so this is the last try.
             is_alone = true;
@@ -156,7 +156,7 @@ impl Origin {
 
     fn page(&self, error: &Error) -> Page {
         self.log(error);
-        Page::for_error(error, self.site(), self.pool.proxy.router.client().privacy())
+        page::for_error(error, self.site(), self.pool.proxy.router.client().privacy())
     }
 
     fn log(&self, error: &Error) {
@@ -171,12 +171,5 @@ impl Origin {
 impl Repeatable {
     fn request(&self) -> Request<Upload> {
         Request::from_parts(self.head.clone(), Either::Right(self.body.clone().into()))
-    }
-}
-
-async fn splice(program: OnUpgrade, site: OnUpgrade) {
-    if let Ok((program, site)) = tokio::try_join!(program, site) {
-        _ = tokio::io::copy_bidirectional(&mut TokioIo::new(program), &mut TokioIo::new(site))
-            .await;
     }
 }

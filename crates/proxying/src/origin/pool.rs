@@ -5,17 +5,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bb_https::{Error, Monitor};
+use bb_web::http::Sender;
+use bb_web::rewrite;
 use hyper::body::Incoming;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http2;
 use hyper::{Request, Response, Version};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::task::AbortHandle;
 
-use super::{Site, Upload, rewrite};
-use crate::heard_out::HeardOut;
+use super::{Site, Upload};
 use crate::proxy::Running;
 use crate::routing::{Channel, Place};
-use crate::{MAX_HEAD_LEN, MAX_HEADERS};
 
 /// HTTP/1 connections that are kept for later requests.
 const MAX_IDLE: usize = 8;
@@ -41,13 +40,8 @@ enum Shared {
 }
 
 struct Connection {
-    sender: Sender,
+    sender: Sender<Upload>,
     usage: Arc<Usage>,
-}
-
-enum Sender {
-    Http1(http1::SendRequest<Upload>),
-    Http2(http2::SendRequest<Upload>),
 }
 
 struct Usage {
@@ -185,20 +179,7 @@ impl Pool {
         let _attempt = Attempt(task.abort_handle(), &self.proxy);
         let Channel { io, is_http2, monitor } = task.await.map_err(|_| Error::Cut)??;
         let failed = |_| monitor.as_ref().and_then(Monitor::error).cloned().unwrap_or(Error::Cut);
-        let io = TokioIo::new(HeardOut::new(io));
-        let sender = if is_http2 {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            let (sender, driver) =
-                builder.max_header_list_size(MAX_HEAD_LEN).handshake(io).await.map_err(failed)?;
-            tokio::spawn(driver);
-            Sender::Http2(sender)
-        } else {
-            let mut builder = http1::Builder::new();
-            builder.preserve_header_case(true).title_case_headers(true).max_headers(MAX_HEADERS);
-            let (sender, driver) = builder.handshake(io).await.map_err(failed)?;
-            tokio::spawn(driver.with_upgrades());
-            Sender::Http1(sender)
-        };
+        let sender = Sender::start(io, is_http2).await.map_err(failed)?;
         Ok(Connection {
             sender,
             usage: Arc::new(Usage {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bb_https::RulesInForce;
 use bb_manifest::{Privacy, Profile};
+use bb_web::page::escape;
 
 use super::{Line, TransparencyLog};
-use crate::page::escape;
 
 /// Sites on the page. The log has the rest.
 const MAX_SITES: usize = 500;

@@ -6,6 +6,7 @@ use hyper::{Request, Uri, Version};
 /// The content encodings that the fields decode.
 const DECODED: [&str; 5] = ["gzip", "deflate", "br", "zstd", "identity"];
 
+/// Whether a request is a browser's for a page.
 pub fn wants_html(headers: &HeaderMap) -> bool {
     elements(headers, &header::ACCEPT)
         .any(|kind| kind.to_ascii_lowercase().starts_with("text/html"))
@@ -60,7 +61,7 @@ pub fn for_http1<B>(request: &mut Request<B>) {
 }
 
 /// The elements of a comma-separated header. One that is not text is an element that nothing knows.
-fn elements<'a>(
+pub fn elements<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a str> + use<'a> {

@@ -17,6 +17,7 @@ pub struct LocalSocket {
 }
 
 impl LocalSocket {
+    /// Wraps a connection.
     pub fn new(socket: TcpStream, drain: Duration) -> Self {
         Self { socket: Some(socket), drain, is_shut_down: false }
     }

@@ -15,6 +15,7 @@ pub struct HeardOut<T> {
 }
 
 impl<T: Unpin> HeardOut<T> {
+    /// Wraps a connection.
     pub fn new(io: T) -> Self {
         Self { io, write_error: None, has_failed: false }
     }

@@ -11,11 +11,18 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use crate::SetupError;
 
 const MAX_PEM_LEN: u64 = 8 << 20;
-pub(crate) const HTTP2: &[u8] = b"h2";
+
+/// HTTP/2's name in ALPN.
+pub const HTTP2: &[u8] = b"h2";
 
 /// The names of HTTP's versions in ALPN, the preferred one first.
 pub fn protocols(with_http2: bool) -> Vec<Vec<u8>> {
     with_http2.then_some(HTTP2).into_iter().chain([&b"http/1.1"[..]]).map(<[u8]>::to_vec).collect()
+}
+
+/// Those that a server takes.
+pub fn served_protocols(with_http2: bool) -> Vec<Vec<u8>> {
+    [protocols(with_http2), vec![b"http/1.0".to_vec()]].concat()
 }
 
 /// A client that trusts the system's roots, and those in `ca_files`.
@@ -67,7 +74,7 @@ pub(crate) fn server_with(
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
-    config.alpn_protocols = [protocols(with_http2), vec![b"http/1.0".to_vec()]].concat();
+    config.alpn_protocols = served_protocols(with_http2);
     Ok(config)
 }
 

@@ -1,0 +1,133 @@
+//! Runs the classifier on a connection that is only described.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use bb_classifier::{Classifier, Facts, Line, Marks, Protocol, Treatment, Trigger, Via};
+use bb_gateway::{Bypass, Policy};
+use bb_https::Target;
+
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where it goes: the server's name, or its address if it gives none [default port: 443]
+    #[arg(value_name = "HOST[:PORT]", value_parser = target)]
+    target: Target,
+
+    /// How it comes: link, proxy or inline [default: inline if there is --interface, or else proxy]
+    #[arg(long)]
+    via: Option<Via>,
+
+    /// What it starts as: tls, http, other or silent
+    #[arg(long, default_value = "tls")]
+    protocol: Protocol,
+
+    /// The client's address
+    #[arg(long, value_name = "IP")]
+    client: Option<IpAddr>,
+
+    /// The server's address. No name is looked up
+    #[arg(long, value_name = "IP")]
+    server: Option<IpAddr>,
+
+    /// The interface on which it is diverted
+    #[arg(long)]
+    interface: Option<String>,
+
+    /// The application protocols that it offers, such as h2,http/1.1
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    alpn: Vec<String>,
+
+    /// Its hello has the extension for ECH
+    #[arg(long)]
+    ech: bool,
+
+    /// The hash of its JA3 fingerprint
+    #[arg(long, value_name = "HASH")]
+    ja3: Option<String>,
+
+    /// Its JA4 fingerprint
+    #[arg(long, value_name = "TEXT")]
+    ja4: Option<String>,
+
+    /// Its destination has just had this: alert:SID, label:NAME or function:NAME. May be repeated
+    #[arg(long, value_name = "RESULT")]
+    after: Vec<Trigger>,
+
+    #[command(flatten, next_help_heading = "The settings of `run`")]
+    settings: Settings,
+}
+
+fn target(text: &str) -> Result<Target, bb_https::InvalidAddress> {
+    text.parse().or_else(|cause| Target::new(text, 443).map_err(|_| cause))
+}
+
+pub fn text(given: Arguments) -> Result<String> {
+    let path = given.settings.modes.classifier.as_ref();
+    let classifier =
+        Classifier::load(path.context("name the classifier with --classifier, or --config")?)?;
+    let via = given.via.unwrap_or(if given.interface.is_some() { Via::Inline } else { Via::Proxy });
+    let mut facts = Facts::new(given.target, via, given.protocol);
+    (facts.client, facts.server, facts.interface) =
+        (given.client, given.server.or(facts.server), given.interface);
+    (facts.protocols, facts.has_ech, facts.ja3, facts.ja4) =
+        (given.alpn, given.ech, given.ja3, given.ja4);
+    let (marks, now) = (Marks::default(), Instant::now());
+    given.after.into_iter().for_each(|trigger| _ = marks.set(trigger, &facts, now));
+
+    let mut text =
+        String::from_iter(classifier.label(&facts).map(|label| format!("Its label is {label}.\n")));
+    for (line, unmet) in classifier.passed_over(&facts, &marks, now) {
+        text += &format!("  {line}\n      not met: {unmet}\n");
+    }
+    let line = classifier.decide(&facts, &marks, now);
+    text += &format!(
+        "> {line}\n{}: {}\n",
+        line.treatment,
+        outcome(line, &facts, &given.settings.access())
+    );
+    if let Some(chain) =
+        classifier.chains().iter().find(|chain| Some(&chain.name) == line.chain.as_ref())
+    {
+        text += &format!("The chain {} is: {}\n", chain.name, chain.functions.join(", "));
+    }
+    if facts.server.is_none() && classifier.reads_server() {
+        text += "Some lines read the server's address; give it with --server.\n";
+    }
+    Ok(text)
+}
+
+fn outcome(line: &Line, facts: &Facts, policy: &Policy) -> &'static str {
+    let is_listed =
+        |list: &[bb_https::Destination]| list.iter().any(|each| each.matches(&facts.target));
+    match (line.treatment, facts.via, facts.protocol) {
+        (Treatment::Block, ..) => "it is refused.",
+        (_, Via::Proxy | Via::Inline, _) if is_listed(&policy.paired) => {
+            "it is refused, as its server is paired and takes only links."
+        }
+        (Treatment::Pass, ..) => "it passes, and nothing looks at it.",
+        (Treatment::Metadata, _, Protocol::Tls) => {
+            "it stays encrypted, and only its handshake is judged."
+        }
+        (Treatment::Split, Via::Link, _) => "it is refused, as a link is never decrypted.",
+        (Treatment::Split | Treatment::Blind, _, Protocol::Silent) => {
+            "it is closed, unless the client speaks."
+        }
+        (Treatment::Split, _, Protocol::Tls) => "the gateway decrypts it.",
+        (Treatment::Blind, Via::Link, Protocol::Tls) => {
+            "it stays encrypted, and its tags are judged."
+        }
+        (Treatment::Blind, _, Protocol::Tls)
+            if is_listed(&policy.pass_through) || policy.bypass == Bypass::Log =>
+        {
+            "it has no tags, but the settings let it pass with its handshake judged."
+        }
+        (Treatment::Blind, _, Protocol::Tls) => {
+            "it is refused, as it does not come through bb-proxy."
+        }
+        (Treatment::Blind, _, Protocol::Other) => "it is refused, as it is not HTTP.",
+        _ => "it is in the clear, and the gateway reads it.",
+    }
+}

@@ -1,0 +1,84 @@
+//! The classifier's files, and what they need of the other settings.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use bb_chain::{Chains, Fixtures};
+use bb_classifier::{Classifier, Kind, Marks, Treatment};
+use bb_gateway::{Splitter, Steering};
+use bb_web::{Authority, tls};
+
+use crate::settings::{Fixed, Modes};
+
+/// A classifier that has been read and checked, and not yet started.
+#[derive(Default)]
+pub struct Plan {
+    classifier: Classifier,
+    splitter: Option<Splitter>,
+}
+
+impl Plan {
+    pub fn read(modes: &Modes) -> Result<Self> {
+        let Some(path) = &modes.classifier else { return Ok(Self::default()) };
+        let classifier = Classifier::load(path)?;
+        ensure!(
+            !classifier.lines().is_empty(),
+            "{} picks no mode; end it with a line such as `blind`",
+            path.display()
+        );
+        let splitting = classifier.lines().iter().find(|line| line.treatment == Treatment::Split);
+        let splitter = splitting.map(|line| {
+            if !modes.split_ca.exists() {
+                bail!("{line}: there is no {}; make it with `bb-mbox make-ca`, or name yours with split_ca", modes.split_ca.display());
+            }
+            Ok(Splitter::new(Authority::load(&modes.split_ca, &modes.split_key)?, tls::client(&modes.origin_ca)?))
+        });
+        Ok(Self { splitter: splitter.transpose()?, classifier })
+    }
+
+    /// Checks it against the listeners that the gateway has.
+    pub fn check(&self, fixed: &Fixed) -> Result<()> {
+        for function in self.classifier.functions() {
+            let name = &function.name;
+            match &function.kind {
+                Kind::Proxy(_) => ensure!(
+                    fixed.chain_return.is_some(),
+                    "the function {name} must hand requests back; start with chain_return set, as to 127.0.0.1:8439, and make that its parent proxy"
+                ),
+                Kind::Tap(path) => ensure!(
+                    path.with_file_name(".").is_dir() && !path.is_dir(),
+                    "the tap {name} cannot write {}: name a file in a folder that exists",
+                    path.display()
+                ),
+                Kind::Icap(..) => {}
+            }
+        }
+        for line in self.classifier.lines() {
+            if let Some(other) =
+                line.interfaces().find(|name| !fixed.inline.iter().any(|own| own == name))
+            {
+                bail!("{line}: the gateway is not inline on {other:?}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the functions listen. A client could otherwise read a cache, or write to it.
+    pub fn forbidden(&self) -> impl Iterator<Item = SocketAddr> {
+        let addresses =
+            self.classifier.functions().iter().filter_map(|function| function.address());
+        addresses.flat_map(|address| {
+            (address.host(), address.port()).to_socket_addrs().into_iter().flatten()
+        })
+    }
+
+    pub fn start(self, fixtures: &Fixtures, marks: Arc<Marks>) -> Result<Steering> {
+        let mut steering = Steering::default();
+        steering.chains =
+            Chains::start(&self.classifier, fixtures).context("cannot start a tap")?;
+        (steering.classifier, steering.splitter, steering.marks) =
+            (self.classifier, self.splitter, marks);
+        Ok(steering)
+    }
+}

@@ -1,0 +1,112 @@
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use crate::condition::Condition;
+use crate::{Facts, Marks, Trigger};
+
+/// How the gateway sees a connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Treatment {
+    /// By its tags.
+    #[default]
+    Blind,
+    /// It ends the client's TLS, and makes its own to the server.
+    Split,
+    /// By what it shows to anyone.
+    Metadata,
+    /// Not at all.
+    Pass,
+    /// It is refused.
+    Block,
+}
+
+/// One line of a policy.
+#[derive(Default)]
+pub struct Line {
+    /// Its file and number. The line that stands in when none is met has none.
+    pub place: Option<String>,
+    /// What it says.
+    pub text: String,
+    /// What it picks.
+    pub treatment: Treatment,
+    /// The chain of a split connection.
+    pub chain: Option<String>,
+    /// The tap that mirrors a connection that is not split.
+    pub tap: Option<String>,
+    /// Whether the rules are left out.
+    pub skips_rules: bool,
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) after: Option<After>,
+}
+
+/// The destination has had one of these within this time.
+pub(crate) struct After {
+    pub text: String,
+    pub triggers: Vec<Trigger>,
+    pub time: Duration,
+}
+
+impl Treatment {
+    pub(crate) const NAMES: [(&str, Self); 5] = [
+        ("blind", Self::Blind),
+        ("split", Self::Split),
+        ("metadata", Self::Metadata),
+        ("pass", Self::Pass),
+        ("block", Self::Block),
+    ];
+}
+
+impl fmt::Display for Treatment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = Self::NAMES.iter().find(|(_, treatment)| treatment == self);
+        f.write_str(named.map_or("", |(name, _)| name))
+    }
+}
+
+impl Line {
+    /// Whether it goes by the server's name, so that it must hold only at that name's addresses.
+    pub fn reads_name(&self) -> bool {
+        self.after.is_some() || self.conditions.iter().any(Condition::reads_name)
+    }
+
+    /// Whether it does to a connection just what `other` does.
+    pub fn acts_as(&self, other: &Self) -> bool {
+        (self.treatment, &self.chain, &self.tap, self.skips_rules)
+            == (other.treatment, &other.chain, &other.tap, other.skips_rules)
+    }
+
+    /// The network interfaces that it names.
+    pub fn interfaces(&self) -> impl Iterator<Item = &str> {
+        self.conditions.iter().flat_map(Condition::interfaces)
+    }
+
+    /// The text of a condition that is not met.
+    pub(crate) fn unmet(
+        &self,
+        facts: &Facts,
+        label: Option<&str>,
+        marks: &Marks,
+        now: Instant,
+    ) -> Option<&str> {
+        let unmet = self.conditions.iter().find(|condition| !condition.holds(facts, label));
+        let is_due = |after: &After| {
+            let mut ages =
+                after.triggers.iter().filter_map(|trigger| marks.age(trigger, facts, now));
+            ages.any(|age| age < after.time)
+        };
+        let not_due =
+            || self.after.as_ref().filter(|after| !is_due(after)).map(|after| &*after.text);
+        unmet.map(|condition| &*condition.text).or_else(not_due)
+    }
+}
+
+/// As the reason for a decision.
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Some(place) => write!(f, "{place}: {}", self.text),
+            None => f.write_str("no line is met"),
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! The files of a classifier: one statement a line, in words as a shell splits them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_ruleset::Listing;
+
+use crate::condition::{Condition, KEYS, LATE_KEYS};
+use crate::line::After;
+use crate::{Chain, Classifier, Function, Kind, Line, Treatment, Trigger};
+
+const MAX_FILE_LEN: u64 = 1 << 20;
+const MAX_LIST_LEN: u64 = 256 << 20;
+const MAX_CHAIN_LEN: usize = 32;
+const MAX_TIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+
+/// How alike two words must be, by Jaro's measure, for one to be suggested for the other.
+const LIKENESS: f64 = 0.75;
+
+/// Why a classifier cannot be used, with the file and the line.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Fault(String);
+
+/// Gives the text of a file of at most so many bytes.
+pub type Files<'a> = &'a dyn Fn(&Path, u64) -> Result<String, String>;
+
+struct Reader<'a> {
+    classifier: Classifier,
+    files: Files<'a>,
+    lists: HashMap<PathBuf, Arc<Listing>>,
+}
+
+/// A word of the form `KEY=VALUE` or `KEY!=VALUE`.
+pub struct Setting<'a> {
+    pub text: &'a str,
+    pub key: &'a str,
+    pub value: &'a str,
+    pub is_negated: bool,
+}
+
+impl Classifier {
+    /// Reads a policy, and the labels and lists that it names.
+    pub fn load(path: &Path) -> Result<Self, Fault> {
+        Self::read(path, &|path, most| {
+            bb_files::read_text(path, most).map_err(|error| error.to_string())
+        })
+    }
+
+    /// The same, where `files` gives the text of each file, of at most so many bytes.
+    pub fn read(path: &Path, files: Files<'_>) -> Result<Self, Fault> {
+        let mut reader = Reader { classifier: Self::default(), files, lists: HashMap::new() };
+        reader.each_line(path, Reader::statement).map_err(Fault)?;
+        Ok(reader.classifier)
+    }
+}
+
+impl Reader<'_> {
+    /// `take` is given a line's place, its words and the file's folder.
+    fn each_line(
+        &mut self,
+        path: &Path,
+        take: fn(&mut Self, &str, &[String], &Path) -> Result<(), String>,
+    ) -> Result<(), String> {
+        for (number, line) in (1..).zip((self.files)(path, MAX_FILE_LEN)?.lines()) {
+            let place = format!("{}:{number}", path.display());
+            let words =
+                shlex::split(line).ok_or_else(|| format!("{place}: a quote is not closed"))?;
+            if !words.is_empty() {
+                take(self, &place, &words, &path.with_file_name(""))
+                    .map_err(|cause| format!("{place}: {cause}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, place: &str, words: &[String], folder: &Path) -> Result<(), String> {
+        match (&*words[0], &words[1..]) {
+            ("function", rest) => {
+                let function = Function::read(rest, folder)?;
+                if self.function(&function.name).is_ok() {
+                    return Err(format!("there is a function `{}` already", function.name));
+                }
+                self.classifier.functions.push(function);
+            }
+            ("chain", [name, functions @ ..]) => self.chain(name, functions)?,
+            ("chain", []) => return Err("write `chain NAME FUNCTION...`".into()),
+            ("labels", [file]) => self.each_line(&folder.join(file), Self::label)?,
+            ("labels", _) => return Err("write `labels FILE`".into()),
+            (first, settings) => {
+                let named = Treatment::NAMES.iter().find(|(name, _)| *name == first);
+                let known =
+                    [&Treatment::NAMES.map(|named| named.0)[..], &["function", "chain", "labels"]];
+                let treatment =
+                    named.ok_or_else(|| unknown("statement", first, &known.concat()))?.1;
+                let line = Line {
+                    place: Some(place.into()),
+                    text: words.join(" "),
+                    treatment,
+                    ..Line::default()
+                };
+                self.line(line, settings, folder)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn chain(&mut self, name: &str, functions: &[String]) -> Result<(), String> {
+        if self.classifier.chains.iter().any(|chain| chain.name == name) {
+            return Err(format!("there is a chain `{name}` already"));
+        } else if functions.len() > MAX_CHAIN_LEN {
+            return Err(format!("a chain can have {MAX_CHAIN_LEN} functions"));
+        }
+        functions.iter().try_for_each(|function| self.function(function).map(drop))?;
+        self.classifier.chains.push(Chain { name: self::name(name)?, functions: functions.into() });
+        Ok(())
+    }
+
+    fn label(&mut self, _: &str, words: &[String], folder: &Path) -> Result<(), String> {
+        let mut conditions = Vec::new();
+        Setting::each(&words[1..], &[&KEYS[..], &LATE_KEYS].concat(), |setting| {
+            conditions.push(Condition::new(setting, |file| self.list(folder.join(file)))?);
+            Ok(())
+        })?;
+        if conditions.is_empty() {
+            return Err("write a label and its conditions, like `video name=*.example.com`".into());
+        }
+        self.classifier.labels.push((name(&words[0])?, conditions));
+        Ok(())
+    }
+
+    fn line(&mut self, mut line: Line, settings: &[String], folder: &Path) -> Result<(), String> {
+        let is_for_all = |line: &&Arc<Line>| line.conditions.is_empty() && line.after.is_none();
+        if let Some(earlier) = self.classifier.lines.last().filter(is_for_all) {
+            return Err(format!("no connection gets this far, as all meet {earlier}"));
+        }
+        let (mut after, mut time) = (None, None);
+        let own = ["label", "after", "for", "chain", "tap", "rules"];
+        Setting::each(settings, &[&KEYS[..], &own].concat(), |setting| {
+            match (setting.key, line.treatment) {
+                ("after", _) => after = Some((setting.text.to_owned(), self.triggers(setting)?)),
+                ("for", _) => time = Some(self::time(setting.plain_value()?)?),
+                ("chain", Treatment::Split) => {
+                    let known = self.classifier.chains.iter().map(|chain| &*chain.name);
+                    line.chain = Some(declared("chain", setting.plain_value()?, known)?);
+                }
+                ("tap", Treatment::Blind | Treatment::Metadata) => {
+                    let function = self.function(setting.plain_value()?)?;
+                    let is_tap = matches!(function.kind, Kind::Tap(_));
+                    line.tap =
+                        Some(is_tap.then(|| function.name.clone()).ok_or("that is not a tap")?);
+                }
+                ("rules", Treatment::Split | Treatment::Metadata) => {
+                    line.skips_rules = !yes_or_no(setting.plain_value()?)?;
+                }
+                ("chain", _) => return Err("only `split` has a chain".into()),
+                ("tap", _) => {
+                    return Err("it is for `blind` and `metadata`; a chain has its own taps".into());
+                }
+                ("rules", _) => return Err("it is for `split` and `metadata`".into()),
+                _ => {
+                    let condition = Condition::new(setting, |file| self.list(folder.join(file)))?;
+                    condition.labels().try_for_each(|label| self.check_label(label))?;
+                    line.conditions.push(condition);
+                }
+            }
+            Ok(())
+        })?;
+        line.after = match (after, time) {
+            (Some((text, triggers)), Some(time)) => Some(After { text, triggers, time }),
+            (None, None) => None,
+            _ => {
+                return Err(
+                    "`after` and `for` go together, like after=alert:2024897 for=10m".into()
+                );
+            }
+        };
+        self.classifier.lines.push(line.into());
+        Ok(())
+    }
+
+    fn triggers(&self, setting: &Setting<'_>) -> Result<Vec<Trigger>, String> {
+        let read = |text: &str| {
+            let trigger = text.parse()?;
+            match &trigger {
+                Trigger::Label(label) => self.check_label(label)?,
+                Trigger::Function(function) => _ = self.function(function)?,
+                Trigger::Alert(_) => {}
+            }
+            Ok(trigger)
+        };
+        setting.plain_value()?.split(',').map(read).collect()
+    }
+
+    fn function(&self, name: &str) -> Result<&Function, String> {
+        let functions = &self.classifier.functions;
+        let found = functions.iter().find(|function| function.name == name);
+        found
+            .ok_or_else(|| undeclared("function", name, functions.iter().map(|known| &*known.name)))
+    }
+
+    fn check_label(&self, label: &str) -> Result<(), String> {
+        declared("label", label, self.classifier.labels.iter().map(|(known, _)| &**known)).map(drop)
+    }
+
+    fn list(&mut self, path: PathBuf) -> Result<Arc<Listing>, String> {
+        if let Some(list) = self.lists.get(&path) {
+            return Ok(list.clone());
+        }
+        let list = Listing::of_domains(&(self.files)(&path, MAX_LIST_LEN)?);
+        let list =
+            list.map_err(|(number, cause)| format!("{}:{number}: {cause}", path.display()))?;
+        Ok(self.lists.entry(path).or_insert(list.into()).clone())
+    }
+}
+
+impl<'a> Setting<'a> {
+    /// Gives `take` each word, whose key must be among `keys`.
+    pub fn each(
+        words: &'a [String],
+        keys: &[&str],
+        mut take: impl FnMut(&Self) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let mut given = Vec::new();
+        for text in words {
+            let (key, value) = text
+                .split_once('=')
+                .ok_or_else(|| format!("{text:?} is not of the form KEY=VALUE, with no spaces"))?;
+            let (key, is_negated) = key.strip_suffix('!').map_or((key, false), |key| (key, true));
+            if !keys.contains(&key) {
+                return Err(unknown("key", key, keys));
+            } else if !is_negated && given.contains(&key) {
+                return Err(format!("`{key}` is given twice; put a comma between its values"));
+            }
+            given.extend((!is_negated).then_some(key));
+            take(&Self { text, key, value, is_negated })
+                .map_err(|cause| format!("{text:?}: {cause}"))?;
+        }
+        Ok(())
+    }
+
+    pub fn plain_value(&self) -> Result<&'a str, &'static str> {
+        if self.is_negated { Err("this key cannot be negated") } else { Ok(self.value) }
+    }
+}
+
+/// Names go into logs, metrics and pages.
+pub fn name(text: &str) -> Result<String, String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    (is_plain && (1..=64).contains(&text.len()))
+        .then(|| text.into())
+        .ok_or_else(|| format!("{text:?} is not a name; use up to 64 letters, digits, - and _"))
+}
+
+pub fn yes_or_no(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "yes" => Ok(true),
+        "no" => Ok(false),
+        _ => Err("write yes or no"),
+    }
+}
+
+pub fn time(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok();
+    time.filter(|time| !time.is_zero() && *time <= MAX_TIME)
+        .ok_or("write a time of up to a year, like 500ms, 30s or 10m")
+}
+
+pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
+    let advice = likeliest(word, known.iter().copied());
+    let advice = advice.unwrap_or_else(|| format!("write one of {}", known.join(", ")));
+    format!("there is no {what} `{}`; {advice}", word.escape_debug())
+}
+
+fn declared<'a>(
+    what: &str,
+    word: &str,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> Result<String, String> {
+    let is_known = known.clone().any(|known| known == word);
+    is_known.then(|| word.into()).ok_or_else(|| undeclared(what, word, known))
+}
+
+fn undeclared<'a>(what: &str, word: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let advice = likeliest(word, known).unwrap_or_else(|| "declare it above this line".into());
+    format!("there is no {what} `{}`; {advice}", word.escape_debug())
+}
+
+fn likeliest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let word = String::from_iter(word.chars().take(64)).to_lowercase();
+    let best =
+        known.map(|known| (strsim::jaro(&word, known), known)).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.filter(|best| best.0 >= LIKENESS).map(|(_, known)| format!("did you mean `{known}`?"))
+}

@@ -1,0 +1,124 @@
+//! Copies both directions of a connection, each byte after its stages have seen it.
+
+use std::pin::pin;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use bb_chain::Tap;
+use bb_https::limits::QUIET;
+use bb_https::{Error, Judge, Quiet, Reason, Transport};
+use bb_manifest::Direction;
+use bb_web::HeardOut;
+use futures_util::FutureExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::connection::Connection;
+use crate::stages::Stages;
+
+/// A direction's buffer starts at the first, grows to the second while it is filled, and shrinks
+/// again when the direction is quiet.
+const BUFFER_LENS: [usize; 2] = [4 << 10, 256 << 10];
+
+struct Inspection {
+    state: Mutex<State>,
+    taps: Vec<Tap>,
+}
+
+struct State {
+    stages: Stages,
+    last_moved: Instant,
+    /// Whether the stages have had the connection's end, or have ended it.
+    is_concluded: bool,
+}
+
+pub async fn run(
+    connection: &Connection,
+    client: &mut impl Transport,
+    server: impl Transport,
+    mut stages: Stages,
+) -> Result<(), Error> {
+    let taps = std::mem::take(&mut stages.taps);
+    let state = Mutex::new(State { stages, last_moved: Instant::now(), is_concluded: false });
+    let inspection = Inspection { state, taps };
+    let dismissal = async {
+        let quiet =
+            || Quiet { time: inspection.state().last_moved.elapsed(), is_between_messages: false };
+        while !connection.is_dismissed(quiet()) {
+            sleep(QUIET).await;
+        }
+    };
+    let ((from_client, to_client), (from_server, to_server)) =
+        (tokio::io::split(client), tokio::io::split(HeardOut::new(server)));
+    let both = async {
+        tokio::try_join!(
+            inspection.copy(Direction::ToServer, from_client, to_server),
+            inspection.copy(Direction::ToClient, from_server, to_client),
+        )
+    };
+    let outcome = tokio::select! {
+        outcome = both => outcome.map(drop),
+        () = dismissal => Err(Reason::Dismissed.into()),
+    };
+    inspection.state().is_concluded = matches!(outcome, Ok(()) | Err(Error::Blocked(_)));
+    outcome
+}
+
+impl Inspection {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn copy(
+        &self,
+        direction: Direction,
+        mut from: impl AsyncRead + Unpin,
+        mut to: impl AsyncWrite + Unpin,
+    ) -> Result<(), Error> {
+        let lost = |_| Reason::PeerLost;
+        let mut buffer = Vec::with_capacity(BUFFER_LENS[0]);
+        loop {
+            for tap in &self.taps {
+                tap.room().await;
+            }
+            let is_large = buffer.capacity() > BUFFER_LENS[0];
+            let mut last = match is_large {
+                false => from.read_buf(&mut buffer).await,
+                true => match timeout(QUIET, from.read_buf(&mut buffer)).await {
+                    Ok(read) => read,
+                    Err(_) => {
+                        buffer = Vec::with_capacity(BUFFER_LENS[0]);
+                        continue;
+                    }
+                },
+            };
+            // TLS gives a record at a time.
+            while matches!(last, Ok(1..)) && buffer.len() < buffer.capacity() {
+                let Some(read) = pin!(from.read_buf(&mut buffer)).now_or_never() else { break };
+                last = read;
+            }
+            self.inspect(direction, &buffer, matches!(last, Ok(0)))?;
+            to.write_all(&buffer).await.map_err(lost)?;
+            to.flush().await.map_err(lost)?;
+            if last.map_err(lost)? == 0 {
+                return Ok(to.shutdown().await.map_err(lost)?);
+            } else if buffer.len() == buffer.capacity() && buffer.len() < BUFFER_LENS[1] {
+                buffer = Vec::with_capacity(4 * buffer.len());
+            }
+            buffer.clear();
+        }
+    }
+
+    fn inspect(&self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+        let mut state = self.state();
+        state.last_moved = Instant::now();
+        state.stages.carry(direction, bytes, ends)
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if !self.is_concluded {
+            self.stages.cut();
+        }
+    }
+}

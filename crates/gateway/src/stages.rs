@@ -1,0 +1,202 @@
+//! What looks at a connection's bytes before they pass, where there are no tags.
+
+use std::sync::Arc;
+
+use bb_asks::Reply;
+use bb_chain::{Mirror, Tap};
+use bb_classifier::{Protocol, Treatment, Via};
+use bb_engine::{Eve, Finding, Gap, IndexError, OnText, Plaintext};
+use bb_https::{Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_manifest::{Direction, Hit, Notice, Step};
+
+use crate::analysis::Analysis;
+use crate::connection::Connection;
+use crate::decision::Decision;
+use crate::pass_through::{HeadCheck, NameCheck};
+use crate::{Inspector, Logs};
+
+pub trait Stage: Send + Sync {
+    /// Takes a direction's next bytes, and whether its sender `ends` it. An error ends the connection.
+    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error>;
+
+    /// Is told that the connection has failed.
+    fn cut(&mut self) {}
+}
+
+#[derive(Default)]
+pub struct Stages {
+    stages: Vec<Box<dyn Stage>>,
+    /// Those that are written to, and so may have to be waited for.
+    pub taps: Vec<Tap>,
+}
+
+impl Stages {
+    /// Those of a connection that is not split. It may take the time to index the rules.
+    pub fn unopened(
+        connection: &Arc<Connection>,
+        decision: &Decision,
+        name_check: Option<NameCheck>,
+    ) -> Result<Self, Reason> {
+        let (mut stages, line) = (Self::default(), &decision.line);
+        if let Some(name_check) = name_check {
+            stages = stages.with(name_check);
+        }
+        if (decision.facts.via, decision.facts.protocol) == (Via::Link, Protocol::Http)
+            && line.treatment != Treatment::Blind
+        {
+            stages = stages.with(HeadCheck::default());
+        }
+        let reach = match (line.treatment, decision.facts.protocol) {
+            (Treatment::Pass, _) => {
+                return Ok(stages.with(Analysis::counting(connection, decision)));
+            }
+            (_, Protocol::Tls) => Reach::ClearPartOfTls,
+            (Treatment::Blind, _) => return stages.with_rules(connection, Reach::HttpOnly),
+            _ => Reach::Anything,
+        };
+        let tap = decision.tap().filter(|_| line.treatment == Treatment::Metadata);
+        let stages =
+            stages.with_taps(connection, tap.as_slice()).with(Analysis::new(connection, decision));
+        if line.skips_rules { Ok(stages) } else { stages.with_rules(connection, reach) }
+    }
+
+    pub fn with(mut self, stage: impl Stage + 'static) -> Self {
+        self.stages.push(Box::new(stage));
+        self
+    }
+
+    pub fn with_rules(self, connection: &Arc<Connection>, reach: Reach) -> Result<Self, Reason> {
+        Ok(self.with(
+            Rules::new(&connection.inspector(), connection.eve(), reach)
+                .map_err(|_| Reason::Limit)?,
+        ))
+    }
+
+    /// Put first, they are shown what is blocked too.
+    pub fn with_taps(mut self, connection: &Arc<Connection>, taps: &[Tap]) -> Self {
+        self.taps.extend_from_slice(taps);
+        taps.iter().fold(self, |stages, tap| stages.with(Mirroring::new(connection, tap)))
+    }
+}
+
+/// Tags that come with the bytes are left alone.
+impl Judge for Stages {
+    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+        self.stages.iter_mut().try_for_each(|stage| stage.carry(direction, bytes, ends))
+    }
+
+    fn unlock(&mut self, _: TrafficKeys) {}
+
+    fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
+
+    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
+        Ok(Ruling::PASS)
+    }
+
+    fn hear(&mut self, _: Direction, _: Reply) -> Result<Ruling, Error> {
+        Ok(Ruling::default())
+    }
+
+    fn cut(&mut self) {
+        self.stages.iter_mut().for_each(|stage| stage.cut());
+    }
+}
+
+/// What the rules are shown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Plaintext.
+    Anything,
+    /// The same, which must be HTTP. Otherwise a client could carry its own TLS there, past all tags.
+    HttpOnly,
+    /// TLS, as far as it is in the clear.
+    ClearPartOfTls,
+    /// The same, for the rules on handshakes alone, as the others will have the plaintext.
+    Handshake,
+}
+
+pub struct Rules {
+    plaintext: Plaintext,
+    rules: OnText,
+    reach: Reach,
+    logs: Logs,
+    eve: Eve,
+}
+
+impl Rules {
+    pub fn new(inspector: &Inspector, eve: Eve, reach: Reach) -> Result<Self, IndexError> {
+        let rules = match reach {
+            Reach::Handshake => inspector.rules.on_handshake(),
+            _ => inspector.rules.on_cleartext()?,
+        };
+        let mut plaintext = rules.connect(eve.flow, inspector.enforcement);
+        if matches!(reach, Reach::ClearPartOfTls | Reach::Handshake) {
+            plaintext = plaintext.expecting_tls();
+        }
+        Ok(Self { plaintext, rules: rules.clone(), reach, logs: inspector.logs.clone(), eve })
+    }
+
+    fn record(&self, direction: Direction, findings: Vec<Finding>) -> Result<(), Error> {
+        let findings = findings.into_iter().map(|finding| (direction, finding));
+        self.logs.record(&self.eve, self.rules.rules(), findings)
+    }
+}
+
+impl Stage for Rules {
+    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+        self.plaintext.set_time(self.logs.now());
+        if matches!(self.reach, Reach::ClearPartOfTls | Reach::Handshake) {
+            let findings = self.plaintext.inspect_handshake(direction, bytes);
+            return self.record(direction, findings);
+        }
+        let mut findings =
+            self.plaintext.inspect_relayed(direction, bytes).map_err(|_| Reason::Unframed)?;
+        if ends {
+            findings.extend(self.plaintext.finish(direction));
+        }
+        let is_refused = |finding: &mut Finding| {
+            self.reach == Reach::HttpOnly
+                && matches!(
+                    finding,
+                    Finding::Gap { gap: Gap::Bypass(Notice::NotHttp | Notice::Upgraded), .. }
+                )
+        };
+        let is_allowed = findings.extract_if(.., is_refused).count() == 0;
+        self.record(direction, findings)?;
+        if is_allowed { Ok(()) } else { Err(Reason::NotHttp.into()) }
+    }
+
+    fn cut(&mut self) {
+        if matches!(self.reach, Reach::Anything | Reach::HttpOnly) {
+            for direction in Direction::BOTH {
+                let findings = self.plaintext.cut(direction);
+                _ = self.record(direction, findings);
+            }
+        }
+    }
+}
+
+pub struct Mirroring {
+    connection: Arc<Connection>,
+    /// `None` once its tap has been skipped.
+    mirror: Option<Mirror>,
+}
+
+impl Mirroring {
+    pub fn new(connection: &Arc<Connection>, tap: &Tap) -> Self {
+        let flow = connection.eve().flow;
+        Self { connection: connection.clone(), mirror: Some(tap.mirror(flow.client, flow.server)) }
+    }
+}
+
+impl Stage for Mirroring {
+    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+        let Some(mirror) = &mut self.mirror else { return Ok(()) };
+        if let Err(cause) = mirror.write(direction, bytes, ends) {
+            let tap = mirror.tap();
+            self.connection.go_without(&tap.declared.name, tap.may_be_skipped(), &cause)?;
+            self.mirror = None;
+        }
+        Ok(())
+    }
+}

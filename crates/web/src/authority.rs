@@ -1,0 +1,211 @@
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bb_files::Access;
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+
+use crate::{SetupError, tls};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Leaves are kept for a day, and no more than this many.
+const MAX_CACHED: usize = 1024;
+
+/// A certificate authority with which BlindBox speaks for sites: the proxy to its user's programs,
+/// or a gateway to the clients that trust it.
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    /// What a client needs to get from a leaf to the root.
+    intermediates: Vec<CertificateDer<'static>>,
+    certificate_path: PathBuf,
+    leaf_key: KeyPair,
+    leaves: Mutex<HashMap<String, (SystemTime, Arc<ServerConfig>)>>,
+}
+
+/// What is wrong with a site's certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// It has expired, or is not yet valid.
+    OutOfDate,
+    /// It is for another name.
+    WrongName,
+    /// Anything else.
+    Untrusted,
+}
+
+impl Authority {
+    /// Opens `ca.key` and `ca.pem` in `folder`, and makes them the first time.
+    pub fn open(folder: &Path) -> Result<Self, SetupError> {
+        // Trust stores tell authorities apart by name.
+        let name = format!("BlindBox local CA {:08x}", u32::from_le_bytes(bb_manifest::random()));
+        let (key, certificate) = (folder.join("ca.key"), folder.join("ca.pem"));
+        bb_files::create_private_dir(folder)?;
+        let open = || {
+            if !certificate.exists() {
+                Self::make(&certificate, &key, &name)?;
+            }
+            Self::load(&certificate, &key)
+        };
+        open().map_err(|error| match error {
+            SetupError::Contents(file, cause) => SetupError::Contents(
+                file,
+                format!(
+                    "{cause}; restore it, or remove both ca.key and ca.pem and trust the new ca.pem"
+                ),
+            ),
+            other => other,
+        })
+    }
+
+    /// Writes the certificate of a new authority, and its key unless there is one.
+    pub fn make(certificate: &Path, key: &Path, name: &str) -> Result<(), SetupError> {
+        if !key.exists() {
+            let pem = KeyPair::generate()?.serialize_pem();
+            bb_files::create(key, pem.as_bytes(), Access::Private)?;
+        }
+        let pem = ca_parameters(name).self_signed(&read_key(key)?)?.pem();
+        Ok(bb_files::create(certificate, pem.as_bytes(), Access::Public)?)
+    }
+
+    /// Reads an authority. Its certificate may be followed by those that lead to a root.
+    pub fn load(certificate: &Path, key: &Path) -> Result<Self, SetupError> {
+        let (pair, chain) = (read_key(key)?, tls::certificates(certificate)?);
+        let fault = |cause: &str| SetupError::contents(certificate, cause);
+        let unreadable = || fault("its first certificate cannot be read");
+        let (_, own) = x509_parser::parse_x509_certificate(&chain[0]).map_err(|_| unreadable())?;
+        if *own.public_key().subject_public_key.data != *pair.der_bytes() {
+            let key = key.file_name().unwrap_or_default().display();
+            return Err(fault(&format!("it is not the certificate of {key}")));
+        } else if !own.is_ca() {
+            return Err(fault("it is not the certificate of an authority (CA:TRUE)"));
+        } else if !own.validity().is_valid() {
+            return Err(fault("it has expired, or is not yet valid"));
+        }
+        let is_root = own.subject() == own.issuer();
+        Ok(Self {
+            issuer: Issuer::from_ca_cert_der(&chain[0], pair).map_err(|_| unreadable())?,
+            intermediates: if is_root { Vec::new() } else { chain.clone() },
+            certificate_path: certificate.into(),
+            leaf_key: KeyPair::generate()?,
+            leaves: Mutex::default(),
+        })
+    }
+
+    /// The certificate that clients must trust.
+    pub fn certificate_path(&self) -> &Path {
+        &self.certificate_path
+    }
+
+    /// A TLS server for `host`, a name or an address.
+    pub fn server_for(&self, host: &str) -> Result<Arc<ServerConfig>, SetupError> {
+        let leaves = || self.leaves.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((made, config)) = leaves().get(host)
+            && made.elapsed().is_ok_and(|age| age < DAY)
+        {
+            return Ok(config.clone());
+        }
+        let leaf = leaf_parameters(host)?.signed_by(&self.leaf_key, &self.issuer)?;
+        let (config, mut leaves) = (self.server(leaf, &self.intermediates)?, leaves());
+        if leaves.len() >= MAX_CACHED {
+            leaves.clear();
+        }
+        leaves.insert(host.to_owned(), (SystemTime::now(), config.clone()));
+        Ok(config)
+    }
+
+    /// One whose certificate has the site's own flaw, so that a client gives its own warning.
+    pub fn flawed_server_for(
+        &self,
+        host: &str,
+        flaw: Flaw,
+    ) -> Result<Arc<ServerConfig>, SetupError> {
+        let mut leaf =
+            leaf_parameters(if flaw == Flaw::WrongName { "wrong-name.invalid" } else { host })?;
+        if flaw == Flaw::Untrusted {
+            let name = "Not trusted: the site's own certificate failed BlindBox's check";
+            let nobody = Issuer::new(ca_parameters(name), KeyPair::generate()?);
+            return self.server(leaf.signed_by(&self.leaf_key, &nobody)?, &[]);
+        } else if flaw == Flaw::OutOfDate {
+            (leaf.not_before, leaf.not_after) =
+                (leaf.not_before - 14 * DAY, leaf.not_after - 14 * DAY);
+        }
+        self.server(leaf.signed_by(&self.leaf_key, &self.issuer)?, &self.intermediates)
+    }
+
+    fn server(
+        &self,
+        leaf: Certificate,
+        rest: &[CertificateDer<'static>],
+    ) -> Result<Arc<ServerConfig>, SetupError> {
+        let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
+        Ok(Arc::new(tls::server_with([&[leaf.into()], rest].concat(), key.into(), true)?))
+    }
+}
+
+fn read_key(path: &Path) -> Result<KeyPair, SetupError> {
+    let cause = "it is missing or damaged, or is not an unencrypted PEM key";
+    let pem = match path.exists() {
+        true => tls::read_pem(path)?,
+        false => String::new(),
+    };
+    let der = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
+    der.and_then(|der| KeyPair::try_from(&der).ok())
+        .ok_or_else(|| SetupError::contents(path, cause))
+}
+
+fn ca_parameters(name: &str) -> CertificateParams {
+    let mut parameters = parameters(name, 3650 * DAY);
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    parameters
+}
+
+fn leaf_parameters(host: &str) -> Result<CertificateParams, rcgen::Error> {
+    let mut parameters = parameters("Site through BlindBox", 7 * DAY);
+    parameters.subject_alt_names = CertificateParams::new([host.to_owned()])?.subject_alt_names;
+    parameters.is_ca = IsCa::ExplicitNoCa;
+    parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    parameters.use_authority_key_identifier_extension = true;
+    Ok(parameters)
+}
+
+fn parameters(name: &str, lifetime: Duration) -> CertificateParams {
+    let now = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut parameters = CertificateParams::default();
+    parameters.distinguished_name.push(DnType::CommonName, name);
+    (parameters.not_before, parameters.not_after) = (now - DAY, now + lifetime);
+    // Leaves share a key, from which rcgen would derive one serial number for all.
+    parameters.serial_number = Some(bb_manifest::random::<16>().to_vec().into());
+    parameters
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn an_authority_is_made_once_and_never_replaced_silently() {
+        let (one, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let certificate =
+            |dir: &Path| fs::read(Authority::open(dir).unwrap().certificate_path()).unwrap();
+        assert_eq!(certificate(one.path()), certificate(one.path()));
+
+        fs::write(one.path().join("ca.pem"), certificate(other.path())).unwrap();
+        let error = Authority::open(one.path()).err().unwrap().to_string();
+        assert!(error.contains("not the certificate of ca.key"), "{error}");
+        fs::remove_file(other.path().join("ca.key")).unwrap();
+        let error = Authority::open(other.path()).err().unwrap().to_string();
+        assert!(error.contains("ca.key: it is missing"), "{error}");
+    }
+}
