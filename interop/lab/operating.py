@@ -26,7 +26,9 @@ def write_settings(host: Workspace, name: str, settings: dict[str, Any]) -> None
 def variable(event: dict[str, Any], name: str) -> str | None:
     """One of BlindBox's own values in an event that is not an alert."""
     variables = event.get("metadata", {}).get("flowvars", [])
-    return next((each[key] for each in variables for key in each if key == f"blindbox_{name}"), None)
+    return next(
+        (each[key] for each in variables for key in each if key == f"blindbox_{name}"), None
+    )
 
 
 class Middlebox(Daemon):

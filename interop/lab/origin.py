@@ -44,10 +44,13 @@ class Sink(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     arrived = bytearray()
+    # The path and the headers of each GET.
+    asked: ClassVar[list[tuple[str, dict[str, str]]]] = []
     # Each body for /sink/NAME, with its headers, as parts that may take their time.
     replies: ClassVar[dict[str, tuple[dict[str, str], Callable[[], Iterable[bytes]]]]] = {}
 
     def do_GET(self) -> None:
+        self.asked.append((self.path, {key.lower(): text for key, text in self.headers.items()}))
         headers, parts = self.replies[self.path.removeprefix("/sink/")]
         self.send_response(200)
         for name, value in {"Transfer-Encoding": "chunked", **headers}.items():
@@ -113,6 +116,8 @@ def arrived(encoding: str) -> bytes:
 
 
 class SinkServer(ThreadingHTTPServer):
+    request_queue_size = 512
+
     def handle_error(self, request: object, client_address: object) -> None:
         """A blocked upload breaks its connection, which is no error here."""
 

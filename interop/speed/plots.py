@@ -7,6 +7,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from .growth import Costs
+from .modes import Latencies
 
 OURS, OTHERS = "#1f5fa8", "#9aa3ad"
 
@@ -33,6 +34,20 @@ def rule_count(path: Path, costs: Costs) -> None:
     for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
         axes.plot(list(costs), [cost[name] for cost in costs.values()], "o-", color=OURS)
         axes.set(title=name, xlabel="Rules", xlim=(0, None), ylim=(0, None))
+    save(figure, path)
+
+
+def chain_latency(path: Path, latencies: Latencies) -> None:
+    figure = Figure(figsize=(9, 2.6), layout="constrained")
+    for axes, (name, times) in zip(figure.subplots(1, 2), latencies.items(), strict=True):
+        axes.vlines(
+            list(times),
+            [min(each) for each in times.values()],
+            [max(each) for each in times.values()],
+            OTHERS,
+        )
+        axes.plot(list(times), [median(each) for each in times.values()], "o-", color=OURS)
+        axes.set(title=f"{name}, ms", xlabel="Functions in the chain", ylim=(0, None))
     save(figure, path)
 
 

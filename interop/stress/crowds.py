@@ -26,7 +26,10 @@ MIDDLEBOX = ("127.0.0.1", 8440)
 
 def measure_clients(report: Report, rig: Rig) -> None:
     """What docs/fleet.md counts for each client."""
-    with report.check(f"{CLIENTS} new clients prepare, and each keeps a connection"), ExitStack() as stack:
+    with (
+        report.check(f"{CLIENTS} new clients prepare, and each keeps a connection"),
+        ExitStack() as stack,
+    ):
         time.sleep(TRIM_SECONDS)
         memory, seconds = rig.box.megabytes(), cpu_seconds(rig.box.process)
         for nth in range(CLIENTS):

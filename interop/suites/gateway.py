@@ -79,12 +79,32 @@ def check_pass_through(report: Report, box: Middlebox, laptop: Laptop) -> None:
         box.reload()
 
 
+def check_classifier(report: Report, box: Middlebox, laptop: Laptop) -> None:
+    host, seen = laptop.workspace, f"seen from {router.CLIENT[6]}<"
+    lines = ["blind via=link", f"metadata name={NAMES[4]}", "block interface=spare"]
+    lines.append(f"split interface={router.CLIENTS_INTERFACE} client={router.CLIENT[6]}")
+    (host.folder / "classifier.conf").write_text("\n".join(lines))
+    trusting, wary = (User(host, "--cacert", f"{name}-ca.pem") for name in ("split", "site"))
+    with report.check("inline, a classifier goes by interface, client and name"):
+        box.reload(classifier="classifier.conf", origin_ca="site-ca.pem")
+        laptop.user.expect(200, seen, SITES[1])
+        trusting.expect(200, seen, SITES[1])
+        trusting.expect(200, seen, f"http://{NAMES[6]}")
+        trusting.expect_cut(f"{SITES[1]}/{ATTACK}")
+        require_ends(box.alerts(1)[-1], 6, 443)
+        wary.expect(200, "seen", SITES[0])
+    with report.check("what a name is granted does not hold at another address"):
+        wary.expect_cut(SITES[0], "--connect-to", f"::[{router.SERVER[6]}]:443")
+    box.reload()
+
+
 def set_up_files(host: Workspace) -> None:
     """Keys, rules and an enrolment, which the gateway's own user can read."""
     (host.folder / "lab.rules").write_text(RULES)
     host.run("bb-rules", "keygen")
     host.run("bb-rules", "keygen", "--out", "next", "--valid-for", "10days")
     host.run("bb-rules", "compile", "--rules", "lab.rules")
+    host.run("bb-mbox", "make-ca")
     options = ["--inline", "--prepare-via", NAMES[4], "--pass-through", PINNED]
     enrolment = host.run("bb-mbox", "enrolment", *options, "--trust", "next/signing.pub")
     (host.folder / "enrolment.toml").write_text(enrolment)
@@ -94,7 +114,7 @@ def set_up_files(host: Workspace) -> None:
 def run(report: Report, server: Workspace, client: Workspace, gateway: Workspace) -> None:
     # In a user namespace there is no other user to become.
     can_change_user = Path("/proc/self/uid_map").read_text().split()[2] != "1"
-    settings = {"inline": [router.CLIENTS_INTERFACE], "admin": "127.0.0.1:9440"}
+    settings = {"inline": ["spare", router.CLIENTS_INTERFACE], "admin": "127.0.0.1:9440"}
     settings |= {"user": "nobody"} if can_change_user else {}
     client.run("bb-proxy", "enrol", "enrolment.toml", "--yes", "--trust-ca", "--state", "laptop")
     with Middlebox(gateway, "mbox", **settings) as box:
@@ -114,6 +134,7 @@ def run(report: Report, server: Workspace, client: Workspace, gateway: Workspace
             for version in NAMES:
                 check_crossing(report, box, laptop, version)
             check_pass_through(report, box, laptop)
+            check_classifier(report, box, laptop)
             reloading.check_settings(report, box, laptop, SITES[0])
             reloading.check_under_load(report, box, laptop, SITES)
             reloading.check_rotation(report, box, laptop, SITES[0])

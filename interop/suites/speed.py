@@ -1,4 +1,4 @@
-"""Blind mode's speed beside sslsplit and mitmproxy, which inspect nothing."""
+"""Each mode's speed beside sslsplit, mitmproxy and HAProxy, which inspect nothing."""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ from lab.browser import open_browser
 from lab.deployment import trust_in_chromium
 from lab.processes import Workspace
 from lab.report import Report
-from speed import contestants, growth, plots, site
+from speed import contestants, growth, modes, plots, site
 from speed.contestants import Contestant
 from speed.races import Effort, Track
 from speed.targets import Scores
@@ -22,6 +22,7 @@ TARGET = Path(__file__).resolve().parents[2] / "target"
 WHOLE = Effort(rounds=5, passes=10, small_requests=8000, connections=50, video_len=10**9)
 SHORT = Effort(rounds=1, passes=1, small_requests=500, connections=10, video_len=2 * 10**8)
 RACES = ["loops", "prepare", "text", "media", "requests", "connect", "pages", "growth"]
+RACES += ["modes", "chain"]
 NEAR, FAR = "BlindBox, near", "BlindBox, far and lean"
 
 
@@ -45,6 +46,7 @@ def run(
     workspace.set_up_network(site.HOSTS)
     origin.make_certificates(workspace, *site.HOSTS)
     workspace.run("bb-rules", "keygen")
+    workspace.run("bb-mbox", "make-ca")
     track = Track(scores, effort, site.write(workspace.folder / "www", corpus, effort.video_len))
 
     with ExitStack() as stack:
@@ -73,6 +75,12 @@ def run(
             costs = growth.measure(track, workspace, nginx, rules, counts)
             plots.rule_count(TARGET / "rule-count.svg", costs)
 
+        def chain() -> None:
+            trust_in_chromium(workspace, "split-ca.pem")
+            with open_browser(workspace) as browser:
+                times = modes.chain_latency(track, nginx, browser, 10 if effort is WHOLE else 1)
+            plots.chain_latency(TARGET / "chain-latency.svg", times)
+
         starts = {
             "loops": lambda: track.inner_loops(ours),
             "prepare": lambda: track.prepare(ours, direct),
@@ -82,6 +90,8 @@ def run(
             "connect": lambda: track.connect([ours, *peers]),
             "pages": pages,
             "growth": rule_counts,
+            "modes": lambda: modes.race(track, nginx, mitmproxy, sslsplit),
+            "chain": chain,
         }
         for name in races:
             with report.check(f"{name}: the race ran, and every response came whole"):
