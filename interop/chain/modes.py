@@ -97,6 +97,26 @@ def check_together(report: Report, rig: Rig) -> None:
         require({("solo", 1), ("split", 1), ("metadata", 22), ("split", 22)} <= found, found)
 
 
+def check_own_authority(report: Report, rig: Rig) -> None:
+    with report.check("a company's intermediate authority, with RSA and a repeated name part"):
+        origin.make_certificate(rig.host, "root")
+        rig.host.run("openssl", "genrsa", "-traditional", "-out", "issuing.key")
+        files = [
+            "-key",
+            "issuing.key",
+            "-out",
+            "issuing.pem",
+            "-CA",
+            "root.pem",
+            "-CAkey",
+            "root.key",
+        ]
+        rig.host.run("openssl", "req", "-x509", *files, "-subj", "/DC=com/DC=example/CN=Issuing")
+        rig.box.reload(split_ca="issuing.pem", split_key="issuing.key")
+        rig.user.expect(200, "welcome", f"https://{BARE}/", "--cacert", "root.pem")
+    rig.box.reload()
+
+
 def tunnel(name: str) -> socket.socket:
     address, port = GATEWAY.split(":")
     stream = socket.create_connection((address, int(port)), 10)

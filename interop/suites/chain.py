@@ -59,6 +59,7 @@ def main() -> int:
         modes.check_reclassification(report, lab)
         modes.check_together(report, lab)
         modes.check_protocols(report, lab)
+        modes.check_own_authority(report, lab)
         failures.check_origins(report, lab)
         failures.check_functions(report, lab, cache, scanner)
         with report.check("the gateway never panicked"):

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bb_files::Access;
 use rcgen::{
-    BasicConstraints, Certificate, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SigningKey,
 };
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -23,6 +23,8 @@ const MAX_CACHED: usize = 1024;
 /// or a gateway to the clients that trust it.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
+    /// Its subject, in DER.
+    name: Vec<u8>,
     /// What a client needs to get from a leaf to the root.
     intermediates: Vec<CertificateDer<'static>>,
     certificate_path: PathBuf,
@@ -92,6 +94,7 @@ impl Authority {
         let is_root = own.subject() == own.issuer();
         Ok(Self {
             issuer: Issuer::from_ca_cert_der(&chain[0], pair).map_err(|_| unreadable())?,
+            name: own.subject().as_raw().into(),
             intermediates: if is_root { Vec::new() } else { chain.clone() },
             certificate_path: certificate.into(),
             leaf_key: KeyPair::generate()?,
@@ -112,7 +115,7 @@ impl Authority {
         {
             return Ok(config.clone());
         }
-        let leaf = leaf_parameters(host)?.signed_by(&self.leaf_key, &self.issuer)?;
+        let leaf = self.issue(&leaf_parameters(host)?)?;
         let (config, mut leaves) = (self.server(leaf, &self.intermediates)?, leaves());
         if leaves.len() >= MAX_CACHED {
             leaves.clear();
@@ -132,21 +135,48 @@ impl Authority {
         if flaw == Flaw::Untrusted {
             let name = "Not trusted: the site's own certificate failed BlindBox's check";
             let nobody = Issuer::new(ca_parameters(name), KeyPair::generate()?);
-            return self.server(leaf.signed_by(&self.leaf_key, &nobody)?, &[]);
+            return self.server(leaf.signed_by(&self.leaf_key, &nobody)?.into(), &[]);
         } else if flaw == Flaw::OutOfDate {
             (leaf.not_before, leaf.not_after) =
                 (leaf.not_before - 14 * DAY, leaf.not_after - 14 * DAY);
         }
-        self.server(leaf.signed_by(&self.leaf_key, &self.issuer)?, &self.intermediates)
+        self.server(self.issue(&leaf)?, &self.intermediates)
+    }
+
+    /// rcgen keeps one of each kind of part of an issuer's name, and a company's often has two, as in
+    /// `DC=com, DC=example`. So the name is put back as it was, and the leaf is signed again.
+    fn issue(&self, leaf: &CertificateParams) -> Result<CertificateDer<'static>, rcgen::Error> {
+        const ISSUER_AT: usize = 3;
+        let split = |der: &[u8]| {
+            let parts =
+                yasna::parse_der(der, |reader| reader.collect_sequence_of(|part| part.read_der()));
+            parts.map_err(|_| rcgen::Error::CouldNotParseCertificate)
+        };
+        let join = |parts: &[Vec<u8>]| {
+            yasna::construct_der(|writer| {
+                writer.write_sequence(|writer| {
+                    parts.iter().for_each(|part| writer.next().write_der(part))
+                });
+            })
+        };
+        let mut parts = split(leaf.signed_by(&self.leaf_key, &self.issuer)?.der())?;
+        let mut signed = split(&parts[0])?;
+        signed[ISSUER_AT].clone_from(&self.name);
+        parts[0] = join(&signed);
+        let signature = self.issuer.key().sign(&parts[0])?;
+        parts[2] = yasna::construct_der(|writer| {
+            writer.write_bitvec_bytes(&signature, 8 * signature.len())
+        });
+        Ok(join(&parts).into())
     }
 
     fn server(
         &self,
-        leaf: Certificate,
+        leaf: CertificateDer<'static>,
         rest: &[CertificateDer<'static>],
     ) -> Result<Arc<ServerConfig>, SetupError> {
         let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
-        Ok(Arc::new(tls::server_with([&[leaf.into()], rest].concat(), key.into(), true)?))
+        Ok(Arc::new(tls::server_with([&[leaf], rest].concat(), key.into(), true)?))
     }
 }
 
