@@ -134,6 +134,7 @@ def check_concurrency(report: Report, rig: Rig) -> None:
     with report.check(
         f"{CONCURRENT} concurrent requests through a chain each get their own answer"
     ):
+        # The site closes a connection after a second's quiet, as some of these will find.
         with ThreadPoolExecutor(CONCURRENT) as pool:
             wrong = [reply for reply in pool.map(wrong_reply, range(CONCURRENT)) if reply]
         require(not wrong, wrong)

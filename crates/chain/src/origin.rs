@@ -47,14 +47,11 @@ impl Origin {
             head.headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
             head.headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
         }
-        let is_head = head.method == Method::HEAD;
-        let (spare, body) = if head.method.is_idempotent() {
-            let held = Held::gather(body).await.map_err(|_| cut_short())?;
-            (held.spare(), held.into_body())
-        } else {
-            (None, body)
-        };
-        let sent = self.upstream.send((head, body), (spare, || true), self.session.connect()).await;
+        let (is_head, is_idempotent) = (head.method == Method::HEAD, head.method.is_idempotent());
+        let held = Held::gather(body).await.map_err(|_| cut_short())?;
+        let again = (held.spare(), || is_idempotent);
+        let sent =
+            self.upstream.send((head, held.into_body()), again, self.session.connect()).await;
         let mut response = sent.map_err(|failure| match failure {
             Failure::Unconnected(page) => page,
             Failure::Unanswered(cause) => self.no_response(&cause),

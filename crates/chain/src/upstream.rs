@@ -28,7 +28,7 @@ impl Upstream {
     }
 
     /// The peer may close an idle connection just as a request leaves. Then that is sent on a new
-    /// one, if it never left, or if its body is whole and `may_repeat` says so.
+    /// one, if it never left; or if its body is whole, and it was turned away or `may_repeat` says so.
     pub async fn send<E>(
         &self,
         (mut head, body): (Parts, Body),
@@ -42,7 +42,9 @@ impl Upstream {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
-            let body = unsent.or_else(|| spare.filter(|_| may_repeat()).map(Held::into_body));
+            let body = unsent.or_else(|| {
+                spare.filter(|_| is_turned_away(&error) || may_repeat()).map(Held::into_body)
+            });
             request = Request::from_parts(head, body.ok_or(Failure::Unanswered(error))?);
         }
         let Channel { io, is_http2 } = connect.await.map_err(Failure::Unconnected)?;
@@ -93,6 +95,16 @@ impl Upstream {
             (failure.into_error(), unsent)
         })
     }
+}
+
+/// Whether the site has said that it did nothing with the request (RFC 9113, section 8.7).
+fn is_turned_away(error: &hyper::Error) -> bool {
+    let cause =
+        std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.filter(|cause| cause.is_remote()).is_some_and(|cause| match cause.reason() {
+        Some(h2::Reason::NO_ERROR) => cause.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
 }
 
 /// hyper leaves out a length of 0, which proxies want, and drops a `GET`'s body of unknown length.
