@@ -63,7 +63,8 @@ def check_settings(report: Report, box: Middlebox, laptop: Laptop, site: str) ->
 def check_under_load(report: Report, box: Middlebox, laptop: Laptop, sites: list[str]) -> None:
     user, host = laptop.user, box.workspace
     with report.check("reloads and a change of bundle under load lose no request"):
-        version = laptop.state()["rules"]["version"]
+        before = laptop.state()
+        version = before["rules"]["version"]
         download = user.begin(f"{sites[0]}/large.bin", "--limit-rate", "1M", "-o", "across.bin")
         with user.repeating(*sites, *sites) as replies:
             for _ in range(3):
@@ -76,6 +77,9 @@ def check_under_load(report: Report, box: Middlebox, laptop: Laptop, sites: list
             require(download.poll() is None, "the download ended before the change")
             user.expect(403, "Blocked", f"{sites[0]}/{ATTACK}")
             wait_until(lambda: laptop.state()["rules"]["version"] > version, "the new rules")
+            # It names them once it starts to prepare, and uses the old ones until that is done.
+            until = before["prepared_until"]
+            wait_until(lambda: laptop.state()["prepared_until"] != until, "their preparation")
             user.expect(403, "Blocked", f"{sites[0]}/{NEWER}")
             require(download.wait(60) == 0 and witness.is_whole(host, "across.bin"), "it was cut")
         lost = [reply for reply in replies if not reply.endswith("\n200")]
