@@ -1,5 +1,6 @@
 """Counts checks, and prints each as it ends."""
 
+import argparse
 import time
 import traceback
 from collections.abc import Iterator
@@ -13,6 +14,13 @@ class CheckFailedError(Exception):
 def require(condition: object, detail: object) -> None:
     if not condition:
         raise CheckFailedError(str(detail)[-2000:])
+
+
+def accept_short(description: str | None) -> None:
+    """Reads the command line of a suite that has no shorter form."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--short", action="store_true", help="the same: the whole is short")
+    parser.parse_args()
 
 
 class Report:

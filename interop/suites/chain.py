@@ -1,6 +1,5 @@
 """The classifier's modes, and a chain of squid, e2guardian, ziproxy and ClamAV."""
 
-import argparse
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from lab import echoes, functions, origin
 from lab.deployment import trust_in_chromium
 from lab.operating import RULES, Middlebox
 from lab.processes import Workspace
-from lab.report import Report, require
+from lab.report import Report, accept_short, require
 
 
 def write_files(host: Workspace) -> None:
@@ -31,9 +30,7 @@ def write_files(host: Workspace) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="the same: the whole is short")
-    parser.parse_args()
+    accept_short(__doc__)
     report = Report()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         host, start = Workspace(Path(folder)), stack.enter_context

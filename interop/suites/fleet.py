@@ -1,6 +1,5 @@
 """Three middleboxes behind HAProxy, which share their state through Redis."""
 
-import argparse
 import signal
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 from lab import witness
 from lab.operating import ATTACK, RULES, SUSPECT, Laptop, Middlebox, wait_for_more
 from lab.processes import Daemon, Workspace, wait_until
-from lab.report import Report, require
+from lab.report import Report, accept_short, require
 
 NAME = "site.test"
 SITE = f"https://{NAME}"
@@ -168,9 +167,7 @@ def check_failures(report: Report, fleet: Fleet) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="the same: the whole is short")
-    parser.parse_args()
+    accept_short(__doc__)
     report = Report()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         host, start = Workspace(Path(folder)), stack.enter_context

@@ -1,6 +1,5 @@
 """An inline gateway on a router between real clients and a real site, over both IP versions."""
 
-import argparse
 import os
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from lab import router, witness
 from lab.deployment import chromium_command
 from lab.operating import ATTACK, RULES, Laptop, Middlebox, User, variable
 from lab.processes import Workspace
-from lab.report import Report, require
+from lab.report import Report, accept_short, require
 
 NAMES = {4: "four.test", 6: "six.test"}
 PINNED = "pinned.test"
@@ -158,9 +157,7 @@ def run(report: Report, server: Workspace, client: Workspace, gateway: Workspace
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="the same: the whole is short")
-    parser.parse_args()
+    accept_short(__doc__)
     report = Report()
     with tempfile.TemporaryDirectory() as folder:
         server = Workspace(Path(folder))

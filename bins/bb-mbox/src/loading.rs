@@ -11,10 +11,10 @@ use bb_fleet::{Fleet, SharedStore};
 use bb_gateway::{Deployment, EventLog, Inspector, Logs};
 use bb_https::{Middlebox, Preparations};
 use bb_manifest::{Manifest, PublicKey, SecretKey, Timestamp};
-use bb_ruleset::{Bundle, RuleId};
+use bb_ruleset::Bundle;
 
 use crate::bundles;
-use crate::settings::{Fixed, Settings};
+use crate::settings::{Fixed, Settings, can_be_file};
 use crate::steering::Plan;
 
 const ROLE: &str = "mbox";
@@ -77,10 +77,8 @@ impl Files {
 
     fn unused_overrides(&self, settings: &Settings) -> Result<impl Iterator<Item = String>> {
         let unused = settings.overrides()?.unused(&self.bundle.secret().written);
-        Ok(unused.into_iter().map(|RuleId(gid, sid)| {
-            format!(
-                "the bundle has no alert or drop rule {gid}:{sid}, so its setting changes nothing"
-            )
+        Ok(unused.into_iter().map(|rule| {
+            format!("the bundle has no alert or drop rule {rule}, so its setting changes nothing")
         }))
     }
 }
@@ -92,8 +90,11 @@ pub fn check(settings: &Settings) -> Result<String> {
     fixed.store()?;
     fixed.user.as_deref().map(crate::privileges::check_user).transpose()?;
     for log in fixed.eve.iter().chain(&fixed.fast_log) {
-        let has_folder = log.with_file_name(".").is_dir() && !log.is_dir();
-        ensure!(has_folder, "cannot log to {}: name a file in a folder that exists", log.display());
+        ensure!(
+            can_be_file(log),
+            "cannot log to {}: name a file in a folder that exists",
+            log.display()
+        );
     }
     let (files, mut text) = (Files::read(settings)?, String::new());
     files.plan.check(fixed)?;

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -208,6 +208,11 @@ enum OnBypass {
     Log,
 }
 
+/// Whether its folder exists, and it is not one itself.
+pub fn can_be_file(path: &Path) -> bool {
+    path.with_file_name(".").is_dir() && !path.is_dir()
+}
+
 /// The name goes into nftables rules.
 fn interface(name: &str) -> Result<String, &'static str> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
@@ -234,11 +239,7 @@ impl Settings {
         ] {
             for &rule in rules {
                 if overrides.0.insert(rule, change).is_some_and(|other| other != change) {
-                    bail!(
-                        "the rule {}:{} is in more than one of silence, alert_only and drop",
-                        rule.0,
-                        rule.1
-                    );
+                    bail!("the rule {rule} is in more than one of silence, alert_only and drop");
                 }
             }
         }

@@ -9,7 +9,7 @@ use bb_classifier::{Classifier, Kind, Marks, Treatment};
 use bb_gateway::{Splitter, Steering};
 use bb_web::{Authority, tls};
 
-use crate::settings::{Fixed, Modes};
+use crate::settings::{Fixed, Modes, can_be_file};
 
 /// A classifier that has been read and checked, and not yet started.
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Plan {
                     "the function {name} must hand requests back; start with chain_return set, as to 127.0.0.1:8439, and make that its parent proxy"
                 ),
                 Kind::Tap(path) => ensure!(
-                    path.with_file_name(".").is_dir() && !path.is_dir(),
+                    can_be_file(path),
                     "the tap {name} cannot write {}: name a file in a folder that exists",
                     path.display()
                 ),

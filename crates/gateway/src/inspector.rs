@@ -7,7 +7,6 @@ use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
 use bb_ruleset::Bundle;
 
 use crate::judge::BlindJudge;
-use crate::stages::{Reach, Rules, Stages};
 use crate::{EventLog, Logs};
 
 /// The protocol's side of a bundle, if it is in date and names `key`.
@@ -80,10 +79,5 @@ impl Inspector {
     /// The judge of the blind connection that `eve` describes.
     pub fn judge(&self, eve: Eve) -> Box<dyn Judge> {
         Box::new(BlindJudge::new(self.clone(), eve))
-    }
-
-    /// The judge of a connection with no TLS. The first call indexes the rules, which takes a while.
-    pub fn cleartext_judge(&self, eve: Eve) -> Result<Box<dyn Judge>, IndexError> {
-        Ok(Box::new(Stages::default().with(Rules::new(self, eve, Reach::HttpOnly)?)))
     }
 }

@@ -115,7 +115,7 @@ pub enum Reach {
     Handshake,
 }
 
-pub struct Rules {
+struct Rules {
     plaintext: Plaintext,
     rules: OnText,
     reach: Reach,
@@ -124,7 +124,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(inspector: &Inspector, eve: Eve, reach: Reach) -> Result<Self, IndexError> {
+    fn new(inspector: &Inspector, eve: Eve, reach: Reach) -> Result<Self, IndexError> {
         let rules = match reach {
             Reach::Handshake => inspector.rules.on_handshake(),
             _ => inspector.rules.on_cleartext()?,
