@@ -55,9 +55,9 @@
 mod key_agent;
 
 pub use bb_https::{
-    AskKind, Asked, Block, BlockCause, Budget, Client, Destination, Details, DirStore, Error,
-    InvalidAddress, MemoryStore, Mode, Monitor, Preparations, Progress, Readiness, Reason,
-    RulesInForce, Server, Store, StoreKey, Stream, Target, Transport,
+    AskKind, Asked, Block, BlockCause, Budget, Client, Delivery, Destination, Details, DirStore,
+    Error, Interruption, InvalidAddress, MemoryStore, Mode, Monitor, Preparations, Progress,
+    Readiness, Reason, RulesInForce, Server, Store, StoreKey, Stream, Target, Transport,
 };
 pub use bb_manifest::{
     Buffer, Direction, Field, KeyError, ManifestError, Privacy, Profile, PublicKey, Signing,

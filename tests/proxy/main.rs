@@ -1,7 +1,10 @@
 //! The forward proxy as a program meets it, byte for byte.
 
+mod blocks;
 mod http2;
+mod new_rules;
 mod routing;
+mod site;
 mod transparency;
 
 use std::io;
@@ -261,6 +264,27 @@ async fn plain_http_is_read_by_the_middlebox_under_every_rule() {
 
     assert_page(send(format!("CONNECT localhost {end}")).await, 400, "a host and a port");
     assert_page(send(format!("GET / {end}")).await, 400, "This is a proxy");
+}
+
+#[tokio::test]
+async fn the_headers_that_stay_keep_their_order() {
+    let lab = Lab::classic("alert ip any any -> any any (sid:1;)");
+    let fixture = Fixture::before(Loopback::start(&lab, Mode::Cleartext, origin).await).await;
+    let site = format!("localhost:{}", fixture.port);
+    let head = |target: &str, removed: &str| {
+        format!(
+            "GET {target}/head HTTP/1.1\r\nUser-Agent: a\r\n{removed}Host: {site}\r\nAccept: b\r\nX-C: c\r\nConnection: close\r\n\r\n"
+        )
+    };
+    let request = head(
+        &format!("http://{site}"),
+        "Proxy-Connection: keep-alive\r\nProxy-Authorization: x\r\n",
+    );
+    assert_page(
+        ask(TcpStream::connect(fixture.proxy).await.unwrap(), &request).await,
+        200,
+        &head("", ""),
+    );
 }
 
 #[tokio::test]

@@ -144,7 +144,7 @@ pub struct Limits {
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
     key_timeout: Duration,
 
-    /// How long busy connections may go on after SIGTERM
+    /// How long busy connections may go on after SIGTERM, or once their bundle's time is over
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
     pub drain_timeout: Duration,
 }
@@ -285,6 +285,7 @@ impl Settings {
 
     pub fn access(&self) -> Policy {
         let mut policy = Policy::default();
+        policy.drain_timeout = self.limits.drain_timeout;
         policy.paired.clone_from(&self.paired);
         policy.clients.clone_from(&self.allow_clients);
         policy.destinations.clone_from(&self.allow_destinations);

@@ -4,6 +4,7 @@
 mod agent;
 mod check;
 mod enrol;
+mod guests;
 #[cfg(unix)]
 mod permissions;
 mod run;

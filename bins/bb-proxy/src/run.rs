@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bb_https::Client;
 use bb_manifest::Trust;
-use bb_proxying::{Authority, Place, Proxy, Routing, TransparencyLog, tls};
+use bb_proxying::{Authority, Guests, Place, Proxy, Routing, TransparencyLog, tls};
 use clap::Args;
 
 use crate::settings::{self, Endpoint, Way, WhenUnreachable};
-use crate::status;
+use crate::{guests, status};
 
 pub const ROLE: &str = "proxy";
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8480";
@@ -26,6 +26,10 @@ pub struct Arguments {
     /// Where programs connect
     #[arg(long, value_name = "IP:PORT", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
+
+    /// Let another user of this machine use the proxy: a name, an id, or * for all. Its page stays yours. May be repeated
+    #[arg(long, value_name = "USER", value_parser = guests::parse)]
+    allow_user: Vec<Guests>,
 
     /// Trust the authorities in this PEM file for sites, beside the system's. May be repeated
     #[arg(long, value_name = "FILE")]
@@ -71,7 +75,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         authority.certificate_path().display()
     );
     if !listen.ip().is_loopback() {
-        tracing::warn!("anyone who can reach {listen} can use this proxy");
+        tracing::warn!("any other machine that can reach {listen} can use this proxy");
     }
     let log = TransparencyLog::open(&folder)?;
     let socket = bb_daemon::bind(*listen, "--listen")?;
@@ -85,7 +89,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     tracing::info!("what the middlebox asks is shown at {place}");
 
     tokio::spawn(settings::keep_warning(trust));
-    let proxy = Proxy::new(client, routing, authority).with_transparency(log);
+    let proxy = Proxy::new(client, routing, authority)
+        .with_transparency(log)
+        .with_guests(guests::join(&arguments.allow_user));
     let proxy = if arguments.prepare_on_demand { proxy } else { proxy.preparing_ahead() };
     proxy.run(listener).await;
     Ok(())

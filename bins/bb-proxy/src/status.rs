@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use bb_daemon::Folder;
 use bb_files::Access;
-use bb_proxying::Status;
+use bb_proxying::{Rules, Status};
 use clap::Args;
 
 use crate::{enrol, run};
@@ -69,12 +69,11 @@ pub fn print(arguments: &Arguments) -> Result<()> {
     }
     let away =
         if status.is_direct { ", which cannot be reached; connections go directly" } else { "" };
-    let rules = status.rules.map_or("none yet".into(), |rules| {
-        format!(
-            "{}, version {}, at {}, until {}",
-            rules.deployment, rules.version, rules.privacy, rules.expires
-        )
-    });
+    let describe = |Rules { deployment, version, privacy, expires, .. }| {
+        format!("{deployment}, version {version}, at {privacy}, until {expires}")
+    };
+    let rules = status.rules.map_or("none yet".into(), describe);
+    let waiting = status.waiting_rules.map(|rules| ("Waiting", describe(rules)));
     let prepared = match (status.preparing, status.prepared_until) {
         (Some(percent), _) => format!("under way, at {percent}%"),
         (None, Some(until)) => format!("ready, until {until}"),
@@ -85,10 +84,10 @@ pub fn print(arguments: &Arguments) -> Result<()> {
         ("Middlebox", format!("{}{away}", status.middlebox)),
         ("You allow", status.privacy),
         ("Rules", rules),
-        ("Preparation", prepared),
     ];
+    let warnings = status.warnings.into_iter().map(|text| ("Warning", text));
     for (name, value) in
-        lines.into_iter().chain(status.warnings.into_iter().map(|text| ("Warning", text)))
+        lines.into_iter().chain(waiting).chain([("Preparation", prepared)]).chain(warnings)
     {
         println!("{:13}{}", format!("{name}:"), value.replace(char::is_control, " "));
     }

@@ -20,6 +20,7 @@ impl Counts {
                 self.of(Some(number))
             }
             Step::Piece(piece) => self.of(piece.message),
+            Step::HiddenBody(number) => self.of(Some(number)),
             Step::End(number) => self.open.remove(&number),
             Step::Notice(_) => None,
         }

@@ -154,6 +154,17 @@ pub enum Reason {
         "the client did not complete its TLS handshake; does it trust the gateway's authority?"
     )]
     ClientRefused,
+    #[error("the middlebox's rules have been replaced or have expired; connect again")]
+    RulesChanged,
+    #[error("the middlebox runs an older release of BlindBox; its operator must upgrade bb-mbox")]
+    OldMiddlebox,
+    #[error("the client runs an older release of BlindBox; upgrade its bb-proxy or its library")]
+    OldClient,
+    #[error(
+        "the paired server runs an older release of BlindBox; its operator must upgrade its bb-proxy \
+         or its library"
+    )]
+    OldServer,
 }
 
 impl Error {

@@ -24,15 +24,16 @@ pub mod wire;
 pub use bb_decrypt::tls::TrafficKeys;
 pub use budget::{Budget, network_of};
 pub use endpoint::{
-    AskKind, Asked, Client, Details, Progress, Readiness, RulesInForce, Server, Session,
+    AskKind, Asked, Client, Delivery, Details, Interruption, Progress, Readiness, RulesInForce,
+    Server, Session,
 };
 pub use error::{Block, BlockCause, Error, Reason};
-pub use middlebox::{Dialled, Generation, Judge, Middlebox, Network, Quiet, Relay, Ruling};
+pub use middlebox::{Blame, Dialled, Generation, Judge, Middlebox, Network, Quiet, Relay, Ruling};
 pub use net::{Door, Monitor, ReadAhead, Stream, Transport, Visit, accept, channel, dial, tune};
 pub use port::{LinkInfo, Port, Wire};
 pub use store::{DirStore, MemoryStore, Preparations, Store, StoreKey};
 pub use target::{Destination, INLINE_PORT, InvalidAddress, Mode, Target};
-pub use wire::ALPN;
+pub use wire::{ALPN, OLD_ALPN};
 
 /// Locks a mutex whose data stays valid if a holder panicked.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -83,6 +83,12 @@ pub const PREPARATION_STEP_TIMEOUT: Duration = Duration::from_secs(75);
 /// A connection waits for another's preparation as long as it takes at this many bytes a second.
 pub const MIN_PREPARATION_RATE: u64 = 125_000;
 
+/// How long responses may go on, once a client's batches are no longer forwarded.
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Unanswered requests that are followed for one connection.
+pub const MAX_FOLLOWED_REQUESTS: usize = 1024;
+
 /// How long a finished connection's last frames may take to leave.
 pub const LINGER: Duration = Duration::from_secs(60);
 

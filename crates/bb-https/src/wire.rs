@@ -11,7 +11,10 @@ pub use bb_asks::{Answer, Ask};
 use crate::{Block, Error, Mode, Reason, Target, limits};
 
 /// A link's ALPN protocol, which is the wire format's version.
-pub const ALPN: &[u8] = b"bb/1";
+pub const ALPN: &[u8] = b"bb/2";
+
+/// The first release's. A handshake agrees to it only so that both sides can say which one to upgrade.
+pub const OLD_ALPN: &[u8] = b"bb/1";
 
 /// The name that a middlebox gives a finished preparation.
 pub type PreparationId = [u8; 16];
@@ -89,14 +92,41 @@ pub enum Frame {
     /// A solo server's TCP connection has ended in this direction.
     Cut(Direction),
 
-    /// To a client, before `Hello`: the manifest that it replaces, while its grace period lasts.
-    Earlier(SignedManifest),
+    /// To a client, before `Hello`: the manifest that it replaces, while its grace period lasts, and
+    /// whether the new rules block something else than those did.
+    Earlier(SignedManifest, bool),
     /// From a client, before it opens: the connection is under that one.
     UseEarlier,
     /// An `Open` for a program's own TLS, of which only the handshake is inspected. The set-up ends here.
     OpenPassThrough(Target),
     /// From a client that wants only a solo preparation. Its offers follow, and then the link ends.
     OpenNothing,
+
+    /// To a client: no more of its batches will be forwarded. Responses may still come, and then the
+    /// `Block` or `Close`. If a response is blocked meanwhile, a second one names it.
+    Stop(Stop),
+    /// To a client: the middlebox has other rules or settings now, so new requests belong on a new connection.
+    Outdated,
+}
+
+/// Why a client's batches are no longer forwarded, and what that means for its requests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    /// The block, or `None` if a message has begun after the bundle's time was over.
+    pub block: Option<Block>,
+    /// How many of the client's batches were forwarded.
+    pub forwarded: u64,
+    /// The messages that the block involves. It is empty if the middlebox cannot tell.
+    pub messages: Vec<u64>,
+    /// Whether the connection has set a bit that a rule tests, which a request would escape on another.
+    pub has_bits: bool,
+}
+
+impl Stop {
+    /// What the stream's writer is told.
+    pub(crate) fn error(&self) -> Error {
+        self.block.map_or(Error::Ended(Reason::RulesChanged), Error::Blocked)
+    }
 }
 
 /// What the middlebox needs to read a direction's tags.
@@ -221,7 +251,8 @@ impl Frame {
     /// About how much memory the frame takes.
     pub(crate) fn weight(&self) -> usize {
         let payload = match self {
-            Self::Hello(manifest) | Self::Earlier(manifest) => manifest.body.len(),
+            Self::Hello(manifest) | Self::Earlier(manifest, _) => manifest.body.len(),
+            Self::Stop(stop) => size_of_val(&stop.messages[..]),
             Self::Tls(bytes)
             | Self::Preparation(bytes)
             | Self::Escrow(bytes)

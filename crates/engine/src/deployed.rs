@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use aho_corasick::BuildError;
@@ -117,6 +118,42 @@ impl Deployed {
     /// The rules that a blind connection's findings refer to.
     pub fn rules(&self) -> &[Rule] {
         self.on_tags.rules()
+    }
+
+    /// Whether it blocks just what `other` does.
+    pub fn blocks_like(&self, other: &Self, enforcement: Enforcement) -> bool {
+        let (ours, theirs) = (self.blocking(), other.blocking());
+        let runs = |deployed: &Self| {
+            let blocking = deployed.rules().iter().filter(|rule| enforcement.drops(rule));
+            Vec::from_iter(blocking.map(Rule::id))
+        };
+        let has_drops = ours.iter().chain(&theirs).any(|(action, _)| *action == Action::Drop);
+        enforcement == Enforcement::Alert
+            || !has_drops
+            || (self.on_handshake.depth == other.on_handshake.depth
+                && runs(self) == runs(other)
+                && ours.len() == theirs.len()
+                && ours.iter().zip(&theirs).all(|(a, b)| a.0 == b.0 && a.1.matches_like(b.1)))
+    }
+
+    /// The written rules that decide what is blocked, each with its action under the overrides: the `drop`
+    /// and `pass` rules, and those that change the bits which they depend on.
+    fn blocking(&self) -> Vec<(Action, &Rule)> {
+        let rules = self.written.iter().map(|rule| (self.overrides.action(rule), rule));
+        let (mut blocking, mut others): (Vec<_>, Vec<_>) =
+            rules.partition(|(action, _)| *action != Action::Alert);
+        let mut known = 0;
+        while known < blocking.len() {
+            let tested = blocking[known..].iter().flat_map(|(_, rule)| rule.bit_names(true));
+            let tested = HashSet::<_>::from_iter(tested.cloned());
+            known = blocking.len();
+            let changes_tested = |(_, rule): &mut (Action, &Rule)| {
+                rule.bit_names(false).any(|name| tested.contains(name))
+            };
+            blocking.extend(others.extract_if(.., changes_tested));
+        }
+        blocking.sort_by_key(|(_, rule)| rule.id());
+        blocking
     }
 
     /// The rules on handshakes, for TLS of which nothing else is known.

@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,7 +10,7 @@ use crate::memory::{Memory, Occasion};
 use crate::passage::Sketch;
 use crate::side::{Scope, Side};
 use crate::view::{Shown, Text};
-use crate::{Enforcement, Finding, Flow, Gap, Occurrence, Program};
+use crate::{Enforcement, Finding, Flow, Gap, Involvement, Limit, Occurrence, Program, limits};
 
 /// Judges one connection from the steps of its fields and the keywords in them.
 ///
@@ -27,8 +27,10 @@ pub struct Evaluator {
     pub(crate) facts: Facts,
     memory: Memory,
     pub(crate) has_passed: bool,
-    /// Whether each kind of gap blocks, which takes a pass over all rules to work out.
-    stakes: HashMap<(Direction, Gap), bool>,
+    /// The rule for which each kind of gap blocks, which takes a pass over all rules to work out.
+    stakes: HashMap<(Direction, Gap), Option<usize>>,
+    /// For each rule that has blocked, the messages that were involved.
+    pub(crate) involved: BTreeMap<usize, BTreeSet<u64>>,
 }
 
 impl Evaluator {
@@ -45,6 +47,7 @@ impl Evaluator {
             memory: Memory::default(),
             has_passed: false,
             stakes: HashMap::new(),
+            involved: BTreeMap::new(),
         }
     }
 
@@ -88,6 +91,7 @@ impl Evaluator {
         let opposite = self.sides[direction.reverse()].course;
         self.sides[direction.reverse()].end_turn();
         let side = &mut self.sides[direction];
+        side.owners.follow(step);
         let gap = match step {
             Step::Begin(message, kind) => {
                 side.begin(message, kind);
@@ -101,6 +105,7 @@ impl Evaluator {
                 text,
             ),
             Step::Notice(notice) => side.course.notice(direction, notice, opposite),
+            Step::HiddenBody(_) => None,
             Step::End(message) => {
                 side.foresee_end(&self.program, direction);
                 self.settle(direction, findings);
@@ -113,10 +118,30 @@ impl Evaluator {
     /// What a gap means, unless it is a bypass that is known already.
     pub(crate) fn report(&mut self, direction: Direction, gap: Gap) -> Option<Finding> {
         let known = self.stakes.get(&(direction, gap)).copied();
-        let blocks = known.unwrap_or_else(|| self.is_drop_at_stake(direction, gap));
-        self.stakes.insert((direction, gap), blocks);
+        let rule = known.unwrap_or_else(|| self.drop_at_stake(direction, gap));
+        self.stakes.insert((direction, gap), rule);
         let is_news = known.is_none() || !matches!(gap, Gap::Bypass(_));
-        (is_news && !self.has_passed).then_some(Finding::Gap { gap, blocks })
+        if !is_news || self.has_passed {
+            return None;
+        }
+        if let Some(rule) = rule {
+            // Any other gap leaves the whole direction unread.
+            let is_in_one_message = gap == Gap::TooManyOccurrences
+                || matches!(gap, Gap::Undecoded(notice) if notice.is_about_body());
+            let message = self.sides[direction].owners.latest().filter(|_| is_in_one_message);
+            self.involved.entry(rule).or_default().extend(message);
+        }
+        Some(Finding::Gap { gap, rule, blocks: rule.is_some() })
+    }
+
+    /// What the findings that have blocked involve.
+    pub(crate) fn involvement(&self) -> Involvement {
+        let set = self.memory.set_bits();
+        let mut tested = self.program.rules().iter().flat_map(|rule| rule.bit_names(true));
+        Involvement {
+            findings: self.involved.values().cloned().collect(),
+            has_bits: !set.is_empty() && tested.any(|name| set.contains(name)),
+        }
     }
 
     /// Takes the header of a packet, before any of its data.
@@ -141,14 +166,18 @@ impl Evaluator {
         let program = self.program.clone();
         let mut candidates = self.sides[direction].take_candidates(&program, direction);
         candidates.extend(self.shown.keys());
+        // How many rules are unanswered, of those that only alert and of those that block.
+        let mut unanswered = [0; 2];
         for (clause, scope) in candidates {
-            let finding = self.judge(&program, clause, direction, scope);
-            let is_repeat = |finding: &Finding| {
-                matches!(finding, Finding::Gap { gap: Gap::Unanswered, .. })
-                    && findings.contains(finding)
-            };
-            let finding = finding.filter(|finding| !is_repeat(finding));
-            findings.extend(finding);
+            let Some(finding) = self.judge(&program, clause, direction, scope) else { continue };
+            if let Finding::Gap { gap: Gap::Unanswered(_), blocks, .. } = finding {
+                let count = &mut unanswered[usize::from(blocks)];
+                if *count == limits::MAX_UNANSWERED_LOGGED || findings.contains(&finding) {
+                    continue;
+                }
+                *count += 1;
+            }
+            findings.push(finding);
         }
         self.shown.clear();
     }
@@ -193,11 +222,13 @@ impl Evaluator {
         let side = &mut self.sides[direction];
         let is_affordable = text == Text::All || !applies || side.may_search_early(scope);
         let outcome = match (applies, &shown) {
-            (false, Some(Shown::Unsettled)) => return None,
+            (false, Some(Shown::Unsettled(_))) => return None,
             (false, _) => Ok(false),
-            _ if !is_affordable => Err(Gap::TooComplex),
-            (_, Some(Shown::Contents | Shown::Unsettled)) => Err(Gap::Unanswered),
-            (_, Some(Shown::Holds(sketch))) => {
+            _ if !is_affordable => Err(Gap::TooComplex(Limit::EarlySearch)),
+            (_, Some(Shown::Unsettled(limit))) => Err(Gap::Unanswered(*limit)),
+            // Its bit was set after its batch's asks, by another middlebox or connection.
+            (_, Some(Shown::Contents)) => Err(Gap::Unanswered(Limit::LateBit)),
+            (_, Some(Shown::Holds { sketch, .. })) => {
                 side.view(scope).text_holds(program, clause, sender, sketch)
             }
             (_, None) => side.view(scope).text_holds(program, clause, sender, &Sketch::new()),
@@ -213,13 +244,29 @@ impl Evaluator {
         if outcome != Ok(false) || (clause.reads_message && !clause.reads_raw) {
             side.decide(number, scope);
         }
-        match outcome {
+        let finding = match outcome {
+            Ok(false) => return None,
             Ok(true) if side.note_match(clause.rule, scope) => {
                 self.act(clause.rule, direction, scope)
             }
-            Ok(_) => None,
-            Err(gap) => Some(Finding::Gap { gap, blocks: self.can_lead_to_drop(rule) }),
+            Ok(true) => None,
+            Err(gap) => {
+                let blocks = self.can_lead_to_drop(rule);
+                Some(Finding::Gap { gap, rule: Some(clause.rule), blocks })
+            }
+        };
+        // A rule's second match in a message is no finding, and may be the one that names the message.
+        if finding.is_some_and(|finding| finding.blocks())
+            || (outcome.is_ok() && self.involved.contains_key(&clause.rule))
+        {
+            let side = &self.sides[direction];
+            let raw_starts = match shown {
+                Some(Shown::Holds { raw_starts, .. }) => raw_starts,
+                _ => side.raw_starts(program, number),
+            };
+            self.involved.entry(clause.rule).or_default().extend(side.involved(scope, &raw_starts));
         }
+        finding
     }
 
     pub(crate) fn applies(&mut self, rule: &Rule, direction: Direction) -> bool {
@@ -246,7 +293,7 @@ impl Evaluator {
             .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, occasion));
         if counts && rule.action == Action::Pass {
             self.has_passed = true;
-            return Some(Finding::Gap { gap: Gap::Passed, blocks: false });
+            return Some(Finding::Gap { gap: Gap::Passed, rule: Some(number), blocks: false });
         }
         let is_quiet =
             rule.silent || rule.suppressed.iter().any(|header| header.matches(sender, receiver));
@@ -277,13 +324,14 @@ impl Evaluator {
         false
     }
 
-    fn is_drop_at_stake(&self, direction: Direction, gap: Gap) -> bool {
+    /// The first rule that a gap hides traffic from, and that could lead to a block.
+    fn drop_at_stake(&self, direction: Direction, gap: Gap) -> Option<usize> {
         if self.enforcement == Enforcement::Alert || matches!(gap, Gap::Bypass(_)) {
-            return false;
+            return None;
         }
         let drops_on_bits =
             self.program.rules().iter().any(|rule| self.drops(rule) && !rule.bits.is_empty());
-        self.program.clauses.iter().any(|clause| {
+        let at_stake = self.program.clauses.iter().find(|clause| {
             let (rule, reads) = (self.program.rule(clause), self.program.variant(clause).direction);
             let mut buffers = self.program.variant(clause).buffers();
             let (sender, receiver) = self.flow.parties(reads);
@@ -303,6 +351,7 @@ impl Evaluator {
                     Gap::NotDecrypted => true,
                     _ => reads == direction,
                 }
-        })
+        });
+        at_stake.map(|clause| clause.rule)
     }
 }

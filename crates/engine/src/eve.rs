@@ -51,8 +51,17 @@ impl Eve {
                 let name = format!("probable_cause.{}.{}", rules[rule].gid, rules[rule].sid);
                 (self.anomaly(now, direction, &name, false), None)
             }
-            Finding::Gap { gap, blocks } => {
-                (self.anomaly(now, direction, &gap.to_string(), blocks), None)
+            Finding::Gap { gap, rule, blocks } => {
+                let mut eve = self.clone();
+                if let Some(Rule { gid, sid, message, .. }) = rule.map(|rule| &rules[rule]) {
+                    eve.labels.push(("blindbox_rule", format!("{gid}:{sid}")));
+                    eve.labels.push(("blindbox_signature", message.clone()));
+                }
+                if let Some(limit) = gap.limit() {
+                    eve.labels.push(("blindbox_limit", limit.name().into()));
+                    eve.labels.push(("blindbox_reason", limit.to_string()));
+                }
+                (eve.anomaly(now, direction, &gap.to_string(), blocks), None)
             }
         }
     }

@@ -24,6 +24,8 @@ pub struct FieldState {
     pub is_text_cut: bool,
     /// Where the raw stream last stood with no message open. No match reaches back past it.
     pub rest: u64,
+    /// On the raw stream, where each keyword has last occurred since then.
+    pub last_starts: HashMap<usize, u64>,
 }
 
 #[derive(Default)]
@@ -69,6 +71,9 @@ impl FieldState {
 
         self.held = 0;
         self.seen.starts.retain(|&keyword, starts| {
+            if let Some(&last) = starts.back().filter(|_| piece.message.is_none()) {
+                self.last_starts.insert(keyword, last as u64);
+            }
             let oldest = piece.end().saturating_sub(program.uses[&(field, keyword)].reach) as i64;
             starts.drain(..starts.partition_point(|&start| start < oldest));
             starts.shrink_to(2 * starts.len());
@@ -157,6 +162,7 @@ impl FieldState {
     pub fn come_to_rest(&mut self) {
         self.runs.clear();
         self.seen.starts.clear();
+        self.last_starts.clear();
         (self.rest, self.held) = (self.seen.len, 0);
     }
 

@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use bb_manifest::{Direction, Notice};
 use bb_ruleset::{Action, Rule};
 
+use crate::Limit;
+
 /// The addresses of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow {
@@ -67,6 +69,9 @@ pub enum Finding {
     Gap {
         /// Why.
         gap: Gap,
+        /// The index of the rule that is undecided. If no rule could read the traffic, it is the first
+        /// one that might have led to a block.
+        rule: Option<usize>,
         /// Whether the connection must end, as a `drop` rule is at stake.
         blocks: bool,
     },
@@ -90,20 +95,36 @@ pub enum Gap {
     TooManyOccurrences,
     /// A rule needs more text than [`MAX_TEXT`](crate::limits::MAX_TEXT).
     TextTooLong,
-    /// A rule went over a limit on backtracking, or its regular expression cannot be compiled.
-    TooComplex,
+    /// A rule went over a limit on searching, or its regular expression cannot be compiled.
+    TooComplex(Limit),
     /// The script of the rule with this sid failed, or went over a limit.
-    ScriptFailed(u32),
+    ScriptFailed(u32, Option<Limit>),
     /// A TLS handshake cannot be read.
     MalformedHandshake,
     /// There is probable cause, but the ciphertext went over its budget.
     NotRetained,
     /// There is probable cause, but the records do not open.
     NotDecrypted,
-    /// An ask that a rule needs was refused: its text is no longer retained, or a budget is spent.
-    Unanswered,
+    /// An ask that a rule needs was refused, or could not be made.
+    Unanswered(Limit),
     /// A `pass` rule matched.
     Passed,
+}
+
+impl Gap {
+    /// The limit that the traffic went over, if that is the cause.
+    pub fn limit(self) -> Option<Limit> {
+        match self {
+            Self::TooComplex(limit) | Self::Unanswered(limit) => Some(limit),
+            Self::ScriptFailed(_, limit) => limit,
+            Self::TooManyOccurrences => Some(Limit::Occurrences),
+            Self::TextTooLong => Some(Limit::Text),
+            Self::NotRetained => Some(Limit::Ciphertext),
+            Self::Undecoded(Notice::HeadTooLarge) => Some(Limit::Head),
+            Self::Undecoded(Notice::CompressionBomb) => Some(Limit::Expansion),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Gap {
@@ -113,12 +134,12 @@ impl fmt::Display for Gap {
             Self::Undecoded(notice) => write!(f, "undecided.{notice}"),
             Self::TooManyOccurrences => f.write_str("undecided.too_many_occurrences"),
             Self::TextTooLong => f.write_str("undecided.text_too_long"),
-            Self::TooComplex => f.write_str("undecided.too_complex"),
-            Self::ScriptFailed(sid) => write!(f, "undecided.script_failed.{sid}"),
+            Self::TooComplex(_) => f.write_str("undecided.too_complex"),
+            Self::ScriptFailed(sid, _) => write!(f, "undecided.script_failed.{sid}"),
             Self::MalformedHandshake => f.write_str("undecided.malformed_handshake"),
             Self::NotRetained => f.write_str("undecided.not_retained"),
             Self::NotDecrypted => f.write_str("undecided.not_decrypted"),
-            Self::Unanswered => f.write_str("undecided.unanswered"),
+            Self::Unanswered(_) => f.write_str("undecided.unanswered"),
             Self::Passed => f.write_str("bypass.pass_rule"),
         }
     }

@@ -58,3 +58,10 @@ pub const MAX_DEFERRED: u64 = 256 << 10;
 /// Occurrences that the rules with an anchor in one message go over, in all. Each batch has them
 /// start anew, so this takes very repetitive text in small parts. Past it those rules are undecided.
 pub const MAX_VISITED: usize = 1 << 25;
+
+/// Runs of the raw stream whose message is remembered. A match in an older run is traced to no message.
+pub const MAX_RAW_OWNERS: usize = 1024;
+
+/// Rules that are logged as unanswered at once, of those that block and of the others. One refused ask
+/// can leave thousands undecided.
+pub const MAX_UNANSWERED_LOGGED: usize = 8;

@@ -118,6 +118,15 @@ impl Memory {
         })
     }
 
+    /// The names of the bits that are set, for any owner.
+    pub(crate) fn set_bits(&self) -> Vec<String> {
+        let name = |(Key(subject, _), remembered): (&Key, &Remembered)| match subject {
+            Subject::Bit(name) => remembered.value.map(|_| name.clone()),
+            Subject::Counter(..) => None,
+        };
+        self.own().iter().filter_map(name).collect()
+    }
+
     pub(crate) fn change(&self, bit: &BitUse, occasion: &Occasion) {
         for name in bit.names.iter().filter(|_| !bit.operation.is_test()) {
             let key = Key(Subject::Bit(name.clone()), occasion.owner(bit.track));

@@ -31,10 +31,19 @@ impl Overrides {
         unused.into_keys().collect()
     }
 
+    /// What a match of `rule` does.
+    pub(crate) fn action(&self, rule: &Rule) -> Action {
+        match self.of(rule) {
+            Some(Override::Drop) => Action::Drop,
+            Some(Override::Alert | Override::Silence) => Action::Alert,
+            None => rule.action,
+        }
+    }
+
     pub(crate) fn apply(&self, rules: &mut [Rule]) {
         for rule in rules {
             let Some(change) = self.of(rule) else { continue };
-            rule.action = if change == Override::Drop { Action::Drop } else { Action::Alert };
+            rule.action = self.action(rule);
             rule.silent |= change == Override::Silence;
         }
     }

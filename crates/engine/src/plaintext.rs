@@ -7,7 +7,7 @@ use bb_manifest::{Buffer, Depth, Direction, MessageKind, PerDirection, Piece, St
 use bb_ruleset::Packet;
 
 use crate::text_matcher::TextMatcher;
-use crate::{Evaluator, Finding, Gap, TextIndex, handshake};
+use crate::{Evaluator, Finding, Gap, Involvement, TextIndex, handshake};
 
 /// Inspects one connection's plaintext. This is the reference that blind inspection must equal.
 pub struct Plaintext {
@@ -15,6 +15,7 @@ pub struct Plaintext {
     depth: Depth,
     decoded: Decoded,
     decoded_len: usize,
+    exchanges: u64,
     handshake: Handshake,
     /// Whether each direction starts as TLS does.
     is_tls: PerDirection<Option<bool>>,
@@ -30,6 +31,7 @@ impl Plaintext {
             depth,
             decoded: Decoded::default(),
             decoded_len: 0,
+            exchanges: 0,
             handshake: Handshake::default(),
             is_tls: PerDirection::default(),
             matcher: TextMatcher::new(index),
@@ -125,6 +127,16 @@ impl Plaintext {
         Self { is_tls: [Some(true); 2].into(), ..self }
     }
 
+    /// What the findings that have blocked involve.
+    pub fn involvement(&self) -> Involvement {
+        self.evaluator.involvement()
+    }
+
+    /// How many [exchanges have started](Step::starts_exchange).
+    pub fn exchanges(&self) -> u64 {
+        self.exchanges
+    }
+
     /// The bytes of all fields so far.
     pub(crate) fn decoded_len(&self) -> usize {
         self.decoded_len
@@ -209,6 +221,7 @@ impl Plaintext {
 
     fn take(&mut self, direction: Direction, step: Step, text: &[u8], findings: &mut Vec<Finding>) {
         self.decoded_len = self.decoded_len.saturating_add(text.len());
+        self.exchanges += u64::from(step.starts_exchange(direction));
         let occurrences = match &step {
             Step::Piece(piece) => self.matcher.find(direction, piece, text),
             _ => Vec::new(),

@@ -6,6 +6,7 @@ use bb_manifest::{Buffer, Direction, Field, MessageKind, Piece};
 
 use crate::course::Course;
 use crate::field_state::FieldState;
+use crate::involvement::RawOwners;
 use crate::view::View;
 use crate::{Gap, Occurrence, Program, limits};
 
@@ -15,6 +16,7 @@ pub type Scope = Option<u64>;
 #[derive(Default)]
 pub struct Side {
     pub course: Course,
+    pub owners: RawOwners,
     raw: FieldState,
     /// That of the raw stream, since the last message ended.
     progress: Progress,
@@ -143,6 +145,7 @@ impl Side {
         if self.messages.is_empty() {
             self.occurrences -= self.raw.held();
             self.raw.come_to_rest();
+            self.owners.clear();
         }
         let Self { progress, raw, .. } = self;
         progress.watched.retain(|&clause| {
@@ -160,6 +163,24 @@ impl Side {
         {
             self.text_len += field.keep(offset, text);
         }
+    }
+
+    /// Where each positive content on the raw stream last occurs, for a clause that is not asked about.
+    pub fn raw_starts(&self, program: &Program, clause: usize) -> Vec<u64> {
+        let contents = program.variant(&program.clauses[clause]).contents.iter();
+        contents
+            .filter(|content| content.buffer == Buffer::Raw && !content.negated)
+            .filter_map(|content| program.keyword_numbers.get(&content.keyword))
+            .filter_map(|keyword| self.raw.last_starts.get(keyword).copied())
+            .collect()
+    }
+
+    /// The messages that a match involves: that of its scope, and those in which its contents on the raw
+    /// stream lie. If it has neither, the latest bytes have completed it.
+    pub fn involved(&self, scope: Scope, raw_starts: &[u64]) -> BTreeSet<u64> {
+        let of_contents = raw_starts.iter().filter_map(|&start| self.owners.at(start));
+        let completing = self.owners.latest().filter(|_| scope.is_none() && raw_starts.is_empty());
+        of_contents.chain(scope).chain(completing).collect()
     }
 
     pub fn open_messages(&self) -> impl Iterator<Item = u64> {

@@ -10,7 +10,7 @@ use crate::course::{self, Course};
 use crate::field_state::FieldState;
 use crate::passage::{self, Search, Sketch};
 use crate::program::Clause;
-use crate::{Gap, Program};
+use crate::{Gap, Limit, Program};
 
 pub struct View<'a> {
     pub course: Course,
@@ -28,12 +28,17 @@ pub enum Text {
 
 /// What asks have shown of a clause whose anchor is there.
 pub enum Shown {
-    /// Its contents hold. Each passage has its text, or else this sketch of it.
-    Holds(Sketch),
+    /// Its contents hold.
+    Holds {
+        /// What stands in for the text of each passage that was not opened.
+        sketch: Sketch,
+        /// Where each positive content on the raw stream last occurs.
+        raw_starts: Vec<u64>,
+    },
     /// Its contents hold, and its text was not asked for, as the rule does not apply.
     Contents,
     /// An ask that it needs had no answer.
-    Unsettled,
+    Unsettled(Limit),
 }
 
 impl<'a> View<'a> {
@@ -102,7 +107,7 @@ impl<'a> View<'a> {
             .filter_map(|(name, buffer)| Some((name.as_str(), self.field(*buffer)?)));
         let texts: Vec<_> = fields.clone().map(|(name, field)| (name, &field.text[..])).collect();
         let holds = bb_script::matches(&script.source, &texts)
-            .map_err(|_| Gap::ScriptFailed(sid))?
+            .map_err(|error| Gap::ScriptFailed(sid, error.limit.map(Limit::Script)))?
             != script.negated;
         if !holds && fields.clone().any(|(_, field)| field.is_text_cut) {
             Err(Gap::TextTooLong)

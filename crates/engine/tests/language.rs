@@ -4,7 +4,7 @@ mod support;
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use bb_engine::{Enforcement, Finding, Gap, limits};
+use bb_engine::{Enforcement, Finding, Gap, Limit, limits};
 use bb_manifest::Direction::{ToClient, ToServer};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -91,10 +91,12 @@ fn a_missing_buffer_matches_only_absent() {
 
 #[test]
 fn a_rule_over_a_limit_is_undecided_and_blocks() {
-    let undecided = |gap| [Finding::Gap { gap, blocks: true }];
-    assert_eq!(on_body(r#"pcre:"/^(a|aa|(?=a)a)+\1b/";"#, &[b'a'; 60]), undecided(Gap::TooComplex));
+    let undecided = |gap| [Finding::Gap { gap, rule: Some(0), blocks: true }];
+    let backtracks = undecided(Gap::TooComplex(Limit::Backtracking));
+    let searches = undecided(Gap::TooComplex(Limit::Search));
+    assert_eq!(on_body(r#"pcre:"/^(a|aa|(?=a)a)+\1b/";"#, &[b'a'; 60]), backtracks);
     let text = "var foo = bar(1, 2);\n".repeat(40_000);
-    assert_eq!(on_body(r#"pcre:"/(?!.*;\s\z)\w/s";"#, text.as_bytes()), undecided(Gap::TooComplex));
+    assert_eq!(on_body(r#"pcre:"/(?!.*;\s\z)\w/s";"#, text.as_bytes()), backtracks);
     assert_eq!(on_body(r#"pcre:"/(?<!a)evil\d/";"#, text.as_bytes()), []);
     assert_eq!(
         on_body(r#"pcre:!"/b/";"#, &vec![b'a'; limits::MAX_TEXT + 1]),
@@ -102,11 +104,8 @@ fn a_rule_over_a_limit_is_undecided_and_blocks() {
     );
     let nested = r#"content:"a"; content:"a"; distance:0; content:"a"; distance:0; pcre:"/^b/R";"#;
     let rescanning = r#"content:"a"; pcre:"/b/R"; pcre:"/x/R";"#;
-    assert_eq!(
-        on_body(rescanning, &[&b"b"[..], &[b'a'; 50_000]].concat()),
-        undecided(Gap::TooComplex)
-    );
-    assert_eq!(on_body(nested, &[b'a'; 200]), undecided(Gap::TooComplex));
+    assert_eq!(on_body(rescanning, &[&b"b"[..], &[b'a'; 50_000]].concat()), searches);
+    assert_eq!(on_body(nested, &[b'a'; 200]), searches);
     assert_eq!(
         on_body(r#"pcre:"/b/";"#, &vec![b'a'; limits::MAX_TEXT + 1]),
         undecided(Gap::TextTooLong)
@@ -163,7 +162,7 @@ fn a_pass_rule_comes_first_and_is_logged() {
            pass http any any -> any any (http.host; content:"www.example.com"; sid:2;)"#,
     );
     let findings = judge(&set, Enforcement::Exact, &[(ToServer, GET), (ToServer, GET)]);
-    assert_eq!(findings, [Finding::Gap { gap: Gap::Passed, blocks: false }]);
+    assert_eq!(findings, [Finding::Gap { gap: Gap::Passed, rule: Some(1), blocks: false }]);
 }
 
 #[test]
@@ -255,7 +254,7 @@ fn a_sender_that_wears_out_the_early_search_is_undecided() {
     writes.extend(vec![(ToServer, "x".to_owned()); 600]);
     assert_eq!(
         judge(&set, Enforcement::Exact, &writes),
-        [Finding::Gap { gap: Gap::TooComplex, blocks: true }]
+        [Finding::Gap { gap: Gap::TooComplex(Limit::EarlySearch), rule: Some(0), blocks: true }]
     );
 }
 
@@ -318,7 +317,14 @@ fn a_script_that_fails_is_undecided_and_a_suppressed_rule_is_quiet_unless_it_blo
         [0, 1, 1]
     );
     let endless = judge(&set, Enforcement::Exact, &[(ToServer, GET.replace("/a", "/b"))]);
-    assert_eq!(endless, [Finding::Gap { gap: Gap::ScriptFailed(1), blocks: true }]);
+    let [Finding::Gap { gap: Gap::ScriptFailed(_, limit), .. }] = endless[..] else {
+        panic!("{endless:?}")
+    };
+    assert!(["script_instructions", "script_time"].contains(&limit.unwrap().name()));
+    assert_eq!(
+        endless,
+        [Finding::Gap { gap: Gap::ScriptFailed(1, limit), rule: Some(0), blocks: true }]
+    );
 }
 
 /// Above all, the places where PCRE's syntax and Rust's differ.

@@ -40,7 +40,7 @@ fn a_keyword_in_several_fields_is_one_alert() {
 #[test]
 fn an_http_rule_leaves_other_protocols_alone() {
     let set = load(r#"drop http any any -> any any (content:"attack"; sid:1;)"#);
-    let bypass = Finding::Gap { gap: Gap::Bypass(Notice::NotHttp), blocks: false };
+    let bypass = Finding::Gap { gap: Gap::Bypass(Notice::NotHttp), rule: None, blocks: false };
     assert_eq!(judge(&set, Enforcement::Exact, &[(ToServer, "EHLO attack\r\n")]), [bypass]);
     let request = [(ToServer, "GET /attack"), (ToServer, " HTTP/1.1\r\n\r\n")];
     assert_eq!(judge(&set, Enforcement::Exact, &request), [alert(0, None)]);
@@ -56,7 +56,9 @@ fn undecoded_traffic_is_blocked_only_if_a_drop_rule_is_at_stake() {
     let uri_rule = load(r#"drop http any any -> any any (http.uri; content:"x"; sid:1;)"#);
     let get = (ToServer, "GET / HTTP/1.1\r\nUpgrade: other\r\n\r\n");
     let compressed = [get, (ToClient, "HTTP/1.1 200 OK\r\nContent-Encoding: compress\r\n\r\n")];
-    let undecoded = |notice, blocks| [Finding::Gap { gap: Gap::Undecoded(notice), blocks }];
+    let undecoded = |notice, blocks: bool| {
+        [Finding::Gap { gap: Gap::Undecoded(notice), rule: blocks.then_some(0), blocks }]
+    };
     let exact = Enforcement::Exact;
 
     assert_eq!(
@@ -81,7 +83,7 @@ fn undecoded_traffic_is_blocked_only_if_a_drop_rule_is_at_stake() {
         undecoded(Notice::Upgraded, true)
     );
     let switched = [get, (ToClient, "HTTP/1.1 101 OK\r\n\r\n"), (ToServer, "x\n")];
-    let bypass = Finding::Gap { gap: Gap::Bypass(Notice::Upgraded), blocks: false };
+    let bypass = Finding::Gap { gap: Gap::Bypass(Notice::Upgraded), rule: None, blocks: false };
     assert_eq!(judge(&uri_rule, exact, &switched), [bypass; 2]);
 }
 
@@ -99,7 +101,7 @@ fn websocket_needs_the_servers_consent_and_its_messages_are_not_http() {
     assert_eq!(judge(&set, Enforcement::Exact, &[get, agreed, frame]), [alert(0, Some(1))]);
     assert_eq!(
         judge(&set, Enforcement::Exact, &[get, frame])[0],
-        Finding::Gap { gap: Gap::Undecoded(Notice::Upgraded), blocks: true }
+        Finding::Gap { gap: Gap::Undecoded(Notice::Upgraded), rule: Some(0), blocks: true }
     );
 }
 
@@ -113,7 +115,7 @@ fn repetitive_text_costs_memory_only_within_a_rules_reach() {
         judge(&set, Enforcement::Exact, &[(ToServer, "x"), (ToServer, &stream)])[1..].to_vec()
     };
     assert_eq!(findings("distance:0;"), []);
-    let undecided = Finding::Gap { gap: Gap::TooManyOccurrences, blocks: true };
+    let undecided = Finding::Gap { gap: Gap::TooManyOccurrences, rule: Some(0), blocks: true };
     assert_eq!(findings("distance:-200000; within:1000000;"), [undecided]);
 }
 

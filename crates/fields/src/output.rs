@@ -112,6 +112,13 @@ impl<'a> Output<'a> {
         self.place_raw(false);
     }
 
+    /// Ends the raw piece before another message's steps, so that a match in it can be traced to one message.
+    pub fn switch_message(&mut self) {
+        if self.decoded.step_count() > self.place {
+            self.place_raw(false);
+        }
+    }
+
     /// Makes a step of the raw bytes so far.
     pub fn place_raw(&mut self, closes: bool) {
         if closes || !self.raw.is_empty() {

@@ -4,15 +4,17 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bb_classifier::{Facts, Protocol, Via};
+use bb_classifier::{Facts, Protocol, Treatment, Via};
 use bb_engine::{Eve, Flow};
+use bb_https::limits::QUIET;
 use bb_https::{Error, Generation, Quiet, Reason, Target, Transport, Visit};
-use bb_manifest::{Direction, Timestamp};
+use bb_manifest::Direction;
 use futures_util::future::OptionFuture;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use crate::deadline::Deadline;
 use crate::decision::Decision;
 use crate::dialling::Route;
 use crate::link::Link;
@@ -21,9 +23,14 @@ use crate::{Deployment, Gateway, Inspector, Logs, Policy, unlinked};
 /// What a set-up is given to reach its server, once the gateway drains.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
+/// A client is told this long before its bundle's time is over, so that no request is on its way then.
+const NOTICE: Duration = Duration::from_secs(5);
+
 pub struct Connection {
     gateway: Gateway,
+    /// The deployment at its admission, whose bundles a link is offered.
     pub deployment: Arc<Deployment>,
+    binding: OnceLock<Binding>,
     /// A forwarded connection takes no place at the door.
     visit: Option<Visit>,
     pub client: SocketAddr,
@@ -51,7 +58,13 @@ pub struct Server {
     pub address: SocketAddr,
     /// As the log and the metrics have it.
     pub mode: String,
-    pub generation: Generation,
+}
+
+/// The rules that a connection is under: the latest at the end of its set-up.
+struct Binding {
+    deployment: Arc<Deployment>,
+    generation: Generation,
+    deadline: Arc<Deadline>,
 }
 
 impl Connection {
@@ -65,6 +78,7 @@ impl Connection {
         Arc::new(Self {
             gateway,
             deployment,
+            binding: OnceLock::new(),
             visit,
             client,
             is_local: peer.ip().is_loopback() && client.ip().is_loopback(),
@@ -98,6 +112,11 @@ impl Connection {
         match outcome {
             Ok(()) | Err(Error::Cut | Error::Ended(Reason::PeerLost | Reason::Dismissed)) => {}
             Err(Error::Aborted(Reason::PeerLost | Reason::Dismissed)) => {}
+            // The client connects again at once, and is offered the new rules.
+            Err(Error::Aborted(Reason::RulesChanged)) if self.server.get().is_none() => {}
+            Err(Error::Aborted(reason @ Reason::OldClient)) => {
+                self.gateway.refuse(self.client, "old_client", &reason);
+            }
             Err(Error::Blocked(_)) => self.logs().metrics.count_end("blocked"),
             // Their decisions are in the log.
             Err(Error::Aborted(reason @ (Reason::Forbidden | Reason::Reclassified))) => {
@@ -173,23 +192,60 @@ impl Connection {
         Ok(self.route(&self.latest().policy, None).connect(address.as_slice()).await?.0)
     }
 
+    /// Fails if a link has been offered bundles that a reload has since replaced.
+    pub fn check_offer(&self, latest: &Deployment) -> Result<(), Reason> {
+        let is_same = latest.middlebox.manifest() == self.deployment.middlebox.manifest();
+        if is_same { Ok(()) } else { Err(Reason::RulesChanged) }
+    }
+
+    /// Puts a link under the bundle that its client has chosen, if new connections may still have that.
+    pub fn bind(&self, generation: Generation) -> Result<(), Reason> {
+        let Binding { deployment, deadline, .. } = self.binding_for(generation);
+        self.check_offer(deployment)?;
+        if deployment.rules(generation).0 != self.deployment.rules(generation).0 {
+            return Err(Reason::RulesChanged);
+        }
+        deadline.check(true)
+    }
+
     /// The rules that it is under, with logs that tell it of its alerts.
     pub fn inspector(self: &Arc<Self>) -> Inspector {
-        let (mut inspector, connection) =
-            (self.deployment.rules(self.generation()).1.clone(), self.clone());
+        let Binding { deployment, generation, deadline } = self.binding();
+        let mut inspector = deployment.rules(*generation).1.clone();
+        let connection = self.clone();
         let react = move |rule| connection.notice(bb_classifier::Trigger::Alert(rule));
         inspector.logs = inspector.logs.reacting(Arc::new(react));
+        inspector.deadline = Some(deadline.clone());
         inspector
     }
 
-    /// Whether to end it, now that it is quiet.
-    pub fn is_dismissed(&self, quiet: Quiet) -> bool {
-        let latest = self.latest();
+    /// Ready once a new connection would have other rules or settings, or soon will.
+    pub async fn outdated(&self) {
+        let Binding { deployment, deadline, .. } = self.binding();
+        tokio::select! {
+            () = self.gateway.replaced(deployment) => {}
+            () = sleep(deadline.remaining().saturating_sub(NOTICE)) => {}
+        }
+    }
+
+    /// Why to end it now, if there is a reason. It is asked once in each [`QUIET`].
+    pub fn dismissal(&self, quiet: Quiet) -> Option<Reason> {
+        let runs_rules = |Decision { line, .. }: &Decision| {
+            line.treatment != Treatment::Pass && !line.skips_rules
+        };
+        let deadline =
+            self.decision.get().is_some_and(runs_rules).then(|| &self.binding().deadline);
         let is_unwanted = || {
             self.gateway.is_draining()
-                || !latest.honours(self.deployment.rules(self.generation()).0, Timestamp::now())
+                || deadline.is_some_and(|deadline| deadline.remaining().is_zero())
         };
-        quiet.time >= latest.policy.idle_timeout || (quiet.is_between_messages && is_unwanted())
+        let is_unused = quiet.is_between_messages && !quiet.time.is_zero();
+        if quiet.time >= self.latest().policy.idle_timeout.max(QUIET)
+            || (is_unused && is_unwanted())
+        {
+            return Some(Reason::Dismissed);
+        }
+        deadline?.is_drained(QUIET).then_some(Reason::RulesChanged)
     }
 
     /// Logs what befell the connection. If that fails, the connection must not go on.
@@ -232,8 +288,16 @@ impl Connection {
         }
     }
 
-    fn generation(&self) -> Generation {
-        self.server.get().map_or(Generation::Current, |server| server.generation)
+    fn binding(&self) -> &Binding {
+        self.binding_for(Generation::Current)
+    }
+
+    /// `generation` counts only at the first call.
+    fn binding_for(&self, generation: Generation) -> &Binding {
+        self.binding.get_or_init(|| {
+            let (deployment, deadline) = self.gateway.rules(generation);
+            Binding { deployment, generation, deadline }
+        })
     }
 
     fn log_failure(&self, error: &Error) {

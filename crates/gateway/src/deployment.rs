@@ -3,11 +3,11 @@ use std::sync::Arc;
 use bb_engine::IndexError;
 use bb_https::{Generation, Middlebox};
 use bb_key_sharing::Grantee;
-use bb_manifest::{Manifest, Timestamp};
+use bb_manifest::Manifest;
 
 use crate::{Inspector, Policy, Steering};
 
-/// All that a reload replaces. A connection keeps the rules that it began with.
+/// All that a reload replaces. A connection keeps the rules that it began with, until their time is over.
 pub struct Deployment {
     pub(crate) middlebox: Middlebox,
     pub(crate) inspector: Inspector,
@@ -60,10 +60,13 @@ impl Deployment {
         self.inspector.rules.on_cleartext().map(drop)
     }
 
-    /// Lets clients go on with an earlier bundle until this one's grace period ends.
+    /// Lets clients go on with an earlier bundle until this one's grace period ends. If the two block
+    /// different things, clients change over within minutes.
     pub fn with_earlier(self, middlebox: Middlebox, inspector: Inspector) -> Self {
+        let is_urgent =
+            !self.inspector.rules.blocks_like(&inspector.rules, self.inspector.enforcement);
         let earlier = Some((middlebox.manifest().clone(), inspector));
-        Self { middlebox: self.middlebox.with_earlier(middlebox), earlier, ..self }
+        Self { middlebox: self.middlebox.with_earlier(middlebox, is_urgent), earlier, ..self }
     }
 
     /// The current bundle's protocol side.
@@ -76,15 +79,5 @@ impl Deployment {
             (Some((manifest, inspector)), Generation::Earlier) => (manifest, inspector),
             _ => (self.middlebox.manifest(), &self.inspector),
         }
-    }
-
-    /// Whether a new connection could be made under `manifest`.
-    pub(crate) fn honours(&self, manifest: &Manifest, now: Timestamp) -> bool {
-        let current = self.middlebox.manifest();
-        let is_same = |other: &Manifest| {
-            (&other.deployment, other.version) == (&manifest.deployment, manifest.version)
-        };
-        let is_in_grace = now < current.grace_ends() && is_same(self.rules(Generation::Earlier).0);
-        now < manifest.expires && (is_same(current) || is_in_grace)
     }
 }

@@ -8,7 +8,7 @@ use bb_classifier::{Facts, Line, Protocol, Treatment, Via};
 use bb_decrypt::tls::{Hello, Message};
 use bb_decrypt::{Clear, limits, quic};
 use bb_engine::{Enforcement, Flow, StreamPart};
-use bb_https::{Error, Generation, Reason, Target};
+use bb_https::{Error, Reason, Target};
 use bb_manifest::{Direction, PerDirection, Timestamp};
 use futures_util::future::BoxFuture;
 
@@ -287,7 +287,7 @@ impl Forwarded {
             return Err(Reason::DestinationRefused.into());
         }
         let mode = decision.line.treatment.to_string();
-        connection.settle(Server { address, mode, generation: Generation::Current });
+        connection.settle(Server { address, mode });
         self.equip(decision)?;
         let (line, target, asker) =
             (decision.line.clone(), decision.facts.target.clone(), connection.clone());

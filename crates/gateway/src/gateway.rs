@@ -3,13 +3,14 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use bb_https::Door;
+use bb_https::{Door, Generation, lock};
 use bb_manifest::Timestamp;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::connection::{Connection, Diversion};
+use crate::deadline::{Deadline, Deadlines};
 use crate::{Deployment, Metrics, balancer};
 
 /// How clients reach a listener.
@@ -28,6 +29,8 @@ pub struct Gateway(Arc<Shared>);
 
 struct Shared {
     deployment: watch::Sender<Arc<Deployment>>,
+    /// Locked while the deployment is replaced, so that no deadline misses a reload.
+    deadlines: Mutex<Deadlines>,
     is_draining: watch::Sender<bool>,
     listening: Mutex<Vec<SocketAddr>>,
     door: Door,
@@ -42,6 +45,7 @@ impl Gateway {
             door: Door::new(policy.max_connections, policy.max_connections_per_client),
             metrics: deployment.inspector.logs.metrics.clone(),
             deployment: watch::Sender::new(deployment.into()),
+            deadlines: Mutex::default(),
             is_draining: watch::Sender::new(false),
             listening: Mutex::default(),
         }))
@@ -72,6 +76,8 @@ impl Gateway {
         let deployment = deployment.into();
         let policy = &deployment.policy;
         self.0.door.resize(policy.max_connections, policy.max_connections_per_client);
+        let deadlines = lock(&self.0.deadlines);
+        deadlines.follow(&deployment);
         self.0.deployment.send_replace(deployment);
     }
 
@@ -130,6 +136,19 @@ impl Gateway {
         if self.0.metrics.count_refusal(label) {
             tracing::warn!("{client} was refused: {why}");
         }
+    }
+
+    /// The latest deployment, and the deadline of one of its bundles.
+    pub(crate) fn rules(&self, generation: Generation) -> (Arc<Deployment>, Arc<Deadline>) {
+        let mut deadlines = lock(&self.0.deadlines);
+        let latest = self.deployment();
+        let deadline = deadlines.of(latest.rules(generation).0, &latest);
+        (latest, deadline)
+    }
+
+    /// Ready once a reload has replaced `deployment`.
+    pub(crate) async fn replaced(&self, deployment: &Arc<Deployment>) {
+        _ = self.0.deployment.subscribe().wait_for(|latest| !Arc::ptr_eq(latest, deployment)).await;
     }
 
     pub(crate) fn is_draining(&self) -> bool {

@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use bb_asks::Reply;
 use bb_engine::{Deployed, Enforcement, Eve, IndexError};
-use bb_https::{Judge, Middlebox, Ruling};
+use bb_https::{Judge, Middlebox, Reason, Ruling};
 use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
 use bb_ruleset::Bundle;
 
+use crate::deadline::Deadline;
 use crate::judge::BlindJudge;
 use crate::{EventLog, Logs};
 
@@ -34,6 +35,8 @@ pub struct Inspector {
     /// Where its findings go.
     pub logs: Logs,
     pub(crate) watcher: Option<Arc<dyn Watcher>>,
+    /// When the rules' time is over, for a gateway's connection.
+    pub(crate) deadline: Option<Arc<Deadline>>,
 }
 
 /// Is shown all that a middlebox learns of blind connections.
@@ -67,7 +70,7 @@ impl Inspector {
 
     /// An inspector for rules that are indexed already.
     pub fn of(rules: Deployed, enforcement: Enforcement, logs: Logs) -> Self {
-        Self { rules: rules.into(), enforcement, logs, watcher: None }
+        Self { rules: rules.into(), enforcement, logs, watcher: None, deadline: None }
     }
 
     /// Shows `watcher` the connections that it judges.
@@ -79,5 +82,10 @@ impl Inspector {
     /// The judge of the blind connection that `eve` describes.
     pub fn judge(&self, eve: Eve) -> Box<dyn Judge> {
         Box::new(BlindJudge::new(self.clone(), eve))
+    }
+
+    /// See [`Deadline::check`].
+    pub(crate) fn check_deadline(&self, start_exchange: bool) -> Result<(), Reason> {
+        self.deadline.as_ref().map_or(Ok(()), |deadline| deadline.check(start_exchange))
     }
 }

@@ -2,7 +2,7 @@
 
 use bb_asks::Reply;
 use bb_engine::{Blind, Eve, Judgement};
-use bb_https::{Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_https::{Blame, Error, Judge, Reason, Ruling, TrafficKeys};
 use bb_manifest::{Direction, Hit, Step};
 
 use crate::stages::{Mirroring, Stage};
@@ -14,13 +14,24 @@ pub struct BlindJudge {
     eve: Eve,
     /// Whether the clock has been read for this batch.
     knows_time: bool,
+    /// Whether a request or a WebSocket message begins in this batch.
+    starts_exchange: bool,
+    has_blocked_download: bool,
     mirroring: Option<Mirroring>,
 }
 
 impl BlindJudge {
     pub fn new(inspector: Inspector, eve: Eve) -> Self {
         let blind = Blind::new(inspector.rules.clone(), eve.flow, inspector.enforcement);
-        Self { blind, inspector, eve, knows_time: false, mirroring: None }
+        Self {
+            blind,
+            inspector,
+            eve,
+            knows_time: false,
+            starts_exchange: false,
+            has_blocked_download: false,
+            mirroring: None,
+        }
     }
 
     /// Shows a tap what probable cause decrypts.
@@ -32,6 +43,9 @@ impl BlindJudge {
     }
 
     fn record(&mut self, findings: bb_engine::Findings) -> Result<(), Error> {
+        self.has_blocked_download |= findings
+            .iter()
+            .any(|(direction, finding)| *direction == Direction::ToClient && finding.blocks());
         let verdict = self.inspector.logs.record(&self.eve, self.inspector.rules.rules(), findings);
         let Some(mirroring) = &mut self.mirroring else { return verdict };
         let mut texts = self.blind.take_decrypted().into_iter();
@@ -71,6 +85,7 @@ impl Judge for BlindJudge {
             self.blind.set_time(self.inspector.logs.now());
         }
         self.show(|watcher| watcher.observe(direction, step, hits));
+        self.starts_exchange |= step.starts_exchange(direction);
         self.blind.observe(direction, step, hits);
     }
 
@@ -78,7 +93,10 @@ impl Judge for BlindJudge {
         self.knows_time = false;
         self.show(|watcher| watcher.end_batch(direction));
         let judgement = self.blind.settle(direction);
-        self.follow(direction, judgement)
+        let starts_exchange = std::mem::take(&mut self.starts_exchange);
+        let ruling = self.follow(direction, judgement)?;
+        self.inspector.check_deadline(starts_exchange)?;
+        Ok(ruling)
     }
 
     fn hear(&mut self, direction: Direction, reply: Reply) -> Result<Ruling, Error> {
@@ -91,5 +109,14 @@ impl Judge for BlindJudge {
     fn cut(&mut self) {
         let findings = self.blind.cut();
         _ = self.record(findings);
+    }
+
+    fn blame(&self) -> Blame {
+        let involvement = self.blind.involvement();
+        Blame {
+            messages: involvement.messages(),
+            has_bits: involvement.has_bits,
+            is_upload: !self.has_blocked_download,
+        }
     }
 }

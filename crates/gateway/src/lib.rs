@@ -4,6 +4,7 @@
 mod analysis;
 mod balancer;
 mod connection;
+mod deadline;
 mod decision;
 mod deployment;
 mod destination;

@@ -24,6 +24,7 @@ impl Network for Link {
         generation: Generation,
     ) -> Result<Dialled, Error> {
         let connection = &self.0;
+        connection.bind(generation)?;
         let protocol = if mode == Mode::Cleartext { Protocol::Http } else { Protocol::Tls };
         let decision =
             connection.decide(connection.facts(target.clone(), Via::Link, protocol)).await?;
@@ -37,7 +38,7 @@ impl Network for Link {
         }
         let (socket, address) = connection.connect(decision, is_own_tls).await?;
         let seen_as = if is_blind { mode.to_string() } else { treatment.to_string() };
-        connection.settle(Server { address, mode: seen_as, generation });
+        connection.settle(Server { address, mode: seen_as });
         if is_blind && is_own_tls {
             connection.note("pass_through", None, false)?;
         }
@@ -57,7 +58,15 @@ impl Network for Link {
         self.0.logs().metrics.count_preparation();
     }
 
-    fn dismisses(&self, quiet: Quiet) -> bool {
-        self.0.is_dismissed(quiet)
+    fn check_offer(&self) -> Result<(), Reason> {
+        self.0.check_offer(&self.0.latest())
+    }
+
+    async fn outdated(&self) {
+        self.0.outdated().await;
+    }
+
+    fn dismissal(&self, quiet: Quiet) -> Option<Reason> {
+        self.0.dismissal(quiet)
     }
 }

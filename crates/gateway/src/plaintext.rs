@@ -50,7 +50,7 @@ impl Decision {
 
 /// Has the rules indexed for plaintext, off the runtime. A failure shows at their use.
 pub async fn index_rules(connection: &Arc<Connection>, decision: &Decision) {
-    let rules = connection.deployment.inspector.rules.clone();
+    let rules = connection.inspector().rules;
     if !(decision.line.skips_rules
         || decision.line.treatment == Treatment::Pass
         || rules.has_cleartext_index())

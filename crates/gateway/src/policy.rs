@@ -28,6 +28,8 @@ pub struct Policy {
     pub balancers: Vec<Addresses>,
     /// When a connection on which nothing moves is closed.
     pub idle_timeout: Duration,
+    /// How long a busy connection may go on once its bundle's time is over.
+    pub drain_timeout: Duration,
     /// How long a connection's packets are held for its keys.
     pub key_timeout: Duration,
     /// The servers' ports on which UDP is taken for QUIC.
@@ -72,6 +74,7 @@ impl Default for Policy {
             bypass: Bypass::Block,
             balancers: Vec::new(),
             idle_timeout: Duration::from_secs(3600),
+            drain_timeout: Duration::from_secs(30),
             key_timeout: Duration::from_secs(3),
             quic_ports: vec![443],
             relays_signals: true,

@@ -43,8 +43,11 @@ pub async fn run(
     let dismissal = async {
         let quiet =
             || Quiet { time: inspection.state().last_moved.elapsed(), is_between_messages: false };
-        while !connection.is_dismissed(quiet()) {
-            sleep(QUIET).await;
+        loop {
+            match connection.dismissal(quiet()) {
+                Some(reason) => return reason,
+                None => sleep(QUIET).await,
+            }
         }
     };
     let ((from_client, to_client), (from_server, to_server)) =
@@ -57,7 +60,7 @@ pub async fn run(
     };
     let outcome = tokio::select! {
         outcome = both => outcome.map(drop),
-        () = dismissal => Err(Reason::Dismissed.into()),
+        reason = dismissal => Err(reason.into()),
     };
     inspection.state().is_concluded = matches!(outcome, Ok(()) | Err(Error::Blocked(_)));
     outcome

@@ -7,10 +7,10 @@ use bb_chain::{Mirror, Tap};
 use bb_classifier::{Protocol, Treatment, Via};
 use bb_decrypt::tls::Message;
 use bb_engine::{Eve, Finding, Gap, OnText, Plaintext, StreamPart};
-use bb_https::{Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_https::{Blame, Error, Judge, Reason, Ruling, TrafficKeys};
 use bb_manifest::{Direction, Hit, Notice, Step};
 
-use crate::Logs;
+use crate::Inspector;
 use crate::analysis::Analysis;
 use crate::connection::Connection;
 use crate::decision::Decision;
@@ -22,6 +22,11 @@ pub trait Stage: Send + Sync {
 
     /// Is told that the connection has failed.
     fn cut(&mut self) {}
+
+    /// What its blocks involve, if it runs rules.
+    fn blame(&self) -> Option<Blame> {
+        None
+    }
 }
 
 #[derive(Default)]
@@ -98,6 +103,10 @@ impl Judge for Stages {
     fn cut(&mut self) {
         self.stages.iter_mut().for_each(|stage| stage.cut());
     }
+
+    fn blame(&self) -> Blame {
+        self.stages.iter().find_map(|stage| stage.blame()).unwrap_or_default()
+    }
 }
 
 /// What the rules are shown.
@@ -117,7 +126,7 @@ pub struct Rules {
     plaintext: Plaintext,
     rules: OnText,
     reach: Reach,
-    logs: Logs,
+    inspector: Inspector,
     eve: Eve,
 }
 
@@ -132,12 +141,12 @@ impl Rules {
         if matches!(reach, Reach::ClearPartOfTls | Reach::Handshake) {
             plaintext = plaintext.expecting_tls();
         }
-        Ok(Self { plaintext, rules: rules.clone(), reach, logs: inspector.logs.clone(), eve })
+        Ok(Self { plaintext, rules: rules.clone(), reach, inspector, eve })
     }
 
     /// Takes a handshake message that does not show in a TCP stream.
     pub fn take_message(&mut self, direction: Direction, message: Message) -> Result<(), Error> {
-        self.plaintext.set_time(self.logs.now());
+        self.plaintext.set_time(self.inspector.logs.now());
         let findings = self.plaintext.inspect_message(direction, message);
         self.record(direction, findings)
     }
@@ -154,25 +163,29 @@ impl Rules {
         stream: u64,
         part: StreamPart<'_>,
     ) -> Result<(), Error> {
-        self.plaintext.set_time(self.logs.now());
+        self.plaintext.set_time(self.inspector.logs.now());
+        let exchanges = self.plaintext.exchanges();
         let findings =
             self.plaintext.inspect_stream(direction, stream, part).map_err(|_| Reason::Unframed)?;
-        self.record(direction, findings)
+        self.record(direction, findings)?;
+        Ok(self.inspector.check_deadline(self.plaintext.exchanges() > exchanges)?)
     }
 
     fn record(&self, direction: Direction, findings: Vec<Finding>) -> Result<(), Error> {
         let findings = findings.into_iter().map(|finding| (direction, finding));
-        self.logs.record(&self.eve, self.rules.rules(), findings)
+        self.inspector.logs.record(&self.eve, self.rules.rules(), findings)
     }
 }
 
 impl Stage for Rules {
     fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
-        self.plaintext.set_time(self.logs.now());
+        self.plaintext.set_time(self.inspector.logs.now());
         if matches!(self.reach, Reach::ClearPartOfTls | Reach::Handshake) {
             let findings = self.plaintext.inspect_handshake(direction, bytes);
-            return self.record(direction, findings);
+            self.record(direction, findings)?;
+            return Ok(self.inspector.check_deadline(false)?);
         }
+        let exchanges = self.plaintext.exchanges();
         let mut findings =
             self.plaintext.inspect_relayed(direction, bytes).map_err(|_| Reason::Unframed)?;
         if ends {
@@ -187,6 +200,7 @@ impl Stage for Rules {
         };
         let is_allowed = findings.extract_if(.., is_refused).count() == 0;
         self.record(direction, findings)?;
+        self.inspector.check_deadline(self.plaintext.exchanges() > exchanges)?;
         if is_allowed { Ok(()) } else { Err(Reason::NotHttp.into()) }
     }
 
@@ -197,6 +211,15 @@ impl Stage for Rules {
                 _ = self.record(direction, findings);
             }
         }
+    }
+
+    fn blame(&self) -> Option<Blame> {
+        let involvement = self.plaintext.involvement();
+        Some(Blame {
+            messages: involvement.messages(),
+            has_bits: involvement.has_bits,
+            is_upload: false,
+        })
     }
 }
 

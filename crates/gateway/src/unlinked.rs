@@ -8,7 +8,7 @@ use std::time::Duration;
 use bb_classifier::{Facts, Protocol, Treatment, Via};
 use bb_decrypt::tls::Handshake;
 use bb_https::limits::SETUP_TIMEOUT;
-use bb_https::{ALPN, Error, Generation, ReadAhead, Reason, Target};
+use bb_https::{ALPN, Error, OLD_ALPN, ReadAhead, Reason, Target};
 use bb_manifest::Timestamp;
 use bb_web::tunnel;
 use bb_web::{LocalSocket, Page};
@@ -105,7 +105,7 @@ async fn serve(
         }
     }
     let opening = caller.opening().await?;
-    if matches!(&opening, Opening::Tls(hello) if via == Via::Inline && hello.protocols.first().is_some_and(|first| first == ALPN))
+    if matches!(&opening, Opening::Tls(hello) if via == Via::Inline && hello.protocols.iter().any(|name| name == ALPN || name == OLD_ALPN))
     {
         return connection.serve_link(ReadAhead::rewound(caller.start, caller.socket)).await;
     }
@@ -169,11 +169,7 @@ async fn hear_server<'a>(
     };
     let decision = admit(connection, decision)?;
     let (server, address) = greeted.map_err(|_| Reason::TimedOut)?;
-    connection.settle(Server {
-        address,
-        mode: decision.line.treatment.to_string(),
-        generation: Generation::Current,
-    });
+    connection.settle(Server { address, mode: decision.line.treatment.to_string() });
     Ok(Some((decision, LocalSocket::new(server, Duration::ZERO))))
 }
 
@@ -212,7 +208,7 @@ async fn connect(connection: &Connection, decision: &Decision) -> Result<LocalSo
         (Treatment::Blind, _) => bb_https::Mode::Cleartext.to_string(),
         (other, _) => other.to_string(),
     };
-    connection.settle(Server { address, mode, generation: Generation::Current });
+    connection.settle(Server { address, mode });
     Ok(LocalSocket::new(server, Duration::ZERO))
 }
 

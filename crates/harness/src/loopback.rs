@@ -24,6 +24,8 @@ pub struct Loopback {
     pub port: u16,
     /// A client that trusts both.
     pub client: Client,
+    /// The gateway itself.
+    pub gateway: Gateway,
 }
 
 impl Loopback {
@@ -39,7 +41,8 @@ impl Loopback {
         policy.paired.extend(paired);
         let deployment =
             Deployment::new(lab.middlebox.clone(), lab.inspector.clone()).with_policy(policy);
-        tokio::spawn(Gateway::new(deployment).serve(listener, Entrance::Explicit));
+        let gateway = Gateway::new(deployment);
+        tokio::spawn(gateway.serve(listener, Entrance::Explicit));
 
         let server = Server::new(lab.trust.clone(), lab.site.server.clone(), address.port());
         let plain = TlsAcceptor::from(Arc::new(lab.site.server.clone()));
@@ -60,7 +63,12 @@ impl Loopback {
                 }
             }
         }));
-        Self { middlebox: middlebox.to_string(), port: address.port(), client: lab.client.clone() }
+        Self {
+            middlebox: middlebox.to_string(),
+            port: address.port(),
+            client: lab.client.clone(),
+            gateway,
+        }
     }
 
     /// Connects to the server through the gateway.

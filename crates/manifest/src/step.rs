@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Buffer;
+use crate::{Buffer, Direction};
 
 /// One step in a direction's fields. The steps, unlike the bytes, are known to the middlebox.
 ///
@@ -18,6 +18,9 @@ pub enum Step {
     End(u64),
     /// The stream changes its protocol, or part of it has no fields but the raw one.
     Notice(Notice),
+    /// Stands for a piece of this message's body, if the manifest shows the raw stream and not the body.
+    /// A match in the raw stream can then be traced to its message.
+    HiddenBody(u64),
 }
 
 /// The protocol of a message.
@@ -47,6 +50,19 @@ pub struct Piece {
     pub closes: bool,
     /// Where the same bytes lie in the raw stream's last piece, if the decoder was asked to say.
     pub copy_of: Option<u64>,
+}
+
+impl Step {
+    /// Whether it begins a message that answers no other: a request, or a WebSocket message.
+    pub fn starts_exchange(self, direction: Direction) -> bool {
+        match self {
+            Self::Begin(_, MessageKind::Tls) => false,
+            Self::Begin(_, kind) => {
+                direction == Direction::ToServer || kind == MessageKind::WebSocket
+            }
+            _ => false,
+        }
+    }
 }
 
 impl Piece {

@@ -1,6 +1,7 @@
 //! BlindBox endpoints for programs that know nothing of it: [`Proxy`] for clients, and [`Front`]
 //! for servers.
 
+mod caller;
 mod front;
 mod origin;
 mod own_pages;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 pub use bb_web::{Authority, SetupError, tls};
 pub use front::{Backend, Front};
-pub use proxy::Proxy;
+pub use proxy::{Guests, Proxy};
 pub use routing::{Place, Routing};
 pub use status::{Preparing, Rules, Status};
 pub use transparency::TransparencyLog;

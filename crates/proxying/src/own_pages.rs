@@ -6,11 +6,17 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Method, Request, Response, StatusCode, header};
 
+use crate::caller::Caller;
 use crate::page;
 use crate::proxy::{Ends, Running};
 use crate::transparency;
 
-pub fn respond<B>(proxy: &Running, ends: Ends, request: &Request<B>) -> Response<Full<Bytes>> {
+pub fn respond<B>(
+    proxy: &Running,
+    ends: Ends,
+    caller: Caller,
+    request: &Request<B>,
+) -> Response<Full<Bytes>> {
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
     // A site can point its own name at this machine, and would then be allowed to read the page.
     let host = header(header::HOST.as_str())
@@ -19,7 +25,7 @@ pub fn respond<B>(proxy: &Running, ends: Ends, request: &Request<B>) -> Response
         host.host() == "localhost"
             || host.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     });
-    let is_private = is_own_name && proxy.is_on_loopback;
+    let is_private = is_own_name && proxy.is_on_loopback && caller == Caller::Owner;
     let is_from_user =
         header("sec-fetch-site").is_none_or(|site| site == "none" || site == "same-origin");
     let found = |kind, body| bb_web::page::response(StatusCode::OK, kind, body);

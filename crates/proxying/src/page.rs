@@ -1,6 +1,6 @@
 //! What the proxy says when it has no response from the site.
 
-use bb_https::{BlockCause, Error, Progress, Reason, Target};
+use bb_https::{BlockCause, Delivery, Error, Progress, Reason, Target};
 use bb_manifest::Privacy;
 use bb_web::Page;
 use bytes::Bytes;
@@ -8,7 +8,7 @@ use http_body_util::Full;
 use hyper::{Response, StatusCode, header};
 use rustls::AlertDescription;
 
-use crate::origin::Site;
+use crate::origin::{Bystander, Site};
 
 const AUTHOR: &str = "BlindBox's proxy on your computer";
 
@@ -76,7 +76,7 @@ pub fn preparing(progress: Progress) -> Response<Full<Bytes>> {
     response
 }
 
-pub fn bad_response(error: &hyper::Error, site: &Target) -> Page {
+pub fn bad_response(error: &dyn std::fmt::Display, site: &Target) -> Page {
     let cause = format!("{site} gave no valid HTTP response: {error}.");
     Page {
         author: AUTHOR,
@@ -101,11 +101,45 @@ pub fn not_a_site() -> Page {
     )
 }
 
-/// Says, if `was_shared`, that a block may have been for another request.
-pub fn shared(mut page: Page, was_shared: bool) -> Page {
-    let note = "Other requests shared the connection, and the block may have been for one of them. This one was not repeated, as the site may have acted on it.";
-    page.paragraphs.extend(was_shared.then(|| note.into()));
-    page
+/// For a request that the middlebox stopped with its connection, and that could not be sent again.
+pub fn bystander(bystander: &Bystander, site: &Target) -> Page {
+    let cause = match &bystander.cause {
+        Error::Blocked(block) if bystander.is_suspect => format!(
+            "The network stopped the connection to {site}, for this request or for another one on it (reference {}).",
+            block.reference
+        ),
+        Error::Blocked(block) => format!(
+            "The network stopped the connection to {site}, because of another request on it (reference {}).",
+            block.reference
+        ),
+        _ => format!(
+            "The connection to {site} was closed, because the network's rules have changed."
+        ),
+    };
+    let next_step = match bystander.delivery {
+        Delivery::None => "This request did not reach the site, so it is safe to try again.",
+        _ => {
+            "This request may have reached the site. Check whether it had an effect before you try again."
+        }
+    };
+    Page {
+        author: AUTHOR,
+        status: StatusCode::BAD_GATEWAY,
+        title: "The request was interrupted",
+        paragraphs: vec![cause, next_step.into()],
+    }
+}
+
+/// For a program of another user of this machine.
+pub fn other_user() -> Page {
+    Page {
+        author: AUTHOR,
+        status: StatusCode::FORBIDDEN,
+        title: "This proxy belongs to another user",
+        paragraphs: vec![
+            "Run bb-proxy yourself, on another port. Or its owner can let you use this one, with --allow-user.".into(),
+        ],
+    }
 }
 
 fn sentence(text: &str) -> String {

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
@@ -11,10 +12,12 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
+use crate::caller::Caller;
 use crate::origin::{Origin, Site};
 use crate::routing::{self, Router, Routing};
 use crate::tunnel::{self, Opening, Program};
@@ -34,6 +37,16 @@ pub struct Proxy {
     authority: Authority,
     transparency: Option<TransparencyLog>,
     prepares_ahead: bool,
+    guests: Guests,
+}
+
+/// The other users of this machine whose programs may use a proxy. None of them is shown its page.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Guests {
+    /// Those with these user ids.
+    Only(Vec<u32>),
+    /// All of them.
+    Everyone,
 }
 
 /// What a proxy's connections share.
@@ -43,6 +56,9 @@ pub(crate) struct Running {
     pub transparency: Option<TransparencyLog>,
     pub is_on_loopback: bool,
     authority: Authority,
+    guests: Guests,
+    /// The causes for which programs have been refused. Each is logged once.
+    refusals: Mutex<HashSet<String>>,
 }
 
 /// The addresses of a program's connection.
@@ -64,7 +80,20 @@ enum Carried {
 impl Proxy {
     /// A proxy that reaches sites as `client`. It takes over the client's progress reports.
     pub fn new(client: Client, routing: Routing, authority: Authority) -> Self {
-        Self { client, routing, authority, transparency: None, prepares_ahead: false }
+        Self {
+            client,
+            routing,
+            authority,
+            transparency: None,
+            prepares_ahead: false,
+            guests: Guests::Only(Vec::new()),
+        }
+    }
+
+    /// Lets `guests` use it too. By default it serves only its own user and root, and any other machine
+    /// that can reach its listener.
+    pub fn with_guests(self, guests: Guests) -> Self {
+        Self { guests, ..self }
     }
 
     /// Records the middlebox's asks in `log`. If the proxy listens on loopback, it shows them to a
@@ -91,6 +120,8 @@ impl Proxy {
             transparency: self.transparency,
             is_on_loopback: listener.local_addr().is_ok_and(|address| address.ip().is_loopback()),
             authority: self.authority,
+            guests: self.guests,
+            refusals: Mutex::default(),
         });
         let keep_prepared = async {
             if let Some(middlebox) = ahead {
@@ -106,9 +137,16 @@ impl Proxy {
 }
 
 impl Running {
-    async fn serve(self: Arc<Self>, program: Program, ends: Ends) {
+    async fn serve(self: Arc<Self>, mut program: Program, ends: Ends) {
+        let Some(caller) = self.admit(ends) else {
+            _ = program.write_all(&page::other_user().to_http()).await;
+            _ = program.shutdown().await;
+            return;
+        };
         match timeout(HANDSHAKE_TIMEOUT, self.open(program, ends)).await {
-            Ok(Ok(Some(Carried::Requests(io, tunnel)))) => self.answer(io, tunnel, ends).await,
+            Ok(Ok(Some(Carried::Requests(io, tunnel)))) => {
+                self.answer(io, tunnel, ends, caller).await
+            }
             Ok(Ok(Some(Carried::Local(program, target)))) => {
                 splice(program, routing::dial(&target).await, &target).await;
             }
@@ -119,15 +157,43 @@ impl Running {
         }
     }
 
+    /// The program's user, if it may use the proxy.
+    fn admit(&self, ends: Ends) -> Option<Caller> {
+        let refusal = match (Caller::of(ends), &self.guests) {
+            (Ok(Caller::User(user)), Guests::Only(guests)) if !guests.contains(&user) => {
+                format!(
+                    "a program of the user {user} was refused; --allow-user would let it use this proxy"
+                )
+            }
+            (Ok(caller), _) => return Some(caller),
+            (Err(error), _) if error.kind() == io::ErrorKind::NotConnected => return None,
+            (Err(_), Guests::Everyone) => return Some(Caller::Remote),
+            (Err(error), _) => format!(
+                "a program was refused, as the system does not tell whose it is ({error}); \
+                 --allow-user '*' would let every user of this machine use this proxy"
+            ),
+        };
+        if bb_https::lock(&self.refusals).insert(refusal.clone()) {
+            tracing::warn!("{refusal}");
+        }
+        None
+    }
+
     fn is_local(&self, target: &Target, ends: Ends) -> bool {
         self.router.is_local(target, ends.program.ip().to_canonical().is_loopback())
     }
 
-    async fn answer(self: Arc<Self>, io: Box<dyn Transport>, tunnel: Option<Site>, ends: Ends) {
+    async fn answer(
+        self: Arc<Self>,
+        io: Box<dyn Transport>,
+        tunnel: Option<Site>,
+        ends: Ends,
+        caller: Caller,
+    ) {
         let last = Mutex::new(None::<Arc<Origin>>);
         let service = service_fn(move |request: Request<Incoming>| {
             let own_page = (tunnel.is_none() && request.uri().host().is_none())
-                .then(|| own_pages::respond(&self, ends, &request));
+                .then(|| own_pages::respond(&self, ends, caller, &request));
             let origin = site_of(&request, tunnel.as_ref(), |target| self.is_local(target, ends))
                 .map(|site| {
                     let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);

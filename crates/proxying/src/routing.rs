@@ -1,15 +1,17 @@
 //! Which way each connection goes: through the middlebox, or directly.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bb_https::limits::DIAL_TIMEOUT;
 use bb_https::{
     Client, Destination, Error, INLINE_PORT, Monitor, Reason, Stream, Target, Transport,
 };
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
@@ -82,6 +84,8 @@ pub struct Channel {
     pub is_http2: bool,
     /// `None` if it is direct.
     pub monitor: Option<Monitor>,
+    /// The version of the rules that it is under, unless it is direct.
+    pub rules_version: Option<u64>,
 }
 
 impl Router {
@@ -135,13 +139,17 @@ impl Router {
             if name.is_some() { alpn == Some(tls::HTTP2) } else { wants_http2 }
         };
         if !is_local && let Some(stream) = self.unless_away(target, inspected).await? {
-            let (is_http2, monitor) =
-                (is_http2(stream.details().alpn.as_deref()), stream.monitor());
-            return Ok(Channel { io: Box::new(stream), is_http2, monitor: Some(monitor) });
+            return Ok(Channel {
+                is_http2: is_http2(stream.details().alpn.as_deref()),
+                monitor: Some(stream.monitor()),
+                rules_version: Some(stream.details().rules_version),
+                io: Box::new(stream),
+            });
         }
+        let direct = |io, is_http2| Channel { io, is_http2, monitor: None, rules_version: None };
         let socket = dial(target).await?;
         let Some(name) = name else {
-            return Ok(Channel { io: Box::new(socket), is_http2: wants_http2, monitor: None });
+            return Ok(direct(Box::new(socket), wants_http2));
         };
         let connector =
             &self.direct.as_ref().ok_or(Reason::DestinationRefused)?[usize::from(wants_http2)];
@@ -151,11 +159,8 @@ impl Router {
         let tls = tls
             .map_err(|_| Reason::TimedOut)?
             .map_err(|error| error.downcast::<rustls::Error>().map_or(Error::Cut, Error::Tls))?;
-        Ok(Channel {
-            is_http2: is_http2(tls.get_ref().1.alpn_protocol()),
-            io: Box::new(tls),
-            monitor: None,
-        })
+        let is_http2 = is_http2(tls.get_ref().1.alpn_protocol());
+        Ok(direct(Box::new(tls), is_http2))
     }
 
     /// A way for a program's own TLS.
@@ -214,6 +219,45 @@ impl Router {
     }
 }
 
+/// Connects with no middlebox. A name under `localhost` leads only to this machine, whatever the resolver says.
 pub async fn dial(target: &Target) -> Result<TcpStream, Error> {
-    bb_https::dial(&target.to_string()).await.map_err(|_| Reason::ServerUnreachable.into())
+    let unreachable = Reason::ServerUnreachable.into();
+    if !target.is_loopback() {
+        return bb_https::dial(&target.to_string()).await.or(Err(unreachable));
+    }
+    let resolved = timeout(DIAL_TIMEOUT, lookup_host((target.host(), target.port()))).await;
+    let resolved = resolved.into_iter().flatten().flatten().map(|address| address.ip());
+    for address in loopback_addresses(resolved) {
+        if let Ok(socket) =
+            bb_https::dial(&SocketAddr::new(address, target.port()).to_string()).await
+        {
+            return Ok(socket);
+        }
+    }
+    Err(unreachable)
+}
+
+/// Those of `resolved` that are loopback addresses, or else the usual two (RFC 6761, section 6.3).
+fn loopback_addresses(resolved: impl Iterator<Item = IpAddr>) -> Vec<IpAddr> {
+    let local = Vec::from_iter(resolved.filter(|address| address.to_canonical().is_loopback()));
+    if local.is_empty() {
+        vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+    } else {
+        local
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_under_localhost_never_leads_to_another_machine() {
+        let addresses = |texts: &[&str]| {
+            Vec::from_iter(texts.iter().map(|text| text.parse::<IpAddr>().unwrap()))
+        };
+        let dialled = |resolved| loopback_addresses(addresses(resolved).into_iter());
+        assert_eq!(dialled(&["192.0.2.7", "127.0.0.2"]), addresses(&["127.0.0.2"]));
+        assert_eq!(dialled(&["192.0.2.7", "::ffff:10.0.0.1"]), addresses(&["127.0.0.1", "::1"]));
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use bb_https::{Error, Progress, Readiness};
+use bb_https::{Error, Progress, Readiness, RulesInForce};
 use bb_manifest::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -24,8 +24,10 @@ pub struct Status {
     pub is_direct: bool,
     /// The most that the user allows.
     pub privacy: String,
-    /// The rules last agreed with the middlebox.
+    /// The rules that new connections use.
     pub rules: Option<Rules>,
+    /// The middlebox's newer rules, until they are prepared.
+    pub waiting_rules: Option<Rules>,
     /// When the preparation that was made ahead of time expires.
     pub prepared_until: Option<String>,
     /// The percentage of a preparation that is running.
@@ -46,6 +48,17 @@ pub struct Rules {
     pub privacy: String,
     /// When they expire.
     pub expires: String,
+}
+
+impl From<RulesInForce> for Rules {
+    fn from(rules: RulesInForce) -> Self {
+        Self {
+            deployment: rules.deployment,
+            version: rules.version,
+            privacy: rules.privacy.to_string(),
+            expires: rules.expires.to_string(),
+        }
+    }
 }
 
 /// Follows an endpoint's preparations, and logs them.
@@ -130,12 +143,8 @@ impl Preparing {
                 .map(|until| until.to_string()),
             preparing,
             warnings: known.problem.iter().cloned().chain(keys).chain(expired).collect(),
-            rules: rules.map(|rules| Rules {
-                deployment: rules.deployment,
-                version: rules.version,
-                privacy: rules.privacy.to_string(),
-                expires: rules.expires.to_string(),
-            }),
+            rules: rules.map(Rules::from),
+            waiting_rules: client.rules_waiting().map(Rules::from),
         }
     }
 

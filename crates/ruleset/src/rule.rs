@@ -307,6 +307,17 @@ impl Rule {
         uses.flat_map(|bit| &bit.names)
     }
 
+    /// Whether it matches the same traffic as `other`, and changes the same bits.
+    pub fn matches_like(&self, other: &Self) -> bool {
+        self.header == other.header
+            && self.protocol == other.protocol
+            && self.conditions == other.conditions
+            && self.variants == other.variants
+            && self.script == other.script
+            && self.bits == other.bits
+            && self.rates == other.rates
+    }
+
     /// Whether it reads no buffer at all.
     pub fn is_bare(&self) -> bool {
         self.variants.iter().all(|variant| variant.buffers().next().is_none())

@@ -20,12 +20,34 @@ const STEPS_PER_CHECK: u32 = 100;
 
 /// A script failed, or went over a limit.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ScriptError(String);
+#[error("{message}")]
+pub struct ScriptError {
+    message: String,
+    /// The limit that it went over, if that was the cause.
+    pub limit: Option<ScriptLimit>,
+}
+
+/// One of the [`limits`] of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum ScriptLimit {
+    #[error("the script took too long: over {} instructions", limits::MAX_STEPS)]
+    Instructions,
+    #[error("the script took too long: over {:?}", limits::MAX_TIME)]
+    Time,
+    #[error("the script needs over {} MiB of memory", limits::MAX_MEMORY >> 20)]
+    Memory,
+    #[error("a pattern backtracks too much: over {} steps", limits::MAX_BACKTRACKS)]
+    Backtracking,
+}
 
 impl From<mlua::Error> for ScriptError {
     fn from(error: mlua::Error) -> Self {
-        Self(error.to_string().lines().next().unwrap_or_default().to_owned())
+        let limit = error.chain().find_map(|cause| match cause.downcast_ref() {
+            Some(mlua::Error::MemoryError(_)) => Some(ScriptLimit::Memory),
+            _ => cause.downcast_ref().copied(),
+        });
+        Self { message: error.to_string().lines().next().unwrap_or_default().to_owned(), limit }
     }
 }
 
@@ -50,7 +72,7 @@ pub fn matches(source: &str, fields: &[(&str, &[u8])]) -> Result<bool, ScriptErr
     match function(&lua, "match")?.call(arguments)? {
         Value::Integer(1) | Value::Boolean(true) => Ok(true),
         Value::Integer(0) | Value::Boolean(false) | Value::Nil => Ok(false),
-        _ => Err(ScriptError("`match` must return 1 or 0".into())),
+        _ => Err(ScriptError { message: "`match` must return 1 or 0".into(), limit: None }),
     }
 }
 
@@ -66,17 +88,22 @@ fn load(source: &str) -> mlua::Result<Lua> {
     let (steps, start) = (Cell::new(0), Instant::now());
     lua.set_hook(HookTriggers::new().every_nth_instruction(STEPS_PER_CHECK), move |_, _| {
         steps.set(steps.get() + STEPS_PER_CHECK);
-        if steps.get() > limits::MAX_STEPS || start.elapsed() > limits::MAX_TIME {
-            return Err(mlua::Error::runtime("the script took too long"));
+        if steps.get() > limits::MAX_STEPS {
+            Err(mlua::Error::external(ScriptLimit::Instructions))
+        } else if start.elapsed() > limits::MAX_TIME {
+            Err(mlua::Error::external(ScriptLimit::Time))
+        } else {
+            Ok(VmState::Continue)
         }
-        Ok(VmState::Continue)
     })?;
     lua.load(source).set_name("=script").set_mode(mlua::chunk::ChunkMode::Text).exec()?;
     Ok(lua)
 }
 
 fn function(lua: &Lua, name: &str) -> Result<Function, ScriptError> {
-    lua.globals().get(name).map_err(|_| ScriptError(format!("it has no function `{name}`")))
+    lua.globals()
+        .get(name)
+        .map_err(|_| ScriptError { message: format!("it has no function `{name}`"), limit: None })
 }
 
 #[cfg(test)]
@@ -91,7 +118,7 @@ mod tests {
     fn a_script_names_its_fields_and_reads_their_bytes() {
         let source = "function init() return {b = 'true', a = 'true'} end function match() end";
         assert_eq!(needs(source).unwrap(), ["a", "b"]);
-        assert!(needs("function init() return {} end").unwrap_err().0.contains("`match`"));
+        assert!(needs("function init() return {} end").unwrap_err().message.contains("`match`"));
         assert!(
             run("return args.payload:byte(5) == 255 and args.payload:match('b=(%d+)') == '22'")
                 .unwrap()
@@ -120,7 +147,7 @@ mod tests {
             ("local _ = (''):rep(math.maxinteger) while true do end", "too long"),
             ("return ('a'):rep(3000):find('(a*)(a*)(a*)%1b')", "pattern"),
         ] {
-            let error = run(body).unwrap_err().0;
+            let error = run(body).unwrap_err().message;
             assert!(error.contains(cause), "{body}: {error}");
         }
         // Lua's own matcher would take years.

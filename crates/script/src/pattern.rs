@@ -38,7 +38,7 @@ impl Patterns {
         let Pattern { regex, is_anchored, positions } = self.get(&pattern)?;
         let base = if *is_anchored { start } else { 0 };
         let found = regex.captures_from_pos(&text[base..], start - base);
-        let Some(found) = found.map_err(|_| Error::runtime("a pattern backtracks too much"))?
+        let Some(found) = found.map_err(|_| Error::external(crate::ScriptLimit::Backtracking))?
         else {
             return Ok(nothing);
         };

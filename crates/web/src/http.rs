@@ -28,19 +28,28 @@ where
 {
     /// Starts HTTP on a connection, which a task of its own then drives.
     pub async fn start(io: impl Transport, is_http2: bool) -> hyper::Result<Self> {
-        let io = TokioIo::new(HeardOut::new(io));
-        if is_http2 {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            let (sender, driver) = builder.max_header_list_size(MAX_HEAD_LEN).handshake(io).await?;
-            tokio::spawn(driver);
-            return Ok(Self::Http2(sender));
+        if !is_http2 {
+            return start_http1(io).await.map(Self::Http1);
         }
-        let mut builder = http1::Builder::new();
-        builder.preserve_header_case(true).title_case_headers(true).max_headers(MAX_HEADERS);
-        let (sender, driver) = builder.handshake(io).await?;
-        tokio::spawn(driver.with_upgrades());
-        Ok(Self::Http1(sender))
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let io = TokioIo::new(HeardOut::new(io));
+        let (sender, driver) = builder.max_header_list_size(MAX_HEAD_LEN).handshake(io).await?;
+        tokio::spawn(driver);
+        Ok(Self::Http2(sender))
     }
+}
+
+/// Starts HTTP/1 on a connection, which a task of its own then drives.
+pub async fn start_http1<B>(io: impl Transport) -> hyper::Result<http1::SendRequest<B>>
+where
+    B: Body<Data = Bytes> + Send + 'static,
+    B::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
+{
+    let mut builder = http1::Builder::new();
+    builder.preserve_header_case(true).title_case_headers(true).max_headers(MAX_HEADERS);
+    let (sender, driver) = builder.handshake(TokioIo::new(HeardOut::new(io))).await?;
+    tokio::spawn(driver.with_upgrades());
+    Ok(sender)
 }
 
 /// A server for either version, which adds nothing to a response.

@@ -25,17 +25,27 @@ pub fn keep_inspectable(headers: &mut HeaderMap) {
             headers.insert(name, kept.unwrap_or(HeaderValue::from_static("identity")));
         }
     }
-    // Compression would hide WebSocket messages from rules on the raw stream.
-    headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-    // hyper has already told the program to continue.
-    headers.remove(header::EXPECT);
-    headers.remove("proxy-connection");
-    headers.remove(header::PROXY_AUTHORIZATION);
+    let mut removed = vec![
+        // Compression would hide WebSocket messages from rules on the raw stream.
+        "sec-websocket-extensions",
+        // hyper has already told the program to continue.
+        "expect",
+        "proxy-connection",
+        "proxy-authorization",
+    ];
     // After that upgrade, the proxy could no longer tell one request from the next.
     if elements(headers, &header::UPGRADE).any(|protocol| protocol == "h2c") {
-        ["upgrade", "http2-settings", "connection"]
-            .into_iter()
-            .for_each(|name| _ = headers.remove(name));
+        removed.extend(["upgrade", "http2-settings", "connection"]);
+    }
+    remove(headers, &removed);
+}
+
+/// Removes headers, and keeps the others in their order, which rules read. [`HeaderMap::remove`] moves
+/// the last header into the gap.
+pub fn remove(headers: &mut HeaderMap, names: &[&str]) {
+    if names.iter().any(|&name| headers.contains_key(name)) {
+        let kept = headers.iter().filter(|(name, _)| !names.contains(&name.as_str()));
+        *headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
     }
 }
 
@@ -44,13 +54,15 @@ pub fn for_http1<B>(request: &mut Request<B>) {
     let Some(authority) = request.uri().authority() else { return };
     let host = HeaderValue::from_str(authority.as_str().rsplit('@').next().unwrap_or_default());
     *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
-    let others = std::mem::take(request.headers_mut());
     let headers = request.headers_mut();
-    headers.extend(host.ok().map(|host| (header::HOST, host)));
-    others
-        .iter()
-        .filter(|(name, _)| *name != header::HOST)
-        .for_each(|(name, value)| _ = headers.append(name, value.clone()));
+    if let Ok(host) = host {
+        if headers.contains_key(header::HOST) {
+            headers.insert(header::HOST, host);
+        } else {
+            let others = std::mem::replace(headers, HeaderMap::from_iter([(header::HOST, host)]));
+            headers.extend(others);
+        }
+    }
     if let Entry::Occupied(mut cookies) = headers.entry(header::COOKIE) {
         let joined = cookies.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]);
         HeaderValue::from_bytes(&joined).into_iter().for_each(|joined| _ = cookies.insert(joined));

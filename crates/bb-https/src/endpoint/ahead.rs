@@ -1,11 +1,16 @@
 //! Which of a middlebox's bundles a client uses, and when it prepares the next.
 
+use std::time::Duration;
+
 use bb_manifest::Timestamp;
 
 use super::agreeing::{Party, agree};
 use super::{Client, Record, RulesInForce, Setup};
 use crate::wire::{self, Frame, receive};
-use crate::{Error, LinkInfo, Port, lock};
+use crate::{Error, LinkInfo, Port};
+
+/// Clients start to prepare urgent rules within this time of seeing them, each at a point of its own.
+const URGENT_SPREAD: Duration = Duration::from_secs(90);
 
 /// What a client is prepared for.
 #[derive(Clone, Debug)]
@@ -28,27 +33,39 @@ pub(super) enum Offers<'a> {
     Both {
         earlier: Setup<'a>,
         current: Setup<'a>,
+        /// Whether the current rules block something else than the earlier ones.
+        is_urgent: bool,
     },
     /// With why the current one is refused.
     Earlier(Setup<'a>, Error),
 }
 
 impl<'a> Offers<'a> {
-    /// The current one, unless only the earlier would spare a wait.
-    pub(super) fn choose(self) -> Setup<'a> {
-        let (setup, is_earlier) = match self {
-            Self::Both { earlier, current } if only_first_is_prepared(&earlier, &current) => {
-                (earlier, true)
+    /// The current one, unless only the earlier would spare a wait. Urgent rules are taken all the same if
+    /// the connection `may_wait`.
+    pub(super) fn choose(self, may_wait: bool) -> Setup<'a> {
+        match self {
+            Self::Both { earlier, current, is_urgent }
+                if only_first_is_prepared(&earlier, &current) && !(is_urgent && may_wait) =>
+            {
+                use_earlier(earlier)
             }
-            Self::Current(current) | Self::Both { current, .. } => (current, false),
-            Self::Earlier(earlier, _) => (earlier, true),
-        };
-        if is_earlier {
-            setup.port.send(Frame::UseEarlier);
+            offers => offers.newest(),
         }
-        *lock(&setup.settings.last_rules) = Some(setup.rules());
-        setup
     }
+
+    /// The newest one that is accepted.
+    pub(super) fn newest(self) -> Setup<'a> {
+        match self {
+            Self::Current(current) | Self::Both { current, .. } => current,
+            Self::Earlier(earlier, _) => use_earlier(earlier),
+        }
+    }
+}
+
+fn use_earlier(earlier: Setup<'_>) -> Setup<'_> {
+    earlier.port.send(Frame::UseEarlier);
+    earlier
 }
 
 fn only_first_is_prepared(first: &Setup<'_>, second: &Setup<'_>) -> bool {
@@ -62,28 +79,24 @@ impl Client {
         link: &'a LinkInfo,
         now: Timestamp,
     ) -> Result<Offers<'a>, Error> {
-        let (earlier, current) = match port.recv().await? {
-            Frame::Hello(current) => (None, current),
-            Frame::Earlier(earlier) => (Some(earlier), receive!(port, Frame::Hello(next) => next)),
+        let (earlier, is_urgent, current) = match port.recv().await? {
+            Frame::Hello(current) => (None, false, current),
+            Frame::Earlier(earlier, is_urgent) => {
+                (Some(earlier), is_urgent, receive!(port, Frame::Hello(next) => next))
+            }
             _ => return Err(wire::UNEXPECTED),
         };
-        let (newest, news) = &*self.settings.newest;
-        let digest = current.digest();
-        if lock(newest).replace(digest) != Some(digest) {
-            news.notify_one();
-        }
         // In this order, as it is the current one that ends the other's time.
         let accept = |signed| Setup::accept(&self.settings, port, link, &signed, now);
-        match (accept(current), earlier.and_then(|earlier| accept(earlier).ok())) {
+        let digest = current.digest();
+        let current = accept(current);
+        self.versions.note_offer(digest, current.as_ref().ok().map(Setup::rules), now);
+        match (current, earlier.and_then(|earlier| accept(earlier).ok())) {
             (Ok(current), None) => Ok(Offers::Current(current)),
-            (Ok(current), Some(earlier)) => Ok(Offers::Both { earlier, current }),
+            (Ok(current), Some(earlier)) => Ok(Offers::Both { earlier, current, is_urgent }),
             (Err(refusal), Some(earlier)) => Ok(Offers::Earlier(earlier, refusal)),
             (Err(refusal), None) => Err(refusal),
         }
-    }
-
-    pub(crate) async fn rules_changed(&self) {
-        self.settings.newest.1.notified().await;
     }
 
     /// The set-up of a link that only [prepares](Self::prepare). Polling it computes, and may block
@@ -98,11 +111,17 @@ impl Client {
             let mut offers = self.hear_offers(&port, &link, now).await?;
             let (mut party, mut put_off, mut refusal) = (Party::Solo, None, None);
             match offers {
-                Offers::Both { earlier, current } if only_first_is_prepared(&earlier, &current) => {
-                    let due = self.switch_due(&earlier, &current);
+                Offers::Both { earlier, current, is_urgent }
+                    if only_first_is_prepared(&earlier, &current) =>
+                {
+                    self.versions.note_use(earlier.rules());
+                    let mut due = self.switch_due(&earlier, &current);
+                    if let Some(seen) = self.versions.first_seen().filter(|_| is_urgent) {
+                        due = due.min(seen + URGENT_SPREAD.mul_f64(self.lateness));
+                    }
                     offers = if now < due {
                         put_off = Some(due);
-                        Offers::Both { earlier, current }
+                        Offers::Both { earlier, current, is_urgent }
                     } else {
                         party = Party::Ahead(None);
                         Offers::Current(current)
@@ -111,7 +130,7 @@ impl Client {
                 Offers::Earlier(_, ref error) => refusal = Some(error.clone()),
                 _ => {}
             }
-            let setup = offers.choose();
+            let setup = offers.choose(false);
             let ageing =
                 setup.newest_solo().filter(|record| self.renewal_due(&setup, record) <= now);
             if let Some(ageing) = ageing {
@@ -119,6 +138,7 @@ impl Client {
             }
             port.send(Frame::OpenNothing);
             let (record, _) = agree(&setup, &setup.solo_keys(), party).await?;
+            self.versions.note_use(setup.rules());
             let newest = setup.newest_solo().unwrap_or_else(|| record.clone());
             let next_due = put_off.unwrap_or_else(|| self.renewal_due(&setup, &newest));
             Ok(Readiness {

@@ -11,6 +11,7 @@ use super::agreeing::{Party, agree};
 use super::established::{Established, Terms};
 use super::pairing::{self, Pairing};
 use super::tls::Tls;
+use super::versions::Versions;
 use super::{Asked, Progress, RulesInForce, Session, Settings, Setup};
 use crate::net::Spare;
 use crate::wire::{self, Frame, receive};
@@ -22,6 +23,7 @@ pub struct Client {
     pub(super) settings: Settings,
     /// From 0 to 1: how late it prepares, in the time that it has.
     pub(super) lateness: f64,
+    pub(crate) versions: Arc<Versions>,
     solo_tls: Arc<ClientConfig>,
     paired_tls: Arc<ClientConfig>,
     pins: Vec<Destination>,
@@ -39,6 +41,7 @@ impl Client {
         Self {
             settings: Settings::new(trust),
             lateness: f64::from(u16::from_le_bytes(random())) / f64::from(u16::MAX),
+            versions: Arc::default(),
             solo_tls: solo.into(),
             paired_tls: paired.into(),
             pins: Vec::new(),
@@ -90,7 +93,12 @@ impl Client {
 
     /// The rules of its last connection, or of a clone's.
     pub fn rules_in_force(&self) -> Option<RulesInForce> {
-        crate::lock(&self.settings.last_rules).clone()
+        self.versions.in_use()
+    }
+
+    /// The middlebox's newer rules, if it has yet to prepare them.
+    pub fn rules_waiting(&self) -> Option<RulesInForce> {
+        self.versions.waiting()
     }
 
     /// Calls `report` as a preparation advances.
@@ -116,8 +124,12 @@ impl Client {
         now: Timestamp,
     ) -> Result<Session, Error> {
         let established = async {
-            let setup = self.hear_offers(&port, &link, now).await?.choose();
-            self.establish(setup, &target, Target::new(&name, target.port())?).await
+            let offers = self.hear_offers(&port, &link, now).await?;
+            let setup = offers.choose(self.versions.connection_prepares(now));
+            let rules = setup.rules();
+            let established =
+                self.establish(setup, &target, Target::new(&name, target.port())?).await;
+            established.inspect(|_| self.versions.note_use(rules))
         };
         let established = super::close_on_error(&port, established.await)?;
         let mut session = Session::new(port, established);
@@ -145,7 +157,12 @@ impl Client {
         now: Timestamp,
     ) -> Result<Session, Error> {
         let established = async {
-            self.hear_offers(&port, &link, now).await?.choose();
+            // With no tags there is nothing to prepare.
+            let rules = self.hear_offers(&port, &link, now).await?.newest().rules();
+            let version = rules.version;
+            if self.versions.in_use().is_none() {
+                self.versions.note_use(rules);
+            }
             let (opening, mode) = match mode {
                 Mode::PassThrough if self.is_pinned(&target) => {
                     return Err(Reason::NotPaired.into());
@@ -154,7 +171,7 @@ impl Client {
                 _ => (Frame::OpenCleartext(target), Mode::Cleartext),
             };
             port.send(opening);
-            receive!(port, Frame::Ready => Ok(Established::bare(mode)))
+            receive!(port, Frame::Ready => Ok(Established::bare(mode, version)))
         };
         let established = super::close_on_error(&port, established.await)?;
         Ok(Session::new(port, established))

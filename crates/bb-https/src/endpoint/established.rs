@@ -19,6 +19,7 @@ use crate::{Error, Mode, limits};
 pub struct Established {
     pub mode: Mode,
     pub prepared: bool,
+    pub rules_version: u64,
     pub sends: Direction,
     pub tls: Carrier,
     pub tagging: Tagging,
@@ -98,6 +99,7 @@ impl Established {
         Ok(Self {
             mode,
             prepared,
+            rules_version: setup.manifest.version,
             sends,
             inbound: Inbound::new(
                 receives,
@@ -118,10 +120,11 @@ impl Established {
     }
 
     /// A client's connection with no TLS of its own, and no tags.
-    pub fn bare(mode: Mode) -> Self {
+    pub fn bare(mode: Mode, rules_version: u64) -> Self {
         Self {
             mode,
             prepared: false,
+            rules_version,
             sends: Direction::ToServer,
             tls: Carrier::Cleartext { peer_has_closed: false },
             tagging: Tagging::Cleartext,

@@ -133,6 +133,15 @@ impl Inbound {
         )
     }
 
+    /// Whether a solo server's stream has ended uncleanly, and all that came before has passed.
+    pub fn is_cut(&self, tls: &Carrier) -> bool {
+        matches!(&self.check, Check::Solo(solo) if solo.is_cut
+            && !(solo.has_end || solo.has_fin || tls.peer_has_closed())
+            && solo.arrived.is_empty()
+            && solo.untagged.is_empty()
+            && solo.held.is_empty())
+    }
+
     /// Whether data that the middlebox passed is still to be checked.
     pub fn has_unchecked(&self) -> bool {
         matches!(&self.check, Check::Paired { arrived, .. } if !arrived.is_empty())
@@ -204,9 +213,6 @@ impl Inbound {
                     self.owed += wire::cost(&bytes);
                 }
                 None if std::mem::take(&mut solo.has_fin) => tls.receive_fin(),
-                None if solo.is_cut && !solo.has_end && solo.held.is_empty() => {
-                    return Err(Error::Cut);
-                }
                 None => return Ok(false),
             },
         }

@@ -9,12 +9,14 @@ mod inbound;
 mod key_catcher;
 mod pairing;
 mod preparing;
+mod requests;
 mod server;
 mod session;
 mod tagging;
 mod tls;
+mod versions;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bb_dpienc::{EntryKeys, Kernel};
@@ -22,11 +24,11 @@ use bb_manifest::{Manifest, Privacy, Profile, SignedManifest, Timestamp, Trust};
 use bb_rule_prep::{Plan, Seed};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
 
 pub use ahead::Readiness;
 pub use answering::{AskKind, Asked};
 pub use client::Client;
+pub use requests::{Delivery, Interruption};
 pub use server::Server;
 pub use session::Session;
 
@@ -54,6 +56,8 @@ pub struct Details {
     pub mode: Mode,
     /// Whether this connection had to prepare the rules.
     pub prepared: bool,
+    /// The version of the rules that it is under.
+    pub rules_version: u64,
     /// The application protocol that the endpoints agreed on.
     pub alpn: Option<Vec<u8>>,
     /// The other endpoint's certificates, if it gave any.
@@ -87,9 +91,6 @@ struct Settings {
     kernel: Kernel,
     on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
     on_ask: answering::OnAsk,
-    last_rules: Arc<Mutex<Option<RulesInForce>>>,
-    /// The last manifest that a middlebox called its current one, and the news that it is another.
-    newest: Arc<(Mutex<Option<Digest>>, Notify)>,
 }
 
 impl Settings {
@@ -101,8 +102,6 @@ impl Settings {
             kernel: Kernel::best(),
             on_progress: Arc::new(drop),
             on_ask: Arc::new(|_| ()),
-            last_rules: Arc::default(),
-            newest: Arc::default(),
         }
     }
 }

@@ -1,12 +1,14 @@
+use std::sync::Arc;
 use std::task::Waker;
 
+use bb_manifest::Direction;
 use bytes::BufMut;
 
 use super::established::Established;
 use super::tagging::Tagged;
 use super::tls::Carrier;
-use super::{Details, pairing};
-use crate::wire::{self, Ask, Batch, Frame};
+use super::{Details, Interruption, pairing};
+use crate::wire::{self, Ask, Batch, Frame, Stop};
 use crate::{Error, Mode, Port, Reason, limits};
 
 /// An endpoint's state machine once data may flow: a byte stream in each direction.
@@ -26,6 +28,9 @@ pub struct Session {
     finished: bool,
     /// Whether a solo server has stopped taking data.
     undeliverable: bool,
+    /// Once the middlebox forwards no more of a client's batches.
+    interruption: Option<Arc<Interruption>>,
+    is_outdated: bool,
     error: Option<Error>,
 }
 
@@ -40,13 +45,15 @@ impl Session {
             last_frame: 0,
             finished: false,
             undeliverable: false,
+            interruption: None,
+            is_outdated: false,
             error: None,
         }
     }
 
     /// What the set-up established.
     pub fn details(&self) -> Details {
-        let Established { mode, prepared, tls, .. } = &self.state;
+        let Established { mode, prepared, rules_version, tls, .. } = &self.state;
         let alpn =
             tls.state().and_then(|state| state.alpn_protocol()).and_then(|name| match mode {
                 Mode::Paired => pairing::application_protocol(name),
@@ -55,6 +62,7 @@ impl Session {
         Details {
             mode: *mode,
             prepared: *prepared,
+            rules_version: *rules_version,
             alpn: alpn.map(<[u8]>::to_vec),
             peer_certificates: tls
                 .state()
@@ -67,6 +75,31 @@ impl Session {
     /// Why the connection has ended, if it has. Data from before that may still be readable.
     pub fn error(&self) -> Option<&Error> {
         self.error.as_ref()
+    }
+
+    /// What became of a client's requests, once the middlebox forwards no more of them.
+    pub fn interruption(&self) -> Option<&Arc<Interruption>> {
+        self.interruption.as_ref()
+    }
+
+    /// Whether the middlebox has said that new requests belong on a new connection.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    /// How many batches have been sent.
+    pub(crate) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// How many of them have passed.
+    pub(crate) fn passed(&self) -> u64 {
+        self.passed
+    }
+
+    /// Whether all that was sent has its verdict, or never will.
+    pub(crate) fn is_judged(&self) -> bool {
+        self.passed == self.sent || self.error.is_some() || self.interruption.is_some()
     }
 
     /// Handles the frames that have come, and does at most one batch's work. Returns whether it
@@ -90,7 +123,8 @@ impl Session {
         }
         let Established { tls, tagging, inbound, .. } = &mut self.state;
         let worked = inbound.step(&self.port, tls, tagging);
-        match self.send_owed().and_then(|sent| Ok(worked? || sent)) {
+        let outcome = self.send_owed().and_then(|sent| Ok(worked? || sent));
+        match outcome.and_then(|worked| self.check_open().map(|()| worked)) {
             Ok(worked) => worked,
             Err(error) => {
                 self.abort(error);
@@ -159,11 +193,34 @@ impl Session {
         self.state.tls.state().is_some_and(|state| state.is_handshaking())
     }
 
-    fn check_writable(&self) -> Result<(), Error> {
-        match &self.error {
-            Some(error) => Err(error.clone()),
-            None if self.undeliverable => Err(Error::Cut),
+    /// Fails once nothing more can come that the application may read.
+    fn check_open(&mut self) -> Result<(), Error> {
+        let Established { tls, tagging, inbound, .. } = &self.state;
+        let is_cut = inbound.is_cut(tls);
+        // A cut waits for the verdicts on what was sent. Otherwise it could hide a block, and the
+        // application would send the blocked request again.
+        self.undeliverable |= is_cut;
+        match &self.interruption {
+            _ if self.error.is_some() => Ok(()),
+            Some(interruption) => {
+                let awaits_response = inbound.has_unchecked()
+                    || tagging.has_backlog(Direction::ToClient)
+                    || tagging
+                        .requests()
+                        .is_some_and(|requests| requests.await_response(interruption));
+                if awaits_response && !is_cut { Ok(()) } else { Err(interruption.cause()) }
+            }
+            None if is_cut && self.is_judged() => Err(Error::Cut),
             None => Ok(()),
+        }
+    }
+
+    fn check_writable(&self) -> Result<(), Error> {
+        match (&self.error, &self.interruption) {
+            (Some(error), _) => Err(error.clone()),
+            (_, Some(interruption)) => Err(interruption.cause()),
+            _ if self.undeliverable => Err(Error::Cut),
+            _ => Ok(()),
         }
     }
 
@@ -215,6 +272,13 @@ impl Session {
         while let Some(frame) = self.port.try_recv()? {
             match frame {
                 Frame::Block(block) => return Err(Error::Blocked(block)),
+                Frame::Stop(stop @ Stop { forwarded, .. })
+                    if sends == Direction::ToServer && forwarded == self.passed =>
+                {
+                    let requests = self.state.tagging.requests();
+                    self.interruption = Some(Interruption::new(stop, requests).into());
+                }
+                Frame::Outdated => self.is_outdated = true,
                 Frame::Verdict(direction, number) if direction == sends => {
                     if number != self.passed || number >= self.sent {
                         return Err(wire::UNEXPECTED);

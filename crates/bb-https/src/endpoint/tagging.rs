@@ -12,6 +12,7 @@ use bb_manifest::{
 use bb_tokenizer::{Tokenizer, Tokens};
 
 use super::answering::Answering;
+use super::requests::Requests;
 use crate::escrow::EscrowKey;
 use crate::wire::{self, Answer, Ask, Cargo};
 use crate::{Error, Reason, limits};
@@ -42,6 +43,7 @@ pub struct Blind {
     decoded: Decoded,
     tokens: Tokens,
     answering: Answering,
+    requests: Requests,
 }
 
 struct Side {
@@ -82,6 +84,7 @@ impl Tagging {
                 decoder
             },
             answering,
+            requests: Requests::default(),
             coverage: Coverage::new(manifest, port),
             master,
             decoded: Decoded::default(),
@@ -101,7 +104,7 @@ impl Tagging {
             let cargo = Cargo { end: ends && batch.len() == text.len(), ..Cargo::default() };
             return Ok(Tagged { taken: batch.len(), tags: Vec::new(), cargo });
         };
-        let Blind { decoder, decoded, answering, .. } = &mut **blind;
+        let Blind { decoder, decoded, answering, requests, .. } = &mut **blind;
         decoded.clear();
         let taken = decoder.decode(direction, batch, decoded).map_err(|_| Reason::Unframed)?;
         let continues = decoder.has_backlog(direction);
@@ -111,6 +114,7 @@ impl Tagging {
             decoder.finish(direction, decoded);
         }
         answering.respondents[direction].add(decoded.iter());
+        requests.add(direction, decoded.iter());
         Ok(Tagged {
             taken,
             tags: blind.encode(direction)?,
@@ -128,7 +132,13 @@ impl Tagging {
     pub fn pass(&mut self, direction: Direction) {
         if let Self::Blind(blind) = self {
             blind.answering.respondents[direction].pass();
+            blind.requests.pass(direction);
         }
+    }
+
+    /// How far the connection's requests have come, unless it has no tags.
+    pub fn requests(&self) -> Option<&Requests> {
+        if let Self::Blind(blind) = self { Some(&blind.requests) } else { None }
     }
 
     /// Whether new text must wait for verdicts. A backlog never does, as its verdicts wait for it.
@@ -161,6 +171,10 @@ impl Blind {
             // Not even the length of a field outside the manifest is sent.
             if self.coverage.shows(Field { direction, buffer: piece.buffer }) {
                 wire::put(&step, &mut tags);
+            } else if let (Some(message), Buffer::Body) = (piece.message, piece.buffer)
+                && self.coverage.shows(Field { direction, buffer: Buffer::Raw })
+            {
+                wire::put(&Step::HiddenBody(message), &mut tags);
             }
             for (number, lane) in lanes_of(piece.buffer) {
                 let field = (piece.message, piece.buffer, number);

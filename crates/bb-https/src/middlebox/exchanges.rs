@@ -1,9 +1,8 @@
 use std::collections::BTreeSet;
 
-use bb_manifest::{Direction, MessageKind, Step};
+use bb_manifest::{Direction, MessageKind, Notice, Step};
 
-/// Requests with no response that are followed. Past it, a connection is never taken as idle.
-const MAX_AWAITED: usize = 1024;
+use crate::limits::MAX_FOLLOWED_REQUESTS;
 
 /// Follows a connection's messages, to tell when closing it would lose nothing.
 #[derive(Default)]
@@ -14,14 +13,21 @@ pub struct Exchanges {
     open_responses: usize,
     /// Whether it has left HTTP, or lost count.
     is_unknown: bool,
+    /// Whether the client speaks HTTP/2.
+    pub is_multiplexed: bool,
 }
 
 impl Exchanges {
     pub fn follow(&mut self, direction: Direction, step: Step) {
         match step {
             Step::Begin(_, MessageKind::WebSocket) => self.is_unknown = true,
+            Step::Notice(Notice::Http2) if direction == Direction::ToServer => {
+                self.is_multiplexed = true;
+            }
             Step::Notice(notice) if notice.is_final() => self.is_unknown = true,
-            Step::Begin(..) if self.awaited.len() == MAX_AWAITED => self.is_unknown = true,
+            Step::Begin(..) if self.awaited.len() == MAX_FOLLOWED_REQUESTS => {
+                self.is_unknown = true
+            }
             Step::Begin(message, _) if direction == Direction::ToServer => {
                 self.awaited.insert(message);
                 self.unfinished.insert(message);

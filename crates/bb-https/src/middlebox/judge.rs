@@ -24,6 +24,22 @@ pub trait Judge: Send + Sync {
     /// Is told that the connection has failed, other than by a block. What was passed of an
     /// unfinished message may have been delivered.
     fn cut(&mut self);
+
+    /// What its blocks so far involve.
+    fn blame(&self) -> Blame {
+        Blame::default()
+    }
+}
+
+/// What a block involves. By default nothing is known, so no request is sent again.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blame {
+    /// See [`Stop::messages`](crate::wire::Stop::messages).
+    pub messages: Vec<u64>,
+    /// See [`Stop::has_bits`](crate::wire::Stop::has_bits).
+    pub has_bits: bool,
+    /// Whether only what the client sent is blocked.
+    pub is_upload: bool,
 }
 
 /// What to do next with a direction's held batches.

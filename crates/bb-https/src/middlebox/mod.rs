@@ -17,14 +17,14 @@ use bb_dpienc::Kernel;
 use bb_manifest::{Entry, Manifest, SecretKey, SignedManifest, Timestamp};
 use bb_rule_prep::Input;
 
-pub use judge::{Judge, Ruling};
+pub use judge::{Blame, Judge, Ruling};
 pub use relay::Relay;
 
 use crate::budget::{Ledger, Peer, network_of};
 use crate::net::link::MiddleboxLinks;
 use crate::store::InUse;
 use crate::wire::Frame;
-use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Target};
+use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason, Target};
 
 /// What a middlebox needs from the network around it, for one client's connection.
 pub trait Network: Send + Sync + 'static {
@@ -43,9 +43,20 @@ pub trait Network: Send + Sync + 'static {
     /// Is told that a preparation has been made.
     fn prepared(&self) {}
 
-    /// Whether to end a connection that is quiet. It is asked every second.
-    fn dismisses(&self, _: Quiet) -> bool {
-        false
+    /// Fails if the bundles that the client was offered have since been replaced. The link may have
+    /// waited as a spare.
+    fn check_offer(&self) -> Result<(), Reason> {
+        Ok(())
+    }
+
+    /// Ready once new requests belong on a new connection.
+    fn outdated(&self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+
+    /// Why to end the connection now, if there is a reason. It is asked every second.
+    fn dismissal(&self, _: Quiet) -> Option<Reason> {
+        None
     }
 }
 
@@ -58,10 +69,10 @@ pub enum Generation {
     Earlier,
 }
 
-/// A connection on which nothing moves.
+/// How long nothing has moved on a connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Quiet {
-    /// For how long.
+    /// It is zero if the connection is busy.
     pub time: Duration,
     /// Whether each request is known to have had its whole response.
     pub is_between_messages: bool,
@@ -93,6 +104,8 @@ pub struct Middlebox {
     ledger: Arc<Ledger>,
     pseudonym_key: [u8; 32],
     earlier: Option<Arc<Self>>,
+    /// Whether its rules block something else than the earlier ones did.
+    is_urgent: bool,
     pub(crate) links: MiddleboxLinks,
 }
 
@@ -108,11 +121,13 @@ impl Middlebox {
     ) -> Self {
         let numbers: HashMap<_, _> = entries.iter().copied().zip(0..).collect();
         let tokens = (0..).zip(entries).filter(|(_, entry)| entry.lane().is_some());
+        let signed = Arc::new(signed);
+        let links = MiddleboxLinks { manifest: Some(signed.clone()), ..MiddleboxLinks::new(key) };
         Self {
             twins: tokens
                 .filter_map(|(number, entry)| Some((number, *numbers.get(&entry.cause())?)))
                 .collect(),
-            signed: signed.into(),
+            signed,
             manifest: manifest.into(),
             lanes: entries.iter().map(Entry::lane).collect(),
             input: input.into(),
@@ -122,7 +137,8 @@ impl Middlebox {
             ledger: Arc::default(),
             pseudonym_key: bb_manifest::random(),
             earlier: None,
-            links: MiddleboxLinks::new(key),
+            is_urgent: false,
+            links,
         }
     }
 
@@ -148,8 +164,10 @@ impl Middlebox {
         self
     }
 
-    /// Lets clients go on with the bundle of `earlier` until this one's grace period ends.
-    pub fn with_earlier(mut self, earlier: Self) -> Self {
+    /// Lets clients go on with the bundle of `earlier` until this one's grace period ends. If the change
+    /// `is_urgent`, they prepare this one within minutes.
+    pub fn with_earlier(mut self, earlier: Self, is_urgent: bool) -> Self {
+        self.is_urgent = is_urgent;
         self.earlier = Some(Arc::new(Self { earlier: None, ..earlier.sharing_state_of(&self) }));
         self
     }

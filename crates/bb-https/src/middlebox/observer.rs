@@ -151,6 +151,7 @@ impl Observer {
                 let fields = self.open.remove(&Some(message));
                 fields.is_some_and(|fields| fields.values().all(Option::is_none))
             }
+            Step::HiddenBody(message) => self.open.contains_key(&Some(message)),
             Step::Notice(notice) if !notice.is_final() => {
                 self.notices_left = self.notices_left.checked_sub(1).ok_or(MALFORMED)?;
                 true

@@ -1,5 +1,5 @@
 use std::collections::VecDeque;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bb_asks::Question;
 use bb_manifest::Direction::{self, ToClient, ToServer};
@@ -9,9 +9,9 @@ use bb_manifest::limits::MAX_ASK_WEIGHT;
 use super::exchanges::Exchanges;
 use super::observer::Observer;
 use super::unlocker::Unlocker;
-use super::{Dialled, Judge, Ruling};
+use super::{Blame, Dialled, Judge, Ruling};
 use crate::digest::{self, RunningDigest};
-use crate::wire::{self, Answer, Ask, Batch, Cargo, Digest, Forward, Frame};
+use crate::wire::{self, Answer, Ask, Batch, Cargo, Digest, Forward, Frame, Stop};
 use crate::{Error, Port, Reason, limits};
 
 /// Frames handled before the relay lets other connections run.
@@ -41,6 +41,8 @@ pub struct Relay {
     owed: usize,
     told_undeliverable: bool,
     has_moved: bool,
+    /// Why the client's batches are no longer forwarded, while responses go on.
+    stopped: Option<Error>,
 }
 
 #[derive(Default)]
@@ -100,17 +102,26 @@ impl Relay {
             owed: 0,
             told_undeliverable: false,
             has_moved: true,
+            stopped: None,
         }
     }
 
     /// Relays until both directions have ended cleanly or the connection fails. The endpoints are
     /// told of a failure. Once it is ready, drop the relay.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.turn(cx).map_err(|error| self.fail(error))
+        let outcome = ready!(self.turn(cx));
+        Poll::Ready(
+            outcome.err().or(self.stopped.clone()).map_or(Ok(()), |error| Err(self.fail(error))),
+        )
     }
 
     /// Ends the connection, and tells the endpoints why. Then drop the relay.
     pub fn fail(&mut self, error: Error) -> Error {
+        let error = match self.stopped.take() {
+            Some(first) if !matches!(error, Error::Blocked(_)) => first,
+            _ => error,
+        };
+        self.send_stop(&error);
         if !matches!(error, Error::Blocked(_)) {
             self.judge.cut();
         }
@@ -120,6 +131,16 @@ impl Relay {
             self.senders[ToClient].send(frame);
         }
         error
+    }
+
+    /// Whether only the responses to forwarded requests still pass.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.is_some()
+    }
+
+    /// Tells the client to put its next requests on a new connection.
+    pub fn announce_outdated(&self) {
+        self.senders[ToServer].send(Frame::Outdated);
     }
 
     /// If no frame has come since the last call, frees what can be made again, and says so.
@@ -185,10 +206,19 @@ impl Relay {
     fn handle(&mut self, sends: Direction, frame: Frame) -> Result<(), Error> {
         let tags = |direction| direction == sends || !self.is_paired;
         match frame {
-            Frame::Batch(batch) if tags(batch.direction) => self.inspect(batch, sends),
-            Frame::Answer(direction, answer) if tags(direction) => {
-                self.take_answer(direction, answer)
+            // These were on their way before the client heard of the stop.
+            Frame::Batch(Batch { direction: ToServer, .. }) | Frame::Answer(ToServer, _)
+                if sends == ToServer && self.stopped.is_some() =>
+            {
+                Ok(())
             }
+            Frame::Batch(batch) if tags(batch.direction) => {
+                let direction = batch.direction;
+                self.inspect(batch, sends).or_else(|error| self.stop_uploads(direction, error))
+            }
+            Frame::Answer(direction, answer) if tags(direction) => self
+                .take_answer(direction, answer)
+                .or_else(|error| self.stop_uploads(direction, error)),
             Frame::Escrow(sealed) if !self.is_paired => {
                 self.inspection.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.take_escrow(sealed)
             }
@@ -204,6 +234,42 @@ impl Relay {
             }
             _ => Err(wire::UNEXPECTED),
         }
+    }
+
+    /// Ends only the client's direction for an `error` in `direction`, if the connection's other requests
+    /// can still be answered. Otherwise it returns the error.
+    fn stop_uploads(&mut self, direction: Direction, error: Error) -> Result<(), Error> {
+        let spares_responses = match error {
+            Error::Blocked(_) => {
+                let blame = self.judge.blame();
+                blame.is_upload && !blame.messages.is_empty()
+            }
+            _ => error.reason() == Reason::RulesChanged,
+        };
+        let is_multiplexed =
+            self.inspection.as_ref().is_some_and(|inspection| inspection.exchanges.is_multiplexed);
+        if !(direction == ToServer && is_multiplexed && spares_responses) {
+            return Err(error);
+        }
+        let flow = &mut self.flows[ToServer];
+        flow.held.clear();
+        flow.asked.clear();
+        flow.approved = 0;
+        self.send_stop(&error);
+        self.stopped = Some(error);
+        Ok(())
+    }
+
+    /// Tells the client what a block, or the end of the bundle's time, means for its requests.
+    fn send_stop(&self, error: &Error) {
+        let (block, blame) = match error {
+            Error::Blocked(block) => (Some(*block), self.judge.blame()),
+            Error::Aborted(Reason::RulesChanged) => (None, Blame::default()),
+            _ => return,
+        };
+        let Blame { messages, has_bits, .. } = blame;
+        let forwarded = self.flows[ToServer].passed;
+        self.senders[ToServer].send(Frame::Stop(Stop { block, forwarded, messages, has_bits }));
     }
 
     fn inspect(&mut self, batch: Batch, sends: Direction) -> Result<(), Error> {

@@ -90,7 +90,7 @@ impl<N: Network> Setup<'_, N> {
             now < current.manifest.grace_ends() && earlier.manifest.check_use(key, now).is_ok()
         });
         if let Some(earlier) = earlier {
-            self.client.send(Frame::Earlier((*earlier.signed).clone()));
+            self.client.send(Frame::Earlier((*earlier.signed).clone(), current.is_urgent));
         }
         self.client.send(current.hello());
         // After the manifest, so that the client too can name the cause.
@@ -98,6 +98,7 @@ impl<N: Network> Setup<'_, N> {
         let mut opening = self.client.recv().await?;
         // The link may have waited as a spare.
         self.client.allow(limits::SETUP_TIMEOUT);
+        self.network.check_offer()?;
         if opening == Frame::UseEarlier {
             self.middlebox = earlier.ok_or(wire::UNEXPECTED)?;
             self.generation = Generation::Earlier;

@@ -9,8 +9,8 @@ use super::endpoints::open;
 use super::offload::set_up;
 use crate::{Client, Error, Readiness};
 
-/// How often an idle client looks for new rules.
-const LOOK_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// How often an idle client looks for new rules. With the spread of an urgent change, that is under 5 minutes.
+const LOOK_INTERVAL: Duration = Duration::from_secs(3 * 60);
 
 /// The wait after a failure. It doubles, up to the interval above.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -19,8 +19,8 @@ impl Client {
     /// Prepares for solo connections through the middlebox at `middlebox`, if that is due.
     ///
     /// It is due at once if no stored preparation serves. Otherwise it is due at a point of this
-    /// client's own: in the first half of a new bundle's grace period, or in the last quarter of the
-    /// preparation's life. So a network's clients don't all come together.
+    /// client's own: within 90 seconds of seeing a bundle that changes what is blocked, in the first half
+    /// of any other bundle's grace period, or in the last quarter of the preparation's life. So a network's clients don't all come together.
     pub async fn prepare(&self, middlebox: &str) -> Result<Readiness, Error> {
         let (port, link) = open(middlebox.into()).await?;
         set_up(port.wire(), self.clone().start_ahead(port, link, Timestamp::now())).await
@@ -34,6 +34,7 @@ impl Client {
     /// Calls [`prepare`](Self::prepare) whenever it is due, and gives each outcome to `report`,
     /// until it is dropped. A connection that meets new rules brings the next call forward.
     pub async fn keep_prepared(&self, middlebox: &str, report: impl Fn(Result<Readiness, Error>)) {
+        let _preparer = self.versions.add_preparer();
         let mut retry = FIRST_RETRY;
         loop {
             let outcome = self.prepare(middlebox).await;
@@ -49,7 +50,11 @@ impl Client {
             };
             report(outcome);
             sleep(Duration::from_secs(1)).await;
-            _ = timeout(wait.saturating_sub(Duration::from_secs(1)), self.rules_changed()).await;
+            _ = timeout(
+                wait.saturating_sub(Duration::from_secs(1)),
+                self.versions.changed.notified(),
+            )
+            .await;
         }
     }
 }

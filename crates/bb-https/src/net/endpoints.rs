@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use bb_manifest::Timestamp;
 
@@ -6,6 +7,9 @@ use super::link::{self, Side};
 use super::offload::set_up;
 use super::{Stream, Transport};
 use crate::{Client, Error, LinkInfo, Mode, Port, Reason, Server, Target};
+
+/// How long the earlier rules serve on, when the middlebox is too busy to prepare urgent ones.
+const BUSY_PAUSE: Duration = Duration::from_secs(60);
 
 impl Client {
     /// Connects to `host` and `port` through the middlebox at `middlebox` (`HOST:PORT`). The first
@@ -22,18 +26,33 @@ impl Client {
         target: Target,
         name: &str,
     ) -> Result<Stream, Error> {
-        let Some(spare) = &self.spare else {
-            return self.connect_on(open(middlebox.into()).await?, target, name).await;
+        let connect = |link| self.connect_on(link, target.clone(), name);
+        let on_spare = match self.spare.as_ref().and_then(|spare| spare.take(middlebox)) {
+            Some(link) => connect(link).await,
+            None => Err(Error::Cut),
         };
-        let mut outcome = Err(Error::Cut);
-        if let Some(link) = spare.take(middlebox) {
-            outcome = self.connect_on(link, target.clone(), name).await;
+        let mut outcome = match on_spare {
+            // A spare link may have died while it waited, or been offered rules that are now refused.
+            Err(Error::Cut | Error::Aborted(Reason::TimedOut) | Error::Manifest(_)) => {
+                connect(open(middlebox.into()).await?).await
+            }
+            outcome => outcome,
+        };
+        if matches!(outcome, Err(Error::Ended(Reason::RulesChanged))) {
+            outcome = connect(open(middlebox.into()).await?).await;
         }
-        // A spare link may have died while it waited.
-        if matches!(outcome, Err(Error::Cut | Error::Aborted(Reason::TimedOut))) {
-            outcome = self.connect_on(open(middlebox.into()).await?, target, name).await;
+        let now = Timestamp::now();
+        if matches!(outcome, Err(Error::Ended(Reason::Busy)))
+            && self.rules_in_force().is_some()
+            && self.rules_waiting().is_some()
+            && self.versions.connection_prepares(now)
+        {
+            self.versions.postpone(now + BUSY_PAUSE);
+            outcome = connect(open(middlebox.into()).await?).await;
         }
-        spare.replace(middlebox.into(), open(middlebox.into()));
+        if let Some(spare) = &self.spare {
+            spare.replace(middlebox.into(), open(middlebox.into()));
+        }
         outcome
     }
 
@@ -62,10 +81,16 @@ impl Client {
         target: Target,
         mode: Mode,
     ) -> Result<Stream, Error> {
-        let (port, link) = open(middlebox.into()).await?;
-        let wire = port.wire();
-        let setup = self.clone().start_bare(port, link, target, mode, Timestamp::now());
-        Ok(Stream::new(set_up(wire, setup).await?))
+        let connect = || async {
+            let (port, link) = open(middlebox.into()).await?;
+            let wire = port.wire();
+            let setup = self.clone().start_bare(port, link, target.clone(), mode, Timestamp::now());
+            Ok(Stream::new(set_up(wire, setup).await?))
+        };
+        match connect().await {
+            Err(Error::Ended(Reason::RulesChanged)) => connect().await,
+            outcome => outcome,
+        }
     }
 
     /// Like [`connect_as`](Self::connect_as), over a connection to the middlebox that is open.

@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::{Arc, LazyLock};
 
-use bb_manifest::{Middlebox, PublicKey, SecretKey};
+use bb_manifest::{Middlebox, PublicKey, SecretKey, SignedManifest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature_with_raw_key};
@@ -23,8 +23,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use super::Transport;
 use super::pump::{self, Tap};
 use super::read_ahead::ReadAhead;
-use crate::wire::ALPN;
-use crate::{Error, LinkInfo, Port, limits};
+use crate::wire::{ALPN, Frame, OLD_ALPN};
+use crate::{Error, LinkInfo, Port, Reason, limits};
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     let mut provider = aws_lc_rs::default_provider();
@@ -49,6 +49,8 @@ pub struct MiddleboxLinks {
     pub toward_client: Arc<ServerConfig>,
     pub toward_server: Arc<ClientConfig>,
     pub tap: Option<Tap>,
+    /// What an endpoint of the first release is sent. It refuses its format, and tells its user to upgrade.
+    pub manifest: Option<Arc<SignedManifest>>,
 }
 
 impl MiddleboxLinks {
@@ -58,6 +60,7 @@ impl MiddleboxLinks {
             toward_client: accepting(key, Arc::new(NoClientAuth)),
             toward_server: connecting(Some(key)),
             tap: None,
+            manifest: None,
         }
     }
 }
@@ -80,6 +83,11 @@ pub async fn open(
 ) -> Result<(Port, LinkInfo), Error> {
     // A write of frames is bounded already, and then takes one system call.
     let (io, unlimited) = (ReadAhead::gulping(io), None);
+    let old_peer = match (own, &side) {
+        (None, _) => Reason::OldMiddlebox,
+        (Some(_), Side::Accept(_)) => Reason::OldClient,
+        (Some(_), Side::Connect(_)) => Reason::OldServer,
+    };
     let handshake = async {
         let label = b"EXPORTER-blindbox-v1-link";
         let (exporter, stream) = match side {
@@ -107,9 +115,9 @@ pub async fn open(
         let state = stream.get_ref().1;
         let proved = || PublicKey::from_spki(state.peer_certificates()?.first()?);
         let middlebox =
-            own.map(|own| own.key).or_else(proved).filter(|_| state.alpn_protocol() == Some(ALPN));
+            own.map(|own| own.key).or_else(proved).filter(|_| state.alpn_protocol().is_some());
         let middlebox =
-            middlebox.ok_or_else(|| io::Error::other("it did not agree to the protocol bb/1"))?;
+            middlebox.ok_or_else(|| io::Error::other("it did not agree to the protocol bb/2"))?;
         io::Result::Ok((
             stream,
             LinkInfo { exporter: exporter.map_err(io::Error::other)?, middlebox },
@@ -118,7 +126,16 @@ pub async fn open(
     let outcome = tokio::time::timeout(limits::SETUP_TIMEOUT, handshake).await;
     let (stream, info) =
         outcome.unwrap_or_else(|late| Err(late.into())).map_err(|e| Error::NoLink(Arc::new(e)))?;
-    Ok((pump::framed(stream, own.and_then(|own| own.tap.clone())), info))
+    let is_old = stream.get_ref().1.alpn_protocol() != Some(ALPN);
+    let port = pump::framed(stream, own.and_then(|own| own.tap.clone()));
+    if is_old {
+        port.send(match own.and_then(|own| own.manifest.as_deref()) {
+            Some(manifest) => Frame::Hello(manifest.clone()),
+            None => Frame::Close(Reason::ManifestRefused),
+        });
+        return Err(old_peer.into());
+    }
+    Ok((port, info))
 }
 
 pub fn connecting(key: Option<&SecretKey<Middlebox>>) -> Arc<ClientConfig> {
@@ -133,7 +150,8 @@ pub fn connecting(key: Option<&SecretKey<Middlebox>>) -> Arc<ClientConfig> {
         )),
         None => builder.with_no_client_auth(),
     };
-    config.alpn_protocols = vec![ALPN.to_vec()];
+    // The first release's inline gateway reads only the first name. The acceptor's order decides.
+    config.alpn_protocols = vec![OLD_ALPN.to_vec(), ALPN.to_vec()];
     config.resumption = Resumption::disabled();
     Arc::new(config)
 }
@@ -147,7 +165,7 @@ pub fn accepting(
         .expect("the provider has TLS 1.3")
         .with_client_cert_verifier(clients)
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(certified(key))));
-    config.alpn_protocols = vec![ALPN.to_vec()];
+    config.alpn_protocols = vec![ALPN.to_vec(), OLD_ALPN.to_vec()];
     config.send_tls13_tickets = 0;
     Arc::new(config)
 }
@@ -237,6 +255,40 @@ impl ClientCertVerifier for AnyRawKey {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_peer_of_the_first_release_is_named_as_the_side_to_upgrade() {
+        let links = MiddleboxLinks::new(&SecretKey::generate());
+        let old = |side| match side {
+            Side::Connect(config) => {
+                let mut config = Arc::unwrap_or_clone(config);
+                config.alpn_protocols = vec![OLD_ALPN.into()];
+                Side::Connect(config.into())
+            }
+            Side::Accept(config) => {
+                let mut config = Arc::unwrap_or_clone(config);
+                config.alpn_protocols = vec![OLD_ALPN.into()];
+                Side::Accept(config.into())
+            }
+        };
+        let client = || (Side::Connect(client_toward_middlebox()), None);
+        let server = || (Side::Accept(server_toward_middlebox()), None);
+        let toward_client = || (Side::Accept(links.toward_client.clone()), Some(&links));
+        let toward_server = || (Side::Connect(links.toward_server.clone()), Some(&links));
+        for (new, peer, reason) in [
+            (client(), toward_client(), Reason::OldMiddlebox),
+            (server(), toward_server(), Reason::OldMiddlebox),
+            (toward_client(), client(), Reason::OldClient),
+            (toward_server(), server(), Reason::OldServer),
+        ] {
+            let (near, far) = tokio::io::duplex(1 << 16);
+            let (opened, _) =
+                tokio::join!(open(near, new.0, new.1), open(far, old(peer.0), peer.1));
+            let error = opened.err().unwrap();
+            assert_eq!(error.reason(), reason);
+            assert!(!error.is_unreachable(), "a proxy would go directly");
+        }
+    }
 
     #[tokio::test]
     async fn a_public_key_without_its_secret_makes_no_link() {

@@ -1,9 +1,11 @@
 use std::future::poll_fn;
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bb_manifest::Timestamp;
+use futures_util::FutureExt;
 use tokio::time::timeout;
 
 use super::link::{self, Side};
@@ -24,15 +26,29 @@ impl Middlebox {
         let wire = port.wire();
         let setup = self.clone().start(port, link, address, network.clone(), Timestamp::now());
         let mut relay = set_up(wire, setup).await?;
-        let mut time = Duration::ZERO;
+        let mut outdated = pin!(network.outdated().fuse());
+        let mut quiet_time = Duration::ZERO;
+        let mut stopped_time = Duration::ZERO;
         loop {
-            if let Ok(outcome) = timeout(limits::QUIET, poll_fn(|cx| relay.poll(cx))).await {
+            let relaying = poll_fn(|cx| {
+                if outdated.as_mut().poll(cx).is_ready() {
+                    relay.announce_outdated();
+                }
+                relay.poll(cx)
+            });
+            if let Ok(outcome) = timeout(limits::QUIET, relaying).await {
                 return outcome;
             }
-            time = if relay.rest_if_quiet() { time + limits::QUIET } else { Duration::ZERO };
-            let quiet = Quiet { time, is_between_messages: relay.is_between_messages() };
-            if !time.is_zero() && network.dismisses(quiet) {
-                return Err(relay.fail(Reason::Dismissed.into()));
+            quiet_time =
+                if relay.rest_if_quiet() { quiet_time + limits::QUIET } else { Duration::ZERO };
+            if relay.is_stopped() {
+                stopped_time += limits::QUIET;
+            }
+            let quiet =
+                Quiet { time: quiet_time, is_between_messages: relay.is_between_messages() };
+            let is_late = stopped_time >= limits::RESPONSE_TIMEOUT;
+            if let Some(reason) = network.dismissal(quiet).or(is_late.then_some(Reason::TimedOut)) {
+                return Err(relay.fail(reason.into()));
             }
         }
     }
@@ -50,7 +66,10 @@ impl Middlebox {
         let opened =
             link::open(io, Side::Connect(self.links.toward_server.clone()), Some(&self.links))
                 .await;
-        let (port, link) = opened.map_err(|_| Reason::ServerHasNoLink)?;
+        let (port, link) = opened.map_err(|error| match error {
+            Error::Aborted(reason) => reason,
+            _ => Reason::ServerHasNoLink,
+        })?;
         Ok(Dialled { port, link: Some(link), judge })
     }
 

@@ -6,6 +6,7 @@ mod door;
 mod endpoints;
 pub(crate) mod link;
 mod middlebox;
+mod monitor;
 mod offload;
 mod pump;
 mod read_ahead;
@@ -20,9 +21,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub use door::{Door, Visit, accept};
+pub use monitor::Monitor;
 pub use read_ahead::ReadAhead;
 pub(crate) use spare::Spare;
-pub use stream::{Monitor, Stream};
+pub use stream::Stream;
 
 /// Anything that a link can run over.
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}

@@ -1,13 +1,14 @@
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::task::AbortHandle;
+use tokio::time::timeout;
 
-use crate::{Details, Error, Session, lock};
+use super::Monitor;
+use crate::{Details, Error, Session, limits, lock};
 
 /// Steps of the session, each a batch's work at most, before other tasks run. Their frames then
 /// leave in one write.
@@ -24,50 +25,53 @@ pub struct Stream {
     shared: Arc<Mutex<Shared>>,
     details: Details,
     monitor: Monitor,
-    driver: AbortHandle,
-}
-
-/// Tells why a [`Stream`] failed, after it was given to a library that hides the error.
-#[derive(Clone, Debug, Default)]
-pub struct Monitor(Arc<OnceLock<Error>>);
-
-impl Monitor {
-    /// The error that ended the stream, if one has.
-    pub fn error(&self) -> Option<&Error> {
-        self.0.get()
-    }
 }
 
 struct Shared {
     session: Session,
+    is_dropped: bool,
     driver: Option<Waker>,
     reader: Option<Waker>,
     writer: Option<Waker>,
 }
 
+/// Takes verdicts, credit and asks even while the application is idle, until `is_done`.
+async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shared) -> bool) {
+    poll_fn(|cx| {
+        let mut shared = lock(shared);
+        let has_more = (0..STEPS_PER_TURN).all(|_| shared.session.advance(cx.waker()));
+        monitor.observe(&shared.session);
+        if is_done(&shared) {
+            return Poll::Ready(());
+        }
+        shared.driver = Some(cx.waker().clone());
+        let waiting = [shared.reader.take(), shared.writer.take()];
+        drop(shared);
+        waiting.into_iter().flatten().for_each(Waker::wake);
+        if has_more {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    })
+    .await
+}
+
 impl Stream {
-    /// Starts the task that takes verdicts, credit and asks even while the application is idle.
     pub(super) fn new(session: Session) -> Self {
         let (details, monitor) = (session.details(), Monitor::default());
+        monitor.observe(&session);
         let shared =
-            Arc::new(Mutex::new(Shared { session, driver: None, reader: None, writer: None }));
-        let (driven, failure) = (shared.clone(), monitor.clone());
-        let driver = tokio::spawn(poll_fn(move |cx| {
-            let mut shared = lock(&driven);
-            let has_more = (0..STEPS_PER_TURN).all(|_| shared.session.advance(cx.waker()));
-            if let Some(error) = shared.session.error() {
-                failure.0.get_or_init(|| error.clone());
-            }
-            shared.driver = Some(cx.waker().clone());
-            let waiting = [shared.reader.take(), shared.writer.take()];
-            drop(shared);
-            waiting.into_iter().flatten().for_each(Waker::wake);
-            if has_more {
-                cx.waker().wake_by_ref();
-            }
-            Poll::<()>::Pending
-        }));
-        Self { shared, details, monitor, driver: driver.abort_handle() }
+            Shared { session, is_dropped: false, driver: None, reader: None, writer: None };
+        let stream = Self { shared: Arc::new(shared.into()), details, monitor: monitor.clone() };
+        let shared = stream.shared.clone();
+        tokio::spawn(async move {
+            drive(&shared, &monitor, |shared| shared.is_dropped).await;
+            // What was written is still judged, so that the monitor can tell of a block.
+            let judging = drive(&shared, &monitor, |shared| shared.session.is_judged());
+            _ = timeout(limits::DRAIN, judging).await;
+            monitor.close();
+        });
+        stream
     }
 
     /// What the set-up established.
@@ -88,6 +92,7 @@ impl Stream {
     ) -> Poll<io::Result<T>> {
         let mut shared = lock(&self.shared);
         let outcome = operation(&mut shared.session)?;
+        self.monitor.note_sent(shared.session.sent());
         if outcome.is_none() {
             shared.writer = Some(cx.waker().clone());
         }
@@ -140,7 +145,11 @@ impl AsyncWrite for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.driver.abort();
+        let mut shared = lock(&self.shared);
+        shared.is_dropped = true;
+        if let Some(driver) = shared.driver.take() {
+            driver.wake();
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use bb_decrypt::tls::TrafficKeys;
 use bb_manifest::{Direction, Hit, PerDirection, Step};
 
 use crate::screened::Inquiry;
-use crate::{Deployed, Enforcement, Evaluator, Finding, Flow, Gap, Plaintext};
+use crate::{Deployed, Enforcement, Evaluator, Finding, Flow, Gap, Involvement, Limit, Plaintext};
 use cause::Cause;
 pub use hit_matcher::{HitIndex, HitMatcher};
 use retention::Retained;
@@ -201,6 +201,15 @@ impl Blind {
         findings
     }
 
+    /// What the findings that have blocked involve.
+    pub fn involvement(&self) -> Involvement {
+        let mut involvement = self.on_tags.involvement();
+        if let Some(Cause::Given(opened)) = &self.cause {
+            involvement.merge(opened.plaintext.involvement());
+        }
+        involvement
+    }
+
     /// Acts on a screen's match. `blocks` is what its rule would do.
     fn open(&mut self, direction: Direction, screen: usize, blocks: bool, findings: &mut Findings) {
         if let (Some(Cause::Awaited(retained)), Some(rules)) =
@@ -218,7 +227,10 @@ impl Blind {
                 Some(opened.map_or_else(Cause::Lost, |opened| Cause::Given(opened.into())));
         }
         if let Some(Cause::Lost(gap)) = self.cause {
-            findings.push((direction, Finding::Gap { gap, blocks }));
+            findings.push((direction, Finding::Gap { gap, rule: Some(screen), blocks }));
+        } else {
+            // The screen has blocked nothing: its rule is judged on the plaintext.
+            self.on_tags.involved.remove(&screen);
         }
     }
 
@@ -227,10 +239,10 @@ impl Blind {
         if let Some(inquiries) =
             self.inquiries.as_ref().filter(|_| findings.iter().any(|(_, finding)| finding.blocks()))
         {
-            let owing =
-                Direction::BOTH.into_iter().filter(|&direction| inquiries[direction].owes_verdict);
-            findings.extend(owing.map(|direction| {
-                (direction, Finding::Gap { gap: Gap::Unanswered, blocks: false })
+            let gap = Gap::Unanswered(Limit::ConnectionEnded);
+            findings.extend(Direction::BOTH.into_iter().filter_map(|direction| {
+                let rule = Some(inquiries[direction].deferred_rule?);
+                Some((direction, Finding::Gap { gap, rule, blocks: false }))
             }));
         }
         if findings

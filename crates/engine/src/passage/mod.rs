@@ -13,7 +13,7 @@ use std::ops::Range;
 use bb_manifest::Buffer;
 use bb_ruleset::{Comparison, Jump, Keyword, Passage, Read, Test, Value};
 
-use crate::{Gap, limits};
+use crate::{Gap, Limit, limits};
 use analysis::depends_on_cursor;
 pub use analysis::is_monotone;
 use formats::{calculate, decode_base64, digits};
@@ -108,7 +108,7 @@ impl<'a> Search<'a> {
                 let find = |from: usize| {
                     let found = regex
                         .find_from_pos(&text[start..], from - start)
-                        .map_err(|_| Gap::TooComplex)?;
+                        .map_err(|_| Gap::TooComplex(Limit::Backtracking))?;
                     Ok(found.map(|found| (start + found.start(), start + found.end())))
                 };
                 return self.try_each(rest, text, cursor, start..text.len(), negated, find);
@@ -202,7 +202,7 @@ impl<'a> Search<'a> {
     }
 
     fn spend(&mut self, cost: usize) -> Result<(), Gap> {
-        self.budget = self.budget.checked_sub(cost).ok_or(Gap::TooComplex)?;
+        self.budget = self.budget.checked_sub(cost).ok_or(Gap::TooComplex(Limit::Search))?;
         Ok(())
     }
 

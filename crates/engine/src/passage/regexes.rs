@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use bb_ruleset::{Passage, Test};
 use fancy_regex::{BytesMode, Expr, Regex, RegexBuilder};
 
-use crate::{Gap, limits};
+use crate::{Gap, Limit, limits};
 
 /// The backtracking limit is fixed at compilation. An expression whose steps can be long is thus
 /// compiled anew for texts of up to each of these lengths, and for longer ones.
@@ -32,7 +32,7 @@ impl Regexes {
 
     /// The expression for a text of `len` bytes.
     pub fn get(&self, pattern: &str, len: usize) -> Result<&Regex, Gap> {
-        let compiled = self.0.get(pattern).ok_or(Gap::TooComplex)?;
+        let compiled = self.0.get(pattern).ok_or(Gap::TooComplex(Limit::RegexSize))?;
         let has_long_steps =
             || Expr::parse_tree(pattern).is_ok_and(|tree| scans_ahead(&tree.expr, false));
         let has_long_steps = *compiled.has_long_steps.get_or_init(has_long_steps);
@@ -54,7 +54,10 @@ impl Regexes {
                 .ok()
                 .map(Box::new)
         };
-        compiled.tiers[tier].get_or_init(compile).as_deref().ok_or(Gap::TooComplex)
+        compiled.tiers[tier]
+            .get_or_init(compile)
+            .as_deref()
+            .ok_or(Gap::TooComplex(Limit::RegexSize))
     }
 }
 

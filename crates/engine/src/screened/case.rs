@@ -6,6 +6,7 @@ use std::ops::Range;
 use bb_asks::{Reply, Scan};
 
 use super::ranges::Ranges;
+use crate::Limit;
 
 /// Bytes in the tags of a scan that is believed. A chance match is one in 10^19 positions.
 pub const FULL_TAG_LEN: u8 = 8;
@@ -16,8 +17,8 @@ pub struct Case {
     /// The guards whose windows have hit.
     pub guards: HashSet<usize>,
     pub sweeps: HashMap<usize, Swept>,
-    /// The clauses whose opening was not given.
-    pub unopened: HashSet<usize>,
+    /// The clauses whose opening was not given, and why.
+    pub unopened: HashMap<usize, Limit>,
     /// Those whose opening has been logged.
     pub logged: HashSet<usize>,
     /// The occurrences of its anchors and sweeps.
@@ -29,8 +30,8 @@ pub struct Case {
 #[derive(Default)]
 pub struct Anchored {
     pub starts: BTreeSet<u64>,
-    /// Whether it may be elsewhere too.
-    pub is_incomplete: bool,
+    /// Why it may be elsewhere too, if it may.
+    pub incomplete: Option<Limit>,
 }
 
 #[derive(Default)]
@@ -40,36 +41,42 @@ pub struct Swept {
     /// Those that short tags have been asked for. What is not settled there matched one.
     pub screened: Ranges,
     pub starts: HashMap<u32, BTreeSet<u64>>,
-    /// Whether a scan had no answer. No more are then asked for.
-    pub is_incomplete: bool,
+    /// Why a scan had no answer, if one had none. No more are then asked for.
+    pub incomplete: Option<Limit>,
 }
 
 impl Case {
-    /// Notes that an anchor is at `start`, or with `None` that it may be somewhere.
-    pub fn add_anchor(&mut self, anchor: usize, start: Option<u64>) {
+    /// Notes that an anchor is at `start`, or why it may be somewhere unknown.
+    pub fn add_anchor(&mut self, anchor: usize, start: Result<u64, Limit>) {
         let anchored = self.anchors.entry(anchor).or_default();
         anchored.starts.extend(start);
-        anchored.is_incomplete |= start.is_none();
-        self.held += usize::from(start.is_some());
+        anchored.incomplete = anchored.incomplete.or(start.err());
+        self.held += usize::from(start.is_ok());
     }
 
     /// Notes the reply to a scan, unless it has more occurrences than there is `room` for.
-    pub fn add_scan(&mut self, sweep: usize, scan: &Scan, reply: Reply, room: usize) {
+    pub fn add_scan(
+        &mut self,
+        sweep: usize,
+        scan: &Scan,
+        reply: Result<Reply, Limit>,
+        room: usize,
+    ) {
         let (swept, range) =
             (self.sweeps.entry(sweep).or_default(), scan.from..scan.from + u64::from(scan.count));
         match reply {
-            Reply::Found(found) if found.len() <= room && scan.tag_len < FULL_TAG_LEN => {
+            Ok(Reply::Found(found)) if found.len() <= room && scan.tag_len < FULL_TAG_LEN => {
                 swept.screen(range, &found)
             }
-            Reply::Found(found) if found.len() <= room => {
+            Ok(Reply::Found(found)) if found.len() <= room => {
                 self.held += found.len();
                 found.into_iter().for_each(|(sought, start)| {
                     _ = swept.starts.entry(sought).or_default().insert(start)
                 });
                 swept.settled.insert(range);
             }
-            _ => {
-                swept.is_incomplete = true;
+            other => {
+                swept.incomplete = Some(other.err().unwrap_or(Limit::Occurrences));
                 swept.settled.insert(0..u64::MAX);
             }
         }

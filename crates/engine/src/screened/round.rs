@@ -11,11 +11,11 @@ use bb_ruleset::{Lead, Source, Variant};
 use super::Leads;
 use super::case::{Anchored, Case, FULL_TAG_LEN};
 use super::contents::{self, Known};
-use crate::Program;
 use crate::chain::Run;
 use crate::field_state::FieldState;
 use crate::passage::Sketch;
 use crate::view::{Shown, View};
+use crate::{Limit, Program};
 
 /// Up to so many positions, a round trip costs more than full tags do.
 const SMALL_SCAN: u64 = 1024;
@@ -33,6 +33,12 @@ pub enum Next {
     Nothing,
     Ask(Vec<Need>),
     Judge(Shown),
+}
+
+impl Next {
+    pub fn unsettled(limit: Limit) -> Self {
+        Self::Judge(Shown::Unsettled(limit))
+    }
 }
 
 /// An ask, but for its batch and its message.
@@ -91,11 +97,13 @@ impl Round<'_> {
         let of_anchor =
             self.anchored.starts.first().copied().zip(self.anchored.starts.last().copied());
         let known = |nth: usize| {
-            of_anchor.filter(|_| sources[nth] == Source::Anchor && !self.anchored.is_incomplete)
+            of_anchor
+                .filter(|_| sources[nth] == Source::Anchor && self.anchored.incomplete.is_none())
         };
         let reaches = contents::reaches(contents, fields, known);
 
-        let (mut lacks, mut is_unsettled) = (Vec::new(), false);
+        let mut lacks = Vec::new();
+        let mut unsettled = None;
         for &number in &self.program.clauses[self.clause].chains {
             let chain = &self.program.chains[number];
             let field = fields[chain.keywords().next()?];
@@ -109,7 +117,7 @@ impl Round<'_> {
                 !contents[nth].negated
                     && (reaches[nth].is_empty()
                         || (lack.is_none()
-                            && !self.is_incomplete(sources[nth])
+                            && self.incomplete(sources[nth]).is_none()
                             && starts[nth].range(reaches[nth].clone()).next().is_none()))
             };
             if chain.keywords().any(is_missed) {
@@ -120,16 +128,16 @@ impl Round<'_> {
                 .filter(could_change)
                 .filter_map(|nth| self.lack(sources[nth], reaches[nth].clone()))
                 .collect();
-            let has_hole =
-                chain.keywords().filter(could_change).any(|nth| self.is_incomplete(sources[nth]));
-            if !run.holds && open.is_empty() && !has_hole {
+            let hole =
+                chain.keywords().filter(could_change).find_map(|nth| self.incomplete(sources[nth]));
+            if !run.holds && open.is_empty() && hole.is_none() {
                 return Some(Next::Nothing);
             }
-            is_unsettled |= has_hole;
+            unsettled = unsettled.or(hole);
             lacks.extend(open);
         }
         match lacks.is_empty() {
-            true => is_unsettled.then_some(Next::Judge(Shown::Unsettled)),
+            true => unsettled.map(Next::unsettled),
             false => Some(self.scans(lacks)),
         }
     }
@@ -150,8 +158,8 @@ impl Round<'_> {
             let window = self.view.field(*buffer).map_or(0..0, FieldState::window);
             let reach = window.start
                 ..(window.end + 1).saturating_sub(keyword.text.len() as u64).max(window.start);
-            if self.is_incomplete(*source) {
-                return Next::Judge(Shown::Unsettled);
+            if let Some(limit) = self.incomplete(*source) {
+                return Next::unsettled(limit);
             }
             lacks.extend(self.lack(*source, reach.clone()));
             sketch
@@ -164,7 +172,7 @@ impl Round<'_> {
         }
 
         let Some((terms, lock)) = &self.lead.opening else {
-            return Next::Judge(Shown::Holds(sketch));
+            return self.holds(sketch, starts);
         };
         let part = |&buffer: &Buffer| {
             let missing = self.view.field(buffer)?.missing();
@@ -176,7 +184,7 @@ impl Round<'_> {
         };
         let parts: Vec<_> = terms.buffers.iter().filter_map(part).collect();
         if parts.is_empty() {
-            return Next::Judge(Shown::Holds(sketch));
+            return self.holds(sketch, starts);
         }
         // A passage on the raw stream holds its contents, so they must be in its window.
         let raw_floor = if is_opened(Buffer::Raw) { self.view.raw.window().start } else { 0 };
@@ -184,8 +192,8 @@ impl Round<'_> {
         let Some(witness) = contents::witness(contents, fields, starts, raw_floor) else {
             return self.for_later_contents(raw_floor);
         };
-        if self.case.unopened.contains(&self.clause) {
-            return Next::Judge(Shown::Unsettled);
+        if let Some(&limit) = self.case.unopened.get(&self.clause) {
+            return Next::unsettled(limit);
         }
         let positive = contents.iter().filter(|content| !content.negated);
         let locations =
@@ -196,6 +204,14 @@ impl Round<'_> {
             lock: *lock,
             sweep: None,
         }])
+    }
+
+    fn holds(&self, sketch: Sketch, starts: &[&BTreeSet<u64>]) -> Next {
+        let contents = self.variant.contents.iter().zip(starts);
+        let on_raw =
+            contents.filter(|(content, _)| content.buffer == Buffer::Raw && !content.negated);
+        let raw_starts = on_raw.filter_map(|(_, starts)| starts.last().copied()).collect();
+        Next::Judge(Shown::Holds { sketch, raw_starts })
     }
 
     /// Scanning stopped when the contents first held, which was before the raw stream's window.
@@ -216,10 +232,10 @@ impl Round<'_> {
             && self.anchored.starts.last().is_none_or(|&start| start < raw_floor);
         if !lacks.is_empty() && !is_anchor_gone {
             self.scans(lacks)
-        } else if in_raw().any(|(_, &source)| self.is_incomplete(source)) {
-            Next::Judge(Shown::Unsettled)
         } else {
-            Next::Nothing
+            in_raw()
+                .find_map(|(_, &source)| self.incomplete(source))
+                .map_or(Next::Nothing, Next::unsettled)
         }
     }
 
@@ -228,9 +244,9 @@ impl Round<'_> {
         self.case.sweeps.get(&sweep).and_then(|swept| swept.starts.get(&sought)).unwrap_or(&NOWHERE)
     }
 
-    fn is_incomplete(&self, source: Source) -> bool {
-        let Source::Scan { sweep, .. } = source else { return self.anchored.is_incomplete };
-        self.case.sweeps.get(&sweep).is_some_and(|swept| swept.is_incomplete)
+    fn incomplete(&self, source: Source) -> Option<Limit> {
+        let Source::Scan { sweep, .. } = source else { return self.anchored.incomplete };
+        self.case.sweeps.get(&sweep)?.incomplete
     }
 
     fn lack(&self, source: Source, reach: Range<u64>) -> Option<Lack> {
@@ -251,7 +267,7 @@ impl Round<'_> {
     /// The small scans first. Then one keyword that is not found yet, as its absence spares the rest.
     fn scans(&self, mut lacks: Vec<Lack>) -> Next {
         let Some(&start) = self.anchored.starts.last() else {
-            return Next::Judge(Shown::Unsettled);
+            return self.anchored.incomplete.map_or(Next::Nothing, Next::unsettled);
         };
         let is_needed = |lack: &&Lack| {
             let mut positive = self

@@ -38,6 +38,8 @@ pub struct Stream {
     hpack: Hpack,
     messages: Messages,
     last_request: u32,
+    /// The stream of the last frame that had part of a message.
+    last_stream: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +96,7 @@ impl Stream {
             hpack: Hpack::default(),
             messages: Messages::default(),
             last_request: 0,
+            last_stream: 0,
         }
     }
 
@@ -152,6 +155,11 @@ impl Stream {
                 return Err(refusal);
             }
             out.notice(Notice::Http2);
+        }
+        if matches!(frame.kind, HEADERS | DATA | RST_STREAM)
+            && std::mem::replace(&mut self.last_stream, frame.stream) != frame.stream
+        {
+            out.switch_message();
         }
         let continues = self.block.as_ref().map(|block| block.first.stream);
         let is_in_turn = match frame.kind {

@@ -66,7 +66,7 @@ fn renew(lab: &mut Lab, key: &SecretKey<bb_manifest::Signing>) {
     set.add_rules("lab.rules", RULES);
     let bundle = bb_ruleset::compile(&set, &settings, key).unwrap();
     let new = bb_gateway::middlebox(&bundle, &lab.middlebox_key, lab.now).unwrap();
-    lab.middlebox = new.sharing_state_of(&lab.middlebox).with_earlier(lab.middlebox.clone());
+    lab.middlebox = new.sharing_state_of(&lab.middlebox).with_earlier(lab.middlebox.clone(), false);
 }
 
 fn version_used(lab: &Lab) -> Result<u64, Error> {

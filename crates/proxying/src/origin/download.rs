@@ -7,142 +7,205 @@ use std::time::Duration;
 
 use bb_https::Error;
 use bytes::Bytes;
-use http_body_util::BodyExt;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
+use hyper::Response;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use hyper::header::{self, HeaderValue};
-use hyper::{Response, StatusCode};
+use tokio::time::{Sleep, sleep, timeout};
 
-use super::pool::Ticket;
-use super::{Origin, Repeatable};
+use super::resumption::{Resumed, Resumption};
+use super::ticket::{Stopped, Ticket};
+use super::{Origin, http2};
 
 /// A response's head waits this long for the start of its body. If that is blocked, the program then
 /// gets the block page, rather than a broken download.
 const HEAD_DELAY: Duration = Duration::from_millis(100);
 
-/// If a block for another request cuts it, it asks again, and goes on if the new body starts the same.
+/// Once uploads are stopped, the site hears of no more room, so a long response stalls. One that has had
+/// this many bytes, and then nothing for this long, is asked for again.
+const STALL_LEN: u64 = 64 * 1024;
+const STALL_TIME: Duration = Duration::from_secs(2);
+
+/// An error of either HTTP library.
+pub type SiteError = Box<dyn std::error::Error + Send + Sync>;
+
+type NextFrame = Option<Result<Frame<Bytes>, SiteError>>;
+
+/// A response's body as it comes from the site.
+pub enum SiteBody {
+    Http1(Incoming),
+    Http2(h2::RecvStream),
+}
+
+/// If a block for another request cuts it, it is [resumed](Resumption) where that is safe.
 pub struct Download {
-    body: Incoming,
-    ticket: Ticket,
+    source: Source,
     origin: Arc<Origin>,
-    start: Option<Box<Start>>,
-    first: Option<Result<Frame<Bytes>, hyper::Error>>,
-    resuming: Option<(Resuming, hyper::Error)>,
+    resumption: Option<Box<Resumption>>,
+    /// What was read while the head waited.
+    first: NextFrame,
+    /// After a failure: the same response on another connection, or the error for the program.
+    recovery: Option<BoxFuture<'static, Result<Resumed, SiteError>>>,
 }
 
-/// Gives the new body, and the part of it that was read past what the program has.
-type Resuming = Pin<Box<dyn Future<Output = Option<(Incoming, Ticket, Bytes)>> + Send>>;
-
-/// A request, and what the program has had of its response.
-struct Start {
-    request: Repeatable,
-    identity: Identity,
-    given: blake3::Hasher,
-}
-
-/// What must be the same in a response that takes another's place.
-type Identity = (StatusCode, [Option<HeaderValue>; 4]);
-
-fn identity<B>(response: &Response<B>) -> Identity {
-    let names =
-        [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::ETAG, header::LAST_MODIFIED];
-    (response.status(), names.map(|name| response.headers().get(name).cloned()))
+/// A body, which fails once the middlebox will not let it finish.
+struct Source {
+    body: SiteBody,
+    /// `None` once it has failed.
+    ticket: Option<Ticket>,
+    /// See [`Ticket::survives`].
+    survives: Option<MaybeDone<BoxFuture<'static, bool>>>,
+    stall: Option<Pin<Box<Sleep>>>,
 }
 
 impl Download {
-    pub(super) fn wrap(
-        response: Response<Incoming>,
+    /// Waits briefly for the start of a response's body. It fails if the middlebox has stopped the request
+    /// by then, as the program has had nothing of this response.
+    pub(super) async fn begin(
+        response: Response<SiteBody>,
         ticket: Ticket,
-        origin: Arc<Origin>,
-        again: Option<Repeatable>,
-    ) -> Response<Self> {
-        // Hashing the body takes time, and only a shared connection is ever cut for another request.
-        let start = again.filter(|_| ticket.may_share()).map(|request| {
-            Box::new(Start { request, identity: identity(&response), given: blake3::Hasher::new() })
-        });
-        response.map(|body| Self { body, ticket, origin, start, first: None, resuming: None })
+        origin: &Arc<Origin>,
+    ) -> Result<Response<Self>, Stopped> {
+        let (head, body) = response.into_parts();
+        let mut source = Source::new(body, ticket);
+        let first = std::future::poll_fn(|cx| source.poll_frame(cx, false));
+        let first = timeout(HEAD_DELAY, first).await.ok().flatten();
+        if let (Some(Err(_)), Some(ticket)) = (&first, &source.ticket)
+            && let Some(stopped) = ticket.stopped().await
+        {
+            return Err(stopped);
+        }
+        let download =
+            Self { source, origin: origin.clone(), resumption: None, first, recovery: None };
+        Ok(Response::from_parts(head, download))
     }
 
-    /// Waits briefly for the body's first part, and says if that was blocked.
-    pub(super) async fn early_block(&mut self) -> Option<Error> {
-        self.first = tokio::time::timeout(HEAD_DELAY, self.frame()).await.ok()?;
-        let failure = self.first.as_ref()?.as_ref().err()?;
-        self.ticket
-            .error()
-            .or(Error::find(failure))
-            .filter(|error| matches!(error, Error::Blocked(_)))
-            .cloned()
+    /// Whether another request on its connection can cut it. Only then is its body worth hashing.
+    pub(super) fn may_be_bystander(&self) -> bool {
+        self.source.survives.is_some()
+    }
+
+    pub(super) fn allow_resumption(&mut self, resumption: Resumption) {
+        self.resumption = Some(resumption.into());
+    }
+
+    fn recover(&mut self, error: SiteError) -> BoxFuture<'static, Result<Resumed, SiteError>> {
+        let ticket = self.source.ticket.take();
+        let resumption = self.resumption.take();
+        let origin = self.origin.clone();
+        Box::pin(async move {
+            let Some(ticket) = ticket else { return Err(error) };
+            let cause = match (ticket.stopped().await, resumption) {
+                (Some(Stopped::Bystander(bystander)), Some(resumption)) if bystander.may_repeat => {
+                    match resumption.resume(&origin.pool).await {
+                        Some(resumed) => return Ok(resumed),
+                        None => bystander.cause.into(),
+                    }
+                }
+                (Some(Stopped::Bystander(bystander)), _) => bystander.cause.into(),
+                (Some(Stopped::Blocked(block)), _) => block.into(),
+                (None, _) => ticket.error().cloned().map_or(error, SiteError::from),
+            };
+            origin.log(&format_args!("a response was cut: {cause}"));
+            Err(cause)
+        })
     }
 }
 
-impl Start {
-    async fn resume(self: Box<Self>, origin: Arc<Origin>) -> Option<(Incoming, Ticket, Bytes)> {
-        let (response, ticket) =
-            origin.pool.send(self.request.request(), true, &Default::default()).await.ok()?.ok()?;
-        let mut body =
-            Some(response).filter(|response| identity(response) == self.identity)?.into_body();
-        let (mut skipped, mut rest) = (blake3::Hasher::new(), Bytes::new());
-        while let missing @ 1.. = self.given.count() - skipped.count() {
-            rest = body.frame().await?.ok()?.into_data().ok()?;
-            skipped.update(&rest.split_to(missing.min(rest.len() as u64) as usize));
+impl Source {
+    fn new(body: SiteBody, ticket: Ticket) -> Self {
+        let survives = ticket.may_be_bystander().then(|| maybe_done(ticket.survives().boxed()));
+        Self { body, ticket: Some(ticket), survives, stall: None }
+    }
+
+    /// If it `may_stall`, it also fails once it has stalled after uploads were stopped.
+    fn poll_frame(&mut self, cx: &mut Context<'_>, may_stall: bool) -> Poll<NextFrame> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
+            self.stall = None;
+            return Poll::Ready(frame);
         }
-        (skipped.finalize() == self.given.finalize()).then_some((body, ticket, rest))
+        let Some(survives) = &mut self.survives else { return Poll::Pending };
+        ready!(survives.poll_unpin(cx));
+        if Pin::new(survives).output_mut() == Some(&mut true) {
+            if !may_stall {
+                return Poll::Pending;
+            }
+            ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(STALL_TIME))).poll_unpin(cx));
+        }
+        Poll::Ready(Some(Err(Error::Cut.into())))
     }
 }
 
 impl Body for Download {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = SiteError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        if self.first.is_some() {
-            return Poll::Ready(self.first.take());
-        }
-        if let Some((resuming, _)) = &mut self.resuming {
-            let resumed = ready!(resuming.as_mut().poll(cx));
-            let failure = self.resuming.take().map(|(_, failure)| failure);
-            let Some((body, ticket, rest)) = resumed else { return Poll::Ready(failure.map(Err)) };
-            (self.body, self.ticket) = (body, ticket);
-            return Poll::Ready(Some(Ok(Frame::data(rest))));
-        }
-        let failure = match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
-            Some(Err(failure)) => failure,
-            other => {
-                if let (Some(start), Some(Ok(frame))) = (&mut self.start, &other) {
-                    start.given.update(frame.data_ref().map_or(&[], |data| data));
-                }
-                return Poll::Ready(other);
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        let next = if let Some(recovery) = &mut self.recovery {
+            let recovered = ready!(recovery.poll_unpin(cx));
+            self.recovery = None;
+            let Resumed { body, ticket, rest, resumption } = recovered?;
+            self.source = Source::new(body, ticket);
+            self.resumption = Some(resumption);
+            Some(Ok(Frame::data(rest)))
+        } else if self.first.is_some() {
+            self.first.take()
+        } else {
+            let may_stall =
+                self.resumption.as_ref().is_some_and(|each| each.given_len() >= STALL_LEN);
+            ready!(self.source.poll_frame(cx, may_stall))
+        };
+        match next {
+            Some(Err(error)) => {
+                self.recovery = Some(self.recover(error));
+                self.poll_frame(cx)
             }
-        };
-        let error = self.ticket.error().or(Error::find(&failure));
-        error.into_iter().for_each(|error| self.origin.log(error));
-        let may_be_innocent = matches!(error, Some(Error::Blocked(_))) && self.ticket.was_shared();
-        let Some(start) = self.start.take_if(|_| may_be_innocent) else {
-            return Poll::Ready(Some(Err(failure)));
-        };
-        self.resuming = Some((Box::pin(start.resume(self.origin.clone())), failure));
-        self.poll_frame(cx)
+            next => {
+                if let (Some(resumption), Some(Ok(frame))) = (&mut self.resumption, &next) {
+                    resumption.note_given(frame.data_ref().map_or(&[], |data| data));
+                }
+                Poll::Ready(next)
+            }
+        }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.first.is_none() && self.resuming.is_none() && self.body.is_end_stream()
+        self.first.is_none() && self.recovery.is_none() && self.source.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let held = self
-            .first
-            .iter()
-            .flatten()
-            .filter_map(Frame::data_ref)
-            .map(|data| data.len() as u64)
-            .sum::<u64>();
-        let rest = self
-            .body
-            .size_hint()
-            .exact()
-            .filter(|_| self.resuming.is_none() && !matches!(self.first, Some(Err(_))));
-        rest.map_or_else(SizeHint::default, |rest| SizeHint::with_exact(held + rest))
+        let held = match &self.first {
+            Some(Err(_)) => return SizeHint::default(),
+            Some(Ok(frame)) => frame.data_ref().map_or(0, Bytes::len),
+            None => 0,
+        };
+        let rest = self.source.body.size_hint().exact().filter(|_| self.recovery.is_none());
+        rest.map_or_else(SizeHint::default, |rest| SizeHint::with_exact(held as u64 + rest))
+    }
+}
+
+impl Body for SiteBody {
+    type Data = Bytes;
+    type Error = SiteError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        match self.get_mut() {
+            Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            Self::Http2(body) => http2::poll_frame(body, cx).map_err(Into::into),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Http1(body) => body.is_end_stream(),
+            Self::Http2(body) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Http1(body) => body.size_hint(),
+            Self::Http2(_) => SizeHint::default(),
+        }
     }
 }

@@ -1,32 +1,41 @@
 //! Sends a program's requests on to one site.
 
 mod download;
+mod http2;
 mod pool;
+mod resumption;
+mod ticket;
+mod upload;
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bb_https::{Error, Progress, Target};
+use bb_https::{Delivery, Error, Progress, Target};
 use bb_web::{Page, rewrite};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Either, Full};
-use hyper::body::{Body, Incoming};
-use hyper::http::request::Parts;
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
 use hyper::{Method, Request, Response, StatusCode, Version};
 
 use crate::page;
 use crate::proxy::Running;
-use download::Download;
-use pool::{Pool, Ticket};
+use download::{Download, SiteError};
+use pool::{Failure, Pool};
+use resumption::Resumption;
+pub use ticket::Bystander;
+use ticket::{Stopped, Ticket};
+use upload::{Repeatable, Upload};
 
-/// An idempotent request's body is held, so that it can be sent again, if it states no more than this.
-const MAX_HELD_UPLOAD: u64 = 64 * 1024;
+/// How often a request is sent again because blocks of other requests have stopped it.
+const MAX_REPEATS: usize = 16;
+
+/// How many connections a request is offered that close before it leaves.
+const MAX_UNSENT: usize = 3;
 
 /// How long a browser waits for a preparation before it is shown the progress.
 const PATIENCE: Duration = Duration::from_secs(2);
-
-type Upload = Either<Incoming, Full<Bytes>>;
 
 pub type Reply = Response<Either<Download, Full<Bytes>>>;
 
@@ -44,10 +53,13 @@ pub struct Origin {
     pool: Pool,
 }
 
-/// A request that may be sent more than once.
-struct Repeatable {
-    head: Parts,
-    body: Bytes,
+/// How often one request has been tried again, for each cause.
+#[derive(Default)]
+struct Tries {
+    unsent: usize,
+    repeats: usize,
+    /// Whether it is on its one try after a reused connection has failed.
+    is_last: bool,
 }
 
 impl Origin {
@@ -71,24 +83,23 @@ impl Origin {
                 return page::preparing(progress).map(Either::Right);
             }
         };
-        let (mut response, ticket, again) = match sent {
-            Ok(answered) => answered,
-            Err(page) => return page.to_response(wants_html).map(Either::Right),
+        let mut response = match sent {
+            Ok(response) => response,
+            Err(page) => {
+                self.log(&format_args!(
+                    "{}: {}",
+                    page.status,
+                    page.paragraphs.join(" ").trim_end()
+                ));
+                return page.to_response(wants_html).map(Either::Right);
+            }
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             tokio::spawn(bb_web::http::splice(upgrade, hyper::upgrade::on(&mut response)));
         }
         // Then hyper chunks a body of unknown length, so that the program can see a cut.
         *response.version_mut() = Version::HTTP_11;
-        let mut response = Download::wrap(response, ticket, self.clone(), again);
-        match response.body_mut().early_block().await {
-            Some(block) => {
-                page::for_error(&block, self.site(), self.pool.proxy.router.client().privacy())
-                    .to_response(wants_html)
-                    .map(Either::Right)
-            }
-            None => response.map(Either::Left),
-        }
+        response.map(Either::Left)
     }
 
     /// Ready if a request waits long for a preparation. One that has left must not be made again.
@@ -105,71 +116,95 @@ impl Origin {
     }
 
     async fn send(
-        &self,
+        self: &Arc<Self>,
         request: Request<Incoming>,
         has_left: &AtomicBool,
-    ) -> Result<(Response<Incoming>, Ticket, Option<Repeatable>), Page> {
+    ) -> Result<Response<Download>, Page> {
         let (head, body) = request.into_parts();
-        let is_held = head.method.is_idempotent()
-            && (body.is_end_stream()
-                || body.size_hint().upper().is_some_and(|len| len <= MAX_HELD_UPLOAD));
-        let (mut request, again) = if is_held {
-            let body = body
-                .collect()
-                .await
-                .map_err(|_| page::bad_request("Its body was cut short."))?
-                .to_bytes();
-            let again = Repeatable { head, body };
-            (again.request(), Some(again))
-        } else {
-            (Request::from_parts(head, Either::Left(body)), None)
-        };
-        let mut is_alone = false;
+        let body =
+            Upload::read(body).await.map_err(|_| page::bad_request("Its body was cut short."))?;
+        let copy = Repeatable::of(&head, &body);
+        let mut request = Request::from_parts(head, body);
+        let mut tries = Tries::default();
         loop {
-            let failure = match self
-                .pool
-                .send(request, is_alone, has_left)
-                .await
-                .map_err(|error| self.page(&error))?
-            {
-                Ok((response, ticket)) => return Ok((response, ticket, again)),
-                Err(failure) => failure,
-            };
-            let error = failure.ticket.error().or(Error::find(&failure.error));
-            let is_blocked = matches!(error, Some(Error::Blocked(_)));
-            // A block ends all of a connection's requests, and doesn't say for which it was. Or the
-            // site may have closed an idle connection just as the request left.
-            let may_retry =
-                if is_blocked { failure.ticket.was_shared() } else { failure.ticket.is_reuse };
-            request = match (failure.unsent, &again, error) {
-                (Some(unsent), ..) if failure.ticket.is_reuse => unsent,
-                (_, Some(again), _) if may_retry => again.request(),
-                (.., Some(error)) => {
-                    return Err(page::shared(self.page(error), is_blocked && may_retry));
+            request = match self.pool.send(request, tries.is_last, has_left).await {
+                Ok((response, ticket)) => match Download::begin(response, ticket, self).await {
+                    Ok(response) => return Ok(resumable(response, copy)),
+                    Err(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
+                },
+                Err(Failure::Unconnected(error)) => return Err(self.page(&error)),
+                Err(Failure::Unsent(request, _)) if tries.unsent < MAX_UNSENT => {
+                    tries.unsent += 1;
+                    tries.is_last |= tries.unsent == MAX_UNSENT;
+                    *request
                 }
-                (.., None) => return Err(page::bad_response(&failure.error, &self.site().target)),
+                Err(Failure::Unsent(_, error)) => {
+                    return Err(page::bad_response(&error, &self.site().target));
+                }
+                Err(Failure::Unanswered(ticket, error)) => match ticket.stopped().await {
+                    Some(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
+                    None => self.after_failure(&ticket, &error, copy.as_ref(), &mut tries)?,
+                },
             };
-            // A connection of its own is neither shared nor reused, so this is the last try.
-            is_alone = true;
+        }
+    }
+
+    /// The request to send again after the middlebox has stopped it, or the page that says why not.
+    fn after_stop(
+        &self,
+        stopped: Stopped,
+        copy: Option<&Repeatable>,
+        tries: &mut Tries,
+    ) -> Result<Request<Upload>, Page> {
+        let bystander = match stopped {
+            Stopped::Blocked(block) => return Err(self.page(&block)),
+            Stopped::Bystander(bystander) => bystander,
+        };
+        tries.repeats += 1;
+        copy.filter(|copy| bystander.delivery == Delivery::None || copy.is_idempotent())
+            .filter(|_| bystander.may_repeat && tries.repeats <= MAX_REPEATS)
+            .map(Repeatable::request)
+            .ok_or_else(|| page::bystander(&bystander, &self.site().target))
+    }
+
+    /// Like [`after_stop`](Self::after_stop), for any other failure. A site may close an idle connection just as a request leaves.
+    fn after_failure(
+        &self,
+        ticket: &Ticket,
+        error: &SiteError,
+        copy: Option<&Repeatable>,
+        tries: &mut Tries,
+    ) -> Result<Request<Upload>, Page> {
+        let cause = ticket.error().or(Error::find(&**error));
+        let may_retry =
+            ticket.is_reuse() && !tries.is_last && !matches!(cause, Some(Error::Blocked(_)));
+        tries.is_last = true;
+        match (copy.filter(|copy| may_retry && copy.is_idempotent()), cause) {
+            (Some(copy), _) => Ok(copy.request()),
+            (None, Some(cause)) => Err(self.page(cause)),
+            (None, None) => Err(page::bad_response(error, &self.site().target)),
         }
     }
 
     fn page(&self, error: &Error) -> Page {
-        self.log(error);
         page::for_error(error, self.site(), self.pool.proxy.router.client().privacy())
     }
 
-    fn log(&self, error: &Error) {
+    fn log(&self, what: &dyn Display) {
         tracing::warn!(
             "{}: {}",
             self.site().target,
-            error.to_string().replace(char::is_control, " ")
+            what.to_string().replace(char::is_control, " ")
         );
     }
 }
 
-impl Repeatable {
-    fn request(&self) -> Request<Upload> {
-        Request::from_parts(self.head.clone(), Either::Right(self.body.clone().into()))
+fn resumable(mut response: Response<Download>, copy: Option<Repeatable>) -> Response<Download> {
+    if let Some(copy) =
+        copy.filter(|copy| copy.is_idempotent() && response.body().may_be_bystander())
+    {
+        let resumption = Resumption::new(copy, &response);
+        response.body_mut().allow_resumption(resumption);
     }
+    response
 }

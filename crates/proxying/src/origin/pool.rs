@@ -1,18 +1,19 @@
 //! The connections to one site: one that HTTP/2 requests share, or any number for HTTP/1.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use bb_https::{Error, Monitor};
-use bb_web::http::Sender;
+use bb_https::{Error, Monitor, lock};
 use bb_web::rewrite;
-use hyper::body::Incoming;
-use hyper::client::conn::http2;
+use hyper::client::conn::http1;
 use hyper::{Request, Response, Version};
 use tokio::task::AbortHandle;
 
-use super::{Site, Upload};
+use super::download::{SiteBody, SiteError};
+use super::ticket::{Ticket, Usage};
+use super::upload::Upload;
+use super::{Site, http2};
 use crate::proxy::Running;
 use crate::routing::{Channel, Place};
 
@@ -32,7 +33,7 @@ pub struct Pool {
 
 enum Shared {
     Unknown,
-    Open(http2::SendRequest<Upload>, Arc<Usage>),
+    Open(http2::Sender, Arc<Usage>),
     /// The requests that waited for this attempt fail with it.
     Failed(Instant, Error),
     /// The site speaks only HTTP/1.
@@ -40,24 +41,13 @@ enum Shared {
 }
 
 struct Connection {
-    sender: Sender<Upload>,
+    sender: Sender,
     usage: Arc<Usage>,
 }
 
-struct Usage {
-    /// `None` if the connection is direct.
-    monitor: Option<Monitor>,
-    made: Instant,
-    started: AtomicU64,
-    ended: AtomicU64,
-}
-
-/// One request's place on a connection, until its response has ended.
-pub struct Ticket {
-    usage: Arc<Usage>,
-    /// `None` if the connection carries one request at a time.
-    ended_before: Option<u64>,
-    pub is_reuse: bool,
+enum Sender {
+    Http1(http1::SendRequest<Upload>),
+    Http2(http2::Sender),
 }
 
 /// Ends a set-up that no request waits for, unless it may be running the preparation.
@@ -71,61 +61,102 @@ impl Drop for Attempt<'_> {
     }
 }
 
-pub struct Failure {
-    pub error: hyper::Error,
-    pub unsent: Option<Request<Upload>>,
-    pub ticket: Ticket,
+/// Why a request got no response.
+pub enum Failure {
+    /// No connection could be made.
+    Unconnected(Error),
+    /// Its connection had closed, or HTTP/2 cannot carry it. Nothing of it was sent.
+    Unsent(Box<Request<Upload>>, SiteError),
+    /// It was sent, or may have been.
+    Unanswered(Ticket, SiteError),
 }
 
-pub type Outcome = Result<(Response<Incoming>, Ticket), Box<Failure>>;
+pub type Outcome = Result<(Response<SiteBody>, Ticket), Failure>;
 
 impl Pool {
     pub fn new(proxy: Arc<Running>, site: Site) -> Self {
         Self { proxy, site, shared: Shared::Unknown.into(), idle: Arc::default() }
     }
 
-    /// Sends a request, if `is_alone` on a new connection that carries no other. The outer error is
-    /// a connection that could not be made.
+    /// Sends a request, on a new connection if it `needs_new`.
     pub async fn send(
         &self,
-        mut request: Request<Upload>,
-        is_alone: bool,
+        request: Request<Upload>,
+        needs_new: bool,
         has_left: &AtomicBool,
-    ) -> Result<Outcome, Error> {
+    ) -> Outcome {
         // Rules are written for the headers that a program sends, so HTTP/1 stays HTTP/1.
         let wants_http2 = request.version() == Version::HTTP_2;
-        let connection = if is_alone {
-            self.connect(wants_http2).await?
-        } else {
-            self.pick(wants_http2).await?
-        };
+        let connection =
+            if needs_new { self.connect(wants_http2).await } else { self.pick(wants_http2).await };
+        let Connection { sender, usage } = connection.map_err(Failure::Unconnected)?;
         has_left.store(true, Ordering::Relaxed);
-        let Connection { sender, usage } = connection;
-        let ticket = Ticket::new(&usage, matches!(sender, Sender::Http2(_)));
-        let sent = match sender {
-            Sender::Http2(mut sender) => sender.try_send_request(request).await,
-            Sender::Http1(mut sender) => {
-                rewrite::for_http1(&mut request);
-                let sent = sender.try_send_request(request).await;
-                let idle = self.idle.clone();
-                tokio::spawn(async move {
-                    if sender.ready().await.is_ok() {
-                        let mut idle = idle.lock().unwrap_or_else(PoisonError::into_inner);
-                        idle.truncate(MAX_IDLE - 1);
-                        idle.push(Connection { sender: Sender::Http1(sender), usage });
-                    }
-                });
-                sent
+        match sender {
+            Sender::Http1(sender) => self.send_http1(request, sender, usage).await,
+            Sender::Http2(sender) => self.send_http2(request, sender, usage).await,
+        }
+    }
+
+    async fn send_http1(
+        &self,
+        mut request: Request<Upload>,
+        mut sender: http1::SendRequest<Upload>,
+        usage: Arc<Usage>,
+    ) -> Outcome {
+        let ticket = Ticket::http1(&usage);
+        let version = request.version();
+        let uri = request.uri().clone();
+        rewrite::for_http1(&mut request);
+        let sent = sender.try_send_request(request).await;
+        let idle = self.idle.clone();
+        tokio::spawn(async move {
+            if sender.ready().await.is_ok() {
+                let mut idle = lock(&idle);
+                idle.truncate(MAX_IDLE - 1);
+                idle.push(Connection { sender: Sender::Http1(sender), usage });
+            }
+        });
+        match sent {
+            Ok(response) => Ok((response.map(SiteBody::Http1), ticket)),
+            Err(mut failure) => Err(match failure.take_message().filter(|_| ticket.is_reuse()) {
+                Some(mut request) => {
+                    (*request.version_mut(), *request.uri_mut()) = (version, uri);
+                    Failure::Unsent(request.into(), failure.into_error().into())
+                }
+                None => Failure::Unanswered(ticket, failure.into_error().into()),
+            }),
+        }
+    }
+
+    async fn send_http2(
+        &self,
+        request: Request<Upload>,
+        sender: http2::Sender,
+        usage: Arc<Usage>,
+    ) -> Outcome {
+        let (head, body) = request.into_parts();
+        let response = match sender.open(Request::from_parts(head.clone(), body)).await {
+            Ok(response) => response,
+            Err((error, body)) => {
+                // After a GOAWAY the connection stays open for its old streams, and takes no new one.
+                let mut shared = self.shared.lock().await;
+                if matches!(&*shared, Shared::Open(_, open) if Arc::ptr_eq(open, &usage)) {
+                    *shared = Shared::Unknown;
+                }
+                return Err(Failure::Unsent(Request::from_parts(head, body).into(), error.into()));
             }
         };
-        Ok(match sent {
-            Ok(response) => Ok((response, ticket)),
-            Err(mut failure) => Err(Box::new(Failure {
-                unsent: failure.take_message(),
-                error: failure.into_error(),
-                ticket,
-            })),
-        })
+        drop(sender);
+        let ticket = Ticket::http2(&usage, http2::request_number(&response));
+        let answered = tokio::select! {
+            biased;
+            false = ticket.survives() => Err(Error::Cut.into()),
+            response = response => response.map_err(SiteError::from),
+        };
+        match answered {
+            Ok(response) => Ok((response.map(SiteBody::Http2), ticket)),
+            Err(error) => Err(Failure::Unanswered(ticket, error)),
+        }
     }
 
     async fn pick(&self, wants_http2: bool) -> Result<Connection, Error> {
@@ -156,17 +187,22 @@ impl Pool {
                 }
             }
         }
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let idle = lock(&self.idle).pop();
         match idle.filter(|connection| self.may_reuse(&connection.usage)) {
             Some(connection) => Ok(connection),
             None => self.connect(false).await,
         }
     }
 
-    /// A connection that went round the middlebox takes no more requests once that may be back.
+    /// A connection takes no more requests once newer rules are in use. One that went round the
+    /// middlebox takes none once that may be back.
     fn may_reuse(&self, usage: &Usage) -> bool {
         match (&usage.monitor, &self.proxy.router.routing.middlebox) {
-            (Some(monitor), _) => monitor.error().is_none(),
+            (Some(monitor), _) => {
+                let in_force = self.proxy.router.client().rules_in_force();
+                monitor.takes_requests()
+                    && usage.rules_version >= in_force.map(|rules| rules.version)
+            }
             _ if self.site.is_local => true,
             (None, Place::At(_)) => self.proxy.router.is_away(),
             (None, Place::Inline(_)) => usage.made.elapsed() < DIRECT_LIFETIME,
@@ -177,50 +213,16 @@ impl Pool {
         let (proxy, site) = (self.proxy.clone(), self.site.clone());
         let task = tokio::spawn(async move { proxy.router.connect(&site, wants_http2).await });
         let _attempt = Attempt(task.abort_handle(), &self.proxy);
-        let Channel { io, is_http2, monitor } = task.await.map_err(|_| Error::Cut)??;
-        let failed = |_| monitor.as_ref().and_then(Monitor::error).cloned().unwrap_or(Error::Cut);
-        let sender = Sender::start(io, is_http2).await.map_err(failed)?;
+        let Channel { io, is_http2, monitor, rules_version } =
+            task.await.map_err(|_| Error::Cut)??;
+        let sender = match is_http2 {
+            true => http2::Sender::start(io).await.map(Sender::Http2).ok(),
+            false => bb_web::http::start_http1(io).await.map(Sender::Http1).ok(),
+        };
+        let failure = || monitor.as_ref().and_then(Monitor::error).cloned().unwrap_or(Error::Cut);
         Ok(Connection {
-            sender,
-            usage: Arc::new(Usage {
-                monitor,
-                made: Instant::now(),
-                started: 0.into(),
-                ended: 0.into(),
-            }),
+            sender: sender.ok_or_else(failure)?,
+            usage: Usage::new(monitor, rules_version),
         })
-    }
-}
-
-impl Ticket {
-    fn new(usage: &Arc<Usage>, may_share: bool) -> Self {
-        let ended_before = may_share.then(|| usage.ended.load(Ordering::Relaxed));
-        Self {
-            usage: usage.clone(),
-            ended_before,
-            is_reuse: usage.started.fetch_add(1, Ordering::Relaxed) > 0,
-        }
-    }
-
-    /// What ended the connection, if anything has.
-    pub fn error(&self) -> Option<&Error> {
-        self.usage.monitor.as_ref()?.error()
-    }
-
-    /// Whether its connection can carry several requests at once.
-    pub fn may_share(&self) -> bool {
-        self.ended_before.is_some()
-    }
-
-    /// Whether another request has been on the connection during this one.
-    pub fn was_shared(&self) -> bool {
-        self.ended_before
-            .is_some_and(|ended| self.usage.started.load(Ordering::Relaxed) > ended + 1)
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        self.usage.ended.fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -12,7 +12,7 @@ use super::Leads;
 use super::case::Case;
 use super::spotter::{Spot, Spotter};
 use crate::side::Scope;
-use crate::{Evaluator, Finding, Judgement, Occurrence, limits};
+use crate::{Evaluator, Finding, Judgement, Limit, Occurrence, limits};
 
 /// Holds one direction's steps back from the evaluator until the asks about them are answered.
 pub struct Inquiry {
@@ -34,8 +34,8 @@ pub struct Inquiry {
     counts: Counts,
     cases: BTreeMap<Scope, Case>,
     deferred: u64,
-    /// Whether some rule has been put off for text that has passed.
-    pub owes_verdict: bool,
+    /// The first rule that has been put off for text that has passed.
+    pub deferred_rule: Option<usize>,
 }
 
 #[derive(Default)]
@@ -76,7 +76,7 @@ impl Inquiry {
             counts: Counts::default(),
             cases: BTreeMap::new(),
             deferred: 0,
-            owes_verdict: false,
+            deferred_rule: None,
         }
     }
 
@@ -121,6 +121,8 @@ impl Inquiry {
             }
             Some(Purpose::Follow { scope, clause, sweep, want }) => {
                 self.batches[0].unanswered -= 1;
+                let reply =
+                    if reply == Reply::Refused { Err(Limit::EndpointBudget) } else { Ok(reply) };
                 findings.extend(self.learn(evaluator, (clause, scope), sweep, &want, reply));
             }
             None => {}
@@ -224,7 +226,13 @@ impl Inquiry {
             match self.leads.is_guard(spot.anchor) {
                 true => _ = case.guards.insert(spot.anchor),
                 false => {
-                    case.add_anchor(spot.anchor, is_there.filter(|_| has_room).map(|_| spot.start))
+                    let start = match is_there {
+                        Some(_) if has_room => Ok(spot.start),
+                        Some(_) => Err(Limit::Occurrences),
+                        None if spot.is_asked => Err(Limit::EndpointBudget),
+                        None => Err(Limit::AskWeight),
+                    };
+                    case.add_anchor(spot.anchor, start)
                 }
             }
         }

@@ -11,8 +11,7 @@ use crate::screened::case::Case;
 use crate::screened::lead_of;
 use crate::screened::round::{Need, Next, Round};
 use crate::side::Scope;
-use crate::view::Shown;
-use crate::{Evaluator, Finding, limits};
+use crate::{Evaluator, Finding, Limit, limits};
 
 impl Inquiry {
     /// Asks for what the clauses with an anchor lack. If they lack nothing, shows the evaluator what
@@ -58,7 +57,7 @@ impl Inquiry {
         let (program, direction) = (evaluator.program.clone(), self.direction);
         let rule = |clause: usize| program.rule(&program.clauses[clause]);
         let mut woken = self.woken(evaluator);
-        self.owes_verdict = false;
+        self.deferred_rule = None;
         woken.retain(|&(clause, scope)| {
             let reads_window = program
                 .variant(&program.clauses[clause])
@@ -73,7 +72,9 @@ impl Inquiry {
                 && !reads_window;
             let is_due = evaluator.concerns(rule(clause), direction)
                 && evaluator.ripeness(clause, direction, scope).is_some();
-            self.owes_verdict |= is_due && can_wait;
+            if is_due && can_wait {
+                self.deferred_rule.get_or_insert(program.clauses[clause].rule);
+            }
             is_due && !can_wait
         });
         let empty = Case::default();
@@ -101,7 +102,7 @@ impl Inquiry {
             };
             let visited = self.cases[&anchors_scope].visited + round.cost();
             let next = if visited > limits::MAX_VISITED {
-                Next::Judge(Shown::Unsettled)
+                Next::unsettled(Limit::Visits)
             } else {
                 round.next(may_apply)
             };
@@ -152,7 +153,9 @@ impl Inquiry {
             .front_mut()
             .filter(|batch| batch.weight + ask.weight() <= self.leads.weight_per_batch)
         else {
-            self.learn(evaluator, (clause, scope), sweep, &ask.want, Reply::Refused);
+            let limit =
+                if self.batches.is_empty() { Limit::ConnectionEnded } else { Limit::AskWeight };
+            self.learn(evaluator, (clause, scope), sweep, &ask.want, Err(limit));
             return;
         };
         (batch.weight, batch.unanswered) = (batch.weight + ask.weight(), batch.unanswered + 1);
@@ -169,14 +172,14 @@ impl Inquiry {
         (clause, scope): (usize, Scope),
         sweep: Option<usize>,
         want: &Want,
-        reply: Reply,
+        reply: Result<Reply, Limit>,
     ) -> Option<Finding> {
         let room = self.room();
         let (case, side) =
             (self.cases.entry(scope).or_default(), &mut evaluator.sides[self.direction]);
         match (want, sweep, reply) {
             (Want::Scan(scan), Some(sweep), reply) => case.add_scan(sweep, scan, reply, room),
-            (Want::Open(_, parts), _, Reply::Opened(text)) => {
+            (Want::Open(_, parts), _, Ok(Reply::Opened(text))) => {
                 let mut rest = &text[..];
                 for part in parts {
                     side.reveal(
@@ -190,7 +193,7 @@ impl Inquiry {
                         .field(part.buffer)
                         .is_some_and(|field| !field.missing().is_empty())
                     {
-                        case.unopened.insert(clause);
+                        case.unopened.insert(clause, Limit::Text);
                     }
                 }
                 return case
@@ -198,7 +201,9 @@ impl Inquiry {
                     .insert(clause)
                     .then(|| Finding::Opened { rule: evaluator.program.clauses[clause].rule });
             }
-            _ => _ = case.unopened.insert(clause),
+            (.., reply) => {
+                _ = case.unopened.insert(clause, reply.err().unwrap_or(Limit::EndpointBudget))
+            }
         }
         None
     }

@@ -1,0 +1,138 @@
+//! How far each of a client's requests has come. After a block, that decides which may be sent again.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use bb_manifest::{Buffer, Direction, PerDirection, Piece, Step};
+
+use crate::wire::Stop;
+use crate::{Error, limits};
+
+/// What became of a client's requests when the middlebox stopped forwarding them.
+///
+/// Requests are numbered from 0, in the order in which they begin. In HTTP/2, that is half the number
+/// of the stream.
+#[derive(Clone, Debug)]
+pub struct Interruption {
+    stop: Stop,
+    /// `None` on a connection with no TLS, whose requests the client does not follow.
+    forwarded: Option<Forwarded>,
+}
+
+/// How much of a request the middlebox has passed on to the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// Not even its whole head, so the server has not acted on it.
+    None,
+    /// Its head and not all of its body, or an unknown part.
+    Part,
+    /// All of it. Its response may still come.
+    Whole,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Forwarded {
+    /// The head of each request with a lower number.
+    heads: u64,
+    /// Those of them whose end has not been forwarded.
+    unfinished: BTreeSet<u64>,
+}
+
+/// Follows the messages of both directions, as of the batches that have passed.
+#[derive(Default)]
+pub struct Requests {
+    /// The begins and ends in the batches that have no verdict, each with its batch's number.
+    waiting: PerDirection<VecDeque<(u64, Step)>>,
+    tagged: PerDirection<u64>,
+    passed: PerDirection<u64>,
+    forwarded: Forwarded,
+    /// The forwarded requests whose response has not ended.
+    unanswered: BTreeSet<u64>,
+    /// Whether the last head was that of an interim response, whose end is not the exchange's.
+    is_interim: bool,
+}
+
+impl Interruption {
+    pub(super) fn new(stop: Stop, requests: Option<&Requests>) -> Self {
+        Self { stop, forwarded: requests.map(|requests| requests.forwarded.clone()) }
+    }
+
+    /// The block, or the change of rules.
+    pub fn cause(&self) -> Error {
+        self.stop.error()
+    }
+
+    /// Whether the block is for this request or its response. `None` if the middlebox cannot tell.
+    pub fn involves(&self, request: u64) -> Option<bool> {
+        let is_known = self.stop.block.is_none() || !self.stop.messages.is_empty();
+        is_known.then(|| self.stop.messages.contains(&request))
+    }
+
+    /// How much of the request has reached the server.
+    pub fn delivery(&self, request: u64) -> Delivery {
+        match &self.forwarded {
+            Some(forwarded) if request >= forwarded.heads => Delivery::None,
+            Some(forwarded) if !forwarded.unfinished.contains(&request) => Delivery::Whole,
+            None if self.stop.forwarded == 0 => Delivery::None,
+            _ => Delivery::Part,
+        }
+    }
+
+    /// Whether the rules allow the request to be sent again on another connection. They do not if the
+    /// block may be for it, or if it would escape a bit that this connection has set.
+    pub fn allows_repeat(&self, request: u64) -> bool {
+        self.involves(request) == Some(false) && !self.stop.has_bits
+    }
+}
+
+impl Requests {
+    /// Takes the steps of a direction's next batch.
+    pub fn add<'a>(&mut self, direction: Direction, steps: impl Iterator<Item = (Step, &'a [u8])>) {
+        let batch = self.tagged[direction];
+        self.tagged[direction] += 1;
+        for (step, text) in steps {
+            match step {
+                Step::Piece(Piece { buffer: Buffer::StatusCode, .. }) => {
+                    self.is_interim = text.starts_with(b"1");
+                }
+                Step::End(_) if std::mem::take(&mut self.is_interim) => {}
+                Step::Begin(..) | Step::End(_) => self.waiting[direction].push_back((batch, step)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Is told that a direction's oldest batch has passed.
+    pub fn pass(&mut self, direction: Direction) {
+        self.passed[direction] += 1;
+        let passed = self.passed[direction];
+        while let Some((_, step)) =
+            self.waiting[direction].pop_front_if(|(batch, _)| *batch < passed)
+        {
+            match (direction, step) {
+                (Direction::ToServer, Step::Begin(request, _)) => {
+                    self.forwarded.heads = request + 1;
+                    self.forwarded.unfinished.insert(request);
+                    self.unanswered.insert(request);
+                }
+                (Direction::ToServer, Step::End(request)) => {
+                    _ = self.forwarded.unfinished.remove(&request)
+                }
+                (Direction::ToClient, Step::End(request)) => _ = self.unanswered.remove(&request),
+                _ => {}
+            }
+        }
+        // A request that its client has cancelled is never answered.
+        while self.unanswered.len() > limits::MAX_FOLLOWED_REQUESTS {
+            self.unanswered.pop_first();
+        }
+    }
+
+    /// Whether a request that the server has whole, and that is not blocked, still waits for its response.
+    pub fn await_response(&self, interruption: &Interruption) -> bool {
+        self.unanswered.iter().any(|&request| {
+            interruption.involves(request) == Some(false)
+                && interruption.delivery(request) == Delivery::Whole
+        })
+    }
+}

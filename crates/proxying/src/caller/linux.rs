@@ -1,0 +1,90 @@
+//! Asks Linux who owns the other end of a local TCP connection, through `sock_diag(7)`.
+
+use std::io;
+
+use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_sock_diag::SockDiagMessage;
+use netlink_packet_sock_diag::constants::{AF_INET, AF_INET6, IPPROTO_TCP};
+use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
+use netlink_sys::Socket;
+use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+
+use crate::proxy::Ends;
+
+/// `INET_DIAG_NOCOOKIE`: the socket is named by its addresses alone.
+const NO_COOKIE: [u8; 8] = [0xff; 8];
+
+/// The user id of the program's socket, or `None` if this machine has no such socket.
+pub fn socket_owner(Ends { program, proxy }: Ends) -> io::Result<Option<u32>> {
+    let source_address = program.ip().to_canonical();
+    let scope = match program {
+        std::net::SocketAddr::V6(address) => address.scope_id(),
+        std::net::SocketAddr::V4(_) => 0,
+    };
+    let mut request = NetlinkMessage::from(SockDiagMessage::InetRequest(InetRequest {
+        family: if source_address.is_ipv4() { AF_INET } else { AF_INET6 },
+        protocol: IPPROTO_TCP,
+        extensions: ExtensionFlags::empty(),
+        states: StateFlags::all(),
+        socket_id: SocketId {
+            source_address,
+            source_port: program.port(),
+            destination_address: proxy.ip().to_canonical(),
+            destination_port: proxy.port(),
+            interface_id: scope,
+            cookie: NO_COOKIE,
+        },
+    }));
+    request.header.flags = NLM_F_REQUEST;
+    request.finalize();
+    let mut bytes = vec![0; request.buffer_len()];
+    request.serialize(&mut bytes);
+
+    // The kernel answers before `send` returns, so this does not block.
+    let socket = Socket::new(NETLINK_SOCK_DIAG)?;
+    socket.send(&bytes, 0)?;
+    let reply = NetlinkMessage::<SockDiagMessage>::deserialize(&socket.recv_from_full()?.0);
+    match reply.map_err(io::Error::other)?.payload {
+        NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(found)) => {
+            let found = found.header;
+            if found.socket_id.destination_port != proxy.port() {
+                // With no such connection, the kernel gives any socket that listens on the program's port.
+                Ok(None)
+            } else if found.inode == 0 {
+                // A socket that its program has closed is reported as root's.
+                Err(io::ErrorKind::NotConnected.into())
+            } else {
+                Ok(Some(found.uid))
+            }
+        }
+        NetlinkPayload::Error(error) if error.to_io().kind() == io::ErrorKind::NotFound => Ok(None),
+        NetlinkPayload::Error(error) => Err(error.to_io()),
+        _ => Err(io::Error::other("the kernel's answer is not about a socket")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn only_a_connection_that_a_program_holds_has_an_owner() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = listener.local_addr().unwrap();
+        let program = TcpStream::connect(proxy).unwrap();
+        let (_accepted, address) = listener.accept().unwrap();
+        let ends = Ends { program: address, proxy };
+        assert_eq!(socket_owner(ends).unwrap(), Some(nix::unistd::geteuid().as_raw()));
+
+        drop(program);
+        assert_eq!(socket_owner(ends).unwrap_err().kind(), io::ErrorKind::NotConnected);
+
+        let other = TcpListener::bind("127.0.0.1:0").unwrap();
+        assert_eq!(
+            socket_owner(Ends { program: other.local_addr().unwrap(), proxy }).unwrap(),
+            None
+        );
+    }
+}

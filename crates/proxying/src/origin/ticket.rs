@@ -1,0 +1,131 @@
+//! One request's place on a connection, and what the middlebox's verdict means for it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use bb_https::{Delivery, Error, Interruption, Monitor};
+
+/// What the requests on one connection share.
+pub struct Usage {
+    /// `None` if the connection is direct.
+    pub monitor: Option<Monitor>,
+    /// The version of the rules that it is under, unless it is direct.
+    pub rules_version: Option<u64>,
+    pub made: Instant,
+    started: AtomicU64,
+    ended: AtomicU64,
+}
+
+/// A request's place on a connection, until its response has ended.
+pub struct Ticket {
+    usage: Arc<Usage>,
+    /// The number by which a block names the request.
+    number: u64,
+    /// How many requests had ended on the connection before it. `None` in HTTP/1.
+    ended_before: Option<u64>,
+}
+
+/// Why the middlebox did not let a request finish.
+pub enum Stopped {
+    /// The block is for this request or its response.
+    Blocked(Error),
+    /// The block is for another request on its connection, or the rules have changed.
+    Bystander(Bystander),
+}
+
+pub struct Bystander {
+    pub cause: Error,
+    pub delivery: Delivery,
+    /// See [`Interruption::allows_repeat`].
+    pub may_repeat: bool,
+    /// Whether the middlebox could not tell which request the block is for.
+    pub is_suspect: bool,
+}
+
+impl Usage {
+    pub fn new(monitor: Option<Monitor>, rules_version: Option<u64>) -> Arc<Self> {
+        let made = Instant::now();
+        Arc::new(Self { monitor, rules_version, made, started: 0.into(), ended: 0.into() })
+    }
+}
+
+impl Ticket {
+    /// For the next request of an HTTP/1 connection.
+    pub fn http1(usage: &Arc<Usage>) -> Self {
+        let number = usage.started.fetch_add(1, Ordering::Relaxed);
+        Self { usage: usage.clone(), number, ended_before: None }
+    }
+
+    /// For the request with this `number` on an HTTP/2 connection.
+    pub fn http2(usage: &Arc<Usage>, number: u64) -> Self {
+        usage.started.fetch_add(1, Ordering::Relaxed);
+        let ended_before = Some(usage.ended.load(Ordering::Relaxed));
+        Self { usage: usage.clone(), number, ended_before }
+    }
+
+    /// Whether an earlier request has been on the connection.
+    pub fn is_reuse(&self) -> bool {
+        self.number > 0
+    }
+
+    /// Whether the middlebox can stop it for another request on the connection.
+    pub fn may_be_bystander(&self) -> bool {
+        self.ended_before.is_some() && self.usage.monitor.is_some()
+    }
+
+    /// What ended the connection, if anything has.
+    pub fn error(&self) -> Option<&Error> {
+        self.usage.monitor.as_ref()?.error()
+    }
+
+    /// Waits until the middlebox stops forwarding the connection's requests, which may be never. Returns
+    /// whether this one's response can still come.
+    pub fn survives(&self) -> impl Future<Output = bool> + Send + use<> {
+        let (monitor, number) = (self.usage.monitor.clone(), self.number);
+        async move {
+            if let Some(monitor) = monitor
+                && let Some(interruption) = monitor.interrupted().await
+            {
+                return interruption.involves(number) == Some(false)
+                    && interruption.delivery(number) == Delivery::Whole;
+            }
+            std::future::pending().await
+        }
+    }
+
+    /// For a request that has failed: whether the middlebox is the cause. It waits for the verdict on all
+    /// that was sent, so that no other failure hides a block.
+    pub async fn stopped(&self) -> Option<Stopped> {
+        let interruption = self.usage.monitor.as_ref()?.verdict().await?;
+        Some(self.outcome(&interruption))
+    }
+
+    fn outcome(&self, interruption: &Interruption) -> Stopped {
+        let involved = interruption.involves(self.number);
+        let delivery = interruption.delivery(self.number);
+        // On HTTP/2, a request may have been put on the connection just after the block.
+        let is_late = self.ended_before.is_some() && self.is_reuse() && delivery == Delivery::None;
+        if involved.unwrap_or(!self.was_shared() && !is_late) {
+            return Stopped::Blocked(interruption.cause());
+        }
+        Stopped::Bystander(Bystander {
+            cause: interruption.cause(),
+            delivery,
+            may_repeat: interruption.allows_repeat(self.number),
+            is_suspect: involved.is_none(),
+        })
+    }
+
+    /// Whether another request has been on the connection during this one.
+    fn was_shared(&self) -> bool {
+        self.ended_before
+            .is_some_and(|ended| self.usage.started.load(Ordering::Relaxed) > ended + 1)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.usage.ended.fetch_add(1, Ordering::Relaxed);
+    }
+}

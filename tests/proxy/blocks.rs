@@ -1,0 +1,195 @@
+//! What a block on HTTP/2 does to its request, and to the other requests on its connection.
+
+use bb_engine::Enforcement;
+use bb_ruleset::RuleSet;
+use blindbox::Privacy;
+use futures_util::{StreamExt, stream};
+use hyper::Response;
+use hyper::body::Incoming;
+
+use super::site::{Browser, LARGE_LEN, text};
+use super::*;
+
+const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
+
+const ON_RAW_STREAM: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
+
+const WITH_BITS: &str = r#"
+alert http any any -> any any (http.uri; content:"/zq-first-step"; flowbits:set,seen; noalert; sid:1;)
+drop http any any -> any any (http.uri; content:"/zq-second-step"; flowbits:isset,seen; sid:2;)
+drop http any any -> any any (http.response_body; content:"forbidden-word"; sid:3;)
+"#;
+
+async fn start(rules: &str, mode: Mode) -> Browser {
+    Browser::start(&mut Lab::screened(rules, Privacy::ExactMatch), mode, true).await
+}
+
+async fn assert_interrupted(response: Response<Incoming>, advice: &str) {
+    let status = response.status();
+    let page = text(response).await.unwrap();
+    assert!(
+        status == 502 && page.contains(advice) && page.contains("reference"),
+        "{status} {page}"
+    );
+}
+
+#[tokio::test]
+async fn after_a_blocked_upload_the_forwarded_requests_finish() {
+    for mode in MODES {
+        let browser = start(ON_RAW_STREAM, mode).await;
+        let waiting = ["GET", "POST"]
+            .map(|method| browser.send(method, &format!("/wait-{method}"), String::new()));
+        let begun = browser.begin("/changing").await;
+        browser.site.arrival("/wait-POST").await;
+        assert_eq!(browser.send("POST", "/upload", "a forbidden-word".into()).await.status(), 403);
+        assert_eq!(browser.get("/next").await.status(), 200);
+        browser.site.release();
+
+        for response in waiting {
+            assert_eq!(text(response.await).await.unwrap(), "waited");
+        }
+        assert_eq!(text(begun).await.unwrap(), ", done");
+        let paths = ["/wait-GET", "/wait-POST", "/changing", "/upload"];
+        assert_eq!(paths.map(|path| browser.site.arrivals(path)), [1, 1, 1, 0]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_download_that_outlasts_its_window_survives_a_blocked_upload() {
+    let browser = start(ON_RAW_STREAM, Mode::Solo).await;
+    let begun = browser.begin("/large").await;
+    assert_eq!(browser.get("/forbidden-word").await.status(), 403);
+    browser.site.release();
+    assert_eq!(text(begun).await.unwrap().len(), LARGE_LEN - 1);
+}
+
+#[tokio::test]
+async fn after_a_blocked_download_only_what_is_safe_is_repeated() {
+    for mode in MODES {
+        let browser = start(ON_RAW_STREAM, mode).await;
+        let [get, post] = ["GET", "POST"]
+            .map(|method| browser.send(method, &format!("/wait-{method}"), String::new()));
+        let same = browser.begin("/half").await;
+        let other_body = browser.begin("/changing").await;
+        let other_head = browser.begin("/relabelled").await;
+        browser.site.arrival("/wait-POST").await;
+        assert_eq!(browser.get("/bad").await.status(), 403);
+        browser.site.release();
+
+        assert_eq!(text(get.await).await.unwrap(), "waited");
+        assert_interrupted(post.await, "may have reached the site").await;
+        assert_eq!(text(same).await.unwrap(), ", done");
+        assert_eq!((text(other_body).await, text(other_head).await), (None, None));
+        let paths = ["/wait-GET", "/wait-POST", "/bad"];
+        assert_eq!(paths.map(|path| browser.site.arrivals(path)), [2, 1, 1]);
+    }
+}
+
+#[tokio::test]
+async fn a_response_that_is_blocked_for_its_label_is_not_asked_for_again() {
+    let rule = r#"drop http any any -> any any (http.content_type; content:"application/x-program"; http.response_body; content:"forbidden-word"; sid:1;)"#;
+    for mode in MODES {
+        let browser = start(rule, mode).await;
+        let begun = browser.begin("/program").await;
+        assert_eq!(browser.get("/beside").await.status(), 200);
+        browser.site.release();
+        assert_eq!(text(begun).await, None);
+        assert_eq!(browser.site.arrivals("/program"), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_a_bit_has_blocked_never_reaches_the_site() {
+    for mode in MODES {
+        let browser = start(WITH_BITS, mode).await;
+        let beside = browser.get("/wait");
+        browser.site.arrival("/wait").await;
+        assert_eq!(browser.get("/zq-first-step").await.status(), 200);
+        assert_eq!(browser.get("/zq-second-step").await.status(), 403);
+        browser.site.release();
+        assert_eq!(beside.await.status(), 200);
+        assert_eq!(browser.site.arrivals("/zq-second-step"), 0);
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_repeated_once_the_connection_has_set_a_bit() {
+    for mode in MODES {
+        let browser = start(WITH_BITS, mode).await;
+        let beside = browser.get("/wait");
+        browser.site.arrival("/wait").await;
+        assert_eq!(browser.get("/zq-first-step").await.status(), 200);
+        assert_eq!(browser.get("/bad").await.status(), 403);
+        assert_interrupted(beside.await, "may have reached the site").await;
+        assert_eq!(browser.site.arrivals("/wait"), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_a_block_kept_back_is_told_so() {
+    let browser = start(WITH_BITS, Mode::Solo).await;
+    assert_eq!(browser.get("/zq-first-step").await.status(), 200);
+    let [guilty, behind] = ["/zq-second-step", "/behind"].map(|path| browser.get(path));
+    assert_eq!(guilty.await.status(), 403);
+    assert_interrupted(behind.await, "did not reach the site").await;
+    assert_eq!(browser.site.arrivals("/behind"), 0);
+}
+
+fn labs() -> [Lab; 3] {
+    let mut keywords = RuleSet::default();
+    keywords.add_keywords("marks.txt", "forbidden-word");
+    [
+        Lab::with(&keywords, Enforcement::Exact, |_| ()),
+        Lab::screened(ON_RAW_STREAM, Privacy::ExactMatch),
+        Lab::classic(ON_RAW_STREAM),
+    ]
+}
+
+/// Sends 200 requests, 16 at a time, of which every 33rd is marked. Each must get its own outcome.
+async fn assert_only_marked_requests_fail<F: Future<Output = Response<Incoming>>>(
+    send: impl Fn(usize, bool) -> F,
+) {
+    let check = |nth| {
+        let is_marked = nth % 33 == 20;
+        let response = send(nth, is_marked);
+        async move {
+            let response = response.await;
+            let status = response.status();
+            let page = text(response).await;
+            // A block that comes after the head can only cut the body.
+            let is_blocked = status == 403 || (status == 200 && page.is_none());
+            assert!(
+                if is_marked { is_blocked } else { status == 200 && !is_blocked },
+                "{nth}: {status} {page:?}"
+            );
+        }
+    };
+    stream::iter(0..200).for_each_concurrent(16, check).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_clean_post_among_marked_ones_reaches_the_site_once() {
+    for mut lab in labs() {
+        for mode in MODES {
+            let browser = Browser::start(&mut lab, mode, true).await;
+            assert_only_marked_requests_fail(|nth, is_marked| {
+                let body =
+                    "text ".repeat(nth * 7 % 900) + if is_marked { "forbidden-word" } else { "" };
+                browser.send("POST", &format!("/upload-{is_marked}-{nth}"), body)
+            })
+            .await;
+            for nth in (0..200).filter(|nth| nth % 33 != 20) {
+                assert_eq!(browser.site.arrivals(&format!("/upload-false-{nth}")), 1);
+            }
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn among_interleaved_responses_only_the_marked_ones_are_blocked() {
+    for mut lab in labs() {
+        let browser = Browser::start(&mut lab, Mode::Solo, true).await;
+        let path = |nth, is_marked| format!("/{}-{nth}", if is_marked { "bad" } else { "good" });
+        assert_only_marked_requests_fail(|nth, is_marked| browser.get(&path(nth, is_marked))).await;
+    }
+}
