@@ -74,6 +74,25 @@ def check_blocking(report: Report, rig: Rig) -> None:
         require("E2Guardian" in rig.chromium(f"{SITE}/banned.html"), "the banned phrase")
 
 
+def check_late_virus(report: Report, rig: Rig) -> None:
+    """With Debian's settings, the service `virus_scan` sends a part of a large file ahead."""
+    infected = (rig.host.folder / "www/marked.dat").read_bytes()
+    Sink.replies["unsized"] = ({}, lambda: [infected])
+    scanner = f"function stock icap icap://127.0.0.1:{functions.SCANNER}/virus_scan"
+    rig.steer(f"{scanner}\nchain one stock\nsplit chain=one")
+    for version in ("--http1.1", "--http2"):
+        with report.check(f"{version}: a download that the scanner cuts fails, and is logged"):
+            rig.user.expect(200, "", f"{SITE}/large.dat", version, "-o", "got.dat")
+            require((rig.host.folder / "got.dat").stat().st_size == 5_000_000, "it is not whole")
+            for path in ("marked.dat", "sink/unsized"):
+                before = len(rig.box.anomalies("function_failed.stock"))
+                reply = rig.user.fetch(f"{SITE}/{path}", version, "-o", "got.dat")
+                require(reply.startswith("failed") or reply == "\n503", (path, reply))
+                logged = rig.box.anomalies("function_failed.stock")
+                require(len(logged) == before + 1, rig.box.events()[-2:])
+    rig.steer()
+
+
 def check_cache(report: Report, rig: Rig) -> None:
     with report.check("the second fetch doesn't reach the site, and http:// is not given it"):
         for _ in range(3):

@@ -57,6 +57,9 @@ ThreadsPerChild 40
 Module common clamd_mod.so
 clamd_mod.ClamdSocket {folder}/clamd.sock
 Service antivirus_module virus_scan.so
+virus_scan.SendPercentData 5
+virus_scan.StartSendPercentDataAfter 2M
+virus_scan.MaxObjectSize 5M
 ServiceAlias avscan virus_scan?allow204=on&sizelimit=off&mode=simple
 virus_scan.ScanFileTypes TEXT DATA EXECUTABLE ARCHIVE
 virus_scan.DefaultEngine clamd

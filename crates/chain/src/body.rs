@@ -40,7 +40,7 @@ where
 pub fn of_length(body: Body, len: u64) -> Body {
     let wrong = || {
         io::Error::other(
-            "a function has changed an upload's length; declare it with changes_content=yes",
+            "it changed an upload's length; if it rewrites bodies, declare it with changes_content=yes",
         )
     };
     let size = |frame: &Frame<Bytes>| frame.data_ref().map_or(0, |data| data.len() as u64);

@@ -82,10 +82,12 @@ impl Exchange {
         let kept = kept.filter(|_| function.may_be_skipped());
         let event = if kept.is_some() { Event::Skipped(&cause) } else { Event::Failed(&cause) };
         let is_logged = self.report(&function.declared.name, event).is_ok();
-        kept.filter(|_| is_logged).ok_or_else(|| {
-            let cause = "This network checks traffic to this site, and one of its checks is not working. Try again later, or tell the network's operator.";
-            Page::of_gateway(StatusCode::SERVICE_UNAVAILABLE, "Blocked, as it could not be checked", cause)
-        })
+        kept.filter(|_| is_logged).ok_or_else(unchecked)
+    }
+
+    /// The page for a body that failed on its way back from a function.
+    pub fn show_failure(&self) -> Response {
+        self.show(&if self.is_cut.load(Ordering::Relaxed) { cut_short() } else { unchecked() })
     }
 
     pub fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error> {
@@ -95,6 +97,11 @@ impl Exchange {
     pub fn show(&self, page: &Page) -> Response {
         page.to_response(self.wants_html).map(body::of_page)
     }
+}
+
+fn unchecked() -> Page {
+    let cause = "This network checks traffic to this site, and one of its checks is not working. Try again later, or tell the network's operator.";
+    Page::of_gateway(StatusCode::SERVICE_UNAVAILABLE, "Blocked, as it could not be checked", cause)
 }
 
 pub fn cut_short() -> Page {

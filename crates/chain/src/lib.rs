@@ -12,6 +12,7 @@ mod exchange;
 mod front;
 mod function;
 pub mod icap;
+mod length;
 pub mod limits;
 mod origin;
 mod proxy;

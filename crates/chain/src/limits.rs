@@ -9,6 +9,10 @@ pub const MAX_HELD: usize = 256 << 10;
 /// The longest that a body is held for that, so that streams keep moving.
 pub const MAX_HOLD: Duration = Duration::from_millis(250);
 
+/// How much of a body's start is compared with what a function returns, to tell a body that was cut
+/// from one that was rewritten.
+pub const COMPARED_LEN: usize = 64 << 10;
+
 /// Of each head in an ICAP reply. A function may add a little to the largest that HTTP takes here.
 pub const MAX_ICAP_HEAD: usize = 128 << 10;
 

@@ -5,10 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{Method, StatusCode, Uri, Version};
+use hyper::{HeaderMap, Method, StatusCode, Uri, Version};
 
 use crate::body::{self, Body, Held, Request, Response};
 use crate::exchange::{Exchange, Setback, cut_short};
+use crate::length::{Expectation, Original};
 use crate::returns::{Claim, Ticket};
 use crate::sanitation::headers;
 use crate::upstream::Failure;
@@ -24,22 +25,24 @@ const PROBED_HOST: &str = "blindbox-health-check.invalid";
 /// The rest of a request's way, once its proxy hands it back.
 pub struct Resumption {
     watch: Watch,
-    function: String,
+    function: Arc<Function>,
     next: usize,
     host: Option<HeaderValue>,
-    /// That of the response that the proxy was given.
-    status: Arc<OnceLock<StatusCode>>,
+    request_body: Original,
+    /// The status and the body of the response that the proxy was given.
+    response: Arc<OnceLock<(StatusCode, Original)>>,
 }
 
 pub async fn pass(
     exchange: &Arc<Exchange>,
-    function: &Function,
+    function: &Arc<Function>,
     next: usize,
     request: Request,
 ) -> Result<Response, Setback<Request>> {
     let ((head, body), site) = (request.into_parts(), &exchange.origin.site);
+    let (request_body, body) = Original::follow(&head.headers, body);
     let Ok(held) = Held::gather(body).await else { return Ok(exchange.show(&cut_short())) };
-    let (mut shown, watch, status) = (head.clone(), Watch::new(exchange, function), Arc::default());
+    let (mut shown, watch, given) = (head.clone(), Watch::new(exchange, function), Arc::default());
     shown.uri =
         address(site, &head.uri).ok_or_else(|| Setback::new("the address is too long", None))?;
     // Some proxies go by this header.
@@ -48,13 +51,13 @@ pub async fn pass(
     shown
         .headers
         .extend(site.client.to_string().parse().map(|client| (headers::FORWARDED_FOR, client)));
-    let (name, host) = (function.declared.name.clone(), head.headers.get(header::HOST).cloned());
     let resumption = Resumption {
         watch: watch.clone(),
-        function: name,
+        function: function.clone(),
         next,
-        host,
-        status: Arc::clone(&status),
+        host: head.headers.get(header::HOST).cloned(),
+        request_body,
+        response: Arc::clone(&given),
     };
     let ticket = function.returns.issue(Claim::Request(resumption), &mut shown.headers);
 
@@ -67,12 +70,29 @@ pub async fn pass(
         Setback::new(cause, kept.map(|kept| Request::from_parts(head, kept.into_body())))
     })?;
 
-    if status.get() != Some(&response.status()) && response.status() == StatusCode::FORBIDDEN {
+    let original = given.get().filter(|(status, _)| *status == response.status());
+    let original = original.map(|(_, body)| body.clone());
+    if original.is_none() && response.status() == StatusCode::FORBIDDEN {
         _ = exchange.report(&function.declared.name, Event::Blocked);
     }
     headers::clean(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;
-    Ok(response.map(|body| watch.collect(body)))
+    let (head, body) = response.into_parts();
+    let body = watch.collect(hold_to_length(function, &head.headers, body, original));
+    Ok(Response::from_parts(head, body))
+}
+
+/// hyper holds a proxy to a length that it states. This also notices a cut where it states none.
+fn hold_to_length(
+    function: &Function,
+    headers: &HeaderMap,
+    body: Body,
+    original: Option<Original>,
+) -> Body {
+    if hyper::body::Body::is_end_stream(&body) {
+        return body;
+    }
+    Expectation::new(function, headers, original).enforce(body)
 }
 
 /// A proxy that went to sites by itself would send them the plaintext, so it gets no traffic until a
@@ -117,17 +137,20 @@ impl Resumption {
         let (exchange, (mut head, body)) = (self.watch.exchange(), request.into_parts());
         let Some(path) = path_of(&exchange.origin.site, &head.uri) else {
             let cause = "it changed the request's host, which a function may not";
-            _ = exchange.report(&self.function, Event::Failed(cause));
+            _ = exchange.report(&self.function.declared.name, Event::Failed(cause));
             return exchange.show(&cut_short());
         };
         (head.uri, head.version) = (path, Version::HTTP_11);
         headers::clean(&mut head.headers);
         headers::set_host(&mut head.headers, self.host);
         let _pause = self.watch.pause();
+        let body = hold_to_length(&self.function, &head.headers, body, Some(self.request_body));
         let request = Request::from_parts(head, self.watch.collect(body));
         let response = exchange.clone().advance(self.next, request).await;
-        _ = self.status.set(response.status());
-        response.map(|body| self.watch.feed(body))
+        let (head, body) = response.into_parts();
+        let (original, body) = Original::follow(&head.headers, body);
+        _ = self.response.set((head.status, original));
+        Response::from_parts(head, self.watch.feed(body))
     }
 }
 

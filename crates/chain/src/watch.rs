@@ -1,7 +1,7 @@
 //! A function's time limit. Its clock stops while the function waits for someone else.
 
 use std::io;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ struct Clock {
     limit: Duration,
     /// The pauses in force, and when the last one ended.
     state: Mutex<(usize, Instant)>,
+    has_reported_failure: AtomicBool,
 }
 
 pub struct Pause(Watch);
@@ -36,6 +37,7 @@ impl Watch {
             function: function.declared.name.clone(),
             limit: function.declared.timeout,
             state: Mutex::new((0, Instant::now())),
+            has_reported_failure: false.into(),
         }))
     }
 
@@ -87,7 +89,9 @@ impl Watch {
             let frame = watch.limit(body.frame()).await.and_then(Option::transpose);
             if watch.exchange().is_cut.load(Ordering::Relaxed) {
                 return Err(io::ErrorKind::ConnectionReset.into());
-            } else if let Err(cause) = &frame {
+            } else if let Err(cause) = &frame
+                && !watch.0.has_reported_failure.swap(true, Ordering::Relaxed)
+            {
                 _ = watch.exchange().report(&watch.0.function, Event::Failed(&cause.to_string()));
             }
             Ok(frame?.map(|frame| (frame, (body, watch))))

@@ -1,13 +1,15 @@
 //! A hop through an ICAP service: the request on its way out, and the response on its way back.
 
+use std::io;
 use std::sync::Arc;
 
-use hyper::HeaderMap;
 use hyper::header::{CONTENT_LENGTH, HOST};
+use hyper::{HeaderMap, Method, StatusCode};
 
 use super::{Adapted, Answer, Options, Question, Service};
 use crate::body::{self, Body, Held, Request, Response};
 use crate::exchange::{Exchange, Setback, cut_short};
+use crate::length::{self, Expectation, Original};
 use crate::sanitation::headers;
 use crate::watch::Watch;
 use crate::{Event, Function};
@@ -32,17 +34,19 @@ impl Hop<'_> {
             }
         }
         let request_head = self.request_head(&request);
+        let is_head = request.method() == Method::HEAD;
         let response = self.exchange.clone().advance(next, request).await;
         if !self.options.takes_responses {
             return Ok(response);
         }
-        let adapted = self.adapt_response(request_head, response).await;
+        let adapted = self.adapt_response(request_head, is_head, response).await;
         let recovered = adapted.or_else(|setback| self.exchange.recover(self.function, setback));
         Ok(recovered.unwrap_or_else(|page| self.exchange.show(&page)))
     }
 
     async fn adapt_request(&self, request: Request) -> Result<Adapted, Setback<Request>> {
         let (request_head, (head, body)) = (self.request_head(&request), request.into_parts());
+        let (original, body) = Original::follow(&head.headers, body);
         let Ok(body) = Held::gather(body).await else {
             return Ok(Adapted::Response(self.exchange.show(&cut_short())));
         };
@@ -68,24 +72,26 @@ impl Hop<'_> {
                     path.ok_or_else(|| Setback::new("it changed the request's host", None))?.into();
                 headers::set_host(&mut new.headers, head.headers.get(HOST).cloned());
                 // Some sites take no chunked upload, and a scanner echoes a large one.
-                let echoed = head.headers.get(CONTENT_LENGTH).filter(|&len| {
+                let echoed = length::stated(&new.headers).filter(|&len| {
                     !self.function.declared.changes_content
-                        && new.headers.get(CONTENT_LENGTH) == Some(len)
+                        && length::stated(&head.headers) == Some(len)
                 });
-                let mut body = reframe(&mut new.headers, body, false, &watch).await?;
-                if let Some(len) = echoed.and_then(|len| len.to_str().ok()?.parse::<u64>().ok())
+                let body = self.hold_to_length(&mut new.headers, body, Some(original));
+                let Ok(mut body) = gather(body, &watch).await else {
+                    return Ok(Adapted::Response(self.exchange.show_failure()));
+                };
+                if let Some(len) = echoed
                     && hyper::body::Body::size_hint(&body).exact().is_none()
                 {
                     new.headers.insert(CONTENT_LENGTH, len.into());
-                    body = body::of_length(body, len);
+                    body = watch.collect(body::of_length(body, len));
                 }
                 Ok(Adapted::Request(Request::from_parts(new, body)))
             }
             Adapted::Response(response) => {
                 _ = self.exchange.report(&self.function.declared.name, Event::Blocked);
-                let (mut new, body) = response.into_parts();
-                let body = reframe(&mut new.headers, body, false, &watch).await?;
-                Ok(Adapted::Response(Response::from_parts(new, body)))
+                let is_head = head.method == Method::HEAD;
+                Ok(Adapted::Response(self.reframe(response, is_head, None, &watch).await))
             }
         }
     }
@@ -93,16 +99,18 @@ impl Hop<'_> {
     async fn adapt_response(
         &self,
         request_head: Vec<u8>,
+        is_head: bool,
         response: Response,
     ) -> Result<Response, Setback<Response>> {
         let (head, body) = response.into_parts();
+        let (original, body) = Original::follow(&head.headers, body);
         let Ok(body) = Held::gather(body).await else {
             return Ok(self.exchange.show(&cut_short()));
         };
         let reason = head.status.canonical_reason().unwrap_or("Unknown");
         let response_head =
             text(&format!("HTTP/1.1 {} {reason}", head.status.as_u16()), &head.headers);
-        let (had_no_body, watch) = (body.is_empty(), Watch::new(self.exchange, self.function));
+        let watch = Watch::new(self.exchange, self.function);
         let whole = |body: Held| Response::from_parts(head.clone(), body.into_body());
         let answer = self.ask(request_head, Some(response_head), body, &watch).await;
         let adapted = match answer.map_err(|setback| setback.map(whole))? {
@@ -112,14 +120,45 @@ impl Hop<'_> {
         let Adapted::Response(response) = adapted else {
             return Err(Setback::new("it answered a response with a request", None));
         };
-        let (mut new, body) = response.into_parts();
-        if new.status != head.status {
+        let is_replaced = response.status() != head.status;
+        if is_replaced {
             _ = self.exchange.report(&self.function.declared.name, Event::Blocked);
         }
-        let body =
-            reframe(&mut new.headers, body, had_no_body && new.status == head.status, &watch)
-                .await?;
-        Ok(Response::from_parts(new, body))
+        Ok(self.reframe(response, is_head, (!is_replaced).then_some(original), &watch).await)
+    }
+
+    /// Makes a response from the service ready for the next hop.
+    async fn reframe(
+        &self,
+        response: Response,
+        is_head: bool,
+        original: Option<Original>,
+        watch: &Watch,
+    ) -> Response {
+        let (mut head, body) = response.into_parts();
+        // These state the length of a body that they do not have (RFC 9110, section 8.6).
+        if is_head || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&head.status) {
+            headers::clean(&mut head.headers);
+            return Response::from_parts(head, body::full(""));
+        }
+        match gather(self.hold_to_length(&mut head.headers, body, original), watch).await {
+            Ok(body) => Response::from_parts(head, body),
+            Err(_) => self.exchange.show_failure(),
+        }
+    }
+
+    /// Takes the stated length out of `headers`, since a service that adds to a body may leave it
+    /// unchanged. The body that is returned fails if it ends early.
+    fn hold_to_length(
+        &self,
+        headers: &mut HeaderMap,
+        body: Body,
+        original: Option<Original>,
+    ) -> Body {
+        headers::clean(headers);
+        let expectation = Expectation::new(self.function, headers, original);
+        headers.remove(CONTENT_LENGTH);
+        expectation.enforce(body)
     }
 
     async fn ask(
@@ -145,20 +184,10 @@ impl Hop<'_> {
     }
 }
 
-/// A service may change a body and leave its stated length. That of a response to `HEAD` stays.
-async fn reframe<T>(
-    headers: &mut HeaderMap,
-    body: Body,
-    keeps_length: bool,
-    watch: &Watch,
-) -> Result<Body, Setback<T>> {
-    headers::clean(headers);
-    let held =
-        Held::gather(watch.collect(body)).await.map_err(|cause| Setback::new(cause, None))?;
-    if !(keeps_length && held.is_empty()) {
-        headers.remove(CONTENT_LENGTH);
-    }
-    Ok(held.into_body())
+/// Waits for the start of a body from the service, so that a short one has a length. A failure has
+/// been logged.
+async fn gather(body: Body, watch: &Watch) -> io::Result<Body> {
+    Ok(Held::gather(watch.collect(body)).await?.into_body())
 }
 
 fn text(first_line: &str, headers: &HeaderMap) -> Vec<u8> {

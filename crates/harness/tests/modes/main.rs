@@ -24,6 +24,9 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 const RULES: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
 
+/// More than a chain holds whole.
+const UPLOAD_LEN: usize = 400_000;
+
 struct Rig {
     lab: Lab,
     gateway: Gateway,
@@ -101,6 +104,19 @@ impl Rig {
         ask(self.split(port).await?, &head).await
     }
 
+    /// Sends [`UPLOAD_LEN`] bytes.
+    async fn upload(&self, port: u16, is_chunked: bool) -> io::Result<String> {
+        let body = "x".repeat(UPLOAD_LEN);
+        let framed = match is_chunked {
+            true => {
+                format!("Transfer-Encoding: chunked\r\n\r\n{UPLOAD_LEN:x}\r\n{body}\r\n0\r\n\r\n")
+            }
+            false => format!("Content-Length: {UPLOAD_LEN}\r\n\r\n{body}"),
+        };
+        ask(self.split(port).await?, &format!("PUT / HTTP/1.1\r\nConnection: close\r\n{framed}"))
+            .await
+    }
+
     #[track_caller]
     fn assert_logged(&self, texts: &[&str]) {
         let log = self.lab.events.take_text();
@@ -150,6 +166,7 @@ async fn web(mut stream: Box<dyn Transport>) {
     let reply = match head.split(' ').nth(1).unwrap_or_default() {
         "/cut" => "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nstart\r\n".into(),
         "/large" => sized("", &"x".repeat(1 << 20)),
+        "/unsized" => format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(1 << 20)),
         "/odd" => sized("Content-Encoding: lzma\r\n", "?"),
         "/page" => sized(
             "Content-Type: text/html\r\n",
@@ -182,6 +199,29 @@ async fn web(mut stream: Box<dyn Transport>) {
     };
     _ = stream.write_all(&reply).await;
     _ = stream.shutdown().await;
+}
+
+/// Answers 200 to an upload that looks whole, and nothing to any other.
+async fn upload_sink(stream: Box<dyn Transport>) {
+    let mut stream = tokio::io::BufReader::new(stream);
+    let head = until(&mut stream, "\r\n\r\n").await.to_lowercase();
+    let len = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let is_whole = match len {
+        Some(len) => stream.read_exact(&mut vec![0; len]).await.is_ok(),
+        None => until(&mut stream, "\r\n0\r\n\r\n").await.ends_with("\r\n0\r\n\r\n"),
+    };
+    if is_whole {
+        _ = stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await;
+        _ = stream.shutdown().await;
+    }
+}
+
+/// Requires an error page, or a connection that fails.
+#[track_caller]
+fn assert_not_whole(reply: io::Result<String>) {
+    if let Ok(reply) = reply {
+        assert!(reply.starts_with("HTTP/1.1 50"), "{reply:.300}");
+    }
 }
 
 #[track_caller]

@@ -152,3 +152,43 @@ async fn a_site_gets_nothing_of_a_client_that_a_cache_did_not_see() {
         "{reply}"
     );
 }
+
+#[tokio::test]
+async fn a_download_that_a_proxy_cuts_fails_whether_or_not_it_stated_a_length() {
+    let rig = Rig::new().await;
+    let port = rig.site(web).await;
+    let cutting = async |returns, head: String| hand_back(returns, &head).await[..9000].to_owned();
+    rig.through(&proxy(&rig, cutting).await);
+    for path in ["/large", "/unsized"] {
+        assert_not_whole(rig.get(port, path).await);
+        rig.assert_logged(&["function_failed.lone"]);
+    }
+}
+
+#[tokio::test]
+async fn an_upload_that_a_proxy_cuts_never_arrives_looking_whole() {
+    let rig = Rig::new().await;
+    let (port, returns) = (rig.site(upload_sink).await, rig.returns);
+    let cutting = move |mut socket: TcpStream| async move {
+        let head = until(&mut socket, "\r\n\r\n").await;
+        if head.contains(".invalid") {
+            _ = socket.write_all(hand_back(returns, &head).await.as_bytes()).await;
+            return;
+        }
+        socket.read_exact(&mut vec![0; UPLOAD_LEN]).await.unwrap();
+        let start = "x".repeat(0x1000);
+        let body =
+            if head.contains("chunked") { format!("1000\r\n{start}\r\n0\r\n\r\n") } else { start };
+        let mut parent = TcpStream::connect(returns).await.unwrap();
+        parent.write_all((head + &body).as_bytes()).await.unwrap();
+        // The gateway drops a request whose sender has closed, so give it time to begin this one.
+        tokio::time::sleep(bb_chain::limits::MAX_HOLD / 5).await;
+        _ = parent.shutdown().await;
+        _ = tokio::io::copy(&mut parent, &mut socket).await;
+    };
+    rig.through(&format!("proxy {}", server(cutting).await));
+    for is_chunked in [false, true] {
+        assert_not_whole(rig.upload(port, is_chunked).await);
+        rig.assert_logged(&["function_failed.lone"]);
+    }
+}
