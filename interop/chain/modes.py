@@ -97,6 +97,16 @@ def check_together(report: Report, rig: Rig) -> None:
         require({("solo", 1), ("split", 1), ("metadata", 22), ("split", 22)} <= found, found)
 
 
+def check_purposes(report: Report, rig: Rig) -> None:
+    with report.check("what a new authority signs is valid for TLS servers only"):
+        signer = ["-CA", "split-ca.pem", "-CAkey", "split-ca.key"]
+        origin.make_certificate(rig.host, "any", *signer, "-addext", "basicConstraints=CA:FALSE")
+        for purpose in ("sslserver", "sslclient", "smimesign"):
+            verify = ["openssl", "verify", "-CAfile", "split-ca.pem", "-purpose", purpose]
+            done = rig.host.attempt(*verify, "any.pem")
+            require((done.returncode == 0) == (purpose == "sslserver"), (purpose, done.stderr))
+
+
 def check_own_authority(report: Report, rig: Rig) -> None:
     with report.check("a company's intermediate authority, with RSA and a repeated name part"):
         origin.make_certificate(rig.host, "root")

@@ -48,6 +48,7 @@ def main() -> int:
         lab.steer()
 
         case_study.check_blocking(report, lab)
+        case_study.check_late_virus(report, lab)
         case_study.check_cache(report, lab)
         case_study.check_optimiser(report, lab)
         case_study.check_concurrency(report, lab)
@@ -56,6 +57,7 @@ def main() -> int:
         modes.check_reclassification(report, lab)
         modes.check_together(report, lab)
         modes.check_protocols(report, lab)
+        modes.check_purposes(report, lab)
         modes.check_own_authority(report, lab)
         failures.check_origins(report, lab)
         failures.check_functions(report, lab, cache, scanner)

@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -11,6 +12,7 @@ use rcgen::{
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use x509_parser::time::ASN1Time;
 
 use crate::{SetupError, tls};
 
@@ -18,6 +20,9 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Leaves are kept for a day, and no more than this many.
 const MAX_CACHED: usize = 1024;
+
+/// How the name of a proxy's own authority starts.
+const LOCAL_NAME: &str = "BlindBox local CA";
 
 /// A certificate authority with which BlindBox speaks for sites: the proxy to its user's programs,
 /// or a gateway to the clients that trust it.
@@ -46,14 +51,18 @@ pub enum Flaw {
 impl Authority {
     /// Opens `ca.key` and `ca.pem` in `folder`, and makes them the first time.
     pub fn open(folder: &Path) -> Result<Self, SetupError> {
-        // Trust stores tell authorities apart by name.
-        let name = format!("BlindBox local CA {:08x}", u32::from_le_bytes(bb_manifest::random()));
         let (key, certificate) = (folder.join("ca.key"), folder.join("ca.pem"));
         bb_files::create_private_dir(folder)?;
         let open = || {
             if !certificate.exists() {
-                Self::make(&certificate, &key, &name)?;
+                // Trust stores tell authorities apart by name.
+                let name =
+                    format!("{LOCAL_NAME} {:08x}", u32::from_le_bytes(bb_manifest::random()));
+                // Of two processes that get here at once, both use the file that is made first.
+                allow_existing(create_key(&key))?;
+                allow_existing(create_certificate(&certificate, &key, &name))?;
             }
+            correct_start_date(&certificate, &key)?;
             Self::load(&certificate, &key)
         };
         open().map_err(|error| match error {
@@ -67,14 +76,11 @@ impl Authority {
         })
     }
 
-    /// Writes the certificate of a new authority, and its key unless there is one.
+    /// Writes the key and the certificate of a new authority. It fails if either file exists.
     pub fn make(certificate: &Path, key: &Path, name: &str) -> Result<(), SetupError> {
-        if !key.exists() {
-            let pem = KeyPair::generate()?.serialize_pem();
-            bb_files::create(key, pem.as_bytes(), Access::Private)?;
-        }
-        let pem = ca_parameters(name).self_signed(&read_key(key)?)?.pem();
-        Ok(bb_files::create(certificate, pem.as_bytes(), Access::Public)?)
+        create_key(key)?;
+        // A key that is left alone would be in the way of the next attempt.
+        create_certificate(certificate, key, name).inspect_err(|_| _ = std::fs::remove_file(key))
     }
 
     /// Reads an authority. Its certificate may be followed by those that lead to a root.
@@ -88,8 +94,17 @@ impl Authority {
             return Err(fault(&format!("it is not the certificate of {key}")));
         } else if !own.is_ca() {
             return Err(fault("it is not the certificate of an authority (CA:TRUE)"));
-        } else if !own.validity().is_valid() {
-            return Err(fault("it has expired, or is not yet valid"));
+        } else if own.validity().not_after < ASN1Time::now() {
+            let end = own.validity().not_after;
+            return Err(fault(&format!(
+                "it expired on {end}, unless this machine's clock is wrong"
+            )));
+        } else if own.validity().not_before > ASN1Time::now() {
+            tracing::warn!(
+                "{} is not valid before {}, so clients may refuse it; check this machine's clock, and that of the machine that made it",
+                certificate.display(),
+                own.validity().not_before
+            );
         }
         let is_root = own.subject() == own.issuer();
         Ok(Self {
@@ -180,6 +195,47 @@ impl Authority {
     }
 }
 
+fn create_key(path: &Path) -> Result<(), SetupError> {
+    let pem = KeyPair::generate()?.serialize_pem();
+    Ok(bb_files::create(path, pem.as_bytes(), Access::Private)?)
+}
+
+fn create_certificate(path: &Path, key: &Path, name: &str) -> Result<(), SetupError> {
+    let pem = ca_parameters(name).self_signed(&read_key(key)?)?.pem();
+    Ok(bb_files::create(path, pem.as_bytes(), Access::Public)?)
+}
+
+fn allow_existing(outcome: Result<(), SetupError>) -> Result<(), SetupError> {
+    match outcome {
+        Err(SetupError::File(error)) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        other => other,
+    }
+}
+
+/// Signs a proxy's own certificate again if it is not valid yet, as when it was made under a clock that
+/// was ahead. Its name and its key stay, so copies that programs already trust still fit.
+fn correct_start_date(path: &Path, key: &Path) -> Result<(), SetupError> {
+    let (pair, chain) = (read_key(key)?, tls::certificates(path)?);
+    let Ok((_, old)) = x509_parser::parse_x509_certificate(&chain[0]) else { return Ok(()) };
+    let name = old.subject().iter_common_name().find_map(|name| name.as_str().ok());
+    let is_own = *old.public_key().subject_public_key.data == *pair.der_bytes();
+    let Some(name) = name.filter(|name| is_own && name.starts_with(LOCAL_NAME)) else {
+        return Ok(());
+    };
+    let validity = old.validity();
+    if validity.not_before > ASN1Time::now() {
+        let mut parameters = ca_parameters(name);
+        parameters.not_after = validity.not_after.to_datetime();
+        bb_files::replace(path, parameters.self_signed(&pair)?.pem().as_bytes(), Access::Public)?;
+        tracing::warn!(
+            "{} was not valid before {}, so this machine's clock is wrong or was when it was made. Its date has been corrected; give it again to any program that refuses its own copy",
+            path.display(),
+            validity.not_before
+        );
+    }
+    Ok(())
+}
+
 fn read_key(path: &Path) -> Result<KeyPair, SetupError> {
     let cause = "it is missing or damaged, or is not an unencrypted PEM key";
     let pem = match path.exists() {
@@ -195,6 +251,10 @@ fn ca_parameters(name: &str) -> CertificateParams {
     let mut parameters = parameters(name, 3650 * DAY);
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    // Verifiers apply this to all that it signs, so a stolen key cannot vouch for code or mail.
+    parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    // A fixed date, so that it is valid at once even if the clock that made it was ahead.
+    parameters.not_before = rcgen::date_time_ymd(2000, 1, 1);
     parameters
 }
 
@@ -220,7 +280,10 @@ fn parameters(name: &str, lifetime: Duration) -> CertificateParams {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use std::sync::Barrier;
+    use std::{fs, thread};
+
+    use x509_parser::certificate::X509Certificate;
 
     use super::*;
 
@@ -237,5 +300,61 @@ mod tests {
         fs::remove_file(other.path().join("ca.key")).unwrap();
         let error = Authority::open(other.path()).err().unwrap().to_string();
         assert!(error.contains("ca.key: it is missing"), "{error}");
+    }
+
+    /// Applies `read` to the certificate of the authority in `folder`, once that has been opened.
+    fn opened<T>(folder: &Path, read: impl Fn(&X509Certificate<'_>) -> T) -> T {
+        let chain = tls::certificates(Authority::open(folder).unwrap().certificate_path()).unwrap();
+        read(&x509_parser::parse_x509_certificate(&chain[0]).unwrap().1)
+    }
+
+    /// Writes an authority with no limit on its purposes, which is valid from `year` on.
+    fn write_unlimited(folder: &Path, name: &str, year: i32) {
+        let mut parameters = ca_parameters(name);
+        parameters.extended_key_usages.clear();
+        parameters.not_before = rcgen::date_time_ymd(year, 1, 1);
+        parameters.not_after = rcgen::date_time_ymd(2200, 1, 1);
+        create_key(&folder.join("ca.key")).unwrap();
+        let certificate = parameters.self_signed(&read_key(&folder.join("ca.key")).unwrap());
+        fs::write(folder.join("ca.pem"), certificate.unwrap().pem()).unwrap();
+    }
+
+    #[test]
+    fn a_new_authority_is_for_tls_servers_only_and_an_older_one_stays_as_it_is() {
+        let (new, old) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let purposes = |certificate: &X509Certificate<'_>| {
+            let usage = certificate.extended_key_usage().unwrap()?.value;
+            Some([usage.server_auth, usage.any, usage.client_auth, usage.code_signing])
+        };
+        assert_eq!(opened(new.path(), purposes), Some([true, false, false, false]));
+        write_unlimited(old.path(), "BlindBox local CA 01", 2020);
+        assert_eq!(opened(old.path(), purposes), None);
+    }
+
+    #[test]
+    fn an_authority_from_a_fast_clock_opens_and_only_the_proxys_own_is_corrected() {
+        for (name, is_corrected) in [("BlindBox local CA 01", true), ("Company CA", false)] {
+            let folder = tempfile::tempdir().unwrap();
+            write_unlimited(folder.path(), name, 2190);
+            let facts = opened(folder.path(), |certificate| {
+                (certificate.subject().to_string(), certificate.validity().is_valid())
+            });
+            assert_eq!(facts, (format!("CN={name}"), is_corrected));
+        }
+    }
+
+    #[test]
+    fn first_starts_at_one_time_all_get_the_same_authority() {
+        for _ in 0..10 {
+            let (folder, start) = (tempfile::tempdir().unwrap(), Barrier::new(4));
+            let open = || {
+                start.wait();
+                opened(folder.path(), |certificate| certificate.subject().to_string())
+            };
+            let names = thread::scope(|scope| {
+                [(); 4].map(|()| scope.spawn(open)).map(|thread| thread.join().unwrap())
+            });
+            assert!(names.iter().all(|name| *name == names[0]), "{names:?}");
+        }
     }
 }
