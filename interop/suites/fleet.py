@@ -119,6 +119,29 @@ def check_sharing(report: Report, fleet: Fleet) -> None:
         user.expect(502, "does not relay", "http://127.0.0.1:9451/metrics")
 
 
+def check_refused_writes(report: Report, fleet: Fleet) -> None:
+    user = fleet.laptop.user
+    # No server listens at the primary's address.
+    refusals = {
+        "full": (["config", "set", "maxmemory", "1"], ["config", "set", "maxmemory", "0"]),
+        "read-only": (["replicaof", "127.0.0.1", "6380"], ["replicaof", "no", "one"]),
+    }
+    for state, (begin, end) in refusals.items():
+        with report.check(f"a {state} store counts as down, even while it is read"):
+            fleet.ask_redis("config", "resetstat")
+            fleet.ask_redis(*begin)
+            try:
+                fleet.wait_for_store(False)
+                for _ in range(4):
+                    user.expect(200, "seen", f"{SITE}/{STAGE_TWO}")
+                    require(fleet.total("store_up") == 0, "a read has hidden it")
+                require("cmdstat_get" in fleet.ask_redis("info", "commandstats"), "it is not read")
+                require(all("takes no writes" in box.log() for box in fleet.boxes), "not logged")
+            finally:
+                fleet.ask_redis(*end)
+            fleet.wait_for_store(True)
+
+
 def check_failures(report: Report, fleet: Fleet) -> None:
     user, host = fleet.laptop.user, fleet.redis.workspace
     with report.check("killing a middlebox lets no attack through, and new connections work"):
@@ -192,6 +215,7 @@ def main() -> int:
         laptop = start(Laptop(host, "laptop", 8480, "--trust", "signing.pub", "--inspect-loopback"))
         fleet = Fleet(boxes, redis, laptop)
         check_sharing(report, fleet)
+        check_refused_writes(report, fleet)
         check_failures(report, fleet)
         with report.check("no attack reached the site"):
             require(SUSPECT in site.log() and ATTACK not in site.log(), "an attack arrived")

@@ -38,7 +38,7 @@ impl Fleet {
         *self.vault.write().unwrap_or_else(PoisonError::into_inner) = Vault::new(key).into();
     }
 
-    /// Whether the store answered when it was last asked.
+    /// Whether the store answers, and takes writes.
     pub fn is_up(&self) -> bool {
         self.server.is_up()
     }
@@ -54,7 +54,7 @@ impl Fleet {
 
     fn fetch(&self, name: &Name) -> Option<Zeroizing<Vec<u8>>> {
         let sealed =
-            self.server.query::<Option<Vec<u8>>>(redis::pipe().cmd("GET").arg(name.as_str()))??;
+            self.server.read::<Option<Vec<u8>>>(redis::pipe().cmd("GET").arg(name.as_str()))??;
         let opened = name.open(sealed);
         if opened.is_none() {
             tracing::warn!("a value in the store has been altered, and is ignored");
@@ -66,7 +66,7 @@ impl Fleet {
         let seconds = bounded(expires.after(Timestamp::now()).as_secs());
         let mut command = redis::pipe();
         command.cmd("SET").arg(name.as_str()).arg(name.seal(value)).arg("EX").arg(seconds);
-        self.server.query::<redis::Value>(&command);
+        self.server.write::<redis::Value>(&command, value.len());
     }
 }
 

@@ -30,7 +30,7 @@ impl SharedMemory for Fleet {
             .arg("EX")
             .arg(bounded(seconds))
             .ignore();
-        self.server.query(commands.cmd("INCR").arg(name.as_str()))
+        self.server.write(commands.cmd("INCR").arg(name.as_str()), 0)
     }
 }
 

@@ -49,7 +49,7 @@ impl<S: Store> Store for SharedStore<S> {
     }
 
     fn remove(&self, key: &StoreKey) -> io::Result<()> {
-        self.fleet.server.query::<u64>(redis::pipe().cmd("DEL").arg(self.name(key).as_str()));
+        self.fleet.server.write::<u64>(redis::pipe().cmd("DEL").arg(self.name(key).as_str()), 0);
         self.own.remove(key)
     }
 

@@ -3,10 +3,11 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{fmt, thread};
 
+use bb_https::lock;
 use redis::{Client, Connection, ConnectionAddr, FromRedisValue, Pipeline, RedisResult};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
@@ -14,6 +15,9 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 const TIMEOUT: Duration = Duration::from_millis(250);
 const PING_PERIOD: Duration = Duration::from_secs(1);
 const MAX_IDLE: usize = 16;
+
+/// The name that is written, and deleted at once, to see whether the store takes writes.
+const PROBE_NAME: &str = "blindbox:1:probe";
 
 /// A store's URL. It is shown without its password.
 #[derive(Clone)]
@@ -41,13 +45,20 @@ impl fmt::Display for Address {
 pub struct Server {
     address: Address,
     idle: Mutex<Vec<Connection>>,
-    is_up: AtomicBool,
+    answers: AtomicBool,
+    /// The length of the longest value that it has refused, until it takes one as long.
+    refused_len: Mutex<Option<usize>>,
 }
 
 impl Server {
     /// Asks it once now, and then every second for as long as it is in use.
     pub fn watch(address: Address) -> Arc<Self> {
-        let server = Arc::new(Self { address, idle: Mutex::default(), is_up: true.into() });
+        let server = Arc::new(Self {
+            address,
+            idle: Mutex::default(),
+            answers: true.into(),
+            refused_len: Mutex::default(),
+        });
         server.ping();
         let watched = Arc::downgrade(&server);
         thread::spawn(move || {
@@ -58,8 +69,9 @@ impl Server {
         server
     }
 
+    /// Whether it answers, and takes writes.
     pub fn is_up(&self) -> bool {
-        self.is_up.load(Ordering::Relaxed)
+        self.answers.load(Ordering::Relaxed) && lock(&self.refused_len).is_none()
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -72,11 +84,19 @@ impl Server {
     }
 
     /// The one reply of `commands` that is not ignored, if the store gives it.
-    pub fn query<T: FromRedisValue>(&self, commands: &Pipeline) -> Option<T> {
-        if !self.is_up() {
+    pub fn read<T: FromRedisValue>(&self, commands: &Pipeline) -> Option<T> {
+        self.if_it_answers(|| self.noting(self.ask::<(T,)>(commands))).map(|(reply,)| reply)
+    }
+
+    /// The same for commands that write `len` bytes. A store that refuses them is still read.
+    pub fn write<T: FromRedisValue>(&self, commands: &Pipeline, len: usize) -> Option<T> {
+        self.if_it_answers(|| self.ask_to_write::<(T,)>(commands, len)).map(|(reply,)| reply)
+    }
+
+    fn if_it_answers<T>(&self, ask: impl FnOnce() -> Option<T>) -> Option<T> {
+        if !self.answers.load(Ordering::Relaxed) {
             return None;
         }
-        let ask = || self.noting(self.ask::<(T,)>(commands)).map(|(reply,)| reply);
         // Rules are evaluated on the runtime's workers, whose other connections must go on.
         match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
             Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(ask),
@@ -85,9 +105,42 @@ impl Server {
     }
 
     fn ping(&self) {
-        let answer = self.noting(self.ask::<()>(redis::pipe().cmd("PING")));
-        if answer.is_some() && !self.is_up.swap(true, Ordering::Relaxed) {
+        if self.noting(self.ask::<()>(redis::pipe().cmd("PING"))).is_none() {
+            return;
+        }
+        if !self.answers.swap(true, Ordering::Relaxed) {
             tracing::info!("the store at {} answers again", self.address);
+        }
+        self.probe_writing();
+    }
+
+    /// A store that is nearly full takes short values and refuses long ones. So this writes as much
+    /// as it has refused.
+    fn probe_writing(&self) {
+        let len = lock(&self.refused_len).unwrap_or(0);
+        let mut probe = redis::pipe();
+        probe.atomic().cmd("SET").arg(PROBE_NAME).arg(vec![0u8; len]).cmd("DEL").arg(PROBE_NAME);
+        if self.ask_to_write::<()>(&probe, len).is_some()
+            && lock(&self.refused_len).take_if(|refused| *refused <= len).is_some()
+        {
+            tracing::info!("the store at {} takes writes again", self.address);
+        }
+    }
+
+    fn ask_to_write<T: FromRedisValue>(&self, commands: &Pipeline, len: usize) -> Option<T> {
+        match self.ask(commands) {
+            Err(error) if !error.is_io_error() => {
+                let mut refused_len = lock(&self.refused_len);
+                if refused_len.is_none() {
+                    tracing::warn!(
+                        "the store at {} takes no writes ({error}); what this middlebox learns is not shared",
+                        self.address
+                    );
+                }
+                *refused_len = Some(refused_len.unwrap_or(0).max(len));
+                None
+            }
+            outcome => self.noting(outcome),
         }
     }
 
@@ -112,7 +165,7 @@ impl Server {
     fn noting<T>(&self, outcome: RedisResult<T>) -> Option<T> {
         if let Err(error) = &outcome {
             self.idle().clear();
-            if self.is_up.swap(false, Ordering::Relaxed) {
+            if self.answers.swap(false, Ordering::Relaxed) {
                 tracing::warn!(
                     "the store at {} has failed ({error}); this middlebox goes on with what it knows itself",
                     self.address
@@ -123,6 +176,6 @@ impl Server {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle)
     }
 }

@@ -62,7 +62,7 @@ impl Metrics {
         *lock(&self.0.key_expiry) = expires;
     }
 
-    /// Says whether the fleet's store answers.
+    /// Says whether the fleet's store answers and takes writes.
     pub fn set_store_is_up(&self, is_up: bool) {
         *lock(&self.0.store_is_up) = Some(is_up);
     }
@@ -102,7 +102,11 @@ impl Metrics {
         let key_expiry = lock(&all.key_expiry).map(|expires| signed(expires.0));
         for (name, help, value) in [
             ("key_expiry_timestamp_seconds", "When the middlebox's key expires", key_expiry),
-            ("store_up", "Whether the store answers", lock(&all.store_is_up).map(i64::from)),
+            (
+                "store_up",
+                "Whether the store answers and takes writes",
+                lock(&all.store_is_up).map(i64::from),
+            ),
         ] {
             if let Some(value) = value {
                 registry.register(
