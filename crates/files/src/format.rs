@@ -1,3 +1,5 @@
+use std::io;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
@@ -27,6 +29,16 @@ pub enum FormatError {
     /// The bytes were changed or cut short.
     #[error("it is damaged or cut short")]
     Damaged,
+}
+
+/// Damage has the kind `InvalidData`. A version that this build cannot read is `Unsupported`.
+impl From<FormatError> for io::Error {
+    fn from(error: FormatError) -> Self {
+        match error {
+            FormatError::Version(_) => Self::new(io::ErrorKind::Unsupported, error),
+            _ => Self::new(io::ErrorKind::InvalidData, error),
+        }
+    }
 }
 
 impl Format {

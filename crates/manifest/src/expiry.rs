@@ -17,6 +17,16 @@ impl Manifest {
         self.issued + self.grace
     }
 
+    /// A warning, if it was signed at a time that has not come yet.
+    pub fn clock_warning(&self, now: Timestamp) -> Option<String> {
+        self.issued.is_ahead_of(now).then(|| {
+            format!(
+                "the rule bundle was signed at {}, which is in the future, so it gives no grace period; correct the clock of the machine that signed it and compile again, or correct this machine's clock",
+                self.issued
+            )
+        })
+    }
+
     /// A warning, in the last quarter of its life but no more than a week ahead.
     pub fn expiry_warning(&self, now: Timestamp) -> Option<String> {
         let notice = BUNDLE_NOTICE.min(self.expires.after(self.issued) / 4);

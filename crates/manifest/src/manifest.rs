@@ -144,7 +144,7 @@ pub enum ManifestError {
     Privacy { needed: Privacy, allowed: Privacy },
     #[error(
         "the rules have version {found}, which version {newer} has replaced; the operator must \
-         load the newer bundle"
+         load the newer bundle, or compile the rules again if that was signed under a wrong clock"
     )]
     Replaced { found: u64, newer: u64 },
     #[error(

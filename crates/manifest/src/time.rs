@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub u64);
 
+/// How far apart two clocks may be before one of them counts as wrong.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
+
 impl Timestamp {
     /// The last second of the year 9999, which stands for "never".
     pub const MAX: Self = Self(253_402_300_799);
@@ -20,6 +23,11 @@ impl Timestamp {
     /// How long it is from `now`: nothing, if it has come.
     pub fn after(self, now: Self) -> Duration {
         Duration::from_secs(self.0.saturating_sub(now.0))
+    }
+
+    /// Whether it is later than `now` by more than clocks in good order differ.
+    pub fn is_ahead_of(self, now: Self) -> bool {
+        self.after(now) > CLOCK_TOLERANCE
     }
 
     /// Reads the form that it is written in.

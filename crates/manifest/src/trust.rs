@@ -83,8 +83,16 @@ pub struct SeenVersions {
 
 impl SeenVersions {
     /// Records `manifest`, unless a newer one has been seen whose grace period is over.
+    ///
+    /// A version is normally the time of its signing. One from a clock that was ahead would outrank
+    /// those that are signed after the clock is corrected, so it is not kept before its time has come.
     pub fn admit(&mut self, manifest: &Manifest, now: Timestamp) -> Result<(), ManifestError> {
         self.grace_ends.entry(manifest.version).or_insert(manifest.grace_ends());
+        self.grace_ends.retain(|&version, &mut grace_end| {
+            // A version that is later than its own grace period's end is a serial number, not a time.
+            let signed = Timestamp(version);
+            signed > grace_end || !signed.is_ahead_of(now)
+        });
         let in_force = self.grace_ends.iter().rev().find(|&(_, &grace_end)| grace_end <= now);
         let floor = in_force.map_or(0, |(&version, _)| version);
         self.grace_ends.retain(|&version, _| version >= floor);
@@ -165,5 +173,28 @@ mod tests {
         seen.admit(&second, Timestamp(289)).unwrap();
         assert!(seen.admit(&second, Timestamp(290)).is_err());
         seen.admit(&third, Timestamp(290)).unwrap();
+    }
+
+    #[test]
+    fn a_version_from_a_fast_clock_never_outranks_those_signed_after_it() {
+        let base = manifest(SecretKey::generate().public());
+        let at = |time| Manifest { version: time, issued: Timestamp(time), ..base.clone() };
+        // The endpoint's own clock was right, or it was just as fast.
+        for first_seen in [1000, 9000] {
+            let mut seen = SeenVersions::default();
+            seen.admit(&at(9000), Timestamp(first_seen)).unwrap();
+            seen.admit(&at(2000), Timestamp(2000)).unwrap();
+            seen.admit(&at(2000), Timestamp(9999)).unwrap();
+            assert!(seen.admit(&at(1999), Timestamp(9999)).is_err());
+        }
+    }
+
+    #[test]
+    fn a_high_serial_number_is_not_taken_for_a_time() {
+        let base = manifest(SecretKey::generate().public());
+        let numbered = |version| Manifest { version, ..base.clone() };
+        let mut seen = SeenVersions::default();
+        seen.admit(&numbered(2_027_010_202), Timestamp(100)).unwrap();
+        assert!(seen.admit(&numbered(2_027_010_201), Timestamp(150)).is_err());
     }
 }

@@ -44,8 +44,7 @@ impl Store for DirStore {
             other => Zeroizing::new(other?),
         };
         let opened = FORMAT.open::<([u8; 8], ByteBuf)>(&bytes);
-        let (_, value) =
-            opened.map_err(|cause| FileError::new("use", &path, io::Error::other(cause)))?;
+        let (_, value) = opened.map_err(|cause| FileError::new("use", &path, cause.into()))?;
         Ok(Some(value.into_vec()))
     }
 

@@ -19,7 +19,8 @@ pub use preparations::Preparations;
 /// Values are secret: with recorded tags, an endpoint's give up the plaintext. They carry their own
 /// version, checksum and expiry. Calls are made off the async runtime, and may block.
 pub trait Store: Send + Sync + 'static {
-    /// The value under `key`, if any.
+    /// The value under `key`, if any. A damaged value gives an error of the kind
+    /// [`InvalidData`](io::ErrorKind::InvalidData), and is then replaced.
     fn get(&self, key: &StoreKey) -> io::Result<Option<Vec<u8>>>;
 
     /// Sets the value under `key`, atomically.

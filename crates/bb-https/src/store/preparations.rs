@@ -34,7 +34,8 @@ pub struct Preparations {
     lifetime: Duration,
     recent: Arc<Recent>,
     turns: Arc<Mutex<HashMap<StoreKey, Weak<tokio::sync::Mutex<()>>>>>,
-    versions: Arc<Mutex<()>>,
+    /// Each record of versions as it was last read or written, to restore a damaged one from.
+    versions: Arc<Mutex<HashMap<StoreKey, SeenVersions>>>,
     _sweeper: mpsc::Sender<()>,
 }
 
@@ -165,27 +166,54 @@ impl Preparations {
         now: Timestamp,
     ) -> Result<(), Error> {
         let store_error = |error| Error::Store(Arc::new(error));
-        let _alone = lock(&self.versions);
+        let mut remembered = lock(&self.versions);
         for (nth, name) in records.iter().enumerate() {
             let key = StoreKey::new("versions", name);
-            let before: SeenVersions =
-                self.get(&key, SEEN_VERSIONS).map_err(store_error)?.unwrap_or_default();
+            let before = match self.get(&key, SEEN_VERSIONS) {
+                Ok(stored) => stored.unwrap_or_default(),
+                Err(damage) if damage.kind() == io::ErrorKind::InvalidData => self
+                    .restore_versions(&key, remembered.get(&key), &damage)
+                    .map_err(store_error)?,
+                Err(error) => return Err(store_error(error)),
+            };
+            remembered.insert(key, before.clone());
             let mut seen = before.clone();
             seen.admit(manifest, now)
                 .or_else(|error| if nth == 0 { Err(error) } else { Ok(()) })?;
             if seen != before {
-                let sealed = SEEN_VERSIONS.seal(&seen);
-                self.store.put(&key, &sealed, Timestamp::MAX).map_err(store_error)?;
+                self.put_versions(&key, &seen).map_err(store_error)?;
+                remembered.insert(key, seen);
             }
         }
         Ok(())
     }
 
+    /// Replaces a damaged record with what this process remembers of it, or else with an empty one.
+    fn restore_versions(
+        &self,
+        key: &StoreKey,
+        remembered: Option<&SeenVersions>,
+        damage: &io::Error,
+    ) -> io::Result<SeenVersions> {
+        let restored = remembered.cloned().unwrap_or_default();
+        self.put_versions(key, &restored)?;
+        let outcome = match remembered {
+            Some(_) => "has been restored from memory",
+            None => "starts again, so a rollback from before now would go unnoticed",
+        };
+        tracing::warn!("{damage}; the record of rule versions {outcome}");
+        Ok(restored)
+    }
+
+    fn put_versions(&self, key: &StoreKey, seen: &SeenVersions) -> io::Result<()> {
+        self.store.put(key, &SEEN_VERSIONS.seal(seen), Timestamp::MAX)
+    }
+
     fn get<T: DeserializeOwned>(&self, key: &StoreKey, format: Format) -> io::Result<Option<T>> {
         let open = |bytes: Vec<u8>| {
             let opened = format.open(&Zeroizing::new(bytes));
-            opened.map_err(|cause| {
-                io::Error::other(format!("cannot use the stored value {key}: {cause}"))
+            opened.map_err(io::Error::from).map_err(|cause| {
+                io::Error::new(cause.kind(), format!("cannot use the stored value {key}: {cause}"))
             })
         };
         self.store.get(key)?.map(open).transpose()

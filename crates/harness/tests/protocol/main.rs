@@ -1,6 +1,7 @@
 //! The three state machines together, honest and with one party deviating.
 
 mod asks;
+mod damaged_state;
 mod expansion;
 mod fuzzed;
 mod handshake_rules;
