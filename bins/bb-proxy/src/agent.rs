@@ -67,6 +67,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         arguments.authority.or_else(|| arguments.tunnel.is_none().then(|| "authority.pub".into()));
     let (authority, (folder, permissions)) =
         (authority.as_deref().map(Authority::load).transpose()?, arguments.place.open()?);
+    let _lock = arguments.place.lock()?;
     let has_middleboxes = authority.is_some();
     if has_middleboxes
         && arguments.prompt.is_none()

@@ -148,19 +148,21 @@ fn asks_and_agrees() -> Result<bool> {
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
 
-pub fn unenrol(folder: &Folder) -> Result<()> {
-    let folder = folder.of(ROLE)?;
-    ensure!(status::ask(&folder).is_none(), "the proxy is running; stop it first");
+pub fn unenrol(state: &Folder) -> Result<()> {
+    let folder = state.of(ROLE)?;
     if !folder.join(FILE).exists() {
         println!("There is no enrolment in {}, so nothing has changed.", folder.display());
         return Ok(());
     }
+    let lock = state.lock(ROLE)?;
     trust_store::remove(&folder.join("ca.pem"))?;
     // By name, as the folder may hold the user's own files too.
     let own = ["ca.key", "ca.pem", "preparations", status::ADDRESS_FILE, REPLACED, FILE];
     for name in TransparencyLog::FILES.into_iter().chain(own) {
         erase(&folder.join(name))?;
     }
+    erase(lock.path())?;
+    drop(lock);
     _ = std::fs::remove_dir(&folder);
     println!("The enrolment, the authority and its key, the preparations and the log are erased.");
     println!("Remove the proxy from your browser's or system's settings.");

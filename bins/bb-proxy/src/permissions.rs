@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use bb_agent::{Ledger, Permissions};
-use bb_daemon::Folder;
+use bb_daemon::{Folder, StateLock};
 use bb_https::Destination;
 use bb_key_sharing::{Access, Permission, Policy, Protocol};
 use bb_manifest::Timestamp;
@@ -83,6 +83,11 @@ pub struct History {
 }
 
 impl Place {
+    /// Claims the state folder for a running agent.
+    pub fn lock(&self) -> Result<StateLock> {
+        self.folder.lock(ROLE)
+    }
+
     /// The state folder, which it makes, and the permissions.
     pub fn open(&self) -> Result<(PathBuf, Permissions)> {
         let folder = self.folder.of(ROLE)?;

@@ -55,6 +55,7 @@ impl Arguments {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { endpoint, way, listen, .. } = &arguments;
     let (trust, sites) = (endpoint.trust()?, tls::client(&arguments.origin_ca)?);
+    let _lock = endpoint.state.folder.lock(ROLE)?;
     let mut routing = Routing::through(way.middlebox());
     routing.when_unreachable =
         (way.when_unreachable == WhenUnreachable::Direct).then(|| sites.clone());

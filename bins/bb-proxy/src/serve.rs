@@ -69,6 +69,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let (endpoint, preparing) = (&arguments.endpoint, Preparing::default());
     let trust = endpoint.trust()?;
     let site = tls::server(&arguments.cert, &arguments.key, arguments.backend_http2)?;
+    let _lock = endpoint.state.folder.lock(ROLE)?;
     let (preparations, backend) = (endpoint.preparations(ROLE)?, arguments.backend()?);
     let log = TransparencyLog::open(&endpoint.state.folder.of(ROLE)?)?;
     let listener =

@@ -1,5 +1,6 @@
 //! What the long-running programs share: logging, listening, the state folder and shutdown.
 
+mod lock;
 mod signals;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod trimming;
@@ -14,6 +15,7 @@ use bb_https::DirStore;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
+pub use lock::StateLock;
 pub use signals::{Request, Signals};
 
 /// Connections that the kernel holds until they are accepted.
@@ -55,6 +57,11 @@ impl Folder {
             .clone()
             .or_else(default)
             .context("this user has no data folder; name one with --state")
+    }
+
+    /// Makes the folder if need be, and claims it. This fails while another copy of the program has it.
+    pub fn lock(&self, role: &str) -> Result<StateLock> {
+        StateLock::acquire(&self.of(role)?, role)
     }
 
     /// The store of preparations in it.

@@ -36,8 +36,21 @@ impl From<FileError> for io::Error {
 pub enum Access {
     /// Its owner alone.
     Private,
+    /// Its owner and its group.
+    Group,
     /// Everyone.
     Public,
+}
+
+#[cfg(unix)]
+impl Access {
+    fn mode(self) -> u32 {
+        match self {
+            Self::Private => 0o600,
+            Self::Group => 0o640,
+            Self::Public => 0o644,
+        }
+    }
 }
 
 /// Reads a whole file, and refuses one of more than `limit` bytes.
@@ -72,11 +85,12 @@ pub fn replace(path: &Path, bytes: &[u8], access: Access) -> Result<(), FileErro
         .map_err(|cause| FileError::new("write", path, cause))
 }
 
-/// Opens a file to add to its end. A new one is private to its owner.
-pub fn append(path: &Path) -> Result<File, FileError> {
+/// Opens a file to add to its end. `access` applies only if it is new.
+#[cfg_attr(not(unix), allow(unused_variables))]
+pub fn append(path: &Path, access: Access) -> Result<File, FileError> {
     let mut options = File::options();
     #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, access.mode());
     options
         .create(true)
         .append(true)
@@ -100,9 +114,11 @@ fn stage(path: &Path, bytes: &[u8], access: Access) -> io::Result<NamedTempFile>
     }
     // A temporary file is private from the moment that it exists.
     let mut staged = NamedTempFile::new_in(folder)?;
-    if access == Access::Public {
+    if access != Access::Private {
         #[cfg(unix)]
-        staged.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        staged
+            .as_file()
+            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(access.mode()))?;
     }
     staged.write_all(bytes)?;
     staged.as_file().sync_all()?;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::FileError;
+use crate::{Access, FileError};
 
 /// Where events go, a line each. Clones share it.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ struct Sink {
 }
 
 enum Output {
-    File(File, PathBuf),
+    File(File, PathBuf, Access),
     Stream(Box<dyn Write + Send>),
 }
 
@@ -32,14 +32,19 @@ impl EventLog {
 
     /// A log that appends to a file. A new file is private to its owner.
     pub fn open(path: &Path) -> Result<Self, FileError> {
-        Ok(Self(Arc::new(Mutex::new(Sink::open(path)?))))
+        Ok(Self(Arc::new(Mutex::new(Sink::open(path, Access::Private)?))))
+    }
+
+    /// A log that appends to a file. A new file can be read by its group, as log shippers need.
+    pub fn open_for_group(path: &Path) -> Result<Self, FileError> {
+        Ok(Self(Arc::new(Mutex::new(Sink::open(path, Access::Group)?))))
     }
 
     /// Opens its file's path again, as after rotation. On failure it keeps the file that it has.
     pub fn reopen(&self) -> Result<(), FileError> {
         let mut sink = self.sink();
-        if let Output::File(_, path) = &sink.output {
-            *sink = Sink { failure: sink.failure, ..Sink::open(path)? };
+        if let Output::File(_, path, access) = &sink.output {
+            *sink = Sink { failure: sink.failure, ..Sink::open(path, *access)? };
         }
         Ok(())
     }
@@ -69,10 +74,14 @@ impl EventLog {
 }
 
 impl Sink {
-    fn open(path: &Path) -> Result<Self, FileError> {
-        let file = crate::append(path)?;
+    fn open(path: &Path, access: Access) -> Result<Self, FileError> {
+        let file = crate::append(path, access)?;
         let ends_in_mid_line = path.is_file() && last_byte(path).is_ok_and(|last| last != b'\n');
-        Ok(Self { output: Output::File(file, path.into()), failure: None, ends_in_mid_line })
+        Ok(Self {
+            output: Output::File(file, path.into(), access),
+            failure: None,
+            ends_in_mid_line,
+        })
     }
 
     fn append(&mut self, record: &[u8]) -> io::Result<()> {
@@ -80,7 +89,7 @@ impl Sink {
         let bytes = repaired.as_deref().unwrap_or(record);
         let outcome = match &mut self.output {
             Output::Stream(stream) => stream.write_all(bytes).and_then(|()| stream.flush()),
-            Output::File(file, _) => {
+            Output::File(file, ..) => {
                 let len = file.metadata()?.len();
                 let outcome = file.write_all(bytes);
                 if outcome.is_err() && file.set_len(len).is_ok() {
