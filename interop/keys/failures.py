@@ -39,6 +39,26 @@ def check_lost_messages(report: Report, rig: Rig) -> None:
         require("counter packets 1 " in counters, counters)
 
 
+def check_signals(report: Report, rig: Rig) -> None:
+    with report.check("signals go no further than the last middlebox"):
+        chain = f"chain in {{ type filter hook input priority 0; {SIGNAL} counter; }}"
+        rig.server.run("nft", f"table inet count {{ {chain}; }}")
+        rig.agent.user.expect(200, "seen", SITE)
+        counted = rig.server.run("nft", "list table inet count")
+        require("packets 0 " in counted, counted)
+
+
+def check_flush(report: Report, rig: Rig) -> None:
+    host, box = rig.near.workspace, rig.near
+    for flush in (["nft", "flush ruleset"], ["iptables", "-t", "mangle", "-F"]):
+        with report.check(f"the queues come back after `{' '.join(flush)}`"):
+            with box.expecting_log("routes were removed"):
+                host.run(*flush)
+            rig.forget_events()
+            rig.agent.user.expect(200, "seen", f"{SITE}/{SUSPECT}")
+            require(box.alerts(2), box.events())
+
+
 def check_wrong_keys(report: Report, rig: Rig) -> None:
     seen = rig.arrived()
     with report.check("a client that gives no keys gets nothing through"):

@@ -103,11 +103,14 @@ def start(server: Workspace) -> Iterator[Rig]:
             ("other", "ids,eu", "shared-keys unkeyed=log"),
             ("far", "ids,audited,eu", "shared-keys"),
         ]
+        settings: dict[str, object] = {"agent_listen": "0.0.0.0:8442", "key_timeout": "1s"}
+        # The last one keeps the default, which passes no signal on.
+        relaying = settings | {"next_middlebox": True}
         near, other, far = (
-            stack.enter_context(
-                Forwarder(host, *box, agent_listen="0.0.0.0:8442", key_timeout="1s")
+            stack.enter_context(Forwarder(host, name, attributes, policy, **own))
+            for host, (name, attributes, policy), own in zip(
+                routers, boxes, [relaying, relaying, settings], strict=True
             )
-            for host, box in zip(routers, boxes, strict=True)
         )
         agent = stack.enter_context(Agent(client, "agent", "--strongswan-log", "charon.pipe"))
         yield Rig(server, client, nat, near, other, far, agent)

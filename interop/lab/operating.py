@@ -51,6 +51,7 @@ class Middlebox(Daemon):
         return self.log()[seen:]
 
     def load_firewall(self) -> None:
+        """As an operator does at boot, or with `external_firewall`."""
         script = f"bb-mbox routes --config {self.file} | sh -e; bb-mbox nft --config {self.file}"
         self.workspace.run("bash", "-eo", "pipefail", "-c", f"{script} | nft -f -")
 

@@ -3,7 +3,8 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -131,6 +132,13 @@ class Daemon:
 
     def wait_for_log(self, text: str) -> None:
         wait_until(lambda: text in self.log(), f"{text!r} in {self.log_path.name}", 10)
+
+    @contextmanager
+    def expecting_log(self, text: str) -> Iterator[None]:
+        """Waits, at the end of the block, until it has logged this text once more."""
+        count = self.log().count(text)
+        yield
+        wait_until(lambda: self.log().count(text) > count, f"{text!r} in {self.log_path.name}", 10)
 
     def kill(self) -> None:
         self.process.kill()

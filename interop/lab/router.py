@@ -9,6 +9,8 @@ from .processes import Daemon, Workspace
 CLIENT = {4: "10.9.1.2", 6: "fd09:1::2"}
 SERVER = {4: "10.9.2.2", 6: "fd09:2::2"}
 CLIENTS_INTERFACE = "lan"
+# The server's network is private, so an inline gateway must name it.
+DESTINATIONS = ["*", "10.9.2.0/24", "fd09:2::/64"]
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from .processes import Argument, Daemon, Workspace
 
 
 class Forwarder(Middlebox):
-    """An inline `bb-mbox` with a key and a credential of its own, and its firewall loaded."""
+    """An inline `bb-mbox` with a key and a credential of its own."""
 
     def __init__(
         self, host: Workspace, name: str, attributes: str, classifier: str, **settings: object
@@ -20,14 +20,13 @@ class Forwarder(Middlebox):
         host.run("bb-rules", *issue, "--middlebox", f"{name}-keys/middlebox.pub")
         own = {"key": f"{name}-keys/middlebox.key", "credential": f"{name}.credential"}
         own |= {"inline": router.CLIENTS_INTERFACE, "classifier": self.classifier.name}
-        super().__init__(host, name, **own | {"admin": "127.0.0.1:9440"} | settings)
-        self.load_firewall()
+        common = {"admin": "127.0.0.1:9440", "allow_destinations": router.DESTINATIONS}
+        super().__init__(host, name, **own | common | settings)
 
     def steer(self, classifier: str, **changes: object) -> None:
         self.classifier.write_text(classifier)
         logged = self.reload(**changes)
         assert "INFO reloaded" in logged, logged
-        self.load_firewall()
 
 
 def ngtcp2_server(host: Workspace, port: int, *options: str) -> Daemon:

@@ -102,9 +102,6 @@ class TunnelGateway(Middlebox):
             "functions_url": f"http://{FILE_SERVER}/functions.published",
         }
         super().__init__(host, "gateway", **own | settings)
-        self.workspace.run(
-            "bash", "-eo", "pipefail", "-c", "bb-mbox nft --config gateway.toml | nft -f -"
-        )
 
     def publish(self, graph: str, *options: Argument, is_served: bool = True) -> None:
         folder, self.version = self.workspace.folder, self.version + 1

@@ -27,7 +27,7 @@ https://:443, https://:8443 {
     tls site.pem site.key
     import site
 }
-http://:80 {
+http://:80, http://:8080 {
     import site
 }
 """

@@ -15,6 +15,31 @@ from .pages import PAGES, ROOT, following, fresh
 SAMPLES = ROOT / "tests/compatibility/v1"
 PROGRAMS = ["bb-launch", "bb-mbox", "bb-proxy", "bb-rules"]
 
+# A log shipper reads the logs: new ones, rotated ones, and those that an upgrade finds private.
+LOG_CHECKS = """
+    eve=/var/log/blindbox/eve.json
+    shipper_reads() { runuser -u daemon -g adm -- cat "$@"; }
+    install -d -o blindbox -g blindbox /var/lib/blindbox
+    setpriv --reuid blindbox --regid blindbox --clear-groups \
+        bb-mbox run --config /etc/blindbox/mbox.toml &
+    timeout 20 sh -c "until [ -e $eve ]; do sleep 0.1; done"
+    kill $!
+    wait $! || true
+    shipper_reads $eve
+    runuser -u daemon -- cat $eve && exit 1
+    shipper_reads /var/lib/blindbox-rules/rules.bundle && exit 1
+    for _ in 1 2; do
+        echo event >>$eve
+        logrotate --force --state /var/lib/rotated /etc/logrotate.d/blindbox
+    done
+    shipper_reads $eve $eve.1 $eve.2.gz >/dev/null
+    chown -R blindbox: /var/log/blindbox
+    chmod 00750 /var/log/blindbox
+    chmod 600 $eve
+    /var/lib/dpkg/info/blindbox.postinst configure 0.1.0
+    shipper_reads $eve
+"""
+
 
 def flags(host: Workspace) -> dict[str, set[str]]:
     """Those of each command."""
@@ -110,6 +135,7 @@ def check_package(report: Report, outer: Workspace) -> None:
             runuser -u blindbox-rules -- bb-rules compile --config /etc/blindbox/rules.toml
             chmod 640 /var/lib/blindbox-rules/rules.bundle
             runuser -u blindbox -- bb-mbox check --config /etc/blindbox/mbox.toml
+            {LOG_CHECKS}
             . /usr/share/bash-completion/completions/bb-proxy
             complete -p bb-proxy
             dpkg --listfiles blindbox

@@ -156,10 +156,10 @@ def race(track: Track, outer: Workspace, rules: Path) -> None:
                 inline="bb-tunnels",
                 classifier="classifier",
                 credential="middlebox.credential",
+                # Only the last race has its queues.
+                external_firewall=True,
             )
         )
-        # The queues come back for the last race.
-        middle.run("nft", "flush ruleset")
         join_stock(stack, server, client, middle)
         start(Daemon(server, "iperf", "listening", "iperf3", "--server", "--forceflush"))
         start(devices[0].tunnel())

@@ -6,7 +6,7 @@ import tempfile
 from ipaddress import ip_address
 from pathlib import Path
 
-from checks import reloading
+from checks import reloading, routing
 from lab import router, witness
 from lab.deployment import chromium_command
 from lab.operating import ATTACK, RULES, Laptop, Middlebox, User, variable
@@ -114,10 +114,10 @@ def run(report: Report, server: Workspace, client: Workspace, gateway: Workspace
     # In a user namespace there is no other user to become.
     can_change_user = Path("/proc/self/uid_map").read_text().split()[2] != "1"
     settings = {"inline": ["spare", router.CLIENTS_INTERFACE], "admin": "127.0.0.1:9440"}
+    settings |= {"listen": ["10.9.1.1:8440"], "allow_destinations": router.DESTINATIONS}
     settings |= {"user": "nobody"} if can_change_user else {}
     client.run("bb-proxy", "enrol", "enrolment.toml", "--yes", "--trust-ca", "--state", "laptop")
-    with Middlebox(gateway, "mbox", **settings) as box:
-        box.load_firewall()
+    with Middlebox(routing.with_breakable_nft(gateway), "mbox", **settings) as box:
         box.load_firewall()
         with Laptop(client, "laptop", 8480) as laptop:
             with report.check("an enrolled client prepares at its start, with no address"):
@@ -133,6 +133,9 @@ def run(report: Report, server: Workspace, client: Workspace, gateway: Workspace
                 check_crossing(report, box, laptop, version)
             check_pass_through(report, box, laptop)
             check_classifier(report, box, laptop)
+            routing.check_destinations(report, box, laptop, list(NAMES.values()))
+            routing.check_ports(report, box, server, client)
+            routing.check_firewall(report, box, client)
             reloading.check_settings(report, box, laptop, SITES[0])
             reloading.check_under_load(report, box, laptop, SITES)
             reloading.check_rotation(report, box, laptop, SITES[0])

@@ -25,6 +25,8 @@ def main() -> int:
         tunnels.check_ssh(report, lab)
         tunnels.check_esp(report, lab)
         failures.check_lost_messages(report, lab)
+        failures.check_signals(report, lab)
+        failures.check_flush(report, lab)
         failures.check_wrong_keys(report, lab)
         failures.check_channel(report, lab)
         failures.check_restart(report, lab)

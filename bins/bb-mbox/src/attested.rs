@@ -27,7 +27,7 @@ pub struct Attested {
     #[arg(long, value_name = "INTERFACE", default_value = "bb-tunnels", value_parser = crate::settings::interface)]
     pub tunnel_interface: String,
 
-    /// For `nft`: forward nothing for this interface but what comes through a tunnel. May be repeated
+    /// Forward nothing for this interface but what comes through a tunnel. May be repeated
     #[arg(long, value_name = "INTERFACE", value_parser = crate::settings::interface)]
     pub tunnel_only: Vec<String>,
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use bb_files::FileError;
 use bb_manifest::Timestamp;
 use bb_ruleset::Bundle;
 
@@ -14,7 +15,9 @@ pub fn earlier(folder: &Path, bundle: &Bundle, now: Timestamp) -> Option<Bundle>
     let is_before = |kept: &Bundle| {
         kept.manifest().deployment == new.deployment && kept.manifest().version < new.version
     };
-    let names = [CURRENT, EARLIER].into_iter().filter(|_| now < new.grace_ends());
+    // A grace period that starts in the future would keep the old rules for longer than was meant.
+    let is_in_grace = now < new.grace_ends() && !new.issued.is_ahead_of(now);
+    let names = [CURRENT, EARLIER].into_iter().filter(|_| is_in_grace);
     names.filter_map(|name| Bundle::load(&folder.join(name)).ok()).find(is_before)
 }
 
@@ -23,8 +26,20 @@ pub fn remember(folder: &Path, bundle: &Bundle, earlier: Option<&Bundle>) {
     if earlier.is_none() {
         _ = std::fs::remove_file(folder.join(EARLIER));
     }
-    let kept = earlier.map_or(Ok(()), |earlier| earlier.save(&folder.join(EARLIER)));
-    if let Err(error) = kept.and_then(|()| bundle.save(&folder.join(CURRENT))) {
+    let kept = earlier.map_or(Ok(()), |earlier| keep(earlier, &folder.join(EARLIER)));
+    if let Err(error) = kept.and_then(|()| keep(bundle, &folder.join(CURRENT))) {
         tracing::warn!("{error}; the next bundle may have no grace period");
     }
+}
+
+/// `Bundle::save` overwrites nothing but a bundle. These files are the middlebox's own copies, so one
+/// that is no longer a bundle is replaced too.
+fn keep(bundle: &Bundle, path: &Path) -> Result<(), FileError> {
+    bundle.save(path).or_else(|error| {
+        if Bundle::load(path).is_ok() || std::fs::remove_file(path).is_err() {
+            return Err(error);
+        }
+        tracing::warn!("{} could not be read, and is replaced", path.display());
+        bundle.save(path)
+    })
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use bb_classifier::{Addresses, Classifier, Line, Selector, Treatment, Value};
@@ -128,21 +127,62 @@ table inet blindbox {{
     ))
 }
 
-pub fn routes(settings: &Settings) -> Result<String> {
-    let mark = settings.fixed.inline_mark;
-    let commands = |ip| {
-        format!(
+/// The names of the tables that [`rules`] makes.
+pub fn tables(settings: &Settings) -> impl Iterator<Item = &'static str> {
+    let inline = (!settings.fixed.inline.is_empty()).then_some("blindbox");
+    let tunnels = (!settings.attested.tunnel_only.is_empty()).then_some("blindbox_tunnels");
+    inline.into_iter().chain(tunnels)
+}
+
+/// What an inline gateway needs outside nftables, as two shell scripts.
+#[derive(Default)]
+pub struct Routes {
+    /// Puts it in place.
+    pub load: String,
+    /// Has a command that fails if any of it is missing.
+    pub check: String,
+}
+
+pub fn routes(settings: &Settings) -> Result<Routes> {
+    let (mark, mut routes) = (settings.fixed.inline_mark, Routes::default());
+    let program = |(_, address): (_, SocketAddr)| if address.is_ipv4() { "ip -4" } else { "ip -6" };
+    for ip in BTreeSet::from_iter(listeners(settings)?.into_iter().map(program)) {
+        routes.load += &format!(
             "{ip} rule del fwmark {mark} lookup {mark} 2>/dev/null || true\n\
              {ip} rule add fwmark {mark} lookup {mark}\n\
              {ip} route replace local default dev lo table {mark}\n"
-        )
-    };
-    let program = |(_, address): (_, SocketAddr)| if address.is_ipv4() { "ip -4" } else { "ip -6" };
-    let programs = BTreeSet::from_iter(listeners(settings)?.into_iter().map(program));
-    let queues = settings
-        .layout()
-        .map(|layout| ["iptables", "ip6tables"].map(|program| queueing(program, &layout)));
-    Ok(programs.into_iter().map(commands).chain(queues.into_iter().flatten()).collect())
+        );
+        routes.check += &format!(
+            "test -n \"$({ip} rule list fwmark {mark} lookup {mark})\"\n\
+             test -n \"$({ip} route list table {mark} type local)\"\n"
+        );
+    }
+    if let Some(layout) = settings.layout() {
+        routes.add_queues("iptables", &layout);
+        routes.add_queues("ip6tables", &layout);
+    }
+    Ok(routes)
+}
+
+impl Routes {
+    /// Some kernels have no `queue` statement in nftables.
+    fn add_queues(&mut self, program: &str, Layout { streams, datagrams, judged, .. }: &Layout) {
+        let (table, chain) = (format!("{program} -t mangle"), "BLINDBOX");
+        self.load += &format!("{table} -N {chain} 2>/dev/null || {table} -F {chain}\n");
+        for (protocol, queues) in [("-p tcp", streams), ("! -p tcp", datagrams)] {
+            let target = match queues.len() {
+                1 => format!("--queue-num {}", queues.start),
+                _ => format!("--queue-balance {}:{}", queues.start, queues.end - 1),
+            };
+            let rule =
+                format!("{chain} -m connmark --mark {judged} {protocol} -j NFQUEUE {target}");
+            self.load += &format!("{table} -A {rule}\n");
+            self.check += &format!("{table} -C {rule}\n");
+        }
+        let jump = format!("FORWARD -j {chain}");
+        self.load += &format!("{table} -C {jump} 2>/dev/null || {table} -A {jump}\n");
+        self.check += &format!("{table} -C {jump}\n");
+    }
 }
 
 impl Queued {
@@ -262,24 +302,6 @@ fn test(selector: &Selector<'_>, is_ipv4: bool, has_ports: bool) -> Option<Strin
             Some(format!("{subject} != {{ {} }} ", items.join(", ")))
         }
     }
-}
-
-/// Some kernels have no `queue` statement in nftables.
-fn queueing(program: &str, Layout { streams, datagrams, judged, .. }: &Layout) -> String {
-    let (table, chain) = (format!("{program} -t mangle"), "BLINDBOX");
-    let rule = |protocol: &str, queues: &Range<u16>| {
-        let target = match queues.len() {
-            1 => format!("--queue-num {}", queues.start),
-            _ => format!("--queue-balance {}:{}", queues.start, queues.end - 1),
-        };
-        format!("{table} -A {chain} -m connmark --mark {judged} {protocol} -j NFQUEUE {target}\n")
-    };
-    format!(
-        "{table} -N {chain} 2>/dev/null || {table} -F {chain}\n{}{}\
-         {table} -C FORWARD -j {chain} 2>/dev/null || {table} -A FORWARD -j {chain}\n",
-        rule("-p tcp", streams),
-        rule("! -p tcp", datagrams)
-    )
 }
 
 fn listeners(settings: &Settings) -> Result<Vec<(&str, SocketAddr)>> {

@@ -85,7 +85,7 @@ impl Services {
             let (running, new) = (tunnels.version(), terms.notice.version);
             ensure!(
                 new >= running,
-                "the functions' version {new} is older than the running {running}, and a rollback is refused; publish them again"
+                "the functions' version {new} is older than the running {running}, and a rollback is refused; publish them again, with a higher --version if the running ones were signed under a fast clock"
             );
         }
         Ok(|| change.into_iter().for_each(|(tunnels, terms)| tunnels.replace(terms)))

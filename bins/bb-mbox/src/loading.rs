@@ -20,7 +20,7 @@ use crate::bundles;
 use crate::settings::{Fixed, Settings, can_be_file};
 use crate::steering::Plan;
 
-const ROLE: &str = "mbox";
+pub const ROLE: &str = "mbox";
 
 /// The key and the bundle, found to fit each other, and the classifier.
 pub struct Files {
@@ -54,6 +54,7 @@ impl Dates {
         self.0
             .expiry_warning(now)
             .into_iter()
+            .chain(self.0.clock_warning(now))
             .chain(self.1.expiry_warning(now))
             .chain(self.2.as_ref().and_then(|own| own.expiry_warning(now)))
     }
@@ -135,10 +136,10 @@ impl Lasting {
     pub fn open(settings: &Settings, files: &Files, own: Vec<SocketAddr>) -> Result<Self> {
         let (fixed, has_queues) = (&settings.fixed, settings.layout().is_some());
         let mut logs = Logs::new(match &fixed.eve {
-            Some(path) => EventLog::open(path)?,
+            Some(path) => EventLog::open_for_group(path)?,
             None => EventLog::new(std::io::stdout()),
         });
-        logs.fast = fixed.fast_log.as_deref().map(EventLog::open).transpose()?;
+        logs.fast = fixed.fast_log.as_deref().map(EventLog::open_for_group).transpose()?;
         let fleet = fixed.store()?.map(|address| Arc::new(Fleet::join(address, &files.key)));
         let memory = fleet.clone().map_or_else(Memory::default, |fleet| Memory::shared(fleet));
         let (fixtures, marks) = Default::default();
@@ -248,9 +249,11 @@ fn grantee(
 }
 
 fn check_order(running: &Manifest, new: &Manifest) -> Result<()> {
+    // Clients do not hold the version of a bundle from a fast clock against later ones either.
+    let is_misdated = running.issued.is_ahead_of(Timestamp::now());
     ensure!(
-        running.deployment != new.deployment || new.version >= running.version,
-        "the bundle's version {} is older than the running {}, so clients would refuse it; compile its rules again",
+        running.deployment != new.deployment || new.version >= running.version || is_misdated,
+        "the bundle's version {} is older than the running {}, so clients would refuse it; check the clock of the machine that signed it, and compile its rules again",
         new.version,
         running.version
     );

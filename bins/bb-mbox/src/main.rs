@@ -7,6 +7,8 @@ mod bundles;
 mod enrolment;
 mod explain;
 mod firewall;
+#[cfg_attr(not(target_os = "linux"), path = "keeper_elsewhere.rs")]
+mod keeper;
 #[cfg_attr(not(target_os = "linux"), path = "linux_elsewhere.rs")]
 mod linux;
 mod loading;
@@ -41,6 +43,9 @@ enum Command {
     Nft(Settings),
     /// Print the routes and the queues of an inline gateway, as shell commands
     Routes(Settings),
+    /// Keep those in place for `run`, which starts this itself
+    #[command(hide = true)]
+    KeepFirewall(Settings),
     /// Print the file with which users enrol
     Enrolment(enrolment::Arguments),
     /// Run rules on a packet capture, and write EVE JSON to standard output
@@ -68,7 +73,8 @@ fn main() -> ExitCode {
         Command::Explain(arguments) => print(&explain::text(arguments)?),
         Command::MakeCa(arguments) => print(&authority::make(&arguments)?),
         Command::Nft(settings) => print(&firewall::rules(&settings)?),
-        Command::Routes(settings) => print(&firewall::routes(&settings)?),
+        Command::Routes(settings) => print(&firewall::routes(&settings)?.load),
+        Command::KeepFirewall(settings) => keeper::run(&settings),
         Command::Enrolment(arguments) => print(&enrolment::text(&arguments)?),
         Command::VerifyQuote(arguments) => print(&attested::verify(&arguments)?),
         Command::Manual(manual) => manual.write::<Command>(),

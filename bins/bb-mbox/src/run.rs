@@ -7,9 +7,9 @@ use socket2::Socket;
 use tokio::task::block_in_place;
 use tokio::time::{interval, timeout};
 
-use crate::loading::{Dates, Files, Lasting};
+use crate::loading::{Dates, Files, Lasting, ROLE};
 use crate::settings::Settings;
-use crate::{Command, admin, linux, privileges};
+use crate::{Command, admin, keeper, linux, privileges};
 
 pub fn run(settings: Settings) -> Result<()> {
     bb_daemon::start()?;
@@ -24,23 +24,26 @@ pub fn run(settings: Settings) -> Result<()> {
     let returns =
         fixed.chain_return.map(|address| bb_daemon::bind(address, "--chain-return")).transpose()?;
     let queues = linux::Sockets::open(&settings)?;
+    let keeper = keeper::start(&settings)?;
     privileges::give_up(
         fixed.user.as_deref(),
         !fixed.inline.is_empty(),
         settings.layout().is_some(),
     )?;
-    bb_daemon::run(serve(settings, sockets, queues, admin, returns))
+    bb_daemon::run(serve(settings, sockets, queues, keeper, admin, returns))
 }
 
 async fn serve(
     mut settings: Settings,
     sockets: Vec<(Socket, Entrance)>,
     queues: linux::Sockets,
+    keeper: Option<keeper::Started>,
     admin: Option<Socket>,
     returns: Option<Socket>,
 ) -> Result<()> {
     let mut signals = Signals::new()?;
     let mut files = Files::read(&settings)?;
+    let state_lock = settings.fixed.state.folder.lock(ROLE)?;
     let mut dates = files.dates();
     let own =
         admin.iter().chain(&returns).filter_map(|socket| socket.local_addr().ok()?.as_socket());
@@ -58,6 +61,10 @@ async fn serve(
     }
     let services = queues.start(&gateway, &settings, tunnelling)?;
     let mut forwarding = tokio::spawn(services.clone().run());
+    let mut keeper = match keeper {
+        Some(keeper) => Some(keeper.attach(&gateway).await?),
+        None => None,
+    };
     if let Some(socket) = admin {
         let listener = bb_daemon::listen(socket, "admin")?;
         tokio::spawn(admin::serve(
@@ -86,6 +93,9 @@ async fn serve(
         match outcome {
             Ok(reloaded) => {
                 (settings, dates) = reloaded;
+                if let Some(keeper) = &mut keeper {
+                    keeper.load().await;
+                }
                 tracing::info!("reloaded");
                 warnings.reset_immediately();
             }
@@ -93,6 +103,9 @@ async fn serve(
         }
     }
 
+    // Its successor may start now. It writes only preparations from here on, which processes can share.
+    drop(state_lock);
+    drop(keeper);
     tracing::info!("draining {} connections", gateway.connections());
     tokio::select! {
         _ = timeout(settings.limits.drain_timeout, gateway.drain()) => {}

@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         )),
     };
     let mut logs = Logs::new(EventLog::new(io::stdout()));
-    logs.fast = arguments.fast_log.as_deref().map(EventLog::open).transpose()?;
+    logs.fast = arguments.fast_log.as_deref().map(EventLog::open_for_group).transpose()?;
     ensure!(
         arguments.stats.is_none() || arguments.via != Via::Plain,
         "--stats measures a blind scan; add `--via screened`"

@@ -54,7 +54,8 @@ pub struct Settings {
     #[arg(long, value_name = "NETWORK", default_values = Policy::LOCAL_NETWORKS)]
     allow_clients: Vec<Addresses>,
 
-    /// Where they may go: *, a network, or HOST or *.DOMAIN with an optional :PORT. May be repeated
+    /// Where they may go: *, a network, or HOST or *.DOMAIN with an optional :PORT. * leaves out this
+    /// machine's own addresses and, on an inline gateway, other private networks. May be repeated
     #[arg(long, value_name = "DESTINATION", default_value = "*")]
     allow_destinations: Vec<Allowed>,
 
@@ -108,8 +109,13 @@ pub struct Modes {
     #[arg(long, value_name = "FILE")]
     pub credential: Option<PathBuf>,
 
-    /// No other middlebox is on the path, so signals for keys go no further
+    /// Another middlebox follows on the way to servers, so signals for keys are passed on. They can
+    /// carry up to 128 kB for each session past the rules
     #[arg(long)]
+    next_middlebox: bool,
+
+    /// No other middlebox follows, so signals for keys go no further. This is the default
+    #[arg(long, conflicts_with = "next_middlebox")]
     sole_middlebox: bool,
 }
 
@@ -160,9 +166,15 @@ pub struct Fixed {
     #[arg(long, value_name = "INTERFACE", value_parser = interface)]
     pub inline: Vec<String>,
 
-    /// A TCP port that is diverted, besides 443. May be repeated
-    #[arg(long, value_name = "PORT", default_value = "80")]
+    /// A TCP port that is diverted, besides 443. On 8080 and 8443, what is neither HTTP nor TLS passes
+    /// and is logged. May be repeated
+    #[arg(long, value_name = "PORT", default_values = ["80", "8080", "8443"])]
     pub inline_ports: Vec<NonZeroU16>,
+
+    /// Neither load nor check the firewall rules and routes that `nft` and `routes` print, because
+    /// something else manages them
+    #[arg(long)]
+    pub external_firewall: bool,
 
     /// Where the kernel hands over diverted connections, for each IP version. Each further interface
     /// takes the next port
@@ -289,6 +301,7 @@ impl Settings {
         policy.paired.clone_from(&self.paired);
         policy.clients.clone_from(&self.allow_clients);
         policy.destinations.clone_from(&self.allow_destinations);
+        policy.is_inline = !self.fixed.inline.is_empty();
         policy.pass_through.clone_from(&self.pass_through);
         policy.balancers.clone_from(&self.balancers);
         policy.bypass = match self.bypass {
@@ -297,7 +310,7 @@ impl Settings {
         };
         policy.idle_timeout = self.limits.idle_timeout;
         (policy.key_timeout, policy.relays_signals) =
-            (self.limits.key_timeout, !self.modes.sole_middlebox);
+            (self.limits.key_timeout, self.modes.next_middlebox);
         policy.quic_ports.clone_from(&self.fixed.quic_ports);
         policy.max_connections = self.limits.max_connections;
         policy.max_connections_per_client = self.limits.max_connections_per_client;

@@ -55,3 +55,21 @@ fn statistics_count_the_exchange_and_overwrite_nothing_else() {
     }
     assert_eq!(fs::read(dir.path().join("a.pcap")).unwrap(), capture(request));
 }
+
+#[cfg(unix)]
+#[test]
+fn the_fast_log_has_local_time_and_the_eve_log_has_utc() {
+    let dir = tempfile::tempdir().unwrap();
+    let rule = r#"alert tcp any any -> any any (content:"marker"; sid:1;)"#;
+    fs::write(dir.path().join("a.rules"), rule).unwrap();
+    fs::write(dir.path().join("a.pcap"), capture(b"a marker\n")).unwrap();
+    let done = Command::new(env!("CARGO_BIN_EXE_bb-mbox"))
+        .args("scan --rules a.rules --pcap a.pcap --fast-log fast.log".split(' '))
+        .env("TZ", "IST-5:30")
+        .current_dir(&dir)
+        .output()
+        .unwrap();
+    assert!(String::from_utf8(done.stdout).unwrap().contains("1970-01-01T00:00:00.000000+0000"));
+    let line = fs::read_to_string(dir.path().join("fast.log")).unwrap();
+    assert!(line.starts_with("01/01/1970-05:30:00.000000  [**] [1:1:"), "{line}");
+}

@@ -3,6 +3,7 @@ use std::time::SystemTime;
 
 use bb_manifest::Direction;
 use bb_ruleset::{Action, Protocol, Rule};
+use chrono::{DateTime, Local};
 use serde_json::{Value, json};
 
 use crate::{Finding, Flow};
@@ -151,8 +152,8 @@ impl Eve {
 
     /// An alert as a line of Suricata's `fast.log`.
     fn fast(&self, now: SystemTime, direction: Direction, rule: &Rule, blocked: bool) -> String {
-        let time = humantime::format_rfc3339_micros(now).to_string();
-        let (year, month, day, clock) = (&time[..4], &time[5..7], &time[8..10], &time[11..26]);
+        // The format has no zone, and its readers take it for local time.
+        let time = DateTime::<Local>::from(now).format("%m/%d/%Y-%H:%M:%S%.6f");
         let action = match rule.action {
             Action::Drop if blocked => "[Drop] ",
             Action::Drop => "[wDrop] ",
@@ -163,7 +164,7 @@ impl Eve {
         let [from, to] = [sender, receiver]
             .map(|party| format!("{}:{}", party.ip().to_canonical(), party.port()));
         let line = format!(
-            "{month}/{day}/{year}-{clock}  {action}[**] [{gid}:{sid}:{rev}] {message} [**] \
+            "{time}  {action}[**] [{gid}:{sid}:{rev}] {message} [**] \
              [Classification: {category}] [Priority: {severity}] {{{}}} {from} -> {to}",
             self.transport()
         );
@@ -218,9 +219,11 @@ mod tests {
             labels: vec![("blindbox_host", "line\nbreak".into())],
         };
         let now = UNIX_EPOCH + Duration::from_micros(86_400_000_006);
+        let line = eve.fast(now, Direction::ToServer, set.rules().next().unwrap(), false);
+        // What comes before the fraction depends on the time zone.
         assert_eq!(
-            eve.fast(now, Direction::ToServer, set.rules().next().unwrap(), false),
-            "01/02/1970-00:00:00.000006  [wDrop] [**] [1:5:2] a \"b\" [**] [Classification: ] [Priority: 3] {TCP} 10.0.0.5:50000 -> 192.0.2.7:443\n"
+            &line["01/02/1970-00:00:00".len()..],
+            ".000006  [wDrop] [**] [1:5:2] a \"b\" [**] [Classification: ] [Priority: 3] {TCP} 10.0.0.5:50000 -> 192.0.2.7:443\n"
         );
         assert_eq!(
             eve.alert(now, Direction::ToClient, set.rules().next().unwrap(), Some(1), true),

@@ -42,7 +42,7 @@ pub fn build(words: &[String], surroundings: &Surroundings) -> Result<Box<dyn Fu
         .map_err(|cause| cause.to_string())?;
     policy.clients = ["0.0.0.0/0", "::/0"].iter().flat_map(|all| all.parse()).collect();
     // All its flows are one client's, and no middlebox is to have their keys.
-    (policy.max_connections_per_client, policy.relays_signals) = (policy.max_connections, false);
+    policy.max_connections_per_client = policy.max_connections;
     // It makes no link, so any key will do.
     let input = bundle.input().ok_or("the bundle's table is not that of its entries")?;
     let middlebox = Middlebox::new(

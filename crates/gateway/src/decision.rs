@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bb_chain::{Event, Tap};
-use bb_classifier::{Facts, Line, Treatment, Trigger};
+use bb_classifier::{Facts, Line, Protocol, Treatment, Trigger, Via};
 use bb_https::{Error, Reason};
 use tokio::net::TcpStream;
 
-use crate::Steering;
 use crate::connection::Connection;
+use crate::{Policy, Steering};
 
 pub struct Decision {
     pub steering: Arc<Steering>,
@@ -38,9 +38,16 @@ impl Decision {
     pub fn needs_name_proof(&self) -> bool {
         self.facts.name().is_some()
             && match self.line.treatment {
-                Treatment::Split => self.facts.protocol != bb_classifier::Protocol::Tls,
+                Treatment::Split => self.facts.protocol != Protocol::Tls,
                 _ => self.line.reads_name(),
             }
+    }
+
+    /// Whether it is neither HTTP nor TLS, on a diverted port where blind mode lets that pass.
+    pub fn passes_as_other_protocol(&self) -> bool {
+        (self.line.treatment, self.facts.via) == (Treatment::Blind, Via::Inline)
+            && Policy::MIXED_PORTS.contains(&self.facts.target.port())
+            && !matches!(self.facts.protocol, Protocol::Http | Protocol::Tls)
     }
 
     pub fn tap(&self) -> Option<Tap> {

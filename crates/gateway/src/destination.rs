@@ -1,6 +1,8 @@
 //! Where the middlebox will not relay to. It decides on resolved addresses, so no name gets round it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use crate::interfaces::Interfaces;
 
 /// The instance metadata service of Amazon EC2 over IPv6, which is outside the link-local range.
 const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
@@ -36,9 +38,32 @@ pub fn refusal(
     }
 }
 
-/// Only one of this machine's addresses can be bound. Binding sends nothing.
-pub fn is_own_address(address: IpAddr) -> bool {
-    UdpSocket::bind((address, 0)).is_ok()
+/// Why a `client` on another machine reaches `server` only if the operator has named it, if that is so.
+/// The router's forward rules never see a connection that the gateway makes for a client.
+pub fn restriction(
+    client: IpAddr,
+    server: IpAddr,
+    is_router: bool,
+    interfaces: &Interfaces,
+) -> Option<&'static str> {
+    let server = without_nat64(server.to_canonical());
+    if interfaces.has_address(server) {
+        Some(
+            "it is one of this machine's own addresses; to allow it, name it in allow_destinations",
+        )
+    } else if is_router && is_private(server) && !interfaces.are_neighbours(client, server) {
+        Some("it is in another private network; to allow it, name it in allow_destinations")
+    } else {
+        None
+    }
+}
+
+/// The ranges of RFC 1918, RFC 6598 and RFC 4193.
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => v4.is_private() || matches!(v4.octets(), [100, 64..=127, ..]),
+        IpAddr::V6(v6) => v6.is_unique_local(),
+    }
 }
 
 /// The IPv4 address behind one in 64:ff9b::/96 (RFC 6052).
@@ -100,5 +125,36 @@ mod tests {
         assert_eq!(decide("::ffff:127.0.0.1", "127.0.0.1:443", "0.0.0.0:8440"), "");
         assert_eq!(decide("192.0.2.9", "192.0.2.2:8440", "0.0.0.0:8440"), "");
         assert_eq!(decide("192.0.2.9", "192.0.2.1:443", "0.0.0.0:8440"), "");
+    }
+
+    #[test]
+    fn own_addresses_and_a_routers_other_private_networks_are_restricted() {
+        let networks = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
+        let interfaces = Interfaces {
+            attached: networks(&[
+                "10.1.0.1/24",
+                "10.2.0.1/24",
+                "10.0.0.1/8",
+                "192.0.2.1/24",
+                "fd01::1/64",
+            ]),
+            looped_back: networks(&["198.51.100.1/24"]),
+        };
+        let decide = |server: &str, is_router| {
+            let client = "10.1.0.7".parse().unwrap();
+            restriction(client, server.parse().unwrap(), is_router, &interfaces).unwrap_or("")
+        };
+        for own in ["10.1.0.1", "::ffff:192.0.2.1", "64:ff9b::10.2.0.1", "fd01::1", "198.51.100.9"]
+        {
+            assert!(decide(own, false).contains("own addresses"), "{own}");
+        }
+        for other in ["10.2.0.7", "::ffff:172.16.0.7", "64:ff9b::10.2.0.7", "100.64.0.7", "fd02::7"]
+        {
+            assert!(decide(other, true).contains("another private network"), "{other}");
+            assert_eq!(decide(other, false), "");
+        }
+        for open in ["10.1.0.8", "192.0.2.2", "100.128.0.7", "2001:db8::7"] {
+            assert_eq!(decide(open, true), "");
+        }
     }
 }

@@ -8,6 +8,7 @@ use bb_https::{Reason, Target};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
+use crate::interfaces::Interfaces;
 use crate::{Policy, destination};
 
 /// Addresses of one name that are tried.
@@ -31,20 +32,53 @@ impl Route<'_> {
         by_name: bool,
     ) -> Result<Vec<SocketAddr>, Reason> {
         let is_named = self.policy.allows_name(target);
-        let mut addresses = match self.chosen {
-            Some(address) if !by_name && self.policy.allows_address(address) => {
-                vec![SocketAddr::new(address, target.port())]
+        let chosen = self.chosen.filter(|&address| !by_name && self.policy.allows_address(address));
+        if let Some(address) = chosen {
+            // The client may claim any name for the address that it chose, so the name counts for nothing.
+            let permitted = self.permitted(vec![SocketAddr::new(address, target.port())], false)?;
+            if !permitted.is_empty() || !is_named {
+                return Ok(permitted);
             }
-            _ if is_named || self.policy.allows_addresses() => self.resolve(target).await?,
-            _ => return Err(Reason::DestinationRefused),
-        };
+        } else if !is_named && !self.policy.allows_addresses() {
+            return Err(Reason::DestinationRefused);
+        }
+        self.permitted(self.resolve(target).await?, is_named)
+    }
+
+    /// Whether the gateway finds `address` for the name of `target`.
+    pub async fn finds(&self, target: &Target, address: SocketAddr) -> Result<bool, Reason> {
+        Ok(self.resolve(target).await?.contains(&address))
+    }
+
+    /// Those of `addresses` that the client may reach. `is_named` says that they belong to a name in the
+    /// list of destinations.
+    fn permitted(
+        &self,
+        mut addresses: Vec<SocketAddr>,
+        is_named: bool,
+    ) -> Result<Vec<SocketAddr>, Reason> {
+        let interfaces = Interfaces::read().map_err(|error| {
+            tracing::warn!("cannot list this machine's addresses: {error}");
+            Reason::Limit
+        })?;
         let own = [&self.listening[..], &self.policy.forbidden].concat();
+        let is_router = self.is_diverted || self.policy.is_inline;
+        let refusal = |address: SocketAddr| {
+            let is_own = |address| interfaces.has_address(address);
+            if let Some(why) = destination::refusal(self.is_local, address, &own, is_own) {
+                Some(why)
+            } else if is_named || self.policy.names_address(address) {
+                None
+            } else if !self.policy.allows_address(address.ip()) {
+                Some("allow_destinations does not have it")
+            } else if self.is_local {
+                None
+            } else {
+                destination::restriction(self.client.ip(), address.ip(), is_router, &interfaces)
+            }
+        };
         addresses.retain(|&address| {
-            let is_allowed = is_named || self.policy.allows_address(address.ip());
-            let refusal =
-                destination::refusal(self.is_local, address, &own, destination::is_own_address)
-                    .or((!is_allowed).then_some("allow_destinations does not have it"));
-            refusal
+            refusal(address)
                 .inspect(|why| tracing::warn!("{} may not reach {address}: {why}", self.client))
                 .is_none()
         });

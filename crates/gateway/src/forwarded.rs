@@ -292,9 +292,8 @@ impl Forwarded {
         let (line, target, asker) =
             (decision.line.clone(), decision.facts.target.clone(), connection.clone());
         let proof = async move {
-            let found =
-                asker.route(&latest.policy, Some(address.ip())).addresses(&target, true).await?;
-            found.contains(&address).then_some(()).ok_or(Reason::WrongName)
+            let route = asker.route(&latest.policy, Some(address.ip()));
+            route.finds(&target, address).await?.then_some(()).ok_or(Reason::WrongName)
         };
         let needs_proof = is_named_only || decision.needs_name_proof();
         let may_share_keys =

@@ -1,5 +1,6 @@
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -32,6 +33,7 @@ struct Shared {
     /// Locked while the deployment is replaced, so that no deadline misses a reload.
     deadlines: Mutex<Deadlines>,
     is_draining: watch::Sender<bool>,
+    has_firewall: AtomicBool,
     listening: Mutex<Vec<SocketAddr>>,
     door: Door,
     metrics: Metrics,
@@ -47,6 +49,7 @@ impl Gateway {
             deployment: watch::Sender::new(deployment.into()),
             deadlines: Mutex::default(),
             is_draining: watch::Sender::new(false),
+            has_firewall: true.into(),
             listening: Mutex::default(),
         }))
     }
@@ -99,11 +102,18 @@ impl Gateway {
         self.0.door.count()
     }
 
+    /// Says whether the firewall rules that it depends on are in place. Without them it is not ready.
+    pub fn set_has_firewall(&self, has_firewall: bool) {
+        self.0.has_firewall.store(has_firewall, Ordering::Relaxed);
+    }
+
     /// Why it should be sent no new clients, if there is a reason.
     pub fn unreadiness(&self) -> Option<&'static str> {
         let deployment = self.deployment();
         if self.is_draining() {
             Some("it is draining")
+        } else if !self.0.has_firewall.load(Ordering::Relaxed) {
+            Some("its nftables table or its routes are missing, or cannot be checked")
         } else if deployment.middlebox.manifest().expires <= Timestamp::now() {
             Some("its bundle has expired")
         } else if deployment

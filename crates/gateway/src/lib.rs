@@ -12,6 +12,7 @@ mod dialling;
 mod forwarded;
 mod gateway;
 mod inspector;
+mod interfaces;
 mod judge;
 mod link;
 mod log;

@@ -18,6 +18,9 @@ pub struct Policy {
     pub clients: Vec<Addresses>,
     /// Where they may go. By default anywhere that is not refused for everyone.
     pub destinations: Vec<Allowed>,
+    /// Whether the gateway is on a router. Its clients then reach other private networks only if
+    /// `destinations` names them, even through an explicit listener.
+    pub is_inline: bool,
     /// Services that no client may reach, besides the gateway's listeners.
     pub forbidden: Vec<SocketAddr>,
     /// Hosts to which a program's own TLS may pass, with only its handshake inspected.
@@ -55,7 +58,7 @@ pub enum Bypass {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Allowed {
-    /// Everything.
+    /// Everything but this machine's own addresses and, on a router, other private networks.
     Any,
     /// Whatever name leads there.
     Network(Addresses),
@@ -69,6 +72,7 @@ impl Default for Policy {
             paired: Vec::new(),
             clients: Self::LOCAL_NETWORKS.iter().flat_map(|text| text.parse()).collect(),
             destinations: vec![Allowed::Any],
+            is_inline: false,
             forbidden: Vec::new(),
             pass_through: Vec::new(),
             bypass: Bypass::Block,
@@ -77,7 +81,7 @@ impl Default for Policy {
             drain_timeout: Duration::from_secs(30),
             key_timeout: Duration::from_secs(3),
             quic_ports: vec![443],
-            relays_signals: true,
+            relays_signals: false,
             max_connections: Door::DEFAULT_CONNECTIONS,
             max_connections_per_client: Door::DEFAULT_CONNECTIONS,
         }
@@ -88,6 +92,9 @@ impl Policy {
     /// Loopback, and the private ranges of RFC 1918 and RFC 4193.
     pub const LOCAL_NETWORKS: [&str; 6] =
         ["127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+
+    /// Diverted ports that other protocols often use too. What is neither HTTP nor TLS passes there.
+    pub const MIXED_PORTS: [u16; 2] = [8080, 8443];
 
     /// Whether a client may connect.
     pub fn admits(&self, client: IpAddr) -> bool {
@@ -109,6 +116,15 @@ impl Policy {
             Allowed::Any => true,
             Allowed::Network(network) => network.contains(server),
             Allowed::Name(_) => false,
+        })
+    }
+
+    /// Whether an entry other than `*` covers this address.
+    pub(crate) fn names_address(&self, server: SocketAddr) -> bool {
+        self.destinations.iter().any(|entry| match entry {
+            Allowed::Any => false,
+            Allowed::Network(network) => network.contains(server.ip()),
+            Allowed::Name(name) => name.matches(&server.into()),
         })
     }
 

@@ -57,6 +57,9 @@ impl Stages {
                 return Ok(stages.with(Analysis::counting(connection, decision)));
             }
             (_, Protocol::Tls) => Reach::ClearPartOfTls,
+            _ if decision.passes_as_other_protocol() => {
+                return stages.with_rules(connection, Reach::Anything);
+            }
             (Treatment::Blind, _) => return stages.with_rules(connection, Reach::HttpOnly),
             _ => Reach::Anything,
         };

@@ -1,7 +1,7 @@
 //! A connection that may not be a link: one that the router has diverted, or that comes from a program
 //! which has the gateway as its HTTP proxy.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use hyper::StatusCode;
 use hyper::http::uri::Uri;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::connection::{Connection, Server};
 use crate::decision::Decision;
@@ -27,6 +27,9 @@ use crate::{Bypass, analysis, plaintext, relay, split};
 
 /// For a client's last bytes, so that closing does not reset away the end of its reply.
 const DRAIN: Duration = Duration::from_secs(5);
+
+/// How HTTP/2 with no TLS starts. The classifier takes it for another protocol, but the rules decode it.
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
 /// A client, and what has been read of it.
 pub struct Caller {
@@ -152,25 +155,32 @@ async fn hear_server<'a>(
     facts: Facts,
 ) -> Result<Option<(&'a Decision, LocalSocket)>, Error> {
     let decision = connection.decide(facts).await?;
-    let is_relayed = matches!(decision.line.treatment, Treatment::Metadata | Treatment::Pass);
+    let is_relayed = matches!(decision.line.treatment, Treatment::Metadata | Treatment::Pass)
+        || decision.passes_as_other_protocol();
+    let deadline = Instant::now() + SETUP_TIMEOUT;
+    // In some protocols both sides stay silent for long, as in a pool of idle connections.
+    let patience = match decision.passes_as_other_protocol() {
+        true => connection.latest().policy.idle_timeout,
+        false => SETUP_TIMEOUT,
+    };
     let greeting = async {
         if is_relayed
             && let Ok((server, address)) = connection.connect(&decision, false).await
-            && server.peek(&mut [0]).await.is_ok_and(|len| len > 0)
+            && matches!(timeout(patience, server.peek(&mut [0])).await, Ok(Ok(1..)))
         {
-            return (server, address);
+            return Some((server, address));
         }
-        std::future::pending().await
+        sleep_until(deadline).await;
+        None
     };
     let greeted = tokio::select! {
         biased;
         () = caller.speaks() => return Ok(None),
-        greeted = timeout(SETUP_TIMEOUT, greeting) => greeted,
+        greeted = greeting => greeted,
     };
     let decision = admit(connection, decision)?;
-    let (server, address) = greeted.map_err(|_| Reason::TimedOut)?;
-    connection.settle(Server { address, mode: decision.line.treatment.to_string() });
-    Ok(Some((decision, LocalSocket::new(server, Duration::ZERO))))
+    let (server, address) = greeted.ok_or(Reason::TimedOut)?;
+    Ok(Some((decision, settle(connection, decision, server, address))))
 }
 
 async fn classify(connection: &Connection, facts: Facts) -> Result<&Decision, Error> {
@@ -203,13 +213,23 @@ async fn connect(connection: &Connection, decision: &Decision) -> Result<LocalSo
         connection.note("pass_through", None, false)?;
     }
     let (server, address) = connection.connect(decision, is_exempt).await?;
+    Ok(settle(connection, decision, server, address))
+}
+
+/// Records that the server at `address` has been reached.
+fn settle(
+    connection: &Connection,
+    decision: &Decision,
+    server: TcpStream,
+    address: SocketAddr,
+) -> LocalSocket {
     let mode = match (decision.line.treatment, decision.facts.protocol) {
         (Treatment::Blind, Protocol::Tls) => bb_https::Mode::PassThrough.to_string(),
         (Treatment::Blind, _) => bb_https::Mode::Cleartext.to_string(),
         (other, _) => other.to_string(),
     };
     connection.settle(Server { address, mode });
-    Ok(LocalSocket::new(server, Duration::ZERO))
+    LocalSocket::new(server, Duration::ZERO)
 }
 
 /// Carries a connection whose TLS, if it has any, stays closed.
@@ -220,6 +240,9 @@ async fn carry(
     server: LocalSocket,
     name_check: Option<NameCheck>,
 ) -> Result<(), Error> {
+    if decision.passes_as_other_protocol() && !caller.start.starts_with(HTTP2_PREFACE) {
+        connection.note("bypass.other_protocol", None, false)?;
+    }
     let client = &mut caller.into_stream();
     if decision.line.treatment == Treatment::Split {
         let opened = plaintext::Opened::in_the_clear(connection, decision);

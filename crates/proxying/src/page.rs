@@ -52,6 +52,11 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
         Error::Manifest(_) => {
             page(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")
         }
+        Error::Ended(Reason::DestinationRefused) => page(
+            StatusCode::BAD_GATEWAY,
+            "The site could not be loaded",
+            "If you should be able to reach it, the network's operator must name it in the middlebox's allow_destinations. The entry * covers neither the middlebox's own addresses nor, on an inline gateway, other private networks.",
+        ),
         Error::Ended(Reason::Busy) => page(StatusCode::SERVICE_UNAVAILABLE, "The network is busy", ""),
         Error::Aborted(Reason::TimedOut) => page(StatusCode::GATEWAY_TIMEOUT, "The connection timed out", ""),
         _ => page(StatusCode::BAD_GATEWAY, "The site could not be loaded", ""),
