@@ -95,6 +95,9 @@ impl Exchange {
     }
 
     pub fn show(&self, page: &Page) -> Response {
+        if page.status == StatusCode::BAD_GATEWAY {
+            self.origin.session.report_bad_gateway(&page.paragraphs.join(" "));
+        }
         page.to_response(self.wants_html).map(body::of_page)
     }
 }

@@ -46,6 +46,9 @@ pub trait Session: Send + Sync + 'static {
 
     /// Logs what a function did. After an error, the message must not pass.
     fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error>;
+
+    /// Logs why a request gets the gateway's own 502 page in place of the site's response.
+    fn report_bad_gateway(&self, cause: &str);
 }
 
 /// Whom a session is between.

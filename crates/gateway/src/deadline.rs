@@ -55,6 +55,9 @@ impl Deadline {
         times.drain_timeout = latest.policy.drain_timeout;
         times.end = if current.commitment == self.bundle {
             self.expires
+        } else if current.issued.is_ahead_of(Timestamp::now()) {
+            // A bundle from a fast clock gives no grace period.
+            times.end.min(SystemTime::now())
         } else {
             // Even after a grace period that was over at the reload, connections get the whole drain.
             times.end.min(system_time(current.grace_ends()).max(SystemTime::now()))

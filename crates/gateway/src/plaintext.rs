@@ -182,4 +182,9 @@ impl Session for Served {
     fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error> {
         self.connection.report(function, event)
     }
+
+    fn report_bad_gateway(&self, cause: &str) {
+        // The request has failed already, whether or not this can be logged.
+        _ = self.connection.note("request_failed", Some(cause.into()), false);
+    }
 }

@@ -107,6 +107,7 @@ async fn a_cut_body_stays_cut_through_a_proxy_that_hides_it() {
         assert!(reply.map_or(true, |reply| reply.starts_with("HTTP/1.1 502")), "{path}");
     }
     assert_reply(rig.get(port, "/odd").await, 502, "cannot undo");
+    rig.assert_logged(&["blindbox.request_failed", "cannot undo"]);
 }
 
 #[tokio::test]
