@@ -76,6 +76,9 @@ def check_promises(report: Report, outer: Workspace) -> None:
     shutil.copytree(SAMPLES, host.folder, dirs_exist_ok=True)
     with report.check("released settings, enrolments and logs are read"):
         host.run("bb-rules", "check", "--config", "rules.toml")
+        host.run("bb-rules", "upgrade", "rules.bundle")
+        host.run("bb-rules", "upgrade", "functions.published")
+        host.run("bb-rules", "disclose")
         host.run("bb-rules", "verify", "--rules", "sample.rules", "--trust", "signing.pub")
         require("example.com" in host.run("bb-proxy", "shared", "--state", "agent"), "no record")
         enrol = "bb-proxy enrol enrolment.toml --yes --state proxy"

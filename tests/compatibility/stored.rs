@@ -1,6 +1,5 @@
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use bb_engine::Enforcement;
 use bb_functions::{Configuration, EventLog, Kinds};
@@ -8,12 +7,10 @@ use bb_gateway::Inspector;
 use bb_harness::Lab;
 use bb_key_sharing::attestation::Appraisal;
 use bb_key_sharing::{Authority, Credential, Issuer};
-use bb_manifest::{Middlebox, SecretKey};
+use bb_manifest::{Manifest, Middlebox, SecretKey, SeenVersions, SignedManifest, Timestamp};
 use bb_ruleset::{Bundle, Disclosure};
 use bb_tunnel::{Publication, PublicationKey};
-use blindbox::{Client, DirStore, Mode, Preparations, PublicKey, Signing, Trust};
-
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+use blindbox::{Client, Mode, PublicKey, Signing, Trust};
 
 fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/compatibility/v1").join(name)
@@ -31,31 +28,48 @@ fn open_publication(path: &Path) -> Result<(), String> {
     text(configuration.build(&Kinds::standard(), EventLog::new(std::io::sink())))
 }
 
+type Open = fn(&Path) -> Result<(), String>;
+
+#[track_caller]
+fn assert_newer_is_refused(name: &str, open: Open) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut bytes = fs::read(sample(name)).unwrap();
+    let at = bytes.windows(3).position(|window| window == b" v1").unwrap();
+    bytes.insert(at + 2, b'9');
+    fs::write(folder.path().join(name), bytes).unwrap();
+    let refusal = open(&folder.path().join(name)).unwrap_err();
+    assert!(refusal.contains("version 91") && refusal.contains("upgrade"), "{name}: {refusal}");
+}
+
 #[test]
 fn each_file_opens_and_a_newer_one_is_refused_by_its_version() {
-    type Open = fn(&Path) -> Result<(), String>;
-    let files: [(&str, Open); 11] = [
+    let files: [(&str, Open); 8] = [
         ("signing.key", |path| text(SecretKey::<Signing>::load(path))),
         ("signing.pub", |path| text(PublicKey::<Signing>::load(path))),
         ("middlebox.key", |path| text(SecretKey::<Middlebox>::load(path))),
         ("middlebox.pub", |path| text(PublicKey::<Middlebox>::load(path))),
         ("functions.key", |path| text(SecretKey::<PublicationKey>::load(path))),
-        ("functions.published", open_publication),
-        ("rules.bundle", |path| text(Bundle::load(path))),
-        ("rules.opening", |path| text(Disclosure::load(path))),
         ("authority.key", |path| text(SecretKey::<Issuer>::load(path))),
         ("authority.pub", |path| text(Authority::load(path))),
         ("middlebox.credential", |path| text(Credential::load(path))),
     ];
-    let folder = tempfile::tempdir().unwrap();
     for (name, open) in files {
         assert_eq!(open(&sample(name)), Ok(()), "{name}");
-        let mut bytes = fs::read(sample(name)).unwrap();
-        let at = bytes.windows(3).position(|window| window == b" v1").unwrap();
-        bytes.insert(at + 2, b'9');
-        fs::write(folder.path().join(name), bytes).unwrap();
-        let refusal = open(&folder.path().join(name)).unwrap_err();
-        assert!(refusal.contains("version 91") && refusal.contains("upgrade"), "{name}: {refusal}");
+        assert_newer_is_refused(name, open);
+    }
+}
+
+#[test]
+fn a_file_that_holds_rules_names_the_command_that_renews_it() {
+    let files: [(&str, Open, &str); 3] = [
+        ("functions.published", open_publication, "`bb-rules upgrade"),
+        ("rules.bundle", |path| text(Bundle::load(path)), "`bb-rules upgrade"),
+        ("rules.opening", |path| text(Disclosure::load(path)), "`bb-rules disclose"),
+    ];
+    for (name, open, command) in files {
+        let refusal = open(&sample(name)).unwrap_err();
+        assert!(refusal.contains(command), "{name}: {refusal}");
+        assert_newer_is_refused(name, open);
     }
 }
 
@@ -70,32 +84,38 @@ fn policies_and_records_are_read_whole() {
     );
 }
 
+fn upgraded_bundle() -> Bundle {
+    let key = SecretKey::load(&sample("signing.key")).unwrap();
+    let bytes = fs::read(sample("rules.bundle")).unwrap();
+    bb_ruleset::upgrade(&bytes, &key, &[], Timestamp::now()).unwrap().bundle
+}
+
 #[test]
-fn stored_preparations_still_block_an_attack_with_no_new_one() {
-    let folder = tempfile::tempdir().unwrap();
-    let stored = |party: &str| {
-        let store = DirStore::open(folder.path().join(party)).unwrap();
-        for file in fs::read_dir(sample("preparations").join(party)).unwrap().flatten() {
-            fs::copy(file.path(), folder.path().join(party).join(file.file_name())).unwrap();
-        }
-        Preparations::new(store, CENTURY)
-    };
-    let (mut lab, bundle) = (Lab::classic(""), Bundle::load(&sample("rules.bundle")).unwrap());
+fn an_upgraded_bundle_blocks_an_attack_under_the_same_keys() {
+    let (mut lab, bundle) = (Lab::classic(""), upgraded_bundle());
     let trust = Trust::new(PublicKey::load(&sample("signing.pub")).unwrap(), "default");
     lab.middlebox_key = SecretKey::load(&sample("middlebox.key")).unwrap();
-    let middlebox = bb_gateway::middlebox(&bundle, &lab.middlebox_key, lab.now).unwrap();
-    lab.middlebox = middlebox.with_preparations(stored("middlebox"));
+    lab.middlebox = bb_gateway::middlebox(&bundle, &lab.middlebox_key, lab.now).unwrap();
     lab.inspector =
         Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone())).unwrap();
-    lab.client = Client::new(trust, lab.site.client.clone()).with_preparations(stored("client"));
+    lab.client = Client::new(trust, lab.site.client.clone());
 
     let mut connection = lab.connect(Mode::Solo);
     connection.run().client.send("GET /etc/passwd HTTP/1.1\r\nHost: a\r\n\r\n");
     assert!(matches!(connection.run().client.error(), Some(blindbox::Error::Blocked(_))));
-    assert_eq!(
-        connection.preparation_bytes,
-        [0; 4],
-        "it has prepared anew, in {}",
-        folder.keep().display()
-    );
+}
+
+#[test]
+fn an_upgraded_bundle_is_accepted_exactly_when_the_original_would_be() {
+    let bytes = fs::read(sample("rules.bundle")).unwrap();
+    let start = bytes.strip_prefix(b"blindbox bundle v1\n").unwrap();
+    let ((signer, signed), _): ((_, SignedManifest), _) = postcard::take_from_bytes(start).unwrap();
+    let (original, upgraded) = (signed.open(&signer).unwrap(), upgraded_bundle());
+    assert_eq!(upgraded.manifest().expires, original.expires);
+
+    let (mut seen, later) = (SeenVersions::default(), original.grace_ends());
+    seen.admit(&original, later).unwrap();
+    seen.admit(upgraded.manifest(), later).unwrap();
+    seen.admit(&Manifest { version: original.version + 1, ..original }, later).unwrap();
+    assert!(seen.admit(upgraded.manifest(), later).is_err());
 }

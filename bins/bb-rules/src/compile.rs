@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use bb_manifest::{Privacy, PublicKey, Role, SecretKey, Timestamp};
 use bb_rule_cli::{ProfileFlags, RuleFlags};
-use bb_ruleset::{Action, Bundle, Settings, Unsupported};
+use bb_ruleset::{Action, Bundle, Rule, Settings, Traffic, Unsupported};
 use humantime::parse_duration;
 
 use crate::inspect;
@@ -93,8 +93,16 @@ pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
     bb_rule_cli::warn(
         missed.iter().map(|rule| format!("{}: left out, as {}", rule.place, rule.reason)),
     );
-    if arguments.rules.strict && !missed.is_empty() {
-        bail!("nothing was written; fix the lines above, or leave out --strict to skip them");
+    // Only the operator knows whether clients use the proxy, and such a rule blocks where it matches.
+    let is_fatal = |rule: &&Rule| rule.weakened.iter().any(|how| how.traffic != Traffic::Proxied);
+    let is_weakened_drop = |rule: &&Rule| rule.action == Action::Drop && !rule.weakened.is_empty();
+    let mut weakened: Vec<_> = secret.rules.iter().filter(is_weakened_drop).collect();
+    weakened.sort_by_key(|rule| !is_fatal(rule));
+    bb_rule_cli::warn(weakened.iter().map(|rule| {
+        format!("{}: this `drop` rule is weakened: {}", rule.place, rule.describe_weaknesses())
+    }));
+    if arguments.rules.strict && (!missed.is_empty() || weakened.iter().any(is_fatal)) {
+        bail!("nothing was written; fix the lines above, or leave out --strict to go on");
     }
     if secret.rules.is_empty() {
         bail!(

@@ -8,6 +8,7 @@ mod price;
 mod publish;
 mod report;
 mod statuses;
+mod upgrade;
 mod verify;
 
 use std::io::{self, Write};
@@ -52,6 +53,8 @@ enum Command {
     },
     /// Check that a manifest commits to these rules, and to nothing else
     Verify(verify::Arguments),
+    /// Sign a bundle of an earlier release, or a publication that holds one, again in today's format
+    Upgrade(upgrade::Arguments),
     /// Make the authority that vouches for middleboxes in the shared-keys mode
     MakeAuthority(authority::Make),
     /// Issue a middlebox its credential: a certificate, and the key of its attributes
@@ -81,6 +84,7 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Check(arguments) => compile::check(&arguments, out).map(drop),
         Command::Report(arguments) => report::run(&arguments, out),
         Command::Verify(arguments) => verify::run(&arguments, out),
+        Command::Upgrade(arguments) => upgrade::run(&arguments, out),
         Command::MakeAuthority(arguments) => authority::make(&arguments, out),
         Command::Issue(arguments) => authority::issue(&arguments, out),
         Command::Publish(arguments) => publish::run(&arguments, out),

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use bb_manifest::{Buffer, Direction, Field, Privacy};
 use bb_rule_cli::{ProfileFlags, RuleFlags};
-use bb_ruleset::{Protocol, Rule, RuleSet, Variant};
+use bb_ruleset::{Protocol, Rule, RuleSet, Traffic, Variant};
 
 use crate::statuses;
 
@@ -79,10 +79,20 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
     let where_all = |holds: fn(&Variant) -> bool| {
         counted().filter(|rule| rule.variants.iter().all(holds)).count()
     };
-    let exact = running.iter().filter(reads_payload).filter(|rule| rule.weakened.is_empty());
-    let written: HashMap<_, _> = counted().map(|rule| (rule.id(), &rule.weakened)).collect();
-    let as_in_plaintext =
-        running.iter().filter(|rule| written.get(&rule.id()) == Some(&&rule.weakened));
+    let on_payloads = || running.iter().filter(reads_payload);
+    let exact = on_payloads().filter(|rule| rule.weakened.is_empty());
+    let partly_exact = || on_payloads().filter(|rule| rule.general_weaknesses().next().is_none());
+    let weakened_on = |traffic| {
+        partly_exact().filter(|rule| rule.weakened.iter().any(|how| how.traffic == traffic)).count()
+    };
+    let written: HashMap<_, _> = counted().map(|rule| (rule.id(), rule)).collect();
+    // What the version of HTTP or the proxy does to a rule, it does in plaintext too.
+    let as_in_plaintext = running.iter().filter(|rule| {
+        written.get(&rule.id()).is_some_and(|written| {
+            written.variants.len() == rule.variants.len()
+                && written.general_weaknesses().eq(rule.general_weaknesses())
+        })
+    });
     let body = Field { direction: Direction::ToClient, buffer: Buffer::Body };
     let reads_body = |rule: &&Rule| {
         rule.variants.iter().any(|variant| {
@@ -102,6 +112,8 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
         ("Protocol III  regexes and scripts too", counted().count()),
         ("Decided as in plaintext", as_in_plaintext.count()),
         ("Exact under this profile", exact.count()),
+        ("Weakened only on HTTP/2 and HTTP/3", weakened_on(Traffic::Http2)),
+        ("Weakened only through bb-proxy", weakened_on(Traffic::Proxied)),
     ] {
         writeln!(out, "  {row:<41}{count:>8}{:>8.2}%", 100.0 * count as f64 / total as f64)?;
     }

@@ -22,17 +22,17 @@ pub fn totals(
         "Rules       {exact} exact, {weakened_count} weakened, {} unsupported",
         unsupported.len()
     )?;
-    reasons("weakened", weakened.flat_map(|rule| &rule.weakened), out)?;
-    reasons("unsupported", unsupported.iter().map(|rule| &rule.reason), out)?;
+    reasons("weakened", weakened.flat_map(|rule| &rule.weakened).map(ToString::to_string), out)?;
+    reasons("unsupported", unsupported.iter().map(|rule| rule.reason.clone()), out)?;
     match running
         .iter()
-        .filter(|rule| !rule.weakened.is_empty() && rule.action == Action::Drop)
+        .filter(|rule| !rule.is_always_reliable() && rule.action == Action::Drop)
         .count()
     {
         0 => Ok(()),
         count => writeln!(
             out,
-            "Note        {count} weakened `drop` rules only alert, unless bb-mbox has `--policy enforce-weakened`"
+            "Note        {count} weakened `drop` rules only alert where they are weakened, unless bb-mbox has `--policy enforce-weakened`"
         ),
     }
 }
@@ -41,7 +41,7 @@ pub fn totals(
 pub fn each(running: &[Rule], unsupported: &[Unsupported], out: &mut impl Write) -> io::Result<()> {
     let running = running.iter().map(|rule| {
         let status = if rule.weakened.is_empty() { "exact" } else { "weakened" };
-        (rule.gid, rule.sid, status, &rule.place, rule.weakened.join("; "))
+        (rule.gid, rule.sid, status, &rule.place, rule.describe_weaknesses())
     });
     let left_out = unsupported
         .iter()
@@ -59,9 +59,9 @@ pub fn each(running: &[Rule], unsupported: &[Unsupported], out: &mut impl Write)
     Ok(())
 }
 
-fn reasons<'a>(
+fn reasons(
     status: &str,
-    reasons: impl Iterator<Item = &'a String>,
+    reasons: impl Iterator<Item = String>,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let mut counts = BTreeMap::new();

@@ -58,6 +58,16 @@ impl Course {
         }
     }
 
+    /// Whether it now carries HTTP/2 or HTTP/3.
+    pub fn is_http2(&self) -> bool {
+        self.now == Some(Carried::Http2)
+    }
+
+    /// Whether it is known to have started as another protocol than HTTP.
+    pub fn is_other_protocol(&self) -> bool {
+        self.first == Some(Carried::Other)
+    }
+
     /// If the two start differently, one party read what was decoded as something else.
     fn enter(&mut self, carried: Carried, opposite: Self) -> Option<Gap> {
         let differs = self.first.is_none() && opposite.first.is_some_and(|first| first != carried);

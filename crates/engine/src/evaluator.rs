@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use bb_manifest::{Buffer, Direction, Field, PerDirection, Piece, Step};
 use bb_ruleset::{Action, Packet, Protocol, Rule, Track};
 
+use crate::exemptions::Exemptions;
 use crate::facts::Facts;
 use crate::memory::{Memory, Occasion};
 use crate::passage::Sketch;
@@ -27,6 +28,8 @@ pub struct Evaluator {
     pub(crate) facts: Facts,
     memory: Memory,
     pub(crate) has_passed: bool,
+    /// Once it is there, only keywords and lists alert or block.
+    exemptions: Option<Exemptions>,
     /// The rule for which each kind of gap blocks, which takes a pass over all rules to work out.
     stakes: HashMap<(Direction, Gap), Option<usize>>,
     /// For each rule that has blocked, the messages that were involved.
@@ -46,6 +49,7 @@ impl Evaluator {
             facts: Facts::default(),
             memory: Memory::default(),
             has_passed: false,
+            exemptions: None,
             stakes: HashMap::new(),
             involved: BTreeMap::new(),
         }
@@ -120,14 +124,15 @@ impl Evaluator {
         let known = self.stakes.get(&(direction, gap)).copied();
         let rule = known.unwrap_or_else(|| self.drop_at_stake(direction, gap));
         self.stakes.insert((direction, gap), rule);
+        let is_about_body = matches!(gap, Gap::Undecoded(notice) if notice.is_about_body());
+        let rule = rule.filter(|_| !(is_about_body && self.is_exempt(direction, None)));
         let is_news = known.is_none() || !matches!(gap, Gap::Bypass(_));
         if !is_news || self.has_passed {
             return None;
         }
         if let Some(rule) = rule {
             // Any other gap leaves the whole direction unread.
-            let is_in_one_message = gap == Gap::TooManyOccurrences
-                || matches!(gap, Gap::Undecoded(notice) if notice.is_about_body());
+            let is_in_one_message = is_about_body || gap == Gap::TooManyOccurrences;
             let message = self.sides[direction].owners.latest().filter(|_| is_in_one_message);
             self.involved.entry(rule).or_default().extend(message);
         }
@@ -192,19 +197,28 @@ impl Evaluator {
         let (clause, side) = (&self.program.clauses[number], &self.sides[direction]);
         let text = side.view(scope).readiness(&self.program, clause)?;
         // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
-        let is_due =
-            text == Text::All || (clause.is_monotone && self.drops(self.program.rule(clause)));
+        let is_due = text == Text::All
+            || (clause.is_monotone && self.drops(self.program.rule(clause), direction));
         (is_due && !side.is_decided(number, scope)).then_some(text)
     }
 
-    pub(crate) fn drops(&self, rule: &Rule) -> bool {
-        self.enforcement.drops(rule)
+    pub(crate) fn drops(&self, rule: &Rule, direction: Direction) -> bool {
+        self.enforcement.drops(rule, direction, self.sides[direction].course.is_http2())
+            && (self.exemptions.is_none() || rule.is_from_list())
+    }
+
+    /// Whether a `pass` rule has exempted `scope` from keywords and lists.
+    fn is_exempt(&self, direction: Direction, scope: Scope) -> bool {
+        let side = &self.sides[direction];
+        self.exemptions.as_ref().is_some_and(|exempt| exempt.cover(side, direction, scope))
     }
 
     /// Whether a rule is for this connection's addresses and ports.
     pub(crate) fn concerns(&self, rule: &Rule, direction: Direction) -> bool {
         let (sender, receiver) = self.flow.parties(direction);
-        !self.has_passed && rule.header.matches(sender, receiver)
+        !self.has_passed
+            && (self.exemptions.is_none() || Exemptions::keeps(rule))
+            && rule.header.matches(sender, receiver)
     }
 
     fn judge(
@@ -219,6 +233,7 @@ impl Evaluator {
         let shown = self.shown.remove(&(number, scope));
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
+        let applies = applies && !(rule.is_from_list() && self.is_exempt(direction, scope));
         let side = &mut self.sides[direction];
         let is_affordable = text == Text::All || !applies || side.may_search_early(scope);
         let outcome = match (applies, &shown) {
@@ -251,7 +266,7 @@ impl Evaluator {
             }
             Ok(true) => None,
             Err(gap) => {
-                let blocks = self.can_lead_to_drop(rule);
+                let blocks = self.can_lead_to_drop(rule, direction);
                 Some(Finding::Gap { gap, rule: Some(clause.rule), blocks })
             }
         };
@@ -287,13 +302,16 @@ impl Evaluator {
             (self.flow.parties(direction), &self.occasion(direction));
         let program = self.program.clone();
         let rule = &program.rules()[number];
-        let blocks = self.enforcement.drops(rule);
+        let blocks = self.drops(rule, direction);
         rule.bits.iter().for_each(|bit| self.memory(bit.track).change(bit, occasion));
         let counts = (rule.rates.iter().enumerate())
             .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, occasion));
         if counts && rule.action == Action::Pass {
-            self.has_passed = true;
-            return Some(Finding::Gap { gap: Gap::Passed, rule: Some(number), blocks: false });
+            let gap = self.pass(rule, direction, scope);
+            return Some(Finding::Gap { gap, rule: Some(number), blocks: false });
+        }
+        if self.exemptions.is_some() && !rule.is_from_list() {
+            return None;
         }
         let is_quiet =
             rule.silent || rule.suppressed.iter().any(|header| header.matches(sender, receiver));
@@ -305,15 +323,33 @@ impl Evaluator {
         })
     }
 
+    /// Exempts what a `pass` rule's match covers, and says which that is.
+    fn pass(&mut self, rule: &Rule, direction: Direction, scope: Scope) -> Gap {
+        if self.program.has_lists && Exemptions::is_for_exchange(rule, &self.sides[direction]) {
+            if self.exemptions.is_none() {
+                // Fewer rules are at stake from now on.
+                self.stakes.retain(|_, blocks| !*blocks);
+            }
+            self.exemptions.get_or_insert_default().add(&self.sides, direction, scope);
+            return Gap::ExchangePassed;
+        }
+        self.has_passed = true;
+        Gap::Passed
+    }
+
     fn memory(&self, track: Track) -> &Memory {
         if track == Track::Connection { &self.memory } else { &self.program.memory }
     }
 
     /// Whether it drops, or changes a bit that a drop hangs on, through however many rules.
-    fn can_lead_to_drop(&self, rule: &Rule) -> bool {
+    fn can_lead_to_drop(&self, rule: &Rule, direction: Direction) -> bool {
+        let first = rule.id();
         let (mut reached, mut waiting) = (HashSet::from([rule.id()]), vec![rule]);
         while let Some(rule) = waiting.pop().filter(|_| self.enforcement != Enforcement::Alert) {
-            if self.drops(rule) {
+            if rule
+                .directions()
+                .any(|own| (own == direction || rule.id() != first) && self.drops(rule, own))
+            {
                 return true;
             }
             let others = self.program.rules().iter().filter(|_| !rule.bits.is_empty());
@@ -330,12 +366,12 @@ impl Evaluator {
             return None;
         }
         let drops_on_bits =
-            self.program.rules().iter().any(|rule| self.drops(rule) && !rule.bits.is_empty());
+            self.program.rules().iter().any(|rule| rule.action == Action::Drop && !rule.bits.is_empty());
         let at_stake = self.program.clauses.iter().find(|clause| {
             let (rule, reads) = (self.program.rule(clause), self.program.variant(clause).direction);
             let mut buffers = self.program.variant(clause).buffers();
             let (sender, receiver) = self.flow.parties(reads);
-            (self.drops(rule) || (drops_on_bits && self.can_lead_to_drop(rule)))
+            (self.drops(rule, reads) || (drops_on_bits && self.can_lead_to_drop(rule, reads)))
                 && rule.header.matches(sender, receiver)
                 && match gap {
                     Gap::MalformedHandshake => rule.protocol == Protocol::Tls,

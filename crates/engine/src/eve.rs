@@ -77,9 +77,12 @@ impl Eve {
         blocked: bool,
     ) -> String {
         let mut metadata = BTreeMap::<&str, Vec<&str>>::new();
+        // A weakness that can only cause a miss casts no doubt on a match.
+        let doubts = rule.weakened.iter().filter(|how| !how.still_blocks && how.affects(direction));
+        let doubts = Vec::from_iter(doubts.map(ToString::to_string));
         let pairs = (rule.metadata.iter().map(|(key, value)| (key.as_str(), value)))
             .chain(self.labels.iter().map(|(key, value)| (*key, value)))
-            .chain(rule.weakened.iter().map(|how| ("blindbox_weakened", how)));
+            .chain(doubts.iter().map(|how| ("blindbox_weakened", how)));
         pairs.for_each(|(key, value)| metadata.entry(key).or_default().push(value));
 
         let mut event = self.event(now, "alert", direction);

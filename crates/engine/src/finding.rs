@@ -30,18 +30,18 @@ impl Flow {
 pub enum Enforcement {
     /// None: everything is only logged.
     Alert,
-    /// Those of exact `drop` rules.
+    /// Those of `drop` rules, but for the traffic on which one is weakened so that it may match more.
     Exact,
     /// Those of all `drop` rules, though a weakened one may match harmless traffic.
     Weakened,
 }
 
 impl Enforcement {
-    pub(crate) fn drops(self, rule: &Rule) -> bool {
+    pub(crate) fn drops(self, rule: &Rule, direction: Direction, is_http2: bool) -> bool {
         rule.action == Action::Drop
             && match self {
                 Self::Alert => false,
-                Self::Exact => rule.weakened.is_empty(),
+                Self::Exact => rule.is_reliable(direction, is_http2),
                 Self::Weakened => true,
             }
     }
@@ -107,8 +107,10 @@ pub enum Gap {
     NotDecrypted,
     /// An ask that a rule needs was refused, or could not be made.
     Unanswered(Limit),
-    /// A `pass` rule matched.
+    /// A `pass` rule matched, and nothing more is judged.
     Passed,
+    /// A `pass` rule matched a message. Keywords and lists still apply to the other exchanges.
+    ExchangePassed,
 }
 
 impl Gap {
@@ -140,7 +142,7 @@ impl fmt::Display for Gap {
             Self::NotRetained => f.write_str("undecided.not_retained"),
             Self::NotDecrypted => f.write_str("undecided.not_decrypted"),
             Self::Unanswered(_) => f.write_str("undecided.unanswered"),
-            Self::Passed => f.write_str("bypass.pass_rule"),
+            Self::Passed | Self::ExchangePassed => f.write_str("bypass.pass_rule"),
         }
     }
 }

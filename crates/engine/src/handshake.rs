@@ -66,7 +66,11 @@ pub fn fields(message: Message) -> Option<Fields> {
             if !hello.protocols.is_empty() {
                 fields.push((TlsPart::Protocols, listed(&hello.protocols)));
             }
-            fields.extend(hello.server_name.map(|name| (TlsPart::ServerName, name)));
+            if let Some(mut name) = hello.server_name {
+                // A final dot names the same server.
+                while name.pop_if(|last| *last == b'.').is_some() {}
+                fields.push((TlsPart::ServerName, name));
+            }
         }
         Message::Certificates(list) if !list.is_empty() => {
             let first = Certificate::first_of(&list)?;

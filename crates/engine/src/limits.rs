@@ -65,3 +65,7 @@ pub const MAX_RAW_OWNERS: usize = 1024;
 /// Rules that are logged as unanswered at once, of those that block and of the others. One refused ask
 /// can leave thousands undecided.
 pub const MAX_UNANSWERED_LOGGED: usize = 8;
+
+/// Messages of one connection that a `pass` rule has exempted from keywords and lists. Past it, the
+/// oldest one that is not being read loses its exemption.
+pub const MAX_EXEMPT_MESSAGES: usize = 4096;

@@ -19,7 +19,12 @@ pub struct Overrides(pub HashMap<RuleId, Override>);
 
 impl Overrides {
     fn of(&self, rule: &Rule) -> Option<Override> {
-        self.0.get(&RuleId(rule.gid, rule.sid)).copied().filter(|_| rule.action != Action::Pass)
+        self.for_id(RuleId(rule.gid, rule.sid), rule.action)
+    }
+
+    /// The change to the rule with this id, which was signed with `action`.
+    pub(crate) fn for_id(&self, id: RuleId, action: Action) -> Option<Override> {
+        self.0.get(&id).copied().filter(|_| action != Action::Pass)
     }
 
     /// Those that change none of `rules`.

@@ -36,6 +36,8 @@ pub struct Program {
     /// The fields whose text comes with their steps, as some rule needs it.
     pub(crate) texts: foldhash::HashSet<Field>,
     pub(crate) regexes: Regexes,
+    /// Whether any rule, at any stage, comes from a list of keywords, domains or URLs.
+    pub(crate) has_lists: bool,
     pub(crate) memory: Arc<Memory>,
 }
 
@@ -76,7 +78,7 @@ impl Program {
             (0..rule.variants.len())
                 .for_each(|nth| program.add((number, nth), rule, &mut known_chains));
         }
-        Self { rules, ..program }
+        Self { has_lists: rules.iter().any(Rule::is_from_list), rules, ..program }
     }
 
     /// The rules, in the order that findings refer to.

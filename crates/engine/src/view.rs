@@ -60,6 +60,7 @@ impl<'a> View<'a> {
             })
         };
         (applies
+            && variant.versions.include(self.course.is_http2())
             && (clause.is_asked || clause.chains.iter().all(holds))
             && variant.sizes.iter().all(has_size))
         .then_some(())?;

@@ -208,3 +208,31 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_header_rule_holds_on_http3() {
+    let set = load(
+        r#"drop http any any -> any any (http.header; content:"User-Agent|3a 20|x"; content:!"Referer"; sid:1;)"#,
+    );
+    // From QPACK's static table: GET, https, the path /, and the names of the two headers.
+    let (start, agent, referer) = (b"\x00\x00\xd1\xd7\xc1", b"\x5f\x50\x01x", b"\x5d\x01/");
+    for (headers, blocks) in [(agent.to_vec(), true), ([&agent[..], referer].concat(), false)] {
+        let frame = [&[1, (start.len() + headers.len()) as u8], &start[..], &headers].concat();
+        let mut connection = support::connector(&set, Enforcement::Exact)("10.0.0.1:1").for_http3();
+        let findings = connection.inspect_stream(ToServer, 0, bb_engine::StreamPart::Data(&frame));
+        assert_eq!(findings.unwrap(), Vec::from_iter(blocks.then(|| alert(0, Some(0)))));
+    }
+}
+
+#[test]
+fn a_server_names_final_dot_changes_nothing() {
+    use bb_decrypt::tls::{Hello, Message};
+    let set =
+        load(r#"drop tls any any -> any any (tls.sni; content:"listed.test"; endswith; sid:1;)"#);
+    let hello = Hello { server_name: Some(b"listed.test.".to_vec()), ..Hello::default() };
+    let mut connection = support::connector(&set, Enforcement::Exact)("10.0.0.1:1");
+    assert_eq!(
+        connection.inspect_message(ToServer, Message::Hello(hello.into())),
+        [alert(0, None)]
+    );
+}

@@ -21,7 +21,7 @@ use bb_manifest::{Depth, Direction, Notice, PerDirection, Step};
 
 pub use body::{Coder, Coding, Progress};
 pub use decoded::Decoded;
-pub use head::{ODDITIES, normalise_uri};
+pub use head::{ODDITIES, normalise_uri, plain_path_characters};
 pub use http3::StreamPart;
 use output::{Output, Tally};
 

@@ -73,11 +73,11 @@ pub enum Buffer {
     /// The stream as it was sent, but without bodies past their depth, with WebSocket frames
     /// unmasked, and with each HTTP/2 head also as text.
     Raw,
-    /// A request's path and query, percent-decoded and without dot segments or doubled slashes.
+    /// A request's path and query, decoded once, and with the path in its normal form.
     Uri,
     /// A request's target as it was sent.
     RawUri,
-    /// A request's host in lower case, without its port.
+    /// A request's host in lower case, without its port or a final dot.
     Host,
     /// That host, a line feed, and the normalised path and query. Only URL lists read it.
     Url,

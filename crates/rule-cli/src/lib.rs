@@ -47,7 +47,8 @@ pub struct RuleFlags {
     #[arg(long, value_name = "FILE")]
     drop_conf: Option<PathBuf>,
 
-    /// Fail on a bad line. `bb-rules compile` also fails on a keyword, `drop` or `pass` rule that cannot run
+    /// Fail on a bad line. `bb-rules compile` also fails on a keyword, `drop` or `pass` rule that cannot
+    /// run, and on a weakened `drop` rule, unless that is weakened only through bb-proxy
     #[arg(long)]
     pub strict: bool,
 }

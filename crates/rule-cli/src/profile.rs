@@ -30,7 +30,8 @@ pub struct ProfileFlags {
     #[arg(long, value_enum)]
     suite: Option<Suite>,
 
-    /// Leave out rules that being blind would weaken
+    /// Leave out weakened rules, but for those that are weakened only on HTTP/2 and HTTP/3 or
+    /// through bb-proxy
     #[arg(long)]
     exact_only: bool,
 

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::compile::Picks;
 use crate::{Choices, Keyword, Rule, Screening, Unsupported, limits};
 
-const FORMAT: Format = Format { name: "bundle", version: 1 };
-const PURPOSE: &str = "blindbox v1 bundle";
+const FORMAT: Format = Format { name: "bundle", version: 2 };
+const PURPOSE: &str = "blindbox v2 bundle";
 
 /// What the rule generator gives a middlebox. Its signatures have been checked.
 pub struct Bundle {
@@ -72,6 +72,16 @@ pub enum BundleError {
     /// The file is not a whole bundle.
     #[error("cannot use {0}: {1}; copy it again, or make a new one with `bb-rules compile`")]
     Format(String, FormatError),
+    /// The file is in the format of an earlier release.
+    #[error(
+        "cannot use {0}: an earlier release of BlindBox made it; `bb-rules upgrade FILE` signs it again in today's format"
+    )]
+    Outdated(String),
+    /// The file is the opening of such a bundle.
+    #[error(
+        "cannot use {0}: an earlier release of BlindBox made it; after `bb-rules upgrade` of its bundle, `bb-rules disclose` makes a new opening"
+    )]
+    OutdatedDisclosure(String),
     /// The file was changed after it was signed.
     #[error("cannot use {0}: it was changed after signing; make a new one with `bb-rules compile`")]
     Signature(String),
@@ -108,6 +118,9 @@ impl Bundle {
     /// The same for the bytes of a file that is called `name`.
     pub fn open(bytes: &[u8], name: &dyn std::fmt::Display) -> Result<Self, BundleError> {
         let name = || name.to_string();
+        if Self::is_outdated(bytes) {
+            return Err(BundleError::Outdated(name()));
+        }
         let stored: Stored =
             FORMAT.open(bytes).map_err(|cause| BundleError::Format(name(), cause))?;
         let signed = FORMAT.seal(&(&stored.manifest, &stored.secret));
@@ -119,6 +132,16 @@ impl Bundle {
             manifest: manifest.map_err(|cause| BundleError::Manifest(name(), cause))?,
             stored,
         })
+    }
+
+    /// Whether `bytes` are a bundle of an earlier release, which needs an [`upgrade`](crate::upgrade()).
+    pub fn is_outdated(bytes: &[u8]) -> bool {
+        is_earlier(FORMAT, bytes)
+    }
+
+    /// The bytes of its file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        FORMAT.seal(&self.stored).to_vec()
     }
 
     /// Writes the bundle atomically, private to its owner. It replaces a bundle and nothing else.
@@ -155,6 +178,12 @@ impl Bundle {
     pub fn signer(&self) -> &PublicKey<Signing> {
         &self.stored.signer
     }
+}
+
+/// Whether `bytes` start as an earlier version of `format` does.
+pub(crate) fn is_earlier(format: Format, bytes: &[u8]) -> bool {
+    let header = format.check_header(bytes, b'\n');
+    matches!(header, Err(FormatError::Version(version)) if version < format.version)
 }
 
 pub(crate) fn save_over_own_kind(

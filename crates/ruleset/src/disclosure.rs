@@ -7,11 +7,11 @@ use bb_manifest::{Lane, Manifest, ManifestError, PublicKey, SignedManifest, Sign
 use bb_rule_prep::{Input, Opening};
 use serde::{Deserialize, Serialize};
 
-use crate::bundle::save_over_own_kind;
+use crate::bundle::{is_earlier, save_over_own_kind};
 use crate::compile::{Picks, fit_with, lay_out};
 use crate::{Bundle, BundleError, Choices, Rule, RuleSet, limits};
 
-const FORMAT: Format = Format { name: "rule-opening", version: 1 };
+const FORMAT: Format = Format { name: "rule-opening", version: 2 };
 
 /// A manifest, the opening of its commitment, and the compiler's choices. It holds no rule's text,
 /// but whoever has it can test guesses at the rules.
@@ -56,6 +56,9 @@ impl Disclosure {
     pub fn load(path: &Path) -> Result<Self, BundleError> {
         let bytes =
             bb_files::read(path, limits::MAX_BUNDLE_LEN).map_err(BundleError::Disclosure)?;
+        if is_earlier(FORMAT, &bytes) {
+            return Err(BundleError::OutdatedDisclosure(path.display().to_string()));
+        }
         FORMAT.open(&bytes).map_err(|cause| {
             BundleError::Disclosure(FileError::new("use", path, std::io::Error::other(cause)))
         })

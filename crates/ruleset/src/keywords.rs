@@ -1,11 +1,15 @@
 //! Keyword lists: one watermark or phrase a line (the paper's Protocol I).
 
-use bb_manifest::{Buffer, Direction};
+use bb_manifest::{Buffer, Direction, TOKEN_LEN};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{Content, Keyword, Place, Rule, Unsupported, Variant, limits};
 
 /// The group of all keywords, which no public rule set uses.
-const GID: u32 = 900;
+pub const GID: u32 = 900;
+
+/// What a browser escapes in a path, besides bytes that are not ASCII.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
 
 /// Each keyword of a list with its line's number.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -34,8 +38,22 @@ pub fn rule(text: &str, place: Place, sid: u32) -> Result<Rule, Unsupported> {
     let mut rule =
         Rule::of_list(place, (GID, sid), |list| format!("Keyword on line {line} of {list}"));
     rule.variants = places.map(variant).into();
+    rule.variants.extend(in_path(&keyword));
     if text.len() > limits::MAX_CONTENT_LEN {
         return Err(rule.unsupported("the keyword is longer than 4096 bytes"));
     }
     Ok(rule)
+}
+
+/// The variant that finds a keyword in a request's path, if normalising a path changes it.
+pub fn in_path(keyword: &Keyword) -> Option<Variant> {
+    let plain = bb_fields::plain_path_characters(&keyword.text);
+    let (text, buffer) = match plain.len() >= keyword.text.len().min(TOKEN_LEN) {
+        _ if plain == keyword.text => return None,
+        true => (plain, Buffer::Uri),
+        // That could be too short to look for, so this is the keyword as a browser sends it.
+        false => (percent_encode(&keyword.text, ESCAPED).to_string().into_bytes(), Buffer::Raw),
+    };
+    let keyword = Keyword { text: text.to_ascii_lowercase(), fold: true };
+    Some(Variant::of(Direction::ToServer, vec![Content::anywhere(keyword, buffer)]))
 }

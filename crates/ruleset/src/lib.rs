@@ -3,7 +3,9 @@
 //! [`RuleSet`] loads files into [`Rule`]s. [`compile`] fits those to a profile, where
 //! each ends up exact, weakened (how) or unsupported (why), and signs the [`Bundle`].
 
+mod adapt;
 mod bundle;
+mod classes;
 mod compile;
 mod condition;
 mod config;
@@ -20,6 +22,8 @@ mod selection;
 mod snort;
 mod sources;
 mod state;
+mod upgrade;
+mod weakness;
 
 pub use bb_harmless::Model;
 pub use bundle::{Bundle, BundleError, Cover, Secret};
@@ -34,7 +38,9 @@ pub use passage::{
     Absence, Bounds, Comparison, Jump, Operator, Passage, Read, Test, Transform, Value,
 };
 pub use rule::{
-    Action, Content, Keyword, Place, Protocol, Rule, Script, Stage, Unsupported, Variant,
+    Action, Content, Keyword, Place, Protocol, Rule, Script, Stage, Unsupported, Variant, Versions,
 };
 pub use selection::{Effect, RuleId};
 pub use state::{BitOperation, BitUse, Rate, RateKind, Track};
+pub use upgrade::{Change, UpgradeError, Upgraded, upgrade};
+pub use weakness::{Traffic, Weakness};

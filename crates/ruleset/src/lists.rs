@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Passage, Place, Protocol, Rule, Test, Unsupported, Variant, limits};
 
 /// The group of all lists' rules, which no public rule set uses.
-const GID: u32 = 901;
+pub const GID: u32 = 901;
 
 /// What hosts files say of the machine itself.
 const OWN_NAMES: [&str; 4] = ["localhost.localdomain", "0.0.0.0", "127.0.0.1", "::1"];
@@ -27,13 +27,24 @@ pub struct Listing {
 }
 
 impl Listing {
-    fn new(shape: Shape, mut items: Vec<Vec<u8>>) -> Self {
+    pub(crate) fn new(shape: Shape, mut items: Vec<Vec<u8>>) -> Self {
         items.sort_unstable();
         items.dedup();
         let spans = items
             .iter()
             .scan(0, |end, item| Some((std::mem::replace(end, *end + item.len() as u32), *end)));
         Self { shape, spans: spans.collect(), text: items.concat().into() }
+    }
+
+    /// A set of URLs, each a host, a line feed and a normalised path in lower case.
+    pub(crate) fn of_urls(urls: Vec<Vec<u8>>) -> Self {
+        let (mut labels, mut path_len) = (0, 0);
+        for url in &urls {
+            let host_len = url.iter().position(|&byte| byte == b'\n').unwrap_or(url.len());
+            labels = labels.max(url[..host_len].split(|&byte| byte == b'.').count() as u8);
+            path_len = path_len.max(url.len().saturating_sub(host_len + 1) as u16);
+        }
+        Self::new(Shape::Urls { labels, path_len }, urls)
     }
 
     /// The domains of a list, or the number and the fault of a line that is not one.
@@ -89,7 +100,7 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
         Rule::of_list(place, (GID, *last_sid), |list| format!("{what} listed in {list}"))
     };
     let mut list = List { rules: Vec::new(), bad_lines: Vec::new() };
-    let (mut domains, mut urls, mut most) = (Vec::new(), Vec::new(), (0, 0));
+    let (mut domains, mut urls) = (Vec::new(), Vec::new());
     for (number, line) in lines(text) {
         let found = entries(line).inspect_err(|cause| list.bad_lines.push((number, line, cause)));
         for (host, path) in found.unwrap_or_default() {
@@ -104,14 +115,13 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
                 "a listed URL can have 16 labels in its host, and 512 bytes after it"
             } else {
                 urls.push([host.as_bytes(), b"\n", &path.to_ascii_lowercase()].concat());
-                most = (most.0.max(size.0 as u8), most.1.max(size.1 as u16));
                 continue;
             };
             list.rules.push(Err(rule(number, "URL").unsupported(refusal)));
         }
     }
     let domains = Listing::new(Shape::Domains, domains);
-    let urls = Listing::new(Shape::Urls { labels: most.0, path_len: most.1 }, urls);
+    let urls = Listing::of_urls(urls);
     for (what, protocol, buffer, listing) in [
         ("Server name", Protocol::Tls, Buffer::Tls(TlsPart::ServerName), &domains),
         ("Host", Protocol::Http, Buffer::Host, &domains),

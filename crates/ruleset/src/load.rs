@@ -111,6 +111,13 @@ impl RuleSet {
         Ok(set)
     }
 
+    /// A set of rules that have been read already.
+    pub(crate) fn of(rules: impl Iterator<Item = Result<Rule, Unsupported>>) -> Self {
+        let mut set = Self::default();
+        rules.for_each(|rule| set.insert((1, rule), ""));
+        set
+    }
+
     /// Has the filters in `text` apply to the rules that are added from now on.
     pub fn add_filters(&mut self, effect: Effect, file: &str, text: &str) {
         for (line, text) in snort::logical_lines(text) {

@@ -4,7 +4,7 @@ use bb_asks::Location;
 use bb_manifest::{Buffer, Direction};
 use serde::{Deserialize, Serialize};
 
-use crate::{BitUse, Bounds, Condition, Header, Lead, Passage, Rate};
+use crate::{BitUse, Bounds, Condition, Header, Lead, Passage, Rate, Weakness};
 
 /// A rule, whatever file it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct Rule {
     pub rev: u32,
     /// The text of its alerts.
     pub message: String,
-    /// Its `classtype`, or the description of that in `classification.config`.
+    /// The description of its `classtype`, or that name itself if the class is unknown.
     pub category: String,
     /// Its `priority`: 1 is the highest.
     pub severity: u8,
@@ -44,7 +44,7 @@ pub struct Rule {
     /// Whether it only changes bits, and logs nothing.
     pub silent: bool,
     /// How the variants differ from what was written. Empty if the rule is exact.
-    pub weakened: Vec<String>,
+    pub weakened: Vec<Weakness>,
     /// Between whom it logs nothing, as `suppress` says.
     pub suppressed: Vec<Header>,
     /// What it runs on, if it is in a bundle.
@@ -101,7 +101,8 @@ pub enum Action {
     Alert,
     /// Log it and end the connection. `reject` is read as this.
     Drop,
-    /// Judge the connection no further.
+    /// Judge the connection no further. If the rule reads a message, keywords and lists still
+    /// apply to the connection's other exchanges.
     Pass,
 }
 
@@ -110,6 +111,8 @@ pub enum Action {
 pub struct Variant {
     /// Who sends them.
     pub direction: Direction,
+    /// The versions of HTTP that they are spelt for.
+    pub versions: Versions,
     /// The contents, as they were ordered.
     pub contents: Vec<Content>,
     /// The lengths that whole buffers must have.
@@ -120,10 +123,35 @@ pub struct Variant {
     pub lead: Option<Box<Lead>>,
 }
 
+/// The versions of HTTP that a variant applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Versions {
+    /// Any stream.
+    All,
+    /// Any stream but one of HTTP/2 or HTTP/3.
+    Http1,
+    /// HTTP/2 and HTTP/3.
+    Http2,
+}
+
+impl Versions {
+    /// Whether they include a stream's version. HTTP/3 counts as HTTP/2.
+    pub fn include(self, is_http2: bool) -> bool {
+        self == Self::All || (self == Self::Http2) == is_http2
+    }
+}
+
 impl Variant {
     /// A variant with only these contents.
     pub fn of(direction: Direction, contents: Vec<Content>) -> Self {
-        Self { direction, contents, sizes: Vec::new(), passages: Vec::new(), lead: None }
+        Self {
+            direction,
+            versions: Versions::All,
+            contents,
+            sizes: Vec::new(),
+            passages: Vec::new(),
+            lead: None,
+        }
     }
 
     /// The buffer of each of its tests.
@@ -294,6 +322,11 @@ impl Rule {
     /// Its group and its number.
     pub fn id(&self) -> (u32, u32) {
         (self.gid, self.sid)
+    }
+
+    /// Whether it comes from a list of keywords, domains or URLs.
+    pub fn is_from_list(&self) -> bool {
+        [crate::keywords::GID, crate::lists::GID].contains(&self.gid)
     }
 
     /// Whether it tests a bit that `other` changes.

@@ -258,3 +258,22 @@ fn suricata_updates_filters_enable_disable_and_drop() {
     let set = load(&[(Disable, "re:(\nheartbleed\n12x\nre:\nmulti:")]);
     assert_eq!(Vec::from_iter(set.bad_lines().iter().map(|line| line.place.line)), [1, 2, 3, 4, 5]);
 }
+
+#[test]
+fn the_stock_classes_are_built_in_and_a_file_overrides_them() {
+    let rules = ["trojan-activity;", "Bad-Unknown;", "bad-unknown; priority:4;", "own-class;"];
+    let rule =
+        |(sid, class)| format!("alert tcp any any -> any any (classtype:{class} sid:{sid};)\n");
+    let folder = folder(&[
+        ("a.rules", &(1..).zip(rules).map(rule).collect::<String>()),
+        ("classes", "config classification: trojan-activity,Our own words,2\n"),
+    ]);
+    let classes = |configs: &[PathBuf]| {
+        let set = load(folder.path().join("a.rules"), configs);
+        Vec::from_iter(set.rules().map(|rule| format!("{} {}", rule.severity, rule.category)))
+    };
+    let others = ["2 Potentially Bad Traffic", "4 Potentially Bad Traffic", "3 own-class"];
+    assert_eq!(classes(&[]), [&["1 A Network Trojan was detected"], &others[..]].concat());
+    let own = classes(&[folder.path().join("classes")]);
+    assert_eq!(own, [&["2 Our own words"], &others[..]].concat());
+}

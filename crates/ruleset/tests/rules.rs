@@ -148,7 +148,7 @@ fn a_weakened_rule_says_how_and_loses_what_counted_from_a_short_content() {
     .replace('\n', "");
     let weakened = bundle(&text, |_| ());
     let weakened = &weakened.secret().rules[0];
-    assert!(weakened.weakened[0].contains("shorter than 8"));
+    assert!(weakened.weakened[0].how.contains("shorter than 8"));
     assert_eq!(
         weakened.variants,
         rule(r#"http.uri; content:"12345678"; content:"abcdefgh";"#).variants

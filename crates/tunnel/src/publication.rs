@@ -4,8 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
-use bb_files::{Access, FileError, Format};
+use bb_files::{Access, FileError, Format, FormatError};
 use bb_manifest::{PublicKey, Role, SecretKey, Signature, Signing, Timestamp};
+use bb_ruleset::{Bundle, BundleError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -59,6 +60,24 @@ impl Publication {
         Self { version, deadlines: vec![(version, Timestamp::now() + grace)], nonce, sealed }
     }
 
+    /// The same version, with the same deadlines, of other `contents`.
+    pub fn with_contents(self, contents: &impl Serialize, key: &[u8; 32]) -> Self {
+        Self {
+            deadlines: self.deadlines,
+            ..Self::seal(contents, self.version, Duration::ZERO, key)
+        }
+    }
+
+    /// Signs it, and gives the bytes of its file.
+    pub fn to_bytes(&self, key: &SecretKey<Signing>) -> Vec<u8> {
+        FORMAT.seal(&(self, key.sign(PURPOSE, &wire::encode(self)))).to_vec()
+    }
+
+    /// Whether `bytes` start as a publication's file does.
+    pub fn is_one(bytes: &[u8]) -> bool {
+        !matches!(FORMAT.check_header(bytes, b'\n'), Err(FormatError::OtherKind(_)))
+    }
+
     /// Signs it, and writes its file. Only an earlier version is overwritten, whose deadlines it takes over.
     pub fn save(&mut self, path: &Path, key: &SecretKey<Signing>) -> Result<(), String> {
         let earlier = bb_files::read(path, limits::MAX_PUBLICATION_LEN as u64)
@@ -80,7 +99,7 @@ impl Publication {
             }
         }
         let write = if earlier.is_some() { bb_files::replace } else { bb_files::create };
-        write(path, &FORMAT.seal(&(&*self, key.sign(PURPOSE, &wire::encode(self)))), Access::Public)
+        write(path, &self.to_bytes(key), Access::Public)
             .map_err(|cause: FileError| cause.to_string())
     }
 
@@ -94,8 +113,18 @@ impl Publication {
         })
     }
 
-    /// Decrypts its contents.
+    /// Decrypts its contents, which are a graph's text and perhaps a bundle. A bundle of an earlier
+    /// release is refused here, so that a gateway never announces what its clients cannot run.
     pub fn contents<T: DeserializeOwned>(&self, key: &[u8; 32]) -> Result<T, String> {
+        let (_, bundle): (String, Option<serde_bytes::ByteBuf>) = self.contents_to_upgrade(key)?;
+        if bundle.is_some_and(|bundle| Bundle::is_outdated(&bundle)) {
+            return Err(BundleError::Outdated("its bundle".into()).to_string());
+        }
+        self.contents_to_upgrade(key)
+    }
+
+    /// Decrypts its contents, whichever release made the bundle in them.
+    pub fn contents_to_upgrade<T: DeserializeOwned>(&self, key: &[u8; 32]) -> Result<T, String> {
         let mut bytes = Zeroizing::new(self.sealed.clone());
         let text = cipher(key).open_in_place(
             Nonce::assume_unique_for_key(self.nonce),

@@ -252,6 +252,13 @@ impl Blind {
             (self.has_passed, self.cause, self.keys) = (true, None, None);
             self.on_tags.has_passed = true;
         }
+        // Keywords and lists are all that is left, and they need no plaintext.
+        if findings
+            .iter()
+            .any(|(_, found)| matches!(found, Finding::Gap { gap: Gap::ExchangePassed, .. }))
+        {
+            (self.cause, self.keys) = (None, None);
+        }
         findings
     }
 }

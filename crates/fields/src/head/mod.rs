@@ -1,12 +1,14 @@
 //! What a head means, whichever version of HTTP carried it.
 
 mod buffers;
+mod characters;
 mod uri;
 
 use bb_manifest::{Buffer, Depth, MessageKind, Notice};
 use httparse::Header;
 
 pub use buffers::lines_of;
+pub use characters::plain_path_characters;
 pub use uri::normalise as normalise_uri;
 
 use crate::body::{Body, Coder, Coding, Stack};

@@ -54,7 +54,7 @@ fn interleaved_streams_give_suricatas_buffers() {
     assert_eq!([0, 1].map(|message| summary.text(message, Buffer::Body)), ["keyword", "other"]);
     let fields = [Buffer::Uri, Buffer::Host, Buffer::Cookie, Buffer::StartLine]
         .map(|buffer| summary.text(2, buffer));
-    assert_eq!(fields, ["/b", "a.example.", "a=1; b=2", "GET /a/../%62 HTTP/2\r\n"]);
+    assert_eq!(fields, ["/b", "a.example", "a=1; b=2", "GET /a/../%62 HTTP/2\r\n"]);
     assert!(
         summary.raw().contains("cache-control: no-cache\r\n")
             && summary.raw().contains("x-trailer: late\r\n")

@@ -2,9 +2,12 @@
 
 mod asks;
 mod damaged_state;
+mod everywhere;
+mod exemptions;
 mod expansion;
 mod fuzzed;
 mod handshake_rules;
+mod header_rules;
 mod hostile_asks;
 mod hostile_endpoint;
 mod hostile_middlebox;
@@ -13,7 +16,9 @@ mod operating;
 mod preparation;
 mod probable_cause;
 mod properties;
+mod spellings;
 mod stream;
+mod weakening;
 
 use bb_harness::{Connection, Lab};
 use bb_https::{Error, Mode, Reason};

@@ -12,6 +12,7 @@ use proptest::sample::{Index, select};
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{RngSeed, TestRunner};
 
+use super::everywhere::frame;
 use super::*;
 
 /// Few, overlapping and self-similar, so that rules often match and often just miss.
@@ -123,10 +124,6 @@ fn in_http1(start: &str, (header, coding, body, size): &Message) -> Vec<u8> {
 
 /// All the heads, and then the bodies' frames in turns.
 fn in_http2(messages: Vec<(Vec<(&str, &str)>, &Message)>) -> Vec<u8> {
-    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
-        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
-            .concat()
-    };
     let (mut hpack, mut frames) = (loona_hpack::Encoder::new(), vec![(0, frame(4, 0, 0, &[]))]);
     for (stream, (start, (header, coding, body, size))) in (1..).step_by(2).zip(messages) {
         let headers = start.into_iter().chain([("x", &header[..]), ("content-encoding", coding)]);

@@ -7,17 +7,18 @@ use bb_manifest::{Buffer, Entry, Field, Privacy, Shape, TOKEN_LEN};
 
 use super::Choices;
 use super::layout::{LaneKind, Layout};
-use crate::{Action, Condition, Content, Cover, Keyword, Rule, Stage, Unsupported, Variant};
+use crate::{
+    Action, Condition, Content, Cover, Keyword, Rule, Stage, Unsupported, Variant, Weakness,
+};
 
 const NEEDS_EDGES: &str = "a content may be missed inside a longer word";
 
 pub fn fit(rule: &Rule, choices: &Choices) -> Result<Rule, Unsupported> {
     match on_tags(rule.clone(), choices.shape) {
         Ok(fitted)
-            if fitted
-                .weakened
-                .iter()
-                .all(|how| how == NEEDS_EDGES || rule.weakened.contains(how)) =>
+            if fitted.weakened.iter().all(|weakness| {
+                weakness.how == NEEDS_EDGES || rule.weakened.contains(weakness)
+            }) =>
         {
             Ok(fitted)
         }
@@ -30,7 +31,8 @@ pub fn on_plaintext(rule: &Rule, choices: &Choices) -> Option<Rule> {
     let is_allowed = choices.privacy == Privacy::ProbableCause && rule.action != Action::Pass;
     let screen = is_allowed.then(|| screen(rule)).flatten()?;
     let mut rule = rule.clone();
-    rule.weakened.extend(needs_edges(&screen, choices.shape).then(|| NEEDS_EDGES.into()));
+    rule.weakened
+        .extend(needs_edges(&screen, choices.shape).then(|| Weakness::everywhere(NEEDS_EDGES)));
     Some(rule)
 }
 
@@ -40,9 +42,10 @@ fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
     let passages = || rule.variants.iter().flat_map(|variant| &variant.passages);
     let needs_text = passages().next().is_some()
         || rule.conditions.iter().any(|c| !matches!(c, Condition::Packet(_)));
-    let refusal = if contents().all(|content| content.negated || is_short(content))
-        && (needs_text || !rule.is_bare())
-    {
+    let lacks_text = |variant: &Variant| {
+        variant.contents.iter().all(|content| content.negated || is_short(content))
+    };
+    let refusal = if rule.variants.iter().any(lacks_text) && (needs_text || !rule.is_bare()) {
         Some("it has no text of 8 bytes or more to look for")
     } else if contents().any(|content| content.fast_pattern && is_short(content)) {
         // What is left without it is typically common text, which would raise alerts on everything.
@@ -58,9 +61,11 @@ fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
         return Err(rule.unsupported(reason));
     }
     if contents().any(is_short) {
-        rule.weakened.push("contents shorter than 8 bytes are left out, so it matches more".into());
+        rule.weakened.push(Weakness::everywhere(
+            "contents shorter than 8 bytes are left out, so it matches more",
+        ));
     }
-    rule.weakened.extend(needs_edges(&rule, shape).then(|| NEEDS_EDGES.into()));
+    rule.weakened.extend(needs_edges(&rule, shape).then(|| Weakness::everywhere(NEEDS_EDGES)));
     rule.stage = Stage::Tags;
     for variant in &mut rule.variants {
         // The buffers whose last positive content was left out, so nothing can count from it.
@@ -109,9 +114,11 @@ pub fn screen(rule: &Rule) -> Option<Rule> {
             fast_pattern: content.fast_pattern,
             ..Content::anywhere(content.keyword.clone(), content.buffer)
         };
-        screen
-            .variants
-            .push(Variant::of(variant.direction, long.into_iter().map(anywhere).collect()));
+        let contents = long.into_iter().map(anywhere).collect();
+        screen.variants.push(Variant {
+            versions: variant.versions,
+            ..Variant::of(variant.direction, contents)
+        });
     }
     Some(screen)
 }

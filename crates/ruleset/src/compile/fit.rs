@@ -50,10 +50,10 @@ pub fn fit_with(set: &RuleSet, choices: &Choices, picker: Picker<'_>) -> Fitting
         match outcome {
             // A `pass` rule that matched more would switch inspection off.
             Ok(rule)
-                if !rule.weakened.is_empty()
+                if rule.general_weaknesses().next().is_some()
                     && (choices.exact_only || rule.action == Action::Pass) =>
             {
-                let reason = format!("it would be weakened: {}", rule.weakened.join("; "));
+                let reason = format!("it would be weakened: {}", rule.describe_weaknesses());
                 fitting.unsupported.push(rule.unsupported(reason));
             }
             Ok(rule) => {

@@ -4,7 +4,7 @@ mod bits;
 mod classic;
 mod fit;
 mod layout;
-mod pick;
+pub(crate) mod pick;
 mod screened;
 
 use std::collections::HashSet;
@@ -137,7 +137,16 @@ pub fn compile(
     settings: &Settings,
     key: &SecretKey<Signing>,
 ) -> Result<Bundle, CompileError> {
-    let fitting = fit(set, &settings.choices, &settings.harmless);
+    sign(set, fit(set, &settings.choices, &settings.harmless), settings, key)
+}
+
+/// Signs a bundle of the rules of `set` as they have been fitted.
+pub(crate) fn sign(
+    set: &RuleSet,
+    fitting: Fitting,
+    settings: &Settings,
+    key: &SecretKey<Signing>,
+) -> Result<Bundle, CompileError> {
     let (secret, lanes, asking) = lay_out(set, fitting, &settings.choices, settings.epoch_tokens);
     let opens = !secret.screens.is_empty() || !asking.openable.is_empty();
     let privacy = if opens { Privacy::ProbableCause } else { Privacy::ExactMatch };

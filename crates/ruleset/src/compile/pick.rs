@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::screened::{needs_scan, opened_buffers};
 use crate::{Action, Content, Rule, Variant};
 
+/// The two refusals that depend on the model of harmless traffic.
+pub const COMMON: &str = "its contents are common in harmless traffic";
+pub const OFTEN_OPENED: &str = "harmless traffic would often be opened for it";
+
 /// The least rarity of an anchor with a scan under it.
 const MIN_ANCHOR: f32 = 4.0;
 
@@ -60,7 +64,7 @@ pub struct Grid {
     pub width: u8,
     pub stride: u8,
     pub tag_len: u8,
-    is_streamed: bool,
+    pub is_streamed: bool,
 }
 
 impl Grid {
@@ -158,7 +162,7 @@ pub fn best(
         if (window_rarity < grid.least_rarities().0 && !is_whole_rule)
             || (rarity < MIN_ANCHOR && needs_scan(rule, variant, content))
         {
-            refusal = "its contents are common in harmless traffic";
+            refusal = COMMON;
             continue;
         }
         // An anchor in a head would have a whole body scanned, with no guard.
@@ -174,7 +178,7 @@ pub fn best(
     if !opened_buffers(rule, variant).is_empty()
         && joint_rarity(positive().map(|(_, content)| content), model) < MIN_OPENING
     {
-        return Err("harmless traffic would often be opened for it");
+        return Err(OFTEN_OPENED);
     }
     pick.guards = guards(variant, &pick, model);
     Ok(pick)

@@ -11,7 +11,7 @@ use super::layout::{LaneKind, Layout};
 use super::pick::{self, Grid, Pick, Picker, Picks};
 use crate::{
     Anchor, Condition, Content, Keyword, Lead, Rule, Screening, Source, Stage, Sweep, Test,
-    Unsupported, Variant,
+    Traffic, Unsupported, Variant, Versions, Weakness,
 };
 
 /// The budgets of a manifest. Twice the usual depth of a response is retained, and the reserve pays
@@ -42,7 +42,7 @@ pub fn fit(
             .any(|condition| !matches!(condition, Condition::Packet(_) | Condition::StreamSize(..)))
         {
             Err("it tests the TLS handshake beside the text")
-        } else if variant.contents.is_empty() && variant.passages.is_empty() {
+        } else if !needs_anchor(variant) {
             Ok(None)
         } else if on_raw().any(|passage| !passage.transforms.is_empty()) {
             Err("it transforms the raw stream")
@@ -54,9 +54,29 @@ pub fn fit(
             is_allowed.then_some(Some(pick)).ok_or("it needs the text itself, as for `pcre` or a script, and so `--privacy probable-cause`")
         }
     };
-    let picked = rule.variants.iter().enumerate().map(pick).collect::<Result<_, _>>();
-    picks.insert(rule.id(), picked.map_err(|reason| rule.unsupported(reason))?);
-    Ok(Rule { stage: Stage::Tags, ..rule.clone() })
+    let (mut kept, mut picked, mut lost) = (Vec::new(), Vec::new(), Vec::new());
+    for (nth, variant) in rule.variants.iter().enumerate() {
+        let outcome = pick((nth, variant));
+        match outcome {
+            Ok(_) => kept.push(variant.clone()),
+            // The compiler added this variant, and the written ones can run without it.
+            Err(reason) if variant.versions == Versions::Http2 => {
+                lost.push((variant.direction, Weakness::missing(Traffic::Http2, reason)))
+            }
+            Err(reason) => return Err(rule.unsupported(reason)),
+        }
+        picked.push(outcome.unwrap_or_default());
+    }
+    picks.insert(rule.id(), picked);
+    let mut fitted = Rule { stage: Stage::Tags, variants: kept, ..rule.clone() };
+    for (direction, weakness) in lost {
+        fitted.weaken(direction, weakness);
+    }
+    Ok(fitted)
+}
+
+fn needs_anchor(variant: &Variant) -> bool {
+    !variant.contents.is_empty() || !variant.passages.is_empty()
 }
 
 /// The buffers whose text a variant needs.
@@ -117,13 +137,16 @@ impl Leads {
             self.fields
                 .extend(Direction::BOTH.map(|direction| Field { direction, buffer: Buffer::Raw }));
         }
-        for (nth, pick) in picks.iter().enumerate() {
+        // A variant that was left out has no pick.
+        let mut picks = picks.iter().flatten();
+        for nth in 0..rule.variants.len() {
             let variant = &rule.variants[nth];
+            let pick = if needs_anchor(variant) { picks.next() } else { None };
             self.fields.extend(
                 variant.buffers().map(|buffer| Field { direction: variant.direction, buffer }),
             );
             rule.variants[nth].lead =
-                pick.as_ref().map(|pick| self.lead(rule, variant, pick, layout).into());
+                pick.map(|pick| self.lead(rule, variant, pick, layout).into());
         }
     }
 

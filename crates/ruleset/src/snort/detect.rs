@@ -5,7 +5,9 @@ use bb_manifest::{Buffer, Direction};
 use super::payload::{self, Payload};
 use super::syntax::Opt;
 use super::{Context, Fault, Problem, buffers, conditions, unsupported};
-use crate::{Condition, Packet, PacketTest, Protocol, RateKind, Rule, Script, Variant};
+use crate::{Condition, Packet, PacketTest, Protocol, RateKind, Rule, Script, Variant, Weakness};
+
+const WHOLE_UPLOAD: &str = "in an upload, `file.data` is the whole body and not each file";
 
 const OWN_KEYWORDS: [&str; 5] = ["flow", "service", "ip_proto", "lua", "luajit"];
 
@@ -90,14 +92,16 @@ fn conclude(
         _ => {}
     }
     if reads_files && first.direction == Direction::ToServer {
-        rule.weakened.push("in an upload, `file.data` is the whole body and not each file".into());
+        rule.weaken(Direction::ToServer, Weakness::everywhere(WHOLE_UPLOAD));
     }
     let counts = rule.rates.iter().any(|rate| rate.kind != RateKind::Limit && rate.count > 1);
     let reads_packets =
         rule.is_bare() && rule.conditions.iter().any(|c| matches!(c, Condition::Packet(_)));
     if counts && is_raw && rule.protocol == Protocol::Any && !reads_packets {
-        rule.weakened.push("outside HTTP, it counts one match for each connection".into());
+        rule.weakened
+            .push(Weakness::everywhere("outside HTTP, it counts one match for each connection"));
     }
+    crate::adapt::apply(rule);
     Ok(())
 }
 

@@ -137,6 +137,7 @@ fn describe(
         },
         "classtype" => {
             let class = config.classes.get(&value.to_ascii_lowercase()).cloned();
+            let class = class.or_else(|| crate::classes::stock(value));
             (rule.category, rule.severity) = class.unwrap_or(((*value).into(), rule.severity));
         }
         "metadata" => {

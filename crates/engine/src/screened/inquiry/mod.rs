@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bb_asks::{Ask, Counts, Location, Question, Reply, Want};
-use bb_manifest::{Direction, Hit, Step};
+use bb_manifest::{Direction, Hit, Notice, Step};
 
 use foldhash::HashMap;
 
@@ -21,6 +21,8 @@ pub struct Inquiry {
     spotter: Spotter,
     /// For each anchor that has hit, whether any of its rules is for this connection.
     wanted: HashMap<usize, bool>,
+    /// As of the steps that have come, which the evaluator may not have had yet.
+    is_http2: bool,
     arriving: Batch,
     /// From the batch `first` on. The anchors of the first `confirming` have been asked about.
     batches: VecDeque<Batch>,
@@ -66,6 +68,7 @@ impl Inquiry {
             leads,
             direction,
             wanted: HashMap::default(),
+            is_http2: false,
             arriving: Batch::default(),
             batches: VecDeque::new(),
             first: 0,
@@ -88,8 +91,14 @@ impl Inquiry {
         listed: Vec<Occurrence>,
     ) {
         let program = &evaluator.program;
+        if step == Step::Notice(Notice::Http2) {
+            self.is_http2 = true;
+            self.wanted.clear();
+        }
         let concerns = |&clause: &usize| {
-            evaluator.concerns(program.rule(&program.clauses[clause]), self.direction)
+            let clause = &program.clauses[clause];
+            program.variant(clause).versions.include(self.is_http2)
+                && evaluator.concerns(program.rule(clause), self.direction)
         };
         let mut spots = self.spotter.spot(&self.leads, self.direction, step, hits, |anchor| {
             let is_wanted = || self.leads.clauses[anchor].iter().any(concerns);

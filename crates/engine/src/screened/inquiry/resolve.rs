@@ -66,7 +66,7 @@ impl Inquiry {
                 .any(|passage| passage.buffer == Buffer::Raw);
             let can_wait = may_defer
                 && rule(clause).action != Action::Pass
-                && !evaluator.drops(rule(clause))
+                && !evaluator.drops(rule(clause), direction)
                 && rule(clause).bits.is_empty()
                 && rule(clause).conditions.is_empty()
                 && !reads_window;

@@ -1,52 +1,11 @@
 //! The commands as an operator types them.
 
-use std::fs;
-use std::process::Command;
+mod desk;
+mod upgrade;
 
-use tempfile::TempDir;
+use desk::Desk;
 
 const GOOD: &str = "drop http any any -> any any (http.uri; content:\"/etc/passwd\"; sid:1;)\n";
-
-struct Desk(TempDir);
-
-impl Desk {
-    fn with_keys() -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
-        desk.succeeds("keygen");
-        desk
-    }
-
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), contents).unwrap();
-    }
-
-    fn read(&self, name: &str) -> Vec<u8> {
-        fs::read(self.0.path().join(name)).unwrap()
-    }
-
-    /// Whether it succeeded, and all that it printed.
-    fn run(&self, line: &str) -> (bool, String) {
-        let done = Command::new(env!("CARGO_BIN_EXE_bb-rules"))
-            .args(line.split(' '))
-            .current_dir(&self.0)
-            .output();
-        let done = done.unwrap();
-        (done.status.success(), String::from_utf8([done.stdout, done.stderr].concat()).unwrap())
-    }
-
-    #[track_caller]
-    fn succeeds(&self, line: &str) -> String {
-        let (is_success, output) = self.run(line);
-        assert!(is_success, "{output}");
-        output
-    }
-
-    #[track_caller]
-    fn fails(&self, line: &str, message: &str) {
-        let (is_success, output) = self.run(line);
-        assert!(!is_success && output.contains(message), "{output}");
-    }
-}
 
 #[test]
 fn every_rule_is_listed_with_its_status() {
@@ -239,4 +198,27 @@ fn verify_accepts_only_the_rules_that_the_manifest_commits_to() {
     let other = Desk::with_keys();
     desk.write("other.pub", other.read("signing.pub"));
     desk.fails("verify --rules a.rules hosts --trust other.pub", "not signed by the trusted key");
+}
+
+#[test]
+fn strict_fails_on_a_weakened_drop_unless_only_the_proxy_weakens_it() {
+    let desk = Desk::with_keys();
+    let write = |start: &str, options: &str| {
+        desk.write("a.rules", format!("{start} any any -> any any ({options} sid:1;)"));
+    };
+    write("drop http", r#"file.data; content:"EVILMARKER123";"#);
+    desk.fails(
+        "compile --strict --rules a.rules",
+        "a.rules:1: this `drop` rule is weakened: to_server",
+    );
+    assert!(!desk.0.path().join("rules.bundle").exists());
+    write("drop http", r#"http.header; content:"USER-AGENT: zq-agent";"#);
+    desk.fails("compile --strict --rules a.rules", "on HTTP/2 and HTTP/3 only");
+    write("drop http", r#"flow:to_client; file.data; content:"EVILMARKER123";"#);
+    desk.succeeds("compile --strict --rules a.rules");
+    write("drop tls", r#"ja3.hash; content:"0123456789abcdef";"#);
+    assert!(desk.succeeds("compile --strict --rules a.rules").contains("warning: a.rules:1"));
+    assert!(
+        desk.succeeds("inspect --rules").contains("weakened\ta.rules:1\tthrough bb-proxy only")
+    );
 }
