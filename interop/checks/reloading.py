@@ -24,6 +24,7 @@ def check_settings(report: Report, box: Middlebox, laptop: Laptop, site: str) ->
         user.expect(200, "seen", f"{site}/{ATTACK}?allowed")
         user.expect(403, "Blocked", f"{site}/{SUSPECT}")
         require(box.alerts(1)[-1]["alert"]["action"] == "allowed", box.alerts(1))
+        require(box.metric('drop_rules_not_blocking{reason="overridden"}') == 1, box.admin("/metrics"))
         alerts = len(box.alerts(1))
         require("no alert or drop rule 1:99" in box.reload(silence=[1, 99]), box.log())
         user.expect(200, "seen", f"{site}/{ATTACK}?allowed")
@@ -63,8 +64,7 @@ def check_settings(report: Report, box: Middlebox, laptop: Laptop, site: str) ->
 def check_under_load(report: Report, box: Middlebox, laptop: Laptop, sites: list[str]) -> None:
     user, host = laptop.user, box.workspace
     with report.check("reloads and a change of bundle under load lose no request"):
-        before = laptop.state()
-        version = before["rules"]["version"]
+        version = laptop.state()["rules"]["version"]
         download = user.begin(f"{sites[0]}/large.bin", "--limit-rate", "1M", "-o", "across.bin")
         with user.repeating(*sites, *sites) as replies:
             for _ in range(3):
@@ -77,9 +77,7 @@ def check_under_load(report: Report, box: Middlebox, laptop: Laptop, sites: list
             require(download.poll() is None, "the download ended before the change")
             user.expect(403, "Blocked", f"{sites[0]}/{ATTACK}")
             wait_until(lambda: laptop.state()["rules"]["version"] > version, "the new rules")
-            # It names them once it starts to prepare, and uses the old ones until that is done.
-            until = before["prepared_until"]
-            wait_until(lambda: laptop.state()["prepared_until"] != until, "their preparation")
+            require(laptop.state()["waiting_rules"] is None, laptop.state())
             user.expect(403, "Blocked", f"{sites[0]}/{NEWER}")
             require(download.wait(60) == 0 and witness.is_whole(host, "across.bin"), "it was cut")
         lost = [reply for reply in replies if not reply.endswith("\n200")]

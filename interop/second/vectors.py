@@ -25,18 +25,19 @@ def short(message: bytes) -> bytes:
     return blake3(message).digest(16)
 
 
-def manifest(suite: str) -> bytes:
+def manifest(suite: str, format_version: int) -> bytes:
     shape = (1, TABLE_SEED, 4, 7) if suite == "table" else 0
     lane = ([URI], [443], (2, 6, 2), True, 3, 4096, False)
     asking = ([URI], [URI], 1000, 100, 4000, 2)
     commitment = preparation.commitment(INPUTS[suite])
-    head = (1, "default", 5, 1000, 2000, (60, 0), [bytes([9] * 32)], 1, shape, 1)
+    head = (format_version, "default", 5, 1000, 2000, (60, 0), [bytes([9] * 32)], 1, shape, 1)
     return enc(head, [lane], asking, (100, 200, 300), 2, commitment)
 
 
 @cache
 def prepared(suite: str) -> preparation.Run:
-    digest = derive("manifest digest", manifest(suite))
+    # The stored messages of the middlebox are bound to this digest.
+    digest = derive("manifest digest", manifest(suite, 1))
     return preparation.run(digest, INPUTS[suite], suite == "garbled")
 
 
@@ -100,7 +101,7 @@ def answers() -> Rows:
 
 
 def preparations() -> Rows:
-    body = manifest("table")
+    body = manifest("table", 2)
     signer = Ed25519PrivateKey.from_private_bytes(bytes([8] * 32))
     yield "A manifest's body", body
     yield "Its signer's public key", signer.public_key().public_bytes_raw()
@@ -120,8 +121,9 @@ def messages() -> Rows:
     cargo = (sized(b"\1\2"), True, False, 0)
     yield "`Batch` to the client: the last, with the TLS bytes 1 and 2", enc(22, 1, cargo, [])
     yield "`Verdict` on its batch 300", enc(23, 1, 300)
-    yield "`Close`: the last reason", enc(0, 31)
-    yield "`OpenNothing`, the last frame", enc(33)
+    yield "`Close`: the last reason", enc(0, 35)
+    yield "`Stop` for a rule's block 7 in message 2, after 3 batches", enc(34, 1, 0, 7, 3, [2], False)
+    yield "`Outdated`, the last frame", enc(35)
     name = "The step for a closing piece of a `user-agent`"
     yield name, enc(1, (1, 3), (17, 9), 200, 7, True, (1, 4))
     first = derive("running digest", enc(bytes([5] * 32), 1, NONCE, 443))

@@ -6,7 +6,7 @@ import tempfile
 from ipaddress import ip_address
 from pathlib import Path
 
-from checks import reloading, routing
+from checks import callers, reloading, routing
 from lab import router, witness
 from lab.deployment import chromium_command
 from lab.operating import ATTACK, RULES, Laptop, Middlebox, User, variable
@@ -127,8 +127,11 @@ def run(report: Report, server: Workspace, client: Workspace, gateway: Workspace
                 require(int(box.status("CapPrm"), 16) == NET_RAW, box.status("CapPrm"))
                 require(box.status("NoNewPrivs") == "1", "it can gain privileges")
                 require(box.status("Uid") != "0" or not can_change_user, "it is still root")
-            if not can_change_user:
-                report.not_run("the change of user", "the suite is not run by root")
+            if can_change_user:
+                callers.check_other_users(report, laptop, f"http://{NAMES[4]}/")
+            else:
+                report.not_run("the checks with another user", "the suite is not run by root")
+            callers.check_localhost(report, laptop)
             for version in NAMES:
                 check_crossing(report, box, laptop, version)
             check_pass_through(report, box, laptop)
@@ -163,7 +166,7 @@ def main() -> int:
     report = Report()
     with tempfile.TemporaryDirectory() as folder:
         server = Workspace(Path(folder))
-        server.set_up_network(HOSTS)
+        server.set_up_network(HOSTS | {callers.FALSE_LOCALHOST: router.SERVER[4]})
         set_up_files(server)
         with witness.serve(server, *HOSTS) as site, router.row(server, 1) as hosts:
             run(report, server, *hosts)

@@ -10,7 +10,7 @@ use bb_key_sharing::{Authority, Credential, Issuer};
 use bb_manifest::{Manifest, Middlebox, SecretKey, SeenVersions, SignedManifest, Timestamp};
 use bb_ruleset::{Bundle, Disclosure};
 use bb_tunnel::{Publication, PublicationKey};
-use blindbox::{Client, Mode, PublicKey, Signing, Trust};
+use blindbox::{Client, DirStore, ManifestError, Mode, PublicKey, Signing, Store, Trust};
 
 fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/compatibility/v1").join(name)
@@ -110,7 +110,10 @@ fn an_upgraded_bundle_is_accepted_exactly_when_the_original_would_be() {
     let bytes = fs::read(sample("rules.bundle")).unwrap();
     let start = bytes.strip_prefix(b"blindbox bundle v1\n").unwrap();
     let ((signer, signed), _): ((_, SignedManifest), _) = postcard::take_from_bytes(start).unwrap();
-    let (original, upgraded) = (signed.open(&signer).unwrap(), upgraded_bundle());
+    assert_eq!(signed.open(&signer), Err(ManifestError::Format(1)));
+    // The format 1 has the same fields, after its number.
+    let original: Manifest = postcard::from_bytes(&signed.body[1..]).unwrap();
+    let upgraded = upgraded_bundle();
     assert_eq!(upgraded.manifest().expires, original.expires);
 
     let (mut seen, later) = (SeenVersions::default(), original.grace_ends());
@@ -118,4 +121,19 @@ fn an_upgraded_bundle_is_accepted_exactly_when_the_original_would_be() {
     seen.admit(upgraded.manifest(), later).unwrap();
     seen.admit(&Manifest { version: original.version + 1, ..original }, later).unwrap();
     assert!(seen.admit(upgraded.manifest(), later).is_err());
+}
+
+#[test]
+fn old_preparations_are_erased_and_the_record_of_versions_stays() {
+    for (party, kept) in [("client", 1), ("middlebox", 0)] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut records = 0;
+        for file in fs::read_dir(sample("preparations").join(party)).unwrap().flatten() {
+            let bytes = fs::read(file.path()).unwrap();
+            records += usize::from(bytes.windows(13).any(|window| window == b"seen-versions"));
+            fs::write(folder.path().join(file.file_name()), bytes).unwrap();
+        }
+        DirStore::open(folder.path()).unwrap().erase_expired(Timestamp(0)).unwrap();
+        assert_eq!((records, fs::read_dir(folder.path()).unwrap().count()), (kept, kept));
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bb_asks::{Ask, Location, Part, Placement, Respondent, Scan, Terms, Want};
 use bb_dpienc::{Cipher, EntryKeys, Epoch, Kernel, canary_tag};
-use bb_https::wire::{Batch, Cargo, Frame, Start};
+use bb_https::wire::{Batch, Cargo, Frame, Start, Stop};
 use bb_key_sharing::{Message, abe, attestation};
 use bb_manifest::{
     Asking, Buffer, Depth, Entry, Field, HeaderName, Lane, Manifest, MessageKind, Piece, Privacy,
@@ -128,7 +128,10 @@ fn manifest(suite: Suite, commitment: [u8; 32]) -> Manifest {
 
 /// All that an endpoint sends in answer to the second implementation's middlebox.
 fn prepare(manifest: &Manifest, stored: &[u8]) -> (Garbler, Vec<u8>) {
-    let digest = manifest.sign(&SecretKey::generate()).unwrap().digest();
+    let mut signed = manifest.sign(&SecretKey::generate()).unwrap();
+    // The stored messages are bound to the digest of a manifest in the format 1.
+    signed.body[0] = 1;
+    let digest = signed.digest();
     let mut messages = from_bytes::<Vec<&[u8]>>(stored).unwrap().into_iter();
     let mut next = || messages.next().unwrap();
     let (offered, mut sent) =
@@ -184,6 +187,7 @@ fn a_stored_capsule_opens() {
 fn frames_and_messages() {
     let direction = Direction::ToClient;
     let cargo = Cargo { tls: vec![1, 2], end: true, ..Cargo::default() };
+    let block = Some(bb_https::Block::new(bb_https::BlockCause::Rule, 7));
     for (name, frame) in [
         ("`Open` for", Frame::Open(Target::new("example.com", 443).unwrap())),
         ("`Mode`: solo", Frame::Mode(Mode::Solo)),
@@ -191,8 +195,12 @@ fn frames_and_messages() {
         ("`Start` to", Frame::Start(Start { direction, nonce: NONCE, canary: [8; 16] })),
         ("`Batch` to", Frame::Batch(Batch { direction, cargo, tags: vec![] })),
         ("`Verdict` on", Frame::Verdict(direction, 300)),
-        ("`Close`:", Frame::Close(Reason::ClientRefused)),
-        ("`OpenNothing`, ", Frame::OpenNothing),
+        ("`Close`:", Frame::Close(Reason::OldServer)),
+        (
+            "`Stop` for",
+            Frame::Stop(Stop { block, forwarded: 3, messages: vec![2], has_bits: false }),
+        ),
+        ("`Outdated`, ", Frame::Outdated),
     ] {
         assert_listed(name, to_stdvec(&frame).unwrap());
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use bb_chain::Fixtures;
 use bb_classifier::Marks;
-use bb_engine::{Deployed, Enforcement, Memory};
+use bb_engine::{Deployed, Enforcement, Memory, UnenforcedDrops};
 use bb_fleet::{Fleet, SharedStore};
 use bb_gateway::{Deployment, EventLog, Inspector, Logs};
 use bb_https::{Middlebox, Preparations};
@@ -175,8 +175,9 @@ impl Lasting {
             }
             None => self.equip(files.middlebox.clone())?,
         };
+        let overrides = settings.overrides()?;
         let inspector = |bundle| {
-            let rules = Deployed::adjusted(bundle, settings.overrides()?, self.memory.clone())?;
+            let rules = Deployed::adjusted(bundle, overrides.clone(), self.memory.clone())?;
             anyhow::Ok(Inspector::of(rules, settings.enforcement(), self.logs.clone()))
         };
         let mut policy = settings.access();
@@ -213,6 +214,15 @@ impl Lasting {
         self.fleet.iter().for_each(|fleet| fleet.rekey(&files.key));
         self.logs.metrics.set_key_expiry(files.key.public().expires());
         tracing::info!("{}", files.summary(settings));
+        let idle = UnenforcedDrops::count(&files.bundle, settings.enforcement(), &overrides);
+        self.logs.metrics.set_unenforced_drops(idle);
+        if idle.unsupported + idle.weakened > 0 {
+            tracing::warn!(
+                "`drop` rules that do not block on all HTTPS: {} unsupported and {} weakened; `bb-rules inspect --rules` names them",
+                idle.unsupported,
+                idle.weakened
+            );
+        }
         Ok(deployment)
     }
 

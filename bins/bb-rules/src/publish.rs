@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bb_functions::{Configuration, EventLog, Kinds};
-use bb_manifest::{SecretKey, Timestamp};
+use bb_manifest::SecretKey;
 use bb_tunnel::{Publication, PublicationKey, limits};
 
 const MAX_GRAPH_LEN: u64 = 1 << 20;
@@ -33,7 +33,7 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
     grace: Duration,
 
-    /// Its version, which must rise [default: the time, in seconds]
+    /// Its version, which must rise [default: the time in seconds, or one more than that of --out]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 53))]
     version: Option<u64>,
 
@@ -64,7 +64,7 @@ pub fn run(given: &Arguments, out: &mut impl Write) -> Result<()> {
     }
     let (key, version) = (
         PublicationKey::secret(&SecretKey::load(&given.functions_key)?),
-        given.version.unwrap_or(Timestamp::now().0),
+        given.version.unwrap_or_else(|| Publication::next_version(&given.out)),
     );
     let mut publication = Publication::seal(&configuration, version, given.grace, &key);
     publication.save(&given.out, &signing).map_err(anyhow::Error::msg)?;

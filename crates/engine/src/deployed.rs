@@ -3,7 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use aho_corasick::BuildError;
 use bb_manifest::{Depth, Profile};
-use bb_ruleset::{Action, Bundle, Protocol, Rule, Stage, Track};
+use bb_ruleset::{Action, Bundle, HomeNet, Protocol, Rule, Stage, Track};
 
 use crate::blind::{HitIndex, Retention};
 use crate::screened::Leads;
@@ -23,6 +23,7 @@ pub struct Deployed {
     pub(crate) first_screen: usize,
     pub(crate) retained: Retention,
     written: Arc<Vec<Rule>>,
+    home_net: Option<HomeNet>,
     overrides: Overrides,
     /// Many middleboxes never see cleartext, so it is indexed at its first use.
     on_cleartext: OnceLock<Result<OnText, BuildError>>,
@@ -110,6 +111,7 @@ impl Deployed {
             first_screen: secret.rules.len(),
             retained: Retention::default(),
             written: secret.written.clone(),
+            home_net: secret.home_net.clone(),
             overrides,
             on_cleartext: OnceLock::new(),
         })
@@ -120,12 +122,18 @@ impl Deployed {
         self.on_tags.rules()
     }
 
+    /// `HOME_NET`, if the operator has set it.
+    pub fn home_net(&self) -> Option<&HomeNet> {
+        self.home_net.as_ref()
+    }
+
     /// Whether it blocks just what `other` does.
     pub fn blocks_like(&self, other: &Self, enforcement: Enforcement) -> bool {
         let (ours, theirs) = (self.blocking(), other.blocking());
+        // A rule that is written the same may run otherwise, as under another profile.
         let runs = |deployed: &Self| {
-            let blocking = deployed.rules().iter().filter(|rule| enforcement.drops(rule));
-            Vec::from_iter(blocking.map(Rule::id))
+            let drops = deployed.rules().iter().filter(|rule| rule.action == Action::Drop);
+            Vec::from_iter(drops.map(|rule| (rule.id(), rule.weakened.clone())))
         };
         let has_drops = ours.iter().chain(&theirs).any(|(action, _)| *action == Action::Drop);
         enforcement == Enforcement::Alert

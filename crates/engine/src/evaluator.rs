@@ -215,10 +215,9 @@ impl Evaluator {
 
     /// Whether a rule is for this connection's addresses and ports.
     pub(crate) fn concerns(&self, rule: &Rule, direction: Direction) -> bool {
-        let (sender, receiver) = self.flow.parties(direction);
         !self.has_passed
             && (self.exemptions.is_none() || Exemptions::keeps(rule))
-            && rule.header.matches(sender, receiver)
+            && self.flow.matches(&rule.header, direction)
     }
 
     fn judge(
@@ -298,8 +297,7 @@ impl Evaluator {
 
     /// Does what a rule that has matched says.
     fn act(&mut self, number: usize, direction: Direction, scope: Scope) -> Option<Finding> {
-        let ((sender, receiver), occasion) =
-            (self.flow.parties(direction), &self.occasion(direction));
+        let occasion = &self.occasion(direction);
         let program = self.program.clone();
         let rule = &program.rules()[number];
         let blocks = self.drops(rule, direction);
@@ -313,8 +311,8 @@ impl Evaluator {
         if self.exemptions.is_some() && !rule.is_from_list() {
             return None;
         }
-        let is_quiet =
-            rule.silent || rule.suppressed.iter().any(|header| header.matches(sender, receiver));
+        let is_quiet = rule.silent
+            || rule.suppressed.iter().any(|header| self.flow.matches(header, direction));
         let message = scope.filter(|_| rule.protocol != Protocol::Tls);
         (counts && (blocks || !is_quiet)).then_some(Finding::Alert {
             rule: number,
@@ -328,7 +326,7 @@ impl Evaluator {
         if self.program.has_lists && Exemptions::is_for_exchange(rule, &self.sides[direction]) {
             if self.exemptions.is_none() {
                 // Fewer rules are at stake from now on.
-                self.stakes.retain(|_, blocks| !*blocks);
+                self.stakes.retain(|_, rule| rule.is_none());
             }
             self.exemptions.get_or_insert_default().add(&self.sides, direction, scope);
             return Gap::ExchangePassed;
@@ -365,14 +363,16 @@ impl Evaluator {
         if self.enforcement == Enforcement::Alert || matches!(gap, Gap::Bypass(_)) {
             return None;
         }
-        let drops_on_bits =
-            self.program.rules().iter().any(|rule| rule.action == Action::Drop && !rule.bits.is_empty());
+        let drops_on_bits = self
+            .program
+            .rules()
+            .iter()
+            .any(|rule| rule.action == Action::Drop && !rule.bits.is_empty());
         let at_stake = self.program.clauses.iter().find(|clause| {
             let (rule, reads) = (self.program.rule(clause), self.program.variant(clause).direction);
             let mut buffers = self.program.variant(clause).buffers();
-            let (sender, receiver) = self.flow.parties(reads);
             (self.drops(rule, reads) || (drops_on_bits && self.can_lead_to_drop(rule, reads)))
-                && rule.header.matches(sender, receiver)
+                && self.flow.matches(&rule.header, reads)
                 && match gap {
                     Gap::MalformedHandshake => rule.protocol == Protocol::Tls,
                     _ if rule.protocol == Protocol::Tls => false,

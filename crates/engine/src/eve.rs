@@ -211,10 +211,8 @@ mod tests {
     fn an_alert_is_one_line_in_suricatas_form() {
         let mut set = RuleSet::default();
         set.add_rules("f", r#"drop http any any -> any any (msg:"a \"b\""; content:"x"; metadata:k v w; sid:5; rev:2;)"#);
-        let flow = Flow {
-            client: "[::ffff:10.0.0.5]:50000".parse().unwrap(),
-            server: "192.0.2.7:443".parse().unwrap(),
-        };
+        let flow =
+            Flow::new("[::ffff:10.0.0.5]:50000".parse().unwrap(), "192.0.2.7:443".parse().unwrap());
         let eve = Eve {
             flow_id: 9,
             flow,

@@ -2,7 +2,7 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use bb_manifest::{Direction, Notice};
-use bb_ruleset::{Action, Rule};
+use bb_ruleset::{Action, Header, Rule};
 
 use crate::Limit;
 
@@ -13,9 +13,22 @@ pub struct Flow {
     pub client: SocketAddr,
     /// Where to.
     pub server: SocketAddr,
+    /// Whether a middlebox has admitted the client, which then counts as being in the default `HOME_NET`.
+    pub is_admitted: bool,
 }
 
 impl Flow {
+    /// A connection whose client no middlebox has admitted, as in a capture.
+    pub const fn new(client: SocketAddr, server: SocketAddr) -> Self {
+        Self { client, server, is_admitted: false }
+    }
+
+    /// Whether a rule's header applies to what is sent in `direction`.
+    pub(crate) fn matches(&self, header: &Header, direction: Direction) -> bool {
+        let (sender, receiver) = self.parties(direction);
+        header.matches(sender, receiver, self.is_admitted.then(|| self.client.ip()))
+    }
+
     /// The sender and the receiver in one direction.
     pub fn parties(&self, direction: Direction) -> (SocketAddr, SocketAddr) {
         match direction {

@@ -35,7 +35,7 @@ impl Reporter {
             .unwrap_or([(source, 0).into(), (destination, 0).into()]);
         let (client, server) =
             if direction == Direction::ToServer { (sender, receiver) } else { (receiver, sender) };
-        let mut eve = Eve::new(0, Flow { client, server });
+        let mut eve = Eve::new(0, Flow::new(client, server));
         eve.carrier = Some(match parsed {
             Some(Packet::Tcp(_)) => "tcp",
             Some(Packet::Udp(_)) => "udp",

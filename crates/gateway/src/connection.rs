@@ -36,6 +36,8 @@ pub struct Connection {
     pub client: SocketAddr,
     /// Whether the client is on this machine, and not just on its balancer's.
     is_local: bool,
+    /// Whether the policy admits the client. Inside a tunnel, it need not.
+    is_admitted: bool,
     pub diversion: Option<Diversion>,
     flow_id: u64,
     target: OnceLock<Target>,
@@ -76,6 +78,7 @@ impl Connection {
         diversion: Option<Diversion>,
     ) -> Arc<Self> {
         Arc::new(Self {
+            is_admitted: deployment.policy.admits(client.ip()),
             gateway,
             deployment,
             binding: OnceLock::new(),
@@ -184,6 +187,22 @@ impl Connection {
         self.logs().metrics.count_connection(&server.mode);
         self.server.get_or_init(|| server);
         self.visit.iter().for_each(Visit::settle);
+        self.check_home_net();
+    }
+
+    /// Logs a client that the operator's `HOME_NET` leaves out, once, as many rules are then idle for it.
+    fn check_home_net(&self) {
+        let Binding { deployment, generation, .. } = self.binding();
+        let client = self.client.ip();
+        let home_net = deployment.rules(*generation).1.rules.home_net();
+        if home_net.is_some_and(|home_net| !home_net.contains(client))
+            && self.gateway.is_new_outsider(client)
+        {
+            tracing::warn!(
+                "{client} is outside HOME_NET, so the rules for home do not apply to it"
+            );
+            _ = self.note("outside_home_net", None, false);
+        }
     }
 
     /// Another connection to the same server.
@@ -273,6 +292,7 @@ impl Connection {
             flow: Flow {
                 client: self.client,
                 server: server.map_or(unreached, |server| server.address),
+                is_admitted: self.is_admitted,
             },
             carrier: facts.and_then(|facts| match facts.protocol {
                 _ if self.diversion.as_ref().is_some_and(|diversion| diversion.is_quic) => {

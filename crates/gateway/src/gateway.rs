@@ -1,10 +1,11 @@
+use std::collections::HashSet;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use bb_https::{Door, Generation, lock};
+use bb_https::{Door, Generation, lock, network_of};
 use bb_manifest::Timestamp;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -13,6 +14,9 @@ use tokio::time::sleep;
 use crate::connection::{Connection, Diversion};
 use crate::deadline::{Deadline, Deadlines};
 use crate::{Deployment, Metrics, balancer};
+
+/// Clients outside `HOME_NET` that are remembered as logged. Past it, each is logged once more.
+const MAX_OUTSIDERS: usize = 1 << 18;
 
 /// How clients reach a listener.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +39,8 @@ struct Shared {
     is_draining: watch::Sender<bool>,
     has_firewall: AtomicBool,
     listening: Mutex<Vec<SocketAddr>>,
+    /// The clients that have been logged as being outside `HOME_NET`.
+    outsiders: Mutex<HashSet<IpAddr>>,
     door: Door,
     metrics: Metrics,
 }
@@ -51,6 +57,7 @@ impl Gateway {
             is_draining: watch::Sender::new(false),
             has_firewall: true.into(),
             listening: Mutex::default(),
+            outsiders: Mutex::default(),
         }))
     }
 
@@ -154,6 +161,15 @@ impl Gateway {
         let latest = self.deployment();
         let deadline = deadlines.of(latest.rules(generation).0, &latest);
         (latest, deadline)
+    }
+
+    /// Notes a client outside `HOME_NET`, and says whether that is news.
+    pub(crate) fn is_new_outsider(&self, client: IpAddr) -> bool {
+        let mut outsiders = lock(&self.0.outsiders);
+        if outsiders.len() == MAX_OUTSIDERS {
+            outsiders.clear();
+        }
+        outsiders.insert(network_of(client))
     }
 
     /// Ready once a reload has replaced `deployment`.

@@ -105,7 +105,7 @@ impl Logs {
             return true;
         }
         let nobody = (Ipv4Addr::UNSPECIFIED, 0).into();
-        let flow = Flow { client: nobody, server: nobody };
+        let flow = Flow::new(nobody, nobody);
         let eve = Eve::new(0, flow);
         self.eve.write(eve.anomaly(self.now(), Direction::ToServer, "log_resumed", false)).is_ok()
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use bb_engine::UnenforcedDrops;
 use bb_https::lock;
 use bb_manifest::{Manifest, Timestamp};
 use prometheus_client::metrics::counter::Counter;
@@ -30,6 +31,7 @@ struct Figures {
     decisions: Labelled,
     function_failures: Labelled,
     functions_up: Family<[(&'static str, String); 1], Gauge>,
+    unenforced_drops: Family<[(&'static str, &'static str); 1], Gauge>,
     keys: Labelled,
     reloads: Labelled,
     preparations: Counter,
@@ -55,6 +57,18 @@ impl Metrics {
     /// Counts a reload.
     pub fn count_reload(&self, has_worked: bool) {
         count(&self.0.reloads, "outcome", if has_worked { "done" } else { "failed" });
+    }
+
+    /// Says how many `drop` rules of the current bundle do not block.
+    pub fn set_unenforced_drops(&self, counts: UnenforcedDrops) {
+        for (reason, count) in [
+            ("unsupported", counts.unsupported),
+            ("weakened", counts.weakened),
+            ("overridden", counts.overridden),
+            ("alert_policy", counts.alert_policy),
+        ] {
+            self.0.unenforced_drops.get_or_create(&[("reason", reason)]).set(signed(count));
+        }
     }
 
     /// Says when the middlebox's key expires.
@@ -91,6 +105,12 @@ impl Metrics {
             "function_up",
             "Whether a function passes its health check",
             &all.functions_up,
+        );
+        add(
+            registry,
+            "drop_rules_not_blocking",
+            "Drop rules that do not block on all HTTPS",
+            &all.unenforced_drops,
         );
         add(registry, "session_keys", "Sessions whose keys were asked for", &all.keys);
         add(registry, "preparations", "Preparations that were completed", &all.preparations);

@@ -12,10 +12,10 @@ use serde_json::Value;
 use crate::Site;
 
 /// The addresses that every connection in memory has.
-pub const FLOW: Flow = Flow {
-    client: SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1)), 50000),
-    server: SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 443),
-};
+pub const FLOW: Flow = Flow::new(
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1)), 50000),
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 443),
+);
 
 /// A deployment: keys, a bundle, and the three parties with their stored preparations. A test may
 /// replace any of them.

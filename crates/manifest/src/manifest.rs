@@ -11,7 +11,7 @@ use crate::{
 const PURPOSE: &str = "blindbox v1 manifest";
 
 /// The manifest's own format, apart from the `version` that orders a deployment's bundles.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 /// The public part of a bundle: all that an endpoint learns of the rules.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

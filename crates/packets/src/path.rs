@@ -271,7 +271,7 @@ impl Path {
             return Err(Verdict::Drop);
         }
         let interface = place.interfaces.iter().flatten().next().ok_or(Verdict::Drop)?;
-        let ends = bb_engine::Flow { client: key.client, server: key.server };
+        let ends = bb_engine::Flow::new(key.client, key.server);
         let judge = Forwarded::new(&self.gateway, ends, interface, tunnels > 0, quic.is_some())
             .ok_or(Verdict::Drop)?;
         let flow: Box<dyn Flow> = match (packet, quic) {

@@ -382,7 +382,7 @@ impl Flow for QuicFlow {
             direction,
             payload,
             Some(ticket),
-            (false, bb_engine::Flow { client, server }),
+            (false, bb_engine::Flow::new(client, server)),
             out,
         );
         match was_unclassified && !self.held.is_empty() {

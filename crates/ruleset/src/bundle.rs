@@ -9,7 +9,7 @@ use bb_rule_prep::{Input, Opening, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::compile::Picks;
-use crate::{Choices, Keyword, Rule, Screening, Unsupported, limits};
+use crate::{Choices, HomeNet, Keyword, Rule, Screening, Unsupported, limits};
 
 const FORMAT: Format = Format { name: "bundle", version: 2 };
 const PURPOSE: &str = "blindbox v2 bundle";
@@ -31,6 +31,8 @@ pub struct Secret {
     pub unsupported: Vec<Unsupported>,
     /// Every rule that can run on plaintext, unchanged, for connections that have no TLS.
     pub written: Arc<Vec<Rule>>,
+    /// `HOME_NET`, if the operator has set it.
+    pub home_net: Option<HomeNet>,
     /// How each keyword that tags show whole is made of entries.
     pub covers: Vec<Cover>,
     /// What the rules' leads refer to.

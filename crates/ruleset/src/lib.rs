@@ -33,7 +33,7 @@ pub use disclosure::{Disclosure, Mismatch};
 pub use lead::{Anchor, Lead, Screening, Source, Sweep};
 pub use lists::Listing;
 pub use load::{BadLine, Inputs, RuleSet};
-pub use net::{Header, Variables};
+pub use net::{Header, HomeNet, Variables};
 pub use passage::{
     Absence, Bounds, Comparison, Jump, Operator, Passage, Read, Test, Transform, Value,
 };

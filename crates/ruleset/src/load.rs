@@ -111,6 +111,11 @@ impl RuleSet {
         Ok(set)
     }
 
+    /// `HOME_NET`, if the operator has set it.
+    pub(crate) fn home_net(&self) -> Option<crate::HomeNet> {
+        self.config.variables.home_net()
+    }
+
     /// A set of rules that have been read already.
     pub(crate) fn of(rules: impl Iterator<Item = Result<Rule, Unsupported>>) -> Self {
         let mut set = Self::default();

@@ -63,16 +63,26 @@ impl Header {
         sides.iter().for_each(|side| side.add_edges(&mut starts));
         let ends = starts.iter().skip(1).map(|start| start - 1).chain([u16::MAX]);
         let applies = |&(port, _): &(u16, u16)| {
-            sides.iter().any(|side| side.holds(&|Ports(low, high)| (*low..=*high).contains(&port)))
+            sides
+                .iter()
+                .any(|side| side.holds(&|Ports(low, high)| (*low..=*high).contains(&port), false))
         };
         starts.iter().copied().zip(ends).filter(applies).collect()
     }
 
-    /// Whether the rule applies to what `sender` sends to `receiver`.
-    pub fn matches(&self, sender: SocketAddr, receiver: SocketAddr) -> bool {
+    /// Whether the rule applies to what `sender` sends to `receiver`. The address `admitted` counts as being
+    /// in `HOME_NET`, unless the operator has set that variable.
+    pub fn matches(
+        &self,
+        sender: SocketAddr,
+        receiver: SocketAddr,
+        admitted: Option<IpAddr>,
+    ) -> bool {
         let side = |(addresses, ports): &(Set<IpNet>, Set<Ports>), party: SocketAddr| {
-            addresses.holds(&|net| net.contains(&party.ip().to_canonical()))
-                && ports.holds(&|Ports(low, high)| (*low..=*high).contains(&party.port()))
+            addresses.holds(
+                &|net| net.contains(&party.ip().to_canonical()),
+                admitted == Some(party.ip()),
+            ) && ports.holds(&|Ports(low, high)| (*low..=*high).contains(&party.port()), false)
         };
         let one_way = |from, to| side(&self.source, from) && side(&self.destination, to);
         one_way(sender, receiver) || (self.either_way && one_way(receiver, sender))
@@ -83,13 +93,25 @@ impl Header {
 #[derive(Clone, Debug)]
 pub struct Variables(HashMap<String, String>);
 
+/// The value that an operator has given `HOME_NET`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HomeNet(Set<IpNet>);
+
+/// What `HOME_NET` holds if it is not set, besides each client that a middlebox admits.
+const DEFAULT_HOME_NET: &str = "[10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,fc00::/7,127.0.0.0/8,::1]";
+
+impl HomeNet {
+    /// Whether `address` is in it.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.holds(&|net| net.contains(&address.to_canonical()), false)
+    }
+}
+
 impl Default for Variables {
     /// Suricata's defaults, with two changes that keep rules from silently never firing. HTTP is
     /// recognised on any port, and loopback is both at home and outside, for trials on one machine.
     fn default() -> Self {
         let mut variables = Self(HashMap::new());
-        variables
-            .set("HOME_NET", "[10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,fc00::/7,127.0.0.0/8,::1]");
         variables.set("EXTERNAL_NET", "[[!$HOME_NET],127.0.0.0/8,::1]");
         variables.set("AIM_SERVERS", "$EXTERNAL_NET");
         for kind in ["HTTP", "SMTP", "SQL", "DNS", "TELNET", "DC", "SIP", "SSH", "FTP"] {
@@ -124,7 +146,12 @@ impl Variables {
 
     /// A variable's value as it was written.
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.0.get(name).map(String::as_str).or((name == "HOME_NET").then_some(DEFAULT_HOME_NET))
+    }
+
+    /// `HOME_NET`, if the operator has set it to a valid value.
+    pub(crate) fn home_net(&self) -> Option<HomeNet> {
+        Set::parse(self.0.get("HOME_NET")?, self).ok().map(HomeNet)
     }
 
     pub(crate) fn all(&self) -> Vec<(String, String)> {
@@ -152,6 +179,8 @@ enum Set<T> {
     Not(Box<Self>),
     /// Any of the plain elements, if there are such, and all the negated ones.
     List(Vec<Self>),
+    /// `HOME_NET` where the operator has not set it: these networks, and an admitted client.
+    DefaultHome(Box<Self>),
 }
 
 impl Set<Ports> {
@@ -160,7 +189,7 @@ impl Set<Ports> {
         match self {
             Self::Any => {}
             Self::One(Ports(low, high)) => edges.extend([*low, high.wrapping_add(1)]),
-            Self::Not(inner) => inner.add_edges(edges),
+            Self::Not(inner) | Self::DefaultHome(inner) => inner.add_edges(edges),
             Self::List(all) => all.iter().for_each(|inner| inner.add_edges(edges)),
         }
     }
@@ -214,6 +243,8 @@ impl<T: Element> Set<T> {
             inner("![80,443]")
         } else if let Some(rest) = text.strip_prefix('!') {
             Ok(Self::Not(Box::new(inner(rest)?)))
+        } else if text == "$HOME_NET" && !variables.0.contains_key("HOME_NET") {
+            Ok(Self::DefaultHome(Box::new(inner(DEFAULT_HOME_NET)?)))
         } else if let Some(name) = text.strip_prefix('$') {
             let undefined = || {
                 format!(
@@ -233,16 +264,17 @@ impl<T: Element> Set<T> {
         }
     }
 
-    fn holds(&self, test: &impl Fn(&T) -> bool) -> bool {
+    fn holds(&self, test: &impl Fn(&T) -> bool, is_admitted: bool) -> bool {
         match self {
             Self::Any => true,
             Self::One(element) => test(element),
-            Self::Not(set) => !set.holds(test),
+            Self::Not(set) => !set.holds(test, is_admitted),
+            Self::DefaultHome(set) => is_admitted || set.holds(test, is_admitted),
             Self::List(sets) => {
                 let is_negated = |set: &&Self| matches!(set, Self::Not(_));
                 let mut plain = sets.iter().filter(|set| !is_negated(set)).peekable();
-                (plain.peek().is_none() || plain.any(|set| set.holds(test)))
-                    && sets.iter().filter(is_negated).all(|set| set.holds(test))
+                (plain.peek().is_none() || plain.any(|set| set.holds(test, is_admitted)))
+                    && sets.iter().filter(is_negated).all(|set| set.holds(test, is_admitted))
             }
         }
     }
@@ -266,7 +298,7 @@ mod tests {
     fn matches(header: &str, from: &str, to: &str) -> bool {
         let words: Vec<_> = split_outside_brackets(header, |c| c == ' ').collect();
         let header = Header::parse(words.try_into().unwrap(), &Variables::default()).unwrap();
-        header.matches(from.parse().unwrap(), to.parse().unwrap())
+        header.matches(from.parse().unwrap(), to.parse().unwrap(), None)
     }
 
     #[test]

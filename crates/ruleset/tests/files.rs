@@ -33,6 +33,7 @@ fn applies(rule: &Rule, from: &str, port: u16) -> bool {
     rule.header.matches(
         (from.parse::<std::net::IpAddr>().unwrap(), 5000).into(),
         ([192, 0, 2, 1], port).into(),
+        None,
     )
 }
 

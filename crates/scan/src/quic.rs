@@ -108,7 +108,7 @@ impl<'a> Quic<'a> {
         self.count += 1;
         let eve = Eve {
             carrier: Some("quic"),
-            ..Eve::new(self.count, Flow { client: datagram.source, server: datagram.destination })
+            ..Eve::new(self.count, Flow::new(datagram.source, datagram.destination))
         };
         let handshake = Inspection::new(self.scanner, self.logs, eve);
         self.open.insert(

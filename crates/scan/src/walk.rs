@@ -91,7 +91,7 @@ impl<'a> Scan<'a> {
         }
         let index = esp::index(outer.payload)?;
         let (association, has_failed) = self.associations.entry(index).or_default();
-        let flow = Flow { client: outer.source, server: outer.destination };
+        let flow = Flow::new(outer.source, outer.destination);
         let eve = Eve { carrier: Some("esp"), ..Eve::new(index.into(), flow) };
         let known = association.as_ref().and_then(|known| known.open(outer.payload));
         let opened = known.map_or_else(
@@ -130,7 +130,7 @@ impl Connections<'_> {
         if self.failure().is_some() {
             return;
         } else if let Event::Open(client, server) = event {
-            let eve = Eve::new(id, Flow { client, server });
+            let eve = Eve::new(id, Flow::new(client, server));
             self.open.insert(id, Followed::new(self.scanner, self.logs, eve));
         }
         if self

@@ -78,14 +78,23 @@ impl Publication {
         !matches!(FORMAT.check_header(bytes, b'\n'), Err(FormatError::OtherKind(_)))
     }
 
+    /// The version for a publication that is to replace the file at `path`: the time in seconds, or one more
+    /// than that file's, which a fast clock may have dated.
+    pub fn next_version(path: &Path) -> u64 {
+        Timestamp::now()
+            .0
+            .max(Self::read_unchecked(path).map_or(0, |earlier| earlier.version.saturating_add(1)))
+    }
+
+    fn read_unchecked(path: &Path) -> Option<Self> {
+        let bytes = bb_files::read(path, limits::MAX_PUBLICATION_LEN as u64).ok()?;
+        FORMAT.open::<(Self, Signature)>(&bytes).ok().map(|(publication, _)| publication)
+    }
+
     /// Signs it, and writes its file. Only an earlier version is overwritten, whose deadlines it takes over.
     pub fn save(&mut self, path: &Path, key: &SecretKey<Signing>) -> Result<(), String> {
-        let earlier = bb_files::read(path, limits::MAX_PUBLICATION_LEN as u64)
-            .ok()
-            .and_then(|bytes| FORMAT.open::<(Self, Signature)>(&bytes).ok());
-        if let Some((earlier, _)) =
-            earlier.as_ref().filter(|(earlier, _)| earlier.version >= self.version)
-        {
+        let earlier = Self::read_unchecked(path);
+        if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.version >= self.version) {
             return Err(format!(
                 "{} has the version {} already; publish a higher one",
                 path.display(),
@@ -93,7 +102,7 @@ impl Publication {
             ));
         }
         // A new grace period must not bring back a version that was refused. One past deadline covers all older ones.
-        for deadline in earlier.iter().flat_map(|(earlier, _)| &earlier.deadlines) {
+        for deadline in earlier.iter().flat_map(|earlier| &earlier.deadlines) {
             if self.deadlines.iter().all(|&(_, end)| end > Timestamp::now()) {
                 self.deadlines.push(*deadline);
             }

@@ -3,11 +3,12 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bb_files::{Access, FileError, Format};
+use bb_files::{Access, FileError, Format, FormatError};
 use bb_manifest::Timestamp;
 use serde_bytes::{ByteBuf, Bytes};
 use zeroize::Zeroizing;
 
+use super::preparations::PREPARATION;
 use crate::{Store, StoreKey};
 
 /// The expiry comes first and has a fixed width, so a sweep reads only a file's start.
@@ -77,13 +78,21 @@ fn is_expired(entry: &DirEntry, now: Timestamp) -> io::Result<bool> {
         return Ok(false);
     }
     let mut start = Vec::new();
-    fs::File::open(entry.path())?.take(64).read_to_end(&mut start)?;
+    fs::File::open(entry.path())?.take(128).read_to_end(&mut start)?;
     let Ok(header_len) = FORMAT.check_header(&start, b'\n') else { return Ok(false) };
     let is_leftover = entry.file_name().as_encoded_bytes().starts_with(b".tmp")
         && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > STALE);
-    let expires =
-        start[header_len..].first_chunk().map(|bytes| Timestamp(u64::from_be_bytes(*bytes)));
-    Ok(is_leftover || expires.is_some_and(|expires| expires <= now))
+    let Ok(((expires, _len), value)) =
+        postcard::take_from_bytes::<([u8; 8], usize)>(&start[header_len..])
+    else {
+        return Ok(is_leftover);
+    };
+    // A preparation is only a cache, so one of an earlier release is erased and made again.
+    let is_outdated = matches!(
+        PREPARATION.check_header(value, b'\n'),
+        Err(FormatError::Version(version)) if version < PREPARATION.version
+    );
+    Ok(is_leftover || is_outdated || Timestamp(u64::from_be_bytes(expires)) <= now)
 }
 
 fn ignore_missing(outcome: io::Result<()>) -> io::Result<()> {

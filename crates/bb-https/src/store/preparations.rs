@@ -14,7 +14,7 @@ use zeroize::Zeroizing;
 
 use crate::{Error, MemoryStore, Store, StoreKey, lock};
 
-const PREPARATION: Format = Format { name: "preparation", version: 1 };
+pub(super) const PREPARATION: Format = Format { name: "preparation", version: 2 };
 const SEEN_VERSIONS: Format = Format { name: "seen-versions", version: 1 };
 
 /// The longest that an expired preparation stays in the store while the process runs.

@@ -68,7 +68,11 @@ impl Opened {
         found.retain(|finding| {
             !matches!(
                 finding,
-                Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_) | Gap::ExchangePassed, blocks: false, .. }
+                Finding::Gap {
+                    gap: Gap::Bypass(_) | Gap::Undecoded(_) | Gap::ExchangePassed,
+                    blocks: false,
+                    ..
+                }
             )
         });
         findings.extend(found.into_iter().map(|finding| (direction, finding)));

@@ -13,8 +13,7 @@ pub fn load(rules: &str) -> RuleSet {
 pub fn connector(set: &RuleSet, enforcement: Enforcement) -> impl Fn(&str) -> Plaintext + use<> {
     let rules = OnText::new(set.rules().cloned().collect(), Depth::default()).unwrap();
     move |client| {
-        let flow =
-            Flow { client: client.parse().unwrap(), server: "192.0.2.1:443".parse().unwrap() };
+        let flow = Flow::new(client.parse().unwrap(), "192.0.2.1:443".parse().unwrap());
         rules.connect(flow, enforcement)
     }
 }

@@ -3,6 +3,7 @@
 mod classifying;
 mod forwarding;
 mod granting;
+mod home;
 mod icap;
 mod proxies;
 mod splitting;

@@ -111,7 +111,7 @@ fn text_that_is_no_longer_retained_leaves_a_rule_undecided() {
         assert!(is_blocked(
             &exchange(&lab, mode, &post(&format!("y2{filler}zq-long-body-mark"))).0
         ));
-        assert_eq!(logged(&lab), ["undecided.unanswered"]);
+        assert_eq!(undecided(&lab), ["blindbox.undecided.unanswered", "1:3", "endpoint_budget"]);
     }
 }
 
@@ -123,7 +123,7 @@ fn anchors_past_the_budget_do_not_hide_a_match() {
     );
     let (connection, asks) = exchange(&lab, Mode::Paired, &("zqxjvk".repeat(2000) + "zqXjvk"));
     assert!(is_blocked(&connection) && asks.iter().map(Ask::weight).sum::<usize>() <= 3072);
-    assert_eq!(logged(&lab), ["undecided.unanswered"]);
+    assert_eq!(undecided(&lab), ["blindbox.undecided.unanswered", "1:1", "ask_weight"]);
 }
 
 #[test]

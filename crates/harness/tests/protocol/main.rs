@@ -95,6 +95,17 @@ fn logged(lab: &Lab) -> Vec<String> {
     lab.events.take().iter().map(name).collect()
 }
 
+/// The event, the rule and the limit of the one event that has been logged.
+#[track_caller]
+fn undecided(lab: &Lab) -> [String; 3] {
+    let [event] = &lab.events.take()[..] else { panic!("there is not just one event") };
+    let variables = event["metadata"]["flowvars"].as_array().unwrap();
+    let variable = |name| variables.iter().find_map(|each| each.get(name)).unwrap();
+    let values =
+        [&event["anomaly"]["event"], variable("blindbox_rule"), variable("blindbox_limit")];
+    values.map(|value| value.as_str().unwrap().to_owned())
+}
+
 fn is_blocked(connection: &Connection) -> bool {
     matches!(
         (&connection.relayed, connection.client.error()),

@@ -213,6 +213,7 @@ pub(crate) fn lay_out(
         screens,
         unsupported,
         written: Vec::from_iter(set.rules().cloned()).into(),
+        home_net: set.home_net(),
         covers: layout.covers,
         screening: leads.screening,
         entries: layout.entries,

@@ -240,7 +240,7 @@ impl Clients {
         }
         let mut eve = Eve {
             carrier: Some("udp"),
-            ..Eve::new(0, Flow { client, server: (Ipv4Addr::UNSPECIFIED, 0).into() })
+            ..Eve::new(0, Flow::new(client, (Ipv4Addr::UNSPECIFIED, 0).into()))
         };
         eve.labels.extend(
             device
