@@ -24,7 +24,9 @@ def check_settings(report: Report, box: Middlebox, laptop: Laptop, site: str) ->
         user.expect(200, "seen", f"{site}/{ATTACK}?allowed")
         user.expect(403, "Blocked", f"{site}/{SUSPECT}")
         require(box.alerts(1)[-1]["alert"]["action"] == "allowed", box.alerts(1))
-        require(box.metric('drop_rules_not_blocking{reason="overridden"}') == 1, box.admin("/metrics"))
+        require(
+            box.metric('drop_rules_not_blocking{reason="overridden"}') == 1, box.admin("/metrics")
+        )
         alerts = len(box.alerts(1))
         require("no alert or drop rule 1:99" in box.reload(silence=[1, 99]), box.log())
         user.expect(200, "seen", f"{site}/{ATTACK}?allowed")

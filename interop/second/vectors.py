@@ -122,7 +122,10 @@ def messages() -> Rows:
     yield "`Batch` to the client: the last, with the TLS bytes 1 and 2", enc(22, 1, cargo, [])
     yield "`Verdict` on its batch 300", enc(23, 1, 300)
     yield "`Close`: the last reason", enc(0, 35)
-    yield "`Stop` for a rule's block 7 in message 2, after 3 batches", enc(34, 1, 0, 7, 3, [2], False)
+    yield (
+        "`Stop` for a rule's block 7 in message 2, after 3 batches",
+        enc(34, 1, 0, 7, 3, [2], False),
+    )
     yield "`Outdated`, the last frame", enc(35)
     name = "The step for a closing piece of a `user-agent`"
     yield name, enc(1, (1, 3), (17, 9), 200, 7, True, (1, 4))
