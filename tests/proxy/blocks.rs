@@ -58,9 +58,13 @@ async fn after_a_blocked_upload_the_forwarded_requests_finish() {
 async fn a_download_that_outlasts_its_window_survives_a_blocked_upload() {
     let browser = start(ON_RAW_STREAM, Mode::Solo).await;
     let begun = browser.begin("/large").await;
+    let paused = browser.begin("/changing").await;
     assert_eq!(browser.get("/forbidden-word").await.status(), 403);
+    // A pause alone is no reason to ask again.
+    tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
     browser.site.release();
-    assert_eq!(text(begun).await.unwrap().len(), LARGE_LEN - 1);
+    let (large, paused) = tokio::join!(text(begun), text(paused));
+    assert_eq!((large.unwrap().len(), paused.unwrap().as_str()), (LARGE_LEN - 1, ", done"));
 }
 
 #[tokio::test]

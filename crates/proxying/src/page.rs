@@ -1,6 +1,6 @@
 //! What the proxy says when it has no response from the site.
 
-use bb_https::{BlockCause, Delivery, Error, Progress, Reason, Target};
+use bb_https::{BlockCause, Error, Progress, Reason, Target};
 use bb_manifest::Privacy;
 use bb_web::Page;
 use bytes::Bytes;
@@ -107,7 +107,7 @@ pub fn not_a_site() -> Page {
 }
 
 /// For a request that the middlebox stopped with its connection, and that could not be sent again.
-pub fn bystander(bystander: &Bystander, site: &Target) -> Page {
+pub fn bystander(bystander: &Bystander, may_have_arrived: bool, site: &Target) -> Page {
     let cause = match &bystander.cause {
         Error::Blocked(block) if bystander.is_suspect => format!(
             "The network stopped the connection to {site}, for this request or for another one on it (reference {}).",
@@ -121,9 +121,18 @@ pub fn bystander(bystander: &Bystander, site: &Target) -> Page {
             "The connection to {site} was closed, because the network's rules have changed."
         ),
     };
-    let next_step = match bystander.delivery {
-        Delivery::None => "This request did not reach the site, so it is safe to try again.",
-        _ => {
+    interrupted(cause, may_have_arrived)
+}
+
+/// For a request whose first try may have reached the site, and whose second found no connection.
+pub fn not_repeated(error: &Error, site: &Target) -> Page {
+    interrupted(sentence(&format!("the request to {site} could not be sent again: {error}")), true)
+}
+
+fn interrupted(cause: String, may_have_arrived: bool) -> Page {
+    let next_step = match may_have_arrived {
+        false => "This request did not reach the site, so it is safe to try again.",
+        true => {
             "This request may have reached the site. Check whether it had an effect before you try again."
         }
     };

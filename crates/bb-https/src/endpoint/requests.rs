@@ -36,12 +36,14 @@ struct Forwarded {
     heads: u64,
     /// Those of them whose end has not been forwarded.
     unfinished: BTreeSet<u64>,
+    /// Whether bytes that could not be decoded have been forwarded, in which any later request may lie.
+    has_undecoded: bool,
 }
 
 /// Follows the messages of both directions, as of the batches that have passed.
 #[derive(Default)]
 pub struct Requests {
-    /// The begins and ends in the batches that have no verdict, each with its batch's number.
+    /// The begins, ends and final notices in the batches that have no verdict, each with its batch's number.
     waiting: PerDirection<VecDeque<(u64, Step)>>,
     tagged: PerDirection<u64>,
     passed: PerDirection<u64>,
@@ -71,7 +73,13 @@ impl Interruption {
     /// How much of the request has reached the server.
     pub fn delivery(&self, request: u64) -> Delivery {
         match &self.forwarded {
-            Some(forwarded) if request >= forwarded.heads => Delivery::None,
+            Some(forwarded) if request >= forwarded.heads => {
+                if forwarded.has_undecoded {
+                    Delivery::Part
+                } else {
+                    Delivery::None
+                }
+            }
             Some(forwarded) if !forwarded.unfinished.contains(&request) => Delivery::Whole,
             None if self.stop.forwarded == 0 => Delivery::None,
             _ => Delivery::Part,
@@ -96,6 +104,9 @@ impl Requests {
                     self.is_interim = text.starts_with(b"1");
                 }
                 Step::End(_) if std::mem::take(&mut self.is_interim) => {}
+                Step::Notice(notice) if notice.is_final() => {
+                    self.waiting[direction].push_back((batch, step))
+                }
                 Step::Begin(..) | Step::End(_) => self.waiting[direction].push_back((batch, step)),
                 _ => {}
             }
@@ -118,6 +129,7 @@ impl Requests {
                 (Direction::ToServer, Step::End(request)) => {
                     _ = self.forwarded.unfinished.remove(&request)
                 }
+                (Direction::ToServer, Step::Notice(_)) => self.forwarded.has_undecoded = true,
                 (Direction::ToClient, Step::End(request)) => _ = self.unanswered.remove(&request),
                 _ => {}
             }
@@ -134,5 +146,33 @@ impl Requests {
             interruption.involves(request) == Some(false)
                 && interruption.delivery(request) == Delivery::Whole
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bb_manifest::{MessageKind, Notice};
+
+    use super::*;
+
+    #[test]
+    fn a_request_is_known_not_to_have_arrived_only_while_all_before_it_were_decoded() {
+        let mut requests = Requests::default();
+        let mut forward = |steps: &[Step]| {
+            requests.add(Direction::ToServer, steps.iter().map(|&step| (step, &[][..])));
+            requests.pass(Direction::ToServer);
+            let stop = Stop { block: None, forwarded: 1, messages: Vec::new(), has_bits: false };
+            let interruption = Interruption::new(stop, Some(&requests));
+            [0, 1].map(|request| interruption.delivery(request))
+        };
+        assert_eq!(
+            forward(&[Step::Begin(0, MessageKind::Http2)]),
+            [Delivery::Part, Delivery::None]
+        );
+        assert_eq!(forward(&[Step::End(0)]), [Delivery::Whole, Delivery::None]);
+        assert_eq!(
+            forward(&[Step::Notice(Notice::HeadTooLarge)]),
+            [Delivery::Whole, Delivery::Part]
+        );
     }
 }

@@ -262,12 +262,12 @@ impl Relay {
 
     /// Tells the client what a block, or the end of the bundle's time, means for its requests.
     fn send_stop(&self, error: &Error) {
-        let (block, blame) = match error {
-            Error::Blocked(block) => (Some(*block), self.judge.blame()),
-            Error::Aborted(Reason::RulesChanged) => (None, Blame::default()),
+        let block = match error {
+            Error::Blocked(block) => Some(*block),
+            Error::Aborted(Reason::RulesChanged) => None,
             _ => return,
         };
-        let Blame { messages, has_bits, .. } = blame;
+        let Blame { messages, has_bits, .. } = self.judge.blame();
         let forwarded = self.flows[ToServer].passed;
         self.senders[ToServer].send(Frame::Stop(Stop { block, forwarded, messages, has_bits }));
     }

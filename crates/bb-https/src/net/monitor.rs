@@ -41,6 +41,11 @@ impl Monitor {
         !state.is_over && !state.is_outdated && state.interruption.is_none()
     }
 
+    /// What became of a client's requests, if the middlebox has stopped forwarding them.
+    pub fn interruption(&self) -> Option<Arc<Interruption>> {
+        self.0.state.borrow().interruption.clone()
+    }
+
     /// Waits until the middlebox stops forwarding a client's requests, and tells what became of them.
     /// It gives `None` if the stream ends in another way.
     pub async fn interrupted(&self) -> Option<Arc<Interruption>> {

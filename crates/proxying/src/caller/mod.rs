@@ -24,13 +24,11 @@ impl Caller {
     /// Asks the system. It fails if the program has closed its connection already.
     #[cfg(target_os = "linux")]
     pub fn of(ends: Ends) -> io::Result<Self> {
-        let program = ends.program.ip().to_canonical();
         match linux::socket_owner(ends)? {
             Some(user) if user == 0 || user == nix::unistd::geteuid().as_raw() => Ok(Self::Owner),
             Some(user) => Ok(Self::User(user)),
-            None if program.is_loopback() || program == ends.proxy.ip().to_canonical() => {
-                Err(io::ErrorKind::NotConnected.into())
-            }
+            // The kernel does not find a socket that is bound to a device, so "not found" alone proves nothing.
+            None if is_local(ends) => Err(io::ErrorKind::NotConnected.into()),
             None => Ok(Self::Remote),
         }
     }
@@ -38,6 +36,29 @@ impl Caller {
     /// Other systems are not asked.
     #[cfg(not(target_os = "linux"))]
     pub fn of(ends: Ends) -> io::Result<Self> {
-        Ok(if ends.program.ip().to_canonical().is_loopback() { Self::Owner } else { Self::Remote })
+        Ok(if is_local(ends) { Self::Owner } else { Self::Remote })
+    }
+}
+
+/// Whether the addresses show that the program is on this machine.
+fn is_local(ends: Ends) -> bool {
+    let [program, proxy] = [ends.program, ends.proxy].map(|end| end.ip().to_canonical());
+    proxy.is_loopback() || program.is_loopback() || program == proxy
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_caller_of_a_loopback_address_is_taken_for_another_machine() {
+        let caller = |proxy: &str| {
+            Caller::of(Ends {
+                program: "192.0.2.7:1".parse().unwrap(),
+                proxy: proxy.parse().unwrap(),
+            })
+        };
+        assert!(caller("127.0.0.1:2").is_err());
+        assert_eq!(caller("192.0.2.1:2").unwrap(), Caller::Remote);
     }
 }

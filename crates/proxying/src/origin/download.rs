@@ -21,9 +21,8 @@ use super::{Origin, http2};
 /// gets the block page, rather than a broken download.
 const HEAD_DELAY: Duration = Duration::from_millis(100);
 
-/// Once uploads are stopped, the site hears of no more room, so a long response stalls. One that has had
-/// this many bytes, and then nothing for this long, is asked for again.
-const STALL_LEN: u64 = 64 * 1024;
+/// A response that has had nothing for this long, and is [worth resuming](Ticket::is_worth_resuming), is
+/// asked for again.
 const STALL_TIME: Duration = Duration::from_secs(2);
 
 /// An error of either HTTP library.
@@ -122,6 +121,9 @@ impl Source {
     fn poll_frame(&mut self, cx: &mut Context<'_>, may_stall: bool) -> Poll<NextFrame> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
             self.stall = None;
+            if let (Some(ticket), Some(Ok(frame))) = (&self.ticket, &frame) {
+                ticket.note_read(frame.data_ref().map_or(0, Bytes::len));
+            }
             return Poll::Ready(frame);
         }
         let Some(survives) = &mut self.survives else { return Poll::Pending };
@@ -130,7 +132,15 @@ impl Source {
             if !may_stall {
                 return Poll::Pending;
             }
-            ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(STALL_TIME))).poll_unpin(cx));
+            loop {
+                ready!(
+                    self.stall.get_or_insert_with(|| Box::pin(sleep(STALL_TIME))).poll_unpin(cx)
+                );
+                self.stall = None;
+                if self.ticket.as_ref().is_none_or(Ticket::is_worth_resuming) {
+                    break;
+                }
+            }
         }
         Poll::Ready(Some(Err(Error::Cut.into())))
     }
@@ -151,8 +161,7 @@ impl Body for Download {
         } else if self.first.is_some() {
             self.first.take()
         } else {
-            let may_stall =
-                self.resumption.as_ref().is_some_and(|each| each.given_len() >= STALL_LEN);
+            let may_stall = self.resumption.is_some();
             ready!(self.source.poll_frame(cx, may_stall))
         };
         match next {

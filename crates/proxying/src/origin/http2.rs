@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::upload::Upload;
 
 /// What a site may send ahead, for one response and for all. They fill a 100 Mbit/s path of 160 ms.
-const STREAM_WINDOW: u32 = 2 << 20;
+pub const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = 5 << 20;
 
 /// Streams that are opened before the site has stated its limit. RFC 9113 recommends no lower one.

@@ -60,6 +60,8 @@ struct Tries {
     repeats: usize,
     /// Whether it is on its one try after a reused connection has failed.
     is_last: bool,
+    /// Whether any try so far may have reached the site.
+    may_have_arrived: bool,
 }
 
 impl Origin {
@@ -132,6 +134,9 @@ impl Origin {
                     Ok(response) => return Ok(resumable(response, copy)),
                     Err(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
                 },
+                Err(Failure::Unconnected(error)) if tries.may_have_arrived => {
+                    return Err(page::not_repeated(&error, &self.site().target));
+                }
                 Err(Failure::Unconnected(error)) => return Err(self.page(&error)),
                 Err(Failure::Unsent(request, _)) if tries.unsent < MAX_UNSENT => {
                     tries.unsent += 1;
@@ -161,10 +166,11 @@ impl Origin {
             Stopped::Bystander(bystander) => bystander,
         };
         tries.repeats += 1;
+        tries.may_have_arrived |= bystander.delivery != Delivery::None;
         copy.filter(|copy| bystander.delivery == Delivery::None || copy.is_idempotent())
             .filter(|_| bystander.may_repeat && tries.repeats <= MAX_REPEATS)
             .map(Repeatable::request)
-            .ok_or_else(|| page::bystander(&bystander, &self.site().target))
+            .ok_or_else(|| page::bystander(&bystander, tries.may_have_arrived, &self.site().target))
     }
 
     /// Like [`after_stop`](Self::after_stop), for any other failure. A site may close an idle connection just as a request leaves.
@@ -179,6 +185,7 @@ impl Origin {
         let may_retry =
             ticket.is_reuse() && !tries.is_last && !matches!(cause, Some(Error::Blocked(_)));
         tries.is_last = true;
+        tries.may_have_arrived = true;
         match (copy.filter(|copy| may_retry && copy.is_idempotent()), cause) {
             (Some(copy), _) => Ok(copy.request()),
             (None, Some(cause)) => Err(self.page(cause)),

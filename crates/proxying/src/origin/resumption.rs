@@ -49,10 +49,6 @@ impl Resumption {
         self.given.update(data);
     }
 
-    pub fn given_len(&self) -> u64 {
-        self.given.count()
-    }
-
     /// `None` if the request fails, or its response differs.
     pub async fn resume(self: Box<Self>, pool: &Pool) -> Option<Resumed> {
         let (response, ticket) =

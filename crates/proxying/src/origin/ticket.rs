@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use bb_https::{Delivery, Error, Interruption, Monitor};
 
+use super::http2::STREAM_WINDOW;
+
 /// What the requests on one connection share.
 pub struct Usage {
     /// `None` if the connection is direct.
@@ -15,6 +17,8 @@ pub struct Usage {
     pub made: Instant,
     started: AtomicU64,
     ended: AtomicU64,
+    /// Bytes of responses that have been read since the connection stopped taking requests.
+    read_late: AtomicU64,
 }
 
 /// A request's place on a connection, until its response has ended.
@@ -46,7 +50,14 @@ pub struct Bystander {
 impl Usage {
     pub fn new(monitor: Option<Monitor>, rules_version: Option<u64>) -> Arc<Self> {
         let made = Instant::now();
-        Arc::new(Self { monitor, rules_version, made, started: 0.into(), ended: 0.into() })
+        Arc::new(Self {
+            monitor,
+            rules_version,
+            made,
+            started: 0.into(),
+            ended: 0.into(),
+            read_late: 0.into(),
+        })
     }
 }
 
@@ -92,6 +103,21 @@ impl Ticket {
             }
             std::future::pending().await
         }
+    }
+
+    /// Counts bytes of its response.
+    pub fn note_read(&self, len: usize) {
+        if self.usage.monitor.as_ref().is_some_and(|monitor| !monitor.takes_requests()) {
+            self.usage.read_late.fetch_add(len as u64, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether the site may have used up its room to send, and the request may be sent again. Once uploads
+    /// are stopped, the site is not told of more room. It had at least half a stream's window then.
+    pub fn is_worth_resuming(&self) -> bool {
+        let interruption = self.usage.monitor.as_ref().and_then(Monitor::interruption);
+        interruption.is_some_and(|interruption| interruption.allows_repeat(self.number))
+            && self.usage.read_late.load(Ordering::Relaxed) >= u64::from(STREAM_WINDOW / 2)
     }
 
     /// For a request that has failed: whether the middlebox is the cause. It waits for the verdict on all
