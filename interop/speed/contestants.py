@@ -121,6 +121,8 @@ def blindbox(
         ):
             early = Contestant(name, workspace, address, f"{name}-proxy/ca.pem", True)
             early.load("/small.json")
+        # Behind the line, the site has the middlebox's own address, which `*` leaves out.
+        middlebox += ["--allow-destinations", line.FAR_ADDRESS]
     with (
         Daemon(workspace, name, "listening on", *(enter or []), *middlebox) as box,
         Daemon(workspace, f"{name}-proxy", "listening on", *proxy, "--middlebox", link) as local,

@@ -91,8 +91,9 @@ def race(track: Track, server: Workspace, rules: Path) -> None:
     with (
         router.row(server, 1) as (client, gateway),
         site.nginx(server, site.ROUTED) as nginx,
+        # The port 8443 is not diverted, so that it shows plain forwarding.
         sharing.Forwarder(
-            gateway, "keys", "ids", "shared-keys port=443", bundle="keys.bundle"
+            gateway, "keys", "ids", "shared-keys port=443", bundle="keys.bundle", inline_ports=[80]
         ) as box,
         sharing.Agent(client, "agent") as agent,
         contestants.sslsplit(gateway, nginx, "10.9.1.1", SERVER) as sslsplit,
