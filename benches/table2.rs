@@ -15,7 +15,8 @@ use std::sync::Arc;
 
 use bb_detect_tree::Detector;
 use bb_dpienc::{Block, Cipher, EntryKeys, Kernel, Tagger};
-use bb_harness::{Site, sample_keywords, sample_text};
+use bb_driver::Site;
+use bb_harness::{sample_keywords, sample_text};
 use bb_manifest::{Entry, Lane, Token};
 use bb_measure::{KEY, NONCE};
 use blindbox::{Mode, Preparations};

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use aes::Aes128Enc;
 use aes::cipher::{BlockEncrypt, KeyInit};
 use bb_dpienc::{Counters, Epoch, Kernel};
-use bb_harness::Hop;
+use bb_driver::Hop;
 use bb_key_sharing::abe::MasterKey;
 use bb_manifest::{Entry, Lane};
 use bb_measure::{KEY, NONCE, Ratio, Workload, per_item};

@@ -54,15 +54,17 @@
 #[cfg(unix)]
 mod key_agent;
 
+pub use bb_address::{Destination, InvalidAddress, InvalidHost, Target};
 pub use bb_https::{
-    AskKind, Asked, Block, BlockCause, Budget, Client, Delivery, Destination, Details, DirStore,
-    Error, Interruption, InvalidAddress, MemoryStore, Mode, Monitor, Preparations, Progress,
-    Readiness, Reason, RulesInForce, Server, Store, StoreKey, Stream, Target, Transport,
+    AskKind, Asked, Block, BlockCause, Budget, Client, Delivery, Details, DirStore, Error,
+    Interruption, MemoryStore, Mode, Monitor, Preparations, Progress, Readiness, Reason,
+    RulesInForce, Server, Store, StoreKey, Stream,
 };
 pub use bb_manifest::{
     Buffer, Direction, Field, KeyError, ManifestError, Privacy, Profile, PublicKey, Signing,
     Timestamp, Trust,
 };
+pub use bb_net::Transport;
 #[cfg(unix)]
 pub use key_agent::{EspAssociation, KeyAgent};
 /// The version of rustls whose configurations [`Client`] and [`Server`] take.

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use bb_harness::{FLOW, Lab, Loopback, listen, sample_text};
@@ -11,6 +11,7 @@ use blindbox::{
     DirStore, Error, MemoryStore, Mode, Preparations, Reason, Store, StoreKey, Target, Timestamp,
     Transport,
 };
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
@@ -131,7 +132,7 @@ async fn concurrent_connections_share_one_preparation_which_reports_progress() {
     for mode in MODES {
         let (mut lab, reports) = (lab(), Arc::new(Mutex::new(Vec::new())));
         let noted = reports.clone();
-        lab.client = lab.client.on_progress(move |progress| noted.lock().unwrap().push(progress));
+        lab.client = lab.client.on_progress(move |progress| noted.lock().push(progress));
         let network = Arc::new(Loopback::start(&lab, mode, echo).await);
         let connect = |network: Arc<Loopback>| async move {
             network.connect().await.unwrap().details().prepared
@@ -140,7 +141,7 @@ async fn concurrent_connections_share_one_preparation_which_reports_progress() {
             (0..12).map(|_| connect(network.clone())).collect();
         assert_eq!(connections.join_all().await.iter().filter(|&&prepared| prepared).count(), 1);
 
-        let reports = reports.lock().unwrap();
+        let reports = reports.lock();
         assert!(reports.len() > 2 && reports.is_sorted_by_key(|progress| progress.done));
         assert_eq!((reports[0].done, reports[reports.len() - 1].done), (0, reports[0].total));
     }

@@ -4,16 +4,18 @@ mod view;
 mod web;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use bb_compiler::{Inputs, RuleSet, Settings};
+use bb_driver::Site;
 use bb_engine::Enforcement;
 use bb_gateway::{Deployment, Entrance, EventLog, Gateway, Inspector};
-use bb_harness::{Events, Site, listen};
+use bb_harness::{Events, listen};
 use bb_manifest::{Buffer, SecretKey};
 use bb_proxying::{Authority, Place, Proxy, Routing};
-use bb_ruleset::{Inputs, RuleSet, Settings};
 use blindbox::{Client, Timestamp, Trust};
+use parking_lot::Mutex;
 
 use view::View;
 
@@ -52,7 +54,7 @@ async fn main() -> Result<()> {
     let rules = RuleSet::load(&Inputs { rules: vec![folder], keywords, ..Inputs::default() })?;
     let (signing_key, middlebox_key) = (SecretKey::generate(), SecretKey::generate());
     let settings = Settings::new("quickstart", vec![middlebox_key.public()], Timestamp::now());
-    let bundle = bb_ruleset::compile(&rules, &settings, &signing_key)?;
+    let bundle = bb_compiler::compile(&rules, &settings, &signing_key)?;
     println!("Signed the {} rules in rules/.", bundle.secret().rules.len());
 
     // The middlebox, with all that it receives and all that it learns on record.
@@ -60,7 +62,7 @@ async fn main() -> Result<()> {
         (Arc::new(Mutex::new(Vec::new())), View::new(&bundle), Events::default());
     let (recorded, watched) = (input.clone(), view.clone());
     let middlebox = bb_gateway::middlebox(&bundle, &middlebox_key, Timestamp::now())?
-        .danger_record_input(move |bytes| recorded.lock().unwrap().extend_from_slice(bytes));
+        .danger_record_input(move |bytes| recorded.lock().extend_from_slice(bytes));
     let inspector =
         Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))?.watch(watched);
     let (listener, middlebox_address) = listen().await;
@@ -111,7 +113,7 @@ async fn main() -> Result<()> {
         );
     }
 
-    let input = input.lock().unwrap();
+    let input = input.lock();
     let is_in_input =
         |text: &str| input.windows(text.len()).any(|window| window == text.as_bytes());
     ensure!(is_in_input("localhost"), "the record of the middlebox's input is incomplete");

@@ -1,13 +1,14 @@
 //! Rebuilds all that the middlebox can know of a request's fields, from its hits and its answers.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bb_asks::{Question, Reply, Want};
-use bb_gateway::Watcher;
 use bb_https::Ruling;
+use bb_inspector::Watcher;
 use bb_manifest::{Buffer, Direction, Entry, Hit, Lane, Shape, Step};
 use bb_ruleset::{Bundle, Source};
+use parking_lot::Mutex;
 
 #[derive(Clone)]
 pub struct View(Arc<Mutex<Known>>);
@@ -25,7 +26,7 @@ impl View {
     pub fn new(bundle: &Bundle) -> Self {
         let (secret, mut texts) = (bundle.secret(), HashMap::new());
         for variant in secret.rules.iter().flat_map(|rule| &rule.variants) {
-            let Some(lead) = &variant.lead else { continue };
+            let Some(lead) = secret.screening.lead(variant) else { continue };
             for (content, source) in variant.contents.iter().zip(&lead.contents) {
                 let number = match *source {
                     Source::Anchor => secret.screening.anchors[lead.anchor].lock,
@@ -45,11 +46,11 @@ impl View {
     }
 
     pub fn of(&self, buffer: Buffer) -> String {
-        self.0.lock().unwrap().fields.get(&buffer).map(String::from_iter).unwrap_or_default()
+        self.0.lock().fields.get(&buffer).map(String::from_iter).unwrap_or_default()
     }
 
     pub fn clear(&self) {
-        self.0.lock().unwrap().fields.clear();
+        self.0.lock().fields.clear();
     }
 }
 
@@ -66,7 +67,7 @@ impl Known {
 impl Watcher for View {
     fn observe(&self, direction: Direction, step: Step, hits: &[Hit]) {
         let (Direction::ToServer, Step::Piece(piece)) = (direction, step) else { return };
-        let mut known = self.0.lock().unwrap();
+        let mut known = self.0.lock();
         known.fields.entry(piece.buffer).or_default().resize(piece.end() as usize, '·');
         for hit in hits {
             let entry = known.entries[hit.entry as usize];
@@ -84,12 +85,12 @@ impl Watcher for View {
 
     fn rule(&self, direction: Direction, ruling: &Ruling) {
         if direction == Direction::ToServer {
-            self.0.lock().unwrap().asked.extend(ruling.questions.iter().cloned());
+            self.0.lock().asked.extend(ruling.questions.iter().cloned());
         }
     }
 
     fn hear(&self, direction: Direction, reply: &Reply) {
-        let (Direction::ToServer, mut known) = (direction, self.0.lock().unwrap()) else { return };
+        let (Direction::ToServer, mut known) = (direction, self.0.lock()) else { return };
         let (Some(Question { ask, lock, .. }), Reply::Found(found)) =
             (known.asked.pop_front(), reply)
         else {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
 use blindbox::rustls::ServerConfig;
@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode, client, server};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -44,18 +45,17 @@ impl Origin {
     }
 
     pub fn has_seen(&self, text: &str) -> bool {
-        self.seen.lock().unwrap().contains(text)
+        self.seen.lock().contains(text)
     }
 
     async fn respond(
         self,
         mut request: Request<Incoming>,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
-        self.seen.lock().unwrap().push_str(&request.uri().to_string());
+        self.seen.lock().push_str(&request.uri().to_string());
         while let Some(Ok(frame)) = request.frame().await {
             self.seen
                 .lock()
-                .unwrap()
                 .push_str(&String::from_utf8_lossy(&frame.into_data().unwrap_or_default()));
         }
         Ok(Response::new("<h1>Welcome</h1>".into()))

@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use bb_compiler::Disclosure;
 use bb_engine::Enforcement;
 use bb_functions::{Configuration, EventLog, Kinds};
 use bb_gateway::Inspector;
@@ -8,7 +9,7 @@ use bb_harness::Lab;
 use bb_key_sharing::attestation::Appraisal;
 use bb_key_sharing::{Authority, Credential, Issuer};
 use bb_manifest::{Manifest, Middlebox, SecretKey, SeenVersions, SignedManifest, Timestamp};
-use bb_ruleset::{Bundle, Disclosure};
+use bb_ruleset::Bundle;
 use bb_tunnel::{Publication, PublicationKey};
 use blindbox::{Client, DirStore, ManifestError, Mode, PublicKey, Signing, Store, Trust};
 
@@ -24,7 +25,7 @@ fn open_publication(path: &Path) -> Result<(), String> {
     let signer = PublicKey::load(&sample("signing.pub")).unwrap();
     let key = PublicationKey::secret(&SecretKey::load(&sample("functions.key")).unwrap());
     let configuration: Configuration =
-        Publication::open(&fs::read(path).unwrap(), &signer)?.contents(&key)?;
+        Configuration::open(&Publication::open(&fs::read(path).unwrap(), &signer)?, &key)?;
     text(configuration.build(&Kinds::standard(), EventLog::new(std::io::sink())))
 }
 
@@ -87,7 +88,7 @@ fn policies_and_records_are_read_whole() {
 fn upgraded_bundle() -> Bundle {
     let key = SecretKey::load(&sample("signing.key")).unwrap();
     let bytes = fs::read(sample("rules.bundle")).unwrap();
-    bb_ruleset::upgrade(&bytes, &key, &[], Timestamp::now()).unwrap().bundle
+    bb_compiler::upgrade(&bytes, &key, &[], Timestamp::now()).unwrap().bundle
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bb_asks::{Ask, Location, Part, Placement, Respondent, Scan, Terms, Want};
 use bb_dpienc::{Cipher, EntryKeys, Epoch, Kernel, canary_tag};
-use bb_https::wire::{Batch, Cargo, Frame, Start, Stop};
+use bb_https::wire::{Batch, BatchPayload, Frame, Start, Stop};
 use bb_key_sharing::{Message, abe, attestation};
 use bb_manifest::{
     Asking, Buffer, Depth, Entry, Field, HeaderName, Lane, Manifest, MessageKind, Piece, Privacy,
@@ -186,14 +186,14 @@ fn a_stored_capsule_opens() {
 #[test]
 fn frames_and_messages() {
     let direction = Direction::ToClient;
-    let cargo = Cargo { tls: vec![1, 2], end: true, ..Cargo::default() };
+    let payload = BatchPayload { tls: vec![1, 2], end: true, ..BatchPayload::default() };
     let block = Some(bb_https::Block::new(bb_https::BlockCause::Rule, 7));
     for (name, frame) in [
         ("`Open` for", Frame::Open(Target::new("example.com", 443).unwrap())),
         ("`Mode`: solo", Frame::Mode(Mode::Solo)),
         ("`Offer` of", Frame::Offer(Some(([9; 16], None)))),
         ("`Start` to", Frame::Start(Start { direction, nonce: NONCE, canary: [8; 16] })),
-        ("`Batch` to", Frame::Batch(Batch { direction, cargo, tags: vec![] })),
+        ("`Batch` to", Frame::Batch(Batch { direction, payload, tags: vec![] })),
         ("`Verdict` on", Frame::Verdict(direction, 300)),
         ("`Close`:", Frame::Close(Reason::OldServer)),
         (

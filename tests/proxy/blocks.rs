@@ -1,7 +1,7 @@
 //! What a block on HTTP/2 does to its request, and to the other requests on its connection.
 
+use bb_compiler::RuleSet;
 use bb_engine::Enforcement;
-use bb_ruleset::RuleSet;
 use blindbox::Privacy;
 use futures_util::{StreamExt, stream};
 use hyper::Response;

@@ -11,7 +11,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bb_harness::{Lab, Loopback, Site, listen};
+use bb_driver::Site;
+use bb_harness::{Lab, Loopback, listen};
 use bb_proxying::{Authority, Place, Proxy, Routing};
 use blindbox::{Client, Mode, Transport};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};

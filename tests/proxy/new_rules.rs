@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use bb_compiler::{RuleSet, Settings};
 use bb_engine::Enforcement;
 use bb_gateway::{Deployment, EventLog, Gateway, Inspector, Policy};
-use bb_ruleset::{RuleSet, Settings};
 use blindbox::{Error, Privacy, Reason, Timestamp};
 use tokio::time::{sleep, timeout};
 
@@ -41,11 +41,11 @@ fn reload(
     set.add_rules("lab.rules", &format!("{OLD}\n{added}"));
     let mut settings = Settings::new("lab", vec![lab.middlebox_key.public()], Timestamp::now());
     settings.grace = grace;
-    let bundle = bb_ruleset::compile(&set, &settings, &lab.signing_key).unwrap();
+    let bundle = bb_compiler::compile(&set, &settings, &lab.signing_key).unwrap();
     let middlebox = bb_gateway::middlebox(&bundle, &lab.middlebox_key, Timestamp::now()).unwrap();
     let inspector =
         Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone())).unwrap();
-    let mut policy: Policy = gateway.deployment().policy().clone();
+    let mut policy: Policy = gateway.deployment().settings().policy.clone();
     policy.drain_timeout = drain_timeout;
     let mut deployment =
         Deployment::new(middlebox.sharing_state_of(&lab.middlebox), inspector).with_policy(policy);

@@ -72,7 +72,7 @@ async fn a_browser_sees_the_progress_and_the_preparation_goes_on_without_it() {
     let middlebox = std::mem::replace(&mut network.middlebox, address.to_string());
     let (release, released) = tokio::sync::watch::channel(false);
     // It holds each link up in the middle of a preparation.
-    tokio::spawn(bb_https::Door::default().run(listener, move |client, _| {
+    tokio::spawn(bb_net::ConnectionLimiter::default().run(listener, move |client, _| {
         let (middlebox, mut released) = (middlebox.clone(), released.clone());
         async move {
             let (mut from_box, mut to_box) =

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bb_fleet::Fleet;
 use bb_gateway::Gateway;
-use bb_https::Door;
+use bb_net::ConnectionLimiter;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
@@ -47,7 +47,7 @@ pub async fn serve(
             .serve_connection(TokioIo::new(socket), service.clone());
         async { _ = timeout(TIMEOUT, exchange).await }
     };
-    Door::new(MAX_CONNECTIONS, MAX_PER_PEER).run(listener, answer).await;
+    ConnectionLimiter::new(MAX_CONNECTIONS, MAX_PER_PEER).run(listener, answer).await;
 }
 
 fn respond(

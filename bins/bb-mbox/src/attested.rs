@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use bb_gateway::Addresses;
+use bb_address::Addresses;
 use bb_key_sharing::attestation::{Appraisal, Enclave};
 use bb_manifest::{PublicKey, SecretKey, Signing, Timestamp};
 use bb_tunnel::wire::Notice;
@@ -109,7 +109,7 @@ impl Attested {
             });
         let bytes = bb_files::read(&self.functions, limits::MAX_PUBLICATION_LEN as u64)?;
         let publication = Publication::open(&bytes, signer).map_err(unusable)?;
-        publication.contents::<()>(&key).map_err(unusable)?;
+        bb_functions::Configuration::open(&publication, &key).map_err(unusable)?;
         let notice = Notice { version: publication.version, url: url.clone(), key };
         Ok(Some(Terms {
             appraisal,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use bb_https::{Destination, Target};
+use bb_address::{Destination, Target};
 use bb_manifest::{PublicKey, Signing};
 use bb_ruleset::Bundle;
 use clap::Args;

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use bb_address::Target;
 use bb_classifier::{Classifier, Facts, Line, Marks, Protocol, Treatment, Trigger, Via};
 use bb_gateway::{Bypass, Policy};
-use bb_https::Target;
 
 use crate::settings::Settings;
 
@@ -60,7 +60,7 @@ pub struct Arguments {
     settings: Settings,
 }
 
-fn target(text: &str) -> Result<Target, bb_https::InvalidAddress> {
+fn target(text: &str) -> Result<Target, bb_address::InvalidAddress> {
     text.parse().or_else(|cause| Target::new(text, 443).map_err(|_| cause))
 }
 
@@ -101,7 +101,7 @@ pub fn text(given: Arguments) -> Result<String> {
 
 fn outcome(line: &Line, facts: &Facts, policy: &Policy) -> &'static str {
     let is_listed =
-        |list: &[bb_https::Destination]| list.iter().any(|each| each.matches(&facts.target));
+        |list: &[bb_address::Destination]| list.iter().any(|each| each.matches(&facts.target));
     match (line.treatment, facts.via, facts.protocol) {
         (Treatment::Block, ..) => "it is refused.",
         (_, Via::Proxy | Via::Inline, _) if is_listed(&policy.paired) => {

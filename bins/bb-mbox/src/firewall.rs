@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
-use bb_classifier::{Addresses, Classifier, Line, Selector, Treatment, Value};
+use bb_address::Addresses;
+use bb_classifier::{Classifier, Line, Selector, Treatment, Value};
 use bb_decrypt::esp::UDP_PORT as ESP_PORT;
 use bb_https::INLINE_PORT;
-use bb_packets::Layout;
+use bb_nfqueue::Layout;
 
 use crate::settings::Settings;
 

@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use bb_gateway::{EventLog, Gateway};
-use bb_https::Door;
 use bb_key_sharing::Grantee;
 use bb_key_sharing::attestation::Launcher;
 use bb_manifest::{Middlebox, SecretKey};
-use bb_packets::{Forwarder, Queues};
+use bb_net::ConnectionLimiter;
+use bb_nfqueue::{Forwarder, Queues};
 use bb_tunnel::Terms;
-use bb_tunnel::gateway::{self, Tunnels};
+use bb_tunnel_gateway::Tunnels;
 use socket2::Socket;
 
 use crate::settings::Settings;
@@ -17,7 +17,7 @@ use crate::settings::Settings;
 pub struct Sockets {
     queues: Option<Queues>,
     agents: Option<Socket>,
-    tunnels: Option<(gateway::Sockets, Socket)>,
+    tunnels: Option<(bb_tunnel_gateway::Sockets, Socket)>,
 }
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Sockets {
     pub fn open(settings: &Settings) -> Result<Self> {
         let attested = &settings.attested;
         let tunnels = attested.tunnel_listen.map(|address| {
-            let sockets = gateway::Sockets::open(&attested.tunnel_interface, &attested.tunnel_address, address);
+            let sockets = bb_tunnel_gateway::Sockets::open(&attested.tunnel_interface, &attested.tunnel_address, address);
             let sockets = sockets.with_context(|| format!("cannot end tunnels on {address}; that needs root or CAP_NET_ADMIN, and /dev/net/tun"))?;
             anyhow::Ok((sockets, bb_daemon::bind(address, "--tunnel-listen")?))
         });
@@ -52,9 +52,9 @@ impl Sockets {
         settings: &Settings,
         tunnelling: (SecretKey<Middlebox>, Option<Terms>, EventLog),
     ) -> Result<Services> {
-        let forwarder = self
-            .queues
-            .map(|queues| Forwarder::new(gateway.clone(), queues, settings.fixed.inline.clone()));
+        let forwarder = self.queues.map(|queues| {
+            Forwarder::new(gateway.live_settings().clone(), queues, settings.fixed.inline.clone())
+        });
         if let Some((forwarder, socket)) = forwarder.clone().zip(self.agents) {
             tokio::spawn(forwarder.serve_agents(bb_daemon::listen(socket, "agents' port")?));
         }
@@ -62,7 +62,8 @@ impl Sockets {
         if let Some(((sockets, socket), terms)) = self.tunnels.zip(terms) {
             let (started, policy) =
                 (tunnels.insert(Tunnels::start(sockets, key, terms, log)), settings.access());
-            let door = Door::new(policy.max_connections, policy.max_connections_per_client);
+            let door =
+                ConnectionLimiter::new(policy.max_connections, policy.max_connections_per_client);
             tokio::spawn(started.clone().admit(bb_daemon::listen(socket, "tunnels")?, door));
         }
         Ok(Services { forwarder, tunnels })

@@ -5,12 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use bb_blind_engine::{RuleIndex, UnenforcedDrops};
 use bb_chain::Fixtures;
 use bb_classifier::Marks;
-use bb_engine::{Deployed, Enforcement, Memory, UnenforcedDrops};
+use bb_engine::{Enforcement, Memory};
 use bb_fleet::{Fleet, SharedStore};
-use bb_gateway::{Deployment, EventLog, Inspector, Logs};
+use bb_gateway::{Deployment, EventLog, Inspector};
 use bb_https::{Middlebox, Preparations};
+use bb_inspector::Logs;
 use bb_key_sharing::{Certificate, Credential, Grantee};
 use bb_manifest::{Manifest, PublicKey, SecretKey, Timestamp};
 use bb_ruleset::Bundle;
@@ -33,7 +35,7 @@ pub struct Files {
 }
 
 /// What outlasts a reload.
-pub struct Lasting {
+pub struct PersistentState {
     pub fixed: Fixed,
     has_queues: bool,
     pub logs: Logs,
@@ -132,7 +134,7 @@ pub fn check(settings: &Settings) -> Result<String> {
     Ok(text + &format!("The settings are valid: {}.\n", files.summary(settings)))
 }
 
-impl Lasting {
+impl PersistentState {
     pub fn open(settings: &Settings, files: &Files, own: Vec<SocketAddr>) -> Result<Self> {
         let (fixed, has_queues) = (&settings.fixed, settings.layout().is_some());
         let mut logs = Logs::new(match &fixed.eve {
@@ -163,11 +165,12 @@ impl Lasting {
         running: Option<&Deployment>,
     ) -> Result<Deployment> {
         files.plan.check(&self.fixed, self.has_queues)?;
-        let grantee = match (files.grantee.take(), running.map(Deployment::grantee)) {
-            (Some(new), None) if self.fixed.launched => Some(crate::linux::attested(new)?),
-            (Some(new), Some(Some(earlier))) => Some(new.attested_like(earlier)),
-            (new, _) => new,
-        };
+        let grantee =
+            match (files.grantee.take(), running.map(|running| &running.settings().grantee)) {
+                (Some(new), None) if self.fixed.launched => Some(crate::linux::attested(new)?),
+                (Some(new), Some(Some(earlier))) => Some(new.attested_like(earlier)),
+                (new, _) => new,
+            };
         let middlebox = match running.map(Deployment::middlebox) {
             Some(running) => {
                 check_order(running.manifest(), files.bundle.manifest())?;
@@ -177,7 +180,7 @@ impl Lasting {
         };
         let overrides = settings.overrides()?;
         let inspector = |bundle| {
-            let rules = Deployed::adjusted(bundle, overrides.clone(), self.memory.clone())?;
+            let rules = RuleIndex::adjusted(bundle, overrides.clone(), self.memory.clone())?;
             anyhow::Ok(Inspector::of(rules, settings.enforcement(), self.logs.clone()))
         };
         let mut policy = settings.access();
@@ -190,7 +193,7 @@ impl Lasting {
             .with_steering(steering)
             .with_grantee(grantee.map(Arc::new));
         if self.has_queues {
-            deployment.index_for_plaintext()?;
+            deployment.settings().index_for_plaintext()?;
         }
 
         let (folder, now) = (self.fixed.state.folder.of(ROLE)?, Timestamp::now());

@@ -7,7 +7,7 @@ use socket2::Socket;
 use tokio::task::block_in_place;
 use tokio::time::{interval, timeout};
 
-use crate::loading::{Dates, Files, Lasting, ROLE};
+use crate::loading::{Dates, Files, PersistentState, ROLE};
 use crate::settings::Settings;
 use crate::{Command, admin, keeper, linux, privileges};
 
@@ -47,7 +47,7 @@ async fn serve(
     let mut dates = files.dates();
     let own =
         admin.iter().chain(&returns).filter_map(|socket| socket.local_addr().ok()?.as_socket());
-    let lasting = Lasting::open(&settings, &files, own.collect())?;
+    let lasting = PersistentState::open(&settings, &files, own.collect())?;
     if let Some(socket) = returns {
         tokio::spawn(
             lasting.fixtures.returns.clone().serve(bb_daemon::listen(socket, "return port")?),
@@ -120,7 +120,7 @@ async fn serve(
 
 fn reload(
     gateway: &Gateway,
-    lasting: &Lasting,
+    lasting: &PersistentState,
     services: &linux::Services,
 ) -> Result<(Settings, Dates)> {
     // First, so that bad settings do not keep a rotated file in use.

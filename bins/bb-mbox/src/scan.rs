@@ -3,7 +3,8 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bb_gateway::{EventLog, Logs};
+use bb_gateway::EventLog;
+use bb_inspector::Logs;
 use bb_key_sharing::{Entry, Secrets};
 use bb_manifest::{Privacy, Profile, Timestamp};
 use bb_rule_cli::{ProfileFlags, RuleFlags};

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bb_address::{Addresses, Destination};
 use bb_engine::{Enforcement, Override, Overrides};
-use bb_gateway::{Addresses, Allowed, Bypass, Policy};
-use bb_https::{Budget, Destination, Door};
-use bb_packets::Layout;
-use bb_ruleset::RuleId;
+use bb_gateway::{Allowed, Bypass, Policy};
+use bb_https::Budget;
+use bb_net::ConnectionLimiter;
+use bb_nfqueue::Layout;
+use bb_rule::RuleId;
 use clap::{Args, ValueEnum};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:8440";
@@ -123,7 +125,7 @@ pub struct Modes {
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
     /// Connections at one time; more are closed, or take the place of one that is stalled
-    #[arg(long, value_name = "N", default_value_t = Door::DEFAULT_CONNECTIONS)]
+    #[arg(long, value_name = "N", default_value_t = ConnectionLimiter::DEFAULT_CONNECTIONS)]
     pub max_connections: NonZeroUsize,
 
     /// Connections at one time from one IPv4 address or IPv6 /64; more are closed

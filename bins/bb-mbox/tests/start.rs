@@ -3,9 +3,9 @@
 use std::process::Command;
 use std::time::Duration;
 
+use bb_compiler::{RuleSet, Settings};
 use bb_harness::Lab;
 use bb_manifest::{Middlebox, SecretKey};
-use bb_ruleset::{RuleSet, Settings};
 
 #[test]
 fn each_failure_names_its_cause_and_the_next_step() {
@@ -17,7 +17,7 @@ fn each_failure_names_its_cause_and_the_next_step() {
     SecretKey::<Middlebox>::generate().save(&path("other.key")).unwrap();
     let mut settings = Settings::new("lab", vec![lab.middlebox_key.public()], lab.now);
     settings.valid_for = Duration::ZERO;
-    bb_ruleset::compile(&RuleSet::default(), &settings, &lab.signing_key)
+    bb_compiler::compile(&RuleSet::default(), &settings, &lab.signing_key)
         .unwrap()
         .save(&path("expired"))
         .unwrap();

@@ -8,9 +8,10 @@ use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::Duration;
 
+use bb_compiler::{RuleSet, Settings};
 use bb_harness::Lab;
 use bb_manifest::{Privacy, Timestamp};
-use bb_ruleset::{Bundle, RuleSet, Settings};
+use bb_ruleset::Bundle;
 
 /// A folder with a middlebox's key and bundle.
 struct Installation {
@@ -38,7 +39,7 @@ impl Installation {
 
     fn sign_at(&self, time: Timestamp) {
         let settings = Settings::new("lab", vec![self.lab.middlebox_key.public()], time);
-        let bundle = bb_ruleset::compile(&RuleSet::default(), &settings, &self.lab.signing_key);
+        let bundle = bb_compiler::compile(&RuleSet::default(), &settings, &self.lab.signing_key);
         bundle.unwrap().save(&self.path("rules.bundle")).unwrap();
     }
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bb_address::Target;
 use bb_agent::{Agent, Ledger, Log};
-use bb_https::Target;
 use bb_key_sharing::Authority;
 use bb_key_sharing::attestation::Appraisal;
 use bb_manifest::Timestamp;

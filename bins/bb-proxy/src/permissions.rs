@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use bb_address::Destination;
 use bb_agent::{Ledger, Permissions};
 use bb_daemon::{Folder, StateLock};
-use bb_https::Destination;
 use bb_key_sharing::{Access, Permission, Policy, Protocol};
 use bb_manifest::Timestamp;
 use serde_json::Value;

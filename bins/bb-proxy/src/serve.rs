@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use bb_https::{Server, Target};
+use bb_address::Target;
+use bb_https::Server;
 use bb_manifest::Trust;
 use bb_proxying::{Backend, Front, Preparing, TransparencyLog, tls};
 use clap::Args;

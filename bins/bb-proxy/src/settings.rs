@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use bb_https::{Destination, Preparations, Target};
+use bb_address::{Destination, Target};
+use bb_https::Preparations;
 use bb_manifest::{Privacy, PublicKey, Signing, Timestamp, Trust};
 use bb_proxying::Place;
 use clap::{Args, ValueEnum};

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use bb_https::Target;
+use bb_address::Target;
 use bb_manifest::{PublicKey, Signing};
-use bb_tunnel::mover::{self, Settings};
+use bb_tunnel_client::Settings;
 use nix::unistd::{self, User};
 
 /// The routing table that leads into the tunnel, and the first of the rules' priorities.
@@ -93,7 +93,7 @@ pub async fn run(given: Arguments) -> Result<()> {
         tracing::info!("admitted, with the addresses {addresses:?}");
         Ok(())
     };
-    let Err(error) = mover::run(settings, trusted, settle).await;
+    let Err(error) = bb_tunnel_client::run(settings, trusted, settle).await;
     Err(error).context("the tunnel has failed")
 }
 

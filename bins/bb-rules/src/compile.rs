@@ -3,9 +3,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use bb_compiler::Settings;
 use bb_manifest::{Privacy, PublicKey, Role, SecretKey, Timestamp};
+use bb_rule::{Action, Rule, Traffic, Unsupported};
 use bb_rule_cli::{ProfileFlags, RuleFlags};
-use bb_ruleset::{Action, Bundle, Rule, Settings, Traffic, Unsupported};
+use bb_ruleset::Bundle;
 use humantime::parse_duration;
 
 use crate::inspect;
@@ -83,7 +85,7 @@ pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
         arguments.choices.choices(profile, Privacy::ExactMatch)?;
 
     let set = arguments.rules.load()?;
-    let bundle = bb_ruleset::compile(&set, &settings, &key)?;
+    let bundle = bb_compiler::compile(&set, &settings, &key)?;
     let secret = bundle.secret();
     // Public rule sets have thousands of unsupported alerts, but someone relies on each other rule.
     let is_missed = |rule: &&Unsupported| {

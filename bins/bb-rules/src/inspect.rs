@@ -1,7 +1,8 @@
 use std::io::{self, Write};
 
 use bb_manifest::{Privacy, Shape, Timestamp};
-use bb_ruleset::{Action, Bundle};
+use bb_rule::Action;
+use bb_ruleset::Bundle;
 
 use crate::{price, statuses};
 

@@ -16,7 +16,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use bb_ruleset::{Bundle, Disclosure};
+use bb_compiler::Disclosure;
+use bb_ruleset::Bundle;
 use clap::Parser;
 
 /// Makes BlindBox's keys, and compiles rules into a signed bundle for `bb-mbox`.

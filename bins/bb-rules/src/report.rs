@@ -2,9 +2,10 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use bb_compiler::RuleSet;
 use bb_manifest::{Buffer, Direction, Field, Privacy};
+use bb_rule::{Protocol, Rule, Traffic, Variant};
 use bb_rule_cli::{ProfileFlags, RuleFlags};
-use bb_ruleset::{Protocol, Rule, RuleSet, Traffic, Variant};
 
 use crate::statuses;
 
@@ -48,7 +49,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
             ("plain".into(), set.rules().cloned().collect(), set.unsupported().cloned().collect())
         }
         Profile::Screened | Profile::Classic => {
-            let fitting = bb_ruleset::fit(&set, &choices, &harmless);
+            let fitting = bb_compiler::fit(&set, &choices, &harmless);
             (format!("{blind}, {} privacy", choices.privacy), fitting.rules, fitting.unsupported)
         }
     };
@@ -133,7 +134,7 @@ fn needs_no_text(variant: &Variant) -> bool {
 }
 
 fn is_one_keyword(variant: &Variant) -> bool {
-    let is_unplaced = |content: &bb_ruleset::Content| {
+    let is_unplaced = |content: &bb_rule::Content| {
         !content.negated && !content.at_end && (content.from, content.span) == (0, None)
     };
     needs_no_text(variant)

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use bb_rule::{Action, Rule, Unsupported};
 use bb_rule_cli::printable;
-use bb_ruleset::{Action, Rule, Unsupported};
 
 /// Reasons shown in the totals, the commonest first.
 const MAX_REASONS: usize = 6;

@@ -5,11 +5,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bb_compiler::Upgraded;
 use bb_files::Access;
 use bb_functions::Configuration;
 use bb_manifest::{PublicKey, SecretKey, Signing, Timestamp};
 use bb_rule_cli::printable;
-use bb_ruleset::{Bundle, Upgraded, limits};
+use bb_ruleset::Bundle;
 use bb_tunnel::{Publication, PublicationKey};
 
 use crate::inspect;
@@ -47,7 +48,7 @@ type Replacement = (Vec<u8>, Upgraded);
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let name = arguments.file.display();
-    let original = bb_files::read(&arguments.file, limits::MAX_BUNDLE_LEN)?;
+    let original = bb_files::read(&arguments.file, bb_ruleset::MAX_BUNDLE_LEN)?;
     let keys = Keys {
         own: SecretKey::load(&arguments.key)?,
         trusted: arguments
@@ -94,7 +95,7 @@ fn bundle(bytes: &[u8], keys: &Keys) -> Result<Option<Replacement>> {
         Bundle::open(bytes, &"it")?;
         return Ok(None);
     }
-    let upgraded = bb_ruleset::upgrade(bytes, &keys.own, &keys.trusted, Timestamp::now())?;
+    let upgraded = bb_compiler::upgrade(bytes, &keys.own, &keys.trusted, Timestamp::now())?;
     Ok(Some((upgraded.bundle.to_bytes(), upgraded)))
 }
 
@@ -108,7 +109,7 @@ fn publication(bytes: &[u8], keys: &Keys, functions_key: &Path) -> Result<Option
         })?;
     let key = PublicationKey::secret(&SecretKey::load(functions_key)?);
     let mut configuration: Configuration =
-        publication.contents_to_upgrade(&key).map_err(anyhow::Error::msg)?;
+        publication.contents(&key).map_err(anyhow::Error::msg)?;
     let Some(held) = &configuration.bundle else { return Ok(None) };
     let Some((held, upgraded)) = bundle(held, keys)? else { return Ok(None) };
     configuration.bundle = Some(held);

@@ -2,9 +2,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use bb_compiler::Disclosure;
 use bb_manifest::PublicKey;
 use bb_rule_cli::RuleFlags;
-use bb_ruleset::Disclosure;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use bb_https::lock;
 use bb_tunnel::limits;
 use bb_tunnel::wire::Control;
+use parking_lot::Mutex;
 
 /// Those of every connection would give the gateway the user's browsing history.
 const KEPT_BACK: [&str; 4] = [
@@ -31,7 +31,7 @@ struct Queue {
 impl Events {
     /// The messages to send. With `again`, those that are not acknowledged are among them.
     pub fn due(&self, again: bool) -> Vec<Control> {
-        let queue = &mut *lock(&self.0);
+        let queue = &mut *self.0.lock();
         let end = queue.lines.len().min(limits::EVENT_WINDOW);
         let start = std::mem::replace(&mut queue.sent, end);
         (if again { 0 } else { start }..end)
@@ -42,7 +42,7 @@ impl Events {
     }
 
     pub fn acknowledge(&self, next: u64) {
-        let queue = &mut *lock(&self.0);
+        let queue = &mut *self.0.lock();
         let count = next.saturating_sub(queue.first).min(queue.sent as u64);
         queue.lines.drain(..count as usize);
         (queue.first, queue.sent) = (queue.first + count, queue.sent - count as usize);
@@ -52,7 +52,7 @@ impl Events {
 /// Each write is one event.
 impl io::Write for Events {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (line, mut queue) = (String::from_utf8_lossy(bytes), lock(&self.0));
+        let (line, mut queue) = (String::from_utf8_lossy(bytes), self.0.lock());
         if KEPT_BACK.iter().any(|mark| line.contains(mark)) {
             return Ok(bytes.len());
         } else if queue.lines.len() >= limits::MAX_UNSENT_EVENTS

@@ -198,7 +198,7 @@ impl<'a> Half<'a> {
         if version < least {
             return Err(format!("its version {version} would be a rollback, as {least} is due"));
         }
-        let configuration: Configuration = publication.contents(&notice.key)?;
+        let configuration = Configuration::open(&publication, &notice.key)?;
         let mut graph = configuration
             .build(self.kinds, EventLog::new(self.events.clone()))
             .map_err(|cause| format!("at line {cause}"))?;

@@ -116,12 +116,12 @@ fn a_publication_keeps_its_graph_its_version_and_its_deadlines() {
         PublicationKey::secret(&SecretKey::load(&desk.0.path().join("functions.key")).unwrap());
     let open = || Publication::open(&desk.read("functions.published"), &signer).unwrap();
     let before = open();
-    assert!(before.contents::<()>(&key).unwrap_err().contains("bb-rules upgrade"));
+    assert!(Configuration::open(&before, &key).err().unwrap().contains("bb-rules upgrade"));
 
     desk.succeeds("upgrade functions.published");
     let after = open();
     assert_eq!((after.version, &after.deadlines), (before.version, &before.deadlines));
-    let configuration: Configuration = after.contents(&key).unwrap();
+    let configuration = Configuration::open(&after, &key).unwrap();
     assert_eq!(configuration.graph.as_bytes(), desk.read("functions.conf"));
     assert!(configuration.build(&Kinds::standard(), EventLog::new(std::io::sink())).is_ok());
 }

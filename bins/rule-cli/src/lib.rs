@@ -1,0 +1,117 @@
+//! The flags by which the programs load rules, and the warnings that they print on the way.
+
+mod profile;
+
+use std::path::PathBuf;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use anyhow::{Result, ensure};
+use bb_compiler::{BadLine, Effect, Inputs, RuleSet, Variables};
+
+pub use profile::ProfileFlags;
+
+/// Warnings of each kind that are shown.
+const MAX_WARNINGS: usize = 20;
+
+/// Which rules to load.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("input").args(["rules", "keywords"]).multiple(true).required(true))]
+pub struct RuleFlags {
+    /// Snort or Suricata rules, or lists of domains and URLs to block: files, folders or .tar.gz
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    rules: Vec<PathBuf>,
+
+    /// Lists of keywords to block, such as document watermarks: one a line, of 5 bytes or more (8 under
+    /// `lean` or `classic`)
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    keywords: Vec<PathBuf>,
+
+    /// A suricata.yaml or snort.conf for its variables, a classification.config or a
+    /// threshold.config. May be repeated. For `bb-rules`, a .toml file gives any of these flags
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+
+    /// Set a rule variable, as in HOME_NET=[10.0.0.0/8,192.168.0.0/16]. May be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = Variables::assignment)]
+    var: Vec<(String, String)>,
+
+    /// Load the rules that this file of suricata-update's names, though they are commented out or disabled
+    #[arg(long, value_name = "FILE")]
+    enable_conf: Option<PathBuf>,
+
+    /// Leave out the rules that this file names
+    #[arg(long, value_name = "FILE")]
+    disable_conf: Option<PathBuf>,
+
+    /// Have the rules that this file names drop, rather than alert
+    #[arg(long, value_name = "FILE")]
+    drop_conf: Option<PathBuf>,
+
+    /// Fail on a bad line. `bb-rules compile` also fails on a keyword, `drop` or `pass` rule that cannot
+    /// run, and on a weakened `drop` rule, unless that is weakened only through bb-proxy
+    #[arg(long)]
+    pub strict: bool,
+}
+
+impl RuleFlags {
+    /// Loads the rules, and shows each bad line on standard error.
+    pub fn load(&self) -> Result<RuleSet> {
+        let filters = [
+            (Effect::Enable, &self.enable_conf),
+            (Effect::Disable, &self.disable_conf),
+            (Effect::Drop, &self.drop_conf),
+        ];
+        let set = RuleSet::load(&Inputs {
+            rules: self.rules.clone(),
+            keywords: self.keywords.clone(),
+            configs: self.config.iter().filter(|path| !bb_config::is_toml(path)).cloned().collect(),
+            filters: filters
+                .iter()
+                .filter_map(|&(effect, path)| Some((effect, path.clone()?)))
+                .collect(),
+            variables: self.var.clone(),
+        })?;
+        show(set.bad_lines().iter().map(render));
+        ensure!(
+            !self.strict || set.bad_lines().is_empty(),
+            "fix the lines above, or leave out --strict to skip them"
+        );
+        Ok(set)
+    }
+}
+
+/// Prints the first few warnings, and counts the rest.
+pub fn warn(warnings: impl ExactSizeIterator<Item = String>) {
+    show(warnings.map(|warning| format!("warning: {}", printable(&warning))));
+}
+
+/// Text from a rule file must not move the cursor or add a column.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+fn show(warnings: impl ExactSizeIterator<Item = String>) {
+    let more = warnings.len().saturating_sub(MAX_WARNINGS);
+    warnings.take(MAX_WARNINGS).for_each(|warning| eprintln!("{warning}"));
+    if more > 0 {
+        eprintln!("warning: and {more} more");
+    }
+}
+
+fn render(line: &BadLine) -> String {
+    let BadLine { place, cause, text, span } = line;
+    if text.is_empty() {
+        return format!("warning: {}", printable(&line.to_string()));
+    }
+    // A cause may quote a whole line, and a line may be a whole file.
+    let cause: String = printable(cause).chars().take(300).collect();
+    let [before, culprit, after] =
+        [&text[..span.start], &text[span.clone()], &text[span.end..]].map(printable);
+    let (text, span) =
+        (format!("{before}{culprit}{after}"), before.len()..before.len() + culprit.len());
+    let snippet = Snippet::source(text).line_start(place.line).path(printable(&place.file));
+    let group = Level::WARNING
+        .primary_title(cause)
+        .element(snippet.annotation(AnnotationKind::Primary.span(span)));
+    Renderer::plain().term_width(120).render(&[group])
+}

@@ -1,0 +1,7 @@
+//! Hosts, ports and networks. Each has one spelling, so that no other spelling escapes a policy.
+
+mod networks;
+mod target;
+
+pub use networks::{Addresses, network_of};
+pub use target::{Destination, InvalidAddress, InvalidHost, Target};

@@ -1,0 +1,46 @@
+//! What all parties agree on: field names, lanes, entries, keys and the signed manifest.
+
+mod asking;
+mod coverage;
+mod depth;
+mod entry;
+mod expiry;
+mod field;
+mod keys;
+mod lane;
+pub mod limits;
+mod listed;
+mod manifest;
+mod step;
+mod time;
+mod trust;
+
+pub use asking::Asking;
+pub use coverage::Coverage;
+pub use depth::Depth;
+pub use entry::{Entry, Hit, TOKEN_LEN, Token};
+pub use field::{Buffer, Direction, Field, HeaderName, PerDirection, TlsPart};
+pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
+pub use lane::{Lane, Shape};
+pub use listed::{listed_forms, most_listed_forms};
+pub use manifest::{Manifest, ManifestError, Privacy, Profile, SignedManifest, Suite, TableShape};
+pub use step::{MessageKind, Notice, Piece, Step};
+pub use time::Timestamp;
+pub use trust::{SeenVersions, Trust};
+
+/// Bytes from the operating system's generator.
+///
+/// # Panics
+///
+/// If the system has none: nothing here is safe without it.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system gives no random bytes");
+    bytes
+}
+
+/// Takes one of QUIC's and HTTP/3's integers off `input` (RFC 9000, section 16).
+pub fn varint(input: &mut &[u8]) -> Option<u64> {
+    let (first, rest) = input.split_off(..1 << (input.first()? >> 6))?.split_first()?;
+    Some(rest.iter().fold(u64::from(first & 0x3f), |value, &byte| value << 8 | u64::from(byte)))
+}

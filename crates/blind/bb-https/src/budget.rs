@@ -1,0 +1,118 @@
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use bb_manifest::Timestamp;
+use parking_lot::Mutex;
+
+use crate::Reason;
+
+const HOUR: u64 = 60 * 60;
+
+/// The runs of an hour that are few: a new bundle, a restart and a retry.
+const FEW: usize = 3;
+
+/// How many preparations a middlebox or a paired server runs. Past any of these it answers
+/// [`Reason::Busy`]. A peer is a client's IPv4 address or IPv6 /64.
+///
+/// Half of each total is kept for peers that have had few runs, so that a flood leaves room for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Budget {
+    /// At one time, for one peer. By default 8.
+    pub running_per_peer: usize,
+    /// At one time. Each holds a few megabytes. By default 32.
+    pub running: usize,
+    /// Started in an hour, for one peer. By default 120.
+    pub hourly_per_peer: usize,
+    /// Started in an hour. With their lifetime, this bounds the store. By default 3,600.
+    pub hourly: usize,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { running_per_peer: 8, running: 32, hourly_per_peer: 120, hourly: 3600 }
+    }
+}
+
+/// A pseudonym for a client's address.
+pub type Peer = [u8; 16];
+
+/// The preparations that count against a [`Budget`].
+#[derive(Default)]
+pub struct Ledger {
+    budget: Budget,
+    runs: Arc<Mutex<VecDeque<Run>>>,
+}
+
+struct Run {
+    peer: Peer,
+    started: Timestamp,
+    permit: Weak<()>,
+}
+
+/// A run counts as running until this is dropped.
+pub struct Permit(#[expect(dead_code, reason = "held for its count")] Arc<()>);
+
+impl Ledger {
+    pub fn new(budget: Budget) -> Self {
+        Self { budget, runs: Arc::default() }
+    }
+
+    /// The same runs, under another budget.
+    pub fn with_budget(&self, budget: Budget) -> Self {
+        Self { budget, runs: self.runs.clone() }
+    }
+
+    pub fn admit(&self, peer: Peer, now: Timestamp) -> Result<Permit, Reason> {
+        let is_running = |run: &Run| run.permit.strong_count() > 0;
+        let mut runs = self.runs.lock();
+        runs.retain(|run| run.started.0 + HOUR > now.0 || is_running(run));
+        let own = || runs.iter().filter(|run| run.peer == peer);
+        let is_modest = own().count() < FEW && !own().any(is_running);
+        let share = |total: usize| if is_modest { total } else { total.div_ceil(2) };
+        if runs.len() >= share(self.budget.hourly)
+            || own().count() >= self.budget.hourly_per_peer
+            || runs.iter().filter(|run| is_running(run)).count() >= share(self.budget.running)
+            || own().filter(|run| is_running(run)).count() >= self.budget.running_per_peer
+        {
+            return Err(Reason::Busy);
+        }
+        let permit = Arc::new(());
+        runs.push_back(Run { peer, started: now, permit: Arc::downgrade(&permit) });
+        Ok(Permit(permit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_of_the_four_bounds_refuses_and_then_recovers() {
+        let ledger =
+            Ledger::new(Budget { running_per_peer: 1, running: 2, hourly_per_peer: 2, hourly: 4 });
+        let admit = |peer, now| ledger.admit([peer; 16], Timestamp(now));
+        let first = admit(1, 0).unwrap();
+        assert!(admit(1, 0).is_err());
+        let second = admit(2, 0).unwrap();
+        assert!(admit(3, 0).is_err());
+        drop((first, second));
+        admit(1, 0).unwrap();
+        assert!(admit(1, 0).is_err());
+        admit(3, 0).unwrap();
+        assert!(admit(4, HOUR - 1).is_err());
+        admit(1, HOUR).unwrap();
+    }
+
+    #[test]
+    fn a_flood_leaves_room_for_a_newcomer() {
+        let ledger = Ledger::default();
+        let admit = |peer| ledger.admit([peer; 16], Timestamp(0)).ok();
+        let flood = || (0..200).filter_map(|nth| admit(nth / 25));
+        let stalled = Vec::from_iter(flood());
+        assert!(stalled.len() >= 16 && admit(100).is_some());
+        drop(stalled);
+        let started: usize = (0..40).map(|peer| (0..200).filter_map(|_| admit(peer)).count()).sum();
+        assert!(started >= 1700 && admit(101).is_some());
+    }
+}

@@ -1,0 +1,252 @@
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bb_address::{Destination, Target};
+use bb_manifest::Direction::{self, ToServer};
+use bb_manifest::{PerDirection, Privacy, Timestamp, Trust, random};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+
+use super::agreeing::{Party, agree};
+use super::established::{Established, Terms};
+use super::pairing::{self, Pairing};
+use super::tls::Tls;
+use super::versions::Versions;
+use super::{Asked, Progress, RulesInForce, Session, Settings, Setup};
+use crate::net::Spare;
+use crate::wire::{self, Frame, receive};
+use crate::{Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey};
+
+/// Makes inspected connections. Clones share their preparations, so keep one and reuse it.
+#[derive(Clone)]
+pub struct Client {
+    pub(super) settings: Settings,
+    /// From 0 to 1: how late it prepares, in the time that it has.
+    pub(super) lateness: f64,
+    pub(crate) versions: Arc<Versions>,
+    solo_tls: Arc<ClientConfig>,
+    paired_tls: Arc<ClientConfig>,
+    pins: Vec<Destination>,
+    pub(crate) spare: Option<Spare>,
+}
+
+impl Client {
+    /// A client that accepts the rules that `trust` names, and checks servers as `tls` says.
+    /// Early data is turned off. Preparations are kept in memory.
+    pub fn new(trust: Trust, tls: impl Into<Arc<ClientConfig>>) -> Self {
+        let mut solo = Arc::unwrap_or_clone(tls.into());
+        solo.enable_early_data = false;
+        let mut paired = solo.clone();
+        paired.alpn_protocols = pairing::protocols(ToServer, &solo.alpn_protocols);
+        Self {
+            settings: Settings::new(trust),
+            lateness: f64::from(u16::from_le_bytes(random())) / f64::from(u16::MAX),
+            versions: Arc::default(),
+            solo_tls: solo.into(),
+            paired_tls: paired.into(),
+            pins: Vec::new(),
+            spare: None,
+        }
+    }
+
+    /// Keeps preparations in `preparations`, for instance on disk.
+    pub fn with_preparations(mut self, preparations: Preparations) -> Self {
+        self.settings.preparations = preparations;
+        self
+    }
+
+    /// Refuses to reach `destination` in solo mode, whatever the middlebox says.
+    pub fn pin_paired(mut self, destination: Destination) -> Self {
+        self.pins.push(destination);
+        self
+    }
+
+    /// Whether it reaches `target` only as a paired server.
+    pub fn is_pinned(&self, target: &Target) -> bool {
+        self.pins.iter().any(|pin| pin.matches(target))
+    }
+
+    /// After each connection, opens a link to the middlebox for the next, and keeps it for 20
+    /// seconds. That connection then starts three round trips sooner.
+    pub fn with_spare_link(mut self) -> Self {
+        self.spare = Some(Spare::default());
+        self
+    }
+
+    /// Offers servers these application protocols (ALPN), instead of those of its TLS configuration.
+    pub fn with_protocols(mut self, protocols: Vec<Vec<u8>>) -> Self {
+        Arc::make_mut(&mut self.paired_tls).alpn_protocols =
+            pairing::protocols(ToServer, &protocols);
+        Arc::make_mut(&mut self.solo_tls).alpn_protocols = protocols;
+        self
+    }
+
+    /// Whose rules it accepts.
+    pub fn trust(&self) -> &Trust {
+        &self.settings.trust
+    }
+
+    /// The highest privacy level that it accepts.
+    pub fn privacy(&self) -> Privacy {
+        self.settings.trust.privacy()
+    }
+
+    /// The rules of its last connection, or of a clone's.
+    pub fn rules_in_force(&self) -> Option<RulesInForce> {
+        self.versions.in_use()
+    }
+
+    /// The middlebox's newer rules, if it has yet to prepare them.
+    pub fn rules_waiting(&self) -> Option<RulesInForce> {
+        self.versions.waiting()
+    }
+
+    /// Calls `report` as a preparation advances.
+    pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.settings.on_progress = Arc::new(report);
+        self
+    }
+
+    /// Calls `report` with what the middlebox asks, before the answer leaves. It must not block for long.
+    pub fn on_ask(mut self, report: impl Fn(&Asked) + Send + Sync + 'static) -> Self {
+        self.settings.on_ask = Arc::new(report);
+        self
+    }
+
+    /// The set-up of a connection to `target`, whose certificate must be for `name`. Polling it
+    /// computes, and may block on the store.
+    pub async fn start(
+        self,
+        port: Port,
+        link: LinkInfo,
+        target: Target,
+        name: String,
+        now: Timestamp,
+    ) -> Result<Session, Error> {
+        let established = async {
+            let offers = self.hear_offers(&port, &link, now).await?;
+            let setup = offers.choose(self.versions.connection_prepares(now));
+            let rules = setup.rules();
+            let established =
+                self.establish(setup, &target, Target::new(&name, target.port())?).await;
+            established.inspect(|_| self.versions.note_use(rules))
+        };
+        let established = super::close_on_error(&port, established.await)?;
+        let mut session = Session::new(port, established);
+        // A solo handshake is the first data on the connection.
+        poll_fn(|cx| {
+            while session.advance(cx.waker()) {}
+            match session.error() {
+                _ if !session.is_handshaking() => Poll::Ready(Ok(())),
+                Some(error) => Poll::Ready(Err(error.clone())),
+                None => Poll::Pending,
+            }
+        })
+        .await?;
+        Ok(session)
+    }
+
+    /// The set-up of a connection to `target` with no tags: one in cleartext, which the middlebox
+    /// reads, unless `mode` is [`Mode::PassThrough`].
+    pub async fn start_bare(
+        self,
+        port: Port,
+        link: LinkInfo,
+        target: Target,
+        mode: Mode,
+        now: Timestamp,
+    ) -> Result<Session, Error> {
+        let established = async {
+            // With no tags there is nothing to prepare.
+            let rules = self.hear_offers(&port, &link, now).await?.newest().rules();
+            let version = rules.version;
+            if self.versions.in_use().is_none() {
+                self.versions.note_use(rules);
+            }
+            let (opening, mode) = match mode {
+                Mode::PassThrough if self.is_pinned(&target) => {
+                    return Err(Reason::NotPaired.into());
+                }
+                Mode::PassThrough => (Frame::OpenPassThrough(target), mode),
+                _ => (Frame::OpenCleartext(target), Mode::Cleartext),
+            };
+            port.send(opening);
+            receive!(port, Frame::Ready => Ok(Established::bare(mode, version)))
+        };
+        let established = super::close_on_error(&port, established.await)?;
+        Ok(Session::new(port, established))
+    }
+
+    async fn establish(
+        &self,
+        setup: Setup<'_>,
+        target: &Target,
+        named: Target,
+    ) -> Result<Established, Error> {
+        let port = setup.port;
+        let is_pinned = self.is_pinned(target) || self.is_pinned(&named);
+        let name = ServerName::try_from(named.host().to_owned());
+        let name = name.map_err(|_| Error::InvalidHost(named.host().into()))?;
+        let escrows = setup.manifest.escrows_keys();
+        let terms = |mode, record, prepared, nonces| {
+            let (site, dialled_port) = (target.to_string(), target.port());
+            Terms { mode, sends: ToServer, site, dialled_port, record, prepared, nonces }
+        };
+        let solo_terms =
+            |record, prepared| terms(Mode::Solo, record, prepared, PerDirection::new(|_| random()));
+
+        // Most connections are solo and prepared, and presuming so spares them two round trips.
+        let presumed =
+            setup.newest_solo().filter(|_| !is_pinned).map(|record| solo_terms(record, false));
+        port.send(match &presumed {
+            Some(terms) => Frame::Reopen(
+                target.clone(),
+                terms.record.id,
+                Direction::BOTH.map(|d| terms.start(d)),
+            ),
+            None => Frame::Open(target.clone()),
+        });
+        let mode = match (port.recv().await?, presumed) {
+            (Frame::Ready, Some(terms)) => {
+                let tls = Tls::client(self.solo_tls.clone(), name, escrows)?;
+                return Established::new(setup, tls, terms, None);
+            }
+            (Frame::Mode(mode), _) => mode,
+            _ => return Err(wire::UNEXPECTED),
+        };
+        let config = match mode {
+            Mode::Solo if is_pinned => return Err(Reason::NotPaired.into()),
+            Mode::Solo => &self.solo_tls,
+            Mode::Paired => &self.paired_tls,
+            Mode::Cleartext | Mode::PassThrough => return Err(wire::UNEXPECTED),
+        };
+        let mut tls = Tls::client(config.clone(), name, escrows)?;
+
+        let terms = match mode == Mode::Paired {
+            false => {
+                let (record, prepared) = agree(&setup, &setup.solo_keys(), Party::Solo).await?;
+                solo_terms(record, prepared)
+            }
+            true => {
+                let mut pairing = Pairing::handshake(&setup, &mut tls, ToServer).await?;
+                pairing.state_port(port, target.port());
+                if pairing.stated_port(port, &mut tls).await? != target.port() {
+                    return Err(Reason::WrongPort.into());
+                }
+                // A seed is never used with a server other than the one that it was made with.
+                let leaf = tls.state().peer_certificates().and_then(<[_]>::first);
+                let key = StoreKey::new(
+                    "paired client",
+                    &((setup.digest, setup.link.middlebox), &named, leaf.map(|der| der.to_vec())),
+                );
+                let (record, prepared) = agree(&setup, &[key], Party::Paired(&mut pairing)).await?;
+                let nonces = PerDirection::new(|direction: Direction| {
+                    pairing.nonce(&record.seed, direction)
+                });
+                terms(mode, record, prepared, nonces)
+            }
+        };
+        Established::start(setup, tls, terms).await
+    }
+}

@@ -1,0 +1,325 @@
+use std::sync::Arc;
+use std::task::Waker;
+
+use bb_manifest::Direction;
+use bytes::BufMut;
+
+use super::established::Established;
+use super::tagging::Tagged;
+use super::tls::Carrier;
+use super::{Details, Interruption, pairing};
+use crate::wire::{self, Ask, Batch, Frame, Stop};
+use crate::{Error, Mode, Port, Reason, limits};
+
+/// An endpoint's state machine once data may flow: a byte stream in each direction.
+///
+/// No call blocks. [`advance`](Self::advance) must be called whenever the port changes, whether or
+/// not the application is reading.
+pub struct Session {
+    port: Port,
+    state: Established,
+    /// Credit used, and not yet returned.
+    used: usize,
+    /// Batches sent, and how many of them have passed.
+    sent: u64,
+    passed: u64,
+    /// The port's count of frames after the last batch.
+    last_frame: u64,
+    finished: bool,
+    /// Whether a solo server has stopped taking data.
+    undeliverable: bool,
+    /// Once the middlebox forwards no more of a client's batches.
+    interruption: Option<Arc<Interruption>>,
+    is_outdated: bool,
+    error: Option<Error>,
+}
+
+impl Session {
+    pub(super) fn new(port: Port, state: Established) -> Self {
+        Self {
+            port,
+            state,
+            used: 0,
+            sent: 0,
+            passed: 0,
+            last_frame: 0,
+            finished: false,
+            undeliverable: false,
+            interruption: None,
+            is_outdated: false,
+            error: None,
+        }
+    }
+
+    /// What the set-up established.
+    pub fn details(&self) -> Details {
+        let Established { mode, prepared, rules_version, tls, .. } = &self.state;
+        let alpn =
+            tls.state().and_then(|state| state.alpn_protocol()).and_then(|name| match mode {
+                Mode::Paired => pairing::application_protocol(name),
+                _ => Some(name),
+            });
+        Details {
+            mode: *mode,
+            prepared: *prepared,
+            rules_version: *rules_version,
+            alpn: alpn.map(<[u8]>::to_vec),
+            peer_certificates: tls
+                .state()
+                .and_then(|state| state.peer_certificates())
+                .unwrap_or_default()
+                .to_vec(),
+        }
+    }
+
+    /// Why the connection has ended, if it has. Data from before that may still be readable.
+    pub fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
+    }
+
+    /// What became of a client's requests, once the middlebox forwards no more of them.
+    pub fn interruption(&self) -> Option<&Arc<Interruption>> {
+        self.interruption.as_ref()
+    }
+
+    /// Whether the middlebox has said that new requests belong on a new connection.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    /// How many batches have been sent.
+    pub(crate) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// How many of them have passed.
+    pub(crate) fn passed(&self) -> u64 {
+        self.passed
+    }
+
+    /// Whether all that was sent has its verdict, or never will.
+    pub(crate) fn is_judged(&self) -> bool {
+        self.passed == self.sent || self.error.is_some() || self.interruption.is_some()
+    }
+
+    /// Handles the frames that have come, and does at most one batch's work. Returns whether it
+    /// should be called again at once; if not, `waker` is woken when it should. It should also be
+    /// called after a read.
+    pub fn advance(&mut self, waker: &Waker) -> bool {
+        self.port.watch(waker);
+        if self.error.is_none() {
+            match self.handle_frames() {
+                Ok(true) => return true,
+                Ok(false) => {}
+                // What the middlebox had passed before the end is still delivered.
+                Err(error @ (Error::Blocked(_) | Error::Ended(_) | Error::Cut)) => {
+                    self.error = Some(error)
+                }
+                Err(error) => _ = self.abort(error),
+            }
+        }
+        if self.error.is_some() && !self.state.inbound.has_unchecked() {
+            return false;
+        }
+        let Established { tls, tagging, inbound, .. } = &mut self.state;
+        let worked = inbound.step(&self.port, tls, tagging);
+        let outcome = self.send_owed().and_then(|sent| Ok(worked? || sent));
+        match outcome.and_then(|worked| self.check_open().map(|()| worked)) {
+            Ok(worked) => worked,
+            Err(error) => {
+                self.abort(error);
+                false
+            }
+        }
+    }
+
+    /// Copies plaintext that has passed to `buffer`, which must not be empty. `Some(0)` is the
+    /// peer's clean end, and `None` is nothing yet.
+    pub fn read(&mut self, mut buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+        self.read_into(&mut buffer)
+    }
+
+    pub(crate) fn read_into(&mut self, buffer: &mut impl BufMut) -> Result<Option<usize>, Error> {
+        match (self.state.inbound.read(buffer), &self.error) {
+            (None, Some(error)) if !self.state.inbound.has_unchecked() => Err(error.clone()),
+            (read, _) => Ok(read),
+        }
+    }
+
+    /// Sends one batch from the start of `text`, and returns its length: 0 if there is no room.
+    pub fn write(&mut self, text: &[u8]) -> Result<usize, Error> {
+        if self.finished {
+            return Err(Error::Cut);
+        }
+        if !self.has_room()? || text.is_empty() {
+            return Ok(0);
+        }
+        let taken = self.send_batch(text, false).and_then(|taken| self.send_owed().map(|_| taken));
+        taken.map_err(|error| self.abort(error))
+    }
+
+    /// Whether all that was written has left for the middlebox.
+    pub fn is_flushed(&self) -> Result<bool, Error> {
+        if self.passed == self.sent {
+            return Ok(true);
+        }
+        self.check_writable()
+            .map(|()| self.port.progress().1 >= self.last_frame && !self.has_backlog())
+    }
+
+    /// Ends this endpoint's direction, and says whether its last verdict has come.
+    pub fn finish(&mut self) -> Result<bool, Error> {
+        let all_passed = self.passed == self.sent;
+        let peer_left_cleanly = self.state.inbound.has_end()
+            && matches!(self.error, Some(Error::Cut | Error::Ended(Reason::PeerLost)));
+        // If the peer has closed and gone, only the end itself can be unjudged.
+        let data_passed = self.passed + u64::from(self.finished) >= self.sent;
+        if (self.finished && all_passed) || (peer_left_cleanly && data_passed) {
+            return Ok(true);
+        }
+        if self.has_room()? && !self.finished {
+            self.finished = true;
+            self.send_batch(&[], true).map_err(|error| self.abort(error))?;
+        }
+        Ok(false)
+    }
+
+    /// Whether [`advance`](Self::advance) is waiting for the application to read.
+    pub(crate) fn is_full(&self) -> bool {
+        self.state.inbound.is_full()
+    }
+
+    pub(super) fn is_handshaking(&self) -> bool {
+        self.state.tls.state().is_some_and(|state| state.is_handshaking())
+    }
+
+    /// Fails once nothing more can come that the application may read.
+    fn check_open(&mut self) -> Result<(), Error> {
+        let Established { tls, tagging, inbound, .. } = &self.state;
+        let is_cut = inbound.is_cut(tls);
+        // A cut waits for the verdicts on what was sent. Otherwise it could hide a block, and the
+        // application would send the blocked request again.
+        self.undeliverable |= is_cut;
+        match &self.interruption {
+            _ if self.error.is_some() => Ok(()),
+            Some(interruption) => {
+                let awaits_response = inbound.has_unchecked()
+                    || tagging.has_backlog(Direction::ToClient)
+                    || tagging
+                        .requests()
+                        .is_some_and(|requests| requests.await_response(interruption));
+                if awaits_response && !is_cut { Ok(()) } else { Err(interruption.cause()) }
+            }
+            None if is_cut && self.is_judged() => Err(Error::Cut),
+            None => Ok(()),
+        }
+    }
+
+    fn check_writable(&self) -> Result<(), Error> {
+        match (&self.error, &self.interruption) {
+            (Some(error), _) => Err(error.clone()),
+            (_, Some(interruption)) => Err(interruption.cause()),
+            _ if self.undeliverable => Err(Error::Cut),
+            _ => Ok(()),
+        }
+    }
+
+    fn has_room(&self) -> Result<bool, Error> {
+        self.check_writable()?;
+        Ok(self.used < limits::WINDOW
+            && self.port.backlog() < limits::OUTBOX_LEN
+            && !self.has_backlog()
+            && !self.state.tagging.is_congested(self.state.sends))
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.state.tagging.has_backlog(self.state.sends)
+    }
+
+    fn send_batch(&mut self, text: &[u8], end: bool) -> Result<usize, Error> {
+        let Established { sends, tls, tagging, macs, .. } = &mut self.state;
+        let Tagged { taken, tags, mut payload } = tagging.tag(*sends, text, end)?;
+        payload.tls = tls.send(&text[..taken], end)?;
+        payload.mac = macs.as_mut().map(|macs| macs.next(&payload));
+        self.used += wire::cost(&payload.tls);
+        self.sent += 1;
+        self.port.send(Frame::Batch(Batch { direction: *sends, payload, tags }));
+        self.last_frame = self.port.progress().0;
+        Ok(taken)
+    }
+
+    /// Sends what no write asks for: a solo client's sealed keys, and in a batch with no text TLS's
+    /// own messages or the rest of a batch that continues. Says whether it sent a batch.
+    fn send_owed(&mut self) -> Result<bool, Error> {
+        if let Carrier::Tls(tls) = &mut self.state.tls
+            && let Some(key) = self.state.escrow.take_if(|_| !tls.state().is_handshaking())
+        {
+            self.port.send(Frame::Escrow(key.seal(&tls.take_keys()?)));
+        }
+        let has_credit = self.used < limits::WINDOW && self.check_writable().is_ok();
+        let is_owed = self.state.tls.state().is_some_and(|state| state.wants_write())
+            || (self.has_backlog() && self.port.backlog() < limits::OUTBOX_LEN);
+        let sends = is_owed && has_credit && !self.finished;
+        if sends {
+            self.send_batch(&[], false)?;
+        }
+        Ok(sends)
+    }
+
+    /// Says whether it stopped early, as a long answer is a batch's worth of work.
+    fn handle_frames(&mut self) -> Result<bool, Error> {
+        let sends = self.state.sends;
+        while let Some(frame) = self.port.try_recv()? {
+            match frame {
+                Frame::Block(block) => return Err(Error::Blocked(block)),
+                Frame::Stop(stop @ Stop { forwarded, .. })
+                    if sends == Direction::ToServer && forwarded == self.passed =>
+                {
+                    let requests = self.state.tagging.requests();
+                    self.interruption = Some(Interruption::new(stop, requests).into());
+                }
+                Frame::Outdated => self.is_outdated = true,
+                Frame::Verdict(direction, number) if direction == sends => {
+                    if number != self.passed || number >= self.sent {
+                        return Err(wire::UNEXPECTED);
+                    }
+                    self.passed += 1;
+                    self.state.tagging.pass(sends);
+                }
+                Frame::Verdict(direction, _) => {
+                    self.state.inbound.handle(frame)?;
+                    self.state.tagging.pass(direction);
+                }
+                Frame::Credit(amount) => {
+                    self.used = self.used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
+                }
+                Frame::Cut(direction) if direction == sends => self.undeliverable = true,
+                Frame::Ask(ask) => {
+                    self.answer(&ask)?;
+                    if ask.want.answer_len() > limits::MAX_BATCH_TEXT as u64 {
+                        return Ok(true);
+                    }
+                }
+                frame => self.state.inbound.handle(frame)?,
+            }
+        }
+        Ok(false)
+    }
+
+    fn answer(&mut self, ask: &Ask) -> Result<(), Error> {
+        if ask.direction != self.state.sends && !self.state.inbound.is_solo() {
+            return Err(wire::UNEXPECTED);
+        }
+        if self.port.backlog() > 2 * limits::MAX_FRAME_LEN {
+            return Err(Reason::Limit.into());
+        }
+        self.port.send(Frame::Answer(ask.direction, self.state.tagging.answer(ask)?));
+        Ok(())
+    }
+
+    fn abort(&mut self, error: Error) -> Error {
+        self.port.send(Frame::Close(error.reason()));
+        self.state.inbound.discard();
+        self.error.insert(error).clone()
+    }
+}

@@ -1,0 +1,36 @@
+//! BlindBox's wire format, its client, server and middlebox state machines, and their tokio
+//! adapters.
+//!
+//! The machines have no sockets and no clock: each talks through a [`Port`], which carries
+//! [`wire::Frame`]s, and is handed the time. A connection's set-up is written as an `async fn` so
+//! that it reads in protocol order, but it waits only on its ports and needs no runtime. It ends in
+//! a [`Session`] for an endpoint and a [`Relay`] for the middlebox, which are driven by plain calls.
+//!
+//! With tokio, use [`Client::connect`], [`Server::accept`] and [`Middlebox::serve`] instead.
+
+mod budget;
+mod digest;
+mod endpoint;
+mod error;
+mod escrow;
+pub mod limits;
+mod middlebox;
+mod mode;
+mod net;
+mod port;
+mod store;
+pub mod wire;
+
+pub use bb_decrypt::tls::TrafficKeys;
+pub use budget::Budget;
+pub use endpoint::{
+    AskKind, Asked, Client, Delivery, Details, Interruption, Progress, Readiness, RulesInForce,
+    Server, Session,
+};
+pub use error::{Block, BlockCause, Error, Reason};
+pub use middlebox::{Blame, Dialled, Generation, Judge, Middlebox, Network, Quiet, Relay, Ruling};
+pub use mode::{INLINE_PORT, Mode};
+pub use net::{Monitor, Stream};
+pub use port::{LinkInfo, Port, Wire};
+pub use store::{DirStore, MemoryStore, Preparations, Store, StoreKey};
+pub use wire::{ALPN, OLD_ALPN};

@@ -1,0 +1,94 @@
+//! Budgets for what a peer controls.
+
+use std::time::Duration;
+
+/// Stream bytes in one batch: one full TLS record.
+pub const MAX_BATCH_TEXT: usize = 16 * 1024;
+
+/// TLS bytes in one frame. Small records make a batch's ciphertext larger than its text.
+pub const MAX_TLS_LEN: usize = 64 * 1024;
+
+/// Field bytes in one batch: the decoder's pause, the raw stream, and a head in eight buffers.
+pub const MAX_BATCH_FIELD_BYTES: u64 = 640 * 1024;
+
+/// Steps in one batch. The decoder pauses at half as many.
+pub const MAX_BATCH_STEPS: usize = 16 * 1024;
+
+/// Bytes in a frame: the largest batch at the manifest's highest tag cost.
+pub const MAX_FRAME_LEN: usize = 36 << 20;
+
+/// Bytes in any frame but a batch, an answer or a message of a preparation.
+pub const MAX_SMALL_FRAME_LEN: usize = 256 * 1024;
+
+/// The credit that a sender starts with. It bounds the data held for a slow reader, and fills a
+/// 100 Mbit/s path of 80 ms.
+pub const WINDOW: usize = 1 << 20;
+
+/// What a data frame costs in credit besides its TLS bytes, so that empty ones aren't free.
+pub const FRAME_COST: usize = 256;
+
+/// Batches of one direction that wait for a verdict.
+pub const MAX_PENDING_BATCHES: usize = 2 * WINDOW / FRAME_COST;
+
+/// The most bytes that an ask has for each unit of its weight.
+pub const LEN_PER_ASK_WEIGHT: usize = 40;
+
+/// The weight of the asks that a paired receiver has been forwarded and not yet checked. The
+/// middlebox holds further batches back.
+pub const MAX_FORWARDED_WEIGHT: usize = 16 * 1024;
+
+/// Plaintext that an endpoint decodes ahead of its application.
+pub const READ_AHEAD: usize = 256 * 1024;
+
+/// Plaintext that a solo client holds for verdicts. One can queue behind a whole window of data,
+/// and the tags must keep leaving meanwhile.
+pub const MAX_HELD: usize = WINDOW + WINDOW / 2;
+const _: () = assert!(MAX_HELD / FRAME_COST < MAX_PENDING_BATCHES);
+
+/// Bytes of frames that a port takes from its link before its machine has caught up.
+pub const INBOX_LEN: usize = 256 * 1024;
+
+/// A sender makes no new batch while this many bytes of frames wait for its link.
+pub const OUTBOX_LEN: usize = 256 * 1024;
+
+/// Bytes of frames that the middlebox keeps for a peer that isn't reading. Credit keeps an honest
+/// peer's under a third of this.
+pub const MAX_BACKLOG: usize = 4 * WINDOW;
+
+/// Bytes of a paired connection's end-to-end handshake, both ways.
+pub const MAX_HANDSHAKE_LEN: usize = 256 * 1024;
+
+/// Bytes in a connection's sealed traffic keys.
+pub const MAX_ESCROW_LEN: usize = 256;
+
+/// Solo preparations that a client keeps for one bundle. Middleboxes whose shared store is down
+/// each know only their own, and a client that went between them would prepare every time.
+pub const KEPT_PREPARATIONS: usize = 4;
+
+/// Stored preparations that a client may offer on one connection.
+pub const MAX_OFFERS: usize = KEPT_PREPARATIONS + 2;
+
+/// A connection that is quiet for this long gives up the memory that it can make again.
+pub const QUIET: Duration = Duration::from_secs(1);
+
+/// The time for a link's handshake, and for each stage of a set-up besides its preparation.
+pub const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The time for each message of a preparation. The largest has 655 kB.
+pub const PREPARATION_STEP_TIMEOUT: Duration = Duration::from_secs(75);
+
+/// A connection waits for another's preparation as long as it takes at this many bytes a second.
+pub const MIN_PREPARATION_RATE: u64 = 125_000;
+
+/// How long responses may go on, once a client's batches are no longer forwarded.
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Unanswered requests that are followed for one connection.
+pub const MAX_FOLLOWED_REQUESTS: usize = 1024;
+
+/// How long a finished connection's last frames may take to leave.
+pub const LINGER: Duration = Duration::from_secs(60);
+
+/// How long input is then discarded. Closing a socket with unread input would reset it, and lose
+/// what the peer had not yet read.
+pub const DRAIN: Duration = Duration::from_secs(5);

@@ -1,0 +1,227 @@
+//! The middlebox: its set-up of a connection, and the relay that this ends in.
+
+mod exchanges;
+mod judge;
+mod observer;
+mod preparing;
+mod relay;
+mod setup;
+mod unlocker;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_dpienc::Kernel;
+use bb_manifest::{Entry, Manifest, SecretKey, SignedManifest, Timestamp};
+use bb_rule_prep::Input;
+
+pub use judge::{Blame, Judge, Ruling};
+pub use relay::Relay;
+
+use crate::budget::{Ledger, Peer};
+use crate::net::link::MiddleboxLinks;
+use crate::store::InUse;
+use crate::wire::Frame;
+use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason};
+use bb_address::Target;
+use bb_address::network_of;
+
+/// What a middlebox needs from the network around it, for one client's connection.
+pub trait Network: Send + Sync + 'static {
+    /// The mode that the policy fixes for `target`.
+    fn mode(&self, target: &Target) -> Mode;
+
+    /// Connects to `target`: over a link if paired, and otherwise bare. The judge must be one of
+    /// that `generation`'s rules. It is for this to refuse [`Mode::PassThrough`].
+    fn dial(
+        &self,
+        target: &Target,
+        mode: Mode,
+        generation: Generation,
+    ) -> impl Future<Output = Result<Dialled, Error>> + Send;
+
+    /// Is told that a preparation has been made.
+    fn prepared(&self) {}
+
+    /// Fails if the bundles that the client was offered have since been replaced. The link may have
+    /// waited as a spare.
+    fn check_offer(&self) -> Result<(), Reason> {
+        Ok(())
+    }
+
+    /// Ready once new requests belong on a new connection.
+    fn outdated(&self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+
+    /// Why to end the connection now, if there is a reason. It is asked every second.
+    fn dismissal(&self, _: Quiet) -> Option<Reason> {
+        None
+    }
+}
+
+/// Which bundle a connection is under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generation {
+    /// The middlebox's own.
+    Current,
+    /// That of [`Middlebox::with_earlier`].
+    Earlier,
+}
+
+/// How long nothing has moved on a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Quiet {
+    /// It is zero if the connection is busy.
+    pub time: Duration,
+    /// Whether each request is known to have had its whole response.
+    pub is_between_messages: bool,
+}
+
+/// A connection to a server.
+pub struct Dialled {
+    /// Toward a solo server, it carries only `Tls` and `Cut` frames.
+    pub port: Port,
+    /// A paired server's link.
+    pub link: Option<LinkInfo>,
+    /// Decides on the connection's batches.
+    pub judge: Box<dyn Judge>,
+}
+
+/// Inspects connections under one bundle. Clones share their preparations and their budget.
+#[derive(Clone)]
+pub struct Middlebox {
+    signed: Arc<SignedManifest>,
+    manifest: Arc<Manifest>,
+    /// The lane of each entry.
+    lanes: Arc<[Option<u8>]>,
+    /// The number of each suspicious entry, and that of its cause twin.
+    twins: Arc<[(u32, usize)]>,
+    input: Arc<Input>,
+    kernel: Kernel,
+    preparations: Preparations,
+    in_use: InUse<observer::Keys>,
+    ledger: Arc<Ledger>,
+    pseudonym_key: [u8; 32],
+    earlier: Option<Arc<Self>>,
+    /// Whether its rules block something else than the earlier ones did.
+    is_urgent: bool,
+    pub(crate) links: MiddleboxLinks,
+}
+
+impl Middlebox {
+    /// A middlebox that presents `signed`, which holds `manifest`, and proves `key`. `entries` and
+    /// their `input` are from the bundle's secret part. Preparations are kept in memory.
+    pub fn new(
+        signed: SignedManifest,
+        manifest: Manifest,
+        entries: &[Entry],
+        input: Input,
+        key: &SecretKey<bb_manifest::Middlebox>,
+    ) -> Self {
+        let numbers: HashMap<_, _> = entries.iter().copied().zip(0..).collect();
+        let tokens = (0..).zip(entries).filter(|(_, entry)| entry.lane().is_some());
+        let signed = Arc::new(signed);
+        let links = MiddleboxLinks { manifest: Some(signed.clone()), ..MiddleboxLinks::new(key) };
+        Self {
+            twins: tokens
+                .filter_map(|(number, entry)| Some((number, *numbers.get(&entry.cause())?)))
+                .collect(),
+            signed,
+            manifest: manifest.into(),
+            lanes: entries.iter().map(Entry::lane).collect(),
+            input: input.into(),
+            kernel: Kernel::best(),
+            preparations: Preparations::default(),
+            in_use: InUse::default(),
+            ledger: Arc::default(),
+            pseudonym_key: bb_manifest::random(),
+            earlier: None,
+            is_urgent: false,
+            links,
+        }
+    }
+
+    /// Keeps preparations in `preparations`, for instance on disk.
+    pub fn with_preparations(mut self, preparations: Preparations) -> Self {
+        self.preparations = preparations;
+        self
+    }
+
+    /// Bounds the preparations that clients can cause.
+    pub fn with_budget(mut self, budget: Budget) -> Self {
+        self.ledger = Arc::new(self.ledger.with_budget(budget));
+        self
+    }
+
+    /// Takes over the store, the budget and the recording of `other`, as at a change of bundles.
+    pub fn sharing_state_of(mut self, other: &Self) -> Self {
+        self.preparations = other.preparations.clone();
+        self.in_use = other.in_use.clone();
+        self.ledger = other.ledger.clone();
+        self.pseudonym_key = other.pseudonym_key;
+        self.links.tap = other.links.tap.clone();
+        self
+    }
+
+    /// Lets clients go on with the bundle of `earlier` until this one's grace period ends. If the change
+    /// `is_urgent`, they prepare this one within minutes.
+    pub fn with_earlier(mut self, earlier: Self, is_urgent: bool) -> Self {
+        self.is_urgent = is_urgent;
+        self.earlier = Some(Arc::new(Self { earlier: None, ..earlier.sharing_state_of(&self) }));
+        self
+    }
+
+    /// The manifest that it presents.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The set-up of a connection from the client at `address`. Polling it computes, and may block
+    /// on the store.
+    pub async fn start(
+        self,
+        client: Port,
+        link: LinkInfo,
+        address: IpAddr,
+        network: Arc<impl Network>,
+        now: Timestamp,
+    ) -> Result<Relay, Error> {
+        let mut server = None;
+        let setup = setup::Setup {
+            middlebox: &self,
+            generation: Generation::Current,
+            network: &*network,
+            client: &client,
+            link: &link,
+            peer: self.peer(address),
+            now,
+        };
+        match (setup.run(&mut server).await, server) {
+            (Ok(inspection), Some(server)) => Ok(Relay::new(client, server, inspection)),
+            // A client that wanted only to prepare has nothing more to hear.
+            (Ok(_), None) => Err(Error::Cut),
+            (outcome, server) => {
+                let error = outcome.err().unwrap_or(Error::Cut);
+                let linked = server.as_ref().filter(|server| server.link.is_some());
+                for port in [&client].into_iter().chain(linked.map(|server| &server.port)) {
+                    port.send(Frame::ending(&error));
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn hello(&self) -> Frame {
+        Frame::Hello((*self.signed).clone())
+    }
+
+    /// Names a client for the budgets, without giving its address to a server.
+    fn peer(&self, address: IpAddr) -> Peer {
+        let hash =
+            blake3::keyed_hash(&self.pseudonym_key, network_of(address).to_string().as_bytes());
+        std::array::from_fn(|at| hash.as_bytes()[at])
+    }
+}

@@ -1,0 +1,404 @@
+use std::collections::VecDeque;
+use std::task::{Context, Poll, ready};
+
+use bb_asks::Question;
+use bb_manifest::Direction::{self, ToClient, ToServer};
+use bb_manifest::PerDirection;
+use bb_manifest::limits::MAX_ASK_WEIGHT;
+
+use super::exchanges::Exchanges;
+use super::observer::Observer;
+use super::unlocker::Unlocker;
+use super::{Blame, Dialled, Judge, Ruling};
+use crate::digest::{self, RunningDigest};
+use crate::wire::{self, Answer, Ask, Batch, BatchPayload, Digest, Forward, Frame, Stop};
+use crate::{Error, Port, Reason, limits};
+
+/// Frames handled before the relay lets other connections run.
+const FRAMES_PER_TURN: usize = 64;
+
+/// What a set-up leaves for a blind connection.
+pub struct Inspection {
+    pub observers: PerDirection<Observer>,
+    /// If paired.
+    pub digests: Option<PerDirection<RunningDigest>>,
+    pub unlocker: Unlocker,
+    pub exchanges: Exchanges,
+}
+
+/// The middlebox's state machine once data may flow. It holds each batch's TLS bytes until the
+/// judge has passed it and all before it.
+pub struct Relay {
+    /// Where each direction's data comes from.
+    senders: PerDirection<Port>,
+    is_paired: bool,
+    judge: Box<dyn Judge>,
+    /// `None` if there are no tags.
+    inspection: Option<Inspection>,
+    flows: PerDirection<Flow>,
+    /// For a solo server: the credit tied up in each frame that is not yet written to it.
+    unwritten: VecDeque<(u64, usize)>,
+    owed: usize,
+    told_undeliverable: bool,
+    has_moved: bool,
+    /// Why the client's batches are no longer forwarded, while responses go on.
+    stopped: Option<Error>,
+}
+
+#[derive(Default)]
+struct Flow {
+    /// Credit that the sender has used and not got back.
+    used: usize,
+    held: VecDeque<Held>,
+    /// The unanswered questions, oldest first.
+    asked: VecDeque<Question>,
+    /// The batches that have left, and how many of the held ones the judge has passed.
+    passed: u64,
+    approved: usize,
+    /// The cost and the asks' weight of each forwarded batch whose credit has not come back.
+    forwarded: VecDeque<(usize, usize)>,
+    forwarded_weight: usize,
+    has_end: bool,
+}
+
+struct Held {
+    payload: BatchPayload,
+    hash: Digest,
+    asks: Vec<Ask>,
+    weight: usize,
+    answers: Vec<Digest>,
+}
+
+impl Flow {
+    fn forget_forwarded(&mut self, mut credit: usize) {
+        while let Some((cost, weight)) = self.forwarded.pop_front_if(|(cost, _)| *cost <= credit) {
+            credit -= cost;
+            self.forwarded_weight -= weight;
+        }
+    }
+
+    /// Takes the oldest held batch, if its receiver has room for its asks.
+    fn take_first(&mut self, is_paired: bool) -> Option<Held> {
+        let room = limits::MAX_FORWARDED_WEIGHT - self.forwarded_weight;
+        let held = self.held.pop_front_if(|held| held.weight <= room)?;
+        if is_paired {
+            self.forwarded.push_back((wire::cost(&held.payload.tls), held.weight));
+            self.forwarded_weight += held.weight;
+        }
+        self.approved -= 1;
+        Some(held)
+    }
+}
+
+impl Relay {
+    pub(super) fn new(client: Port, server: Dialled, inspection: Option<Inspection>) -> Self {
+        Self {
+            senders: PerDirection::from([client, server.port]),
+            is_paired: server.link.is_some(),
+            judge: server.judge,
+            inspection,
+            flows: PerDirection::default(),
+            unwritten: VecDeque::new(),
+            owed: 0,
+            told_undeliverable: false,
+            has_moved: true,
+            stopped: None,
+        }
+    }
+
+    /// Relays until both directions have ended cleanly or the connection fails. The endpoints are
+    /// told of a failure. Once it is ready, drop the relay.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let outcome = ready!(self.turn(cx));
+        Poll::Ready(
+            outcome.err().or(self.stopped.clone()).map_or(Ok(()), |error| Err(self.fail(error))),
+        )
+    }
+
+    /// Ends the connection, and tells the endpoints why. Then drop the relay.
+    pub fn fail(&mut self, error: Error) -> Error {
+        let error = match self.stopped.take() {
+            Some(first) if !matches!(error, Error::Blocked(_)) => first,
+            _ => error,
+        };
+        self.send_stop(&error);
+        if !matches!(error, Error::Blocked(_)) {
+            self.judge.cut();
+        }
+        let frame = Frame::ending(&error);
+        self.senders[ToServer].send(frame.clone());
+        if self.is_paired {
+            self.senders[ToClient].send(frame);
+        }
+        error
+    }
+
+    /// Whether only the responses to forwarded requests still pass.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.is_some()
+    }
+
+    /// Tells the client to put its next requests on a new connection.
+    pub fn announce_outdated(&self) {
+        self.senders[ToServer].send(Frame::Outdated);
+    }
+
+    /// If no frame has come since the last call, frees what can be made again, and says so.
+    pub fn rest_if_quiet(&mut self) -> bool {
+        let is_quiet = !std::mem::take(&mut self.has_moved);
+        if let Some(inspection) = self.inspection.as_mut().filter(|_| is_quiet) {
+            Direction::BOTH
+                .into_iter()
+                .for_each(|direction| inspection.observers[direction].rest());
+        }
+        is_quiet
+    }
+
+    /// Whether each request is known to have had its whole response.
+    pub fn is_between_messages(&self) -> bool {
+        self.inspection.as_ref().is_some_and(|inspection| inspection.exchanges.are_done())
+            && Direction::BOTH.into_iter().all(|direction| self.flows[direction].held.is_empty())
+    }
+
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Direction::BOTH.into_iter().for_each(|direction| self.senders[direction].watch(cx.waker()));
+        for _ in 0..FRAMES_PER_TURN {
+            let mut is_idle = true;
+            for direction in Direction::BOTH {
+                if Direction::BOTH
+                    .iter()
+                    .all(|&d| self.flows[d].has_end && self.flows[d].held.is_empty())
+                {
+                    return Poll::Ready(Ok(()));
+                }
+                // A link is always read. A solo server is read only as the client has room.
+                let is_bare = direction == ToClient && !self.is_paired;
+                if (!is_bare || self.flows[ToClient].used < limits::WINDOW)
+                    && let Some(frame) = self.senders[direction].try_recv()?
+                {
+                    (is_idle, self.has_moved) = (false, true);
+                    match is_bare {
+                        true => self.pass_to_solo_client(frame)?,
+                        false => self.handle(direction, frame)?,
+                    }
+                }
+                if self.senders[direction].backlog() > limits::MAX_BACKLOG {
+                    return Poll::Ready(Err(Reason::Limit.into()));
+                }
+            }
+            if !self.is_paired {
+                self.follow_solo_server();
+            }
+            if is_idle {
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// The port of the endpoint that tags a direction.
+    fn tagger(&self, direction: Direction) -> &Port {
+        &self.senders[if self.is_paired { direction } else { ToServer }]
+    }
+
+    /// Takes a frame from the endpoint that sends in direction `sends`.
+    fn handle(&mut self, sends: Direction, frame: Frame) -> Result<(), Error> {
+        let tags = |direction| direction == sends || !self.is_paired;
+        match frame {
+            // These were on their way before the client heard of the stop.
+            Frame::Batch(Batch { direction: ToServer, .. }) | Frame::Answer(ToServer, _)
+                if sends == ToServer && self.stopped.is_some() =>
+            {
+                Ok(())
+            }
+            Frame::Batch(batch) if tags(batch.direction) => {
+                let direction = batch.direction;
+                self.inspect(batch, sends).or_else(|error| self.stop_uploads(direction, error))
+            }
+            Frame::Answer(direction, answer) if tags(direction) => self
+                .take_answer(direction, answer)
+                .or_else(|error| self.stop_uploads(direction, error)),
+            Frame::Escrow(sealed) if !self.is_paired => {
+                self.inspection.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.take_escrow(sealed)
+            }
+            Frame::Credit(amount) => {
+                let used = &mut self.flows[sends.reverse()].used;
+                *used = used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
+                if self.is_paired {
+                    self.flows[sends.reverse()].forget_forwarded(amount as usize);
+                    self.senders[sends.reverse()].send(frame);
+                    self.release(sends.reverse());
+                }
+                Ok(())
+            }
+            _ => Err(wire::UNEXPECTED),
+        }
+    }
+
+    /// Ends only the client's direction for an `error` in `direction`, if the connection's other requests
+    /// can still be answered. Otherwise it returns the error.
+    fn stop_uploads(&mut self, direction: Direction, error: Error) -> Result<(), Error> {
+        let spares_responses = match error {
+            Error::Blocked(_) => {
+                let blame = self.judge.blame();
+                blame.is_upload && !blame.messages.is_empty()
+            }
+            _ => error.reason() == Reason::RulesChanged,
+        };
+        let is_multiplexed =
+            self.inspection.as_ref().is_some_and(|inspection| inspection.exchanges.is_multiplexed);
+        if !(direction == ToServer && is_multiplexed && spares_responses) {
+            return Err(error);
+        }
+        let flow = &mut self.flows[ToServer];
+        flow.held.clear();
+        flow.asked.clear();
+        flow.approved = 0;
+        self.send_stop(&error);
+        self.stopped = Some(error);
+        Ok(())
+    }
+
+    /// Tells the client what a block, or the end of the bundle's time, means for its requests.
+    fn send_stop(&self, error: &Error) {
+        let block = match error {
+            Error::Blocked(block) => Some(*block),
+            Error::Aborted(Reason::RulesChanged) => None,
+            _ => return,
+        };
+        let Blame { messages, has_bits, .. } = self.judge.blame();
+        let forwarded = self.flows[ToServer].passed;
+        self.senders[ToServer].send(Frame::Stop(Stop { block, forwarded, messages, has_bits }));
+    }
+
+    fn inspect(&mut self, batch: Batch, sends: Direction) -> Result<(), Error> {
+        let Batch { direction, payload, tags } = batch;
+        let flow = &mut self.flows[direction];
+        if flow.has_end
+            || (direction != sends && !payload.tls.is_empty())
+            || (payload.end && payload.continues)
+        {
+            return Err(wire::UNEXPECTED);
+        }
+        if flow.held.len() == limits::MAX_PENDING_BATCHES {
+            return Err(Reason::Limit.into());
+        }
+        if direction == sends {
+            if flow.used >= limits::WINDOW {
+                return Err(Error::Protocol("data came without credit"));
+            }
+            flow.used += wire::cost(&payload.tls);
+            self.judge.carry(direction, &payload.tls, payload.end)?;
+        }
+        if let Some(Inspection { observers, unlocker, exchanges, .. }) = &mut self.inspection {
+            observers[direction].read(&tags, unlocker, exchanges, &mut *self.judge)?;
+        }
+        let hash = if self.is_paired { digest::batch(&tags, &payload) } else { Digest::default() };
+        flow.has_end = payload.end;
+        flow.held.push_back(Held {
+            payload,
+            hash,
+            asks: Vec::new(),
+            weight: 0,
+            answers: Vec::new(),
+        });
+        let ruling = self.judge.rule(direction)?;
+        self.follow(direction, ruling)
+    }
+
+    fn take_answer(&mut self, direction: Direction, answer: Answer) -> Result<(), Error> {
+        let flow = &mut self.flows[direction];
+        let question = flow.asked.pop_front().ok_or(wire::UNEXPECTED)?;
+        let held = &mut flow.held[(question.ask.batch - flow.passed) as usize];
+        let earlier = held.answers.len();
+        held.answers.push(if self.is_paired { digest::answer(&answer) } else { Digest::default() });
+        let observer = &self.inspection.as_ref().ok_or(wire::UNEXPECTED)?.observers[direction];
+        let ruling =
+            self.judge.hear(direction, observer.reader().read(&question, earlier, answer))?;
+        self.follow(direction, ruling)
+    }
+
+    fn follow(&mut self, direction: Direction, ruling: Ruling) -> Result<(), Error> {
+        for question in ruling.questions {
+            let (flow, ask) = (&mut self.flows[direction], question.ask.clone());
+            let held =
+                ask.batch.checked_sub(flow.passed).and_then(|nth| flow.held.get_mut(nth as usize));
+            let held = held
+                .filter(|held| held.weight + ask.weight() <= MAX_ASK_WEIGHT as usize)
+                .ok_or(Reason::Limit)?;
+            held.weight += ask.weight();
+            held.asks.push(ask.clone());
+            flow.asked.push_back(question);
+            self.tagger(direction).send(Frame::Ask(ask));
+        }
+        self.flows[direction].approved += ruling.passes;
+        self.release(direction);
+        Ok(())
+    }
+
+    /// Lets go of the batches that have passed, up to the last that doesn't continue.
+    fn release(&mut self, direction: Direction) {
+        let Flow { held, approved, .. } = &self.flows[direction];
+        let answered = held
+            .iter()
+            .take(*approved)
+            .take_while(|held| held.answers.len() == held.asks.len())
+            .count();
+        let whole = held
+            .range(..answered)
+            .rposition(|held| !held.payload.continues)
+            .map_or(0, |last| last + 1);
+        for _ in 0..whole {
+            let Some(Held { payload, hash, asks, answers, .. }) =
+                self.flows[direction].take_first(self.is_paired)
+            else {
+                return;
+            };
+            self.tagger(direction).send(Frame::Verdict(direction, self.flows[direction].passed));
+            self.flows[direction].passed += 1;
+            let receiver = &self.senders[direction.reverse()];
+            if let Some(Inspection { digests: Some(running), .. }) = &mut self.inspection {
+                let digest = running[direction].add(&hash, &asks, &answers);
+                receiver.send(Frame::Forward(Forward { payload, asks, digest }));
+            } else if direction == ToServer {
+                let cost = wire::cost(&payload.tls);
+                receiver.send(Frame::Tls(payload.tls));
+                self.unwritten.push_back((receiver.progress().0, cost));
+                if payload.end {
+                    receiver.send(Frame::Cut(ToServer));
+                }
+            }
+        }
+    }
+
+    /// The client holds these bytes until it has tagged them and had a verdict.
+    fn pass_to_solo_client(&mut self, frame: Frame) -> Result<(), Error> {
+        match &frame {
+            Frame::Tls(bytes) => {
+                self.flows[ToClient].used += wire::cost(bytes);
+                self.judge.carry(ToClient, bytes, false)?;
+            }
+            Frame::Fin => self.judge.carry(ToClient, &[], true)?,
+            _ => {}
+        }
+        self.senders[ToServer].send(frame);
+        Ok(())
+    }
+
+    /// A solo server grants no credit, so the client gets it back as its bytes are written.
+    fn follow_solo_server(&mut self) {
+        let (client, server) = (&self.senders[ToServer], &self.senders[ToClient]);
+        let written = server.progress().1;
+        while let Some((_, cost)) = self.unwritten.pop_front_if(|(frame, _)| *frame <= written) {
+            self.owed += cost;
+        }
+        if self.owed >= limits::WINDOW / 4 {
+            client.send(Frame::Credit(self.owed as u32));
+            self.flows[ToServer].used -= std::mem::take(&mut self.owed);
+        }
+        if server.is_broken() && !std::mem::replace(&mut self.told_undeliverable, true) {
+            client.send(Frame::Cut(ToServer));
+        }
+    }
+}

@@ -1,0 +1,305 @@
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bb_address::Target;
+use bb_dpienc::canary_tag;
+use bb_manifest::{Coverage, Direction, PerDirection, Timestamp};
+use bb_rule_prep::Plan;
+
+use super::exchanges::Exchanges;
+use super::observer::{Keys, Observer};
+use super::preparing::{self, Endpoints};
+use super::relay::Inspection;
+use super::unlocker::Unlocker;
+use super::{Dialled, Generation, Judge, Middlebox, Network};
+use crate::budget::Peer;
+use crate::digest::{self, RunningDigest};
+use crate::store::Blocks;
+use crate::wire::{self, Frame, PreparationId, Start, receive};
+use crate::{Error, LinkInfo, Mode, Port, Reason, StoreKey, limits};
+
+/// One connection's set-up.
+pub struct Setup<'a, N> {
+    pub middlebox: &'a Middlebox,
+    pub generation: Generation,
+    pub network: &'a N,
+    pub client: &'a Port,
+    pub link: &'a LinkInfo,
+    pub peer: Peer,
+    pub now: Timestamp,
+}
+
+/// A preparation's keys, and what they are stored as.
+type Prepared = (StoreKey, Arc<Keys>);
+
+impl<N: Network> Setup<'_, N> {
+    /// Leaves the server's connection in `server`, so that it can be told of a failure.
+    pub async fn run(mut self, server: &mut Option<Dialled>) -> Result<Option<Inspection>, Error> {
+        let opening = self.greet().await?;
+        let (network, generation) = (self.network, self.generation);
+        let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
+        let (target, held) = match opening {
+            Frame::Open(target) => (target, None),
+            Frame::Reopen(target, id, starts) => (target, Some((id, starts))),
+            Frame::OpenCleartext(target) => {
+                return self.open_bare(&target, Mode::Cleartext, server).await;
+            }
+            Frame::OpenPassThrough(target) => {
+                return self.open_bare(&target, Mode::PassThrough, server).await;
+            }
+            Frame::OpenNothing => return self.agree(endpoints).await.map(|_| None),
+            _ => return Err(wire::UNEXPECTED),
+        };
+
+        let mode = network.mode(&target);
+        if mode == Mode::Solo {
+            let resumed = held.and_then(|(id, starts)| Some((self.load(endpoints, id)?, starts)));
+            let inspection = match resumed {
+                Some((prepared, starts)) => {
+                    let unlocker = self.unlocker(&prepared.1);
+                    self.inspection(endpoints, &target, prepared, unlocker, starts)?
+                }
+                None => {
+                    self.client.send(Frame::Mode(mode));
+                    self.negotiate(endpoints, &target).await?
+                }
+            };
+            // Only now, as a server would not wait out a preparation.
+            *server = Some(network.dial(&target, mode, generation).await?);
+            endpoints.tell(&Frame::Ready);
+            return Ok(Some(inspection));
+        }
+
+        let Dialled { port, link, judge } =
+            server.insert(network.dial(&target, mode, generation).await?);
+        endpoints.server = Some((port, link.as_ref().ok_or(Reason::ServerHasNoLink)?));
+        port.send(self.middlebox.hello());
+        port.send(Frame::Incoming(self.peer));
+        receive!(port, Frame::Accept => ());
+        self.client.send(Frame::Mode(mode));
+        relay_handshake(self.client, port, target.port(), &mut **judge).await?;
+        let inspection = self.negotiate(endpoints, &target).await?;
+        endpoints.tell(&Frame::Ready);
+        Ok(Some(inspection))
+    }
+
+    /// Offers the bundles that are in force, takes up the client's choice, and returns its opening.
+    async fn greet(&mut self) -> Result<Frame, Error> {
+        let (current, key, now) = (self.middlebox, &self.link.middlebox, self.now);
+        let earlier = current.earlier.as_deref().filter(|earlier| {
+            now < current.manifest.grace_ends() && earlier.manifest.check_use(key, now).is_ok()
+        });
+        if let Some(earlier) = earlier {
+            self.client.send(Frame::Earlier((*earlier.signed).clone(), current.is_urgent));
+        }
+        self.client.send(current.hello());
+        // After the manifest, so that the client too can name the cause.
+        current.manifest.check_use(key, now)?;
+        let mut opening = self.client.recv().await?;
+        // The link may have waited as a spare.
+        self.client.allow(limits::SETUP_TIMEOUT);
+        self.network.check_offer()?;
+        if opening == Frame::UseEarlier {
+            self.middlebox = earlier.ok_or(wire::UNEXPECTED)?;
+            self.generation = Generation::Earlier;
+            opening = self.client.recv().await?;
+        }
+        Ok(opening)
+    }
+
+    /// Opens a connection that has no tags.
+    async fn open_bare(
+        &self,
+        target: &Target,
+        mode: Mode,
+        server: &mut Option<Dialled>,
+    ) -> Result<Option<Inspection>, Error> {
+        if self.network.mode(target) == Mode::Paired {
+            return Err(Reason::OnlyPaired.into());
+        }
+        *server = Some(self.network.dial(target, mode, self.generation).await?);
+        self.client.send(Frame::Ready);
+        Ok(None)
+    }
+
+    /// Gets the keys, and each direction's start.
+    async fn negotiate(
+        &self,
+        endpoints: Endpoints<'_>,
+        target: &Target,
+    ) -> Result<Inspection, Error> {
+        let manifest = &self.middlebox.manifest;
+        let prepared = self.agree(endpoints).await?;
+        self.client.allow(limits::SETUP_TIMEOUT);
+        let mut unlocker = self.unlocker(&prepared.1);
+        if let Some((server, _)) = endpoints.server.filter(|_| manifest.escrows_keys()) {
+            // One honest endpoint is then enough for the keys to be the true ones.
+            let sealed = receive!(self.client, Frame::Escrow(sealed) => sealed);
+            if sealed != receive!(server, Frame::Escrow(sealed) => sealed) {
+                return Err(Reason::PreparationMismatch.into());
+            }
+            unlocker.take_escrow(sealed)?;
+        }
+
+        let to_client_tagger = endpoints.server.unwrap_or(endpoints.client).0;
+        let to_server = receive!(self.client, Frame::Start(start) => start);
+        let to_client = receive!(to_client_tagger, Frame::Start(start) => start);
+        self.inspection(endpoints, target, prepared, unlocker, [to_server, to_client])
+    }
+
+    fn unlocker(&self, keys: &Keys) -> Unlocker {
+        let twin_key = |&(entry, twin): &(u32, usize)| Some((entry, *keys.all.0.get(twin)?));
+        Unlocker::new(
+            self.middlebox.kernel,
+            self.middlebox.twins.iter().filter_map(twin_key).collect(),
+        )
+    }
+
+    /// Checks each direction's canary against the keys.
+    fn inspection(
+        &self,
+        endpoints: Endpoints<'_>,
+        target: &Target,
+        (stored_as, keys): Prepared,
+        unlocker: Unlocker,
+        starts: [Start; 2],
+    ) -> Result<Inspection, Error> {
+        let Middlebox { manifest, signed, kernel, preparations, .. } = self.middlebox;
+        if starts.map(|start| start.direction) != Direction::BOTH {
+            return Err(wire::UNEXPECTED);
+        }
+        let agrees = |Start { nonce, canary, .. }: &Start| {
+            keys.all
+                .0
+                .first()
+                .is_some_and(|&key| digest::equal(&canary_tag(*kernel, key, *nonce), canary))
+        };
+        if !starts.iter().all(agrees) {
+            preparations.forget(&stored_as);
+            return Err(Reason::KeysMismatch.into());
+        }
+        let nonces = PerDirection::from(starts.map(|start| start.nonce));
+
+        let coverage = Arc::new(Coverage::new(manifest, target.port()));
+        let observer = |direction| {
+            Observer::new(coverage.clone(), *kernel, keys.clone(), direction, nonces[direction])
+        };
+        let digest = |direction| {
+            RunningDigest::new(&signed.digest(), direction, nonces[direction], target.port())
+        };
+        Ok(Inspection {
+            observers: PerDirection::new(observer),
+            digests: endpoints.server.map(|_| PerDirection::new(digest)),
+            unlocker,
+            exchanges: Exchanges::default(),
+        })
+    }
+
+    /// A solo client's circuits are unchecked, so they must never serve a paired connection.
+    fn stored_as(&self, endpoints: Endpoints<'_>, id: PreparationId) -> StoreKey {
+        StoreKey::new(
+            "middlebox",
+            &(self.middlebox.signed.digest(), endpoints.server.is_some(), id),
+        )
+    }
+
+    fn load(&self, endpoints: Endpoints<'_>, id: PreparationId) -> Option<Prepared> {
+        let key = self.stored_as(endpoints, id);
+        Some((
+            key,
+            self.middlebox.preparations.load(&key, self.now, |keys, _| self.ready(key, keys))?,
+        ))
+    }
+
+    fn ready(&self, key: StoreKey, keys: Blocks) -> Option<Arc<Keys>> {
+        let Middlebox { manifest, lanes, in_use, .. } = self.middlebox;
+        in_use.get_or_make(key, || Some(Keys::new(keys, lanes, manifest)))
+    }
+
+    /// Settles on a preparation that every party has stored, or runs a new one.
+    async fn agree(&self, endpoints: Endpoints<'_>) -> Result<Prepared, Error> {
+        let Middlebox { manifest, signed, input, kernel, preparations, ledger, .. } =
+            self.middlebox;
+        let (client, server) = (self.client, endpoints.server.map(|(port, _)| port));
+        let plan = Plan::new(manifest, signed.digest());
+        client.allow(crate::endpoint::preparation_time(&plan));
+
+        let mut offers = 0..limits::MAX_OFFERS;
+        while let Some((id, proof)) = receive!(client, Frame::Offer(offer) => offer) {
+            offers.next().ok_or(wire::UNEXPECTED)?;
+            let Some(prepared) = self.load(endpoints, id) else {
+                client.send(Frame::Unknown);
+                continue;
+            };
+            let mut servers_proof = None;
+            if let Some(server) = server {
+                server.send(Frame::Offer(Some((id, proof))));
+                match receive!(server, Frame::Offer(offer) => offer) {
+                    Some((held, proof)) if held == id => servers_proof = proof,
+                    _ => {
+                        client.send(Frame::Unknown);
+                        continue;
+                    }
+                }
+                server.send(Frame::Reuse(None));
+            }
+            client.send(Frame::Reuse(servers_proof));
+            return Ok(prepared);
+        }
+
+        let _permit = ledger.admit(self.peer, self.now)?;
+        client.allow(limits::SETUP_TIMEOUT);
+        if let Some(server) = server {
+            server.send(Frame::Offer(None));
+            receive!(server, Frame::Offer(None) => ());
+        }
+        endpoints.tell(&Frame::Prepare);
+        let keys = Blocks(preparing::prepare(endpoints, *kernel, plan, input).await?);
+        // The middlebox names it, or an endpoint could replace checked keys with unchecked ones.
+        let id = bb_manifest::random();
+        let key = self.stored_as(endpoints, id);
+        preparations.save(&key, &keys, manifest, self.now);
+        // The server stores it first, as the client's other connections will offer it at once.
+        if let Some(server) = server {
+            server.send(Frame::Prepared(id));
+            receive!(server, Frame::Accept => ());
+        }
+        self.network.prepared();
+        client.send(Frame::Prepared(id));
+        Ok((key, self.ready(key, keys).ok_or(Reason::Storage)?))
+    }
+}
+
+/// Passes the end-to-end handshake along, up to each endpoint's statement of the port.
+async fn relay_handshake(
+    client: &Port,
+    server: &Port,
+    dialled: u16,
+    judge: &mut dyn Judge,
+) -> Result<(), Error> {
+    let mut open =
+        vec![(client, server, Direction::ToServer), (server, client, Direction::ToClient)];
+    let mut budget = limits::MAX_HANDSHAKE_LEN;
+    while !open.is_empty() {
+        let (index, frame) = poll_fn(|cx| {
+            let mut polls = open.iter().map(|(from, ..)| from.poll_recv(cx)).enumerate();
+            polls
+                .find(|(_, poll)| poll.is_ready())
+                .map_or(Poll::Pending, |(index, poll)| poll.map(|frame| (index, frame)))
+        })
+        .await;
+        let (frame, (_, to, direction)) = (frame?, open[index]);
+        match &frame {
+            Frame::Tls(bytes) => {
+                budget = budget.checked_sub(wire::cost(bytes)).ok_or(Reason::Limit)?;
+                judge.carry(direction, bytes, false)?;
+            }
+            Frame::Statement(port, _) if *port == dialled => _ = open.remove(index),
+            Frame::Statement(..) => return Err(Reason::WrongPort.into()),
+            _ => return Err(wire::UNEXPECTED),
+        }
+        to.send(frame);
+    }
+    Ok(())
+}

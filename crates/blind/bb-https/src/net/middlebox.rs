@@ -1,0 +1,84 @@
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_manifest::Timestamp;
+use bb_net::Transport;
+use futures_util::FutureExt;
+use tokio::time::timeout;
+
+use super::link::{self, Side};
+use super::offload::set_up;
+use super::pump;
+use crate::{Dialled, Error, Judge, Middlebox, Mode, Network, Quiet, Reason, limits};
+
+impl Middlebox {
+    /// Serves the client at `address` until its connection ends.
+    pub async fn serve(
+        &self,
+        io: impl Transport,
+        address: IpAddr,
+        network: Arc<impl Network>,
+    ) -> Result<(), Error> {
+        let side = Side::Accept(self.links.toward_client.clone());
+        let (port, link) = link::open(io, side, Some(&self.links)).await?;
+        let wire = port.wire();
+        let setup = self.clone().start(port, link, address, network.clone(), Timestamp::now());
+        let mut relay = set_up(wire, setup).await?;
+        let mut outdated = pin!(network.outdated().fuse());
+        let mut quiet_time = Duration::ZERO;
+        let mut stopped_time = Duration::ZERO;
+        loop {
+            let relaying = poll_fn(|cx| {
+                if outdated.as_mut().poll(cx).is_ready() {
+                    relay.announce_outdated();
+                }
+                relay.poll(cx)
+            });
+            if let Ok(outcome) = timeout(limits::QUIET, relaying).await {
+                return outcome;
+            }
+            quiet_time =
+                if relay.rest_if_quiet() { quiet_time + limits::QUIET } else { Duration::ZERO };
+            if relay.is_stopped() {
+                stopped_time += limits::QUIET;
+            }
+            let quiet =
+                Quiet { time: quiet_time, is_between_messages: relay.is_between_messages() };
+            let is_late = stopped_time >= limits::RESPONSE_TIMEOUT;
+            if let Some(reason) = network.dismissal(quiet).or(is_late.then_some(Reason::TimedOut)) {
+                return Err(relay.fail(reason.into()));
+            }
+        }
+    }
+
+    /// Takes over a connection to a server, for [`Network::dial`].
+    pub async fn attach(
+        &self,
+        io: impl Transport,
+        mode: Mode,
+        judge: Box<dyn Judge>,
+    ) -> Result<Dialled, Error> {
+        if mode != Mode::Paired {
+            return Ok(Dialled { port: pump::bare(io, self.links.tap.clone()), link: None, judge });
+        }
+        let opened =
+            link::open(io, Side::Connect(self.links.toward_server.clone()), Some(&self.links))
+                .await;
+        let (port, link) = opened.map_err(|error| match error {
+            Error::Aborted(reason) => reason,
+            _ => Reason::ServerHasNoLink,
+        })?;
+        Ok(Dialled { port, link: Some(link), judge })
+    }
+
+    /// Shows `record` all that this middlebox receives, after each link's decryption, for audits.
+    ///
+    /// Recorded tags and an endpoint's stolen preparation together give up the plaintext.
+    pub fn danger_record_input(mut self, record: impl Fn(&[u8]) + Send + Sync + 'static) -> Self {
+        self.links.tap = Some(Arc::new(record));
+        self
+    }
+}

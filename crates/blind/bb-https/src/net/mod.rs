@@ -1,0 +1,15 @@
+//! The tokio adapters: links on sockets, and the machines on tasks.
+
+mod ahead;
+mod endpoints;
+pub(crate) mod link;
+mod middlebox;
+mod monitor;
+mod offload;
+mod pump;
+mod spare;
+mod stream;
+
+pub use monitor::Monitor;
+pub(crate) use spare::Spare;
+pub use stream::Stream;

@@ -1,0 +1,148 @@
+//! Tasks that move a port's frames to and from a socket.
+
+use std::future::poll_fn;
+use std::io;
+use std::ops::ControlFlow;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bb_manifest::Direction;
+use bb_net::{Transport, poll_read_chunk};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use crate::wire::Frame;
+use crate::{Error, Port, Wire, limits};
+
+/// Is shown all that the middlebox receives, after a link's decryption.
+pub type Tap = Arc<dyn Fn(&[u8]) + Send + Sync>;
+
+/// Small frames are joined into writes of about this size.
+const WRITE_LEN: usize = 192 * 1024;
+
+/// A port for a link.
+pub fn framed(io: impl Transport, tap: Option<Tap>) -> Port {
+    let (port, wire) = Port::new();
+    tokio::spawn(async move {
+        let (mut input, output) = tokio::io::split(io);
+        let reading = async {
+            let Err(error) = read_frames(&mut input, &wire, tap).await;
+            wire.end(error);
+            _ = tokio::io::copy(&mut input, &mut tokio::io::sink()).await;
+        };
+        let encode = |frame: &Frame, out: &mut Vec<u8>| {
+            frame.encode(out);
+            ControlFlow::Continue(())
+        };
+        run(&wire, reading, write(output, &wire, encode)).await;
+    });
+    port
+}
+
+/// A port for a solo server, whose TLS bytes have no frames around them.
+pub fn bare(io: impl Transport, tap: Option<Tap>) -> Port {
+    let (port, wire) = Port::new();
+    tokio::spawn(async move {
+        let (mut input, output) = tokio::io::split(io);
+        let reading = async {
+            while let Ok(bytes) =
+                poll_fn(|cx| poll_read_chunk(&mut input, cx, limits::MAX_TLS_LEN)).await
+            {
+                if bytes.is_empty() {
+                    wire.deliver(Frame::Fin);
+                    break;
+                }
+                tap.iter().for_each(|tap| tap(&bytes));
+                wire.deliver(Frame::Tls(bytes));
+                poll_fn(|cx| wire.poll_room(cx)).await;
+            }
+            wire.deliver(Frame::Cut(Direction::ToClient));
+        };
+        let unwrap = |frame: &Frame, out: &mut Vec<u8>| {
+            let Frame::Tls(bytes) = frame else { return ControlFlow::Break(()) };
+            out.extend_from_slice(bytes);
+            ControlFlow::Continue(())
+        };
+        run(&wire, reading, write(output, &wire, unwrap)).await;
+    });
+    port
+}
+
+/// Runs both halves until they end, or for a bounded time after the machine has gone.
+async fn run(
+    wire: &Wire,
+    reading: impl Future<Output = ()>,
+    writing: impl Future<Output = io::Result<()>>,
+) {
+    let mut reading = pin!(reading);
+    let mut is_reading = true;
+    let mut writing = pin!(async {
+        if writing.await.is_err() {
+            wire.break_output();
+        }
+    });
+    let mut is_writing = true;
+    let mut both = |cx: &mut Context<'_>| {
+        is_reading = is_reading && reading.as_mut().poll(cx).is_pending();
+        is_writing = is_writing && writing.as_mut().poll(cx).is_pending();
+        (is_reading, is_writing)
+    };
+    let ready = |is_done: bool| if is_done { Poll::Ready(()) } else { Poll::Pending };
+    poll_fn(|cx| ready(both(cx) == (false, false) || wire.poll_abandoned(cx).is_ready())).await;
+    if timeout(limits::LINGER, poll_fn(|cx| ready(!both(cx).1))).await.is_ok() {
+        _ = timeout(limits::DRAIN, poll_fn(|cx| ready(!both(cx).0))).await;
+    }
+}
+
+async fn read_frames(
+    input: &mut (impl AsyncRead + Unpin),
+    wire: &Wire,
+    tap: Option<Tap>,
+) -> Result<std::convert::Infallible, Error> {
+    loop {
+        poll_fn(|cx| wire.poll_room(cx)).await;
+        let mut prefix = [0; 4];
+        input.read_exact(&mut prefix).await.map_err(|_| Error::Cut)?;
+        let len = Frame::body_len(prefix)?;
+        // Reserved and not touched, so a length alone takes no memory.
+        let mut bytes = Vec::with_capacity(4 + len);
+        bytes.extend(prefix);
+        let mut body = (&mut *input).take(len as u64);
+        while body.limit() > 0 {
+            body.read_buf(&mut bytes).await.ok().filter(|&read| read > 0).ok_or(Error::Cut)?;
+        }
+        tap.iter().for_each(|tap| tap(&bytes));
+        wire.deliver(Frame::decode(&bytes[4..])?);
+    }
+}
+
+/// Writes frames until the machine has gone or `encode` breaks, and then half-closes.
+async fn write(
+    mut output: impl AsyncWrite + Unpin,
+    wire: &Wire,
+    encode: impl Fn(&Frame, &mut Vec<u8>) -> ControlFlow<()>,
+) -> io::Result<()> {
+    let mut flow = ControlFlow::Continue(());
+    while flow.is_continue()
+        && let Some(frame) = poll_fn(|cx| wire.poll_take(cx)).await
+    {
+        let mut bytes = Vec::with_capacity(
+            frame.weight() + wire.backlog().min(WRITE_LEN + limits::MAX_TLS_LEN),
+        );
+        flow = encode(&frame, &mut bytes);
+        while flow.is_continue()
+            && bytes.len() < WRITE_LEN
+            && let Poll::Ready(Some(frame)) =
+                wire.poll_take(&mut Context::from_waker(Waker::noop()))
+        {
+            flow = encode(&frame, &mut bytes);
+        }
+        output.write_all(&bytes).await?;
+        output.flush().await?;
+        wire.confirm_written();
+    }
+    // Everything is written, so it is no loss if the peer has already closed.
+    _ = output.shutdown().await;
+    Ok(())
+}

@@ -1,0 +1,161 @@
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::{fmt, io};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::timeout;
+
+use super::Monitor;
+use crate::{Details, Error, Session, limits};
+
+/// Steps of the session, each a batch's work at most, before other tasks run. Their frames then
+/// leave in one write.
+const STEPS_PER_TURN: usize = 12;
+
+/// An inspected TLS connection.
+///
+/// - A write returns before its verdict, so a block shows in a later call. `shutdown` waits for the
+///   last verdict, and leaves the other direction open.
+/// - A read returns 0 only at the peer's clean end. A cut connection is an error, and so is a
+///   stream that the peer dropped without `shutdown`.
+/// - [`Error::find`] gets the typed error out of an [`io::Error`].
+pub struct Stream {
+    shared: Arc<Mutex<Shared>>,
+    details: Details,
+    monitor: Monitor,
+}
+
+struct Shared {
+    session: Session,
+    is_dropped: bool,
+    driver: Option<Waker>,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+/// Takes verdicts, credit and asks even while the application is idle, until `is_done`.
+async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shared) -> bool) {
+    poll_fn(|cx| {
+        let mut shared = shared.lock();
+        let has_more = (0..STEPS_PER_TURN).all(|_| shared.session.advance(cx.waker()));
+        monitor.observe(&shared.session);
+        if is_done(&shared) {
+            return Poll::Ready(());
+        }
+        shared.driver = Some(cx.waker().clone());
+        let waiting = [shared.reader.take(), shared.writer.take()];
+        drop(shared);
+        waiting.into_iter().flatten().for_each(Waker::wake);
+        if has_more {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+impl Stream {
+    pub(super) fn new(session: Session) -> Self {
+        let (details, monitor) = (session.details(), Monitor::default());
+        monitor.observe(&session);
+        let shared =
+            Shared { session, is_dropped: false, driver: None, reader: None, writer: None };
+        let stream = Self { shared: Arc::new(shared.into()), details, monitor: monitor.clone() };
+        let shared = stream.shared.clone();
+        tokio::spawn(async move {
+            drive(&shared, &monitor, |shared| shared.is_dropped).await;
+            // What was written is still judged, so that the monitor can tell of a block.
+            let judging = drive(&shared, &monitor, |shared| shared.session.is_judged());
+            _ = timeout(limits::DRAIN, judging).await;
+            monitor.close();
+        });
+        stream
+    }
+
+    /// What the set-up established.
+    pub fn details(&self) -> &Details {
+        &self.details
+    }
+
+    /// A handle that outlives the stream.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Runs a write-side operation, whose `None` means "not yet".
+    fn poll_send<T>(
+        &self,
+        cx: &mut Context<'_>,
+        operation: impl FnOnce(&mut Session) -> Result<Option<T>, Error>,
+    ) -> Poll<io::Result<T>> {
+        let mut shared = self.shared.lock();
+        let outcome = operation(&mut shared.session)?;
+        self.monitor.note_sent(shared.session.sent());
+        if outcome.is_none() {
+            shared.writer = Some(cx.waker().clone());
+        }
+        outcome.map_or(Poll::Pending, |value| Poll::Ready(Ok(value)))
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if buffer.remaining() == 0 {
+            return Poll::Ready(Ok(()));
+        }
+        let mut shared = self.shared.lock();
+        let was_full = shared.session.is_full();
+        let read = shared.session.read_into(buffer)?;
+        if was_full && !shared.session.is_full() {
+            shared.driver.take().into_iter().for_each(Waker::wake);
+        }
+        if read.is_none() {
+            shared.reader = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        text: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_send(cx, |session| {
+            Ok(Some(session.write(text)?).filter(|&len| len > 0 || text.is_empty()))
+        })
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_send(cx, |session| Ok(session.is_flushed()?.then_some(())))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_send(cx, |session| Ok(session.finish()?.then_some(())))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let mut shared = self.shared.lock();
+        shared.is_dropped = true;
+        if let Some(driver) = shared.driver.take() {
+            driver.wake();
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("mode", &self.details.mode).finish_non_exhaustive()
+    }
+}

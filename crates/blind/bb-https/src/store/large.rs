@@ -1,0 +1,51 @@
+//! The megabytes of keys in a preparation: stored quickly, and held once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use bb_dpienc::Block;
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use zeroize::Zeroizing;
+
+use crate::StoreKey;
+
+/// Secret blocks, stored as one run of bytes.
+pub struct Blocks(pub Zeroizing<Vec<Block>>);
+
+impl Serialize for Blocks {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0.as_flattened())
+    }
+}
+
+impl<'de> Deserialize<'de> for Blocks {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(<&[u8]>::deserialize(deserializer)?.as_chunks().0.to_vec().into()))
+    }
+}
+
+/// What open connections hold, so that they share it. It keeps nothing alive. Clones share it.
+pub struct InUse<T>(Arc<Mutex<HashMap<StoreKey, Weak<T>>>>);
+
+impl<T> InUse<T> {
+    pub fn get_or_make(&self, key: StoreKey, make: impl FnOnce() -> Option<T>) -> Option<Arc<T>> {
+        let mut held = self.0.lock();
+        held.retain(|_, value| value.strong_count() > 0);
+        let value = held.get(&key).and_then(Weak::upgrade).or_else(|| make().map(Arc::new))?;
+        held.insert(key, Arc::downgrade(&value));
+        Some(value)
+    }
+}
+
+impl<T> Default for InUse<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Clone for InUse<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}

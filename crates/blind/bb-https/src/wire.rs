@@ -1,0 +1,294 @@
+//! The frames on a link. Each is a 32-bit big-endian length, then a [`Frame`] in postcard's format.
+
+use std::sync::LazyLock;
+
+use bb_dpienc::Nonce;
+use bb_manifest::{Direction, SignedManifest};
+use serde::{Deserialize, Serialize};
+
+pub use bb_asks::{Answer, Ask};
+
+use crate::{Block, Error, Mode, Reason, limits};
+use bb_address::Target;
+
+/// A link's ALPN protocol, which is the wire format's version.
+pub const ALPN: &[u8] = b"bb/2";
+
+/// The first release's. A handshake agrees to it only so that both sides can say which one to upgrade.
+pub const OLD_ALPN: &[u8] = b"bb/1";
+
+/// The name that a middlebox gives a finished preparation.
+pub type PreparationId = [u8; 16];
+
+/// A hash, or a MAC between the endpoints.
+pub type Digest = [u8; 32];
+
+/// One message on a link. "Relayed" frames pass between paired endpoints through the middlebox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Frame {
+    /// Ends the connection.
+    Close(Reason),
+    /// From the middlebox: ends the connection.
+    Block(Block),
+
+    /// From the middlebox, first.
+    Hello(SignedManifest),
+    /// From a client that accepts the manifest.
+    Open(Target),
+    /// The same, from one that holds a solo preparation: its name, and each direction's `Start`.
+    /// If that serves, the reply is `Ready`. Otherwise it counts as an `Open`.
+    Reopen(Target, PreparationId, [Start; 2]),
+    /// An `Open` for HTTP with no TLS. The set-up ends here, and "TLS bytes" are then plaintext.
+    OpenCleartext(Target),
+    /// To a paired server: a pseudonym of the client's address, for its budget.
+    Incoming([u8; 16]),
+    /// From a paired server: it accepts the manifest, or has stored a preparation.
+    Accept,
+    /// To the client.
+    Mode(Mode),
+    /// A paired handshake, relayed; or what a solo server sent, for credit.
+    Tls(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Relayed: the port that the client dialled, with a MAC on it and the manifest.
+    Statement(u16, Digest),
+
+    /// From an endpoint: the preparation that it holds, and if paired its proof to the other.
+    Offer(Option<(PreparationId, Option<Digest>)>),
+    /// To the client: another party lacks that preparation.
+    Unknown,
+    /// To an endpoint: all parties hold it. If paired, the client gets the server's proof.
+    Reuse(Option<Digest>),
+    /// To an endpoint: run a preparation.
+    Prepare,
+    /// A message of the preparation.
+    Preparation(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// From a paired server: the hash of the message that the client must be sending.
+    PreparationDigest(Digest),
+    /// Relayed: a MAC on all that the middlebox has sent.
+    Confirm(Digest),
+    /// To an endpoint: the preparation is done.
+    Prepared(PreparationId),
+
+    /// Under Protocol III, the sealed traffic keys: from each paired endpoint before its `Start`,
+    /// and from a solo client once its handshake is done.
+    Escrow(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// From an endpoint, for each direction that it tags.
+    Start(Start),
+    /// To an endpoint: data may flow.
+    Ready,
+
+    /// From an endpoint. It needs credit if it holds TLS bytes.
+    Batch(Batch),
+    /// To the endpoint that tagged the batch with this number: it passed.
+    Verdict(Direction, u64),
+    /// To the endpoint that tagged a batch, before its verdict.
+    Ask(Ask),
+    /// The answer to the oldest open ask about this direction.
+    Answer(Direction, Answer),
+    /// To a paired receiver: a batch that passed.
+    Forward(Forward),
+    /// From whoever receives a direction's data: it has taken this much.
+    Credit(u32),
+    /// Before a `Cut`: the server closed its TCP connection, rather than losing it.
+    Fin,
+    /// A solo server's TCP connection has ended in this direction.
+    Cut(Direction),
+
+    /// To a client, before `Hello`: the manifest that it replaces, while its grace period lasts, and
+    /// whether the new rules block something else than those did.
+    Earlier(SignedManifest, bool),
+    /// From a client, before it opens: the connection is under that one.
+    UseEarlier,
+    /// An `Open` for a program's own TLS, of which only the handshake is inspected. The set-up ends here.
+    OpenPassThrough(Target),
+    /// From a client that wants only a solo preparation. Its offers follow, and then the link ends.
+    OpenNothing,
+
+    /// To a client: no more of its batches will be forwarded. Responses may still come, and then the
+    /// `Block` or `Close`. If a response is blocked meanwhile, a second one names it.
+    Stop(Stop),
+    /// To a client: the middlebox has other rules or settings now, so new requests belong on a new connection.
+    Outdated,
+}
+
+/// Why a client's batches are no longer forwarded, and what that means for its requests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    /// The block, or `None` if a message has begun after the bundle's time was over.
+    pub block: Option<Block>,
+    /// How many of the client's batches were forwarded.
+    pub forwarded: u64,
+    /// The messages that the block involves. It is empty if the middlebox cannot tell.
+    pub messages: Vec<u64>,
+    /// Whether the connection has set a bit that a rule tests, which a request would escape on another.
+    pub has_bits: bool,
+}
+
+impl Stop {
+    /// What the stream's writer is told.
+    pub(crate) fn error(&self) -> Error {
+        self.block.map_or(Error::Ended(Reason::RulesChanged), Error::Blocked)
+    }
+}
+
+/// What the middlebox needs to read a direction's tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    /// The direction.
+    pub direction: Direction,
+    /// Its nonce.
+    pub nonce: Nonce,
+    /// The canary's tag, which shows that the keys agree.
+    pub canary: [u8; 16],
+}
+
+/// The next part of a direction's stream.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    /// The direction.
+    pub direction: Direction,
+    /// What goes on to the receiver.
+    pub payload: BatchPayload,
+    /// Each [`Step`](bb_manifest::Step) that the manifest shows. A piece is followed, for
+    /// each of its lanes in order, by its bitmap, its tags and any masked keys.
+    #[serde(with = "serde_bytes")]
+    pub tags: Vec<u8>,
+}
+
+/// The part of a batch that is for its receiver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BatchPayload {
+    /// The end-to-end TLS bytes. Empty for what a solo client has received.
+    #[serde(with = "serde_bytes")]
+    pub tls: Vec<u8>,
+    /// Whether the stream ends here.
+    pub end: bool,
+    /// Whether the bytes so far decompress to more than one batch can tag. They are then held
+    /// until the batches with the rest have passed too.
+    pub continues: bool,
+    /// Between paired endpoints under Protocol III, where the middlebox may come to hold TLS's keys.
+    pub mac: Option<Digest>,
+}
+
+/// A batch without its tags.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Forward {
+    /// As its sender made it.
+    pub payload: BatchPayload,
+    /// What the middlebox asked about the batch.
+    pub asks: Vec<Ask>,
+    /// The running digest of all that the verdicts used.
+    pub digest: Digest,
+}
+
+impl Forward {
+    pub(crate) fn ask_weight(&self) -> usize {
+        self.asks.iter().map(Ask::weight).sum()
+    }
+}
+
+const TOO_LONG: Error = Error::Protocol("a frame is too long");
+
+/// The first bytes of the frames that may be large.
+static BULK_KINDS: LazyLock<[u8; 3]> = LazyLock::new(|| {
+    let batch =
+        Batch { direction: Direction::ToServer, payload: BatchPayload::default(), tags: vec![] };
+    [
+        Frame::Preparation(vec![]),
+        Frame::Batch(batch),
+        Frame::Answer(Direction::ToServer, Answer::Refused),
+    ]
+    .map(|frame| {
+        let mut bytes = Vec::new();
+        put(&frame, &mut bytes);
+        bytes[0]
+    })
+});
+
+impl Frame {
+    /// Appends the frame, with its length, to `out`.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.reserve(self.weight());
+        out.extend([0; 4]);
+        put(self, out);
+        let len = (out.len() - start - 4) as u32;
+        out[start..start + 4].copy_from_slice(&len.to_be_bytes());
+    }
+
+    /// The length of the frame that starts with `prefix`.
+    pub fn body_len(prefix: [u8; 4]) -> Result<usize, Error> {
+        let len = u32::from_be_bytes(prefix) as usize;
+        if len > limits::MAX_FRAME_LEN { Err(TOO_LONG) } else { Ok(len) }
+    }
+
+    /// Decodes what follows a length.
+    pub fn decode(body: &[u8]) -> Result<Self, Error> {
+        // A list of asks takes many times its encoded size, so the length is checked first.
+        if body.len() > limits::MAX_SMALL_FRAME_LEN && !BULK_KINDS.contains(&body[0]) {
+            return Err(TOO_LONG);
+        }
+        match postcard::take_from_bytes(body) {
+            Ok((
+                Self::Tls(tls)
+                | Self::Batch(Batch { payload: BatchPayload { tls, .. }, .. })
+                | Self::Forward(Forward { payload: BatchPayload { tls, .. }, .. }),
+                _,
+            )) if tls.len() > limits::MAX_TLS_LEN => {
+                Err(Error::Protocol("a frame holds too many TLS bytes"))
+            }
+            Ok((Self::Escrow(sealed), _)) if sealed.len() > limits::MAX_ESCROW_LEN => Err(TOO_LONG),
+            Ok((frame, [])) => Ok(frame),
+            _ => Err(Error::Protocol("a frame is malformed")),
+        }
+    }
+
+    /// What the middlebox tells the endpoints of a failure.
+    pub(crate) fn ending(error: &Error) -> Self {
+        match error {
+            Error::Blocked(block) => Self::Block(*block),
+            other => Self::Close(other.reason()),
+        }
+    }
+
+    /// About how much memory the frame takes.
+    pub(crate) fn weight(&self) -> usize {
+        let payload = match self {
+            Self::Hello(manifest) | Self::Earlier(manifest, _) => manifest.body.len(),
+            Self::Stop(stop) => size_of_val(&stop.messages[..]),
+            Self::Tls(bytes)
+            | Self::Preparation(bytes)
+            | Self::Escrow(bytes)
+            | Self::Answer(_, Answer::Sealed(bytes)) => bytes.len(),
+            Self::Batch(batch) => batch.payload.tls.len() + batch.tags.len(),
+            Self::Ask(ask) => ask.weight() * limits::LEN_PER_ASK_WEIGHT,
+            Self::Forward(forward) => {
+                forward.payload.tls.len() + forward.ask_weight() * limits::LEN_PER_ASK_WEIGHT
+            }
+            _ => 0,
+        };
+        size_of::<Self>() + payload
+    }
+}
+
+/// The credit that a data frame with these TLS bytes takes.
+pub(crate) fn cost(tls: &[u8]) -> usize {
+    limits::FRAME_COST + tls.len()
+}
+
+/// Appends `value` in postcard's format.
+pub(crate) fn put(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("a Vec takes any length");
+}
+
+pub(crate) const UNEXPECTED: Error = Error::Protocol("a frame came out of turn");
+
+/// Waits for the next frame on a port, which must match a pattern.
+macro_rules! receive {
+    ($port:expr, $pattern:pat => $value:expr) => {
+        match $port.recv().await? {
+            $pattern => $value,
+            _ => return Err($crate::wire::UNEXPECTED),
+        }
+    };
+}
+pub(crate) use receive;

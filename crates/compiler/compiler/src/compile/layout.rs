@@ -1,0 +1,168 @@
+//! A bundle's entries and lanes, as they are gathered.
+
+use std::collections::{BTreeSet, HashMap};
+
+use bb_asks::Triple;
+use bb_manifest::{Direction, Entry, Field, Lane, Shape};
+use bb_rule::{Content, Keyword, Rule};
+use bb_ruleset::{Cover, Grid};
+use bb_tokenizer::listed;
+
+pub struct Layout {
+    lanes: Vec<LaneUse>,
+    pub entries: Vec<Entry>,
+    numbers: HashMap<Entry, u32>,
+    pub covers: Vec<Cover>,
+}
+
+/// There is a lane for each of these that is used.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LaneKind {
+    /// In this shape, and folded or not.
+    Fragments(Shape, bool),
+    /// A middlebox expects a tag for every entry of a lane, so each direction has its own.
+    Windows(Grid, Direction),
+    Domains,
+    Urls,
+}
+
+struct LaneUse {
+    kind: LaneKind,
+    fields: BTreeSet<Field>,
+    ports: BTreeSet<u16>,
+    carries_key: bool,
+    /// The most labels, and the longest path, of its listed URLs.
+    url_size: (u8, u16),
+}
+
+impl Layout {
+    pub fn new() -> Self {
+        Self {
+            lanes: Vec::new(),
+            entries: vec![Entry::CANARY],
+            numbers: HashMap::new(),
+            covers: Vec::new(),
+        }
+    }
+
+    /// The number of a lane, which now has `field`.
+    pub fn lane(&mut self, kind: LaneKind, field: Field) -> u8 {
+        let number = self.lanes.iter().position(|lane| lane.kind == kind).unwrap_or_else(|| {
+            self.lanes.push(LaneUse {
+                kind,
+                fields: BTreeSet::new(),
+                ports: BTreeSet::new(),
+                carries_key: false,
+                url_size: (0, 0),
+            });
+            self.lanes.len() - 1
+        });
+        self.lanes[number].fields.insert(field);
+        number as u8
+    }
+
+    pub fn add_ports(&mut self, lane: u8, ports: Vec<u16>) {
+        self.lanes[usize::from(lane)].ports.extend(ports);
+    }
+
+    pub fn carry_key(&mut self, lane: u8) {
+        self.lanes[usize::from(lane)].carries_key = true;
+    }
+
+    pub fn number(&mut self, entry: Entry) -> u32 {
+        *self.numbers.entry(entry).or_insert_with(|| {
+            self.entries.push(entry);
+            self.entries.len() as u32 - 1
+        })
+    }
+
+    /// The number of the first. The others follow it.
+    pub fn triple(&mut self, triple: Triple) -> u32 {
+        triple.map(|entry| self.number(entry))[0]
+    }
+
+    /// If `rule` is a list's, turns its list into a keyword that a hit on any item stands for.
+    pub fn add_list(&mut self, rule: &mut Rule) -> bool {
+        let keyword = Keyword { text: format!("list {}", rule.sid).into(), fold: false };
+        let [variant] = &mut rule.variants[..] else { return false };
+        let Some(passage) = variant.passages.pop_if(|passage| passage.listing().is_some()) else {
+            return false;
+        };
+        let listing = passage.listing().expect("it was taken for that");
+        let kind = if listing.shape == Shape::Domains { LaneKind::Domains } else { LaneKind::Urls };
+        let lane = self.lane(kind, Field { direction: variant.direction, buffer: passage.buffer });
+        if let Shape::Urls { labels, path_len } = listing.shape {
+            let size = &mut self.lanes[usize::from(lane)].url_size;
+            *size = (size.0.max(labels), size.1.max(path_len));
+        }
+        for item in listing.items() {
+            let fragments = vec![(0, self.number(Entry::token(lane, listed::token(item))))];
+            self.covers.push(Cover { keyword: keyword.clone(), fragments });
+        }
+        variant.contents.push(Content::anywhere(keyword, passage.buffer));
+        true
+    }
+
+    pub fn lanes(&self, chosen_epoch: Option<u32>) -> Vec<Lane> {
+        let standing = self.entries.iter().filter(|entry| entry.lane().is_some()).count();
+        let (tag_len, epoch_tokens) = lane_sizes(standing, self.lanes.len(), chosen_epoch);
+        let lane =
+            |(number, LaneUse { kind, fields, ports, carries_key, url_size }): (u8, &LaneUse)| {
+                let epoch_tokens = match kind {
+                    // Their sizes differ a hundredfold. At a stride, endpoints have time to spare.
+                    LaneKind::Windows(grid, _) if chosen_epoch.is_none() => {
+                        let own = self.entries.iter().filter(|entry| entry.lane() == Some(number));
+                        balanced_epoch(own.count() * usize::from(grid.stride)).min(1 << 17)
+                    }
+                    _ => epoch_tokens,
+                };
+                let (shape, fold, tag_len) = match *kind {
+                    LaneKind::Fragments(shape, fold) => (shape, fold, tag_len),
+                    LaneKind::Windows(Grid { width, stride, tag_len, .. }, _) => {
+                        (Shape::Padded { width, stride }, true, tag_len)
+                    }
+                    LaneKind::Domains => (Shape::Domains, true, tag_len),
+                    LaneKind::Urls => {
+                        (Shape::Urls { labels: url_size.0, path_len: url_size.1 }, true, tag_len)
+                    }
+                };
+                Lane {
+                    fields: fields.iter().copied().collect(),
+                    ports: ports.iter().copied().collect(),
+                    shape,
+                    fold,
+                    tag_len,
+                    epoch_tokens,
+                    carries_key: *carries_key,
+                }
+            };
+        (0..).zip(&self.lanes).map(lane).collect()
+    }
+}
+
+/// The tag length and the epoch of each lane in a bundle, unless the epoch is `chosen`.
+pub fn lane_sizes(entries: usize, lanes: usize, chosen: Option<u32>) -> (u8, u32) {
+    let epoch_tokens = chosen.unwrap_or(balanced_epoch(entries / lanes.max(1)));
+    (tag_len(entries + lanes * epoch_tokens as usize), epoch_tokens)
+}
+
+/// A reset costs the middlebox a tag per entry; a long epoch costs endpoints cache misses.
+fn balanced_epoch(entries: usize) -> u32 {
+    (4 * entries as u32).next_power_of_two().clamp(1 << 13, 1 << 18)
+}
+
+/// The shortest tags with under one chance hit, and so under one false verdict, per petabyte of
+/// field text. The middlebox expects a tag per entry, and one more per hit until the reset.
+fn tag_len(most_expected_tags: usize) -> u8 {
+    const PETABYTE: u128 = 10u128.pow(15);
+    ((most_expected_tags.max(1) as u128 * PETABYTE).ilog2() / 8 + 1) as u8
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn tags_grow_when_a_chance_hit_per_petabyte_gets_likely() {
+        // 2^64 / 10^15 = 18,446.7
+        assert_eq!((super::tag_len(18_446), super::tag_len(18_447)), (8, 9));
+    }
+}

@@ -1,0 +1,183 @@
+//! Fits rules to a profile, and turns them into entries and lanes.
+
+mod bits;
+mod classic;
+mod fit;
+mod layout;
+pub(crate) mod pick;
+mod screened;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use bb_harmless::Model;
+use bb_manifest::{
+    Asking, Entry, Lane, Manifest, ManifestError, Middlebox, Privacy, Profile, PublicKey,
+    SecretKey, Signing, Suite, Timestamp,
+};
+use bb_rule_prep::Input;
+
+pub(crate) use fit::fit_with;
+pub use fit::{Fitting, fit};
+use layout::Layout;
+pub use layout::lane_sizes;
+
+use crate::RuleSet;
+use bb_rule::Stage;
+use bb_ruleset::{Bundle, Choices, Secret};
+
+/// What the rule generator chooses besides the rules.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The name that endpoints are set up with.
+    pub deployment: String,
+    /// The middleboxes that may use the bundle.
+    pub middlebox_keys: Vec<PublicKey<Middlebox>>,
+    /// The time of signing.
+    pub issued: Timestamp,
+    /// Orders a deployment's bundles. By default the time of signing.
+    pub version: u64,
+    /// How long the bundle lasts. By default 30 days.
+    pub valid_for: Duration,
+    /// How long older bundles go on working. By default a day.
+    pub grace: Duration,
+    /// How the rules are to run.
+    pub choices: Choices,
+    /// What harmless traffic is like, for the `screened` profile.
+    pub harmless: Model,
+    /// Tokens between counter resets. By default chosen from the number of entries.
+    pub epoch_tokens: Option<u32>,
+}
+
+impl Settings {
+    /// The default settings for a deployment.
+    pub fn new(
+        deployment: &str,
+        middlebox_keys: Vec<PublicKey<Middlebox>>,
+        issued: Timestamp,
+    ) -> Self {
+        const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+        Self {
+            deployment: deployment.into(),
+            middlebox_keys,
+            issued,
+            version: issued.0,
+            valid_for: 30 * DAY,
+            grace: DAY,
+            choices: Choices::default(),
+            harmless: Model::default(),
+            epoch_tokens: None,
+        }
+    }
+}
+
+/// Why no bundle was made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CompileError {
+    /// The rules need more entries than an endpoint will prepare.
+    #[error(
+        "the rules need more entries than an endpoint prepares; use fewer rules, or `--suite table` if you did not"
+    )]
+    TooManyEntries,
+    /// See [`Choices::uses_table`].
+    #[error("under the classic profile, probable cause needs `--suite garbled`")]
+    UnsafeSuite,
+    /// The settings give an invalid manifest.
+    #[error(transparent)]
+    Manifest(#[from] ManifestError),
+}
+
+/// Compiles and signs a bundle.
+pub fn compile(
+    set: &RuleSet,
+    settings: &Settings,
+    key: &SecretKey<Signing>,
+) -> Result<Bundle, CompileError> {
+    sign(set, fit(set, &settings.choices, &settings.harmless), settings, key)
+}
+
+/// Signs a bundle of the rules of `set` as they have been fitted.
+pub(crate) fn sign(
+    set: &RuleSet,
+    fitting: Fitting,
+    settings: &Settings,
+    key: &SecretKey<Signing>,
+) -> Result<Bundle, CompileError> {
+    let (secret, lanes, asking) = lay_out(set, fitting, &settings.choices, settings.epoch_tokens);
+    let opens = !secret.screens.is_empty() || !asking.openable.is_empty();
+    let privacy = if opens { Privacy::ProbableCause } else { Privacy::ExactMatch };
+    if secret.entries.len() > bb_manifest::limits::MAX_TABLE_ENTRIES as usize {
+        return Err(CompileError::TooManyEntries);
+    }
+    let suite = match settings.choices.uses_table {
+        true if !secret.screens.is_empty() => return Err(CompileError::UnsafeSuite),
+        true => Suite::Table(bb_rule_prep::table_shape_for(&Vec::from_iter(
+            secret.entries.iter().map(Entry::block),
+        ))),
+        false => Suite::Garbled,
+    };
+    if secret.entries.len() > suite.max_entries() as usize {
+        return Err(CompileError::TooManyEntries);
+    }
+    let input =
+        Input::new(suite, &secret.entries, &secret.opening).expect("the shape was made for them");
+    let manifest = Manifest {
+        deployment: settings.deployment.clone(),
+        version: settings.version,
+        issued: settings.issued,
+        expires: settings.issued + settings.valid_for,
+        grace: settings.grace,
+        middlebox_keys: settings.middlebox_keys.clone(),
+        profile: settings.choices.profile,
+        suite,
+        privacy,
+        lanes,
+        asking,
+        depth: settings.choices.depth,
+        entry_count: secret.entries.len() as u32,
+        commitment: input.commitment(),
+    };
+    Ok(Bundle::sign(manifest, secret, key)?)
+}
+
+/// A bundle's secret part, and what its manifest says of that.
+pub(crate) fn lay_out(
+    set: &RuleSet,
+    fitting: Fitting,
+    choices: &Choices,
+    epoch_tokens: Option<u32>,
+) -> (Secret, Vec<Lane>, Asking) {
+    let Fitting { mut rules, screens, unsupported, picks } = fitting;
+    let (mut layout, mut leads, mut covered) =
+        (Layout::new(), screened::Leads::default(), HashSet::new());
+    for rule in rules.iter_mut().filter(|rule| rule.stage == Stage::Tags) {
+        match picks.get(&rule.id()) {
+            _ if layout.add_list(rule) => {}
+            Some(picks) => leads.add(rule, picks, &mut layout),
+            None => classic::lay_out(rule, choices.shape, &mut layout, &mut covered),
+        }
+    }
+    for screen in &screens {
+        classic::lay_out(screen, choices.shape, &mut layout, &mut covered);
+        classic::lay_out_causes(screen, choices.shape, &mut layout);
+    }
+    let lanes = layout.lanes(epoch_tokens);
+    let asking =
+        if choices.profile == Profile::Classic { Asking::default() } else { leads.asking() };
+    let secret = Secret {
+        rules,
+        screens,
+        unsupported,
+        written: Vec::from_iter(set.rules().cloned()).into(),
+        home_net: set.home_net(),
+        covers: layout.covers,
+        screening: leads.screening,
+        entries: layout.entries,
+        opening: bb_manifest::random(),
+        choices: *choices,
+        picks,
+    };
+    (secret, lanes, asking)
+}

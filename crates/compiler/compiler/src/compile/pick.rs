@@ -1,0 +1,271 @@
+//! Picks a variant's anchor and its windows, and refuses what harmless traffic would unlock.
+//!
+//! Rarity is in bits: `n` bits is once in `2^n` messages. It is judged for a greedy
+//! middlebox, which asks wherever it has a lock, whatever else the rule says.
+
+use std::collections::HashSet;
+
+use bb_harmless::{Model, usual_len_bits};
+use bb_manifest::Buffer;
+use bb_rule::{Action, Content, Rule, Variant};
+use bb_ruleset::{Grid, Pick};
+use bb_tokenizer::padded::marked;
+
+use super::screened::{needs_scan, opened_buffers};
+
+/// The two refusals that depend on the model of harmless traffic.
+pub const COMMON: &str = "its contents are common in harmless traffic";
+pub const OFTEN_OPENED: &str = "harmless traffic would often be opened for it";
+
+/// The least rarity of an anchor with a scan under it.
+const MIN_ANCHOR: f32 = 4.0;
+
+/// The least rarity of an opening's contents together.
+const MIN_OPENING: f32 = 9.0;
+
+/// The least rarity of a guard's window.
+const MIN_GUARD: f32 = 7.0;
+
+/// What a window of letters in a body loses. Some trade uses that word far more than the samples do.
+const WORD_DOUBT: f32 = 2.0;
+
+/// The ports on which a lane that doubles the raw stream's tags would be felt.
+const WEB_PORTS: [u16; 5] = [80, 443, 8000, 8080, 8443];
+
+/// The ports of a rule that can have such a lane.
+const MAX_OWN_PORTS: usize = 16;
+
+const MAX_GUARDS: usize = 2;
+
+/// A rarer window is no better, nor is a content that is twice as rare.
+const RARE_ENOUGH: f32 = 24.0;
+
+/// Gives the pick for a rule's nth variant, or why there is none.
+pub type Picker<'a> = &'a dyn Fn(&Rule, usize) -> Result<Pick, &'static str>;
+
+const STREAM: Grid = Grid { width: 6, stride: 1, tag_len: 3, is_streamed: true };
+const LEAN_STREAM: Grid = Grid { stride: 3, ..STREAM };
+/// Only on the ports of its rules.
+pub const OFF_WEB: Grid = Grid { width: 3, ..STREAM };
+const HEAD: Grid = Grid { width: 6, stride: 1, tag_len: 3, is_streamed: false };
+const NARROW: Grid = Grid { width: 4, ..HEAD };
+const TINY: Grid = Grid { width: 3, ..HEAD };
+const SPARSE: Grid = Grid { width: 6, stride: 4, ..HEAD };
+
+/// The grids that a buffer may be in, the most private first.
+fn grids_for(buffer: Buffer, is_off_web: bool, is_lean: bool) -> &'static [Grid] {
+    match buffer {
+        Buffer::Raw if is_off_web && is_lean => &[LEAN_STREAM, OFF_WEB],
+        Buffer::Raw if is_off_web => &[STREAM, OFF_WEB],
+        _ if buffer.is_streamed() && is_lean => &[LEAN_STREAM],
+        _ if buffer.is_streamed() => &[STREAM],
+        // Each of these is the whole head once more.
+        Buffer::Start | Buffer::RawHeader | Buffer::HeaderLines => &[SPARSE],
+        Buffer::Header | Buffer::HeaderNames => &[HEAD],
+        Buffer::Method | Buffer::StatusCode => &[HEAD, TINY],
+        _ => &[HEAD, NARROW],
+    }
+}
+
+/// The least rarity of an anchor's first window, and of any more.
+fn least_rarities(grid: Grid) -> (f32, f32) {
+    match grid.is_streamed {
+        // The model knows only the Web, where three bytes are seldom rare.
+        _ if grid == OFF_WEB => (-6.0, 11.0),
+        true => (1.0, 11.0),
+        false => (2.0, 14.0),
+    }
+}
+
+/// The text that an anchor's windows are cut from.
+pub fn text_of(grid: Grid, anchor: &Content) -> Vec<u8> {
+    marked(&anchor.keyword.text, anchor.is_at_start(), anchor.at_end, usize::from(grid.width) - 1)
+}
+
+/// Whether `pick` could have been made for `variant`.
+pub fn suits(pick: &Pick, rule: &Rule, variant: &Variant, is_lean: bool) -> bool {
+    let Some(anchor) = variant.contents.get(pick.content) else { return false };
+    let width = usize::from(pick.grid.width);
+    let has_windows = |content: &Content, windows: &[usize]| {
+        let len = text_of(pick.grid, content).len();
+        !content.negated
+            && content.buffer == anchor.buffer
+            && (!windows.is_empty() || len + 1 == width)
+            && windows.iter().all(|&start| start.saturating_add(width) <= len)
+    };
+    grids_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean).contains(&pick.grid)
+        && has_windows(anchor, &pick.windows)
+        && pick.guards.iter().all(|(nth, windows)| {
+            variant.contents.get(*nth).is_some_and(|guard| has_windows(guard, windows))
+        })
+}
+
+pub fn best(
+    rule: &Rule,
+    variant: &Variant,
+    is_lean: bool,
+    model: &Model,
+) -> Result<Pick, &'static str> {
+    let positive = || variant.contents.iter().enumerate().filter(|(_, content)| !content.negated);
+    let (mut options, mut refusal) = (
+        Vec::new(),
+        "no content is long enough to look for: that takes 3 to 9 bytes by its buffer, or fewer with `startswith` or `endswith`",
+    );
+    for (content, anchor) in positive() {
+        let grids = grids_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean);
+        let rarity = rarity_of(anchor, model);
+        let widened = || {
+            (grids == [STREAM] && anchor.keyword.text.len() + 1 == STREAM.width.into())
+                .then(|| (STREAM, Vec::new(), rarity))
+        };
+        let Some((grid, windows, window_rarity)) =
+            grids.iter().find_map(|&grid| best_windows(anchor, grid, model)).or_else(widened)
+        else {
+            continue;
+        };
+        // If such a keyword is common, the operator hears of it at once.
+        let is_whole_rule = variant.buffers().count() == 1 && rule.action == Action::Drop;
+        if (window_rarity < least_rarities(grid).0 && !is_whole_rule)
+            || (rarity < MIN_ANCHOR && needs_scan(rule, variant, content))
+        {
+            refusal = COMMON;
+            continue;
+        }
+        // An anchor in a head would have a whole body scanned, with no guard.
+        let reach = if grid.is_streamed { RARE_ENOUGH / 2.0 } else { 0.0 };
+        let cost = match (windows.len(), grid.width < STREAM.width) {
+            (0, _) => 3.0 * RARE_ENOUGH,
+            (_, is_narrow) => 8.0 * f32::from(is_narrow),
+        };
+        let worth = rarity.min(2.0 * RARE_ENOUGH) + window_rarity.min(RARE_ENOUGH) + reach - cost;
+        options.push((worth, Pick { content, grid, windows, guards: Vec::new() }));
+    }
+    let (_, mut pick) = options.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).ok_or(refusal)?;
+    if !opened_buffers(rule, variant).is_empty()
+        && joint_rarity(positive().map(|(_, content)| content), model) < MIN_OPENING
+    {
+        return Err(OFTEN_OPENED);
+    }
+    pick.guards = guards(variant, &pick, model);
+    Ok(pick)
+}
+
+/// Scanning a body costs more than all its tags, so it waits for the rarest windows of other contents.
+fn guards(variant: &Variant, pick: &Pick, model: &Model) -> Vec<(usize, Vec<usize>)> {
+    let anchor = &variant.contents[pick.content];
+    let others = variant.contents.iter().enumerate().filter(|(_, other)| {
+        anchor.buffer.is_streamed()
+            && other.buffer == anchor.buffer
+            && !other.negated
+            && other.keyword != anchor.keyword
+    });
+    let mut guards = Vec::from_iter(others.filter_map(|(content, other)| {
+        let (first, rarity) = rarest_run(&rarities(other, pick.grid, model), pick.grid)?;
+        (rarity >= MIN_GUARD).then(|| {
+            (rarity, content, Vec::from_iter(first..first + usize::from(pick.grid.stride)))
+        })
+    }));
+    guards.sort_by(|a, b| b.0.total_cmp(&a.0));
+    guards.into_iter().take(MAX_GUARDS).map(|(_, content, windows)| (content, windows)).collect()
+}
+
+/// The server ports of a rule that has only a few, none of them the Web's.
+pub fn own_ports(rule: &Rule, variant: &Variant) -> Option<Vec<u16>> {
+    let ranges = rule.header.server_ports(variant.direction);
+    let ports = Vec::from_iter(
+        ranges.into_iter().flat_map(|(low, high)| low..=high).take(MAX_OWN_PORTS + 1),
+    );
+    ((1..=MAX_OWN_PORTS).contains(&ports.len())
+        && !ports.iter().any(|port| WEB_PORTS.contains(port)))
+    .then_some(ports)
+}
+
+/// The windows of `anchor` to sign, and the rarity of their hits. `None` if it is too short.
+fn best_windows(anchor: &Content, grid: Grid, model: &Model) -> Option<(Grid, Vec<usize>, f32)> {
+    let (rarities, stride) = (rarities(anchor, grid, model), usize::from(grid.stride));
+    let (first, best) = rarest_run(&rarities, grid)?;
+    let mut windows = Vec::from_iter(first..first + stride);
+
+    // One short tag often matches by chance. More windows spare an ask, and each shows more text.
+    let (most, least) =
+        (if grid.is_streamed && best < RARE_ENOUGH / 2.0 { 3 } else { 2 }, least_rarities(grid).1);
+    while stride == 1 && windows.len() < most {
+        let novelty = |start: usize| {
+            windows
+                .iter()
+                .map(|other| other.abs_diff(start))
+                .min()
+                .map_or(0, |gap| gap.min(grid.width.into()))
+        };
+        let others = rarities
+            .iter()
+            .enumerate()
+            .filter(|&(start, &rarity)| rarity >= least && novelty(start) > 0);
+        let Some((start, _)) = others
+            .map(|(start, rarity)| (start, rarity + novelty(start) as f32))
+            .max_by(|a, b| a.1.total_cmp(&b.1))
+        else {
+            break;
+        };
+        windows.push(start);
+    }
+    windows.sort_unstable();
+    Some((grid, windows, best))
+}
+
+/// The rarity of each window of a content.
+fn rarities(content: &Content, grid: Grid, model: &Model) -> Vec<f32> {
+    let rarity = |window: &[u8]| {
+        // The model knows a field's edge by one marker.
+        let repeats = |pair: &&[u8; 2]| pair[0] == pair[1] && pair[0].is_ascii_uppercase();
+        let (first, spare) = (
+            window.array_windows().take_while(repeats).count(),
+            window.array_windows().rev().take_while(repeats).count(),
+        );
+        let is_wordy = window.iter().all(|&byte| byte.is_ascii_lowercase() || byte == b' ');
+        let doubt = if is_wordy && content.buffer.is_streamed() { WORD_DOUBT } else { 0.0 };
+        model.rarity(content.buffer, &window[first..window.len() - spare]) - doubt
+    };
+    text_of(grid, content).windows(grid.width.into()).map(rarity).collect()
+}
+
+/// The first of the best windows in a row of which one is sure to be cut, and the least rarity there.
+fn rarest_run(rarities: &[f32], grid: Grid) -> Option<(usize, f32)> {
+    let runs = rarities
+        .windows(grid.stride.into())
+        .map(|run| run.iter().copied().fold(f32::MAX, f32::min));
+    runs.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+/// The rarity of all contents in their places. They tend to come together, so all but the rarest count half.
+fn joint_rarity<'a>(contents: impl Iterator<Item = &'a Content>, model: &Model) -> f32 {
+    let rarity = |content: &Content| {
+        let is_at_edge = content.is_at_start() || content.at_end;
+        let places = content
+            .span
+            .filter(|_| !is_at_edge)
+            .map(|span| (span + 1).saturating_sub(content.keyword.text.len() as u32));
+        let freedom = places.map_or(f32::MAX, |places| places.max(1).ilog2() as f32);
+        // What is common in a head may always be in that very place.
+        let fixity = if content.buffer.is_streamed() {
+            (usual_len_bits(content.buffer) - freedom).max(0.0)
+        } else {
+            0.0
+        };
+        (rarity_of(content, model) + fixity).max(0.0)
+    };
+    // The same bytes can serve for a content that is repeated in no particular place.
+    let mut seen = HashSet::new();
+    let contents = contents
+        .filter(|content| seen.insert((content.buffer, &content.keyword)) || content.relative);
+    let (sum, most) =
+        contents.map(rarity).fold((0.0, 0.0), |(sum, most), bits| (sum + bits, bits.max(most)));
+    (sum + most) / 2.0
+}
+
+fn rarity_of(content: &Content, model: &Model) -> f32 {
+    model.rarity(
+        content.buffer,
+        &marked(&content.keyword.text, content.is_at_start(), content.at_end, 1),
+    )
+}

@@ -1,0 +1,27 @@
+//! Reads Snort and Suricata rules and lists, and compiles them into a signed bundle.
+//!
+//! [`RuleSet`] loads files into [rules](bb_rule::Rule). [`compile`] fits those to a profile, where
+//! each ends up exact, weakened (how) or unsupported (why), and signs the [bundle](bb_ruleset::Bundle).
+
+mod adapt;
+mod classes;
+mod compile;
+mod config;
+mod disclosure;
+mod header;
+mod keywords;
+pub mod limits;
+mod lists;
+mod load;
+mod selection;
+mod snort;
+mod sources;
+mod upgrade;
+
+pub use bb_harmless::Model;
+pub use compile::{CompileError, Fitting, Settings, compile, fit, lane_sizes};
+pub use disclosure::{Disclosure, Mismatch};
+pub use header::Variables;
+pub use load::{BadLine, Inputs, RuleSet};
+pub use selection::Effect;
+pub use upgrade::{Change, UpgradeError, Upgraded, upgrade};

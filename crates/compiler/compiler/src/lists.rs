@@ -1,0 +1,63 @@
+//! Lists of domains and URLs, as UT1, hosts files and plain lists write them.
+
+use bb_manifest::Direction::ToServer;
+use bb_manifest::limits::{MAX_URL_LABELS, MAX_URL_PATH};
+use bb_manifest::{Buffer, Shape, TlsPart};
+use bb_rule::list_line::{entries, lines};
+use bb_rule::{BufferTests, LISTS_GID, Listing, Place, Protocol, Rule, Test, Unsupported, Variant};
+
+/// A list's rules, and the number, text and fault of each line that gave none.
+pub struct List<'a> {
+    pub rules: Vec<Result<Rule, Unsupported>>,
+    pub bad_lines: Vec<(usize, &'a str, &'static str)>,
+}
+
+/// Whether `text` is such a list, rather than rules: half of its first lines name hosts.
+pub fn is_list(text: &str) -> bool {
+    let first: Vec<_> = lines(text).take(20).map(|(_, line)| entries(line).is_ok()).collect();
+    2 * first.iter().filter(|&&is_entry| is_entry).count() >= first.len().max(1)
+}
+
+/// Reads a list. `last_sid` counts the rules of all lists.
+pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
+    let mut rule = |line, what: &str| {
+        *last_sid += 1;
+        let place = Place { file: file.into(), line };
+        Rule::of_list(place, (LISTS_GID, *last_sid), |list| format!("{what} listed in {list}"))
+    };
+    let mut list = List { rules: Vec::new(), bad_lines: Vec::new() };
+    let (mut domains, mut urls) = (Vec::new(), Vec::new());
+    for (number, line) in lines(text) {
+        let found = entries(line).inspect_err(|cause| list.bad_lines.push((number, line, cause)));
+        for (host, path) in found.unwrap_or_default() {
+            let Some(path) = path else {
+                domains.push(host.into_bytes());
+                continue;
+            };
+            let size = (host.split('.').count(), path.len());
+            let refusal = if line.contains('#') {
+                "no request carries what follows a `#`"
+            } else if size.0 > MAX_URL_LABELS.into() || size.1 > MAX_URL_PATH.into() {
+                "a listed URL can have 16 labels in its host, and 512 bytes after it"
+            } else {
+                urls.push([host.as_bytes(), b"\n", &path.to_ascii_lowercase()].concat());
+                continue;
+            };
+            list.rules.push(Err(rule(number, "URL").unsupported(refusal)));
+        }
+    }
+    let domains = Listing::new(Shape::Domains, domains);
+    let urls = Listing::of_urls(urls);
+    for (what, protocol, buffer, listing) in [
+        ("Server name", Protocol::Tls, Buffer::Tls(TlsPart::ServerName), &domains),
+        ("Host", Protocol::Http, Buffer::Host, &domains),
+        ("URL", Protocol::Http, Buffer::Url, &urls),
+    ] {
+        if listing.items().len() > 0 {
+            let passages = vec![BufferTests::of(buffer, vec![Test::Listed(listing.clone())])];
+            let variants = vec![Variant { passages, ..Variant::of(ToServer, Vec::new()) }];
+            list.rules.push(Ok(Rule { protocol, variants, ..rule(1, what) }));
+        }
+    }
+    list
+}

@@ -1,0 +1,339 @@
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use bb_files::FileError;
+use bb_rule::{Action, Place, Rule, RuleId, Unsupported};
+
+use crate::config::{self, Config};
+use crate::selection::{Candidate, Effect, Selection};
+use crate::snort::{self, Context, Parsed};
+use crate::sources::{self, Source};
+use crate::{keywords, limits, lists};
+
+/// What to load.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    /// Rules, or lists of domains and URLs: files, folders or tar archives.
+    pub rules: Vec<PathBuf>,
+    /// Keyword lists.
+    pub keywords: Vec<PathBuf>,
+    /// `suricata.yaml`, `snort.conf`, `classification.config` or `threshold.config`.
+    pub configs: Vec<PathBuf>,
+    /// Variables, which override those of the configuration and the defaults.
+    pub variables: Vec<(String, String)>,
+    /// `suricata-update`'s `enable.conf`, `disable.conf` and `drop.conf`.
+    pub filters: Vec<(Effect, PathBuf)>,
+}
+
+/// Rules gathered from any number of files. A bad line is noted, and the others load.
+#[derive(Default)]
+pub struct RuleSet {
+    config: Config,
+    by_id: BTreeMap<(u32, u32), Parsed>,
+    selection: Selection,
+    /// Rules that are switched off, and change a bit that another may need.
+    in_reserve: Vec<Rule>,
+    keyword_count: u32,
+    list_rule_count: u32,
+    bad_lines: Vec<BadLine>,
+}
+
+/// A line that is not a well-formed rule, list entry or setting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct BadLine {
+    /// Where it is.
+    pub place: Place,
+    /// What is wrong, and what to do.
+    pub cause: String,
+    /// The line, with any that continue it. Empty if it is a secret.
+    pub text: String,
+    /// The bytes of `text` that are at fault.
+    pub span: Range<usize>,
+}
+
+impl RuleSet {
+    /// Loads the configuration, then the rules and the keywords.
+    pub fn load(inputs: &Inputs) -> Result<Self, FileError> {
+        let mut set = Self::default();
+        let sources =
+            inputs.rules.iter().map(|path| Source::open(path)).collect::<Result<Vec<_>, _>>()?;
+        let named = inputs
+            .configs
+            .iter()
+            .map(|path| Ok((path, sources::read_text(path)?)))
+            .collect::<Result<Vec<_>, FileError>>()?;
+        let configure = |set: &mut Self| {
+            let found = sources.iter().flat_map(|source| &source.configs);
+            found.for_each(|(path, text)| set.add_config(path, text, &mut 0));
+            named
+                .iter()
+                .for_each(|(path, text)| set.add_config(path, text, &mut { limits::MAX_INCLUDES }));
+        };
+        // Twice, as one file may use a variable that a later one, or a flag, defines.
+        let mut trial = Self::default();
+        trial.config.fix_variables(&inputs.variables);
+        configure(&mut trial);
+        set.config.fix_variables(&trial.config.variables.all());
+        configure(&mut set);
+        let texts =
+            sources.iter().flat_map(|source| source.rules.values().chain(source.configs.values()));
+        let texts = texts
+            .chain(named.iter().map(|(_, text)| text))
+            .chain(inputs.variables.iter().map(|(_, value)| value));
+        for (nth, (name, _)) in (1..).zip(&inputs.variables) {
+            let mention = format!("${name}");
+            if crate::Variables::default().get(name).is_none()
+                && !texts.clone().any(|text| text.contains(&mention))
+            {
+                set.refuse(
+                    Place { file: "--var".into(), line: nth },
+                    "",
+                    format!("nothing uses {mention}; is it misspelt?"),
+                );
+            }
+        }
+        for (effect, path) in &inputs.filters {
+            set.add_filters(*effect, &path.display().to_string(), &sources::read_text(path)?);
+        }
+        for source in &sources {
+            for (path, text) in &source.rules {
+                set.add_source(&path.display().to_string(), text, &|name| {
+                    source.script(path, name)
+                });
+            }
+        }
+        set.call_up_reserve();
+        for path in &inputs.keywords {
+            set.add_keywords(&path.display().to_string(), &sources::read_text(path)?);
+        }
+        Ok(set)
+    }
+
+    /// `HOME_NET`, if the operator has set it.
+    pub(crate) fn home_net(&self) -> Option<bb_rule::HomeNet> {
+        self.config.variables.home_net()
+    }
+
+    /// A set of rules that have been read already.
+    pub(crate) fn of(rules: impl Iterator<Item = Result<Rule, Unsupported>>) -> Self {
+        let mut set = Self::default();
+        rules.for_each(|rule| set.insert((1, rule), ""));
+        set
+    }
+
+    /// Has the filters in `text` apply to the rules that are added from now on.
+    pub fn add_filters(&mut self, effect: Effect, file: &str, text: &str) {
+        for (line, text) in snort::logical_lines(text) {
+            if let Err(cause) = self.selection.add(effect, &text) {
+                self.refuse(Place { file: file.into(), line }, &text, cause);
+            }
+        }
+    }
+
+    /// Adds the rules, or the list of domains and URLs, in `text`, which messages will call `file`.
+    pub fn add_rules(&mut self, file: &str, text: &str) {
+        self.add_source(file, text, &|_| Err("only a rule in a file can call a script".into()));
+    }
+
+    /// Adds the keywords in `text`, which messages will call `file`.
+    pub fn add_keywords(&mut self, file: &str, text: &str) {
+        for (line, keyword) in keywords::lines(text) {
+            self.keyword_count += 1;
+            let place = Place { file: file.into(), line };
+            // Unseen in an editor, it would keep the keyword from ever matching.
+            if let Some(control) = keyword.chars().find(|letter| letter.is_control()) {
+                let cause = format!(
+                    "the line has the control character {control:?}; put one plain keyword on it"
+                );
+                self.refuse(place, "", cause);
+                continue;
+            }
+            self.insert((1, keywords::rule(keyword, place, self.keyword_count)), "");
+        }
+    }
+
+    /// The rules that the plaintext evaluator can run, by group and number.
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.by_id.values().filter_map(|(_, outcome)| outcome.as_ref().ok())
+    }
+
+    /// The same rules, without a copy.
+    pub fn into_rules(self) -> Vec<Rule> {
+        self.by_id.into_values().filter_map(|(_, outcome)| outcome.ok()).collect()
+    }
+
+    /// Forgets the rule with this one's group and number.
+    pub fn remove(&mut self, rule: &Rule) {
+        self.by_id.remove(&(rule.gid, rule.sid));
+    }
+
+    /// The well-formed rules that cannot run even on plaintext.
+    pub fn unsupported(&self) -> impl Iterator<Item = &Unsupported> {
+        self.by_id.values().filter_map(|(_, outcome)| outcome.as_ref().err())
+    }
+
+    /// The lines that gave no rule.
+    pub fn bad_lines(&self) -> &[BadLine] {
+        &self.bad_lines
+    }
+
+    fn add_source(
+        &mut self,
+        file: &str,
+        text: &str,
+        script: &dyn Fn(&str) -> Result<String, String>,
+    ) {
+        let place = |line| Place { file: file.into(), line };
+        if lists::is_list(text) {
+            let list = lists::read(file, text, &mut self.list_rule_count);
+            list.rules.into_iter().for_each(|rule| self.insert((1, rule), ""));
+            list.bad_lines
+                .into_iter()
+                .for_each(|(line, text, cause)| self.refuse(place(line), text, cause));
+            return;
+        }
+        let mut lines = Vec::from_iter(snort::logical_lines(text).into_iter().map(|l| (l, true)));
+        if !self.selection.is_empty() {
+            lines.extend(snort::commented_rules(text).into_iter().map(|line| (line, false)));
+        }
+        for ((line, text), is_on) in lines {
+            match snort::parse(&text, place(line), &Context { config: &self.config, script }) {
+                Ok(parsed) => self.select(parsed, file, &text, is_on),
+                Err(_) if !is_on => {}
+                Err((span, cause)) => {
+                    self.bad_lines.push(BadLine { place: place(line), cause, text, span })
+                }
+            }
+        }
+    }
+
+    /// As in `suricata-update`, enabling beats disabling, and a rule that logs nothing never drops.
+    fn select(&mut self, mut parsed: Parsed, file: &str, text: &str, is_on: bool) {
+        let (id, action, is_silent) = match &mut parsed.1 {
+            Ok(Rule { gid, sid, action, silent, .. }) => (RuleId(*gid, *sid), action, *silent),
+            Err(Unsupported { gid, sid, action, .. }) => (RuleId(*gid, *sid), action, false),
+        };
+        let has = |effect| self.selection.has(effect, &Candidate { id, file, text });
+        if (is_on && !has(Effect::Disable)) || has(Effect::Enable) {
+            if *action == Action::Alert && !is_silent && has(Effect::Drop) {
+                *action = Action::Drop;
+            }
+            self.insert(parsed, text);
+        } else if let Ok(rule) = parsed.1 {
+            self.in_reserve.extend(Some(rule).filter(|rule| rule.bit_names(false).count() > 0));
+        }
+    }
+
+    /// A rule that is off still runs, with no alert, if one that is on tests a bit that it changes.
+    fn call_up_reserve(&mut self) {
+        while !self.in_reserve.is_empty() {
+            let tested: HashSet<_> =
+                self.rules().flat_map(|rule| rule.bit_names(true)).cloned().collect();
+            let is_needed =
+                |rule: &mut Rule| rule.bit_names(false).any(|name| tested.contains(name));
+            let needed = Vec::from_iter(self.in_reserve.extract_if(.., is_needed));
+            if needed.is_empty() {
+                self.in_reserve = Vec::new();
+            }
+            for rule in needed {
+                let rule = Rule { action: Action::Alert, silent: true, ..rule };
+                self.by_id.entry(rule.id()).or_insert((rule.rev, Ok(rule)));
+            }
+        }
+    }
+
+    fn add_config(&mut self, path: &Path, text: &str, includes_left: &mut usize) {
+        let place = |line| Place { file: path.display().to_string(), line };
+        if config::is_yaml(text) {
+            let line_of = |name: &str| {
+                (1..)
+                    .zip(text.lines())
+                    .find(|(_, line)| !line.starts_with('#') && line.contains(name))
+            };
+            match self.config.add_yaml(text) {
+                Ok(names) => names.iter().for_each(|name| {
+                    let (line, text) = line_of(name).unwrap_or((1, ""));
+                    self.include(path, name, includes_left)
+                        .unwrap_or_else(|cause| self.refuse(place(line), text, cause));
+                }),
+                Err((line, cause)) => self.refuse(
+                    place(line),
+                    text.lines().nth(line.saturating_sub(1)).unwrap_or_default(),
+                    cause,
+                ),
+            }
+            return;
+        }
+        let lines = snort::logical_lines(text);
+        if let Some((line, text)) = lines.first().filter(|_| !config::has_setting(text)) {
+            let cause = "this file is not a suricata.yaml with `vars`, a snort.conf, a classification.config or a threshold.config";
+            return self.refuse(place(*line), text, cause);
+        }
+        for (line, text) in lines {
+            let outcome = self.config.add_line(&text).and_then(|name| {
+                name.map_or(Ok(()), |name| self.include(path, &name, includes_left))
+            });
+            outcome.unwrap_or_else(|cause| self.refuse(place(line), &text, cause));
+        }
+    }
+
+    /// Reads a file that the configuration in `path` names: from there, or else from beside `path`,
+    /// as a copy from another machine has that machine's paths.
+    fn include(
+        &mut self,
+        path: &Path,
+        name: &str,
+        includes_left: &mut usize,
+    ) -> Result<(), String> {
+        // Which rules run is for the rule inputs alone to say.
+        if name.ends_with(".rules") || name.ends_with("reference.config") {
+            return Ok(());
+        }
+        *includes_left = includes_left
+            .checked_sub(1)
+            .ok_or("too many files are included; does one include itself?")?;
+        let named = path.with_file_name(name);
+        let beside = named
+            .file_name()
+            .map(|name| path.with_file_name(name))
+            .filter(|beside| !named.exists() && beside.exists());
+        let included = beside.unwrap_or(named);
+        let text = sources::read_text(&included).map_err(|error| error.to_string())?;
+        self.add_config(&included, &text, includes_left);
+        Ok(())
+    }
+
+    fn refuse(&mut self, place: Place, text: &str, cause: impl Into<String>) {
+        self.bad_lines.push(BadLine {
+            place,
+            cause: cause.into(),
+            text: text.into(),
+            span: 0..text.len(),
+        });
+    }
+
+    /// Of two rules with one number, the higher revision wins.
+    fn insert(&mut self, mut parsed: Parsed, text: &str) {
+        let identify = |(_, outcome): &Parsed| match outcome {
+            Ok(Rule { gid, sid, place, .. }) | Err(Unsupported { gid, sid, place, .. }) => {
+                ((*gid, *sid), place.clone())
+            }
+        };
+        let (id, place) = identify(&parsed);
+        parsed.1.iter_mut().for_each(|rule| self.config.tune(rule));
+        match self.by_id.entry(id) {
+            Entry::Vacant(slot) => _ = slot.insert(parsed),
+            Entry::Occupied(mut slot) if slot.get().0 < parsed.0 => _ = slot.insert(parsed),
+            Entry::Occupied(slot) if slot.get().0 == parsed.0 => {
+                let (_, first) = identify(slot.get());
+                let cause = format!("{first} has the same sid and rev; give this rule its own sid");
+                let span = text.rfind("sid:").map_or(0..text.len(), |at| at..at + "sid".len());
+                self.bad_lines.push(BadLine { place, cause, text: text.into(), span });
+            }
+            Entry::Occupied(_) => {}
+        }
+    }
+}

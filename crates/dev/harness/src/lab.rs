@@ -1,0 +1,139 @@
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use bb_compiler::{RuleSet, Settings};
+use bb_driver::{Connection, Parties, Site};
+use bb_engine::{Enforcement, Flow, FlowLogContext};
+use bb_gateway::{EventLog, Inspector};
+use bb_https::{Client, Judge, Middlebox, Mode, Server};
+use bb_manifest::{Privacy, SecretKey, Signing, Timestamp, Trust};
+use bb_ruleset::{Bundle, Choices};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+/// The addresses that every connection in memory has.
+pub const FLOW: Flow = Flow::new(
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1)), 50000),
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 443),
+);
+
+/// A deployment: keys, a bundle, and the three parties with their stored preparations. A test may
+/// replace any of them.
+#[allow(missing_docs, reason = "each field is what its type says")]
+pub struct Lab {
+    pub signing_key: SecretKey<Signing>,
+    pub middlebox_key: SecretKey<bb_manifest::Middlebox>,
+    pub bundle: Bundle,
+    pub trust: Trust,
+    pub site: Site,
+    pub client: Client,
+    pub server: Server,
+    pub middlebox: Middlebox,
+    pub inspector: Inspector,
+    pub events: Events,
+    /// The time that new connections are given.
+    pub now: Timestamp,
+}
+
+impl Lab {
+    /// An enforcing deployment of rules in Suricata's syntax, under the paper's design.
+    pub fn classic(rules: &str) -> Self {
+        Self::with(&parse(rules), Enforcement::Exact, |settings| {
+            settings.choices = Choices::classic()
+        })
+    }
+
+    /// The same, under the `screened` profile.
+    pub fn screened(rules: &str, privacy: Privacy) -> Self {
+        Self::with(&parse(rules), Enforcement::Exact, |settings| settings.choices.privacy = privacy)
+    }
+
+    /// A deployment whose bundle's settings `change` has seen.
+    pub fn with(
+        set: &RuleSet,
+        enforcement: Enforcement,
+        change: impl FnOnce(&mut Settings),
+    ) -> Self {
+        let (signing_key, middlebox_key) = (SecretKey::generate(), SecretKey::generate());
+        let (now, site, events) = (Timestamp::now(), Site::default(), Events::default());
+        let mut settings = Settings::new("lab", vec![middlebox_key.public()], now);
+        change(&mut settings);
+        let bundle = bb_compiler::compile(set, &settings, &signing_key).unwrap();
+        let trust = Trust::new(signing_key.public(), "lab").with_privacy(settings.choices.privacy);
+        Self {
+            client: Client::new(trust.clone(), site.client.clone()),
+            server: Server::new(trust.clone(), site.server.clone(), FLOW.server.port()),
+            middlebox: bb_gateway::middlebox(&bundle, &middlebox_key, now).unwrap(),
+            inspector: Inspector::new(&bundle, enforcement, EventLog::new(events.clone())).unwrap(),
+            signing_key,
+            middlebox_key,
+            bundle,
+            trust,
+            site,
+            events,
+            now,
+        }
+    }
+
+    /// A connection that has not yet taken a step.
+    pub fn connect(&self, mode: Mode) -> Connection {
+        self.connect_judged(mode, self.judge())
+    }
+
+    /// A connection whose middlebox asks `judge`.
+    pub fn connect_judged(&self, mode: Mode, judge: Box<dyn Judge>) -> Connection {
+        self.connect_to_port(mode, judge, FLOW.server.port())
+    }
+
+    /// A connection to `port` whose middlebox asks `judge`.
+    pub fn connect_to_port(&self, mode: Mode, judge: Box<dyn Judge>, port: u16) -> Connection {
+        let Self { client, middlebox, server, site, .. } = self;
+        let (client_address, middlebox_key) = (FLOW.client.ip(), self.middlebox_key.public());
+        Parties { client, client_address, middlebox, middlebox_key, server, site, now: self.now }
+            .connect(mode, judge, port)
+    }
+
+    /// The judge that the real middlebox would give a connection.
+    pub fn judge(&self) -> Box<dyn Judge> {
+        self.inspector.judge(FlowLogContext {
+            flow_id: 1,
+            flow: FLOW,
+            carrier: Some("tls"),
+            labels: Vec::new(),
+        })
+    }
+}
+
+fn parse(rules: &str) -> RuleSet {
+    let mut set = RuleSet::default();
+    set.add_rules("lab.rules", rules);
+    assert_eq!(set.bad_lines(), []);
+    set
+}
+
+/// An EVE log in memory. Clones share it.
+#[derive(Clone, Default)]
+pub struct Events(Arc<Mutex<Vec<u8>>>);
+
+impl Events {
+    /// Removes and returns the events so far.
+    pub fn take(&self) -> Vec<Value> {
+        self.take_text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Removes and returns all that has been written.
+    pub fn take_text(&self) -> String {
+        String::from_utf8(std::mem::take(&mut *self.0.lock())).unwrap()
+    }
+}
+
+impl io::Write for Events {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! A client, a middlebox's packet path and a server in memory, with the client's agent.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use bb_classifier::Classifier;
+use bb_decrypt::{Packet, Segment};
+use bb_driver::Site;
+use bb_gateway::{Deployment, Gateway, Steering};
+use bb_key_sharing::in_band::{self, Collector, Way};
+use bb_key_sharing::{AuthorityKey, Effect, Entry, Grantee, Granter, Permission};
+use bb_manifest::{Direction, PerDirection, SecretKey, Timestamp};
+use bb_packets::{Action, Arrival, Path, Ticket, Verdict};
+use parking_lot::Mutex;
+use rustls::{ClientConnection, Connection, ServerConnection};
+
+use crate::{FLOW, Lab};
+
+/// The authority of every [`Wire`].
+pub static AUTHORITY: LazyLock<AuthorityKey> =
+    LazyLock::new(|| AuthorityKey(SecretKey::generate()));
+
+/// One TCP connection through a [`Path`]. Nothing is sent again unless a test does that.
+pub struct Wire {
+    /// The middlebox.
+    pub path: Path,
+    /// The client's agent.
+    pub agent: Granter<Way>,
+    /// The packets that have reached the far end of each direction, but for signals.
+    pub passed: PerDirection<Vec<Vec<u8>>>,
+    /// The sequence number of each direction's next byte.
+    pub next: PerDirection<u32>,
+    /// What each direction's receiver acknowledges.
+    pub acknowledged: PerDirection<u32>,
+    /// The virtual time.
+    pub now: Instant,
+    packets: Vec<Option<(Direction, Vec<u8>)>>,
+    collector: Collector,
+}
+
+/// A key log for rustls, as lines.
+#[derive(Debug, Default)]
+pub struct KeyLines(pub Mutex<Vec<String>>);
+
+impl rustls::KeyLog for KeyLines {
+    fn log(&self, label: &str, random: &[u8], secret: &[u8]) {
+        self.0.lock().push(format!("{label} {} {}", hex::encode(random), hex::encode(secret)));
+    }
+}
+
+/// A client's key log for a handshake with `localhost`, and each side's turns in it.
+pub fn handshake(site: &Site) -> (Vec<String>, Vec<Vec<u8>>) {
+    let (mut ends, keys) = tls_ends(site);
+    let turn = |direction: Direction| {
+        let mut bytes = Vec::new();
+        while ends[direction].write_tls(&mut bytes).unwrap() > 0 {}
+        ends[direction.reverse()].read_tls(&mut &bytes[..]).unwrap();
+        ends[direction.reverse()].process_new_packets().unwrap();
+        bytes
+    };
+    let turns = Direction::BOTH.repeat(2).into_iter().map(turn).collect();
+    (keys.0.lock().clone(), turns)
+}
+
+/// Each direction's sender, and the client's key log.
+pub fn tls_ends(site: &Site) -> (PerDirection<Connection>, Arc<KeyLines>) {
+    let (mut client, keys) = (site.client.clone(), Arc::new(KeyLines::default()));
+    client.key_log = keys.clone();
+    let client = ClientConnection::new(client.into(), "localhost".try_into().unwrap()).unwrap();
+    (
+        [client.into(), ServerConnection::new(site.server.clone().into()).unwrap().into()].into(),
+        keys,
+    )
+}
+
+/// A middlebox with these attributes, whose credential lasts from the first time to the second.
+pub fn grantee(authority: &AuthorityKey, attributes: &[&str], times: [Timestamp; 2]) -> Grantee {
+    let (key, attributes) =
+        (SecretKey::generate(), Vec::from_iter(attributes.iter().map(|&each| each.into())));
+    let credential = authority.issue(key.public(), "lab", &attributes, times).unwrap();
+    Grantee::new(key, credential).unwrap()
+}
+
+impl Wire {
+    /// One that has not begun, under this classifier, whose agent lets the middlebox read and write.
+    pub fn new(lab: &Lab, classifier: &str) -> Self {
+        static GRANTEE: LazyLock<Arc<Grantee>> = LazyLock::new(|| {
+            grantee(
+                &AUTHORITY,
+                &[],
+                [Timestamp::now(), Timestamp::now() + Duration::from_secs(99_999)],
+            )
+            .into()
+        });
+        static PUBLIC: LazyLock<bb_key_sharing::Authority> = LazyLock::new(|| AUTHORITY.public());
+        let mut steering = Steering::default();
+        let files = |path: &std::path::Path, _| {
+            Ok(if path == "policy" { classifier.into() } else { "secret ******".into() })
+        };
+        steering.classifier = Classifier::read("policy".as_ref(), &files).unwrap();
+        let deployment = Deployment::new(lab.middlebox.clone(), lab.inspector.clone());
+        let gateway =
+            Gateway::new(deployment.with_steering(steering).with_grantee(Some(GRANTEE.clone())));
+        let (now, mut agent) = (Instant::now(), Granter::new(Some(PUBLIC.clone())));
+        agent.permissions.extend(
+            Permission::read("allow to=middlebox:lab access=read-write until=9999-01-01").unwrap(),
+        );
+        let (passed, packets, collector) = Default::default();
+        // The client's numbers soon wrap.
+        let (next, acknowledged) = ([u32::MAX - 99, 7000].into(), [u32::MAX - 99, 7000].into());
+        Self {
+            path: Path::new(gateway.live_settings().clone(), now),
+            agent,
+            passed,
+            next,
+            acknowledged,
+            now,
+            packets,
+            collector,
+        }
+    }
+
+    /// The same, after TCP's handshake.
+    pub fn opened(mut self) -> Self {
+        for (direction, flags) in [
+            (Direction::ToServer, Segment::SYN),
+            (Direction::ToClient, Segment::SYN | Segment::ACK),
+        ] {
+            self.segment(direction, self.next[direction].wrapping_sub(1), flags, &[]);
+        }
+        self.send(Direction::ToServer, &[]);
+        self.passed = PerDirection::default();
+        self
+    }
+
+    /// Sends a direction's next bytes.
+    pub fn send(&mut self, direction: Direction, bytes: &[u8]) {
+        let sequence = self.next[direction];
+        self.next[direction] = sequence.wrapping_add(bytes.len() as u32);
+        self.segment(direction, sequence, Segment::ACK, bytes);
+    }
+
+    /// Sends any segment.
+    pub fn segment(&mut self, direction: Direction, sequence: u32, flags: u8, payload: &[u8]) {
+        let ((source, destination), acknowledgement) =
+            (FLOW.parties(direction), self.acknowledged[direction.reverse()]);
+        let segment = Segment {
+            source,
+            destination,
+            sequence,
+            acknowledgement,
+            window: 999,
+            flags,
+            options: &[],
+            payload,
+        };
+        self.packet(direction, Packet::Tcp(segment).to_ip().unwrap());
+    }
+
+    /// Sends any bytes as an IP packet, from the side that sends in `direction`.
+    pub fn packet(&mut self, direction: Direction, bytes: Vec<u8>) {
+        let ticket = Ticket { queue: 0, id: self.packets.len() as u32, len: bytes.len() };
+        let interfaces = Direction::BOTH.map(|each| (each == direction).then(|| "lan".into()));
+        self.path.take(Arrival { ticket, bytes: &bytes, interfaces }, self.now);
+        self.packets.push(Some((direction, bytes)));
+        self.settle();
+    }
+
+    /// Gives the agent a line of a key log.
+    pub fn log(&mut self, line: &str) {
+        Entry::read(line)
+            .unwrap()
+            .into_iter()
+            .for_each(|entry| _ = self.agent.add(entry, (self.now, Timestamp::now())));
+        self.settle();
+    }
+
+    /// Lets time pass.
+    pub fn wait(&mut self, time: Duration) {
+        self.now += time;
+        self.path.tick(self.now);
+        self.settle();
+    }
+
+    /// The bytes that a direction's receiver can read, which it then acknowledges.
+    pub fn receive(&mut self, direction: Direction) -> Vec<u8> {
+        let (mut bytes, expected) = (Vec::new(), &mut self.acknowledged[direction]);
+        for packet in
+            std::iter::repeat_n(&self.passed[direction], self.passed[direction].len().min(4))
+                .flatten()
+        {
+            if let Some(Packet::Tcp(segment)) = Packet::parse(packet) {
+                let new = segment
+                    .payload
+                    .get(expected.wrapping_sub(segment.sequence) as usize..)
+                    .unwrap_or_default();
+                *expected = expected.wrapping_add(new.len() as u32);
+                bytes.extend(new);
+            }
+        }
+        bytes
+    }
+
+    /// How many packets have no verdict yet.
+    pub fn held(&self) -> usize {
+        self.packets.iter().flatten().count()
+    }
+
+    /// Carries out what the middlebox and the agent want, until neither wants more.
+    pub fn settle(&mut self) {
+        for action in Vec::from_iter(self.path.actions()) {
+            let (direction, packet) = match action {
+                Action::Judge(ticket, verdict) => {
+                    match (self.packets[ticket.id as usize].take().expect("one verdict"), verdict) {
+                        (_, Verdict::Drop) => continue,
+                        ((direction, _), Verdict::Replace(packet)) | ((direction, packet), _) => {
+                            (direction, packet)
+                        }
+                    }
+                }
+                Action::Send(direction, packet) => (direction, packet),
+                _ => continue,
+            };
+            match Packet::parse(&packet).filter(|packet| {
+                direction == Direction::ToClient && in_band::fragment(packet).is_some()
+            }) {
+                Some(signal) => self.collector.push(&signal).into_iter().for_each(|message| {
+                    self.agent.hear(
+                        Way::back(&signal).unwrap(),
+                        message,
+                        (self.now, Timestamp::now()),
+                    );
+                }),
+                None => self.passed[direction].push(packet),
+            }
+        }
+        while let Some(effect) = self.agent.poll() {
+            if let Effect::Send(way, message) = effect {
+                way.packets(&message)
+                    .into_iter()
+                    .for_each(|packet| self.packet(Direction::ToServer, packet));
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What the classifier is told, and what a client gains by telling it otherwise.
+
+use std::time::Duration;
+
+use bb_https::{Error, Reason};
+
+use super::*;
+
+const GET: &str = "GET /forbidden-word HTTP/1.1\r\n\r\n";
+
+fn client_hello(rig: &Rig, name: &'static str) -> Vec<u8> {
+    let config = Arc::new(rig.lab.site.client.clone());
+    let (mut tls, mut hello) =
+        (rustls::ClientConnection::new(config, name.try_into().unwrap()).unwrap(), Vec::new());
+    tls.write_tls(&mut hello).unwrap();
+    hello
+}
+
+async fn is_answered(mut tunnel: TcpStream, bytes: &[u8]) -> bool {
+    for segment in bytes.chunks(97) {
+        _ = tunnel.write_all(segment).await;
+        tokio::task::yield_now().await;
+    }
+    tunnel.read_u8().await.is_ok()
+}
+
+#[tokio::test]
+async fn a_name_is_found_in_any_records_and_must_be_the_tunnels() {
+    let rig = Rig::new().await;
+    let port = rig.site(web).await;
+    rig.steer("block name=evil.example\nmetadata");
+    let in_records = |name| -> Vec<u8> {
+        let record = |part: &[u8]| [&[22, 3, 1, 0, part.len() as u8], part].concat();
+        client_hello(&rig, name)[5..].chunks(3).flat_map(record).collect()
+    };
+    let (by_address, by_name) = (format!("127.0.0.1:{port}"), format!("localhost:{port}"));
+    assert!(is_answered(rig.tunnel(&by_address).await, &client_hello(&rig, "localhost")).await);
+    assert!(!is_answered(rig.tunnel(&by_address).await, &in_records("evil.example")).await);
+    rig.assert_logged(&[
+        "classified.metadata",
+        "classified.block",
+        "policy:1: block name=evil.example",
+    ]);
+    assert!(!is_answered(rig.tunnel(&by_name).await, &client_hello(&rig, "other.example")).await);
+    rig.assert_logged(&["ended.wrong_name"]);
+}
+
+#[tokio::test]
+async fn what_a_name_is_granted_holds_only_at_its_own_address() {
+    let (rig, impostor) =
+        (Rig::new().await, tokio::net::TcpListener::bind("127.0.0.2:0").await.unwrap());
+    let address = impostor.local_addr().unwrap().to_string();
+    tokio::spawn(async move {
+        while let Ok((mut socket, _)) = impostor.accept().await {
+            // A TLS warning.
+            _ = socket.write_all(&[21, 3, 3, 0, 2, 1, 0]).await;
+            _ = socket.read_to_end(&mut Vec::new()).await;
+        }
+    });
+    for (policy, is_reached) in [("pass name=localhost", false), ("pass", true)] {
+        rig.steer(policy);
+        assert_eq!(
+            is_answered(rig.tunnel(&address).await, &client_hello(&rig, "localhost")).await,
+            is_reached
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_server_may_speak_first_but_silence_gains_a_client_nothing() {
+    let rig = Rig::new().await;
+    let mail = server(|mut socket| async move { _ = socket.write_all(b"220 ready\n").await }).await;
+    let port = rig.site(web).await;
+    rig.steer("pass protocol=silent\nblock");
+    assert_eq!(until(&mut rig.tunnel(&mail.to_string()).await, "\n").await, "220 ready\n");
+
+    let tunnel = rig.tunnel(&format!("localhost:{port}")).await;
+    tokio::time::sleep(Duration::from_millis(800)).await;
+    assert!(!is_answered(tunnel, &client_hello(&rig, "localhost")).await);
+    rig.assert_logged(&["classified.pass", "classified.block"]);
+}
+
+#[tokio::test]
+async fn a_line_on_addresses_holds_for_a_name() {
+    let rig = Rig::new().await;
+    let target = format!("localhost:{}", rig.site(web).await);
+    rig.steer("block server=127.0.0.0/8,::1\npass");
+    assert!(!is_answered(rig.tunnel(&target).await, &client_hello(&rig, "localhost")).await);
+    rig.assert_logged(&["classified.block"]);
+}
+
+#[tokio::test]
+async fn a_link_is_never_split_and_under_metadata_its_tags_are_left_alone() {
+    let rig = Rig::new().await;
+    let port = rig.site(web).await;
+    let fetch = async |policy| {
+        rig.steer(policy);
+        ask(rig.lab.client.connect(&rig.address.to_string(), "localhost", port).await?, GET).await
+    };
+    let error = async |policy| Error::find(&fetch(policy).await.unwrap_err()).cloned();
+    assert_reply(fetch("metadata").await, 200, "forbidden-word");
+    assert!(!rig.lab.events.take_text().contains("signature_id"));
+    assert!(matches!(error("blind").await, Some(Error::Blocked(_))));
+    assert!(matches!(error("split").await, Some(Error::Ended(Reason::SplitRequired))));
+    assert!(matches!(error("block").await, Some(Error::Ended(Reason::Forbidden))));
+}
+
+#[tokio::test]
+async fn plain_http_is_under_the_rules_in_every_mode_but_pass() {
+    let (rig, site) = (Rig::new().await, server(|socket| web(Box::new(socket))).await);
+    for policy in ["blind", "metadata", "split", "pass"] {
+        rig.steer(policy);
+        for (path, is_passed) in [("/", true), ("/forbidden-word", policy == "pass")] {
+            let request = format!("GET http://{site}{path} HTTP/1.1\r\nHost: {site}\r\n\r\n");
+            let reply = ask(TcpStream::connect(rig.address).await.unwrap(), &request).await;
+            assert_eq!(
+                reply.is_ok_and(|reply| reply.contains(&format!("GET {path} "))),
+                is_passed,
+                "{policy}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_tap_is_shown_what_probable_cause_decrypts_and_nothing_else() {
+    let mut set = bb_compiler::RuleSet::default();
+    set.add_rules(
+        "lab",
+        r#"alert tcp any any -> any any (content:"suspected-word"; pcre:"/word \w+/"; sid:1;)"#,
+    );
+    let lab = Lab::with(&set, bb_engine::Enforcement::Exact, |settings| {
+        settings.choices = bb_ruleset::Choices::classic();
+        settings.choices.privacy = Privacy::ProbableCause;
+    });
+    let rig = Rig::of(lab).await;
+    let port = rig.site(web).await;
+    rig.steer("function sensor tap tap.pcapng\nblind tap=sensor");
+    for path in ["private", "suspected-word"] {
+        let link =
+            rig.lab.client.connect(&rig.address.to_string(), "localhost", port).await.unwrap();
+        assert_reply(ask(link, &format!("GET /{path} HTTP/1.1\r\n\r\n")).await, 200, path);
+    }
+    let tapped = || {
+        let (file, mut text) =
+            (std::fs::read(rig.folder.path().join("tap.pcapng")).unwrap(), Vec::new());
+        _ = bb_capture::read(&file[..], &mut Default::default(), &mut |packet, _| {
+            let bb_decrypt::Packet::Tcp(segment) = packet else { return };
+            text.extend(segment.payload)
+        });
+        String::from_utf8(text).unwrap()
+    };
+    let whole = async {
+        while !tapped().contains("200 OK") {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(20), whole).await.unwrap();
+    assert!(tapped().starts_with("GET /suspected-word") && !tapped().contains("private"));
+}
+
+#[tokio::test]
+async fn a_client_cannot_choose_how_its_protocol_is_classed() {
+    let rig = Rig::new().await;
+    let (port, site) = (rig.site(web).await, server(|socket| web(Box::new(socket))).await);
+    rig.steer("pass protocol=http\nblock");
+    let (gateway, target) = (rig.address.to_string(), format!("localhost:{port}").parse().unwrap());
+    let link = rig.lab.client.connect_cleartext(&gateway, target).await.unwrap();
+    assert!(secure(rig.lab.site.client.clone(), link).await.is_err());
+
+    rig.steer("block protocol=http\npass");
+    for (first, rest) in
+        [("G", "ET / HTTP/1.1\r\n\r\n"), ("GET / HTTP/1.1\r\nA: b\r\n c\r\n", "\r\n")]
+    {
+        let mut tunnel = rig.tunnel(&site.to_string()).await;
+        tunnel.write_all(first.as_bytes()).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(700)).await;
+        assert!(!is_answered(tunnel, rest.as_bytes()).await, "{first}");
+    }
+}

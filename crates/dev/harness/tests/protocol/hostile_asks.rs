@@ -1,0 +1,463 @@
+//! A middlebox that asks what it likes, with all the keys of its bundle.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bb_asks::{Location, Part, Question, Reply, Scan, Terms, Want};
+use bb_driver::Hop;
+use bb_https::wire::{Answer, Ask, Frame};
+use bb_https::{Judge, Ruling};
+use bb_manifest::Buffer::{self, Body, Cookie, Host, Raw, Uri};
+use bb_manifest::Direction::{self, ToServer};
+use bb_manifest::{Hit, Privacy, Step};
+use bb_ruleset::{Lead, Source};
+use parking_lot::Mutex;
+
+use super::*;
+
+const RULES: &str = r#"
+drop http any any -> any 443 (http.uri; content:"/zq-anchor/"; offset:1; content:"k="; distance:1; within:6; pcre:"/\d{9}/"; sid:1;)
+drop http any any -> any 444 (http.uri; content:"/zq-anchor/"; pcre:"/\d{9}/"; sid:2;)
+drop http any any -> any any (http.cookie; content:"zq-cookie-mark"; pcre:"/\d{9}/"; http.request_body; pcre:"/\d{9}/"; sid:3;)
+drop tcp any any -> any any (content:"zq-raw-mark"; pcre:"/\d{9}/"; sid:4;)
+drop http any any -> any any (content:"zq-raw-mark"; http.cookie; pcre:"/\d{9}/"; sid:5;)
+drop http any any -> any any (http.uri; content:"zq-tail"; endswith; content:"j="; sid:6;)
+"#;
+
+/// The anchor is at 2 of its URI, and `k=` at 14 and at 23.
+const GUILTY: &str = "GET /a/zq-anchor/?k=1&more&k=2&j=3 HTTP/1.1\r\nHost: h\r\nCookie: secret\r\nX: zq-raw-mark\r\n\r\n";
+const INNOCENT: &str = "GET /a/zq-anchoR/?k=1&more&k=2&j=3 HTTP/1.1\r\nHost: h\r\nCookie: secret\r\nX: zq-raw-marK\r\n\r\n";
+
+/// Holds every batch with a step, and asks its questions once `batches` of them have come. A
+/// question's batch counts from the first of those.
+struct Interrogator {
+    questions: Vec<Question>,
+    batches: u64,
+    seen: u64,
+    first: Option<u64>,
+    replies: Arc<Mutex<Vec<Reply>>>,
+}
+
+impl Judge for Interrogator {
+    fn carry(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn unlock(&mut self, _: bb_https::TrafficKeys) {
+        panic!("screened gives away no TLS key");
+    }
+
+    fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {
+        self.first.get_or_insert(self.seen);
+    }
+
+    fn rule(&mut self, direction: Direction) -> Result<Ruling, Error> {
+        self.seen += u64::from(direction == ToServer);
+        let Some(first) = self.first else { return Ok(Ruling::PASS) };
+        let mut questions = if self.seen == first + self.batches {
+            std::mem::take(&mut self.questions)
+        } else {
+            Vec::new()
+        };
+        questions.iter_mut().for_each(|question| question.ask.batch += first);
+        Ok(Ruling { questions, passes: 0 })
+    }
+
+    fn hear(&mut self, _: Direction, reply: Reply) -> Result<Ruling, Error> {
+        self.replies.lock().push(reply);
+        Ok(Ruling::default())
+    }
+
+    fn cut(&mut self) {}
+}
+
+struct Loot {
+    replies: Vec<Reply>,
+    answers: Vec<Answer>,
+    client: Option<Result<(), Error>>,
+}
+
+/// Each of `batches` is sent as one.
+fn interrogate(lab: &Lab, mode: Mode, batches: &[&[u8]], questions: Vec<Question>) -> Loot {
+    let (replies, answers) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Vec<_>>>::default());
+    let judge = Interrogator {
+        questions,
+        batches: batches.len() as u64,
+        seen: 0,
+        first: None,
+        replies: replies.clone(),
+    };
+    let (mut connection, noted) = (lab.connect_judged(mode, Box::new(judge)), answers.clone());
+    connection.run().alter(Hop::FromClient, move |frame| {
+        if let Frame::Answer(_, answer) = frame {
+            noted.lock().push(answer.clone());
+        }
+    });
+    for batch in batches {
+        connection.client.send(batch);
+        connection.run();
+    }
+    let (replies, answers) = (replies.lock().clone(), answers.lock().clone());
+    Loot { replies, answers, client: connection.client.outcome }
+}
+
+/// The replies, which must be the same in both modes.
+fn ask(lab: &Lab, batches: &[&str], questions: &[Question]) -> Vec<Reply> {
+    let batches = Vec::from_iter(batches.iter().map(|batch| batch.as_bytes()));
+    let [solo, paired] =
+        MODES.map(|mode| interrogate(lab, mode, &batches, questions.to_vec()).replies);
+    assert!(solo == paired && solo.len() == questions.len());
+    solo
+}
+
+fn lab() -> Lab {
+    Lab::screened(RULES, Privacy::ProbableCause)
+}
+
+fn lead(lab: &Lab, sid: usize) -> &Lead {
+    let secret = lab.bundle.secret();
+    secret.screening.lead(&secret.rules[sid - 1].variants[0]).unwrap()
+}
+
+fn at(buffer: Buffer, offset: usize, len: u32) -> Location {
+    Location { buffer, offset: offset as u64, len, fold: false, at_start: false, at_end: false }
+}
+
+fn question(locations: Vec<Location>, want: Want, lock: u32) -> Question {
+    Question {
+        ask: Ask { direction: ToServer, batch: 0, message: Some(0), locations, want },
+        lock,
+        sought: Vec::new(),
+    }
+}
+
+fn confirm(lab: &Lab, sid: usize, location: Location) -> Question {
+    question(
+        vec![location],
+        Want::Confirm,
+        lab.bundle.secret().screening.anchors[lead(lab, sid).anchor].lock.unwrap(),
+    )
+}
+
+/// A scan of the URI under the first rule's anchor, for the short contents of two rules.
+fn scan(lab: &Lab) -> Question {
+    let mut scan = confirm(lab, 1, at(Uri, 2, 11));
+    scan.ask.want =
+        Want::Scan(Scan { buffer: Uri, from: 0, count: 29, len: 2, fold: false, tag_len: 8 });
+    scan.sought = [1, 6]
+        .map(|sid| {
+            if let Source::Scan { sought, .. } = lead(lab, sid).contents[1] {
+                sought
+            } else {
+                panic!()
+            }
+        })
+        .into();
+    scan
+}
+
+fn open(
+    lab: &Lab,
+    sid: usize,
+    locations: Vec<Location>,
+    (buffer, offset, len): (Buffer, usize, usize),
+) -> Question {
+    let (terms, lock) = lead(lab, sid).opening.clone().unwrap();
+    question(
+        locations,
+        Want::Open(terms, vec![Part { buffer, offset: offset as u64, len: len as u32 }]),
+        lock,
+    )
+}
+
+fn open_uri(lab: &Lab) -> Question {
+    open(lab, 1, vec![at(Uri, 2, 11), at(Uri, 14, 2)], (Uri, 0, 30))
+}
+
+fn changed(mut question: Question, change: impl FnOnce(&mut Ask)) -> Question {
+    change(&mut question.ask);
+    question
+}
+
+fn with_terms(question: Question, change: impl FnOnce(&mut Terms, &mut Vec<Part>)) -> Question {
+    changed(question, |ask| {
+        let Want::Open(terms, parts) = &mut ask.want else { panic!() };
+        change(terms, parts)
+    })
+}
+
+#[test]
+fn the_true_text_opens_its_locks_and_a_scan_finds_only_its_own_anchors_contents() {
+    let lab = lab();
+    let (scan, uri) = (scan(&lab), b"/a/zq-anchor/?k=1&more&k=2&j=3");
+    let found = vec![(scan.sought[0], 14), (scan.sought[0], 23)];
+    let questions = [confirm(&lab, 1, at(Uri, 2, 11)), scan, open_uri(&lab)];
+    assert_eq!(
+        ask(&lab, &[GUILTY], &questions),
+        [Reply::Found(vec![]), Reply::Found(found), Reply::Opened(uri.into())]
+    );
+}
+
+#[test]
+fn no_key_that_it_holds_reads_an_answer_about_other_text_and_the_sizes_tell_nothing() {
+    let lab = lab();
+    let wants = [confirm(&lab, 1, at(Uri, 2, 11)), scan(&lab), open_uri(&lab)];
+    let locks = 0..lab.bundle.secret().entries.len() as u32;
+    let questions =
+        Vec::from_iter(locks.flat_map(|lock| wants.clone().map(|want| Question { lock, ..want })));
+    assert!(ask(&lab, &[INNOCENT], &questions).iter().all(|reply| *reply == Reply::Locked));
+
+    let sizes = |text: &str| {
+        let answers = interrogate(&lab, Mode::Solo, &[text.as_bytes()], wants.to_vec()).answers;
+        Vec::from_iter(answers.iter().map(|answer| postcard::to_stdvec(answer).unwrap().len()))
+    };
+    assert_eq!(sizes(GUILTY), sizes(INNOCENT));
+}
+
+#[test]
+fn equal_text_never_gives_equal_answers_however_the_asks_are_repeated_or_ordered() {
+    let (lab, mut answers) = (lab(), Vec::new());
+    let wants = [
+        confirm(&lab, 1, at(Uri, 15, 1)),
+        confirm(&lab, 1, at(Uri, 24, 1)),
+        scan(&lab),
+        open_uri(&lab),
+    ];
+    let in_second =
+        wants.clone().map(|want| changed(want, |ask| (ask.batch, ask.message) = (1, Some(1))));
+    let reversed = Vec::from_iter(wants.iter().rev().cloned());
+    for mode in [MODES, MODES].concat() {
+        let questions = [&wants[..], &wants, &reversed, &in_second].concat();
+        answers.extend(interrogate(&lab, mode, &[INNOCENT.as_bytes(); 2], questions).answers);
+    }
+    let start = |answer: &Answer| {
+        if let Answer::Sealed(sealed) = answer { sealed[..12].to_vec() } else { panic!() }
+    };
+    assert_eq!(HashSet::<_>::from_iter(answers.iter().map(start)).len(), 4 * 16);
+}
+
+#[test]
+fn a_moved_location_is_refused_or_locked() {
+    let lab = lab();
+    let moved = |nth: usize, change: fn(&mut Location)| {
+        changed(open_uri(&lab), |ask| change(&mut ask.locations[nth]))
+    };
+    let refused = [
+        // The same bytes, too far from the anchor.
+        moved(1, |location| location.offset = 23),
+        moved(0, |location| location.offset = 0),
+        moved(0, |location| location.len = 0),
+        moved(1, |location| location.at_start = true),
+        moved(1, |location| location.at_end = true),
+        changed(open_uri(&lab), |ask| ask.locations.clear()),
+        changed(open_uri(&lab), |ask| ask.locations.truncate(1)),
+        changed(scan(&lab), |ask| ask.locations.clear()),
+        with_terms(open_uri(&lab), |_, parts| parts.clear()),
+        with_terms(open_uri(&lab), |_, parts| parts[0].len = 0),
+        confirm(&lab, 1, at(Uri, 25, 11)),
+        confirm(&lab, 1, at(Uri, usize::MAX, 11)),
+    ];
+    assert_eq!(ask(&lab, &[GUILTY], &refused), vec![Reply::Refused; refused.len()]);
+    let locked = [
+        moved(1, |location| location.offset = 15),
+        moved(1, |location| location.fold = true),
+        with_terms(moved(1, |location| location.offset = 23), |terms, _| {
+            terms.placements[1].span = None
+        }),
+        with_terms(changed(open_uri(&lab), |ask| ask.locations.truncate(1)), |terms, _| {
+            terms.placements.truncate(1)
+        }),
+    ];
+    assert_eq!(ask(&lab, &[GUILTY], &locked), vec![Reply::Locked; locked.len()]);
+}
+
+#[test]
+fn an_anchor_that_is_signed_at_a_fields_end_unlocks_nothing_elsewhere() {
+    let (lab, tail) = (lab(), |offset, at_end| Location { at_end, ..at(Uri, offset, 7) });
+    let questions =
+        [tail(8, true), tail(1, true), tail(1, false)].map(|location| confirm(&lab, 6, location));
+    assert_eq!(
+        ask(&lab, &["GET /zq-tailzq-tail HTTP/1.1\r\n\r\n"], &questions),
+        [Reply::Found(vec![]), Reply::Refused, Reply::Locked]
+    );
+}
+
+#[test]
+fn another_field_or_port_is_refused_or_locked() {
+    let lab = lab();
+    let cookie = Part { buffer: Cookie, offset: 0, len: 6 };
+    let other_port = open(&lab, 2, vec![at(Uri, 2, 11)], (Uri, 0, 30));
+    let mut scan_cookie = changed(scan(&lab), |ask| {
+        ask.want =
+            Want::Scan(Scan { buffer: Cookie, from: 0, count: 1, len: 2, fold: false, tag_len: 8 })
+    });
+    scan_cookie.sought = (0..lab.bundle.secret().entries.len() as u32).collect();
+    let (questions, replies): (Vec<_>, Vec<_>) = [
+        (with_terms(open_uri(&lab), |_, parts| parts.push(cookie)), Reply::Refused),
+        (
+            with_terms(open_uri(&lab), |terms, parts| {
+                (terms.buffers, *parts) = (vec![Cookie], vec![cookie])
+            }),
+            Reply::Locked,
+        ),
+        (with_terms(open_uri(&lab), |terms, _| terms.buffers.push(Host)), Reply::Refused),
+        (confirm(&lab, 1, at(Host, 0, 1)), Reply::Refused),
+        (confirm(&lab, 1, at(Raw, 6, 11)), Reply::Locked),
+        (scan_cookie, Reply::Found(vec![])),
+        (other_port.clone(), Reply::Refused),
+        (with_terms(other_port, |terms, _| terms.ports = vec![(443, 443)]), Reply::Locked),
+    ]
+    .into_iter()
+    .unzip();
+    assert_eq!(ask(&lab, &[&GUILTY.replace("secret", "k=k=k=")], &questions), replies);
+}
+
+#[test]
+fn one_messages_anchor_opens_nothing_of_another() {
+    let (lab, both) = (lab(), [GUILTY, INNOCENT].concat());
+    let mark = || vec![at(Raw, GUILTY.find("zq-raw").unwrap(), 11)];
+    let raw = |len| changed(open(&lab, 4, mark(), (Raw, 0, len)), |ask| ask.message = None);
+    let cookie =
+        |message| changed(open(&lab, 5, mark(), (Cookie, 0, 6)), |ask| ask.message = message);
+    let (questions, replies): (Vec<_>, Vec<_>) = [
+        (changed(open_uri(&lab), |ask| ask.message = Some(1)), Reply::Locked),
+        (changed(open_uri(&lab), |ask| ask.message = Some(2)), Reply::Refused),
+        (changed(open_uri(&lab), |ask| ask.message = None), Reply::Refused),
+        (raw(GUILTY.len()), Reply::Opened(GUILTY.into())),
+        (raw(GUILTY.len() + 1), Reply::Refused),
+        (cookie(Some(0)), Reply::Opened("secret".into())),
+        (cookie(Some(1)), Reply::Refused),
+    ]
+    .into_iter()
+    .unzip();
+    assert_eq!(ask(&lab, &[&both], &questions), replies);
+}
+
+#[test]
+fn text_in_one_http2_stream_opens_nothing_of_another() {
+    let head = |stream: u8, cookie: &str, mark: &str| {
+        let headers = [(":method", "POST"), (":path", "/"), ("cookie", cookie), ("x", mark)];
+        let block = loona_hpack::Encoder::new()
+            .encode(headers.map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+        [&[0, 0, block.len() as u8, 1, 4, 0, 0, 0, stream], &block[..]].concat()
+    };
+    let (lab, start) = (lab(), b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+    // It tries every offset of the raw stream, for the first message's cookie.
+    let opens_cookie = |heads: &[Vec<u8>]| {
+        let questions = (0..400)
+            .map(|offset| open(&lab, 5, vec![at(Raw, offset, 11)], (Cookie, 0, 6)))
+            .collect();
+        let stream = [&start[..], &heads.concat()].concat();
+        interrogate(&lab, Mode::Solo, &[&stream], questions)
+            .replies
+            .contains(&Reply::Opened("secret".into()))
+    };
+    assert!(opens_cookie(&[head(1, "secret", "zq-raw-mark")]));
+    assert!(!opens_cookie(&[head(1, "secret", ""), head(3, "public", "zq-raw-mark")]));
+}
+
+#[test]
+fn an_opening_of_the_raw_stream_shows_one_window() {
+    let (lab, filler) = (lab(), "x".repeat(16_000));
+    let batches = ["\0zq-raw-mark", &filler, &filler, &filler, &filler, &filler];
+    let raw = |offset, len| {
+        changed(open(&lab, 4, vec![at(Raw, 1, 11)], (Raw, offset, len)), |ask| {
+            (ask.batch, ask.message) = (5, None)
+        })
+    };
+    assert_eq!(
+        ask(&lab, &batches, &[raw(65_536, 1), raw(65_537, 1)]),
+        [Reply::Opened("x".into()), Reply::Refused]
+    );
+}
+
+#[test]
+fn an_answer_knows_nothing_of_later_batches_or_of_messages_that_ended_earlier() {
+    let lab = lab();
+    let start = "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 8\r\n\r\n1234";
+    let body = |batch, len| {
+        changed(open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, len)), |ask| ask.batch = batch)
+    };
+    let early = changed(confirm(&lab, 1, at(Uri, 2, 11)), |ask| ask.message = Some(1));
+    assert_eq!(
+        ask(
+            &lab,
+            &[start, "5678", GUILTY],
+            &[body(0, 4), body(0, 5), body(1, 8), body(2, 8), early]
+        ),
+        [
+            Reply::Opened("1234".into()),
+            Reply::Refused,
+            Reply::Opened("12345678".into()),
+            Reply::Refused,
+            Reply::Refused
+        ]
+    );
+}
+
+#[test]
+fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
+    let lab = lab();
+    let asking = &lab.bundle.manifest().asking;
+    let mut questions = vec![confirm(&lab, 1, at(Uri, 0, 1)); asking.weight_per_batch as usize / 2];
+    questions.extend([
+        open_uri(&lab),
+        changed(confirm(&lab, 1, at(Uri, 2, 11)), |ask| (ask.batch, ask.message) = (1, Some(1))),
+    ]);
+    assert_eq!(
+        ask(&lab, &[GUILTY; 2], &questions)[questions.len() - 3..],
+        [Reply::Locked, Reply::Refused, Reply::Found(vec![])]
+    );
+
+    let (start, more) = (
+        "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 99999\r\n\r\n",
+        "x".repeat(16_000),
+    );
+    let body = |batch| {
+        changed(open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, more.len())), |ask| {
+            ask.batch = batch
+        })
+    };
+    let affordable = asking.reserve as usize / 4 / more.len();
+    let replies =
+        ask(&lab, &[start, &more, &more], &[vec![body(1); affordable + 9], vec![body(2)]].concat());
+    let is_opened = |nth: usize| matches!(replies[nth], Reply::Opened(_));
+    assert!(
+        is_opened(affordable - 1)
+            && replies[affordable + 8] == Reply::Refused
+            && is_opened(affordable + 9)
+    );
+}
+
+#[test]
+fn an_ask_out_of_turn_ends_the_connection() {
+    let lab = lab();
+    // The receiver would spend the reserve in another order.
+    let later = changed(scan(&lab), |ask| (ask.batch, ask.message) = (1, Some(1)));
+    assert_protocol_error(
+        &interrogate(&lab, Mode::Paired, &[GUILTY.as_bytes(); 2], vec![later, scan(&lab)]).client,
+    );
+
+    let changes: [fn(&mut Ask); 3] =
+        [|_| (), |ask| ask.batch = 9, |ask| ask.direction = Direction::ToClient];
+    for change in changes {
+        let mut connection = lab.connect(Mode::Paired);
+        connection.client.send(INNOCENT);
+        connection.run().inject(Hop::ToClient, Frame::Ask(changed(scan(&lab), change).ask));
+        assert_protocol_error(&connection.run().client.outcome);
+    }
+}
+
+#[test]
+fn the_manifest_bounds_what_can_be_asked() {
+    let (open_lab, closed) = (lab(), Lab::screened(RULES, Privacy::ExactMatch));
+    assert_eq!(ask(&closed, &[GUILTY], &[open_uri(&open_lab)]), [Reply::Refused]);
+    assert_eq!(
+        ask(&super::lab(), &[GUILTY], &[confirm(&open_lab, 1, at(Raw, 0, 8))]),
+        [Reply::Refused]
+    );
+
+    let mut understated = open_lab.bundle.manifest().clone();
+    understated.privacy = Privacy::ExactMatch;
+    assert!(understated.sign(&open_lab.signing_key).is_err());
+}

@@ -1,0 +1,115 @@
+//! The three state machines together, honest and with one party deviating.
+
+mod asks;
+mod damaged_state;
+mod everywhere;
+mod exemptions;
+mod expansion;
+mod fuzzed;
+mod handshake_rules;
+mod header_rules;
+mod hostile_asks;
+mod hostile_endpoint;
+mod hostile_middlebox;
+mod lists;
+mod operating;
+mod preparation;
+mod probable_cause;
+mod properties;
+mod spellings;
+mod stream;
+mod weakening;
+
+use bb_driver::Connection;
+use bb_harness::Lab;
+use bb_https::{Error, Mode, Reason};
+
+const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
+const RULES: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
+const ATTACK: &str = "a line with the forbidden-word in it\n";
+
+fn lab() -> Lab {
+    Lab::classic(RULES)
+}
+
+/// A connection on which each side sends a line and shuts down.
+fn greeting(lab: &Lab, mode: Mode) -> Connection {
+    let mut connection = lab.connect(mode);
+    for party in [&mut connection.client, &mut connection.server] {
+        party.send("a harmless line\n");
+        party.finishes = true;
+    }
+    connection
+}
+
+/// Runs a connection that must succeed, and says whether it prepared the rules.
+#[track_caller]
+fn prepares(lab: &Lab, mode: Mode) -> bool {
+    let mut connection = greeting(lab, mode);
+    assert_complete(connection.run());
+    connection.client.details.unwrap().prepared
+}
+
+#[track_caller]
+fn assert_complete(connection: &Connection) {
+    for party in [&connection.client, &connection.server] {
+        assert!(matches!(party.outcome, Some(Ok(()))) && party.has_finished, "{:?}", party.outcome);
+    }
+    assert_eq!(connection.client.received.len(), connection.server.written());
+    assert_eq!(connection.server.received.len(), connection.client.written());
+    assert!(matches!(connection.relayed, Some(Ok(()))), "{:?}", connection.relayed);
+}
+
+/// Asserts that a party itself ended the connection, for this reason.
+#[track_caller]
+fn assert_aborted(outcome: &Option<Result<(), Error>>, reason: Reason) {
+    assert!(matches!(outcome, Some(Err(Error::Aborted(given))) if *given == reason), "{outcome:?}");
+}
+
+#[track_caller]
+fn assert_protocol_error(outcome: &Option<Result<(), Error>>) {
+    assert!(matches!(outcome, Some(Err(Error::Protocol(_)))), "{outcome:?}");
+}
+
+fn contains(haystack: &[u8], needle: impl AsRef<[u8]>) -> bool {
+    haystack.windows(needle.as_ref().len()).any(|window| window == needle.as_ref())
+}
+
+fn encode(coding: &str, text: &[u8]) -> Vec<u8> {
+    let mut encoder: Box<dyn std::io::Read> = match coding {
+        "gzip" => Box::new(flate2::read::GzEncoder::new(text, flate2::Compression::fast())),
+        "br" => Box::new(brotli::CompressorReader::new(text, 4096, 5, 22)),
+        "zstd" => Box::new(zstd::stream::read::Encoder::new(text, 3).unwrap()),
+        _ => Box::new(text),
+    };
+    let mut encoded = Vec::new();
+    encoder.read_to_end(&mut encoded).unwrap();
+    encoded
+}
+
+/// The sid of each alert so far, and the name of each other event.
+fn logged(lab: &Lab) -> Vec<String> {
+    let name = |event: &serde_json::Value| match event["anomaly"]["event"].as_str() {
+        Some(name) => name.trim_start_matches("blindbox.").to_owned(),
+        None => event["alert"]["signature_id"].to_string(),
+    };
+    lab.events.take().iter().map(name).collect()
+}
+
+/// The event, the rule and the limit of the one event that has been logged.
+#[track_caller]
+fn undecided(lab: &Lab) -> [String; 3] {
+    let [event] = &lab.events.take()[..] else { panic!("there is not just one event") };
+    let variables = event["metadata"]["flowvars"].as_array().unwrap();
+    let variable = |name| variables.iter().find_map(|each| each.get(name)).unwrap();
+    let values =
+        [&event["anomaly"]["event"], variable("blindbox_rule"), variable("blindbox_limit")];
+    values.map(|value| value.as_str().unwrap().to_owned())
+}
+
+fn is_blocked(connection: &Connection) -> bool {
+    matches!(
+        (&connection.relayed, connection.client.error()),
+        (Some(Err(Error::Blocked(_))), Some(Error::Blocked(_)))
+    )
+}

@@ -1,0 +1,113 @@
+//! What an operator changes under running clients: a rule's action, the bundle, the keys.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_blind_engine::RuleIndex;
+use bb_compiler::{RuleSet, Settings};
+use bb_engine::{Override, Overrides};
+use bb_https::Error;
+use bb_manifest::{ManifestError, Privacy, SecretKey, Trust};
+use bb_rule::RuleId;
+use bb_ruleset::Choices;
+
+use super::*;
+
+const RULES: &str = r#"
+alert tcp any any -> any any (content:"suspected-word"; flowbits:set,seen; sid:1;)
+drop tcp any any -> any any (content:"forbidden-word"; sid:2;)
+drop tcp any any -> any any (content:"following-word"; flowbits:isset,seen; sid:3;)
+drop tcp any any -> any any (content:"patterned-word"; pcre:"/word \d+/"; sid:4;)
+"#;
+
+/// Whether it is blocked, and the number of events.
+fn outcome(lab: &Lab, text: &str) -> (bool, usize) {
+    let mut connection = lab.connect(Mode::Solo);
+    for line in text.split_inclusive('\n') {
+        connection.client.send(line);
+        connection.run();
+    }
+    assert_eq!(is_blocked(&connection), connection.server.received != text.as_bytes());
+    let is_finding = |event: &&serde_json::Value| {
+        event.get("alert").is_some() || event.to_string().contains("probable_cause")
+    };
+    (is_blocked(&connection), lab.events.take().iter().filter(is_finding).count())
+}
+
+#[test]
+fn an_override_changes_one_rule_and_a_silenced_one_opens_nothing() {
+    let mut set = RuleSet::default();
+    set.add_rules("lab.rules", RULES);
+    for choices in [Choices::classic(), Choices::default()] {
+        let mut lab = Lab::with(&set, bb_engine::Enforcement::Exact, |settings| {
+            settings.choices = choices;
+            settings.choices.privacy = Privacy::ProbableCause;
+        });
+        let mut under = |sid, change, text| {
+            let overrides = Overrides([(RuleId(1, sid), change)].into());
+            let rules = RuleIndex::adjusted(&lab.bundle, overrides, Arc::default()).unwrap();
+            let logs = lab.inspector.logs.clone();
+            lab.inspector = bb_gateway::Inspector::of(rules, bb_engine::Enforcement::Exact, logs);
+            outcome(&lab, text)
+        };
+        assert_eq!(under(1, Override::Drop, "a suspected-word \n"), (true, 1));
+        assert_eq!(under(2, Override::Alert, "a forbidden-word \n"), (false, 1));
+        assert_eq!(under(2, Override::Silence, "a forbidden-word \n"), (false, 0));
+        assert_eq!(under(1, Override::Silence, "a forbidden-word \n"), (true, 1));
+        assert!(under(1, Override::Silence, "a suspected-word \na following-word \n").0);
+        assert_ne!(under(1, Override::Silence, "a patterned-word 7 \n").1, 0);
+        assert_eq!(under(4, Override::Silence, "a patterned-word 7 \n"), (false, 0));
+    }
+}
+
+/// Puts the lab under a bundle that `key` has signed a minute later, with an hour's grace.
+fn renew(lab: &mut Lab, key: &SecretKey<bb_manifest::Signing>) {
+    lab.now = lab.now + Duration::from_secs(60);
+    let mut settings = Settings::new("lab", vec![lab.middlebox_key.public()], lab.now);
+    settings.grace = Duration::from_secs(3600);
+    let mut set = RuleSet::default();
+    set.add_rules("lab.rules", RULES);
+    let bundle = bb_compiler::compile(&set, &settings, key).unwrap();
+    let new = bb_gateway::middlebox(&bundle, &lab.middlebox_key, lab.now).unwrap();
+    lab.middlebox = new.sharing_state_of(&lab.middlebox).with_earlier(lab.middlebox.clone(), false);
+}
+
+fn version_used(lab: &Lab) -> Result<u64, Error> {
+    let mut connection = lab.connect(Mode::Solo);
+    match connection.run().client.error() {
+        Some(error) => Err(error.clone()),
+        None => Ok(lab.client.rules_in_force().unwrap().version),
+    }
+}
+
+#[test]
+fn a_prepared_client_keeps_the_earlier_bundle_until_the_grace_ends() {
+    let mut lab = Lab::screened(RULES, Privacy::ExactMatch);
+    let (first, key) = (
+        version_used(&lab).unwrap(),
+        std::mem::replace(&mut lab.signing_key, SecretKey::generate()),
+    );
+    renew(&mut lab, &key);
+    assert_eq!(version_used(&lab).unwrap(), first);
+    lab.now = lab.now + Duration::from_secs(3600);
+    assert!(version_used(&lab).unwrap() > first);
+}
+
+#[test]
+fn a_new_signing_key_serves_only_those_who_trust_it_and_an_expired_one_nobody() {
+    let (mut lab, next) = (Lab::screened(RULES, Privacy::ExactMatch), SecretKey::generate());
+    let first = version_used(&lab).unwrap();
+    renew(&mut lab, &next);
+    assert_eq!(version_used(&lab).unwrap(), first);
+    lab.now = lab.now + Duration::from_secs(3600);
+    assert!(matches!(version_used(&lab), Err(Error::Manifest(_))));
+
+    lab.client = bb_https::Client::new(
+        lab.trust.clone().with_next_key(next.public()),
+        lab.site.client.clone(),
+    );
+    assert!(version_used(&lab).unwrap() > first);
+    let expired = Trust::new(next.until(Some(lab.now)).public(), "lab");
+    lab.client = bb_https::Client::new(expired, lab.site.client.clone());
+    assert!(matches!(version_used(&lab), Err(Error::Manifest(ManifestError::KeyExpired(..)))));
+}

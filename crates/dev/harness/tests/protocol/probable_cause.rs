@@ -1,0 +1,252 @@
+//! Protocol III: what unlocks a connection, what that gives, and what it does not.
+
+use std::sync::Arc;
+
+use bb_compiler::{Inputs, RuleSet};
+use bb_driver::{Hop, Site};
+use bb_engine::Enforcement;
+use bb_https::wire::Frame;
+use bb_https::{BlockCause, Client, Judge, Ruling, TrafficKeys};
+use bb_manifest::{Direction, Hit, ManifestError, Privacy, Step, Trust};
+use parking_lot::Mutex;
+
+use super::*;
+
+const TEXT_RULES: &str = r#"
+    drop http any any -> any any (http.uri; content:"suspect!"; pcre:"/id=\d{4}/"; sid:1;)
+    drop http any any -> any any (http.response_body; content:"<script>"; lua:long.lua; sid:2;)
+    alert http any any -> any any (http.uri; content:"only-exact"; sid:3;)
+    alert http any any -> any any (http.method; content:"PUT"; flowbits:set,put; flowbits:noalert; sid:4;)
+    alert http any any -> any any (http.uri; content:"after-put"; flowbits:isset,put; sid:5;)
+    pass http any any -> any any (http.uri; content:"/allowed/"; sid:6;)"#;
+
+const SCRIPT: &str = r#"function init() return {["http.response_body"] = "true"} end
+    function match(args) return #(args["http.response_body"]:match("%x+$") or "") > 9 end"#;
+
+fn lab_of(enforcement: Enforcement) -> Lab {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.rules"), TEXT_RULES).unwrap();
+    std::fs::write(folder.path().join("long.lua"), SCRIPT).unwrap();
+    let set =
+        RuleSet::load(&Inputs { rules: vec![folder.path().into()], ..Inputs::default() }).unwrap();
+    assert_eq!(set.bad_lines(), []);
+    Lab::with(&set, enforcement, |settings| {
+        settings.choices = bb_ruleset::Choices::classic();
+        settings.choices.privacy = Privacy::ProbableCause;
+    })
+}
+
+fn get(path: &str) -> String {
+    format!("GET /{path} HTTP/1.1\r\n\r\n")
+}
+
+fn page(body: &str) -> String {
+    format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+}
+
+/// A middlebox that takes whatever keys it can get.
+#[derive(Clone, Default)]
+struct Greedy(Arc<Mutex<Loot>>);
+
+#[derive(Default)]
+struct Loot {
+    keys: Option<TrafficKeys>,
+    hits: usize,
+}
+
+impl Judge for Greedy {
+    fn carry(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn unlock(&mut self, keys: TrafficKeys) {
+        self.0.lock().keys = Some(keys);
+    }
+
+    fn observe(&mut self, _: Direction, _: Step, hits: &[Hit]) {
+        self.0.lock().hits += hits.len();
+    }
+
+    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
+        Ok(Ruling::PASS)
+    }
+
+    fn hear(&mut self, _: Direction, _: bb_asks::Reply) -> Result<Ruling, Error> {
+        unreachable!("it asks nothing")
+    }
+
+    fn cut(&mut self) {}
+}
+
+#[test]
+fn regexes_and_scripts_decide_after_a_suspicious_keyword_in_every_version_of_tls() {
+    let mut lab = lab_of(Enforcement::Exact);
+    for (mode, is_tls12) in [(Mode::Paired, false), (Mode::Solo, false), (Mode::Solo, true)] {
+        if is_tls12 {
+            lab.site = Site::with_versions(&[&rustls::version::TLS12]);
+            lab.client = Client::new(lab.trust.clone(), lab.site.client.clone());
+        }
+        // The later connections resume the first one's session.
+        for (path, body, expected) in [
+            ("?id=1234", "0123456789abcdef", &[][..]),
+            ("suspect!?id=12", "", &["probable_cause.1.1"]),
+            ("suspect!?id=1234", "", &["probable_cause.1.1", "1"]),
+            ("", "<script>0123", &["probable_cause.1.2"]),
+            ("", "<script>0123456789abcdef", &["probable_cause.1.2", "2"]),
+        ] {
+            let mut connection = lab.connect(mode);
+            connection.client.send(get("first") + &get(path));
+            connection.run().server.send(page("") + &page(body));
+            assert_eq!(is_blocked(connection.run()), expected.len() == 2, "{mode} {path} {body}");
+            assert_eq!(logged(&lab), expected);
+            let arrived = [&connection.server.received[..], &connection.client.received].concat();
+            assert_eq!(
+                contains(&arrived, get(path)) && contains(&arrived, page(body)),
+                expected.len() < 2
+            );
+        }
+    }
+}
+
+#[test]
+fn nothing_less_than_a_suspicious_token_unlocks_even_for_a_greedy_middlebox() {
+    let lab = lab_of(Enforcement::Exact);
+    for mode in MODES {
+        for (path, has_hits, unlocks) in [
+            ("suspect", false, false),
+            ("SUSPECT!", false, false),
+            ("only-exact", true, false),
+            ("suspect!", true, true),
+        ] {
+            let greedy = Greedy::default();
+            let mut connection = lab.connect_judged(mode, Box::new(greedy.clone()));
+            connection.client.send(get(&format!("x{path}x")));
+            assert!(!connection.run().server.received.is_empty());
+            let loot = greedy.0.lock();
+            assert_eq!((loot.hits > 0, loot.keys.is_some()), (has_hits, unlocks), "{mode} {path}");
+        }
+    }
+}
+
+#[test]
+fn a_user_who_has_not_agreed_sends_no_tag_and_an_exact_match_manifest_carries_no_key() {
+    let mut lab = lab_of(Enforcement::Exact);
+    lab.client = Client::new(Trust::new(lab.signing_key.public(), "lab"), lab.site.client.clone());
+    let mut connection = greeting(&lab, Mode::Solo);
+    assert!(matches!(
+        connection.run().client.error(),
+        Some(Error::Manifest(ManifestError::Privacy { .. }))
+    ));
+    assert!(connection.bytes[Hop::FromClient as usize] < 16);
+
+    let mut understated = lab.bundle.manifest().clone();
+    understated.privacy = Privacy::ExactMatch;
+    assert!(matches!(understated.sign(&lab.signing_key), Err(ManifestError::Invalid(_))));
+
+    let exact = super::lab();
+    let mut connection = greeting(&exact, Mode::Solo);
+    assert_complete(
+        connection
+            .alter(Hop::FromClient, |frame| assert!(!matches!(frame, Frame::Escrow(_))))
+            .run(),
+    );
+}
+
+#[test]
+fn bits_that_were_set_before_the_keyword_count_and_no_alert_comes_twice() {
+    let lab = lab_of(Enforcement::Alert);
+    for (method, expected) in [
+        ("PUT", &["3", "probable_cause.1.5", "5", "3"][..]),
+        ("GET", &["3", "probable_cause.1.5", "3"]),
+    ] {
+        let mut connection = lab.connect(Mode::Solo);
+        for request in
+            [get("only-exact").replace("GET", method), get("after-put"), get("only-exact")]
+        {
+            connection.client.send(request);
+            connection.run();
+        }
+        assert_eq!(logged(&lab), expected);
+    }
+}
+
+#[test]
+fn a_pass_rule_still_goes_first_once_a_connection_is_open() {
+    let lab = lab_of(Enforcement::Exact);
+    let mut connection = lab.connect(Mode::Solo);
+    for path in ["suspect!", "allowed/suspect!?id=1234"] {
+        connection.client.send(get(path));
+        connection.run();
+    }
+    assert_eq!(logged(&lab), ["probable_cause.1.1", "bypass.pass_rule"]);
+}
+
+#[test]
+fn past_the_budget_for_ciphertext_a_suspicious_message_is_undecided() {
+    let lab = lab_of(Enforcement::Exact);
+    let mut connection = lab.connect(Mode::Solo);
+    connection.client.send(get(""));
+    connection.run().server.send(page(&" ".repeat(bb_engine::limits::MAX_RETAINED)));
+    connection.run().client.send(get("suspect!"));
+    assert!(
+        matches!(connection.run().client.error(), Some(Error::Blocked(block)) if block.cause == BlockCause::Undecided)
+    );
+    assert_eq!(logged(&lab), ["bypass.past_depth", "undecided.not_retained"]);
+}
+
+#[test]
+fn an_endpoint_that_escrows_other_keys_or_masks_another_gets_nothing_through() {
+    let lab = lab_of(Enforcement::Exact);
+    let spoil_escrow = |frame: &mut Frame| {
+        if let Frame::Escrow(sealed) = frame {
+            sealed[0] ^= 1;
+        }
+    };
+    for hop in [Hop::FromClient, Hop::FromServer] {
+        assert_aborted(
+            &greeting(&lab, Mode::Paired).alter(hop, spoil_escrow).run().relayed,
+            Reason::PreparationMismatch,
+        );
+    }
+    let mut solo = lab.connect(Mode::Solo);
+    solo.client.send(get("suspect!"));
+    assert!(
+        is_blocked(solo.alter(Hop::FromClient, spoil_escrow).run())
+            && solo.server.received.is_empty()
+    );
+    assert_eq!(logged(&lab), ["undecided.not_decrypted"]);
+
+    let mut paired = lab.connect(Mode::Paired);
+    paired.client.send(get("harmless"));
+    paired.alter(Hop::FromClient, |frame| {
+        if let Frame::Batch(batch) = frame {
+            // The last masked key, which the message's end follows.
+            *batch.tags.iter_mut().nth_back(8).unwrap() ^= 1;
+        }
+    });
+    assert_aborted(&paired.run().server.outcome, Reason::TagsMismatch);
+}
+
+/// With the traffic keys, it could make records that TLS accepts.
+#[test]
+fn a_paired_receiver_takes_no_bytes_from_the_middlebox_without_its_peers_mac() {
+    let lab = lab_of(Enforcement::Exact);
+    for forgery in 0..3 {
+        let (mut connection, mut first) = (lab.connect(Mode::Paired), None);
+        connection.run().alter(Hop::ToServer, move |frame| {
+            let Frame::Forward(forward) = frame else { return };
+            match forgery {
+                _ if first.is_none() => first = Some(forward.payload.clone()),
+                0 => forward.payload.mac = None,
+                1 => forward.payload.tls[9] ^= 1,
+                _ => forward.payload = first.clone().unwrap(),
+            }
+        });
+        for _ in 0..2 {
+            connection.client.send(get("suspect!"));
+            connection.run();
+        }
+        assert_aborted(&connection.server.outcome, Reason::Forged);
+        assert_eq!(connection.server.received, get("suspect!").as_bytes());
+    }
+}

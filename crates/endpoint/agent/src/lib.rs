@@ -1,0 +1,177 @@
+//! The key agent: it follows key logs, hears middleboxes in band or on a direct channel, and gives
+//! them the keys that its user's permissions allow.
+#![cfg(unix)]
+
+mod api;
+mod channel;
+mod following;
+#[cfg_attr(not(target_os = "linux"), path = "in_band_elsewhere.rs")]
+mod in_band;
+mod ledger;
+mod local;
+mod permissions;
+mod prompt;
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock, mpsc as blocking};
+use std::time::{Duration, Instant};
+
+use bb_key_sharing::attestation::Appraisal;
+use bb_key_sharing::in_band::Way;
+use bb_key_sharing::{
+    Authority, Effect, Entry, Granter, Message, Permission, Refusal, Request, Sharing,
+};
+use bb_manifest::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::mpsc::Sender;
+
+pub use following::Log;
+pub use ledger::Ledger;
+pub use permissions::{Permissions, PermissionsError};
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// Things that it has said once, and so does not say again. Past this it forgets them.
+const MAX_SAID: usize = 256;
+
+/// A running agent. Clones share it.
+#[derive(Clone)]
+pub struct Agent(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    injector: OnceLock<in_band::Injector>,
+}
+
+struct State {
+    granter: Granter<Route>,
+    permissions: Permissions,
+    ledger: Ledger,
+    channels: Vec<Sender<Vec<u8>>>,
+    prompter: Option<blocking::SyncSender<Request>>,
+    said: HashSet<String>,
+}
+
+#[derive(Clone)]
+enum Route {
+    InBand(Way),
+    Channel(Sender<Vec<u8>>),
+}
+
+impl PartialEq for Route {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::InBand(one), Self::InBand(other)) => one == other,
+            (Self::Channel(one), Self::Channel(other)) => one.same_channel(other),
+            _ => false,
+        }
+    }
+}
+
+impl Agent {
+    /// One that believes `authority`, and has nothing to follow or listen to yet.
+    pub fn new(authority: Option<Authority>, permissions: Permissions, ledger: Ledger) -> Self {
+        let (granter, said) = (Granter::new(authority), HashSet::new());
+        let state =
+            State { granter, permissions, ledger, channels: Vec::new(), prompter: None, said };
+        Self(Arc::new(Shared { state: state.into(), injector: OnceLock::new() }))
+    }
+
+    /// Sends again what is lost, and forgets each session's secrets after `lifetime`. It never ends.
+    pub async fn run(self, lifetime: Duration) {
+        loop {
+            self.with(|state, (now, time)| {
+                state.granter.tick(now, Timestamp(time.0.saturating_sub(lifetime.as_secs())))
+            });
+            tokio::time::sleep(TICK).await;
+        }
+    }
+
+    /// Says which devices and programs count as attested.
+    pub fn appraise_by(&self, appraisal: Appraisal) {
+        self.with(|state, _| state.granter.appraise_by(appraisal));
+    }
+
+    /// Keeps a secret.
+    pub fn register(&self, entry: Entry) {
+        self.with(|state, now| {
+            let subject = state.granter.add(entry, now);
+            state.channels.retain(|channel| !channel.is_closed());
+            state
+                .channels
+                .iter()
+                .for_each(|channel| _ = channel.try_send(Message::Claim(subject).encode()));
+        });
+    }
+
+    fn hear(&self, route: Route, message: Message) {
+        self.with(|state, now| state.granter.hear(route, message, now));
+    }
+
+    /// Does `work` under the permissions as they are now, and then all that follows from it.
+    fn with<T>(&self, work: impl FnOnce(&mut State, (Instant, Timestamp)) -> T) -> T {
+        let state = &mut *self.0.state.lock();
+        state.refresh();
+        let result = work(state, (Instant::now(), Timestamp::now()));
+        while let Some(effect) = state.granter.poll() {
+            match effect {
+                Effect::Send(Route::Channel(channel), message) => _ = channel.try_send(message),
+                Effect::Send(Route::InBand(way), message) => {
+                    if let Some(injector) = self.0.injector.get() {
+                        way.packets(&message).iter().for_each(|packet| injector.send(packet));
+                    }
+                }
+                Effect::Sharing(sharing) => state.record(&sharing),
+                Effect::Refused(_, Refusal::Foreign) => {
+                    state.say("a middlebox of another authority gets no keys".into())
+                }
+                Effect::Refused(middlebox, cause) => {
+                    state.say(format!("{middlebox} gets no keys for a session: {cause}"))
+                }
+                Effect::Rejected(middlebox, cause) => {
+                    state.say(format!("{middlebox} is not attested: {cause}"))
+                }
+                Effect::Prompt(request) => {
+                    if state
+                        .prompter
+                        .as_ref()
+                        .is_none_or(|prompter| prompter.try_send(request.clone()).is_err())
+                    {
+                        state.granter.reconsider(&request, (Instant::now(), Timestamp::now()));
+                    }
+                }
+            }
+        }
+        result
+    }
+}
+
+impl State {
+    fn refresh(&mut self) {
+        let Some(read) = self.permissions.read_if_changed() else { return };
+        let read = read.inspect_err(|cause| {
+            tracing::error!("{cause}; nothing is shared until that is mended")
+        });
+        self.granter.withdraw();
+        self.granter.permissions = read.unwrap_or_default();
+    }
+
+    fn record(&mut self, sharing: &Sharing) {
+        if sharing.is_promise() {
+            self.say(format!("keys go to {}; {}", sharing.request.middlebox, Permission::PROMISE));
+        }
+        if let Err(cause) = self.ledger.record(sharing) {
+            self.granter.withdraw();
+            self.say(format!("no keys are shared while that cannot be recorded: {cause}"));
+        }
+    }
+
+    fn say(&mut self, text: String) {
+        if self.said.len() >= MAX_SAID {
+            self.said.clear();
+        }
+        if self.said.insert(text.clone()) {
+            tracing::warn!("{text}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_address::Target;
+use bb_https::{Error, Reason, Server};
+use bb_net::{ConnectionLimiter, Transport};
+use bb_web::{DeferWriteError, LocalSocket};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::copy_bidirectional_with_sizes;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use crate::{HANDSHAKE_TIMEOUT, tls};
+
+const BUFFER_LEN: usize = 64 * 1024;
+
+/// An unmodified server.
+pub struct Backend {
+    /// Where it listens.
+    pub target: Target,
+    /// How to check it, if it speaks TLS.
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
+/// Stands in front of a [`Backend`] and makes it a paired endpoint. Bytes pass unchanged.
+pub struct Front {
+    server: Server,
+    backend: Backend,
+}
+
+impl Front {
+    /// A front that accepts connections as `server`.
+    pub fn new(server: Server, backend: Backend) -> Self {
+        Self { server, backend }
+    }
+
+    /// Serves middleboxes until it is dropped.
+    pub async fn run(self, listener: TcpListener) {
+        let front = Arc::new(self);
+        ConnectionLimiter::default()
+            .run(listener, |socket, peer| front.clone().serve(socket, peer))
+            .await;
+    }
+
+    async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) {
+        let Err(error) = self.relay(socket).await else { return };
+        match Error::find(&error) {
+            Some(Error::Cut | Error::Ended(Reason::PeerLost)) => {}
+            Some(Error::NoLink(_)) => tracing::warn!(
+                "{peer} made no link; only a middlebox that lists this server with --paired can connect"
+            ),
+            // Many servers close with no `close_notify`. The client is told of the cut.
+            None if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            _ => tracing::warn!("{peer}: {error}"),
+        }
+    }
+
+    async fn relay(&self, socket: TcpStream) -> io::Result<()> {
+        let mut stream = self.server.accept(socket).await?;
+        let is_http2 = stream.details().alpn.as_deref() == Some(tls::HTTP2);
+        let backend = timeout(HANDSHAKE_TIMEOUT, self.backend.connect(is_http2)).await;
+        let name = |cause: io::Error| match Error::find(&cause) {
+            Some(_) => cause,
+            None => io::Error::new(
+                cause.kind(),
+                format!("the backend {}: {cause}", self.backend.target),
+            ),
+        };
+        let mut backend =
+            DeferWriteError::new(backend.unwrap_or_else(|late| Err(late.into())).map_err(name)?);
+        copy_bidirectional_with_sizes(&mut stream, &mut backend, BUFFER_LEN, BUFFER_LEN)
+            .await
+            .map(drop)
+            .map_err(name)
+    }
+}
+
+impl Backend {
+    async fn connect(&self, is_http2: bool) -> io::Result<Box<dyn Transport>> {
+        let advise = |advice| move |cause| io::Error::other(format!("{cause}; {advice}"));
+        let socket = TcpStream::connect((self.target.host(), self.target.port())).await;
+        let socket = socket.map_err(advise("is it running?"))?;
+        bb_net::tune(&socket);
+        // Once the client has gone, whatever the backend still sends should stop.
+        let socket = LocalSocket::new(socket, Duration::ZERO);
+        let Some(config) = &self.tls else { return Ok(Box::new(socket)) };
+        let name = ServerName::try_from(self.target.host().to_owned()).map_err(io::Error::other)?;
+        let protocol = tls::protocols(is_http2).swap_remove(0);
+        let stream = TlsConnector::from(config.clone())
+            .with_alpn(vec![protocol])
+            .connect(name, socket)
+            .await;
+        Ok(Box::new(
+            stream.map_err(advise("does it speak TLS, and is its authority in --backend-ca?"))?,
+        ))
+    }
+}

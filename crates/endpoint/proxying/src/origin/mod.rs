@@ -1,0 +1,219 @@
+//! Sends a program's requests on to one site.
+
+mod download;
+mod http2;
+mod pool;
+mod resumption;
+mod ticket;
+mod upload;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bb_address::Target;
+use bb_https::{Delivery, Error, Progress};
+use bb_page::Page;
+use bb_web::rewrite;
+use bytes::Bytes;
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::{Method, Request, Response, StatusCode, Version};
+
+use crate::page;
+use crate::proxy::Running;
+use download::{Download, SiteError};
+use pool::{Failure, Pool};
+use resumption::Resumption;
+pub use ticket::Bystander;
+use ticket::{Stopped, Ticket};
+use upload::{Repeatable, Upload};
+
+/// How often a request is sent again because blocks of other requests have stopped it.
+const MAX_REPEATS: usize = 16;
+
+/// How many connections a request is offered that close before it leaves.
+const MAX_UNSENT: usize = 3;
+
+/// How long a browser waits for a preparation before it is shown the progress.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub type Reply = Response<Either<Download, Full<Bytes>>>;
+
+/// Where a program is going.
+#[derive(Clone, PartialEq)]
+pub struct Site {
+    pub target: Target,
+    /// The name that its certificate must have, or `None` for no TLS.
+    pub name: Option<String>,
+    /// Whether it is on this machine, and reached directly.
+    pub is_local: bool,
+}
+
+pub struct Origin {
+    pool: Pool,
+}
+
+/// How often one request has been tried again, for each cause.
+#[derive(Default)]
+struct Tries {
+    unsent: usize,
+    repeats: usize,
+    /// Whether it is on its one try after a reused connection has failed.
+    is_last: bool,
+    /// Whether any try so far may have reached the site.
+    may_have_arrived: bool,
+}
+
+impl Origin {
+    pub fn new(proxy: Arc<Running>, site: Site) -> Self {
+        Self { pool: Pool::new(proxy, site) }
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.pool.site
+    }
+
+    pub async fn respond(self: Arc<Self>, mut request: Request<Incoming>) -> Reply {
+        let wants_html = rewrite::wants_html(request.headers());
+        let upgrade = hyper::upgrade::on(&mut request);
+        rewrite::keep_inspectable(request.headers_mut());
+        let (may_wait, has_left) =
+            (wants_html && request.method() == Method::GET, AtomicBool::new(false));
+        let sent = tokio::select! {
+            sent = self.send(request, &has_left) => sent,
+            progress = self.held_up(&has_left), if may_wait => {
+                return page::preparing(progress).map(Either::Right);
+            }
+        };
+        let mut response = match sent {
+            Ok(response) => response,
+            Err(page) => {
+                self.log(&format_args!(
+                    "{}: {}",
+                    page.status,
+                    page.paragraphs.join(" ").trim_end()
+                ));
+                return page.to_response(wants_html).map(Either::Right);
+            }
+        };
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            tokio::spawn(bb_web::http::splice(upgrade, hyper::upgrade::on(&mut response)));
+        }
+        // Then hyper chunks a body of unknown length, so that the program can see a cut.
+        *response.version_mut() = Version::HTTP_11;
+        response.map(Either::Left)
+    }
+
+    /// Ready if a request waits long for a preparation. One that has left must not be made again.
+    async fn held_up(&self, has_left: &AtomicBool) -> Progress {
+        loop {
+            tokio::time::sleep(PATIENCE).await;
+            if has_left.load(Ordering::Relaxed) || self.site().name.is_none() {
+                return std::future::pending().await;
+            }
+            if let Some(progress) = self.pool.proxy.preparing.awaited() {
+                return progress;
+            }
+        }
+    }
+
+    async fn send(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        has_left: &AtomicBool,
+    ) -> Result<Response<Download>, Page> {
+        let (head, body) = request.into_parts();
+        let body =
+            Upload::read(body).await.map_err(|_| page::bad_request("Its body was cut short."))?;
+        let copy = Repeatable::of(&head, &body);
+        let mut request = Request::from_parts(head, body);
+        let mut tries = Tries::default();
+        loop {
+            request = match self.pool.send(request, tries.is_last, has_left).await {
+                Ok((response, ticket)) => match Download::begin(response, ticket, self).await {
+                    Ok(response) => return Ok(resumable(response, copy)),
+                    Err(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
+                },
+                Err(Failure::Unconnected(error)) if tries.may_have_arrived => {
+                    return Err(page::not_repeated(&error, &self.site().target));
+                }
+                Err(Failure::Unconnected(error)) => return Err(self.page(&error)),
+                Err(Failure::Unsent(request, _)) if tries.unsent < MAX_UNSENT => {
+                    tries.unsent += 1;
+                    tries.is_last |= tries.unsent == MAX_UNSENT;
+                    *request
+                }
+                Err(Failure::Unsent(_, error)) => {
+                    return Err(page::bad_response(&error, &self.site().target));
+                }
+                Err(Failure::Unanswered(ticket, error)) => match ticket.stopped().await {
+                    Some(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
+                    None => self.after_failure(&ticket, &error, copy.as_ref(), &mut tries)?,
+                },
+            };
+        }
+    }
+
+    /// The request to send again after the middlebox has stopped it, or the page that says why not.
+    fn after_stop(
+        &self,
+        stopped: Stopped,
+        copy: Option<&Repeatable>,
+        tries: &mut Tries,
+    ) -> Result<Request<Upload>, Page> {
+        let bystander = match stopped {
+            Stopped::Blocked(block) => return Err(self.page(&block)),
+            Stopped::Bystander(bystander) => bystander,
+        };
+        tries.repeats += 1;
+        tries.may_have_arrived |= bystander.delivery != Delivery::None;
+        copy.filter(|copy| bystander.delivery == Delivery::None || copy.is_idempotent())
+            .filter(|_| bystander.may_repeat && tries.repeats <= MAX_REPEATS)
+            .map(Repeatable::request)
+            .ok_or_else(|| page::bystander(&bystander, tries.may_have_arrived, &self.site().target))
+    }
+
+    /// Like [`after_stop`](Self::after_stop), for any other failure. A site may close an idle connection just as a request leaves.
+    fn after_failure(
+        &self,
+        ticket: &Ticket,
+        error: &SiteError,
+        copy: Option<&Repeatable>,
+        tries: &mut Tries,
+    ) -> Result<Request<Upload>, Page> {
+        let cause = ticket.error().or(Error::find(&**error));
+        let may_retry =
+            ticket.is_reuse() && !tries.is_last && !matches!(cause, Some(Error::Blocked(_)));
+        tries.is_last = true;
+        tries.may_have_arrived = true;
+        match (copy.filter(|copy| may_retry && copy.is_idempotent()), cause) {
+            (Some(copy), _) => Ok(copy.request()),
+            (None, Some(cause)) => Err(self.page(cause)),
+            (None, None) => Err(page::bad_response(error, &self.site().target)),
+        }
+    }
+
+    fn page(&self, error: &Error) -> Page {
+        page::for_error(error, self.site(), self.pool.proxy.router.client().privacy())
+    }
+
+    fn log(&self, what: &dyn Display) {
+        tracing::warn!(
+            "{}: {}",
+            self.site().target,
+            what.to_string().replace(char::is_control, " ")
+        );
+    }
+}
+
+fn resumable(mut response: Response<Download>, copy: Option<Repeatable>) -> Response<Download> {
+    if let Some(copy) =
+        copy.filter(|copy| copy.is_idempotent() && response.body().may_be_bystander())
+    {
+        let resumption = Resumption::new(copy, &response);
+        response.body_mut().allow_resumption(resumption);
+    }
+    response
+}

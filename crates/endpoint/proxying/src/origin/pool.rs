@@ -1,0 +1,229 @@
+//! The connections to one site: one that HTTP/2 requests share, or any number for HTTP/1.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use bb_https::{Error, Monitor};
+use bb_web::rewrite;
+use hyper::client::conn::http1;
+use hyper::{Request, Response, Version};
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+
+use super::download::{SiteBody, SiteError};
+use super::ticket::{Ticket, Usage};
+use super::upload::Upload;
+use super::{Site, http2};
+use crate::proxy::Running;
+use crate::routing::{Channel, Place};
+
+/// HTTP/1 connections that are kept for later requests.
+const MAX_IDLE: usize = 8;
+
+/// An inline gateway's return shows only to a new connection.
+const DIRECT_LIFETIME: Duration = Duration::from_secs(30);
+
+pub struct Pool {
+    pub proxy: Arc<Running>,
+    pub site: Site,
+    /// Locked while it is being made, so that a page's requests don't each make their own.
+    shared: tokio::sync::Mutex<Shared>,
+    idle: Arc<Mutex<Vec<Connection>>>,
+}
+
+enum Shared {
+    Unknown,
+    Open(http2::Sender, Arc<Usage>),
+    /// The requests that waited for this attempt fail with it.
+    Failed(Instant, Error),
+    /// The site speaks only HTTP/1.
+    Never,
+}
+
+struct Connection {
+    sender: Sender,
+    usage: Arc<Usage>,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Upload>),
+    Http2(http2::Sender),
+}
+
+/// Ends a set-up that no request waits for, unless it may be running the preparation.
+struct Attempt<'a>(AbortHandle, &'a Running);
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        if self.1.preparing.awaited().is_none() {
+            self.0.abort();
+        }
+    }
+}
+
+/// Why a request got no response.
+pub enum Failure {
+    /// No connection could be made.
+    Unconnected(Error),
+    /// Its connection had closed, or HTTP/2 cannot carry it. Nothing of it was sent.
+    Unsent(Box<Request<Upload>>, SiteError),
+    /// It was sent, or may have been.
+    Unanswered(Ticket, SiteError),
+}
+
+pub type Outcome = Result<(Response<SiteBody>, Ticket), Failure>;
+
+impl Pool {
+    pub fn new(proxy: Arc<Running>, site: Site) -> Self {
+        Self { proxy, site, shared: Shared::Unknown.into(), idle: Arc::default() }
+    }
+
+    /// Sends a request, on a new connection if it `needs_new`.
+    pub async fn send(
+        &self,
+        request: Request<Upload>,
+        needs_new: bool,
+        has_left: &AtomicBool,
+    ) -> Outcome {
+        // Rules are written for the headers that a program sends, so HTTP/1 stays HTTP/1.
+        let wants_http2 = request.version() == Version::HTTP_2;
+        let connection =
+            if needs_new { self.connect(wants_http2).await } else { self.pick(wants_http2).await };
+        let Connection { sender, usage } = connection.map_err(Failure::Unconnected)?;
+        has_left.store(true, Ordering::Relaxed);
+        match sender {
+            Sender::Http1(sender) => self.send_http1(request, sender, usage).await,
+            Sender::Http2(sender) => self.send_http2(request, sender, usage).await,
+        }
+    }
+
+    async fn send_http1(
+        &self,
+        mut request: Request<Upload>,
+        mut sender: http1::SendRequest<Upload>,
+        usage: Arc<Usage>,
+    ) -> Outcome {
+        let ticket = Ticket::http1(&usage);
+        let version = request.version();
+        let uri = request.uri().clone();
+        rewrite::for_http1(&mut request);
+        let sent = sender.try_send_request(request).await;
+        let idle = self.idle.clone();
+        tokio::spawn(async move {
+            if sender.ready().await.is_ok() {
+                let mut idle = idle.lock();
+                idle.truncate(MAX_IDLE - 1);
+                idle.push(Connection { sender: Sender::Http1(sender), usage });
+            }
+        });
+        match sent {
+            Ok(response) => Ok((response.map(SiteBody::Http1), ticket)),
+            Err(mut failure) => Err(match failure.take_message().filter(|_| ticket.is_reuse()) {
+                Some(mut request) => {
+                    (*request.version_mut(), *request.uri_mut()) = (version, uri);
+                    Failure::Unsent(request.into(), failure.into_error().into())
+                }
+                None => Failure::Unanswered(ticket, failure.into_error().into()),
+            }),
+        }
+    }
+
+    async fn send_http2(
+        &self,
+        request: Request<Upload>,
+        sender: http2::Sender,
+        usage: Arc<Usage>,
+    ) -> Outcome {
+        let (head, body) = request.into_parts();
+        let response = match sender.open(Request::from_parts(head.clone(), body)).await {
+            Ok(response) => response,
+            Err((error, body)) => {
+                // After a GOAWAY the connection stays open for its old streams, and takes no new one.
+                let mut shared = self.shared.lock().await;
+                if matches!(&*shared, Shared::Open(_, open) if Arc::ptr_eq(open, &usage)) {
+                    *shared = Shared::Unknown;
+                }
+                return Err(Failure::Unsent(Request::from_parts(head, body).into(), error.into()));
+            }
+        };
+        drop(sender);
+        let ticket = Ticket::http2(&usage, http2::request_number(&response));
+        let answered = tokio::select! {
+            biased;
+            false = ticket.survives() => Err(Error::Cut.into()),
+            response = response => response.map_err(SiteError::from),
+        };
+        match answered {
+            Ok(response) => Ok((response.map(SiteBody::Http2), ticket)),
+            Err(error) => Err(Failure::Unanswered(ticket, error)),
+        }
+    }
+
+    async fn pick(&self, wants_http2: bool) -> Result<Connection, Error> {
+        if wants_http2 {
+            let asked = Instant::now();
+            let mut shared = self.shared.lock().await;
+            match &*shared {
+                Shared::Open(sender, usage) if !sender.is_closed() && self.may_reuse(usage) => {
+                    return Ok(Connection {
+                        sender: Sender::Http2(sender.clone()),
+                        usage: usage.clone(),
+                    });
+                }
+                Shared::Failed(when, error) if *when > asked => return Err(error.clone()),
+                Shared::Never => {}
+                _ => {
+                    let connection = self.connect(true).await;
+                    let connection = connection.inspect_err(|error| {
+                        *shared = Shared::Failed(Instant::now(), error.clone())
+                    })?;
+                    *shared = match &connection.sender {
+                        Sender::Http2(sender) => {
+                            Shared::Open(sender.clone(), connection.usage.clone())
+                        }
+                        Sender::Http1(_) => Shared::Never,
+                    };
+                    return Ok(connection);
+                }
+            }
+        }
+        let idle = self.idle.lock().pop();
+        match idle.filter(|connection| self.may_reuse(&connection.usage)) {
+            Some(connection) => Ok(connection),
+            None => self.connect(false).await,
+        }
+    }
+
+    /// A connection takes no more requests once newer rules are in use. One that went round the
+    /// middlebox takes none once that may be back.
+    fn may_reuse(&self, usage: &Usage) -> bool {
+        match (&usage.monitor, &self.proxy.router.routing.middlebox) {
+            (Some(monitor), _) => {
+                let in_force = self.proxy.router.client().rules_in_force();
+                monitor.takes_requests()
+                    && usage.rules_version >= in_force.map(|rules| rules.version)
+            }
+            _ if self.site.is_local => true,
+            (None, Place::At(_)) => self.proxy.router.is_away(),
+            (None, Place::Inline(_)) => usage.made.elapsed() < DIRECT_LIFETIME,
+        }
+    }
+
+    async fn connect(&self, wants_http2: bool) -> Result<Connection, Error> {
+        let (proxy, site) = (self.proxy.clone(), self.site.clone());
+        let task = tokio::spawn(async move { proxy.router.connect(&site, wants_http2).await });
+        let _attempt = Attempt(task.abort_handle(), &self.proxy);
+        let Channel { io, is_http2, monitor, rules_version } =
+            task.await.map_err(|_| Error::Cut)??;
+        let sender = match is_http2 {
+            true => http2::Sender::start(io).await.map(Sender::Http2).ok(),
+            false => bb_web::http::start_http1(io).await.map(Sender::Http1).ok(),
+        };
+        let failure = || monitor.as_ref().and_then(Monitor::error).cloned().unwrap_or(Error::Cut);
+        Ok(Connection {
+            sender: sender.ok_or_else(failure)?,
+            usage: Usage::new(monitor, rules_version),
+        })
+    }
+}

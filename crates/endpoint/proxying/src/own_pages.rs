@@ -1,0 +1,53 @@
+//! Requests that are for the proxy itself.
+
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{Method, Request, Response, StatusCode, header};
+
+use crate::caller::Caller;
+use crate::proxy::{Ends, Running};
+use crate::{page, transparency};
+
+pub fn respond<B>(
+    proxy: &Running,
+    ends: Ends,
+    caller: Caller,
+    request: &Request<B>,
+) -> Response<Full<Bytes>> {
+    let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+    // A site can point its own name at this machine, and would then be allowed to read the page.
+    let host = header(header::HOST.as_str())
+        .and_then(|host| host.parse::<hyper::http::uri::Authority>().ok());
+    let is_own_name = host.is_some_and(|host| {
+        host.host() == "localhost"
+            || host.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    });
+    let is_private = is_own_name && proxy.is_on_loopback && caller == Caller::Owner;
+    let is_from_user =
+        header("sec-fetch-site").is_none_or(|site| site == "none" || site == "same-origin");
+    let found = |kind, body| bb_page::response(StatusCode::OK, kind, body);
+    match (request.uri().path(), &proxy.transparency) {
+        _ if request.method() != Method::GET => page::not_a_site().to_response(false),
+        _ if !is_from_user => {
+            page::bad_request("Other sites may not load this page. Type its address yourself.")
+                .to_response(false)
+        }
+        ("/proxy.pac", _) => found("application/x-ns-proxy-autoconfig", auto_config(ends.proxy)),
+        ("/status.json", _) if is_private => {
+            let status = serde_json::json!(proxy.preparing.status(&proxy.router));
+            found("application/json", format!("{status}\n"))
+        }
+        ("/", Some(log)) if is_private => {
+            found(bb_page::HTML, transparency::html(log, proxy.router.client().rules_in_force()))
+        }
+        _ => page::not_a_site().to_response(false),
+    }
+}
+
+/// It has no `DIRECT`: the proxy decides what may avoid the middlebox.
+fn auto_config(proxy: SocketAddr) -> String {
+    let address = SocketAddr::new(proxy.ip().to_canonical(), proxy.port());
+    format!("function FindProxyForURL(url, host) {{\n    return \"PROXY {address}\";\n}}\n")
+}

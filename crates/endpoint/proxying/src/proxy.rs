@@ -1,0 +1,292 @@
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_address::Target;
+use bb_https::{Client, Error};
+use bb_net::{ConnectionLimiter, ReadAhead, Transport};
+use bb_page::Page;
+use bb_web::LocalSocket;
+use http_body_util::Either;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper::{Method, Request};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+
+use crate::caller::Caller;
+use crate::origin::{Origin, Site};
+use crate::routing::{self, Router, Routing};
+use crate::tunnel::{self, Opening, Program};
+use crate::{Authority, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, own_pages, page};
+
+/// A browser sends its whole upload before it reads the page that says it was blocked.
+const DRAIN: Duration = Duration::from_secs(30);
+
+/// Bytes that go to a program in one system call.
+const WRITE_LEN: usize = 256 * 1024;
+
+/// A forward proxy on the user's own machine. It ends each program's TLS under a local
+/// [`Authority`], and sends its requests on through the middlebox.
+pub struct Proxy {
+    client: Client,
+    routing: Routing,
+    authority: Authority,
+    transparency: Option<TransparencyLog>,
+    prepares_ahead: bool,
+    guests: Guests,
+}
+
+/// The other users of this machine whose programs may use a proxy. None of them is shown its page.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Guests {
+    /// Those with these user ids.
+    Only(Vec<u32>),
+    /// All of them.
+    Everyone,
+}
+
+/// What a proxy's connections share.
+pub(crate) struct Running {
+    pub router: Router,
+    pub preparing: Arc<Preparing>,
+    pub transparency: Option<TransparencyLog>,
+    pub is_on_loopback: bool,
+    authority: Authority,
+    guests: Guests,
+    /// The causes for which programs have been refused. Each is logged once.
+    refusals: Mutex<HashSet<String>>,
+}
+
+/// The addresses of a program's connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Ends {
+    pub program: SocketAddr,
+    pub proxy: SocketAddr,
+}
+
+/// What a program's connection turns out to hold.
+enum Carried {
+    /// With their site, if it is a tunnel.
+    Requests(Box<dyn Transport>, Option<Site>),
+    /// For this machine's loopback.
+    Local(Program, Target),
+    OwnTls(Program, Target),
+}
+
+impl Proxy {
+    /// A proxy that reaches sites as `client`. It takes over the client's progress reports.
+    pub fn new(client: Client, routing: Routing, authority: Authority) -> Self {
+        Self {
+            client,
+            routing,
+            authority,
+            transparency: None,
+            prepares_ahead: false,
+            guests: Guests::Only(Vec::new()),
+        }
+    }
+
+    /// Lets `guests` use it too. By default it serves only its own user and root, and any other machine
+    /// that can reach its listener.
+    pub fn with_guests(self, guests: Guests) -> Self {
+        Self { guests, ..self }
+    }
+
+    /// Records the middlebox's asks in `log`. If the proxy listens on loopback, it shows them to a
+    /// browser that opens its address.
+    pub fn with_transparency(self, log: TransparencyLog) -> Self {
+        let transparency = Some(log.clone());
+        Self { client: self.client.on_ask(move |asked| log.record(asked)), transparency, ..self }
+    }
+
+    /// Has it prepare at the start and ahead of each expiry, rather than when a program waits.
+    pub fn preparing_ahead(self) -> Self {
+        Self { prepares_ahead: true, ..self }
+    }
+
+    /// Serves HTTP proxy requests and SOCKS5 until it is dropped.
+    pub async fn run(self, listener: TcpListener) {
+        let preparing = Arc::new(Preparing::default());
+        let reported = preparing.clone();
+        let client = self.client.on_progress(move |progress| reported.report(progress));
+        let ahead = self.routing.middlebox.address(None).filter(|_| self.prepares_ahead);
+        let proxy = Arc::new(Running {
+            router: Router::new(&client, self.routing),
+            preparing: preparing.clone(),
+            transparency: self.transparency,
+            is_on_loopback: listener.local_addr().is_ok_and(|address| address.ip().is_loopback()),
+            authority: self.authority,
+            guests: self.guests,
+            refusals: Mutex::default(),
+        });
+        let keep_prepared = async {
+            if let Some(middlebox) = ahead {
+                client.keep_prepared(&middlebox, |outcome| preparing.report_ahead(outcome)).await;
+            }
+        };
+        let serve = |socket: TcpStream, program| {
+            let ends = Ends { program, proxy: socket.local_addr().unwrap_or(program) };
+            proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN)), ends)
+        };
+        tokio::join!(keep_prepared, ConnectionLimiter::default().run(listener, serve));
+    }
+}
+
+impl Running {
+    async fn serve(self: Arc<Self>, mut program: Program, ends: Ends) {
+        let Some(caller) = self.admit(ends) else {
+            _ = program.write_all(&page::other_user().to_http()).await;
+            _ = program.shutdown().await;
+            return;
+        };
+        match timeout(HANDSHAKE_TIMEOUT, self.open(program, ends)).await {
+            Ok(Ok(Some(Carried::Requests(io, tunnel)))) => {
+                self.answer(io, tunnel, ends, caller).await
+            }
+            Ok(Ok(Some(Carried::Local(program, target)))) => {
+                splice(program, routing::dial(&target).await, &target).await;
+            }
+            Ok(Ok(Some(Carried::OwnTls(program, target)))) => {
+                splice(program, self.router.pass_through(&target).await, &target).await;
+            }
+            _ => {}
+        }
+    }
+
+    /// The program's user, if it may use the proxy.
+    fn admit(&self, ends: Ends) -> Option<Caller> {
+        let refusal = match (Caller::of(ends), &self.guests) {
+            (Ok(Caller::User(user)), Guests::Only(guests)) if !guests.contains(&user) => {
+                format!(
+                    "a program of the user {user} was refused; --allow-user would let it use this proxy"
+                )
+            }
+            (Ok(caller), _) => return Some(caller),
+            (Err(error), _) if error.kind() == io::ErrorKind::NotConnected => return None,
+            (Err(_), Guests::Everyone) => return Some(Caller::Remote),
+            (Err(error), _) => format!(
+                "a program was refused, as the system does not tell whose it is ({error}); \
+                 --allow-user '*' would let every user of this machine use this proxy"
+            ),
+        };
+        if self.refusals.lock().insert(refusal.clone()) {
+            tracing::warn!("{refusal}");
+        }
+        None
+    }
+
+    fn is_local(&self, target: &Target, ends: Ends) -> bool {
+        self.router.is_local(target, ends.program.ip().to_canonical().is_loopback())
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        io: Box<dyn Transport>,
+        tunnel: Option<Site>,
+        ends: Ends,
+        caller: Caller,
+    ) {
+        let last = Mutex::new(None::<Arc<Origin>>);
+        let service = service_fn(move |request: Request<Incoming>| {
+            let own_page = (tunnel.is_none() && request.uri().host().is_none())
+                .then(|| own_pages::respond(&self, ends, caller, &request));
+            let origin = site_of(&request, tunnel.as_ref(), |target| self.is_local(target, ends))
+                .map(|site| {
+                    let mut last = last.lock();
+                    last.take_if(|origin| *origin.site() != site);
+                    last.get_or_insert_with(|| Arc::new(Origin::new(self.clone(), site))).clone()
+                });
+            async move {
+                Ok::<_, Infallible>(match (own_page, origin) {
+                    (Some(page), _) => page.map(Either::Right),
+                    (_, Ok(origin)) => origin.respond(request).await,
+                    (_, Err(page)) => page.to_response(false).map(Either::Right),
+                })
+            }
+        });
+        _ = bb_web::http::server().serve_connection_with_upgrades(TokioIo::new(io), service).await;
+    }
+
+    async fn open(&self, mut program: Program, ends: Ends) -> io::Result<Option<Carried>> {
+        let requests = |io: Box<dyn Transport>, site| Ok(Some(Carried::Requests(io, site)));
+        let target = match tunnel::negotiate(&mut program).await? {
+            Opening::Refused => return Ok(None),
+            Opening::Requests(start) => {
+                return requests(Box::new(ReadAhead::rewound(start, program)), None);
+            }
+            Opening::Cleartext(target) | Opening::Tls(target) if self.is_local(&target, ends) => {
+                return Ok(Some(Carried::Local(program, target)));
+            }
+            Opening::Cleartext(target) => {
+                return requests(
+                    Box::new(program),
+                    Some(Site { target, name: None, is_local: false }),
+                );
+            }
+            Opening::Tls(target) if self.router.passes_through(&target) => {
+                return Ok(Some(Carried::OwnTls(program, target)));
+            }
+            Opening::Tls(target) => target,
+        };
+        let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), program).await?;
+        // The origin is checked for the very name that the program is given a certificate for.
+        let hello = start.client_hello();
+        let name = Target::new(hello.server_name().unwrap_or(target.host()), target.port())
+            .map_err(bb_https::Error::from)?
+            .host()
+            .to_owned();
+        let config = self.authority.server_for(&name).map_err(io::Error::other)?;
+        let tls = start
+            .into_stream_with(config, |tls| tls.set_buffer_limit(Some(WRITE_LEN)))
+            .await
+            .inspect_err(|error| {
+                if error.kind() == io::ErrorKind::InvalidData {
+                    let ca = self.authority.certificate_path().display();
+                    tracing::warn!("a program gave up on {name} ({error}); does it trust {ca}, or does it pin certificates?");
+                }
+            })?;
+        requests(Box::new(tls), Some(Site { target, name: Some(name), is_local: false }))
+    }
+}
+
+/// The proxy cannot speak inside such a tunnel, so only its log says why one fails.
+async fn splice(mut program: Program, site: Result<impl Transport, Error>, target: &Target) {
+    let failure = match site {
+        Ok(mut site) => tokio::io::copy_bidirectional(&mut program, &mut site)
+            .await
+            .err()
+            .and_then(|error| Error::find(&error).cloned()),
+        Err(error) => Some(error),
+    };
+    if let Some(error) = failure {
+        tracing::warn!("{target}: {}", error.to_string().replace(char::is_control, " "));
+    }
+}
+
+/// Outside a tunnel, each request names its site.
+fn site_of(
+    request: &Request<Incoming>,
+    tunnel: Option<&Site>,
+    is_local: impl Fn(&Target) -> bool,
+) -> Result<Site, Page> {
+    let uri = request.uri();
+    match (tunnel, uri.scheme_str(), uri.host()) {
+        _ if request.method() == Method::CONNECT => {
+            Err(page::bad_request("CONNECT must be a connection's first request."))
+        }
+        (Some(site), ..) => Ok(site.clone()),
+        (None, Some("http"), Some(host)) => match Target::new(host, uri.port_u16().unwrap_or(80)) {
+            Ok(target) => Ok(Site { is_local: is_local(&target), target, name: None }),
+            Err(_) => Err(page::bad_request("Its host is not a name or an IP address.")),
+        },
+        _ => Err(page::not_a_site()),
+    }
+}

@@ -1,0 +1,261 @@
+//! Which way each connection goes: through the middlebox, or directly.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bb_address::{Destination, Target};
+use bb_https::{Client, Error, INLINE_PORT, Monitor, Reason, Stream};
+use bb_net::{DIAL_TIMEOUT, Transport};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+
+use crate::origin::Site;
+use crate::{HANDSHAKE_TIMEOUT, tls};
+
+/// How often a proxy that is off the network looks for its middlebox.
+const PROBE_PERIOD: Duration = Duration::from_secs(3);
+
+/// Where the middlebox is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Place {
+    /// At this `HOST:PORT`.
+    At(String),
+    /// On the way to every site. It can be prepared with ahead of time by way of any one host.
+    Inline(Option<Target>),
+}
+
+/// The ways that connections may take.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Routing {
+    /// Where the middlebox is.
+    pub middlebox: Place,
+    /// If it cannot be reached, connections go directly with these TLS settings. Otherwise they fail.
+    pub when_unreachable: Option<ClientConfig>,
+    /// Whether this machine's programs reach its loopback directly.
+    pub loopback_is_direct: bool,
+    /// Hosts to which a program's own TLS is passed, if the middlebox allows it.
+    pub pass_through: Vec<Destination>,
+}
+
+impl Routing {
+    /// Everything goes through `middlebox`.
+    pub fn through(middlebox: Place) -> Self {
+        Self {
+            middlebox,
+            when_unreachable: None,
+            loopback_is_direct: false,
+            pass_through: Vec::new(),
+        }
+    }
+}
+
+impl Place {
+    /// What to dial for a link, for `site` or for none.
+    pub(crate) fn address(&self, site: Option<&Target>) -> Option<String> {
+        match self {
+            Self::At(address) => Some(address.clone()),
+            Self::Inline(via) => {
+                Some(Target::new(site.or(via.as_ref())?.host(), INLINE_PORT).ok()?.to_string())
+            }
+        }
+    }
+}
+
+pub struct Router {
+    /// One that offers sites only HTTP/1.1, and one that offers HTTP/2 too.
+    clients: [Client; 2],
+    direct: Option<[TlsConnector; 2]>,
+    pub routing: Routing,
+    /// Then connections go directly without first waiting for the middlebox.
+    is_away: Arc<AtomicBool>,
+}
+
+/// A connection to a site.
+pub struct Channel {
+    pub io: Box<dyn Transport>,
+    pub is_http2: bool,
+    /// `None` if it is direct.
+    pub monitor: Option<Monitor>,
+    /// The version of the rules that it is under, unless it is direct.
+    pub rules_version: Option<u64>,
+}
+
+impl Router {
+    pub fn new(client: &Client, routing: Routing) -> Self {
+        let both = [false, true].map(tls::protocols);
+        let connectors = |config: &ClientConfig| {
+            both.clone().map(|protocols| {
+                let mut config = config.clone();
+                config.alpn_protocols = protocols;
+                Arc::new(config).into()
+            })
+        };
+        Self {
+            direct: routing.when_unreachable.as_ref().map(connectors),
+            clients: both.map(|protocols| client.clone().with_protocols(protocols)),
+            routing,
+            is_away: Arc::default(),
+        }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.clients[0]
+    }
+
+    pub fn is_away(&self) -> bool {
+        self.is_away.load(Ordering::Relaxed)
+    }
+
+    /// Whether a program reaches `target` with no middlebox, wherever this machine is.
+    pub fn is_local(&self, target: &Target, program_is_local: bool) -> bool {
+        self.routing.loopback_is_direct
+            && program_is_local
+            && target.is_loopback()
+            && !self.client().is_pinned(target)
+    }
+
+    pub fn passes_through(&self, target: &Target) -> bool {
+        self.routing.pass_through.iter().any(|destination| destination.matches(target))
+    }
+
+    pub async fn connect(&self, site: &Site, wants_http2: bool) -> Result<Channel, Error> {
+        let (client, Site { target, name, is_local }) =
+            (&self.clients[usize::from(wants_http2)], site);
+        let inspected = |middlebox: String| async move {
+            match name {
+                Some(name) => client.connect_as(&middlebox, target.clone(), name).await,
+                None => client.connect_cleartext(&middlebox, target.clone()).await,
+            }
+        };
+        let is_http2 = |alpn: Option<&[u8]>| {
+            if name.is_some() { alpn == Some(tls::HTTP2) } else { wants_http2 }
+        };
+        if !is_local && let Some(stream) = self.unless_away(target, inspected).await? {
+            return Ok(Channel {
+                is_http2: is_http2(stream.details().alpn.as_deref()),
+                monitor: Some(stream.monitor()),
+                rules_version: Some(stream.details().rules_version),
+                io: Box::new(stream),
+            });
+        }
+        let direct = |io, is_http2| Channel { io, is_http2, monitor: None, rules_version: None };
+        let socket = dial(target).await?;
+        let Some(name) = name else {
+            return Ok(direct(Box::new(socket), wants_http2));
+        };
+        let connector =
+            &self.direct.as_ref().ok_or(Reason::DestinationRefused)?[usize::from(wants_http2)];
+        let name =
+            ServerName::try_from(name.clone()).map_err(|_| Error::InvalidHost(name.clone()))?;
+        let tls = timeout(HANDSHAKE_TIMEOUT, connector.connect(name, socket)).await;
+        let tls = tls
+            .map_err(|_| Reason::TimedOut)?
+            .map_err(|error| error.downcast::<rustls::Error>().map_or(Error::Cut, Error::Tls))?;
+        let is_http2 = is_http2(tls.get_ref().1.alpn_protocol());
+        Ok(direct(Box::new(tls), is_http2))
+    }
+
+    /// A way for a program's own TLS.
+    pub async fn pass_through(&self, target: &Target) -> Result<Box<dyn Transport>, Error> {
+        let passed = |middlebox: String| async move {
+            self.client().connect_pass_through(&middlebox, target.clone()).await
+        };
+        Ok(match self.unless_away(target, passed).await? {
+            Some(stream) => Box::new(stream),
+            None => Box::new(dial(target).await?),
+        })
+    }
+
+    /// `None` if the connection is to go directly. Only a middlebox that makes no link has that
+    /// effect, and never one that blocks, or whose rules are refused.
+    async fn unless_away<F: Future<Output = Result<Stream, Error>>>(
+        &self,
+        target: &Target,
+        connect: impl FnOnce(String) -> F,
+    ) -> Result<Option<Stream>, Error> {
+        let may_go_directly = self.direct.is_some() && !self.client().is_pinned(target);
+        if may_go_directly && self.is_away() {
+            return Ok(None);
+        }
+        let address = self.routing.middlebox.address(Some(target));
+        match connect(address.ok_or(Reason::NameNotFound)?).await {
+            Err(error) if may_go_directly && error.is_unreachable() => {
+                self.leave(target, &error);
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn leave(&self, target: &Target, cause: &Error) {
+        // One site that is down says nothing of an inline gateway, so each connection tries.
+        let Place::At(middlebox) = self.routing.middlebox.clone() else {
+            return tracing::info!(
+                "no gateway is on the way to {target}, so it is reached directly"
+            );
+        };
+        if self.is_away.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        tracing::warn!("{cause}; connections go directly, with no inspection, until it is back");
+        let (client, is_away) = (self.client().clone(), Arc::downgrade(&self.is_away));
+        tokio::spawn(async move {
+            while is_away.strong_count() > 0 {
+                sleep(PROBE_PERIOD).await;
+                if client.reach(&middlebox).await.is_ok() {
+                    is_away.upgrade().inspect(|is_away| is_away.store(false, Ordering::Relaxed));
+                    return tracing::info!("the middlebox is back");
+                }
+            }
+        });
+    }
+}
+
+/// Connects with no middlebox. A name under `localhost` leads only to this machine, whatever the resolver says.
+pub async fn dial(target: &Target) -> Result<TcpStream, Error> {
+    let unreachable = Reason::ServerUnreachable.into();
+    if !target.is_loopback() {
+        return bb_net::dial(&target.to_string()).await.or(Err(unreachable));
+    }
+    let resolved = timeout(DIAL_TIMEOUT, lookup_host((target.host(), target.port()))).await;
+    let resolved = resolved.into_iter().flatten().flatten().map(|address| address.ip());
+    for address in loopback_addresses(resolved) {
+        if let Ok(socket) = bb_net::dial(&SocketAddr::new(address, target.port()).to_string()).await
+        {
+            return Ok(socket);
+        }
+    }
+    Err(unreachable)
+}
+
+/// Those of `resolved` that are loopback addresses, or else the usual two (RFC 6761, section 6.3).
+fn loopback_addresses(resolved: impl Iterator<Item = IpAddr>) -> Vec<IpAddr> {
+    let local = Vec::from_iter(resolved.filter(|address| address.to_canonical().is_loopback()));
+    if local.is_empty() {
+        vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+    } else {
+        local
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_under_localhost_never_leads_to_another_machine() {
+        let addresses = |texts: &[&str]| {
+            Vec::from_iter(texts.iter().map(|text| text.parse::<IpAddr>().unwrap()))
+        };
+        let dialled = |resolved| loopback_addresses(addresses(resolved).into_iter());
+        assert_eq!(dialled(&["192.0.2.7", "127.0.0.2"]), addresses(&["127.0.0.2"]));
+        assert_eq!(dialled(&["192.0.2.7", "::ffff:10.0.0.1"]), addresses(&["127.0.0.1", "::1"]));
+    }
+}

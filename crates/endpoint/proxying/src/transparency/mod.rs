@@ -1,0 +1,174 @@
+//! The user's own record of what the middlebox has asked. It holds no message text.
+
+mod page;
+
+use std::collections::HashSet;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bb_files::{Access, FileError};
+use bb_https::{AskKind, Asked};
+use bb_manifest::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use page::html;
+
+/// Bytes in the log, past which it takes the place of the older one.
+const MAX_LEN: u64 = 4 << 20;
+
+/// Sites' fields whose last opening outlives that.
+const MAX_CARRIED: usize = 10_000;
+
+const NAMES: [&str; 2] = ["transparency.old.jsonl", "transparency.jsonl"];
+
+/// A private file with a line of JSON for each kind of ask about each field of a connection.
+/// Clones share it.
+#[derive(Clone)]
+pub struct TransparencyLog(Arc<Mutex<Log>>);
+
+struct Log {
+    folder: PathBuf,
+    /// Why the last line was lost, if it was.
+    failure: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    time: String,
+    site: String,
+    ask: String,
+    field: String,
+    refused: bool,
+    manifest: String,
+}
+
+impl TransparencyLog {
+    /// The names of its files.
+    pub const FILES: [&str; 2] = NAMES;
+
+    /// The log in `folder`, which is made if it is missing.
+    pub fn open(folder: &Path) -> Result<Self, FileError> {
+        bb_files::create_private_dir(folder)?;
+        let log = Log { folder: folder.into(), failure: None };
+        log.file().map_err(|cause| FileError::new("open", &folder.join(NAMES[1]), cause))?;
+        Ok(Self(Arc::new(Mutex::new(log))))
+    }
+
+    /// Its file.
+    pub fn path(&self) -> PathBuf {
+        self.get().folder.join(NAMES[1])
+    }
+
+    /// Appends a line. A failure is reported through `tracing` and on the page.
+    pub fn record(&self, asked: &Asked) {
+        let ask = match asked.kind {
+            AskKind::Confirm => "confirm",
+            AskKind::Scan => "scan",
+            _ => "open",
+        };
+        let line = Line {
+            time: Timestamp::now().to_string(),
+            site: asked.site.clone(),
+            ask: ask.into(),
+            field: asked.field.to_string(),
+            refused: asked.is_refused,
+            manifest: hex::encode(asked.manifest),
+        };
+        let mut log = self.get();
+        if let Err(error) = log.append(&line)
+            && log.failure.replace(error.to_string()).is_none()
+        {
+            tracing::error!(
+                "cannot write the transparency log in {}: {error}",
+                log.folder.display()
+            );
+        }
+    }
+
+    /// All its lines, oldest first, and why some are missing.
+    fn read(&self) -> (Vec<Line>, Option<String>) {
+        let log = self.get();
+        (NAMES.iter().flat_map(|name| log.lines(name)).collect(), log.failure.clone())
+    }
+
+    fn get(&self) -> MutexGuard<'_, Log> {
+        self.0.lock()
+    }
+}
+
+impl Log {
+    /// Opened for each line, so that the user can delete it at any time.
+    fn file(&self) -> io::Result<File> {
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        options.create(true).read(true).append(true).open(self.folder.join(NAMES[1]))
+    }
+
+    /// The old log's openings are carried over, or a flood of other asks could push them out.
+    fn rotate(&self) -> io::Result<()> {
+        let (mut seen, mut kept) = (HashSet::new(), Vec::new());
+        for line in self
+            .lines(NAMES[0])
+            .into_iter()
+            .rev()
+            .filter(|line| line.ask == "open" && !line.refused)
+        {
+            if seen.len() < MAX_CARRIED && seen.insert((line.site.clone(), line.field.clone())) {
+                kept.push(format!("{}\n", serde_json::to_string(&line)?).into_bytes());
+            }
+        }
+        kept.reverse();
+        kept.push(bb_files::read(&self.folder.join(NAMES[1]), 2 * MAX_LEN)?);
+        bb_files::replace(&self.folder.join(NAMES[0]), &kept.concat(), Access::Private)?;
+        fs::remove_file(self.folder.join(NAMES[1]))
+    }
+
+    /// A damaged line is passed over.
+    fn lines(&self, name: &str) -> Vec<Line> {
+        let bytes = bb_files::read(&self.folder.join(name), 4 * MAX_LEN).unwrap_or_default();
+        bytes
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .collect()
+    }
+
+    fn append(&self, line: &Line) -> io::Result<()> {
+        let mut file = self.file()?;
+        if file.metadata()?.len() >= MAX_LEN {
+            self.rotate()?;
+            file = self.file()?;
+        }
+        // A crash may have left half a line.
+        let mut last = [b'\n'];
+        _ = file.seek(io::SeekFrom::End(-1)).and_then(|_| file.read_exact(&mut last));
+        let repair = if last == [b'\n'] { "" } else { "\n" };
+        file.write_all(format!("{repair}{}\n", serde_json::to_string(line)?).as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_asks_is_bounded_and_does_not_push_out_an_opening() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = TransparencyLog::open(dir.path()).unwrap();
+        let line = |ask: &str, len| Line {
+            time: String::new(),
+            site: "s".repeat(len),
+            ask: ask.into(),
+            field: String::new(),
+            refused: false,
+            manifest: String::new(),
+        };
+        log.get().append(&line("open", 1)).unwrap();
+        (0..40).for_each(|_| log.get().append(&line("scan", MAX_LEN as usize / 8)).unwrap());
+        let lines = log.read().0;
+        assert!(lines[0].ask == "open" && lines.len() <= 17);
+    }
+}

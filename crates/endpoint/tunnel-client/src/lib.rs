@@ -1,0 +1,268 @@
+//! A client's untrusted half. It has no key, and only moves packets and messages.
+
+#![cfg(target_os = "linux")]
+
+use std::convert::Infallible;
+use std::io::{self, BufReader, Write};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, OnceLock};
+
+use bb_address::Target;
+use bb_files::frames;
+use bb_manifest::{Middlebox, PublicKey, Timestamp};
+use bb_net::channel;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::header::HOST;
+use hyper::{Request, Uri};
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::time::{sleep, timeout};
+
+use bb_tun::{Batch, Device};
+use bb_tunnel::limits;
+use bb_tunnel::wire::{self, Admission, Frame};
+
+/// Where a client goes.
+pub struct Settings {
+    /// The gateway, over UDP and TCP.
+    pub gateway: SocketAddr,
+    /// The key that it must prove.
+    pub key: PublicKey<Middlebox>,
+    /// The TUN device's name.
+    pub interface: String,
+    /// For a file server with TLS.
+    pub tls: ClientConfig,
+}
+
+struct Shared {
+    trusted: Mutex<UnixStream>,
+    socket: std::net::UdpSocket,
+    device: OnceLock<Device>,
+}
+
+/// Moves packets for the trusted half at the far end of `trusted`, until something fails. Once it is first
+/// admitted and has its device, it gives `settle` its addresses; it then needs no privileges.
+pub async fn run(
+    settings: Settings,
+    trusted: UnixStream,
+    settle: impl FnOnce(&[IpAddr]) -> io::Result<()>,
+) -> io::Result<Infallible> {
+    let any: IpAddr =
+        if settings.gateway.is_ipv4() { [0; 4].into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let shared = Arc::new(Shared {
+        trusted: trusted.try_clone()?.into(),
+        socket: bb_tun::bind((any, 0).into())?,
+        device: OnceLock::new(),
+    });
+    let ((answers, mut admissions), (wishes, wanted), (failures, mut failure)) =
+        (mpsc::channel(4), mpsc::channel(1), mpsc::channel(4));
+    let (gateway, spawn) =
+        (settings.gateway, |work: Box<dyn FnOnce(&Shared) -> io::Error + Send>| {
+            let (shared, failures) = (shared.clone(), failures.clone());
+            std::thread::spawn(move || failures.blocking_send(work(&shared)));
+        });
+    spawn(Box::new(move |shared| shared.hear_trusted(trusted, gateway, &answers, &wishes)));
+    spawn(Box::new(move |shared| shared.hear_gateway(gateway)));
+    let mut settle = Some(settle);
+    let mut admitted = |addresses: &[IpAddr]| {
+        let Some(settle) = settle.take() else { return Ok(()) };
+        _ = shared.device.set(Device::open(
+            limits::MTU,
+            &settings.interface,
+            &Vec::from_iter(addresses.iter().map(|&own| own.into())),
+        )?);
+        settle(addresses).map(|()| spawn(Box::new(Shared::hear_programs)))
+    };
+    let admitting = async {
+        let hello = wire::encode(&admissions.recv().await.ok_or(io::ErrorKind::BrokenPipe)?);
+        let mut last = None;
+        loop {
+            let cause = shared
+                .stay_admitted(&settings, &hello, &mut admissions, &mut admitted)
+                .await?
+                .to_string();
+            if last.replace(cause.clone()).as_ref() != Some(&cause) {
+                tracing::warn!(
+                    "the gateway does not admit this client: {}; it is tried again",
+                    cause.escape_debug()
+                );
+            }
+            sleep(2 * limits::PING_PERIOD).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        Some(error) = failure.recv() => Err(error),
+        failed = admitting => failed,
+        failed = shared.keep_fetching(wanted, &settings.tls) => failed,
+    }
+}
+
+impl Shared {
+    fn tell(&self, frame: &Frame) -> io::Result<()> {
+        frames::write(&*self.trusted.lock(), frame)
+    }
+
+    fn hear_trusted(
+        &self,
+        trusted: UnixStream,
+        gateway: SocketAddr,
+        answers: &Sender<Admission>,
+        wishes: &Sender<String>,
+    ) -> io::Error {
+        let (mut input, mut batch) = (BufReader::with_capacity(1 << 18, trusted), Batch::default());
+        while let Ok(frame) = frames::read(&mut input, limits::MAX_ADMISSION_LEN) {
+            match (frame, self.device.get()) {
+                (Frame::Packet(packet), Some(device)) => batch.push(&packet, device),
+                (Frame::Datagram(datagram), _) => _ = self.socket.send_to(&datagram, gateway),
+                (Frame::Admission(message), _) => _ = answers.try_send(message),
+                (Frame::Fetch(url), _) => _ = wishes.try_send(url),
+                _ => {}
+            }
+            self.device
+                .get()
+                .filter(|_| !frames::is_whole(input.buffer()))
+                .into_iter()
+                .for_each(|device| batch.flush(device));
+        }
+        io::Error::other("the trusted half has ended")
+    }
+
+    fn hear_gateway(&self, gateway: SocketAddr) -> io::Error {
+        let (mut buffer, mut bytes) = (vec![0; limits::MAX_DATAGRAM_LEN], Vec::new());
+        loop {
+            bytes.clear();
+            bb_tun::receive(&self.socket, &mut buffer, |datagram, sender| {
+                if sender == gateway {
+                    frames::push(&mut bytes, &Frame::Datagram(datagram.into()));
+                }
+            });
+            if let Err(error) = self.trusted.lock().write_all(&bytes) {
+                return error;
+            }
+        }
+    }
+
+    fn hear_programs(&self) -> io::Error {
+        let (Some(device), mut bytes) = (self.device.get(), Vec::new()) else {
+            return io::ErrorKind::NotFound.into();
+        };
+        device.read(|packets| {
+            bytes.clear();
+            packets.for_each(|packet| frames::push(&mut bytes, &Frame::Packet(packet.into())));
+            self.trusted.lock().write_all(&bytes)
+        })
+    }
+
+    /// Gives what has ended the channel, and fails only if this machine does.
+    async fn stay_admitted(
+        &self,
+        settings: &Settings,
+        hello: &[u8],
+        answers: &mut Receiver<Admission>,
+        admitted: &mut impl FnMut(&[IpAddr]) -> io::Result<()>,
+    ) -> io::Result<io::Error> {
+        let mut outcome = Ok(());
+        let Err::<Infallible, _>(end) = async {
+            settings.key.check_date(Timestamp::now()).map_err(io::Error::other)?;
+            let (mut stream, key) =
+                channel::connect(&settings.gateway.to_string(), wire::ALPN).await?;
+            (key == settings.key)
+                .then_some(())
+                .ok_or_else(|| io::Error::other("it has another key than middlebox.pub"))?;
+            channel::send(&mut stream, hello).await?;
+            loop {
+                match wire::decode(&channel::receive(&mut stream, limits::MAX_ADMISSION_LEN).await?)
+                {
+                    Some(Admission::Refused(cause)) => return Err(io::Error::other(cause)),
+                    Some(Admission::Admitted(key, addresses)) => {
+                        outcome = admitted(&addresses).and_then(|()| {
+                            self.tell(&Frame::Admission(Admission::Admitted(key, addresses)))
+                        });
+                        outcome.as_ref().map_err(io::Error::kind)?;
+                    }
+                    Some(challenge) => {
+                        while answers.try_recv().is_ok() {}
+                        self.tell(&Frame::Admission(challenge))?;
+                        match timeout(limits::PATIENCE, answers.recv())
+                            .await?
+                            .ok_or(io::ErrorKind::BrokenPipe)?
+                        {
+                            Admission::Refused(cause) => return Err(io::Error::other(cause)),
+                            quote => channel::send(&mut stream, &wire::encode(&quote)).await?,
+                        }
+                    }
+                    None => {
+                        return Err(io::Error::other(
+                            "it does not speak this version of the protocol",
+                        ));
+                    }
+                }
+            }
+        }
+        .await;
+        outcome.map(|()| end)
+    }
+
+    async fn keep_fetching(
+        &self,
+        mut wanted: Receiver<String>,
+        tls: &ClientConfig,
+    ) -> io::Result<Infallible> {
+        loop {
+            let url = wanted.recv().await.ok_or(io::ErrorKind::BrokenPipe)?;
+            match timeout(10 * limits::PATIENCE, fetch(&url, tls))
+                .await
+                .unwrap_or_else(|late| Err(late.into()))
+            {
+                Ok(bytes) => self.tell(&Frame::Fetched(bytes))?,
+                Err(cause) => {
+                    // Its user, password and query may be secret.
+                    let place = url.split('?').next().and_then(|start| start.rsplit('@').next());
+                    tracing::warn!("cannot fetch {:?}: {cause}", place.unwrap_or_default());
+                }
+            }
+            while wanted.try_recv().is_ok() {}
+        }
+    }
+}
+
+async fn fetch(
+    url: &str,
+    tls: &ClientConfig,
+) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {
+    let url: Uri = url.parse()?;
+    let (is_tls, authority) =
+        (url.scheme_str() == Some("https"), url.authority().ok_or("it names no host")?);
+    let target =
+        Target::new(authority.host(), url.port_u16().unwrap_or(if is_tls { 443 } else { 80 }))?;
+    let (socket, mut tls) = (bb_net::dial(&target.to_string()).await?, tls.clone());
+    tls.alpn_protocols.clear();
+    let io: Box<dyn bb_net::Transport> = match is_tls {
+        true => Box::new(
+            tokio_rustls::TlsConnector::from(Arc::new(tls))
+                .connect(target.host().to_owned().try_into()?, socket)
+                .await?,
+        ),
+        false => Box::new(socket),
+    };
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(hyper_util::rt::TokioIo::new(io)).await?;
+    tokio::spawn(connection);
+    let request = Request::get(url.path_and_query().map_or("/", |path| path.as_str()))
+        .header(HOST, authority.as_str());
+    let response = sender
+        .send_request(request.header("cache-control", "no-cache").body(Empty::<Bytes>::new())?)
+        .await?;
+    if !response.status().is_success() {
+        return Err(format!("its server answers {}", response.status()).into());
+    }
+    Ok(Limited::new(response.into_body(), limits::MAX_PUBLICATION_LEN)
+        .collect()
+        .await?
+        .to_bytes()
+        .into())
+}

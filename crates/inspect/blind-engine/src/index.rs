@@ -1,0 +1,177 @@
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use bb_engine::{Enforcement, IndexError, Memory, OnText, Overrides, Program};
+use bb_manifest::Profile;
+use bb_rule::{Action, HomeNet, Protocol, Rule, Stage, Track};
+use bb_ruleset::Bundle;
+
+use crate::blind::{HitIndex, Retention};
+use crate::screened::Leads;
+
+/// A bundle's rules, indexed for each stage that they run at. All connections share one.
+pub struct RuleIndex {
+    pub(crate) on_tags: Arc<Program>,
+    pub(crate) hits: Arc<HitIndex>,
+    /// If the profile is `screened`.
+    pub(crate) leads: Option<Arc<Leads>>,
+    pub(crate) on_handshake: OnText,
+    /// If any rule needs probable cause.
+    pub(crate) on_plaintext: Option<OnText>,
+    /// The rules before this are the bundle's. Then come screens, and then copies that run
+    /// beside the rules on plaintext.
+    pub(crate) first_screen: usize,
+    pub(crate) retained: Retention,
+    written: Arc<Vec<Rule>>,
+    home_net: Option<HomeNet>,
+    overrides: Overrides,
+    /// Many middleboxes never see cleartext, so it is indexed at its first use.
+    on_cleartext: OnceLock<Result<OnText, IndexError>>,
+}
+
+impl RuleIndex {
+    /// Indexes the rules of `bundle`.
+    pub fn new(bundle: &Bundle) -> Result<Self, IndexError> {
+        Self::adjusted(bundle, Overrides::default(), Arc::default())
+    }
+
+    /// The same under the operator's `overrides`, with a `memory` that can outlast the bundle.
+    pub fn adjusted(
+        bundle: &Bundle,
+        overrides: Overrides,
+        memory: Arc<Memory>,
+    ) -> Result<Self, IndexError> {
+        let (secret, depth) = (bundle.secret(), bundle.manifest().depth);
+        let mut rules = [&secret.rules[..], &secret.screens].concat();
+        overrides.apply(&mut rules);
+        if !secret.screens.is_empty() {
+            rules.extend(for_their_bits(&secret.written, &secret.rules));
+            // Plaintext is judged before its tags come, and a `pass` rule must still go first.
+            let passes = secret
+                .rules
+                .iter()
+                .filter(|rule| (rule.action, rule.stage) == (Action::Pass, Stage::Tags));
+            rules.extend(passes.map(|rule| Rule { stage: Stage::Plaintext, ..rule.clone() }));
+        }
+        let rules = Arc::new(rules);
+        let at = |stage| {
+            let wanted = |rule: &Rule| rule.stage == stage && overrides.keeps(rule);
+            Program::new(rules.clone(), wanted, memory.clone())
+        };
+        let on_tags = at(Stage::Tags);
+        let covers = secret.covers.iter().filter_map(|cover| {
+            Some((
+                *on_tags.keyword_numbers.get(&cover.keyword)?,
+                cover.keyword.text.len(),
+                &cover.fragments[..],
+            ))
+        });
+        let leads = || Leads::new(&on_tags, &secret.screening, &bundle.manifest().asking).into();
+        Ok(Self {
+            hits: HitIndex::new(covers).into(),
+            leads: (bundle.manifest().profile == Profile::Screened).then(leads),
+            on_tags: on_tags.into(),
+            on_handshake: OnText::of(at(Stage::Handshake), depth)?,
+            on_plaintext: (!secret.screens.is_empty())
+                .then(|| OnText::of(at(Stage::Plaintext), depth))
+                .transpose()?,
+            first_screen: secret.rules.len(),
+            retained: Retention::default(),
+            written: secret.written.clone(),
+            home_net: secret.home_net.clone(),
+            overrides,
+            on_cleartext: OnceLock::new(),
+        })
+    }
+
+    /// The rules that a blind connection's findings refer to.
+    pub fn rules(&self) -> &[Rule] {
+        self.on_tags.rules()
+    }
+
+    /// `HOME_NET`, if the operator has set it.
+    pub fn home_net(&self) -> Option<&HomeNet> {
+        self.home_net.as_ref()
+    }
+
+    /// Whether it blocks just what `other` does.
+    pub fn blocks_like(&self, other: &Self, enforcement: Enforcement) -> bool {
+        let (ours, theirs) = (self.blocking(), other.blocking());
+        // A rule that is written the same may run otherwise, as under another profile.
+        let runs = |deployed: &Self| {
+            let drops = deployed.rules().iter().filter(|rule| rule.action == Action::Drop);
+            Vec::from_iter(drops.map(|rule| (rule.id(), rule.weakened.clone())))
+        };
+        let has_drops = ours.iter().chain(&theirs).any(|(action, _)| *action == Action::Drop);
+        enforcement == Enforcement::Alert
+            || !has_drops
+            || (self.on_handshake.depth() == other.on_handshake.depth()
+                && runs(self) == runs(other)
+                && ours.len() == theirs.len()
+                && ours.iter().zip(&theirs).all(|(a, b)| a.0 == b.0 && a.1.matches_like(b.1)))
+    }
+
+    /// The written rules that decide what is blocked, each with its action under the overrides: the `drop`
+    /// and `pass` rules, and those that change the bits which they depend on.
+    fn blocking(&self) -> Vec<(Action, &Rule)> {
+        let rules = self.written.iter().map(|rule| (self.overrides.action(rule), rule));
+        let (mut blocking, mut others): (Vec<_>, Vec<_>) =
+            rules.partition(|(action, _)| *action != Action::Alert);
+        let mut known = 0;
+        while known < blocking.len() {
+            let tested = blocking[known..].iter().flat_map(|(_, rule)| rule.bit_names(true));
+            let tested = HashSet::<_>::from_iter(tested.cloned());
+            known = blocking.len();
+            let changes_tested = |(_, rule): &mut (Action, &Rule)| {
+                rule.bit_names(false).any(|name| tested.contains(name))
+            };
+            blocking.extend(others.extract_if(.., changes_tested));
+        }
+        blocking.sort_by_key(|(_, rule)| rule.id());
+        blocking
+    }
+
+    /// The rules on handshakes, for TLS of which nothing else is known.
+    pub fn on_handshake(&self) -> &OnText {
+        &self.on_handshake
+    }
+
+    /// Whether [`on_cleartext`](Self::on_cleartext) returns at once.
+    pub fn has_cleartext_index(&self) -> bool {
+        self.on_cleartext.get().is_some()
+    }
+
+    /// All rules as they were written, for connections with no TLS. The first call takes a while.
+    pub fn on_cleartext(&self) -> Result<&OnText, IndexError> {
+        let index = || {
+            let mut rules = self.written.clone();
+            if !self.overrides.0.is_empty() {
+                self.overrides.apply(&mut Arc::make_mut(&mut rules)[..]);
+            }
+            let program =
+                Program::new(rules, |rule| self.overrides.keeps(rule), self.on_tags.memory.clone());
+            OnText::of(program, self.on_handshake.depth())
+        };
+        self.on_cleartext.get_or_init(index).as_ref().map_err(Clone::clone)
+    }
+}
+
+/// A decrypted connection is read again from its start. The rules that change its bits run again
+/// too, with no other effect, unless they run on its plaintext anyway.
+fn for_their_bits<'a>(written: &'a [Rule], running: &'a [Rule]) -> impl Iterator<Item = Rule> + 'a {
+    let runs_anyway = move |rule: &Rule| {
+        running
+            .binary_search_by_key(&rule.id(), Rule::id)
+            .is_ok_and(|nth| running[nth].stage == Stage::Plaintext)
+    };
+    let changes_own = |rule: &Rule| {
+        rule.bits.iter().any(|bit| bit.track == Track::Connection && !bit.operation.is_test())
+    };
+    let needed = written.iter().filter(move |rule| {
+        changes_own(rule) && rule.protocol != Protocol::Tls && !runs_anyway(rule)
+    });
+    needed.cloned().map(|mut rule| {
+        rule.bits.retain(|bit| bit.track == Track::Connection || bit.operation.is_test());
+        Rule { action: Action::Alert, silent: true, rates: Vec::new(), ..rule }
+    })
+}

@@ -1,0 +1,75 @@
+//! The `screened` profile: from hits, by way of asks, to what the evaluator needs.
+//!
+//! ```text
+//! hits ─► spotter ─► confirm each anchor ─► scan for other contents ─► open ─► Evaluator
+//! ```
+//!
+//! Anchors are asked about as soon as their batch comes. The rest goes batch by batch, as it depends
+//! on what earlier rules did. No rule is judged here: chains, passages and actions are the evaluator's.
+
+mod case;
+mod contents;
+mod inquiry;
+mod ranges;
+mod round;
+mod spotter;
+
+use std::sync::Arc;
+
+use bb_engine::Program;
+use bb_manifest::{Asking, TOKEN_LEN};
+use bb_ruleset::{Lead, Screening};
+
+use crate::blind::HitIndex;
+pub use inquiry::Inquiry;
+
+/// A bundle's anchors and scans, indexed for its program. All connections share one.
+pub struct Leads {
+    screening: Screening,
+    /// For each anchor, the clauses that it leads to or guards.
+    clauses: Vec<Vec<usize>>,
+    /// Its keywords are the anchors.
+    hits: Arc<HitIndex>,
+    /// The clauses that change a bit, and need no anchor.
+    unasked_setters: Vec<usize>,
+    weight_per_batch: usize,
+}
+
+impl Leads {
+    pub fn new(program: &Program, screening: &Screening, asking: &Asking) -> Self {
+        let mut clauses = vec![Vec::new(); screening.anchors.len()];
+        for (number, clause) in program.clauses.iter().enumerate() {
+            screening.lead(program.variant(clause)).iter().for_each(|lead| {
+                lead.guards
+                    .iter()
+                    .chain([&lead.anchor])
+                    .for_each(|&anchor| clauses[anchor].push(number))
+            });
+        }
+        let covers = screening.anchors.iter().enumerate().flat_map(|(number, anchor)| {
+            anchor
+                .covers
+                .iter()
+                .map(move |cover| (number, anchor.location.len as usize + TOKEN_LEN, &cover[..]))
+        });
+        let is_unasked_setter = |&number: &usize| {
+            let clause = &program.clauses[number];
+            !clause.is_asked && program.rule(clause).bits.iter().any(|bit| !bit.operation.is_test())
+        };
+        Self {
+            unasked_setters: (0..program.clauses.len()).filter(is_unasked_setter).collect(),
+            hits: HitIndex::new(covers).into(),
+            screening: screening.clone(),
+            clauses,
+            weight_per_batch: asking.weight_per_batch as usize,
+        }
+    }
+
+    fn lead_of(&self, program: &Program, clause: usize) -> &Lead {
+        self.screening.lead(program.variant(&program.clauses[clause])).expect("an anchor led to it")
+    }
+
+    fn is_guard(&self, anchor: usize) -> bool {
+        self.screening.anchors[anchor].lock.is_none()
+    }
+}

@@ -1,0 +1,88 @@
+//! What analysis has found of destinations, for the lines that apply `after` it.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use bb_address::Target;
+use bb_rule::RuleId;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::Facts;
+
+/// Past this, half are forgotten: those that a client can make with any name, or else the older ones.
+const MAX_MARKS: usize = 65_536;
+
+/// A result of analysis. A failed handshake is none, so it moves nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Trigger {
+    /// This rule has matched.
+    Alert(RuleId),
+    /// The connection has turned out to have this label.
+    Label(String),
+    /// This function has blocked a message.
+    Function(String),
+}
+
+/// With an address, it holds only there: any client can give any name to a server of its own.
+type Mark = (Trigger, Target, Option<IpAddr>);
+
+/// When each destination last had each trigger. It outlasts a reload.
+#[derive(Default)]
+pub struct Marks(Mutex<HashMap<Mark, Instant>>);
+
+impl Marks {
+    /// Notes a trigger on a connection, and says whether others were forgotten to make room.
+    pub fn set(&self, trigger: Trigger, facts: &Facts, now: Instant) -> bool {
+        let mut marks = self.lock();
+        let is_full = marks.len() >= MAX_MARKS;
+        let with_address =
+            if is_full { marks.keys().filter(|mark| mark.2.is_some()).count() } else { 0 };
+        if with_address >= MAX_MARKS / 2 {
+            marks.retain(|mark, _| mark.2.is_none());
+        } else if is_full {
+            let mut times = Vec::from_iter(marks.values().copied());
+            let middle = *times.select_nth_unstable(MAX_MARKS / 2).1;
+            marks.retain(|_, time| *time > middle);
+        }
+        let only_at = facts.server.filter(|_| facts.is_name_unproven);
+        marks.insert((trigger, facts.target.clone(), only_at), now);
+        is_full
+    }
+
+    pub(crate) fn age(&self, trigger: &Trigger, facts: &Facts, now: Instant) -> Option<Duration> {
+        let marks = self.lock();
+        let at = |address| marks.get(&(trigger.clone(), facts.target.clone(), address));
+        at(None).max(at(facts.server)).map(|&time| now.saturating_duration_since(time))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Mark, Instant>> {
+        self.0.lock()
+    }
+}
+
+impl FromStr for Trigger {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once(':') {
+            Some(("alert", rule)) => rule.parse().map(Self::Alert),
+            Some(("label", label)) => Ok(Self::Label(label.into())),
+            Some(("function", function)) => Ok(Self::Function(function.into())),
+            _ => Err("write alert:SID, label:NAME or function:NAME"),
+        }
+    }
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Alert(rule) => write!(f, "alert:{rule}"),
+            Self::Label(label) => write!(f, "label:{label}"),
+            Self::Function(function) => write!(f, "function:{function}"),
+        }
+    }
+}

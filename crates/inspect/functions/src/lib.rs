@@ -1,0 +1,160 @@
+//! Network functions, composed as a graph in the manner of Click.
+//!
+//! ```
+//! use bb_functions::{Direction, Function, Graph, Kinds, Output, Surroundings};
+//!
+//! /// Passes only short packets.
+//! struct Short(usize);
+//!
+//! impl Function for Short {
+//!     fn take(&mut self, direction: Direction, packet: Vec<u8>, out: &mut Output) {
+//!         out.emit(usize::from(packet.len() > self.0), direction, packet);
+//!     }
+//! }
+//!
+//! let kinds = Kinds::standard().with("short", 2, |words, _| {
+//!     let most = words.first().and_then(|word| word.parse().ok()).ok_or("give a length")?;
+//!     Ok(Box::new(Short(most)))
+//! });
+//! let text = "function small short 4\n outbound -> small -> deliver\n inbound -> deliver";
+//! let mut graph = Graph::read(text, &kinds, &Surroundings::default())?;
+//! graph.take(Direction::ToServer, b"long one".into(), std::time::Instant::now());
+//! graph.take(Direction::ToServer, b"ok".into(), std::time::Instant::now());
+//! assert_eq!(graph.delivered, [(Direction::ToServer, b"ok".into())]);
+//! # Ok::<(), String>(())
+//! ```
+
+mod balancer;
+mod firewall;
+mod graph;
+mod ips;
+mod limiter;
+mod report;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use bb_decrypt::{Keys, Subject};
+pub use bb_files::EventLog;
+pub use bb_manifest::Direction;
+use bb_ruleset::{Bundle, BundleError};
+use bb_tunnel::Publication;
+pub use graph::Graph;
+pub use report::Reporter;
+use serde::{Deserialize, Serialize};
+
+/// One node of a graph. [`Direction::ToServer`] is outbound.
+#[allow(unused_variables, reason = "by default it does nothing")]
+pub trait Function: Any + Send {
+    /// Takes an IP packet. One that it does not emit, now or later, is dropped.
+    fn take(&mut self, direction: Direction, packet: Vec<u8>, out: &mut Output);
+
+    /// Is called about 20 times a second.
+    fn tick(&mut self, out: &mut Output) {}
+
+    /// Takes over the state of the function that had its name before an update.
+    fn inherit(&mut self, earlier: Box<dyn Any>) {}
+
+    /// Is told that an agent has a session's secrets, or with `keys` is given its keys.
+    fn hear(&mut self, subject: Subject, keys: Option<&Keys>, out: &mut Output) {}
+}
+
+/// Where a function puts what it has done.
+pub struct Output {
+    /// The time.
+    pub now: Instant,
+    packets: Vec<(usize, Direction, Vec<u8>)>,
+    asks: Vec<(Subject, Vec<u8>)>,
+}
+
+/// What a function is built with, beside its own words.
+pub struct Surroundings {
+    /// The rules of the configuration, if it has any.
+    pub bundle: Option<Bundle>,
+    /// Its events go to the gateway's log.
+    pub log: EventLog,
+}
+
+/// What an administrator publishes.
+#[derive(Serialize, Deserialize)]
+pub struct Configuration {
+    /// The text of a graph.
+    pub graph: String,
+    /// The bytes of a bundle, for `ips`.
+    #[serde(with = "serde_bytes")]
+    pub bundle: Option<Vec<u8>>,
+}
+
+impl Configuration {
+    /// Decrypts a publication. A bundle of an earlier release is refused here, so that a gateway never
+    /// announces what its clients cannot run.
+    pub fn open(publication: &Publication, key: &[u8; 32]) -> Result<Self, String> {
+        let configuration: Self = publication.contents(key)?;
+        if configuration.bundle.as_deref().is_some_and(Bundle::is_outdated) {
+            return Err(BundleError::Outdated("its bundle".into()).to_string());
+        }
+        Ok(configuration)
+    }
+}
+
+/// Makes a function of the words after its kind.
+pub type Builder = fn(&[String], &Surroundings) -> Result<Box<dyn Function>, String>;
+
+/// The kinds of function that a graph can name, each with the number of its outputs.
+pub struct Kinds(BTreeMap<&'static str, (usize, Builder)>);
+
+impl Output {
+    /// Sends a packet on from one of the function's outputs, which count from 0.
+    pub fn emit(&mut self, output: usize, direction: Direction, packet: Vec<u8>) {
+        self.packets.push((output, direction, packet));
+    }
+}
+
+impl Default for Surroundings {
+    fn default() -> Self {
+        Self { bundle: None, log: EventLog::new(std::io::sink()) }
+    }
+}
+
+impl Configuration {
+    /// Builds its graph. An error starts with the line.
+    pub fn build(&self, kinds: &Kinds, log: EventLog) -> Result<Graph, String> {
+        let bundle =
+            self.bundle.as_deref().map(|bytes| Bundle::open(bytes, &"its bundle")).transpose();
+        Graph::read(
+            &self.graph,
+            kinds,
+            &Surroundings { bundle: bundle.map_err(|cause| format!("0: {cause}"))?, log },
+        )
+    }
+}
+
+struct Forward;
+
+impl Function for Forward {
+    fn take(&mut self, direction: Direction, packet: Vec<u8>, out: &mut Output) {
+        out.emit(0, direction, packet);
+    }
+}
+
+impl Kinds {
+    /// `forward`, `firewall`, `balance`, `ips` and `limit`.
+    pub fn standard() -> Self {
+        let forward: Builder = |words, _| {
+            if words.is_empty() { Ok(Box::new(Forward)) } else { Err("it takes no words".into()) }
+        };
+        Self(BTreeMap::new())
+            .with("forward", 1, forward)
+            .with("firewall", 2, firewall::build)
+            .with("balance", 1, balancer::build)
+            .with("ips", 1, ips::build)
+            .with("limit", 2, limiter::build)
+    }
+
+    /// These, and one more.
+    pub fn with(mut self, kind: &'static str, outputs: usize, build: Builder) -> Self {
+        self.0.insert(kind, (outputs, build));
+        self
+    }
+}

@@ -1,0 +1,145 @@
+//! Joins the relay to the rule engine and the logs.
+
+use std::sync::Arc;
+
+use bb_asks::Reply;
+use bb_blind_engine::{Blind, Judgement};
+use bb_engine::FlowLogContext;
+use bb_https::{Blame, Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_manifest::{Direction, Hit, Step};
+
+use crate::mirroring::Mirroring;
+use crate::{Connection, Decision, Inspector, Watcher};
+
+impl Inspector {
+    /// The judge of a blind connection that no gateway serves, such as a replayed one.
+    pub fn judge(&self, eve: FlowLogContext) -> Box<dyn Judge> {
+        Box::new(BlindJudge::new(self.clone(), eve))
+    }
+}
+
+impl Connection {
+    /// The judge of its tags. Any tap on its line is shown what probable cause decrypts.
+    pub fn blind_judge(self: &Arc<Self>, decision: &Decision) -> Box<dyn Judge> {
+        let mut judge = BlindJudge::new(self.inspector().clone(), self.log_context());
+        judge.connection = Some(self.clone());
+        judge.mirroring = decision.tap().map(|tap| Mirroring::new(self, tap));
+        if judge.mirroring.is_some() {
+            judge.blind.take_decrypted();
+        }
+        Box::new(judge)
+    }
+}
+
+struct BlindJudge {
+    blind: Blind,
+    inspector: Inspector,
+    eve: FlowLogContext,
+    /// Whether the clock has been read for this batch.
+    knows_time: bool,
+    /// Whether a request or a WebSocket message begins in this batch.
+    starts_exchange: bool,
+    has_blocked_download: bool,
+    connection: Option<Arc<Connection>>,
+    mirroring: Option<Mirroring>,
+}
+
+impl BlindJudge {
+    fn new(inspector: Inspector, eve: FlowLogContext) -> Self {
+        let blind = Blind::new(inspector.rules.clone(), eve.flow, inspector.enforcement);
+        Self {
+            blind,
+            inspector,
+            eve,
+            knows_time: false,
+            starts_exchange: false,
+            has_blocked_download: false,
+            connection: None,
+            mirroring: None,
+        }
+    }
+
+    fn record(&mut self, findings: bb_blind_engine::Findings) -> Result<(), Error> {
+        self.has_blocked_download |= findings
+            .iter()
+            .any(|(direction, finding)| *direction == Direction::ToClient && finding.blocks());
+        let rules = self.inspector.rules.rules();
+        let verdict = match &self.connection {
+            Some(connection) => connection.record(&self.eve, rules, findings),
+            None => self.inspector.logs.record(&self.eve, rules, findings),
+        };
+        let Some(mirroring) = &mut self.mirroring else { return verdict };
+        let mut texts = self.blind.take_decrypted().into_iter();
+        verdict
+            .and(texts.try_for_each(|(direction, text)| mirroring.carry(direction, &text, false)))
+    }
+
+    fn follow(&mut self, direction: Direction, judgement: Judgement) -> Result<Ruling, Error> {
+        let Judgement { findings, questions, passes, is_overloaded } = judgement;
+        self.record(findings)?;
+        let ruling = Ruling { questions, passes };
+        self.show(|watcher| watcher.rule(direction, &ruling));
+        if is_overloaded { Err(Reason::Limit.into()) } else { Ok(ruling) }
+    }
+
+    fn show(&self, sight: impl FnOnce(&dyn Watcher)) {
+        if let Some(watcher) = &self.inspector.watcher {
+            sight(&**watcher);
+        }
+    }
+}
+
+impl Judge for BlindJudge {
+    fn carry(&mut self, direction: Direction, bytes: &[u8], _: bool) -> Result<(), Error> {
+        self.blind.set_time(self.inspector.logs.now());
+        let findings = self.blind.carry(direction, bytes);
+        self.record(findings)
+    }
+
+    fn unlock(&mut self, keys: TrafficKeys) {
+        self.show(|watcher| watcher.unlock());
+        self.blind.receive_keys(keys);
+    }
+
+    fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
+        if !std::mem::replace(&mut self.knows_time, true) {
+            self.blind.set_time(self.inspector.logs.now());
+        }
+        self.show(|watcher| watcher.observe(direction, step, hits));
+        self.starts_exchange |= step.starts_exchange(direction);
+        self.blind.observe(direction, step, hits);
+    }
+
+    fn rule(&mut self, direction: Direction) -> Result<Ruling, Error> {
+        self.knows_time = false;
+        self.show(|watcher| watcher.end_batch(direction));
+        let judgement = self.blind.settle(direction);
+        let starts_exchange = std::mem::take(&mut self.starts_exchange);
+        let ruling = self.follow(direction, judgement)?;
+        self.connection
+            .iter()
+            .try_for_each(|connection| connection.check_deadline(starts_exchange))?;
+        Ok(ruling)
+    }
+
+    fn hear(&mut self, direction: Direction, reply: Reply) -> Result<Ruling, Error> {
+        self.blind.set_time(self.inspector.logs.now());
+        self.show(|watcher| watcher.hear(direction, &reply));
+        let judgement = self.blind.hear(direction, reply);
+        self.follow(direction, judgement)
+    }
+
+    fn cut(&mut self) {
+        let findings = self.blind.cut();
+        _ = self.record(findings);
+    }
+
+    fn blame(&self) -> Blame {
+        let involvement = self.blind.involvement();
+        Blame {
+            messages: involvement.messages(),
+            has_bits: involvement.has_bits,
+            is_upload: !self.has_blocked_download,
+        }
+    }
+}

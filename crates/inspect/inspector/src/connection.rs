@@ -1,0 +1,351 @@
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use bb_address::Target;
+use bb_classifier::{Facts, Protocol, Treatment, Trigger, Via};
+use bb_engine::{Finding, Flow, FlowLogContext};
+use bb_https::{Error, Generation, Reason};
+use bb_manifest::{Direction, Timestamp};
+use bb_rule::{Rule, RuleId};
+
+use crate::deadline::Deadline;
+use crate::{Decision, Inspector, LiveSettings, Logs, Settings};
+
+/// What is known of one connection, from its admission to the event that its end leaves in the log.
+pub struct Connection {
+    live: LiveSettings,
+    /// The settings at its admission, whose bundles a link is offered.
+    pub(crate) settings: Arc<Settings>,
+    binding: OnceLock<Binding>,
+    /// The client's address.
+    pub client: SocketAddr,
+    /// Whether the policy admits the client. Inside a tunnel, it need not.
+    is_admitted: bool,
+    /// `None` if the client has connected to the gateway itself.
+    pub diversion: Option<Diversion>,
+    flow_id: u64,
+    target: OnceLock<Target>,
+    decision: OnceLock<Decision>,
+    server: OnceLock<Server>,
+}
+
+/// Where a diverted client came in, and where it was going.
+pub struct Diversion {
+    /// The interface that it came in on.
+    pub interface: String,
+    /// The address that it connected to.
+    pub original: SocketAddr,
+    /// Whether it came to a port for QUIC, whatever it has turned out to be.
+    pub is_quic: bool,
+}
+
+struct Server {
+    address: SocketAddr,
+    /// How the connection is seen, as the log and the metrics name it.
+    mode: String,
+}
+
+/// The rules that a connection is under: the latest at the end of its set-up.
+struct Binding {
+    settings: Arc<Settings>,
+    generation: Generation,
+    deadline: Arc<Deadline>,
+}
+
+impl Connection {
+    /// A connection of `client` that has been admitted under `settings`.
+    pub fn new(
+        live: LiveSettings,
+        settings: Arc<Settings>,
+        client: SocketAddr,
+        diversion: Option<Diversion>,
+    ) -> Arc<Self> {
+        let (binding, target, decision, server) = Default::default();
+        let (is_admitted, flow_id) =
+            (settings.policy.admits(client.ip()), FlowLogContext::new_flow_id());
+        Arc::new(Self {
+            live,
+            settings,
+            binding,
+            client,
+            is_admitted,
+            diversion,
+            flow_id,
+            target,
+            decision,
+            server,
+        })
+    }
+
+    /// The latest settings, so that a link that has waited gets nothing that has since been forbidden.
+    pub fn latest(&self) -> Arc<Settings> {
+        self.live.latest()
+    }
+
+    /// Names its server in the log from now on, and says whether the policy has that server paired.
+    pub fn aim_at(&self, target: &Target) -> bool {
+        self.target.get_or_init(|| target.clone());
+        self.latest().policy.paired.iter().any(|paired| paired.matches(target))
+    }
+
+    /// What is known before anything is read.
+    pub fn facts(&self, target: Target, via: Via, protocol: Protocol) -> Facts {
+        let mut facts = Facts::new(target, via, protocol);
+        facts.client = Some(self.client.ip());
+        if let Some(Diversion { interface, original, .. }) = &self.diversion {
+            (facts.interface, facts.server) = (Some(interface.clone()), Some(original.ip()));
+        }
+        facts
+    }
+
+    /// Puts it under `decision`, and logs that. Fails if the decision is to block it.
+    pub fn adopt(&self, decision: Decision) -> Result<&Decision, Error> {
+        let decision = self.decision.get_or_init(|| decision);
+        let (line, is_blocked) = (&decision.line, decision.line.treatment == Treatment::Block);
+        if decision.settings.has_lines() {
+            self.logs().metrics.count_decision(&line.treatment.to_string());
+            self.note(
+                &format!("classified.{}", line.treatment),
+                Some(line.to_string()),
+                is_blocked,
+            )?;
+        }
+        if is_blocked { Err(Reason::Forbidden.into()) } else { Ok(decision) }
+    }
+
+    /// [Adopts](Self::adopt) `decision` for a connection that is no link. A link's client checks the bundle's
+    /// date itself, and only a link can be paired.
+    pub fn adopt_unlinked(&self, decision: Decision) -> Result<&Decision, Error> {
+        if self.aim_at(&decision.facts.target) {
+            Err(Reason::OnlyPaired.into())
+        } else if self.latest().manifest.expires <= Timestamp::now() {
+            Err(Reason::ManifestRefused.into())
+        } else {
+            self.adopt(decision)
+        }
+    }
+
+    /// The decision that it has adopted.
+    pub fn decision(&self) -> Option<&Decision> {
+        self.decision.get()
+    }
+
+    /// Logs that the firewall has sent it down the path that its line is not for, and gives the error for that.
+    pub fn refuse_path(&self) -> Error {
+        let cause = "the firewall is older than the classifier; load `bb-mbox nft` again";
+        _ = self.note("ended.wrong_path", Some(cause.into()), true);
+        Reason::Forbidden.into()
+    }
+
+    /// Records that it has reached its server at `address`, and is seen in `mode`.
+    pub fn establish(&self, address: SocketAddr, mode: String) {
+        self.logs().metrics.count_connection(&mode);
+        self.server.get_or_init(|| Server { address, mode });
+        // Many rules are idle for such a client, so the operator must hear of it, once.
+        let (home_net, client) = (self.inspector().rules.home_net(), self.client.ip());
+        if home_net.is_some_and(|home_net| !home_net.contains(client))
+            && self.live.is_new_outsider(client)
+        {
+            tracing::warn!(
+                "{client} is outside HOME_NET, so the rules for home do not apply to it"
+            );
+            _ = self.note("outside_home_net", None, false);
+        }
+    }
+
+    /// Its server's address, once it is [established](Self::establish).
+    pub fn server(&self) -> Option<SocketAddr> {
+        self.server.get().map(|server| server.address)
+    }
+
+    /// Fails if a link has been offered bundles that `latest` has replaced.
+    pub fn check_offer(&self, latest: &Settings) -> Result<(), Reason> {
+        if latest.manifest == self.settings.manifest { Ok(()) } else { Err(Reason::RulesChanged) }
+    }
+
+    /// Puts a link under the bundle that its client has chosen, if new connections may still have that.
+    pub fn bind(&self, generation: Generation) -> Result<(), Reason> {
+        let Binding { settings, deadline, .. } = self.binding_for(generation);
+        self.check_offer(settings)?;
+        if settings.bundle(generation).0 != self.settings.bundle(generation).0 {
+            return Err(Reason::RulesChanged);
+        }
+        deadline.check(true)
+    }
+
+    /// The rules that it is under.
+    pub fn inspector(&self) -> &Inspector {
+        let Binding { settings, generation, .. } = self.binding();
+        settings.bundle(*generation).1
+    }
+
+    /// How long its rules have left. It is zero once their time is over.
+    pub fn rules_remaining(&self) -> Duration {
+        self.binding().deadline.remaining()
+    }
+
+    /// Whether it must have ended by `ahead` from now, as its rules' time is long over.
+    pub fn is_overdue(&self, ahead: Duration) -> bool {
+        self.binding().deadline.is_drained(ahead)
+    }
+
+    /// Ready once a reload has replaced the settings that it is under.
+    pub async fn replaced(&self) {
+        self.live.replaced(&self.binding().settings).await;
+    }
+
+    /// See [`Deadline::check`].
+    pub(crate) fn check_deadline(&self, starts_exchange: bool) -> Result<(), Reason> {
+        self.binding().deadline.check(starts_exchange)
+    }
+
+    /// Logs `findings`, tells the classifier of each alert, and returns the first reason to end the connection.
+    pub(crate) fn record(
+        &self,
+        eve: &FlowLogContext,
+        rules: &[Rule],
+        findings: impl IntoIterator<Item = (Direction, Finding)>,
+    ) -> Result<(), Error> {
+        let mut verdict = Ok(());
+        for (direction, finding) in findings {
+            verdict = verdict.and(self.inspector().logs.record(eve, rules, [(direction, finding)]));
+            if let Finding::Alert { rule, .. } = finding {
+                let rule = RuleId(rules[rule].gid, rules[rule].sid);
+                verdict = verdict.and(self.reclassify(Trigger::Alert(rule)));
+            }
+        }
+        verdict
+    }
+
+    /// Tells the classifier of a result of analysis. Fails if a new connection would now be seen otherwise.
+    pub fn reclassify(&self, trigger: Trigger) -> Result<(), Error> {
+        let latest = self.latest();
+        let Some(decision) = self.decision().filter(|_| latest.classifier.reacts_to(&trigger))
+        else {
+            return Ok(());
+        };
+        if latest.marks.set(trigger, &decision.facts, Instant::now()) {
+            self.note("results_forgotten", None, false)?;
+        }
+        let line = latest.classify(&decision.facts);
+        if line.acts_as(&decision.line) {
+            return Ok(());
+        }
+        self.note(&format!("reclassified.{}", line.treatment), Some(line.to_string()), true)?;
+        Err(Reason::Reclassified.into())
+    }
+
+    /// Logs that a function could not take its traffic. Fails unless the function `may_be_skipped`.
+    pub fn report_function_failure(
+        &self,
+        function: &str,
+        may_be_skipped: bool,
+        cause: &str,
+    ) -> Result<(), Error> {
+        self.note_function_failure(function, may_be_skipped, cause)?;
+        if may_be_skipped { Ok(()) } else { Err(Reason::FunctionFailed.into()) }
+    }
+
+    /// Logs that a function could not take a message, which goes on without it if the function `is_skipped`.
+    pub fn note_function_failure(
+        &self,
+        function: &str,
+        is_skipped: bool,
+        cause: &str,
+    ) -> Result<(), Error> {
+        let name = if is_skipped { "function_skipped" } else { "function_failed" };
+        self.logs().metrics.count_function_failure(function);
+        self.note(&format!("{name}.{function}"), Some(cause.into()), !is_skipped)
+    }
+
+    /// Logs its end, if `outcome` is more than a peer going away.
+    pub fn conclude(&self, outcome: Result<(), Error>) {
+        match outcome {
+            Ok(()) | Err(Error::Cut | Error::Ended(Reason::PeerLost | Reason::Dismissed)) => {}
+            Err(Error::Aborted(Reason::PeerLost | Reason::Dismissed)) => {}
+            // The client connects again at once, and is offered the new rules.
+            Err(Error::Aborted(Reason::RulesChanged)) if self.server.get().is_none() => {}
+            Err(Error::Aborted(reason @ Reason::OldClient)) => {
+                self.live.refuse(self.client, "old_client", &reason);
+            }
+            Err(Error::Blocked(_)) => self.logs().metrics.count_end("blocked"),
+            // Their decisions are in the log.
+            Err(Error::Aborted(reason @ (Reason::Forbidden | Reason::Reclassified))) => {
+                self.logs().metrics.count_end(reason.name());
+            }
+            Err(Error::NoLink(cause)) => {
+                if self.logs().metrics.count_refusal("no_link") {
+                    tracing::info!(
+                        "{} made no link ({cause}); clients connect through bb-proxy",
+                        self.client
+                    );
+                }
+            }
+            Err(error) => self.log_failure(&error),
+        }
+    }
+
+    /// Logs what happened to the connection. If that fails, the connection must not go on.
+    pub fn note(&self, name: &str, reason: Option<String>, is_ended: bool) -> Result<(), Error> {
+        let mut eve = self.log_context();
+        eve.labels.extend(reason.map(|reason| ("blindbox_reason", reason)));
+        self.logs().note(&eve, Direction::ToServer, name, is_ended)
+    }
+
+    /// Where its events go.
+    pub fn logs(&self) -> &Logs {
+        &self.settings.inspector.logs
+    }
+
+    /// What each of its events says of it.
+    pub fn log_context(&self) -> FlowLogContext {
+        let (target, server) = (self.target.get(), self.server.get());
+        let facts = self.decision.get().map(|decision| &decision.facts);
+        let original = self.diversion.as_ref().map(|diversion| diversion.original);
+        let mut unreached = original.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+        unreached.set_port(target.map_or(unreached.port(), Target::port));
+        unreached.set_ip(facts.and_then(|facts| facts.server).unwrap_or(unreached.ip()));
+        let host = target.map(|target| ("blindbox_host", target.host().to_owned()));
+        let mode = server.map(|server| ("blindbox_mode", server.mode.clone()));
+        FlowLogContext {
+            flow_id: self.flow_id,
+            flow: Flow {
+                client: self.client,
+                server: server.map_or(unreached, |server| server.address),
+                is_admitted: self.is_admitted,
+            },
+            carrier: facts.and_then(|facts| match facts.protocol {
+                _ if self.diversion.as_ref().is_some_and(|diversion| diversion.is_quic) => {
+                    Some("quic")
+                }
+                Protocol::Tls => Some("tls"),
+                Protocol::Http => Some("http"),
+                Protocol::Ssh => Some("ssh"),
+                Protocol::Esp => Some("esp"),
+                _ => None,
+            }),
+            labels: host.into_iter().chain(mode).collect(),
+        }
+    }
+
+    fn binding(&self) -> &Binding {
+        self.binding_for(Generation::Current)
+    }
+
+    /// `generation` counts only at the first call.
+    fn binding_for(&self, generation: Generation) -> &Binding {
+        self.binding.get_or_init(|| {
+            let (settings, deadline) = self.live.bind(generation);
+            Binding { settings, generation, deadline }
+        })
+    }
+
+    fn log_failure(&self, error: &Error) {
+        let target = self.target.get().map_or("no server yet".into(), Target::to_string);
+        tracing::warn!("{} to {target}: {error}", self.client);
+        let reason = error.reason().name();
+        self.logs().metrics.count_end(reason);
+        _ = self.note(&format!("ended.{reason}"), None, true);
+    }
+}

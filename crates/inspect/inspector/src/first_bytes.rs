@@ -1,0 +1,162 @@
+//! What a client says first.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bb_address::Target;
+use bb_classifier::{Facts, Protocol};
+use bb_decrypt::ssh;
+use bb_decrypt::tls::{Handshake, Hello, Message};
+use bb_engine::fingerprint;
+use bb_fields::limits::{MAX_HEAD_LEN, MAX_HEADERS};
+use bb_https::Reason;
+use bb_manifest::Direction;
+use http::uri::Authority;
+
+/// A client that says nothing for this long, or stops in its first line, may be waiting for the server.
+pub const SILENCE: Duration = Duration::from_millis(500);
+
+/// What a connection starts as.
+#[allow(missing_docs, reason = "each is that protocol")]
+pub enum FirstBytes {
+    Tls(Box<Hello>),
+    Http(Head),
+    Ssh,
+    Other,
+}
+
+/// The head of an HTTP/1 request.
+pub struct Head {
+    /// Its method.
+    pub method: String,
+    /// Its request target.
+    pub target: String,
+    host: Option<String>,
+    /// Its length in bytes.
+    pub len: usize,
+}
+
+/// Tells a connection's protocol from its client's first bytes, as they come.
+#[derive(Default)]
+pub struct Sniffer {
+    handshake: Handshake,
+    seen: usize,
+}
+
+/// What a client's bytes show so far.
+pub enum Sniffed {
+    /// They are enough to tell.
+    Known(FirstBytes),
+    /// More must come.
+    Unfinished,
+    /// If no more comes for a while, it is another protocol.
+    Doubtful,
+}
+
+impl FirstBytes {
+    /// The protocol, as the classifier names it.
+    pub fn protocol(&self) -> Protocol {
+        match self {
+            Self::Tls(_) => Protocol::Tls,
+            Self::Http(_) => Protocol::Http,
+            Self::Ssh => Protocol::Ssh,
+            Self::Other => Protocol::Other,
+        }
+    }
+
+    /// Adds to `facts` what a TLS client's hello says.
+    pub fn add_to(&self, facts: &mut Facts) {
+        if let Self::Tls(hello) = self {
+            learn_from_hello(facts, hello);
+        }
+    }
+
+    /// The server that it names. An address in a name's place proves nothing of where it goes.
+    pub fn named(&self, port: u16) -> Result<Option<Target>, Reason> {
+        let named = match self {
+            Self::Tls(hello) if hello.server_name.is_some() => {
+                Some(server_of(hello, port).ok_or(Reason::Protocol)?)
+            }
+            Self::Http(Head { host: Some(host), .. }) => {
+                host.parse().ok().and_then(|host: Authority| Target::new(host.host(), port).ok())
+            }
+            _ => None,
+        };
+        Ok(named.filter(|named| named.host().parse::<IpAddr>().is_err()))
+    }
+}
+
+impl Sniffer {
+    /// Looks at `start`, which is all that has come so far.
+    pub fn look(&mut self, start: &[u8]) -> Result<Sniffed, Reason> {
+        match start {
+            [] => Ok(Sniffed::Unfinished),
+            [first, ..] if Handshake::starts_with(*first) => self.hello(start),
+            _ if start.starts_with(ssh::GREETING) => Ok(Sniffed::Known(FirstBytes::Ssh)),
+            _ if ssh::GREETING.starts_with(start) => Ok(Sniffed::Unfinished),
+            _ => head(start),
+        }
+    }
+
+    fn hello(&mut self, start: &[u8]) -> Result<Sniffed, Reason> {
+        let (mut messages, seen) = (Vec::new(), std::mem::replace(&mut self.seen, start.len()));
+        self.handshake
+            .read(Direction::ToServer, &start[seen..], &mut messages)
+            .map_err(|_| Reason::Protocol)?;
+        match messages.into_iter().next() {
+            Some(Message::Hello(hello)) if !hello.is_servers => {
+                Ok(Sniffed::Known(FirstBytes::Tls(hello)))
+            }
+            Some(_) => Err(Reason::Protocol),
+            None => Ok(Sniffed::Unfinished),
+        }
+    }
+}
+
+fn head(start: &[u8]) -> Result<Sniffed, Reason> {
+    let mut slots = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut slots);
+    let parsed = request.parse(&start[..start.len().min(MAX_HEAD_LEN)]);
+    let has_line = request.version.is_some();
+    match parsed {
+        Ok(httparse::Status::Complete(len)) => {
+            let host =
+                request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
+            Ok(Sniffed::Known(FirstBytes::Http(Head {
+                method: request.method.unwrap_or_default().into(),
+                target: request.path.unwrap_or_default().into(),
+                host: host.map(|host| String::from_utf8_lossy(host.value).into()),
+                len,
+            })))
+        }
+        Ok(_) if start.len() >= MAX_HEAD_LEN => Err(Reason::Protocol),
+        Ok(_) if has_line || may_be_request(start) => Ok(Sniffed::Unfinished),
+        Ok(_) => Ok(Sniffed::Doubtful),
+        // Some servers would take this for HTTP, or for a hello in the form of SSL 2.
+        Err(_) if has_line || matches!(start, [0x80..=0xff, _, 1, 3, ..]) => Err(Reason::Protocol),
+        Err(_) => Ok(Sniffed::Known(FirstBytes::Other)),
+    }
+}
+
+/// Then a pause must not get it taken for another protocol.
+fn may_be_request(start: &[u8]) -> bool {
+    let start = start.trim_ascii_start();
+    let methods = ["GET ", "HEAD ", "POST ", "PUT ", "DELETE ", "OPTIONS ", "PATCH ", "CONNECT "];
+    methods.iter().any(|method| method.bytes().zip(start).all(|(own, &given)| own == given))
+}
+
+/// The host that a client's hello asks for, if that is a valid name.
+pub fn server_of(hello: &Hello, port: u16) -> Option<Target> {
+    Target::new(str::from_utf8(hello.server_name.as_ref()?).ok()?, port).ok()
+}
+
+/// Adds what a client's hello says to `facts`.
+pub fn learn_from_hello(facts: &mut Facts, hello: &Hello) {
+    facts.protocols = texts(&hello.protocols);
+    facts.has_ech = hello.has_encrypted_hello();
+    (facts.ja3, facts.ja4) = (Some(fingerprint::ja3(hello).1), Some(fingerprint::ja4(hello)));
+}
+
+pub fn texts(names: &[impl AsRef<[u8]>]) -> Vec<String> {
+    names.iter().map(|name| String::from_utf8_lossy(name.as_ref()).into()).collect()
+}

@@ -1,0 +1,125 @@
+use std::sync::Arc;
+
+use bb_address::Target;
+use bb_asks::Reply;
+use bb_https::{Blame, Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_manifest::{Direction, Hit, Step};
+
+use crate::analysis::Analysis;
+use crate::checks::{HeadCheck, NameCheck};
+use crate::mirroring::Mirroring;
+use crate::plan::{Plan, Reach, Scrutiny};
+use crate::rules::Rules;
+use crate::{Connection, Decision, Tap};
+
+/// All that looks at one connection's bytes before they pass, in the order that it looks.
+#[derive(Default)]
+pub struct Inspection {
+    name_check: Option<NameCheck>,
+    head_check: Option<HeadCheck>,
+    /// They come before the rules, so that they are shown what is blocked too.
+    taps: Vec<Mirroring>,
+    pub(crate) analysis: Option<Analysis>,
+    pub(crate) rules: Option<Rules>,
+}
+
+impl Inspection {
+    /// Inspects bytes as they are on the wire. With a `name`, they must be TLS for that server.
+    ///
+    /// The first call for a bundle can take a while, as it indexes the rules for plaintext.
+    pub fn new(
+        connection: &Arc<Connection>,
+        decision: &Decision,
+        name: Option<Target>,
+    ) -> Result<Self, Reason> {
+        let plan = Plan::of(decision);
+        let tap = decision.tap().filter(|_| plan.is_tapped);
+        Ok(Self {
+            name_check: name.map(NameCheck::new),
+            head_check: plan.checks_head.then(HeadCheck::default),
+            taps: Vec::from_iter(tap.map(|tap| Mirroring::new(connection, tap))),
+            analysis: plan.analysis.map(|scrutiny| Analysis::new(connection, decision, scrutiny)),
+            rules: plan.rules.map(|reach| Rules::new(connection, reach)).transpose()?,
+        })
+    }
+
+    /// Inspects the plaintext of a split connection, and copies it to `taps`. `handshake` is the
+    /// inspection of its TLS handshake, if it had one.
+    pub fn of_plaintext(
+        connection: &Arc<Connection>,
+        decision: &Decision,
+        handshake: Option<Self>,
+        taps: impl IntoIterator<Item = Arc<dyn Tap>>,
+    ) -> Result<Self, Reason> {
+        let analysis = (handshake.and_then(|handshake| handshake.analysis))
+            .unwrap_or_else(|| Analysis::new(connection, decision, Scrutiny::Metadata));
+        Ok(Self {
+            taps: taps.into_iter().map(|tap| Mirroring::new(connection, &tap)).collect(),
+            analysis: Some(analysis),
+            rules: decision
+                .runs_rules()
+                .then(|| Rules::new(connection, Reach::Anything))
+                .transpose()?,
+            ..Self::default()
+        })
+    }
+
+    /// Inspects the gateway's own handshake with the server of a split connection, which has succeeded.
+    pub fn inspect_server_handshake(
+        &mut self,
+        version: u16,
+        protocol: Option<&[u8]>,
+        certificates: &[u8],
+    ) -> Result<(), Error> {
+        self.analysis
+            .iter_mut()
+            .try_for_each(|analysis| analysis.open(version, protocol, certificates))?;
+        self.rules.iter_mut().try_for_each(|rules| rules.inspect_certificates(certificates))
+    }
+
+    /// The taps that it writes to. A relay waits for their [room](Tap::room) before it reads more.
+    pub fn taps(&self) -> Vec<Arc<dyn Tap>> {
+        self.taps.iter().map(|mirroring| mirroring.tap.clone()).collect()
+    }
+
+    /// Shows a direction's next bytes to all but the rules.
+    pub(crate) fn observe_bytes(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        ends: bool,
+    ) -> Result<(), Error> {
+        self.name_check.iter_mut().try_for_each(|check| check.carry(direction, bytes))?;
+        self.head_check.iter_mut().try_for_each(|check| check.carry(direction, bytes))?;
+        self.taps.iter_mut().try_for_each(|tap| tap.carry(direction, bytes, ends))?;
+        self.analysis.iter_mut().try_for_each(|analysis| analysis.carry(direction, bytes, ends))
+    }
+}
+
+/// A client tags its traffic whatever its line says. Where that line is not `blind`, every batch passes.
+impl Judge for Inspection {
+    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+        self.observe_bytes(direction, bytes, ends)?;
+        self.rules.iter_mut().try_for_each(|rules| rules.carry(direction, bytes, ends))
+    }
+
+    fn unlock(&mut self, _: TrafficKeys) {}
+
+    fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
+
+    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
+        Ok(Ruling::PASS)
+    }
+
+    fn hear(&mut self, _: Direction, _: Reply) -> Result<Ruling, Error> {
+        Ok(Ruling::default())
+    }
+
+    fn cut(&mut self) {
+        self.rules.iter_mut().for_each(Rules::cut);
+    }
+
+    fn blame(&self) -> Blame {
+        self.rules.as_ref().map(Rules::blame).unwrap_or_default()
+    }
+}

@@ -1,0 +1,85 @@
+use std::sync::Arc;
+
+use bb_asks::Reply;
+use bb_blind_engine::RuleIndex;
+use bb_engine::{Enforcement, IndexError};
+use bb_files::EventLog;
+use bb_https::{Middlebox, Ruling};
+use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
+use bb_ruleset::Bundle;
+
+use crate::Logs;
+
+/// The protocol's side of a bundle, if it is in date and names `key`.
+pub fn middlebox(
+    bundle: &Bundle,
+    key: &SecretKey<bb_manifest::Middlebox>,
+    now: Timestamp,
+) -> Result<Middlebox, ManifestError> {
+    let (manifest, secret) = (bundle.manifest(), bundle.secret());
+    manifest.check_use(&key.public(), now)?;
+    Ok(Middlebox::new(
+        bundle.signed_manifest().clone(),
+        manifest.clone(),
+        &secret.entries,
+        bundle.input().ok_or(ManifestError::Invalid("its table is not that of its entries"))?,
+        key,
+    ))
+}
+
+/// The rules' side of a bundle: it makes each connection's judge.
+#[derive(Clone)]
+pub struct Inspector {
+    /// The rules.
+    pub rules: Arc<RuleIndex>,
+    pub(crate) enforcement: Enforcement,
+    /// Where its findings go.
+    pub logs: Logs,
+    pub(crate) watcher: Option<Arc<dyn Watcher>>,
+}
+
+/// An observer of all that a middlebox learns of blind connections.
+#[allow(unused_variables, reason = "by default it looks away")]
+pub trait Watcher: Send + Sync {
+    /// A step, and its hits.
+    fn observe(&self, direction: Direction, step: Step, hits: &[Hit]);
+
+    /// The end of a batch's steps.
+    fn end_batch(&self, direction: Direction) {}
+
+    /// What the middlebox does next.
+    fn rule(&self, direction: Direction, ruling: &Ruling) {}
+
+    /// The reply to the oldest open question.
+    fn hear(&self, direction: Direction, reply: &Reply) {}
+
+    /// That it has the traffic keys, under Protocol III.
+    fn unlock(&self) {}
+}
+
+impl Inspector {
+    /// Indexes the rules of `bundle`.
+    pub fn new(
+        bundle: &Bundle,
+        enforcement: Enforcement,
+        log: EventLog,
+    ) -> Result<Self, IndexError> {
+        Ok(Self::of(RuleIndex::new(bundle)?, enforcement, Logs::new(log)))
+    }
+
+    /// An inspector for rules that are indexed already.
+    pub fn of(rules: RuleIndex, enforcement: Enforcement, logs: Logs) -> Self {
+        Self { rules: rules.into(), enforcement, logs, watcher: None }
+    }
+
+    /// Shows `watcher` the connections that it judges.
+    pub fn watch(mut self, watcher: impl Watcher + 'static) -> Self {
+        self.watcher = Some(Arc::new(watcher));
+        self
+    }
+
+    /// Whether it blocks just what `other` does.
+    pub fn blocks_like(&self, other: &Self) -> bool {
+        self.rules.blocks_like(&other.rules, self.enforcement)
+    }
+}

@@ -1,0 +1,103 @@
+use std::fmt::Display;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bb_engine::{Finding, Flow, FlowLogContext};
+use bb_files::EventLog;
+use bb_https::{Block, BlockCause, Error, Reason};
+use bb_manifest::Direction;
+use bb_rule::Rule;
+
+use crate::Metrics;
+
+/// Where findings go, and the clock that dates them. Clones share them.
+#[derive(Clone)]
+pub struct Logs {
+    /// The log of EVE JSON.
+    pub eve: EventLog,
+    /// A log that gets each alert as a line of Snort's `fast.log`.
+    pub fast: Option<EventLog>,
+    /// The system's clock, or a capture's.
+    pub clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
+    /// Counts what is logged.
+    pub metrics: Metrics,
+}
+
+impl Logs {
+    /// EVE alone, by the system's clock.
+    pub fn new(eve: EventLog) -> Self {
+        Self { eve, fast: None, clock: Arc::new(SystemTime::now), metrics: Metrics::default() }
+    }
+
+    /// The clock's time.
+    pub fn now(&self) -> SystemTime {
+        (self.clock)()
+    }
+
+    /// Logs all `findings`, and returns the first reason to end the connection.
+    pub fn record(
+        &self,
+        eve: &FlowLogContext,
+        rules: &[Rule],
+        findings: impl IntoIterator<Item = (Direction, Finding)>,
+    ) -> Result<(), Error> {
+        let mut verdict = Ok(());
+        for (direction, finding) in findings {
+            let (event, alert) = eve.lines(self.now(), direction, finding, rules);
+            let cause = if alert.is_some() { BlockCause::Rule } else { BlockCause::Undecided };
+            if alert.is_some() {
+                self.metrics.count_alert(finding.blocks());
+            }
+            // The EVE log decides whether traffic passes; this one only reports its own failure.
+            self.fast.iter().zip(alert).for_each(|(log, line)| _ = log.write(line));
+            let logged = self.write(event);
+            let block = Error::Blocked(Block::new(cause, eve.flow_id));
+            verdict = verdict.and(if finding.blocks() { Err(block) } else { logged });
+        }
+        verdict
+    }
+
+    /// Logs what happened to a connection, as an anomaly called `name`.
+    pub fn note(
+        &self,
+        eve: &FlowLogContext,
+        direction: Direction,
+        name: &str,
+        is_ended: bool,
+    ) -> Result<(), Error> {
+        self.write(eve.anomaly(self.now(), direction, name, is_ended))
+    }
+
+    /// Logs that a session stays encrypted, with one word for the cause and then the whole of it.
+    pub fn note_sealed(
+        &self,
+        eve: &FlowLogContext,
+        name: &str,
+        cause: &dyn Display,
+        is_ended: bool,
+    ) -> Result<(), Error> {
+        let mut eve = eve.clone();
+        eve.labels.push(("blindbox_reason", cause.to_string()));
+        self.note(&eve, Direction::ToServer, &format!("undecided.{name}"), is_ended)
+    }
+
+    /// Whether the EVE log takes events. After a failure this tries it, with one that marks the gap.
+    pub fn is_writable(&self) -> bool {
+        if self.eve.failure().is_none() {
+            return true;
+        }
+        let nobody = (Ipv4Addr::UNSPECIFIED, 0).into();
+        let flow = Flow::new(nobody, nobody);
+        let eve = FlowLogContext::new(0, flow);
+        self.eve.write(eve.anomaly(self.now(), Direction::ToServer, "log_resumed", false)).is_ok()
+    }
+
+    /// What can't be logged doesn't pass.
+    pub(crate) fn write(&self, event: String) -> Result<(), Error> {
+        self.eve.write(event).map_err(|_| {
+            self.metrics.count_log_failure();
+            Reason::Storage.into()
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! How a connection whose TLS stays closed, or that has none, is seen.
+
+use bb_classifier::{Protocol, Treatment, Via};
+
+use crate::Decision;
+
+/// What looks at a connection's bytes as they are on the wire.
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    /// Whether its first bytes must be HTTP. On a link, `protocol=http` is just the client's word.
+    pub checks_head: bool,
+    /// Whether its line's tap gets a copy.
+    pub is_tapped: bool,
+    pub analysis: Option<Scrutiny>,
+    pub rules: Option<Reach>,
+}
+
+/// What a connection's `tls` and `flow` events are made from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scrutiny {
+    /// The number of its bytes.
+    Counting,
+    /// Its handshake, its sizes and its timing.
+    Metadata,
+}
+
+/// What the rules are shown.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// Plaintext.
+    Anything,
+    /// Plaintext that must be HTTP. Otherwise a client could carry its own TLS there, past all tags.
+    HttpOnly,
+    /// TLS, as far as it is in the clear.
+    ClearPartOfTls,
+    /// The TLS handshake, for the rules on handshakes alone, as the others will have the plaintext.
+    Handshake,
+}
+
+impl Plan {
+    pub fn of(decision: &Decision) -> Self {
+        let (treatment, protocol) = (decision.line.treatment, decision.facts.protocol);
+        let checks_head = (decision.facts.via, protocol) == (Via::Link, Protocol::Http)
+            && treatment != Treatment::Blind;
+        let only_rules = |reach| Self { rules: Some(reach), ..Self::default() };
+        let rules = match (treatment, protocol) {
+            (Treatment::Pass, _) => {
+                return Self { checks_head, analysis: Some(Scrutiny::Counting), ..Self::default() };
+            }
+            (Treatment::SharedKeys | Treatment::Split, Protocol::Tls) | (_, Protocol::Quic) => {
+                Some(Reach::Handshake)
+            }
+            (_, Protocol::Tls) => Some(Reach::ClearPartOfTls),
+            _ if decision.passes_as_other_protocol() => return only_rules(Reach::Anything),
+            (Treatment::Blind, _) => return only_rules(Reach::HttpOnly),
+            // SSH's version lines and offers are in the clear.
+            _ if protocol.is_encrypted() && protocol != Protocol::Ssh => None,
+            _ => Some(Reach::Anything),
+        };
+        Self {
+            checks_head,
+            is_tapped: matches!(treatment, Treatment::Metadata | Treatment::SharedKeys),
+            analysis: Some(Scrutiny::Metadata),
+            rules: rules.filter(|_| decision.runs_rules()),
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The flows of one queue, within their budgets.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use bb_address::network_of;
+use bb_decrypt::quic::{Header, Kind};
+use bb_decrypt::{Packet, Subject};
+use bb_inspector::Policy;
+use bb_manifest::Direction;
+use foldhash::HashMap;
+
+use crate::action::Outbox;
+use crate::asking::Asks;
+use crate::flow::{Flow, Standing};
+use crate::limits;
+use crate::routes::Routes;
+
+/// Names a flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub(crate) client: SocketAddr,
+    pub(crate) server: SocketAddr,
+    pub(crate) is_tcp: bool,
+    /// The hosts of the tunnel that it is in.
+    pub(crate) within: Option<[IpAddr; 2]>,
+    /// Tells apart the QUIC connections that began on the same addresses.
+    pub(crate) serial: u64,
+}
+
+/// The clients' interface that a packet comes from, or `None` for the outside.
+pub type Origin = Option<Arc<str>>;
+
+pub struct Entry {
+    pub flow: Box<dyn Flow>,
+    /// That of its client's packets.
+    pub origin: Origin,
+    /// The flow that carries its signals: itself, or its outermost tunnel.
+    pub root: Key,
+    pub tunnels: usize,
+    pub asks: Asks,
+    pub signal_allowance: usize,
+    /// Of its last packet, or of its end.
+    pub last: Instant,
+    standing: Standing,
+    cost: usize,
+}
+
+#[derive(Default)]
+pub struct Table {
+    entries: HashMap<Key, Entry>,
+    pub routes: Routes,
+    /// Each client's flows that are not over.
+    counts: HashMap<IpAddr, usize>,
+    /// Flows that could give way when they were added here, the oldest first.
+    expendable: VecDeque<Key>,
+    waiting: BTreeSet<(Subject, Key)>,
+    busy: BTreeSet<Key>,
+    cost: usize,
+}
+
+impl Key {
+    /// That of a packet, if its sender is the client.
+    pub(crate) fn of(packet: &Packet<'_>, within: Option<[IpAddr; 2]>) -> Option<Self> {
+        let [client, server] = packet.ends()?;
+        Some(Self { client, server, is_tcp: matches!(packet, Packet::Tcp(_)), within, serial: 0 })
+    }
+
+    /// Its addresses alone.
+    pub(crate) fn ends(self) -> Self {
+        Self { serial: 0, ..self }
+    }
+
+    pub(crate) fn reverse(self) -> Self {
+        Self { client: self.server, server: self.client, ..self }
+    }
+}
+
+impl Entry {
+    pub fn new(
+        flow: Box<dyn Flow>,
+        origin: Origin,
+        root: Key,
+        tunnels: usize,
+        now: Instant,
+    ) -> Self {
+        let (asks, signal_allowance) = (Asks::default(), limits::SIGNAL_ALLOWANCE);
+        Self {
+            flow,
+            origin,
+            root,
+            tunnels,
+            asks,
+            signal_allowance,
+            last: now,
+            standing: Standing::Opening,
+            cost: 0,
+        }
+    }
+}
+
+impl Table {
+    pub fn get(&mut self, key: &Key) -> Option<&mut Entry> {
+        self.entries.get_mut(key)
+    }
+
+    /// A packet's flow and direction. It is `Err` if the packet comes from the wrong side.
+    pub fn find(&self, key: Key, origin: &Origin) -> Option<Result<(Key, Direction), ()>> {
+        let check = |key, direction| {
+            let is_clients = self.entries.get(&key)?.origin == *origin;
+            Some(
+                (is_clients == (direction == Direction::ToServer))
+                    .then_some((key, direction))
+                    .ok_or(()),
+            )
+        };
+        check(key, Direction::ToServer).or_else(|| check(key.reverse(), Direction::ToClient))
+    }
+
+    /// The same for a QUIC packet. A signal has no header.
+    pub fn find_quic(
+        &self,
+        ends: Key,
+        header: Option<Header<'_>>,
+        origin: &Origin,
+    ) -> Option<Result<(Key, Direction), ()>> {
+        let by_ends = self.routes.by_ends(ends);
+        let (key, direction) = header.map_or(by_ends, |header| {
+            let owns = |(key, direction): &(Key, Direction)| {
+                self.entries.get(key).is_some_and(|entry| entry.flow.owns(*direction, &header))
+            };
+            let is_new = |(_, direction): &(Key, Direction)| {
+                header.kind == Kind::Initial && *direction == Direction::ToServer
+            };
+            let by_id = || {
+                self.routes.by_id(ends.server, &header).filter(|(key, _)| key.within == ends.within)
+            };
+            by_ends.filter(owns).or_else(by_id).or(by_ends.filter(|found| !is_new(found)))
+        })?;
+        // A client may move to another of the clients' interfaces.
+        let is_right = if direction == Direction::ToServer {
+            origin.is_some()
+        } else {
+            self.entries.get(&key)?.origin != *origin
+        };
+        Some(is_right.then_some((key, direction)).ok_or(()))
+    }
+
+    pub fn waiting_for(&self, subject: Subject) -> Vec<Key> {
+        let lowest = SocketAddr::from(([0; 4], 0));
+        let first = Key { client: lowest, server: lowest, is_tcp: false, within: None, serial: 0 };
+        self.waiting
+            .range((subject, first)..)
+            .take_while(|(each, _)| *each == subject)
+            .map(|&(_, key)| key)
+            .collect()
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.entries.keys().copied().collect()
+    }
+
+    pub fn busy(&self) -> Vec<Key> {
+        self.busy.iter().copied().collect()
+    }
+
+    pub fn is_short_of_memory(&self) -> bool {
+        self.cost > limits::MAX_KEPT_BYTES
+    }
+
+    /// Whether there is, or can be made, room for a flow of `root`'s client.
+    pub fn make_room(&mut self, root: Key, policy: &Policy, out: &mut Outbox) -> bool {
+        if self
+            .counts
+            .get(&network_of(root.client.ip()))
+            .is_some_and(|&count| count >= policy.max_connections_per_client.get())
+        {
+            return false;
+        }
+        while self.entries.len() >= policy.max_connections.get() || self.is_short_of_memory() {
+            let Some(oldest) = self.expendable.pop_front() else { return false };
+            if self.is_expendable(&oldest) {
+                self.remove(&oldest, out);
+            }
+        }
+        true
+    }
+
+    pub fn insert(&mut self, key: Key, entry: Entry) {
+        *self.counts.entry(network_of(entry.root.client.ip())).or_default() += 1;
+        self.expendable.push_back(key);
+        self.entries.insert(key, entry);
+    }
+
+    /// Brings the books up to date, after `change` has been made to a flow's asks.
+    pub fn update(&mut self, key: Key, now: Instant, change: impl FnOnce(&mut Entry)) {
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        entry.asks.subjects().for_each(|subject| _ = self.waiting.remove(&(subject, key)));
+        change(entry);
+        self.waiting.extend(entry.asks.subjects().map(|subject| (subject, key)));
+        match entry.flow.is_busy() || !entry.asks.is_empty() {
+            true => self.busy.insert(key),
+            false => self.busy.remove(&key),
+        };
+        let cost = entry.flow.cost() + entry.asks.cost();
+        self.cost = self.cost + cost - std::mem::replace(&mut entry.cost, cost);
+        if entry.standing != Standing::Over {
+            entry.standing = entry.flow.standing();
+            if entry.standing == Standing::Over {
+                entry.last = now;
+                self.expendable.push_back(key);
+                uncount(&mut self.counts, entry);
+            }
+        }
+    }
+
+    pub fn remove(&mut self, key: &Key, out: &mut Outbox) {
+        let Some(mut entry) = self.entries.remove(key) else { return };
+        entry.flow.abandon(out);
+        entry.asks.subjects().for_each(|subject| _ = self.waiting.remove(&(subject, *key)));
+        self.busy.remove(key);
+        self.routes.remove(*key);
+        self.cost -= entry.cost;
+        if entry.standing != Standing::Over {
+            uncount(&mut self.counts, &entry);
+        }
+    }
+
+    /// Forgets the flows whose time is up.
+    pub fn sweep(&mut self, policy: &Policy, out: &mut Outbox) {
+        let is_due = |entry: &Entry| {
+            let patience = match entry.standing {
+                Standing::Opening => limits::OPENING_TIMEOUT,
+                Standing::Established => policy.idle_timeout.min(entry.flow.patience()),
+                Standing::Over => limits::LINGER,
+            };
+            out.now - entry.last >= patience
+        };
+        let due = Vec::from_iter(
+            self.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(&key, _)| key),
+        );
+        due.iter().for_each(|key| self.remove(key, out));
+        let (mut expendable, mut seen) = (std::mem::take(&mut self.expendable), BTreeSet::new());
+        expendable.retain(|key| self.is_expendable(key) && seen.insert(*key));
+        self.expendable = expendable;
+    }
+
+    fn is_expendable(&self, key: &Key) -> bool {
+        self.entries
+            .get(key)
+            .is_some_and(|entry| matches!(entry.standing, Standing::Opening | Standing::Over))
+    }
+}
+
+fn uncount(counts: &mut HashMap<IpAddr, usize>, entry: &Entry) {
+    let peer = network_of(entry.root.client.ip());
+    if let Some(count) = counts.remove(&peer).filter(|&count| count > 1) {
+        counts.insert(peer, count - 1);
+    }
+}

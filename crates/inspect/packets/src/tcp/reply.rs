@@ -1,0 +1,184 @@
+//! The response that takes the place of a blocked one, in HTTP/1.1 or HTTP/2.
+
+use std::collections::BTreeSet;
+
+use bb_classifier::Reply;
+use bb_fields::Decoder;
+use bb_manifest::{Depth, Direction, MessageKind, Notice, Step};
+use bb_page::Page;
+use http::StatusCode;
+use http::header::CONNECTION;
+
+/// Requests that are remembered until they are answered.
+const MAX_UNANSWERED: usize = 256;
+
+const FRAME_HEADER_LEN: usize = 9;
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const SETTINGS: u8 = 4;
+const PUSH_PROMISE: u8 = 5;
+const GOAWAY: u8 = 7;
+const CONTINUATION: u8 = 9;
+const END_STREAM: u8 = 0x01;
+const END_HEADERS: u8 = 0x04;
+
+/// HPACK's order to empty its table, which is right whatever size the client has asked for.
+const EMPTY_TABLE: u8 = 0x20;
+
+/// Follows what the client has asked, and what it has been sent.
+pub struct Exchanges {
+    decoder: Decoder,
+    unanswered: BTreeSet<u64>,
+    /// Responses that have begun and not ended.
+    begun: BTreeSet<u64>,
+    is_http2: bool,
+    is_in_response: bool,
+    is_lost: bool,
+    frames: Frames,
+}
+
+/// Where the server's stream is among HTTP/2's frames.
+#[derive(Default)]
+struct Frames {
+    header: Vec<u8>,
+    left: usize,
+    has_begun: bool,
+    is_in_block: bool,
+}
+
+impl Default for Exchanges {
+    fn default() -> Self {
+        let (decoder, (unanswered, frames)) =
+            (Decoder::new(Depth { upload: 0, response: 0, media: 0 }), Default::default());
+        Self {
+            decoder,
+            unanswered,
+            begun: BTreeSet::new(),
+            is_http2: false,
+            is_in_response: false,
+            is_lost: false,
+            frames,
+        }
+    }
+}
+
+impl Exchanges {
+    pub fn take(&mut self, direction: Direction, text: &[u8]) {
+        let decoded = self.decoder.decode_all(direction, text, |step, _| match (step, direction) {
+            (Step::Begin(message, kind), Direction::ToServer)
+                if self.unanswered.len() < MAX_UNANSWERED =>
+            {
+                self.unanswered.insert(message);
+                self.is_http2 = kind == MessageKind::Http2;
+            }
+            (Step::Begin(message, _), Direction::ToClient) => {
+                self.begun.extend(
+                    self.unanswered.take(&message).filter(|_| self.begun.len() < MAX_UNANSWERED),
+                );
+            }
+            (Step::Notice(Notice::NotHttp | Notice::Upgraded | Notice::WebSocket), _) => {
+                self.is_lost = true
+            }
+            (Step::Piece(piece), Direction::ToClient) if piece.message.is_none() => {
+                self.is_in_response = true
+            }
+            (Step::End(message), Direction::ToClient) => {
+                self.begun.remove(&message);
+                self.is_in_response = false;
+            }
+            _ => {}
+        });
+        self.is_lost |= decoded.is_err();
+        if direction == Direction::ToClient {
+            self.frames.take(text);
+        }
+    }
+
+    /// Whether a response is under way that has begun since [`forget_responses`](Self::forget_responses).
+    pub fn has_new_response(&self) -> bool {
+        !self.begun.is_empty()
+    }
+
+    pub fn forget_responses(&mut self) {
+        self.begun.clear();
+    }
+
+    /// What to send the client, if it can take a response now.
+    pub fn answer(&self, reply: &Reply, reference: u64) -> Option<Vec<u8>> {
+        let last = self.unanswered.last().filter(|_| !self.is_lost)?;
+        let (status, headers, body) = response(reply, reference);
+        if !self.is_http2 {
+            let lines = String::from_iter(
+                headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")),
+            );
+            let text = format!("HTTP/1.1 {status}\r\n{lines}connection: close\r\n\r\n{body}");
+            return (!self.is_in_response).then(|| text.into());
+        }
+        let Frames { header, left, has_begun, is_in_block } = &self.frames;
+        (header.is_empty() && *left == 0 && !is_in_block).then_some(())?;
+        let mut block = vec![EMPTY_TABLE];
+        for (name, value) in [(":status".into(), status.as_str().into())].iter().chain(&headers) {
+            block.extend([&[0], &literal(name)[..], &literal(value)].concat());
+        }
+        let stream = |message: &u64| 2 * *message as u32 + 1;
+        let mut text = if *has_begun { Vec::new() } else { frame(SETTINGS, 0, 0, &[]) };
+        // Any of them may be the page that the user is looking at.
+        for message in self.unanswered.iter().take(4) {
+            text.extend(frame(HEADERS, END_HEADERS, stream(message), &block));
+            text.extend(frame(DATA, END_STREAM, stream(message), body.as_bytes()));
+        }
+        Some([text, frame(GOAWAY, 0, 0, &[stream(last).to_be_bytes(), [0; 4]].concat())].concat())
+    }
+}
+
+impl Frames {
+    fn take(&mut self, mut text: &[u8]) {
+        while !text.is_empty() {
+            let skipped = self.left.min(text.len());
+            let wanted = (FRAME_HEADER_LEN - self.header.len()).min(text.len() - skipped);
+            self.header.extend(&text[skipped..][..wanted]);
+            (self.left, self.has_begun, text) =
+                (self.left - skipped, true, &text[skipped + wanted..]);
+            if let [high, middle, low, kind, flags, _, _, _, _] = self.header[..] {
+                self.left = u32::from_be_bytes([0, high, middle, low]) as usize;
+                self.is_in_block = matches!(kind, HEADERS | PUSH_PROMISE | CONTINUATION)
+                    && flags & END_HEADERS == 0;
+                self.header.clear();
+            }
+        }
+    }
+}
+
+fn response(reply: &Reply, reference: u64) -> (StatusCode, Vec<(String, String)>, String) {
+    let status = if *reply == Reply::Page { StatusCode::FORBIDDEN } else { StatusCode::SEE_OTHER };
+    let cause = "A message to or from this site broke one of the network's rules. The gateway read it with the keys that you share.";
+    let mut page = Page::of_gateway(status, "Blocked by this network", cause);
+    page.paragraphs.push(format!(
+        "If this is a mistake, give the network's operator the reference {reference}."
+    ));
+    let (body, response) = (page.html(), page.to_response(true));
+    let own = response.headers().iter().filter(|(name, _)| *name != CONNECTION);
+    let mut headers = Vec::from_iter(
+        own.map(|(name, value)| (name.to_string(), value.to_str().unwrap_or_default().into())),
+    );
+    headers.push(("content-length".into(), body.len().to_string()));
+    if let Reply::Redirect(address) = reply {
+        headers.push(("location".into(), address.clone()));
+    }
+    (status, headers, body)
+}
+
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
+        .concat()
+}
+
+/// A string of less than 16 kB, with no Huffman code (RFC 7541, section 5.2).
+fn literal(text: &str) -> Vec<u8> {
+    let len = match text.len().checked_sub(127) {
+        None => vec![text.len() as u8],
+        Some(rest @ ..128) => vec![127, rest as u8],
+        Some(rest) => vec![127, rest as u8 | 128, (rest >> 7) as u8],
+    };
+    [&len, text.as_bytes()].concat()
+}

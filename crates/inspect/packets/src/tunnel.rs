@@ -1,0 +1,229 @@
+//! The ESP packets between two hosts.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use bb_classifier::{Protocol, Treatment};
+use bb_decrypt::esp::{self, Association};
+use bb_decrypt::{DecryptError, Evidence, Keys, Packet, Subject};
+use bb_https::Reason;
+use bb_inspector::Forwarded;
+use bb_key_sharing::Grant;
+use bb_key_sharing::in_band::Carrier;
+use bb_manifest::Direction;
+
+use crate::action::Outbox;
+use crate::flow::{Flow, Standing, Unkeyed};
+use crate::{Ticket, Verdict, limits};
+
+pub struct Tunnel {
+    state: State,
+    is_in_udp: bool,
+    /// By direction and index, with the time of each one's last packet.
+    associations: HashMap<(Direction, u32), (Keying, Instant)>,
+    has_opened: bool,
+    lets_others_pass: Option<bool>,
+}
+
+enum State {
+    Inspected(Box<Forwarded>),
+    Passing,
+    Blocked,
+}
+
+enum Keying {
+    /// Its first packet, and those that are held.
+    Waiting(Vec<u8>, Vec<(Ticket, Vec<u8>)>),
+    Open(Association),
+    /// Whether its packets pass, until it is asked for again.
+    Unkeyed(bool, Instant),
+}
+
+impl Tunnel {
+    pub fn new(ends: bb_engine::Flow, mut judge: Forwarded) -> Self {
+        let state = match judge.classify_as(Protocol::Esp) {
+            Ok(classified) if classified.line.treatment == Treatment::SharedKeys => {
+                State::Inspected(judge.into())
+            }
+            Ok(_) => {
+                judge.offload();
+                State::Passing
+            }
+            Err(error) => {
+                judge.fail(error);
+                State::Blocked
+            }
+        };
+        Self {
+            state,
+            is_in_udp: ends.server.port() != 0,
+            associations: HashMap::new(),
+            has_opened: false,
+            lets_others_pass: None,
+        }
+    }
+
+    fn take_esp(&mut self, id: (Direction, u32), bytes: &[u8], ticket: Ticket, out: &mut Outbox) {
+        if matches!(self.associations.get(&id), Some((Keying::Unkeyed(false, until), _)) if *until <= out.now)
+        {
+            self.associations.remove(&id);
+        }
+        if !self.associations.contains_key(&id) && !self.make_room() {
+            return out.judge(ticket, Verdict::Drop);
+        }
+        let new = || (Keying::Waiting(bytes.into(), Vec::new()), out.now);
+        let (keying, last) = self.associations.entry(id).or_insert_with(new);
+        *last = out.now;
+        match keying {
+            Keying::Waiting(_, held) if out.has_room(held.len()) => {
+                held.push((ticket, bytes.into()))
+            }
+            Keying::Open(association) => match association.open(bytes) {
+                Some(inner)
+                    if inner.opaque_protocol().is_none_or(|protocol| self.lets_pass(protocol)) =>
+                {
+                    out.opened.push_back((ticket, id.0, inner));
+                }
+                _ => out.judge(ticket, Verdict::Drop),
+            },
+            Keying::Unkeyed(true, _) => out.judge(ticket, Verdict::Accept),
+            _ => out.judge(ticket, Verdict::Drop),
+        }
+    }
+
+    /// Logs the first packet of a protocol that could hide TCP from the rules.
+    fn lets_pass(&mut self, protocol: u8) -> bool {
+        let State::Inspected(judge) = &mut self.state else { return false };
+        let cause = || {
+            Unkeyed::Failed(DecryptError::unsupported(&format!(
+                "the IP protocol {protocol} in a tunnel"
+            )))
+        };
+        *self.lets_others_pass.get_or_insert_with(|| cause().report(judge).is_ok())
+    }
+
+    /// Anyone can make up an index, so those with keys are the last to go.
+    fn make_room(&mut self) -> bool {
+        if self.associations.len() >= limits::MAX_ASSOCIATIONS {
+            let settled = self
+                .associations
+                .iter()
+                .filter(|(_, (keying, _))| !matches!(keying, Keying::Waiting(..)));
+            let quietest = settled
+                .min_by_key(|(_, (keying, last))| (matches!(keying, Keying::Open(_)), *last));
+            quietest.map(|(&id, _)| id).map(|id| self.associations.remove(&id));
+        }
+        self.waiting().count() < limits::MAX_WAITING_ASSOCIATIONS
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = ((Direction, u32), &Vec<u8>)> {
+        self.associations.iter().filter_map(|(&id, (keying, _))| match keying {
+            Keying::Waiting(first, _) => Some((id, first)),
+            _ => None,
+        })
+    }
+}
+
+impl Flow for Tunnel {
+    fn take(
+        &mut self,
+        direction: Direction,
+        packet: &Packet<'_>,
+        ticket: Ticket,
+        out: &mut Outbox,
+    ) {
+        let bytes = esp::carrier(packet).map_or(&[][..], |datagram| datagram.payload);
+        let judge = match &mut self.state {
+            State::Inspected(judge) => judge,
+            State::Passing => return out.judge(ticket, Verdict::Offload),
+            State::Blocked => return out.judge(ticket, Verdict::Drop),
+        };
+        match (judge.carry(direction, bytes, false), esp::index(bytes), bytes) {
+            (Ok(()), Some(index), _) => self.take_esp((direction, index), bytes, ticket, out),
+            // IKE, and a keep-alive (RFC 3948, section 2).
+            (Ok(()), None, [0, 0, 0, 0, ..] | [0xff]) if self.is_in_udp => {
+                out.judge(ticket, Verdict::Accept)
+            }
+            _ => out.judge(ticket, Verdict::Drop),
+        }
+    }
+
+    fn wanted(&self) -> Vec<Evidence> {
+        self.waiting().map(|(_, first)| Evidence::Esp(first.clone())).collect()
+    }
+
+    fn unlock(&mut self, subject: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
+        let Some((id, first)) =
+            self.waiting().find(|((_, index), _)| Subject::of_esp(*index) == subject)
+        else {
+            return;
+        };
+        let association = answer.and_then(|grant| {
+            let association = match &grant.keys {
+                Keys::Esp(keys) => Association::new(keys).ok(),
+                _ => None,
+            };
+            association
+                .filter(|own| own.open(first).is_some())
+                .ok_or(Unkeyed::Failed(DecryptError::WrongKeys))
+        });
+        let State::Inspected(judge) = &mut self.state else { return };
+        let keying = match association {
+            Ok(association) => {
+                judge.note_keys();
+                self.has_opened = true;
+                Keying::Open(association)
+            }
+            Err(unkeyed) => {
+                Keying::Unkeyed(unkeyed.report(judge).is_ok(), out.now + limits::LINGER)
+            }
+        };
+        if let Some((Keying::Waiting(_, held), _)) = self.associations.insert(id, (keying, out.now))
+        {
+            held.into_iter().for_each(|(ticket, bytes)| self.take_esp(id, &bytes, ticket, out));
+        }
+    }
+
+    /// A tunnel has no name.
+    fn prove(&mut self, _: Result<(), Reason>, _: &mut Outbox) {}
+
+    fn carrier(&self) -> Option<Carrier> {
+        Some(if self.is_in_udp { Carrier::Udp } else { Carrier::Esp })
+    }
+
+    fn is_uninspected(&self) -> bool {
+        matches!(self.state, State::Passing)
+            || self
+                .associations
+                .values()
+                .any(|(keying, _)| matches!(keying, Keying::Unkeyed(true, _)))
+    }
+
+    fn standing(&self) -> Standing {
+        match self.state {
+            State::Inspected(_) if self.has_opened || self.is_uninspected() => {
+                Standing::Established
+            }
+            State::Inspected(_) => Standing::Opening,
+            _ => Standing::Over,
+        }
+    }
+
+    fn cost(&self) -> usize {
+        let held = |(keying, _): &(Keying, _)| match keying {
+            Keying::Waiting(first, held) => {
+                first.len() + held.iter().map(|(_, bytes)| bytes.len()).sum::<usize>()
+            }
+            _ => 0,
+        };
+        self.associations.values().map(held).sum()
+    }
+
+    fn abandon(&mut self, out: &mut Outbox) {
+        for (keying, _) in std::mem::take(&mut self.associations).into_values() {
+            if let Keying::Waiting(_, held) = keying {
+                held.into_iter().for_each(|(ticket, _)| out.judge(ticket, Verdict::Drop));
+            }
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The signed [`Bundle`] of rules that a middlebox runs. `bb-compiler` makes one.
+//!
+//! A bundle has a public manifest, which endpoints see, and a [`Secret`] part: the rules, and how
+//! each is found in traffic that stays encrypted.
+
+mod bundle;
+mod choices;
+mod lead;
+
+pub use bundle::{
+    Bundle, BundleError, Cover, MAX_BUNDLE_LEN, Secret, is_earlier, save_over_own_kind,
+};
+pub use choices::{Choices, Grid, Pick, Picks};
+pub use lead::{Anchor, Lead, Screening, Source, Sweep, location_of};

@@ -1,0 +1,175 @@
+//! Permissions for attested middleboxes: the middlebox proves a key of its own, and keys are encrypted to that.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Instant;
+
+use aws_lc_rs::agreement::{self, PrivateKey, UnparsedPublicKey, X25519};
+use bb_manifest::{Middlebox, PublicKey, Timestamp};
+use parking_lot::Mutex;
+use zeroize::Zeroizing;
+
+use crate::abe::SharedKey;
+use crate::attestation::{Appraisal, Attester, Challenge, Identity, Pending, Quote, Rejection};
+use crate::message::encode;
+use crate::{Message, limits};
+
+/// An X25519 public key.
+pub type Point = [u8; 32];
+
+/// A key that never leaves the attested program.
+pub struct Recipient(PrivateKey, pub Point);
+
+/// The middlebox's side.
+pub struct Prover {
+    pub identity: Identity,
+    pub recipient: Recipient,
+    challenges: SyncSender<(bb_decrypt::Subject, Challenge)>,
+    /// The latest messages with quotes.
+    answers: Arc<Mutex<Answers>>,
+}
+
+type Answers = Vec<(bb_decrypt::Subject, Challenge, Vec<u8>)>;
+
+/// The agent's side.
+#[derive(Default)]
+pub struct Verifier {
+    pub appraisal: Appraisal,
+    /// By the encoding of each middlebox's key.
+    middleboxes: HashMap<Vec<u8>, (Instant, Standing)>,
+}
+
+pub enum Standing {
+    Challenged(Challenge, Pending),
+    Settled(Result<Point, Rejection>),
+}
+
+impl Recipient {
+    pub fn generate() -> Self {
+        let key = PrivateKey::generate(&X25519).expect("the system gives random bytes");
+        let point = key.compute_public_key().ok().and_then(|point| point.as_ref().try_into().ok());
+        Self(key, point.expect("an X25519 key has 32 bytes"))
+    }
+
+    /// A key that takes both `key` and the secret of this or of `other`.
+    pub fn join(&self, other: &Point, key: &SharedKey) -> Option<SharedKey> {
+        let join = |shared: &[u8]| {
+            Ok(Zeroizing::new(
+                blake3::keyed_hash(key, &[b"blindbox v1 attested", shared].concat()).into(),
+            ))
+        };
+        agreement::agree(&self.0, UnparsedPublicKey::new(&X25519, other), (), join).ok()
+    }
+}
+
+fn binding(middlebox: &PublicKey<Middlebox>, point: &Point) -> Vec<u8> {
+    encode(&("middlebox", middlebox, point))
+}
+
+impl Prover {
+    /// Quotes are slow, so a thread of its own makes them.
+    pub fn start(
+        mut attester: Box<dyn Attester>,
+        middlebox: PublicKey<Middlebox>,
+    ) -> io::Result<Self> {
+        let ((challenges, waiting), answers) =
+            (sync_channel(limits::MAX_CHALLENGES), Arc::<Mutex<Answers>>::default());
+        let prover = Self {
+            identity: attester.identity()?,
+            recipient: Recipient::generate(),
+            challenges,
+            answers: answers.clone(),
+        };
+        let point = prover.recipient.1;
+        std::thread::spawn(move || {
+            for (subject, challenge) in waiting {
+                let known = answers
+                    .lock()
+                    .iter()
+                    .find(|(_, old, _)| *old == challenge)
+                    .map(|(.., answer)| answer.clone());
+                let make = || {
+                    Some(
+                        Message::Quote(
+                            middlebox,
+                            point,
+                            attester.quote(&challenge, &binding(&middlebox, &point)).ok()?.into(),
+                        )
+                        .encode(),
+                    )
+                };
+                if let Some(answer) = known.or_else(make) {
+                    let mut answers = answers.lock();
+                    answers.insert(0, (subject, challenge, answer));
+                    answers.truncate(4 * limits::MAX_CHALLENGES);
+                }
+            }
+        });
+        Ok(prover)
+    }
+
+    pub fn take(&self, subject: bb_decrypt::Subject, challenge: &Challenge) {
+        _ = self.challenges.try_send((subject, challenge.clone()));
+    }
+
+    pub fn answer(&self, subject: bb_decrypt::Subject) -> Option<Vec<u8>> {
+        self.answers
+            .lock()
+            .iter()
+            .find(|(each, ..)| *each == subject)
+            .map(|(.., answer)| answer.clone())
+    }
+}
+
+impl Verifier {
+    /// Where a middlebox stands, whose certificate is known to be good.
+    pub fn standing(
+        &mut self,
+        middlebox: &PublicKey<Middlebox>,
+        identity: &Identity,
+        now: Instant,
+    ) -> &Standing {
+        self.middleboxes.retain(|_, (since, standing)| {
+            now - *since
+                < if matches!(standing, Standing::Settled(Ok(_))) {
+                    limits::ATTESTATION_LIFETIME
+                } else {
+                    limits::CHALLENGE_LIFETIME
+                }
+        });
+        let challenge = || match self.appraisal.challenge(identity.clone()) {
+            Ok((challenge, pending)) => (now, Standing::Challenged(challenge, pending)),
+            Err(rejection) => (now, Standing::Settled(Err(rejection))),
+        };
+        &self.middleboxes.entry(encode(middlebox)).or_insert_with(challenge).1
+    }
+
+    pub fn is_settled(&self, middlebox: &PublicKey<Middlebox>) -> bool {
+        matches!(self.middleboxes.get(&encode(middlebox)), Some((_, Standing::Settled(_))))
+    }
+
+    /// Has a middlebox prove itself again, as it may have restarted with another key.
+    pub fn forget(&mut self, middlebox: &PublicKey<Middlebox>) {
+        self.middleboxes.remove(&encode(middlebox));
+    }
+
+    pub fn take(
+        &mut self,
+        middlebox: &PublicKey<Middlebox>,
+        point: Point,
+        quote: &Quote,
+        now: (Instant, Timestamp),
+    ) {
+        let Some((_, standing)) = self.middleboxes.get_mut(&encode(middlebox)) else { return };
+        if let Standing::Challenged(_, pending) = standing {
+            match self.appraisal.verify(pending.clone(), quote, &binding(middlebox, &point), now.1)
+            {
+                // It may be an old one, or anyone's.
+                Err(Rejection::Unbound | Rejection::Invalid(_)) => {}
+                verdict => *standing = Standing::Settled(verdict.map(|_| point)),
+            }
+        }
+    }
+}

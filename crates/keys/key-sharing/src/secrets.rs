@@ -1,0 +1,161 @@
+//! The secrets that a client has logged, which answer evidence with keys.
+
+use std::collections::{HashMap, VecDeque};
+
+use bb_address::Target;
+use bb_decrypt::esp::{Association, EspKeys};
+use bb_decrypt::tls::{Logged, Sample, TrafficKeys, Verified};
+use bb_decrypt::{DecryptError, Evidence, Keys, Secret, Subject};
+use bb_manifest::Timestamp;
+
+use crate::key_log::{Content, Entry};
+use crate::{Protocol, limits};
+
+/// What a first, shallow search spends on each connection.
+const GLANCE: usize = 64 << 10;
+
+/// Logged secrets. None of them leaves: only the [`Keys`] that follow from them.
+#[derive(Default)]
+pub struct Secrets {
+    sessions: HashMap<Subject, Session>,
+    /// The oldest first.
+    order: VecDeque<(Timestamp, Subject)>,
+}
+
+#[derive(Default)]
+struct Session {
+    hosts: Vec<Target>,
+    tls: Logged,
+    /// What a handshake has shown, for when the connection is asked for again in mid-course.
+    verified: Option<TrafficKeys>,
+    ssh: Option<Secret>,
+    esp: VecDeque<(Result<EspKeys, DecryptError>, Vec<Target>)>,
+}
+
+/// A session's keys, and what is known for sure of it.
+#[non_exhaustive]
+pub struct Found {
+    /// With any MAC keys.
+    pub keys: Keys,
+    /// Its protocol.
+    pub protocol: Protocol,
+    /// The name in its verified handshake, or what its client has said of it. They have no port.
+    pub hosts: Vec<Target>,
+}
+
+impl Secrets {
+    /// Keeps an entry, and says which session it is of.
+    pub fn add(&mut self, entry: Entry, now: Timestamp) -> Subject {
+        let Entry { subject, hosts, content } = entry;
+        let session = self.sessions.entry(subject).or_insert_with(|| {
+            self.order.push_back((now, subject));
+            Session::default()
+        });
+        match content {
+            Content::Tls(slot, secret) => *slot(&mut session.tls) = Some(secret),
+            Content::Ssh(secret) => (session.ssh, session.hosts) = (Some(secret), hosts),
+            Content::Esp(keys) => {
+                session.esp.truncate(limits::MAX_CANDIDATES - 1);
+                session.esp.push_front((keys, hosts));
+            }
+        }
+        subject
+    }
+
+    /// The sessions that it knows, the newest first.
+    pub fn subjects(&self) -> impl Iterator<Item = Subject> {
+        self.order.iter().rev().map(|&(_, subject)| subject)
+    }
+
+    /// Forgets the sessions that came before `time`, and the oldest of too many.
+    pub fn forget_before(&mut self, time: Timestamp) {
+        while let Some(&(since, subject)) = self.order.front()
+            && (since < time || self.order.len() > limits::MAX_SESSIONS)
+        {
+            self.sessions.remove(&subject);
+            self.order.pop_front();
+        }
+    }
+
+    /// The keys of the session that `evidence` is of.
+    pub fn answer(&mut self, evidence: &Evidence) -> Result<Found, DecryptError> {
+        let subject = evidence.subject();
+        match evidence {
+            Evidence::Tls(proof) => self.verify(subject, |logged| proof.verify(logged)),
+            Evidence::Quic(proof) => self.verify(subject, |logged| proof.verify(logged)),
+            Evidence::RunningTls(sample) => self.search(sample).ok_or(DecryptError::WrongKeys),
+            Evidence::Ssh(exchange) => {
+                let known = |cookie| {
+                    let session = self.sessions.get(&Subject::of_ssh(cookie))?;
+                    Some((session.ssh.as_ref()?, session.hosts.clone()))
+                };
+                let (secret, hosts) = exchange
+                    .cookies()
+                    .into_iter()
+                    .find_map(known)
+                    .ok_or(DecryptError::Incomplete)?;
+                Ok(Found {
+                    keys: Keys::Ssh(exchange.keys(secret)?),
+                    protocol: Protocol::Ssh,
+                    hosts,
+                })
+            }
+            Evidence::Esp(packet) => self.try_esp(subject, packet),
+            _ => Err(DecryptError::Malformed),
+        }
+    }
+
+    fn verify(
+        &mut self,
+        subject: Subject,
+        check: impl Fn(&Logged) -> Result<Verified, DecryptError>,
+    ) -> Result<Found, DecryptError> {
+        let session = self.sessions.get_mut(&subject).ok_or(DecryptError::Incomplete)?;
+        let Verified { server_name, keys } = check(&session.tls)?;
+        let name = server_name.and_then(|name| Target::new(str::from_utf8(&name).ok()?, 0).ok());
+        (session.hosts, session.verified) = (Vec::from_iter(name), Some(keys.clone()));
+        Ok(Found { keys: Keys::Tls(keys), protocol: Protocol::Tls, hosts: session.hosts.clone() })
+    }
+
+    fn search(&self, sample: &Sample) -> Option<Found> {
+        let mut left = limits::SEARCH_BUDGET;
+        for share in [GLANCE, 16 * GLANCE, 256 * GLANCE] {
+            for session in self.subjects().filter_map(|subject| self.sessions.get(&subject)) {
+                let guesses = session.tls.guesses().filter(|_| session.verified.is_none());
+                for keys in session.verified.iter().cloned().chain(guesses) {
+                    let mut budget = share;
+                    if let Some(keys) = sample.locate(&keys, &mut budget) {
+                        return Some(Found {
+                            keys: Keys::Tls(keys),
+                            protocol: Protocol::Tls,
+                            hosts: session.hosts.clone(),
+                        });
+                    }
+                    left = left.checked_sub((share - budget).max(GLANCE))?;
+                }
+            }
+        }
+        None
+    }
+
+    fn try_esp(&self, subject: Subject, packet: &[u8]) -> Result<Found, DecryptError> {
+        let sessions =
+            [subject, Subject::of_esp(0)].into_iter().filter_map(|each| self.sessions.get(&each));
+        let mut fault = DecryptError::Incomplete;
+        for (keys, hosts) in sessions.flat_map(|session| &session.esp) {
+            match keys {
+                Ok(keys) if Association::new(keys).is_ok_and(|own| own.open(packet).is_some()) => {
+                    return Ok(Found {
+                        keys: Keys::Esp(keys.clone()),
+                        protocol: Protocol::Esp,
+                        hosts: hosts.clone(),
+                    });
+                }
+                Ok(_) if fault == DecryptError::Incomplete => fault = DecryptError::WrongKeys,
+                Ok(_) => {}
+                Err(unsupported) => fault = unsupported.clone(),
+            }
+        }
+        Err(fault)
+    }
+}

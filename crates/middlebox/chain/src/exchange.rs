@@ -1,0 +1,117 @@
+//! One request's way along its chain, and its response's way back.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bb_classifier::Kind;
+use bb_https::Error;
+use bb_page::Page;
+use futures_util::future::BoxFuture;
+use hyper::StatusCode;
+use parking_lot::Mutex;
+
+use crate::body::{self, Request, Response};
+use crate::origin::{Origin, Seen};
+use crate::{Chain, Event, Function, icap, proxy};
+
+pub struct Exchange {
+    pub origin: Arc<Origin>,
+    pub chain: Arc<Chain>,
+    pub wants_html: bool,
+    pub wants_websocket: bool,
+    pub seen: Mutex<Seen>,
+    /// Whether a body broke off on its way to a function.
+    pub is_cut: AtomicBool,
+}
+
+/// A function could not take a message. If that is `kept`, it can go on.
+pub struct Setback<T> {
+    pub cause: String,
+    pub kept: Option<T>,
+}
+
+impl<T> Setback<T> {
+    pub fn new(cause: impl Display, kept: Option<T>) -> Self {
+        Self { cause: cause.to_string(), kept }
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Setback<U> {
+        Setback { cause: self.cause, kept: self.kept.map(change) }
+    }
+}
+
+impl Exchange {
+    /// Takes a request to the `nth` function, or past the last one to the site. Between two hops, a
+    /// request has only a path as its target, and neither message has headers about its connection.
+    pub fn advance(self: Arc<Self>, nth: usize, request: Request) -> BoxFuture<'static, Response> {
+        Box::pin(async move {
+            let Some(function) = self.chain.functions.get(nth) else {
+                return self
+                    .origin
+                    .ask(&self, request)
+                    .await
+                    .unwrap_or_else(|page| self.show(&page));
+            };
+            let outcome = match (function.health().await, &function.declared.kind) {
+                (Err(cause), _) => Err(Setback::new(cause, Some(request))),
+                (Ok(options), Kind::Icap(address, path)) => {
+                    let service = icap::Service { address, path };
+                    icap::Hop { exchange: &self, function, service, options }
+                        .pass(nth + 1, request)
+                        .await
+                }
+                (Ok(_), _) => proxy::pass(&self, function, nth + 1, request).await,
+            };
+            match outcome.map_err(|setback| self.recover(function, setback)) {
+                Ok(response) => response,
+                Err(Ok(request)) => self.advance(nth + 1, request).await,
+                Err(Err(page)) => self.show(&page),
+            }
+        })
+    }
+
+    /// The message, if it may go on without the function.
+    pub fn recover<T>(
+        &self,
+        function: &Function,
+        Setback { cause, kept }: Setback<T>,
+    ) -> Result<T, Page> {
+        if self.is_cut.load(Ordering::Relaxed) {
+            return Err(cut_short());
+        }
+        let kept = kept.filter(|_| function.may_be_skipped());
+        let event = if kept.is_some() { Event::Skipped(&cause) } else { Event::Failed(&cause) };
+        let is_logged = self.report(&function.declared.name, event).is_ok();
+        kept.filter(|_| is_logged).ok_or_else(unchecked)
+    }
+
+    /// The page for a body that failed on its way back from a function.
+    pub fn show_failure(&self) -> Response {
+        self.show(&if self.is_cut.load(Ordering::Relaxed) { cut_short() } else { unchecked() })
+    }
+
+    pub fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error> {
+        self.origin.session.report(function, event)
+    }
+
+    pub fn show(&self, page: &Page) -> Response {
+        if page.status == StatusCode::BAD_GATEWAY {
+            self.origin.session.report_bad_gateway(&page.paragraphs.join(" "));
+        }
+        page.to_response(self.wants_html).map(body::of_page)
+    }
+}
+
+fn unchecked() -> Page {
+    let cause = "This network checks traffic to this site, and one of its checks is not working. Try again later, or tell the network's operator.";
+    Page::of_gateway(StatusCode::SERVICE_UNAVAILABLE, "Blocked, as it could not be checked", cause)
+}
+
+pub fn cut_short() -> Page {
+    Page::of_gateway(
+        StatusCode::BAD_GATEWAY,
+        "The site could not be loaded",
+        "A message broke off before its end, or its encoding is damaged.",
+    )
+}

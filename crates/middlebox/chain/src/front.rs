@@ -1,0 +1,142 @@
+//! The client's end of a chain.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use bb_address::Target;
+use bb_https::{Error, Reason};
+use bb_net::Transport;
+use bb_page::Page;
+use bb_web::rewrite;
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::http::uri::Authority;
+use hyper::service::service_fn;
+use hyper::{Method, StatusCode, Version};
+use hyper_util::rt::TokioIo;
+
+use crate::body::{self, Request, Response};
+use crate::exchange::Exchange;
+use crate::origin::Origin;
+use crate::sanitation::{coding, headers};
+use crate::{Channel, Session, Site};
+
+/// Answers the HTTP on `client` by way of the session's chain. `first` is a connection to the site.
+///
+/// After an error, the client must not be given a clean end.
+pub async fn serve(
+    client: impl Transport,
+    site: Site,
+    first: Channel,
+    session: Arc<dyn Session>,
+) -> Result<(), Error> {
+    let origin = Arc::new(Origin::new(site, first, session).await);
+    let shared = origin.clone();
+    let service = service_fn(move |request| {
+        let origin = shared.clone();
+        async move { Ok::<_, Infallible>(respond(origin, request).await) }
+    });
+    let server = bb_web::http::server();
+    let served = server.serve_connection_with_upgrades(TokioIo::new(client), service).await;
+    served.map_err(|_| Reason::PeerLost)?;
+    let upgrade = origin.upgrade.lock().take();
+    if let Some((client, site)) = upgrade {
+        bb_web::http::splice(client, site).await;
+    }
+    Ok(())
+}
+
+async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> Response {
+    let upgrade = hyper::upgrade::on(&mut request);
+    let mut request = request.map(body::incoming);
+    // A program that has the gateway as its proxy would send other sites' requests next.
+    let is_last = request.version() < Version::HTTP_2 && request.uri().authority().is_some();
+    rewrite::for_http1(&mut request);
+    *request.version_mut() = Version::HTTP_11;
+    let wants_html = rewrite::wants_html(request.headers());
+    if let Err(page) = check(&mut request, &origin.site) {
+        return page.to_response(wants_html).map(body::of_page);
+    }
+
+    let (accepted, is_head) =
+        (coding::accepted(request.headers()), request.method() == Method::HEAD);
+    let wants_websocket = request.method() == Method::GET
+        && rewrite::elements(request.headers(), &header::UPGRADE)
+            .any(|name| name.eq_ignore_ascii_case("websocket"));
+    rewrite::keep_inspectable(request.headers_mut());
+    // The client's own marks go too: no function would see them, and a cache could not vary by them.
+    headers::clean(request.headers_mut());
+    if wants_websocket {
+        request
+            .headers_mut()
+            .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, no-store"));
+    }
+    let (chain, seen, is_cut) = (origin.session.chain(), Default::default(), Default::default());
+    let exchange = Arc::new(Exchange { origin, chain, wants_html, wants_websocket, seen, is_cut });
+
+    let mut response = exchange.clone().advance(0, request).await;
+    let seen = std::mem::take(&mut *exchange.seen.lock());
+    if let Some(mut switched) =
+        seen.switched.filter(|_| response.status() == StatusCode::NO_CONTENT)
+    {
+        *exchange.origin.upgrade.lock() = Some((upgrade, hyper::upgrade::on(&mut switched)));
+        return switched;
+    }
+    headers::clean(response.headers_mut());
+    response.headers_mut().extend(seen.sites_marks);
+    // Then hyper chunks a body of unknown length, so that the client can see a cut.
+    *response.version_mut() = Version::HTTP_11;
+    if !exchange.chain.functions.is_empty() {
+        response = coding::decode(response, is_head, &accepted)
+            .unwrap_or_else(|page| exchange.show(&page));
+    }
+    if is_last {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+/// The site's certificate was checked for one name, and a cache must store nothing under another.
+fn check(request: &mut Request, site: &Site) -> Result<(), Page> {
+    let refuse = |status, cause| Err(Page::of_gateway(status, "The request is not valid", cause));
+    // `TRACE` has a function send its own request back to the client.
+    if [Method::CONNECT, Method::TRACE].contains(request.method())
+        || !request.uri().path().starts_with('/')
+    {
+        return refuse(
+            StatusCode::NOT_IMPLEMENTED,
+            "CONNECT, TRACE and requests with no path do not pass this network's checks.",
+        );
+    } else if crate::proxy::has_mark(request.uri()) {
+        return refuse(StatusCode::BAD_REQUEST, "Its address ends as only the gateway's own may.");
+    }
+    let names_site = |host: &HeaderValue| {
+        let host =
+            Authority::try_from(host.as_bytes()).ok().filter(|host| !host.as_str().contains('@'));
+        let target = host.and_then(|host| {
+            Target::new(host.host(), host.port_u16().unwrap_or(site.default_port())).ok()
+        });
+        target.as_ref() == Some(&site.target)
+    };
+    if !request.headers().get_all(header::HOST).iter().all(names_site) {
+        return refuse(
+            StatusCode::MISDIRECTED_REQUEST,
+            "It names another host than its connection was made for.",
+        );
+    }
+    // In one spelling, as a site may answer another differently, and a cache would store that for all.
+    headers::set_host(request.headers_mut(), site.authority().parse().ok());
+    Ok(())
+}
+
+impl Site {
+    fn default_port(&self) -> u16 {
+        if self.is_tls { 443 } else { 80 }
+    }
+
+    /// As in an address.
+    pub(crate) fn authority(&self) -> String {
+        let text = self.target.to_string();
+        text.strip_suffix(&format!(":{}", self.default_port())).unwrap_or(&text).into()
+    }
+}

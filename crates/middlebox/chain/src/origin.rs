@@ -1,0 +1,87 @@
+//! The site's end of a chain.
+
+use std::sync::Arc;
+
+use bb_page::Page;
+use hyper::header::{self, HeaderValue};
+use hyper::upgrade::OnUpgrade;
+use hyper::{HeaderMap, Method, StatusCode};
+use parking_lot::Mutex;
+
+use crate::body::{self, Held, Request, Response};
+use crate::exchange::{Exchange, cut_short};
+use crate::sanitation::{coding, headers, integrity};
+use crate::upstream::{Failure, Upstream};
+use crate::{Channel, Session, Site};
+
+/// One session's site. Its connections serve no other client.
+pub struct Origin {
+    pub site: Site,
+    pub session: Arc<dyn Session>,
+    /// The two sides of a WebSocket, once the client has been told of it.
+    pub upgrade: Mutex<Option<(OnUpgrade, OnUpgrade)>>,
+    upstream: Upstream,
+}
+
+/// What goes round the functions, from the site to the client.
+#[derive(Default)]
+pub struct Seen {
+    /// Those of the site's own headers that look like a function's.
+    pub sites_marks: HeaderMap,
+    /// Its acceptance of a WebSocket. Few functions could pass that on.
+    pub switched: Option<Response>,
+}
+
+impl Origin {
+    pub async fn new(site: Site, first: Channel, session: Arc<dyn Session>) -> Self {
+        let upstream = Upstream::default();
+        // If it has failed already, the first request makes another.
+        _ = upstream.adopt(first).await;
+        Self { site, session, upgrade: Mutex::default(), upstream }
+    }
+
+    pub async fn ask(&self, exchange: &Exchange, request: Request) -> Result<Response, Page> {
+        let (mut head, body) = request.into_parts();
+        headers::clean(&mut head.headers);
+        coding::ask_for_decodable(&mut head.headers);
+        if exchange.wants_websocket {
+            head.headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+            head.headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+        }
+        let (is_head, is_idempotent) = (head.method == Method::HEAD, head.method.is_idempotent());
+        let held = Held::gather(body).await.map_err(|_| cut_short())?;
+        let again = (held.spare(), || is_idempotent);
+        let sent =
+            self.upstream.send((head, held.into_body()), again, self.session.connect()).await;
+        let mut response = sent.map_err(|failure| match failure {
+            Failure::Unconnected(page) => page,
+            Failure::Unanswered(cause) => self.no_response(&cause),
+        })?;
+
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            if !exchange.wants_websocket {
+                return Err(self.no_response(&"it changed to another protocol unasked"));
+            }
+            exchange.seen.lock().switched = Some(response);
+            response = Response::new(body::full(""));
+            *response.status_mut() = StatusCode::NO_CONTENT;
+            response
+                .headers_mut()
+                .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            return Ok(response);
+        }
+        exchange.seen.lock().sites_marks = headers::clean(response.headers_mut());
+        headers::remove_pins(response.headers_mut());
+        *response.version_mut() = hyper::Version::HTTP_11;
+        if exchange.chain.functions.is_empty() {
+            return Ok(response);
+        }
+        let response = coding::decode(response, is_head, &[])?;
+        Ok(if exchange.chain.changes_content() { integrity::remove(response) } else { response })
+    }
+
+    fn no_response(&self, cause: &dyn std::fmt::Display) -> Page {
+        let cause = format!("{} gave no valid HTTP response: {cause}.", self.site.target);
+        Page::of_gateway(StatusCode::BAD_GATEWAY, "The site could not be loaded", cause)
+    }
+}

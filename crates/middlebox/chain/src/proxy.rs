@@ -1,0 +1,208 @@
+//! A hop through a function that speaks plain HTTP proxying.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Method, StatusCode, Uri, Version};
+
+use crate::body::{self, Body, Held, Request, Response};
+use crate::exchange::{Exchange, Setback, cut_short};
+use crate::length::{Expectation, Original};
+use crate::returns::{Claim, Ticket};
+use crate::sanitation::headers;
+use crate::upstream::Failure;
+use crate::watch::Watch;
+use crate::{Channel, Event, Function, Site};
+
+/// A proxy is shown only `http://`, so a cache must tell the schemes apart by the rest. Port 80 stands
+/// for `http` and every other for `https`. An address that goes against that ends with this.
+const MARK: &str = "blindbox-other-scheme";
+
+const PROBED_HOST: &str = "blindbox-health-check.invalid";
+
+/// The rest of a request's way, once its proxy hands it back.
+pub struct Resumption {
+    watch: Watch,
+    function: Arc<Function>,
+    next: usize,
+    host: Option<HeaderValue>,
+    request_body: Original,
+    /// The status and the body of the response that the proxy was given.
+    response: Arc<OnceLock<(StatusCode, Original)>>,
+}
+
+pub async fn pass(
+    exchange: &Arc<Exchange>,
+    function: &Arc<Function>,
+    next: usize,
+    request: Request,
+) -> Result<Response, Setback<Request>> {
+    let ((head, body), site) = (request.into_parts(), &exchange.origin.site);
+    let (request_body, body) = Original::follow(&head.headers, body);
+    let Ok(held) = Held::gather(body).await else { return Ok(exchange.show(&cut_short())) };
+    let (mut shown, watch, given) = (head.clone(), Watch::new(exchange, function), Arc::default());
+    shown.uri =
+        address(site, &head.uri).ok_or_else(|| Setback::new("the address is too long", None))?;
+    // Some proxies go by this header.
+    let authority = shown.uri.authority().and_then(|host| host.as_str().parse().ok());
+    headers::set_host(&mut shown.headers, authority);
+    shown
+        .headers
+        .extend(site.client.to_string().parse().map(|client| (headers::FORWARDED_FOR, client)));
+    let resumption = Resumption {
+        watch: watch.clone(),
+        function: function.clone(),
+        next,
+        host: head.headers.get(header::HOST).cloned(),
+        request_body,
+        response: Arc::clone(&given),
+    };
+    let ticket = function.returns.issue(Claim::Request(resumption), &mut shown.headers);
+
+    let (kept, spare) = (held.spare(), held.spare());
+    let body = if held.is_whole() { held.into_body() } else { watch.feed(held.into_body()) };
+    let sent = watch.limit(send(function, (shown, body), spare, &ticket)).await.flatten();
+    let has_returned = ticket.revoke();
+    let mut response = sent.map_err(|cause| {
+        let kept = kept.filter(|_| !has_returned || head.method.is_idempotent());
+        Setback::new(cause, kept.map(|kept| Request::from_parts(head, kept.into_body())))
+    })?;
+
+    let original = given.get().filter(|(status, _)| *status == response.status());
+    let original = original.map(|(_, body)| body.clone());
+    if original.is_none() && response.status() == StatusCode::FORBIDDEN {
+        _ = exchange.report(&function.declared.name, Event::Blocked);
+    }
+    headers::clean(response.headers_mut());
+    *response.version_mut() = Version::HTTP_11;
+    let (head, body) = response.into_parts();
+    let body = watch.collect(hold_to_length(function, &head.headers, body, original));
+    Ok(Response::from_parts(head, body))
+}
+
+/// hyper holds a proxy to a length that it states. This also notices a cut where it states none.
+fn hold_to_length(
+    function: &Function,
+    headers: &HeaderMap,
+    body: Body,
+    original: Option<Original>,
+) -> Body {
+    if hyper::body::Body::is_end_stream(&body) {
+        return body;
+    }
+    Expectation::new(function, headers, original).enforce(body)
+}
+
+/// A proxy that went to sites by itself would send them the plaintext, so it gets no traffic until a
+/// request has come back. Caches are the most likely to do that with a `POST`.
+pub async fn probe(function: &Function) -> io::Result<()> {
+    let request =
+        hyper::Request::builder().method(Method::POST).uri(format!("http://{PROBED_HOST}:443/"));
+    let request = request
+        .header(header::HOST, format!("{PROBED_HOST}:443"))
+        .body(())
+        .map_err(io::Error::other)?;
+    let (mut head, empty) = (request.into_parts().0, Held::gather(body::full("")).await?);
+    let ticket = function.returns.issue(Claim::Probe, &mut head.headers);
+    let status = send(function, (head, body::full("")), Some(empty), &ticket).await?.status();
+    ticket.has_returned().then_some(()).ok_or_else(|| {
+        io::Error::other(format!(
+            "it answered {} without handing the request back; its parent proxy must be chain_return, for every request",
+            status.as_u16()
+        ))
+    })
+}
+
+async fn send(
+    function: &Function,
+    request: (Parts, Body),
+    spare: Option<Held>,
+    ticket: &Ticket,
+) -> io::Result<Response> {
+    let connect = async {
+        let address = function.declared.address().map(ToString::to_string).unwrap_or_default();
+        Ok(Channel { io: Box::new(bb_net::dial(&address).await?), is_http2: false })
+    };
+    let sent = function.upstream.send(request, (spare, || !ticket.has_returned()), connect).await;
+    sent.map_err(|failure| match failure {
+        Failure::Unconnected(cause) => cause,
+        Failure::Unanswered(cause) => io::Error::other(cause),
+    })
+}
+
+impl Resumption {
+    pub async fn resume(self, request: Request) -> Response {
+        let (exchange, (mut head, body)) = (self.watch.exchange(), request.into_parts());
+        let Some(path) = path_of(&exchange.origin.site, &head.uri) else {
+            let cause = "it changed the request's host, which a function may not";
+            _ = exchange.report(&self.function.declared.name, Event::Failed(cause));
+            return exchange.show(&cut_short());
+        };
+        (head.uri, head.version) = (path, Version::HTTP_11);
+        headers::clean(&mut head.headers);
+        headers::set_host(&mut head.headers, self.host);
+        let _pause = self.watch.pause();
+        let body = hold_to_length(&self.function, &head.headers, body, Some(self.request_body));
+        let request = Request::from_parts(head, self.watch.collect(body));
+        let response = exchange.clone().advance(self.next, request).await;
+        let (head, body) = response.into_parts();
+        let (original, body) = Original::follow(&head.headers, body);
+        _ = self.response.set((head.status, original));
+        Response::from_parts(head, self.watch.feed(body))
+    }
+}
+
+pub fn has_mark(uri: &Uri) -> bool {
+    uri.query().is_some_and(|query| query.ends_with(MARK))
+}
+
+fn needs_mark(site: &Site) -> bool {
+    site.is_tls == (site.target.port() == 80)
+}
+
+fn address(site: &Site, path: &Uri) -> Option<Uri> {
+    let mark = match (needs_mark(site), path.query()) {
+        (false, _) => String::new(),
+        (true, None) => format!("?{MARK}"),
+        (true, Some(_)) => format!("&{MARK}"),
+    };
+    format!("http://{}{}{mark}", site.target, path.path_and_query()?).parse().ok()
+}
+
+/// What a proxy asks the site for, unless it asks another.
+fn path_of(site: &Site, address: &Uri) -> Option<Uri> {
+    let named = |host| bb_address::Target::new(host, address.port_u16().unwrap_or(80)).ok();
+    if address.host().is_some_and(|host| named(host).as_ref() != Some(&site.target)) {
+        return None;
+    }
+    let path = address.path_and_query()?.as_str();
+    let bare = path.strip_suffix(MARK).and_then(|path| path.strip_suffix(['?', '&']));
+    bare.filter(|_| needs_mark(site)).unwrap_or(path).parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn no_two_addresses_are_shown_alike_and_each_comes_back_as_it_was() {
+        let mut shown = HashSet::new();
+        for (is_tls, port) in
+            [80, 443, 8080].into_iter().flat_map(|port| [(false, port), (true, port)])
+        {
+            let target = bb_address::Target::new("::1", port).unwrap();
+            let site = Site { target, is_tls, client: [0; 4].into() };
+            for path in ["/a", "/a?", "/a?b", "/a?b&"] {
+                let address = address(&site, &path.parse().unwrap()).unwrap();
+                assert_eq!(path_of(&site, &address).unwrap().to_string(), path);
+                assert_eq!(has_mark(&address), needs_mark(&site));
+                assert!(shown.insert(address.to_string()), "{address}");
+            }
+            assert!(path_of(&site, &"http://[::2]/a".parse().unwrap()).is_none());
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The return port, where proxies hand requests back.
+//!
+//! A request's token is 128 random bits. It is good for one return, while its proxy has not answered.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use bb_net::ConnectionLimiter;
+use bb_page::Page;
+use hyper::body::Incoming;
+use hyper::header::{HeaderName, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{HeaderMap, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+use crate::body::{self, Response};
+use crate::limits::RETURN_TIMEOUT;
+use crate::proxy::Resumption;
+
+pub const TOKEN: HeaderName = HeaderName::from_static("blindbox-token");
+
+type Token = [u8; 16];
+
+/// The requests that are out with proxies. Clones share them.
+#[derive(Clone, Default)]
+pub struct Returns(Arc<Mutex<HashMap<Token, Claim>>>);
+
+/// What a token's return leads to.
+pub enum Claim {
+    Probe,
+    Request(Resumption),
+}
+
+/// A token, until this is dropped.
+pub struct Ticket {
+    returns: Returns,
+    token: Token,
+}
+
+impl Returns {
+    /// Serves requests that bear a token, and no others, until it is dropped.
+    pub async fn serve(self, listener: TcpListener) {
+        let service = service_fn(move |request| {
+            let returns = self.clone();
+            async move { Ok::<_, Infallible>(returns.respond(request).await) }
+        });
+        let answer = move |socket, _| {
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(RETURN_TIMEOUT);
+            server
+                .preserve_header_case(true)
+                .title_case_headers(true)
+                .max_headers(bb_web::MAX_HEADERS);
+            // A response that fails must not look whole, even to a proxy that speaks HTTP/1.0.
+            let socket = bb_web::LocalSocket::new(socket, std::time::Duration::ZERO);
+            let serving = server.serve_connection(TokioIo::new(socket), service.clone());
+            async { _ = serving.await }
+        };
+        ConnectionLimiter::default().run(listener, answer).await;
+    }
+
+    /// Writes a new token into `headers`.
+    pub(crate) fn issue(&self, claim: Claim, headers: &mut HeaderMap) -> Ticket {
+        let token = bb_manifest::random();
+        self.0.lock().insert(token, claim);
+        headers.extend(HeaderValue::try_from(hex::encode(token)).map(|value| (TOKEN, value)));
+        Ticket { returns: self.clone(), token }
+    }
+
+    async fn respond(&self, request: hyper::Request<Incoming>) -> Response {
+        let token = request.headers().get(TOKEN).and_then(|text| hex::FromHex::from_hex(text).ok());
+        let claim = token.and_then(|token: Token| self.0.lock().remove(&token));
+        match claim {
+            Some(Claim::Probe) => {
+                let mut response = Response::new(body::full("back\n"));
+                response
+                    .headers_mut()
+                    .insert("cache-control", HeaderValue::from_static("no-store"));
+                response
+            }
+            Some(Claim::Request(resumption)) => {
+                resumption.resume(request.map(body::incoming)).await
+            }
+            None => {
+                let cause = "This port takes only requests that the gateway has handed to a function, each once.";
+                Page::of_gateway(StatusCode::FORBIDDEN, "This is not a proxy", cause)
+                    .to_response(false)
+                    .map(body::of_page)
+            }
+        }
+    }
+}
+
+impl Ticket {
+    pub fn has_returned(&self) -> bool {
+        !self.returns.0.lock().contains_key(&self.token)
+    }
+
+    /// Says whether it had returned. After this it cannot.
+    pub fn revoke(&self) -> bool {
+        let claim = self.returns.0.lock().remove(&self.token);
+        claim.is_none()
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.revoke();
+    }
+}

@@ -1,0 +1,77 @@
+//! What several middleboxes share through Redis or Valkey: preparations, thresholds and `xbits`.
+//!
+//! Names in the store are keyed hashes, and preparations and bits are encrypted. The keys come from
+//! the middleboxes' own key, which the store does not have. Without the store, each middlebox goes
+//! by what it knows itself.
+
+mod memory;
+mod preparations;
+mod server;
+mod vault;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bb_manifest::{Middlebox, SecretKey, Timestamp};
+use parking_lot::RwLock;
+use zeroize::Zeroizing;
+
+pub use preparations::SharedStore;
+pub use server::Address;
+
+use server::Server;
+use vault::{Name, Vault};
+
+/// A middlebox's way to the store. Calls block, for a short time at most.
+pub struct Fleet {
+    server: Arc<Server>,
+    vault: RwLock<Arc<Vault>>,
+}
+
+impl Fleet {
+    /// Joins the middleboxes that have `key`. The store need not be up.
+    pub fn join(address: Address, key: &SecretKey<Middlebox>) -> Self {
+        Self { server: Server::watch(address), vault: RwLock::new(Vault::new(key).into()) }
+    }
+
+    /// Moves to the middleboxes that have another key.
+    pub fn rekey(&self, key: &SecretKey<Middlebox>) {
+        *self.vault.write() = Vault::new(key).into();
+    }
+
+    /// Whether the store answers, and takes writes.
+    pub fn is_up(&self) -> bool {
+        self.server.is_up()
+    }
+
+    /// Where the store is, so that clients can be kept from it.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.server.addresses()
+    }
+
+    fn name(&self, kind: &str, subject: &str) -> Name {
+        self.vault.read().name(kind, subject)
+    }
+
+    fn fetch(&self, name: &Name) -> Option<Zeroizing<Vec<u8>>> {
+        let sealed =
+            self.server.read::<Option<Vec<u8>>>(redis::pipe().cmd("GET").arg(name.as_str()))??;
+        let opened = name.open(sealed);
+        if opened.is_none() {
+            tracing::warn!("a value in the store has been altered, and is ignored");
+        }
+        opened
+    }
+
+    fn keep(&self, name: &Name, value: &[u8], expires: Timestamp) {
+        let seconds = bounded(expires.after(Timestamp::now()).as_secs());
+        let mut command = redis::pipe();
+        command.cmd("SET").arg(name.as_str()).arg(name.seal(value)).arg("EX").arg(seconds);
+        self.server.write::<redis::Value>(&command, value.len());
+    }
+}
+
+/// A lifetime that the store takes.
+fn bounded(seconds: u64) -> u64 {
+    seconds.clamp(1, u32::MAX.into())
+}

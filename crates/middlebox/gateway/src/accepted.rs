@@ -1,0 +1,110 @@
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use bb_chain::Chain;
+use bb_classifier::Facts;
+use bb_https::limits::QUIET;
+use bb_https::{Quiet, Reason};
+use bb_inspector::{Connection, Decision, Policy};
+use bb_net::Permit;
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+
+use crate::dialling::Route;
+use crate::{Deployment, Gateway};
+
+/// A TCP connection that a listener has accepted.
+pub struct Accepted {
+    pub gateway: Gateway,
+    /// The deployment at its admission, whose bundles a link is offered.
+    pub deployment: Arc<Deployment>,
+    pub connection: Arc<Connection>,
+    pub permit: Permit,
+    /// Whether the client is on this machine, and not just on its balancer's.
+    pub is_local: bool,
+    /// Ends it, as its destination has been reclassified.
+    pub reset: Notify,
+}
+
+/// An accepted connection that has adopted its decision.
+pub struct Decided<'a> {
+    pub accepted: &'a Arc<Accepted>,
+    pub decision: &'a Decision,
+    /// The deployment that decided, and so has the chain that the decision names.
+    pub deployment: Arc<Deployment>,
+}
+
+impl Decided<'_> {
+    pub fn chain(&self) -> Arc<Chain> {
+        let name = self.decision.line.chain.as_ref();
+        name.and_then(|name| self.deployment.chains.chain(name)).unwrap_or_default()
+    }
+}
+
+impl Accepted {
+    /// Classifies it under `deployment`, and logs nothing yet. A server in `facts` is one that the client chose.
+    pub async fn decide(
+        &self,
+        deployment: &Deployment,
+        mut facts: Facts,
+    ) -> Result<Decision, Reason> {
+        let (settings, chosen) = (deployment.settings.clone(), facts.server);
+        if chosen.is_none() && settings.classifier.reads_server() {
+            let found = self.route(&settings.policy, None).addresses(&facts.target, true).await?;
+            facts.server = found.first().map(SocketAddr::ip);
+        }
+        Ok(Decision::new(settings, facts, chosen))
+    }
+
+    /// Connects to an address at which `decision` holds. With `by_name`, that must be the name's.
+    pub async fn connect(
+        &self,
+        decision: &Decision,
+        by_name: bool,
+    ) -> Result<(TcpStream, SocketAddr), Reason> {
+        let latest = self.connection.latest();
+        let route = self.route(&latest.policy, decision.chosen);
+        let mut addresses =
+            route.addresses(&decision.facts.target, by_name || decision.needs_name_proof()).await?;
+        addresses.retain(|address| decision.holds_at(address.ip()));
+        route.connect(&addresses).await
+    }
+
+    /// Another connection to the same server.
+    pub async fn connect_again(&self) -> Result<TcpStream, Reason> {
+        let (latest, address) = (self.connection.latest(), self.connection.server());
+        Ok(self.route(&latest.policy, None).connect(address.as_slice()).await?.0)
+    }
+
+    /// Records that its set-up is done.
+    pub fn establish(&self, server: SocketAddr, mode: String) {
+        self.permit.settle();
+        self.connection.establish(server, mode);
+    }
+
+    /// Why to end it now, if there is a reason. It is asked once in each [`QUIET`].
+    pub fn dismissal(&self, quiet: Quiet) -> Option<Reason> {
+        let connection = &self.connection;
+        let has_rules = connection.decision().is_some_and(Decision::runs_rules);
+        let is_unwanted =
+            || self.gateway.is_draining() || (has_rules && connection.rules_remaining().is_zero());
+        let is_unused = quiet.is_between_messages && !quiet.time.is_zero();
+        if quiet.time >= connection.latest().policy.idle_timeout.max(QUIET)
+            || (is_unused && is_unwanted())
+        {
+            return Some(Reason::Dismissed);
+        }
+        (has_rules && connection.is_overdue(QUIET)).then_some(Reason::RulesChanged)
+    }
+
+    fn route<'a>(&self, policy: &'a Policy, chosen: Option<IpAddr>) -> Route<'a> {
+        Route {
+            policy,
+            listening: self.gateway.listening(),
+            client: self.connection.client,
+            is_local: self.is_local,
+            is_diverted: self.connection.diversion.is_some(),
+            chosen,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+use std::sync::Arc;
+
+use bb_chain::Chains;
+use bb_classifier::{Classifier, Marks};
+use bb_https::Middlebox;
+use bb_inspector::{Inspector, Policy, Settings};
+use bb_key_sharing::Grantee;
+
+use crate::Splitter;
+
+/// All that a reload replaces. A connection keeps the rules that it began with, until their time is over.
+pub struct Deployment {
+    pub(crate) middlebox: Middlebox,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) chains: Chains,
+    pub(crate) splitter: Option<Splitter>,
+}
+
+/// A classifier, with what its lines need. Under the default, every connection must be blind.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Steering {
+    /// How each connection is seen.
+    pub classifier: Classifier,
+    /// The functions that the classifier declares, running.
+    pub chains: Chains,
+    /// What analysis has found. It should outlast a reload.
+    pub marks: Arc<Marks>,
+    /// Without it, a line that says `split` refuses TLS.
+    pub splitter: Option<Splitter>,
+}
+
+impl Deployment {
+    /// The two sides of one bundle, under the default policy.
+    pub fn new(middlebox: Middlebox, inspector: Inspector) -> Self {
+        let settings = Settings::new(middlebox.manifest().clone(), inspector).into();
+        Self { middlebox, settings, chains: Chains::default(), splitter: None }
+    }
+
+    /// Sets the policy.
+    pub fn with_policy(mut self, policy: Policy) -> Self {
+        Arc::make_mut(&mut self.settings).policy = policy;
+        self
+    }
+
+    /// Sets the classifier.
+    pub fn with_steering(mut self, steering: Steering) -> Self {
+        let Steering { classifier, chains, marks, splitter } = steering;
+        let settings = Arc::make_mut(&mut self.settings);
+        (settings.classifier, settings.marks, settings.taps) =
+            (classifier.into(), marks, chains.taps());
+        Self { chains, splitter, ..self }
+    }
+
+    /// Sets what `shared-keys` asks for keys with.
+    pub fn with_grantee(mut self, grantee: Option<Arc<Grantee>>) -> Self {
+        Arc::make_mut(&mut self.settings).grantee = grantee;
+        self
+    }
+
+    /// Lets clients go on with an earlier bundle until this one's grace period ends. If the two block
+    /// different things, clients change over within minutes.
+    pub fn with_earlier(mut self, middlebox: Middlebox, inspector: Inspector) -> Self {
+        let is_urgent = !self.settings.inspector.blocks_like(&inspector);
+        Arc::make_mut(&mut self.settings).earlier = Some((middlebox.manifest().clone(), inspector));
+        Self { middlebox: self.middlebox.with_earlier(middlebox, is_urgent), ..self }
+    }
+
+    /// The current bundle's protocol side.
+    pub fn middlebox(&self) -> &Middlebox {
+        &self.middlebox
+    }
+
+    /// What its connections are judged under.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+}

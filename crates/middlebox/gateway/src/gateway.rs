@@ -1,0 +1,128 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bb_inspector::{LiveSettings, Metrics};
+use bb_manifest::Timestamp;
+use bb_net::ConnectionLimiter;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use crate::Deployment;
+
+/// A running middlebox. Clones share it.
+#[derive(Clone)]
+pub struct Gateway(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    deployment: Mutex<Arc<Deployment>>,
+    live: LiveSettings,
+    is_draining: watch::Sender<bool>,
+    has_firewall: AtomicBool,
+    pub listening: Mutex<Vec<SocketAddr>>,
+    pub limiter: ConnectionLimiter,
+}
+
+impl Gateway {
+    /// A gateway with no listener yet.
+    pub fn new(deployment: Deployment) -> Self {
+        let policy = &deployment.settings.policy;
+        Self(Arc::new(Shared {
+            limiter: ConnectionLimiter::new(
+                policy.max_connections,
+                policy.max_connections_per_client,
+            ),
+            live: LiveSettings::new(deployment.settings.clone()),
+            deployment: Mutex::new(deployment.into()),
+            is_draining: watch::Sender::new(false),
+            has_firewall: true.into(),
+            listening: Mutex::default(),
+        }))
+    }
+
+    /// Puts new connections under `deployment`.
+    pub fn replace(&self, deployment: impl Into<Arc<Deployment>>) {
+        let deployment = deployment.into();
+        let policy = &deployment.settings.policy;
+        self.0.limiter.resize(policy.max_connections, policy.max_connections_per_client);
+        let mut current = self.0.deployment.lock();
+        self.0.live.replace(deployment.settings.clone());
+        *current = deployment;
+    }
+
+    /// What new connections are under.
+    pub fn deployment(&self) -> Arc<Deployment> {
+        self.0.deployment.lock().clone()
+    }
+
+    /// Its settings as they change, for a packet path that runs beside it.
+    pub fn live_settings(&self) -> &LiveSettings {
+        &self.0.live
+    }
+
+    /// Closes the listeners, and each connection once it is between messages. Ready when none is left.
+    pub async fn drain(&self) {
+        self.0.is_draining.send_replace(true);
+        while self.connections() > 0 {
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// How many are open.
+    pub fn connections(&self) -> usize {
+        self.0.limiter.count()
+    }
+
+    /// Says whether the firewall rules that it depends on are in place. Without them it is not ready.
+    pub fn set_has_firewall(&self, has_firewall: bool) {
+        self.0.has_firewall.store(has_firewall, Ordering::Relaxed);
+    }
+
+    /// Why it should be sent no new clients, if there is a reason.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        let settings = self.0.live.latest();
+        if self.is_draining() {
+            Some("it is draining")
+        } else if !self.0.has_firewall.load(Ordering::Relaxed) {
+            Some("its nftables table or its routes are missing, or cannot be checked")
+        } else if settings.manifest.expires <= Timestamp::now() {
+            Some("its bundle has expired")
+        } else if settings
+            .grantee
+            .as_ref()
+            .is_some_and(|own| own.certificate().expires() <= Timestamp::now())
+        {
+            Some("its credential has expired")
+        } else if !settings.inspector.logs.is_writable() {
+            Some("its log cannot be written")
+        } else {
+            None
+        }
+    }
+
+    /// Its figures as they are now.
+    pub fn metrics(&self) -> &Metrics {
+        let (metrics, deployment) = (self.0.live.metrics(), self.deployment());
+        metrics.set_state(
+            self.connections(),
+            self.unreadiness().is_none(),
+            &deployment.settings.manifest,
+        );
+        metrics.set_functions(deployment.chains.health());
+        metrics
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        *self.0.is_draining.borrow()
+    }
+
+    pub(crate) async fn draining(&self) {
+        _ = self.0.is_draining.subscribe().wait_for(|&is_draining| is_draining).await;
+    }
+
+    pub(crate) fn listening(&self) -> Vec<SocketAddr> {
+        self.0.listening.lock().clone()
+    }
+}

@@ -1,0 +1,84 @@
+//! A connection from `bb-proxy` or the library, once it has named its server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_address::Target;
+use bb_classifier::{Protocol, Treatment, Via};
+use bb_https::{Dialled, Error, Generation, Judge, Mode, Network, Quiet, Reason};
+use bb_inspector::Inspection;
+use bb_net::Transport;
+use tokio::time::sleep;
+
+use crate::accepted::Accepted;
+
+/// A client is told this long before its bundle's time is over, so that no request is on its way then.
+const NOTICE: Duration = Duration::from_secs(5);
+
+struct Link(Arc<Accepted>);
+
+pub async fn serve(accepted: &Arc<Accepted>, io: impl Transport) -> Result<(), Error> {
+    let client = accepted.connection.client.ip();
+    accepted.deployment.middlebox.serve(io, client, Arc::new(Link(accepted.clone()))).await
+}
+
+impl Network for Link {
+    fn mode(&self, target: &Target) -> Mode {
+        if self.0.connection.aim_at(target) { Mode::Paired } else { Mode::Solo }
+    }
+
+    async fn dial(
+        &self,
+        target: &Target,
+        mode: Mode,
+        generation: Generation,
+    ) -> Result<Dialled, Error> {
+        let (accepted, connection) = (&self.0, &self.0.connection);
+        connection.bind(generation)?;
+        let protocol = if mode == Mode::Cleartext { Protocol::Http } else { Protocol::Tls };
+        let facts = connection.facts(target.clone(), Via::Link, protocol);
+        let decision =
+            connection.adopt(accepted.decide(&accepted.gateway.deployment(), facts).await?)?;
+        let (treatment, is_own_tls) = (decision.line.treatment, mode == Mode::PassThrough);
+        let is_blind = treatment == Treatment::Blind;
+        if treatment == Treatment::Split {
+            return Err(Reason::SplitRequired.into());
+        } else if is_blind && is_own_tls && !connection.latest().policy.passes_through(target) {
+            return Err(Reason::PassThroughRefused.into());
+        }
+        let (socket, address) = accepted.connect(decision, is_own_tls).await?;
+        let seen_as = if is_blind { mode.to_string() } else { treatment.to_string() };
+        accepted.establish(address, seen_as);
+        if is_blind && is_own_tls {
+            connection.note("pass_through", None, false)?;
+        }
+        // Indexing may take a while, and a set-up is polled on the blocking pool.
+        let judge: Box<dyn Judge> = if is_blind && matches!(mode, Mode::Solo | Mode::Paired) {
+            connection.blind_judge(decision)
+        } else {
+            Box::new(Inspection::new(connection, decision, is_own_tls.then(|| target.clone()))?)
+        };
+        accepted.deployment.middlebox.attach(socket, mode, judge).await
+    }
+
+    fn prepared(&self) {
+        tracing::info!("prepared the rules with {}", self.0.connection.client);
+        self.0.connection.logs().metrics.count_preparation();
+    }
+
+    fn check_offer(&self) -> Result<(), Reason> {
+        self.0.connection.check_offer(&self.0.connection.latest())
+    }
+
+    async fn outdated(&self) {
+        let connection = &self.0.connection;
+        tokio::select! {
+            () = connection.replaced() => {}
+            () = sleep(connection.rules_remaining().saturating_sub(NOTICE)) => {}
+        }
+    }
+
+    fn dismissal(&self, quiet: Quiet) -> Option<Reason> {
+        self.0.dismissal(quiet)
+    }
+}

@@ -1,0 +1,118 @@
+//! Accepts and admits clients.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_https::Reason;
+use bb_inspector::{Connection, Diversion};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use crate::accepted::Accepted;
+use crate::{Gateway, balancer, unlinked};
+
+/// What a set-up is given to reach its server, once the gateway drains.
+const DRAIN_SETUP_TIME: Duration = Duration::from_secs(1);
+
+/// How clients reach a listener.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Entrance {
+    /// They connect to it, and name their server.
+    Explicit,
+    /// They connect to their server, and the router diverts them by TPROXY from this interface.
+    Inline(String),
+}
+
+impl Gateway {
+    /// Serves a listener's clients until it is dropped, or the gateway drains.
+    pub fn serve(
+        &self,
+        listener: TcpListener,
+        entrance: Entrance,
+    ) -> impl Future<Output = ()> + use<> {
+        let listening = &self.0.listening;
+        listening.lock().extend(listener.local_addr());
+        let gateway = self.clone();
+        async move {
+            loop {
+                let (socket, peer) = tokio::select! {
+                    accepted = bb_net::accept(&listener) => accepted,
+                    () = gateway.draining() => return,
+                };
+                tokio::spawn(gateway.clone().admit(socket, canonical(peer), entrance.clone()));
+            }
+        }
+    }
+
+    async fn admit(self, mut socket: TcpStream, peer: SocketAddr, entrance: Entrance) {
+        let (deployment, live) = (self.deployment(), self.live_settings());
+        let mut client = peer;
+        if entrance == Entrance::Explicit && deployment.settings.policy.is_balancer(peer.ip()) {
+            match balancer::read_client(&mut socket).await {
+                Ok(named) => client = named.map_or(peer, canonical),
+                // A health check.
+                Err(error) if error.kind() != io::ErrorKind::InvalidData => return,
+                Err(error) => return live.refuse(peer, "proxy_header", &error),
+            }
+        }
+        if !live.admits(client) {
+            return;
+        }
+        let Some(permit) = self.0.limiter.enter(client.ip()) else {
+            return live.refuse(client, "too_many", &"there are too many connections");
+        };
+        let diversion = match (entrance, socket.local_addr()) {
+            (Entrance::Explicit, _) => None,
+            (Entrance::Inline(interface), Ok(address)) => {
+                Some(Diversion { interface, original: canonical(address), is_quic: false })
+            }
+            (Entrance::Inline(_), Err(_)) => return,
+        };
+        let connection =
+            Connection::new(live.clone(), deployment.settings.clone(), client, diversion);
+        let is_local = peer.ip().is_loopback() && client.ip().is_loopback();
+        let accepted = Accepted {
+            gateway: self,
+            deployment,
+            connection,
+            permit,
+            is_local,
+            reset: Notify::new(),
+        };
+        serve(&accepted.into(), socket).await;
+    }
+}
+
+async fn serve(accepted: &Arc<Accepted>, socket: TcpStream) {
+    let connection = &accepted.connection;
+    let outcome = tokio::select! {
+        outcome = unlinked::receive(accepted, socket) => outcome,
+        () = accepted.permit.evicted() => {
+            if connection.logs().metrics.count_refusal("evicted") {
+                tracing::warn!("{} lost its place, as its set-up was slow and the gateway is full", connection.client);
+            }
+            Ok(())
+        }
+        () = accepted.reset.notified() => Err(Reason::Reclassified.into()),
+        () = unused_at_drain(accepted) => Ok(()),
+    };
+    connection.conclude(outcome);
+}
+
+/// Ready if the gateway drains, and this is a link that has reached no server.
+async fn unused_at_drain(accepted: &Accepted) {
+    accepted.gateway.draining().await;
+    sleep(DRAIN_SETUP_TIME).await;
+    if accepted.connection.server().is_some() {
+        std::future::pending().await
+    }
+}
+
+/// A dual-stack listener shows an IPv4 peer as IPv6.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}

@@ -1,0 +1,177 @@
+//! A split connection's plaintext: under the rules, into the taps, and through the functions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_address::Target;
+use bb_chain::{Chain, Channel, Event, Session, Site};
+use bb_classifier::{Treatment, Trigger};
+use bb_https::Error;
+use bb_inspector::{Inspection, Tap};
+use bb_net::Transport;
+use bb_page::Page;
+use bb_web::LocalSocket;
+use futures_util::future::BoxFuture;
+use hyper::StatusCode;
+
+use crate::accepted::{Accepted, Decided};
+use crate::relay;
+use crate::site_tls::SiteTls;
+
+/// Between the rules and a chain's first function.
+const PIPE_LEN: usize = 128 << 10;
+
+/// What is left of a split connection's two TLS handshakes.
+pub struct Handshaken {
+    pub inspection: Inspection,
+    /// How more connections to the site are secured.
+    pub site_tls: SiteTls,
+    /// Whether the first connection to the site speaks HTTP/2.
+    pub is_http2: bool,
+}
+
+/// What a chain knows the connection by.
+struct Served {
+    accepted: Arc<Accepted>,
+    target: Target,
+    tls: Option<SiteTls>,
+    chain_name: Option<String>,
+    /// It stays in use if a reload drops its name.
+    first_chain: Arc<Chain>,
+}
+
+/// Has the rules indexed for plaintext, off the runtime. A failure shows at their use.
+pub async fn index_rules(decided: &Decided<'_>) {
+    let rules = decided.accepted.connection.inspector().rules.clone();
+    if decided.decision.runs_rules() && !rules.has_cleartext_index() {
+        _ = tokio::task::spawn_blocking(move || rules.on_cleartext().is_ok()).await;
+    }
+}
+
+/// Serves a request that a program has sent to the gateway as its proxy, for an `http://` address.
+pub async fn forward(
+    decided: &Decided<'_>,
+    mut client: impl Transport,
+    server: LocalSocket,
+) -> Result<(), Error> {
+    index_rules(decided).await;
+    let inspection = match decided.decision.line.treatment {
+        Treatment::Split => inspect(decided, None)?,
+        _ => Inspection::new(&decided.accepted.connection, decided.decision, None)?,
+    };
+    let first = Channel { io: Box::new(server), is_http2: false };
+    Served::new(decided, None).answer(&mut client, first, inspection).await
+}
+
+/// Serves a split connection, which has had TLS if it is `handshaken`.
+pub async fn serve(
+    decided: &Decided<'_>,
+    handshaken: Option<Handshaken>,
+    client: &mut impl Transport,
+    server: impl Transport,
+    is_http: bool,
+) -> Result<(), Error> {
+    index_rules(decided).await;
+    let is_http2 = handshaken.as_ref().is_some_and(|handshaken| handshaken.is_http2);
+    let (handshake, tls) = handshaken.map(|done| (done.inspection, done.site_tls)).unzip();
+    let (inspection, chain) = (inspect(decided, handshake)?, decided.chain());
+    if is_http && !chain.functions.is_empty() {
+        let first = Channel { io: Box::new(server), is_http2 };
+        return Served::new(decided, tls).answer(client, first, inspection).await;
+    }
+    for function in &chain.functions {
+        let (name, may_be_skipped) = (&function.declared.name, function.may_be_skipped());
+        decided.accepted.connection.report_function_failure(
+            name,
+            may_be_skipped,
+            "it takes only HTTP",
+        )?;
+    }
+    relay::run(decided.accepted, client, server, inspection).await
+}
+
+fn inspect(decided: &Decided<'_>, handshake: Option<Inspection>) -> Result<Inspection, Error> {
+    let taps = decided.chain().taps.clone().into_iter().map(|tap| Arc::new(tap) as Arc<dyn Tap>);
+    Ok(Inspection::of_plaintext(&decided.accepted.connection, decided.decision, handshake, taps)?)
+}
+
+impl Served {
+    fn new(decided: &Decided<'_>, tls: Option<SiteTls>) -> Self {
+        Self {
+            accepted: decided.accepted.clone(),
+            target: decided.decision.facts.target.clone(),
+            tls,
+            chain_name: decided.decision.line.chain.clone(),
+            first_chain: decided.chain(),
+        }
+    }
+
+    /// The inspection sees what the client sends and gets, so a cached response is judged too.
+    async fn answer(
+        self,
+        client: &mut impl Transport,
+        first: Channel,
+        inspection: Inspection,
+    ) -> Result<(), Error> {
+        let (accepted, (near, far)) = (self.accepted.clone(), tokio::io::duplex(PIPE_LEN));
+        let site = Site {
+            target: self.target.clone(),
+            is_tls: self.tls.is_some(),
+            client: accepted.connection.client.ip(),
+        };
+        // A failing chain ends both in one poll, before the relay can take its end for a clean one.
+        let both = tokio::try_join!(
+            relay::run(&accepted, client, near, inspection),
+            bb_chain::serve(far, site, first, Arc::new(self)),
+        );
+        both.map(drop)
+    }
+}
+
+impl Session for Served {
+    fn chain(&self) -> Arc<Chain> {
+        let latest = self
+            .chain_name
+            .as_ref()
+            .and_then(|name| self.accepted.gateway.deployment().chains.chain(name));
+        latest.unwrap_or_else(|| self.first_chain.clone())
+    }
+
+    fn connect(&self) -> BoxFuture<'_, Result<Channel, Page>> {
+        Box::pin(async {
+            let socket = self.accepted.connect_again().await.map_err(|cause| {
+                let cause = format!("The request to {} failed: {cause}.", self.target);
+                Page::of_gateway(StatusCode::BAD_GATEWAY, "The site could not be loaded", cause)
+            })?;
+            let socket = LocalSocket::new(socket, Duration::ZERO);
+            let Some(tls) = &self.tls else {
+                return Ok(Channel { io: Box::new(socket), is_http2: false });
+            };
+            let stream = tls
+                .connect(&self.accepted.connection, socket)
+                .await
+                .map_err(|refusal| refusal.page)?;
+            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(bb_web::tls::HTTP2);
+            Ok(Channel { io: Box::new(stream), is_http2 })
+        })
+    }
+
+    fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error> {
+        let Accepted { connection, reset, .. } = &*self.accepted;
+        match event {
+            Event::Blocked => {
+                connection.note(&format!("function_blocked.{function}"), None, true)?;
+                connection
+                    .reclassify(Trigger::Function(function.into()))
+                    .inspect_err(|_| reset.notify_one())
+            }
+            Event::Failed(cause) => connection.note_function_failure(function, false, cause),
+            Event::Skipped(cause) => connection.note_function_failure(function, true, cause),
+        }
+    }
+
+    fn report_bad_gateway(&self, cause: &str) {
+        // The request has failed already, whether or not this can be logged.
+        _ = self.accepted.connection.note("request_failed", Some(cause.into()), false);
+    }
+}

@@ -1,0 +1,123 @@
+//! Split TLS: the gateway checks the site, and only then speaks for it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use bb_decrypt::tls::Hello;
+use bb_https::limits::SETUP_TIMEOUT;
+use bb_https::{Error, Judge, Reason};
+use bb_inspector::{FirstBytes, Inspection};
+use bb_manifest::Direction;
+use bb_net::ReadAhead;
+use bb_page::Page;
+use bb_web::{LocalSocket, rewrite, tls};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, server};
+
+use crate::accepted::Decided;
+use crate::caller::{Caller, read_first_bytes};
+use crate::plaintext::{self, Handshaken};
+use crate::site_tls::{Refusal, SiteStream, SiteTls, WRITE_LEN};
+
+type ClientStream = server::TlsStream<ReadAhead<ReadAhead<LocalSocket>>>;
+
+pub async fn serve(
+    decided: &Decided<'_>,
+    (caller, hello): (Caller, &Hello),
+    server: LocalSocket,
+) -> Result<(), Error> {
+    let (connection, target) = (&decided.accepted.connection, &decided.decision.facts.target);
+    let splitter = decided.deployment.splitter.as_ref().ok_or(Reason::Forbidden)?;
+    let mut inspection = Inspection::new(connection, decided.decision, None)?;
+    inspection.carry(Direction::ToServer, &caller.start, false)?;
+
+    let offered = Vec::from_iter(hello.protocols.iter().filter(|name| !name.is_empty()).cloned());
+    let http = tls::served_protocols(true)
+        .into_iter()
+        .filter(|name| offered.contains(name))
+        .collect::<Vec<_>>();
+    let site_tls =
+        SiteTls { connector: splitter.sites.clone(), target: target.clone(), protocols: offered };
+    let mut site = match site_tls.connect(connection, server).await {
+        Ok(site) => site,
+        Err(refusal) => {
+            let Refusal { flaw, page } = *refusal;
+            let config = splitter.authority.flawed_server_for(target.host(), flaw);
+            if let Ok(client) = accept(caller, config.ok(), http).await {
+                _ = timeout(SETUP_TIMEOUT, show(client, page)).await;
+            }
+            return Ok(());
+        }
+    };
+    let state = site.get_ref().1;
+    let (chosen, version) = (state.alpn_protocol().map(<[u8]>::to_vec), state.protocol_version());
+    let certificates = bb_engine::listed(state.peer_certificates().unwrap_or_default());
+    inspection.inspect_server_handshake(
+        version.map_or(0, u16::from),
+        chosen.as_deref(),
+        &certificates,
+    )?;
+
+    // Where functions take the HTTP, each side gets its own best version. Otherwise bytes pass as they are.
+    let is_http2 = chosen.as_deref() == Some(tls::HTTP2);
+    let has_functions = !decided.chain().functions.is_empty();
+    let is_http = !http.is_empty() && chosen.as_ref().is_none_or(|chosen| http.contains(chosen));
+    let protocols = if is_http && has_functions { http } else { Vec::from_iter(chosen.clone()) };
+    let mut client =
+        accept(caller, splitter.authority.server_for(target.host()).ok(), protocols).await?;
+    let mut start = Vec::new();
+    let is_http = is_http
+        || (has_functions
+            && chosen.is_none()
+            && starts_as_http(&mut client, &mut start, &mut site).await?);
+
+    let handshaken = Some(Handshaken { inspection, site_tls, is_http2 });
+    let mut client = ReadAhead::rewound(start, client);
+    let outcome = plaintext::serve(decided, handshaken, &mut client, site, is_http).await;
+    if matches!(outcome, Err(Error::Aborted(Reason::PeerLost))) {
+        // With no `close_notify` the client sees the cut, and a reset could take away bytes before it.
+        _ = client.get_mut().get_mut().0.shutdown().await;
+    }
+    outcome
+}
+
+async fn accept(
+    caller: Caller,
+    config: Option<Arc<ServerConfig>>,
+    protocols: Vec<Vec<u8>>,
+) -> Result<ClientStream, Reason> {
+    let mut config = Arc::unwrap_or_clone(config.ok_or(Reason::TlsFailed)?);
+    config.alpn_protocols = protocols;
+    let limit = |tls: &mut rustls::ServerConnection| tls.set_buffer_limit(Some(WRITE_LEN));
+    let accepting = TlsAcceptor::from(Arc::new(config))
+        .accept_with(ReadAhead::buffering(caller.into_stream()), limit);
+    timeout(SETUP_TIMEOUT, accepting).await.ok().and_then(Result::ok).ok_or(Reason::ClientRefused)
+}
+
+/// For a client that goes on in spite of its warning.
+async fn show(client: ClientStream, page: Page) {
+    let service = service_fn(move |request: hyper::Request<_>| {
+        std::future::ready(Ok::<_, Infallible>(
+            page.to_response(rewrite::wants_html(request.headers())),
+        ))
+    });
+    _ = bb_web::http::server().serve_connection(TokioIo::new(client), service).await;
+}
+
+/// With no ALPN, only the first bytes tell, and they may be the site's.
+async fn starts_as_http(
+    client: &mut ClientStream,
+    start: &mut Vec<u8>,
+    site: &mut SiteStream,
+) -> Result<bool, Reason> {
+    tokio::select! {
+        first_bytes = timeout(SETUP_TIMEOUT, read_first_bytes(client, start)) => {
+            Ok(matches!(first_bytes.map_err(|_| Reason::PeerLost)??, FirstBytes::Http(_)))
+        }
+        greeting = site.fill_buf() => greeting.ok().filter(|bytes| !bytes.is_empty()).map(|_| false).ok_or(Reason::PeerLost),
+    }
+}

@@ -1,0 +1,131 @@
+//! Runs rules on a packet capture: in plaintext, or through the real blind protocol in memory.
+
+mod following;
+mod inspection;
+mod meter;
+mod quic;
+mod replay;
+mod survey;
+mod unsealing;
+mod walk;
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use bb_compiler::{Model, RuleSet};
+use bb_engine::OnText;
+use bb_files::EventLog;
+use bb_inspector::Logs;
+use bb_key_sharing::Secrets;
+use bb_rule::{Rule, Stage};
+use bb_ruleset::Choices;
+use parking_lot::Mutex;
+
+pub use bb_capture::{CaptureError, Counts};
+use replay::Replayer;
+pub use survey::Stats;
+use survey::Survey;
+use unsealing::Keyring;
+use walk::Scan;
+
+/// How connections are inspected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Via {
+    /// In plaintext.
+    Plain,
+    /// By a solo client, a middlebox and a server, under the profile of the choices.
+    Blind,
+}
+
+/// Why a scan did not finish.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ScanError {
+    /// The rules cannot be indexed or compiled.
+    #[error("cannot use the rules: {0}")]
+    Rules(String),
+    /// The capture cannot be read.
+    #[error(transparent)]
+    Capture(#[from] CaptureError),
+    /// An event cannot be written.
+    #[error("cannot write an event: {0}")]
+    Output(io::Error),
+}
+
+/// Rules, ready for captures. Nothing is blocked, so every match is logged.
+pub struct Scanner {
+    /// The rules that read the captured bytes themselves.
+    on_capture: OnText,
+    replayer: Option<Replayer>,
+    survey: Option<Survey>,
+    keyring: Option<Keyring>,
+}
+
+impl Scanner {
+    /// Indexes the rules, or compiles them under keys that last as long as the scanner. A plain scan
+    /// takes only its depth from `choices`.
+    pub fn new(
+        mut rules: RuleSet,
+        via: Via,
+        choices: &Choices,
+        harmless: Model,
+    ) -> Result<Self, ScanError> {
+        let unusable = |cause: &dyn std::error::Error| ScanError::Rules(cause.to_string());
+        let (on_capture, replayer) = match via {
+            Via::Plain => (rules.into_rules(), None),
+            Via::Blind => {
+                // These must see the capture's packets and handshakes, and not the replay's.
+                let mut outer = bb_compiler::fit(&rules, choices, &harmless).rules;
+                outer.retain(|rule| rule.stage == Stage::Handshake);
+                outer.iter().for_each(|rule| rules.remove(rule));
+                let replayer = Replayer::new(&rules, *choices, harmless);
+                (outer, Some(replayer.map_err(|cause| unusable(&*cause))?))
+            }
+        };
+        Ok(Self {
+            on_capture: OnText::new(on_capture, choices.depth).map_err(|cause| unusable(&cause))?,
+            replayer,
+            survey: None,
+            keyring: None,
+        })
+    }
+
+    /// Has a blind scan count its [`Stats`] too.
+    pub fn measuring(self) -> Result<Self, ScanError> {
+        let survey =
+            self.replayer.as_ref().map(|replayer| Survey::new(&replayer.bundle)).transpose();
+        Ok(Self { survey: survey.map_err(|cause| ScanError::Rules(cause.to_string()))?, ..self })
+    }
+
+    /// Has it decrypt with `secrets`, and write all that it decrypts to `plaintext` as lines of JSON.
+    pub fn decrypting(self, secrets: Secrets, plaintext: Option<EventLog>) -> Self {
+        Self { keyring: Some(Keyring::new(secrets, plaintext)), ..self }
+    }
+
+    /// The rules that run.
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.on_capture
+            .rules()
+            .iter()
+            .chain(self.replayer.iter().flat_map(|replayer| &replayer.bundle.secret().rules))
+    }
+
+    /// Scans a pcap or pcapng file, gzipped or not, and dates events by its packets. A damaged one is
+    /// scanned as far as it goes.
+    pub fn scan(&self, capture: impl Read, mut logs: Logs) -> Result<(Counts, Stats), ScanError> {
+        let now = Arc::new(Mutex::new(UNIX_EPOCH));
+        let clock = now.clone();
+        logs.clock = Arc::new(move || *clock.lock());
+        let (mut scan, mut counts) = (Scan::new(self, &logs), Counts::default());
+        let outcome = bb_capture::read(capture, &mut counts, &mut |packet, time| {
+            // EVE's timestamps end with the year 9999.
+            let latest = Duration::from_secs(bb_manifest::Timestamp::MAX.0);
+            *now.lock() = UNIX_EPOCH + time.min(latest);
+            scan.take(packet, time);
+        });
+        let stats = scan.finish().map_err(|kind| ScanError::Output(kind.into()))?;
+        Ok(outcome.map(|()| (counts, stats))?)
+    }
+}

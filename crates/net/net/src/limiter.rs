@@ -1,0 +1,192 @@
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bb_address::network_of;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+
+/// Admits connections within a budget. Clones share it.
+///
+/// When it is full, a newcomer takes the place of one that has not finished its set-up: the oldest
+/// of the peer that has the most. Stalled handshakes thus keep no one else out.
+#[derive(Clone)]
+pub struct ConnectionLimiter(Arc<Mutex<State>>);
+
+struct State {
+    total: usize,
+    per_peer: usize,
+    inside: usize,
+    tickets: u64,
+    peers: HashMap<IpAddr, usize>,
+    /// By peer, and then by ticket.
+    unsettled: HashMap<IpAddr, BTreeMap<u64, Arc<Notify>>>,
+}
+
+/// A connection's place, until this is dropped.
+pub struct Permit {
+    limiter: ConnectionLimiter,
+    peer: IpAddr,
+    ticket: u64,
+    eviction: Arc<Notify>,
+}
+
+impl Default for ConnectionLimiter {
+    fn default() -> Self {
+        Self::new(Self::DEFAULT_CONNECTIONS, Self::DEFAULT_CONNECTIONS)
+    }
+}
+
+impl ConnectionLimiter {
+    /// Connections at one time, by default.
+    pub const DEFAULT_CONNECTIONS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+
+    /// Admits `total` connections, and `per_peer` from one IPv4 address or IPv6 /64.
+    pub fn new(total: NonZeroUsize, per_peer: NonZeroUsize) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            total: total.get(),
+            per_peer: per_peer.get(),
+            inside: 0,
+            tickets: 0,
+            peers: HashMap::new(),
+            unsettled: HashMap::new(),
+        })))
+    }
+
+    /// Changes both bounds. Those inside stay.
+    pub fn resize(&self, total: NonZeroUsize, per_peer: NonZeroUsize) {
+        let mut state = self.0.lock();
+        (state.total, state.per_peer) = (total.get(), per_peer.get());
+    }
+
+    /// How many are inside.
+    pub fn count(&self) -> usize {
+        self.0.lock().inside
+    }
+
+    /// Gives each connection that it admits to `serve`, on a task of its own, until it is dropped.
+    /// None of them is evicted.
+    pub async fn run<F>(self, listener: TcpListener, serve: impl Fn(TcpStream, SocketAddr) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        loop {
+            let (socket, address) = accept(&listener).await;
+            let Some(visit) = self.enter(address.ip()) else {
+                tracing::warn!("{address} was refused, as there are too many connections");
+                continue;
+            };
+            visit.settle();
+            let serving = serve(socket, address);
+            tokio::spawn(async move {
+                serving.await;
+                drop(visit);
+            });
+        }
+    }
+
+    /// A place for a connection from `address`, if there is one.
+    pub fn enter(&self, address: IpAddr) -> Option<Permit> {
+        let (peer, mut state) = (network_of(address), self.0.lock());
+        if state.peers.get(&peer).is_some_and(|&count| count >= state.per_peer) {
+            return None;
+        }
+        if state.inside >= state.total {
+            let greediest = state.unsettled.iter().max_by_key(|(_, waiting)| waiting.len())?;
+            let (victim, oldest) = (*greediest.0, *greediest.1.keys().next()?);
+            state.take_unsettled(victim, oldest)?.notify_one();
+        }
+        state.inside += 1;
+        state.tickets += 1;
+        *state.peers.entry(peer).or_default() += 1;
+        let (ticket, eviction) = (state.tickets, Arc::<Notify>::default());
+        state.unsettled.entry(peer).or_default().insert(ticket, eviction.clone());
+        Some(Permit { limiter: self.clone(), peer, ticket, eviction })
+    }
+}
+
+impl State {
+    fn take_unsettled(&mut self, peer: IpAddr, ticket: u64) -> Option<Arc<Notify>> {
+        let waiting = self.unsettled.get_mut(&peer)?;
+        let eviction = waiting.remove(&ticket);
+        if waiting.is_empty() {
+            self.unsettled.remove(&peer);
+        }
+        eviction
+    }
+}
+
+impl Permit {
+    /// Says that the set-up is done, so that the place is safe.
+    pub fn settle(&self) {
+        self.limiter.0.lock().take_unsettled(self.peer, self.ticket);
+    }
+
+    /// Ready once a newcomer has taken the place. The connection must then end.
+    pub async fn evicted(&self) {
+        self.eviction.notified().await;
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = self.limiter.0.lock();
+        state.take_unsettled(self.peer, self.ticket);
+        state.inside -= 1;
+        match state.peers.get_mut(&self.peer) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = state.peers.remove(&self.peer),
+        }
+    }
+}
+
+/// The next connection, [`tune`](super::tune)d. Errors such as a lack of descriptors are logged and
+/// waited out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, address)) => {
+                super::tune(&socket);
+                return (socket, address);
+            }
+            Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::task::{Context, Waker};
+
+    use super::*;
+
+    #[test]
+    fn one_peer_cannot_take_every_place() {
+        let limiter = ConnectionLimiter::new(NonZeroUsize::MAX, NonZeroUsize::new(2).unwrap());
+        let admit = |address: &str| limiter.enter(address.parse().unwrap());
+        let held = [admit("2001:db8::1").unwrap(), admit("2001:db8::2").unwrap()];
+        assert!(admit("2001:db8::3").is_none() && admit("2001:db8:1::3").is_some());
+        drop(held);
+        assert!(admit("2001:db8::3").is_some() && limiter.0.lock().peers.is_empty());
+    }
+
+    #[test]
+    fn a_newcomer_evicts_the_oldest_set_up_of_the_greediest_peer_and_no_other() {
+        let limiter = ConnectionLimiter::new(NonZeroUsize::new(4).unwrap(), NonZeroUsize::MAX);
+        let enter = |host| limiter.enter([10, 0, 0, host].into());
+        let is_evicted = |visit: &Permit| {
+            pin!(visit.evicted()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+        };
+        let inside = [1, 2, 2, 2].map(|host| enter(host).unwrap());
+        inside[1].settle();
+        let newcomer = enter(3).unwrap();
+        assert_eq!(inside.each_ref().map(is_evicted), [false, false, true, false]);
+        inside.iter().chain([&newcomer]).for_each(Permit::settle);
+        assert!(enter(4).is_none());
+    }
+}

@@ -1,0 +1,47 @@
+//! What it takes to stand between an unmodified client and a site: certificates, and HTTP at both
+//! ends.
+
+mod authority;
+mod defer_write_error;
+pub mod http;
+pub mod rewrite;
+mod socket;
+pub mod tls;
+pub mod tunnel;
+
+pub use authority::{Authority, Flaw};
+pub use defer_write_error::DeferWriteError;
+pub use socket::LocalSocket;
+
+/// Bytes in a head: as many as the fields decode.
+pub const MAX_HEAD_LEN: u32 = 64 * 1024;
+
+/// Its header lines.
+pub const MAX_HEADERS: usize = 256;
+
+/// Why a proxy could not be set up.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// A file could not be read or written.
+    #[error(transparent)]
+    File(#[from] bb_files::FileError),
+    /// A file holds the wrong thing: its name, and the cause with the next step.
+    #[error("cannot use {0}: {1}")]
+    Contents(String, String),
+    /// No root certificate was found.
+    #[error("this system has no root certificates; install them, or name a CA file")]
+    NoRoots,
+    /// A certificate could not be made.
+    #[error("cannot make a certificate: {0}")]
+    Certificate(#[from] rcgen::Error),
+    /// TLS refused its settings.
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+}
+
+impl SetupError {
+    fn contents(path: &std::path::Path, cause: impl Into<String>) -> Self {
+        Self::Contents(path.display().to_string(), cause.into())
+    }
+}

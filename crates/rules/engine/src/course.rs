@@ -1,0 +1,92 @@
+//! Which protocol each direction carries, and whether the two agree.
+
+use bb_manifest::{Direction, MessageKind, Notice};
+use bb_rule::Protocol;
+
+use crate::Gap;
+
+/// The protocols of one direction.
+#[derive(Clone, Copy, Default)]
+pub struct ProtocolState {
+    first: Option<Carried>,
+    now: Option<Carried>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Carried {
+    Http1,
+    Http2,
+    WebSocket,
+    Other,
+}
+
+impl ProtocolState {
+    pub fn begin(&mut self, kind: MessageKind, opposite: Self) -> Option<Gap> {
+        matches!(kind, MessageKind::Http1 | MessageKind::Http1To2)
+            .then(|| self.enter(Carried::Http1, opposite))
+            .flatten()
+    }
+
+    pub fn notice(&mut self, direction: Direction, notice: Notice, opposite: Self) -> Option<Gap> {
+        let carried = match notice {
+            Notice::Http2 => Carried::Http2,
+            Notice::WebSocket => Carried::WebSocket,
+            Notice::NotHttp | Notice::Upgraded => Carried::Other,
+            _ if notice.is_by_design() => return Some(Gap::Bypass(notice)),
+            _ => return Some(Gap::Undecoded(notice)),
+        };
+        // A client can only ask to upgrade; the server's answer makes it so.
+        let is_unagreed = self.first.is_some()
+            && direction == Direction::ToServer
+            && opposite.now != Some(carried);
+        let gap = self
+            .enter(carried, opposite)
+            .or(is_unagreed.then_some(Gap::Undecoded(Notice::Upgraded)));
+        gap.or((carried == Carried::Other).then_some(Gap::Bypass(notice)))
+    }
+
+    /// Whether a rule for `protocol` applies to the raw stream.
+    pub fn carries(&self, protocol: Protocol) -> bool {
+        match protocol {
+            Protocol::Any | Protocol::Tls => true,
+            Protocol::Http => self.first.is_some_and(|first| first != Carried::Other),
+            Protocol::Http1 => {
+                self.first == Some(Carried::Http1) && self.now != Some(Carried::Http2)
+            }
+            Protocol::Http2 => self.now == Some(Carried::Http2),
+            Protocol::WebSocket => self.now == Some(Carried::WebSocket),
+        }
+    }
+
+    /// Whether it now carries HTTP/2 or HTTP/3.
+    pub fn is_http2(&self) -> bool {
+        self.now == Some(Carried::Http2)
+    }
+
+    /// Whether it is known to have started as another protocol than HTTP.
+    pub fn is_other_protocol(&self) -> bool {
+        self.first == Some(Carried::Other)
+    }
+
+    /// If the two start differently, one party read what was decoded as something else.
+    fn enter(&mut self, carried: Carried, opposite: Self) -> Option<Gap> {
+        let differs = self.first.is_none() && opposite.first.is_some_and(|first| first != carried);
+        (self.first, self.now) = (self.first.or(Some(carried)), Some(carried));
+        differs.then_some(Gap::Undecoded(Notice::NotHttp))
+    }
+}
+
+/// Whether a rule for `protocol` applies to a message.
+pub fn is_of(kind: MessageKind, protocol: Protocol) -> bool {
+    use MessageKind::{Http1, Http1To2, Http2, Tls, WebSocket};
+    matches!(
+        (protocol, kind),
+        (Protocol::Any | Protocol::Http | Protocol::Http1 | Protocol::Http2, Http1To2)
+            | (Protocol::Any, Http1 | Http2 | WebSocket)
+            | (Protocol::Http, Http1 | Http2)
+            | (Protocol::Http1, Http1)
+            | (Protocol::Http2, Http2)
+            | (Protocol::WebSocket, WebSocket)
+            | (Protocol::Tls, Tls)
+    )
+}

@@ -1,0 +1,393 @@
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bb_manifest::{Buffer, Direction, Field, PerDirection, Piece, Step};
+use bb_rule::{Action, Packet, Protocol, Rule, Track};
+
+use crate::exemptions::Exemptions;
+use crate::facts::Facts;
+use crate::memory::{MatchContext, Memory};
+use crate::passage::Sketch;
+use crate::side::{Scope, Side};
+use crate::view::{Shown, Text};
+use crate::{Enforcement, Finding, Flow, Gap, Involvement, Limit, Occurrence, Program, limits};
+
+/// Judges one connection from the steps of its fields and the keywords in them.
+///
+/// A rule is found when the steps that complete it are settled, and at most once per HTTP message.
+/// Whether its contents hold doesn't depend on how the fields were split into pieces.
+pub struct Evaluator {
+    /// The rules that it runs.
+    pub program: Arc<Program>,
+    flow: Flow,
+    enforcement: Enforcement,
+    now: SystemTime,
+    /// What each direction has sent.
+    pub sides: PerDirection<Side>,
+    /// For the next settling.
+    pub shown: BTreeMap<(usize, Scope), Shown>,
+    pub(crate) facts: Facts,
+    memory: Memory,
+    /// Whether a `pass` rule has ended the inspection.
+    pub has_passed: bool,
+    /// Once it is there, only keywords and lists alert or block.
+    exemptions: Option<Exemptions>,
+    /// The rule for which each kind of gap blocks, which takes a pass over all rules to work out.
+    stakes: HashMap<(Direction, Gap), Option<usize>>,
+    /// For each rule that has blocked, the messages that were involved.
+    pub involved: BTreeMap<usize, BTreeSet<u64>>,
+}
+
+impl Evaluator {
+    /// Starts a connection.
+    pub fn new(program: Arc<Program>, flow: Flow, enforcement: Enforcement) -> Self {
+        Self {
+            program,
+            flow,
+            enforcement,
+            now: SystemTime::UNIX_EPOCH,
+            sides: PerDirection::default(),
+            shown: BTreeMap::new(),
+            facts: Facts::default(),
+            memory: Memory::default(),
+            has_passed: false,
+            exemptions: None,
+            stakes: HashMap::new(),
+            involved: BTreeMap::new(),
+        }
+    }
+
+    /// Sets the time of the steps that follow, for thresholds and for bits that expire.
+    pub fn set_time(&mut self, now: SystemTime) {
+        self.now = now;
+    }
+
+    /// Judges a direction's unfinished messages as they stand, once the connection has been cut.
+    /// Their receiver may act on them, and nothing is left to block.
+    pub fn cut(&mut self, direction: Direction) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        self.close_fields(direction, &mut findings);
+        self.settle(direction, &mut findings);
+        findings
+    }
+
+    /// The first half of [`cut`](Self::cut).
+    pub fn close_fields(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
+        self.enforcement = Enforcement::Alert;
+        for piece in self.sides[direction].closings() {
+            self.step(direction, Step::Piece(piece), &[], &[], findings);
+        }
+    }
+
+    /// Takes one step, with the occurrences that end in it and its `text`, if that is known.
+    pub fn step(
+        &mut self,
+        direction: Direction,
+        step: Step,
+        occurrences: &[Occurrence],
+        text: &[u8],
+        findings: &mut Vec<Finding>,
+    ) {
+        if self.has_passed {
+            return;
+        }
+        if let Step::Piece(piece @ Piece { message: None, .. }) = step {
+            self.facts.sent[direction] = piece.end();
+        }
+        let opposite = self.sides[direction.reverse()].course;
+        self.sides[direction.reverse()].end_turn();
+        let side = &mut self.sides[direction];
+        side.owners.follow(step);
+        let gap = match step {
+            Step::Begin(message, kind) => {
+                side.begin(message, kind);
+                side.course.begin(kind, opposite)
+            }
+            Step::Piece(piece) => side.piece(
+                &self.program,
+                Field { direction, buffer: piece.buffer },
+                &piece,
+                occurrences,
+                text,
+            ),
+            Step::Notice(notice) => side.course.notice(direction, notice, opposite),
+            Step::HiddenBody(_) => None,
+            Step::End(message) => {
+                side.foresee_end(&self.program, direction);
+                self.settle(direction, findings);
+                return self.sides[direction].end(&self.program, message);
+            }
+        };
+        findings.extend(gap.and_then(|gap| self.report(direction, gap)));
+    }
+
+    /// What a gap means, unless it is a bypass that is known already.
+    pub fn report(&mut self, direction: Direction, gap: Gap) -> Option<Finding> {
+        let known = self.stakes.get(&(direction, gap)).copied();
+        let rule = known.unwrap_or_else(|| self.drop_at_stake(direction, gap));
+        self.stakes.insert((direction, gap), rule);
+        let is_about_body = matches!(gap, Gap::Undecoded(notice) if notice.is_about_body());
+        let rule = rule.filter(|_| !(is_about_body && self.is_exempt(direction, None)));
+        let is_news = known.is_none() || !matches!(gap, Gap::Bypass(_));
+        if !is_news || self.has_passed {
+            return None;
+        }
+        if let Some(rule) = rule {
+            // Any other gap leaves the whole direction unread.
+            let is_in_one_message = is_about_body || gap == Gap::TooManyOccurrences;
+            let message = self.sides[direction].owners.latest().filter(|_| is_in_one_message);
+            self.involved.entry(rule).or_default().extend(message);
+        }
+        Some(Finding::Gap { gap, rule, blocks: rule.is_some() })
+    }
+
+    /// What the findings that have blocked involve.
+    pub fn involvement(&self) -> Involvement {
+        let set = self.memory.set_bits();
+        let mut tested = self.program.rules().iter().flat_map(|rule| rule.bit_names(true));
+        Involvement {
+            findings: self.involved.values().cloned().collect(),
+            has_bits: !set.is_empty() && tested.any(|name| set.contains(name)),
+        }
+    }
+
+    /// Takes the header of a packet, before any of its data.
+    pub(crate) fn packet(
+        &mut self,
+        direction: Direction,
+        packet: Packet,
+        findings: &mut Vec<Finding>,
+    ) {
+        self.facts.packets[direction] = Some(packet);
+        let program = self.program.clone();
+        for &clause in &program.on_packets[direction] {
+            let rule = program.clauses[clause].rule;
+            if self.applies(&program.rules()[rule], direction) {
+                findings.extend(self.act(rule, direction, None));
+            }
+        }
+    }
+
+    /// Appends what follows from a direction's steps so far.
+    pub fn settle(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
+        let program = self.program.clone();
+        let mut candidates = self.sides[direction].take_candidates(&program, direction);
+        candidates.extend(self.shown.keys());
+        // How many rules are unanswered, of those that only alert and of those that block.
+        let mut unanswered = [0; 2];
+        for (clause, scope) in candidates {
+            let Some(finding) = self.judge(&program, clause, direction, scope) else { continue };
+            if let Finding::Gap { gap: Gap::Unanswered(_), blocks, .. } = finding {
+                let count = &mut unanswered[usize::from(blocks)];
+                if *count == limits::MAX_UNANSWERED_LOGGED || findings.contains(&finding) {
+                    continue;
+                }
+                *count += 1;
+            }
+            findings.push(finding);
+        }
+        self.shown.clear();
+    }
+
+    /// How much text an undecided clause has, if it is time to judge it should its contents hold.
+    pub fn ripeness(&self, number: usize, direction: Direction, scope: Scope) -> Option<Text> {
+        let (clause, side) = (&self.program.clauses[number], &self.sides[direction]);
+        let text = side.view(scope).readiness(&self.program, clause)?;
+        // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
+        let is_due = text == Text::All
+            || (clause.is_monotone && self.drops(self.program.rule(clause), direction));
+        (is_due && !side.is_decided(number, scope)).then_some(text)
+    }
+
+    /// Whether a match of `rule` in `direction` blocks.
+    pub fn drops(&self, rule: &Rule, direction: Direction) -> bool {
+        self.enforcement.drops(rule, direction, self.sides[direction].course.is_http2())
+            && (self.exemptions.is_none() || rule.is_from_list())
+    }
+
+    /// Whether a `pass` rule has exempted `scope` from keywords and lists.
+    fn is_exempt(&self, direction: Direction, scope: Scope) -> bool {
+        let side = &self.sides[direction];
+        self.exemptions.as_ref().is_some_and(|exempt| exempt.cover(side, direction, scope))
+    }
+
+    /// Whether a rule is for this connection's addresses and ports.
+    pub fn concerns(&self, rule: &Rule, direction: Direction) -> bool {
+        !self.has_passed
+            && (self.exemptions.is_none() || Exemptions::keeps(rule))
+            && self.flow.matches(&rule.header, direction)
+    }
+
+    fn judge(
+        &mut self,
+        program: &Program,
+        number: usize,
+        direction: Direction,
+        scope: Scope,
+    ) -> Option<Finding> {
+        let clause = &program.clauses[number];
+        let (rule, text) = (program.rule(clause), self.ripeness(number, direction, scope)?);
+        let shown = self.shown.remove(&(number, scope));
+        let (applies, sender) =
+            (self.applies(rule, direction), self.flow.parties(direction).0.ip());
+        let applies = applies && !(rule.is_from_list() && self.is_exempt(direction, scope));
+        let side = &mut self.sides[direction];
+        let is_affordable = text == Text::All || !applies || side.may_search_early(scope);
+        let outcome = match (applies, &shown) {
+            (false, Some(Shown::Unsettled(_))) => return None,
+            (false, _) => Ok(false),
+            _ if !is_affordable => Err(Gap::TooComplex(Limit::EarlySearch)),
+            (_, Some(Shown::Unsettled(limit))) => Err(Gap::Unanswered(*limit)),
+            // Its bit was set after its batch's asks, by another middlebox or connection.
+            (_, Some(Shown::Contents)) => Err(Gap::Unanswered(Limit::LateBit)),
+            (_, Some(Shown::Holds { sketch, .. })) => {
+                side.view(scope).text_holds(program, clause, sender, sketch)
+            }
+            (_, None) => side.view(scope).text_holds(program, clause, sender, &Sketch::new()),
+        };
+        if text == Text::Start && outcome == Ok(false) {
+            return None;
+        }
+        if !applies {
+            // Text from before a bit was set must not match after it.
+            side.rearm(program, number);
+        }
+        // On the raw stream, a clause that does not match still may with later bytes.
+        if outcome != Ok(false) || (clause.reads_message && !clause.reads_raw) {
+            side.decide(number, scope);
+        }
+        let finding = match outcome {
+            Ok(false) => return None,
+            Ok(true) if side.note_match(clause.rule, scope) => {
+                self.act(clause.rule, direction, scope)
+            }
+            Ok(true) => None,
+            Err(gap) => {
+                let blocks = self.can_lead_to_drop(rule, direction);
+                Some(Finding::Gap { gap, rule: Some(clause.rule), blocks })
+            }
+        };
+        // A rule's second match in a message is no finding, and may be the one that names the message.
+        if finding.is_some_and(|finding| finding.blocks())
+            || (outcome.is_ok() && self.involved.contains_key(&clause.rule))
+        {
+            let side = &self.sides[direction];
+            let raw_starts = match shown {
+                Some(Shown::Holds { raw_starts, .. }) => raw_starts,
+                _ => side.raw_starts(program, number),
+            };
+            self.involved.entry(clause.rule).or_default().extend(side.involved(scope, &raw_starts));
+        }
+        finding
+    }
+
+    /// Whether `rule` is for this connection as it now stands: its addresses, its conditions and its bits.
+    pub fn applies(&mut self, rule: &Rule, direction: Direction) -> bool {
+        let occasion = self.occasion(direction);
+        self.concerns(rule, direction)
+            && self.facts.allow(rule, direction)
+            && rule.bits.iter().all(|bit| self.memory(bit.track).allows(bit, &occasion))
+    }
+
+    fn occasion(&self, direction: Direction) -> MatchContext {
+        let (sender, receiver) = self.flow.parties(direction);
+        MatchContext { now: self.now, source: sender.ip(), destination: receiver.ip() }
+    }
+
+    /// Does what a rule that has matched says.
+    fn act(&mut self, number: usize, direction: Direction, scope: Scope) -> Option<Finding> {
+        let occasion = &self.occasion(direction);
+        let program = self.program.clone();
+        let rule = &program.rules()[number];
+        let blocks = self.drops(rule, direction);
+        rule.bits.iter().for_each(|bit| self.memory(bit.track).change(bit, occasion));
+        let counts = (rule.rates.iter().enumerate())
+            .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, occasion));
+        if counts && rule.action == Action::Pass {
+            let gap = self.pass(rule, direction, scope);
+            return Some(Finding::Gap { gap, rule: Some(number), blocks: false });
+        }
+        if self.exemptions.is_some() && !rule.is_from_list() {
+            return None;
+        }
+        let is_quiet = rule.silent
+            || rule.suppressed.iter().any(|header| self.flow.matches(header, direction));
+        let message = scope.filter(|_| rule.protocol != Protocol::Tls);
+        (counts && (blocks || !is_quiet)).then_some(Finding::Alert {
+            rule: number,
+            message,
+            blocks,
+        })
+    }
+
+    /// Exempts what a `pass` rule's match covers, and says which that is.
+    fn pass(&mut self, rule: &Rule, direction: Direction, scope: Scope) -> Gap {
+        if self.program.has_lists && Exemptions::is_for_exchange(rule, &self.sides[direction]) {
+            if self.exemptions.is_none() {
+                // Fewer rules are at stake from now on.
+                self.stakes.retain(|_, rule| rule.is_none());
+            }
+            self.exemptions.get_or_insert_default().add(&self.sides, direction, scope);
+            return Gap::ExchangePassed;
+        }
+        self.has_passed = true;
+        Gap::Passed
+    }
+
+    fn memory(&self, track: Track) -> &Memory {
+        if track == Track::Connection { &self.memory } else { &self.program.memory }
+    }
+
+    /// Whether it drops, or changes a bit that a drop hangs on, through however many rules.
+    fn can_lead_to_drop(&self, rule: &Rule, direction: Direction) -> bool {
+        let first = rule.id();
+        let (mut reached, mut waiting) = (HashSet::from([rule.id()]), vec![rule]);
+        while let Some(rule) = waiting.pop().filter(|_| self.enforcement != Enforcement::Alert) {
+            if rule
+                .directions()
+                .any(|own| (own == direction || rule.id() != first) && self.drops(rule, own))
+            {
+                return true;
+            }
+            let others = self.program.rules().iter().filter(|_| !rule.bits.is_empty());
+            waiting.extend(
+                others.filter(|other| other.tests_bit_of(rule) && reached.insert(other.id())),
+            );
+        }
+        false
+    }
+
+    /// The first rule that a gap hides traffic from, and that could lead to a block.
+    fn drop_at_stake(&self, direction: Direction, gap: Gap) -> Option<usize> {
+        if self.enforcement == Enforcement::Alert || matches!(gap, Gap::Bypass(_)) {
+            return None;
+        }
+        let drops_on_bits = self
+            .program
+            .rules()
+            .iter()
+            .any(|rule| rule.action == Action::Drop && !rule.bits.is_empty());
+        let at_stake = self.program.clauses.iter().find(|clause| {
+            let (rule, reads) = (self.program.rule(clause), self.program.variant(clause).direction);
+            let mut buffers = self.program.variant(clause).buffers();
+            (self.drops(rule, reads) || (drops_on_bits && self.can_lead_to_drop(rule, reads)))
+                && self.flow.matches(&rule.header, reads)
+                && match gap {
+                    Gap::MalformedHandshake => rule.protocol == Protocol::Tls,
+                    _ if rule.protocol == Protocol::Tls => false,
+                    Gap::Undecoded(notice) if notice.is_about_body() => {
+                        reads == direction
+                            && buffers.any(|buffer| buffer.is_streamed() && buffer != Buffer::Raw)
+                    }
+                    // Once one direction's framing is lost, the other's can't be trusted either.
+                    Gap::Undecoded(_) => {
+                        rule.protocol.is_web() || buffers.any(|buffer| buffer != Buffer::Raw)
+                    }
+                    Gap::NotDecrypted => true,
+                    _ => reads == direction,
+                }
+        });
+        at_stake.map(|clause| clause.rule)
+    }
+}

@@ -1,0 +1,59 @@
+//! What a `pass` rule that reads a message exempts: the whole connection from other rules, as in
+//! Suricata, but only that exchange from keywords and lists.
+
+use std::collections::BTreeSet;
+
+use bb_manifest::{Direction, PerDirection};
+use bb_rule::{Action, Protocol, Rule};
+
+use crate::limits;
+use crate::side::{Scope, Side};
+
+/// The messages that keywords and lists skip. A connection has this from its first such match.
+#[derive(Default)]
+pub struct Exemptions(BTreeSet<(u64, Direction)>);
+
+impl Exemptions {
+    /// Whether a `pass` rule's match on `side` says something of one exchange only.
+    pub fn is_for_exchange(rule: &Rule, side: &Side) -> bool {
+        // A bit may have been set by a message.
+        let reads_message = !rule.is_bare() || rule.bit_names(true).next().is_some();
+        reads_message && rule.protocol != Protocol::Tls && !side.course.is_other_protocol()
+    }
+
+    /// Whether a rule must still be tried. A later `pass` rule may test the bits that one changes.
+    pub fn keeps(rule: &Rule) -> bool {
+        rule.is_from_list() || rule.action == Action::Pass || rule.bit_names(false).next().is_some()
+    }
+
+    /// Exempts the exchange in which a `pass` rule has matched, if it is clear which one that is.
+    pub fn add(&mut self, sides: &PerDirection<Side>, direction: Direction, scope: Scope) {
+        let side = &sides[direction];
+        let only_open =
+            || side.open_messages().next().filter(|_| side.open_messages().count() == 1);
+        let Some(number) = scope.or_else(only_open) else { return };
+        self.0.insert((number, direction));
+        // Each side numbers its WebSocket messages by itself.
+        if !side.course.carries(Protocol::WebSocket) {
+            self.0.insert((number, direction.reverse()));
+        }
+        while self.0.len() > limits::MAX_EXEMPT_MESSAGES {
+            let is_idle = |&(number, direction): &(u64, Direction)| {
+                sides[direction].open_messages().all(|open| open != number)
+            };
+            match self.0.iter().copied().find(is_idle) {
+                Some(oldest) => self.0.remove(&oldest),
+                None => break,
+            };
+        }
+    }
+
+    /// Whether `scope` is exempt. The raw stream is only while it can carry nothing but exempt messages.
+    pub fn cover(&self, side: &Side, direction: Direction, scope: Scope) -> bool {
+        let is_exempt = |number| self.0.contains(&(number, direction));
+        match scope {
+            Some(number) => is_exempt(number),
+            None => side.open_messages().next().is_some() && side.open_messages().all(is_exempt),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The one rule evaluator, and the format of its alerts.
+//!
+//! ```text
+//! plaintext ───────► Plaintext ───────┐
+//!                                     ├─► keyword occurrences ─► Evaluator ─► findings
+//! hits and answers ► bb-blind-engine ─┘
+//! ```
+//!
+//! Contents are decided from occurrences alone, so they mean the same whichever side feeds them.
+//! Tests that need a field's text, such as `pcre`, run only where the text is given. To run rules on
+//! plaintext, start at [`OnText`].
+
+mod chain;
+mod course;
+mod evaluator;
+mod eve;
+mod exemptions;
+mod facts;
+mod field_state;
+mod finding;
+pub mod fingerprint;
+mod handshake;
+mod involvement;
+mod limit;
+pub mod limits;
+mod memory;
+mod on_text;
+mod overrides;
+mod passage;
+mod plaintext;
+mod program;
+mod side;
+mod text_matcher;
+mod view;
+
+pub use aho_corasick::BuildError as IndexError;
+pub use bb_fields::StreamPart;
+pub use chain::{Chain, Evidence, Run};
+pub use evaluator::Evaluator;
+pub use eve::FlowLogContext;
+pub use field_state::FieldState;
+pub use finding::{Enforcement, Finding, Flow, Gap};
+pub use handshake::{Certificate, listed};
+pub use involvement::Involvement;
+pub use limit::Limit;
+pub use memory::{Memory, Remembered, SharedMemory};
+pub use on_text::OnText;
+pub use overrides::{Override, Overrides};
+pub use passage::Sketch;
+pub use plaintext::Plaintext;
+pub use program::{Clause, Occurrence, Program};
+pub use side::{Scope, Side};
+use text_matcher::TextIndex;
+pub use view::{Shown, View};

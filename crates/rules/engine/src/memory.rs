@@ -1,0 +1,223 @@
+//! What rules remember: bits, and the counters of thresholds.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bb_rule::{BitOperation, BitUse, Rate, RateKind, Rule, Track};
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::limits;
+
+/// What rules remember. One connection has one of these, and all connections share another.
+#[derive(Default)]
+pub struct Memory {
+    own: Mutex<HashMap<Key, Remembered>>,
+    shared: Option<Arc<dyn SharedMemory>>,
+}
+
+/// Where several middleboxes keep what they remember of hosts. Each also keeps its own copy, and
+/// goes by that when this has no answer.
+pub trait SharedMemory: Send + Sync {
+    /// The bit called `name`.
+    fn get(&self, name: &str) -> Option<Remembered>;
+
+    /// Keeps a bit until it expires.
+    fn set(&self, name: &str, bit: Remembered);
+
+    /// Adds one to a counter that lasts `seconds` from its first use, and returns the sum.
+    fn count(&self, name: &str, seconds: u64) -> Option<u64>;
+}
+
+/// A bit or a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remembered {
+    /// `None` if it has been unset.
+    pub value: Option<u64>,
+    /// Of two copies, the later one holds.
+    pub written: SystemTime,
+    /// `None` is never.
+    pub expires: Option<SystemTime>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key(Subject, Owner);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Subject {
+    Bit(String),
+    /// A rule's group and number, and which of its rates.
+    Counter((u32, u32), usize),
+}
+
+type Owner = [Option<IpAddr>; 2];
+
+/// When a rule matched, and between whom.
+#[derive(Clone, Copy)]
+pub struct MatchContext {
+    pub now: SystemTime,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+}
+
+impl MatchContext {
+    fn owner(&self, track: Track) -> Owner {
+        match track {
+            Track::Connection | Track::Everyone => [None, None],
+            Track::Source => [Some(self.source), None],
+            Track::Destination => [Some(self.destination), None],
+            Track::Pair => {
+                [self.source.min(self.destination), self.source.max(self.destination)].map(Some)
+            }
+        }
+    }
+
+    fn after(&self, seconds: u64) -> Option<SystemTime> {
+        self.now.checked_add(Duration::from_secs(seconds))
+    }
+}
+
+impl Remembered {
+    fn is_live(&self, now: SystemTime) -> bool {
+        self.expires.is_none_or(|expires| now < expires)
+    }
+}
+
+impl Key {
+    /// Middleboxes of different versions must agree on this.
+    fn name(&self) -> String {
+        let [source, destination] =
+            self.1.map(|host| host.map(|host| host.to_string()).unwrap_or_default());
+        match &self.0 {
+            Subject::Bit(name) => format!("{source} {destination} bit {name}"),
+            Subject::Counter((gid, sid), nth) => {
+                format!("{source} {destination} counter {gid} {sid} {nth}")
+            }
+        }
+    }
+}
+
+impl Memory {
+    /// A memory that other middleboxes have too.
+    pub fn shared(shared: Arc<dyn SharedMemory>) -> Self {
+        Self { shared: Some(shared), ..Self::default() }
+    }
+
+    /// Whether a test holds. A change always does.
+    pub(crate) fn allows(&self, bit: &BitUse, occasion: &MatchContext) -> bool {
+        let value = |name: &String| {
+            let key = Key(Subject::Bit(name.clone()), occasion.owner(bit.track));
+            self.refresh(&key, occasion.now);
+            self.own().get(&key).filter(|bit| bit.is_live(occasion.now))?.value
+        };
+        bit.names.iter().any(|name| match bit.operation {
+            BitOperation::IsSet => value(name).is_some(),
+            BitOperation::IsNotSet => value(name).is_none(),
+            BitOperation::IsWithin(bounds) => value(name).is_some_and(|n| bounds.contains(n)),
+            _ => true,
+        })
+    }
+
+    /// The names of the bits that are set, for any owner.
+    pub(crate) fn set_bits(&self) -> Vec<String> {
+        let name = |(Key(subject, _), remembered): (&Key, &Remembered)| match subject {
+            Subject::Bit(name) => remembered.value.map(|_| name.clone()),
+            Subject::Counter(..) => None,
+        };
+        self.own().iter().filter_map(name).collect()
+    }
+
+    pub(crate) fn change(&self, bit: &BitUse, occasion: &MatchContext) {
+        for name in bit.names.iter().filter(|_| !bit.operation.is_test()) {
+            let key = Key(Subject::Bit(name.clone()), occasion.owner(bit.track));
+            self.refresh(&key, occasion.now);
+            let mut own = self.own_with_room(occasion.now);
+            let old = own.get(&key).copied().filter(|old| old.is_live(occasion.now));
+            let value = match (bit.operation, old.and_then(|old| old.value)) {
+                (BitOperation::Set, _) | (BitOperation::Toggle, None) => Some(1),
+                (BitOperation::Assign(value), _) => Some(value),
+                (BitOperation::Add(more), old) => {
+                    Some(old.unwrap_or(0).saturating_add_signed(more))
+                }
+                _ => None,
+            };
+            let expires = match (value, old) {
+                (Some(_), _) => {
+                    occasion.after(bit.seconds).filter(|_| bit.track != Track::Connection)
+                }
+                // The unsetting must outlast other middleboxes' copies of the bit.
+                (None, Some(old)) => old.expires,
+                (None, None) => continue,
+            };
+            // Later than what it replaces, even if another machine's clock is ahead.
+            let after_old = old.map(|old| old.written + Duration::from_millis(1));
+            let new = Remembered {
+                value,
+                written: occasion.now.max(after_old.unwrap_or(occasion.now)),
+                expires,
+            };
+            own.insert(key.clone(), new);
+            drop(own);
+            if let Some(shared) = &self.shared {
+                shared.set(&key.name(), new);
+            }
+        }
+    }
+
+    /// Counts a match of `rule` under its `nth` rate, and says whether it counts. Where a rate only
+    /// keeps the log short, a match that `blocks` always does.
+    pub(crate) fn count(
+        &self,
+        (rule, nth): (&Rule, usize),
+        rate: &Rate,
+        blocks: bool,
+        occasion: &MatchContext,
+    ) -> bool {
+        let key = Key(Subject::Counter(rule.id(), nth), occasion.owner(rate.track));
+        let of_all =
+            self.shared.as_ref().and_then(|shared| shared.count(&key.name(), rate.seconds));
+        let fresh = Remembered {
+            value: None,
+            written: occasion.now,
+            expires: occasion.after(rate.seconds),
+        };
+        let mut own = self.own_with_room(occasion.now);
+        let counter = own.entry(key).or_insert(fresh);
+        if !counter.is_live(occasion.now) {
+            *counter = fresh;
+        }
+        let count = of_all.unwrap_or(counter.value.unwrap_or(0).saturating_add(1));
+        counter.value = Some(count);
+        match rate.kind {
+            RateKind::Limit => count <= rate.count || blocks,
+            RateKind::Threshold => count.is_multiple_of(rate.count),
+            RateKind::Both => count == rate.count || (count > rate.count && blocks),
+            RateKind::Beyond => count > rate.count,
+        }
+    }
+
+    /// Takes the shared copy of a bit, if that is the later one.
+    fn refresh(&self, key: &Key, now: SystemTime) {
+        if let Some(theirs) = self.shared.as_ref().and_then(|shared| shared.get(&key.name())) {
+            let mut own = self.own_with_room(now);
+            if own.get(key).is_none_or(|ours| ours.written < theirs.written) {
+                own.insert(key.clone(), theirs);
+            }
+        }
+    }
+
+    fn own(&self) -> MutexGuard<'_, HashMap<Key, Remembered>> {
+        self.own.lock()
+    }
+
+    fn own_with_room(&self, now: SystemTime) -> MutexGuard<'_, HashMap<Key, Remembered>> {
+        let mut own = self.own();
+        if own.len() >= limits::MAX_REMEMBERED {
+            let mut expiries: Vec<_> = own.values().map(|remembered| remembered.expires).collect();
+            let middle = *expiries.select_nth_unstable(limits::MAX_REMEMBERED / 2).1;
+            own.retain(|_, remembered| remembered.is_live(now) && remembered.expires > middle);
+        }
+        own
+    }
+}

@@ -1,0 +1,46 @@
+use std::sync::Arc;
+
+use aho_corasick::BuildError;
+use bb_manifest::Depth;
+use bb_rule::Rule;
+
+use crate::{Enforcement, Evaluator, Flow, Plaintext, Program, TextIndex};
+
+/// Rules, indexed for plaintext. Clones share them.
+#[derive(Clone)]
+pub struct OnText {
+    program: Arc<Program>,
+    index: Arc<TextIndex>,
+    depth: Depth,
+}
+
+impl OnText {
+    /// Indexes rules, for connections whose bodies are inspected to `depth`.
+    pub fn new(rules: Vec<Rule>, depth: Depth) -> Result<Self, BuildError> {
+        Self::of(Program::new(rules.into(), |_| true, Arc::default()), depth)
+    }
+
+    /// Indexes the keywords of `program`.
+    pub fn of(program: Program, depth: Depth) -> Result<Self, BuildError> {
+        Ok(Self { index: TextIndex::new(&program)?.into(), program: program.into(), depth })
+    }
+
+    /// The rules that findings refer to.
+    pub fn rules(&self) -> &[Rule] {
+        self.program.rules()
+    }
+
+    /// How much of each body is inspected.
+    pub fn depth(&self) -> Depth {
+        self.depth
+    }
+
+    /// Starts a connection.
+    pub fn connect(&self, flow: Flow, enforcement: Enforcement) -> Plaintext {
+        Plaintext::new(
+            self.index.clone(),
+            Evaluator::new(self.program.clone(), flow, enforcement),
+            self.depth,
+        )
+    }
+}

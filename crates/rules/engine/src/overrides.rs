@@ -1,0 +1,62 @@
+use std::collections::HashMap;
+
+use bb_rule::{Action, Rule, RuleId};
+
+/// What the operator makes of a signed rule. None of these shows the middlebox more than it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Override {
+    /// It neither alerts nor blocks. It still sets its bits, which other rules may need.
+    Silence,
+    /// It alerts, and does not block.
+    Alert,
+    /// It blocks.
+    Drop,
+}
+
+/// The operator's changes, by rule. They leave `pass` rules alone.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides(pub HashMap<RuleId, Override>);
+
+impl Overrides {
+    fn of(&self, rule: &Rule) -> Option<Override> {
+        self.for_id(RuleId(rule.gid, rule.sid), rule.action)
+    }
+
+    /// The change to the rule with this id, which was signed with `action`.
+    pub fn for_id(&self, id: RuleId, action: Action) -> Option<Override> {
+        self.0.get(&id).copied().filter(|_| action != Action::Pass)
+    }
+
+    /// Those that change none of `rules`.
+    pub fn unused(&self, rules: &[Rule]) -> Vec<RuleId> {
+        let mut unused = self.0.clone();
+        for rule in rules.iter().filter(|rule| self.of(rule).is_some()) {
+            unused.remove(&RuleId(rule.gid, rule.sid));
+        }
+        unused.into_keys().collect()
+    }
+
+    /// What a match of `rule` does.
+    pub fn action(&self, rule: &Rule) -> Action {
+        match self.of(rule) {
+            Some(Override::Drop) => Action::Drop,
+            Some(Override::Alert | Override::Silence) => Action::Alert,
+            None => rule.action,
+        }
+    }
+
+    /// Gives each of `rules` its action under the overrides.
+    pub fn apply(&self, rules: &mut [Rule]) {
+        for rule in rules {
+            let Some(change) = self.of(rule) else { continue };
+            rule.action = self.action(rule);
+            rule.silent |= change == Override::Silence;
+        }
+    }
+
+    /// Whether a rule still does anything. One that doesn't is no reason to ask or to decrypt.
+    pub fn keeps(&self, rule: &Rule) -> bool {
+        self.of(rule) != Some(Override::Silence)
+            || rule.bits.iter().any(|bit| !bit.operation.is_test())
+    }
+}

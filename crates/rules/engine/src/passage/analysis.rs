@@ -1,0 +1,47 @@
+//! What can be known of tests without running them.
+
+use bb_rule::{Absence, BufferTests, Jump, Test, Transform};
+
+/// What lets a regular expression match in the start of a text and not in all of it.
+const LOOKS_AT_END: [&str; 9] = ["$", r"\z", r"\b", r"\B", "(?!", "(?>", "*+", "++", "?+"];
+
+/// Whether a passage that holds in the start of a text is sure to hold in all of it.
+pub fn is_monotone(passage: &BufferTests) -> bool {
+    let is_monotone = |(nth, test): (usize, &Test)| match test {
+        Test::Content { negated, at_end, .. } => !negated && !at_end,
+        Test::Regex { pattern, negated, .. } => {
+            !negated
+                && !pattern.contains("}+")
+                && !LOOKS_AT_END.iter().any(|mark| pattern.contains(mark))
+                && !depends_on_cursor(&passage.tests[nth + 1..])
+        }
+        Test::Jump { base, .. } => *base != Jump::FromEnd,
+        Test::DataAt { negated, .. } => !negated,
+        Test::Compare { .. } | Test::Extract { .. } => true,
+        _ => false,
+    };
+    passage.absence == Absence::Fails
+        && !passage.transforms.contains(&Transform::UrlDecode)
+        && passage.tests.iter().enumerate().all(is_monotone)
+}
+
+/// Whether another place for the cursor could change what `tests` give.
+pub fn depends_on_cursor(tests: &[Test]) -> bool {
+    for test in tests {
+        let (relative, moves) = match test {
+            Test::Content { relative, negated, .. } | Test::Regex { relative, negated, .. } => {
+                (*relative, !negated)
+            }
+            Test::Jump { read, .. } | Test::Extract { read, .. } => (read.relative, true),
+            Test::Compare { read, .. } => (read.relative, false),
+            Test::DataAt { relative, .. } | Test::Asn1 { relative, .. } => (*relative, false),
+            Test::Base64 { relative, .. } => (*relative, true),
+            Test::FtpBounce => (true, false),
+            Test::Size(_) | Test::Listed(_) => (false, false),
+        };
+        if relative || moves {
+            return relative;
+        }
+    }
+    false
+}

@@ -1,0 +1,232 @@
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bb_decrypt::tls::{Handshake, Message};
+use bb_fields::{Decoded, Decoder, FramingError, StreamPart};
+use bb_manifest::{Buffer, Depth, Direction, MessageKind, PerDirection, Piece, Step};
+use bb_rule::Packet;
+
+use crate::text_matcher::TextMatcher;
+use crate::{Evaluator, Finding, Gap, Involvement, TextIndex, handshake};
+
+/// Inspects one connection's plaintext. This is the reference that blind inspection must equal.
+pub struct Plaintext {
+    decoder: Decoder,
+    depth: Depth,
+    decoded: Decoded,
+    decoded_len: usize,
+    exchanges: u64,
+    handshake: Handshake,
+    /// Whether each direction starts as TLS does.
+    is_tls: PerDirection<Option<bool>>,
+    matcher: TextMatcher,
+    /// The evaluator that it feeds.
+    pub evaluator: Evaluator,
+}
+
+impl Plaintext {
+    /// `index` must be that of the evaluator's program.
+    pub(crate) fn new(index: Arc<TextIndex>, evaluator: Evaluator, depth: Depth) -> Self {
+        Self {
+            decoder: Decoder::new(depth),
+            depth,
+            decoded: Decoded::default(),
+            decoded_len: 0,
+            exchanges: 0,
+            handshake: Handshake::default(),
+            is_tls: PerDirection::default(),
+            matcher: TextMatcher::new(index),
+            evaluator,
+        }
+    }
+
+    /// What a packet's header leads to. Its data, if any, must follow.
+    pub fn packet(&mut self, direction: Direction, packet: Packet) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        self.evaluator.packet(direction, packet, &mut findings);
+        findings
+    }
+
+    /// What a direction's next bytes lead to.
+    pub fn inspect(
+        &mut self,
+        direction: Direction,
+        mut bytes: &[u8],
+    ) -> Result<Vec<Finding>, FramingError> {
+        let mut findings = Vec::new();
+        let mut messages = self.read_handshake(direction, bytes, &mut findings);
+        while !bytes.is_empty() || self.decoder.has_backlog(direction) {
+            bytes = &bytes[self.decoder.decode(direction, bytes, &mut self.decoded)?..];
+            self.take_decoded(direction, &mut findings);
+            messages
+                .drain(..)
+                .for_each(|message| self.take_handshake(direction, message, &mut findings));
+            self.evaluator.settle(direction, &mut findings);
+        }
+        if self.handshake.is_over(direction) {
+            self.evaluator.facts.handshakes[direction] = None;
+        }
+        Ok(findings)
+    }
+
+    /// As [`inspect`](Self::inspect), where no packets are seen. A direction's first bytes then
+    /// stand for the packets that opened it too.
+    pub fn inspect_relayed(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+    ) -> Result<Vec<Finding>, FramingError> {
+        let mut findings = Vec::new();
+        if self.evaluator.facts.packets[direction].is_none() {
+            let opening =
+                if direction == Direction::ToServer { Packet::SYN } else { Packet::SYN_ACK };
+            [opening, Packet::DATA]
+                .into_iter()
+                .for_each(|packet| self.evaluator.packet(direction, packet, &mut findings));
+        }
+        findings.extend(self.inspect(direction, bytes)?);
+        Ok(findings)
+    }
+
+    /// What a direction's unfinished messages lead to, once the connection has been cut.
+    pub fn cut(&mut self, direction: Direction) -> Vec<Finding> {
+        self.evaluator.cut(direction)
+    }
+
+    /// What a direction's clean end leads to.
+    pub fn finish(&mut self, direction: Direction) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        self.decoder.finish(direction, &mut self.decoded);
+        self.take_decoded(direction, &mut findings);
+        self.evaluator.settle(direction, &mut findings);
+        findings
+    }
+
+    /// Sets the time of the bytes that follow, for thresholds and for bits that expire.
+    pub fn set_time(&mut self, now: SystemTime) {
+        self.evaluator.set_time(now);
+    }
+
+    /// Has it read HTTP/3, by [`inspect_stream`](Self::inspect_stream).
+    pub fn for_http3(self) -> Self {
+        Self { decoder: Decoder::for_http3(self.depth), is_tls: [Some(false); 2].into(), ..self }
+    }
+
+    /// What the next part of one of QUIC's streams leads to.
+    pub fn inspect_stream(
+        &mut self,
+        direction: Direction,
+        stream: u64,
+        part: StreamPart<'_>,
+    ) -> Result<Vec<Finding>, FramingError> {
+        self.decoder.push(direction, stream, part);
+        self.inspect_relayed(direction, &[])
+    }
+
+    /// Has anything but a TLS handshake count as a malformed one.
+    pub fn expecting_tls(self) -> Self {
+        Self { is_tls: [Some(true); 2].into(), ..self }
+    }
+
+    /// What the findings that have blocked involve.
+    pub fn involvement(&self) -> Involvement {
+        self.evaluator.involvement()
+    }
+
+    /// How many [exchanges have started](Step::starts_exchange).
+    pub fn exchanges(&self) -> u64 {
+        self.exchanges
+    }
+
+    /// The bytes of all fields so far.
+    pub fn decoded_len(&self) -> usize {
+        self.decoded_len
+    }
+
+    /// What a direction's next TLS bytes lead to, as far as they are a handshake in the clear.
+    pub fn inspect_handshake(&mut self, direction: Direction, bytes: &[u8]) -> Vec<Finding> {
+        if bytes.is_empty() || self.handshake.is_over(direction) {
+            return Vec::new();
+        }
+        let mut found = self.inspect_relayed(direction, bytes).unwrap_or_default();
+        // That TLS is not HTTP is no news.
+        found.retain(|finding| {
+            !matches!(finding, Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), .. })
+        });
+        found
+    }
+
+    /// What a handshake message leads to that does not show in a TCP stream.
+    pub fn inspect_message(&mut self, direction: Direction, message: Message) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if let Message::Hello(hello) = &message {
+            self.evaluator.facts.tls_version = hello.chosen_version.or(Some(hello.legacy_version));
+        }
+        let before = self.evaluator.facts.handshakes[direction].replace(vec![message.kind()]);
+        self.take_handshake(direction, message, &mut findings);
+        self.evaluator.settle(direction, &mut findings);
+        self.evaluator.facts.handshakes[direction] = before;
+        findings
+    }
+
+    fn read_handshake(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        findings: &mut Vec<Finding>,
+    ) -> Vec<Message> {
+        let mut messages = Vec::new();
+        self.is_tls[direction] =
+            self.is_tls[direction].or(bytes.first().copied().map(Handshake::starts_with));
+        if self.is_tls[direction] != Some(true) || self.handshake.is_over(direction) {
+            return messages;
+        }
+        if self.handshake.read(direction, bytes, &mut messages).is_err() {
+            findings.extend(self.evaluator.report(direction, Gap::MalformedHandshake));
+        }
+        let facts = &mut self.evaluator.facts;
+        let kinds = facts.handshakes[direction].get_or_insert_default();
+        if !messages.is_empty() {
+            *kinds = messages.iter().map(Message::kind).collect();
+        }
+        facts.tls_version = self.handshake.version();
+        messages
+    }
+
+    fn take_handshake(
+        &mut self,
+        direction: Direction,
+        message: Message,
+        findings: &mut Vec<Finding>,
+    ) {
+        let Some(fields) = handshake::fields(message) else {
+            return findings.extend(self.evaluator.report(direction, Gap::MalformedHandshake));
+        };
+        if fields.is_empty() {
+            return;
+        }
+        self.take(direction, Step::Begin(0, MessageKind::Tls), &[], findings);
+        for (part, text) in fields {
+            let piece = Piece::new(Some(0), Buffer::Tls(part), 0, text.len(), true);
+            self.take(direction, Step::Piece(piece), &text, findings);
+        }
+        self.take(direction, Step::End(0), &[], findings);
+    }
+
+    fn take_decoded(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
+        let mut decoded = std::mem::take(&mut self.decoded);
+        decoded.iter().for_each(|(step, text)| self.take(direction, step, text, findings));
+        decoded.clear();
+        self.decoded = decoded;
+    }
+
+    fn take(&mut self, direction: Direction, step: Step, text: &[u8], findings: &mut Vec<Finding>) {
+        self.decoded_len = self.decoded_len.saturating_add(text.len());
+        self.exchanges += u64::from(step.starts_exchange(direction));
+        let occurrences = match &step {
+            Step::Piece(piece) => self.matcher.find(direction, piece, text),
+            _ => Vec::new(),
+        };
+        self.evaluator.step(direction, step, &occurrences, text, findings);
+    }
+}

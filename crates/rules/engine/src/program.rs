@@ -1,0 +1,233 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bb_manifest::{Buffer, Direction, Field, PerDirection};
+use bb_rule::{Action, Condition, Content, Keyword, Protocol, Rule, Variant};
+
+use crate::chain::{Chain, Link};
+use crate::memory::Memory;
+use crate::passage::{self, Regexes};
+
+/// A keyword in a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Occurrence {
+    /// The keyword's index in the program.
+    pub keyword: usize,
+    /// Where it starts in its field.
+    pub start: u64,
+}
+
+/// Rules, indexed for evaluation, and what they remember about hosts. All connections share one.
+#[derive(Default)]
+pub struct Program {
+    rules: Arc<Vec<Rule>>,
+    pub(crate) keywords: Vec<Keyword>,
+    /// Each keyword's index, as an [`Occurrence`] has it.
+    pub keyword_numbers: HashMap<Keyword, usize>,
+    /// In the order that they are tried.
+    pub clauses: Vec<Clause>,
+    /// The chains of all clauses.
+    pub chains: Vec<Chain>,
+    /// For each chain, the clauses that are worth a look once it holds.
+    pub(crate) triggers: Vec<Vec<usize>>,
+    /// The clauses with no text that must be present, which are always worth a look.
+    pub(crate) untriggered: PerDirection<Vec<usize>>,
+    /// The clauses on packets' headers alone.
+    pub(crate) on_packets: PerDirection<Vec<usize>>,
+    pub(crate) uses: foldhash::HashMap<(Field, usize), Uses>,
+    /// The fields whose text comes with their steps, as some rule needs it.
+    pub(crate) texts: foldhash::HashSet<Field>,
+    pub(crate) regexes: Regexes,
+    /// Whether any rule, at any stage, comes from a list of keywords, domains or URLs.
+    pub(crate) has_lists: bool,
+    /// The bits and counters of hosts.
+    pub memory: Arc<Memory>,
+}
+
+/// One variant of a rule.
+pub struct Clause {
+    /// Its rule's index.
+    pub rule: usize,
+    variant: usize,
+    /// The numbers of its chains.
+    pub chains: Vec<usize>,
+    /// The chain whose match has the clause judged, if it has a positive content.
+    pub trigger: Option<usize>,
+    /// Whether its keywords and text are asked for, rather than given with the steps.
+    pub is_asked: bool,
+    /// Whether it is judged for each message, rather than on the stream.
+    pub reads_message: bool,
+    /// Whether it reads the raw stream.
+    pub reads_raw: bool,
+    /// Whether its passages, if they hold in the start of a field, hold in all of it.
+    pub is_monotone: bool,
+}
+
+/// What one keyword is needed for in one field.
+#[derive(Default)]
+pub(crate) struct Uses {
+    pub chains: Vec<usize>,
+    /// How far behind the field's end an occurrence can still matter.
+    pub reach: u64,
+}
+
+impl Program {
+    /// Indexes those of `rules` that are `wanted`. Programs with one `memory` share hosts' bits.
+    pub fn new(rules: Arc<Vec<Rule>>, wanted: impl Fn(&Rule) -> bool, memory: Arc<Memory>) -> Self {
+        let (mut program, mut known_chains) = (Self { memory, ..Self::default() }, HashMap::new());
+        // `pass` goes first, and a rule that changes bits before one that tests them.
+        let mut order: Vec<_> = rules.iter().enumerate().filter(|(_, rule)| wanted(rule)).collect();
+        order.sort_by_key(|(_, rule)| {
+            let uses = |is_test| rule.bits.iter().any(|bit| bit.operation.is_test() == is_test);
+            (rule.action != Action::Pass, uses(true), !uses(false))
+        });
+        for (number, rule) in order {
+            (0..rule.variants.len())
+                .for_each(|nth| program.add((number, nth), rule, &mut known_chains));
+        }
+        Self { has_lists: rules.iter().any(Rule::is_from_list), rules, ..program }
+    }
+
+    /// The rules, in the order that findings refer to.
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// The rule that `clause` belongs to.
+    pub fn rule(&self, clause: &Clause) -> &Rule {
+        &self.rules[clause.rule]
+    }
+
+    /// The variant that `clause` stands for.
+    pub fn variant(&self, clause: &Clause) -> &Variant {
+        &self.rule(clause).variants[clause.variant]
+    }
+
+    fn add(
+        &mut self,
+        (number, nth): (usize, usize),
+        rule: &Rule,
+        known: &mut HashMap<(Direction, Chain), usize>,
+    ) {
+        let variant = &rule.variants[nth];
+        let (clause, direction) = (self.clauses.len(), variant.direction);
+        // Each chain, with how telling its best content is.
+        let mut chains: Vec<(Chain, Option<(bool, usize)>)> = Vec::new();
+        // For each buffer, the chain of its last positive content.
+        let mut open = HashMap::<Buffer, usize>::new();
+        let is_asked = variant.lead.is_some();
+        for (index, content) in variant.contents.iter().enumerate() {
+            let link = link(content, if is_asked { index } else { self.keyword(&content.keyword) });
+            let worth =
+                (!content.negated).then_some((content.fast_pattern, content.keyword.text.len()));
+            match open.get(&content.buffer).filter(|_| content.relative) {
+                Some(&index) => {
+                    chains[index].0.push(link);
+                    chains[index].1 = chains[index].1.max(worth);
+                }
+                None => {
+                    if !content.negated {
+                        open.insert(content.buffer, chains.len());
+                    }
+                    chains.push((Chain::new(content.buffer, link), worth));
+                }
+            }
+        }
+
+        let numbered: Vec<_> = chains
+            .into_iter()
+            .map(|(chain, worth)| {
+                (
+                    worth,
+                    if is_asked { self.push(chain) } else { self.number(direction, chain, known) },
+                )
+            })
+            .collect();
+        let trigger = numbered
+            .iter()
+            .max()
+            .and_then(|&(worth, chain)| worth.and(Some(chain)))
+            .filter(|_| !is_asked);
+        match trigger {
+            _ if is_asked => {}
+            Some(chain) => self.triggers[chain].push(clause),
+            None if rule.is_bare()
+                && rule.protocol == Protocol::Any
+                && rule.conditions.iter().any(|c| matches!(c, Condition::Packet(_))) =>
+            {
+                self.on_packets[direction].push(clause)
+            }
+            None => self.untriggered[direction].push(clause),
+        }
+        for passage in &variant.passages {
+            self.texts.extend((!is_asked).then_some(Field { direction, buffer: passage.buffer }));
+            self.regexes.add(passage);
+        }
+        let chains: Vec<_> = numbered.into_iter().map(|(_, chain)| chain).collect();
+        self.clauses.push(Clause {
+            rule: number,
+            variant: nth,
+            chains,
+            trigger,
+            is_asked,
+            reads_message: variant.buffers().any(|buffer| buffer != Buffer::Raw)
+                || (rule.is_bare() && rule.protocol.is_web()),
+            reads_raw: variant.buffers().any(|buffer| buffer == Buffer::Raw),
+            is_monotone: rule.script.is_none()
+                && (variant.passages.iter())
+                    .all(|each| !each.buffer.is_streamed() || passage::is_monotone(each)),
+        });
+    }
+
+    /// Thousands of rules ask for `GET`, so equal chains are one. Not so on the raw stream, where
+    /// each rule starts its chains anew after a match.
+    fn number(
+        &mut self,
+        direction: Direction,
+        chain: Chain,
+        known: &mut HashMap<(Direction, Chain), usize>,
+    ) -> usize {
+        let fresh = self.chains.len();
+        let number = if chain.buffer == Buffer::Raw {
+            fresh
+        } else {
+            *known.entry((direction, chain.clone())).or_insert(fresh)
+        };
+        if number == fresh {
+            for keyword in chain.keywords() {
+                let uses = self
+                    .uses
+                    .entry((Field { direction, buffer: chain.buffer }, keyword))
+                    .or_default();
+                uses.chains.push(number);
+                uses.reach = uses.reach.max(chain.reach());
+            }
+            self.push(chain);
+        }
+        number
+    }
+
+    fn push(&mut self, chain: Chain) -> usize {
+        self.chains.push(chain);
+        self.triggers.push(Vec::new());
+        self.chains.len() - 1
+    }
+
+    fn keyword(&mut self, keyword: &Keyword) -> usize {
+        *self.keyword_numbers.entry(keyword.clone()).or_insert_with(|| {
+            self.keywords.push(keyword.clone());
+            self.keywords.len() - 1
+        })
+    }
+}
+
+fn link(content: &Content, keyword: usize) -> Link {
+    Link {
+        keyword,
+        len: content.keyword.text.len() as i64,
+        negated: content.negated,
+        from: content.from,
+        span: content.span.map(i64::from),
+        at_end: content.at_end,
+    }
+}

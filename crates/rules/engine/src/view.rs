@@ -1,0 +1,142 @@
+//! Whether a clause holds in the fields of one message and the raw stream.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use bb_manifest::{Buffer, MessageKind};
+use bb_rule::{Absence, Bounds, BufferTests, Script};
+
+use crate::course::{self, ProtocolState};
+use crate::field_state::FieldState;
+use crate::passage::{self, Search, Sketch};
+use crate::program::Clause;
+use crate::{Gap, Limit, Program};
+
+/// The fields that a clause is judged on.
+pub struct View<'a> {
+    pub(crate) course: ProtocolState,
+    /// The raw stream.
+    pub raw: &'a FieldState,
+    /// The message's kind and its fields, unless the scope is the raw stream.
+    pub message: Option<(MessageKind, &'a BTreeMap<Buffer, FieldState>)>,
+}
+
+/// How much there is of the text that a clause's passages need.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Text {
+    Start,
+    /// All that there will be.
+    All,
+}
+
+/// What asks have shown of a clause whose anchor is there.
+pub enum Shown {
+    /// Its contents hold.
+    Holds {
+        /// What stands in for the text of each passage that was not opened.
+        sketch: Sketch,
+        /// Where each positive content on the raw stream last occurs.
+        raw_starts: Vec<u64>,
+    },
+    /// Its contents hold, and its text was not asked for, as the rule does not apply.
+    Contents,
+    /// An ask that it needs had no answer.
+    Unsettled(Limit),
+}
+
+impl<'a> View<'a> {
+    /// `None` unless the clause's contents and sizes hold, and its passages have some text. The
+    /// contents of one that is asked about are taken to hold.
+    pub(crate) fn readiness(&self, program: &Program, clause: &Clause) -> Option<Text> {
+        let (protocol, variant) = (program.rule(clause).protocol, program.variant(clause));
+        let applies = self
+            .message
+            .map_or(self.course.carries(protocol), |(kind, _)| course::is_of(kind, protocol));
+        let holds = |&chain: &usize| {
+            self.field(program.chains[chain].buffer)
+                .is_some_and(|field| field.holds(program, chain))
+        };
+        let has_size = |(buffer, bounds): &(Buffer, Bounds)| {
+            self.field(*buffer).is_some_and(|field| match field.final_len() {
+                Some(len) => bounds.contains(len),
+                None => bounds.contains_all_from(field.len()),
+            })
+        };
+        (applies
+            && variant.versions.include(self.course.is_http2())
+            && (clause.is_asked || clause.chains.iter().all(holds))
+            && variant.sizes.iter().all(has_size))
+        .then_some(())?;
+        variant
+            .passages
+            .iter()
+            .try_fold(Text::All, |least, passage| Some(least.min(self.text_for(passage)?)))
+    }
+
+    /// Whether the passages and the script of a clause that is ready hold.
+    pub(crate) fn text_holds(
+        &self,
+        program: &Program,
+        clause: &Clause,
+        sender: IpAddr,
+        sketch: &Sketch,
+    ) -> Result<bool, Gap> {
+        let (mut search, mut outcome) = (Search::new(&program.regexes, sender), Ok(true));
+        for passage in &program.variant(clause).passages {
+            let Some(field) = self.field(passage.buffer) else { continue };
+            let holds = match sketch.get(&passage.buffer) {
+                Some(keywords) => search.holds_in_sketch(passage, field.window(), keywords),
+                None => search.holds(passage, &field.text),
+            };
+            match holds {
+                _ if passage.absence == Absence::Required => return Ok(false),
+                Ok(true) if field.is_text_cut && !passage::is_monotone(passage) => {
+                    outcome = Err(Gap::TextTooLong)
+                }
+                Ok(true) => {}
+                Ok(false) if field.is_text_cut => outcome = Err(Gap::TextTooLong),
+                Ok(false) => return Ok(false),
+                Err(gap) => outcome = Err(gap),
+            }
+        }
+        outcome?;
+        let rule = program.rule(clause);
+        rule.script.as_ref().map_or(Ok(true), |script| self.run(script, rule.sid))
+    }
+
+    fn run(&self, script: &Script, sid: u32) -> Result<bool, Gap> {
+        let fields = script
+            .fields
+            .iter()
+            .filter_map(|(name, buffer)| Some((name.as_str(), self.field(*buffer)?)));
+        let texts: Vec<_> = fields.clone().map(|(name, field)| (name, &field.text[..])).collect();
+        let holds = bb_script::matches(&script.source, &texts)
+            .map_err(|error| Gap::ScriptFailed(sid, error.limit.map(Limit::Script)))?
+            != script.negated;
+        if !holds && fields.clone().any(|(_, field)| field.is_text_cut) {
+            Err(Gap::TextTooLong)
+        } else {
+            Ok(holds)
+        }
+    }
+
+    fn text_for(&self, passage: &BufferTests) -> Option<Text> {
+        match self.field(passage.buffer) {
+            Some(raw) if passage.buffer == Buffer::Raw => {
+                (!raw.window().is_empty()).then_some(Text::All)
+            }
+            Some(field) if field.final_len().is_some() || field.is_text_cut => Some(Text::All),
+            Some(_) => Some(Text::Start),
+            None => {
+                let has_head = self.message.is_some_and(|(kind, _)| kind != MessageKind::WebSocket);
+                (has_head && passage.absence != Absence::Fails && !passage.buffer.is_streamed())
+                    .then_some(Text::All)
+            }
+        }
+    }
+
+    /// The state of `buffer`, if it has begun.
+    pub fn field(&self, buffer: Buffer) -> Option<&'a FieldState> {
+        if buffer == Buffer::Raw { Some(self.raw) } else { self.message?.1.get(&buffer) }
+    }
+}

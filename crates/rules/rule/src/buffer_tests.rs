@@ -1,0 +1,209 @@
+//! Tests that need a buffer's text.
+
+use bb_manifest::Buffer;
+use serde::{Deserialize, Serialize};
+
+use crate::{Keyword, Listing};
+
+/// Tests on one buffer, in order. Each may move a cursor that relative ones count from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BufferTests {
+    /// The buffer.
+    pub buffer: Buffer,
+    /// What is done to its text first.
+    pub transforms: Vec<Transform>,
+    /// What it means if a message has no such buffer.
+    pub absence: Absence,
+    /// The tests.
+    pub tests: Vec<Test>,
+}
+
+impl BufferTests {
+    /// A passage on a buffer that must be there, as it is.
+    pub fn of(buffer: Buffer, tests: Vec<Test>) -> Self {
+        Self { buffer, transforms: Vec::new(), absence: Absence::Fails, tests }
+    }
+
+    /// Whether its buffer's length, and where its keywords lie there, are enough to decide it.
+    pub fn needs_only_keywords(&self) -> bool {
+        let is_enough = |test: &Test| {
+            matches!(test, Test::Content { .. } | Test::DataAt { .. } | Test::Size(_))
+        };
+        self.transforms.is_empty() && !self.buffer.is_list() && self.tests.iter().all(is_enough)
+    }
+
+    /// Its list, if it is a list's.
+    pub fn listing(&self) -> Option<&Listing> {
+        if let [Test::Listed(listing)] = &self.tests[..] { Some(listing) } else { None }
+    }
+}
+
+/// What a missing buffer means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Absence {
+    /// No match, as usual.
+    Fails,
+    /// A match: `absent: or_else`.
+    Matches,
+    /// The only match: `absent`.
+    Required,
+}
+
+/// A change to a buffer's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is Suricata's transform of that name")]
+pub enum Transform {
+    Dotprefix,
+    ToLowercase,
+    ToUppercase,
+    HeaderLowercase,
+    StripWhitespace,
+    CompressWhitespace,
+    UrlDecode,
+}
+
+/// A number, or one that an earlier test of the rule extracted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Value {
+    /// As written.
+    Number(i64),
+    /// By the order in which the rule defines them.
+    Variable(usize),
+}
+
+/// A set of lengths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    /// The lowest and the highest.
+    pub range: (u64, u64),
+    /// Whether it is all others instead.
+    pub negated: bool,
+}
+
+impl Bounds {
+    /// Whether `len` is in the set.
+    pub fn contains(&self, len: u64) -> bool {
+        (self.range.0..=self.range.1).contains(&len) != self.negated
+    }
+
+    /// Whether `len` and every greater length are in the set.
+    pub fn contains_all_from(&self, len: u64) -> bool {
+        if self.negated {
+            len > self.range.1
+        } else {
+            len >= self.range.0 && self.range.1 == u64::MAX
+        }
+    }
+}
+
+/// Where and how a `byte_` keyword reads its number.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Read {
+    /// The most bytes that it takes.
+    pub len: Value,
+    /// Where they start.
+    pub offset: Value,
+    /// Whether that counts from the cursor.
+    pub relative: bool,
+    /// Whether a binary number has its lowest byte first.
+    pub little_endian: bool,
+    /// The base, if the number is written in digits.
+    pub radix: Option<u32>,
+    /// The bits that count, which are then moved to the lowest place.
+    pub mask: u64,
+    /// What the number is then multiplied by.
+    pub multiplier: u64,
+    /// What it is last rounded up to a multiple of.
+    pub align: u64,
+}
+
+/// The comparisons of `byte_test`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is its operator")]
+pub enum Comparison {
+    Less,
+    Greater,
+    Equal,
+    SharesBits,
+}
+
+/// The operations of `byte_math`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is its operator")]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    ShiftLeft,
+    ShiftRight,
+}
+
+/// What `byte_jump` counts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Jump {
+    /// The end of the number.
+    FromNumber,
+    /// The buffer's start.
+    FromStart,
+    /// The buffer's end.
+    FromEnd,
+}
+
+/// One test of a [`BufferTests`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are the keywords' own arguments")]
+pub enum Test {
+    /// `content`, with the fields of a [`Content`](crate::Content).
+    Content {
+        keyword: Keyword,
+        negated: bool,
+        relative: bool,
+        from: Value,
+        span: Option<Value>,
+        at_end: bool,
+    },
+    /// `pcre`, in the syntax of `fancy-regex` on bytes.
+    Regex { pattern: String, negated: bool, relative: bool },
+    /// `byte_test`.
+    Compare { read: Read, comparison: Comparison, negated: bool, value: Value },
+    /// `byte_jump`.
+    Jump { read: Read, base: Jump, post_offset: Value },
+    /// `byte_extract`, or with `math` `byte_math`.
+    Extract { read: Read, math: Option<(Operator, Value)>, variable: usize },
+    /// `isdataat`.
+    DataAt { offset: Value, negated: bool, relative: bool },
+    /// `bsize`, `urilen` or `dsize`.
+    Size(Bounds),
+    /// `base64_decode`. The tests after it read what it decodes. A `len` of 0 takes all.
+    Base64 { len: usize, offset: usize, relative: bool },
+    /// `asn1`: some BER element from `offset` on has one of these faults.
+    Asn1 {
+        offset: i64,
+        relative: bool,
+        oversize: Option<u64>,
+        bitstring_overflow: bool,
+        double_overflow: bool,
+    },
+    /// `ftpbounce`: the address after the cursor is not the sender's.
+    FtpBounce,
+    /// The text is a host or a URL that a list covers.
+    Listed(Listing),
+}
+
+impl Test {
+    /// Every number that may be a variable.
+    pub fn values(&self) -> Vec<Value> {
+        match self {
+            Self::Content { from, span, .. } => [*from].into_iter().chain(*span).collect(),
+            Self::Compare { read, value, .. } | Self::Jump { read, post_offset: value, .. } => {
+                vec![read.len, read.offset, *value]
+            }
+            Self::Extract { read, math, .. } => {
+                [read.len, read.offset].into_iter().chain(math.map(|m| m.1)).collect()
+            }
+            Self::DataAt { offset, .. } => vec![*offset],
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The addresses and ports in a rule's header.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use bb_manifest::Direction;
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// The addresses and ports that a rule applies to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    /// The sender's addresses and ports.
+    pub source: (Set<IpNet>, Set<Ports>),
+    /// The receiver's addresses and ports.
+    pub destination: (Set<IpNet>, Set<Ports>),
+    /// Whether the two may also be swapped, as `<>` says.
+    pub either_way: bool,
+}
+
+impl Header {
+    /// Any address and any port, on both sides.
+    pub const ANY: Self =
+        Self { source: (Set::Any, Set::Any), destination: (Set::Any, Set::Any), either_way: false };
+
+    /// The header for any addresses, with these ranges of server ports.
+    pub fn on_server_ports(direction: Direction, ports: &[(u16, u16)]) -> Self {
+        let server = (
+            Set::Any,
+            Set::List(ports.iter().map(|&(low, high)| Set::One(Ports(low, high))).collect()),
+        );
+        match direction {
+            Direction::ToServer => Self { destination: server, ..Self::ANY },
+            Direction::ToClient => Self { source: server, ..Self::ANY },
+        }
+    }
+
+    /// The ranges of server ports on which the rule can apply in `direction`.
+    pub fn server_ports(&self, direction: Direction) -> Vec<(u16, u16)> {
+        let mut sides = vec![&self.destination.1, &self.source.1];
+        if !self.either_way {
+            sides = vec![sides[direction as usize]];
+        }
+        let mut starts = BTreeSet::from([0]);
+        sides.iter().for_each(|side| side.add_edges(&mut starts));
+        let ends = starts.iter().skip(1).map(|start| start - 1).chain([u16::MAX]);
+        let applies = |&(port, _): &(u16, u16)| {
+            sides
+                .iter()
+                .any(|side| side.holds(&|Ports(low, high)| (*low..=*high).contains(&port), false))
+        };
+        starts.iter().copied().zip(ends).filter(applies).collect()
+    }
+
+    /// Whether the rule applies to what `sender` sends to `receiver`. The address `admitted` counts as being
+    /// in `HOME_NET`, unless the operator has set that variable.
+    pub fn matches(
+        &self,
+        sender: SocketAddr,
+        receiver: SocketAddr,
+        admitted: Option<IpAddr>,
+    ) -> bool {
+        let side = |(addresses, ports): &(Set<IpNet>, Set<Ports>), party: SocketAddr| {
+            addresses.holds(
+                &|net| net.contains(&party.ip().to_canonical()),
+                admitted == Some(party.ip()),
+            ) && ports.holds(&|Ports(low, high)| (*low..=*high).contains(&party.port()), false)
+        };
+        let one_way = |from, to| side(&self.source, from) && side(&self.destination, to);
+        one_way(sender, receiver) || (self.either_way && one_way(receiver, sender))
+    }
+}
+
+/// The value that an operator has given `HOME_NET`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HomeNet(pub Set<IpNet>);
+
+impl HomeNet {
+    /// Whether `address` is in it.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.holds(&|net| net.contains(&address.to_canonical()), false)
+    }
+}
+
+/// A range of ports, both ends included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ports(pub u16, pub u16);
+
+/// A set of addresses or of ports.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Set<T> {
+    /// All of them.
+    Any,
+    /// One network or range.
+    One(T),
+    /// All that are outside a set.
+    Not(Box<Self>),
+    /// Any of the plain elements, if there are such, and all the negated ones.
+    List(Vec<Self>),
+    /// `HOME_NET` where the operator has not set it: these networks, and an admitted client.
+    DefaultHome(Box<Self>),
+}
+
+impl Set<Ports> {
+    /// Adds each port at which membership can change.
+    fn add_edges(&self, edges: &mut BTreeSet<u16>) {
+        match self {
+            Self::Any => {}
+            Self::One(Ports(low, high)) => edges.extend([*low, high.wrapping_add(1)]),
+            Self::Not(inner) | Self::DefaultHome(inner) => inner.add_edges(edges),
+            Self::List(all) => all.iter().for_each(|inner| inner.add_edges(edges)),
+        }
+    }
+}
+
+impl<T> Set<T> {
+    fn holds(&self, test: &impl Fn(&T) -> bool, is_admitted: bool) -> bool {
+        match self {
+            Self::Any => true,
+            Self::One(element) => test(element),
+            Self::Not(set) => !set.holds(test, is_admitted),
+            Self::DefaultHome(set) => is_admitted || set.holds(test, is_admitted),
+            Self::List(sets) => {
+                let is_negated = |set: &&Self| matches!(set, Self::Not(_));
+                let mut plain = sets.iter().filter(|set| !is_negated(set)).peekable();
+                (plain.peek().is_none() || plain.any(|set| set.holds(test, is_admitted)))
+                    && sets.iter().filter(is_negated).all(|set| set.holds(test, is_admitted))
+            }
+        }
+    }
+}

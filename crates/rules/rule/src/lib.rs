@@ -1,0 +1,29 @@
+//! How BlindBox represents a rule, whatever file it came from.
+//!
+//! A [`Rule`] matches if any of its [`Variant`]s does. A variant has [`Content`]s, which need only the
+//! positions of keywords, and [`BufferTests`], which need a buffer's text. `bb-compiler` makes rules
+//! from files, and `bb-engine` evaluates them.
+
+mod buffer_tests;
+mod condition;
+mod header;
+mod id;
+pub mod list_line;
+mod listing;
+mod rule;
+mod state;
+mod weakness;
+
+pub use buffer_tests::{
+    Absence, Bounds, BufferTests, Comparison, Jump, Operator, Read, Test, Transform, Value,
+};
+pub use condition::{Condition, Packet, PacketTest, Sender};
+pub use header::{Header, HomeNet, Ports, Set};
+pub use id::RuleId;
+pub use listing::Listing;
+pub use rule::{
+    Action, Content, KEYWORDS_GID, Keyword, LISTS_GID, MAX_CONTENT_LEN, Place, Protocol, Rule,
+    Script, Stage, Unsupported, Variant, Versions,
+};
+pub use state::{BitOperation, BitUse, Rate, RateKind, Track};
+pub use weakness::{Traffic, Weakness};

@@ -1,0 +1,367 @@
+use std::fmt;
+
+use bb_manifest::{Buffer, Direction};
+use serde::{Deserialize, Serialize};
+
+use crate::{BitUse, Bounds, BufferTests, Condition, Header, Rate, Weakness};
+
+/// The group of the rules made from lists of keywords. No public rule set uses it.
+pub const KEYWORDS_GID: u32 = 900;
+
+/// The group of the rules made from lists of domains and URLs. No public rule set uses it.
+pub const LISTS_GID: u32 = 901;
+
+/// The most bytes in a content or keyword.
+pub const MAX_CONTENT_LEN: usize = 4096;
+
+/// A rule, whatever file it came from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    /// Where it was written.
+    pub place: Place,
+    /// Its group.
+    pub gid: u32,
+    /// Its number in that group.
+    pub sid: u32,
+    /// Its revision.
+    pub rev: u32,
+    /// The text of its alerts.
+    pub message: String,
+    /// The description of its `classtype`, or that name itself if the class is unknown.
+    pub category: String,
+    /// Its `priority`: 1 is the highest.
+    pub severity: u8,
+    /// Its `metadata`, as keys and values.
+    pub metadata: Vec<(String, String)>,
+    /// What a match does.
+    pub action: Action,
+    /// The addresses and ports that it applies to.
+    pub header: Header,
+    /// The protocol that it applies to.
+    pub protocol: Protocol,
+    /// What must hold of the connection when it matches.
+    pub conditions: Vec<Condition>,
+    /// It matches if any of these does.
+    pub variants: Vec<Variant>,
+    /// What must also agree, once a variant has matched.
+    pub script: Option<Box<Script>>,
+    /// The bits that it tests and changes.
+    pub bits: Vec<BitUse>,
+    /// How often it may alert.
+    pub rates: Vec<Rate>,
+    /// Whether it only changes bits, and logs nothing.
+    pub silent: bool,
+    /// How the variants differ from what was written. Empty if the rule is exact.
+    pub weakened: Vec<Weakness>,
+    /// Between whom it logs nothing, as `suppress` says.
+    pub suppressed: Vec<Header>,
+    /// What it runs on, if it is in a bundle.
+    pub stage: Stage,
+}
+
+/// What a rule applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is the protocol of that name")]
+pub enum Protocol {
+    /// Any TCP stream.
+    Any,
+    /// Either version.
+    Http,
+    Http1,
+    Http2,
+    WebSocket,
+    Tls,
+}
+
+impl Protocol {
+    /// Whether it is HTTP, or is reached through it.
+    pub fn is_web(self) -> bool {
+        !matches!(self, Self::Any | Self::Tls)
+    }
+}
+
+/// What a middlebox runs a rule on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// The hits among tags, and under `screened` the answers to asks.
+    Tags,
+    /// What any router sees: addresses, and the TLS handshake.
+    Handshake,
+    /// Plaintext. On a blind connection, that takes probable cause.
+    Plaintext,
+}
+
+/// A Lua script.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    /// Its text.
+    pub source: String,
+    /// The buffers that it is given, under the names that it asked for.
+    pub fields: Vec<(String, Buffer)>,
+    /// Whether it must not match.
+    pub negated: bool,
+}
+
+/// What a match does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    /// Log it.
+    Alert,
+    /// Log it and end the connection. `reject` is read as this.
+    Drop,
+    /// Judge the connection no further. If the rule reads a message, keywords and lists still
+    /// apply to the connection's other exchanges.
+    Pass,
+}
+
+/// Tests that must all hold in one direction: in one message, or in the raw stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variant {
+    /// Who sends them.
+    pub direction: Direction,
+    /// The versions of HTTP that they are spelt for.
+    pub versions: Versions,
+    /// The contents, as they were ordered.
+    pub contents: Vec<Content>,
+    /// The lengths that whole buffers must have.
+    pub sizes: Vec<(Buffer, Bounds)>,
+    /// The tests that need a buffer's text, rather than only where keywords lie in it.
+    pub passages: Vec<BufferTests>,
+    /// If it is decided by asks, the number under which its bundle says how.
+    pub lead: Option<usize>,
+}
+
+/// The versions of HTTP that a variant applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Versions {
+    /// Any stream.
+    All,
+    /// Any stream but one of HTTP/2 or HTTP/3.
+    Http1,
+    /// HTTP/2 and HTTP/3.
+    Http2,
+}
+
+impl Versions {
+    /// Whether they include a stream's version. HTTP/3 counts as HTTP/2.
+    pub fn include(self, is_http2: bool) -> bool {
+        self == Self::All || (self == Self::Http2) == is_http2
+    }
+}
+
+impl Variant {
+    /// A variant with only these contents.
+    pub fn of(direction: Direction, contents: Vec<Content>) -> Self {
+        Self {
+            direction,
+            versions: Versions::All,
+            contents,
+            sizes: Vec::new(),
+            passages: Vec::new(),
+            lead: None,
+        }
+    }
+
+    /// The buffer of each of its tests.
+    pub fn buffers(&self) -> impl Iterator<Item = Buffer> {
+        let contents = self.contents.iter().map(|content| content.buffer);
+        contents
+            .chain(self.sizes.iter().map(|size| size.0))
+            .chain(self.passages.iter().map(|passage| passage.buffer))
+    }
+}
+
+/// Text to look for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Keyword {
+    /// In lower case if `fold`.
+    pub text: Vec<u8>,
+    /// Whether ASCII case is ignored.
+    pub fold: bool,
+}
+
+/// A keyword and where it must, or must not, be.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Content {
+    /// The text.
+    pub keyword: Keyword,
+    /// Where to look.
+    pub buffer: Buffer,
+    /// Whether it must be absent.
+    pub negated: bool,
+    /// Whether positions count from the end of the buffer's last positive content, rather than
+    /// from the buffer's start.
+    pub relative: bool,
+    /// Where the search starts: `offset` or `distance`.
+    pub from: i64,
+    /// How many bytes are searched: `depth` or `within`.
+    pub span: Option<u32>,
+    /// Whether it counts only at the buffer's end.
+    pub at_end: bool,
+    /// Whether the author marked it as the telling one.
+    pub fast_pattern: bool,
+}
+
+impl Content {
+    /// A keyword that must be somewhere in `buffer`.
+    pub fn anywhere(keyword: Keyword, buffer: Buffer) -> Self {
+        Self {
+            keyword,
+            buffer,
+            negated: false,
+            relative: false,
+            from: 0,
+            span: None,
+            at_end: false,
+            fast_pattern: false,
+        }
+    }
+
+    /// Whether it can lie only at its buffer's very start.
+    pub fn is_at_start(&self) -> bool {
+        !self.relative && self.from == 0 && self.span == Some(self.keyword.text.len() as u32)
+    }
+
+    /// Whether it is a negation that only the buffer's end can confirm.
+    pub fn is_open_negation(&self) -> bool {
+        self.negated && self.span.is_none()
+    }
+}
+
+/// A line of a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// The file, as it was named.
+    pub file: String,
+    /// The line, from 1.
+    pub line: usize,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// A well-formed rule that will not run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unsupported {
+    /// Where it was written.
+    pub place: Place,
+    /// Its group.
+    pub gid: u32,
+    /// Its number in that group.
+    pub sid: u32,
+    /// What a match would have done.
+    pub action: Action,
+    /// The bits that a match would have changed.
+    pub changed_bits: Vec<String>,
+    /// Why it will not run.
+    pub reason: String,
+    /// Whether that is because it is for a protocol that is not decoded.
+    pub is_other_protocol: bool,
+    /// Whether another rule does most of its job.
+    pub has_stand_in: bool,
+}
+
+impl Rule {
+    /// An `alert` rule for any connection, with no number and no variant.
+    pub fn new(place: Place) -> Self {
+        Self {
+            place,
+            gid: 1,
+            sid: 0,
+            rev: 0,
+            message: String::new(),
+            category: String::new(),
+            severity: 3,
+            metadata: Vec::new(),
+            action: Action::Alert,
+            header: Header::ANY,
+            protocol: Protocol::Any,
+            conditions: Vec::new(),
+            variants: Vec::new(),
+            script: None,
+            bits: Vec::new(),
+            rates: Vec::new(),
+            silent: false,
+            weakened: Vec::new(),
+            suppressed: Vec::new(),
+            stage: Stage::Plaintext,
+        }
+    }
+
+    /// A `drop` rule for a line of a list. `describe` makes its message from the list's name.
+    pub fn of_list(
+        place: Place,
+        (gid, sid): (u32, u32),
+        describe: impl Fn(&str) -> String,
+    ) -> Self {
+        let list = std::path::Path::new(&place.file);
+        // UT1 names the category by the folder, and every list `domains` or `urls`.
+        let parts = if list.ends_with("domains") || list.ends_with("urls") { 2 } else { 1 };
+        let name: std::path::PathBuf =
+            list.iter().skip(list.iter().count().saturating_sub(parts)).collect();
+        Self {
+            message: describe(&name.to_string_lossy()),
+            gid,
+            sid,
+            rev: 1,
+            category: "policy-violation".into(),
+            severity: 1,
+            action: Action::Drop,
+            ..Self::new(place)
+        }
+    }
+
+    /// Its group and its number.
+    pub fn id(&self) -> (u32, u32) {
+        (self.gid, self.sid)
+    }
+
+    /// Whether it comes from a list of keywords, domains or URLs.
+    pub fn is_from_list(&self) -> bool {
+        [KEYWORDS_GID, LISTS_GID].contains(&self.gid)
+    }
+
+    /// Whether it tests a bit that `other` changes.
+    pub fn tests_bit_of(&self, other: &Self) -> bool {
+        self.bit_names(true).any(|name| other.bit_names(false).any(|other| other == name))
+    }
+
+    /// The bits that it tests if `is_test`, and otherwise those that it changes.
+    pub fn bit_names(&self, is_test: bool) -> impl Iterator<Item = &String> {
+        let uses = self.bits.iter().filter(move |bit| bit.operation.is_test() == is_test);
+        uses.flat_map(|bit| &bit.names)
+    }
+
+    /// Whether it matches the same traffic as `other`, and changes the same bits.
+    pub fn matches_like(&self, other: &Self) -> bool {
+        self.header == other.header
+            && self.protocol == other.protocol
+            && self.conditions == other.conditions
+            && self.variants == other.variants
+            && self.script == other.script
+            && self.bits == other.bits
+            && self.rates == other.rates
+    }
+
+    /// Whether it reads no buffer at all.
+    pub fn is_bare(&self) -> bool {
+        self.variants.iter().all(|variant| variant.buffers().next().is_none())
+    }
+
+    /// The record that the rule will not run, for `reason`.
+    pub fn unsupported(&self, reason: impl Into<String>) -> Unsupported {
+        Unsupported {
+            place: self.place.clone(),
+            gid: self.gid,
+            sid: self.sid,
+            action: self.action,
+            changed_bits: self.bit_names(false).cloned().collect(),
+            reason: reason.into(),
+            is_other_protocol: false,
+            has_stand_in: false,
+        }
+    }
+}
