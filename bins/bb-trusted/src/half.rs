@@ -77,7 +77,7 @@ impl<'a> Half<'a> {
         })
     }
 
-    pub fn take(&mut self, frame: Frame, now: Instant) {
+    pub fn handle_frame(&mut self, frame: Frame, now: Instant) {
         match frame {
             Frame::Packet(packet) if packet.len() <= limits::MAX_DATAGRAM_LEN => {
                 self.run(|graph| graph.take(Direction::ToServer, packet, now))

@@ -65,7 +65,7 @@ fn serve(kinds: &Kinds) -> Result<()> {
         while has_more {
             match frames::read(&mut input, limits::MAX_PUBLICATION_LEN + 64) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
-                frame => half.take(frame?, now),
+                frame => half.handle_frame(frame?, now),
             }
             has_more = frames::is_whole(input.buffer());
         }

@@ -89,7 +89,7 @@ fn read_unpacked(
             };
             let interface =
                 state.interfaces().get(interface as usize).ok_or_else(|| packets.damaged())?;
-            packets.take(interface.linktype, time, bytes)?;
+            packets.handle_frame(interface.linktype, time, bytes)?;
         }
     } else {
         let mut reader = PcapReader::new(input).map_err(|_| CaptureError::NotCapture)?;
@@ -100,7 +100,7 @@ fn read_unpacked(
                 .ok()
                 .and_then(|raw| raw.try_into_pcap_packet(header.ts_resolution, u32::MAX).ok());
             let packet = packet.ok_or_else(|| packets.damaged())?;
-            packets.take(header.datalink, packet.timestamp(), packet.data())?;
+            packets.handle_frame(header.datalink, packet.timestamp(), packet.data())?;
         }
     }
     Ok(())
@@ -117,7 +117,12 @@ impl Packets<'_> {
         CaptureError::Damaged(self.counts.packets)
     }
 
-    fn take(&mut self, link: DataLink, time: Duration, bytes: &[u8]) -> Result<(), CaptureError> {
+    fn handle_frame(
+        &mut self,
+        link: DataLink,
+        time: Duration,
+        bytes: &[u8],
+    ) -> Result<(), CaptureError> {
         // Linux's cooked headers name the protocol at one place, and have a fixed length.
         let cooked = |protocol_at: usize, len: usize| {
             let protocol = EtherType(u16::from_be_bytes(*bytes.get(protocol_at..)?.first_chunk()?));
@@ -135,12 +140,12 @@ impl Packets<'_> {
         };
         self.counts.packets += 1;
         self.counts.unreadable +=
-            u64::from(packet.and_then(|packet| self.take_ip(&packet, time)).is_none());
+            u64::from(packet.and_then(|packet| self.handle_ip(&packet, time)).is_none());
         Ok(())
     }
 
     /// Returns `None` if the packet is malformed.
-    fn take_ip(&mut self, packet: &SlicedPacket<'_>, time: Duration) -> Option<()> {
+    fn handle_ip(&mut self, packet: &SlicedPacket<'_>, time: Duration) -> Option<()> {
         let (source, destination): (IpAddr, IpAddr) = match &packet.net {
             Some(NetSlice::Ipv4(ip)) => {
                 (ip.header().source_addr().into(), ip.header().destination_addr().into())

@@ -94,7 +94,7 @@ impl Detector {
                 let tag = &tags[candidate * self.tag_len..][..self.tag_len];
                 self.table.find(tag, &mut self.found);
                 while let Some(row) = self.found.pop() {
-                    if let Some((entry, count)) = self.take_hit(row, tag) {
+                    if let Some((entry, count)) = self.record_hit(row, tag) {
                         report(Match { index: candidate, entry, salt: self.epoch.salt(count) });
                     }
                 }
@@ -131,7 +131,7 @@ impl Detector {
     }
 
     /// If `tag` is the row's own, returns its entry and its count, and expects its next occurrence.
-    fn take_hit(&mut self, row: usize, tag: &[u8]) -> Option<(u32, u32)> {
+    fn record_hit(&mut self, row: usize, tag: &[u8]) -> Option<(u32, u32)> {
         let first_rows = self.keys.keys.len();
         let (key, count) = row.checked_sub(first_rows).map_or((row, 0), |later| self.later[later]);
         let mut tags = [count, count + 1].map(|count| self.epoch.salt(count));

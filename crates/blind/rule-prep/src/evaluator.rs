@@ -94,7 +94,7 @@ impl Chosen {
     }
 
     /// Takes the next chunk of shares.
-    pub fn take_shares(&mut self, message: &[u8]) -> Result<(), Error> {
+    pub fn receive_shares(&mut self, message: &[u8]) -> Result<(), Error> {
         let Evaluator { plan, choices, ot, transcript, chunks, .. } = &mut self.evaluator;
         let rows = plan.rows(*chunks);
         let (values, choices) = (ot.values(rows.clone()), &choices[rows]);
@@ -228,7 +228,7 @@ mod tests {
         let (mut chosen, response) = evaluator.respond(&wire(challenge))?;
         let mut sharing = challenged.check(&wire(response))?;
         while let Some(shares) = sharing.next_shares() {
-            chosen.take_shares(&wire(shares))?;
+            chosen.receive_shares(&wire(shares))?;
         }
         Ok((sharing, chosen))
     }

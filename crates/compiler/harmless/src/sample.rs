@@ -117,7 +117,7 @@ fn add_capture(trainer: &mut Trainer, capture: impl Read) -> Result<(), CaptureE
         Event::Data(direction, bytes) => open
             .get_mut(&id)
             .into_iter()
-            .for_each(|connection| connection.take(trainer, id as usize, direction, &bytes)),
+            .for_each(|connection| connection.feed(trainer, id as usize, direction, &bytes)),
         Event::Close | Event::Hole(..) => {
             let bodies =
                 open.remove(&id).into_iter().flat_map(|connection| connection.bodies.into_values());
@@ -135,7 +135,7 @@ fn add_capture(trainer: &mut Trainer, capture: impl Read) -> Result<(), CaptureE
 }
 
 impl Connection {
-    fn take(&mut self, trainer: &mut Trainer, source: usize, direction: Direction, bytes: &[u8]) {
+    fn feed(&mut self, trainer: &mut Trainer, source: usize, direction: Direction, bytes: &[u8]) {
         // What came before a framing error is still a sample.
         let _ = self.decoder.decode_all(direction, bytes, |step, text| {
             let Step::Piece(piece) = step else { return };

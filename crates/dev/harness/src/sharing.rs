@@ -161,7 +161,7 @@ impl Wire {
     pub fn packet(&mut self, direction: Direction, bytes: Vec<u8>) {
         let ticket = Ticket { queue: 0, id: self.packets.len() as u32, len: bytes.len() };
         let interfaces = Direction::BOTH.map(|each| (each == direction).then(|| "lan".into()));
-        self.path.take(Arrival { ticket, bytes: &bytes, interfaces }, self.now);
+        self.path.handle_packet(Arrival { ticket, bytes: &bytes, interfaces }, self.now);
         self.packets.push(Some((direction, bytes)));
         self.settle();
     }

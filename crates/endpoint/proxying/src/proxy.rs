@@ -24,7 +24,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use crate::caller::Caller;
 use crate::origin::{Origin, Site};
 use crate::routing::{self, Router, Routing};
-use crate::tunnel::{self, Opening, Program};
+use crate::tunnel::{self, Program, ProxyRequest};
 use crate::{Authority, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, own_pages, page};
 
 /// A browser sends its whole upload before it reads the page that says it was blocked.
@@ -218,23 +218,25 @@ impl Running {
     async fn open(&self, mut program: Program, ends: Ends) -> io::Result<Option<Carried>> {
         let requests = |io: Box<dyn Transport>, site| Ok(Some(Carried::Requests(io, site)));
         let target = match tunnel::negotiate(&mut program).await? {
-            Opening::Refused => return Ok(None),
-            Opening::Requests(start) => {
+            ProxyRequest::Refused => return Ok(None),
+            ProxyRequest::Requests(start) => {
                 return requests(Box::new(ReadAhead::rewound(start, program)), None);
             }
-            Opening::Cleartext(target) | Opening::Tls(target) if self.is_local(&target, ends) => {
+            ProxyRequest::Cleartext(target) | ProxyRequest::Tls(target)
+                if self.is_local(&target, ends) =>
+            {
                 return Ok(Some(Carried::Local(program, target)));
             }
-            Opening::Cleartext(target) => {
+            ProxyRequest::Cleartext(target) => {
                 return requests(
                     Box::new(program),
                     Some(Site { target, name: None, is_local: false }),
                 );
             }
-            Opening::Tls(target) if self.router.passes_through(&target) => {
+            ProxyRequest::Tls(target) if self.router.passes_through(&target) => {
                 return Ok(Some(Carried::OwnTls(program, target)));
             }
-            Opening::Tls(target) => target,
+            ProxyRequest::Tls(target) => target,
         };
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), program).await?;
         // The origin is checked for the very name that the program is given a certificate for.

@@ -20,7 +20,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 pub type Program = BufReader<LocalSocket>;
 
-pub enum Opening {
+pub enum ProxyRequest {
     /// A tunnel, in which the program has begun TLS.
     Tls(Target),
     /// A tunnel, in which it has begun something else.
@@ -31,14 +31,14 @@ pub enum Opening {
     Refused,
 }
 
-pub async fn negotiate(program: &mut Program) -> io::Result<Opening> {
+pub async fn negotiate(program: &mut Program) -> io::Result<ProxyRequest> {
     let target = match program.fill_buf().await?.first() {
         Some(&SOCKS_VERSION) => socks(program).await?,
         Some(byte) if byte.is_ascii_graphic() => {
             let mut line = Vec::new();
             (&mut *program).take(MAX_HEAD_LEN.into()).read_until(b'\n', &mut line).await?;
             let Some(rest) = line.strip_prefix(b"CONNECT ") else {
-                return Ok(Opening::Requests(line));
+                return Ok(ProxyRequest::Requests(line));
             };
             bb_web::tunnel::accept(program, rest, page::bad_request).await?
         }
@@ -46,15 +46,15 @@ pub async fn negotiate(program: &mut Program) -> io::Result<Opening> {
     };
     if let Some(target) = target {
         match timeout(SILENCE, program.fill_buf()).await.ok().transpose()?.map(<[u8]>::first) {
-            Some(Some(&TLS_HANDSHAKE_RECORD)) => return Ok(Opening::Tls(target)),
-            Some(Some(_)) => return Ok(Opening::Cleartext(target)),
+            Some(Some(&TLS_HANDSHAKE_RECORD)) => return Ok(ProxyRequest::Tls(target)),
+            Some(Some(_)) => return Ok(ProxyRequest::Cleartext(target)),
             Some(None) => {}
             None => tracing::warn!(
                 "{target}: the program waits for the server to speak first, and this proxy carries only HTTP"
             ),
         }
     }
-    program.shutdown().await.map(|()| Opening::Refused)
+    program.shutdown().await.map(|()| ProxyRequest::Refused)
 }
 
 /// RFC 1928, with no authentication and the `CONNECT` command alone.

@@ -9,6 +9,6 @@ mod index;
 mod screened;
 mod unenforced;
 
-pub use blind::{Blind, Decrypted, Findings, Judgement};
+pub use blind::{Blind, Decrypted, Evaluation, Findings};
 pub use index::RuleIndex;
 pub use unenforced::UnenforcedDrops;

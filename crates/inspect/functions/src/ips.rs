@@ -73,7 +73,7 @@ impl Function for Ips {
         let interfaces =
             Direction::BOTH.map(|each| (each == direction).then(|| self.interface.clone()));
         let ticket = Ticket { queue: 0, id: self.count, len: packet.len() };
-        self.path.take(Arrival { ticket, bytes: &packet, interfaces }, out.now);
+        self.path.handle_packet(Arrival { ticket, bytes: &packet, interfaces }, out.now);
         self.held.insert(self.count, (direction, packet));
         self.act(out);
     }

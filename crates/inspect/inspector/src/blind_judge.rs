@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bb_asks::Reply;
-use bb_blind_engine::{Blind, Judgement};
+use bb_blind_engine::{Blind, Evaluation};
 use bb_engine::FlowLogContext;
 use bb_https::{Blame, Error, Judge, Reason, Ruling, TrafficKeys};
 use bb_manifest::{Direction, Hit, Step};
@@ -74,8 +74,8 @@ impl BlindJudge {
             .and(texts.try_for_each(|(direction, text)| mirroring.carry(direction, &text, false)))
     }
 
-    fn follow(&mut self, direction: Direction, judgement: Judgement) -> Result<Ruling, Error> {
-        let Judgement { findings, questions, passes, is_overloaded } = judgement;
+    fn follow(&mut self, direction: Direction, judgement: Evaluation) -> Result<Ruling, Error> {
+        let Evaluation { findings, questions, passes, is_overloaded } = judgement;
         self.record(findings)?;
         let ruling = Ruling { questions, passes };
         self.show(|watcher| watcher.rule(direction, &ruling));

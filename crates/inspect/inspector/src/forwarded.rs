@@ -123,7 +123,7 @@ impl Forwarded {
                     .wire
                     .rules
                     .as_mut()
-                    .map_or(Ok(()), |rules| rules.take_message(direction, message));
+                    .map_or(Ok(()), |rules| rules.inspect_message(direction, message));
             }
             Clear::Data(number, bytes) => (number, Some(bytes)),
             Clear::End(number) | Clear::Cut(number) => (number, None),
@@ -164,7 +164,7 @@ impl Forwarded {
             Some(rules) => rules,
             none => none.insert(Rules::new(&self.connection, Reach::Anything)?.for_http3()),
         };
-        rules.take_stream(direction, stream, part)
+        rules.inspect_stream(direction, stream, part)
     }
 
     /// Ends each stream that is still open in a direction that has ended cleanly.

@@ -33,7 +33,7 @@ impl Rules {
     }
 
     /// Inspects a handshake message that does not show in a TCP stream.
-    pub fn take_message(&mut self, direction: Direction, message: Message) -> Result<(), Error> {
+    pub fn inspect_message(&mut self, direction: Direction, message: Message) -> Result<(), Error> {
         self.plaintext.set_time(self.connection.inspector().logs.now());
         let findings = self.plaintext.inspect_message(direction, message);
         self.record(direction, findings)
@@ -44,7 +44,7 @@ impl Rules {
         // Rules on packets take the direction as established from here on.
         let findings = self.plaintext.inspect_relayed(Direction::ToClient, &[]).unwrap_or_default();
         self.record(Direction::ToClient, findings)?;
-        self.take_message(Direction::ToClient, Message::Certificates(certificates.into()))?;
+        self.inspect_message(Direction::ToClient, Message::Certificates(certificates.into()))?;
         Ok(self.connection.check_deadline(false)?)
     }
 
@@ -54,7 +54,7 @@ impl Rules {
     }
 
     /// Inspects the next part of a QUIC stream.
-    pub fn take_stream(
+    pub fn inspect_stream(
         &mut self,
         direction: Direction,
         stream: u64,

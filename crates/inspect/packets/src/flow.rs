@@ -14,7 +14,13 @@ use crate::action::Outbox;
 
 pub trait Flow: Send {
     /// Takes a packet, whose verdict it gives now or later.
-    fn take(&mut self, direction: Direction, packet: &Packet<'_>, ticket: Ticket, out: &mut Outbox);
+    fn handle_packet(
+        &mut self,
+        direction: Direction,
+        packet: &Packet<'_>,
+        ticket: Ticket,
+        out: &mut Outbox,
+    );
 
     /// The sessions whose keys it waits for.
     fn wanted(&self) -> Vec<Evidence>;

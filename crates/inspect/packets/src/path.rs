@@ -76,7 +76,7 @@ impl Path {
     }
 
     /// Takes a packet.
-    pub fn take(&mut self, arrival: Arrival<'_>, now: Instant) {
+    pub fn handle_packet(&mut self, arrival: Arrival<'_>, now: Instant) {
         let Arrival { ticket, bytes, interfaces } = arrival;
         self.set_time(now);
         self.out.receive(&ticket);
@@ -175,7 +175,7 @@ impl Path {
             Err(verdict) => return self.out.judge(ticket, verdict),
         };
         if in_band::fragment(&packet).is_some() {
-            return self.take_signal(key, direction, &packet, ticket);
+            return self.handle_signal(key, direction, &packet, ticket);
         }
         // A blocked connection is remembered for as long as its sender tries.
         if let Some(entry) = self
@@ -185,7 +185,7 @@ impl Path {
         {
             entry.last = self.out.now;
         }
-        self.step(key, |flow, out| flow.take(direction, &packet, ticket, out));
+        self.step(key, |flow, out| flow.handle_packet(direction, &packet, ticket, out));
         if key.serial != 0 && self.out.is_authentic {
             self.table.routes.add_ends(
                 key,
@@ -345,7 +345,13 @@ impl Path {
             .extend(packets.into_iter().map(|packet| Action::Send(Direction::ToClient, packet)));
     }
 
-    fn take_signal(&mut self, key: Key, direction: Direction, packet: &Packet<'_>, ticket: Ticket) {
+    fn handle_signal(
+        &mut self,
+        key: Key,
+        direction: Direction,
+        packet: &Packet<'_>,
+        ticket: Ticket,
+    ) {
         let may_pass = |entry: &mut Entry| {
             let left = entry.signal_allowance.checked_sub(ticket.len);
             entry.signal_allowance = left.unwrap_or(0);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bb_classifier::{Protocol, Treatment};
-use bb_decrypt::quic::{self, Connection, Fate, Header, Kind};
+use bb_decrypt::quic::{self, Connection, Header, Kind, PacketOutcome};
 use bb_decrypt::tls::Message;
 use bb_decrypt::{Clear, Datagram, DecryptError, Evidence, Packet, Subject};
 use bb_https::{Error, Reason};
@@ -278,16 +278,16 @@ impl Reading {
     ) -> Result<Sorted, Error> {
         let (mut sorted, mut at, mut has_initial) = (Sorted::default(), 0, false);
         for packet in quic::packets(datagram) {
-            let fate = self.take(direction, packet, out)?;
-            if fate != Fate::Passes {
+            let fate = self.feed(direction, packet, out)?;
+            if fate != PacketOutcome::Passes {
                 sorted.passing.get_or_insert_with(|| datagram[..at].into());
             }
             match (fate, &mut sorted.passing) {
-                (Fate::Passes, Some(passing)) => passing.extend(packet),
-                (Fate::Waits, _) => sorted.waiting.extend(packet),
+                (PacketOutcome::Passes, Some(passing)) => passing.extend(packet),
+                (PacketOutcome::Waits, _) => sorted.waiting.extend(packet),
                 _ => {}
             }
-            has_initial |= fate == Fate::Passes
+            has_initial |= fate == PacketOutcome::Passes
                 && Header::parse(packet).is_some_and(|header| header.kind == Kind::Initial);
             at += packet.len();
         }
@@ -312,14 +312,14 @@ impl Reading {
         Ok(sorted)
     }
 
-    fn take(
+    fn feed(
         &mut self,
         direction: Direction,
         packet: &[u8],
         out: &mut Outbox,
-    ) -> Result<Fate, Error> {
+    ) -> Result<PacketOutcome, Error> {
         let mut clear = Vec::new();
-        let fate = match self.connection.take(direction, packet, &mut clear) {
+        let fate = match self.connection.handle_packet(direction, packet, &mut clear) {
             Ok(fate) => fate,
             // Anyone can read an Initial packet, and no line lets two versions of a stream pass.
             Err(cause) if self.needs_keys != Some(true) || cause == DecryptError::Contradiction => {
@@ -327,9 +327,9 @@ impl Reading {
                     .judge
                     .refuse(&format!("undecided.{}", cause.name()), &cause.to_string()));
             }
-            Err(cause) => self.give_up(&Unkeyed::Failed(cause)).map(|()| Fate::Passes)?,
+            Err(cause) => self.give_up(&Unkeyed::Failed(cause)).map(|()| PacketOutcome::Passes)?,
         };
-        out.is_authentic |= fate == Fate::Passes;
+        out.is_authentic |= fate == PacketOutcome::Passes;
         if let (None, Some(Clear::Message(Message::Hello(hello)))) =
             (self.needs_keys, clear.first())
         {
@@ -341,8 +341,8 @@ impl Reading {
             out.proof = classified.proof;
         }
         self.inspect(direction, clear)?;
-        let fate = if self.needs_keys == Some(false) { Fate::Passes } else { fate };
-        if fate == Fate::Passes && self.needs_keys.is_some() {
+        let fate = if self.needs_keys == Some(false) { PacketOutcome::Passes } else { fate };
+        if fate == PacketOutcome::Passes && self.needs_keys.is_some() {
             self.judge.carry(direction, packet, false)?;
         }
         Ok(fate)
@@ -364,7 +364,7 @@ impl Reading {
 }
 
 impl Flow for QuicFlow {
-    fn take(
+    fn handle_packet(
         &mut self,
         direction: Direction,
         packet: &Packet<'_>,

@@ -63,7 +63,7 @@ impl Tunnel {
         }
     }
 
-    fn take_esp(&mut self, id: (Direction, u32), bytes: &[u8], ticket: Ticket, out: &mut Outbox) {
+    fn handle_esp(&mut self, id: (Direction, u32), bytes: &[u8], ticket: Ticket, out: &mut Outbox) {
         if matches!(self.associations.get(&id), Some((Keying::Unkeyed(false, until), _)) if *until <= out.now)
         {
             self.associations.remove(&id);
@@ -125,7 +125,7 @@ impl Tunnel {
 }
 
 impl Flow for Tunnel {
-    fn take(
+    fn handle_packet(
         &mut self,
         direction: Direction,
         packet: &Packet<'_>,
@@ -139,7 +139,7 @@ impl Flow for Tunnel {
             State::Blocked => return out.judge(ticket, Verdict::Drop),
         };
         match (judge.carry(direction, bytes, false), esp::index(bytes), bytes) {
-            (Ok(()), Some(index), _) => self.take_esp((direction, index), bytes, ticket, out),
+            (Ok(()), Some(index), _) => self.handle_esp((direction, index), bytes, ticket, out),
             // IKE, and a keep-alive (RFC 3948, section 2).
             (Ok(()), None, [0, 0, 0, 0, ..] | [0xff]) if self.is_in_udp => {
                 out.judge(ticket, Verdict::Accept)
@@ -180,7 +180,7 @@ impl Flow for Tunnel {
         };
         if let Some((Keying::Waiting(_, held), _)) = self.associations.insert(id, (keying, out.now))
         {
-            held.into_iter().for_each(|(ticket, bytes)| self.take_esp(id, &bytes, ticket, out));
+            held.into_iter().for_each(|(ticket, bytes)| self.handle_esp(id, &bytes, ticket, out));
         }
     }
 

@@ -110,7 +110,7 @@ impl Prover {
         Ok(prover)
     }
 
-    pub fn take(&self, subject: bb_decrypt::Subject, challenge: &Challenge) {
+    pub fn handle_challenge(&self, subject: bb_decrypt::Subject, challenge: &Challenge) {
         _ = self.challenges.try_send((subject, challenge.clone()));
     }
 
@@ -155,7 +155,7 @@ impl Verifier {
         self.middleboxes.remove(&encode(middlebox));
     }
 
-    pub fn take(
+    pub fn handle_quote(
         &mut self,
         middlebox: &PublicKey<Middlebox>,
         point: Point,

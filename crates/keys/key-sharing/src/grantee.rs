@@ -98,7 +98,7 @@ impl Grantee {
                 Some(Answer::Refused(*refusal))
             }
             Message::Challenge(subject, key, challenge) if *key == self.key.public() => {
-                self.prover.as_ref()?.take(*subject, challenge);
+                self.prover.as_ref()?.handle_challenge(*subject, challenge);
                 None
             }
             Message::Keys(subject, envelopes) => envelopes.iter().find_map(|envelope| {

@@ -179,7 +179,7 @@ impl<R: Clone + PartialEq> Granter<R> {
                 self.answer(asked, now);
             }
             Message::Quote(key, point, quote) => {
-                self.verifier.take(&key, point, &quote, now);
+                self.verifier.handle_quote(&key, point, &quote, now);
                 let due =
                     self.resume(|asked| asked.certificate.key() == key && asked.question.is_none());
                 // A quote that settles nothing must not draw the challenge again.
@@ -188,7 +188,7 @@ impl<R: Clone + PartialEq> Granter<R> {
                 self.waiting.extend(open);
                 settled.into_iter().for_each(|asked| self.answer(asked, now));
             }
-            Message::Acknowledgement(receipt) => self.take_receipt(&receipt),
+            Message::Acknowledgement(receipt) => self.handle_receipt(&receipt),
             _ => {}
         }
     }
@@ -448,7 +448,7 @@ impl<R: Clone + PartialEq> Granter<R> {
         Message::Keys(subject, audience.iter().filter_map(envelope).collect()).encode()
     }
 
-    fn take_receipt(&mut self, receipt: &Signed<(Subject, Digest)>) {
+    fn handle_receipt(&mut self, receipt: &Signed<(Subject, Digest)>) {
         let (subject, digest) = receipt.content;
         if let Some(sent) =
             self.sent.get_mut(&subject).filter(|sent| message::digest(&sent.message) == digest)

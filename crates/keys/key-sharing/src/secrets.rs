@@ -17,13 +17,13 @@ const GLANCE: usize = 64 << 10;
 /// Logged secrets. None of them leaves: only the [`Keys`] that follow from them.
 #[derive(Default)]
 pub struct Secrets {
-    sessions: HashMap<Subject, Session>,
+    sessions: HashMap<Subject, SessionSecrets>,
     /// The oldest first.
     order: VecDeque<(Timestamp, Subject)>,
 }
 
 #[derive(Default)]
-struct Session {
+struct SessionSecrets {
     hosts: Vec<Target>,
     tls: Logged,
     /// What a handshake has shown, for when the connection is asked for again in mid-course.
@@ -49,7 +49,7 @@ impl Secrets {
         let Entry { subject, hosts, content } = entry;
         let session = self.sessions.entry(subject).or_insert_with(|| {
             self.order.push_back((now, subject));
-            Session::default()
+            SessionSecrets::default()
         });
         match content {
             Content::Tls(slot, secret) => *slot(&mut session.tls) = Some(secret),

@@ -19,7 +19,7 @@ use crate::body::{self, Request, Response};
 use crate::exchange::Exchange;
 use crate::origin::Origin;
 use crate::sanitation::{coding, headers};
-use crate::{Channel, Session, Site};
+use crate::{Channel, ClientConnection, Site};
 
 /// Answers the HTTP on `client` by way of the session's chain. `first` is a connection to the site.
 ///
@@ -28,7 +28,7 @@ pub async fn serve(
     client: impl Transport,
     site: Site,
     first: Channel,
-    session: Arc<dyn Session>,
+    session: Arc<dyn ClientConnection>,
 ) -> Result<(), Error> {
     let origin = Arc::new(Origin::new(site, first, session).await);
     let shared = origin.clone();

@@ -38,7 +38,7 @@ pub use returns::Returns;
 pub use tap::Tap;
 
 /// One client's connection, as its chain needs it.
-pub trait Session: Send + Sync + 'static {
+pub trait ClientConnection: Send + Sync + 'static {
     /// The chain for the next request.
     fn chain(&self) -> Arc<Chain>;
 

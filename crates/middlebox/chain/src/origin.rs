@@ -12,12 +12,12 @@ use crate::body::{self, Held, Request, Response};
 use crate::exchange::{Exchange, cut_short};
 use crate::sanitation::{coding, headers, integrity};
 use crate::upstream::{Failure, Upstream};
-use crate::{Channel, Session, Site};
+use crate::{Channel, ClientConnection, Site};
 
 /// One session's site. Its connections serve no other client.
 pub struct Origin {
     pub site: Site,
-    pub session: Arc<dyn Session>,
+    pub session: Arc<dyn ClientConnection>,
     /// The two sides of a WebSocket, once the client has been told of it.
     pub upgrade: Mutex<Option<(OnUpgrade, OnUpgrade)>>,
     upstream: Upstream,
@@ -33,7 +33,7 @@ pub struct Seen {
 }
 
 impl Origin {
-    pub async fn new(site: Site, first: Channel, session: Arc<dyn Session>) -> Self {
+    pub async fn new(site: Site, first: Channel, session: Arc<dyn ClientConnection>) -> Self {
         let upstream = Upstream::default();
         // If it has failed already, the first request makes another.
         _ = upstream.adopt(first).await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bb_address::Target;
-use bb_chain::{Chain, Channel, Event, Session, Site};
+use bb_chain::{Chain, Channel, ClientConnection, Event, Site};
 use bb_classifier::{Treatment, Trigger};
 use bb_https::Error;
 use bb_inspector::{Inspection, Tap};
@@ -128,7 +128,7 @@ impl Served {
     }
 }
 
-impl Session for Served {
+impl ClientConnection for Served {
     fn chain(&self) -> Arc<Chain> {
         let latest = self
             .chain_name

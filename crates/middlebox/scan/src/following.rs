@@ -31,12 +31,12 @@ impl<'a> Followed<'a> {
     }
 
     /// `header` is that of the segment that has led to `event`. It breaks once there is no more to follow.
-    pub fn take(&mut self, event: Event, header: Packet) -> ControlFlow<()> {
+    pub fn handle_event(&mut self, event: Event, header: Packet) -> ControlFlow<()> {
         match event {
             Event::Open(..) => {}
             Event::Segment(direction) => self.inspection.packet(direction, header),
             Event::Data(direction, bytes) => return self.feed(direction, &bytes),
-            Event::End(direction) => return self.inspection.take(direction, None),
+            Event::End(direction) => return self.inspection.feed(direction, None),
             Event::Hole(direction, len) => {
                 self.inspection.note(direction, "undecided.missing_packets");
                 let fill = len.min(MAX_FILL - self.filled);
@@ -66,7 +66,7 @@ impl<'a> Followed<'a> {
             });
             self.inspection.is_sealed = self.unsealing.is_some();
         }
-        self.inspection.take(direction, Some(bytes))?;
+        self.inspection.feed(direction, Some(bytes))?;
         if let Some(unsealing) = &mut self.unsealing {
             unsealing.push(direction, bytes, &mut self.inspection);
         }

@@ -60,12 +60,12 @@ impl<'a> Inspection<'a> {
         Self { has_packets: false, ..self }
     }
 
-    /// The same for HTTP/3, which comes by [`take_stream`](Self::take_stream).
+    /// The same for HTTP/3, which comes by [`take_stream`](Self::feed_stream).
     pub fn for_http3(self) -> Self {
         Self { plaintext: self.plaintext.for_http3(), ..self }
     }
 
-    pub fn take_stream(&mut self, direction: Direction, stream: u64, part: StreamPart<'_>) {
+    pub fn feed_stream(&mut self, direction: Direction, stream: u64, part: StreamPart<'_>) {
         self.plaintext.set_time(self.logs.now());
         let findings = self.plaintext.inspect_stream(direction, stream, part).unwrap_or_default();
         self.record(direction, findings);
@@ -91,7 +91,7 @@ impl<'a> Inspection<'a> {
     }
 
     /// Takes a direction's next bytes, or with `None` its clean end. It breaks if it is lost.
-    pub fn take(&mut self, direction: Direction, bytes: Option<&[u8]>) -> ControlFlow<()> {
+    pub fn feed(&mut self, direction: Direction, bytes: Option<&[u8]>) -> ControlFlow<()> {
         if self.has_ended[direction] {
             return ControlFlow::Continue(());
         }
@@ -108,7 +108,7 @@ impl<'a> Inspection<'a> {
 
     /// What a capture or a reset cuts short is judged as it stands.
     pub fn finish(mut self, stats: &mut Stats) {
-        Direction::BOTH.into_iter().for_each(|direction| _ = self.take(direction, None));
+        Direction::BOTH.into_iter().for_each(|direction| _ = self.feed(direction, None));
         if let Some((surveyed, connection)) = self.surveyed.zip(self.replay) {
             surveyed.add_to(&connection, stats);
         }

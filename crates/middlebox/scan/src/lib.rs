@@ -123,7 +123,7 @@ impl Scanner {
             // EVE's timestamps end with the year 9999.
             let latest = Duration::from_secs(bb_manifest::Timestamp::MAX.0);
             *now.lock() = UNIX_EPOCH + time.min(latest);
-            scan.take(packet, time);
+            scan.handle_packet(packet, time);
         });
         let stats = scan.finish().map_err(|kind| ScanError::Output(kind.into()))?;
         Ok(outcome.map(|()| (counts, stats))?)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
-use bb_decrypt::quic::{self, Connection, Fate, Header, Kind};
+use bb_decrypt::quic::{self, Connection, Header, Kind, PacketOutcome};
 use bb_decrypt::{Clear, Datagram, DecryptError, Evidence, limits};
 use bb_engine::{Flow, FlowLogContext, StreamPart};
 use bb_inspector::Logs;
@@ -47,7 +47,7 @@ impl<'a> Quic<'a> {
         Self { scanner, keyring, logs, open, by_ends, by_id, count: FIRST_ID }
     }
 
-    pub fn take(&mut self, datagram: Datagram<'_>, stats: &mut Stats) {
+    pub fn handle_datagram(&mut self, datagram: Datagram<'_>, stats: &mut Stats) {
         let Some((id, direction)) = self.find(&datagram).or_else(|| self.start(&datagram, stats))
         else {
             return;
@@ -175,7 +175,7 @@ impl<'a> Quic<'a> {
         packet: &[u8],
     ) -> Result<(), DecryptError> {
         let mut clear = Vec::new();
-        if connection.take(direction, packet, &mut clear)? == Fate::Waits {
+        if connection.handle_packet(direction, packet, &mut clear)? == PacketOutcome::Waits {
             followed.waiting.push((direction, packet.into()));
         }
         clear
@@ -211,8 +211,8 @@ impl<'a> Quic<'a> {
             if own.is_none() { new.for_http3() } else { new }
         });
         match own {
-            None => inspection.take_stream(direction, stream, part),
-            Some(_) => _ = inspection.take(direction, bytes),
+            None => inspection.feed_stream(direction, stream, part),
+            Some(_) => _ = inspection.feed(direction, bytes),
         }
     }
 }

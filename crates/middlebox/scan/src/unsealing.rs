@@ -96,10 +96,10 @@ impl<'a> Unsealing<'a> {
                 match clear {
                     Clear::Data(stream, bytes) => {
                         keyring.show(&self.eve, direction, stream, &bytes);
-                        _ = self.stream(stream).take(direction, Some(&bytes));
+                        _ = self.stream(stream).feed(direction, Some(&bytes));
                     }
                     Clear::End(stream) | Clear::Cut(stream) => {
-                        _ = self.stream(stream).take(direction, None)
+                        _ = self.stream(stream).feed(direction, None)
                     }
                     Clear::Message(message) => outer.message(direction, message),
                 }

@@ -55,8 +55,8 @@ impl<'a> Scan<'a> {
         }
     }
 
-    pub fn take(&mut self, packet: Packet<'_>, time: Duration) {
-        self.take_within(packet, time, 0);
+    pub fn handle_packet(&mut self, packet: Packet<'_>, time: Duration) {
+        self.handle_tunnelled_packet(packet, time, 0);
     }
 
     pub fn finish(mut self) -> Result<Stats, ErrorKind> {
@@ -65,7 +65,7 @@ impl<'a> Scan<'a> {
         self.connections.failure().map_or(Ok(self.connections.stats), Err)
     }
 
-    fn take_within(&mut self, packet: Packet<'_>, time: Duration, tunnels: usize) {
+    fn handle_tunnelled_packet(&mut self, packet: Packet<'_>, time: Duration, tunnels: usize) {
         if let Packet::Tcp(segment) = packet {
             let Segment { flags, sequence, acknowledgement, window, .. } = segment;
             self.connections.header = bb_rule::Packet { flags, sequence, acknowledgement, window };
@@ -77,9 +77,9 @@ impl<'a> Scan<'a> {
             && let Some(inner) = self.open_esp(keyring, outer)
             && let Some(packet) = inner.packet([outer.source.ip(), outer.destination.ip()])
         {
-            self.take_within(packet, time, tunnels + 1);
+            self.handle_tunnelled_packet(packet, time, tunnels + 1);
         } else if let (Packet::Udp(datagram), Some(quic)) = (packet, &mut self.quic) {
-            quic.take(datagram, &mut self.connections.stats);
+            quic.handle_datagram(datagram, &mut self.connections.stats);
         }
     }
 
@@ -135,7 +135,7 @@ impl Connections<'_> {
         if self
             .open
             .get_mut(&id)
-            .is_some_and(|followed| followed.take(event, self.header).is_break())
+            .is_some_and(|followed| followed.handle_event(event, self.header).is_break())
         {
             self.open.remove(&id).into_iter().for_each(|followed| followed.finish(&mut self.stats));
         }

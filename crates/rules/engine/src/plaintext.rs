@@ -57,10 +57,10 @@ impl Plaintext {
         let mut messages = self.read_handshake(direction, bytes, &mut findings);
         while !bytes.is_empty() || self.decoder.has_backlog(direction) {
             bytes = &bytes[self.decoder.decode(direction, bytes, &mut self.decoded)?..];
-            self.take_decoded(direction, &mut findings);
+            self.handle_decoded(direction, &mut findings);
             messages
                 .drain(..)
-                .for_each(|message| self.take_handshake(direction, message, &mut findings));
+                .for_each(|message| self.handle_handshake(direction, message, &mut findings));
             self.evaluator.settle(direction, &mut findings);
         }
         if self.handshake.is_over(direction) {
@@ -97,7 +97,7 @@ impl Plaintext {
     pub fn finish(&mut self, direction: Direction) -> Vec<Finding> {
         let mut findings = Vec::new();
         self.decoder.finish(direction, &mut self.decoded);
-        self.take_decoded(direction, &mut findings);
+        self.handle_decoded(direction, &mut findings);
         self.evaluator.settle(direction, &mut findings);
         findings
     }
@@ -163,7 +163,7 @@ impl Plaintext {
             self.evaluator.facts.tls_version = hello.chosen_version.or(Some(hello.legacy_version));
         }
         let before = self.evaluator.facts.handshakes[direction].replace(vec![message.kind()]);
-        self.take_handshake(direction, message, &mut findings);
+        self.handle_handshake(direction, message, &mut findings);
         self.evaluator.settle(direction, &mut findings);
         self.evaluator.facts.handshakes[direction] = before;
         findings
@@ -193,7 +193,7 @@ impl Plaintext {
         messages
     }
 
-    fn take_handshake(
+    fn handle_handshake(
         &mut self,
         direction: Direction,
         message: Message,
@@ -205,22 +205,28 @@ impl Plaintext {
         if fields.is_empty() {
             return;
         }
-        self.take(direction, Step::Begin(0, MessageKind::Tls), &[], findings);
+        self.handle_step(direction, Step::Begin(0, MessageKind::Tls), &[], findings);
         for (part, text) in fields {
             let piece = Piece::new(Some(0), Buffer::Tls(part), 0, text.len(), true);
-            self.take(direction, Step::Piece(piece), &text, findings);
+            self.handle_step(direction, Step::Piece(piece), &text, findings);
         }
-        self.take(direction, Step::End(0), &[], findings);
+        self.handle_step(direction, Step::End(0), &[], findings);
     }
 
-    fn take_decoded(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
+    fn handle_decoded(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         let mut decoded = std::mem::take(&mut self.decoded);
-        decoded.iter().for_each(|(step, text)| self.take(direction, step, text, findings));
+        decoded.iter().for_each(|(step, text)| self.handle_step(direction, step, text, findings));
         decoded.clear();
         self.decoded = decoded;
     }
 
-    fn take(&mut self, direction: Direction, step: Step, text: &[u8], findings: &mut Vec<Finding>) {
+    fn handle_step(
+        &mut self,
+        direction: Direction,
+        step: Step,
+        text: &[u8],
+        findings: &mut Vec<Finding>,
+    ) {
         self.decoded_len = self.decoded_len.saturating_add(text.len());
         self.exchanges += u64::from(step.starts_exchange(direction));
         let occurrences = match &step {

@@ -52,7 +52,7 @@ struct Side {
 
 /// What is to become of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum PacketOutcome {
     /// It has been read, or is a part of a handshake within its bounds.
     Passes,
     /// It must be given again once there are keys.
@@ -91,20 +91,20 @@ impl Connection {
     }
 
     /// Takes one of a datagram's [`packets`](header::packets), and appends what it shows to `clear`.
-    pub fn take(
+    pub fn handle_packet(
         &mut self,
         direction: Direction,
         packet: &[u8],
         clear: &mut Vec<Clear>,
-    ) -> Result<Fate, DecryptError> {
-        let Some(header) = Header::parse(packet) else { return Ok(Fate::Discarded) };
+    ) -> Result<PacketOutcome, DecryptError> {
+        let Some(header) = Header::parse(packet) else { return Ok(PacketOutcome::Discarded) };
         let is_unanswered = direction == ToClient && self.answerer.is_none();
         let passes = match header.kind {
             Kind::ZeroRtt | Kind::OneRtt => {
-                return self.take_data(direction, &header, packet, clear);
+                return self.handle_data(direction, &header, packet, clear);
             }
-            Kind::Initial => self.take_initial(direction, &header, packet, clear)?,
-            Kind::Handshake => self.take_handshake(direction, &header, packet, clear)?,
+            Kind::Initial => self.handle_initial(direction, &header, packet, clear)?,
+            Kind::Handshake => self.handle_handshake(direction, &header, packet, clear)?,
             Kind::Retry if is_unanswered && self.seeds.len() < limits::MAX_RETRIES => {
                 self.seeds.push(header.source.into());
                 self.sides[ToServer].ids.add(header.source, None);
@@ -116,7 +116,7 @@ impl Connection {
         let spent = &mut self.sides[direction].handshake_len;
         let passes = passes && *spent + packet.len() <= limits::MAX_QUIC_HANDSHAKE_LEN;
         *spent += if passes { packet.len() } else { 0 };
-        Ok(if passes { Fate::Passes } else { Fate::Discarded })
+        Ok(if passes { PacketOutcome::Passes } else { PacketOutcome::Discarded })
     }
 
     /// What to show for the keys that it needs, once there is enough to show.
@@ -148,7 +148,7 @@ impl Connection {
         self.keys = Some(keys);
         for packet in std::mem::take(&mut self.flight) {
             Header::parse(&packet).map_or(Ok(false), |header| {
-                self.take_handshake(ToClient, &header, &packet, clear)
+                self.handle_handshake(ToClient, &header, &packet, clear)
             })?;
         }
         let agreed = self.handshake.agreed.as_ref().ok_or(WrongKeys)?;
@@ -231,7 +231,7 @@ impl Connection {
         self.handshake.cost() + self.flight.iter().map(Vec::len).chain(streams).sum::<usize>()
     }
 
-    fn take_initial(
+    fn handle_initial(
         &mut self,
         direction: Direction,
         header: &Header<'_>,
@@ -263,11 +263,11 @@ impl Connection {
         }
         self.sides[direction.reverse()].ids.add(header.source, None);
         self.read_handshake(&opened, |handshake, offset, bytes| {
-            handshake.take_clear(direction, offset, bytes, clear)
+            handshake.feed_clear(direction, offset, bytes, clear)
         })
     }
 
-    fn take_handshake(
+    fn handle_handshake(
         &mut self,
         direction: Direction,
         header: &Header<'_>,
@@ -289,7 +289,7 @@ impl Connection {
             return Ok(false);
         };
         self.read_handshake(&opened, |handshake, offset, bytes| match direction {
-            ToClient => handshake.take_sealed(offset, bytes, clear),
+            ToClient => handshake.feed_sealed(offset, bytes, clear),
             ToServer => Ok(()),
         })
     }
@@ -311,21 +311,21 @@ impl Connection {
         Ok(true)
     }
 
-    fn take_data(
+    fn handle_data(
         &mut self,
         direction: Direction,
         header: &Header<'_>,
         packet: &[u8],
         clear: &mut Vec<Clear>,
-    ) -> Result<Fate, DecryptError> {
+    ) -> Result<PacketOutcome, DecryptError> {
         // Some pad a datagram with zeros after its packets.
         let is_padding = packet.iter().all(|&byte| byte == 0);
         if is_padding || (header.kind == Kind::ZeroRtt && direction == ToClient) {
-            return Ok(Fate::Discarded);
+            return Ok(PacketOutcome::Discarded);
         } else if self.keys.is_none() {
             let is_own = self.owns(direction, header);
             self.is_waiting |= is_own && direction == ToServer && header.kind == Kind::OneRtt;
-            return Ok(if is_own { Fate::Waits } else { Fate::Discarded });
+            return Ok(if is_own { PacketOutcome::Waits } else { PacketOutcome::Discarded });
         }
         let opened = if header.kind == Kind::ZeroRtt {
             self.open_early(header, packet)
@@ -335,12 +335,12 @@ impl Connection {
         let Some(Opened { number, payload }) = opened else {
             let is_reset = !self.is_closed && self.sides[direction.reverse()].ids.is_reset(packet);
             self.is_closed |= is_reset;
-            return Ok(if is_reset { Fate::Passes } else { Fate::Discarded });
+            return Ok(if is_reset { PacketOutcome::Passes } else { PacketOutcome::Discarded });
         };
         // Of two packets with one number, its receiver could take either, and would acknowledge both.
         let seen = &mut self.sides[direction].seen;
         if seen.contains(number) {
-            return Ok(Fate::Discarded);
+            return Ok(PacketOutcome::Discarded);
         }
         seen.insert(number..number + 1);
         if seen.runs() > limits::MAX_QUIC_GAPS {
@@ -351,7 +351,7 @@ impl Connection {
             let streams = &mut self.sides[direction].streams;
             match frames::next(&mut rest)? {
                 Frame::Stream { id, offset, bytes, ends } => {
-                    passes &= streams.take((number, id), (offset, bytes, ends), clear)?
+                    passes &= streams.feed((number, id), (offset, bytes, ends), clear)?
                 }
                 Frame::Reset(id, reliable) => streams.reset((number, id), reliable, clear)?,
                 Frame::Ack(ranges) => ranges
@@ -364,7 +364,9 @@ impl Connection {
             }
         }
         let is_bounded = self.sides[direction].streams.cost() <= limits::MAX_QUIC_KEPT;
-        is_bounded.then_some(if passes { Fate::Passes } else { Fate::Discarded }).ok_or(Malformed)
+        is_bounded
+            .then_some(if passes { PacketOutcome::Passes } else { PacketOutcome::Discarded })
+            .ok_or(Malformed)
     }
 
     /// Early data that the server has turned down is sent again, and may then be other bytes.

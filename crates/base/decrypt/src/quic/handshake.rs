@@ -57,7 +57,7 @@ impl Handshake {
     }
 
     /// Takes a frame of an Initial packet.
-    pub fn take_clear(
+    pub fn feed_clear(
         &mut self,
         direction: Direction,
         offset: u64,
@@ -96,7 +96,7 @@ impl Handshake {
     }
 
     /// Takes a frame of the server's Handshake packets.
-    pub fn take_sealed(
+    pub fn feed_sealed(
         &mut self,
         offset: u64,
         bytes: &[u8],

@@ -11,7 +11,7 @@ mod ranges;
 mod streams;
 
 use bb_manifest::varint;
-pub use connection::{Connection, Fate};
+pub use connection::{Connection, PacketOutcome};
 pub use header::{Header, Kind, MAX_ID_LEN, packets, version_negotiation};
 pub use proof::Proof;
 

@@ -76,7 +76,7 @@ impl Streams {
     }
 
     /// Takes a frame of the packet `number`. Returns whether the packet may pass.
-    pub fn take(
+    pub fn feed(
         &mut self,
         (number, id): (u64, u64),
         (offset, bytes, ends): (u64, &[u8], bool),
@@ -175,13 +175,13 @@ mod tests {
     use super::*;
 
     /// Each frame is its packet's number, its offset, its text and whether it ends the stream 4.
-    fn take(
+    fn feed(
         streams: &mut Streams,
         frames: &[(u64, u64, &str, bool)],
     ) -> Result<String, DecryptError> {
         let mut clear = Vec::new();
         for &(number, offset, text, ends) in frames {
-            streams.take((number, 4), (offset, text.as_bytes(), ends), &mut clear)?;
+            streams.feed((number, 4), (offset, text.as_bytes(), ends), &mut clear)?;
         }
         let text = |each| {
             if let Clear::Data(_, bytes) = each {
@@ -197,16 +197,16 @@ mod tests {
     fn frames_in_any_order_and_twice_give_the_stream_once() {
         let frames =
             [(3, 4, "ef", true), (2, 2, "cd", false), (1, 0, "abc", false), (4, 0, "abcdef", true)];
-        assert_eq!(take(&mut Streams::default(), &frames).unwrap(), "abcdef.");
+        assert_eq!(feed(&mut Streams::default(), &frames).unwrap(), "abcdef.");
     }
 
     #[test]
     fn other_bytes_are_refused_until_the_first_are_acknowledged() {
         let mut streams = Streams::default();
-        take(&mut streams, &[(1, 0, "ab", false), (2, 2, "cd", true)]).unwrap();
+        feed(&mut streams, &[(1, 0, "ab", false), (2, 2, "cd", true)]).unwrap();
         streams.acknowledge(2..3);
-        assert_eq!(take(&mut streams, &[(3, 0, "aX", false)]), Err(Contradiction));
-        assert_eq!(take(&mut streams, &[(3, 4, "more", false)]), Err(Contradiction));
+        assert_eq!(feed(&mut streams, &[(3, 0, "aX", false)]), Err(Contradiction));
+        assert_eq!(feed(&mut streams, &[(3, 4, "more", false)]), Err(Contradiction));
         streams.acknowledge(0..2);
         assert_eq!((streams.open.len(), streams.cost), (1, 0));
     }
@@ -216,8 +216,8 @@ mod tests {
         let (mut streams, mut clear) = (Streams::default(), Vec::new());
         streams.reset((0, 4), 2, &mut clear).unwrap();
         streams.acknowledge(0..1);
-        assert_eq!(take(&mut streams, &[(1, 0, "reliable", false)]).unwrap(), "reliable");
+        assert_eq!(feed(&mut streams, &[(1, 0, "reliable", false)]).unwrap(), "reliable");
         streams.reset((1, 0), 0, &mut clear).unwrap();
-        assert_eq!(streams.take((2, 0), (0, b"x", false), &mut clear), Ok(false));
+        assert_eq!(streams.feed((2, 0), (0, b"x", false), &mut clear), Ok(false));
     }
 }

@@ -27,7 +27,11 @@ pub struct Channels {
 
 impl Channels {
     /// The outer `None` is for a message that makes no sense.
-    pub fn take(&mut self, direction: Direction, message: &[u8]) -> Option<Option<Clear>> {
+    pub fn handle_message(
+        &mut self,
+        direction: Direction,
+        message: &[u8],
+    ) -> Option<Option<Clear>> {
         let (&kind, mut rest) = message.split_first()?;
         let other = || Some(Clear::Data(0, message.into()));
         match kind {

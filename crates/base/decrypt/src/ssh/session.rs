@@ -82,7 +82,7 @@ impl Session {
                 kind if is_first && kind > LAST_FOR_TRANSPORT && kind != KEXINIT => {
                     return Err(WrongKeys);
                 }
-                KEXINIT => self.take_offer(direction, message)?,
+                KEXINIT => self.handle_offer(direction, message)?,
                 NEWKEYS => {
                     side.needs_next = true;
                     if self.is_strict.ok_or(Malformed)? {
@@ -96,8 +96,10 @@ impl Session {
                     return Err(Malformed);
                 }
                 _ => {
-                    if let Some(clear) =
-                        self.channels.take(direction, &message).ok_or(side.protection.fault())?
+                    if let Some(clear) = self
+                        .channels
+                        .handle_message(direction, &message)
+                        .ok_or(side.protection.fault())?
                     {
                         return Ok(Some(clear));
                     }
@@ -124,7 +126,7 @@ impl Session {
         Ok(true)
     }
 
-    fn take_offer(&mut self, direction: Direction, offer: Vec<u8>) -> Result<(), DecryptError> {
+    fn handle_offer(&mut self, direction: Direction, offer: Vec<u8>) -> Result<(), DecryptError> {
         if std::mem::take(&mut self.is_unlocked) {
             (self.exchange.offers, self.exchange.steps) = Default::default();
         }

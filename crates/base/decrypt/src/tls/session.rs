@@ -187,8 +187,8 @@ impl Session {
             side.is_waiting = false;
             if let Some(message) = side.messages.message()?.map(<[u8]>::to_vec) {
                 match side.protection {
-                    None => self.take_clear_message(direction, &message)?,
-                    Some(_) => match self.take_sealed_message(direction, &message)? {
+                    None => self.handle_clear_message(direction, &message)?,
+                    Some(_) => match self.handle_sealed_message(direction, &message)? {
                         Message::Other(_) => {}
                         message => return Ok(Some(Clear::Message(message))),
                     },
@@ -205,11 +205,11 @@ impl Session {
             let (kind, len) = (record[0], record.len());
             if self.is_sealed(direction, kind)? {
                 let Some((kind, content)) = self.open(direction, len)? else { return Ok(None) };
-                if let Some(clear) = self.sides[direction].take_content(kind, content)? {
+                if let Some(clear) = self.sides[direction].handle_content(kind, content)? {
                     return Ok(Some(clear));
                 }
             } else {
-                self.take_clear_record(direction, len)?;
+                self.handle_clear_record(direction, len)?;
             }
         }
     }
@@ -229,7 +229,11 @@ impl Session {
         }
     }
 
-    fn take_clear_record(&mut self, direction: Direction, len: usize) -> Result<(), DecryptError> {
+    fn handle_clear_record(
+        &mut self,
+        direction: Direction,
+        len: usize,
+    ) -> Result<(), DecryptError> {
         let is_tls12 = self.suite.is_some_and(|suite| !suite.is_tls13());
         let side = &mut self.sides[direction];
         let is_clear = matches!(side.stage, Stage::Hello | Stage::Greeted);
@@ -248,7 +252,7 @@ impl Session {
         is_bounded.then_some(()).ok_or(Malformed)
     }
 
-    fn take_clear_message(
+    fn handle_clear_message(
         &mut self,
         direction: Direction,
         bytes: &[u8],
@@ -317,7 +321,7 @@ impl Session {
         opened.map(Some).ok_or(WrongKeys).inspect(|_| self.has_opened = true)
     }
 
-    fn take_sealed_message(
+    fn handle_sealed_message(
         &mut self,
         direction: Direction,
         bytes: &[u8],
@@ -365,7 +369,11 @@ impl Side {
         }
     }
 
-    fn take_content(&mut self, kind: u8, content: Vec<u8>) -> Result<Option<Clear>, DecryptError> {
+    fn handle_content(
+        &mut self,
+        kind: u8,
+        content: Vec<u8>,
+    ) -> Result<Option<Clear>, DecryptError> {
         match (kind, &content[..], self.stage) {
             (APPLICATION_DATA, _, Stage::Early | Stage::Data) => Ok(Some(Clear::Data(0, content))),
             (ALERT, [_, CLOSE_NOTIFY], _) => {

@@ -124,7 +124,7 @@ impl Stream {
                 let stream = u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]);
                 self.start_frame(Frame { len, kind, flags, stream }, out)?
             }
-            (Part::Fragment(frame), payload) => self.take_fragment(frame, payload, out)?,
+            (Part::Fragment(frame), payload) => self.handle_fragment(frame, payload, out)?,
             (Part::PaddingLen(frame), &[padding]) => {
                 let len = frame.len.checked_sub(1 + u64::from(padding));
                 self.start_data(frame, len.ok_or(Notice::MalformedFrame)?, padding.into(), out)?
@@ -179,7 +179,7 @@ impl Stream {
                 block.sent_len += FRAME_HEADER_LEN + frame.len as usize;
                 match frame.len {
                     _ if block.sent_len > limits::MAX_HEAD_LEN => Err(Notice::HeadTooLarge),
-                    0 => self.take_fragment(frame, &[], out),
+                    0 => self.handle_fragment(frame, &[], out),
                     _ => Ok(Part::Fragment(frame)),
                 }
             }
@@ -214,7 +214,7 @@ impl Stream {
         skip(padding)
     }
 
-    fn take_fragment(
+    fn handle_fragment(
         &mut self,
         frame: Frame,
         payload: &[u8],

@@ -123,10 +123,10 @@ impl Stream {
                 return Ok(Next::More);
             }
             Part::Whole(kind, len) if input.len() >= len => {
-                return self.take_frame(kind, len, input, shared, out);
+                return self.read_frame(kind, len, input, shared, out);
             }
             _ if input.is_empty() => None,
-            Part::StreamType => self.take_type(&mut rest, shared)?,
+            Part::StreamType => self.read_type(&mut rest, shared)?,
             Part::FrameHeader => {
                 let header = varint(&mut rest).zip(varint(&mut rest));
                 header.map(|(kind, len)| self.start_frame(kind, len, shared, out)).transpose()?
@@ -152,7 +152,7 @@ impl Stream {
         Ok(Next::More)
     }
 
-    fn take_type(
+    fn read_type(
         &mut self,
         input: &mut &[u8],
         shared: &mut Shared,
@@ -205,7 +205,7 @@ impl Stream {
         })
     }
 
-    fn take_frame(
+    fn read_frame(
         &mut self,
         kind: u64,
         len: usize,

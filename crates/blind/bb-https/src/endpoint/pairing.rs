@@ -60,7 +60,7 @@ impl Pairing {
             let Frame::Tls(bytes) = next_unless_blocked(setup.port).await? else {
                 return Err(wire::UNEXPECTED);
             };
-            match take_handshake(setup.port, tls, &bytes) {
+            match feed_handshake(setup.port, tls, &bytes) {
                 Err(Error::Tls(rustls::Error::NoApplicationProtocol))
                     if !offers_pairing(&bytes) =>
                 {
@@ -97,7 +97,7 @@ impl Pairing {
     pub async fn stated_port(&self, port: &Port, tls: &mut Tls) -> Result<u16, Error> {
         loop {
             match next_unless_blocked(port).await? {
-                Frame::Tls(bytes) => take_handshake(port, tls, &bytes)?,
+                Frame::Tls(bytes) => feed_handshake(port, tls, &bytes)?,
                 Frame::Statement(dialled, mac) => {
                     self.check("port", &dialled.to_be_bytes(), &mac)?;
                     return Ok(dialled);
@@ -164,7 +164,7 @@ fn offers_pairing(client_hello: &[u8]) -> bool {
 }
 
 /// These bytes were not inspected, so they may hold no data.
-fn take_handshake(port: &Port, tls: &mut Tls, bytes: &[u8]) -> Result<(), Error> {
+fn feed_handshake(port: &Port, tls: &mut Tls, bytes: &[u8]) -> Result<(), Error> {
     let mut text = Vec::new();
     let outcome = tls.receive(bytes, &mut text);
     flush(port, tls).and(outcome)?;

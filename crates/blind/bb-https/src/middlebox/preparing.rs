@@ -74,7 +74,7 @@ pub async fn prepare(
     endpoints.send(response).await?;
     endpoints.relay_confirmations().await?;
     while chosen.wants_more() {
-        chosen.take_shares(&endpoints.receive().await?)?;
+        chosen.receive_shares(&endpoints.receive().await?)?;
     }
 
     let mut tests = Vec::new();

@@ -217,10 +217,10 @@ impl Relay {
                 self.inspect(batch, sends).or_else(|error| self.stop_uploads(direction, error))
             }
             Frame::Answer(direction, answer) if tags(direction) => self
-                .take_answer(direction, answer)
+                .handle_answer(direction, answer)
                 .or_else(|error| self.stop_uploads(direction, error)),
             Frame::Escrow(sealed) if !self.is_paired => {
-                self.inspection.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.take_escrow(sealed)
+                self.inspection.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.receive_escrow(sealed)
             }
             Frame::Credit(amount) => {
                 let used = &mut self.flows[sends.reverse()].used;
@@ -307,7 +307,7 @@ impl Relay {
         self.follow(direction, ruling)
     }
 
-    fn take_answer(&mut self, direction: Direction, answer: Answer) -> Result<(), Error> {
+    fn handle_answer(&mut self, direction: Direction, answer: Answer) -> Result<(), Error> {
         let flow = &mut self.flows[direction];
         let question = flow.asked.pop_front().ok_or(wire::UNEXPECTED)?;
         let held = &mut flow.held[(question.ask.batch - flow.passed) as usize];

@@ -139,7 +139,7 @@ impl<N: Network> Setup<'_, N> {
             if sealed != receive!(server, Frame::Escrow(sealed) => sealed) {
                 return Err(Reason::PreparationMismatch.into());
             }
-            unlocker.take_escrow(sealed)?;
+            unlocker.receive_escrow(sealed)?;
         }
 
         let to_client_tagger = endpoints.server.unwrap_or(endpoints.client).0;

@@ -21,7 +21,7 @@ impl Unlocker {
         Self { kernel, twins, sealed: None }
     }
 
-    pub fn take_escrow(&mut self, sealed: Vec<u8>) -> Result<(), Error> {
+    pub fn receive_escrow(&mut self, sealed: Vec<u8>) -> Result<(), Error> {
         self.sealed.replace(sealed).map_or(Ok(()), |_| Err(wire::UNEXPECTED))
     }
 

@@ -28,10 +28,10 @@ const SEND_BUFFER_LEN: usize = 1 << 20;
 
 /// Sends requests on one connection. Clones share it, and it closes after the last one's responses.
 #[derive(Clone)]
-pub struct Sender(mpsc::UnboundedSender<(Request<Upload>, oneshot::Sender<Opening>)>);
+pub struct Sender(mpsc::UnboundedSender<(Request<Upload>, oneshot::Sender<StreamStart>)>);
 
 /// The response to wait for, or why no stream was opened. The body is then returned unread.
-pub type Opening = Result<ResponseFuture, (h2::Error, Upload)>;
+pub type StreamStart = Result<ResponseFuture, (h2::Error, Upload)>;
 
 impl Sender {
     /// Starts HTTP/2 on a connection, which a task of its own then drives.
@@ -76,7 +76,7 @@ impl Sender {
     }
 
     /// Opens a stream for a request, and starts to send its body.
-    pub async fn open(&self, request: Request<Upload>) -> Opening {
+    pub async fn open(&self, request: Request<Upload>) -> StreamStart {
         let closed = || h2::Error::from(Reason::REFUSED_STREAM);
         let (reply, opening) = oneshot::channel();
         if let Err(mpsc::error::SendError((request, _))) = self.0.send((request, reply)) {
@@ -113,7 +113,7 @@ pub fn poll_frame(
     })
 }
 
-fn open(mut opener: SendRequest<Bytes>, request: Request<Upload>) -> Opening {
+fn open(mut opener: SendRequest<Bytes>, request: Request<Upload>) -> StreamStart {
     let (head, body) = request.into_parts();
     let is_empty = body.is_end_stream();
     let (response, mut stream) = match opener.send_request(Request::from_parts(head, ()), is_empty)

@@ -37,7 +37,7 @@ pub fn open(
             return Err(Gap::NotRetained);
         }
         let known = findings.len();
-        opened.take(*direction, bytes, findings, decrypted).ok_or(Gap::NotDecrypted)?;
+        opened.feed(*direction, bytes, findings, decrypted).ok_or(Gap::NotDecrypted)?;
         if findings[known..].iter().any(|(_, finding)| finding.blocks()) {
             return Ok(opened);
         }
@@ -47,7 +47,7 @@ pub fn open(
 
 impl Opened {
     /// Judges a direction's next TLS bytes. `None` if the connection cannot be followed further.
-    pub fn take(
+    pub fn feed(
         &mut self,
         direction: Direction,
         bytes: &[u8],

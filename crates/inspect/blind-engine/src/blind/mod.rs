@@ -27,7 +27,7 @@ pub type Decrypted = Vec<(Direction, Vec<u8>)>;
 
 /// What follows for a direction's batches.
 #[derive(Debug, Default)]
-pub struct Judgement {
+pub struct Evaluation {
     /// What to log. If one blocks, nothing else here counts.
     pub findings: Findings,
     /// What to ask.
@@ -114,7 +114,7 @@ impl Blind {
                 }
             }
             Some(Cause::Given(opened)) => {
-                if opened.take(direction, bytes, &mut findings, &mut self.decrypted).is_none() {
+                if opened.feed(direction, bytes, &mut findings, &mut self.decrypted).is_none() {
                     findings.extend(
                         opened
                             .plaintext
@@ -153,7 +153,7 @@ impl Blind {
     }
 
     /// What the batch leads to, after its last step.
-    pub fn settle(&mut self, direction: Direction) -> Judgement {
+    pub fn settle(&mut self, direction: Direction) -> Evaluation {
         match &mut self.inquiries {
             Some(inquiries) => inquiries[direction].end_batch(),
             None => self.on_tags.settle(direction, &mut self.pending),
@@ -162,16 +162,16 @@ impl Blind {
     }
 
     /// What the reply to a direction's oldest open question leads to.
-    pub fn hear(&mut self, direction: Direction, reply: Reply) -> Judgement {
-        let Some(inquiries) = &mut self.inquiries else { return Judgement::default() };
+    pub fn hear(&mut self, direction: Direction, reply: Reply) -> Evaluation {
+        let Some(inquiries) = &mut self.inquiries else { return Evaluation::default() };
         inquiries[direction].hear(&mut self.on_tags, reply, &mut self.pending);
         self.go_on(direction)
     }
 
-    fn go_on(&mut self, direction: Direction) -> Judgement {
+    fn go_on(&mut self, direction: Direction) -> Evaluation {
         let judgement = match &mut self.inquiries {
             Some(inquiries) => inquiries[direction].advance(&mut self.on_tags, &mut self.pending),
-            None => Judgement { passes: 1, ..Judgement::default() },
+            None => Evaluation { passes: 1, ..Evaluation::default() },
         };
         let mut findings = Findings::new();
         for finding in std::mem::take(&mut self.pending) {
@@ -182,7 +182,7 @@ impl Blind {
                 other => findings.push((direction, other)),
             }
         }
-        Judgement { findings: self.conclude(findings), ..judgement }
+        Evaluation { findings: self.conclude(findings), ..judgement }
     }
 
     /// What unfinished messages lead to, once the connection has been cut.

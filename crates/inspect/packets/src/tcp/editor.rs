@@ -83,7 +83,7 @@ impl Editor {
     }
 
     /// Takes the text that was just decrypted, and says whether it has rewritten it.
-    pub fn take(
+    pub fn feed(
         &mut self,
         session: Option<&Session>,
         direction: Direction,
@@ -92,13 +92,13 @@ impl Editor {
     ) -> Result<bool, Cause> {
         let new = self.rewritten(direction, text);
         if let Some(exchanges) = self.exchanges.as_mut().filter(|_| self.right.is_ok()) {
-            self.ahead.iter_mut().for_each(|ahead| ahead.take(direction, text));
+            self.ahead.iter_mut().for_each(|ahead| ahead.feed(direction, text));
             match session.and_then(|session| session.last_boundary(direction)) {
                 Some(start) if direction == Direction::ToClient => {
                     self.unsent.push_back((start, new.clone().unwrap_or_else(|| text.into())));
                     self.is_last_in_doubt = true;
                 }
-                _ => exchanges.take(direction, text),
+                _ => exchanges.feed(direction, text),
             }
         }
         let Some(new) = new else { return Ok(false) };
@@ -122,7 +122,7 @@ impl Editor {
             .unsent
             .pop_front_if(|(start, _)| direction == Direction::ToClient && start.offset < cleared)
         {
-            self.exchanges.iter_mut().for_each(|exchanges| exchanges.take(direction, &text));
+            self.exchanges.iter_mut().for_each(|exchanges| exchanges.feed(direction, &text));
         }
         if self.unsent.is_empty() {
             self.ticks_unsent = 0;

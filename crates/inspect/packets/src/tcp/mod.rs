@@ -51,7 +51,7 @@ impl TcpFlow {
             stays: out.is_tunnelled || out.is_local,
         };
         if flow.is_running {
-            flow.read(out, |reading, out| reading.take_up(out));
+            flow.read(out, |reading, out| reading.join_running(out));
         }
         flow
     }
@@ -99,7 +99,7 @@ impl TcpFlow {
         }
     }
 
-    fn take_segment(
+    fn handle_segment(
         &mut self,
         direction: Direction,
         segment: &Segment<'_>,
@@ -137,7 +137,7 @@ impl TcpFlow {
                 );
             }
             events.into_iter().try_for_each(|event| match event {
-                Event::Data(direction, bytes) => reading.take(direction, &bytes, out),
+                Event::Data(direction, bytes) => reading.feed(direction, &bytes, out),
                 Event::End(direction) => reading.end(direction, out),
                 Event::Contradiction(_) => refuse(
                     reading,
@@ -154,7 +154,7 @@ impl TcpFlow {
 }
 
 impl Flow for TcpFlow {
-    fn take(
+    fn handle_packet(
         &mut self,
         direction: Direction,
         packet: &Packet<'_>,
@@ -163,7 +163,7 @@ impl Flow for TcpFlow {
     ) {
         let Packet::Tcp(segment) = packet else { return out.judge(ticket, Verdict::Drop) };
         let verdict = match &mut self.state {
-            State::Reading(_) => return self.take_segment(direction, segment, ticket, out),
+            State::Reading(_) => return self.handle_segment(direction, segment, ticket, out),
             State::Passing => {
                 self.gate.note_end(direction, segment);
                 Verdict::Offload

@@ -71,7 +71,7 @@ impl Reading {
     }
 
     /// Starts on a connection whose start was missed.
-    pub fn take_up(&mut self, out: &mut Outbox) -> Result<(), Error> {
+    pub fn join_running(&mut self, out: &mut Outbox) -> Result<(), Error> {
         let classified = self.judge.classify_as(Protocol::Running)?;
         if !classified.line.sharing.takes_running || out.is_tunnelled {
             self.start = None;
@@ -81,7 +81,7 @@ impl Reading {
         self.begin(classified, Some(Session::Tls(tls::Session::running().into())), out)
     }
 
-    pub fn take(
+    pub fn feed(
         &mut self,
         direction: Direction,
         bytes: &[u8],
@@ -278,7 +278,7 @@ impl Reading {
             };
             let mut edited = Ok(false);
             if let (Some(editor), Clear::Data(_, text)) = (&mut self.editor, &clear) {
-                edited = editor.take(session.as_tls(), direction, text, self.cleared[direction]);
+                edited = editor.feed(session.as_tls(), direction, text, self.cleared[direction]);
             }
             self.judge.inspect(direction, clear)?;
             self.editor.iter_mut().for_each(Editor::approve);

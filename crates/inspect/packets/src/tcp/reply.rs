@@ -63,7 +63,7 @@ impl Default for Exchanges {
 }
 
 impl Exchanges {
-    pub fn take(&mut self, direction: Direction, text: &[u8]) {
+    pub fn feed(&mut self, direction: Direction, text: &[u8]) {
         let decoded = self.decoder.decode_all(direction, text, |step, _| match (step, direction) {
             (Step::Begin(message, kind), Direction::ToServer)
                 if self.unanswered.len() < MAX_UNANSWERED =>
@@ -90,7 +90,7 @@ impl Exchanges {
         });
         self.is_lost |= decoded.is_err();
         if direction == Direction::ToClient {
-            self.frames.take(text);
+            self.frames.feed(text);
         }
     }
 
@@ -132,7 +132,7 @@ impl Exchanges {
 }
 
 impl Frames {
-    fn take(&mut self, mut text: &[u8]) {
+    fn feed(&mut self, mut text: &[u8]) {
         while !text.is_empty() {
             let skipped = self.left.min(text.len());
             let wanted = (FRAME_HEADER_LEN - self.header.len()).min(text.len() - skipped);

@@ -138,7 +138,7 @@ impl Forwarder {
                             arrival.bytes.to_vec(),
                             arrival.interfaces,
                         )),
-                        false => path.take(arrival, now),
+                        false => path.handle_packet(arrival, now),
                     }
                 }
                 next = if left > 0 { queue.receive(&mut buffer, false)? } else { None };
@@ -149,7 +149,7 @@ impl Forwarder {
                 let arrival = Arrival { ticket, bytes: &bytes, interfaces };
                 let mut others = self.0.sockets.layout.streams.len()..self.0.paths.len();
                 let home = others.find(|&other| !self.0.paths[other].lock().is_stray(&arrival));
-                self.with(home.unwrap_or(nth), |path| path.take(arrival, now));
+                self.with(home.unwrap_or(nth), |path| path.handle_packet(arrival, now));
             }
         }
     }

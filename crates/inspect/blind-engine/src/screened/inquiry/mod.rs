@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::Leads;
 use super::case::Case;
 use super::spotter::{Spot, Spotter};
-use crate::Judgement;
+use crate::Evaluation;
 
 /// Holds one direction's steps back from the evaluator until the asks about them are answered.
 pub struct Inquiry {
@@ -138,7 +138,11 @@ impl Inquiry {
     }
 
     /// Goes as far as the answers so far allow.
-    pub fn advance(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) -> Judgement {
+    pub fn advance(
+        &mut self,
+        evaluator: &mut Evaluator,
+        findings: &mut Vec<Finding>,
+    ) -> Evaluation {
         let first = self.first;
         loop {
             self.confirm_anchors();
@@ -151,11 +155,11 @@ impl Inquiry {
             self.batches.pop_front();
             (self.first, self.confirming) = (self.first + 1, self.confirming - 1);
         }
-        Judgement {
+        Evaluation {
             questions: std::mem::take(&mut self.outbox),
             passes: (self.first - first) as usize,
             is_overloaded: self.waiting > limits::MAX_WAITING,
-            ..Judgement::default()
+            ..Evaluation::default()
         }
     }
 
@@ -210,7 +214,7 @@ impl Inquiry {
                     return false;
                 }
             }
-            self.take_step(evaluator, findings);
+            self.evaluate_next_step(evaluator, findings);
         }
         let may_defer = self.batches.len() > 1 && self.deferred < limits::MAX_DEFERRED;
         if !self.resolve(evaluator, may_defer) {
@@ -221,7 +225,7 @@ impl Inquiry {
         true
     }
 
-    fn take_step(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) {
+    fn evaluate_next_step(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) {
         let Some((step, listed, spots)) = self.batches[0].steps.pop_front() else { return };
         self.waiting -= 1 + listed.len() + spots;
         evaluator.step(self.direction, step, &listed, &[], findings);
