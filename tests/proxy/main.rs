@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bb_driver::Site;
-use bb_harness::{Lab, Loopback, listen};
+use bb_harness::{Events, Lab, Loopback, listen};
 use bb_proxying::{Authority, Place, Proxy, Routing};
 use blindbox::{Client, Mode, Transport};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -64,6 +64,8 @@ struct Fixture {
     proxy: SocketAddr,
     port: u16,
     tls: rustls::ClientConfig,
+    /// The middlebox's log, if the fixture has made the middlebox.
+    events: Option<Events>,
 }
 
 impl Fixture {
@@ -74,7 +76,7 @@ impl Fixture {
         );
         let mut network = Loopback::start(&lab, mode, origin).await;
         change(&lab, &mut network);
-        Self::before(network).await
+        Self { events: Some(lab.events), ..Self::before(network).await }
     }
 
     async fn before(network: Loopback) -> Self {
@@ -89,7 +91,7 @@ impl Fixture {
         let tls = bb_proxying::tls::client(&[authority.certificate_path().into()]).unwrap();
         let (listener, proxy) = listen().await;
         tokio::spawn(Proxy::new(network.client, routing, authority).run(listener));
-        Self { proxy, port: network.port, tls }
+        Self { proxy, port: network.port, tls, events: None }
     }
 
     /// Sends the proxy `hello`, skips its reply, and starts TLS for `localhost`.
@@ -108,6 +110,12 @@ impl Fixture {
         self.open_with(hello.as_bytes(), "HTTP/1.1 200 Connection established\r\n\r\n".len()).await
     }
 
+    /// How many alerts have blocked since the last call.
+    fn blocks(&self) -> usize {
+        let events = self.events.as_ref().unwrap().take();
+        events.iter().filter(|event| event["alert"]["action"] == "blocked").count()
+    }
+
     async fn get(&self, path: &str) -> io::Result<String> {
         ask(self.open().await, &format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n")).await
     }
@@ -118,6 +126,16 @@ async fn ask(mut stream: impl Transport, request: &str) -> io::Result<String> {
     stream.flush().await?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply).await.map(|_| reply)
+}
+
+/// Asserts that TLS has ended with no `close_notify`, which tells a program that data is missing.
+#[track_caller]
+fn assert_cut(reply: io::Result<String>) {
+    let error = reply.unwrap_err();
+    assert!(
+        matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset),
+        "{error}"
+    );
 }
 
 #[track_caller]
@@ -134,13 +152,13 @@ async fn a_failure_before_the_head_is_a_page_and_one_after_it_is_an_error() {
         assert_page(fixture.get("/forbidden-word").await, 403, "Blocked by this network");
         assert_page(fixture.get("/bad").await, 403, "the reference");
         assert_page(fixture.get("/silent").await, 502, "cut before its end");
-        for path in ["/cut", "/late"] {
-            assert!(fixture.get(path).await.is_err(), "{path}");
+        assert_eq!(fixture.blocks(), 2);
+        for (path, blocks) in [("/cut", 0), ("/late", 1)] {
+            assert_cut(fixture.get(path).await);
+            assert_eq!(fixture.blocks(), blocks, "{path}");
             // Here only the connection's end tells a whole body from a short one.
-            assert!(
-                ask(fixture.open().await, &format!("GET {path} HTTP/1.0\r\n\r\n")).await.is_err(),
-                "{path}"
-            );
+            assert_cut(ask(fixture.open().await, &format!("GET {path} HTTP/1.0\r\n\r\n")).await);
+            assert_eq!(fixture.blocks(), blocks, "{path}");
         }
     }
 }
@@ -227,7 +245,8 @@ async fn an_upgraded_connection_is_still_inspected() {
     stream.write_all(b"ping\n").await.unwrap();
     stream.read_line(&mut text).await.unwrap();
     assert!(text.starts_with("HTTP/1.1 101") && text.ends_with("ping\n"), "{text}");
-    assert!(ask(stream, "forbidden-word").await.is_err());
+    assert_cut(ask(stream, "forbidden-word").await);
+    assert_eq!(fixture.blocks(), 1);
 }
 
 #[tokio::test]
