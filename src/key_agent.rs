@@ -8,10 +8,10 @@ use zeroize::Zeroizing;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Registers sessions' secrets with the local key agent, `bb-proxy agent`, which shares the keys that
-/// follow from them as its user allows. Each call blocks until the agent has taken the secret.
+/// Registers session secrets with the local key agent, `bb-proxy agent`, which shares the derived keys
+/// as its user allows. Each call blocks until the agent has accepted the secret.
 ///
-/// For rustls it is a key log:
+/// A `KeyAgent` can serve as the key log of rustls:
 ///
 /// ```
 /// # fn with_agent(mut tls: blindbox::rustls::ClientConfig) {
@@ -26,18 +26,18 @@ pub struct KeyAgent {
 /// One direction of an ESP tunnel. The algorithms have the names of Wireshark or of strongSwan.
 #[derive(Clone, Copy)]
 pub struct EspAssociation<'a> {
-    /// Its source and its destination.
+    /// The source and destination addresses.
     pub hosts: [std::net::IpAddr; 2],
-    /// Its security parameters index.
+    /// The security parameters index (SPI).
     pub index: u32,
-    /// Its cipher, such as `AES_GCM_16`, and that key with any salt.
+    /// The cipher's name, such as `AES_GCM_16`, and its key with any salt.
     pub encryption: (&'a str, &'a [u8]),
-    /// Its MAC, such as `HMAC_SHA2_256_128`, and that key. An AEAD has none.
+    /// The MAC's name, such as `HMAC_SHA2_256_128`, and its key. `None` for an AEAD cipher.
     pub integrity: Option<(&'a str, &'a [u8])>,
 }
 
 impl KeyAgent {
-    /// The agent that listens on this socket.
+    /// Refers to the agent that listens on `socket`. Each registration makes its own connection.
     pub fn at(socket: impl Into<PathBuf>) -> Self {
         Self { socket: socket.into() }
     }
@@ -70,8 +70,8 @@ impl KeyAgent {
             encryption: (cipher, key),
             integrity,
         } = *association;
-        let (version, (mac, mac_key)) =
-            (if source.is_ipv4() { 4 } else { 6 }, integrity.unwrap_or(("NULL", &[])));
+        let version = if source.is_ipv4() { 4 } else { 6 };
+        let (mac, mac_key) = integrity.unwrap_or(("NULL", &[]));
         let (cipher, key, mac, mac_key) =
             (cipher.escape_default(), Hex(key), mac.escape_default(), Hex(mac_key));
         self.send(format_args!(r#""IPv{version}","{source}","{destination}","{index}","{cipher}","0x{key}","{mac}","0x{mac_key}""#))
@@ -93,7 +93,7 @@ impl KeyAgent {
     }
 }
 
-/// rustls has no way to hear of a failure. The middlebox then treats the connection as one with no keys.
+/// `KeyLog` cannot report a failure. The middlebox then treats the connection as one with no keys.
 impl rustls::KeyLog for KeyAgent {
     fn log(&self, label: &str, client_random: &[u8], secret: &[u8]) {
         _ = self.register_tls(label, client_random, secret);

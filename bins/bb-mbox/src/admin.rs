@@ -34,12 +34,8 @@ pub async fn serve(
     services: Services,
 ) {
     let service = service_fn(move |request: Request<_>| {
-        std::future::ready(Ok::<_, Infallible>(respond(
-            request.uri().path(),
-            &gateway,
-            fleet.as_deref(),
-            &services,
-        )))
+        let response = respond(request.uri().path(), &gateway, fleet.as_deref(), &services);
+        std::future::ready(Ok::<_, Infallible>(response))
     });
     let answer = move |socket, _| {
         let exchange = http1::Builder::new()
@@ -59,7 +55,9 @@ fn respond(
     let (status, kind, body) = match path {
         "/metrics" => {
             let metrics = gateway.metrics();
-            fleet.into_iter().for_each(|fleet| metrics.set_store_is_up(fleet.is_up()));
+            if let Some(fleet) = fleet {
+                metrics.set_store_is_up(fleet.is_up());
+            }
             (StatusCode::OK, METRICS, metrics.to_text())
         }
         "/clients" => (StatusCode::OK, "application/json", format!("{:#}\n", services.clients())),

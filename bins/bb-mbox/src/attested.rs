@@ -1,81 +1,36 @@
-//! The settings of the attested mode, and the files that they name.
+//! Loads the files of the attested mode, and implements `verify-quote`.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use bb_address::Addresses;
 use bb_key_sharing::attestation::{Appraisal, Enclave};
 use bb_manifest::{PublicKey, SecretKey, Signing, Timestamp};
 use bb_tunnel::wire::Notice;
 use bb_tunnel::{Publication, PublicationKey, Terms, limits};
-use ipnet::IpNet;
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Attested clients")]
-pub struct Attested {
-    /// End tunnels here, over UDP and TCP. It is read only at the start, as are the next two
-    #[arg(long, value_name = "IP:PORT", requires = "functions_url")]
-    pub tunnel_listen: Option<SocketAddr>,
-
-    /// The gateway's own address in the tunnels, with their network's length. May be repeated
-    #[arg(long, value_name = "IP/LENGTH", default_value = "10.200.0.1/16")]
-    pub tunnel_address: Vec<IpNet>,
-
-    /// The name of their TUN device
-    #[arg(long, value_name = "INTERFACE", default_value = "bb-tunnels", value_parser = crate::settings::interface)]
-    pub tunnel_interface: String,
-
-    /// Forward nothing for this interface but what comes through a tunnel. May be repeated
-    #[arg(long, value_name = "INTERFACE", value_parser = crate::settings::interface)]
-    pub tunnel_only: Vec<String>,
-
-    /// What its clients may reach all the same, such as the configuration's file server. May be repeated
-    #[arg(long, value_name = "NETWORK")]
-    pub tunnel_exempt: Vec<Addresses>,
-
-    /// The enrolled devices, and the allowed measurements
-    #[arg(long, value_name = "FILE", default_value = "attestation.conf")]
-    attestation: PathBuf,
-
-    /// How often each client proves itself again
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
-    attest_every: Duration,
-
-    /// The clients' configuration, from `bb-rules publish`
-    #[arg(long, value_name = "FILE", default_value = "functions.published")]
-    functions: PathBuf,
-
-    /// Its key
-    #[arg(long, value_name = "FILE", default_value = "functions.key")]
-    functions_key: PathBuf,
-
-    /// Where clients fetch that file
-    #[arg(long, value_name = "URL")]
-    functions_url: Option<String>,
-}
+use crate::settings::Attested;
 
 #[derive(clap::Args)]
 pub struct Verify {
     /// An SGX or TDX quote
     quote: PathBuf,
 
-    /// Intel's collateral for it, in dcap-qvl's JSON
+    /// Intel's collateral for the quote, in dcap-qvl's JSON
     #[arg(long, value_name = "FILE")]
     collateral: PathBuf,
 
-    /// Also hold it against this file of devices and measurements
+    /// Also check the quote against this file of devices and measurements
     #[arg(long, value_name = "FILE")]
     attestation: Option<PathBuf>,
 
-    /// Judge it as of this time, such as 2025-06-25T00:00:00Z [default: now]
+    /// Verify as of this time, such as 2025-06-25T00:00:00Z [default: now]
     #[arg(long, value_name = "TIME", value_parser = |text: &str| Timestamp::parse(text).ok_or("write it like 2025-06-25T00:00:00Z"))]
     at: Option<Timestamp>,
 }
 
 impl Attested {
-    /// If it ends tunnels. `signer` is the bundle's.
+    /// Loads the terms for admitting clients, if tunnels end here. `signer` signed the bundle.
     pub fn terms(&self, signer: &PublicKey<Signing>) -> Result<Option<Terms>> {
         let (Some(_), Some(url)) = (self.tunnel_listen, &self.functions_url) else {
             return Ok(None);
@@ -103,10 +58,8 @@ impl Attested {
                 self.attestation.display()
             );
         }
-        let (key, unusable) =
-            (PublicationKey::secret(&SecretKey::load(&self.functions_key)?), |cause| {
-                anyhow!("cannot use {}: {cause}", self.functions.display())
-            });
+        let key = PublicationKey::secret(&SecretKey::load(&self.functions_key)?);
+        let unusable = |cause| anyhow!("cannot use {}: {cause}", self.functions.display());
         let bytes = bb_files::read(&self.functions, limits::MAX_PUBLICATION_LEN as u64)?;
         let publication = Publication::open(&bytes, signer).map_err(unusable)?;
         bb_functions::Configuration::open(&publication, &key).map_err(unusable)?;
@@ -122,8 +75,8 @@ impl Attested {
 
 pub fn verify(given: &Verify) -> Result<String> {
     let most = limits::MAX_ADMISSION_LEN as u64;
-    let (quote, collateral) =
-        (bb_files::read(&given.quote, most)?, bb_files::read_text(&given.collateral, most)?);
+    let quote = bb_files::read(&given.quote, most)?;
+    let collateral = bb_files::read_text(&given.collateral, most)?;
     let unusable = || format!("{} is refused", given.quote.display());
     let enclave = Enclave::verify(&quote, &collateral, given.at.unwrap_or_else(Timestamp::now))
         .with_context(unusable)?;
@@ -133,8 +86,8 @@ pub fn verify(given: &Verify) -> Result<String> {
             .judge(&enclave)
             .with_context(unusable)?;
     }
-    let (platform, measurement) =
-        (hex::encode(&enclave.platform), hex::encode(enclave.measurement));
+    let platform = hex::encode(&enclave.platform);
+    let measurement = hex::encode(enclave.measurement);
     let debug = if enclave.is_debug { "danger_accept debug\n" } else { "" };
     Ok(format!(
         "# It is genuine. These lines would allow it:\ndevice NAME ppid={platform}\nmeasurement {measurement}\ntcb_status {}\n{debug}",

@@ -7,11 +7,11 @@ use bb_web::Authority;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where its certificate goes
+    /// Where to write the authority's certificate
     #[arg(long, value_name = "FILE", default_value = "split-ca.pem")]
     split_ca: PathBuf,
 
-    /// Where its secret key goes
+    /// Where to write the authority's secret key
     #[arg(long, value_name = "FILE", default_value = "split-ca.key")]
     split_key: PathBuf,
 

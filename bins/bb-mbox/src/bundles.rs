@@ -21,7 +21,7 @@ pub fn earlier(folder: &Path, bundle: &Bundle, now: Timestamp) -> Option<Bundle>
     names.filter_map(|name| Bundle::load(&folder.join(name)).ok()).find(is_before)
 }
 
-/// Records what now runs. A failure costs only the grace period of the next change.
+/// Saves copies of the running bundles. A failure costs only the grace period of the next change.
 pub fn remember(folder: &Path, bundle: &Bundle, earlier: Option<&Bundle>) {
     if earlier.is_none() {
         _ = std::fs::remove_file(folder.join(EARLIER));

@@ -31,11 +31,11 @@ pub struct Arguments {
     #[arg(long, value_name = "HOST", conflicts_with = "middlebox", value_parser = |host: &str| Target::new(host, 0))]
     prepare_via: Option<Target>,
 
-    /// What clients do off the network
+    /// What clients do when they cannot reach the middlebox
     #[arg(long, value_name = "WHAT", default_value = "block", value_parser = ["block", "direct"])]
     when_unreachable: String,
 
-    /// A host that clients pass through, which the middlebox must allow too. May be repeated
+    /// A host to which clients pass their own TLS. The middlebox must allow that too. May be repeated
     #[arg(long, value_name = "DESTINATION")]
     pass_through: Vec<Destination>,
 

@@ -1,4 +1,4 @@
-//! Runs the classifier on a connection that is only described.
+//! The `explain` command: runs the classifier on a connection that is described by flags.
 
 use std::net::IpAddr;
 use std::time::Instant;
@@ -12,15 +12,15 @@ use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where it goes: the server's name, or its address if it gives none [default port: 443]
+    /// The server's name, or its address if the client sends no name [default port: 443]
     #[arg(value_name = "HOST[:PORT]", value_parser = target)]
     target: Target,
 
-    /// How it comes: link, proxy or inline [default: inline if there is --interface, or else proxy]
+    /// How the client connects: link, proxy or inline [default: inline with --interface, else proxy]
     #[arg(long)]
     via: Option<Via>,
 
-    /// What it starts as: tls, quic, http, ssh, esp, running, other or silent
+    /// The connection's first protocol: tls, quic, http, ssh, esp, running, other or silent
     #[arg(long, default_value = "tls")]
     protocol: Protocol,
 
@@ -32,27 +32,27 @@ pub struct Arguments {
     #[arg(long, value_name = "IP")]
     server: Option<IpAddr>,
 
-    /// The interface on which it is diverted
+    /// The interface on which the connection is diverted
     #[arg(long)]
     interface: Option<String>,
 
-    /// The application protocols that it offers, such as h2,http/1.1
+    /// The application protocols that the client offers, such as h2,http/1.1
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     alpn: Vec<String>,
 
-    /// Its hello has the extension for ECH
+    /// The ClientHello has the ECH extension
     #[arg(long)]
     ech: bool,
 
-    /// The hash of its JA3 fingerprint
+    /// The hash of the client's JA3 fingerprint
     #[arg(long, value_name = "HASH")]
     ja3: Option<String>,
 
-    /// Its JA4 fingerprint
+    /// The client's JA4 fingerprint
     #[arg(long, value_name = "TEXT")]
     ja4: Option<String>,
 
-    /// Its destination has just had this: alert:SID, label:NAME or function:NAME. May be repeated
+    /// A recent result for the destination: alert:SID, label:NAME or function:NAME. May be repeated
     #[arg(long, value_name = "RESULT")]
     after: Vec<Trigger>,
 

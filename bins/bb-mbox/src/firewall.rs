@@ -1,4 +1,7 @@
-//! What the router must do for an inline gateway.
+//! Generates the nftables rules and the routes that an inline or tunnel gateway needs.
+//!
+//! TPROXY diverts TCP to the gateway's listeners, and a guard chain rejects it while the gateway is
+//! down. Flows for the packet path get a connection mark instead, which sends them to netfilter queues.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -12,7 +15,7 @@ use bb_nfqueue::Layout;
 
 use crate::settings::Settings;
 
-/// What the packet path adds to the rules.
+/// The text that the packet path adds to the table: new chains, and rules for `divert` and `guard`.
 #[derive(Default)]
 struct Queued {
     chains: String,
@@ -138,9 +141,9 @@ pub fn tables(settings: &Settings) -> impl Iterator<Item = &'static str> {
 /// What an inline gateway needs outside nftables, as two shell scripts.
 #[derive(Default)]
 pub struct Routes {
-    /// Puts it in place.
+    /// The script that adds the routes and queue rules.
     pub load: String,
-    /// Has a command that fails if any of it is missing.
+    /// The script that fails, under `sh -e`, if any of them is missing.
     pub check: String,
 }
 
@@ -166,7 +169,7 @@ pub fn routes(settings: &Settings) -> Result<Routes> {
 }
 
 impl Routes {
-    /// Some kernels have no `queue` statement in nftables.
+    /// Adds the queue rules with iptables, because some kernels' nftables has no `queue` statement.
     fn add_queues(&mut self, program: &str, Layout { streams, datagrams, judged, .. }: &Layout) {
         let (table, chain) = (format!("{program} -t mangle"), "BLINDBOX");
         self.load += &format!("{table} -N {chain} 2>/dev/null || {table} -F {chain}\n");
@@ -189,14 +192,9 @@ impl Routes {
 impl Queued {
     fn new(settings: &Settings, layout: &Layout, interfaces: &str, quic: &str) -> Result<Self> {
         let Layout { judged, offloaded, injected, .. } = layout;
-        let classifier = settings
-            .modes
-            .classifier
-            .as_deref()
-            .map(Classifier::load)
-            .transpose()?
-            .unwrap_or_default();
-        let forks = String::from_iter(classifier.forks().map(|line| fork(line, *judged)));
+        let path = settings.modes.classifier.as_deref();
+        let classifier = path.map(Classifier::load).transpose()?.unwrap_or_default();
+        let forks = String::from_iter(classifier.forks().map(|line| line_rules(line, *judged)));
         Ok(Self {
             chains: format!(
                 "    chain pick {{
@@ -240,17 +238,17 @@ impl Queued {
     }
 }
 
-/// The rules that send a line's connections down their path.
-fn fork(line: &Line, mark: u32) -> String {
+/// The rules that send a classifier line's connections to the queues, or leave them to the proxy.
+fn line_rules(line: &Line, mark: u32) -> String {
     let action = if line.treatment == Treatment::SharedKeys {
         format!("ct mark set {mark} return")
     } else {
         "return".into()
     };
     let rule = |(version, start): (&str, &str)| {
-        let tests = line
-            .selectors()
-            .map(|selector| test(&selector, version == "ip", start.ends_with("!= esp")));
+        let tests = line.selectors().map(|selector| {
+            match_expression(&selector, version == "ip", start.ends_with("!= esp"))
+        });
         Some(format!("        {start} {}{action}\n", tests.collect::<Option<String>>()?))
     };
     let kinds = [
@@ -262,10 +260,11 @@ fn fork(line: &Line, mark: u32) -> String {
     kinds.into_iter().filter_map(rule).collect()
 }
 
-/// `None` if it cannot hold for such a packet, and empty if it must. ESP has the port 0.
-fn test(selector: &Selector<'_>, is_ipv4: bool, has_ports: bool) -> Option<String> {
-    let (family, mut subject, mut items) =
-        (if is_ipv4 { "ip" } else { "ip6" }, String::new(), Vec::new());
+/// The nftables expression for a selector: `None` if it never matches, empty if always. ESP has port 0.
+fn match_expression(selector: &Selector<'_>, is_ipv4: bool, has_ports: bool) -> Option<String> {
+    let family = if is_ipv4 { "ip" } else { "ip6" };
+    let mut subject = String::new();
+    let mut items = Vec::new();
     for value in &selector.values {
         let item;
         (subject, item) = match value {
@@ -295,11 +294,9 @@ fn test(selector: &Selector<'_>, is_ipv4: bool, has_ports: bool) -> Option<Strin
         (false, true) => {
             // nft 1.0 joins two negated single addresses into one test that either can meet. So each set
             // gets one more, which no host has.
-            items.extend(
-                subject
-                    .ends_with("addr")
-                    .then(|| if is_ipv4 { "255.255.255.255" } else { "ff00::" }.into()),
-            );
+            if subject.ends_with("addr") {
+                items.push(if is_ipv4 { "255.255.255.255" } else { "ff00::" }.into());
+            }
             Some(format!("{subject} != {{ {} }} ", items.join(", ")))
         }
     }

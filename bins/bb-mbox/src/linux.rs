@@ -1,4 +1,4 @@
-//! What only Linux has: the packet path, and tunnels.
+//! The services that need Linux: the packet path and the tunnels.
 
 use anyhow::{Context, Result, ensure};
 use bb_gateway::{EventLog, Gateway};
@@ -13,7 +13,7 @@ use socket2::Socket;
 
 use crate::settings::Settings;
 
-/// Their sockets, which are opened before privileges are given up.
+/// The services' sockets, which are opened before privileges are dropped.
 pub struct Sockets {
     queues: Option<Queues>,
     agents: Option<Socket>,
@@ -60,18 +60,18 @@ impl Sockets {
         }
         let ((key, terms, log), mut tunnels) = (tunnelling, None);
         if let Some(((sockets, socket), terms)) = self.tunnels.zip(terms) {
-            let (started, policy) =
-                (tunnels.insert(Tunnels::start(sockets, key, terms, log)), settings.access());
-            let door =
+            let started = tunnels.insert(Tunnels::start(sockets, key, terms, log));
+            let policy = settings.access();
+            let limiter =
                 ConnectionLimiter::new(policy.max_connections, policy.max_connections_per_client);
-            tokio::spawn(started.clone().admit(bb_daemon::listen(socket, "tunnels")?, door));
+            tokio::spawn(started.clone().admit(bb_daemon::listen(socket, "tunnels")?, limiter));
         }
         Ok(Services { forwarder, tunnels })
     }
 }
 
 impl Services {
-    /// Ready only if the packet path fails.
+    /// Runs the packet path, and returns only if it fails.
     pub async fn run(self) -> std::io::Error {
         match self.forwarder {
             Some(forwarder) => forwarder.run().await,
@@ -79,7 +79,7 @@ impl Services {
         }
     }
 
-    /// Fails if these terms cannot follow the running ones, and else gives what puts them in force.
+    /// Refuses `terms` if they are a rollback. Otherwise returns a closure that puts them in force.
     pub fn prepare(&self, terms: Option<Terms>) -> Result<impl FnOnce()> {
         let change = self.tunnels.as_ref().zip(terms);
         if let Some((tunnels, terms)) = &change {
@@ -89,7 +89,11 @@ impl Services {
                 "the functions' version {new} is older than the running {running}, and a rollback is refused; publish them again, with a higher --version if the running ones were signed under a fast clock"
             );
         }
-        Ok(|| change.into_iter().for_each(|(tunnels, terms)| tunnels.replace(terms)))
+        Ok(|| {
+            if let Some((tunnels, terms)) = change {
+                tunnels.replace(terms);
+            }
+        })
     }
 
     pub fn clients(&self) -> serde_json::Value {
@@ -97,6 +101,8 @@ impl Services {
     }
 
     pub fn stop(&self) {
-        self.forwarder.iter().for_each(Forwarder::stop);
+        if let Some(forwarder) = &self.forwarder {
+            forwarder.stop();
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Makes a deployment of the settings and the files that they name.
+//! Builds a deployment from the settings and the files that they name. [`Files`] is read again at each
+//! reload, while [`PersistentState`] lasts for the life of the process.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -24,7 +25,7 @@ use crate::steering::Plan;
 
 pub const ROLE: &str = "mbox";
 
-/// The key and the bundle, found to fit each other, and the classifier.
+/// The key, the bundle and the classifier, loaded and checked against each other.
 pub struct Files {
     pub terms: Option<Terms>,
     pub key: SecretKey<bb_manifest::Middlebox>,
@@ -34,7 +35,7 @@ pub struct Files {
     plan: Plan,
 }
 
-/// What outlasts a reload.
+/// The state that survives a reload.
 pub struct PersistentState {
     pub fixed: Fixed,
     has_queues: bool,
@@ -42,12 +43,12 @@ pub struct PersistentState {
     pub fleet: Option<Arc<Fleet>>,
     pub fixtures: Fixtures,
     marks: Arc<Marks>,
-    /// Its listeners that are not for clients.
+    /// The admin and chain-return addresses, which clients must not reach.
     own: Vec<SocketAddr>,
     memory: Arc<Memory>,
 }
 
-/// The things that can expire.
+/// The manifest, key and certificate, kept to warn of their expiry.
 pub struct Dates(Manifest, PublicKey<bb_manifest::Middlebox>, Option<Certificate>);
 
 impl Dates {
@@ -71,12 +72,8 @@ impl Files {
             .with_context(|| format!("cannot use {}", settings.key.display()))?;
         let middlebox = bb_gateway::middlebox(&bundle, &key, now)
             .with_context(|| format!("cannot use {}", settings.bundle.display()))?;
-        let grantee = settings
-            .modes
-            .credential
-            .as_deref()
-            .map(|path| grantee(path, &key, now))
-            .transpose()?;
+        let credential = settings.modes.credential.as_deref();
+        let grantee = credential.map(|path| grantee(path, &key, now)).transpose()?;
         Ok(Self {
             terms: settings.attested.terms(bundle.signer())?,
             key,
@@ -113,7 +110,7 @@ impl Files {
     }
 }
 
-/// What `check` prints.
+/// Validates the settings, and returns the text that `check` prints.
 pub fn check(settings: &Settings) -> Result<String> {
     let fixed = &settings.fixed;
     fixed.inline_listeners()?;
@@ -157,7 +154,7 @@ impl PersistentState {
         })
     }
 
-    /// Indexes the rules, which takes a while. `running` is what this replaces.
+    /// Builds a deployment to replace `running`. This indexes the rules, which takes a while.
     pub fn deploy(
         &self,
         settings: &Settings,
@@ -176,7 +173,7 @@ impl PersistentState {
                 check_order(running.manifest(), files.bundle.manifest())?;
                 files.middlebox.clone().sharing_state_of(running)
             }
-            None => self.equip(files.middlebox.clone())?,
+            None => self.with_storage(files.middlebox.clone())?,
         };
         let overrides = settings.overrides()?;
         let inspector = |bundle| {
@@ -214,22 +211,24 @@ impl PersistentState {
 
         files.unused_overrides(settings)?.for_each(|warning| tracing::warn!("{warning}"));
         bundles::remember(&folder, &files.bundle, earlier.as_ref());
-        self.fleet.iter().for_each(|fleet| fleet.rekey(&files.key));
+        if let Some(fleet) = &self.fleet {
+            fleet.rekey(&files.key);
+        }
         self.logs.metrics.set_key_expiry(files.key.public().expires());
         tracing::info!("{}", files.summary(settings));
-        let idle = UnenforcedDrops::count(&files.bundle, settings.enforcement(), &overrides);
-        self.logs.metrics.set_unenforced_drops(idle);
-        if idle.unsupported + idle.weakened > 0 {
+        let unenforced = UnenforcedDrops::count(&files.bundle, settings.enforcement(), &overrides);
+        self.logs.metrics.set_unenforced_drops(unenforced);
+        if unenforced.unsupported + unenforced.weakened > 0 {
             tracing::warn!(
                 "`drop` rules that do not block on all HTTPS: {} unsupported and {} weakened; `bb-rules inspect --rules` names them",
-                idle.unsupported,
-                idle.weakened
+                unenforced.unsupported,
+                unenforced.weakened
             );
         }
         Ok(deployment)
     }
 
-    fn equip(&self, middlebox: Middlebox) -> Result<Middlebox> {
+    fn with_storage(&self, middlebox: Middlebox) -> Result<Middlebox> {
         let state = &self.fixed.state;
         let (own, lifetime) = (state.folder.store(ROLE)?, state.keep_preparations);
         let middlebox = middlebox.with_preparations(match &self.fleet {
@@ -262,7 +261,7 @@ fn grantee(
 }
 
 fn check_order(running: &Manifest, new: &Manifest) -> Result<()> {
-    // Clients do not hold the version of a bundle from a fast clock against later ones either.
+    // Like clients, allow a lower version after a bundle that was signed under a fast clock.
     let is_misdated = running.issued.is_ahead_of(Timestamp::now());
     ensure!(
         running.deployment != new.deployment || new.version >= running.version || is_misdated,

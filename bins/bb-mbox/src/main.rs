@@ -35,7 +35,7 @@ enum Command {
     Run(Settings),
     /// Check the settings, the key and the bundle, and change nothing
     Check(Settings),
-    /// Say which line of the classifier a connection would meet, and why not those before it
+    /// Show which line of the classifier a connection would match, and why the earlier lines do not
     Explain(explain::Arguments),
     /// Make the certificate authority that `split` needs
     MakeCa(authority::Arguments),
@@ -43,7 +43,7 @@ enum Command {
     Nft(Settings),
     /// Print the routes and the queues of an inline gateway, as shell commands
     Routes(Settings),
-    /// Keep those in place for `run`, which starts this itself
+    /// Keep the firewall rules and routes in place. `run` starts this itself
     #[command(hide = true)]
     KeepFirewall(Settings),
     /// Print the file with which users enrol
@@ -56,7 +56,7 @@ enum Command {
     Manual(bb_config::Manual),
 }
 
-/// Reads the command line, and its file as that is now.
+/// Parses the command line, with the current contents of its settings file.
 fn command() -> Result<Command> {
     // `scan` takes Suricata's files under the same flag.
     CommandLine::new(std::env::args_os())

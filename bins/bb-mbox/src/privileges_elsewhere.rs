@@ -13,6 +13,6 @@ pub fn check_user(_: &str) -> Result<()> {
     bail!("--user needs Linux; start the program as that user")
 }
 
-pub fn give_up(user: Option<&str>, _is_inline: bool, _: bool) -> Result<()> {
+pub fn drop_privileges(user: Option<&str>, _is_inline: bool, _: bool) -> Result<()> {
     user.map_or(Ok(()), check_user)
 }

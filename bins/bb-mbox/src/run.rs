@@ -1,4 +1,4 @@
-//! The life of the service: its start, reloads and drain.
+//! The `run` command: starts the service, reloads it on SIGHUP and drains it on SIGTERM.
 
 use anyhow::{Result, bail};
 use bb_daemon::{Request, Signals};
@@ -25,7 +25,7 @@ pub fn run(settings: Settings) -> Result<()> {
         fixed.chain_return.map(|address| bb_daemon::bind(address, "--chain-return")).transpose()?;
     let queues = linux::Sockets::open(&settings)?;
     let keeper = keeper::start(&settings)?;
-    privileges::give_up(
+    privileges::drop_privileges(
         fixed.user.as_deref(),
         !fixed.inline.is_empty(),
         settings.layout().is_some(),
@@ -47,14 +47,14 @@ async fn serve(
     let mut dates = files.dates();
     let own =
         admin.iter().chain(&returns).filter_map(|socket| socket.local_addr().ok()?.as_socket());
-    let lasting = PersistentState::open(&settings, &files, own.collect())?;
+    let persistent = PersistentState::open(&settings, &files, own.collect())?;
     if let Some(socket) = returns {
         tokio::spawn(
-            lasting.fixtures.returns.clone().serve(bb_daemon::listen(socket, "return port")?),
+            persistent.fixtures.returns.clone().serve(bb_daemon::listen(socket, "return port")?),
         );
     }
-    let tunnelling = (files.key.clone(), files.terms.take(), lasting.logs.eve.clone());
-    let gateway = Gateway::new(lasting.deploy(&settings, files, None)?);
+    let tunnelling = (files.key.clone(), files.terms.take(), persistent.logs.eve.clone());
+    let gateway = Gateway::new(persistent.deploy(&settings, files, None)?);
     for (socket, entrance) in sockets {
         let what = if entrance == Entrance::Explicit { "middlebox" } else { "inline gateway" };
         tokio::spawn(gateway.serve(bb_daemon::listen(socket, what)?, entrance));
@@ -70,7 +70,7 @@ async fn serve(
         tokio::spawn(admin::serve(
             listener,
             gateway.clone(),
-            lasting.fleet.clone(),
+            persistent.fleet.clone(),
             services.clone(),
         ));
     }
@@ -88,8 +88,8 @@ async fn serve(
         if request == Request::Stop {
             break;
         }
-        let outcome = block_in_place(|| reload(&gateway, &lasting, &services));
-        lasting.logs.metrics.count_reload(outcome.is_ok());
+        let outcome = block_in_place(|| reload(&gateway, &persistent, &services));
+        persistent.logs.metrics.count_reload(outcome.is_ok());
         match outcome {
             Ok(reloaded) => {
                 (settings, dates) = reloaded;
@@ -103,7 +103,7 @@ async fn serve(
         }
     }
 
-    // Its successor may start now. It writes only preparations from here on, which processes can share.
+    // A successor may start: this process writes only preparations from here on, which can be shared.
     drop(state_lock);
     drop(keeper);
     tracing::info!("draining {} connections", gateway.connections());
@@ -120,19 +120,19 @@ async fn serve(
 
 fn reload(
     gateway: &Gateway,
-    lasting: &PersistentState,
+    persistent: &PersistentState,
     services: &linux::Services,
 ) -> Result<(Settings, Dates)> {
     // First, so that bad settings do not keep a rotated file in use.
-    for log in [&lasting.logs.eve].into_iter().chain(&lasting.logs.fast) {
+    for log in [&persistent.logs.eve].into_iter().chain(&persistent.logs.fast) {
         _ = log.reopen().inspect_err(|error| tracing::error!("{error}; the old file stays in use"));
     }
     let Command::Run(settings) = crate::command()? else { bail!("the command has changed") };
     let mut files = Files::read(&settings)?;
     let (dates, apply) = (files.dates(), services.prepare(files.terms.take())?);
-    gateway.replace(lasting.deploy(&settings, files, Some(&gateway.deployment()))?);
+    gateway.replace(persistent.deploy(&settings, files, Some(&gateway.deployment()))?);
     apply();
-    if settings.fixed != lasting.fixed {
+    if settings.fixed != persistent.fixed {
         tracing::warn!(
             "changes to the listeners, the queues, the user, the logs, the state or the store need a restart"
         );

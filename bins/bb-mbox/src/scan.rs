@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", requires = "keylog")]
     plaintext: Option<PathBuf>,
 
-    /// How to inspect it
+    /// How to inspect the capture
     #[arg(long, value_enum, default_value = "plain")]
     via: Via,
 
@@ -51,7 +51,7 @@ enum Via {
     Plain,
     /// Through a real client, middlebox and server in memory, as `bb-mbox run` would see it
     Screened,
-    /// The same, under the classic profile
+    /// Like `screened`, but under the classic profile
     Classic,
 }
 
@@ -88,8 +88,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         scanner = scanner
             .decrypting(secrets, arguments.plaintext.as_deref().map(EventLog::open).transpose()?);
     }
-    let (running, weakened) =
-        (scanner.rules().count(), scanner.rules().filter(|rule| !rule.weakened.is_empty()).count());
+    let running = scanner.rules().count();
+    let weakened = scanner.rules().filter(|rule| !rule.weakened.is_empty()).count();
     let same = match arguments.via {
         Via::Plain => "--profile plain".into(),
         _ => format!("--profile {profile} --privacy {}", choices.privacy),
@@ -120,12 +120,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Real logs have half-written lines, so one that cannot be used is only reported.
+/// Reads key logs. Real ones have half-written lines, so a bad line is only reported.
 fn read_secrets(paths: &[PathBuf]) -> Result<Secrets> {
     let mut secrets = Secrets::default();
     for path in paths {
-        let (text, mut count, mut faults) =
-            (bb_files::read_text(path, MAX_KEY_LOG_LEN)?, 0, Vec::new());
+        let text = bb_files::read_text(path, MAX_KEY_LOG_LEN)?;
+        let mut count = 0;
+        let mut faults = Vec::new();
         for (number, line) in (1..).zip(text.lines()) {
             match Entry::read(line) {
                 Ok(entry) => {
@@ -137,14 +138,14 @@ fn read_secrets(paths: &[PathBuf]) -> Result<Secrets> {
         let first =
             faults.first().map(|(number, cause)| format!("{}:{number}: {cause}", path.display()));
         ensure!(count > 0, first.unwrap_or_else(|| format!("{} has no keys", path.display())));
-        first
-            .into_iter()
-            .for_each(|first| eprintln!("warning: {first}; lines passed over: {}", faults.len()));
+        if let Some(first) = first {
+            eprintln!("warning: {first}; lines passed over: {}", faults.len());
+        }
     }
     Ok(secrets)
 }
 
-/// It may be new, empty, a pipe, or the statistics of an earlier scan. Nothing else is overwritten.
+/// Opens the statistics file, unless that would overwrite anything but an earlier scan's statistics.
 fn open_stats(path: &Path) -> Result<File> {
     let name = path.display();
     ensure!(path != "-", "standard output has the events; give --stats a file");

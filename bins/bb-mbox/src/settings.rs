@@ -14,6 +14,7 @@ use bb_net::ConnectionLimiter;
 use bb_nfqueue::Layout;
 use bb_rule::RuleId;
 use clap::{Args, ValueEnum};
+use ipnet::IpNet;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:8440";
 
@@ -43,7 +44,7 @@ pub struct Settings {
     #[arg(long, value_name = "RULE")]
     alert_only: Vec<RuleId>,
 
-    /// A rule that is taken as a `drop` rule. May be repeated
+    /// A rule that is treated as a `drop` rule. May be repeated
     #[arg(long, value_name = "RULE")]
     drop: Vec<RuleId>,
 
@@ -56,8 +57,8 @@ pub struct Settings {
     #[arg(long, value_name = "NETWORK", default_values = Policy::LOCAL_NETWORKS)]
     allow_clients: Vec<Addresses>,
 
-    /// Where they may go: *, a network, or HOST or *.DOMAIN with an optional :PORT. * leaves out this
-    /// machine's own addresses and, on an inline gateway, other private networks. May be repeated
+    /// Where clients may go: *, a network, or HOST or *.DOMAIN with an optional :PORT. * leaves out
+    /// this machine's own addresses and, on an inline gateway, other private networks. May be repeated
     #[arg(long, value_name = "DESTINATION", default_value = "*")]
     allow_destinations: Vec<Allowed>,
 
@@ -66,7 +67,7 @@ pub struct Settings {
     #[arg(long, value_name = "DESTINATION")]
     pass_through: Vec<Destination>,
 
-    /// What befalls other TLS that should be blind, and avoids BlindBox
+    /// What to do with other TLS that is classified as blind, but does not use BlindBox
     #[arg(long, value_enum, default_value = "block")]
     bypass: OnBypass,
 
@@ -79,7 +80,7 @@ pub struct Settings {
     pub modes: Modes,
 
     #[command(flatten)]
-    pub attested: crate::attested::Attested,
+    pub attested: Attested,
 
     #[command(flatten)]
     pub limits: Limits,
@@ -95,11 +96,11 @@ pub struct Modes {
     #[arg(long, value_name = "FILE")]
     pub classifier: Option<PathBuf>,
 
-    /// The authority with which `split` speaks for sites, and then any certificates up to its root
+    /// The CA certificate for `split` to issue site certificates, then any chain up to its root
     #[arg(long, value_name = "FILE", default_value = "split-ca.pem")]
     pub split_ca: PathBuf,
 
-    /// Its secret key
+    /// The secret key of --split-ca
     #[arg(long, value_name = "FILE", default_value = "split-ca.key")]
     pub split_key: PathBuf,
 
@@ -107,7 +108,7 @@ pub struct Modes {
     #[arg(long, value_name = "FILE")]
     pub origin_ca: Vec<PathBuf>,
 
-    /// What `shared-keys` asks for keys with, from `bb-rules issue`
+    /// The credential with which `shared-keys` asks for keys, from `bb-rules issue`
     #[arg(long, value_name = "FILE")]
     pub credential: Option<PathBuf>,
 
@@ -122,29 +123,73 @@ pub struct Modes {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Attested clients")]
+pub struct Attested {
+    /// End tunnels here, over UDP and TCP. Read only at the start, as are the next two flags
+    #[arg(long, value_name = "IP:PORT", requires = "functions_url")]
+    pub tunnel_listen: Option<SocketAddr>,
+
+    /// The gateway's own address in the tunnels, with their network's length. May be repeated
+    #[arg(long, value_name = "IP/LENGTH", default_value = "10.200.0.1/16")]
+    pub tunnel_address: Vec<IpNet>,
+
+    /// The name of the tunnels' TUN device
+    #[arg(long, value_name = "INTERFACE", default_value = "bb-tunnels", value_parser = interface)]
+    pub tunnel_interface: String,
+
+    /// Forward nothing for this interface but what comes through a tunnel. May be repeated
+    #[arg(long, value_name = "INTERFACE", value_parser = interface)]
+    pub tunnel_only: Vec<String>,
+
+    /// What --tunnel-only still allows, such as the configuration's file server. May be repeated
+    #[arg(long, value_name = "NETWORK")]
+    pub tunnel_exempt: Vec<Addresses>,
+
+    /// The enrolled devices, and the allowed measurements
+    #[arg(long, value_name = "FILE", default_value = "attestation.conf")]
+    pub attestation: PathBuf,
+
+    /// How often each client is attested again
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub attest_every: Duration,
+
+    /// The clients' configuration, from `bb-rules publish`
+    #[arg(long, value_name = "FILE", default_value = "functions.published")]
+    pub functions: PathBuf,
+
+    /// The key that decrypts --functions
+    #[arg(long, value_name = "FILE", default_value = "functions.key")]
+    pub functions_key: PathBuf,
+
+    /// Where clients download the --functions file
+    #[arg(long, value_name = "URL")]
+    pub functions_url: Option<String>,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
-    /// Connections at one time; more are closed, or take the place of one that is stalled
+    /// The most connections at one time; more are closed, or replace a stalled one
     #[arg(long, value_name = "N", default_value_t = ConnectionLimiter::DEFAULT_CONNECTIONS)]
     pub max_connections: NonZeroUsize,
 
-    /// Connections at one time from one IPv4 address or IPv6 /64; more are closed
+    /// The most connections at one time from one IPv4 address or IPv6 /64; more are closed
     #[arg(long, value_name = "N", default_value = "1024")]
     max_connections_per_client: NonZeroUsize,
 
-    /// Preparations at one time
+    /// The most preparations at one time
     #[arg(long, value_name = "N", default_value_t = Budget::default().running)]
     max_preparations: usize,
 
-    /// Preparations that start in an hour
+    /// The most preparations that may start in an hour
     #[arg(long, value_name = "N", default_value_t = Budget::default().hourly)]
     max_preparations_per_hour: usize,
 
-    /// The same for one IPv4 address or IPv6 /64
+    /// The most preparations that one IPv4 address or IPv6 /64 may start in an hour
     #[arg(long, value_name = "N", default_value_t = Budget::default().hourly_per_peer)]
     max_preparations_per_client_hour: usize,
 
-    /// When a connection on which nothing moves is closed
+    /// How long a connection may be idle before it is closed
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
     idle_timeout: Duration,
 
@@ -192,11 +237,11 @@ pub struct Fixed {
     #[arg(long, value_name = "PORT", default_value = "443")]
     pub quic_ports: Vec<u16>,
 
-    /// The number of the first of those queues
+    /// The number of the first netfilter queue
     #[arg(long, value_name = "N", default_value = "8440", value_parser = clap::value_parser!(u16).range(..=65_000))]
     first_queue: u16,
 
-    /// It is started by `bb-launch run`, and proves that to agents which ask
+    /// Prove to agents that ask that `bb-launch run` started this gateway
     #[arg(long, requires = "credential")]
     pub launched: bool,
 
@@ -208,7 +253,7 @@ pub struct Fixed {
     #[arg(long, value_name = "N", default_value = "8441")]
     pub inline_mark: NonZeroU32,
 
-    /// Where a chain's proxies hand requests back. It must be their parent proxy
+    /// Where a chain's proxies hand requests back. They must use this address as their parent proxy
     #[arg(long, value_name = "IP:PORT")]
     pub chain_return: Option<SocketAddr>,
 
@@ -235,37 +280,37 @@ pub struct Fixed {
     #[command(flatten)]
     pub state: bb_daemon::State,
 
-    /// For audits: append all that the middlebox receives, after each link's decryption, to this
-    /// file. With an endpoint's stolen preparation, it gives up the plaintext
+    /// For audits: append all that the middlebox receives, after each link's decryption, to this file.
+    /// Together with an endpoint's stolen preparation, the file reveals the plaintext
     #[arg(long, value_name = "FILE")]
     pub danger_record_input: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OnMatch {
-    /// Log it, and block nothing
+    /// Log the match, and block nothing
     Alert,
-    /// Block it if the rule is exact; a weakened rule only alerts
+    /// Block if the rule is exact; a weakened rule only alerts
     Enforce,
-    /// Block it even if the rule is weakened, and so may match harmless traffic
+    /// Block even if the rule is weakened, and so may match harmless traffic
     EnforceWeakened,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OnBypass {
-    /// Log it, and close it
+    /// Log the connection, and close it
     Block,
-    /// Log it, and judge only its handshake
+    /// Log the connection, and inspect only its handshake
     Log,
 }
 
-/// Whether its folder exists, and it is not one itself.
+/// Whether `path` is in a folder that exists, and is not a folder itself.
 pub fn can_be_file(path: &Path) -> bool {
     path.with_file_name(".").is_dir() && !path.is_dir()
 }
 
-/// The name goes into nftables rules.
-pub fn interface(name: &str) -> Result<String, &'static str> {
+/// Validates an interface's name, which is written into nftables rules.
+fn interface(name: &str) -> Result<String, &'static str> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     (is_plain && (1..16).contains(&name.len()))
         .then(|| name.into())
@@ -319,7 +364,7 @@ impl Settings {
         policy
     }
 
-    /// That of its queues, if it has any.
+    /// The numbers and marks of the netfilter queues, if there are any.
     pub fn layout(&self) -> Option<Layout> {
         let (fixed, first) = (&self.fixed, self.fixed.first_queue);
         let by_default =
@@ -353,7 +398,7 @@ impl Fixed {
         }
     }
 
-    /// A connection does not say on which interface it came, so each has listeners of its own.
+    /// A connection does not show its interface, so each inline interface has listeners of its own.
     pub fn inline_listeners(&self) -> Result<Vec<(&str, SocketAddr)>> {
         let listeners = &self.inline_listen;
         let of_version =
@@ -377,7 +422,7 @@ impl Fixed {
         Ok(all)
     }
 
-    /// Not checked by clap, whose message would show the password.
+    /// Parses the store's URL. This is not left to clap, whose error would show the password.
     pub fn store(&self) -> Result<Option<bb_fleet::Address>> {
         let address = self.store.as_deref().map(str::parse).transpose();
         address.map_err(|cause| anyhow!("the store's URL is not valid: {cause}"))

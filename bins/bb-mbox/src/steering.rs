@@ -1,4 +1,4 @@
-//! The classifier's files, and what they need of the other settings.
+//! Loads the classifier's files, and checks them against the other settings.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
@@ -45,7 +45,7 @@ impl Plan {
         Ok(Self { splitter: splitter.transpose()?, classifier })
     }
 
-    /// Checks it against the listeners that the gateway has.
+    /// Checks the classifier against the gateway's listeners and queues.
     pub fn check(&self, fixed: &Fixed, has_queues: bool) -> Result<()> {
         ensure!(
             has_queues || !self.classifier.shares_keys(),
@@ -76,7 +76,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Where the functions listen. A client could otherwise read a cache, or write to it.
+    /// The functions' addresses. A client that reached them could read a cache, or write to it.
     pub fn forbidden(&self) -> impl Iterator<Item = SocketAddr> {
         let addresses =
             self.classifier.functions().iter().filter_map(|function| function.address());

@@ -11,7 +11,7 @@ use bb_key_sharing::Authority;
 use bb_key_sharing::attestation::Appraisal;
 use bb_manifest::Timestamp;
 
-use crate::permissions::Place;
+use crate::permissions::Paths;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,13 +31,12 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "/run/blindbox/tunnel.sock")]
     tunnel: Option<PathBuf>,
 
-    /// The SSLKEYLOGFILE to follow, or a key log for SSH or ESP. If there is none, it is made as a pipe.
-    /// May be repeated [default: the pipe `keylog` in the state folder]
+    /// The SSLKEYLOGFILE to follow, or a key log for SSH or ESP. A missing file is made as a pipe. May
+    /// be repeated [default: the pipe `keylog` in the state folder]
     #[arg(long, value_name = "FILE")]
     keylog: Vec<PathBuf>,
 
-    /// The log of strongSwan's charon, at `chd = 4`, to follow for ESP keys. If there is none, it is made
-    /// as a pipe
+    /// The log of strongSwan's charon, at `chd = 4`, to follow for ESP keys. Made as a pipe if missing
     #[arg(long, value_name = "FILE")]
     strongswan_log: Option<PathBuf>,
 
@@ -45,8 +44,8 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     socket: Option<PathBuf>,
 
-    /// Give keys to this gateway on a direct channel, and not in band, which needs CAP_NET_RAW. May be
-    /// repeated
+    /// Give keys to this gateway on a direct channel. Without this they go in band, which needs
+    /// CAP_NET_RAW. May be repeated
     #[arg(long, value_name = "HOST:PORT")]
     gateway: Vec<Target>,
 
@@ -59,15 +58,15 @@ pub struct Arguments {
     keep_secrets: Duration,
 
     #[command(flatten)]
-    place: Place,
+    paths: Paths,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let authority =
         arguments.authority.or_else(|| arguments.tunnel.is_none().then(|| "authority.pub".into()));
-    let (authority, (folder, permissions)) =
-        (authority.as_deref().map(Authority::load).transpose()?, arguments.place.open()?);
-    let _lock = arguments.place.lock()?;
+    let authority = authority.as_deref().map(Authority::load).transpose()?;
+    let (folder, permissions) = arguments.paths.open()?;
+    let _lock = arguments.paths.lock()?;
     let has_middleboxes = authority.is_some();
     if has_middleboxes
         && arguments.prompt.is_none()
@@ -78,27 +77,20 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         );
     }
     let agent = Agent::new(authority, permissions, Ledger::open(&folder)?);
-    arguments
-        .attestation
-        .as_deref()
-        .map(Appraisal::load)
-        .transpose()
-        .map_err(anyhow::Error::msg)?
-        .into_iter()
-        .for_each(|appraisal| agent.appraise_by(appraisal));
-    arguments
-        .tunnel
-        .into_iter()
-        .for_each(|socket| drop(tokio::spawn(agent.clone().keep_tunnel(socket))));
+    if let Some(path) = &arguments.attestation {
+        agent.appraise_by(Appraisal::load(path).map_err(anyhow::Error::msg)?);
+    }
+    if let Some(socket) = arguments.tunnel {
+        tokio::spawn(agent.clone().keep_tunnel(socket));
+    }
     let socket = arguments.socket.unwrap_or_else(|| folder.join("agent.sock"));
     agent.serve_api(&socket).context("cannot serve programs; name another place with --socket")?;
     if has_middleboxes && arguments.gateway.is_empty() {
         agent.listen_in_band().context("cannot signal in band, which needs Linux and CAP_NET_RAW; or name the gateway with --gateway")?;
     }
-    arguments
-        .gateway
-        .into_iter()
-        .for_each(|gateway| drop(tokio::spawn(agent.clone().keep_channel(gateway))));
+    for gateway in arguments.gateway {
+        tokio::spawn(agent.clone().keep_channel(gateway));
+    }
     let key_logs =
         if arguments.keylog.is_empty() { vec![folder.join("keylog")] } else { arguments.keylog };
     for path in key_logs {
@@ -109,10 +101,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         );
     }
     arguments.strongswan_log.map_or(Ok(()), |path| agent.follow(&path, Log::StrongSwan))?;
-    arguments
-        .prompt
-        .into_iter()
-        .for_each(|lifetime| agent.prompt(BufReader::new(io::stdin()), io::stdout(), lifetime));
+    if let Some(lifetime) = arguments.prompt {
+        agent.prompt(BufReader::new(io::stdin()), io::stdout(), lifetime);
+    }
     tracing::info!("agent listening on {}", socket.display());
     agent.run(arguments.keep_secrets).await;
     Ok(())

@@ -9,7 +9,7 @@ use crate::{Command, settings};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The TOML file. It is taken as `serve`'s if it has a backend
+    /// The TOML file. It is checked for `serve` if it has a backend, and otherwise for `run`
     #[arg(long = "config", value_name = "FILE")]
     file: PathBuf,
 }

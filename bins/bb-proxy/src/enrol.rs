@@ -12,12 +12,11 @@ use bb_manifest::{Privacy, Timestamp};
 use bb_proxying::{Authority, Place, TransparencyLog};
 use clap::{Args, Parser};
 
-use crate::run::{DEFAULT_LISTEN, ROLE};
-use crate::settings::{self, Agreement, Way, WhenUnreachable};
+use crate::settings::{
+    self, Agreement, DEFAULT_LISTEN, ENROLMENT_FILE, ROLE, RouteFlags, WhenUnreachable,
+};
 use crate::{status, trust_store};
 
-/// The settings of `run`, in the state folder.
-pub const FILE: &str = "proxy.toml";
 const REPLACED: &str = "proxy.toml.old";
 
 const MAX_LEN: u64 = 1 << 20;
@@ -39,8 +38,8 @@ pub struct Arguments {
     folder: Folder,
 }
 
-/// All that an operator's file may say. It cannot name files, add an authority for sites, or open the
-/// proxy to other machines.
+/// The settings that an enrolment file may contain. It cannot name files, add an authority for sites,
+/// or open the proxy to other machines.
 #[derive(Parser)]
 enum Terms {
     Enrolment {
@@ -49,7 +48,7 @@ enum Terms {
         #[command(flatten)]
         agreement: Agreement,
         #[command(flatten)]
-        way: Way,
+        route: RouteFlags,
     },
 }
 
@@ -58,7 +57,7 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     let text = bb_files::read_text(file, MAX_LEN)?;
     let words =
         ["bb-proxy", "enrolment", "--config"].map(OsStr::new).into_iter().chain([file.as_os_str()]);
-    let Terms::Enrolment { agreement, way, .. } = CommandLine::new(words).parse()?;
+    let Terms::Enrolment { agreement, route, .. } = CommandLine::new(words).parse()?;
     ensure!(
         text == bb_files::read_text(file, MAX_LEN)?,
         "{} changed while it was read",
@@ -70,8 +69,8 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
         format!("{} has no trust_key, so it is not an enrolment file", file.display())
     })??;
 
-    let settings = folder.join(FILE);
-    print!("{}", describe(&agreement, &way));
+    let settings = folder.join(ENROLMENT_FILE);
+    print!("{}", describe(&agreement, &route));
     settings::expiry_warnings(&agreement.trust_key)
         .for_each(|warning| println!("Warning: {warning}."));
     if settings.exists() {
@@ -106,9 +105,9 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn describe(agreement: &Agreement, way: &Way) -> String {
+fn describe(agreement: &Agreement, route: &RouteFlags) -> String {
     let keys = Vec::from_iter(agreement.trust_key.iter().map(|key| key.fingerprint())).join(" or ");
-    let middlebox = match way.middlebox() {
+    let middlebox = match route.middlebox() {
         Place::At(address) => format!("the middlebox at {address}"),
         _ => "the network's gateway".into(),
     };
@@ -118,11 +117,11 @@ fn describe(agreement: &Agreement, way: &Way) -> String {
             "Where a rule's keywords occur, IT MAY READ the\nfields that the rule tests, or under the classic profile that whole connection."
         }
     };
-    let away = match way.when_unreachable {
+    let away = match route.when_unreachable {
         WhenUnreachable::Block => "Off the network, nothing loads through the proxy.",
         WhenUnreachable::Direct => "Off the network, traffic goes to sites directly.",
     };
-    let passed = way
+    let passed = route
         .pass_through
         .iter()
         .map(|host| format!("Traffic to {host} is passed through, and only logged.\n"));
@@ -150,14 +149,14 @@ fn asks_and_agrees() -> Result<bool> {
 
 pub fn unenrol(state: &Folder) -> Result<()> {
     let folder = state.of(ROLE)?;
-    if !folder.join(FILE).exists() {
+    if !folder.join(ENROLMENT_FILE).exists() {
         println!("There is no enrolment in {}, so nothing has changed.", folder.display());
         return Ok(());
     }
     let lock = state.lock(ROLE)?;
     trust_store::remove(&folder.join("ca.pem"))?;
-    // By name, as the folder may hold the user's own files too.
-    let own = ["ca.key", "ca.pem", "preparations", status::ADDRESS_FILE, REPLACED, FILE];
+    // Files are erased by name, as the folder may hold the user's own files too.
+    let own = ["ca.key", "ca.pem", "preparations", status::ADDRESS_FILE, REPLACED, ENROLMENT_FILE];
     for name in TransparencyLog::FILES.into_iter().chain(own) {
         erase(&folder.join(name))?;
     }

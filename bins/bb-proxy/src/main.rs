@@ -30,7 +30,7 @@ enum Command {
     Enrol(enrol::Arguments),
     /// Undo the enrolment, and erase the proxy's authority, preparations and log
     Unenrol(Folder),
-    /// Be the web proxy (HTTP and SOCKS5) of this machine's browsers and tools
+    /// Run the web proxy (HTTP and SOCKS5) for this machine's browsers and tools
     Run(run::Arguments),
     /// Say whether the proxy is running, and what is prepared
     Status(status::Arguments),
@@ -38,7 +38,7 @@ enum Command {
     Serve(serve::Arguments),
     /// Check a settings file of `run` or of `serve`, and change nothing
     Check(check::Arguments),
-    /// Be the key agent: share session keys with the middleboxes that the permissions name
+    /// Run the key agent, which shares session keys with the middleboxes that the permissions name
     #[cfg(unix)]
     Agent(agent::Arguments),
     /// Let the agent share keys with some middleboxes
@@ -46,8 +46,8 @@ enum Command {
     Allow(permissions::Allow),
     /// List the agent's permissions
     #[cfg(unix)]
-    Permissions(permissions::Place),
-    /// Take permissions back
+    Permissions(permissions::Paths),
+    /// Revoke permissions of the agent
     #[cfg(unix)]
     Revoke(permissions::Revoke),
     /// List the sessions whose keys the agent has shared, and with whom
@@ -60,13 +60,14 @@ enum Command {
     Manual(bb_config::Manual),
 }
 
-/// With no file and no key to trust, `run` goes by the enrolment.
+/// Finds the settings file. With no `--config` and no key to trust, `run` uses the enrolment.
 fn settings_file(command: &str, given: &ArgMatches) -> Option<PathBuf> {
     let enrolment = || {
         let is_bare =
             command == "run" && !given.contains_id("trust") && !given.contains_id("trust_key");
         let folder = is_bare.then(|| Folder::new(given.get_one("state").cloned()))?;
-        Some(folder.of(run::ROLE).ok()?.join(enrol::FILE)).filter(|path| path.exists())
+        Some(folder.of(settings::ROLE).ok()?.join(settings::ENROLMENT_FILE))
+            .filter(|path| path.exists())
     };
     bb_config::named(given).next().or_else(enrolment)
 }
@@ -86,7 +87,7 @@ fn main() -> ExitCode {
         #[cfg(unix)]
         Command::Allow(arguments) => permissions::allow(arguments),
         #[cfg(unix)]
-        Command::Permissions(place) => permissions::list(&place),
+        Command::Permissions(paths) => permissions::list(&paths),
         #[cfg(unix)]
         Command::Revoke(arguments) => permissions::revoke(&arguments),
         #[cfg(unix)]

@@ -15,7 +15,7 @@ use serde_json::Value;
 const ROLE: &str = "agent";
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct Paths {
     /// The file of permissions [default: permissions.conf in the state folder]
     #[arg(long, value_name = "FILE")]
     permissions: Option<PathBuf>,
@@ -30,7 +30,7 @@ pub struct Allow {
     #[arg(value_name = "POLICY")]
     to: Policy,
 
-    /// How long it lasts
+    /// How long the permission lasts
     #[arg(long, value_name = "TIME", default_value = "30days", value_parser = humantime::parse_duration)]
     valid_for: Duration,
 
@@ -42,39 +42,39 @@ pub struct Allow {
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     destination: Vec<Destination>,
 
-    /// What they may do: read or read-write
+    /// What the middleboxes may do: read or read-write
     #[arg(long, default_value = "read")]
     access: Access,
 
-    /// Only for ciphers whose key to write can be withheld. That leaves out TLS 1.3
+    /// Only for ciphers whose key for writing can be withheld, which excludes TLS 1.3
     #[arg(long)]
     no_aead: bool,
 
-    /// Only if they are attested, as the agent's --attestation has it
+    /// Only for middleboxes that are attested, according to the agent's --attestation
     #[arg(long)]
     attested: bool,
 
     #[command(flatten)]
-    place: Place,
+    paths: Paths,
 }
 
 #[derive(clap::Args)]
 pub struct Revoke {
-    /// Their numbers in `bb-proxy permissions`
+    /// The permissions' numbers, as `bb-proxy permissions` lists them
     #[arg(required_unless_present = "all", conflicts_with = "all")]
     numbers: Vec<usize>,
 
-    /// Revoke them all
+    /// Revoke all permissions
     #[arg(long)]
     all: bool,
 
     #[command(flatten)]
-    place: Place,
+    paths: Paths,
 }
 
 #[derive(clap::Args)]
 pub struct History {
-    /// Print a line of JSON for each
+    /// Print each record as a line of JSON
     #[arg(long)]
     json: bool,
 
@@ -82,13 +82,13 @@ pub struct History {
     folder: Folder,
 }
 
-impl Place {
+impl Paths {
     /// Claims the state folder for a running agent.
     pub fn lock(&self) -> Result<StateLock> {
         self.folder.lock(ROLE)
     }
 
-    /// The state folder, which it makes, and the permissions.
+    /// Makes the state folder if need be, and returns it with the permissions file.
     pub fn open(&self) -> Result<(PathBuf, Permissions)> {
         let folder = self.folder.of(ROLE)?;
         bb_files::create_private_dir(&folder)?;
@@ -105,13 +105,13 @@ pub fn allow(given: Allow) -> Result<()> {
     (permission.access, permission.covers_aead) = (given.access, !given.no_aead);
     permission.needs_attestation = given.attested;
     Permission::read(&permission.to_string()).map_err(|cause| anyhow!(cause))?;
-    given.place.open()?.1.add(&permission)?;
+    given.paths.open()?.1.add(&permission)?;
     let note = permission.is_promise().then(|| format!("Note that {}.", Permission::PROMISE));
     print([format!("Added: {permission}")].into_iter().chain(note))
 }
 
-pub fn list(place: &Place) -> Result<()> {
-    let (file, now) = (place.open()?.1, Timestamp::now());
+pub fn list(paths: &Paths) -> Result<()> {
+    let (file, now) = (paths.open()?.1, Timestamp::now());
     let all = file.read()?;
     let line = |(number, each): (usize, &Permission)| {
         format!("{number}  {each}{}", if each.until <= now { "  (expired)" } else { "" })
@@ -123,7 +123,7 @@ pub fn list(place: &Place) -> Result<()> {
 }
 
 pub fn revoke(given: &Revoke) -> Result<()> {
-    let file = given.place.open()?.1;
+    let file = given.paths.open()?.1;
     let count = file.read()?.len();
     ensure!(
         given.numbers.iter().all(|number| (1..=count).contains(number)),

@@ -9,11 +9,8 @@ use bb_manifest::Trust;
 use bb_proxying::{Authority, Guests, Place, Proxy, Routing, TransparencyLog, tls};
 use clap::Args;
 
-use crate::settings::{self, Endpoint, Way, WhenUnreachable};
+use crate::settings::{self, DEFAULT_LISTEN, Endpoint, ROLE, RouteFlags, WhenUnreachable};
 use crate::{guests, status};
-
-pub const ROLE: &str = "proxy";
-pub const DEFAULT_LISTEN: &str = "127.0.0.1:8480";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,13 +18,14 @@ pub struct Arguments {
     endpoint: Endpoint,
 
     #[command(flatten)]
-    way: Way,
+    route: RouteFlags,
 
     /// Where programs connect
     #[arg(long, value_name = "IP:PORT", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
 
-    /// Let another user of this machine use the proxy: a name, an id, or * for all. Its page stays yours. May be repeated
+    /// Let another user of this machine use the proxy: a name, an id, or * for all. They cannot see its
+    /// transparency page. May be repeated
     #[arg(long, value_name = "USER", value_parser = guests::parse)]
     allow_user: Vec<Guests>,
 
@@ -53,18 +51,18 @@ impl Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { endpoint, way, listen, .. } = &arguments;
+    let Arguments { endpoint, route, listen, .. } = &arguments;
     let (trust, sites) = (endpoint.trust()?, tls::client(&arguments.origin_ca)?);
     let _lock = endpoint.state.folder.lock(ROLE)?;
-    let mut routing = Routing::through(way.middlebox());
+    let mut routing = Routing::through(route.middlebox());
     routing.when_unreachable =
-        (way.when_unreachable == WhenUnreachable::Direct).then(|| sites.clone());
+        (route.when_unreachable == WhenUnreachable::Direct).then(|| sites.clone());
     routing.loopback_is_direct = !arguments.inspect_loopback;
-    routing.pass_through.clone_from(&way.pass_through);
+    routing.pass_through.clone_from(&route.pass_through);
 
     let mut client =
         Client::new(trust.clone(), sites).with_preparations(endpoint.preparations(ROLE)?);
-    client = way.pin_paired.iter().cloned().fold(client, Client::pin_paired);
+    client = route.pin_paired.iter().cloned().fold(client, Client::pin_paired);
     // Through an inline gateway, a link leads to one site only.
     if matches!(routing.middlebox, Place::At(_)) {
         client = client.with_spare_link();

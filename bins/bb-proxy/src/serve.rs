@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8443")]
     listen: SocketAddr,
 
-    /// The port that clients dial, if it is forwarded to another [default: that of --listen]
+    /// The port that clients dial, if it is forwarded to another [default: the port of --listen]
     #[arg(long, value_name = "PORT")]
     public_port: Option<u16>,
 

@@ -9,7 +9,14 @@ use bb_manifest::{Privacy, PublicKey, Signing, Timestamp, Trust};
 use bb_proxying::Place;
 use clap::{Args, ValueEnum};
 
-/// Whose rules are accepted, and how far.
+/// The forward proxy's name for its state folder and its lock file.
+pub const ROLE: &str = "proxy";
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8480";
+
+/// The settings file that `enrol` puts in the state folder, and that `run` reads by default.
+pub const ENROLMENT_FILE: &str = "proxy.toml";
+
+/// Whose rules are accepted, and at what privacy level.
 #[derive(Args)]
 pub struct Agreement {
     /// The text of a signing.pub, in place of its file. May be repeated
@@ -45,10 +52,10 @@ pub struct Endpoint {
     pub state: bb_daemon::State,
 }
 
-/// How a client's connections go.
+/// How a client's connections are routed.
 #[derive(Args)]
-pub struct Way {
-    /// The middlebox
+pub struct RouteFlags {
+    /// The middlebox's address
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8440")]
     middlebox: Target,
 
@@ -78,7 +85,7 @@ pub struct Way {
 pub enum WhenUnreachable {
     /// Requests fail
     Block,
-    /// They go to their sites with no inspection
+    /// Requests go directly to their sites, with no inspection
     Direct,
 }
 
@@ -97,7 +104,7 @@ impl Endpoint {
     }
 }
 
-impl Way {
+impl RouteFlags {
     pub fn middlebox(&self) -> Place {
         match self.inline {
             true => Place::Inline(self.prepare_via.clone()),
@@ -111,7 +118,7 @@ pub fn expiry_warnings(keys: &[PublicKey<Signing>]) -> impl Iterator<Item = Stri
     warnings.map(|warning| format!("{warning}; the network's operator has the next one"))
 }
 
-/// Logs those warnings, now and from time to time.
+/// Logs the keys' expiry warnings at once, and then periodically.
 pub async fn keep_warning(trust: Trust) {
     loop {
         expiry_warnings(trust.keys()).for_each(|warning| tracing::warn!("{warning}"));

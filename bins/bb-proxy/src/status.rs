@@ -1,4 +1,4 @@
-//! Finds the running proxy through its state folder, and asks it.
+//! The `status` command: finds the running proxy through its state folder, and queries it.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -11,7 +11,7 @@ use bb_files::Access;
 use bb_proxying::{Rules, Status};
 use clap::Args;
 
-use crate::{enrol, run};
+use crate::settings::{ENROLMENT_FILE, ROLE};
 
 pub const ADDRESS_FILE: &str = "address";
 
@@ -23,20 +23,17 @@ pub struct Arguments {
     #[command(flatten)]
     folder: Folder,
 
-    /// Print it as JSON
+    /// Print the status as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn record_address(folder: &Path, address: SocketAddr) -> Result<()> {
-    Ok(bb_files::replace(
-        &folder.join(ADDRESS_FILE),
-        address.to_string().as_bytes(),
-        Access::Private,
-    )?)
+    let path = folder.join(ADDRESS_FILE);
+    Ok(bb_files::replace(&path, address.to_string().as_bytes(), Access::Private)?)
 }
 
-/// If the proxy of `folder` is running: where it listens, and its status if it shows that.
+/// Returns the address of the proxy of `folder`, if it is running, and its status if it serves that.
 pub fn ask(folder: &Path) -> Option<(SocketAddr, Option<Status>)> {
     let address = bb_files::read_text(&folder.join(ADDRESS_FILE), MAX_LEN).ok()?.parse().ok()?;
     let mut socket = TcpStream::connect_timeout(&address, TIMEOUT).ok()?;
@@ -52,13 +49,13 @@ pub fn ask(folder: &Path) -> Option<(SocketAddr, Option<Status>)> {
 }
 
 pub fn print(arguments: &Arguments) -> Result<()> {
-    let folder = arguments.folder.of(run::ROLE)?;
+    let folder = arguments.folder.of(ROLE)?;
     let (address, status) = match ask(&folder) {
         Some((address, Some(status))) => (address, status),
         Some((address, None)) => {
             bail!("the proxy runs on {address}, and shows its status only if that is loopback")
         }
-        None if folder.join(enrol::FILE).exists() => {
+        None if folder.join(ENROLMENT_FILE).exists() => {
             bail!("the proxy is not running; start it with `bb-proxy run`")
         }
         None => bail!("the proxy is not running, and there is no enrolment; see `bb-proxy enrol`"),

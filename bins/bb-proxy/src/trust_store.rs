@@ -9,11 +9,11 @@ use bb_files::Access;
 /// A program and its arguments.
 type Step = Vec<String>;
 
-/// Beside the certificate, if this program has added that to the store.
-const MARK: &str = "ca.trusted";
+/// A marker file beside the certificate. It exists if this program added the certificate to the store.
+const MARKER: &str = "ca.trusted";
 
 struct Steps {
-    /// A folder that they need.
+    /// A folder that must exist before `add` runs.
     folder: Option<PathBuf>,
     add: Step,
     remove: Step,
@@ -40,8 +40,8 @@ fn steps(certificate: &Path) -> Result<Steps> {
         // Chromium reads the first of these if it exists, and newer ones make the second.
         let [old, new] = [".pki/nssdb", ".local/share/pki/nssdb"].map(|path| home.join(path));
         let folder = if new.exists() && !old.exists() { new } else { old };
-        let (store, name) =
-            (format!("sql:{}", folder.display()), format!("BlindBox {}", &digest[..8]));
+        let store = format!("sql:{}", folder.display());
+        let name = format!("BlindBox {}", &digest[..8]);
         Steps {
             add: step(&["certutil", "-d", &store, "-A", "-t", "C,,", "-n", &name, "-i", file]),
             remove: step(&["certutil", "-d", &store, "-D", "-n", &name]),
@@ -53,7 +53,10 @@ fn steps(certificate: &Path) -> Result<Steps> {
 pub fn explain(certificate: &Path) {
     println!("Your programs must trust the proxy's authority, whose key stays on this machine.");
     if let Ok(steps) = steps(certificate) {
-        println!("Enrol with --trust-ca to have this run for you:\n    {}", shown(&steps.add));
+        println!(
+            "Enrol with --trust-ca to have this run for you:\n    {}",
+            command_line(&steps.add)
+        );
     }
     explain_others(certificate);
 }
@@ -62,7 +65,7 @@ pub fn add(certificate: &Path) -> Result<()> {
     let steps = steps(certificate)?;
     steps.folder.as_deref().map(bb_files::create_private_dir).transpose()?;
     perform(&steps.add)?;
-    bb_files::replace(&certificate.with_file_name(MARK), b"", Access::Private)?;
+    bb_files::replace(&certificate.with_file_name(MARKER), b"", Access::Private)?;
     println!("The proxy's authority is now in your certificate store. Restart your browser.");
     explain_others(certificate);
     Ok(())
@@ -70,12 +73,15 @@ pub fn add(certificate: &Path) -> Result<()> {
 
 pub fn remove(certificate: &Path) -> Result<()> {
     let Ok(Steps { remove, .. }) = steps(certificate) else { return Ok(()) };
-    let mark = certificate.with_file_name(MARK);
+    let mark = certificate.with_file_name(MARKER);
     if !mark.exists() {
-        println!("If you trusted the authority yourself, remove it:\n    {}", shown(&remove));
+        println!(
+            "If you trusted the authority yourself, remove it:\n    {}",
+            command_line(&remove)
+        );
         return Ok(());
     }
-    // Its key is erased in any case, which leaves the certificate harmless.
+    // The authority's key is erased in any case, which leaves the certificate harmless.
     match perform(&remove) {
         Ok(()) => println!("The authority is no longer in your certificate store."),
         Err(error) => println!("The authority may still be in your certificate store: {error:#}"),
@@ -94,15 +100,15 @@ fn perform(step: &Step) -> Result<()> {
     let status = Command::new(&step[0]).args(&step[1..]).stdin(Stdio::null()).status();
     let status = status
         .with_context(|| format!("cannot run {} (on Debian it is in libnss3-tools)", step[0]))?;
-    ensure!(status.success(), "`{}` failed", shown(step));
+    ensure!(status.success(), "`{}` failed", command_line(step));
     Ok(())
 }
 
-fn shown(step: &Step) -> String {
+fn command_line(step: &Step) -> String {
     Vec::from_iter(step.iter().map(|word| quoted(word))).join(" ")
 }
 
-/// A word as the user's shell takes it.
+/// Quotes `word` for the user's shell, if it needs that.
 pub fn quoted(word: &str) -> String {
     match word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./:,".contains(letter)) {
         true => word.into(),

@@ -1,4 +1,4 @@
-//! The attested tunnel: it starts the trusted half, and is the untrusted one.
+//! The `tunnel` command: starts the attested tunnel's trusted half, and runs as the untrusted half.
 
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -22,7 +22,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The gateway's tunnel_listen
+    /// The address at which the gateway ends tunnels (its --tunnel-listen)
     #[arg(long, value_name = "HOST:PORT")]
     gateway: Target,
 
@@ -42,15 +42,15 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     origin_ca: Vec<PathBuf>,
 
-    /// Whom the untrusted half runs as. That user's own traffic stays out of the tunnel
+    /// The user that the untrusted half runs as. That user's own traffic stays out of the tunnel
     #[arg(long, value_name = "NAME", default_value = "nobody")]
     user: String,
 
-    /// Whom the trusted half runs as
+    /// The user that the trusted half runs as
     #[arg(long, value_name = "NAME", default_value = "blindbox-trusted")]
     trusted_user: String,
 
-    /// The trusted half [default: bb-trusted, beside this program]
+    /// The trusted half's program [default: bb-trusted, beside this program]
     #[arg(long, value_name = "FILE")]
     trusted: Option<PathBuf>,
 
@@ -85,7 +85,7 @@ pub async fn run(given: Arguments) -> Result<()> {
     };
     let trusted = launch(&given)?;
     tracing::info!("{}", bb_tunnel::PROTECTION);
-    let settle = |addresses: &[IpAddr]| {
+    let on_admitted = |addresses: &[IpAddr]| {
         addresses.iter().try_for_each(|address| route(address, &given.interface, &user))?;
         unistd::setgroups(&[])
             .and_then(|()| unistd::setgid(user.gid))
@@ -93,23 +93,18 @@ pub async fn run(given: Arguments) -> Result<()> {
         tracing::info!("admitted, with the addresses {addresses:?}");
         Ok(())
     };
-    let Err(error) = bb_tunnel_client::run(settings, trusted, settle).await;
+    let Err(error) = bb_tunnel_client::run(settings, trusted, on_admitted).await;
     Err(error).context("the tunnel has failed")
 }
 
-/// Both end when this process does.
+/// Starts the trusted half through `bb-launch`, and returns a socket to it. Both end with this process.
 fn launch(given: &Arguments) -> Result<UnixStream> {
     let (own, others) = UnixStream::pair()?;
     let beside = |name| std::env::current_exe().map(|own| own.with_file_name(name));
     let mut launcher = Command::new(beside("bb-launch")?);
     launcher.args(["run", "--user", &given.trusted_user, "--pcr", &given.pcr.to_string()]);
-    launcher
-        .arg("--tpm")
-        .arg(&given.tpm)
-        .arg("--runtime")
-        .arg(&given.runtime)
-        .arg("--socket")
-        .arg(given.runtime.join("tunnel.sock"));
+    launcher.arg("--tpm").arg(&given.tpm).arg("--runtime").arg(&given.runtime);
+    launcher.arg("--socket").arg(given.runtime.join("tunnel.sock"));
     launcher.arg(given.trusted.clone().map_or_else(|| beside("bb-trusted"), Ok)?);
     let signer = PublicKey::<Signing>::load(&given.trust)?;
     launcher.arg(hex::encode(bb_tunnel::wire::encode(&signer)));
@@ -131,11 +126,10 @@ fn route(address: &IpAddr, interface: &str, user: &User) -> io::Result<()> {
             .output();
         let output = output
             .map_err(|cause| io::Error::other(format!("cannot run ip, of iproute2: {cause}")))?;
-        output
-            .status
-            .success()
-            .then_some(())
-            .ok_or_else(|| io::Error::other(String::from_utf8_lossy(&output.stderr).into_owned()))
+        match output.status.success() {
+            true => Ok(()),
+            false => Err(io::Error::other(String::from_utf8_lossy(&output.stderr).into_owned())),
+        }
     };
     let own = format!("uidrange {0}-{0} lookup main", user.uid);
     for (priority, rule) in

@@ -21,7 +21,7 @@ fn command(folder: &Path, arguments: &str) -> Command {
     command
 }
 
-/// The program once it listens, or else its last words.
+/// The program once it listens, or else what it logged before it ended.
 fn start(folder: &Path, arguments: &str) -> Result<Running, String> {
     let mut running = Running(command(folder, arguments).stderr(Stdio::piped()).spawn().unwrap());
     let log = BufReader::new(running.0.stderr.as_mut().unwrap());

@@ -22,11 +22,11 @@ pub struct Issue {
     /// The middlebox's name. It gets the attribute middlebox:NAME
     name: String,
 
-    /// Its other attributes, such as ids,site:hq. May be repeated
+    /// The middlebox's other attributes, such as ids,site:hq. May be repeated
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     attributes: Vec<String>,
 
-    /// Its public key, from `bb-rules keygen`
+    /// The middlebox's public key, from `bb-rules keygen`
     #[arg(long, value_name = "FILE", default_value = "middlebox.pub")]
     middlebox: PathBuf,
 
@@ -34,7 +34,7 @@ pub struct Issue {
     #[arg(long, value_name = "FILE", default_value = "authority.key")]
     key: PathBuf,
 
-    /// How long it lasts, and then until midnight (UTC). It cannot be recalled
+    /// How long the credential lasts, rounded up to midnight (UTC). It cannot be revoked
     #[arg(long, value_name = "TIME", default_value = "90days", value_parser = humantime::parse_duration)]
     valid_for: Duration,
 

@@ -28,15 +28,15 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", default_value = "rules.bundle")]
     out: PathBuf,
 
-    /// The key that signs it
+    /// The key that signs the bundle
     #[arg(long, value_name = "FILE", default_value = "signing.key")]
     key: PathBuf,
 
-    /// The public key of a middlebox that may use it. May be repeated
+    /// The public key of a middlebox that may use the bundle. May be repeated
     #[arg(long, value_name = "FILE", default_value = "middlebox.pub")]
     middlebox: Vec<PathBuf>,
 
-    /// The name that endpoints are set up with
+    /// The deployment's name, which endpoints are set up with
     #[arg(long, value_name = "NAME", default_value = "default")]
     deployment: String,
 
@@ -51,9 +51,9 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Profile {
-    /// Tags only screen, and the middlebox asks for the rest. Endpoints see what it asks
+    /// Tags find candidates, and the middlebox asks endpoints for the rest. Endpoints see what it asks
     Screened,
-    /// From tags alone, as in the paper. Endpoints learn nothing short of a block
+    /// Tags alone decide, as in the paper. Endpoints learn only of blocks
     Classic,
 }
 
@@ -118,7 +118,7 @@ pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
     Ok(bundle)
 }
 
-/// A bundle outlives none of its keys.
+/// Checks the key's date, and shortens the bundle's validity so that it does not outlive the key.
 fn fit_to_key(settings: &mut Settings, key: PublicKey<impl Role>) -> Result<()> {
     key.check_date(settings.issued)?;
     if let Some(warning) = key.expiry_warning(settings.issued) {

@@ -4,7 +4,7 @@ use bb_manifest::{Privacy, Shape, Timestamp};
 use bb_rule::Action;
 use bb_ruleset::Bundle;
 
-use crate::{price, statuses};
+use crate::{overhead, statuses};
 
 pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     let (manifest, secret) = (bundle.manifest(), bundle.secret());
@@ -31,7 +31,7 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
         "Set-up      {} entries, {megabytes:.1} MB for each preparation",
         manifest.entry_count
     )?;
-    price::overhead(manifest, out)?;
+    overhead::print(manifest, out)?;
     for lane in &manifest.lanes {
         let shape = match lane.shape {
             Shape::Window => "window".into(),

@@ -4,7 +4,7 @@ mod authority;
 mod compile;
 mod inspect;
 mod keygen;
-mod price;
+mod overhead;
 mod publish;
 mod report;
 mod statuses;
@@ -28,9 +28,9 @@ enum Command {
     Keygen(keygen::Arguments),
     /// Compile Snort or Suricata rules and lists into a signed bundle
     Compile(compile::Arguments),
-    /// Do all that `compile` does but write the bundle
+    /// Compile and report as `compile` does, but write no bundle
     Check(compile::Arguments),
-    /// Say of each rule whether it would be exact, weakened (how) or unsupported (why). Needs no key
+    /// Report whether each rule would be exact, weakened (how) or unsupported (why). Needs no key
     Report(report::Arguments),
     /// Show what a bundle holds
     Inspect {
@@ -54,7 +54,7 @@ enum Command {
     },
     /// Check that a manifest commits to these rules, and to nothing else
     Verify(verify::Arguments),
-    /// Sign a bundle of an earlier release, or a publication that holds one, again in today's format
+    /// Convert an earlier release's bundle, or a publication that holds one, to the current format
     Upgrade(upgrade::Arguments),
     /// Make the authority that vouches for middleboxes in the shared-keys mode
     MakeAuthority(authority::Make),
@@ -70,11 +70,11 @@ fn main() -> ExitCode {
     let line = bb_config::CommandLine::new(std::env::args_os())
         .finding_file(|_, given| bb_config::named(given).find(|path| bb_config::is_toml(path)));
     let outcome = line.parse().and_then(|command| run(command, &mut io::stdout().lock()));
-    let is_unread = |error: &anyhow::Error| {
+    let is_broken_pipe = |error: &anyhow::Error| {
         error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
     };
     bb_config::exit_code(
-        outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) }),
+        outcome.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) }),
     )
 }
 

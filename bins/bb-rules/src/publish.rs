@@ -1,4 +1,4 @@
-//! The configuration of attested clients.
+//! The `publish` command: signs and encrypts the configuration of attested clients.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", default_value = "signing.key")]
     key: PathBuf,
 
-    /// The key that encrypts it, which the gateway needs too. If there is none, it is made
+    /// The key that encrypts the configuration, which the gateway needs too. Made if missing
     #[arg(long, value_name = "FILE", default_value = "functions.key")]
     functions_key: PathBuf,
 
@@ -33,22 +33,23 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
     grace: Duration,
 
-    /// Its version, which must rise [default: the time in seconds, or one more than that of --out]
+    /// The configuration's version, which must rise [default: the time in seconds, or one more than
+    /// that of --out]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 53))]
     version: Option<u64>,
 
-    /// Do not check the graph, as it has functions of your own
+    /// Do not check the graph. Use this if it has functions of your own
     #[arg(long)]
     unchecked: bool,
 
-    /// Where to write it
+    /// Where to write the publication
     #[arg(long, value_name = "FILE", default_value = "functions.published")]
     out: PathBuf,
 }
 
 pub fn run(given: &Arguments, out: &mut impl Write) -> Result<()> {
-    let (signing, graph) =
-        (SecretKey::load(&given.key)?, bb_files::read_text(&given.graph, MAX_GRAPH_LEN)?);
+    let signing = SecretKey::load(&given.key)?;
+    let graph = bb_files::read_text(&given.graph, MAX_GRAPH_LEN)?;
     let bundle = given
         .bundle
         .as_deref()

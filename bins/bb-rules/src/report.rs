@@ -32,7 +32,7 @@ enum Profile {
     Plain,
     /// HTTPS that stays encrypted, under a bundle from `bb-rules compile`
     Screened,
-    /// The same, with `--profile classic`
+    /// HTTPS that stays encrypted, under a bundle from `bb-rules compile --profile classic`
     Classic,
 }
 
@@ -68,7 +68,8 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     Ok(table_1(&set, &running, out)?)
 }
 
-/// The shares that the paper's Table 1 counts, which ignore that a token has 8 bytes; then ours.
+/// Prints the shares of rules as the paper's Table 1 counts them, ignoring that a token has 8 bytes,
+/// and then the shares under this profile.
 fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<()> {
     let reads_payload = |rule: &&Rule| rule.protocol != Protocol::Tls && !rule.is_bare();
     let counted = || set.rules().filter(reads_payload);
@@ -87,7 +88,7 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
         partly_exact().filter(|rule| rule.weakened.iter().any(|how| how.traffic == traffic)).count()
     };
     let written: HashMap<_, _> = counted().map(|rule| (rule.id(), rule)).collect();
-    // What the version of HTTP or the proxy does to a rule, it does in plaintext too.
+    // A weakness that comes from the HTTP version or the proxy applies in plaintext too.
     let as_in_plaintext = running.iter().filter(|rule| {
         written.get(&rule.id()).is_some_and(|written| {
             written.variants.len() == rule.variants.len()
@@ -128,7 +129,7 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
     Ok(())
 }
 
-/// A domain list is the paper's example of single keywords.
+/// Whether keywords alone decide a variant. The paper counts domain lists as single keywords.
 fn needs_no_text(variant: &Variant) -> bool {
     variant.passages.iter().all(|passage| passage.listing().is_some())
 }

@@ -15,8 +15,8 @@ pub fn totals(
     out: &mut impl Write,
 ) -> io::Result<()> {
     let weakened = running.iter().filter(|rule| !rule.weakened.is_empty());
-    let (weakened_count, exact) =
-        (weakened.clone().count(), running.len() - weakened.clone().count());
+    let weakened_count = weakened.clone().count();
+    let exact = running.len() - weakened.clone().count();
     writeln!(
         out,
         "Rules       {exact} exact, {weakened_count} weakened, {} unsupported",
@@ -24,11 +24,8 @@ pub fn totals(
     )?;
     reasons("weakened", weakened.flat_map(|rule| &rule.weakened).map(ToString::to_string), out)?;
     reasons("unsupported", unsupported.iter().map(|rule| rule.reason.clone()), out)?;
-    match running
-        .iter()
-        .filter(|rule| !rule.is_always_reliable() && rule.action == Action::Drop)
-        .count()
-    {
+    let drops = running.iter().filter(|rule| rule.action == Action::Drop);
+    match drops.filter(|rule| !rule.is_always_reliable()).count() {
         0 => Ok(()),
         count => writeln!(
             out,
@@ -37,7 +34,7 @@ pub fn totals(
     }
 }
 
-/// A line for each rule, with tabs between its id, status, place and reason.
+/// Prints a line for each rule, with tabs between its id, status, place and reason.
 pub fn each(running: &[Rule], unsupported: &[Unsupported], out: &mut impl Write) -> io::Result<()> {
     let running = running.iter().map(|rule| {
         let status = if rule.weakened.is_empty() { "exact" } else { "weakened" };

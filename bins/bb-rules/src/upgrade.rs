@@ -1,4 +1,4 @@
-//! Signs a bundle of an earlier release, or a publication that holds one, again in today's format.
+//! Converts an earlier release's bundle, or a publication that holds one, and signs it again.
 
 use std::fs;
 use std::io::Write;
@@ -20,11 +20,11 @@ pub struct Arguments {
     /// The bundle, or the publication. It is replaced, and the original is kept as FILE.old
     file: PathBuf,
 
-    /// The key that signs it again
+    /// The key that signs the upgraded file
     #[arg(long, value_name = "FILE", default_value = "signing.key")]
     key: PathBuf,
 
-    /// The public key that signed it, if that was another key. May be repeated
+    /// The public key that signed the original, if it is not that of --key. May be repeated
     #[arg(long, value_name = "FILE")]
     trust: Vec<PathBuf>,
 
@@ -89,7 +89,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     Ok(writeln!(out, "\n{done} An auditor needs a new opening from `bb-rules disclose`.")?)
 }
 
-/// `None` if the bundle is in today's format.
+/// Upgrades a bundle. Returns `None` if it is already in the current format.
 fn bundle(bytes: &[u8], keys: &Keys) -> Result<Option<Replacement>> {
     if !Bundle::is_outdated(bytes) {
         Bundle::open(bytes, &"it")?;
@@ -99,7 +99,7 @@ fn bundle(bytes: &[u8], keys: &Keys) -> Result<Option<Replacement>> {
     Ok(Some((upgraded.bundle.to_bytes(), upgraded)))
 }
 
-/// `None` if the publication holds no bundle of an earlier release.
+/// Upgrades a publication. Returns `None` if it holds no bundle of an earlier release.
 fn publication(bytes: &[u8], keys: &Keys, functions_key: &Path) -> Result<Option<Replacement>> {
     let open = |signer: &PublicKey<Signing>| Publication::open(bytes, signer);
     let publication = open(&keys.own.public())
@@ -121,7 +121,7 @@ fn publication(bytes: &[u8], keys: &Keys, functions_key: &Path) -> Result<Option
     Ok(Some((bytes, upgraded)))
 }
 
-/// Replaces the file at `path` once its `original` bytes are safe, and returns where those are.
+/// Saves the `original` bytes as a backup, replaces the file at `path`, and returns the backup's path.
 fn replace(path: &Path, original: &[u8], bytes: &[u8]) -> Result<PathBuf> {
     let kept = path.with_added_extension("old");
     if !fs::read(&kept).is_ok_and(|existing| existing == original) {

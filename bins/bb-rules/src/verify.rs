@@ -21,8 +21,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let (disclosure, signer) =
-        (Disclosure::load(&arguments.opening)?, PublicKey::load(&arguments.trust)?);
+    let disclosure = Disclosure::load(&arguments.opening)?;
+    let signer = PublicKey::load(&arguments.trust)?;
     let set = arguments.rules.load()?;
     let (manifest, rules) = disclosure.verify(&set, &signer)?;
     writeln!(out, "Deployment  {}, version {}", manifest.deployment, manifest.version)?;

@@ -26,7 +26,7 @@ struct Agent {
     socket: UnixStream,
     user: Uid,
     unread: Vec<u8>,
-    /// It is asked only for these, so that no user sees another's handshakes.
+    /// The agent is asked only for these sessions, so that no user sees another's handshakes.
     claims: VecDeque<Subject>,
 }
 
@@ -39,8 +39,8 @@ impl Agents {
         self.all.iter().map(|agent| agent.socket.as_fd()).chain([self.listener.as_fd()])
     }
 
-    /// Gives `hear` each session that is claimed, and any keys.
-    pub fn read(&mut self, mut hear: impl FnMut(Subject, Option<&Keys>)) {
+    /// Accepts and reads agents. Calls `on_session` for each new claim, and for any keys.
+    pub fn read(&mut self, mut on_session: impl FnMut(Subject, Option<&Keys>)) {
         if let Ok((socket, _)) = self.listener.accept()
             && let Ok(user) = socket_peercred(&socket).map(|peer| peer.uid)
             && self.all.iter().filter(|agent| agent.user == user).count() < MAX_AGENTS_OF_ONE_USER
@@ -48,10 +48,10 @@ impl Agents {
         {
             self.all.push(Agent { socket, user, unread: Vec::new(), claims: VecDeque::new() });
         }
-        self.all.retain_mut(|agent| agent.read(&mut hear));
+        self.all.retain_mut(|agent| agent.read(&mut on_session));
     }
 
-    /// One that does not read is dropped.
+    /// Sends `message` to the agents that claim `subject`. An agent that is not reading is dropped.
     pub fn tell(&mut self, subject: Subject, message: &[u8]) {
         let bytes = [&(message.len() as u32).to_be_bytes(), message].concat();
         let tell = |agent: &Agent| {
@@ -63,8 +63,8 @@ impl Agents {
 }
 
 impl Agent {
-    /// Whether it is still there.
-    fn read(&mut self, hear: &mut impl FnMut(Subject, Option<&Keys>)) -> bool {
+    /// Handles the agent's messages, and returns whether to keep its connection.
+    fn read(&mut self, on_session: &mut impl FnMut(Subject, Option<&Keys>)) -> bool {
         let mut buffer = [0; 4096];
         match recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT) {
             Ok((len @ 1.., _)) => self.unread.extend(&buffer[..len]),
@@ -80,10 +80,10 @@ impl Agent {
                 Some(Message::Claim(subject)) if !self.claims.contains(&subject) => {
                     self.claims.truncate(MAX_CLAIMS - 1);
                     self.claims.push_front(subject);
-                    hear(subject, None);
+                    on_session(subject, None);
                 }
                 Some(Message::LocalKeys(subject, keys)) if self.claims.contains(&subject) => {
-                    hear(subject, Some(&keys))
+                    on_session(subject, Some(&keys))
                 }
                 _ => {}
             }

@@ -1,4 +1,4 @@
-//! Events on their way to the gateway's log.
+//! Queues events for the gateway's log, and retransmits them until they are acknowledged.
 
 use std::collections::VecDeque;
 use std::io;
@@ -8,28 +8,28 @@ use bb_tunnel::limits;
 use bb_tunnel::wire::Control;
 use parking_lot::Mutex;
 
-/// Those of every connection would give the gateway the user's browsing history.
-const KEPT_BACK: [&str; 4] = [
+/// Events that are never sent. Every connection has them, so they would reveal the browsing history.
+const WITHHELD: [&str; 4] = [
     r#""event_type":"flow""#,
     r#""event_type":"tls""#,
     r#""event":"blindbox.classified."#,
     r#""event":"blindbox.bypass."#,
 ];
 
-/// A log's output. Clones share it.
+/// The writer behind the functions' event log. Clones share the queue.
 #[derive(Clone, Default)]
 pub struct Events(Arc<Mutex<Queue>>);
 
 #[derive(Default)]
 struct Queue {
     lines: VecDeque<String>,
-    /// The first one's number.
+    /// The sequence number of the first of `lines`.
     first: u64,
     sent: usize,
 }
 
 impl Events {
-    /// The messages to send. With `again`, those that are not acknowledged are among them.
+    /// Returns the messages to send. With `again`, unacknowledged ones are sent again.
     pub fn due(&self, again: bool) -> Vec<Control> {
         let queue = &mut *self.0.lock();
         let end = queue.lines.len().min(limits::EVENT_WINDOW);
@@ -53,7 +53,7 @@ impl Events {
 impl io::Write for Events {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (line, mut queue) = (String::from_utf8_lossy(bytes), self.0.lock());
-        if KEPT_BACK.iter().any(|mark| line.contains(mark)) {
+        if WITHHELD.iter().any(|mark| line.contains(mark)) {
             return Ok(bytes.len());
         } else if queue.lines.len() >= limits::MAX_UNSENT_EVENTS
             || line.len() > limits::MAX_DATAGRAM_LEN - 128
@@ -80,7 +80,7 @@ mod tests {
     #[test]
     fn each_event_names_the_oldest_that_is_not_logged() {
         let mut events = Events::default();
-        ["a", KEPT_BACK[0], "b", "c"]
+        ["a", WITHHELD[0], "b", "c"]
             .iter()
             .for_each(|line| events.write_all(line.as_bytes()).unwrap());
         assert_eq!(events.due(false).len(), 3);

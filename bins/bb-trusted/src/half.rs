@@ -1,4 +1,5 @@
-//! What the trusted half does with each frame. It believes nothing of the untrusted half.
+//! The trusted half's state machine. Packets pass through the graph of functions and a WireGuard
+//! tunnel. Everything arrives in frames from the untrusted half, and none of it is trusted.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -14,11 +15,11 @@ use boringtun::x25519::{PublicKey, StaticSecret};
 
 use crate::events::Events;
 
-/// How long it waits before it asks for a configuration again.
+/// The least time between two requests for a configuration.
 const FETCH_PAUSE: Duration = Duration::from_secs(3);
 
-/// After so long with no answer to its pings, it makes a new handshake, as the gateway may have restarted.
-const SILENCE: Duration = Duration::from_secs(3);
+/// With no pong for this long, a new handshake is made, as the gateway may have restarted.
+const PONG_TIMEOUT: Duration = Duration::from_secs(3);
 
 type Signer = bb_manifest::PublicKey<bb_manifest::Signing>;
 
@@ -27,13 +28,13 @@ pub struct Half<'a> {
     pub output: Vec<u8>,
     attester: Box<dyn Attester>,
     kinds: &'a Kinds,
-    /// Root has named it. A false gateway's own rules could otherwise search the plaintext.
+    /// Root names the signer. Otherwise a false gateway's own rules could search the plaintext.
     signer: Signer,
     secret: StaticSecret,
-    /// It has one gateway for life.
+    /// The tunnel to the first gateway that admits this half. No other gateway can replace it.
     tunnel: Option<(TunnelKey, Tunn)>,
     notice: Option<Notice>,
-    /// Until it has one, nothing passes.
+    /// The functions in force. No packet passes until there are some.
     graph: Option<Graph>,
     version: u64,
     events: Events,
@@ -49,15 +50,11 @@ impl<'a> Half<'a> {
         kinds: &'a Kinds,
         signer: Signer,
     ) -> io::Result<Self> {
-        let (secret, mut output, now) =
-            (StaticSecret::from(bb_manifest::random::<32>()), Vec::new(), Instant::now());
-        frames::push(
-            &mut output,
-            &Frame::Admission(Admission::Hello(
-                attester.identity()?,
-                PublicKey::from(&secret).to_bytes(),
-            )),
-        );
+        let secret = StaticSecret::from(bb_manifest::random::<32>());
+        let mut output = Vec::new();
+        let now = Instant::now();
+        let hello = Admission::Hello(attester.identity()?, PublicKey::from(&secret).to_bytes());
+        frames::push(&mut output, &Frame::Admission(hello));
         let (events, scratch) = (Events::default(), vec![0; 1 << 17]);
         Ok(Self {
             output,
@@ -115,7 +112,7 @@ impl<'a> Half<'a> {
         }
     }
 
-    pub fn hear(&mut self, subject: Subject, keys: Option<&Keys>, now: Instant) {
+    pub fn handle_session(&mut self, subject: Subject, keys: Option<&Keys>, now: Instant) {
         self.run(|graph| graph.hear(subject, keys, now));
     }
 
@@ -126,7 +123,7 @@ impl<'a> Half<'a> {
     pub fn tick(&mut self, now: Instant) {
         self.run(|graph| graph.tick(now));
         let Some((_, tunnel)) = &mut self.tunnel else { return };
-        let (is_due, is_silent) = (now >= self.next_ping, now - self.last_pong >= SILENCE);
+        let (is_due, is_silent) = (now >= self.next_ping, now - self.last_pong >= PONG_TIMEOUT);
         let step = if is_due && is_silent {
             tunnel.format_handshake_initiation(&mut self.scratch, true)
         } else {
@@ -147,7 +144,7 @@ impl<'a> Half<'a> {
         work(graph);
         for (direction, packet) in std::mem::take(&mut graph.delivered) {
             match direction {
-                // A program must not speak for this half.
+                // A local program must not be able to forge control messages.
                 Direction::ToServer if Control::is_in(&packet) => {}
                 Direction::ToServer => self.send(&packet),
                 Direction::ToClient => frames::push(&mut self.output, &Frame::Packet(packet)),
@@ -167,7 +164,7 @@ impl<'a> Half<'a> {
         let Some((_, tunnel)) = &mut self.tunnel else { return };
         let packet = loop {
             match tunnel.decapsulate(None, std::mem::take(&mut datagram), &mut self.scratch) {
-                // What has waited for a handshake follows.
+                // Packets that were queued during a handshake follow, so the loop goes on.
                 TunnResult::WriteToNetwork(reply) => {
                     frames::push(&mut self.output, &Frame::Datagram(reply.into()))
                 }
@@ -202,7 +199,9 @@ impl<'a> Half<'a> {
         let mut graph = configuration
             .build(self.kinds, EventLog::new(self.events.clone()))
             .map_err(|cause| format!("at line {cause}"))?;
-        self.graph.take().into_iter().for_each(|earlier| graph.inherit(earlier));
+        if let Some(earlier) = self.graph.take() {
+            graph.inherit(earlier);
+        }
         (self.graph, self.version, self.next_fetch) = (Some(graph), version, Instant::now());
         Ok(())
     }

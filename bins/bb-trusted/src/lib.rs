@@ -26,8 +26,8 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use agents::Agents;
 use half::Half;
 
-/// Runs until the untrusted half has gone. Standard input must be the launcher's socket, and standard
-/// output that half's. The argument is the key that signs the functions.
+/// Runs until the untrusted half exits. Standard input must be the launcher's socket, and standard
+/// output the untrusted half's. The process's first argument is the key that signs the functions.
 pub fn run(kinds: &Kinds) -> ExitCode {
     bb_config::exit_code(serve(kinds))
 }
@@ -39,27 +39,28 @@ fn serve(kinds: &Kinds) -> Result<()> {
         .nth(1)
         .and_then(|digits| bb_tunnel::wire::decode(&hex::decode(digits).ok()?));
     let signer = signer.context("the launcher has named no signer")?;
-    let mover = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let untrusted = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut agents = Agents::new(receive_listener(&launcher.0)?)?;
     let mut half = Half::new(Box::new(launcher), kinds, signer)?;
     sandbox::enter().context("cannot enter the sandbox")?;
-    let (mut input, mut last_tick) = (BufReader::with_capacity(1 << 18, &mover), Instant::now());
+    let mut input = BufReader::with_capacity(1 << 18, &untrusted);
+    let mut last_tick = Instant::now();
     loop {
-        (&mover).write_all(&half.output)?;
+        (&untrusted).write_all(&half.output)?;
         half.output.clear();
-        let mut waited = Vec::from_iter(
-            [mover.as_fd()]
+        let mut sockets = Vec::from_iter(
+            [untrusted.as_fd()]
                 .into_iter()
                 .chain(agents.sockets())
                 .map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)),
         );
-        let patience = if input.buffer().is_empty() {
+        let timeout = if input.buffer().is_empty() {
             Timespec::try_from(limits::TICK)?
         } else {
             Timespec::default()
         };
-        rustix::io::retry_on_intr(|| poll(&mut waited, Some(&patience)))?;
-        let [has_frames, has_agents] = [&waited[..1], &waited[1..]]
+        rustix::io::retry_on_intr(|| poll(&mut sockets, Some(&timeout)))?;
+        let [has_frames, has_agents] = [&sockets[..1], &sockets[1..]]
             .map(|each| each.iter().any(|socket| !socket.revents().is_empty()));
         let (mut has_more, now) = (has_frames || !input.buffer().is_empty(), Instant::now());
         while has_more {
@@ -70,7 +71,7 @@ fn serve(kinds: &Kinds) -> Result<()> {
             has_more = frames::is_whole(input.buffer());
         }
         if has_agents {
-            agents.read(|subject, keys| half.hear(subject, keys, now));
+            agents.read(|subject, keys| half.handle_session(subject, keys, now));
         }
         if now - last_tick >= limits::TICK {
             last_tick = now;
@@ -80,7 +81,7 @@ fn serve(kinds: &Kinds) -> Result<()> {
     }
 }
 
-/// The launcher has made it, so that the untrusted half cannot stand between the agents and this one.
+/// Receives the agents' listener from the launcher, so the untrusted half cannot intercept keys.
 fn receive_listener(launcher: &UnixStream) -> Result<UnixListener> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut messages = RecvAncillaryBuffer::new(&mut space);

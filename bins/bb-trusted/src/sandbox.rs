@@ -1,4 +1,4 @@
-//! With these system calls it can use the sockets that it has, and make no other descriptor but by `accept`.
+//! The seccomp filter. The process can use the sockets that it has, and gets new ones only by `accept`.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +41,7 @@ const ALLOWED: [libc::c_long; 28] = [
 ];
 
 pub fn enter() -> Result<()> {
-    // Not even its own user can then read its memory.
+    // Not even the process's own user can then read its memory.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let mut rules = BTreeMap::from(ALLOWED.map(|call| (call, Vec::new())));
     // Rules are compiled on threads. A filter cannot read clone3's flags, and ENOSYS makes libc use clone.

@@ -15,7 +15,7 @@ pub struct File {
     text: String,
 }
 
-/// A key, as the words that give its flag.
+/// A key of the file, translated into command-line words.
 pub(crate) struct Setting<'a> {
     pub flag: &'a Arg,
     pub words: Vec<OsString>,
@@ -24,12 +24,12 @@ pub(crate) struct Setting<'a> {
 }
 
 impl File {
-    /// Reads it, in any usual encoding.
+    /// Reads the file at `path`, in any usual encoding.
     pub fn read(path: &Path) -> Result<Self> {
         Ok(Self { path: path.into(), text: bb_files::read_text(path, MAX_LEN)? })
     }
 
-    /// Whether it has this key.
+    /// Whether the file sets `key`.
     pub fn has(&self, key: &str) -> Result<bool> {
         Ok(self.table()?.keys().any(|own| own.get_ref() == key))
     }
@@ -102,7 +102,7 @@ impl File {
 }
 
 impl Setting<'_> {
-    /// What clap has against it, in the file's terms.
+    /// Rewords clap's error about this setting in terms of the file's key.
     pub fn explain(&self, error: &clap::Error) -> String {
         let context = |kind| error.get(kind).map(ToString::to_string);
         let cause = std::error::Error::source(error).map(ToString::to_string);

@@ -20,14 +20,15 @@ pub use manual::Manual;
 /// The flag that names the file.
 const FLAG: &str = "config";
 
-/// A program's command line, which can be read again with its file as that is now.
+/// A program's command line. Each parse reads the settings file afresh, which allows reloads.
 pub struct CommandLine {
     words: Vec<OsString>,
     pick: fn(&str, &ArgMatches) -> Option<PathBuf>,
 }
 
 impl CommandLine {
-    /// These words, the first of which is the program. `--config` names the file.
+    /// Creates a command line from `words`, the first of which is the program. `--config` names the
+    /// file.
     pub fn new(words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self {
             words: words.into_iter().map(Into::into).collect(),
@@ -35,12 +36,12 @@ impl CommandLine {
         }
     }
 
-    /// Has `pick` find the file from the subcommand's name and flags.
+    /// Uses `pick` to find the settings file from the subcommand's name and flags.
     pub fn finding_file(self, pick: fn(&str, &ArgMatches) -> Option<PathBuf>) -> Self {
         Self { pick, ..self }
     }
 
-    /// Reads the flags and the file. A fault on the command line itself is a [`clap::Error`].
+    /// Parses the flags and the file. An error in the flags themselves is a [`clap::Error`].
     pub fn parse<T: Parser>(&self) -> Result<T> {
         let mut command = T::command();
         command.build();
@@ -81,7 +82,7 @@ pub fn is_toml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
-/// Prints a failure with its causes. One of clap's, such as `--help`, ends the process as clap does.
+/// Prints any error with its causes. A clap error, such as `--help`, exits as clap does.
 pub fn exit_code(outcome: Result<()>) -> std::process::ExitCode {
     let Err(error) = outcome else { return std::process::ExitCode::SUCCESS };
     if let Some(error) = error.downcast_ref::<clap::Error>() {

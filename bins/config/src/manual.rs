@@ -7,16 +7,16 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::{Shell, generate};
 
-/// The flags of the command that writes them.
+/// The arguments of the `manual` command.
 #[derive(clap::Args)]
 pub struct Manual {
-    /// The folder to put them under, such as /usr/local/share or ~/.local/share
+    /// The folder to write under, such as /usr/local/share or ~/.local/share
     #[arg(value_name = "FOLDER")]
     share: PathBuf,
 }
 
 impl Manual {
-    /// Writes those of the program `T` where man, bash, fish and zsh look.
+    /// Writes the man pages and completions of the program `T` where man, bash, fish and zsh look.
     pub fn write<T: CommandFactory>(&self) -> Result<()> {
         let (command, name) = (T::command(), T::command().get_name().to_owned());
         let folder = |path: &str| {

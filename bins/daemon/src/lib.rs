@@ -35,7 +35,7 @@ pub struct Folder {
 /// Where a program keeps its preparations, and for how long.
 #[derive(clap::Args, Clone, PartialEq)]
 pub struct State {
-    /// The folder.
+    /// The state folder.
     #[command(flatten)]
     pub folder: Folder,
 
@@ -45,12 +45,12 @@ pub struct State {
 }
 
 impl Folder {
-    /// The one that is given, or else the default.
+    /// Uses `state` as the folder, or the default if it is `None`.
     pub fn new(state: Option<PathBuf>) -> Self {
         Self { state }
     }
 
-    /// That of the program called `role`.
+    /// The path of the state folder for the program called `role`.
     pub fn of(&self, role: &str) -> Result<PathBuf> {
         let default = || Some(dirs::data_local_dir()?.join("blindbox").join(role));
         self.state
@@ -59,12 +59,12 @@ impl Folder {
             .context("this user has no data folder; name one with --state")
     }
 
-    /// Makes the folder if need be, and claims it. This fails while another copy of the program has it.
+    /// Makes the folder if need be, and locks it. Fails while another copy of the program has it.
     pub fn lock(&self, role: &str) -> Result<StateLock> {
         StateLock::acquire(&self.of(role)?, role)
     }
 
-    /// The store of preparations in it.
+    /// Opens the store of preparations in the state folder.
     pub fn store(&self, role: &str) -> Result<DirStore> {
         let store = DirStore::open(self.of(role)?.join("preparations"));
         store.context("cannot keep state; name another folder with --state")
@@ -84,7 +84,7 @@ pub fn bind(address: SocketAddr, flag: &str) -> Result<Socket> {
     bind().with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
-/// Starts to take connections on a bound socket, and logs its address as `what`.
+/// Starts accepting connections on a bound socket, and logs its address as `what`.
 pub fn listen(socket: Socket, what: &str) -> Result<TcpListener> {
     socket.listen(BACKLOG)?;
     socket.set_nonblocking(true)?;
@@ -93,7 +93,7 @@ pub fn listen(socket: Socket, what: &str) -> Result<TcpListener> {
     Ok(listener)
 }
 
-/// Sends the log to standard error, and takes as many descriptors as the system allows.
+/// Sends the log to standard error, raises the limit on open files, and disables core dumps.
 pub fn start() -> Result<()> {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
@@ -112,7 +112,7 @@ pub fn start() -> Result<()> {
     Ok(bb_dpienc::Kernel::chosen().map(drop)?)
 }
 
-/// Runs `program` to its end.
+/// Runs `program` to completion on a new Tokio runtime.
 pub fn run(program: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -14,7 +14,7 @@ pub struct StateLock {
 }
 
 impl StateLock {
-    /// Each program has a lock file of its own, so different programs may share a folder.
+    /// Locks `folder`. Each role has its own lock file, so different programs may share a folder.
     pub(crate) fn acquire(folder: &Path, role: &str) -> Result<Self> {
         let path = folder.join(format!("{role}.lock"));
         let file = bb_files::create_private_dir(folder)

@@ -12,19 +12,19 @@ pub enum Request {
     Stop,
 }
 
-/// The process's signals. One that comes while none is awaited is kept.
+/// Receives the process's signals. A signal that arrives between calls to `next` is kept.
 pub struct Signals(#[cfg(unix)] [Signal; 3]);
 
 #[cfg(unix)]
 impl Signals {
-    /// Takes them over.
+    /// Starts listening for signals.
     pub fn new() -> io::Result<Self> {
         let kinds = [SignalKind::hangup(), SignalKind::terminate(), SignalKind::interrupt()];
         let [hangup, terminate, interrupt] = kinds.map(signal);
         Ok(Self([hangup?, terminate?, interrupt?]))
     }
 
-    /// The next one.
+    /// Waits for the next signal.
     pub async fn next(&mut self) -> Request {
         let [hangup, terminate, interrupt] = &mut self.0;
         tokio::select! {
@@ -37,12 +37,12 @@ impl Signals {
 
 #[cfg(not(unix))]
 impl Signals {
-    /// Takes them over.
+    /// Starts listening for signals.
     pub fn new() -> io::Result<Self> {
         Ok(Self())
     }
 
-    /// The next one.
+    /// Waits for the next signal.
     pub async fn next(&mut self) -> Request {
         _ = tokio::signal::ctrl_c().await;
         Request::Stop

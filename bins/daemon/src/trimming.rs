@@ -4,7 +4,7 @@ use std::time::Duration;
 
 const PERIOD: Duration = Duration::from_secs(15);
 
-/// Gives free pages back to the system, until it is dropped.
+/// Periodically returns free pages to the system. Never returns.
 #[allow(unsafe_code, reason = "no safe interface has this call")]
 pub async fn keep_trimming() {
     loop {

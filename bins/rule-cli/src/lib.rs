@@ -10,7 +10,7 @@ use bb_compiler::{BadLine, Effect, Inputs, RuleSet, Variables};
 
 pub use profile::ProfileFlags;
 
-/// Warnings of each kind that are shown.
+/// The most warnings of each kind that are shown.
 const MAX_WARNINGS: usize = 20;
 
 /// Which rules to load.
@@ -35,7 +35,7 @@ pub struct RuleFlags {
     #[arg(long, value_name = "NAME=VALUE", value_parser = Variables::assignment)]
     var: Vec<(String, String)>,
 
-    /// Load the rules that this file of suricata-update's names, though they are commented out or disabled
+    /// Load the rules that this suricata-update file names, even if they are commented out or disabled
     #[arg(long, value_name = "FILE")]
     enable_conf: Option<PathBuf>,
 
@@ -43,7 +43,7 @@ pub struct RuleFlags {
     #[arg(long, value_name = "FILE")]
     disable_conf: Option<PathBuf>,
 
-    /// Have the rules that this file names drop, rather than alert
+    /// Make the rules that this file names drop, rather than alert
     #[arg(long, value_name = "FILE")]
     drop_conf: Option<PathBuf>,
 
@@ -85,7 +85,7 @@ pub fn warn(warnings: impl ExactSizeIterator<Item = String>) {
     show(warnings.map(|warning| format!("warning: {}", printable(&warning))));
 }
 
-/// Text from a rule file must not move the cursor or add a column.
+/// Replaces control characters, so that text from a rule file cannot move the cursor or add a column.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
@@ -107,8 +107,8 @@ fn render(line: &BadLine) -> String {
     let cause: String = printable(cause).chars().take(300).collect();
     let [before, culprit, after] =
         [&text[..span.start], &text[span.clone()], &text[span.end..]].map(printable);
-    let (text, span) =
-        (format!("{before}{culprit}{after}"), before.len()..before.len() + culprit.len());
+    let text = format!("{before}{culprit}{after}");
+    let span = before.len()..before.len() + culprit.len();
     let snippet = Snippet::source(text).line_start(place.line).path(printable(&place.file));
     let group = Level::WARNING
         .primary_title(cause)

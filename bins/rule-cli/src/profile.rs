@@ -18,8 +18,8 @@ pub struct ProfileFlags {
     #[arg(long, value_enum)]
     preset: Option<Preset>,
 
-    /// Under `screened`: samples of this network's harmless traffic, so that what is common there is
-    /// not taken for rare. Documents, captures of HTTP with no TLS, or folders of them
+    /// Under `screened`: samples of this network's harmless traffic, so that text that is common there
+    /// is not mistaken for rare. Documents, captures of HTTP with no TLS, or folders of them
     #[arg(long, value_name = "PATH", num_args = 1..)]
     harmless: Vec<PathBuf>,
 
@@ -31,8 +31,7 @@ pub struct ProfileFlags {
     #[arg(long, value_enum)]
     suite: Option<Suite>,
 
-    /// Leave out weakened rules, but for those that are weakened only on HTTP/2 and HTTP/3 or
-    /// through bb-proxy
+    /// Leave out weakened rules, except those weakened only on HTTP/2 and HTTP/3 or through bb-proxy
     #[arg(long)]
     exact_only: bool,
 
@@ -40,20 +39,20 @@ pub struct ProfileFlags {
     #[arg(long, value_name = "SIZE", default_value = "all", value_parser = size)]
     upload_depth: u64,
 
-    /// How much of each response
+    /// How much of each response is inspected
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = size)]
     response_depth: u64,
 
-    /// How much of a response that is an image, audio or video
+    /// How much of an image, audio or video response is inspected
     #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = size)]
     media_depth: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Preset {
-    /// 3 bytes for each byte
+    /// 3 bytes of tags for each byte of a body
     Full,
-    /// 1 byte for each byte. A rule on a body then needs a content of 8 bytes
+    /// 1 byte of tags for each byte of a body. A rule on a body then needs a content of 8 bytes
     Lean,
 }
 
@@ -74,7 +73,7 @@ enum Tokens {
 }
 
 impl ProfileFlags {
-    /// What the flags say for `profile`. The privacy level is `usual` unless they name one.
+    /// The choices and harmless-traffic model for `profile`. `usual` is the default privacy level.
     pub fn choices(&self, profile: Profile, usual: Privacy) -> Result<(Choices, Model)> {
         let is_classic = profile == Profile::Classic;
         ensure!(

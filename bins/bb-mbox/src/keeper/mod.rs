@@ -1,8 +1,8 @@
 //! Keeps the firewall rules of a running gateway in place.
 //!
-//! Even listing them takes a privilege that the gateway gives up. So it first starts a second process,
-//! the keeper, which keeps that privilege and handles no traffic. The keeper reads the settings for
-//! itself. All that the gateway can ask of it is to do so again.
+//! Even listing the rules needs a privilege that the gateway drops. So the gateway first starts a
+//! second process, the keeper, which retains that privilege and handles no traffic. The keeper reads
+//! the settings itself, and the gateway can only ask it to read them again.
 
 mod process;
 
@@ -34,7 +34,7 @@ const PRESENT: u8 = b'+';
 const MISSING: u8 = b'-';
 
 /// A keeper that has said nothing for this long is stuck.
-const SILENCE: Duration = Duration::from_secs(15);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A keeper that has been started, and does nothing yet.
 pub struct Started {
@@ -67,7 +67,7 @@ pub fn start(settings: &Settings) -> Result<Option<Started>> {
 }
 
 impl Started {
-    /// Has the keeper load the rules. From now on, `gateway` is ready only while they are in place.
+    /// Makes the keeper load the rules. Afterwards, `gateway` is ready only while they are in place.
     pub async fn attach(self, gateway: &Gateway) -> Result<Keeper> {
         self.channel.set_nonblocking(true)?;
         let (reports, requests) = tokio::net::UnixStream::from_std(self.channel)?.into_split();
@@ -80,18 +80,18 @@ impl Started {
 }
 
 impl Keeper {
-    /// Has it read the settings again, and waits until it has loaded their rules or failed to.
+    /// Makes the keeper reload the settings, and waits until their rules are loaded or have failed.
     pub async fn load(&mut self) {
         let done = self.done.notified();
         if self.requests.write_u8(LOAD).await.is_ok() {
-            _ = timeout(SILENCE, done).await;
+            _ = timeout(REPORT_TIMEOUT, done).await;
         }
     }
 }
 
 async fn follow(mut reports: OwnedReadHalf, mut child: Child, gateway: Gateway, done: Arc<Notify>) {
     loop {
-        match timeout(SILENCE, reports.read_u8()).await {
+        match timeout(REPORT_TIMEOUT, reports.read_u8()).await {
             Ok(Ok(DONE)) => done.notify_waiters(),
             Ok(Ok(report)) => gateway.set_has_firewall(report == PRESENT),
             Ok(Err(_)) => break,

@@ -19,16 +19,16 @@ use super::{DONE, MISSING, PRESENT};
 use crate::firewall;
 use crate::settings::{Fixed, Settings};
 
-/// The longest time between two checks. A change to nftables brings one about at once.
+/// The longest time between two checks. A change to nftables triggers a check at once.
 const CHECK_PERIOD: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
-/// The shortest, so that a firewall that changes all the time costs little.
-const PAUSE: Duration = Duration::from_millis(100);
+/// The shortest time between two checks, so that a firewall that changes all the time costs little.
+const MIN_CHECK_GAP: Duration = Duration::from_millis(100);
 
-/// The netlink group that hears of changes to nftables, `NFNLGRP_NFTABLES`, as a mask.
+/// The netlink group that reports changes to nftables, `NFNLGRP_NFTABLES`, as a mask.
 const NFTABLES_CHANGES: u32 = 1 << (7 - 1);
 
-/// Something that one command loads and one script lists.
+/// A part of the firewall set-up. `loader` loads it from `input`, and the script `lister` prints it.
 struct Part {
     name: &'static str,
     loader: &'static [&'static str],
@@ -45,10 +45,10 @@ const SHELL: &[&str] = &["sh", "-e"];
 /// Runs until the gateway closes the channel, which is this process's standard input.
 pub fn run(settings: &Settings) -> Result<()> {
     bb_daemon::start()?;
-    // These are meant for the gateway, and may be sent to its whole group.
+    // These signals are meant for the gateway, and may be sent to its whole process group.
     SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
     let mut channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    // The gateway asks only once it has started, so one that is refused changes nothing.
+    // The gateway asks only once it is running, so a gateway that fails to start changes nothing.
     if channel.read(&mut [0])? == 0 {
         return Ok(());
     }
@@ -69,7 +69,7 @@ pub fn run(settings: &Settings) -> Result<()> {
         if is_asked {
             _ = channel.write_all(&[DONE]);
         }
-        sleep(PAUSE);
+        sleep(MIN_CHECK_GAP);
         is_asked = wait(&channel, &changes)?;
         if is_asked {
             if !matches!(channel.read(&mut [0]), Ok(1)) {
@@ -100,7 +100,7 @@ fn wait(channel: &UnixStream, changes: &OwnedFd) -> io::Result<bool> {
     Ok(!sources[0].revents().is_empty())
 }
 
-/// The gateway's listeners and queues do not change at a reload, so the rules keep to those.
+/// Reads the settings again, but keeps `fixed`: a reload changes neither listeners nor queues.
 fn read_again(fixed: &Fixed) -> Result<Vec<Part>> {
     let crate::Command::KeepFirewall(mut settings) = crate::command()? else {
         bail!("the command has changed")
@@ -143,7 +143,7 @@ impl Part {
         self.expected.is_some() && execute(SHELL, &self.lister).ok() == self.expected
     }
 
-    /// Returns whether it has worked.
+    /// Loads this part, and returns whether that worked.
     fn load(&mut self) -> bool {
         let name = self.name;
         let outcome = execute(self.loader, &self.input).and_then(|_| execute(SHELL, &self.lister));
@@ -177,7 +177,7 @@ fn execute(command: &[&str], input: &str) -> Result<Vec<u8>> {
         .stdin(Stdio::from(file))
         .output()
         .with_context(|| format!("cannot run {}", command[0]))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{} ({})", complaint.trim(), output.status);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{} ({})", stderr.trim(), output.status);
     Ok(output.stdout)
 }

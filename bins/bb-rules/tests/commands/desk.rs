@@ -22,7 +22,7 @@ impl Desk {
         fs::read(self.0.path().join(name)).unwrap()
     }
 
-    /// Whether it succeeded, and all that it printed.
+    /// Whether the command succeeded, and all that it printed.
     pub fn run(&self, line: &str) -> (bool, String) {
         let done = Command::new(env!("CARGO_BIN_EXE_bb-rules"))
             .args(line.split(' '))

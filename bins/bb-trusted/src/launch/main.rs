@@ -27,13 +27,13 @@ const MAX_PROGRAM_LEN: u64 = 1 << 30;
 enum Command {
     /// Print this device's line for the file of enrolled devices
     Identity {
-        /// What the device is to be called
+        /// The name to give the device
         name: String,
 
         #[command(flatten)]
-        tpm: Place,
+        tpm: TpmPath,
     },
-    /// Print a program's line for that file
+    /// Print a program's measurement, as a line for the file of enrolled devices
     Measure {
         /// The program, such as bb-trusted
         program: PathBuf,
@@ -45,7 +45,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Place {
+struct TpmPath {
     /// The TPM's device, or the socket of a simulator
     #[arg(long, value_name = "FILE", default_value = "/dev/tpmrm0")]
     tpm: PathBuf,
@@ -54,7 +54,7 @@ struct Place {
 #[derive(clap::Args)]
 struct Run {
     #[command(flatten)]
-    tpm: Place,
+    tpm: TpmPath,
 
     /// The PCR to measure into. Nothing else may use it
     #[arg(long, value_name = "N", default_value = "15")]
@@ -75,12 +75,12 @@ struct Run {
     /// The program's file
     program: PathBuf,
 
-    /// Its arguments
+    /// The program's arguments
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }
 
-impl Place {
+impl TpmPath {
     fn open(&self) -> Result<Tpm<File>> {
         let (path, name) = (&self.tpm, self.tpm.display());
         let file = path
@@ -117,9 +117,9 @@ fn main() -> ExitCode {
     })
 }
 
-fn identify(name: &str, place: &Place) -> Result<()> {
-    let (name, (point, certificate)) =
-        (bb_files::words::name(name).map_err(anyhow::Error::msg)?, place.open()?.endorsement()?);
+fn identify(name: &str, place: &TpmPath) -> Result<()> {
+    let name = bb_files::words::name(name).map_err(anyhow::Error::msg)?;
+    let (point, certificate) = place.open()?.endorsement()?;
     let certificate = certificate.map(|bytes| format!(" certificate={}", hex::encode(bytes)));
     Ok(writeln!(
         io::stdout(),
@@ -137,8 +137,8 @@ fn read(program: &Path) -> Result<(Vec<u8>, Measurement)> {
 
 fn run(given: &Run) -> Result<()> {
     // What runs is a sealed copy of what is measured, whatever becomes of the file.
-    let ((bytes, measurement), flags) =
-        (read(&given.program)?, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
+    let (bytes, measurement) = read(&given.program)?;
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let mut copy =
         File::from(rustix::fs::memfd_create(given.program.file_name().unwrap_or_default(), flags)?);
     copy.write_all(&{ bytes })?;
@@ -159,13 +159,9 @@ fn run(given: &Run) -> Result<()> {
         given.tpm.open()?.measure(given.pcr, earlier.as_chunks().0.into(), measurement, record)?;
 
     let (own, programs) = UnixStream::pair()?;
-    given
-        .socket
-        .as_deref()
-        .map(|path| {
-            hand_over(path, &own).with_context(|| format!("cannot make {}", path.display()))
-        })
-        .transpose()?;
+    if let Some(path) = &given.socket {
+        send_listener(path, &own).with_context(|| format!("cannot make {}", path.display()))?;
+    }
     let mut command = process::Command::new(format!("/proc/self/fd/{}", copy.as_raw_fd()));
     // A variable such as LD_PRELOAD would add code that is not measured.
     command.arg0(&given.program).args(&given.arguments).env_clear().stdin(OwnedFd::from(programs));
@@ -178,14 +174,14 @@ fn run(given: &Run) -> Result<()> {
     let mut child =
         command.spawn().with_context(|| format!("cannot start {}", given.program.display()))?;
     drop((command, copy));
-    pass_signals(nix::unistd::Pid::from_raw(child.id() as i32))?;
+    forward_signals(nix::unistd::Pid::from_raw(child.id() as i32))?;
     _ = attestation::serve_quotes(&own, &mut tpm);
     ensure!(child.wait()?.success(), "{} has failed", given.program.display());
     Ok(())
 }
 
-/// Sends the program those signals that are meant for it.
-fn pass_signals(program: nix::unistd::Pid) -> Result<()> {
+/// Forwards SIGHUP, SIGINT and SIGTERM to the program.
+fn forward_signals(program: nix::unistd::Pid) -> Result<()> {
     use nix::sys::signal::{SigSet, Signal, kill};
     let signals = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
     signals.thread_block()?;
@@ -197,14 +193,14 @@ fn pass_signals(program: nix::unistd::Pid) -> Result<()> {
     Ok(())
 }
 
-fn hand_over(path: &Path, program: &UnixStream) -> io::Result<()> {
+fn send_listener(path: &Path, program: &UnixStream) -> io::Result<()> {
     if path.symlink_metadata().is_ok_and(|old| old.file_type().is_socket()) {
         fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
-    let (mut space, sockets) =
-        ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [listener.as_fd()]);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let sockets = [listener.as_fd()];
     let mut messages = SendAncillaryBuffer::new(&mut space);
     messages.push(SendAncillaryMessage::ScmRights(&sockets));
     Ok(sendmsg(program, &[IoSlice::new(&[0])], &mut messages, SendFlags::empty()).map(drop)?)

@@ -1,4 +1,4 @@
-//! The local API: a program writes lines of key logs to a socket, and reads a line for each.
+//! The local API: a program writes key log lines to a Unix socket, and reads one reply line for each.
 
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
@@ -14,10 +14,10 @@ use crate::following::Lines;
 use crate::{Agent, TICK};
 
 impl Agent {
-    /// Serves the API on a socket that only this user can reach. It must be called within a runtime.
+    /// Serves the local API on a socket that only this user can reach. Needs a Tokio runtime.
     pub fn serve_api(&self, path: &Path) -> Result<(), FileError> {
-        let (listener, agent) =
-            (bind(path).map_err(|cause| FileError::new("listen on", path, cause))?, self.clone());
+        let listener = bind(path).map_err(|cause| FileError::new("listen on", path, cause))?;
+        let agent = self.clone();
         tokio::spawn(async move {
             loop {
                 match listener.accept().await {

@@ -11,13 +11,13 @@ use tokio::sync::mpsc;
 use crate::{Agent, Route, State};
 
 pub const BACKLOG: usize = 1024;
-const PAUSE: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// The newest sessions, which are claimed as soon as a channel opens.
+/// How many of the newest sessions are claimed as soon as a channel opens.
 const FIRST_CLAIMS: usize = 256;
 
-/// `attempt` fails, or else gives what has ended its channel.
-pub async fn keep_trying<F: Future<Output = io::Result<io::Error>>>(
+/// Reconnects for ever. `attempt` gives `Err` if no channel opened, or `Ok` with why it closed.
+pub async fn keep_reconnecting<F: Future<Output = io::Result<io::Error>>>(
     name: &str,
     attempt: impl Fn() -> F,
 ) {
@@ -28,23 +28,25 @@ pub async fn keep_trying<F: Future<Output = io::Result<io::Error>>>(
         if last.replace(cause.to_string()) != last || was_open {
             tracing::warn!("there is no channel to {name}: {cause}; it is tried again each second");
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(RETRY_DELAY).await;
     }
 }
 
 impl Agent {
-    /// Keeps a channel open to `gateway`. It never ends.
+    /// Keeps a channel open to `gateway`. Never returns.
     pub async fn keep_channel(self, gateway: Target) {
-        keep_trying(&gateway.to_string(), || self.use_channel(&gateway)).await;
+        keep_reconnecting(&gateway.to_string(), || self.use_channel(&gateway)).await;
     }
 
     async fn use_channel(&self, gateway: &Target) -> io::Result<io::Error> {
         let (channel, key) = channel::connect(&gateway.to_string(), Message::ALPN).await?;
         let ((sender, outgoing), mut is_greeted) = (mpsc::channel(BACKLOG), false);
-        let take = |bytes: &[u8]| {
+        let on_message = |bytes: &[u8]| {
             match Message::decode(bytes) {
-                Some(message) if is_greeted => self.hear(Route::Channel(sender.clone()), message),
-                // Until it is known, it is not even told which sessions there are.
+                Some(message) if is_greeted => {
+                    self.handle_message(Route::Channel(sender.clone()), message)
+                }
+                // Until the gateway is authenticated, it is not even told which sessions exist.
                 Some(Message::Greeting(certificate)) if certificate.key() == key => {
                     self.with(|state, (_, now)| {
                         state
@@ -62,7 +64,7 @@ impl Agent {
             }
             Ok(())
         };
-        let end = exchange(channel, outgoing, limits::MAX_MESSAGE_LEN, take).await;
+        let end = exchange(channel, outgoing, limits::MAX_MESSAGE_LEN, on_message).await;
         if is_greeted { Ok(end) } else { Err(end) }
     }
 }

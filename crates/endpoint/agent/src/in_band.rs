@@ -1,4 +1,4 @@
-//! Hears middleboxes' signals among the packets that this machine receives.
+//! Receives middleboxes' in-band signals, by filtering the packets that reach this machine.
 
 use std::io::{self, Read};
 
@@ -13,7 +13,7 @@ const ALL_PROTOCOLS: u16 = 3;
 const BUFFER_LEN: usize = 1 << 20;
 
 impl Agent {
-    /// Listens and answers in band, on a thread of its own. That takes `CAP_NET_RAW`.
+    /// Receives and answers in-band signals on a new thread. Needs `CAP_NET_RAW`.
     pub fn listen_in_band(&self) -> io::Result<()> {
         let mut socket = Socket::new(
             Domain::PACKET,
@@ -27,17 +27,16 @@ impl Agent {
         std::thread::spawn(move || {
             let (mut buffer, mut collector) = (vec![0; 1 << 16], Collector::default());
             loop {
-                // A failure is that of an interface that goes down.
+                // A read fails when an interface goes down.
                 let len = socket.read(&mut buffer).unwrap_or(0);
                 let Some((packet, way)) = Packet::parse(&buffer[..len])
                     .and_then(|packet| Some((packet, Way::back(&packet)?)))
                 else {
                     continue;
                 };
-                collector
-                    .push(&packet)
-                    .into_iter()
-                    .for_each(|message| agent.hear(Route::InBand(way), message));
+                if let Some(message) = collector.push(&packet) {
+                    agent.handle_message(Route::InBand(way), message);
+                }
             }
         });
         Ok(())
@@ -58,7 +57,7 @@ fn filter() -> [SockFilter; 23] {
     const ETHER_TYPE: u32 = 0xffff_f000;
     const PACKET_TYPE: u32 = ETHER_TYPE + 4;
     let (option, mark) = (u32::from_be_bytes(TCP_OPTION), u32::from_be_bytes(DATAGRAM_MARK));
-    // Each has its operand, and for a test how many to skip if it holds and if it does not.
+    // Each row: opcode, operand, and the instructions to skip if a test is true and if it is false.
     [
         (LOAD_WORD, PACKET_TYPE, 0, 0),
         (IF_EQUAL, 0, 0, 20),

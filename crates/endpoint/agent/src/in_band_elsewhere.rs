@@ -1,4 +1,4 @@
-//! Only on Linux does an agent signal in band.
+//! In-band signalling needs Linux. This stub stands in on other systems.
 
 use std::io;
 
@@ -11,7 +11,7 @@ impl Injector {
 }
 
 impl Agent {
-    /// Fails.
+    /// Always fails, because in-band signalling needs Linux.
     pub fn listen_in_band(&self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }

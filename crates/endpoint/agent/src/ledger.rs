@@ -1,4 +1,4 @@
-//! What has been shared with whom.
+//! The record of which sessions' keys were shared with which middleboxes.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use bb_key_sharing::{Access, Policy, Sharing};
 use bb_manifest::Timestamp;
 use serde_json::{Value, json};
 
-/// Past this, the file takes the place of the one before it.
+/// The size at which the file is rotated. One older file is kept.
 const MAX_LEN: u64 = 16 << 20;
 
 /// A file with a line of JSON for each session and middlebox. It holds no key.
@@ -18,13 +18,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Opens the one in the agent's `folder`.
+    /// Opens the ledger in the agent's `folder`.
     pub fn open(folder: &Path) -> Result<Self, FileError> {
         let [_, path] = paths(folder);
         Ok(Self { log: EventLog::open(&path)?, path })
     }
 
-    /// Its records, the oldest first.
+    /// Reads the records of the ledger in `folder`, oldest first.
     pub fn read(folder: &Path) -> Result<Vec<Value>, FileError> {
         let mut records = Vec::new();
         for path in paths(folder).iter().filter(|path| path.exists()) {
@@ -44,10 +44,8 @@ impl Ledger {
                 self.log.reopen()?;
             }
         }
-        let (request, reader) = (
-            &sharing.request,
-            |(access, to): &(Access, Policy)| json!({ "to": to.to_string(), "access": access.to_string() }),
-        );
+        let request = &sharing.request;
+        let reader = |(access, to): &(Access, Policy)| json!({ "to": to.to_string(), "access": access.to_string() });
         let record = json!({
             "time": Timestamp::now().to_string(),
             "middlebox": request.middlebox.name(),

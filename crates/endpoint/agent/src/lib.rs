@@ -1,5 +1,5 @@
-//! The key agent: it follows key logs, hears middleboxes in band or on a direct channel, and gives
-//! them the keys that its user's permissions allow.
+//! The key agent. It collects session secrets from key logs, receives middleboxes' requests in band or
+//! on a direct channel, and answers with the keys that its user's permissions allow.
 #![cfg(unix)]
 
 mod api;
@@ -31,8 +31,8 @@ pub use permissions::{Permissions, PermissionsError};
 
 const TICK: Duration = Duration::from_millis(50);
 
-/// Things that it has said once, and so does not say again. Past this it forgets them.
-const MAX_SAID: usize = 256;
+/// How many warnings are remembered to suppress repeats. When full, the set is cleared.
+const MAX_WARNED: usize = 256;
 
 /// A running agent. Clones share it.
 #[derive(Clone)]
@@ -49,7 +49,7 @@ struct State {
     ledger: Ledger,
     channels: Vec<Sender<Vec<u8>>>,
     prompter: Option<blocking::SyncSender<Request>>,
-    said: HashSet<String>,
+    warned: HashSet<String>,
 }
 
 #[derive(Clone)]
@@ -69,15 +69,15 @@ impl PartialEq for Route {
 }
 
 impl Agent {
-    /// One that believes `authority`, and has nothing to follow or listen to yet.
+    /// Creates an agent that trusts `authority`. It has no key logs or listeners yet.
     pub fn new(authority: Option<Authority>, permissions: Permissions, ledger: Ledger) -> Self {
-        let (granter, said) = (Granter::new(authority), HashSet::new());
+        let (granter, warned) = (Granter::new(authority), HashSet::new());
         let state =
-            State { granter, permissions, ledger, channels: Vec::new(), prompter: None, said };
+            State { granter, permissions, ledger, channels: Vec::new(), prompter: None, warned };
         Self(Arc::new(Shared { state: state.into(), injector: OnceLock::new() }))
     }
 
-    /// Sends again what is lost, and forgets each session's secrets after `lifetime`. It never ends.
+    /// Retransmits lost messages, and erases each session's secrets after `lifetime`. Never returns.
     pub async fn run(self, lifetime: Duration) {
         loop {
             self.with(|state, (now, time)| {
@@ -87,28 +87,27 @@ impl Agent {
         }
     }
 
-    /// Says which devices and programs count as attested.
+    /// Sets which devices and programs count as attested.
     pub fn appraise_by(&self, appraisal: Appraisal) {
         self.with(|state, _| state.granter.appraise_by(appraisal));
     }
 
-    /// Keeps a secret.
+    /// Stores a session's secret, and claims the session on every open channel.
     pub fn register(&self, entry: Entry) {
         self.with(|state, now| {
             let subject = state.granter.add(entry, now);
             state.channels.retain(|channel| !channel.is_closed());
-            state
-                .channels
-                .iter()
-                .for_each(|channel| _ = channel.try_send(Message::Claim(subject).encode()));
+            for channel in &state.channels {
+                _ = channel.try_send(Message::Claim(subject).encode());
+            }
         });
     }
 
-    fn hear(&self, route: Route, message: Message) {
+    fn handle_message(&self, route: Route, message: Message) {
         self.with(|state, now| state.granter.hear(route, message, now));
     }
 
-    /// Does `work` under the permissions as they are now, and then all that follows from it.
+    /// Reloads the permissions if they changed, runs `work`, and carries out the granter's effects.
     fn with<T>(&self, work: impl FnOnce(&mut State, (Instant, Timestamp)) -> T) -> T {
         let state = &mut *self.0.state.lock();
         state.refresh();
@@ -123,20 +122,17 @@ impl Agent {
                 }
                 Effect::Sharing(sharing) => state.record(&sharing),
                 Effect::Refused(_, Refusal::Foreign) => {
-                    state.say("a middlebox of another authority gets no keys".into())
+                    state.warn_once("a middlebox of another authority gets no keys".into())
                 }
                 Effect::Refused(middlebox, cause) => {
-                    state.say(format!("{middlebox} gets no keys for a session: {cause}"))
+                    state.warn_once(format!("{middlebox} gets no keys for a session: {cause}"))
                 }
                 Effect::Rejected(middlebox, cause) => {
-                    state.say(format!("{middlebox} is not attested: {cause}"))
+                    state.warn_once(format!("{middlebox} is not attested: {cause}"))
                 }
                 Effect::Prompt(request) => {
-                    if state
-                        .prompter
-                        .as_ref()
-                        .is_none_or(|prompter| prompter.try_send(request.clone()).is_err())
-                    {
+                    let prompter = state.prompter.as_ref();
+                    if prompter.is_none_or(|prompter| prompter.try_send(request.clone()).is_err()) {
                         state.granter.reconsider(&request, (Instant::now(), Timestamp::now()));
                     }
                 }
@@ -158,19 +154,23 @@ impl State {
 
     fn record(&mut self, sharing: &Sharing) {
         if sharing.is_promise() {
-            self.say(format!("keys go to {}; {}", sharing.request.middlebox, Permission::PROMISE));
+            self.warn_once(format!(
+                "keys go to {}; {}",
+                sharing.request.middlebox,
+                Permission::PROMISE
+            ));
         }
         if let Err(cause) = self.ledger.record(sharing) {
             self.granter.withdraw();
-            self.say(format!("no keys are shared while that cannot be recorded: {cause}"));
+            self.warn_once(format!("no keys are shared while that cannot be recorded: {cause}"));
         }
     }
 
-    fn say(&mut self, text: String) {
-        if self.said.len() >= MAX_SAID {
-            self.said.clear();
+    fn warn_once(&mut self, text: String) {
+        if self.warned.len() >= MAX_WARNED {
+            self.warned.clear();
         }
-        if self.said.insert(text.clone()) {
+        if self.warned.insert(text.clone()) {
             tracing::warn!("{text}");
         }
     }

@@ -1,4 +1,4 @@
-//! The socket of this machine's own tunnel, whose trusted half inspects TLS.
+//! The channel to this machine's own tunnel, whose trusted half inspects TLS.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,13 +8,13 @@ use bb_net::channel::exchange;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
-use crate::channel::{BACKLOG, keep_trying};
+use crate::channel::{BACKLOG, keep_reconnecting};
 use crate::{Agent, Route};
 
 impl Agent {
-    /// Gives that half the keys of any session. It never ends.
+    /// Gives the tunnel's trusted half, at `socket`, the keys of any session. Never returns.
     pub async fn keep_tunnel(self, socket: PathBuf) {
-        keep_trying(&socket.display().to_string(), || self.use_tunnel(&socket)).await;
+        keep_reconnecting(&socket.display().to_string(), || self.use_tunnel(&socket)).await;
     }
 
     async fn use_tunnel(&self, path: &Path) -> io::Result<io::Error> {
@@ -25,7 +25,7 @@ impl Agent {
         let (sender, outgoing) = mpsc::channel(BACKLOG);
         self.with(|state, _| state.open_channel(&sender));
         tracing::info!("the channel to {} is open: it is this machine's tunnel", path.display());
-        let take = |bytes: &[u8]| {
+        let on_message = |bytes: &[u8]| {
             if let Some(Message::LocalAsk(evidence)) = Message::decode(bytes) {
                 self.with(|state, _| {
                     state.granter.hear_local(Route::Channel(sender.clone()), *evidence)
@@ -33,6 +33,6 @@ impl Agent {
             }
             Ok(())
         };
-        Ok(exchange(socket, outgoing, limits::MAX_MESSAGE_LEN, take).await)
+        Ok(exchange(socket, outgoing, limits::MAX_MESSAGE_LEN, on_message).await)
     }
 }

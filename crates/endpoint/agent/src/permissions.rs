@@ -9,10 +9,10 @@ use bb_key_sharing::Permission;
 
 const MAX_FILE_LEN: u64 = 1 << 20;
 
-/// A file that need not exist, and that its user may edit at any time.
+/// The permissions file. It need not exist, and its user may edit it at any time.
 pub struct Permissions {
     path: PathBuf,
-    /// Its inode, length and time when it was last read.
+    /// The file's inode, length and change time at the last read. `Some(None)` if it was missing.
     stamp: Option<Option<[i64; 4]>>,
 }
 
@@ -23,33 +23,33 @@ pub enum PermissionsError {
     /// The file cannot be read or written.
     #[error(transparent)]
     File(#[from] FileError),
-    /// This line is wrong, for this reason.
+    /// A line is invalid. The fields are its `FILE:LINE` and the reason.
     #[error("{0}: {1}")]
     Line(String, String),
 }
 
 impl Permissions {
-    /// Those in `path`.
+    /// Refers to the permissions in `path`, without reading them yet.
     pub fn at(path: PathBuf) -> Self {
         Self { path, stamp: None }
     }
 
-    /// The file.
+    /// The path of the permissions file.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// All of them, expired or not.
+    /// Reads all permissions, including expired ones.
     pub fn read(&self) -> Result<Vec<Permission>, PermissionsError> {
         Ok(self.lines()?.into_iter().filter_map(|(_, permission)| permission).collect())
     }
 
-    /// Adds one.
+    /// Appends `permission` to the file.
     pub fn add(&self, permission: &Permission) -> Result<(), PermissionsError> {
         self.write(self.lines()?.into_iter().map(|(text, _)| text).chain([permission.to_string()]))
     }
 
-    /// Removes those that `is_revoked` picks by their number, from 1, and gives them. Comments stay.
+    /// Removes and returns the permissions whose numbers, from 1, satisfy `is_revoked`. Keeps comments.
     pub fn revoke(
         &self,
         is_revoked: impl Fn(usize) -> bool,
@@ -66,11 +66,9 @@ impl Permissions {
     }
 
     pub(crate) fn read_if_changed(&mut self) -> Option<Result<Vec<Permission>, PermissionsError>> {
-        let stamp = self
-            .path
-            .metadata()
-            .ok()
-            .map(|it| [it.ino() as i64, it.len() as i64, it.ctime(), it.ctime_nsec()]);
+        let metadata = self.path.metadata().ok();
+        let stamp =
+            metadata.map(|it| [it.ino() as i64, it.len() as i64, it.ctime(), it.ctime_nsec()]);
         (self.stamp.replace(stamp) != Some(stamp)).then(|| self.read())
     }
 

@@ -10,14 +10,14 @@ use bb_manifest::Timestamp;
 
 use crate::Agent;
 
-/// Questions that wait their turn. More are answered with no.
+/// How many questions may be queued. Further requests are declined.
 const BACKLOG: usize = 16;
 
-/// Noes that are remembered. Past this they are forgotten.
+/// How many declined requests are remembered, so that the user is not asked twice.
 const MAX_DECLINED: usize = 1024;
 
 impl Agent {
-    /// Puts questions to the user, on a thread of its own. A yes adds a permission to read for `lifetime`.
+    /// Prompts the user on a new thread. A yes adds a read permission that lasts for `lifetime`.
     pub fn prompt(
         &self,
         mut input: impl BufRead + Send + 'static,
@@ -34,10 +34,9 @@ impl Agent {
                 {
                     match ask(&request, &mut input, &mut output, lifetime) {
                         Ok(Some(permission)) => agent.with(|state, _| {
-                            _ = state
-                                .permissions
-                                .add(&permission)
-                                .inspect_err(|cause| tracing::error!("{cause}"));
+                            if let Err(cause) = state.permissions.add(&permission) {
+                                tracing::error!("{cause}");
+                            }
                         }),
                         _ => declined.insert(0, request.clone()),
                     }
@@ -49,7 +48,7 @@ impl Agent {
     }
 }
 
-/// One end of a tunnel is this machine, which is an end of all its other tunnels too.
+/// Whether `host` is this machine. A permission that named it would cover all of its ESP tunnels.
 fn is_own(host: &str) -> bool {
     host.parse::<IpAddr>().is_ok_and(|address| UdpSocket::bind((address, 0)).is_ok())
 }
@@ -60,8 +59,8 @@ fn ask(
     output: &mut impl Write,
     lifetime: Duration,
 ) -> io::Result<Option<Permission>> {
-    let (Request { middlebox, protocol, hosts, is_aead, .. }, until) =
-        (request, Timestamp::now() + lifetime);
+    let Request { middlebox, protocol, hosts, is_aead, .. } = request;
+    let until = Timestamp::now() + lifetime;
     let names = Vec::from_iter(hosts.iter().map(|host| host.host()).filter(|host| !is_own(host)));
     let (server, yes) = match names.is_empty() {
         true => ("a server whose name is not known".into(), ""),

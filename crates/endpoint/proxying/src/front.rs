@@ -20,9 +20,9 @@ const BUFFER_LEN: usize = 64 * 1024;
 
 /// An unmodified server.
 pub struct Backend {
-    /// Where it listens.
+    /// The server's address.
     pub target: Target,
-    /// How to check it, if it speaks TLS.
+    /// The TLS settings for connecting to the server, or `None` for plaintext.
     pub tls: Option<Arc<ClientConfig>>,
 }
 
@@ -33,12 +33,12 @@ pub struct Front {
 }
 
 impl Front {
-    /// A front that accepts connections as `server`.
+    /// Creates a front that accepts connections as `server`, and relays them to `backend`.
     pub fn new(server: Server, backend: Backend) -> Self {
         Self { server, backend }
     }
 
-    /// Serves middleboxes until it is dropped.
+    /// Serves middleboxes' connections until the future is dropped.
     pub async fn run(self, listener: TcpListener) {
         let front = Arc::new(self);
         ConnectionLimiter::default()

@@ -4,7 +4,6 @@
 mod caller;
 mod front;
 mod origin;
-mod own_pages;
 mod page;
 mod proxy;
 mod routing;

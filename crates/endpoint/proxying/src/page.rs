@@ -1,4 +1,4 @@
-//! What the proxy says when it has no response from the site.
+//! The pages that the proxy returns when it has no response from the site.
 
 use bb_address::Target;
 use bb_https::{BlockCause, Error, Progress, Reason};
@@ -9,20 +9,18 @@ use http_body_util::Full;
 use hyper::{Response, StatusCode, header};
 use rustls::AlertDescription;
 
-use crate::origin::{Bystander, Site};
-
-const AUTHOR: &str = "BlindBox's proxy on your computer";
+use crate::routing::Site;
 
 pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy: Privacy) -> Page {
-    let page = |status, title, next_step: &str| {
+    let failure = |status, title, next_step: &str| {
         let cause = sentence(&format!("the request to {site} failed: {error}"));
-        Page { author: AUTHOR, status, title, paragraphs: vec![cause, next_step.into()] }
+        page(status, title, vec![cause, next_step.into()])
     };
     match error {
-        Error::Blocked(block) => Page { author: AUTHOR,
-            status: StatusCode::FORBIDDEN,
-            title: "Blocked by this network",
-            paragraphs: vec![
+        Error::Blocked(block) => page(
+            StatusCode::FORBIDDEN,
+            "Blocked by this network",
+            vec![
                 match block.cause {
                     BlockCause::Undecided => format!("A message to or from {site} could not be inspected in full."),
                     _ => format!("A message to or from {site} matched one of the network's rules."),
@@ -34,47 +32,44 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
                 }.into(),
                 format!("If this is a mistake, give the network's operator the reference {}.", block.reference),
             ],
-        },
-        Error::Tls(rustls::Error::InvalidCertificate(_)) => page(
+        ),
+        Error::Tls(rustls::Error::InvalidCertificate(_)) => failure(
             StatusCode::BAD_GATEWAY,
             "This site's certificate is not valid",
             "Nothing was sent to the site. If it uses a private authority that you trust, name that with bb-proxy's --origin-ca. A certificate that is itself an authority cannot serve a site.",
         ),
-        Error::Unreachable { .. } | Error::NoLink(_) => page(
+        Error::Unreachable { .. } | Error::NoLink(_) => failure(
             StatusCode::BAD_GATEWAY,
             "The middlebox cannot be reached",
             "Nothing was sent to the site. You may be off the network. `bb-proxy status` shows where it looks for the middlebox.",
         ),
-        Error::Tls(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => page(
+        Error::Tls(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => failure(
             StatusCode::BAD_GATEWAY,
             "The site could not be loaded",
             "If it runs BlindBox, the middlebox must list it with --paired under this very name. Otherwise, it does not offer the version of HTTP that your program speaks.",
         ),
         Error::Manifest(_) => {
-            page(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")
+            failure(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")
         }
-        Error::Ended(Reason::DestinationRefused) => page(
+        Error::Ended(Reason::DestinationRefused) => failure(
             StatusCode::BAD_GATEWAY,
             "The site could not be loaded",
             "If you should be able to reach it, the network's operator must name it in the middlebox's allow_destinations. The entry * covers neither the middlebox's own addresses nor, on an inline gateway, other private networks.",
         ),
-        Error::Ended(Reason::Busy) => page(StatusCode::SERVICE_UNAVAILABLE, "The network is busy", ""),
-        Error::Aborted(Reason::TimedOut) => page(StatusCode::GATEWAY_TIMEOUT, "The connection timed out", ""),
-        _ => page(StatusCode::BAD_GATEWAY, "The site could not be loaded", ""),
+        Error::Ended(Reason::Busy) => failure(StatusCode::SERVICE_UNAVAILABLE, "The network is busy", ""),
+        Error::Aborted(Reason::TimedOut) => failure(StatusCode::GATEWAY_TIMEOUT, "The connection timed out", ""),
+        _ => failure(StatusCode::BAD_GATEWAY, "The site could not be loaded", ""),
     }
 }
 
-/// A page that a browser loads again, until the site takes its place.
+/// A progress page that reloads itself until the site replaces it.
 pub fn preparing(progress: Progress) -> Response<Full<Bytes>> {
     let (percent, megabytes) = (crate::status::percent(progress), progress.total as f64 / 1e6);
-    let page = Page { author: AUTHOR,
-        status: StatusCode::SERVICE_UNAVAILABLE,
-        title: "Preparing this network's rules",
-        paragraphs: vec![
-            format!("{percent}% of {megabytes:.0} MB is done. The site will load by itself."),
-            "This lets the network check your traffic without decrypting it all. Nothing has been sent to the site yet.".into(),
-        ],
-    };
+    let paragraphs = vec![
+        format!("{percent}% of {megabytes:.0} MB is done. The site will load by itself."),
+        "This lets the network check your traffic without decrypting it all. Nothing has been sent to the site yet.".into(),
+    ];
+    let page = page(StatusCode::SERVICE_UNAVAILABLE, "Preparing this network's rules", paragraphs);
     let mut response = page.to_response(true);
     let soon =
         [header::REFRESH, header::RETRY_AFTER].map(|name| (name, header::HeaderValue::from(1)));
@@ -84,21 +79,11 @@ pub fn preparing(progress: Progress) -> Response<Full<Bytes>> {
 
 pub fn bad_response(error: &dyn std::fmt::Display, site: &Target) -> Page {
     let cause = format!("{site} gave no valid HTTP response: {error}.");
-    Page {
-        author: AUTHOR,
-        status: StatusCode::BAD_GATEWAY,
-        title: "The site could not be loaded",
-        paragraphs: vec![cause],
-    }
+    page(StatusCode::BAD_GATEWAY, "The site could not be loaded", vec![cause])
 }
 
 pub fn bad_request(cause: &str) -> Page {
-    Page {
-        author: AUTHOR,
-        status: StatusCode::BAD_REQUEST,
-        title: "The request is not valid",
-        paragraphs: vec![cause.into()],
-    }
+    page(StatusCode::BAD_REQUEST, "The request is not valid", vec![cause.into()])
 }
 
 pub fn not_a_site() -> Page {
@@ -107,54 +92,29 @@ pub fn not_a_site() -> Page {
     )
 }
 
-/// For a request that the middlebox stopped with its connection, and that could not be sent again.
-pub fn bystander(bystander: &Bystander, may_have_arrived: bool, site: &Target) -> Page {
-    let cause = match &bystander.cause {
-        Error::Blocked(block) if bystander.is_suspect => format!(
-            "The network stopped the connection to {site}, for this request or for another one on it (reference {}).",
-            block.reference
-        ),
-        Error::Blocked(block) => format!(
-            "The network stopped the connection to {site}, because of another request on it (reference {}).",
-            block.reference
-        ),
-        _ => format!(
-            "The connection to {site} was closed, because the network's rules have changed."
-        ),
-    };
-    interrupted(cause, may_have_arrived)
-}
-
-/// For a request whose first try may have reached the site, and whose second found no connection.
+/// The page for a request that may have reached the site, and whose retry could not connect.
 pub fn not_repeated(error: &Error, site: &Target) -> Page {
     interrupted(sentence(&format!("the request to {site} could not be sent again: {error}")), true)
 }
 
-fn interrupted(cause: String, may_have_arrived: bool) -> Page {
+pub fn interrupted(cause: String, may_have_arrived: bool) -> Page {
     let next_step = match may_have_arrived {
         false => "This request did not reach the site, so it is safe to try again.",
         true => {
             "This request may have reached the site. Check whether it had an effect before you try again."
         }
     };
-    Page {
-        author: AUTHOR,
-        status: StatusCode::BAD_GATEWAY,
-        title: "The request was interrupted",
-        paragraphs: vec![cause, next_step.into()],
-    }
+    page(StatusCode::BAD_GATEWAY, "The request was interrupted", vec![cause, next_step.into()])
 }
 
-/// For a program of another user of this machine.
+/// The page that refuses a program of another user of this machine.
 pub fn other_user() -> Page {
-    Page {
-        author: AUTHOR,
-        status: StatusCode::FORBIDDEN,
-        title: "This proxy belongs to another user",
-        paragraphs: vec![
-            "Run bb-proxy yourself, on another port. Or its owner can let you use this one, with --allow-user.".into(),
-        ],
-    }
+    let advice = "Run bb-proxy yourself, on another port. Or its owner can let you use this one, with --allow-user.";
+    page(StatusCode::FORBIDDEN, "This proxy belongs to another user", vec![advice.into()])
+}
+
+fn page(status: StatusCode, title: &'static str, paragraphs: Vec<String>) -> Page {
+    Page { author: "BlindBox's proxy on your computer", status, title, paragraphs }
 }
 
 fn sentence(text: &str) -> String {

@@ -1,4 +1,4 @@
-//! Which way each connection goes: through the middlebox, or directly.
+//! Decides whether each connection goes through the middlebox or directly, and opens it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -14,7 +14,6 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
-use crate::origin::Site;
 use crate::{HANDSHAKE_TIMEOUT, tls};
 
 /// How often a proxy that is off the network looks for its middlebox.
@@ -24,19 +23,19 @@ const PROBE_PERIOD: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Place {
-    /// At this `HOST:PORT`.
+    /// The middlebox listens at this `HOST:PORT`.
     At(String),
-    /// On the way to every site. It can be prepared with ahead of time by way of any one host.
+    /// The middlebox is on the path to every site. Any host beyond it serves for preparing ahead.
     Inline(Option<Target>),
 }
 
-/// The ways that connections may take.
+/// Which connections go through the middlebox, and which may go directly.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Routing {
     /// Where the middlebox is.
     pub middlebox: Place,
-    /// If it cannot be reached, connections go directly with these TLS settings. Otherwise they fail.
+    /// TLS settings for direct connections while the middlebox is unreachable. With `None`, they fail.
     pub when_unreachable: Option<ClientConfig>,
     /// Whether this machine's programs reach its loopback directly.
     pub loopback_is_direct: bool,
@@ -45,7 +44,7 @@ pub struct Routing {
 }
 
 impl Routing {
-    /// Everything goes through `middlebox`.
+    /// Routes every connection through `middlebox`.
     pub fn through(middlebox: Place) -> Self {
         Self {
             middlebox,
@@ -57,7 +56,7 @@ impl Routing {
 }
 
 impl Place {
-    /// What to dial for a link, for `site` or for none.
+    /// The address to dial for a link to `site`, or for preparing ahead if there is no site.
     pub(crate) fn address(&self, site: Option<&Target>) -> Option<String> {
         match self {
             Self::At(address) => Some(address.clone()),
@@ -68,12 +67,22 @@ impl Place {
     }
 }
 
+/// Where a program is going.
+#[derive(Clone, PartialEq)]
+pub struct Site {
+    pub target: Target,
+    /// The name that the site's certificate must have, or `None` for no TLS.
+    pub name: Option<String>,
+    /// Whether the site is on this machine, and is reached directly.
+    pub is_local: bool,
+}
+
 pub struct Router {
-    /// One that offers sites only HTTP/1.1, and one that offers HTTP/2 too.
+    /// The first client offers sites only HTTP/1.1, and the second HTTP/2 too.
     clients: [Client; 2],
     direct: Option<[TlsConnector; 2]>,
     pub routing: Routing,
-    /// Then connections go directly without first waiting for the middlebox.
+    /// Set while the middlebox is unreachable, so that connections go directly without waiting for it.
     is_away: Arc<AtomicBool>,
 }
 
@@ -81,9 +90,9 @@ pub struct Router {
 pub struct Channel {
     pub io: Box<dyn Transport>,
     pub is_http2: bool,
-    /// `None` if it is direct.
+    /// `None` if the connection is direct.
     pub monitor: Option<Monitor>,
-    /// The version of the rules that it is under, unless it is direct.
+    /// The version of the connection's rules, unless it is direct.
     pub rules_version: Option<u64>,
 }
 
@@ -126,8 +135,8 @@ impl Router {
     }
 
     pub async fn connect(&self, site: &Site, wants_http2: bool) -> Result<Channel, Error> {
-        let (client, Site { target, name, is_local }) =
-            (&self.clients[usize::from(wants_http2)], site);
+        let client = &self.clients[usize::from(wants_http2)];
+        let Site { target, name, is_local } = site;
         let inspected = |middlebox: String| async move {
             match name {
                 Some(name) => client.connect_as(&middlebox, target.clone(), name).await,
@@ -137,7 +146,7 @@ impl Router {
         let is_http2 = |alpn: Option<&[u8]>| {
             if name.is_some() { alpn == Some(tls::HTTP2) } else { wants_http2 }
         };
-        if !is_local && let Some(stream) = self.unless_away(target, inspected).await? {
+        if !is_local && let Some(stream) = self.through_middlebox(target, inspected).await? {
             return Ok(Channel {
                 is_http2: is_http2(stream.details().alpn.as_deref()),
                 monitor: Some(stream.monitor()),
@@ -162,20 +171,20 @@ impl Router {
         Ok(direct(Box::new(tls), is_http2))
     }
 
-    /// A way for a program's own TLS.
+    /// Opens a connection that carries a program's own TLS.
     pub async fn pass_through(&self, target: &Target) -> Result<Box<dyn Transport>, Error> {
         let passed = |middlebox: String| async move {
             self.client().connect_pass_through(&middlebox, target.clone()).await
         };
-        Ok(match self.unless_away(target, passed).await? {
+        Ok(match self.through_middlebox(target, passed).await? {
             Some(stream) => Box::new(stream),
             None => Box::new(dial(target).await?),
         })
     }
 
-    /// `None` if the connection is to go directly. Only a middlebox that makes no link has that
-    /// effect, and never one that blocks, or whose rules are refused.
-    async fn unless_away<F: Future<Output = Result<Stream, Error>>>(
+    /// Connects through the middlebox, or returns `None` if the connection is to go directly. Only an
+    /// unreachable middlebox allows that, never one that blocks or whose rules are refused.
+    async fn through_middlebox<F: Future<Output = Result<Stream, Error>>>(
         &self,
         target: &Target,
         connect: impl FnOnce(String) -> F,
@@ -187,14 +196,14 @@ impl Router {
         let address = self.routing.middlebox.address(Some(target));
         match connect(address.ok_or(Reason::NameNotFound)?).await {
             Err(error) if may_go_directly && error.is_unreachable() => {
-                self.leave(target, &error);
+                self.note_unreachable(target, &error);
                 Ok(None)
             }
             outcome => outcome.map(Some),
         }
     }
 
-    fn leave(&self, target: &Target, cause: &Error) {
+    fn note_unreachable(&self, target: &Target, cause: &Error) {
         // One site that is down says nothing of an inline gateway, so each connection tries.
         let Place::At(middlebox) = self.routing.middlebox.clone() else {
             return tracing::info!(
@@ -235,7 +244,7 @@ pub async fn dial(target: &Target) -> Result<TcpStream, Error> {
     Err(unreachable)
 }
 
-/// Those of `resolved` that are loopback addresses, or else the usual two (RFC 6761, section 6.3).
+/// The loopback addresses in `resolved`, or else 127.0.0.1 and ::1 (RFC 6761, section 6.3).
 fn loopback_addresses(resolved: impl Iterator<Item = IpAddr>) -> Vec<IpAddr> {
     let local = Vec::from_iter(resolved.filter(|address| address.to_canonical().is_loopback()));
     if local.is_empty() {

@@ -1,4 +1,4 @@
-//! What is prepared, and what is being prepared.
+//! Tracks rule preparations, and reports the proxy's status.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::routing::{Place, Router};
 
 /// A preparation that has reported nothing for this long has failed.
-const SILENCE: Duration = Duration::from_secs(10);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A running proxy's state, as `/status.json` gives it. Times are RFC 3339.
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Status {
     pub middlebox: String,
     /// Whether connections go directly, as the middlebox cannot be reached.
     pub is_direct: bool,
-    /// The most that the user allows.
+    /// The highest privacy level that the user accepts: the most that the middlebox may learn.
     pub privacy: String,
     /// The rules that new connections use.
     pub rules: Option<Rules>,
@@ -30,9 +30,9 @@ pub struct Status {
     pub waiting_rules: Option<Rules>,
     /// When the preparation that was made ahead of time expires.
     pub prepared_until: Option<String>,
-    /// The percentage of a preparation that is running.
+    /// How far a running preparation has got, in percent.
     pub preparing: Option<u64>,
-    /// What the user should know.
+    /// Problems to show the user, such as expired rules or an expiring key.
     pub warnings: Vec<String>,
 }
 
@@ -40,13 +40,13 @@ pub struct Status {
 #[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rules {
-    /// Their deployment.
+    /// The name of the rules' deployment.
     pub deployment: String,
-    /// Their version in it.
+    /// The rules' version within that deployment.
     pub version: u64,
-    /// The most that they let the middlebox learn.
+    /// The rules' privacy level: the most that they let the middlebox learn.
     pub privacy: String,
-    /// When they expire.
+    /// When the rules expire.
     pub expires: String,
 }
 
@@ -63,10 +63,10 @@ impl From<RulesInForce> for Rules {
 
 /// Follows an endpoint's preparations, and logs them.
 #[derive(Default)]
-pub struct Preparing(Mutex<Known>);
+pub struct Preparing(Mutex<State>);
 
 #[derive(Default)]
-struct Known {
+struct State {
     progress: Option<(Instant, Progress)>,
     logged: Option<Instant>,
     prepared_until: Option<Timestamp>,
@@ -76,25 +76,25 @@ struct Known {
 impl Preparing {
     /// Logs a preparation's start and end, and its progress once a second between them.
     pub fn report(&self, progress: Progress) {
-        let (mut known, now) = (self.known(), Instant::now());
+        let (mut state, now) = (self.state(), Instant::now());
         let Progress { done, total, .. } = progress;
-        if done == 0 || done == total || known.logged.is_none_or(|last| (now - last).as_secs() > 0)
+        if done == 0 || done == total || state.logged.is_none_or(|last| (now - last).as_secs() > 0)
         {
-            known.logged = Some(now);
+            state.logged = Some(now);
             tracing::info!(
                 "preparing the rules: {}% of {:.1} MB",
                 percent(progress),
                 total as f64 / 1e6
             );
         }
-        known.progress = (done < total).then_some((now, progress));
+        state.progress = (done < total).then_some((now, progress));
     }
 
     pub(crate) fn report_ahead(&self, outcome: Result<Readiness, Error>) {
-        let mut known = self.known();
+        let mut state = self.state();
         let problem = match outcome {
             Ok(readiness) => {
-                known.prepared_until = Some(readiness.prepared_until);
+                state.prepared_until = Some(readiness.prepared_until);
                 readiness
                     .refusal
                     .map(|cause| format!("the network's next rules are refused: {cause}"))
@@ -102,17 +102,15 @@ impl Preparing {
             Err(error) => Some(format!("cannot prepare ahead: {error}")),
         };
         let problem = problem.map(|text| text.replace(char::is_control, " "));
-        if let Some(new) = problem.as_ref().filter(|_| problem != known.problem) {
+        if let Some(new) = problem.as_ref().filter(|_| problem != state.problem) {
             tracing::warn!("{new}");
         }
-        known.problem = problem;
+        state.problem = problem;
     }
 
     fn running(&self) -> Option<Progress> {
-        self.known()
-            .progress
-            .filter(|(when, _)| when.elapsed() < SILENCE)
-            .map(|(_, progress)| progress)
+        let (reported, progress) = self.state().progress?;
+        (reported.elapsed() < PROGRESS_TIMEOUT).then_some(progress)
     }
 
     /// The preparation that connections are waiting for.
@@ -121,9 +119,10 @@ impl Preparing {
     }
 
     pub(crate) fn status(&self, router: &Router) -> Status {
-        let (client, now, preparing) =
-            (router.client(), Timestamp::now(), self.running().map(percent));
-        let (rules, known) = (client.rules_in_force(), self.known());
+        let client = router.client();
+        let now = Timestamp::now();
+        let preparing = self.running().map(percent);
+        let (rules, state) = (client.rules_in_force(), self.state());
         let keys = client.trust().keys().iter().filter_map(|key| key.expiry_warning(now));
         let expired = rules
             .as_ref()
@@ -137,18 +136,18 @@ impl Preparing {
             },
             is_direct: router.is_away(),
             privacy: client.privacy().to_string(),
-            prepared_until: known
+            prepared_until: state
                 .prepared_until
                 .filter(|&until| until > now)
                 .map(|until| until.to_string()),
             preparing,
-            warnings: known.problem.iter().cloned().chain(keys).chain(expired).collect(),
+            warnings: state.problem.iter().cloned().chain(keys).chain(expired).collect(),
             rules: rules.map(Rules::from),
             waiting_rules: client.rules_waiting().map(Rules::from),
         }
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock()
     }
 }

@@ -16,18 +16,18 @@ const TLS_HANDSHAKE_RECORD: u8 = 22;
 
 /// A program that says nothing in its tunnel for this long is waiting for the server to speak, so
 /// its protocol is not HTTP.
-const SILENCE: Duration = Duration::from_secs(10);
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Program = BufReader<LocalSocket>;
 
 pub enum ProxyRequest {
     /// A tunnel, in which the program has begun TLS.
     Tls(Target),
-    /// A tunnel, in which it has begun something else.
+    /// A tunnel, in which the program has begun something other than TLS.
     Cleartext(Target),
-    /// Requests that each name their site, of which these bytes have been read.
+    /// Plain proxy requests, which each name their site. Holds the bytes that are already read.
     Requests(Vec<u8>),
-    /// The program has been told why, if its protocol allows.
+    /// The request was refused. The program has been told why, if its protocol allows.
     Refused,
 }
 
@@ -45,7 +45,12 @@ pub async fn negotiate(program: &mut Program) -> io::Result<ProxyRequest> {
         _ => None,
     };
     if let Some(target) = target {
-        match timeout(SILENCE, program.fill_buf()).await.ok().transpose()?.map(<[u8]>::first) {
+        match timeout(FIRST_BYTE_TIMEOUT, program.fill_buf())
+            .await
+            .ok()
+            .transpose()?
+            .map(<[u8]>::first)
+        {
             Some(Some(&TLS_HANDSHAKE_RECORD)) => return Ok(ProxyRequest::Tls(target)),
             Some(Some(_)) => return Ok(ProxyRequest::Cleartext(target)),
             Some(None) => {}
@@ -57,7 +62,7 @@ pub async fn negotiate(program: &mut Program) -> io::Result<ProxyRequest> {
     program.shutdown().await.map(|()| ProxyRequest::Refused)
 }
 
-/// RFC 1928, with no authentication and the `CONNECT` command alone.
+/// Negotiates SOCKS5 (RFC 1928), with no authentication and only the `CONNECT` command.
 async fn socks(program: &mut Program) -> io::Result<Option<Target>> {
     const NO_AUTHENTICATION: u8 = 0;
     const NO_ACCEPTABLE_METHOD: u8 = 0xff;
@@ -68,7 +73,7 @@ async fn socks(program: &mut Program) -> io::Result<Option<Target>> {
     const ADDRESS_TYPE_NOT_SUPPORTED: u8 = 8;
 
     program.read_u8().await?;
-    if !counted(program).await?.contains(&NO_AUTHENTICATION) {
+    if !read_length_prefixed(program).await?.contains(&NO_AUTHENTICATION) {
         return program.write_all(&[SOCKS_VERSION, NO_ACCEPTABLE_METHOD]).await.map(|()| None);
     }
     program.write_all(&[SOCKS_VERSION, NO_AUTHENTICATION]).await?;
@@ -76,7 +81,7 @@ async fn socks(program: &mut Program) -> io::Result<Option<Target>> {
     let [_, command, _, address_type] = program.read_u32().await?.to_be_bytes();
     let host = match address_type {
         1 => Ok(IpAddr::from(program.read_u32().await?.to_be_bytes()).to_string()),
-        3 => Ok(String::from_utf8_lossy(&counted(program).await?).into_owned()),
+        3 => Ok(String::from_utf8_lossy(&read_length_prefixed(program).await?).into_owned()),
         4 => Ok(IpAddr::from(program.read_u128().await?.to_be_bytes()).to_string()),
         _ => Err(ADDRESS_TYPE_NOT_SUPPORTED),
     };
@@ -90,7 +95,7 @@ async fn socks(program: &mut Program) -> io::Result<Option<Target>> {
     Ok(target.ok())
 }
 
-async fn counted(program: &mut Program) -> io::Result<Vec<u8>> {
+async fn read_length_prefixed(program: &mut Program) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; program.read_u8().await?.into()];
     program.read_exact(&mut bytes).await?;
     Ok(bytes)

@@ -1,4 +1,8 @@
-//! A client's untrusted half. It has no key, and only moves packets and messages.
+//! The untrusted half of a client's attested tunnel. It holds no key.
+//!
+//! Three threads move packets between the TUN device, the trusted half and the gateway's UDP port.
+//! Async tasks relay the gateway's attestation challenges, and download configurations for the trusted
+//! half.
 
 #![cfg(target_os = "linux")]
 
@@ -25,15 +29,15 @@ use bb_tun::{Batch, Device};
 use bb_tunnel::limits;
 use bb_tunnel::wire::{self, Admission, Frame};
 
-/// Where a client goes.
+/// The settings of a client's tunnel.
 pub struct Settings {
-    /// The gateway, over UDP and TCP.
+    /// The gateway's address, for both UDP and TCP.
     pub gateway: SocketAddr,
-    /// The key that it must prove.
+    /// The public key that the gateway must authenticate with.
     pub key: PublicKey<Middlebox>,
     /// The TUN device's name.
     pub interface: String,
-    /// For a file server with TLS.
+    /// The TLS settings for downloading the configuration over HTTPS.
     pub tls: ClientConfig,
 }
 
@@ -43,12 +47,12 @@ struct Shared {
     device: OnceLock<Device>,
 }
 
-/// Moves packets for the trusted half at the far end of `trusted`, until something fails. Once it is first
-/// admitted and has its device, it gives `settle` its addresses; it then needs no privileges.
+/// Moves packets for the trusted half at the far end of `trusted`, until something fails. When first
+/// admitted, it opens the TUN device and gives its addresses to `on_admitted`, which may drop root.
 pub async fn run(
     settings: Settings,
     trusted: UnixStream,
-    settle: impl FnOnce(&[IpAddr]) -> io::Result<()>,
+    on_admitted: impl FnOnce(&[IpAddr]) -> io::Result<()>,
 ) -> io::Result<Infallible> {
     let any: IpAddr =
         if settings.gateway.is_ipv4() { [0; 4].into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -57,24 +61,22 @@ pub async fn run(
         socket: bb_tun::bind((any, 0).into())?,
         device: OnceLock::new(),
     });
-    let ((answers, mut admissions), (wishes, wanted), (failures, mut failure)) =
-        (mpsc::channel(4), mpsc::channel(1), mpsc::channel(4));
-    let (gateway, spawn) =
-        (settings.gateway, |work: Box<dyn FnOnce(&Shared) -> io::Error + Send>| {
-            let (shared, failures) = (shared.clone(), failures.clone());
-            std::thread::spawn(move || failures.blocking_send(work(&shared)));
-        });
-    spawn(Box::new(move |shared| shared.hear_trusted(trusted, gateway, &answers, &wishes)));
-    spawn(Box::new(move |shared| shared.hear_gateway(gateway)));
-    let mut settle = Some(settle);
+    let (answers, mut admissions) = mpsc::channel(4);
+    let (fetch_sender, fetch_urls) = mpsc::channel(1);
+    let (failures, mut failure) = mpsc::channel(4);
+    let gateway = settings.gateway;
+    let spawn = |work: Box<dyn FnOnce(&Shared) -> io::Error + Send>| {
+        let (shared, failures) = (shared.clone(), failures.clone());
+        std::thread::spawn(move || failures.blocking_send(work(&shared)));
+    };
+    spawn(Box::new(move |shared| shared.read_trusted(trusted, gateway, &answers, &fetch_sender)));
+    spawn(Box::new(move |shared| shared.read_gateway(gateway)));
+    let mut on_admitted = Some(on_admitted);
     let mut admitted = |addresses: &[IpAddr]| {
-        let Some(settle) = settle.take() else { return Ok(()) };
-        _ = shared.device.set(Device::open(
-            limits::MTU,
-            &settings.interface,
-            &Vec::from_iter(addresses.iter().map(|&own| own.into())),
-        )?);
-        settle(addresses).map(|()| spawn(Box::new(Shared::hear_programs)))
+        let Some(on_admitted) = on_admitted.take() else { return Ok(()) };
+        let networks = Vec::from_iter(addresses.iter().map(|&own| own.into()));
+        _ = shared.device.set(Device::open(limits::MTU, &settings.interface, &networks)?);
+        on_admitted(addresses).map(|()| spawn(Box::new(Shared::read_device)))
     };
     let admitting = async {
         let hello = wire::encode(&admissions.recv().await.ok_or(io::ErrorKind::BrokenPipe)?);
@@ -97,21 +99,21 @@ pub async fn run(
         biased;
         Some(error) = failure.recv() => Err(error),
         failed = admitting => failed,
-        failed = shared.keep_fetching(wanted, &settings.tls) => failed,
+        failed = shared.keep_fetching(fetch_urls, &settings.tls) => failed,
     }
 }
 
 impl Shared {
-    fn tell(&self, frame: &Frame) -> io::Result<()> {
+    fn send_to_trusted(&self, frame: &Frame) -> io::Result<()> {
         frames::write(&*self.trusted.lock(), frame)
     }
 
-    fn hear_trusted(
+    fn read_trusted(
         &self,
         trusted: UnixStream,
         gateway: SocketAddr,
         answers: &Sender<Admission>,
-        wishes: &Sender<String>,
+        fetch_sender: &Sender<String>,
     ) -> io::Error {
         let (mut input, mut batch) = (BufReader::with_capacity(1 << 18, trusted), Batch::default());
         while let Ok(frame) = frames::read(&mut input, limits::MAX_ADMISSION_LEN) {
@@ -119,19 +121,17 @@ impl Shared {
                 (Frame::Packet(packet), Some(device)) => batch.push(&packet, device),
                 (Frame::Datagram(datagram), _) => _ = self.socket.send_to(&datagram, gateway),
                 (Frame::Admission(message), _) => _ = answers.try_send(message),
-                (Frame::Fetch(url), _) => _ = wishes.try_send(url),
+                (Frame::Fetch(url), _) => _ = fetch_sender.try_send(url),
                 _ => {}
             }
-            self.device
-                .get()
-                .filter(|_| !frames::is_whole(input.buffer()))
-                .into_iter()
-                .for_each(|device| batch.flush(device));
+            if let Some(device) = self.device.get().filter(|_| !frames::is_whole(input.buffer())) {
+                batch.flush(device);
+            }
         }
         io::Error::other("the trusted half has ended")
     }
 
-    fn hear_gateway(&self, gateway: SocketAddr) -> io::Error {
+    fn read_gateway(&self, gateway: SocketAddr) -> io::Error {
         let (mut buffer, mut bytes) = (vec![0; limits::MAX_DATAGRAM_LEN], Vec::new());
         loop {
             bytes.clear();
@@ -146,7 +146,7 @@ impl Shared {
         }
     }
 
-    fn hear_programs(&self) -> io::Error {
+    fn read_device(&self) -> io::Error {
         let (Some(device), mut bytes) = (self.device.get(), Vec::new()) else {
             return io::ErrorKind::NotFound.into();
         };
@@ -157,7 +157,8 @@ impl Shared {
         })
     }
 
-    /// Gives what has ended the channel, and fails only if this machine does.
+    /// Answers the gateway's challenges. Returns why the channel ended, and fails only on a local
+    /// error.
     async fn stay_admitted(
         &self,
         settings: &Settings,
@@ -170,9 +171,9 @@ impl Shared {
             settings.key.check_date(Timestamp::now()).map_err(io::Error::other)?;
             let (mut stream, key) =
                 channel::connect(&settings.gateway.to_string(), wire::ALPN).await?;
-            (key == settings.key)
-                .then_some(())
-                .ok_or_else(|| io::Error::other("it has another key than middlebox.pub"))?;
+            if key != settings.key {
+                return Err(io::Error::other("it has another key than middlebox.pub"));
+            }
             channel::send(&mut stream, hello).await?;
             loop {
                 match wire::decode(&channel::receive(&mut stream, limits::MAX_ADMISSION_LEN).await?)
@@ -180,13 +181,15 @@ impl Shared {
                     Some(Admission::Refused(cause)) => return Err(io::Error::other(cause)),
                     Some(Admission::Admitted(key, addresses)) => {
                         outcome = admitted(&addresses).and_then(|()| {
-                            self.tell(&Frame::Admission(Admission::Admitted(key, addresses)))
+                            self.send_to_trusted(&Frame::Admission(Admission::Admitted(
+                                key, addresses,
+                            )))
                         });
                         outcome.as_ref().map_err(io::Error::kind)?;
                     }
                     Some(challenge) => {
                         while answers.try_recv().is_ok() {}
-                        self.tell(&Frame::Admission(challenge))?;
+                        self.send_to_trusted(&Frame::Admission(challenge))?;
                         match timeout(limits::PATIENCE, answers.recv())
                             .await?
                             .ok_or(io::ErrorKind::BrokenPipe)?
@@ -209,23 +212,23 @@ impl Shared {
 
     async fn keep_fetching(
         &self,
-        mut wanted: Receiver<String>,
+        mut fetch_urls: Receiver<String>,
         tls: &ClientConfig,
     ) -> io::Result<Infallible> {
         loop {
-            let url = wanted.recv().await.ok_or(io::ErrorKind::BrokenPipe)?;
+            let url = fetch_urls.recv().await.ok_or(io::ErrorKind::BrokenPipe)?;
             match timeout(10 * limits::PATIENCE, fetch(&url, tls))
                 .await
                 .unwrap_or_else(|late| Err(late.into()))
             {
-                Ok(bytes) => self.tell(&Frame::Fetched(bytes))?,
+                Ok(bytes) => self.send_to_trusted(&Frame::Fetched(bytes))?,
                 Err(cause) => {
-                    // Its user, password and query may be secret.
+                    // The URL's user, password and query may be secret.
                     let place = url.split('?').next().and_then(|start| start.rsplit('@').next());
                     tracing::warn!("cannot fetch {:?}: {cause}", place.unwrap_or_default());
                 }
             }
-            while wanted.try_recv().is_ok() {}
+            while fetch_urls.try_recv().is_ok() {}
         }
     }
 }
@@ -235,8 +238,8 @@ async fn fetch(
     tls: &ClientConfig,
 ) -> Result<Vec<u8>, Box<dyn std::error::Error + Send + Sync>> {
     let url: Uri = url.parse()?;
-    let (is_tls, authority) =
-        (url.scheme_str() == Some("https"), url.authority().ok_or("it names no host")?);
+    let is_tls = url.scheme_str() == Some("https");
+    let authority = url.authority().ok_or("it names no host")?;
     let target =
         Target::new(authority.host(), url.port_u16().unwrap_or(if is_tls { 443 } else { 80 }))?;
     let (socket, mut tls) = (bb_net::dial(&target.to_string()).await?, tls.clone());
@@ -260,9 +263,6 @@ async fn fetch(
     if !response.status().is_success() {
         return Err(format!("its server answers {}", response.status()).into());
     }
-    Ok(Limited::new(response.into_body(), limits::MAX_PUBLICATION_LEN)
-        .collect()
-        .await?
-        .to_bytes()
-        .into())
+    let body = Limited::new(response.into_body(), limits::MAX_PUBLICATION_LEN);
+    Ok(body.collect().await?.to_bytes().into())
 }

@@ -9,7 +9,7 @@ use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, Stat
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 
-use crate::proxy::Ends;
+use super::Ends;
 
 /// `INET_DIAG_NOCOOKIE`: the socket is named by its addresses alone.
 const NO_COOKIE: [u8; 8] = [0xff; 8];

@@ -1,12 +1,18 @@
-//! Whose program has connected. The proxy's page is a browsing history, and its connections are made in
-//! its user's name, so other users of the machine get neither.
+//! Identifies the user whose program has connected. The proxy's page is a browsing history, and its
+//! connections are made in its owner's name, so other users of the machine get neither by default.
 
 #[cfg(target_os = "linux")]
 mod linux;
 
 use std::io;
+use std::net::SocketAddr;
 
-use crate::proxy::Ends;
+/// The addresses of a program's connection.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    pub program: SocketAddr,
+    pub proxy: SocketAddr,
+}
 
 /// The user of a program that has connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +27,7 @@ pub enum Caller {
 }
 
 impl Caller {
-    /// Asks the system. It fails if the program has closed its connection already.
+    /// Asks the kernel who owns the connection. Fails if the program has already closed it.
     #[cfg(target_os = "linux")]
     pub fn of(ends: Ends) -> io::Result<Self> {
         match linux::socket_owner(ends)? {
@@ -33,7 +39,7 @@ impl Caller {
         }
     }
 
-    /// Other systems are not asked.
+    /// Outside Linux the user is unknown, so every local program counts as the owner's.
     #[cfg(not(target_os = "linux"))]
     pub fn of(ends: Ends) -> io::Result<Self> {
         Ok(if is_local(ends) { Self::Owner } else { Self::Remote })

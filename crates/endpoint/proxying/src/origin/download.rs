@@ -10,47 +10,37 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use hyper::Response;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep, timeout};
 
+use super::Origin;
+use super::pool::{NextFrame, SiteBody, SiteError};
 use super::resumption::{Resumed, Resumption};
 use super::ticket::{Stopped, Ticket};
-use super::{Origin, http2};
 
 /// A response's head waits this long for the start of its body. If that is blocked, the program then
 /// gets the block page, rather than a broken download.
 const HEAD_DELAY: Duration = Duration::from_millis(100);
 
-/// A response that has had nothing for this long, and is [worth resuming](Ticket::is_worth_resuming), is
-/// asked for again.
+/// A response that stalls this long is requested again, if it is [worth
+/// resuming](Ticket::is_worth_resuming).
 const STALL_TIME: Duration = Duration::from_secs(2);
 
-/// An error of either HTTP library.
-pub type SiteError = Box<dyn std::error::Error + Send + Sync>;
-
-type NextFrame = Option<Result<Frame<Bytes>, SiteError>>;
-
-/// A response's body as it comes from the site.
-pub enum SiteBody {
-    Http1(Incoming),
-    Http2(h2::RecvStream),
-}
-
-/// If a block for another request cuts it, it is [resumed](Resumption) where that is safe.
+/// A response body. If another request's block cuts it, it is [resumed](Resumption) where that is safe.
 pub struct Download {
     source: Source,
     origin: Arc<Origin>,
     resumption: Option<Box<Resumption>>,
-    /// What was read while the head waited.
+    /// The frame that was read during [`HEAD_DELAY`].
     first: NextFrame,
     /// After a failure: the same response on another connection, or the error for the program.
     recovery: Option<BoxFuture<'static, Result<Resumed, SiteError>>>,
 }
 
-/// A body, which fails once the middlebox will not let it finish.
+/// The site's body, made to fail once the middlebox will not let it finish.
 struct Source {
     body: SiteBody,
-    /// `None` once it has failed.
+    /// `None` once the body has failed.
     ticket: Option<Ticket>,
     /// See [`Ticket::survives`].
     survives: Option<MaybeDone<BoxFuture<'static, bool>>>,
@@ -58,8 +48,8 @@ struct Source {
 }
 
 impl Download {
-    /// Waits briefly for the start of a response's body. It fails if the middlebox has stopped the request
-    /// by then, as the program has had nothing of this response.
+    /// Waits briefly for the start of the body. Fails if the middlebox stops the request meanwhile,
+    /// since the program has then received nothing of this response.
     pub(super) async fn begin(
         response: Response<SiteBody>,
         ticket: Ticket,
@@ -79,7 +69,7 @@ impl Download {
         Ok(Response::from_parts(head, download))
     }
 
-    /// Whether another request on its connection can cut it. Only then is its body worth hashing.
+    /// Whether another request's block can cut this download. Only then is the body worth hashing.
     pub(super) fn may_be_bystander(&self) -> bool {
         self.source.survives.is_some()
     }
@@ -117,7 +107,7 @@ impl Source {
         Self { body, ticket: Some(ticket), survives, stall: None }
     }
 
-    /// If it `may_stall`, it also fails once it has stalled after uploads were stopped.
+    /// Polls the body. With `may_stall`, also fails if the body stalls after uploads were stopped.
     fn poll_frame(&mut self, cx: &mut Context<'_>, may_stall: bool) -> Poll<NextFrame> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
             self.stall = None;
@@ -190,31 +180,5 @@ impl Body for Download {
         };
         let rest = self.source.body.size_hint().exact().filter(|_| self.recovery.is_none());
         rest.map_or_else(SizeHint::default, |rest| SizeHint::with_exact(held as u64 + rest))
-    }
-}
-
-impl Body for SiteBody {
-    type Data = Bytes;
-    type Error = SiteError;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
-        match self.get_mut() {
-            Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
-            Self::Http2(body) => http2::poll_frame(body, cx).map_err(Into::into),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Http1(body) => body.is_end_stream(),
-            Self::Http2(body) => body.is_end_stream(),
-        }
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Http1(body) => body.size_hint(),
-            Self::Http2(_) => SizeHint::default(),
-        }
     }
 }

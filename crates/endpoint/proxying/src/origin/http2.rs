@@ -1,5 +1,5 @@
-//! The client's side of an HTTP/2 connection. It uses h2 without hyper, which hides the numbers of streams:
-//! a block names its requests by those.
+//! The client side of an HTTP/2 connection. It uses h2 directly, because hyper hides stream ids, and a
+//! block identifies its requests by those.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
@@ -16,14 +16,14 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::upload::Upload;
 
-/// What a site may send ahead, for one response and for all. They fill a 100 Mbit/s path of 160 ms.
+/// The receive windows of a stream and of the connection. They fill a 100 Mbit/s path of 160 ms.
 pub const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = 5 << 20;
 
 /// Streams that are opened before the site has stated its limit. RFC 9113 recommends no lower one.
 const INITIAL_STREAMS: usize = 100;
 
-/// Bytes of one upload that wait for the site.
+/// The most bytes of one upload that are buffered for the site.
 const SEND_BUFFER_LEN: usize = 1 << 20;
 
 /// Sends requests on one connection. Clones share it, and it closes after the last one's responses.
@@ -48,7 +48,7 @@ impl Sender {
         let (sender, mut requests) = mpsc::unbounded_channel::<(_, oneshot::Sender<_>)>();
         tokio::spawn(async move {
             // The connection is polled between requests, so each is written before the next is opened.
-            // A block of one then cannot cut a small request beside it in half.
+            // Blocking one request then cannot cut a small neighbouring request in half.
             let mut is_open = true;
             loop {
                 let next = tokio::select! {
@@ -102,7 +102,7 @@ pub fn poll_frame(
 ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
     Poll::Ready(match ready!(body.poll_data(cx)) {
         Some(Ok(data)) => {
-            // It fails only if more is released than was received.
+            // This fails only if more is released than was received.
             _ = body.flow_control().release_capacity(data.len());
             Some(Ok(Frame::data(data)))
         }
@@ -139,7 +139,7 @@ fn open(mut opener: SendRequest<Bytes>, request: Request<Upload>) -> StreamStart
     Ok(response)
 }
 
-/// Passes a program's upload on as fast as the site takes it. `None` if either side gives up.
+/// Forwards an upload as fast as the site accepts it. Returns `None` if either side gives up.
 async fn send_body(mut body: Incoming, stream: &mut SendStream<Bytes>) -> Option<()> {
     loop {
         let frame = tokio::select! {

@@ -1,4 +1,8 @@
 //! Sends a program's requests on to one site.
+//!
+//! A block ends a whole connection, so it can stop other requests that share it: the *bystanders*. A
+//! bystander is sent again if the middlebox allows that, and it is idempotent or never reached the
+//! site. When a request fails for good, the program gets a page that says why.
 
 mod download;
 mod http2;
@@ -12,7 +16,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bb_address::Target;
 use bb_https::{Delivery, Error, Progress};
 use bb_page::Page;
 use bb_web::rewrite;
@@ -22,34 +25,24 @@ use hyper::body::Incoming;
 use hyper::{Method, Request, Response, StatusCode, Version};
 
 use crate::page;
-use crate::proxy::Running;
-use download::{Download, SiteError};
-use pool::{Failure, Pool};
+use crate::routing::{Router, Site};
+use crate::status::Preparing;
+use download::Download;
+use pool::{Failure, Pool, SiteError};
 use resumption::Resumption;
-pub use ticket::Bystander;
 use ticket::{Stopped, Ticket};
 use upload::{Repeatable, Upload};
 
 /// How often a request is sent again because blocks of other requests have stopped it.
 const MAX_REPEATS: usize = 16;
 
-/// How many connections a request is offered that close before it leaves.
+/// How often a request is retried when its connection closes before it is sent.
 const MAX_UNSENT: usize = 3;
 
 /// How long a browser waits for a preparation before it is shown the progress.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PROGRESS_PAGE_DELAY: Duration = Duration::from_secs(2);
 
 pub type Reply = Response<Either<Download, Full<Bytes>>>;
-
-/// Where a program is going.
-#[derive(Clone, PartialEq)]
-pub struct Site {
-    pub target: Target,
-    /// The name that its certificate must have, or `None` for no TLS.
-    pub name: Option<String>,
-    /// Whether it is on this machine, and reached directly.
-    pub is_local: bool,
-}
 
 pub struct Origin {
     pool: Pool,
@@ -60,15 +53,15 @@ pub struct Origin {
 struct Tries {
     unsent: usize,
     repeats: usize,
-    /// Whether it is on its one try after a reused connection has failed.
+    /// Whether this is the last try, which uses a new connection.
     is_last: bool,
     /// Whether any try so far may have reached the site.
     may_have_arrived: bool,
 }
 
 impl Origin {
-    pub fn new(proxy: Arc<Running>, site: Site) -> Self {
-        Self { pool: Pool::new(proxy, site) }
+    pub fn new(router: Arc<Router>, preparing: Arc<Preparing>, site: Site) -> Self {
+        Self { pool: Pool::new(router, preparing, site) }
     }
 
     pub fn site(&self) -> &Site {
@@ -79,41 +72,39 @@ impl Origin {
         let wants_html = rewrite::wants_html(request.headers());
         let upgrade = hyper::upgrade::on(&mut request);
         rewrite::keep_inspectable(request.headers_mut());
-        let (may_wait, has_left) =
-            (wants_html && request.method() == Method::GET, AtomicBool::new(false));
+        let may_wait = wants_html && request.method() == Method::GET;
+        let is_sent = AtomicBool::new(false);
         let sent = tokio::select! {
-            sent = self.send(request, &has_left) => sent,
-            progress = self.held_up(&has_left), if may_wait => {
+            sent = self.send(request, &is_sent) => sent,
+            progress = self.awaiting_preparation(&is_sent), if may_wait => {
                 return page::preparing(progress).map(Either::Right);
             }
         };
         let mut response = match sent {
             Ok(response) => response,
             Err(page) => {
-                self.log(&format_args!(
-                    "{}: {}",
-                    page.status,
-                    page.paragraphs.join(" ").trim_end()
-                ));
+                let text = page.paragraphs.join(" ");
+                self.log(&format_args!("{}: {}", page.status, text.trim_end()));
                 return page.to_response(wants_html).map(Either::Right);
             }
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             tokio::spawn(bb_web::http::splice(upgrade, hyper::upgrade::on(&mut response)));
         }
-        // Then hyper chunks a body of unknown length, so that the program can see a cut.
+        // With HTTP/1.1, hyper chunks a body of unknown length, so the program can detect a cut.
         *response.version_mut() = Version::HTTP_11;
         response.map(Either::Left)
     }
 
-    /// Ready if a request waits long for a preparation. One that has left must not be made again.
-    async fn held_up(&self, has_left: &AtomicBool) -> Progress {
+    /// Completes if a request is kept waiting by a preparation. Never completes once the request is
+    /// sent, because the progress page would make the browser repeat it.
+    async fn awaiting_preparation(&self, is_sent: &AtomicBool) -> Progress {
         loop {
-            tokio::time::sleep(PATIENCE).await;
-            if has_left.load(Ordering::Relaxed) || self.site().name.is_none() {
+            tokio::time::sleep(PROGRESS_PAGE_DELAY).await;
+            if is_sent.load(Ordering::Relaxed) || self.site().name.is_none() {
                 return std::future::pending().await;
             }
-            if let Some(progress) = self.pool.proxy.preparing.awaited() {
+            if let Some(progress) = self.pool.preparing.awaited() {
                 return progress;
             }
         }
@@ -122,7 +113,7 @@ impl Origin {
     async fn send(
         self: &Arc<Self>,
         request: Request<Incoming>,
-        has_left: &AtomicBool,
+        is_sent: &AtomicBool,
     ) -> Result<Response<Download>, Page> {
         let (head, body) = request.into_parts();
         let body =
@@ -131,7 +122,7 @@ impl Origin {
         let mut request = Request::from_parts(head, body);
         let mut tries = Tries::default();
         loop {
-            request = match self.pool.send(request, tries.is_last, has_left).await {
+            request = match self.pool.send(request, tries.is_last, is_sent).await {
                 Ok((response, ticket)) => match Download::begin(response, ticket, self).await {
                     Ok(response) => return Ok(resumable(response, copy)),
                     Err(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
@@ -172,10 +163,10 @@ impl Origin {
         copy.filter(|copy| bystander.delivery == Delivery::None || copy.is_idempotent())
             .filter(|_| bystander.may_repeat && tries.repeats <= MAX_REPEATS)
             .map(Repeatable::request)
-            .ok_or_else(|| page::bystander(&bystander, tries.may_have_arrived, &self.site().target))
+            .ok_or_else(|| bystander.page(tries.may_have_arrived, &self.site().target))
     }
 
-    /// Like [`after_stop`](Self::after_stop), for any other failure. A site may close an idle connection just as a request leaves.
+    /// Like `after_stop`, for other failures: a site may close an idle connection as a request leaves.
     fn after_failure(
         &self,
         ticket: &Ticket,
@@ -196,15 +187,12 @@ impl Origin {
     }
 
     fn page(&self, error: &Error) -> Page {
-        page::for_error(error, self.site(), self.pool.proxy.router.client().privacy())
+        page::for_error(error, self.site(), self.pool.router.client().privacy())
     }
 
     fn log(&self, what: &dyn Display) {
-        tracing::warn!(
-            "{}: {}",
-            self.site().target,
-            what.to_string().replace(char::is_control, " ")
-        );
+        let what = what.to_string().replace(char::is_control, " ");
+        tracing::warn!("{}: {what}", self.site().target);
     }
 }
 

@@ -1,38 +1,42 @@
 //! The connections to one site: one that HTTP/2 requests share, or any number for HTTP/1.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bb_https::{Error, Monitor};
 use bb_web::rewrite;
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1;
 use hyper::{Request, Response, Version};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::download::{SiteBody, SiteError};
+use super::http2;
 use super::ticket::{Ticket, Usage};
 use super::upload::Upload;
-use super::{Site, http2};
-use crate::proxy::Running;
-use crate::routing::{Channel, Place};
+use crate::routing::{Channel, Place, Router, Site};
+use crate::status::Preparing;
 
 /// HTTP/1 connections that are kept for later requests.
 const MAX_IDLE: usize = 8;
 
-/// An inline gateway's return shows only to a new connection.
+/// How long a direct connection is reused. Only a new one can find that an inline gateway is back.
 const DIRECT_LIFETIME: Duration = Duration::from_secs(30);
 
 pub struct Pool {
-    pub proxy: Arc<Running>,
+    pub router: Arc<Router>,
+    pub preparing: Arc<Preparing>,
     pub site: Site,
-    /// Locked while it is being made, so that a page's requests don't each make their own.
-    shared: tokio::sync::Mutex<Shared>,
+    /// The HTTP/2 connection. Locked while connecting, so that a page's requests don't each open one.
+    shared: tokio::sync::Mutex<Http2State>,
     idle: Arc<Mutex<Vec<Connection>>>,
 }
 
-enum Shared {
+enum Http2State {
     Unknown,
     Open(http2::Sender, Arc<Usage>),
     /// The requests that waited for this attempt fail with it.
@@ -51,47 +55,58 @@ enum Sender {
     Http2(http2::Sender),
 }
 
-/// Ends a set-up that no request waits for, unless it may be running the preparation.
-struct Attempt<'a>(AbortHandle, &'a Running);
+/// Aborts a connection attempt that no request waits for, unless it may be running the preparation.
+struct Attempt<'a>(AbortHandle, &'a Preparing);
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        if self.1.preparing.awaited().is_none() {
+        if self.1.awaited().is_none() {
             self.0.abort();
         }
     }
+}
+
+/// An error of either HTTP library.
+pub type SiteError = Box<dyn std::error::Error + Send + Sync>;
+
+pub type NextFrame = Option<Result<Frame<Bytes>, SiteError>>;
+
+/// A response's body as it comes from the site.
+pub enum SiteBody {
+    Http1(Incoming),
+    Http2(h2::RecvStream),
 }
 
 /// Why a request got no response.
 pub enum Failure {
     /// No connection could be made.
     Unconnected(Error),
-    /// Its connection had closed, or HTTP/2 cannot carry it. Nothing of it was sent.
+    /// The connection had closed, or HTTP/2 cannot carry the request. Nothing was sent.
     Unsent(Box<Request<Upload>>, SiteError),
-    /// It was sent, or may have been.
+    /// The request was sent, or may have been.
     Unanswered(Ticket, SiteError),
 }
 
 pub type Outcome = Result<(Response<SiteBody>, Ticket), Failure>;
 
 impl Pool {
-    pub fn new(proxy: Arc<Running>, site: Site) -> Self {
-        Self { proxy, site, shared: Shared::Unknown.into(), idle: Arc::default() }
+    pub fn new(router: Arc<Router>, preparing: Arc<Preparing>, site: Site) -> Self {
+        Self { router, preparing, site, shared: Http2State::Unknown.into(), idle: Arc::default() }
     }
 
-    /// Sends a request, on a new connection if it `needs_new`.
+    /// Sends a request, on a new connection if `needs_new`. Sets `is_sent` once it has a connection.
     pub async fn send(
         &self,
         request: Request<Upload>,
         needs_new: bool,
-        has_left: &AtomicBool,
+        is_sent: &AtomicBool,
     ) -> Outcome {
         // Rules are written for the headers that a program sends, so HTTP/1 stays HTTP/1.
         let wants_http2 = request.version() == Version::HTTP_2;
         let connection =
             if needs_new { self.connect(wants_http2).await } else { self.pick(wants_http2).await };
         let Connection { sender, usage } = connection.map_err(Failure::Unconnected)?;
-        has_left.store(true, Ordering::Relaxed);
+        is_sent.store(true, Ordering::Relaxed);
         match sender {
             Sender::Http1(sender) => self.send_http1(request, sender, usage).await,
             Sender::Http2(sender) => self.send_http2(request, sender, usage).await,
@@ -141,8 +156,8 @@ impl Pool {
             Err((error, body)) => {
                 // After a GOAWAY the connection stays open for its old streams, and takes no new one.
                 let mut shared = self.shared.lock().await;
-                if matches!(&*shared, Shared::Open(_, open) if Arc::ptr_eq(open, &usage)) {
-                    *shared = Shared::Unknown;
+                if matches!(&*shared, Http2State::Open(_, open) if Arc::ptr_eq(open, &usage)) {
+                    *shared = Http2State::Unknown;
                 }
                 return Err(Failure::Unsent(Request::from_parts(head, body).into(), error.into()));
             }
@@ -165,24 +180,24 @@ impl Pool {
             let asked = Instant::now();
             let mut shared = self.shared.lock().await;
             match &*shared {
-                Shared::Open(sender, usage) if !sender.is_closed() && self.may_reuse(usage) => {
+                Http2State::Open(sender, usage) if !sender.is_closed() && self.may_reuse(usage) => {
                     return Ok(Connection {
                         sender: Sender::Http2(sender.clone()),
                         usage: usage.clone(),
                     });
                 }
-                Shared::Failed(when, error) if *when > asked => return Err(error.clone()),
-                Shared::Never => {}
+                Http2State::Failed(when, error) if *when > asked => return Err(error.clone()),
+                Http2State::Never => {}
                 _ => {
                     let connection = self.connect(true).await;
                     let connection = connection.inspect_err(|error| {
-                        *shared = Shared::Failed(Instant::now(), error.clone())
+                        *shared = Http2State::Failed(Instant::now(), error.clone())
                     })?;
                     *shared = match &connection.sender {
                         Sender::Http2(sender) => {
-                            Shared::Open(sender.clone(), connection.usage.clone())
+                            Http2State::Open(sender.clone(), connection.usage.clone())
                         }
-                        Sender::Http1(_) => Shared::Never,
+                        Sender::Http1(_) => Http2State::Never,
                     };
                     return Ok(connection);
                 }
@@ -195,25 +210,25 @@ impl Pool {
         }
     }
 
-    /// A connection takes no more requests once newer rules are in use. One that went round the
-    /// middlebox takes none once that may be back.
+    /// Whether a connection may carry another request. It may not once newer rules are in force, or if
+    /// it is direct and the middlebox may be back.
     fn may_reuse(&self, usage: &Usage) -> bool {
-        match (&usage.monitor, &self.proxy.router.routing.middlebox) {
+        match (&usage.monitor, &self.router.routing.middlebox) {
             (Some(monitor), _) => {
-                let in_force = self.proxy.router.client().rules_in_force();
+                let in_force = self.router.client().rules_in_force();
                 monitor.takes_requests()
                     && usage.rules_version >= in_force.map(|rules| rules.version)
             }
             _ if self.site.is_local => true,
-            (None, Place::At(_)) => self.proxy.router.is_away(),
+            (None, Place::At(_)) => self.router.is_away(),
             (None, Place::Inline(_)) => usage.made.elapsed() < DIRECT_LIFETIME,
         }
     }
 
     async fn connect(&self, wants_http2: bool) -> Result<Connection, Error> {
-        let (proxy, site) = (self.proxy.clone(), self.site.clone());
-        let task = tokio::spawn(async move { proxy.router.connect(&site, wants_http2).await });
-        let _attempt = Attempt(task.abort_handle(), &self.proxy);
+        let (router, site) = (self.router.clone(), self.site.clone());
+        let task = tokio::spawn(async move { router.connect(&site, wants_http2).await });
+        let _attempt = Attempt(task.abort_handle(), &self.preparing);
         let Channel { io, is_http2, monitor, rules_version } =
             task.await.map_err(|_| Error::Cut)??;
         let sender = match is_http2 {
@@ -225,5 +240,31 @@ impl Pool {
             sender: sender.ok_or_else(failure)?,
             usage: Usage::new(monitor, rules_version),
         })
+    }
+}
+
+impl Body for SiteBody {
+    type Data = Bytes;
+    type Error = SiteError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        match self.get_mut() {
+            Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            Self::Http2(body) => http2::poll_frame(body, cx).map_err(Into::into),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Http1(body) => body.is_end_stream(),
+            Self::Http2(body) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Http1(body) => body.size_hint(),
+            Self::Http2(_) => SizeHint::default(),
+        }
     }
 }

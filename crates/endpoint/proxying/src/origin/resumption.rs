@@ -1,7 +1,8 @@
-//! Goes on with a response that was cut for another request, by asking for it again.
+//! Resumes a response that another request's block has cut, by requesting it again.
 //!
-//! The rules judge the second response, and the program has the head and the start of the first. So it goes
-//! on only if those are the same in both: otherwise the program would get what no rule has read.
+//! The rules inspect the second response, but the program already has the head and start of the first.
+//! So the download continues only if those match: otherwise the program would get bytes that no rule
+//! has read.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,15 +11,14 @@ use http_body_util::BodyExt;
 use hyper::header::{DATE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 
-use super::download::SiteBody;
-use super::pool::Pool;
+use super::pool::{Pool, SiteBody};
 use super::ticket::Ticket;
 use super::upload::Repeatable;
 
 /// A `Date` this close to the clock is the time of the response, and says nothing that a rule could name.
 const DATE_TOLERANCE: Duration = Duration::from_secs(120);
 
-/// A request, and what the program has had of its response.
+/// A request, with the head and a hash of the body bytes that the program has received.
 pub struct Resumption {
     request: Repeatable,
     head: Head,
@@ -29,7 +29,7 @@ pub struct Resumption {
 pub struct Resumed {
     pub body: SiteBody,
     pub ticket: Ticket,
-    /// What has been read of it and is new to the program.
+    /// Bytes that have been read from `body`, and that the program does not have yet.
     pub rest: Bytes,
     pub resumption: Box<Resumption>,
 }
@@ -49,7 +49,7 @@ impl Resumption {
         self.given.update(data);
     }
 
-    /// `None` if the request fails, or its response differs.
+    /// Requests the response again. Returns `None` if that fails, or the response differs.
     pub async fn resume(self: Box<Self>, pool: &Pool) -> Option<Resumed> {
         let (response, ticket) =
             pool.send(self.request.request(), false, &Default::default()).await.ok()?;

@@ -1,18 +1,21 @@
-//! One request's place on a connection, and what the middlebox's verdict means for it.
+//! Tracks one request on a connection, and works out what the middlebox's verdict means for it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use bb_address::Target;
 use bb_https::{Delivery, Error, Interruption, Monitor};
+use bb_page::Page;
 
 use super::http2::STREAM_WINDOW;
+use crate::page;
 
 /// What the requests on one connection share.
 pub struct Usage {
     /// `None` if the connection is direct.
     pub monitor: Option<Monitor>,
-    /// The version of the rules that it is under, unless it is direct.
+    /// The version of the connection's rules, unless it is direct.
     pub rules_version: Option<u64>,
     pub made: Instant,
     started: AtomicU64,
@@ -26,7 +29,7 @@ pub struct Ticket {
     usage: Arc<Usage>,
     /// The number by which a block names the request.
     number: u64,
-    /// How many requests had ended on the connection before it. `None` in HTTP/1.
+    /// How many requests on the connection had ended when this one began. `None` in HTTP/1.
     ended_before: Option<u64>,
 }
 
@@ -47,6 +50,26 @@ pub struct Bystander {
     pub is_suspect: bool,
 }
 
+impl Bystander {
+    /// The page for a bystander that could not be sent again.
+    pub fn page(&self, may_have_arrived: bool, site: &Target) -> Page {
+        let cause = match &self.cause {
+            Error::Blocked(block) if self.is_suspect => format!(
+                "The network stopped the connection to {site}, for this request or for another one on it (reference {}).",
+                block.reference
+            ),
+            Error::Blocked(block) => format!(
+                "The network stopped the connection to {site}, because of another request on it (reference {}).",
+                block.reference
+            ),
+            _ => format!(
+                "The connection to {site} was closed, because the network's rules have changed."
+            ),
+        };
+        page::interrupted(cause, may_have_arrived)
+    }
+}
+
 impl Usage {
     pub fn new(monitor: Option<Monitor>, rules_version: Option<u64>) -> Arc<Self> {
         let made = Instant::now();
@@ -62,13 +85,13 @@ impl Usage {
 }
 
 impl Ticket {
-    /// For the next request of an HTTP/1 connection.
+    /// Creates the ticket for the next request on an HTTP/1 connection.
     pub fn http1(usage: &Arc<Usage>) -> Self {
         let number = usage.started.fetch_add(1, Ordering::Relaxed);
         Self { usage: usage.clone(), number, ended_before: None }
     }
 
-    /// For the request with this `number` on an HTTP/2 connection.
+    /// Creates the ticket for request `number` on an HTTP/2 connection.
     pub fn http2(usage: &Arc<Usage>, number: u64) -> Self {
         usage.started.fetch_add(1, Ordering::Relaxed);
         let ended_before = Some(usage.ended.load(Ordering::Relaxed));
@@ -80,7 +103,7 @@ impl Ticket {
         self.number > 0
     }
 
-    /// Whether the middlebox can stop it for another request on the connection.
+    /// Whether a block of another request on the connection can stop this one.
     pub fn may_be_bystander(&self) -> bool {
         self.ended_before.is_some() && self.usage.monitor.is_some()
     }
@@ -105,22 +128,22 @@ impl Ticket {
         }
     }
 
-    /// Counts bytes of its response.
+    /// Counts response bytes that are read after the connection has stopped accepting requests.
     pub fn note_read(&self, len: usize) {
         if self.usage.monitor.as_ref().is_some_and(|monitor| !monitor.takes_requests()) {
             self.usage.read_late.fetch_add(len as u64, Ordering::Relaxed);
         }
     }
 
-    /// Whether the site may have used up its room to send, and the request may be sent again. Once uploads
-    /// are stopped, the site is not told of more room. It had at least half a stream's window then.
+    /// Whether the request may be repeated, and the site may have used up its flow-control window. It
+    /// gets no window updates once uploads are stopped, when it has at least half a stream's window.
     pub fn is_worth_resuming(&self) -> bool {
         let interruption = self.usage.monitor.as_ref().and_then(Monitor::interruption);
         interruption.is_some_and(|interruption| interruption.allows_repeat(self.number))
             && self.usage.read_late.load(Ordering::Relaxed) >= u64::from(STREAM_WINDOW / 2)
     }
 
-    /// For a request that has failed: whether the middlebox is the cause. It waits for the verdict on all
+    /// Returns how the middlebox stopped this failed request, if it did. Waits for the verdict on all
     /// that was sent, so that no other failure hides a block.
     pub async fn stopped(&self) -> Option<Stopped> {
         let interruption = self.usage.monitor.as_ref()?.verdict().await?;

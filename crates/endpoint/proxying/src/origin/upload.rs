@@ -9,7 +9,7 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request};
 
-/// A body is held, so that it can be sent again, if it states no more than this.
+/// A body with a declared length up to this is held in memory, so that it can be sent again.
 const MAX_HELD_LEN: u64 = 64 * 1024;
 
 pub enum Upload {
@@ -39,7 +39,7 @@ impl Upload {
 }
 
 impl Repeatable {
-    /// A copy of `request`, if its body is held.
+    /// Copies a request, if its body is held.
     pub fn of(head: &Parts, body: &Upload) -> Option<Self> {
         let Upload::Held { data, trailers } = body else { return None };
         Some(Self { head: head.clone(), data: data.clone(), trailers: trailers.clone() })
@@ -50,7 +50,7 @@ impl Repeatable {
         Request::from_parts(self.head.clone(), body)
     }
 
-    /// Whether it does no harm if the site gets it twice.
+    /// Whether the site may safely receive the request twice.
     pub fn is_idempotent(&self) -> bool {
         self.head.method.is_idempotent()
     }

@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use page::html;
 
-/// Bytes in the log, past which it takes the place of the older one.
+/// The size at which the log is rotated. One older file is kept.
 const MAX_LEN: u64 = 4 << 20;
 
-/// Sites' fields whose last opening outlives that.
+/// How many pairs of site and field keep their latest `open` line across a rotation.
 const MAX_CARRIED: usize = 10_000;
 
 const NAMES: [&str; 2] = ["transparency.old.jsonl", "transparency.jsonl"];
@@ -46,10 +46,10 @@ struct Line {
 }
 
 impl TransparencyLog {
-    /// The names of its files.
+    /// The names of the log's files, the older one first.
     pub const FILES: [&str; 2] = NAMES;
 
-    /// The log in `folder`, which is made if it is missing.
+    /// Opens the log in `folder`, and makes the folder if it is missing.
     pub fn open(folder: &Path) -> Result<Self, FileError> {
         bb_files::create_private_dir(folder)?;
         let log = Log { folder: folder.into(), failure: None };
@@ -57,7 +57,7 @@ impl TransparencyLog {
         Ok(Self(Arc::new(Mutex::new(log))))
     }
 
-    /// Its file.
+    /// The path of the current log file.
     pub fn path(&self) -> PathBuf {
         self.get().folder.join(NAMES[1])
     }
@@ -88,7 +88,7 @@ impl TransparencyLog {
         }
     }
 
-    /// All its lines, oldest first, and why some are missing.
+    /// Reads all lines, oldest first, and the cause if some could not be written.
     fn read(&self) -> (Vec<Line>, Option<String>) {
         let log = self.get();
         (NAMES.iter().flat_map(|name| log.lines(name)).collect(), log.failure.clone())
@@ -100,7 +100,7 @@ impl TransparencyLog {
 }
 
 impl Log {
-    /// Opened for each line, so that the user can delete it at any time.
+    /// Opens the file. This is done for each line, so that the user can delete it at any time.
     fn file(&self) -> io::Result<File> {
         let mut options = OpenOptions::new();
         #[cfg(unix)]
@@ -108,15 +108,11 @@ impl Log {
         options.create(true).read(true).append(true).open(self.folder.join(NAMES[1]))
     }
 
-    /// The old log's openings are carried over, or a flood of other asks could push them out.
+    /// Rotates the log. Old `open` lines are kept, or a flood of other asks could push them out.
     fn rotate(&self) -> io::Result<()> {
         let (mut seen, mut kept) = (HashSet::new(), Vec::new());
-        for line in self
-            .lines(NAMES[0])
-            .into_iter()
-            .rev()
-            .filter(|line| line.ask == "open" && !line.refused)
-        {
+        let newest_first = self.lines(NAMES[0]).into_iter().rev();
+        for line in newest_first.filter(|line| line.ask == "open" && !line.refused) {
             if seen.len() < MAX_CARRIED && seen.insert((line.site.clone(), line.field.clone())) {
                 kept.push(format!("{}\n", serde_json::to_string(&line)?).into_bytes());
             }
@@ -127,7 +123,7 @@ impl Log {
         fs::remove_file(self.folder.join(NAMES[1]))
     }
 
-    /// A damaged line is passed over.
+    /// Reads one file of the log, and skips damaged lines.
     fn lines(&self, name: &str) -> Vec<Line> {
         let bytes = bb_files::read(&self.folder.join(name), 4 * MAX_LEN).unwrap_or_default();
         bytes

@@ -1,4 +1,4 @@
-//! The log as a page, site by site.
+//! Renders the transparency log as an HTML page, with a row for each site.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use bb_page::escape;
 
 use super::{Line, TransparencyLog};
 
-/// Sites on the page. The log has the rest.
+/// The most sites that the page shows. The log has the rest.
 const MAX_SITES: usize = 500;
 
 #[derive(Default)]

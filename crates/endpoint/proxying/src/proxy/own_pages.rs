@@ -1,4 +1,4 @@
-//! Requests that are for the proxy itself.
+//! The proxy's own pages: the PAC file, the status and the transparency page.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -6,11 +6,11 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Method, Request, Response, StatusCode, header};
 
-use crate::caller::Caller;
-use crate::proxy::{Ends, Running};
+use super::Running;
+use crate::caller::{Caller, Ends};
 use crate::{page, transparency};
 
-pub fn respond<B>(
+pub(super) fn respond<B>(
     proxy: &Running,
     ends: Ends,
     caller: Caller,
@@ -46,7 +46,7 @@ pub fn respond<B>(
     }
 }
 
-/// It has no `DIRECT`: the proxy decides what may avoid the middlebox.
+/// The PAC file. It has no `DIRECT` fallback, because the proxy decides what may avoid the middlebox.
 fn auto_config(proxy: SocketAddr) -> String {
     let address = SocketAddr::new(proxy.ip().to_canonical(), proxy.port());
     format!("function FindProxyForURL(url, host) {{\n    return \"PROXY {address}\";\n}}\n")

@@ -1,4 +1,4 @@
-//! What a bundle will add to traffic.
+//! Estimates the bytes that a bundle's tags add to traffic.
 
 use std::io::{self, Write};
 
@@ -17,17 +17,13 @@ const REQUEST: &str = "GET /articles/2026/a-long-story.html?from=front-page HTTP
 
 const BODY_LEN: usize = 16_000;
 
-/// The tags of a made-up request and body, cut as an endpoint would. Asks add to that.
-pub fn overhead(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
+/// Prints the size of the tags for a sample request and body. Asks add to that.
+pub fn print(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
     let of_body = |direction, start: &str| {
         let message =
             |len| format!("{start}\r\nContent-Length: {len:05}\r\n\r\n{}", "x".repeat(len));
-        tag_bytes(manifest, direction, &message(BODY_LEN)).saturating_sub(tag_bytes(
-            manifest,
-            direction,
-            &message(0),
-        )) as f64
-            / BODY_LEN as f64
+        let [full, empty] = [BODY_LEN, 0].map(|len| tag_bytes(manifest, direction, &message(len)));
+        full.saturating_sub(empty) as f64 / BODY_LEN as f64
     };
     writeln!(
         out,

@@ -1,7 +1,11 @@
+//! The forward proxy's listener. It checks whose program has connected, reads where the program wants
+//! to go, and then either serves its HTTP requests or splices the connection through unchanged.
+
+mod own_pages;
+
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,14 +25,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
-use crate::caller::Caller;
-use crate::origin::{Origin, Site};
-use crate::routing::{self, Router, Routing};
+use crate::caller::{Caller, Ends};
+use crate::origin::Origin;
+use crate::routing::{self, Router, Routing, Site};
 use crate::tunnel::{self, Program, ProxyRequest};
-use crate::{Authority, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, own_pages, page};
+use crate::{Authority, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, page};
 
-/// A browser sends its whole upload before it reads the page that says it was blocked.
-const DRAIN: Duration = Duration::from_secs(30);
+/// How long input is drained at close. A browser sends its whole upload before it reads the block page.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Bytes that go to a program in one system call.
 const WRITE_LEN: usize = 256 * 1024;
@@ -47,42 +51,35 @@ pub struct Proxy {
 /// The other users of this machine whose programs may use a proxy. None of them is shown its page.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Guests {
-    /// Those with these user ids.
+    /// Only the users with these ids.
     Only(Vec<u32>),
-    /// All of them.
+    /// Every user of this machine.
     Everyone,
 }
 
 /// What a proxy's connections share.
-pub(crate) struct Running {
-    pub router: Router,
-    pub preparing: Arc<Preparing>,
-    pub transparency: Option<TransparencyLog>,
-    pub is_on_loopback: bool,
+struct Running {
+    router: Arc<Router>,
+    preparing: Arc<Preparing>,
+    transparency: Option<TransparencyLog>,
+    is_on_loopback: bool,
     authority: Authority,
     guests: Guests,
     /// The causes for which programs have been refused. Each is logged once.
     refusals: Mutex<HashSet<String>>,
 }
 
-/// The addresses of a program's connection.
-#[derive(Clone, Copy)]
-pub(crate) struct Ends {
-    pub program: SocketAddr,
-    pub proxy: SocketAddr,
-}
-
 /// What a program's connection turns out to hold.
-enum Carried {
-    /// With their site, if it is a tunnel.
+enum Payload {
+    /// HTTP requests, with their site if they come through a tunnel.
     Requests(Box<dyn Transport>, Option<Site>),
-    /// For this machine's loopback.
+    /// A tunnel to this machine's loopback, which is spliced directly.
     Local(Program, Target),
-    OwnTls(Program, Target),
+    PassThrough(Program, Target),
 }
 
 impl Proxy {
-    /// A proxy that reaches sites as `client`. It takes over the client's progress reports.
+    /// Creates a proxy that reaches sites as `client`. It replaces the client's progress callback.
     pub fn new(client: Client, routing: Routing, authority: Authority) -> Self {
         Self {
             client,
@@ -94,8 +91,8 @@ impl Proxy {
         }
     }
 
-    /// Lets `guests` use it too. By default it serves only its own user and root, and any other machine
-    /// that can reach its listener.
+    /// Lets `guests` use the proxy too. By default it serves only its own user, root, and any other
+    /// machine that can reach its listener.
     pub fn with_guests(self, guests: Guests) -> Self {
         Self { guests, ..self }
     }
@@ -107,19 +104,19 @@ impl Proxy {
         Self { client: self.client.on_ask(move |asked| log.record(asked)), transparency, ..self }
     }
 
-    /// Has it prepare at the start and ahead of each expiry, rather than when a program waits.
+    /// Makes the proxy prepare at the start and before each expiry, rather than while a program waits.
     pub fn preparing_ahead(self) -> Self {
         Self { prepares_ahead: true, ..self }
     }
 
-    /// Serves HTTP proxy requests and SOCKS5 until it is dropped.
+    /// Serves HTTP proxy requests and SOCKS5 until the future is dropped.
     pub async fn run(self, listener: TcpListener) {
         let preparing = Arc::new(Preparing::default());
         let reported = preparing.clone();
         let client = self.client.on_progress(move |progress| reported.report(progress));
         let ahead = self.routing.middlebox.address(None).filter(|_| self.prepares_ahead);
         let proxy = Arc::new(Running {
-            router: Router::new(&client, self.routing),
+            router: Arc::new(Router::new(&client, self.routing)),
             preparing: preparing.clone(),
             transparency: self.transparency,
             is_on_loopback: listener.local_addr().is_ok_and(|address| address.ip().is_loopback()),
@@ -134,7 +131,7 @@ impl Proxy {
         };
         let serve = |socket: TcpStream, program| {
             let ends = Ends { program, proxy: socket.local_addr().unwrap_or(program) };
-            proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN)), ends)
+            proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN_TIMEOUT)), ends)
         };
         tokio::join!(keep_prepared, ConnectionLimiter::default().run(listener, serve));
     }
@@ -148,13 +145,13 @@ impl Running {
             return;
         };
         match timeout(HANDSHAKE_TIMEOUT, self.open(program, ends)).await {
-            Ok(Ok(Some(Carried::Requests(io, tunnel)))) => {
+            Ok(Ok(Some(Payload::Requests(io, tunnel)))) => {
                 self.answer(io, tunnel, ends, caller).await
             }
-            Ok(Ok(Some(Carried::Local(program, target)))) => {
+            Ok(Ok(Some(Payload::Local(program, target)))) => {
                 splice(program, routing::dial(&target).await, &target).await;
             }
-            Ok(Ok(Some(Carried::OwnTls(program, target)))) => {
+            Ok(Ok(Some(Payload::PassThrough(program, target)))) => {
                 splice(program, self.router.pass_through(&target).await, &target).await;
             }
             _ => {}
@@ -202,7 +199,8 @@ impl Running {
                 .map(|site| {
                     let mut last = last.lock();
                     last.take_if(|origin| *origin.site() != site);
-                    last.get_or_insert_with(|| Arc::new(Origin::new(self.clone(), site))).clone()
+                    let origin = || Origin::new(self.router.clone(), self.preparing.clone(), site);
+                    last.get_or_insert_with(|| Arc::new(origin())).clone()
                 });
             async move {
                 Ok::<_, Infallible>(match (own_page, origin) {
@@ -215,8 +213,8 @@ impl Running {
         _ = bb_web::http::server().serve_connection_with_upgrades(TokioIo::new(io), service).await;
     }
 
-    async fn open(&self, mut program: Program, ends: Ends) -> io::Result<Option<Carried>> {
-        let requests = |io: Box<dyn Transport>, site| Ok(Some(Carried::Requests(io, site)));
+    async fn open(&self, mut program: Program, ends: Ends) -> io::Result<Option<Payload>> {
+        let requests = |io: Box<dyn Transport>, site| Ok(Some(Payload::Requests(io, site)));
         let target = match tunnel::negotiate(&mut program).await? {
             ProxyRequest::Refused => return Ok(None),
             ProxyRequest::Requests(start) => {
@@ -225,7 +223,7 @@ impl Running {
             ProxyRequest::Cleartext(target) | ProxyRequest::Tls(target)
                 if self.is_local(&target, ends) =>
             {
-                return Ok(Some(Carried::Local(program, target)));
+                return Ok(Some(Payload::Local(program, target)));
             }
             ProxyRequest::Cleartext(target) => {
                 return requests(
@@ -234,7 +232,7 @@ impl Running {
                 );
             }
             ProxyRequest::Tls(target) if self.router.passes_through(&target) => {
-                return Ok(Some(Carried::OwnTls(program, target)));
+                return Ok(Some(Payload::PassThrough(program, target)));
             }
             ProxyRequest::Tls(target) => target,
         };
@@ -259,7 +257,7 @@ impl Running {
     }
 }
 
-/// The proxy cannot speak inside such a tunnel, so only its log says why one fails.
+/// Copies bytes both ways. The proxy cannot put an error page in such a tunnel, so failures are logged.
 async fn splice(mut program: Program, site: Result<impl Transport, Error>, target: &Target) {
     let failure = match site {
         Ok(mut site) => tokio::io::copy_bidirectional(&mut program, &mut site)
@@ -273,7 +271,7 @@ async fn splice(mut program: Program, site: Result<impl Transport, Error>, targe
     }
 }
 
-/// Outside a tunnel, each request names its site.
+/// The site that a request is for: the tunnel's, or else the one in the request's URL.
 fn site_of(
     request: &Request<Incoming>,
     tunnel: Option<&Site>,
