@@ -44,12 +44,12 @@ impl Lab {
         })
     }
 
-    /// The same, under the `screened` profile.
+    /// An enforcing deployment of rules in Suricata's syntax, under the `screened` profile.
     pub fn screened(rules: &str, privacy: Privacy) -> Self {
         Self::with(&parse(rules), Enforcement::Exact, |settings| settings.choices.privacy = privacy)
     }
 
-    /// A deployment whose bundle's settings `change` has seen.
+    /// A deployment of `set`, compiled with the default settings as `change` modifies them.
     pub fn with(
         set: &RuleSet,
         enforcement: Enforcement,

@@ -30,7 +30,7 @@ pub struct Loopback {
 }
 
 impl Loopback {
-    /// Starts them. `serve` is given each connection that the server accepts.
+    /// Starts the gateway and the server. `serve` is given each connection that the server accepts.
     pub async fn start<F: Future<Output = ()> + Send + 'static>(
         lab: &Lab,
         mode: Mode,

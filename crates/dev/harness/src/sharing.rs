@@ -26,7 +26,7 @@ pub struct Wire {
     pub path: Path,
     /// The client's agent.
     pub agent: Granter<Way>,
-    /// The packets that have reached the far end of each direction, but for signals.
+    /// The packets that have reached the far end of each direction, except key-sharing signals.
     pub passed: PerDirection<Vec<Vec<u8>>>,
     /// The sequence number of each direction's next byte.
     pub next: PerDirection<u32>,
@@ -62,15 +62,13 @@ pub fn handshake(site: &Site) -> (Vec<String>, Vec<Vec<u8>>) {
     (keys.0.lock().clone(), turns)
 }
 
-/// Each direction's sender, and the client's key log.
+/// Creates a TLS client and server, by the direction that each sends in, and the client's key log.
 pub fn tls_ends(site: &Site) -> (PerDirection<Connection>, Arc<KeyLines>) {
     let (mut client, keys) = (site.client.clone(), Arc::new(KeyLines::default()));
     client.key_log = keys.clone();
     let client = ClientConnection::new(client.into(), "localhost".try_into().unwrap()).unwrap();
-    (
-        [client.into(), ServerConnection::new(site.server.clone().into()).unwrap().into()].into(),
-        keys,
-    )
+    let server = ServerConnection::new(site.server.clone().into()).unwrap();
+    ([client.into(), server.into()].into(), keys)
 }
 
 /// A middlebox with these attributes, whose credential lasts from the first time to the second.
@@ -82,15 +80,11 @@ pub fn grantee(authority: &AuthorityKey, attributes: &[&str], times: [Timestamp;
 }
 
 impl Wire {
-    /// One that has not begun, under this classifier, whose agent lets the middlebox read and write.
+    /// Creates an unopened connection under `classifier`. Its agent grants read-write access.
     pub fn new(lab: &Lab, classifier: &str) -> Self {
         static GRANTEE: LazyLock<Arc<Grantee>> = LazyLock::new(|| {
-            grantee(
-                &AUTHORITY,
-                &[],
-                [Timestamp::now(), Timestamp::now() + Duration::from_secs(99_999)],
-            )
-            .into()
+            let times = [Timestamp::now(), Timestamp::now() + Duration::from_secs(99_999)];
+            grantee(&AUTHORITY, &[], times).into()
         });
         static PUBLIC: LazyLock<bb_key_sharing::Authority> = LazyLock::new(|| AUTHORITY.public());
         let mut steering = Steering::default();
@@ -108,19 +102,11 @@ impl Wire {
         let (passed, packets, collector) = Default::default();
         // The client's numbers soon wrap.
         let (next, acknowledged) = ([u32::MAX - 99, 7000].into(), [u32::MAX - 99, 7000].into());
-        Self {
-            path: Path::new(gateway.live_settings().clone(), now),
-            agent,
-            passed,
-            next,
-            acknowledged,
-            now,
-            packets,
-            collector,
-        }
+        let path = Path::new(gateway.live_settings().clone(), now);
+        Self { path, agent, passed, next, acknowledged, now, packets, collector }
     }
 
-    /// The same, after TCP's handshake.
+    /// Completes the TCP handshake.
     pub fn opened(mut self) -> Self {
         for (direction, flags) in [
             (Direction::ToServer, Segment::SYN),
@@ -168,10 +154,9 @@ impl Wire {
 
     /// Gives the agent a line of a key log.
     pub fn log(&mut self, line: &str) {
-        Entry::read(line)
-            .unwrap()
-            .into_iter()
-            .for_each(|entry| _ = self.agent.add(entry, (self.now, Timestamp::now())));
+        if let Some(entry) = Entry::read(line).unwrap() {
+            self.agent.add(entry, (self.now, Timestamp::now()));
+        }
         self.settle();
     }
 
@@ -206,7 +191,7 @@ impl Wire {
         self.packets.iter().flatten().count()
     }
 
-    /// Carries out what the middlebox and the agent want, until neither wants more.
+    /// Carries out the middlebox's actions and the agent's effects, until neither has more.
     pub fn settle(&mut self) {
         for action in Vec::from_iter(self.path.actions()) {
             let (direction, packet) = match action {
@@ -224,13 +209,12 @@ impl Wire {
             match Packet::parse(&packet).filter(|packet| {
                 direction == Direction::ToClient && in_band::fragment(packet).is_some()
             }) {
-                Some(signal) => self.collector.push(&signal).into_iter().for_each(|message| {
-                    self.agent.hear(
-                        Way::back(&signal).unwrap(),
-                        message,
-                        (self.now, Timestamp::now()),
-                    );
-                }),
+                Some(signal) => {
+                    if let Some(message) = self.collector.push(&signal) {
+                        let now = (self.now, Timestamp::now());
+                        self.agent.hear(Way::back(&signal).unwrap(), message, now);
+                    }
+                }
                 None => self.passed[direction].push(packet),
             }
         }

@@ -12,13 +12,13 @@ pub use workload::{BATCH, Detection, Garbling, KEY, NONCE, Tagging, Workload};
 
 const ROUNDS: usize = 21;
 
-/// Two things that were timed in turns, in nanoseconds for each item in each round.
+/// The times of two workloads that ran in turns, in nanoseconds per item for each round.
 pub struct Ratio {
-    /// Its name in `docs/performance.md`.
+    /// The ratio's name in `docs/performance.md`.
     pub name: &'static str,
-    /// What is measured.
+    /// The times of the code under test.
     pub ours: Vec<f64>,
-    /// What it is measured against.
+    /// The times of the baseline.
     pub theirs: Vec<f64>,
 }
 
@@ -33,7 +33,7 @@ impl Ratio {
         Self { name, ours, theirs }
     }
 
-    /// The medians of the two.
+    /// The median times of the code under test and of the baseline.
     pub fn medians(&self) -> [f64; 2] {
         [&self.ours, &self.theirs].map(|times| {
             let mut times = times.clone();
@@ -43,13 +43,13 @@ impl Ratio {
     }
 }
 
-/// The nanoseconds that `work` takes for each of the items whose number it returns.
+/// Times `work`, which returns its number of items, in nanoseconds per item.
 pub fn per_item(work: impl FnOnce() -> usize) -> f64 {
     let (start, items) = (Instant::now(), work());
     start.elapsed().as_secs_f64() * 1e9 / items as f64
 }
 
-/// The ratios that need no peer.
+/// Measures the ratios that need no other program to compare with.
 pub fn ratios(kernel: Kernel, workload: &Workload) -> [Ratio; 4] {
     let tag = |name, tagging: Tagging<'_>| {
         Ratio::of(name, || tagging.run(|tags| _ = black_box(tags)), || pipelined_aes(kernel))

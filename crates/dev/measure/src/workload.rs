@@ -14,29 +14,29 @@ pub const KEY: Block = [7; 16];
 /// Every lane's nonce.
 pub const NONCE: [u8; 10] = [9; 10];
 
-/// One batch's worth of text.
+/// Bytes of text in one batch.
 pub const BATCH: usize = 16 * 1024;
 
-/// Some text, and what a `screened` manifest says of tagging a response's body.
+/// Text to tag, with the suite and lane that a `screened` manifest has for response bodies.
 pub struct Workload {
-    /// The text.
+    /// The text to tag.
     pub text: Vec<u8>,
     suite: Suite,
     lane: Lane,
 }
 
-/// Text, and what cuts and tags it.
+/// A tagging benchmark: text, with the keys and the lane to tag it under.
 pub struct Tagging<'a> {
     text: &'a [u8],
-    /// The endpoint's.
+    /// The endpoint's keys.
     pub keys: EntryKeys,
-    /// Their lane.
+    /// The lane that the text is tagged in.
     pub lane: Lane,
     /// Whether the work is shared among the cores, as for a large stream.
     pub is_shared: bool,
 }
 
-/// Tags, and the keys of entries that none of them is for.
+/// A detection benchmark: tags, and the keys of entries that match none of them.
 pub struct Detection {
     kernel: Kernel,
     keys: Arc<LaneKeys>,
@@ -44,7 +44,7 @@ pub struct Detection {
     tags: Vec<u8>,
 }
 
-/// The inputs of one message of circuits.
+/// A garbling benchmark: the inputs of one message of circuits.
 pub struct Garbling {
     hasher: Cipher,
     labels: Vec<Block>,
@@ -63,7 +63,7 @@ impl Workload {
         Self { text, suite: manifest.suite, lane: lane.clone() }
     }
 
-    /// Tagging under `classic` and `garbled`, in the lane that so many keywords get.
+    /// Sets up tagging under `classic` and `garbled`, in a lane sized for `keywords` keywords.
     pub fn classic(&self, kernel: Kernel, keywords: usize) -> Tagging<'_> {
         let (tag_len, epoch_tokens) = bb_compiler::lane_sizes(keywords + 1, 1, None);
         let lane =
@@ -71,14 +71,14 @@ impl Workload {
         self.tagging(EntryKeys::Garbled(Cipher::new(kernel, &KEY).into()), lane)
     }
 
-    /// Tagging in the manifest's lane, with a table of its shape.
+    /// Sets up tagging in the manifest's lane, with a table of the manifest's shape.
     pub fn table(&self, kernel: Kernel) -> Tagging<'_> {
         let Suite::Table(shape) = self.suite else { panic!("the suite is not `table`") };
         let keys = Seed::new([1; 32]).keys(kernel, self.suite, noise(shape.cells()).into());
         self.tagging(keys.expect("the cells are of that shape"), self.lane.clone())
     }
 
-    /// Detection of so many entries under `classic`.
+    /// Sets up detection of `entries` entries under `classic`.
     pub fn detection(&self, kernel: Kernel, entries: usize) -> Detection {
         let (tagging, mut tags) = (self.classic(kernel, entries), Vec::new());
         tagging.run(|batch| tags.extend_from_slice(batch));
@@ -94,8 +94,8 @@ impl Workload {
 }
 
 impl Tagging<'_> {
-    /// Cuts and tags the text as one connection would, shows `each` every batch's tags, and returns
-    /// the nanoseconds for each tag. Cutting is a stage of its own, and is not in that.
+    /// Tokenizes and tags the text as one connection would, and passes each batch's tags to `each`.
+    /// Returns the nanoseconds per tag, not counting tokenization.
     pub fn run(&self, mut each: impl FnMut(&[u8])) -> f64 {
         let (mut tokenizer, mut tokens) =
             (Tokenizer::new(self.lane.shape, self.lane.fold), Tokens::default());
@@ -121,8 +121,8 @@ impl Detection {
         self.look_up(&mut self.detector(&self.lane), &self.tags)
     }
 
-    /// Lookups alone, in a table that is already built. The tags are few enough to come from the
-    /// cache, as those of a frame that was just decrypted do.
+    /// Returns a closure that only does lookups, in a table that is already built. The tags are few
+    /// enough to come from the cache, as those of a frame that was just decrypted do.
     pub fn lookups(&self) -> impl FnMut() -> usize {
         let mut detector = self.detector(&Lane { epoch_tokens: u32::MAX, ..self.lane.clone() });
         let tags = &self.tags[..8 * BATCH * usize::from(self.lane.tag_len)];
@@ -144,7 +144,7 @@ impl Detection {
 }
 
 impl Garbling {
-    /// Picks labels.
+    /// Sets up garbling with pseudorandom labels.
     pub fn new(kernel: Kernel) -> Self {
         Self {
             hasher: Cipher::new(kernel, &KEY),

@@ -1,4 +1,5 @@
-//! Permissions for attested middleboxes: the middlebox proves a key of its own, and keys are encrypted to that.
+//! Key sharing with attested middleboxes. The middlebox binds an X25519 key to a quote, and the
+//! agent encrypts session keys to that key as well as to the policy.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,16 +14,13 @@ use zeroize::Zeroizing;
 
 use crate::abe::SharedKey;
 use crate::attestation::{Appraisal, Attester, Challenge, Identity, Pending, Quote, Rejection};
-use crate::message::encode;
-use crate::{Message, limits};
-
-/// An X25519 public key.
-pub type Point = [u8; 32];
+use crate::envelope::Point;
+use crate::{Message, encode, limits};
 
 /// A key that never leaves the attested program.
 pub struct Recipient(PrivateKey, pub Point);
 
-/// The middlebox's side.
+/// Answers agents' challenges on behalf of a middlebox.
 pub struct Prover {
     pub identity: Identity,
     pub recipient: Recipient,
@@ -33,15 +31,15 @@ pub struct Prover {
 
 type Answers = Vec<(bb_decrypt::Subject, Challenge, Vec<u8>)>;
 
-/// The agent's side.
+/// Challenges middleboxes on behalf of an agent, and remembers the results.
 #[derive(Default)]
 pub struct Verifier {
     pub appraisal: Appraisal,
     /// By the encoding of each middlebox's key.
-    middleboxes: HashMap<Vec<u8>, (Instant, Standing)>,
+    middleboxes: HashMap<Vec<u8>, (Instant, Status)>,
 }
 
-pub enum Standing {
+pub enum Status {
     Challenged(Challenge, Pending),
     Settled(Result<Point, Rejection>),
 }
@@ -53,7 +51,7 @@ impl Recipient {
         Self(key, point.expect("an X25519 key has 32 bytes"))
     }
 
-    /// A key that takes both `key` and the secret of this or of `other`.
+    /// Mixes `key` with the X25519 secret shared with `other`, so that decrypting needs both.
     pub fn join(&self, other: &Point, key: &SharedKey) -> Option<SharedKey> {
         let join = |shared: &[u8]| {
             Ok(Zeroizing::new(
@@ -69,13 +67,13 @@ fn binding(middlebox: &PublicKey<Middlebox>, point: &Point) -> Vec<u8> {
 }
 
 impl Prover {
-    /// Quotes are slow, so a thread of its own makes them.
+    /// Starts a thread to make quotes, because they are slow.
     pub fn start(
         mut attester: Box<dyn Attester>,
         middlebox: PublicKey<Middlebox>,
     ) -> io::Result<Self> {
-        let ((challenges, waiting), answers) =
-            (sync_channel(limits::MAX_CHALLENGES), Arc::<Mutex<Answers>>::default());
+        let (challenges, waiting) = sync_channel(limits::MAX_CHALLENGES);
+        let answers = Arc::<Mutex<Answers>>::default();
         let prover = Self {
             identity: attester.identity()?,
             recipient: Recipient::generate(),
@@ -91,14 +89,8 @@ impl Prover {
                     .find(|(_, old, _)| *old == challenge)
                     .map(|(.., answer)| answer.clone());
                 let make = || {
-                    Some(
-                        Message::Quote(
-                            middlebox,
-                            point,
-                            attester.quote(&challenge, &binding(&middlebox, &point)).ok()?.into(),
-                        )
-                        .encode(),
-                    )
+                    let quote = attester.quote(&challenge, &binding(&middlebox, &point)).ok()?;
+                    Some(Message::Quote(middlebox, point, quote.into()).encode())
                 };
                 if let Some(answer) = known.or_else(make) {
                     let mut answers = answers.lock();
@@ -124,33 +116,29 @@ impl Prover {
 }
 
 impl Verifier {
-    /// Where a middlebox stands, whose certificate is known to be good.
-    pub fn standing(
+    /// The status of a middlebox whose certificate has been checked. An unknown one is challenged.
+    pub fn status(
         &mut self,
         middlebox: &PublicKey<Middlebox>,
         identity: &Identity,
         now: Instant,
-    ) -> &Standing {
-        self.middleboxes.retain(|_, (since, standing)| {
-            now - *since
-                < if matches!(standing, Standing::Settled(Ok(_))) {
-                    limits::ATTESTATION_LIFETIME
-                } else {
-                    limits::CHALLENGE_LIFETIME
-                }
+    ) -> &Status {
+        self.middleboxes.retain(|_, (since, status)| match status {
+            Status::Settled(Ok(_)) => now - *since < limits::ATTESTATION_LIFETIME,
+            _ => now - *since < limits::CHALLENGE_LIFETIME,
         });
         let challenge = || match self.appraisal.challenge(identity.clone()) {
-            Ok((challenge, pending)) => (now, Standing::Challenged(challenge, pending)),
-            Err(rejection) => (now, Standing::Settled(Err(rejection))),
+            Ok((challenge, pending)) => (now, Status::Challenged(challenge, pending)),
+            Err(rejection) => (now, Status::Settled(Err(rejection))),
         };
         &self.middleboxes.entry(encode(middlebox)).or_insert_with(challenge).1
     }
 
     pub fn is_settled(&self, middlebox: &PublicKey<Middlebox>) -> bool {
-        matches!(self.middleboxes.get(&encode(middlebox)), Some((_, Standing::Settled(_))))
+        matches!(self.middleboxes.get(&encode(middlebox)), Some((_, Status::Settled(_))))
     }
 
-    /// Has a middlebox prove itself again, as it may have restarted with another key.
+    /// Forces a new attestation, as the middlebox may have restarted with another key.
     pub fn forget(&mut self, middlebox: &PublicKey<Middlebox>) {
         self.middleboxes.remove(&encode(middlebox));
     }
@@ -162,13 +150,13 @@ impl Verifier {
         quote: &Quote,
         now: (Instant, Timestamp),
     ) {
-        let Some((_, standing)) = self.middleboxes.get_mut(&encode(middlebox)) else { return };
-        if let Standing::Challenged(_, pending) = standing {
+        let Some((_, status)) = self.middleboxes.get_mut(&encode(middlebox)) else { return };
+        if let Status::Challenged(_, pending) = status {
             match self.appraisal.verify(pending.clone(), quote, &binding(middlebox, &point), now.1)
             {
-                // It may be an old one, or anyone's.
+                // The quote may be stale or forged, so it must not count against the middlebox.
                 Err(Rejection::Unbound | Rejection::Invalid(_)) => {}
-                verdict => *standing = Standing::Settled(verdict.map(|_| point)),
+                verdict => *status = Status::Settled(verdict.map(|_| point)),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Who vouches for middleboxes, and what it gives them.
+//! The authority, which issues certificates and attribute keys to middleboxes.
 
 use std::fmt;
 use std::path::Path;
@@ -34,14 +34,14 @@ impl Role for Issuer {
 /// An authority's secret.
 pub struct AuthorityKey(pub SecretKey<Issuer>);
 
-/// An authority, as agents know it.
+/// An authority's public keys, with which agents check certificates and encrypt session keys.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Authority {
     signer: PublicKey<Issuer>,
     pub(crate) abe: abe::PublicKey,
 }
 
-/// An authority's word on a middlebox.
+/// An authority's signed statement of a middlebox's key, name, attributes and expiry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Certificate {
     statement: Statement,
@@ -59,7 +59,7 @@ struct Statement {
 /// What a middlebox is issued: a certificate, and the key of its attributes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credential {
-    /// The public part.
+    /// The certificate, which is not secret.
     pub certificate: Certificate,
     pub(crate) key: AttributeKey,
 }
@@ -85,12 +85,12 @@ pub fn day(time: Timestamp) -> String {
 }
 
 impl AuthorityKey {
-    /// What agents need of it.
+    /// The public keys that agents need.
     pub fn public(&self) -> Authority {
         Authority { signer: self.0.public(), abe: self.master().public() }
     }
 
-    /// A credential for the holder of `key`. It lasts until the first midnight (UTC) from `until` on.
+    /// Issues a credential for `key`. It lasts until the first midnight (UTC) from `until` on.
     pub fn issue(
         &self,
         key: PublicKey<Middlebox>,
@@ -119,7 +119,7 @@ impl AuthorityKey {
         let attribute_key = self.master().issue(attributes.iter().cloned().chain(days));
         let statement =
             Statement { key, name: name.into(), attributes, expires: Timestamp(expires) };
-        let signature = self.0.sign(PURPOSE, &crate::message::encode(&statement));
+        let signature = self.0.sign(PURPOSE, &crate::encode(&statement));
         Ok(Credential { certificate: Certificate { statement, signature }, key: attribute_key })
     }
 
@@ -129,7 +129,7 @@ impl AuthorityKey {
 }
 
 impl Authority {
-    /// Reads its file.
+    /// Reads an authority's public key file.
     pub fn load(path: &Path) -> Result<Self, CredentialError> {
         load(path, Issuer::PUBLIC, Issuer::MAKER)
     }
@@ -139,10 +139,10 @@ impl Authority {
         bb_files::create(path, &Issuer::PUBLIC.seal(self), Access::Public)
     }
 
-    /// Whether it has signed `certificate`, which may have expired since.
+    /// Whether the authority has signed `certificate`. Expiry is not checked.
     pub fn has_signed(&self, certificate: &Certificate) -> bool {
         let Certificate { statement, signature } = certificate;
-        self.signer.verifies(PURPOSE, &crate::message::encode(statement), signature)
+        self.signer.verifies(PURPOSE, &crate::encode(statement), signature)
     }
 }
 
@@ -157,17 +157,17 @@ impl Certificate {
         &self.statement.name
     }
 
-    /// Its attributes, the first of which is `middlebox:NAME`.
+    /// The middlebox's attributes, the first of which is `middlebox:NAME`.
     pub fn attributes(&self) -> &[String] {
         &self.statement.attributes
     }
 
-    /// When it ends.
+    /// When the certificate expires.
     pub fn expires(&self) -> Timestamp {
         self.statement.expires
     }
 
-    /// A warning, if it ends within a week.
+    /// A warning for the operator, if the certificate expires within a week.
     pub fn expiry_warning(&self, now: Timestamp) -> Option<String> {
         let (expires, is_near) = (self.expires(), self.expires().0 < now.0 + 7 * DAY);
         is_near.then(|| format!("the credential ends at {expires}, and gets no keys from then on; `bb-rules issue` makes the next"))
@@ -186,12 +186,12 @@ impl fmt::Display for Certificate {
 }
 
 impl Credential {
-    /// Reads its file.
+    /// Reads a credential file.
     pub fn load(path: &Path) -> Result<Self, CredentialError> {
         load(path, CREDENTIAL, "bb-rules issue")
     }
 
-    /// Writes its file, which is private. Only an earlier credential is overwritten.
+    /// Writes the credential to a private file. Only an earlier credential is overwritten.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
         let write = if Self::load(path).is_ok() { bb_files::replace } else { bb_files::create };
         write(path, &CREDENTIAL.seal(self), Access::Private)

@@ -1,21 +1,22 @@
-//! One session's keys, under a capsule's key.
+//! Encrypts one session's keys under the key in a capsule.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use bb_decrypt::{Keys, Subject};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::Access;
 use crate::abe::{Capsule, SharedKey};
-use crate::attesting::Point;
-use crate::message::encode;
+use crate::{Access, encode};
 
-/// Keys that open for one session, and for those who can open the capsule.
+/// An X25519 public key.
+pub type Point = [u8; 32];
+
+/// One session's keys, encrypted for the middleboxes that can open the capsule.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Envelope {
     pub(crate) capsule: Capsule,
     pub(crate) access: Access,
-    /// For an attested middlebox, whose own key must then be joined with the capsule's.
+    /// The agent's ephemeral key, if the envelope is also encrypted to an attested middlebox.
     pub(crate) sender: Option<Point>,
     salt: [u8; 16],
     sealed: Vec<u8>,

@@ -1,4 +1,4 @@
-//! The middlebox's side.
+//! The middlebox's side of key sharing.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,19 +13,19 @@ use crate::abe::{Capsule, SharedKey};
 use crate::attestation::Attester;
 use crate::attesting::Prover;
 use crate::message::{self, Signed};
-use crate::{Access, Certificate, Credential, Message, Refusal, limits};
+use crate::{Access, Certificate, Credential, Message, Refusal, encode, limits};
 
-/// Asks for keys, and opens the answers.
+/// Asks agents for session keys on behalf of a middlebox, and decrypts their answers.
 pub struct Grantee {
     key: SecretKey<Middlebox>,
     credential: Credential,
     prover: Option<Arc<Prover>>,
-    memory: Mutex<Memory>,
+    capsules: Mutex<Capsules>,
 }
 
 #[derive(Default)]
-struct Memory {
-    /// By the capsule's hash. An agent uses one for many sessions.
+struct Capsules {
+    /// Decapsulated keys, by the capsule's hash. An agent reuses a capsule for many sessions.
     opened: HashMap<blake3::Hash, Option<SharedKey>>,
     second: u64,
     spent: HashMap<IpAddr, usize>,
@@ -41,39 +41,39 @@ pub struct Grant {
 
 /// What an agent's message means to one middlebox.
 pub enum Answer {
-    /// Keys, and the message that acknowledges them.
+    /// The session's keys, and the acknowledgement to send back.
     Granted(Box<Grant>, Vec<u8>),
-    /// It gets none.
+    /// The agent has refused to share the keys.
     Refused(Refusal),
 }
 
 impl Grantee {
-    /// `None` if the credential is for another key.
+    /// Creates a grantee. Returns `None` if `credential` is for another key.
     pub fn new(key: SecretKey<Middlebox>, credential: Credential) -> Option<Self> {
         (credential.certificate.key() == key.public()).then(|| Self {
             key,
             credential,
             prover: None,
-            memory: Mutex::default(),
+            capsules: Mutex::default(),
         })
     }
 
-    /// Has it prove what it is to agents that ask for that.
+    /// Uses `attester` to answer agents that require attestation.
     pub fn attested_by(self, attester: Box<dyn Attester>) -> io::Result<Self> {
         Ok(Self { prover: Some(Prover::start(attester, self.key.public())?.into()), ..self })
     }
 
-    /// The same with the means of `earlier`, which it replaces.
+    /// Takes over the attester of `earlier`, the grantee that this one replaces.
     pub fn attested_like(self, earlier: &Self) -> Self {
         Self { prover: earlier.prover.clone(), ..self }
     }
 
-    /// The message with its quote, once it has made one for the agent of this session.
+    /// The quote message for the agent of this session, once the quote is ready.
     pub fn quote(&self, subject: Subject) -> Option<Vec<u8>> {
         self.prover.as_ref()?.answer(subject)
     }
 
-    /// Its certificate.
+    /// The middlebox's certificate.
     pub fn certificate(&self) -> &Certificate {
         &self.credential.certificate
     }
@@ -91,7 +91,7 @@ impl Grantee {
             .encode()
     }
 
-    /// Reads a message from `sender`. `None` if there is nothing in it for this middlebox.
+    /// Handles a message from `sender`. Returns `None` unless it grants or refuses this middlebox.
     pub fn hear(&self, message: &Message, sender: IpAddr, now: Timestamp) -> Option<Answer> {
         match message {
             Message::Refusal(_, key, refusal) if *key == self.key.public() => {
@@ -119,13 +119,13 @@ impl Grantee {
     }
 
     fn open(&self, capsule: &Capsule, sender: IpAddr, now: Timestamp) -> Option<SharedKey> {
-        let (hash, lock) = (blake3::hash(&message::encode(capsule)), || self.memory.lock());
+        let (hash, lock) = (blake3::hash(&encode(capsule)), || self.capsules.lock());
         {
-            let mut memory = lock();
-            if let Some(known) = memory.opened.get(&hash) {
+            let mut capsules = lock();
+            if let Some(known) = capsules.opened.get(&hash) {
                 return known.clone();
             }
-            memory.spend(bb_address::network_of(sender), capsule.weight(), now)?;
+            capsules.spend(bb_address::network_of(sender), capsule.weight(), now)?;
         }
         let key = self.credential.key.decapsulate(capsule);
         lock().opened.insert(hash, key.clone());
@@ -133,7 +133,7 @@ impl Grantee {
     }
 }
 
-impl Memory {
+impl Capsules {
     fn spend(&mut self, sender: IpAddr, weight: usize, now: Timestamp) -> Option<()> {
         if std::mem::replace(&mut self.second, now.0) != now.0 {
             self.spent.clear();

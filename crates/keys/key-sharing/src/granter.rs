@@ -1,4 +1,6 @@
-//! The agent's side.
+//! The agent's side of key sharing. An ask is answered when its certificate is valid, its evidence
+//! matches a logged secret, and a permission covers it. Until the secret, the user's answer or a
+//! quote arrives, the ask waits. Key messages are sent again until they are acknowledged.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -9,43 +11,43 @@ use bb_manifest::{Middlebox, PublicKey, Timestamp};
 
 use crate::abe::{Capsule, SharedKey};
 use crate::attestation::{Appraisal, Identity, Rejection};
-use crate::attesting::{Point, Recipient, Standing, Verifier};
-use crate::envelope::Envelope;
+use crate::attesting::{Recipient, Status, Verifier};
+use crate::envelope::{Envelope, Point};
 use crate::message::{self, Digest, Signed};
 use crate::{
     Access, Authority, Certificate, Entry, Found, Message, Permission, Policy, Protocol, Refusal,
-    Secrets, authority, limits,
+    Secrets, authority, encode, limits,
 };
 
-/// Answers middleboxes' asks under a user's permissions. An `R` is the way back to one.
+/// Answers middleboxes' asks under a user's permissions. `R` is the route back to a middlebox.
 pub struct Granter<R> {
-    /// With none, no middlebox is believed.
+    /// Without an authority, every certificate is refused.
     authority: Option<Authority>,
     secrets: Secrets,
-    /// Nothing is shared but under these.
+    /// The user's permissions. A middlebox gets keys only if one of them covers its ask.
     pub permissions: Vec<Permission>,
     /// Whether an ask that no permission covers is put to the user.
     pub prompts: bool,
     authenticated: HashSet<blake3::Hash>,
     capsules: HashMap<Policy, (Instant, (SharedKey, Capsule))>,
-    waiting: VecDeque<Asked<R>>,
+    waiting: VecDeque<PendingAsk<R>>,
     sent: HashMap<Subject, Sent<R>>,
-    failed_search: Option<Instant>,
+    last_failed_search: Option<Instant>,
     verifier: Verifier,
-    /// Those of this machine's own tunnel.
+    /// Asks from this machine's own tunnel that wait for their secret.
     local: VecDeque<(R, Evidence)>,
     effects: VecDeque<Effect<R>>,
 }
 
-/// What a [`Granter`] wants done, in order.
+/// An action that the owner of a [`Granter`] must carry out, in the order polled.
 pub enum Effect<R> {
-    /// Send this message.
+    /// Send a message along a route.
     Send(R, Vec<u8>),
-    /// Record this, or else call [`Granter::withdraw`].
+    /// Record that keys are being shared. If that fails, call [`Granter::withdraw`].
     Sharing(Sharing),
-    /// Tell the user that a middlebox gets nothing.
+    /// Tell the user that a middlebox was refused.
     Refused(Box<Certificate>, Refusal),
-    /// Tell the user why its attestation has failed.
+    /// Tell the user why a middlebox's attestation failed.
     Rejected(Box<Certificate>, Rejection),
     /// Ask the user, and then call [`Granter::reconsider`].
     Prompt(Request),
@@ -55,29 +57,29 @@ pub enum Effect<R> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Request {
-    /// Who asks.
+    /// The certificate of the middlebox that asks.
     pub middlebox: Certificate,
     /// The session's protocol.
     pub protocol: Protocol,
-    /// Its server, if that is known.
+    /// The session's server, if it is known.
     pub hosts: Vec<Target>,
-    /// Whether the key that reads it can also write.
+    /// Whether the cipher is an AEAD, whose key for reading can also write.
     pub is_aead: bool,
 }
 
-/// Keys that are about to leave.
+/// Describes keys that are about to be sent, for the user's records.
 #[non_exhaustive]
 pub struct Sharing {
-    /// What they answer.
+    /// The request that is being granted.
     pub request: Request,
-    /// All who can open them.
+    /// The policies that can decrypt the keys, each with its access.
     pub audience: Audience,
-    /// Whether they are also encrypted to the attested key of the one that asks.
+    /// Whether the keys are also encrypted to the asking middlebox's attested key.
     pub is_attested: bool,
 }
 
 impl Sharing {
-    /// Whether some who are only to read could also write.
+    /// Whether read-only access is unenforced, because the key that reads can also write.
     pub fn is_promise(&self) -> bool {
         self.request.is_aead && self.audience.iter().any(|(access, _)| *access == Access::Read)
     }
@@ -85,7 +87,7 @@ impl Sharing {
 
 type Audience = Vec<(Access, Policy)>;
 
-struct Asked<R> {
+struct PendingAsk<R> {
     route: R,
     certificate: Certificate,
     evidence: Evidence,
@@ -99,7 +101,7 @@ struct Asked<R> {
 struct Sent<R> {
     message: Vec<u8>,
     audience: Audience,
-    /// Those that have asked, and not yet acknowledged.
+    /// The middleboxes that have asked and not yet acknowledged.
     askers: Vec<(PublicKey<Middlebox>, R)>,
     recorded: Vec<PublicKey<Middlebox>>,
     last: Instant,
@@ -107,7 +109,7 @@ struct Sent<R> {
 }
 
 impl<R: Clone + PartialEq> Granter<R> {
-    /// One with no secret and no permission.
+    /// Creates a granter with no secrets and no permissions.
     pub fn new(authority: Option<Authority>) -> Self {
         Self {
             authority,
@@ -118,24 +120,24 @@ impl<R: Clone + PartialEq> Granter<R> {
             capsules: HashMap::new(),
             waiting: VecDeque::new(),
             sent: HashMap::new(),
-            failed_search: None,
+            last_failed_search: None,
             verifier: Verifier::default(),
             local: VecDeque::new(),
             effects: VecDeque::new(),
         }
     }
 
-    /// The sessions that it has secrets of, the newest first.
+    /// The sessions whose secrets are known, the newest first.
     pub fn subjects(&self) -> impl Iterator<Item = Subject> {
         self.secrets.subjects()
     }
 
-    /// Keeps a secret, and answers those who wait for it.
+    /// Stores a secret, and answers the asks that were waiting for it.
     pub fn add(&mut self, entry: Entry, now: (Instant, Timestamp)) -> Subject {
         let subject = self.secrets.add(entry, now.1);
         self.secrets.forget_before(Timestamp(0));
-        let is_due = |asked: &Asked<R>| asked.subject == subject && asked.question.is_none();
-        self.resume(is_due).into_iter().for_each(|asked| self.answer(asked, now));
+        let is_due = |ask: &PendingAsk<R>| ask.subject == subject && ask.question.is_none();
+        self.take_waiting(is_due).into_iter().for_each(|ask| self.answer(ask, now));
         let due: VecDeque<_>;
         (due, self.local) = std::mem::take(&mut self.local)
             .into_iter()
@@ -150,7 +152,7 @@ impl<R: Clone + PartialEq> Granter<R> {
         certificate: &Certificate,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let hash = blake3::hash(&message::encode(certificate));
+        let hash = blake3::hash(&encode(certificate));
         if !self.authenticated.contains(&hash) {
             self.authority
                 .as_ref()
@@ -161,13 +163,13 @@ impl<R: Clone + PartialEq> Granter<R> {
         (now < certificate.expires()).then_some(()).ok_or(Refusal::Expired)
     }
 
-    /// Takes a message that came by `route`.
+    /// Handles a middlebox's message that came by `route`.
     pub fn hear(&mut self, route: R, message: Message, now: (Instant, Timestamp)) {
         match message {
             Message::Ask(ask) if ask.is_by(&ask.content.0.key()) => {
                 let (certificate, evidence, device) = ask.content;
                 let subject = evidence.subject();
-                let asked = Asked {
+                let ask = PendingAsk {
                     route,
                     certificate,
                     evidence,
@@ -176,24 +178,24 @@ impl<R: Clone + PartialEq> Granter<R> {
                     since: now.0,
                     question: None,
                 };
-                self.answer(asked, now);
+                self.answer(ask, now);
             }
             Message::Quote(key, point, quote) => {
                 self.verifier.handle_quote(&key, point, &quote, now);
                 let due =
-                    self.resume(|asked| asked.certificate.key() == key && asked.question.is_none());
+                    self.take_waiting(|ask| ask.certificate.key() == key && ask.question.is_none());
                 // A quote that settles nothing must not draw the challenge again.
                 let (settled, open) =
                     due.into_iter().partition::<Vec<_>, _>(|_| self.verifier.is_settled(&key));
                 self.waiting.extend(open);
-                settled.into_iter().for_each(|asked| self.answer(asked, now));
+                settled.into_iter().for_each(|ask| self.answer(ask, now));
             }
             Message::Acknowledgement(receipt) => self.handle_receipt(&receipt),
             _ => {}
         }
     }
 
-    /// Takes an ask of this machine's own tunnel, which may read any session.
+    /// Handles an ask from this machine's own tunnel, which may read any session.
     pub fn hear_local(&mut self, route: R, evidence: Evidence) {
         match self.secrets.answer(&evidence) {
             Ok(found) => {
@@ -207,7 +209,7 @@ impl<R: Clone + PartialEq> Granter<R> {
         }
     }
 
-    /// Says which devices and programs count as attested.
+    /// Sets which devices and programs count as attested, and forgets earlier attestations.
     pub fn appraise_by(&mut self, appraisal: Appraisal) {
         self.verifier = Verifier::default();
         self.verifier.appraisal = appraisal;
@@ -218,18 +220,18 @@ impl<R: Clone + PartialEq> Granter<R> {
         self.audience(request, false, now).is_some()
     }
 
-    /// Answers those who wait for the user's word on `question`. The permissions are now as they chose.
+    /// Answers the asks that waited on `question`. Put the user's choice in `permissions` first.
     pub fn reconsider(&mut self, question: &Request, now: (Instant, Timestamp)) {
         let prompts = std::mem::take(&mut self.prompts);
-        let due = self.resume(|asked| asked.question.as_ref() == Some(question));
-        due.into_iter().for_each(|asked| self.answer(asked, now));
+        let due = self.take_waiting(|ask| ask.question.as_ref() == Some(question));
+        due.into_iter().for_each(|ask| self.answer(ask, now));
         self.prompts = prompts;
     }
 
-    /// Sends again what is not acknowledged, and forgets the secrets that came before `oldest`.
+    /// Resends unacknowledged keys, and forgets the secrets logged before `oldest`.
     pub fn tick(&mut self, now: Instant, oldest: Timestamp) {
         self.secrets.forget_before(oldest);
-        self.waiting.retain(|asked| now - asked.since < limits::ASK_LIFETIME);
+        self.waiting.retain(|ask| now - ask.since < limits::ASK_LIFETIME);
         self.capsules.retain(|_, (since, _)| now - *since < limits::CAPSULE_LIFETIME);
         self.sent.retain(|_, sent| now - sent.last < limits::ASK_LIFETIME);
         for sent in self.sent.values_mut().filter(|sent| sent.retries < limits::MAX_RETRIES) {
@@ -239,76 +241,74 @@ impl<R: Clone + PartialEq> Granter<R> {
                 (sent.last, sent.retries) = (now, sent.retries + 1);
                 let mut routes = Vec::from_iter(sent.askers.iter().map(|(_, route)| route));
                 routes.dedup();
-                self.effects.extend(
-                    routes
-                        .into_iter()
-                        .map(|route| Effect::Send(route.clone(), sent.message.clone())),
-                );
+                for route in routes {
+                    self.effects.push_back(Effect::Send(route.clone(), sent.message.clone()));
+                }
             }
         }
     }
 
-    /// Sends none of the messages that it has made, as the permissions have changed or a record has failed.
+    /// Cancels all key messages, for when the permissions have changed or a record has failed.
     pub fn withdraw(&mut self) {
         self.sent.clear();
         self.effects.retain(|effect| !matches!(effect, Effect::Send(..) | Effect::Sharing(_)));
     }
 
-    /// The next thing to do.
+    /// Returns the next action to carry out.
     pub fn poll(&mut self) -> Option<Effect<R>> {
         self.effects.pop_front()
     }
 
-    fn resume(&mut self, is_due: impl Fn(&Asked<R>) -> bool) -> VecDeque<Asked<R>> {
+    fn take_waiting(&mut self, is_due: impl Fn(&PendingAsk<R>) -> bool) -> VecDeque<PendingAsk<R>> {
         let due;
         (due, self.waiting) = std::mem::take(&mut self.waiting).into_iter().partition(is_due);
         due
     }
 
-    fn answer(&mut self, mut asked: Asked<R>, now: (Instant, Timestamp)) {
-        if let Err(refusal) = self.authenticate(&asked.certificate, now.1) {
-            return self.refuse(asked, refusal);
+    fn answer(&mut self, mut ask: PendingAsk<R>, now: (Instant, Timestamp)) {
+        if let Err(refusal) = self.authenticate(&ask.certificate, now.1) {
+            return self.refuse(ask, refusal);
         }
-        let is_search = matches!(asked.evidence, Evidence::RunningTls(_));
-        if is_search && self.failed_search.is_some_and(|then| now.0 - then < limits::SEARCH_PAUSE) {
+        let is_search = matches!(ask.evidence, Evidence::RunningTls(_));
+        if is_search
+            && self.last_failed_search.is_some_and(|then| now.0 - then < limits::SEARCH_PAUSE)
+        {
             return;
         }
-        let Found { keys, protocol, hosts } = match self.secrets.answer(&asked.evidence) {
+        let Found { keys, protocol, hosts } = match self.secrets.answer(&ask.evidence) {
             Ok(found) => found,
-            Err(DecryptError::Unsupported(_)) => return self.refuse(asked, Refusal::Unsupported),
-            // Anyone who has seen such an ask can repeat it.
-            Err(_) if is_search => return self.failed_search = Some(now.0),
-            // The right secret may still come. Nor may a forged handshake get the true one refused.
-            Err(_) => return self.wait(asked),
+            Err(DecryptError::Unsupported(_)) => return self.refuse(ask, Refusal::Unsupported),
+            // Searching is costly, and anyone who has seen the ask can replay it.
+            Err(_) if is_search => return self.last_failed_search = Some(now.0),
+            // The secret may still come, and a forged handshake must not get the real one refused.
+            Err(_) => return self.wait(ask),
         };
         let request = Request {
-            middlebox: asked.certificate.clone(),
+            middlebox: ask.certificate.clone(),
             protocol,
             hosts,
             is_aead: keys.is_aead(),
         };
         match [false, true].map(|attested| self.audience(&request, attested, now.1)) {
             [Some(audience), _] => {
-                self.share(asked, Sharing { request, audience, is_attested: false }, &keys, now)
+                self.share(ask, Sharing { request, audience, is_attested: false }, &keys, now)
             }
-            [_, Some(audience)] => self.share_if_attested(
-                asked,
-                Sharing { request, audience, is_attested: true },
-                &keys,
-                now,
-            ),
+            [_, Some(audience)] => {
+                let sharing = Sharing { request, audience, is_attested: true };
+                self.share_if_attested(ask, sharing, &keys, now)
+            }
             _ if self.prompts => {
                 if self.waiting.iter().all(|other| other.question.as_ref() != Some(&request)) {
                     self.effects.push_back(Effect::Prompt(request.clone()));
                 }
-                asked.question = Some(request);
-                self.wait(asked);
+                ask.question = Some(request);
+                self.wait(ask);
             }
-            _ => self.refuse(asked, Refusal::NotPermitted),
+            _ => self.refuse(ask, Refusal::NotPermitted),
         }
     }
 
-    /// All whom the session's permissions name, if the asker is among them.
+    /// The policies of all permissions that cover the session, if the asker satisfies one.
     fn audience(&self, request: &Request, attested: bool, now: Timestamp) -> Option<Audience> {
         let is_asker = |policy: &Policy| policy.is_met_by(request.middlebox.attributes());
         let covers = |each: &&Permission| {
@@ -323,7 +323,7 @@ impl<R: Clone + PartialEq> Granter<R> {
                 policies
                     .extend((!policies.contains(&permission.to)).then(|| permission.to.clone()));
             }
-            // With too many for one message, each gets its own.
+            // If the policies are too large for one message, each asker gets its own.
             if policies.iter().map(|policy| policy.leaves().len()).sum::<usize>()
                 >= limits::MAX_POLICY_LEAVES
             {
@@ -336,8 +336,14 @@ impl<R: Clone + PartialEq> Granter<R> {
         audience.iter().any(|(_, policy)| is_asker(policy)).then_some(audience)
     }
 
-    fn share(&mut self, asked: Asked<R>, sharing: Sharing, keys: &Keys, now: (Instant, Timestamp)) {
-        let (Asked { route, subject, .. }, key) = (asked, sharing.request.middlebox.key());
+    fn share(
+        &mut self,
+        ask: PendingAsk<R>,
+        sharing: Sharing,
+        keys: &Keys,
+        now: (Instant, Timestamp),
+    ) {
+        let (PendingAsk { route, subject, .. }, key) = (ask, sharing.request.middlebox.key());
         // A middlebox that asks twice may have had keys that do not fit what it has seen.
         let fits =
             |sent: &Sent<R>| sent.audience == sharing.audience && !sent.recorded.contains(&key);
@@ -349,24 +355,15 @@ impl<R: Clone + PartialEq> Granter<R> {
                     .filter(|sent| sent.audience == sharing.audience)
                     .map(|sent| sent.recorded);
                 let (audience, recorded) = (sharing.audience.clone(), recorded.unwrap_or_default());
-                (
-                    Sent {
-                        message,
-                        audience,
-                        askers: Vec::new(),
-                        recorded,
-                        last: now.0,
-                        retries: 0,
-                    },
-                    true,
-                )
+                let askers = Vec::new();
+                (Sent { message, audience, askers, recorded, last: now.0, retries: 0 }, true)
             }
         };
         if !sent.recorded.contains(&key) {
             sent.recorded.push(key);
             self.effects.push_back(Effect::Sharing(sharing));
         }
-        // On one path, one message passes them all.
+        // Middleboxes on one route all see the same message, so it is sent once.
         let is_under_way = now.0 - sent.last < Duration::from_millis(50)
             && sent.askers.iter().any(|(_, other)| *other == route);
         if is_new || !is_under_way {
@@ -382,35 +379,32 @@ impl<R: Clone + PartialEq> Granter<R> {
 
     fn share_if_attested(
         &mut self,
-        asked: Asked<R>,
+        ask: PendingAsk<R>,
         sharing: Sharing,
         keys: &Keys,
         now: (Instant, Timestamp),
     ) {
-        let (Some((identity, point)), key) = (&asked.device, asked.certificate.key()) else {
-            return self.refuse(asked, Refusal::NotAttested);
+        let (Some((identity, point)), key) = (&ask.device, ask.certificate.key()) else {
+            return self.refuse(ask, Refusal::NotAttested);
         };
-        if matches!(self.verifier.standing(&key, identity, now.0), Standing::Settled(Ok(proved)) if proved != point)
+        if matches!(self.verifier.status(&key, identity, now.0), Status::Settled(Ok(proved)) if proved != point)
         {
             self.verifier.forget(&key);
         }
-        match self.verifier.standing(&key, identity, now.0) {
-            Standing::Challenged(challenge, _) => {
-                let message = Message::Challenge(asked.subject, key, challenge.clone());
-                self.effects.push_back(Effect::Send(asked.route.clone(), message.encode()));
-                self.wait(asked);
+        match self.verifier.status(&key, identity, now.0) {
+            Status::Challenged(challenge, _) => {
+                let message = Message::Challenge(ask.subject, key, challenge.clone());
+                self.effects.push_back(Effect::Send(ask.route.clone(), message.encode()));
+                self.wait(ask);
             }
-            Standing::Settled(Ok(_)) => {
-                let message =
-                    self.seal((asked.subject, Some(*point)), &sharing.audience, keys, now);
-                self.effects.extend([Effect::Sharing(sharing), Effect::Send(asked.route, message)]);
+            Status::Settled(Ok(_)) => {
+                let message = self.seal((ask.subject, Some(*point)), &sharing.audience, keys, now);
+                self.effects.extend([Effect::Sharing(sharing), Effect::Send(ask.route, message)]);
             }
-            Standing::Settled(Err(rejection)) => {
-                self.effects.push_back(Effect::Rejected(
-                    asked.certificate.clone().into(),
-                    rejection.clone(),
-                ));
-                self.refuse(asked, Refusal::NotAttested);
+            Status::Settled(Err(rejection)) => {
+                self.effects
+                    .push_back(Effect::Rejected(ask.certificate.clone().into(), rejection.clone()));
+                self.refuse(ask, Refusal::NotAttested);
             }
         }
     }
@@ -436,12 +430,8 @@ impl<R: Clone + PartialEq> Granter<R> {
                 return Some(Envelope::seal(capsule, subject, *access, &keys));
             };
             let own = Recipient::generate();
-            let mut envelope = Envelope::seal(
-                &(own.join(&recipient, &capsule.0)?, capsule.1.clone()),
-                subject,
-                *access,
-                &keys,
-            );
+            let joined = (own.join(&recipient, &capsule.0)?, capsule.1.clone());
+            let mut envelope = Envelope::seal(&joined, subject, *access, &keys);
             envelope.sender = Some(own.1);
             Some(envelope)
         };
@@ -457,20 +447,20 @@ impl<R: Clone + PartialEq> Granter<R> {
         }
     }
 
-    fn wait(&mut self, asked: Asked<R>) {
+    fn wait(&mut self, ask: PendingAsk<R>) {
         self.waiting.retain(|other| {
-            (&other.evidence, other.certificate.key()) != (&asked.evidence, asked.certificate.key())
-                || other.route != asked.route
+            (&other.evidence, other.certificate.key()) != (&ask.evidence, ask.certificate.key())
+                || other.route != ask.route
         });
         self.waiting.truncate(limits::MAX_WAITING_ASKS - 1);
-        self.waiting.push_front(asked);
+        self.waiting.push_front(ask);
     }
 
-    fn refuse(&mut self, asked: Asked<R>, refusal: Refusal) {
-        let message = Message::Refusal(asked.subject, asked.certificate.key(), refusal).encode();
+    fn refuse(&mut self, ask: PendingAsk<R>, refusal: Refusal) {
+        let message = Message::Refusal(ask.subject, ask.certificate.key(), refusal).encode();
         self.effects.extend([
-            Effect::Send(asked.route, message),
-            Effect::Refused(asked.certificate.into(), refusal),
+            Effect::Send(ask.route, message),
+            Effect::Refused(ask.certificate.into(), refusal),
         ]);
     }
 }

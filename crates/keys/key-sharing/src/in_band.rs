@@ -1,4 +1,4 @@
-//! Messages in packets on a flow's own addresses and ports, which its two ends ignore.
+//! Carries messages in signals: packets on a flow's own addresses and ports that its ends ignore.
 //!
 //! In TCP such a packet has an experimental option, and bytes that its receiver has acknowledged long
 //! ago. In UDP and ESP it starts with a reserved index.
@@ -14,41 +14,41 @@ use crate::{Message, limits};
 /// A signal's only TCP option: kind 253 (RFC 4727), its length, and an identifier.
 pub const TCP_OPTION: [u8; 4] = [253, 4, 0xbb, 0x01];
 
-/// What a signal's datagram starts with.
+/// The first bytes of a signal in UDP or ESP.
 pub const DATAGRAM_MARK: [u8; 4] = [0, 0, 0, 0xbb];
 
 /// The message's digest, the fragment's number, and their count.
 const HEADER_LEN: usize = size_of::<Digest>() + 2;
 
-/// Small, so that it could not widen a true one.
+/// A signal's TCP window is small, so that it cannot widen the connection's real one.
 const WINDOW: u16 = 1;
 
-/// The way from one end of a flow to the other.
+/// The route of signals from one end of a flow to the other.
 #[derive(Clone, Copy, Debug)]
 pub struct Way {
-    /// Whom the packets seem to be from, and whom they go to.
+    /// The packets' source and destination addresses.
     pub ends: [SocketAddr; 2],
-    /// What they are.
+    /// The packets' protocol.
     pub carrier: Carrier,
 }
 
-/// What a signal travels as.
+/// The protocol that carries a signal.
 #[derive(Clone, Copy, Debug)]
 pub enum Carrier {
-    /// TCP.
+    /// A TCP segment.
     Tcp {
-        /// What the receiver has acknowledged.
+        /// The sequence number that the receiver has acknowledged.
         sequence: u32,
-        /// What the seeming sender has.
+        /// The sequence number that the apparent sender has acknowledged.
         acknowledgement: u32,
     },
-    /// UDP.
+    /// A UDP datagram.
     Udp,
-    /// Protocol 50.
+    /// An ESP packet (IP protocol 50).
     Esp,
 }
 
-/// Two are the same if they pass the same middleboxes.
+/// Routes with the same ends are equal, as they pass the same middleboxes.
 impl PartialEq for Way {
     fn eq(&self, other: &Self) -> bool {
         self.ends == other.ends
@@ -67,7 +67,7 @@ pub fn fragment<'a>(packet: &Packet<'a>) -> Option<&'a [u8]> {
 }
 
 impl Way {
-    /// The way back to where a signal came from.
+    /// The route back to the sender of `packet`.
     pub fn back(packet: &Packet<'_>) -> Option<Self> {
         let [source, destination] = packet.ends()?;
         let carrier = match packet {
@@ -81,7 +81,7 @@ impl Way {
         Some(Self { ends: [destination, source], carrier })
     }
 
-    /// The IP packets of a message. None, if it is too long.
+    /// Splits `message` into IP packets. Returns none if it is too long.
     pub fn packets(&self, message: &[u8]) -> Vec<Vec<u8>> {
         let (digest, parts) = (message::digest(message), message.chunks(limits::FRAGMENT_LEN));
         let count = if message.len() <= limits::MAX_MESSAGE_LEN { parts.len() as u8 } else { 0 };
@@ -112,7 +112,7 @@ impl Way {
     }
 }
 
-/// Puts messages together.
+/// Reassembles messages from their signals.
 #[derive(Default)]
 pub struct Collector {
     partial: VecDeque<Partial>,
@@ -125,7 +125,7 @@ struct Partial {
 }
 
 impl Collector {
-    /// Takes a packet, and gives the message that it completes.
+    /// Adds a packet, and returns the message that it completes, if any.
     pub fn push(&mut self, packet: &Packet<'_>) -> Option<Message> {
         let (&[digest @ .., nth, count], part) =
             fragment(packet)?.split_first_chunk::<HEADER_LEN>()?;

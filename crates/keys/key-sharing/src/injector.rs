@@ -14,7 +14,7 @@ pub struct Injector {
 }
 
 impl Injector {
-    /// One whose packets have this firewall mark, if any.
+    /// Opens the raw sockets. Their packets get the firewall mark `mark`, if one is given.
     pub fn open(mark: Option<u32>) -> io::Result<Self> {
         let open = |domain| {
             let socket = Socket::new(domain, Type::RAW, Some(Protocol::from(WHOLE_PACKETS)))?;
@@ -24,7 +24,7 @@ impl Injector {
         Ok(Self { v4: open(Domain::IPV4)?, v6: open(Domain::IPV6).ok() })
     }
 
-    /// A packet that cannot be sent is lost, as any may be.
+    /// Sends an IP packet. Errors are ignored, as the protocol copes with loss.
     pub fn send(&self, packet: &[u8]) {
         let Some([_, destination]) = Packet::parse(packet).and_then(|packet| packet.ends()) else {
             return;

@@ -34,3 +34,7 @@ pub use key_log::{Entry, LineError, StrongSwanLog};
 pub use message::{Message, Refusal};
 pub use permission::{Access, Permission, Protocol};
 pub use secrets::{Found, Secrets};
+
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("a Vec takes any length")
+}

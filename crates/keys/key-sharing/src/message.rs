@@ -5,13 +5,12 @@ use bb_manifest::{Middlebox, PublicKey, SecretKey, Signature};
 use serde::{Deserialize, Serialize};
 
 use crate::attestation::{Challenge, Identity, Quote};
-use crate::attesting::Point;
-use crate::envelope::Envelope;
-use crate::{Certificate, limits};
+use crate::envelope::{Envelope, Point};
+use crate::{Certificate, encode, limits};
 
 const VERSION: u8 = 1;
 
-/// One message.
+/// A message between an agent and a middlebox.
 #[derive(Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Message {
@@ -19,21 +18,21 @@ pub enum Message {
     Ask(Box<Signed<Ask>>),
     /// The keys, for every middlebox that a permission names.
     Keys(Subject, Vec<Envelope>),
-    /// A middlebox has had the key message with this digest.
+    /// A middlebox has received the key message with this digest.
     Acknowledgement(Box<Signed<(Subject, Digest)>>),
-    /// This middlebox gets no keys.
+    /// The agent refuses a session's keys to the middlebox with this key.
     Refusal(Subject, PublicKey<Middlebox>, Refusal),
-    /// A middlebox's first words on a direct channel.
+    /// A middlebox's first message on a direct channel.
     Greeting(Box<Certificate>),
     /// The agent on a direct channel has this session's secrets.
     Claim(Subject),
-    /// This middlebox must be attested to get that session's keys.
+    /// The middlebox with this key must be attested before it gets the session's keys.
     Challenge(Subject, PublicKey<Middlebox>, Challenge),
-    /// Its quote, for this X25519 key.
+    /// A middlebox's answer to a challenge, which binds its X25519 key.
     Quote(PublicKey<Middlebox>, Point, Box<Quote>),
     /// The trusted half of this machine's tunnel asks for keys.
     LocalAsk(Box<Evidence>),
-    /// Those keys. They are in the clear, as they never leave the machine.
+    /// The answer to a `LocalAsk`. The keys are in the clear, as they never leave the machine.
     LocalKeys(Subject, Box<Keys>),
 }
 
@@ -54,14 +53,14 @@ pub enum Refusal {
     NotAttested,
 }
 
-/// Something with a middlebox's signature.
+/// A value with a middlebox's signature.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Signed<T> {
     pub(crate) content: T,
     signature: Signature,
 }
 
-/// With its device and its X25519 key, if it can be attested.
+/// A certificate and evidence, with the middlebox's device and X25519 key if it can be attested.
 pub type Ask = (Certificate, Evidence, Option<(Identity, Point)>);
 
 pub type Digest = [u8; 16];
@@ -89,15 +88,15 @@ impl<T: Signable> Signed<T> {
 }
 
 impl Message {
-    /// The name of the direct channel's protocol.
+    /// The ALPN name of the direct channel's protocol.
     pub const ALPN: &[u8] = b"bb-keys/1";
 
-    /// Its bytes.
+    /// Encodes the message, after a version byte.
     pub fn encode(&self) -> Vec<u8> {
         encode(&(VERSION, self))
     }
 
-    /// `None` if it is malformed, too long, or of another version.
+    /// Decodes a message. Returns `None` if it is malformed, too long, or of another version.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let rest =
             bytes.strip_prefix(&[VERSION]).filter(|_| bytes.len() <= limits::MAX_MESSAGE_LEN)?;
@@ -107,7 +106,7 @@ impl Message {
             .map(|(message, _)| message)
     }
 
-    /// The session that it answers for, if it is an agent's answer.
+    /// The session that the message is about, if it is an agent's answer.
     pub fn answers(&self) -> Option<Subject> {
         match self {
             Self::Keys(subject, _)
@@ -117,10 +116,6 @@ impl Message {
             _ => None,
         }
     }
-}
-
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("a Vec takes any length")
 }
 
 pub fn digest(bytes: &[u8]) -> Digest {

@@ -10,35 +10,35 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Policy, limits};
 
-/// Room for what the agent puts around a permission's policy.
+/// Levels of brackets reserved for the gates that the agent puts around a policy.
 const SPARE_DEPTH: usize = 2;
 
 /// Lets some middleboxes have the keys of some sessions, until a time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Permission {
-    /// Which middleboxes.
+    /// The policy that a middlebox's attributes must satisfy.
     pub to: Policy,
-    /// For which protocols. None stands for all.
+    /// The protocols covered. An empty list covers all.
     pub protocols: Vec<Protocol>,
-    /// For which servers. None stands for all, and for those whose name is not known.
+    /// The servers covered. An empty list covers all, even those whose name is not known.
     pub destinations: Vec<Destination>,
-    /// What they may do.
+    /// What the middleboxes may do with a session.
     pub access: Access,
-    /// Whether it covers ciphers whose reading key can also write.
+    /// Whether AEAD ciphers are covered, whose key for reading can also write.
     pub covers_aead: bool,
-    /// Whether they must also be attested, as the agent's appraisal has it.
+    /// Whether a middlebox must also pass the agent's appraisal.
     pub needs_attestation: bool,
-    /// When it ends.
+    /// When the permission expires.
     pub until: Timestamp,
 }
 
 /// What a middlebox may do with a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
-    /// Read it.
+    /// Read the session.
     Read,
-    /// Change it too.
+    /// Read and modify the session.
     ReadWrite,
 }
 
@@ -53,11 +53,11 @@ pub enum Protocol {
 }
 
 impl Permission {
-    /// What must be said before such a permission is used.
+    /// The warning to show before using a permission for which [`Self::is_promise`] holds.
     pub const PROMISE: &str = "with an AEAD cipher, as in nearly all TLS, the key that reads can also write: \
         read-only is then only the middlebox's promise";
 
-    /// One to read all sessions.
+    /// Creates a permission to read all sessions.
     pub fn new(to: Policy, until: Timestamp) -> Self {
         Self {
             to,
@@ -70,7 +70,7 @@ impl Permission {
         }
     }
 
-    /// Reads a line. `None` if it is blank, or a comment.
+    /// Parses a line of the permissions file. Returns `None` for a blank line or a comment.
     pub fn read(line: &str) -> Result<Option<Self>, String> {
         let words = words::split(line)?;
         let Some((first, settings)) = words.split_first() else { return Ok(None) };
@@ -120,7 +120,7 @@ impl Permission {
         Ok(Some(read))
     }
 
-    /// Whether read-only is no more than a promise, for some of its sessions.
+    /// Whether read-only access cannot be enforced for some sessions, because of AEAD ciphers.
     pub fn is_promise(&self) -> bool {
         self.access == Access::Read && self.covers_aead
     }
@@ -153,7 +153,7 @@ fn time(text: &str) -> Option<Timestamp> {
     Timestamp::parse(text).or_else(|| Timestamp::parse(&format!("{text}T00:00:00Z")))
 }
 
-/// As its line.
+/// Writes the permission as a line of the permissions file.
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fn list(key: &str, items: &[impl ToString]) -> String {

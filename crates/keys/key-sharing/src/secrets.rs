@@ -1,4 +1,4 @@
-//! The secrets that a client has logged, which answer evidence with keys.
+//! Stores the secrets that a client has logged, and finds the keys that fit a middlebox's evidence.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -11,14 +11,14 @@ use bb_manifest::Timestamp;
 use crate::key_log::{Content, Entry};
 use crate::{Protocol, limits};
 
-/// What a first, shallow search spends on each connection.
-const GLANCE: usize = 64 << 10;
+/// Bytes that the first pass of a search decrypts for each candidate key.
+const SHALLOW_SEARCH: usize = 64 << 10;
 
-/// Logged secrets. None of them leaves: only the [`Keys`] that follow from them.
+/// Logged secrets. Only the [`Keys`] derived from them are ever given out.
 #[derive(Default)]
 pub struct Secrets {
     sessions: HashMap<Subject, SessionSecrets>,
-    /// The oldest first.
+    /// When each session was first logged, the oldest first.
     order: VecDeque<(Timestamp, Subject)>,
 }
 
@@ -26,25 +26,25 @@ pub struct Secrets {
 struct SessionSecrets {
     hosts: Vec<Target>,
     tls: Logged,
-    /// What a handshake has shown, for when the connection is asked for again in mid-course.
+    /// The keys that a handshake has confirmed, for a later ask in mid-connection.
     verified: Option<TrafficKeys>,
     ssh: Option<Secret>,
     esp: VecDeque<(Result<EspKeys, DecryptError>, Vec<Target>)>,
 }
 
-/// A session's keys, and what is known for sure of it.
+/// A session's keys, and the facts that permissions are checked against.
 #[non_exhaustive]
 pub struct Found {
-    /// With any MAC keys.
+    /// The keys, including any MAC keys.
     pub keys: Keys,
-    /// Its protocol.
+    /// The session's protocol.
     pub protocol: Protocol,
-    /// The name in its verified handshake, or what its client has said of it. They have no port.
+    /// The server's name from the verified handshake or from the key log, without a port.
     pub hosts: Vec<Target>,
 }
 
 impl Secrets {
-    /// Keeps an entry, and says which session it is of.
+    /// Stores an entry, and returns the session that it belongs to.
     pub fn add(&mut self, entry: Entry, now: Timestamp) -> Subject {
         let Entry { subject, hosts, content } = entry;
         let session = self.sessions.entry(subject).or_insert_with(|| {
@@ -62,12 +62,12 @@ impl Secrets {
         subject
     }
 
-    /// The sessions that it knows, the newest first.
+    /// The sessions whose secrets are known, the newest first.
     pub fn subjects(&self) -> impl Iterator<Item = Subject> {
         self.order.iter().rev().map(|&(_, subject)| subject)
     }
 
-    /// Forgets the sessions that came before `time`, and the oldest of too many.
+    /// Forgets the sessions logged before `time`, and the oldest past [`limits::MAX_SESSIONS`].
     pub fn forget_before(&mut self, time: Timestamp) {
         while let Some(&(since, subject)) = self.order.front()
             && (since < time || self.order.len() > limits::MAX_SESSIONS)
@@ -77,7 +77,7 @@ impl Secrets {
         }
     }
 
-    /// The keys of the session that `evidence` is of.
+    /// Finds the keys of the session that `evidence` comes from.
     pub fn answer(&mut self, evidence: &Evidence) -> Result<Found, DecryptError> {
         let subject = evidence.subject();
         match evidence {
@@ -119,7 +119,7 @@ impl Secrets {
 
     fn search(&self, sample: &Sample) -> Option<Found> {
         let mut left = limits::SEARCH_BUDGET;
-        for share in [GLANCE, 16 * GLANCE, 256 * GLANCE] {
+        for share in [SHALLOW_SEARCH, 16 * SHALLOW_SEARCH, 256 * SHALLOW_SEARCH] {
             for session in self.subjects().filter_map(|subject| self.sessions.get(&subject)) {
                 let guesses = session.tls.guesses().filter(|_| session.verified.is_none());
                 for keys in session.verified.iter().cloned().chain(guesses) {
@@ -131,7 +131,7 @@ impl Secrets {
                             hosts: session.hosts.clone(),
                         });
                     }
-                    left = left.checked_sub((share - budget).max(GLANCE))?;
+                    left = left.checked_sub((share - budget).max(SHALLOW_SEARCH))?;
                 }
             }
         }

@@ -16,6 +16,6 @@ pub mod wire;
 pub use publication::{Publication, PublicationKey};
 pub use terms::Terms;
 
-/// What must be said wherever a client's state is shown.
+/// The limits of the mode's protection, to be shown wherever a client's state is.
 pub const PROTECTION: &str = "its functions run in a sandboxed process that a TPM has measured, not in an enclave: \
     that resists an ordinary user, but not the machine's administrator, who can also read the rules";

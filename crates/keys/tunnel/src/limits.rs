@@ -17,13 +17,13 @@ pub const MAX_PUBLICATION_LEN: usize = 512 << 20;
 /// How long a client has for its quote, and for fetching a configuration.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// How often a client pings. Its version travels on that.
+/// How often a client pings. Each ping reports its configuration's version.
 pub const PING_PERIOD: Duration = Duration::from_secs(1);
 
 /// Events that the gateway has not acknowledged. Past this, what would need another is blocked.
 pub const MAX_UNSENT_EVENTS: usize = 4096;
 
-/// Those that are sent at once.
+/// Unacknowledged events that a client sends at once.
 pub const EVENT_WINDOW: usize = 32;
 
 /// Events that the gateway logs for one client in a second. More wait.

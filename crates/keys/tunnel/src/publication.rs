@@ -1,4 +1,4 @@
-//! A configuration for any file server: signed, and encrypted to attested clients.
+//! Configurations for an untrusted file server: signed, and encrypted to attested clients.
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::{limits, wire};
 const FORMAT: Format = Format { name: "published-functions", version: 1 };
 const PURPOSE: &str = "blindbox v1 published functions";
 
-/// The role of the key that encrypts configurations. The gateway gives it to those whom it has admitted.
+/// The role of the key that encrypts configurations. The gateway gives it to admitted clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PublicationKey {}
 
@@ -27,18 +27,18 @@ impl Role for PublicationKey {
 }
 
 impl PublicationKey {
-    /// What is given to clients of such a key.
+    /// Derives the encryption key that admitted clients are given.
     pub fn secret(key: &SecretKey<Self>) -> Zeroizing<[u8; 32]> {
         key.derive("blindbox v1 functions encryption")
     }
 }
 
-/// One version of the configuration.
+/// An encrypted version of the configuration that clients run.
 #[derive(Serialize, Deserialize)]
 pub struct Publication {
-    /// It only rises.
+    /// The version number, which is higher in each later publication.
     pub version: u64,
-    /// From each time on, the gateway refuses the versions before the one beside it. Its own is the first.
+    /// Pairs of a version and the time from which older versions are refused, the newest first.
     pub deadlines: Vec<(u64, Timestamp)>,
     nonce: [u8; 12],
     #[serde(with = "serde_bytes")]
@@ -46,7 +46,7 @@ pub struct Publication {
 }
 
 impl Publication {
-    /// Encrypts `contents`.
+    /// Encrypts `contents`. Clients may run older versions until `grace` has passed.
     pub fn seal(contents: &impl Serialize, version: u64, grace: Duration, key: &[u8; 32]) -> Self {
         let (nonce, mut sealed) = (bb_manifest::random(), wire::encode(contents));
         cipher(key)
@@ -59,7 +59,7 @@ impl Publication {
         Self { version, deadlines: vec![(version, Timestamp::now() + grace)], nonce, sealed }
     }
 
-    /// The same version, with the same deadlines, of other `contents`.
+    /// Replaces the contents, and keeps the version and the deadlines.
     pub fn with_contents(self, contents: &impl Serialize, key: &[u8; 32]) -> Self {
         Self {
             deadlines: self.deadlines,
@@ -67,7 +67,7 @@ impl Publication {
         }
     }
 
-    /// Signs it, and gives the bytes of its file.
+    /// Signs the publication, and returns the bytes of its file.
     pub fn to_bytes(&self, key: &SecretKey<Signing>) -> Vec<u8> {
         FORMAT.seal(&(self, key.sign(PURPOSE, &wire::encode(self)))).to_vec()
     }
@@ -90,7 +90,7 @@ impl Publication {
         FORMAT.open::<(Self, Signature)>(&bytes).ok().map(|(publication, _)| publication)
     }
 
-    /// Signs it, and writes its file. Only an earlier version is overwritten, whose deadlines it takes over.
+    /// Signs and writes the file. Only an older version is overwritten; its deadlines carry over.
     pub fn save(&mut self, path: &Path, key: &SecretKey<Signing>) -> Result<(), String> {
         let earlier = Self::read_unchecked(path);
         if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.version >= self.version) {
@@ -121,7 +121,7 @@ impl Publication {
         })
     }
 
-    /// Decrypts its contents.
+    /// Decrypts and decodes the configuration.
     pub fn contents<T: DeserializeOwned>(&self, key: &[u8; 32]) -> Result<T, String> {
         let mut bytes = Zeroizing::new(self.sealed.clone());
         let text = cipher(key).open_in_place(

@@ -5,13 +5,13 @@ use bb_manifest::Timestamp;
 
 use crate::wire::Notice;
 
-/// What a gateway holds its clients to. A reload replaces it.
+/// The conditions that a gateway's clients must meet. A reload replaces them.
 pub struct Terms {
-    /// Who is admitted.
+    /// The devices and programs that are admitted.
     pub appraisal: Appraisal,
     /// The current configuration.
     pub notice: Notice,
-    /// Its [deadlines](crate::Publication::deadlines).
+    /// The current configuration's [deadlines](crate::Publication::deadlines).
     pub deadlines: Vec<(u64, Timestamp)>,
     /// How often each client is attested.
     pub period: Duration,

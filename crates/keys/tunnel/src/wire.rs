@@ -7,12 +7,12 @@ use bb_key_sharing::attestation::{Challenge, Identity, Quote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// The name of the admission's protocol.
+/// The ALPN name of the admission protocol.
 pub const ALPN: &[u8] = b"bb-attest/1";
 
 pub(crate) const VERSION: u8 = 1;
 
-/// Both ends of a message in the tunnel, which no routed packet has.
+/// The source and destination of a control message. No routed packet has this address.
 const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 /// A WireGuard public key.
@@ -33,71 +33,71 @@ pub enum Admission {
 /// A message between the trusted half and the gateway, inside the tunnel.
 #[derive(Serialize, Deserialize)]
 pub enum Control {
-    /// The version that the client runs, or 0.
+    /// Reports the configuration version that the client runs, or 0 for none.
     Ping(u64),
-    /// The number of the oldest event that is not acknowledged; and an event for the log, after its own.
+    /// The number of the oldest unacknowledged event, this event's number, and its log line.
     Event(u64, u64, String),
     /// The answer to a ping.
     Pong(Notice),
-    /// The gateway has logged all events before this one.
+    /// The gateway has logged all events with a lower number.
     Logged(u64),
 }
 
-/// What the gateway tells those whom it has admitted.
+/// Tells an admitted client how to get the current configuration.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Notice {
     /// The current configuration's version.
     pub version: u64,
-    /// Where that is published.
+    /// Where the configuration is published.
     pub url: String,
-    /// What decrypts it.
+    /// The key that decrypts the configuration.
     pub key: zeroize::Zeroizing<[u8; 32]>,
 }
 
 /// A message between a client's two halves.
 #[derive(Serialize, Deserialize)]
 pub enum Frame {
-    /// An IP packet of this machine's programs, or for them.
+    /// An IP packet from or to this machine's programs.
     Packet(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// One of WireGuard's datagrams.
+    /// A WireGuard datagram.
     Datagram(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// A message of the gateway's, or for it.
+    /// An admission message from or to the gateway.
     Admission(Admission),
     /// The trusted half wants the configuration at this address.
     Fetch(String),
-    /// Its bytes.
+    /// The published file that a `Fetch` asked for.
     Fetched(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
-/// The bytes of a message.
+/// Encodes a message, after a version byte.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(message, vec![VERSION]).expect("a Vec takes any length")
 }
 
-/// `None` if it is malformed, or of another version.
+/// Decodes a message. Returns `None` if it is malformed, or of another version.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     postcard::from_bytes(bytes.strip_prefix(&[VERSION])?).ok()
 }
 
-/// What a quote binds a tunnel's key by.
+/// The data that a quote must carry to bind a WireGuard key to the attested program.
 pub fn binding(key: &TunnelKey) -> Vec<u8> {
     [&b"tunnel"[..], key].concat()
 }
 
 impl Control {
-    /// As an IP packet.
+    /// Wraps the message in an IP packet.
     pub fn to_packet(&self) -> Vec<u8> {
         Packet::Udp(Datagram { source: NOWHERE, destination: NOWHERE, payload: &encode(self) })
             .to_ip()
             .unwrap_or_default()
     }
 
-    /// Whether an IP packet is, or could pass for, one of these.
+    /// Whether an IP packet is, or could pass for, a control message.
     pub fn is_in(packet: &[u8]) -> bool {
         matches!(packet, [0x40..=0x4f, ..]) && packet.get(16..20) == Some(&[0; 4])
     }
 
-    /// Reads such a packet.
+    /// Decodes the control message in an IP packet.
     pub fn from_packet(packet: &[u8]) -> Option<Self> {
         if let Packet::Udp(datagram) = Packet::parse(packet)? {
             decode(datagram.payload)

@@ -1,4 +1,4 @@
-//! Bodies on their way, and the start of one that is held.
+//! Helpers for streamed HTTP bodies, and for buffering the start of one.
 
 use std::io;
 
@@ -36,7 +36,7 @@ where
     StreamBody::new(stream::try_unfold(state, next).fuse()).boxed_unsync()
 }
 
-/// `body`, which fails before its last part unless it has just `len` bytes. hyper would cut a longer one short.
+/// Makes `body` fail before its last frame unless it has `len` bytes. hyper would truncate it.
 pub fn of_length(body: Body, len: u64) -> Body {
     let wrong = || {
         io::Error::other(
@@ -67,7 +67,7 @@ pub struct Held {
 }
 
 impl Held {
-    /// Reads to its end, or to a limit.
+    /// Buffers `body` until it ends, or reaches [`MAX_HELD`] or [`MAX_HOLD`].
     pub async fn gather(mut body: Body) -> io::Result<Self> {
         let (mut start, mut trailers) = (BytesMut::new(), None);
         let deadline = Instant::now() + MAX_HOLD;
@@ -94,8 +94,8 @@ impl Held {
         self.is_whole() && self.start.is_empty()
     }
 
-    /// A copy, if it is whole.
-    pub fn spare(&self) -> Option<Self> {
+    /// Copies the body, if all of it is buffered.
+    pub fn try_clone(&self) -> Option<Self> {
         let copy =
             || Self { start: self.start.clone(), trailers: self.trailers.clone(), rest: None };
         self.is_whole().then(copy)

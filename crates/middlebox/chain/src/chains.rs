@@ -6,19 +6,19 @@ use bb_classifier::{Classifier, Kind};
 use bb_files::FileError;
 use parking_lot::Mutex;
 
-use crate::tap::Outlet;
+use crate::tap::Output;
 use crate::{Function, Returns, Tap};
 
 /// Running functions, in order. The default has none.
 #[derive(Default)]
 pub struct Chain {
-    /// Those that take HTTP.
+    /// The proxies and ICAP services, which are given HTTP messages.
     pub functions: Vec<Arc<Function>>,
-    /// Those that are shown the client's plaintext, wherever the chain names them.
+    /// The taps, which see the client's plaintext wherever the chain names them.
     pub taps: Vec<Tap>,
 }
 
-/// All that a policy declares, running.
+/// The running functions, taps and chains of one policy.
 #[derive(Default)]
 pub struct Chains {
     functions: HashMap<String, Arc<Function>>,
@@ -26,12 +26,12 @@ pub struct Chains {
     chains: HashMap<String, Arc<Chain>>,
 }
 
-/// What outlasts a reload.
+/// The state that outlasts a reload: pending returns, and open tap files.
 #[derive(Default)]
 pub struct Fixtures {
-    /// The requests that are out with proxies.
+    /// The requests that proxies have not yet handed back.
     pub returns: Returns,
-    outlets: Mutex<HashMap<PathBuf, Weak<Outlet>>>,
+    outputs: Mutex<HashMap<PathBuf, Weak<Output>>>,
 }
 
 impl Chain {
@@ -47,11 +47,11 @@ impl Chains {
         for declared in classifier.functions() {
             let name = declared.name.clone();
             if let Kind::Tap(path) = &declared.kind {
-                let mut outlets = fixtures.outlets.lock();
-                let open = outlets.get(path).and_then(Weak::upgrade).inspect(|open| open.reopen());
-                let outlet = open.map_or_else(|| Outlet::open(path), Ok)?;
-                outlets.insert(path.clone(), Arc::downgrade(&outlet));
-                all.taps.insert(name, Tap::new(declared.clone(), outlet));
+                let mut outputs = fixtures.outputs.lock();
+                let open = outputs.get(path).and_then(Weak::upgrade).inspect(|open| open.reopen());
+                let output = open.map_or_else(|| Output::open(path), Ok)?;
+                outputs.insert(path.clone(), Arc::downgrade(&output));
+                all.taps.insert(name, Tap::new(declared.clone(), output));
             } else {
                 all.functions
                     .insert(name, Function::start(declared.clone(), fixtures.returns.clone()));
@@ -72,7 +72,7 @@ impl Chains {
         Ok(all)
     }
 
-    /// The chain of this name.
+    /// Looks up a chain by name.
     pub fn chain(&self, name: &str) -> Option<Arc<Chain>> {
         self.chains.get(name).cloned()
     }

@@ -1,4 +1,4 @@
-//! The client's end of a chain.
+//! The first hop of a chain: serves the client's HTTP, and starts an exchange for each request.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,8 +16,7 @@ use hyper::{Method, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 
 use crate::body::{self, Request, Response};
-use crate::exchange::Exchange;
-use crate::origin::Origin;
+use crate::exchange::{Exchange, Origin, has_mark};
 use crate::sanitation::{coding, headers};
 use crate::{Channel, ClientConnection, Site};
 
@@ -64,26 +63,29 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
         && rewrite::elements(request.headers(), &header::UPGRADE)
             .any(|name| name.eq_ignore_ascii_case("websocket"));
     rewrite::keep_inspectable(request.headers_mut());
-    // The client's own marks go too: no function would see them, and a cache could not vary by them.
+    // The client's proxy headers go too: no function would see them, so no cache could vary by
+    // them.
     headers::clean(request.headers_mut());
     if wants_websocket {
         request
             .headers_mut()
             .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, no-store"));
     }
-    let (chain, seen, is_cut) = (origin.session.chain(), Default::default(), Default::default());
-    let exchange = Arc::new(Exchange { origin, chain, wants_html, wants_websocket, seen, is_cut });
+    let (chain, bypassed, is_cut) =
+        (origin.session.chain(), Default::default(), Default::default());
+    let exchange =
+        Arc::new(Exchange { origin, chain, wants_html, wants_websocket, bypassed, is_cut });
 
     let mut response = exchange.clone().advance(0, request).await;
-    let seen = std::mem::take(&mut *exchange.seen.lock());
+    let bypassed = std::mem::take(&mut *exchange.bypassed.lock());
     if let Some(mut switched) =
-        seen.switched.filter(|_| response.status() == StatusCode::NO_CONTENT)
+        bypassed.switched.filter(|_| response.status() == StatusCode::NO_CONTENT)
     {
         *exchange.origin.upgrade.lock() = Some((upgrade, hyper::upgrade::on(&mut switched)));
         return switched;
     }
     headers::clean(response.headers_mut());
-    response.headers_mut().extend(seen.sites_marks);
+    response.headers_mut().extend(bypassed.site_proxy_headers);
     // Then hyper chunks a body of unknown length, so that the client can see a cut.
     *response.version_mut() = Version::HTTP_11;
     if !exchange.chain.functions.is_empty() {
@@ -96,7 +98,7 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
     response
 }
 
-/// The site's certificate was checked for one name, and a cache must store nothing under another.
+/// Refuses requests for other hosts: the site's certificate was checked for only one name.
 fn check(request: &mut Request, site: &Site) -> Result<(), Page> {
     let refuse = |status, cause| Err(Page::of_gateway(status, "The request is not valid", cause));
     // `TRACE` has a function send its own request back to the client.
@@ -107,7 +109,7 @@ fn check(request: &mut Request, site: &Site) -> Result<(), Page> {
             StatusCode::NOT_IMPLEMENTED,
             "CONNECT, TRACE and requests with no path do not pass this network's checks.",
         );
-    } else if crate::proxy::has_mark(request.uri()) {
+    } else if has_mark(request.uri()) {
         return refuse(StatusCode::BAD_REQUEST, "Its address ends as only the gateway's own may.");
     }
     let names_site = |host: &HeaderValue| {
@@ -124,19 +126,8 @@ fn check(request: &mut Request, site: &Site) -> Result<(), Page> {
             "It names another host than its connection was made for.",
         );
     }
-    // In one spelling, as a site may answer another differently, and a cache would store that for all.
+    // Use one spelling: a site may answer another differently, and a cache would store that for
+    // all.
     headers::set_host(request.headers_mut(), site.authority().parse().ok());
     Ok(())
-}
-
-impl Site {
-    fn default_port(&self) -> u16 {
-        if self.is_tls { 443 } else { 80 }
-    }
-
-    /// As in an address.
-    pub(crate) fn authority(&self) -> String {
-        let text = self.target.to_string();
-        text.strip_suffix(&format!(":{}", self.default_port())).unwrap_or(&text).into()
-    }
 }

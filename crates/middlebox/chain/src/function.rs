@@ -1,23 +1,29 @@
 //! A running function, and its health.
 
+use std::io;
 use std::sync::{Arc, Weak};
 
 use bb_classifier::{Kind, OnFailure};
+use hyper::http::request::Parts;
+use hyper::{Method, header};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::limits::{PROBE_PERIOD, PROBE_TIMEOUT};
-use crate::upstream::Upstream;
-use crate::watch::TOO_SLOW;
-use crate::{Returns, icap, proxy};
+use crate::body::{self, Body, Held, Response};
+use crate::limits::{PROBE_PERIOD, PROBE_TIMEOUT, TOO_SLOW};
+use crate::returns::{Claim, Returns, Ticket};
+use crate::upstream::{Failure, Upstream};
+use crate::{Channel, icap};
+
+const PROBED_HOST: &str = "blindbox-health-check.invalid";
 
 /// A proxy or an ICAP service. It is checked for as long as it exists.
 pub struct Function {
-    /// What the policy says of it.
+    /// The function's declaration in the policy.
     pub declared: bb_classifier::Function,
     pub(crate) upstream: Upstream,
     pub(crate) returns: Returns,
-    /// `None` until its first check.
+    /// The result of the latest health check, or `None` until the first has ended.
     health: watch::Sender<Option<Health>>,
 }
 
@@ -32,12 +38,12 @@ impl Function {
         function
     }
 
-    /// Whether it passed its health check.
+    /// Whether the function passed its latest health check.
     pub fn is_up(&self) -> bool {
         matches!(*self.health.borrow(), Some(Ok(_)))
     }
 
-    /// Whether traffic that it cannot take goes on without it.
+    /// Whether traffic goes on without the function when it fails.
     pub fn may_be_skipped(&self) -> bool {
         self.declared.on_failure == OnFailure::Skip
     }
@@ -52,7 +58,7 @@ impl Function {
         let checking = async {
             match &self.declared.kind {
                 Kind::Icap(address, path) => icap::Service { address, path }.options().await,
-                _ => proxy::probe(self).await.map(|()| icap::Options::default()),
+                _ => probe(self).await.map(|()| icap::Options::default()),
             }
         };
         let checked = timeout(PROBE_TIMEOUT.min(self.declared.timeout), checking).await;
@@ -60,8 +66,8 @@ impl Function {
     }
 }
 
-/// Only these checks take a function out. Otherwise one client's failing requests could have it
-/// skipped for everyone.
+/// Runs the health checks. Only they mark a function as down: otherwise one client's failing
+/// requests could have it skipped for everyone.
 async fn keep_checking(function: Weak<Function>) {
     while let Some(function) = function.upgrade() {
         let mut health = function.check().await;
@@ -80,4 +86,42 @@ async fn keep_checking(function: Weak<Function>) {
         drop(function);
         sleep(PROBE_PERIOD).await;
     }
+}
+
+/// Checks that a proxy hands requests back, as one that went to sites by itself would send them the
+/// plaintext. The probe is a `POST`, which caches are the most likely to send directly.
+async fn probe(function: &Function) -> io::Result<()> {
+    let request =
+        hyper::Request::builder().method(Method::POST).uri(format!("http://{PROBED_HOST}:443/"));
+    let request = request
+        .header(header::HOST, format!("{PROBED_HOST}:443"))
+        .body(())
+        .map_err(io::Error::other)?;
+    let (mut head, empty) = (request.into_parts().0, Held::gather(body::full("")).await?);
+    let ticket = function.returns.issue(Claim::Probe, &mut head.headers);
+    let status = send(function, (head, body::full("")), Some(empty), &ticket).await?.status();
+    ticket.has_returned().then_some(()).ok_or_else(|| {
+        io::Error::other(format!(
+            "it answered {} without handing the request back; its parent proxy must be chain_return, for every request",
+            status.as_u16()
+        ))
+    })
+}
+
+/// Sends a request to a proxy. It is not sent again once the proxy has handed it back.
+pub async fn send(
+    function: &Function,
+    request: (Parts, Body),
+    spare: Option<Held>,
+    ticket: &Ticket,
+) -> io::Result<Response> {
+    let connect = async {
+        let address = function.declared.address().map(ToString::to_string).unwrap_or_default();
+        Ok(Channel { io: Box::new(bb_net::dial(&address).await?), is_http2: false })
+    };
+    let sent = function.upstream.send(request, (spare, || !ticket.has_returned()), connect).await;
+    sent.map_err(|failure| match failure {
+        Failure::Unconnected(cause) => cause,
+        Failure::Unanswered(cause) => io::Error::other(cause),
+    })
 }

@@ -32,7 +32,7 @@ struct Progress {
     has_ended: bool,
 }
 
-/// What the body that a function returns is held to.
+/// The conditions under which a body that a function returns counts as complete.
 pub struct Expectation {
     /// `None` if the function has put another message in the original's place.
     original: Option<Original>,
@@ -87,7 +87,7 @@ impl Progress {
 }
 
 impl Expectation {
-    /// For the message that `function` has returned with these `headers`.
+    /// Makes the expectation for the message that `function` has returned with `headers`.
     pub fn new(function: &Function, headers: &HeaderMap, original: Option<Original>) -> Self {
         let changes_content = function.declared.changes_content;
         Self { original, stated_len: stated(headers), changes_content }

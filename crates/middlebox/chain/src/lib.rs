@@ -14,13 +14,10 @@ mod function;
 pub mod icap;
 mod length;
 pub mod limits;
-mod origin;
-mod proxy;
 mod returns;
 mod sanitation;
 mod tap;
 mod upstream;
-mod watch;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -37,12 +34,12 @@ pub use function::Function;
 pub use returns::Returns;
 pub use tap::Tap;
 
-/// One client's connection, as its chain needs it.
+/// The gateway's services to a chain, for one client connection.
 pub trait ClientConnection: Send + Sync + 'static {
     /// The chain for the next request.
     fn chain(&self) -> Arc<Chain>;
 
-    /// Another connection to the site, checked as the first was.
+    /// Opens another connection to the site, checked as the first was.
     fn connect(&self) -> BoxFuture<'_, Result<Channel, Page>>;
 
     /// Logs what a function did. After an error, the message must not pass.
@@ -52,11 +49,11 @@ pub trait ClientConnection: Send + Sync + 'static {
     fn report_bad_gateway(&self, cause: &str);
 }
 
-/// Whom a session is between.
+/// The site that a client connection leads to, and the client's address.
 pub struct Site {
-    /// The one host that its requests may name.
+    /// The only host that requests may name.
     pub target: Target,
-    /// Whether it is `https`.
+    /// Whether the site is reached by `https`.
     pub is_tls: bool,
     /// The client's address.
     pub client: IpAddr,
@@ -64,19 +61,31 @@ pub struct Site {
 
 /// A connection that is ready for HTTP.
 pub struct Channel {
-    /// Its plaintext.
+    /// The connection's plaintext stream.
     pub io: Box<dyn Transport>,
-    /// Whether that is HTTP/2.
+    /// Whether the connection speaks HTTP/2.
     pub is_http2: bool,
 }
 
 /// What a function did.
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
-    /// It put a refusal in a message's place.
+    /// The function replaced a message with a refusal.
     Blocked,
-    /// It failed for this cause, and the message went no further.
+    /// The function failed for this cause, and the message went no further.
     Failed(&'a str),
-    /// It failed, and the message went on without it.
+    /// The function failed for this cause, and the message went on without it.
     Skipped(&'a str),
+}
+
+impl Site {
+    fn default_port(&self) -> u16 {
+        if self.is_tls { 443 } else { 80 }
+    }
+
+    /// The host as a URL has it, with the port unless that is the default.
+    fn authority(&self) -> String {
+        let text = self.target.to_string();
+        text.strip_suffix(&format!(":{}", self.default_port())).unwrap_or(&text).into()
+    }
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use bb_net::ConnectionLimiter;
 use bb_page::Page;
+use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
-use hyper::header::{HeaderName, HeaderValue};
+use hyper::header::HeaderValue;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, StatusCode};
@@ -17,32 +18,30 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use crate::body::{self, Response};
+use crate::body::{self, Request, Response};
 use crate::limits::RETURN_TIMEOUT;
-use crate::proxy::Resumption;
-
-pub const TOKEN: HeaderName = HeaderName::from_static("blindbox-token");
+use crate::sanitation::headers::TOKEN;
 
 type Token = [u8; 16];
 
-/// The requests that are out with proxies. Clones share them.
+/// The requests that proxies have not yet handed back, by token. Clones share them.
 #[derive(Clone, Default)]
 pub struct Returns(Arc<Mutex<HashMap<Token, Claim>>>);
 
-/// What a token's return leads to.
+/// What to do when a token comes back: answer a health check, or continue along the chain.
 pub enum Claim {
     Probe,
-    Request(Resumption),
+    Request(Box<dyn FnOnce(Request) -> BoxFuture<'static, Response> + Send>),
 }
 
-/// A token, until this is dropped.
+/// Keeps a token valid until this is dropped.
 pub struct Ticket {
     returns: Returns,
     token: Token,
 }
 
 impl Returns {
-    /// Serves requests that bear a token, and no others, until it is dropped.
+    /// Serves the return port, which refuses any request without a valid token.
     pub async fn serve(self, listener: TcpListener) {
         let service = service_fn(move |request| {
             let returns = self.clone();
@@ -82,9 +81,7 @@ impl Returns {
                     .insert("cache-control", HeaderValue::from_static("no-store"));
                 response
             }
-            Some(Claim::Request(resumption)) => {
-                resumption.resume(request.map(body::incoming)).await
-            }
+            Some(Claim::Request(resume)) => resume(request.map(body::incoming)).await,
             None => {
                 let cause = "This port takes only requests that the gateway has handed to a function, each once.";
                 Page::of_gateway(StatusCode::FORBIDDEN, "This is not a proxy", cause)
@@ -100,7 +97,7 @@ impl Ticket {
         !self.returns.0.lock().contains_key(&self.token)
     }
 
-    /// Says whether it had returned. After this it cannot.
+    /// Invalidates the token, and returns whether it had already come back.
     pub fn revoke(&self) -> bool {
         let claim = self.returns.0.lock().remove(&self.token);
         claim.is_none()

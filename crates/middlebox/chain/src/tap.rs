@@ -16,26 +16,25 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::limits::{MAX_TAP_QUEUE, PROBE_PERIOD, TAP_WINDOW};
-use crate::watch::TOO_SLOW;
+use crate::limits::{MAX_TAP_QUEUE, PROBE_PERIOD, TAP_WINDOW, TOO_SLOW};
 
 /// A running tap. Clones share it.
 #[derive(Clone)]
 pub struct Tap {
-    /// What the policy says of it.
+    /// The tap's declaration in the policy.
     pub declared: Arc<bb_classifier::Function>,
-    outlet: Arc<Outlet>,
+    output: Arc<Output>,
 }
 
-/// One connection in a tap. It ends there when this is dropped.
+/// One connection's copy in a tap. Dropping this ends the connection in the capture.
 struct Mirror {
     tap: Tap,
     conversation: Conversation,
 }
 
 /// The thread that writes one path, so that no connection waits for a disk or a reader.
-pub struct Outlet {
-    queue: mpsc::Sender<Order>,
+pub struct Output {
+    queue: mpsc::Sender<Command>,
     state: watch::Sender<State>,
 }
 
@@ -45,19 +44,19 @@ struct State {
     failure: Option<String>,
 }
 
-enum Order {
+enum Command {
     Write(Vec<u8>),
     Reopen,
 }
 
 impl Tap {
-    pub(crate) fn new(declared: bb_classifier::Function, outlet: Arc<Outlet>) -> Self {
-        Self { declared: declared.into(), outlet }
+    pub(crate) fn new(declared: bb_classifier::Function, output: Arc<Output>) -> Self {
+        Self { declared: declared.into(), output }
     }
 
-    /// Whether what it is given gets written.
+    /// Whether the tap's output is being written.
     pub fn is_up(&self) -> bool {
-        self.outlet.state.borrow().failure.is_none()
+        self.output.state.borrow().failure.is_none()
     }
 }
 
@@ -77,13 +76,13 @@ impl bb_inspector::Tap for Tap {
         })
     }
 
-    /// If its reader takes too long to catch up, the tap is down until the reader has.
+    /// Waits for room in the queue. After a timeout, the tap is down until its reader catches up.
     fn room(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let has_room = |state: &State| state.queued < TAP_WINDOW || state.failure.is_some();
-            let mut state = self.outlet.state.subscribe();
+            let mut state = self.output.state.subscribe();
             if timeout(self.declared.timeout, state.wait_for(has_room)).await.is_err() {
-                self.outlet.state.send_modify(|state| state.failure = Some(TOO_SLOW.into()));
+                self.output.state.send_modify(|state| state.failure = Some(TOO_SLOW.into()));
             }
         })
     }
@@ -93,33 +92,33 @@ impl bb_inspector::Mirror for Mirror {
     fn write(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), String> {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let blocks = self.conversation.send(direction == Direction::ToServer, bytes, ends, now);
-        self.tap.outlet.write(blocks.map_err(|cause| cause.to_string())?)
+        self.tap.output.write(blocks.map_err(|cause| cause.to_string())?)
     }
 }
 
 impl Drop for Mirror {
     fn drop(&mut self) {
         let blocks = self.conversation.cut(UNIX_EPOCH.elapsed().unwrap_or_default());
-        _ = self.tap.outlet.write(blocks.unwrap_or_default());
+        _ = self.tap.output.write(blocks.unwrap_or_default());
     }
 }
 
-impl Outlet {
+impl Output {
     pub fn open(path: &Path) -> Result<Arc<Self>, FileError> {
         // Opening a pipe waits for its reader.
         let file = (!is_pipe(path)).then(|| begin(path)).transpose();
         let file = file.map_err(|cause| FileError::new("open", path, cause))?;
         let failure = file.is_none().then(|| "nothing reads its pipe".into());
-        let ((queue, orders), state) =
+        let ((queue, commands), state) =
             (mpsc::channel(), watch::Sender::new(State { queued: 0, failure }));
         let writer = Writer { path: path.into(), file, state: state.clone() };
-        thread::spawn(move || writer.run(&orders));
+        thread::spawn(move || writer.run(&commands));
         Ok(Arc::new(Self { queue, state }))
     }
 
     /// Opens a file's path again, as after rotation.
     pub fn reopen(&self) {
-        _ = self.queue.send(Order::Reopen);
+        _ = self.queue.send(Command::Reopen);
     }
 
     fn write(&self, blocks: Vec<u8>) -> Result<(), String> {
@@ -134,7 +133,7 @@ impl Outlet {
             false
         });
         failure.map_or_else(
-            || self.queue.send(Order::Write(blocks)).map_err(|cause| cause.to_string()),
+            || self.queue.send(Command::Write(blocks)).map_err(|cause| cause.to_string()),
             Err,
         )
     }
@@ -147,17 +146,17 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(mut self, orders: &mpsc::Receiver<Order>) {
+    fn run(mut self, commands: &mpsc::Receiver<Command>) {
         let mut wait = std::time::Duration::ZERO;
         loop {
-            let order = orders.recv_timeout(std::mem::replace(&mut wait, PROBE_PERIOD));
-            let (len, outcome) = match (order, &mut self.file) {
+            let command = commands.recv_timeout(std::mem::replace(&mut wait, PROBE_PERIOD));
+            let (len, outcome) = match (command, &mut self.file) {
                 (Err(mpsc::RecvTimeoutError::Disconnected), _) => return,
-                (Ok(Order::Write(blocks)), Some(file)) => {
+                (Ok(Command::Write(blocks)), Some(file)) => {
                     (blocks.len(), Some(append(file, &blocks)))
                 }
-                (Ok(Order::Write(blocks)), None) => (blocks.len(), None),
-                (Ok(Order::Reopen), Some(_)) if is_pipe(&self.path) => continue,
+                (Ok(Command::Write(blocks)), None) => (blocks.len(), None),
+                (Ok(Command::Reopen), Some(_)) if is_pipe(&self.path) => continue,
                 (Err(_), Some(_)) => continue,
                 _ => (0, Some(begin(&self.path).map(|file| self.file = Some(file)))),
             };
@@ -190,7 +189,7 @@ fn begin(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// A part of a block would spoil all that follow it.
+/// Appends `blocks`, or none of them: a partial block would corrupt the rest of the file.
 fn append(file: &mut File, blocks: &[u8]) -> io::Result<()> {
     let len = file.metadata()?.len();
     file.write_all(blocks).inspect_err(|_| _ = file.set_len(len))

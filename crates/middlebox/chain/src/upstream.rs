@@ -21,30 +21,30 @@ pub enum Failure<E> {
 }
 
 impl Upstream {
-    /// Takes a connection that has not been used yet.
+    /// Adds an unused connection to the pool.
     pub async fn adopt(&self, channel: Channel) -> hyper::Result<()> {
         let sender = Sender::start(channel.io, channel.is_http2).await?;
         self.0.lock().push(sender);
         Ok(())
     }
 
-    /// The peer may close an idle connection just as a request leaves. Then that is sent on a new
-    /// one, if it never left; or if its body is whole, and it was turned away or `may_repeat` says so.
+    /// Sends a request. If a pooled connection fails, retries on a new one when that is safe: the
+    /// request never left, or `spare` has its body and the peer ignored it or `may_repeat` agrees.
     pub async fn send<E>(
         &self,
         (mut head, body): (Parts, Body),
         (spare, may_repeat): (Option<Held>, impl FnOnce() -> bool),
         connect: impl Future<Output = Result<Channel, E>>,
     ) -> Result<Response, Failure<E>> {
-        frame(&mut head, &body);
+        set_framing(&mut head, &body);
         let mut request = Request::from_parts(head.clone(), body);
-        if let Some(sender) = self.take() {
+        if let Some(sender) = self.checkout() {
             let (error, unsent) = match self.try_on(sender, request).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
             let body = unsent.or_else(|| {
-                spare.filter(|_| is_turned_away(&error) || may_repeat()).map(Held::into_body)
+                spare.filter(|_| is_unprocessed(&error) || may_repeat()).map(Held::into_body)
             });
             request = Request::from_parts(head, body.ok_or(Failure::Unanswered(error))?);
         }
@@ -56,7 +56,7 @@ impl Upstream {
         self.try_on(sender, request).await.map_err(|(error, _)| Failure::Unanswered(error))
     }
 
-    fn take(&self) -> Option<Sender<Body>> {
+    fn checkout(&self) -> Option<Sender<Body>> {
         let mut open = self.0.lock();
         open.retain(|sender| match sender {
             Sender::Http1(sender) => !sender.is_closed(),
@@ -99,7 +99,7 @@ impl Upstream {
 }
 
 /// Whether the site has said that it did nothing with the request (RFC 9113, section 8.7).
-fn is_turned_away(error: &hyper::Error) -> bool {
+fn is_unprocessed(error: &hyper::Error) -> bool {
     let cause =
         std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
     cause.filter(|cause| cause.is_remote()).is_some_and(|cause| match cause.reason() {
@@ -108,8 +108,9 @@ fn is_turned_away(error: &hyper::Error) -> bool {
     })
 }
 
-/// hyper leaves out a length of 0, which proxies want, and drops a `GET`'s body of unknown length.
-fn frame(head: &mut Parts, body: &Body) {
+/// Sets the framing headers. hyper omits a length of 0, which proxies want, and drops a `GET`'s
+/// body of unknown length.
+fn set_framing(head: &mut Parts, body: &Body) {
     let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(&head.method);
     match hyper::body::Body::size_hint(body).exact() {
         _ if head.headers.contains_key(CONTENT_LENGTH) => None,
@@ -125,5 +126,7 @@ fn for_http2(request: &mut Request) {
     let mut parts = request.uri().clone().into_parts();
     parts.scheme = Some(hyper::http::uri::Scheme::HTTPS);
     parts.authority = host.and_then(|host| host.as_bytes().try_into().ok());
-    Uri::from_parts(parts).into_iter().for_each(|uri| *request.uri_mut() = uri);
+    if let Ok(uri) = Uri::from_parts(parts) {
+        *request.uri_mut() = uri;
+    }
 }

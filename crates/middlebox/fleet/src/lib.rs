@@ -22,7 +22,7 @@ pub use server::Address;
 use server::Server;
 use vault::{Name, Vault};
 
-/// A middlebox's way to the store. Calls block, for a short time at most.
+/// A middlebox's client for the shared store. Calls block, for a short time at most.
 pub struct Fleet {
     server: Arc<Server>,
     vault: RwLock<Arc<Vault>>,
@@ -34,7 +34,7 @@ impl Fleet {
         Self { server: Server::watch(address), vault: RwLock::new(Vault::new(key).into()) }
     }
 
-    /// Moves to the middleboxes that have another key.
+    /// Switches to the fleet of middleboxes that have `key`.
     pub fn rekey(&self, key: &SecretKey<Middlebox>) {
         *self.vault.write() = Vault::new(key).into();
     }
@@ -44,7 +44,7 @@ impl Fleet {
         self.server.is_up()
     }
 
-    /// Where the store is, so that clients can be kept from it.
+    /// The store's addresses, so that proxy clients can be kept from connecting to it.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         self.server.addresses()
     }
@@ -63,7 +63,7 @@ impl Fleet {
         opened
     }
 
-    fn keep(&self, name: &Name, value: &[u8], expires: Timestamp) {
+    fn store(&self, name: &Name, value: &[u8], expires: Timestamp) {
         let seconds = bounded(expires.after(Timestamp::now()).as_secs());
         let mut command = redis::pipe();
         command.cmd("SET").arg(name.as_str()).arg(name.seal(value)).arg("EX").arg(seconds);
@@ -71,7 +71,7 @@ impl Fleet {
     }
 }
 
-/// A lifetime that the store takes.
+/// Clamps a lifetime to the range that the store accepts.
 fn bounded(seconds: u64) -> u64 {
     seconds.clamp(1, u32::MAX.into())
 }

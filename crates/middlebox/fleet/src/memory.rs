@@ -16,7 +16,7 @@ impl SharedMemory for Fleet {
 
     fn set(&self, name: &str, bit: Remembered) {
         let expires = Timestamp(bit.expires.map_or(NEVER, millis).div_ceil(1000));
-        self.keep(&self.name("bit", name), &encode(bit), expires);
+        self.store(&self.name("bit", name), &encode(bit), expires);
     }
 
     fn count(&self, name: &str, seconds: u64) -> Option<u64> {
@@ -38,7 +38,7 @@ fn millis(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(NEVER)
 }
 
-/// Of one length, whether it is set or not.
+/// Encodes a bit at a fixed length, so that the store cannot tell whether it is set.
 fn encode(Remembered { value, written, expires }: Remembered) -> Vec<u8> {
     let words = [
         value.is_some().into(),

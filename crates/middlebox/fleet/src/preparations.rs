@@ -8,14 +8,14 @@ use zeroize::Zeroizing;
 use crate::Fleet;
 use crate::vault::Name;
 
-/// The fleet's preparations, behind this machine's own store, which keeps each that it has used.
+/// A store of preparations that falls back on the fleet's, and keeps a local copy of each.
 pub struct SharedStore<S> {
     fleet: Arc<Fleet>,
     own: S,
 }
 
 impl<S> SharedStore<S> {
-    /// Shares what is put in `own`.
+    /// Wraps the local store `own`, so that what is put in it is also shared.
     pub fn new(fleet: Arc<Fleet>, own: S) -> Self {
         Self { fleet, own }
     }
@@ -44,7 +44,7 @@ impl<S: Store> Store for SharedStore<S> {
 
     fn put(&self, key: &StoreKey, value: &[u8], expires: Timestamp) -> io::Result<()> {
         let dated = Zeroizing::new([&expires.0.to_be_bytes(), value].concat());
-        self.fleet.keep(&self.name(key), &dated, expires);
+        self.fleet.store(&self.name(key), &dated, expires);
         self.own.put(key, value, expires)
     }
 
@@ -53,7 +53,7 @@ impl<S: Store> Store for SharedStore<S> {
         self.own.remove(key)
     }
 
-    /// The fleet's store erases its own.
+    /// Erases only local copies, as the shared store expires values by itself.
     fn erase_expired(&self, now: Timestamp) -> io::Result<()> {
         self.own.erase_expired(now)
     }

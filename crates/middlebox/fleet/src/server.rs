@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use redis::{Client, Connection, ConnectionAddr, FromRedisValue, Pipeline, RedisResult};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-/// For connecting, and for each read and write.
+/// The time limit for connecting, and for each read and write.
 const TIMEOUT: Duration = Duration::from_millis(250);
 const PING_PERIOD: Duration = Duration::from_secs(1);
 const MAX_IDLE: usize = 16;
@@ -45,18 +45,18 @@ impl fmt::Display for Address {
 pub struct Server {
     address: Address,
     idle: Mutex<Vec<Connection>>,
-    answers: AtomicBool,
-    /// The length of the longest value that it has refused, until it takes one as long.
+    is_reachable: AtomicBool,
+    /// The length of the longest value that the store has refused, until it accepts one as long.
     refused_len: Mutex<Option<usize>>,
 }
 
 impl Server {
-    /// Asks it once now, and then every second for as long as it is in use.
+    /// Pings the store at once, and then every second for as long as it is in use.
     pub fn watch(address: Address) -> Arc<Self> {
         let server = Arc::new(Self {
             address,
             idle: Mutex::default(),
-            answers: true.into(),
+            is_reachable: true.into(),
             refused_len: Mutex::default(),
         });
         server.ping();
@@ -69,9 +69,9 @@ impl Server {
         server
     }
 
-    /// Whether it answers, and takes writes.
+    /// Whether the store answers, and accepts writes.
     pub fn is_up(&self) -> bool {
-        self.answers.load(Ordering::Relaxed) && self.refused_len.lock().is_none()
+        self.is_reachable.load(Ordering::Relaxed) && self.refused_len.lock().is_none()
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -83,32 +83,32 @@ impl Server {
         }
     }
 
-    /// The one reply of `commands` that is not ignored, if the store gives it.
+    /// Runs `commands`, and returns their one reply that is not ignored, unless the store fails.
     pub fn read<T: FromRedisValue>(&self, commands: &Pipeline) -> Option<T> {
-        self.if_it_answers(|| self.noting(self.ask::<(T,)>(commands))).map(|(reply,)| reply)
+        self.if_reachable(|| self.track_failure(self.query::<(T,)>(commands))).map(|(reply,)| reply)
     }
 
-    /// The same for commands that write `len` bytes. A store that refuses them is still read.
+    /// Like [`Self::read`], but writes `len` bytes. A store that refuses writes is still read.
     pub fn write<T: FromRedisValue>(&self, commands: &Pipeline, len: usize) -> Option<T> {
-        self.if_it_answers(|| self.ask_to_write::<(T,)>(commands, len)).map(|(reply,)| reply)
+        self.if_reachable(|| self.query_write::<(T,)>(commands, len)).map(|(reply,)| reply)
     }
 
-    fn if_it_answers<T>(&self, ask: impl FnOnce() -> Option<T>) -> Option<T> {
-        if !self.answers.load(Ordering::Relaxed) {
+    fn if_reachable<T>(&self, query: impl FnOnce() -> Option<T>) -> Option<T> {
+        if !self.is_reachable.load(Ordering::Relaxed) {
             return None;
         }
         // Rules are evaluated on the runtime's workers, whose other connections must go on.
         match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(ask),
-            _ => ask(),
+            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(query),
+            _ => query(),
         }
     }
 
     fn ping(&self) {
-        if self.noting(self.ask::<()>(redis::pipe().cmd("PING"))).is_none() {
+        if self.track_failure(self.query::<()>(redis::pipe().cmd("PING"))).is_none() {
             return;
         }
-        if !self.answers.swap(true, Ordering::Relaxed) {
+        if !self.is_reachable.swap(true, Ordering::Relaxed) {
             tracing::info!("the store at {} answers again", self.address);
         }
         self.probe_writing();
@@ -120,15 +120,15 @@ impl Server {
         let len = self.refused_len.lock().unwrap_or(0);
         let mut probe = redis::pipe();
         probe.atomic().cmd("SET").arg(PROBE_NAME).arg(vec![0u8; len]).cmd("DEL").arg(PROBE_NAME);
-        if self.ask_to_write::<()>(&probe, len).is_some()
+        if self.query_write::<()>(&probe, len).is_some()
             && self.refused_len.lock().take_if(|refused| *refused <= len).is_some()
         {
             tracing::info!("the store at {} takes writes again", self.address);
         }
     }
 
-    fn ask_to_write<T: FromRedisValue>(&self, commands: &Pipeline, len: usize) -> Option<T> {
-        match self.ask(commands) {
+    fn query_write<T: FromRedisValue>(&self, commands: &Pipeline, len: usize) -> Option<T> {
+        match self.query(commands) {
             Err(error) if !error.is_io_error() => {
                 let mut refused_len = self.refused_len.lock();
                 if refused_len.is_none() {
@@ -140,15 +140,15 @@ impl Server {
                 *refused_len = Some(refused_len.unwrap_or(0).max(len));
                 None
             }
-            outcome => self.noting(outcome),
+            outcome => self.track_failure(outcome),
         }
     }
 
-    fn ask<T: FromRedisValue>(&self, commands: &Pipeline) -> RedisResult<T> {
-        let waiting = self.idle().pop();
+    fn query<T: FromRedisValue>(&self, commands: &Pipeline) -> RedisResult<T> {
+        let waiting = self.idle.lock().pop();
         let mut connection = waiting.map_or_else(|| self.connect(), Ok)?;
         let reply = commands.query(&mut connection)?;
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE {
             idle.push(connection);
         }
@@ -162,10 +162,10 @@ impl Server {
         Ok(connection)
     }
 
-    fn noting<T>(&self, outcome: RedisResult<T>) -> Option<T> {
+    fn track_failure<T>(&self, outcome: RedisResult<T>) -> Option<T> {
         if let Err(error) = &outcome {
-            self.idle().clear();
-            if self.answers.swap(false, Ordering::Relaxed) {
+            self.idle.lock().clear();
+            if self.is_reachable.swap(false, Ordering::Relaxed) {
                 tracing::warn!(
                     "the store at {} has failed ({error}); this middlebox goes on with what it knows itself",
                     self.address
@@ -173,9 +173,5 @@ impl Server {
             }
         }
         outcome.ok()
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock()
     }
 }

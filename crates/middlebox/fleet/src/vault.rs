@@ -37,7 +37,7 @@ impl Name {
         &self.text
     }
 
-    /// The ciphertext, its tag, and a random nonce.
+    /// Encrypts `value`, and appends the tag and the random nonce.
     pub fn seal(&self, value: &[u8]) -> Vec<u8> {
         let nonce: [u8; NONCE_LEN] = bb_manifest::random();
         // Room from the start, so that no copy of the plaintext is left behind.

@@ -1,4 +1,4 @@
-//! The channel on which a client proves itself, again and again.
+//! The admission channel, on which a client is attested at first and then periodically.
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,13 +15,14 @@ use tokio::time::timeout;
 use crate::Tunnels;
 
 impl Tunnels {
-    /// Serves those channels.
-    pub async fn admit(self, listener: TcpListener, door: ConnectionLimiter) {
-        door.run(listener, |socket, peer| {
-            let tunnels = self.clone();
-            async move { _ = tunnels.serve(socket, peer).await }
-        })
-        .await;
+    /// Accepts admission channels on `listener`, and admits each client whose quote is valid.
+    pub async fn admit(self, listener: TcpListener, limiter: ConnectionLimiter) {
+        limiter
+            .run(listener, |socket, peer| {
+                let tunnels = self.clone();
+                async move { _ = tunnels.serve(socket, peer).await }
+            })
+            .await;
     }
 
     async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
@@ -31,7 +32,7 @@ impl Tunnels {
             let (answer, period) = match self.attest(stream, &identity, key).await? {
                 Ok(admitted) => (admitted, Some(self.0.clients.lock().terms.period)),
                 Err(cause) => {
-                    self.0.clients.lock().note(peer, None, "attestation_refused", &cause);
+                    self.0.clients.lock().log_refusal(peer, None, "attestation_refused", &cause);
                     (Admission::Refused(cause), None)
                 }
             };

@@ -1,4 +1,6 @@
-//! The admitted clients, and what may pass for each.
+//! Decides which packets pass through the tunnels. Only an admitted key completes a WireGuard
+//! handshake. Its packets then pass while its attestation is fresh and its configuration is recent
+//! enough, and only from its device's addresses.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -18,9 +20,10 @@ use boringtun::x25519::{PublicKey, StaticSecret};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-/// One kind of refusal is logged no more often, for each device and for all others.
-const NOTE_PERIOD: Duration = Duration::from_secs(1);
+/// Each kind of refusal is logged once in this time per device, and once for all unknown peers.
+const LOG_PERIOD: Duration = Duration::from_secs(1);
 
+/// The admitted clients, with a WireGuard session for each.
 pub struct Clients {
     pub terms: Arc<Terms>,
     secret: StaticSecret,
@@ -31,52 +34,62 @@ pub struct Clients {
     by_address: HashMap<IpAddr, u32>,
     by_key: HashMap<TunnelKey, u32>,
     log: EventLog,
-    noted: HashMap<(Option<String>, &'static str), Instant>,
+    last_logged: HashMap<(Option<String>, &'static str), Instant>,
 }
 
 struct Client {
     tunnel: Tunn,
     key: TunnelKey,
     attested: Attested,
-    since: Timestamp,
+    attested_at: Timestamp,
     endpoint: Option<SocketAddr>,
     version: u64,
-    /// Whether its version is refused, as of the last tick.
-    is_late: bool,
-    events: Option<u64>,
+    /// Whether the client's configuration is too old, as of the last tick or ping.
+    is_outdated: bool,
+    next_event: Option<u64>,
     event_allowance: u32,
 }
 
 impl Clients {
     pub fn new(key: &SecretKey<Middlebox>, terms: Terms, log: EventLog) -> Self {
         let secret = StaticSecret::from(*key.derive("blindbox v1 tunnel key"));
-        let (public, (all, by_address, by_key, noted)) =
-            (PublicKey::from(&secret), Default::default());
+        let public = PublicKey::from(&secret);
+        let (all, by_address, by_key, last_logged) = Default::default();
         let limiter = RateLimiter::new(&public, limits::MAX_HANDSHAKES).into();
-        Self { terms: terms.into(), secret, public, limiter, all, by_address, by_key, log, noted }
+        Self {
+            terms: terms.into(),
+            secret,
+            public,
+            limiter,
+            all,
+            by_address,
+            by_key,
+            log,
+            last_logged,
+        }
     }
 
     pub fn replace(&mut self, terms: Terms) {
         self.terms = terms.into();
         let terms = self.terms.clone();
-        self.dismiss(|client| {
+        self.disconnect(|client| {
             terms.appraisal.check(&client.attested).err().map(|cause| cause.to_string())
         });
-        self.all.values_mut().for_each(|client| client.date(&terms));
+        self.all.values_mut().for_each(|client| client.check_version(&terms));
     }
 
-    /// A device has one tunnel at a time.
+    /// Admits `key`, or renews its attestation. Any other tunnel of the same device is ended.
     pub fn admit(&mut self, key: TunnelKey, attested: Attested) -> Result<Admission, String> {
         self.terms.appraisal.check(&attested).map_err(|cause| cause.to_string())?;
-        let (addresses, since) = (attested.device.addresses.clone(), Timestamp::now());
+        let (addresses, attested_at) = (attested.device.addresses.clone(), Timestamp::now());
         let first = addresses.first().ok_or("its device's line has no address")?;
         match self.by_address.get(first).and_then(|index| self.all.get_mut(index)) {
             Some(client) if client.key == key => {
-                (client.attested, client.since) = (attested, since)
+                (client.attested, client.attested_at) = (attested, attested_at)
             }
             _ if self.by_key.contains_key(&key) => return Err("another device has its key".into()),
             _ => {
-                self.dismiss(|client| {
+                self.disconnect(|client| {
                     (client.attested.device == attested.device)
                         .then(|| "it has started again".into())
                 });
@@ -87,29 +100,20 @@ impl Clients {
                 tracing::info!("{} is admitted", attested.device.name);
                 self.by_address.extend(addresses.iter().map(|&address| (address, index)));
                 self.by_key.insert(key, index);
-                let tunnel = Tunn::new(
-                    self.secret.clone(),
-                    key.into(),
-                    None,
-                    None,
-                    index,
-                    Some(self.limiter.clone()),
-                );
-                let event_allowance = limits::MAX_EVENTS_PER_SECOND;
-                self.all.insert(
-                    index,
-                    Client {
-                        tunnel,
-                        key,
-                        attested,
-                        since,
-                        endpoint: None,
-                        version: 0,
-                        is_late: true,
-                        events: None,
-                        event_allowance,
-                    },
-                );
+                let limiter = Some(self.limiter.clone());
+                let tunnel = Tunn::new(self.secret.clone(), key.into(), None, None, index, limiter);
+                let client = Client {
+                    tunnel,
+                    key,
+                    attested,
+                    attested_at,
+                    endpoint: None,
+                    version: 0,
+                    is_outdated: true,
+                    next_event: None,
+                    event_allowance: limits::MAX_EVENTS_PER_SECOND,
+                };
+                self.all.insert(index, client);
             }
         }
         Ok(Admission::Admitted(self.public.to_bytes(), addresses))
@@ -117,7 +121,8 @@ impl Clients {
 
     pub fn receive(
         &mut self,
-        (datagram, sender): (&[u8], SocketAddr),
+        datagram: &[u8],
+        sender: SocketAddr,
         scratch: &mut [u8],
         socket: &UdpSocket,
         mut deliver: impl FnMut(&[u8]),
@@ -129,12 +134,8 @@ impl Clients {
                 match key.map(|key| self.by_key.get(&key)) {
                     Ok(Some(&index)) => index,
                     Ok(None) => {
-                        return self.note(
-                            sender,
-                            None,
-                            "tunnel_refused",
-                            "its key is not attested",
-                        );
+                        let cause = "its key is not attested";
+                        return self.log_refusal(sender, None, "tunnel_refused", cause);
                     }
                     Err(_) => return,
                 }
@@ -157,8 +158,11 @@ impl Clients {
         let (name, cause) = if Control::is_in(packet) {
             let reply = Control::from_packet(packet)
                 .and_then(|message| client.answer(message, &self.terms, &self.log));
-            return reply.into_iter().for_each(|reply| client.send(&reply.to_packet(), socket));
-        } else if client.is_late {
+            if let Some(reply) = reply {
+                client.send(&reply.to_packet(), socket);
+            }
+            return;
+        } else if client.is_outdated {
             (
                 "old_configuration",
                 format!(
@@ -172,15 +176,15 @@ impl Clients {
             ("spoofed_address", format!("it has sent a packet from {source}"))
         };
         let device = Some(client.attested.device.name.clone());
-        self.note(sender, device, name, &cause);
+        self.log_refusal(sender, device, name, &cause);
     }
 
-    /// Encrypts a packet for the client that it is addressed to, and gives its length and where it goes.
+    /// Encrypts a packet into `scratch`, and returns the length and the client's endpoint.
     pub fn seal(&mut self, packet: &[u8], scratch: &mut [u8]) -> Option<(usize, SocketAddr)> {
         let client = self
             .all
             .get_mut(self.by_address.get(&IpPacket::hosts(packet)?[1])?)
-            .filter(|client| !client.is_late)?;
+            .filter(|client| !client.is_outdated)?;
         let TunnResult::WriteToNetwork(datagram) = client.tunnel.encapsulate(packet, scratch)
         else {
             return None;
@@ -191,13 +195,13 @@ impl Clients {
     pub fn tick(&mut self, socket: &UdpSocket) {
         let (terms, mut scratch) = (self.terms.clone(), [0; 256]);
         self.limiter.reset_count();
-        self.noted.retain(|_, last| last.elapsed() < NOTE_PERIOD);
-        self.dismiss(|client| {
-            (client.since + 2 * terms.period < Timestamp::now())
+        self.last_logged.retain(|_, last| last.elapsed() < LOG_PERIOD);
+        self.disconnect(|client| {
+            (client.attested_at + 2 * terms.period < Timestamp::now())
                 .then(|| "it has not been attested again in time".into())
         });
         for client in self.all.values_mut() {
-            client.date(&terms);
+            client.check_version(&terms);
             client.event_allowance = limits::MAX_EVENTS_PER_SECOND / 4;
             if let (TunnResult::WriteToNetwork(datagram), Some(endpoint)) =
                 (client.tunnel.update_timers(&mut scratch), client.endpoint)
@@ -217,9 +221,9 @@ impl Clients {
                 "addresses": device.addresses,
                 "endpoint": client.endpoint,
                 "measurement": client.attested.measurements.last().map(hex::encode),
-                "attested_at": client.since.to_string(),
+                "attested_at": client.attested_at.to_string(),
                 "version": client.version,
-                "passes": !client.is_late,
+                "passes": !client.is_outdated,
                 "root_of_trust": device.root_of_trust(),
                 "protection": if device.is_enclave() { "an enclave" } else { bb_tunnel::PROTECTION },
             })
@@ -227,70 +231,57 @@ impl Clients {
         clients.into_iter().map(describe).collect()
     }
 
-    pub fn note(
+    pub fn log_refusal(
         &mut self,
         client: SocketAddr,
         device: Option<String>,
         name: &'static str,
         cause: &str,
     ) {
-        if self.noted.contains_key(&(device.clone(), name)) {
+        if self.last_logged.contains_key(&(device.clone(), name)) {
             return;
         }
-        let mut eve = FlowLogContext {
+        let mut context = FlowLogContext {
             carrier: Some("udp"),
             ..FlowLogContext::new(0, Flow::new(client, (Ipv4Addr::UNSPECIFIED, 0).into()))
         };
-        eve.labels.extend(
-            device
-                .clone()
-                .map(|device| ("blindbox_device", device))
-                .into_iter()
-                .chain([("blindbox_reason", cause.into())]),
-        );
-        // Nothing passes in either case.
-        _ = self.log.write(eve.anomaly(SystemTime::now(), Direction::ToServer, name, true));
-        self.noted.insert((device, name), Instant::now());
+        context.labels.extend(device.clone().map(|device| ("blindbox_device", device)));
+        context.labels.push(("blindbox_reason", cause.into()));
+        // The traffic is refused whether or not this can be logged.
+        _ = self.log.write(context.anomaly(SystemTime::now(), Direction::ToServer, name, true));
+        self.last_logged.insert((device, name), Instant::now());
     }
 
-    fn dismiss(&mut self, cause: impl Fn(&Client) -> Option<String>) {
-        for (index, cause) in Vec::from_iter(
-            self.all.iter().filter_map(|(&index, client)| Some((index, cause(client)?))),
-        ) {
-            let Some(Client { key, attested: Attested { device, .. }, endpoint, .. }) =
-                self.all.remove(&index)
-            else {
-                continue;
-            };
-            self.by_key.remove(&key);
+    fn disconnect(&mut self, cause: impl Fn(&Client) -> Option<String>) {
+        let ended = self.all.iter().filter_map(|(&index, client)| Some((index, cause(client)?)));
+        for (index, cause) in Vec::from_iter(ended) {
+            let Some(client) = self.all.remove(&index) else { continue };
+            let device = client.attested.device;
+            self.by_key.remove(&client.key);
             device.addresses.iter().for_each(|address| _ = self.by_address.remove(address));
-            self.note(
-                endpoint.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()),
-                Some(device.name),
-                "tunnel_ended",
-                &cause,
-            );
+            let endpoint = client.endpoint.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+            self.log_refusal(endpoint, Some(device.name), "tunnel_ended", &cause);
         }
     }
 }
 
 impl Client {
-    fn date(&mut self, terms: &Terms) {
+    fn check_version(&mut self, terms: &Terms) {
         let has_missed =
             |&(version, end): &(u64, Timestamp)| self.version < version && end <= Timestamp::now();
-        self.is_late = self.version == 0 || terms.deadlines.iter().any(has_missed);
+        self.is_outdated = self.version == 0 || terms.deadlines.iter().any(has_missed);
     }
 
     fn answer(&mut self, message: Control, terms: &Terms, log: &EventLog) -> Option<Control> {
         match message {
             Control::Ping(version) => {
                 self.version = self.version.max(version);
-                self.date(terms);
+                self.check_version(terms);
                 Some(Control::Pong(terms.notice.clone()))
             }
             Control::Event(oldest, number, line) => {
-                // After a restart of the gateway, a client is in mid-course.
-                let next = self.events.get_or_insert(oldest);
+                // After a restart of the gateway, a client's numbers do not start at 0.
+                let next = self.next_event.get_or_insert(oldest);
                 if number == *next
                     && self.event_allowance > 0
                     && write_event(&line, &self.attested.device.name, log)
@@ -313,9 +304,13 @@ impl Client {
     }
 }
 
-/// Whether it is dealt with. It is written anew, so that it stays one line under its device's name.
+/// Logs a client's event, encoded again so that it is one line under its device's name. Returns
+/// whether to acknowledge it: a malformed event is dropped and acknowledged.
 fn write_event(line: &str, device: &str, log: &EventLog) -> bool {
     let Ok(Value::Object(mut event)) = serde_json::from_str(line) else { return true };
     event.insert("host".into(), device.into());
     log.write(format!("{}\n", Value::Object(event))).is_ok()
 }
+
+#[cfg(test)]
+mod tests;

@@ -18,7 +18,7 @@ use bb_tun::{Batch, Device};
 use bb_tunnel::{Terms, limits};
 use clients::Clients;
 
-/// Its sockets. Opening them takes `CAP_NET_ADMIN`.
+/// The gateway's TUN device and UDP socket. Opening them needs `CAP_NET_ADMIN`.
 pub struct Sockets {
     device: Device,
     socket: UdpSocket,
@@ -45,11 +45,11 @@ impl Sockets {
 }
 
 impl Tunnels {
-    /// Starts to move packets, on threads of its own.
+    /// Starts the threads that forward packets and run timers.
     pub fn start(sockets: Sockets, key: SecretKey<Middlebox>, terms: Terms, log: EventLog) -> Self {
         let clients = Clients::new(&key, terms, log).into();
         let tunnels = Self(Arc::new(Shared { sockets, key, clients }));
-        for work in [Shared::hear_clients, Shared::hear_network, Shared::keep_time] {
+        for work in [Shared::forward_from_clients, Shared::forward_to_clients, Shared::run_timers] {
             let shared = tunnels.0.clone();
             std::thread::spawn(move || work(&shared));
         }
@@ -61,25 +61,25 @@ impl Tunnels {
         self.0.clients.lock().terms.notice.version
     }
 
-    /// Puts all clients under new terms.
+    /// Applies new terms, and disconnects the clients that their appraisal rejects.
     pub fn replace(&self, terms: Terms) {
         self.0.clients.lock().replace(terms);
     }
 
-    /// Each client, with its measurement and its version.
+    /// Lists the admitted clients as JSON, each with its measurement and its version.
     pub fn list(&self) -> serde_json::Value {
         self.0.clients.lock().list()
     }
 }
 
 impl Shared {
-    fn hear_clients(&self) {
+    fn forward_from_clients(&self) {
         let (Sockets { device, socket }, mut batch) = (&self.sockets, Batch::default());
         let mut buffers = [(); 2].map(|()| vec![0; limits::MAX_DATAGRAM_LEN]);
         loop {
             let [input, scratch] = &mut buffers;
             bb_tun::receive(socket, input, |datagram, sender| {
-                self.clients.lock().receive((datagram, sender), scratch, socket, |packet| {
+                self.clients.lock().receive(datagram, sender, scratch, socket, |packet| {
                     batch.push(packet, device)
                 });
             });
@@ -87,22 +87,22 @@ impl Shared {
         }
     }
 
-    fn hear_network(&self) {
+    fn forward_to_clients(&self) {
         let mut scratch = vec![0; 2 * limits::MAX_DATAGRAM_LEN];
         let error = self.sockets.device.read(|packets| {
             for packet in packets {
                 // Sending takes longer than encrypting, and needs no lock.
                 let sealed = self.clients.lock().seal(packet, &mut scratch);
-                sealed.into_iter().for_each(|(len, client)| {
-                    _ = self.sockets.socket.send_to(&scratch[..len], client)
-                });
+                if let Some((len, client)) = sealed {
+                    _ = self.sockets.socket.send_to(&scratch[..len], client);
+                }
             }
             Ok(())
         });
         tracing::error!("the tunnels' device has failed: {error}");
     }
 
-    fn keep_time(&self) {
+    fn run_timers(&self) {
         loop {
             std::thread::sleep(5 * limits::TICK);
             self.clients.lock().tick(&self.sockets.socket);

@@ -6,8 +6,8 @@ use bb_manifest::{Depth, Direction};
 
 use super::{SEPARATOR, parts};
 
-/// Parts of streams. Each has a byte for its direction and its kind, and one for its stream. Each is
-/// also read as a datagram.
+/// Fuzzes the HTTP/3 decoder. Each part of the input starts with a byte for its direction and kind,
+/// and one for its stream. Each part is also parsed as a QUIC datagram.
 pub fn http3(input: &[u8]) {
     let (mut decoder, mut ended) = (Decoder::for_http3(Depth::default()), Vec::new());
     for part in parts(input) {

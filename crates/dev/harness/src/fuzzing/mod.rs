@@ -14,7 +14,7 @@ pub use sharing::{keys, segments, session};
 /// A target's name, its body, and valid inputs to start from.
 pub type Target = (&'static str, fn(&[u8]), fn() -> Vec<Vec<u8>>);
 
-/// All of them.
+/// Every fuzz target.
 pub const TARGETS: [Target; 14] = [
     ("bundle", bundle, seeds::bundles),
     ("capture", capture, seeds::captures),
@@ -32,7 +32,7 @@ pub const TARGETS: [Target; 14] = [
     ("session", session, sharing::session_seeds),
 ];
 
-/// Parts an input where several texts are needed.
+/// Separates the parts of an input, for targets that need several.
 const SEPARATOR: &[u8] = b"\n~~\n";
 
 const KEYWORD: &str = "forbidden-word";

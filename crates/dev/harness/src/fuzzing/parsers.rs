@@ -1,4 +1,4 @@
-//! Each gives one parser any bytes. None may panic, hang or run out of memory.
+//! Targets that give one parser arbitrary bytes. None may panic, hang or run out of memory.
 
 use std::sync::LazyLock;
 
@@ -20,7 +20,7 @@ use crate::FLOW;
 
 const DEPTH: Depth = Depth { upload: 1 << 18, response: 1 << 18, media: 64 };
 
-/// A frame that decodes comes back the same through its encoding.
+/// Checks that a frame that decodes survives a round trip through its encoding.
 pub fn frames(input: &[u8]) {
     if let Ok(frame) = Frame::decode(input) {
         let mut bytes = Vec::new();
@@ -29,7 +29,7 @@ pub fn frames(input: &[u8]) {
     }
 }
 
-/// A bundle's file, without its checksum, which would stop nearly every input.
+/// Fuzzes bundle loading. The checksum is added here, as it would stop nearly every input.
 pub fn bundle(input: &[u8]) {
     static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
     let file = tempfile::NamedTempFile::new_in(&*FOLDER).unwrap();
@@ -39,7 +39,7 @@ pub fn bundle(input: &[u8]) {
     }
 }
 
-/// A packet capture, through TCP reassembly.
+/// Fuzzes the capture reader and TCP reassembly.
 pub fn capture(input: &[u8]) {
     let mut reassembler = Reassembler::default();
     _ = bb_capture::read(input, &mut Counts::default(), &mut |packet, now| {
@@ -49,7 +49,7 @@ pub fn capture(input: &[u8]) {
     });
 }
 
-/// A client's handshake, and then a server's. How the bytes are cut up makes no difference.
+/// Parses a client's handshake and then a server's, and checks that chunking changes nothing.
 pub fn client_hello(input: &[u8]) {
     let read = |chunk_len| {
         let (mut handshake, mut messages) = (Handshake::default(), Vec::new());
@@ -70,7 +70,7 @@ pub fn client_hello(input: &[u8]) {
     assert_eq!(read(usize::MAX), read(7));
 }
 
-/// Turns of a client and a server, in any version of HTTP. The first byte says how they are cut up.
+/// Fuzzes the HTTP decoder with client and server turns. The first byte sets the chunk size.
 pub fn fields(input: &[u8]) {
     let Some((&chunk_len, input)) = input.split_first() else { return };
     let mut decoder = Decoder::new(DEPTH);
@@ -86,7 +86,7 @@ pub fn fields(input: &[u8]) {
     }
 }
 
-/// Rules, and then filters for them. What loads is run on an exchange, and compiled.
+/// Parses rules and then filters. Rules that load are run on an exchange, and compiled.
 pub fn rules(input: &[u8]) {
     let texts = Vec::from_iter(parts(input).into_iter().map(String::from_utf8_lossy));
     let mut set = RuleSet::default();
@@ -112,7 +112,7 @@ pub fn rules(input: &[u8]) {
     _ = bb_compiler::compile(&set, &settings, &SecretKey::generate());
 }
 
-/// A policy, its labels and a list. What loads decides on a connection.
+/// Parses a policy, its labels and a list. A policy that loads then classifies a connection.
 pub fn classifier(input: &[u8]) {
     let texts = parts(input);
     let files = |path: &std::path::Path, _| {
@@ -126,7 +126,7 @@ pub fn classifier(input: &[u8]) {
     }
 }
 
-/// An ICAP service's reply. No body is longer than the bytes that it came in.
+/// Parses an ICAP reply, and checks that its body is no longer than the input.
 pub fn icap(input: &[u8]) {
     let mut reader = std::io::Cursor::new(input.to_vec());
     let read = async {

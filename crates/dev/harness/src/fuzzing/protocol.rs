@@ -1,4 +1,4 @@
-//! All three parties, under an input's schedule and its changes to their frames.
+//! Targets that run all three parties, while the input schedules them and tampers with frames.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -44,8 +44,8 @@ fn patch(bytes: &mut Vec<u8>, at: usize, mask: u8) {
     }
 }
 
-/// A choice of profile and mode, and then patches of five bytes to a preparation's messages.
-/// Whatever comes of it, nothing false is delivered.
+/// Fuzzes rule preparation, and checks that nothing false is delivered. The first byte picks the
+/// profile and mode, and each five after it patch a message.
 pub fn preparation(input: &[u8]) {
     let Some((&choice, patches)) = input.split_first() else { return };
     let ((nth, mode), patches) = (choose(choice), patches.as_chunks::<5>().0.to_vec());
@@ -74,8 +74,8 @@ pub fn preparation(input: &[u8]) {
     });
 }
 
-/// A choice of profile and mode, and then operations of three bytes on a prepared connection. Each side
-/// receives only a start of what was sent; with no tampering, a keyword passes only with a log entry.
+/// Runs three-byte operations on a connection whose profile and mode the first byte picks. Each
+/// side must receive a prefix of what was sent; untampered, no keyword may pass unlogged.
 pub fn connection(input: &[u8]) {
     let Some((&choice, mut input)) = input.split_first() else { return };
     let (nth, mode) = choose(choice);

@@ -11,7 +11,7 @@ use super::{KEYWORD, RULES, SEPARATOR, parts};
 use crate::Lab;
 use crate::sharing::Wire;
 
-/// Lines of key logs or of permissions, and then a message.
+/// Parses the first part as lines of key logs or permissions, and the last as a message.
 pub fn keys(input: &[u8]) {
     let (parts, mut charon) = (parts(input), StrongSwanLog::default());
     for line in String::from_utf8_lossy(parts[0]).lines() {
@@ -23,14 +23,12 @@ pub fn keys(input: &[u8]) {
     drop(parts.last().map(|message| Message::decode(message)));
 }
 
-/// A key log, and then turns of a client and a server in TLS or SSH.
+/// Decrypts a TLS or SSH session from a key log, followed by client and server turns.
 pub fn session(input: &[u8]) {
     let (parts, mut secrets) = (parts(input), Secrets::default());
-    let entries = String::from_utf8_lossy(parts[0])
-        .lines()
-        .filter_map(|line| Entry::read(line).ok()?)
-        .collect::<Vec<_>>();
-    entries.into_iter().for_each(|entry| _ = secrets.add(entry, Timestamp(0)));
+    for entry in String::from_utf8_lossy(parts[0]).lines().flat_map(Entry::read).flatten() {
+        secrets.add(entry, Timestamp(0));
+    }
     let Some(mut session) = parts.get(1).and_then(|first| Session::starting_with(first)) else {
         return;
     };
@@ -47,8 +45,8 @@ pub fn session(input: &[u8]) {
     }
 }
 
-/// Segments of one connection in the clear. Each has a byte for its direction and its kind, one for its
-/// flags and one for its place. Whatever they are, the server never gets the keyword.
+/// Sends arbitrary plaintext TCP segments, and checks that the server never gets the keyword. Each
+/// starts with a byte for its direction and kind, one for its flags and one for its offset.
 pub fn segments(input: &[u8]) {
     static LAB: LazyLock<Lab> = LazyLock::new(|| Lab::screened(RULES, Privacy::ExactMatch));
     let (mut wire, mut received) = (Wire::new(&LAB, "shared-keys").opened(), Vec::new());

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteArray, ByteBuf};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::{Policy, shares};
+use super::{Coins, Policy, shares};
 
 const G1_LEN: usize = 48;
 const G2_LEN: usize = 96;
@@ -25,7 +25,7 @@ static BASE: LazyLock<G1Projective> = LazyLock::new(|| hash(""));
 /// An authority's secret.
 pub struct MasterKey(Zeroizing<Scalar>);
 
-/// What encrypts to an authority's attributes.
+/// The key that encrypts to policies over an authority's attributes.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "ByteBuf", into = "ByteBuf")]
 pub struct PublicKey {
@@ -33,7 +33,7 @@ pub struct PublicKey {
     squares: Vec<Gt>,
 }
 
-/// One holder's key. Its parts share a random exponent, so they are of no use in another's.
+/// A key for a set of attributes. Its parts share a random exponent, so holders cannot pool them.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AttributeKey {
     sk1: ByteArray<G1_LEN>,
@@ -46,33 +46,19 @@ pub struct AttributeKey {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ciphertext(ByteBuf);
 
-pub struct Coins(pub blake3::OutputReader);
-
-impl Coins {
-    pub fn scalar(&mut self) -> Zeroizing<Scalar> {
-        let mut wide = Zeroizing::new([0; 64]);
-        self.0.fill(&mut *wide);
-        Zeroizing::new(Scalar::from_be_bytes_mod_order(&*wide))
-    }
-
-    fn of(purpose: &str, seed: &[u8; 32]) -> Self {
-        Self(blake3::Hasher::new_derive_key(purpose).update(seed).finalize_xof())
-    }
-}
-
 impl MasterKey {
-    /// The one that follows from a secret seed.
+    /// Derives the master key from a secret seed.
     pub fn new(seed: &[u8; 32]) -> Self {
         Self(Coins::of("blindbox v1 abe master", seed).scalar())
     }
 
-    /// Its public key.
+    /// The public key that capsules are made with.
     pub fn public(&self) -> PublicKey {
         let power = (G1Projective::generator() * *self.0).to_affine();
         PublicKey::new(blstrs::pairing(&power, &G2Projective::generator().to_affine()))
     }
 
-    /// A new key for these attributes.
+    /// Issues a new key for `attributes`.
     pub fn issue(&self, attributes: impl IntoIterator<Item = String>) -> AttributeKey {
         let r = Coins::of("blindbox v1 abe issue", &Zeroizing::new(bb_manifest::random())).scalar();
         let part = |attribute: String| {
@@ -142,8 +128,8 @@ impl Ciphertext {
 }
 
 impl AttributeKey {
-    /// Points outside the group need no check here: they cannot equal those that are encrypted again,
-    /// and nothing else of the result shows.
+    /// Recovers the blinding factor. Points need no subgroup check: one outside the group fails the
+    /// comparison after re-encryption, and nothing else of the result is revealed.
     pub(super) fn blinding(
         &self,
         policy: &Policy,
@@ -207,7 +193,7 @@ fn repetitions(rows: &[(&str, usize)]) -> usize {
     rows.iter().map(|(_, repetition)| repetition + 1).max().unwrap_or(0)
 }
 
-/// The identity, on which blstrs panics, is empty.
+/// Compresses `element`. The identity, on which blstrs panics, becomes no bytes.
 fn encode(element: Gt) -> Zeroizing<Vec<u8>> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(6 * G1_LEN));
     if element != Gt::identity() {

@@ -8,6 +8,7 @@ mod fabeo;
 mod policy;
 mod shares;
 
+use blstrs::Scalar;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
@@ -15,12 +16,12 @@ use zeroize::Zeroizing;
 pub use fabeo::{AttributeKey, MasterKey, PublicKey};
 pub use policy::{Policy, check_attribute};
 
-use fabeo::{Ciphertext, Coins};
+use fabeo::Ciphertext;
 
-/// What a [`Capsule`] holds.
+/// The symmetric key that a [`Capsule`] holds.
 pub type SharedKey = Zeroizing<[u8; 32]>;
 
-/// A key that only those can get whose attributes satisfy a policy.
+/// A key, encrypted so that only holders of attributes that satisfy a policy can recover it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Capsule {
     policy: Policy,
@@ -29,14 +30,14 @@ pub struct Capsule {
 }
 
 impl Capsule {
-    /// What it costs to open, in attributes. The pairings cost about as much as six.
+    /// The cost of decapsulation, counted in attributes. The pairings cost about as much as six.
     pub(crate) fn weight(&self) -> usize {
         6 + self.policy.leaves().len()
     }
 }
 
 impl PublicKey {
-    /// A new key, and its capsule.
+    /// Generates a key, and a capsule that encrypts it to `policy`.
     pub fn encapsulate(&self, policy: &Policy) -> (SharedKey, Capsule) {
         let seed = Zeroizing::new(bb_manifest::random());
         let (key, mut coins) = expand(&seed, policy);
@@ -48,13 +49,28 @@ impl PublicKey {
 }
 
 impl AttributeKey {
-    /// `None` if its attributes do not satisfy the policy, or the capsule is not an honest one.
+    /// Recovers the key, unless the policy is not satisfied or the capsule has been tampered with.
     pub fn decapsulate(&self, capsule: &Capsule) -> Option<SharedKey> {
         let Capsule { policy, ciphertext, masked_seed } = capsule;
         let seed = masked(masked_seed, &self.blinding(policy, ciphertext)?);
         let (key, mut coins) = expand(&seed, policy);
         let again = Ciphertext::new(policy, &coins.scalar(), &mut coins);
         bool::from(again.bytes().ct_eq(ciphertext.bytes())).then_some(key)
+    }
+}
+
+/// A deterministic source of random scalars.
+pub(crate) struct Coins(blake3::OutputReader);
+
+impl Coins {
+    fn scalar(&mut self) -> Zeroizing<Scalar> {
+        let mut wide = Zeroizing::new([0; 64]);
+        self.0.fill(&mut *wide);
+        Zeroizing::new(Scalar::from_be_bytes_mod_order(&*wide))
+    }
+
+    fn of(purpose: &str, seed: &[u8; 32]) -> Self {
+        Self(blake3::Hasher::new_derive_key(purpose).update(seed).finalize_xof())
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Policy(pub(super) Node);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
     Attribute(String),
-    /// So many of at least two.
+    /// A threshold, and two or more sub-policies of which that many must hold.
     Gate(usize, Vec<Policy>),
 }
 
@@ -37,7 +37,7 @@ pub fn check_attribute(name: &str) -> Result<(), String> {
 }
 
 impl Policy {
-    /// Whether these attributes satisfy it.
+    /// Whether `attributes` satisfy the policy.
     pub fn is_met_by(&self, attributes: &[String]) -> bool {
         match &self.0 {
             Node::Attribute(attribute) => attributes.contains(attribute),
@@ -51,7 +51,7 @@ impl Policy {
         Self(Node::Attribute(name))
     }
 
-    /// There must be at least `needed` parts, and at least one.
+    /// A threshold gate. `parts` must not be empty, or fewer than `needed`.
     pub(crate) fn gate(needed: usize, mut parts: Vec<Self>) -> Self {
         if parts.len() == 1 { parts.remove(0) } else { Self(Node::Gate(needed, parts)) }
     }
@@ -157,7 +157,7 @@ impl fmt::Display for Policy {
 impl TryFrom<String> for Policy {
     type Error = String;
 
-    /// On the wire a policy has one spelling.
+    /// Accepts only the canonical spelling, so that a policy has one encoding.
     fn try_from(text: String) -> Result<Self, String> {
         let policy: Self = text.parse()?;
         (policy.to_string() == text)

@@ -4,7 +4,7 @@ use blstrs::Scalar;
 use ff::Field;
 use zeroize::Zeroizing;
 
-use super::fabeo::Coins;
+use super::Coins;
 use super::policy::{Node, Policy};
 
 /// A leaf's number, and its share's weight.
@@ -17,7 +17,7 @@ pub fn deal(policy: &Policy, secret: &Scalar, coins: &mut Coins) -> Vec<Zeroizin
     let randoms = Vec::from_iter((1..*needed).map(|_| coins.scalar()));
     let mut shares = Vec::new();
     for (nth, part) in parts.iter().enumerate() {
-        // Where all are needed they simply add up, so that a reader has nothing to multiply by.
+        // In an `and` gate the shares add up, which spares decryption a multiplication.
         let share = match randoms.get(nth) {
             Some(random) if *needed == parts.len() => {
                 *rest -= **random;
@@ -25,7 +25,8 @@ pub fn deal(policy: &Policy, secret: &Scalar, coins: &mut Coins) -> Vec<Zeroizin
             }
             None if *needed == parts.len() => *rest,
             _ => {
-                randoms.iter().fold(Scalar::ZERO, |sum, next| (sum + **next) * place(nth)) + secret
+                randoms.iter().fold(Scalar::ZERO, |sum, next| (sum + **next) * x_coordinate(nth))
+                    + secret
             }
         };
         shares.extend(deal(part, &Zeroizing::new(share), coins));
@@ -33,7 +34,7 @@ pub fn deal(policy: &Policy, secret: &Scalar, coins: &mut Coins) -> Vec<Zeroizin
     shares
 }
 
-/// The shares that add up to the secret, among those of the attributes that are `held`.
+/// Picks `held` leaves, with weights under which their shares add up to the secret.
 pub fn weights(policy: &Policy, held: &dyn Fn(&str) -> bool) -> Option<Vec<Weight>> {
     weigh(policy, held, &mut 0)
 }
@@ -49,22 +50,22 @@ fn weigh(policy: &Policy, held: &dyn Fn(&str) -> bool, leaves: &mut usize) -> Op
     let met = parts
         .iter()
         .enumerate()
-        .filter_map(|(nth, part)| Some((place(nth), weigh(part, held, leaves)?)));
+        .filter_map(|(nth, part)| Some((x_coordinate(nth), weigh(part, held, leaves)?)));
     let met = Vec::from_iter(met);
     let (chosen, mut all) = (met.get(..needed)?, Vec::new());
     for (own, weights) in chosen {
         let others = chosen.iter().filter(|(other, _)| other != own && needed < parts.len());
-        let (above, below) = others
-            .fold((Scalar::ONE, Scalar::ONE), |(above, below), (other, _)| {
-                (above * other, below * (other - own))
+        let (numerator, denominator) = others
+            .fold((Scalar::ONE, Scalar::ONE), |(numerator, denominator), (other, _)| {
+                (numerator * other, denominator * (other - own))
             });
-        let lagrange = above * below.invert().into_option()?;
+        let lagrange = numerator * denominator.invert().into_option()?;
         all.extend(weights.iter().map(|&(leaf, weight)| (leaf, weight * lagrange)));
     }
     Some(all)
 }
 
 /// Where a gate's polynomial is evaluated for one of its parts.
-fn place(nth: usize) -> Scalar {
+fn x_coordinate(nth: usize) -> Scalar {
     Scalar::from(nth as u64 + 1)
 }

@@ -1,4 +1,4 @@
-//! Which devices and programs are believed.
+//! The verifier's policy: which devices are enrolled, and which programs they may run.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -8,11 +8,11 @@ use bb_manifest::Timestamp;
 use x509_parser::pem::Pem;
 
 use super::tpm::verifier;
-use super::{Challenge, Enclave, Identity, Measurement, Quote, qualifier};
+use super::{Challenge, Enclave, Identity, Measurement, Quote, Rejection, qualifier};
 
 const MAX_FILE_LEN: u64 = 256 << 20;
 
-/// Those of Intel's statuses that dcap-qvl lets through.
+/// The TCB statuses that dcap-qvl does not reject by itself.
 const STATUSES: [&str; 8] = [
     "UpToDate",
     "SWHardeningNeeded",
@@ -24,28 +24,28 @@ const STATUSES: [&str; 8] = [
     "TDRelaunchAdvisedConfigurationNeeded",
 ];
 
-/// A file of enrolled devices and allowed measurements. The default believes nothing.
+/// The enrolled devices and allowed measurements, from a file. The default rejects everything.
 #[derive(Default)]
 pub struct Appraisal {
     devices: Vec<Device>,
     measurements: Vec<Measurement>,
-    /// Besides `UpToDate`.
+    /// The TCB statuses that are accepted besides `UpToDate`.
     statuses: Vec<String>,
     makers: Vec<Pem>,
-    takes_simulated: bool,
-    takes_debug: bool,
+    accepts_simulated: bool,
+    accepts_debug: bool,
 }
 
-/// One that is enrolled.
+/// An enrolled device.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Device {
-    /// Its name in the log.
+    /// The device's name in the log.
     pub name: String,
-    /// Those that it has in a tunnel.
+    /// The device's addresses inside a tunnel.
     pub addresses: Vec<IpAddr>,
-    /// Whether it is an enclave's platform, or a TPM that a trusted maker has certified.
+    /// Whether the device is an enclave platform, or a TPM certified by a trusted maker.
     pub is_hardware: bool,
-    /// Its endorsement key's point, or its `PPID`.
+    /// A TPM's public endorsement key, or an enclave platform's `PPID`.
     key: Vec<u8>,
     is_enclave: bool,
 }
@@ -61,40 +61,19 @@ pub struct Pending {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Attested {
-    /// Where the program runs.
+    /// The device that the program runs on.
     pub device: Device,
-    /// What it is, last, after any others that have been launched there.
+    /// The measurements of all programs launched on the device, ending with the running one.
     pub measurements: Vec<Measurement>,
 }
 
-/// Why a quote is not believed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each says it below")]
-pub enum Rejection {
-    #[error("its device is not enrolled")]
-    NotEnrolled,
-    #[error("no trusted maker has certified its TPM, so that may be simulated")]
-    Simulated,
-    #[error("its quote is not valid: {0}")]
-    Invalid(String),
-    #[error("its quote is for another challenge or another key")]
-    Unbound,
-    #[error("the measurement {} is not allowed", hex::encode(.0))]
-    Measurement(Measurement),
-    #[error("its enclave is in debug mode")]
-    Debug,
-    #[error("its TCB status is {0}")]
-    Status(String),
-}
-
 impl Device {
-    /// Whether it is an SGX or TDX platform.
+    /// Whether the device is an SGX or TDX platform.
     pub fn is_enclave(&self) -> bool {
         self.is_enclave
     }
 
-    /// What vouches for it, in words.
+    /// Describes the device's root of trust, for display.
     pub fn root_of_trust(&self) -> &'static str {
         match (self.is_enclave, self.is_hardware) {
             (true, _) => "Intel's SGX or TDX",
@@ -105,40 +84,40 @@ impl Device {
 }
 
 impl Appraisal {
-    /// Reads its file. An error has the line.
+    /// Reads an appraisal file. An error names the line.
     pub fn load(path: &Path) -> Result<Self, String> {
         let text = bb_files::read_text(path, MAX_FILE_LEN).map_err(|cause| cause.to_string())?;
         Self::read(&text, &path.with_file_name(""))
             .map_err(|cause| format!("{}:{cause}", path.display()))
     }
 
-    /// The same for a file's text, whose paths start at `folder`.
+    /// Parses the text of an appraisal file. Paths in it are relative to `folder`.
     pub fn read(text: &str, folder: &Path) -> Result<Self, String> {
         let (mut appraisal, mut taken) = (Self::default(), std::collections::HashSet::new());
         for (number, line) in (1..).zip(text.lines()) {
-            let (known, fault) =
-                (appraisal.devices.len(), |cause: &str| format!("{number}: {cause}"));
+            let known = appraisal.devices.len();
+            let fault = |cause: &str| format!("{number}: {cause}");
             appraisal
                 .statement(&words::split(line).map_err(fault)?, folder)
                 .map_err(|cause| fault(&cause))?;
-            let mut marks = appraisal.devices[known..].iter().flat_map(|new| {
+            let mut identifiers = appraisal.devices[known..].iter().flat_map(|new| {
                 [new.name.clone(), hex::encode(&new.key)]
                     .into_iter()
                     .chain(new.addresses.iter().map(IpAddr::to_string))
             });
-            if let Some(twice) = marks.find(|mark| !taken.insert(mark.clone())) {
+            if let Some(twice) = identifiers.find(|identifier| !taken.insert(identifier.clone())) {
                 return Err(fault(&format!("another device has {twice} already")));
             }
         }
         Ok(appraisal)
     }
 
-    /// Those that are enrolled.
+    /// The enrolled devices.
     pub fn devices(&self) -> &[Device] {
         &self.devices
     }
 
-    /// A new challenge for a device.
+    /// Makes a challenge for an enrolled device, and the state that [`Self::verify`] needs.
     pub fn challenge(&self, identity: Identity) -> Result<(Challenge, Pending), Rejection> {
         let nonce = bb_manifest::random();
         let challenge = match &identity {
@@ -158,7 +137,7 @@ impl Appraisal {
         Ok((challenge, Pending { nonce, identity }))
     }
 
-    /// Checks that `quote` answers that challenge, has `binding`, and is of an allowed program.
+    /// Checks that `quote` answers the challenge, carries `binding`, and shows an allowed program.
     pub fn verify(
         &self,
         pending: Pending,
@@ -188,9 +167,9 @@ impl Appraisal {
         self.check(&attested).map(|()| attested)
     }
 
-    /// Holds a genuine enclave against the file, whatever its report data.
+    /// Checks a verified enclave's device, measurement, status and mode, but not its report data.
     pub fn judge(&self, enclave: &Enclave) -> Result<Attested, Rejection> {
-        if enclave.is_debug && !self.takes_debug {
+        if enclave.is_debug && !self.accepts_debug {
             return Err(Rejection::Debug);
         } else if enclave.status != STATUSES[0] && !self.statuses.contains(&enclave.status) {
             return Err(Rejection::Status(enclave.status.clone()));
@@ -202,8 +181,8 @@ impl Appraisal {
         self.check(&attested).map(|()| attested)
     }
 
-    /// Whether what was once proved is still allowed. A program that has run before could have kept the means
-    /// to have quotes made, so each in the log counts.
+    /// Checks that an earlier attestation is still allowed. Every measurement in the log must be,
+    /// since an earlier program could have kept its access to the TPM.
     pub fn check(&self, Attested { device, measurements }: &Attested) -> Result<(), Rejection> {
         (self.device(&device.key, device.is_enclave)? == device)
             .then_some(())
@@ -218,7 +197,7 @@ impl Appraisal {
         let device =
             self.devices.iter().find(|device| device.key == key && device.is_enclave == is_enclave);
         Some(device.ok_or(Rejection::NotEnrolled)?)
-            .filter(|device| device.is_hardware || self.takes_simulated)
+            .filter(|device| device.is_hardware || self.accepts_simulated)
             .ok_or(Rejection::Simulated)
     }
 
@@ -236,19 +215,15 @@ impl Appraisal {
             ["tpm_ca", file] => {
                 let text = bb_files::read_text(&folder.join(file), MAX_FILE_LEN)
                     .map_err(|cause| cause.to_string())?;
-                let found = Vec::from_iter(
-                    Pem::iter_from_buffer(text.as_bytes())
-                        .flatten()
-                        .filter(|pem| pem.parse_x509().is_ok()),
-                );
-                self.makers.extend(
-                    Some(found)
-                        .filter(|found| !found.is_empty())
-                        .ok_or("it has no certificate in PEM")?,
-                );
+                let blocks = Pem::iter_from_buffer(text.as_bytes()).flatten();
+                let found = Vec::from_iter(blocks.filter(|pem| pem.parse_x509().is_ok()));
+                if found.is_empty() {
+                    return Err("it has no certificate in PEM".into());
+                }
+                self.makers.extend(found);
             }
-            ["danger_accept", "simulated"] => self.takes_simulated = true,
-            ["danger_accept", "debug"] => self.takes_debug = true,
+            ["danger_accept", "simulated"] => self.accepts_simulated = true,
+            ["danger_accept", "debug"] => self.accepts_debug = true,
             ["danger_accept", ..] => {
                 return Err("write `danger_accept simulated` or `danger_accept debug`".into());
             }
@@ -256,11 +231,8 @@ impl Appraisal {
                 return Err(format!("`{known}` takes one word after it"));
             }
             [other, ..] => {
-                return Err(unknown(
-                    "statement",
-                    other,
-                    &["device", "measurement", "tcb_status", "tpm_ca", "danger_accept"],
-                ));
+                let known = ["device", "measurement", "tcb_status", "tpm_ca", "danger_accept"];
+                return Err(unknown("statement", other, &known));
             }
         }
         Ok(())
@@ -292,7 +264,7 @@ impl Appraisal {
         Ok(())
     }
 
-    /// swtpm can make certificates too.
+    /// Whether a trusted maker has certified `point`. Certificates from swtpm do not count.
     fn is_certified(&self, point: &[u8], certificate: &[u8]) -> bool {
         let Ok((_, certificate)) = x509_parser::parse_x509_certificate(certificate) else {
             return false;

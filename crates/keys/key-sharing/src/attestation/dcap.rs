@@ -3,24 +3,24 @@ use dcap_qvl::verify::QuoteVerifier;
 
 use super::{Measurement, Rejection, sha256};
 
-/// What a genuine SGX or TDX quote says.
+/// The contents of a verified SGX or TDX quote.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Enclave {
     /// SGX's `MRENCLAVE`, or the SHA-256 hash of TDX's `MRTD` and four `RTMR`s.
     pub measurement: Measurement,
-    /// Its platform's `PPID`.
+    /// The platform's `PPID`.
     pub platform: Vec<u8>,
-    /// Whether its host can read it.
+    /// Whether the enclave is in debug mode, in which its host can read its memory.
     pub is_debug: bool,
-    /// Its platform's TCB status, such as `UpToDate`.
+    /// The platform's TCB status, such as `UpToDate`.
     pub status: String,
-    /// Its report data.
+    /// The report data, which the enclave chooses.
     pub data: [u8; 64],
 }
 
 impl Enclave {
-    /// Checks a quote against Intel's root, with collateral in JSON. It judges none of these fields.
+    /// Verifies a quote against Intel's root, with collateral in JSON. It applies no policy.
     pub fn verify(quote: &[u8], collateral: &str, now: Timestamp) -> Result<Self, Rejection> {
         let invalid = |cause: String| {
             Rejection::Invalid(cause.chars().take(200).flat_map(char::escape_debug).collect())

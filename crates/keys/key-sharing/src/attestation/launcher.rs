@@ -11,14 +11,14 @@ use super::{Attester, Challenge, Identity, Quote};
 
 const MAX_LEN: usize = 1 << 16;
 
-/// With no challenge, it asks for the identity.
+/// A challenge and a binding to be quoted, or `None` to ask for the identity.
 type Request = Option<(Challenge, Vec<u8>)>;
 
-/// The program's end.
+/// The measured program's end of the socket to `bb-launch`.
 pub struct Launcher(pub UnixStream);
 
 impl Launcher {
-    /// The launcher gives it as standard input.
+    /// Opens the socket that the launcher has passed as standard input.
     pub fn of_this_process() -> io::Result<Self> {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         socket
@@ -43,7 +43,7 @@ impl Attester for Launcher {
     }
 }
 
-/// Is the launcher's end, until the program has gone.
+/// Answers the measured program's requests on `socket`, until the program exits.
 pub fn serve_quotes(socket: &UnixStream, attester: &mut dyn Attester) -> io::Result<()> {
     let text = |cause: io::Error| cause.to_string();
     loop {

@@ -1,4 +1,4 @@
-//! A row of Wireshark's `esp_sa`, whose names for ciphers are strongSwan's but for punctuation.
+//! Parses rows of Wireshark's `esp_sa`, whose cipher names are strongSwan's but for punctuation.
 
 use bb_address::Target;
 use bb_decrypt::esp::EspKeys;
@@ -28,7 +28,7 @@ pub fn read(line: &str) -> Result<Entry, LineError> {
     Ok(entry(index.ok_or(LineError("its SPI is not a number"))?, [source, destination], keys))
 }
 
-/// The index 0 stands for any.
+/// Makes the entry for an SPI, where 0 matches any.
 pub fn entry(index: u32, addresses: [&str; 2], keys: Result<EspKeys, DecryptError>) -> Entry {
     let hosts = addresses.into_iter().flat_map(|address| Target::new(address, 0)).collect();
     Entry { subject: Subject::of_esp(index), hosts, content: Content::Esp(keys) }

@@ -12,7 +12,7 @@ pub use strongswan::StrongSwanLog;
 
 use crate::limits;
 
-/// What one line says of one session.
+/// One session's secret, from a line of a key log.
 pub struct Entry {
     pub(crate) subject: Subject,
     pub(crate) hosts: Vec<Target>,

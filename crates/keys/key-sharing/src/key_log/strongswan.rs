@@ -19,12 +19,12 @@ const KEYS: [&str; 4] = [
 /// Finds ESP keys in the log that strongSwan's charon writes at the level `chd = 4`.
 #[derive(Default)]
 pub struct StrongSwanLog {
-    /// Each thread's lines are in order.
-    threads: HashMap<String, Child>,
+    /// The `CHILD_SA` that each thread is logging. Lines are in order only within a thread.
+    threads: HashMap<String, ChildSa>,
 }
 
 #[derive(Default)]
-struct Child {
+struct ChildSa {
     cipher: String,
     mac: String,
     keys: [Secret; 4],
@@ -33,7 +33,7 @@ struct Child {
 }
 
 impl StrongSwanLog {
-    /// Takes a line. The log does not say whose keys an association has, so it gets an entry for each.
+    /// Parses a line. The log does not say which side's keys an SPI uses, so both get an entry.
     pub fn read(&mut self, line: &str) -> Vec<Entry> {
         let Some((before, text)) = line.split_once("[CHD") else { return Vec::new() };
         if self.threads.len() > MAX_THREADS {
@@ -51,7 +51,7 @@ impl StrongSwanLog {
     }
 }
 
-impl Child {
+impl ChildSa {
     fn read(&mut self, text: &str) -> Option<Vec<Entry>> {
         let words = Vec::from_iter(text.split_whitespace());
         match (&words[..], self.dump.take()) {

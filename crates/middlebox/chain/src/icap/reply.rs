@@ -13,23 +13,23 @@ use crate::limits::MAX_ICAP_HEAD;
 
 const MAX_SIZE_LINE: usize = 4096;
 
-/// The head of a reply.
+/// The head of an ICAP reply.
 pub struct Reply {
-    /// ICAP's own.
+    /// The ICAP status code, as opposed to that of the HTTP message inside.
     pub status: u16,
     headers: HeaderMap,
 }
 
 /// The message that a service gives in place of the one that it was given.
 pub enum Adapted {
-    /// One for the site.
+    /// A request to send on to the site.
     Request(Request),
-    /// One for the client.
+    /// A response to send to the client.
     Response(Response),
 }
 
 impl Reply {
-    /// Reads one.
+    /// Reads a reply's status line and headers.
     pub async fn read(reader: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Self> {
         let (first, mut head) = (line(reader, MAX_SIZE_LINE).await?, Vec::new());
         let status = first
@@ -60,7 +60,7 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// Reads the message that follows it. `keep` lives as long as that message's body.
+    /// Reads the HTTP message inside the reply. `keep` lives as long as that message's body.
     pub async fn into_adapted(
         self,
         mut reader: impl AsyncBufRead + Unpin + Send + 'static,

@@ -19,7 +19,7 @@ use crate::limits::MAX_LARGE_DECODERS;
 
 const CHUNK_LEN: usize = 64 << 10;
 
-/// The encodings that a request takes, in lower case.
+/// The encodings that a request accepts, in lower case.
 pub fn accepted(headers: &HeaderMap) -> Vec<String> {
     let taken = elements(headers, &header::ACCEPT_ENCODING).filter_map(|element| {
         let (name, weight) = element.split_once(';').unwrap_or((element, ""));
@@ -29,13 +29,13 @@ pub fn accepted(headers: &HeaderMap) -> Vec<String> {
     taken.collect()
 }
 
-/// Other encodings take megabytes to undo, and a part of an encoded body cannot be decoded at all.
+/// Asks only for gzip or identity. Others need megabytes to decode, and a range cannot be decoded.
 pub fn ask_for_decodable(headers: &mut HeaderMap) {
-    let takes_gzip =
+    let accepts_gzip =
         accepted(headers).iter().any(|name| name == "gzip") && !headers.contains_key(header::RANGE);
     headers.insert(
         header::ACCEPT_ENCODING,
-        HeaderValue::from_static(if takes_gzip { "gzip" } else { "identity" }),
+        HeaderValue::from_static(if accepts_gzip { "gzip" } else { "identity" }),
     );
 }
 
@@ -56,7 +56,7 @@ pub fn decode(
         let cause = "The site's response has an encoding that this network's checks cannot undo.";
         Page::of_gateway(StatusCode::BAD_GATEWAY, "Blocked, as it could not be checked", cause)
     })?;
-    forget_bytes(response.headers_mut());
+    remove_byte_metadata(response.headers_mut());
     response.headers_mut().remove(header::CONTENT_ENCODING);
     if is_head || hyper::body::Body::is_end_stream(response.body()) {
         return Ok(response);
@@ -65,14 +65,13 @@ pub fn decode(
 }
 
 /// Removes what describes a body's exact bytes.
-pub fn forget_bytes(headers: &mut HeaderMap) {
+pub fn remove_byte_metadata(headers: &mut HeaderMap) {
     headers::remove_digests(headers);
     headers::remove(headers, &["content-length", "accept-ranges"]);
     if let Some(tag) = headers.get_mut(header::ETAG).filter(|tag| tag.as_bytes().starts_with(b"\""))
+        && let Ok(weak) = HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat())
     {
-        HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat())
-            .into_iter()
-            .for_each(|weak| *tag = weak);
+        *tag = weak;
     }
 }
 
@@ -80,7 +79,7 @@ struct Decoding {
     body: Body,
     coder: Coder,
     input: Bytes,
-    /// Bytes that it may still give.
+    /// Bytes that the decoder may still produce, which bounds a decompression bomb.
     allowance: u64,
     needs_window: bool,
     _window: Option<SemaphorePermit<'static>>,

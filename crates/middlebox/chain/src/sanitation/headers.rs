@@ -2,11 +2,10 @@ use bb_web::rewrite::elements;
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 
-use crate::returns::TOKEN;
-
+pub const TOKEN: HeaderName = HeaderName::from_static("blindbox-token");
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-/// Those that are about one connection.
+/// Headers that describe one connection.
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
@@ -18,8 +17,8 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 
-/// Those with which functions name themselves or their client.
-const MARKS: [&str; 16] = [
+/// Headers with which functions name themselves or their client.
+const PROXY_HEADERS: [&str; 16] = [
     "via",
     "forwarded",
     "x-forwarded-for",
@@ -38,10 +37,10 @@ const MARKS: [&str; 16] = [
     "x-violations-found",
 ];
 
-/// Removes the token, what is about the connection, and the marks of functions. Returns the marks,
-/// as a site may have its own.
+/// Removes the token, hop-by-hop headers and proxy headers. Returns the proxy headers, as a site
+/// may have its own.
 pub fn clean(headers: &mut HeaderMap) -> HeaderMap {
-    let takes_trailers = elements(headers, &header::TE).any(|coding| coding == "trailers");
+    let accepts_trailers = elements(headers, &header::TE).any(|coding| coding == "trailers");
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }
@@ -50,26 +49,29 @@ pub fn clean(headers: &mut HeaderMap) -> HeaderMap {
         let is_named = named.iter().any(|named| name == &**named) && name != header::HOST;
         name == TOKEN || HOP_BY_HOP.contains(&name.as_str()) || is_named
     };
-    // Anew, as `remove` would change the order, which rules and sites go by.
-    let (all, mut marks) = (std::mem::take(headers), HeaderMap::new());
+    // Rebuild the map, as `remove` would change the order, which rules and sites depend on.
+    let (all, mut proxy_headers) = (std::mem::take(headers), HeaderMap::new());
     for (name, value) in all.iter().filter(|(name, _)| !is_dropped(name)) {
-        let kept = if MARKS.contains(&name.as_str()) { &mut marks } else { &mut *headers };
+        let kept =
+            if PROXY_HEADERS.contains(&name.as_str()) { &mut proxy_headers } else { &mut *headers };
         kept.append(name, value.clone());
     }
-    headers.extend(takes_trailers.then_some((header::TE, HeaderValue::from_static("trailers"))));
-    marks
+    headers.extend(accepts_trailers.then_some((header::TE, HeaderValue::from_static("trailers"))));
+    proxy_headers
 }
 
 pub fn set_host(headers: &mut HeaderMap, host: Option<HeaderValue>) {
-    host.into_iter().for_each(|host| _ = headers.insert(header::HOST, host));
+    if let Some(host) = host {
+        headers.insert(header::HOST, host);
+    }
 }
 
-/// The site's pins would fail on the gateway's certificate, and its other addresses lead round it.
+/// Removes pins, which the gateway's certificate would fail, and `Alt-Svc`, which would bypass it.
 pub fn remove_pins(headers: &mut HeaderMap) {
     remove(headers, &["public-key-pins", "public-key-pins-report-only", "expect-ct", "alt-svc"]);
 }
 
-/// For a body that is about to change.
+/// Removes the digests of a body that is about to change.
 pub fn remove_digests(headers: &mut HeaderMap) {
     remove(
         headers,

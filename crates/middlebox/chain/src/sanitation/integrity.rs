@@ -1,4 +1,4 @@
-//! A browser refuses a script or a style that no longer has the hash that its page states.
+//! Removes subresource integrity, as a browser would refuse a script that a function has changed.
 
 use std::io;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ pub fn remove(mut response: Response) -> Response {
     if is_part || !["text/html", "application/xhtml+xml"].contains(&&*kind) {
         return response;
     }
-    coding::forget_bytes(headers);
+    coding::remove_byte_metadata(headers);
     response
         .map(|body| if hyper::body::Body::is_end_stream(&body) { body } else { rewritten(body) })
 }

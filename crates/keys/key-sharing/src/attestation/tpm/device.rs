@@ -24,7 +24,7 @@ const PASSWORD: u32 = 0x4000_0009;
 const ENDORSEMENT_HIERARCHY: u32 = 0x4000_000b;
 const ENDORSEMENT_CERTIFICATE: u32 = 0x01c0_000a;
 
-/// Answers that ask for the command again.
+/// Response codes that ask for the command to be sent again.
 const TRY_AGAIN: [u32; 3] = [0x908, 0x90a, 0x922];
 const HEADER_LEN: usize = 10;
 const MAX_RESPONSE_LEN: usize = 4096;
@@ -32,7 +32,7 @@ const MAX_RESPONSE_LEN: usize = 4096;
 /// A TPM's device, or a simulator's socket.
 pub struct Tpm<T>(pub T);
 
-/// A TPM with a program in one of its PCRs.
+/// A TPM that has measured a program into one of its PCRs.
 pub struct Measured<T> {
     tpm: Tpm<T>,
     pcr: u8,
@@ -44,14 +44,14 @@ fn malformed() -> io::Error {
 }
 
 impl<T: Read + Write + Send> Tpm<T> {
-    /// The point of its endorsement key, and its maker's certificate for that if it has one.
+    /// Returns the public endorsement key, and the maker's certificate for it if there is one.
     pub fn endorsement(&mut self) -> io::Result<(Vec<u8>, Option<Vec<u8>>)> {
         let point = self.with_key(ENDORSEMENT, |_, _, point| Ok(point))?;
         Ok((point, self.certificate().ok()))
     }
 
-    /// Measures a program, unless it is the last of `log`, which is all that has gone into `pcr` so far.
-    /// `record` is given the new log first.
+    /// Extends `pcr` with `program`, unless that is already the last entry of `log`, the PCR's
+    /// history. `record` is called first, to save the new log.
     pub fn measure(
         mut self,
         pcr: u8,
@@ -72,12 +72,8 @@ impl<T: Read + Write + Send> Tpm<T> {
         if log.last() != Some(&program) {
             log.push(program);
             record(&log)?;
-            self.command(
-                PCR_EXTEND,
-                &[pcr.into()],
-                &[PASSWORD],
-                &[&[0, 0, 0, 1][..], &SHA256, &program].concat(),
-            )?;
+            let digests = [&[0, 0, 0, 1][..], &SHA256, &program].concat();
+            self.command(PCR_EXTEND, &[pcr.into()], &[PASSWORD], &digests)?;
         }
         Ok(Measured { tpm: self, pcr, log })
     }
@@ -110,12 +106,9 @@ impl<T: Read + Write + Send> Tpm<T> {
         work: impl FnOnce(&mut Self, u32, Vec<u8>) -> io::Result<R>,
     ) -> io::Result<R> {
         let public = sized(&[template, &point(&[0; POINT_LEN])].concat());
-        let made = self.command(
-            CREATE_PRIMARY,
-            &[ENDORSEMENT_HIERARCHY],
-            &[PASSWORD],
-            &[&sized(&[0; 4]), &public[..], &[0; 6]].concat(),
-        )?;
+        let parameters = [&sized(&[0; 4]), &public[..], &[0; 6]].concat();
+        let made =
+            self.command(CREATE_PRIMARY, &[ENDORSEMENT_HIERARCHY], &[PASSWORD], &parameters)?;
         let point =
             made.get(8..).and_then(|mut rest| pair(take_sized(&mut rest)?.strip_prefix(template)?));
         self.with_handle(&made, |tpm, handle| work(tpm, handle, point.ok_or_else(malformed)?))
@@ -131,7 +124,7 @@ impl<T: Read + Write + Send> Tpm<T> {
         self.command(FLUSH_CONTEXT, &[], &[], handle).and(result)
     }
 
-    /// The secret in a credential that was made for both keys.
+    /// Decrypts the secret in a credential made for the endorsement and attestation keys.
     fn activate(&mut self, attestation: u32, credential: &[u8]) -> io::Result<Vec<u8>> {
         // No salt, a policy session, no cipher.
         let options =
@@ -139,18 +132,11 @@ impl<T: Read + Write + Send> Tpm<T> {
         self.with_key(ENDORSEMENT, |tpm, endorsement, _| {
             let session = tpm.command(START_AUTH_SESSION, &[NULL; 2], &[], &options)?;
             tpm.with_handle(&session, |tpm, session| {
-                tpm.command(
-                    POLICY_SECRET,
-                    &[ENDORSEMENT_HIERARCHY, session],
-                    &[PASSWORD],
-                    &[0; 10],
-                )?;
-                let answer = tpm.command(
-                    ACTIVATE_CREDENTIAL,
-                    &[attestation, endorsement],
-                    &[PASSWORD, session],
-                    credential,
-                )?;
+                let handles = [ENDORSEMENT_HIERARCHY, session];
+                tpm.command(POLICY_SECRET, &handles, &[PASSWORD], &[0; 10])?;
+                let keys = [attestation, endorsement];
+                let answer =
+                    tpm.command(ACTIVATE_CREDENTIAL, &keys, &[PASSWORD, session], credential)?;
                 answer
                     .get(4..)
                     .and_then(|mut rest| take_sized(&mut rest))
@@ -160,7 +146,7 @@ impl<T: Read + Write + Send> Tpm<T> {
         })
     }
 
-    /// Gives what follows the answer's header. Each session has an empty password, and stays open.
+    /// Runs a command, and returns the response's body. Sessions have no password, and stay open.
     fn command(
         &mut self,
         code: u32,
@@ -179,13 +165,8 @@ impl<T: Read + Write + Send> Tpm<T> {
             );
         }
         let len = (6 + body.len() + parameters.len()) as u32;
-        let command = [
-            &[0x80, 1 + u8::from(!sessions.is_empty())][..],
-            &len.to_be_bytes(),
-            &body,
-            parameters,
-        ]
-        .concat();
+        let tag = [0x80, 1 + u8::from(!sessions.is_empty())];
+        let command = [&tag[..], &len.to_be_bytes(), &body, parameters].concat();
         for _ in 0..16 {
             self.0.write_all(&command)?;
             let (mut answer, mut len) = (vec![0; MAX_RESPONSE_LEN], 0);
@@ -211,7 +192,7 @@ impl<T: Read + Write + Send> Tpm<T> {
     }
 }
 
-/// Two numbers, each in 32 bytes.
+/// Reads two `TPM2B` numbers, and pads each to 32 bytes.
 fn pair(mut input: &[u8]) -> Option<Vec<u8>> {
     let mut next = || {
         take_sized(&mut input).and_then(|number| {
@@ -235,12 +216,8 @@ impl<T: Read + Write + Send> Attester for Measured<T> {
         let answer = self.tpm.with_key(ATTESTATION, |tpm, key, _| {
             let data = sized(&qualifier(&tpm.activate(key, credential)?, binding));
             // The key's own scheme.
-            tpm.command(
-                QUOTE,
-                &[key],
-                &[PASSWORD],
-                &[&data[..], &[0, 0x10], &selection(self.pcr)].concat(),
-            )
+            let parameters = [&data[..], &[0, 0x10], &selection(self.pcr)].concat();
+            tpm.command(QUOTE, &[key], &[PASSWORD], &parameters)
         })?;
         let mut rest = answer.get(4..).unwrap_or_default();
         let parts = take_sized(&mut rest).zip(rest.get(4..).and_then(pair));

@@ -19,8 +19,8 @@ const ENDORSEMENT: &[u8] = b"\0\x23\0\x0b\0\x03\0\xb2\0\x20\
     \xfd\x52\xd7\x6e\x06\x52\x0b\x64\xf2\xa1\xda\x1b\x33\x14\x69\xaa\
     \0\x06\0\x80\0\x43\0\x10\0\x03\0\x10";
 
-/// The attestation key's: made in the TPM, fixed to it, and signing only what the TPM itself states. It
-/// has no password to guess, and so is exempt from lockout.
+/// The attestation key's template: made in the TPM, fixed to it, and signing only what the TPM
+/// itself states. It has no password to guess, and so is exempt from lockout.
 const ATTESTATION: &[u8] = b"\0\x23\0\x0b\0\x05\x04\x72\0\0\0\x10\0\x18\0\x0b\0\x03\0\x10";
 
 /// A `TPM2B`.
@@ -37,7 +37,7 @@ fn point(xy: &[u8]) -> Vec<u8> {
     xy.chunks(POINT_LEN / 2).flat_map(sized).collect()
 }
 
-/// A `TPML_PCR_SELECTION` of one.
+/// A `TPML_PCR_SELECTION` of one PCR.
 fn selection(pcr: u8) -> Vec<u8> {
     [&[0, 0, 0, 1][..], &SHA256, &[3], &(1_u32 << pcr).to_le_bytes()[..3]].concat()
 }

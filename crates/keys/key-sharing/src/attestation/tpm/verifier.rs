@@ -1,4 +1,4 @@
-//! What is done with a TPM's keys and quotes elsewhere.
+//! The verifier's side of TPM attestation, which needs no TPM.
 
 use aws_lc_rs::agreement::{self, ECDH_P256, PrivateKey};
 use aws_lc_rs::cipher::{AES_128, EncryptingKey, EncryptionContext, UnboundCipherKey};

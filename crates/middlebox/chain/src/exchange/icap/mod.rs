@@ -1,18 +1,20 @@
 //! A hop through an ICAP service: the request on its way out, and the response on its way back.
 
+mod transaction;
+
 use std::io;
 use std::sync::Arc;
 
 use hyper::header::{CONTENT_LENGTH, HOST};
 use hyper::{HeaderMap, Method, StatusCode};
 
-use super::{Adapted, Answer, Options, Question, Service};
+use super::{Exchange, HopError, Timer, cut_short};
 use crate::body::{self, Body, Held, Request, Response};
-use crate::exchange::{Exchange, Setback, cut_short};
+use crate::icap::{Adapted, Options, Service};
 use crate::length::{self, Expectation, Original};
 use crate::sanitation::headers;
-use crate::watch::Watch;
 use crate::{Event, Function};
+use transaction::{Answer, Message};
 
 pub struct Hop<'a> {
     pub exchange: &'a Arc<Exchange>,
@@ -26,8 +28,8 @@ impl Hop<'_> {
         self,
         next: usize,
         mut request: Request,
-    ) -> Result<Response, Setback<Request>> {
-        if self.options.takes_requests {
+    ) -> Result<Response, HopError<Request>> {
+        if self.options.supports_reqmod {
             match self.adapt_request(request).await? {
                 Adapted::Request(adapted) => request = adapted,
                 Adapted::Response(response) => return Ok(response),
@@ -36,26 +38,26 @@ impl Hop<'_> {
         let request_head = self.request_head(&request);
         let is_head = request.method() == Method::HEAD;
         let response = self.exchange.clone().advance(next, request).await;
-        if !self.options.takes_responses {
+        if !self.options.supports_respmod {
             return Ok(response);
         }
         let adapted = self.adapt_response(request_head, is_head, response).await;
-        let recovered = adapted.or_else(|setback| self.exchange.recover(self.function, setback));
+        let recovered = adapted.or_else(|error| self.exchange.recover(self.function, error));
         Ok(recovered.unwrap_or_else(|page| self.exchange.show(&page)))
     }
 
-    async fn adapt_request(&self, request: Request) -> Result<Adapted, Setback<Request>> {
+    async fn adapt_request(&self, request: Request) -> Result<Adapted, HopError<Request>> {
         let (request_head, (head, body)) = (self.request_head(&request), request.into_parts());
         let (original, body) = Original::follow(&head.headers, body);
         let Ok(body) = Held::gather(body).await else {
             return Ok(Adapted::Response(self.exchange.show(&cut_short())));
         };
         let whole = |body: Held| Request::from_parts(head.clone(), body.into_body());
-        let watch = Watch::new(self.exchange, self.function);
+        let timer = Timer::new(self.exchange, self.function);
         let adapted = match self
-            .ask(request_head, None, body, &watch)
+            .ask(request_head, None, body, &timer)
             .await
-            .map_err(|setback| setback.map(whole))?
+            .map_err(|error| error.map(whole))?
         {
             Answer::Unchanged(body) => return Ok(Adapted::Request(whole(body))),
             Answer::Changed(adapted) => *adapted,
@@ -68,30 +70,31 @@ impl Hop<'_> {
                     .authority()
                     .is_none_or(|host| *host == *self.exchange.origin.site.authority());
                 let path = new.uri.path_and_query().filter(|_| is_same_host).cloned();
-                new.uri =
-                    path.ok_or_else(|| Setback::new("it changed the request's host", None))?.into();
+                new.uri = path
+                    .ok_or_else(|| HopError::new("it changed the request's host", None))?
+                    .into();
                 headers::set_host(&mut new.headers, head.headers.get(HOST).cloned());
                 // Some sites take no chunked upload, and a scanner echoes a large one.
                 let echoed = length::stated(&new.headers).filter(|&len| {
                     !self.function.declared.changes_content
                         && length::stated(&head.headers) == Some(len)
                 });
-                let body = self.hold_to_length(&mut new.headers, body, Some(original));
-                let Ok(mut body) = gather(body, &watch).await else {
+                let body = self.enforce_length(&mut new.headers, body, Some(original));
+                let Ok(mut body) = gather(body, &timer).await else {
                     return Ok(Adapted::Response(self.exchange.show_failure()));
                 };
                 if let Some(len) = echoed
                     && hyper::body::Body::size_hint(&body).exact().is_none()
                 {
                     new.headers.insert(CONTENT_LENGTH, len.into());
-                    body = watch.collect(body::of_length(body, len));
+                    body = timer.collect(body::of_length(body, len));
                 }
                 Ok(Adapted::Request(Request::from_parts(new, body)))
             }
             Adapted::Response(response) => {
                 _ = self.exchange.report(&self.function.declared.name, Event::Blocked);
                 let is_head = head.method == Method::HEAD;
-                Ok(Adapted::Response(self.reframe(response, is_head, None, &watch).await))
+                Ok(Adapted::Response(self.reframe(response, is_head, None, &timer).await))
             }
         }
     }
@@ -101,7 +104,7 @@ impl Hop<'_> {
         request_head: Vec<u8>,
         is_head: bool,
         response: Response,
-    ) -> Result<Response, Setback<Response>> {
+    ) -> Result<Response, HopError<Response>> {
         let (head, body) = response.into_parts();
         let (original, body) = Original::follow(&head.headers, body);
         let Ok(body) = Held::gather(body).await else {
@@ -110,21 +113,21 @@ impl Hop<'_> {
         let reason = head.status.canonical_reason().unwrap_or("Unknown");
         let response_head =
             text(&format!("HTTP/1.1 {} {reason}", head.status.as_u16()), &head.headers);
-        let watch = Watch::new(self.exchange, self.function);
+        let timer = Timer::new(self.exchange, self.function);
         let whole = |body: Held| Response::from_parts(head.clone(), body.into_body());
-        let answer = self.ask(request_head, Some(response_head), body, &watch).await;
-        let adapted = match answer.map_err(|setback| setback.map(whole))? {
+        let answer = self.ask(request_head, Some(response_head), body, &timer).await;
+        let adapted = match answer.map_err(|error| error.map(whole))? {
             Answer::Unchanged(body) => return Ok(whole(body)),
             Answer::Changed(adapted) => *adapted,
         };
         let Adapted::Response(response) = adapted else {
-            return Err(Setback::new("it answered a response with a request", None));
+            return Err(HopError::new("it answered a response with a request", None));
         };
         let is_replaced = response.status() != head.status;
         if is_replaced {
             _ = self.exchange.report(&self.function.declared.name, Event::Blocked);
         }
-        Ok(self.reframe(response, is_head, (!is_replaced).then_some(original), &watch).await)
+        Ok(self.reframe(response, is_head, (!is_replaced).then_some(original), &timer).await)
     }
 
     /// Makes a response from the service ready for the next hop.
@@ -133,23 +136,23 @@ impl Hop<'_> {
         response: Response,
         is_head: bool,
         original: Option<Original>,
-        watch: &Watch,
+        timer: &Timer,
     ) -> Response {
         let (mut head, body) = response.into_parts();
-        // These state the length of a body that they do not have (RFC 9110, section 8.6).
+        // Such responses state the length of a body that they do not have (RFC 9110, section 8.6).
         if is_head || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&head.status) {
             headers::clean(&mut head.headers);
             return Response::from_parts(head, body::full(""));
         }
-        match gather(self.hold_to_length(&mut head.headers, body, original), watch).await {
+        match gather(self.enforce_length(&mut head.headers, body, original), timer).await {
             Ok(body) => Response::from_parts(head, body),
             Err(_) => self.exchange.show_failure(),
         }
     }
 
-    /// Takes the stated length out of `headers`, since a service that adds to a body may leave it
-    /// unchanged. The body that is returned fails if it ends early.
-    fn hold_to_length(
+    /// Removes the stated length from `headers`, since a service that adds to a body may leave it
+    /// unchanged. The returned body fails if it ends early.
+    fn enforce_length(
         &self,
         headers: &mut HeaderMap,
         body: Body,
@@ -166,15 +169,11 @@ impl Hop<'_> {
         request_head: Vec<u8>,
         response_head: Option<Vec<u8>>,
         body: Held,
-        watch: &Watch,
-    ) -> Result<Answer, Setback<Held>> {
-        let question = Question {
-            client: self.exchange.origin.site.client,
-            request_head,
-            response_head,
-            body,
-        };
-        self.service.ask(question, self.options, watch).await
+        timer: &Timer,
+    ) -> Result<Answer, HopError<Held>> {
+        let message =
+            Message { client: self.exchange.origin.site.client, request_head, response_head, body };
+        self.service.ask(message, self.options, timer).await
     }
 
     fn request_head(&self, request: &Request) -> Vec<u8> {
@@ -186,8 +185,8 @@ impl Hop<'_> {
 
 /// Waits for the start of a body from the service, so that a short one has a length. A failure has
 /// been logged.
-async fn gather(body: Body, watch: &Watch) -> io::Result<Body> {
-    Ok(Held::gather(watch.collect(body)).await?.into_body())
+async fn gather(body: Body, timer: &Timer) -> io::Result<Body> {
+    Ok(Held::gather(timer.collect(body)).await?.into_body())
 }
 
 fn text(first_line: &str, headers: &HeaderMap) -> Vec<u8> {

@@ -1,30 +1,25 @@
 //! A hop through a function that speaks plain HTTP proxying.
 
-use std::io;
 use std::sync::{Arc, OnceLock};
 
 use hyper::header::{self, HeaderValue};
-use hyper::http::request::Parts;
-use hyper::{HeaderMap, Method, StatusCode, Uri, Version};
+use hyper::{HeaderMap, StatusCode, Uri, Version};
 
-use crate::body::{self, Body, Held, Request, Response};
-use crate::exchange::{Exchange, Setback, cut_short};
+use super::{Exchange, HopError, Timer, cut_short};
+use crate::body::{Body, Held, Request, Response};
+use crate::function::send;
 use crate::length::{Expectation, Original};
-use crate::returns::{Claim, Ticket};
+use crate::returns::Claim;
 use crate::sanitation::headers;
-use crate::upstream::Failure;
-use crate::watch::Watch;
-use crate::{Channel, Event, Function, Site};
+use crate::{Event, Function, Site};
 
 /// A proxy is shown only `http://`, so a cache must tell the schemes apart by the rest. Port 80 stands
 /// for `http` and every other for `https`. An address that goes against that ends with this.
-const MARK: &str = "blindbox-other-scheme";
+const SCHEME_MARK: &str = "blindbox-other-scheme";
 
-const PROBED_HOST: &str = "blindbox-health-check.invalid";
-
-/// The rest of a request's way, once its proxy hands it back.
-pub struct Resumption {
-    watch: Watch,
+/// The state with which a request continues along its chain, once its proxy hands it back.
+struct Resumption {
+    timer: Timer,
     function: Arc<Function>,
     next: usize,
     host: Option<HeaderValue>,
@@ -38,13 +33,13 @@ pub async fn pass(
     function: &Arc<Function>,
     next: usize,
     request: Request,
-) -> Result<Response, Setback<Request>> {
+) -> Result<Response, HopError<Request>> {
     let ((head, body), site) = (request.into_parts(), &exchange.origin.site);
     let (request_body, body) = Original::follow(&head.headers, body);
     let Ok(held) = Held::gather(body).await else { return Ok(exchange.show(&cut_short())) };
-    let (mut shown, watch, given) = (head.clone(), Watch::new(exchange, function), Arc::default());
+    let (mut shown, timer, given) = (head.clone(), Timer::new(exchange, function), Arc::default());
     shown.uri =
-        address(site, &head.uri).ok_or_else(|| Setback::new("the address is too long", None))?;
+        address(site, &head.uri).ok_or_else(|| HopError::new("the address is too long", None))?;
     // Some proxies go by this header.
     let authority = shown.uri.authority().and_then(|host| host.as_str().parse().ok());
     headers::set_host(&mut shown.headers, authority);
@@ -52,22 +47,23 @@ pub async fn pass(
         .headers
         .extend(site.client.to_string().parse().map(|client| (headers::FORWARDED_FOR, client)));
     let resumption = Resumption {
-        watch: watch.clone(),
+        timer: timer.clone(),
         function: function.clone(),
         next,
         host: head.headers.get(header::HOST).cloned(),
         request_body,
         response: Arc::clone(&given),
     };
-    let ticket = function.returns.issue(Claim::Request(resumption), &mut shown.headers);
+    let claim = Claim::Request(Box::new(|request| Box::pin(resumption.resume(request))));
+    let ticket = function.returns.issue(claim, &mut shown.headers);
 
-    let (kept, spare) = (held.spare(), held.spare());
-    let body = if held.is_whole() { held.into_body() } else { watch.feed(held.into_body()) };
-    let sent = watch.limit(send(function, (shown, body), spare, &ticket)).await.flatten();
+    let (kept, spare) = (held.try_clone(), held.try_clone());
+    let body = if held.is_whole() { held.into_body() } else { timer.feed(held.into_body()) };
+    let sent = timer.limit(send(function, (shown, body), spare, &ticket)).await.flatten();
     let has_returned = ticket.revoke();
     let mut response = sent.map_err(|cause| {
         let kept = kept.filter(|_| !has_returned || head.method.is_idempotent());
-        Setback::new(cause, kept.map(|kept| Request::from_parts(head, kept.into_body())))
+        HopError::new(cause, kept.map(|kept| Request::from_parts(head, kept.into_body())))
     })?;
 
     let original = given.get().filter(|(status, _)| *status == response.status());
@@ -78,12 +74,12 @@ pub async fn pass(
     headers::clean(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;
     let (head, body) = response.into_parts();
-    let body = watch.collect(hold_to_length(function, &head.headers, body, original));
+    let body = timer.collect(enforce_length(function, &head.headers, body, original));
     Ok(Response::from_parts(head, body))
 }
 
 /// hyper holds a proxy to a length that it states. This also notices a cut where it states none.
-fn hold_to_length(
+fn enforce_length(
     function: &Function,
     headers: &HeaderMap,
     body: Body,
@@ -95,46 +91,9 @@ fn hold_to_length(
     Expectation::new(function, headers, original).enforce(body)
 }
 
-/// A proxy that went to sites by itself would send them the plaintext, so it gets no traffic until a
-/// request has come back. Caches are the most likely to do that with a `POST`.
-pub async fn probe(function: &Function) -> io::Result<()> {
-    let request =
-        hyper::Request::builder().method(Method::POST).uri(format!("http://{PROBED_HOST}:443/"));
-    let request = request
-        .header(header::HOST, format!("{PROBED_HOST}:443"))
-        .body(())
-        .map_err(io::Error::other)?;
-    let (mut head, empty) = (request.into_parts().0, Held::gather(body::full("")).await?);
-    let ticket = function.returns.issue(Claim::Probe, &mut head.headers);
-    let status = send(function, (head, body::full("")), Some(empty), &ticket).await?.status();
-    ticket.has_returned().then_some(()).ok_or_else(|| {
-        io::Error::other(format!(
-            "it answered {} without handing the request back; its parent proxy must be chain_return, for every request",
-            status.as_u16()
-        ))
-    })
-}
-
-async fn send(
-    function: &Function,
-    request: (Parts, Body),
-    spare: Option<Held>,
-    ticket: &Ticket,
-) -> io::Result<Response> {
-    let connect = async {
-        let address = function.declared.address().map(ToString::to_string).unwrap_or_default();
-        Ok(Channel { io: Box::new(bb_net::dial(&address).await?), is_http2: false })
-    };
-    let sent = function.upstream.send(request, (spare, || !ticket.has_returned()), connect).await;
-    sent.map_err(|failure| match failure {
-        Failure::Unconnected(cause) => cause,
-        Failure::Unanswered(cause) => io::Error::other(cause),
-    })
-}
-
 impl Resumption {
-    pub async fn resume(self, request: Request) -> Response {
-        let (exchange, (mut head, body)) = (self.watch.exchange(), request.into_parts());
+    async fn resume(self, request: Request) -> Response {
+        let (exchange, (mut head, body)) = (self.timer.exchange(), request.into_parts());
         let Some(path) = path_of(&exchange.origin.site, &head.uri) else {
             let cause = "it changed the request's host, which a function may not";
             _ = exchange.report(&self.function.declared.name, Event::Failed(cause));
@@ -143,19 +102,19 @@ impl Resumption {
         (head.uri, head.version) = (path, Version::HTTP_11);
         headers::clean(&mut head.headers);
         headers::set_host(&mut head.headers, self.host);
-        let _pause = self.watch.pause();
-        let body = hold_to_length(&self.function, &head.headers, body, Some(self.request_body));
-        let request = Request::from_parts(head, self.watch.collect(body));
+        let _pause = self.timer.pause();
+        let body = enforce_length(&self.function, &head.headers, body, Some(self.request_body));
+        let request = Request::from_parts(head, self.timer.collect(body));
         let response = exchange.clone().advance(self.next, request).await;
         let (head, body) = response.into_parts();
         let (original, body) = Original::follow(&head.headers, body);
         _ = self.response.set((head.status, original));
-        Response::from_parts(head, self.watch.feed(body))
+        Response::from_parts(head, self.timer.feed(body))
     }
 }
 
 pub fn has_mark(uri: &Uri) -> bool {
-    uri.query().is_some_and(|query| query.ends_with(MARK))
+    uri.query().is_some_and(|query| query.ends_with(SCHEME_MARK))
 }
 
 fn needs_mark(site: &Site) -> bool {
@@ -165,20 +124,20 @@ fn needs_mark(site: &Site) -> bool {
 fn address(site: &Site, path: &Uri) -> Option<Uri> {
     let mark = match (needs_mark(site), path.query()) {
         (false, _) => String::new(),
-        (true, None) => format!("?{MARK}"),
-        (true, Some(_)) => format!("&{MARK}"),
+        (true, None) => format!("?{SCHEME_MARK}"),
+        (true, Some(_)) => format!("&{SCHEME_MARK}"),
     };
     format!("http://{}{}{mark}", site.target, path.path_and_query()?).parse().ok()
 }
 
-/// What a proxy asks the site for, unless it asks another.
+/// The path that a proxy's request asks for, or `None` if it names another host.
 fn path_of(site: &Site, address: &Uri) -> Option<Uri> {
     let named = |host| bb_address::Target::new(host, address.port_u16().unwrap_or(80)).ok();
     if address.host().is_some_and(|host| named(host).as_ref() != Some(&site.target)) {
         return None;
     }
     let path = address.path_and_query()?.as_str();
-    let bare = path.strip_suffix(MARK).and_then(|path| path.strip_suffix(['?', '&']));
+    let bare = path.strip_suffix(SCHEME_MARK).and_then(|path| path.strip_suffix(['?', '&']));
     bare.filter(|_| needs_mark(site)).unwrap_or(path).parse().ok()
 }
 

@@ -10,17 +10,16 @@ use hyper::body::Body as _;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
+use super::Exchange;
 use crate::body::{self, Body};
-use crate::exchange::Exchange;
+use crate::limits::TOO_SLOW;
 use crate::{Event, Function};
 
-pub const TOO_SLOW: &str = "it went over its time limit";
-
-/// For one message in one function. Clones share it.
+/// Times one message in one function. Clones share the clock.
 #[derive(Clone)]
-pub struct Watch(Arc<Clock>);
+pub struct Timer(Arc<TimerState>);
 
-struct Clock {
+struct TimerState {
     exchange: Arc<Exchange>,
     function: String,
     limit: Duration,
@@ -29,11 +28,11 @@ struct Clock {
     has_reported_failure: AtomicBool,
 }
 
-pub struct Pause(Watch);
+pub struct Pause(Timer);
 
-impl Watch {
+impl Timer {
     pub fn new(exchange: &Arc<Exchange>, function: &Function) -> Self {
-        Self(Arc::new(Clock {
+        Self(Arc::new(TimerState {
             exchange: exchange.clone(),
             function: function.declared.name.clone(),
             limit: function.declared.timeout,
@@ -51,7 +50,7 @@ impl Watch {
         Pause(self.clone())
     }
 
-    /// Waits for the function to do `work`.
+    /// Awaits `work`, and fails if the function goes over its time limit.
     pub async fn limit<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {
         let expiry = async {
             let mut deadline = Instant::now() + self.0.limit;
@@ -68,34 +67,35 @@ impl Watch {
         }
     }
 
-    /// A body that goes to the function.
+    /// Wraps a body that goes to the function, so that the clock stops while its source is awaited.
     pub fn feed(&self, body: Body) -> Body {
         if body.is_end_stream() {
             return body;
         }
-        body::unfold((body, self.clone()), |(mut body, watch)| async move {
-            let _pause = watch.pause();
+        body::unfold((body, self.clone()), |(mut body, timer)| async move {
+            let _pause = timer.pause();
             let frame = body.frame().await.transpose();
-            watch.exchange().is_cut.fetch_or(frame.is_err(), Ordering::Relaxed);
-            Ok(frame?.map(|frame| (frame, (body, watch))))
+            timer.exchange().is_cut.fetch_or(frame.is_err(), Ordering::Relaxed);
+            Ok(frame?.map(|frame| (frame, (body, timer))))
         })
     }
 
-    /// A body that comes from it. A function that was given a cut body may end that cleanly.
+    /// Times a body that comes from the function. It fails if the function's input was cut short,
+    /// since the function may have ended that cleanly.
     pub fn collect(&self, body: Body) -> Body {
         if body.is_end_stream() {
             return body;
         }
-        body::unfold((body, self.clone()), |(mut body, watch)| async move {
-            let frame = watch.limit(body.frame()).await.and_then(Option::transpose);
-            if watch.exchange().is_cut.load(Ordering::Relaxed) {
+        body::unfold((body, self.clone()), |(mut body, timer)| async move {
+            let frame = timer.limit(body.frame()).await.and_then(Option::transpose);
+            if timer.exchange().is_cut.load(Ordering::Relaxed) {
                 return Err(io::ErrorKind::ConnectionReset.into());
             } else if let Err(cause) = &frame
-                && !watch.0.has_reported_failure.swap(true, Ordering::Relaxed)
+                && !timer.0.has_reported_failure.swap(true, Ordering::Relaxed)
             {
-                _ = watch.exchange().report(&watch.0.function, Event::Failed(&cause.to_string()));
+                _ = timer.exchange().report(&timer.0.function, Event::Failed(&cause.to_string()));
             }
-            Ok(frame?.map(|frame| (frame, (body, watch))))
+            Ok(frame?.map(|frame| (frame, (body, timer))))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The site's end of a chain.
+//! The last hop of a chain, which sends the request to the site.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 
+use super::{Exchange, cut_short};
 use crate::body::{self, Held, Request, Response};
-use crate::exchange::{Exchange, cut_short};
 use crate::sanitation::{coding, headers, integrity};
 use crate::upstream::{Failure, Upstream};
 use crate::{Channel, ClientConnection, Site};
 
-/// One session's site. Its connections serve no other client.
+/// The site of one client connection. Connections to it serve no other client.
 pub struct Origin {
     pub site: Site,
     pub session: Arc<dyn ClientConnection>,
@@ -23,12 +23,12 @@ pub struct Origin {
     upstream: Upstream,
 }
 
-/// What goes round the functions, from the site to the client.
+/// The parts of the site's response that bypass the functions on their way to the client.
 #[derive(Default)]
-pub struct Seen {
-    /// Those of the site's own headers that look like a function's.
-    pub sites_marks: HeaderMap,
-    /// Its acceptance of a WebSocket. Few functions could pass that on.
+pub struct Bypassed {
+    /// The site's own headers of the kinds that proxies add, such as `Via`.
+    pub site_proxy_headers: HeaderMap,
+    /// The site's 101 response to a WebSocket upgrade, which few functions could pass on.
     pub switched: Option<Response>,
 }
 
@@ -50,7 +50,7 @@ impl Origin {
         }
         let (is_head, is_idempotent) = (head.method == Method::HEAD, head.method.is_idempotent());
         let held = Held::gather(body).await.map_err(|_| cut_short())?;
-        let again = (held.spare(), || is_idempotent);
+        let again = (held.try_clone(), || is_idempotent);
         let sent =
             self.upstream.send((head, held.into_body()), again, self.session.connect()).await;
         let mut response = sent.map_err(|failure| match failure {
@@ -62,7 +62,7 @@ impl Origin {
             if !exchange.wants_websocket {
                 return Err(self.no_response(&"it changed to another protocol unasked"));
             }
-            exchange.seen.lock().switched = Some(response);
+            exchange.bypassed.lock().switched = Some(response);
             response = Response::new(body::full(""));
             *response.status_mut() = StatusCode::NO_CONTENT;
             response
@@ -70,7 +70,7 @@ impl Origin {
                 .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
             return Ok(response);
         }
-        exchange.seen.lock().sites_marks = headers::clean(response.headers_mut());
+        exchange.bypassed.lock().site_proxy_headers = headers::clean(response.headers_mut());
         headers::remove_pins(response.headers_mut());
         *response.version_mut() = hyper::Version::HTTP_11;
         if exchange.chain.functions.is_empty() {

@@ -1,4 +1,10 @@
-//! One request's way along its chain, and its response's way back.
+//! Passes one request along its chain, and its response back. Each hop calls `Exchange::advance`
+//! for the rest of the chain, so the response returns through the same functions in reverse.
+
+mod icap;
+mod origin;
+mod proxy;
+mod timer;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -12,38 +18,41 @@ use hyper::StatusCode;
 use parking_lot::Mutex;
 
 use crate::body::{self, Request, Response};
-use crate::origin::{Origin, Seen};
-use crate::{Chain, Event, Function, icap, proxy};
+use crate::icap::Service;
+use crate::{Chain, Event, Function};
+pub use origin::{Bypassed, Origin};
+pub use proxy::has_mark;
+use timer::Timer;
 
 pub struct Exchange {
     pub origin: Arc<Origin>,
     pub chain: Arc<Chain>,
     pub wants_html: bool,
     pub wants_websocket: bool,
-    pub seen: Mutex<Seen>,
+    pub bypassed: Mutex<Bypassed>,
     /// Whether a body broke off on its way to a function.
     pub is_cut: AtomicBool,
 }
 
-/// A function could not take a message. If that is `kept`, it can go on.
-pub struct Setback<T> {
+/// A function failed. `kept` is the original message, if that can still go on without it.
+pub struct HopError<T> {
     pub cause: String,
     pub kept: Option<T>,
 }
 
-impl<T> Setback<T> {
+impl<T> HopError<T> {
     pub fn new(cause: impl Display, kept: Option<T>) -> Self {
         Self { cause: cause.to_string(), kept }
     }
 
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Setback<U> {
-        Setback { cause: self.cause, kept: self.kept.map(change) }
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> HopError<U> {
+        HopError { cause: self.cause, kept: self.kept.map(change) }
     }
 }
 
 impl Exchange {
-    /// Takes a request to the `nth` function, or past the last one to the site. Between two hops, a
-    /// request has only a path as its target, and neither message has headers about its connection.
+    /// Passes a request to the `nth` function, or past the last one to the site. Between two hops,
+    /// a request has only a path as its target, and neither message has hop-by-hop headers.
     pub fn advance(self: Arc<Self>, nth: usize, request: Request) -> BoxFuture<'static, Response> {
         Box::pin(async move {
             let Some(function) = self.chain.functions.get(nth) else {
@@ -54,16 +63,16 @@ impl Exchange {
                     .unwrap_or_else(|page| self.show(&page));
             };
             let outcome = match (function.health().await, &function.declared.kind) {
-                (Err(cause), _) => Err(Setback::new(cause, Some(request))),
+                (Err(cause), _) => Err(HopError::new(cause, Some(request))),
                 (Ok(options), Kind::Icap(address, path)) => {
-                    let service = icap::Service { address, path };
+                    let service = Service { address, path };
                     icap::Hop { exchange: &self, function, service, options }
                         .pass(nth + 1, request)
                         .await
                 }
                 (Ok(_), _) => proxy::pass(&self, function, nth + 1, request).await,
             };
-            match outcome.map_err(|setback| self.recover(function, setback)) {
+            match outcome.map_err(|error| self.recover(function, error)) {
                 Ok(response) => response,
                 Err(Ok(request)) => self.advance(nth + 1, request).await,
                 Err(Err(page)) => self.show(&page),
@@ -71,11 +80,11 @@ impl Exchange {
         })
     }
 
-    /// The message, if it may go on without the function.
+    /// Logs a function's failure. Returns the message if it may go on, or else an error page.
     pub fn recover<T>(
         &self,
         function: &Function,
-        Setback { cause, kept }: Setback<T>,
+        HopError { cause, kept }: HopError<T>,
     ) -> Result<T, Page> {
         if self.is_cut.load(Ordering::Relaxed) {
             return Err(cut_short());
