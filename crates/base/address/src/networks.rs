@@ -9,17 +9,17 @@ use ipnet::IpNet;
 pub struct Addresses(IpNet);
 
 impl Addresses {
-    /// Whether it is among them, in either spelling.
+    /// Whether the network contains `address`. An IPv4-mapped address counts as IPv4.
     pub fn contains(&self, address: IpAddr) -> bool {
         self.0.contains(&address.to_canonical())
     }
 
-    /// Whether they are of IPv4.
+    /// Whether the network is IPv4.
     pub fn is_ipv4(&self) -> bool {
         self.0.addr().is_ipv4()
     }
 
-    /// The first of them, and the first after them.
+    /// The network's first address, and the first address after it.
     pub fn edges(&self) -> [IpAddr; 2] {
         let next = match self.0.broadcast() {
             IpAddr::V4(last) => Ipv4Addr::from_bits(last.to_bits().wrapping_add(1)).into(),
@@ -45,7 +45,7 @@ impl FromStr for Addresses {
     }
 }
 
-/// The part of an address that one host cannot vary at will.
+/// The part of an address that one host cannot vary at will: all of IPv4, or an IPv6 /64.
 pub fn network_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),

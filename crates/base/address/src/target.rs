@@ -19,7 +19,7 @@ pub struct Target {
 pub struct InvalidHost(pub String);
 
 impl Target {
-    /// Takes a DNS name or an IP address, with or without brackets.
+    /// Parses a DNS name or an IP address, with or without brackets.
     pub fn new(host: &str, port: u16) -> Result<Self, InvalidHost> {
         let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
         let host = match bare.strip_suffix('.').unwrap_or(bare).parse::<IpAddr>() {
@@ -41,7 +41,7 @@ impl Target {
         self.port
     }
 
-    /// Whether the host is, by its very spelling, the machine that names it (RFC 6761, section 6.3).
+    /// Whether the host is a loopback address or a `localhost` name (RFC 6761, section 6.3).
     pub fn is_loopback(&self) -> bool {
         match self.host.parse::<IpAddr>() {
             Ok(address) => address.is_loopback(),
@@ -100,12 +100,12 @@ pub struct Destination {
 pub struct InvalidAddress(&'static str);
 
 impl Destination {
-    /// The one port that it is for, if any.
+    /// The pattern's port, if it names one.
     pub fn port(&self) -> Option<u16> {
         self.port
     }
 
-    /// Whether `target` is one of these.
+    /// Whether the pattern matches `target`.
     pub fn matches(&self, target: &Target) -> bool {
         let host_matches = match target.host.strip_suffix(&self.host) {
             Some(labels) if self.subdomains => labels.ends_with('.'),

@@ -8,11 +8,11 @@ use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketBlock;
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
 
-/// Each is acknowledged at once, so it is within the window.
+/// The most bytes in a segment. Each is acknowledged at once, so it stays within the window.
 const SEGMENT_LEN: usize = 32 << 10;
 const SNAPSHOT_LEN: u32 = 65_535;
 
-/// Makes up the packets of a TCP connection for its two streams, as blocks of pcapng.
+/// Synthesises the packets of a TCP connection from its two streams, as pcapng blocks.
 pub struct Conversation {
     /// The server, and then the client.
     parties: [Party; 2],
@@ -34,14 +34,14 @@ enum Flag {
 }
 
 impl Conversation {
-    /// What must come before the blocks of any.
+    /// The pcapng header, which must come before the blocks of any conversation.
     pub fn preamble() -> io::Result<Vec<u8>> {
         writer().map(PcapNgWriter::into_inner)
     }
 
-    /// One that has not begun.
+    /// A conversation whose TCP handshake has not been written yet.
     pub fn new(client: SocketAddr, server: SocketAddr) -> Self {
-        // A reader takes a connection from the same port for a repeat if its numbers are the same.
+        // A reader mistakes a connection for a retransmission if its ports and sequence numbers repeat.
         let sequence = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u32;
         let party = |address| Party { address, sequence, has_ended: false };
         Self { parties: [server, client].map(party), has_begun: false }
@@ -70,7 +70,7 @@ impl Conversation {
         self.blocks(&packets, now)
     }
 
-    /// The blocks that end it, if it is open.
+    /// The blocks that reset the connection, if it is open.
     pub fn cut(&mut self, now: Duration) -> io::Result<Vec<u8>> {
         let is_open = self.has_begun && self.parties.iter().any(|party| !party.has_ended);
         self.blocks(is_open.then_some((true, Flag::Rst, &[][..])).as_slice(), now)

@@ -1,4 +1,4 @@
-//! Capture files in; packets out. [`Conversation`] goes the other way.
+//! Reads packets from pcap and pcapng files. [`Conversation`] writes them.
 
 mod conversation;
 
@@ -23,16 +23,16 @@ const FRAGMENT_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CaptureError {
-    /// The system could not read it.
+    /// The system could not read the file.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It is another kind of file.
+    /// The file is not a capture.
     #[error("it is not a pcap or pcapng file, gzipped or not")]
     NotCapture,
-    /// Its packets have a link layer that is not decoded.
+    /// The capture's packets have a link layer that is not decoded.
     #[error("its link type {0} is not supported; capture on Ethernet, loopback or `any`")]
     LinkType(u32),
-    /// It breaks off after so many packets.
+    /// The file is damaged or cut short after this many packets.
     #[error("it is damaged or cut short after packet {0}; only those up to there could be read")]
     Damaged(u64),
 }
@@ -40,13 +40,13 @@ pub enum CaptureError {
 /// What a capture held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
-    /// All its packets.
+    /// All packets in the capture.
     pub packets: u64,
-    /// Those that were malformed or cut off by the capture's snapshot length.
+    /// The packets that were malformed or cut off by the capture's snapshot length.
     pub unreadable: u64,
 }
 
-/// Shows `each` every IP packet with its time, and a fragmented one once it is whole.
+/// Calls `each` with every IP packet and its time. A fragmented packet is given once it is whole.
 pub fn read(
     mut input: impl Read,
     counts: &mut Counts,

@@ -73,7 +73,7 @@ impl Hash {
             }
         }
         let hash = if self == Self::Sha384 { hkdf::HKDF_SHA384 } else { hkdf::HKDF_SHA256 };
-        // A longer one would panic.
+        // A longer secret would make `new_less_safe` panic.
         (secret.len() == hkdf::KeyType::len(&hash)).then_some(())?;
         let info = [&[0, len as u8, 6 + label.len() as u8], &b"tls13 "[..], label.as_bytes(), &[0]];
         let mut out = Zeroizing::new(vec![0; len]);
@@ -104,14 +104,14 @@ impl Mac {
         context.sign()
     }
 
-    /// `tag` may be the start of a whole one.
+    /// Whether `tag`, which may be truncated, is the MAC of `parts`.
     pub fn verifies(&self, parts: &[&[u8]], tag: &[u8]) -> bool {
         let whole = self.of(parts);
         whole.as_ref().get(..tag.len()).is_some_and(|own| !own.is_empty() && is_same(own, tag))
     }
 }
 
-/// AES in a mode that does not authenticate. Texts must be whole blocks, but under CTR.
+/// AES in a mode that does not authenticate. Texts must be whole blocks, except under CTR.
 pub struct Aes(Box<(EncryptingKey, DecryptingKey)>);
 
 impl Aes {
@@ -139,7 +139,7 @@ impl Aes {
     }
 }
 
-/// `fixed`, padded with zeros, with `low` added into its last 8 bytes.
+/// `fixed`, padded with zeros, with `low` XORed into its last 8 bytes.
 pub fn nonce(fixed: &[u8], low: [u8; 8]) -> Nonce {
     let mut nonce = [0; aead::NONCE_LEN];
     nonce.iter_mut().zip(fixed).for_each(|(byte, own)| *byte = *own);

@@ -11,19 +11,19 @@ use crate::stream::{Part, Stream};
 /// What happens on a connection.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
-    /// It begins, between this client and this server.
+    /// The connection begins, between this client and this server.
     Open(SocketAddr, SocketAddr),
-    /// The segment just pushed is one of its, in this direction. The segment's other events follow.
+    /// The segment just pushed travels in this direction. Its other events follow.
     Segment(Direction),
     /// A direction's next bytes.
     Data(Direction, Vec<u8>),
-    /// So many of a direction's next bytes were never seen.
+    /// This many of a direction's next bytes were never seen.
     Hole(Direction, u64),
     /// Two segments gave different bytes for one place, and the receiver may have taken either.
     Contradiction(Direction),
     /// A direction ends with a FIN.
     End(Direction),
-    /// It is over.
+    /// The connection is over.
     Close,
 }
 
@@ -35,7 +35,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Takes a segment, and reports what follows from it. Once closed, it only compares retransmissions.
+    /// Handles a segment and reports its events. Once closed, only retransmissions are compared.
     pub fn push(
         &mut self,
         direction: Direction,
@@ -56,14 +56,14 @@ impl Connection {
             }
             self.deliver(direction, false, report);
         }
-        if (rst && self.streams[direction].takes_reset(segment.sequence))
+        if (rst && self.streams[direction].accepts_reset(segment.sequence))
             || Direction::BOTH.iter().all(|&direction| self.streams[direction].has_ended())
         {
             self.close(report);
         }
     }
 
-    /// Closes it, as no more segments will come.
+    /// Closes the connection, as no more segments will come.
     pub fn close(&mut self, report: &mut impl FnMut(Event)) {
         if !std::mem::replace(&mut self.is_closed, true) {
             Direction::BOTH.into_iter().for_each(|direction| self.deliver(direction, true, report));
@@ -71,7 +71,7 @@ impl Connection {
         }
     }
 
-    /// Whether it has had two FINs or a reset.
+    /// Whether the connection has had two FINs or a reset.
     pub fn is_closed(&self) -> bool {
         self.is_closed
     }
@@ -83,7 +83,7 @@ impl Connection {
             && (self.is_closed || self.streams[direction].has_other_origin(segment.sequence))
     }
 
-    /// Has a direction start at this sequence number, unless it has started.
+    /// Starts a direction at this sequence number, unless it has started.
     pub fn start(&mut self, direction: Direction, sequence: u32) {
         self.streams[direction].start(sequence);
     }
@@ -93,7 +93,7 @@ impl Connection {
         self.streams[direction].offset(sequence)
     }
 
-    /// The sequence number of an offset, likewise.
+    /// The sequence number of an offset, once its direction has started.
     pub fn sequence(&self, direction: Direction, offset: u64) -> Option<u32> {
         self.streams[direction].sequence(offset)
     }
@@ -103,7 +103,7 @@ impl Connection {
         self.streams[direction].unacknowledged()
     }
 
-    /// A copy of those among them that lie in `range`.
+    /// A copy of the [unacknowledged](Self::unacknowledged) bytes that lie in `range`.
     pub fn copy(&self, direction: Direction, range: Range<u64>) -> Vec<u8> {
         self.streams[direction].copy(range)
     }
@@ -113,7 +113,7 @@ impl Connection {
         self.streams[direction].has_ended()
     }
 
-    /// The bytes that it holds for a direction.
+    /// How many bytes are held in memory for a direction.
     pub fn cost(&self, direction: Direction) -> usize {
         self.streams[direction].cost()
     }

@@ -14,13 +14,13 @@ pub const UDP_PORT: u16 = 4500;
 const HEADER_LEN: usize = 8;
 const SALT_LEN: usize = 4;
 
-/// Those below are reserved, and 0 marks IKE.
+/// The lowest security parameters index. Those below are reserved, and 0 marks IKE.
 const FIRST_INDEX: u32 = 256;
 
 const IPV4: u8 = 4;
 const IPV6: u8 = 41;
 
-/// ICMP for each version, and a dummy packet.
+/// The protocols that cannot hide TCP: ICMP, ICMPv6 and a dummy packet.
 const HARMLESS: [u8; 3] = [1, 58, 59];
 
 const NO_HOSTS: [IpAddr; 2] = [IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED); 2];
@@ -30,11 +30,11 @@ const NO_HOSTS: [IpAddr; 2] = [IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED); 2];
 pub struct EspKeys {
     /// The cipher.
     pub cipher: Cipher,
-    /// Its key, and but for CBC a 4-byte salt.
+    /// The cipher's key, followed by a 4-byte salt except under CBC.
     pub key: Secret,
-    /// The bytes of a separate MAC.
+    /// The length of the separate MAC, in bytes.
     pub mac_len: u8,
-    /// That MAC's hash and key. Without them, only the padding is checked.
+    /// The separate MAC's hash and key. Without them, only the padding is checked.
     pub mac_key: Option<(Hash, Secret)>,
 }
 
@@ -54,9 +54,9 @@ enum Engine {
 
 /// What an ESP packet held.
 pub struct Inner {
-    /// Its protocol's number.
+    /// The payload's IP protocol number.
     pub protocol: u8,
-    /// Its bytes.
+    /// The decrypted payload.
     pub bytes: Vec<u8>,
 }
 
@@ -77,7 +77,7 @@ pub fn carrier<'a>(packet: &Packet<'a>) -> Option<Datagram<'a>> {
 }
 
 impl Association {
-    /// Fails if a key has the wrong length.
+    /// Sets up the keys. Fails if one has the wrong length.
     pub fn new(keys: &EspKeys) -> Result<Self, DecryptError> {
         let build = || {
             let salt_len = if keys.cipher == Cipher::AesCbc { 0 } else { SALT_LEN };
@@ -96,7 +96,7 @@ impl Association {
         build().ok_or(DecryptError::WrongKeys)
     }
 
-    /// `None` if the packet does not authenticate, or with no MAC key, if it makes no sense.
+    /// Decrypts a packet. `None` if it does not authenticate, or with no MAC key, if it is implausible.
     pub fn open(&self, packet: &[u8]) -> Option<Inner> {
         let (covered, tag) = packet.split_at(packet.len().checked_sub(self.mac_len)?);
         self.mac.as_ref().is_none_or(|mac| mac.verifies(&[covered], tag)).then_some(())?;
@@ -126,7 +126,7 @@ impl Association {
 }
 
 impl Inner {
-    /// The packet. In transport mode it is between the outer packet's `hosts`.
+    /// Parses the inner packet. In transport mode it is between the outer packet's `hosts`.
     pub fn packet(&self, hosts: [IpAddr; 2]) -> Option<Packet<'_>> {
         match self.protocol {
             IPV4 | IPV6 => Packet::parse(&self.bytes),
@@ -134,7 +134,7 @@ impl Inner {
         }
     }
 
-    /// The protocol in it, if that is one that could hold TCP which is not seen, as GRE and IPComp do.
+    /// The inner protocol's number, if it could hide TCP from inspection, as GRE and IPComp can.
     pub fn opaque_protocol(&self) -> Option<u8> {
         match self.packet(NO_HOSTS) {
             Some(Packet::Other(protocol)) => {
@@ -144,7 +144,7 @@ impl Inner {
         }
     }
 
-    /// Under a wrong key, any protocol's number turns up.
+    /// Whether the payload parses as a known protocol. Under a wrong key, any protocol number turns up.
     fn is_plausible(&self) -> bool {
         self.packet(NO_HOSTS).is_some()
             && ([IPV4, IPV6].contains(&self.protocol) || self.opaque_protocol().is_none())

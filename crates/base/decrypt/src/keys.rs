@@ -1,10 +1,10 @@
-//! What is shown to get a session's keys, and what is given.
+//! The evidence with which a session's keys are requested, and the keys that come back.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Hash, esp, quic, ssh, tls};
 
-/// What an onlooker has seen of a session, from which the holder of its secrets makes [`Keys`].
+/// What a passive observer has seen of a session, from which the holder of its secrets makes [`Keys`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Evidence {
@@ -24,7 +24,7 @@ pub enum Evidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Subject(pub [u8; 16]);
 
-/// What opens one session, and nothing else: no other session, and no exported key.
+/// The keys that decrypt one session, and nothing else: no other session, and no exported key.
 #[derive(Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is for that protocol")]
@@ -35,17 +35,17 @@ pub enum Keys {
 }
 
 impl Subject {
-    /// That of the TLS connection with this client random.
+    /// The subject of the TLS connection with this client random.
     pub fn of_tls(random: &[u8]) -> Self {
         Self::new("tls", random)
     }
 
-    /// That of the SSH key exchange with this cookie.
+    /// The subject of the SSH key exchange with this cookie.
     pub fn of_ssh(cookie: &[u8]) -> Self {
         Self::new("ssh", cookie)
     }
 
-    /// That of the ESP association with this index.
+    /// The subject of the ESP association with this index.
     pub fn of_esp(index: u32) -> Self {
         Self::new("esp", &index.to_be_bytes())
     }
@@ -57,7 +57,7 @@ impl Subject {
 }
 
 impl Evidence {
-    /// The session that it claims to be of.
+    /// The session that the evidence claims to come from.
     pub fn subject(&self) -> Subject {
         match self {
             Self::Tls(tls::Proof { messages, .. }) | Self::Quic(quic::Proof { messages, .. }) => {
@@ -71,7 +71,7 @@ impl Evidence {
 }
 
 impl Keys {
-    /// The same, without any separate MAC key.
+    /// Removes any separate MAC key, so that such a session can be read but not forged.
     pub fn read_only(mut self) -> Self {
         match &mut self {
             Self::Tls(keys) => keys.withhold_mac(),

@@ -33,25 +33,25 @@ pub use session::{Clear, Session};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DecryptError {
-    /// It breaks its protocol's grammar, or a limit.
+    /// The traffic breaks its protocol's grammar, or a limit.
     #[error("a record or a message is malformed")]
     Malformed,
-    /// It does not authenticate.
+    /// The traffic does not authenticate.
     #[error("a record does not open under the given keys")]
     WrongKeys,
     /// A secret, or a part of the handshake, has yet to come.
     #[error("a secret or a part of the handshake is missing")]
     Incomplete,
-    /// It has other bytes where some have been seen.
+    /// A stream has different bytes at an offset that has already been seen.
     #[error("a stream has other bytes at an offset that has been seen")]
     Contradiction,
-    /// It uses this cipher, version or feature.
+    /// The session uses this cipher, version or feature.
     #[error("{0} is not supported")]
     Unsupported(String),
 }
 
 impl DecryptError {
-    /// One word for it, for logs.
+    /// The error's name in logs.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Malformed => "malformed",
@@ -62,7 +62,7 @@ impl DecryptError {
         }
     }
 
-    /// That for `name`, which may be a peer's text.
+    /// The error for an unsupported `name`, which is shortened and escaped as it may be a peer's.
     pub fn unsupported(name: &str) -> Self {
         Self::Unsupported(name.chars().take(80).flat_map(char::escape_debug).collect())
     }

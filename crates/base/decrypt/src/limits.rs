@@ -49,7 +49,7 @@ pub const MAX_TUNNELS: usize = 2;
 /// Bytes of one direction's Initial, Handshake and Retry packets, with those that are sent again.
 pub const MAX_QUIC_HANDSHAKE_LEN: usize = 64 * 1024;
 
-/// Retry packets that a connection may have had, and one more. A client takes only the first to arrive.
+/// Retry packets that a connection may have had, and one more. A client uses only the first to arrive.
 pub const MAX_RETRIES: usize = 5;
 
 /// Connection IDs that are known of one direction.

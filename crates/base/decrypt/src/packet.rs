@@ -17,7 +17,7 @@ pub enum Packet<'a> {
     Tcp(Segment<'a>),
     /// UDP.
     Udp(Datagram<'a>),
-    /// Protocol 50. Its ports are 0.
+    /// ESP (protocol 50). The datagram's ports are 0.
     Esp(Datagram<'a>),
     /// A part of a larger packet.
     Fragment,
@@ -39,7 +39,7 @@ pub struct Segment<'a> {
     pub payload: &'a [u8],
 }
 
-/// A packet that stands alone.
+/// A UDP datagram or an ESP packet.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each field is UDP's")]
 pub struct Datagram<'a> {
@@ -95,7 +95,7 @@ impl<'a> Packet<'a> {
         })
     }
 
-    /// Its source and its destination.
+    /// The packet's source and destination, if it is TCP, UDP or ESP.
     pub fn ends(&self) -> Option<[SocketAddr; 2]> {
         match *self {
             Self::Tcp(Segment { source, destination, .. })
@@ -148,12 +148,12 @@ impl Segment<'_> {
     const ECE: u8 = 0x40;
     const CWR: u8 = 0x80;
 
-    /// Whether it has any of these flags.
+    /// Whether the segment has any of these flags.
     pub fn has(&self, flags: u8) -> bool {
         self.flags & flags != 0
     }
 
-    /// Its timestamps (RFC 7323), as options of their own.
+    /// The segment's timestamps (RFC 7323), encoded as the options of another segment.
     pub fn timestamps(&self) -> Vec<u8> {
         let found = TcpOptionsIterator::from_slice(self.options).find_map(|option| match option {
             Ok(TcpOptionElement::Timestamp(own, echo)) => {
@@ -164,7 +164,7 @@ impl Segment<'_> {
         found.unwrap_or_default()
     }
 
-    /// Whether it acknowledges bytes beyond a hole (RFC 2018).
+    /// Whether the segment acknowledges bytes beyond a hole (RFC 2018).
     pub fn has_selective_ack(&self) -> bool {
         let mut options = TcpOptionsIterator::from_slice(self.options);
         options.any(|option| matches!(option, Ok(TcpOptionElement::SelectiveAcknowledgement(..))))

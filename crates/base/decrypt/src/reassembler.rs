@@ -9,14 +9,14 @@ use crate::{Connection, Event, Segment, limits};
 /// Sorts segments into connections, and puts each direction in order.
 #[derive(Default)]
 pub struct Reassembler {
-    /// By their two ends, the lower first.
+    /// The connections, by their two addresses, the lower first.
     connections: BTreeMap<[SocketAddr; 2], Known>,
     count: u64,
     latest: Duration,
     last_sweep: Duration,
 }
 
-/// It is kept for a while once closed, so that late segments don't look like a new connection.
+/// A connection, kept for a while once closed so that late segments don't look like a new one.
 struct Known {
     id: u64,
     client: SocketAddr,
@@ -25,7 +25,7 @@ struct Known {
 }
 
 impl Reassembler {
-    /// Takes a segment seen at `now`, and reports events with their connection's number.
+    /// Handles a segment seen at `now`, and reports events with their connection's number.
     pub fn push(
         &mut self,
         segment: Segment<'_>,
@@ -54,12 +54,11 @@ impl Reassembler {
         {
             return;
         }
-        if self.connections.len() >= limits::MAX_CONNECTIONS && !self.connections.contains_key(&key)
+        if self.connections.len() >= limits::MAX_CONNECTIONS
+            && !self.connections.contains_key(&key)
+            && let Some((_, mut evicted)) = self.connections.pop_first()
         {
-            self.connections
-                .pop_first()
-                .into_iter()
-                .for_each(|(_, mut evicted)| evicted.close(report));
+            evicted.close(report);
         }
         let known = self.connections.entry(key).or_insert_with(|| {
             let (client, server) = if is_from_client(&segment) {

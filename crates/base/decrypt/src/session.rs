@@ -1,4 +1,4 @@
-//! The encrypted protocols that run over TCP, as one.
+//! One interface to the encrypted protocols that run over TCP: TLS and SSH.
 
 use bb_manifest::Direction;
 
@@ -12,20 +12,21 @@ pub enum Session {
     Ssh(Box<ssh::Session>),
 }
 
-/// What a direction has shown. TLS has only the stream 0, SSH one more for each channel, and QUIC its own.
+/// Decrypted output. TLS has only the stream 0, SSH adds one for each channel, and QUIC has its
+/// own.
 pub enum Clear {
     /// A stream's next bytes.
     Data(u64, Vec<u8>),
     /// A stream's clean end.
     End(u64),
-    /// A stream is given up by its sender.
+    /// A stream is reset by its sender.
     Cut(u64),
     /// A TLS handshake message that does not show in a TCP stream.
     Message(tls::Message),
 }
 
 impl Session {
-    /// The one for a connection that starts with these bytes, if it is of either protocol.
+    /// The session for a connection that starts with these bytes, if it is TLS or SSH.
     pub fn starting_with(bytes: &[u8]) -> Option<Self> {
         match bytes {
             [first, ..] if tls::Handshake::starts_with(*first) => Some(Self::Tls(Box::default())),
@@ -33,17 +34,17 @@ impl Session {
         }
     }
 
-    /// It, if it is TLS.
+    /// The TLS session, if this is one.
     pub fn as_tls(&self) -> Option<&tls::Session> {
         if let Self::Tls(session) = self { Some(session) } else { None }
     }
 
-    /// Its protocol's name, for logs.
+    /// The protocol's name, for logs.
     pub fn protocol(&self) -> &'static str {
         if matches!(self, Self::Tls(_)) { "tls" } else { "ssh" }
     }
 
-    /// Takes a direction's next bytes.
+    /// Buffers a direction's next bytes, for [`poll`](Self::poll) to read.
     pub fn push(&mut self, direction: Direction, bytes: &[u8]) {
         match self {
             Self::Tls(session) => session.push(direction, bytes),
@@ -51,9 +52,9 @@ impl Session {
         }
     }
 
-    /// The next thing in either direction. After an error, the session is of no more use.
+    /// The next decrypted item in either direction. After an error, the session is of no more use.
     pub fn poll(&mut self) -> Result<Option<(Direction, Clear)>, DecryptError> {
-        // A direction can free the other without showing anything itself.
+        // Reading one direction can unblock the other without giving an item itself.
         for direction in [Direction::ToClient, Direction::ToServer, Direction::ToClient] {
             let next = match self {
                 Self::Tls(session) => session.next(direction)?,
@@ -79,7 +80,7 @@ impl Session {
         Direction::BOTH.iter().any(|&direction| self.barrier(direction).is_some())
     }
 
-    /// What to show for the keys that it needs, once there is enough to show.
+    /// The evidence with which to request the session's keys, once enough has been seen.
     pub fn evidence(&self) -> Option<Evidence> {
         match self {
             Self::Tls(session) => session.evidence(),
@@ -87,7 +88,7 @@ impl Session {
         }
     }
 
-    /// Takes keys. Whether they are right shows in what follows.
+    /// Installs keys. Wrong ones may only show as an error from a later [`poll`](Self::poll).
     pub fn unlock(&mut self, keys: Keys) -> Result<(), DecryptError> {
         match (self, keys) {
             (Self::Tls(session), Keys::Tls(keys)) => session.unlock(keys),
@@ -96,7 +97,7 @@ impl Session {
         }
     }
 
-    /// Whether anything has opened under its keys.
+    /// Whether anything has opened under the session's keys.
     pub fn has_opened(&self) -> bool {
         match self {
             Self::Tls(session) => session.has_opened(),
@@ -104,7 +105,7 @@ impl Session {
         }
     }
 
-    /// The bytes that it keeps unopened.
+    /// How many bytes are held without having been decrypted.
     pub fn cost(&self) -> usize {
         match self {
             Self::Tls(session) => session.cost(),

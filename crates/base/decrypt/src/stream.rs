@@ -9,13 +9,13 @@ use crate::limits;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Part {
     Data(Vec<u8>),
-    /// So many bytes were never seen.
+    /// This many bytes were never seen.
     Hole(u64),
     /// The stream ends with a FIN.
     End,
 }
 
-/// Of overlapping segments, the bytes that came first win.
+/// Reassembles one direction. Of overlapping segments, the bytes that came first win.
 #[derive(Default)]
 pub struct Stream {
     /// The sequence number of the stream's first byte.
@@ -39,7 +39,7 @@ impl Stream {
         self.origin.get_or_insert(sequence);
     }
 
-    /// Sequence numbers wrap, so this is the offset nearest to the stream's position.
+    /// The offset of a sequence number. As those wrap, it is the nearest to the stream's position.
     pub fn offset(&self, sequence: u32) -> Option<i64> {
         let ahead = sequence.wrapping_sub(self.sequence(self.delivered)?) as i32;
         Some(self.delivered as i64 + i64::from(ahead))
@@ -64,7 +64,7 @@ impl Stream {
         self.held_cost + self.unacknowledged.len()
     }
 
-    /// A host ignores an acknowledgement of what it has not sent, and so does this.
+    /// Frees the acknowledged bytes. Like a host, it ignores an acknowledgement of what was not sent.
     pub fn acknowledge(&mut self, sequence: u32) {
         let kept = self.unacknowledged();
         let offset = self.offset(sequence).and_then(|offset| u64::try_from(offset).ok());
@@ -81,12 +81,12 @@ impl Stream {
     }
 
     /// Whether a host would honour a RST with this number (RFC 5961, section 3.2).
-    pub fn takes_reset(&self, sequence: u32) -> bool {
+    pub fn accepts_reset(&self, sequence: u32) -> bool {
         let next = self.delivered + u64::from(self.has_ended);
         self.origin.is_none_or(|origin| origin.wrapping_add(next as u32) == sequence)
     }
 
-    /// Takes the bytes that start at `sequence`. Returns whether they contradict kept ones.
+    /// Inserts the bytes that start at `sequence`. Returns whether they contradict kept ones.
     pub fn insert(&mut self, sequence: u32, mut bytes: &[u8], fin: bool) -> bool {
         self.start(sequence);
         let first = self.offset(sequence).unwrap_or_default();

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use bb_manifest::{Buffer, Piece, Step};
 
-/// Steps of one direction, with the text of their pieces.
+/// Decoded steps of one direction, with the text of their pieces.
 #[derive(Default)]
 pub struct Decoded {
     steps: Vec<(Step, Range<usize>)>,

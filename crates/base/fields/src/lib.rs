@@ -4,7 +4,7 @@
 //! Fields are a function of the bytes alone, never of how they were split, so the receiver of a
 //! stream can recompute what its sender tagged. Whatever cannot be decoded without a guess is a
 //! [`Notice`]. The one exception is the text just before the fault in a corrupt body, which a
-//! decoder may or may not give up. The notice comes either way.
+//! decoder may or may not produce. The notice comes either way.
 
 mod body;
 mod decoded;
@@ -31,7 +31,7 @@ use output::{Output, Tally};
 /// see differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FramingError {
-    /// See [`limits::MAX_UNANSWERED`].
+    /// Too many requests are unanswered. See [`limits::MAX_UNANSWERED`].
     #[error("too many requests are unanswered")]
     TooManyRequests,
     /// A response was framed before the `HEAD` or `CONNECT` request that it answers.
@@ -84,14 +84,10 @@ impl Decoder {
     /// bytes of all its streams, and its messages count as HTTP/2's.
     pub fn for_http3(depth: Depth) -> Self {
         let reader = |direction| Reader::Http3(http3::Streams::new(direction, depth).into());
-        Self {
-            readers: PerDirection::new(reader),
-            tallies: PerDirection::default(),
-            requests: http1::Requests::default(),
-        }
+        Self { readers: PerDirection::new(reader), ..Self::new(depth) }
     }
 
-    /// Adds a part of one of those streams to the [backlog](Self::has_backlog).
+    /// Adds a part of a QUIC stream to the [backlog](Self::has_backlog).
     pub fn push(&mut self, direction: Direction, stream: u64, part: StreamPart<'_>) {
         let Reader::Http3(other) = &self.readers[direction.reverse()] else { return };
         let allowed = other.offered_capacity();
@@ -100,8 +96,8 @@ impl Decoder {
         }
     }
 
-    /// Has it say which pieces are [copies](bb_manifest::Piece::copy_of) of the raw stream. That
-    /// shows where a body's chunks and frames end.
+    /// Makes the decoder mark which pieces are [copies](bb_manifest::Piece::copy_of) of the raw
+    /// stream. That shows where a body's chunks and frames end.
     pub fn marking_copies(mut self) -> Self {
         Direction::BOTH
             .into_iter()
@@ -154,8 +150,8 @@ impl Decoder {
         Ok(())
     }
 
-    /// Whether the bytes that were taken may decode to more than has been given: a few compressed
-    /// ones can stand for megabytes. They must not be passed on until that has been judged too.
+    /// Whether the bytes that were taken may decode to more than has been given: a few compressed ones
+    /// can stand for megabytes. Those bytes must not be passed on until that has been judged too.
     pub fn has_backlog(&self, direction: Direction) -> bool {
         self.readers[direction].has_backlog()
     }

@@ -22,7 +22,7 @@ pub const MAX_HPACK_TABLE_LEN: usize = 64 * 1024;
 /// Decoding pauses once it has produced this many bytes.
 pub const FULL: usize = 64 * 1024;
 
-/// It also pauses after this many steps.
+/// Decoding also pauses after this many steps.
 pub const FULL_STEPS: usize = 8 * 1024;
 
 /// A shorter piece is not marked as a copy, as a step of its own would cost more than its tags.
@@ -31,7 +31,7 @@ pub const MIN_COPY_LEN: usize = 32;
 /// Encodings stacked on one body.
 pub const MAX_CODINGS: usize = 3;
 
-/// Compressed bytes are taken in steps of this many, so limits bite at the same byte at every split.
+/// Compressed bytes are taken in steps of this many, so limits apply at the same byte at every split.
 pub const DECODE_STEP: u64 = 128;
 
 /// Bytes that a direction may expand to at once, whatever the ratio. All its messages share this.

@@ -19,13 +19,13 @@ pub struct Stream {
     header: Vec<u8>,
     frame: Option<Frame>,
     message: Option<Message>,
-    /// Between compressed messages, which may refer to earlier ones.
+    /// The inflater, kept between compressed messages because they may refer to earlier ones.
     inflater: Option<Stack>,
 }
 
 struct Frame {
     left: u64,
-    /// Turned so that its first byte is for the payload's next.
+    /// The masking key, rotated so that its first byte is for the payload's next.
     mask: [u8; 4],
     is_control: bool,
     is_final: bool,
@@ -39,7 +39,7 @@ struct Message {
 }
 
 impl Stream {
-    /// `number` is that of its first message.
+    /// Starts a direction whose first message has this `number`.
     pub fn new(direction: Direction, number: u64) -> Self {
         Self { direction, number, header: Vec::new(), frame: None, message: None, inflater: None }
     }
@@ -134,10 +134,12 @@ impl Stream {
         frame.mask.rotate_left(bytes.len() % 4);
         frame.left -= bytes.len() as u64;
         out.add_raw(&bytes);
-        body.into_iter().for_each(|body| body.add(&bytes, out));
+        if let Some(body) = body {
+            body.add(&bytes, out);
+        }
     }
 
-    /// Leaves the message open if it has a backlog.
+    /// Ends the message, unless it has a backlog.
     fn end_message(&mut self, out: &mut Output<'_>) {
         let Some(Message { body, tail, .. }) = &mut self.message else { return };
         while !body.has_backlog() && !tail.is_empty() {

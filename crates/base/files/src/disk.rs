@@ -34,9 +34,9 @@ impl From<FileError> for io::Error {
 /// Who may read a new file. Off Unix, a file takes its folder's permissions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Its owner alone.
+    /// Only the file's owner.
     Private,
-    /// Its owner and its group.
+    /// The file's owner and group.
     Group,
     /// Everyone.
     Public,
@@ -98,7 +98,7 @@ pub fn append(path: &Path, access: Access) -> Result<File, FileError> {
         .map_err(|cause| FileError::new("open", path, cause))
 }
 
-/// Creates a folder and its parents. Those that are new are private to their owner.
+/// Creates a folder and its parents. New folders are private to their owner.
 pub fn create_private_dir(path: &Path) -> Result<(), FileError> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]

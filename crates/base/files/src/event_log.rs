@@ -5,17 +5,17 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::{Access, FileError};
 
-/// Where events go, a line each. Clones share it.
+/// A log of events, one a line. Clones share it.
 #[derive(Clone)]
 pub struct EventLog(Arc<Mutex<Sink>>);
 
 struct Sink {
     output: Output,
-    /// That of the last write.
+    /// The error of the last write, if it failed.
     failure: Option<io::ErrorKind>,
     ends_in_mid_line: bool,
 }
@@ -42,9 +42,9 @@ impl EventLog {
         Ok(Self(Arc::new(Mutex::new(Sink::open(path, Access::Group)?))))
     }
 
-    /// Opens its file's path again, as after rotation. On failure it keeps the file that it has.
+    /// Opens the log's path again, as after rotation. On failure it keeps the file that it has.
     pub fn reopen(&self) -> Result<(), FileError> {
-        let mut sink = self.sink();
+        let mut sink = self.0.lock();
         if let Output::File(_, path, access) = &sink.output {
             *sink = Sink { failure: sink.failure, ..Sink::open(path, *access)? };
         }
@@ -53,13 +53,13 @@ impl EventLog {
 
     /// Why the last write failed, if it did.
     pub fn failure(&self) -> Option<io::ErrorKind> {
-        self.sink().failure
+        self.0.lock().failure
     }
 
     /// Writes one whole record before it returns. The start of a failure is also reported through
     /// `tracing`.
     pub fn write(&self, record: impl AsRef<[u8]>) -> io::Result<()> {
-        let mut sink = self.sink();
+        let mut sink = self.0.lock();
         let outcome = sink.append(record.as_ref());
         match (&outcome, sink.failure) {
             (Err(error), None) => tracing::error!("cannot write a log: {error}"),
@@ -68,10 +68,6 @@ impl EventLog {
         }
         sink.failure = outcome.as_ref().err().map(io::Error::kind);
         outcome
-    }
-
-    fn sink(&self) -> MutexGuard<'_, Sink> {
-        self.0.lock()
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Appends one to `bytes`.
+/// Appends a value to `bytes`, after its length.
 pub fn push(bytes: &mut Vec<u8>, value: &impl Serialize) {
     let start = bytes.len();
     bytes.extend([0; 4]);
@@ -14,14 +14,14 @@ pub fn push(bytes: &mut Vec<u8>, value: &impl Serialize) {
     bytes[start..][..4].copy_from_slice(&len.to_be_bytes());
 }
 
-/// Sends one.
+/// Writes a value, after its length.
 pub fn write(mut output: impl Write, value: &impl Serialize) -> io::Result<()> {
     let mut bytes = Vec::new();
     push(&mut bytes, value);
     output.write_all(&bytes)
 }
 
-/// Waits for one of up to `most` bytes.
+/// Waits for a value of up to `most` bytes.
 pub fn read<T: DeserializeOwned>(mut input: impl Read, most: usize) -> io::Result<T> {
     let mut len = [0; 4];
     input.read_exact(&mut len)?;
@@ -31,7 +31,7 @@ pub fn read<T: DeserializeOwned>(mut input: impl Read, most: usize) -> io::Resul
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
-/// Whether `bytes` start with a whole one.
+/// Whether `bytes` start with a whole value.
 pub fn is_whole(bytes: &[u8]) -> bool {
     bytes
         .split_first_chunk()

@@ -18,7 +18,7 @@ pub fn decode_text(bytes: &[u8]) -> String {
         (None, _) => UTF_8,
     };
     let text: String = if encoding == UTF_8 {
-        // By the line, since a file joined from several can mix the two encodings.
+        // Decoded by the line, since a file joined from several can mix the two encodings.
         let lines = bytes.split_inclusive(|&byte| byte == b'\n');
         lines
             .map(|line| match str::from_utf8(line) {
@@ -32,7 +32,7 @@ pub fn decode_text(bytes: &[u8]) -> String {
     text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// Whether `text` is a secret key's or a key log's, which a message about its faults must not quote.
+/// Whether `text` holds a secret key or a key log, which an error message must not quote.
 pub fn holds_secret(text: &str) -> bool {
     let is_pem_key = text.contains("PRIVATE KEY-----\n");
     let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/".contains(&byte);

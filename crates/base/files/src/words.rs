@@ -15,11 +15,11 @@ pub struct Setting<'a> {
 }
 
 impl<'a> Setting<'a> {
-    /// Gives `take` each word, whose key must be among `keys`.
+    /// Parses each word as a setting, whose key must be among `keys`, and passes it to `visit`.
     pub fn each(
         words: &'a [String],
         keys: &[&str],
-        mut take: impl FnMut(&Self) -> Result<(), String>,
+        mut visit: impl FnMut(&Self) -> Result<(), String>,
     ) -> Result<(), String> {
         let mut given = Vec::new();
         for text in words {
@@ -33,13 +33,13 @@ impl<'a> Setting<'a> {
                 return Err(format!("`{key}` is given twice; put a comma between its values"));
             }
             given.extend((!is_negated).then_some(key));
-            take(&Self { text, key, value, is_negated })
+            visit(&Self { text, key, value, is_negated })
                 .map_err(|cause| format!("{text:?}: {cause}"))?;
         }
         Ok(())
     }
 
-    /// Its value, which must not be negated.
+    /// The setting's value, which must not be negated.
     pub fn plain_value(&self) -> Result<&'a str, &'static str> {
         if self.is_negated { Err("this key cannot be negated") } else { Ok(self.value) }
     }
@@ -66,7 +66,7 @@ pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     format!("there is no {what} `{}`; {advice}", word.escape_debug())
 }
 
-/// Asks whether one of the `known` was meant, if one is like `word`.
+/// A "did you mean" suggestion, if one of the `known` words is like `word`.
 pub fn likeliest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
     let word = String::from_iter(word.chars().take(64)).to_lowercase();
     let best =

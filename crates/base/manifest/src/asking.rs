@@ -7,15 +7,15 @@ use crate::Field;
 pub struct Asking {
     /// The fields that an ask may name. Their lengths are sent even if they are in no lane.
     pub fields: Vec<Field>,
-    /// Those of them that an ask may open.
+    /// The subset of `fields` that an ask may open.
     pub openable: Vec<Field>,
-    /// The last bytes of a field that an ask can still name.
+    /// How many of a field's last bytes an ask can still name.
     pub retained: u32,
-    /// The weight of the asks about one batch: one for each, and for each thing that it lists.
+    /// The most weight of one batch's asks. Each weighs one, plus one for each item that it lists.
     pub weight_per_batch: u32,
     /// The most that scans and openings can have saved up, in bytes of answers. A direction starts
     /// with a quarter of it.
     pub reserve: u32,
-    /// What each byte of the fields adds to that.
+    /// What each byte of the fields adds to the reserve.
     pub refill: u8,
 }

@@ -2,16 +2,16 @@ use foldhash::HashMap;
 
 use crate::{Field, Lane, Manifest};
 
-/// What a manifest says of each field, on one server port. Connections ask for every piece.
+/// What a manifest says of each field on one server port, indexed as every piece looks it up.
 pub struct Coverage {
-    /// All of the manifest's.
+    /// All of the manifest's lanes.
     pub lanes: Vec<Lane>,
     /// For each field that the middlebox is told of, the numbers of its lanes.
     shown: HashMap<Field, Vec<usize>>,
 }
 
 impl Coverage {
-    /// That of a connection to the server's `port`.
+    /// The coverage of a connection to the server's `port`.
     pub fn new(manifest: &Manifest, port: u16) -> Self {
         let mut shown: HashMap<_, _> =
             manifest.asking.fields.iter().map(|&field| (field, Vec::new())).collect();

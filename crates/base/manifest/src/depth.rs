@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 /// How many decoded bytes of each HTTP body are inspected. The rest is in no field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Depth {
-    /// Of a request's.
+    /// The depth of a request's body.
     pub upload: u64,
-    /// Of a response's.
+    /// The depth of a response's body.
     pub response: u64,
-    /// Of a response's that calls itself an image, audio or video, if this is less.
+    /// The depth of a response that calls itself an image, audio or video, if less than `response`.
     pub media: u64,
 }
 

@@ -6,18 +6,18 @@ use crate::{Manifest, ManifestError, PublicKey, Role, Timestamp};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A new key has to reach every endpoint, which takes weeks.
+/// How early to warn of a key's expiry. A new key has to reach every endpoint, which takes weeks.
 const KEY_NOTICE: Duration = DAY.saturating_mul(30);
 
 const BUNDLE_NOTICE: Duration = DAY.saturating_mul(7);
 
 impl Manifest {
-    /// When the versions before it stop working.
+    /// When the versions before this manifest stop working.
     pub fn grace_ends(&self) -> Timestamp {
         self.issued + self.grace
     }
 
-    /// A warning, if it was signed at a time that has not come yet.
+    /// A warning, if the manifest was signed at a time that has not come yet.
     pub fn clock_warning(&self, now: Timestamp) -> Option<String> {
         self.issued.is_ahead_of(now).then(|| {
             format!(
@@ -27,7 +27,7 @@ impl Manifest {
         })
     }
 
-    /// A warning, in the last quarter of its life but no more than a week ahead.
+    /// A warning, in the last quarter of the manifest's life but no more than a week ahead.
     pub fn expiry_warning(&self, now: Timestamp) -> Option<String> {
         let notice = BUNDLE_NOTICE.min(self.expires.after(self.issued) / 4);
         warning("the rule bundle", self.expires, notice, now)
@@ -35,7 +35,7 @@ impl Manifest {
 }
 
 impl<R: Role> PublicKey<R> {
-    /// Checks that it has not expired.
+    /// Checks that the key has not expired.
     pub fn check_date(&self, now: Timestamp) -> Result<(), ManifestError> {
         match self.expires().filter(|&expires| expires <= now) {
             Some(expires) => Err(ManifestError::KeyExpired(self.fingerprint(), expires)),
@@ -43,7 +43,7 @@ impl<R: Role> PublicKey<R> {
         }
     }
 
-    /// A warning, from 30 days before it expires.
+    /// A warning, from 30 days before the key expires.
     pub fn expiry_warning(&self, now: Timestamp) -> Option<String> {
         let what = format!("the {} key {}", R::FILE_STEM, self.fingerprint());
         warning(&what, self.expires()?, KEY_NOTICE, now)

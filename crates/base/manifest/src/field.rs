@@ -46,7 +46,7 @@ impl<T> PerDirection<T> {
 }
 
 impl<T> From<[T; 2]> for PerDirection<T> {
-    /// Takes the values in the order of [`Direction::BOTH`].
+    /// Uses the values in the order of [`Direction::BOTH`].
     fn from(values: [T; 2]) -> Self {
         Self(values)
     }
@@ -79,7 +79,7 @@ pub enum Buffer {
     RawUri,
     /// A request's host in lower case, without its port or a final dot.
     Host,
-    /// That host, a line feed, and the normalised path and query. Only URL lists read it.
+    /// The normalised host, a line feed, and the normalised path and query. Only URL lists read it.
     Url,
     /// The header lines as `Name: value\r\n`, without cookies.
     Header,
@@ -118,7 +118,7 @@ pub enum Buffer {
 }
 
 impl Buffer {
-    /// Whether it holds several items, each of which a rule tests by itself.
+    /// Whether the buffer holds several items, each of which a rule tests by itself.
     pub fn is_list(self) -> bool {
         matches!(
             self,
@@ -127,7 +127,7 @@ impl Buffer {
         )
     }
 
-    /// Whether it can grow over many steps, rather than being whole from its message's first.
+    /// Whether the buffer can grow over many steps, rather than arriving whole with the head.
     pub fn is_streamed(self) -> bool {
         matches!(self, Self::Raw | Self::Body | Self::WebSocket)
     }
@@ -140,23 +140,23 @@ pub enum TlsPart {
     ServerName,
     /// The text of a hello's JA3 fingerprint, or for a server JA3S.
     Ja3Text,
-    /// Its MD5 hash, in hex.
+    /// The MD5 hash of the JA3 or JA3S text, in hex.
     Ja3Hash,
     /// Each certificate after its 3-byte length. Rules test each by itself.
     Certificates,
     /// The first certificate's subject.
     Subject,
-    /// Its issuer.
+    /// The first certificate's issuer.
     Issuer,
-    /// Its serial number, as `0A:1B`.
+    /// The first certificate's serial number, as `0A:1B`.
     Serial,
-    /// Its SHA-1 hash, as `0a:1b`.
+    /// The first certificate's SHA-1 hash, as `0a:1b`.
     Fingerprint,
     /// A client's JA4 fingerprint.
     Ja4,
     /// Each application protocol of a hello, after its 3-byte length.
     Protocols,
-    /// Each DNS name of the first certificate, likewise.
+    /// Each DNS name of the first certificate, after its 3-byte length.
     AlternativeNames,
 }
 
@@ -177,7 +177,7 @@ pub enum HeaderName {
 }
 
 impl HeaderName {
-    /// Each one, its name in HTTP, and its buffer's name in rules.
+    /// Each header, its name in HTTP, and its buffer's name in rules.
     pub const ALL: [(Self, &str, &str); 10] = [
         (Self::Accept, "accept", "http.accept"),
         (Self::AcceptEncoding, "accept-encoding", "http.accept_enc"),
@@ -195,9 +195,9 @@ impl HeaderName {
 /// A buffer in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Field {
-    /// Who sends it.
+    /// The direction that the buffer is sent in.
     pub direction: Direction,
-    /// What it holds.
+    /// The part of the traffic that the field holds.
     pub buffer: Buffer,
 }
 

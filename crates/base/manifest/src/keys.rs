@@ -23,9 +23,9 @@ pub trait Role {
     const SECRET: Format;
     /// The public key's file format.
     const PUBLIC: Format;
-    /// What its files are called, before `.key` and `.pub`.
+    /// What the key pair's files are called, before `.key` and `.pub`.
     const FILE_STEM: &'static str;
-    /// The command that makes them.
+    /// The command that makes the key files.
     const MAKER: &'static str = "bb-rules keygen";
 }
 
@@ -61,7 +61,7 @@ pub enum KeyError {
     Format {
         /// The file.
         path: String,
-        /// What is wrong with it.
+        /// What is wrong with the file.
         cause: FormatError,
         /// The usual name of the right file, and what makes it.
         expected: String,
@@ -74,7 +74,7 @@ pub struct SecretKey<R>(SigningKey, Option<Timestamp>, PhantomData<R>);
 
 /// An Ed25519 public key. As text it is the one line of its file.
 ///
-/// Its expiry is only in that line: it is no part of a manifest, nor of a comparison.
+/// The key's expiry is only in that line: it is no part of a manifest, nor of a comparison.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct PublicKey<R>([u8; 32], #[serde(skip)] Option<Timestamp>, PhantomData<R>);
@@ -97,7 +97,7 @@ impl<R: Role> SecretKey<R> {
         Self(SigningKey::from_bytes(&Zeroizing::new(crate::random())), None, PhantomData)
     }
 
-    /// The same key, which is not to be used from `expires` on.
+    /// Sets the time from which the key is not to be used.
     pub fn until(self, expires: Option<Timestamp>) -> Self {
         Self(self.0, expires, PhantomData)
     }
@@ -150,7 +150,7 @@ impl<R: Role> PublicKey<R> {
         Ok(Self(*bytes, expires, PhantomData))
     }
 
-    /// When it expires, if ever.
+    /// When the key expires, if ever.
     pub fn expires(&self) -> Option<Timestamp> {
         self.1
     }

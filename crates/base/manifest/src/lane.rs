@@ -7,9 +7,9 @@ use crate::{Buffer, Direction, Field, Piece, TOKEN_LEN, limits};
 pub struct Lane {
     /// The fields that tokens are cut from.
     pub fields: Vec<Field>,
-    /// The server ports on which they are cut. If there is none, they are cut on all.
+    /// The server ports on which tokens are cut. Empty means all ports.
     pub ports: Vec<u16>,
-    /// Where they are cut.
+    /// Where in a field tokens are cut.
     pub shape: Shape,
     /// Whether ASCII letters are put in lower case first.
     pub fold: bool,
@@ -30,7 +30,7 @@ impl Lane {
         usize::from(self.tag_len) + usize::from(self.carries_key) * Self::SHARE_LEN
     }
 
-    /// Where `piece` lies in the raw stream, if this lane has tagged its insides there already.
+    /// Where `piece` lies in the raw stream, if this lane has already tagged its inside there.
     pub fn tagged_in_raw(&self, direction: Direction, piece: &Piece) -> Option<u64> {
         let raw = Field { direction, buffer: Buffer::Raw };
         piece
@@ -38,7 +38,7 @@ impl Lane {
             .filter(|_| matches!(self.shape, Shape::Padded { .. }) && self.fields.contains(&raw))
     }
 
-    /// Whether its shape can be cut from its fields.
+    /// Whether the lane's shape can be cut from its fields.
     pub(crate) fn is_well_shaped(&self) -> bool {
         let is_only = |buffer| self.fields.iter().all(|field| field.buffer == buffer);
         match self.shape {
@@ -68,12 +68,12 @@ pub enum Shape {
     Padded {
         /// Bytes in a token.
         width: u8,
-        /// Of so many offsets in a row, at least one has a token.
+        /// At least one of any `stride` consecutive offsets has a token.
         stride: u8,
     },
     /// A hash of a host, and of each domain that it lies under.
     Domains,
-    /// A hash of each such domain with each start of the path.
+    /// A hash of each domain that a URL's host lies under, with each start of the path.
     Urls {
         /// The most labels in the domain.
         labels: u8,

@@ -39,7 +39,7 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// Takes one of QUIC's and HTTP/3's integers off `input` (RFC 9000, section 16).
+/// Reads a variable-length integer of QUIC and HTTP/3 from `input` (RFC 9000, section 16).
 pub fn varint(input: &mut &[u8]) -> Option<u64> {
     let (first, rest) = input.split_off(..1 << (input.first()? >> 6))?.split_first()?;
     Some(rest.iter().fold(u64::from(first & 0x3f), |value, &byte| value << 8 | u64::from(byte)))

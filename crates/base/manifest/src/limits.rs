@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 /// Entries in a bundle, the canary included. Garbling this many sends 22 GB.
 pub const MAX_GARBLED_ENTRIES: u32 = 1 << 17;
 
-/// The same for the `table` suite, where this many take 1 GB to send and 19 MB to keep.
+/// Entries in a bundle of the `table` suite. This many take 1 GB to send and 19 MB to keep.
 pub const MAX_TABLE_ENTRIES: u32 = 1 << 20;
 
 /// Lanes in a manifest. Each has its own counters in each direction.
@@ -14,14 +14,14 @@ pub const MAX_LANES: usize = 16;
 /// Bytes of a field that an endpoint retains for asks.
 pub const MAX_RETAINED: u32 = 4 << 20;
 
-/// The weight of the asks about one batch. Past the manifest's they are refused; past this, the
-/// connection ends, as they must fit one frame.
+/// The weight of the asks about one batch. Past the manifest's own limit they are refused; past
+/// this, the connection ends, as they must fit one frame.
 pub const MAX_ASK_WEIGHT: u32 = 4096;
 
 /// Bytes of answers that a middlebox can have saved up. Scanning for this many takes a few seconds.
 pub const MAX_RESERVE: u32 = 32 << 20;
 
-/// What a byte of a field can add to them.
+/// The most that a byte of a field can add to the reserve.
 pub const MAX_REFILL: u8 = 8;
 
 /// Bytes of the raw stream that a test on its text sees, and so that one opening shows.

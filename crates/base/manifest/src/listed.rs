@@ -2,11 +2,11 @@
 
 use crate::Shape;
 
-/// No domain is longer (RFC 1035).
+/// The most bytes in a domain name (RFC 1035).
 const MAX_DOMAIN_LEN: usize = 253;
 
-/// Shows `visit` each form of a field that a list of this shape may hold: in lower case, and for a
-/// URL with a line feed before its path.
+/// Calls `visit` with each form of a field that a list of this shape may hold: in lower case, and
+/// for a URL with a line feed before its path.
 pub fn listed_forms(shape: Shape, text: &[u8], mut visit: impl FnMut(&[u8])) {
     let text = text.to_ascii_lowercase();
     let (host, path) =

@@ -20,9 +20,9 @@ pub struct Manifest {
     pub deployment: String,
     /// Orders a deployment's bundles.
     pub version: u64,
-    /// When it was signed.
+    /// When the manifest was signed.
     pub issued: Timestamp,
-    /// When endpoints stop accepting it.
+    /// When endpoints stop accepting the manifest.
     pub expires: Timestamp,
     /// How long after `issued` older bundles are still accepted.
     pub grace: Duration,
@@ -36,13 +36,13 @@ pub struct Manifest {
     pub privacy: Privacy,
     /// The tokens to cut.
     pub lanes: Vec<Lane>,
-    /// What may be asked beyond them.
+    /// What the middlebox may ask, beyond the tags.
     pub asking: Asking,
     /// How much of each body the tokens are cut from.
     pub depth: Depth,
     /// The entries that get a key, the canary included.
     pub entry_count: u32,
-    /// A commitment to those entries.
+    /// A commitment to the bundle's entries.
     pub commitment: [u8; 32],
 }
 
@@ -71,7 +71,7 @@ pub enum Suite {
 pub struct TableShape {
     /// Picks the public hash from entries to cells.
     pub seed: [u8; 16],
-    /// The logarithm of a segment's cells.
+    /// The base-2 logarithm of the number of cells in a segment.
     pub segment_bits: u8,
     /// How many segments there are.
     pub segments: u32,
@@ -88,7 +88,7 @@ impl TableShape {
 }
 
 impl Suite {
-    /// The most entries that an endpoint prepares so.
+    /// The most entries that an endpoint prepares under this suite.
     pub fn max_entries(&self) -> u32 {
         if *self == Self::Garbled { limits::MAX_GARBLED_ENTRIES } else { limits::MAX_TABLE_ENTRIES }
     }

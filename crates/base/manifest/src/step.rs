@@ -18,8 +18,8 @@ pub enum Step {
     End(u64),
     /// The stream changes its protocol, or part of it has no fields but the raw one.
     Notice(Notice),
-    /// Stands for a piece of this message's body, if the manifest shows the raw stream and not the body.
-    /// A match in the raw stream can then be traced to its message.
+    /// A placeholder for a piece of this message's body, if the manifest shows the raw stream and
+    /// not the body. A match in the raw stream can then be traced to its message.
     HiddenBody(u64),
 }
 
@@ -42,9 +42,9 @@ pub struct Piece {
     pub message: Option<u64>,
     /// The field's buffer.
     pub buffer: Buffer,
-    /// The bytes of the field that came before.
+    /// The piece's offset in its field.
     pub offset: u64,
-    /// The bytes in this piece.
+    /// The number of bytes in the piece.
     pub len: u32,
     /// Whether the field ends here.
     pub closes: bool,
@@ -53,7 +53,7 @@ pub struct Piece {
 }
 
 impl Step {
-    /// Whether it begins a message that answers no other: a request, or a WebSocket message.
+    /// Whether the step begins a message that answers no other: a request, or a WebSocket message.
     pub fn starts_exchange(self, direction: Direction) -> bool {
         match self {
             Self::Begin(_, MessageKind::Tls) => false,
@@ -66,7 +66,7 @@ impl Step {
 }
 
 impl Piece {
-    /// A piece that copies nothing.
+    /// A piece that is not marked as a copy of the raw stream.
     pub fn new(
         message: Option<u64>,
         buffer: Buffer,
@@ -119,18 +119,18 @@ pub enum Notice {
 }
 
 impl Notice {
-    /// Whether it is about one message's body.
+    /// Whether the notice is about one message's body.
     pub fn is_about_body(self) -> bool {
         matches!(self, Self::UnknownEncoding | Self::CorruptEncoding | Self::CompressionBomb)
             || self.is_by_design()
     }
 
-    /// Whether it names a stated bound on what is inspected, rather than a fault of the stream.
+    /// Whether the notice names a stated bound on what is inspected, rather than a fault of the stream.
     pub fn is_by_design(self) -> bool {
         matches!(self, Self::Trailer | Self::PastDepth | Self::TooManyStreams)
     }
 
-    /// Whether no message is decoded after it.
+    /// Whether no message is decoded after this notice.
     pub fn is_final(self) -> bool {
         !self.is_about_body() && !matches!(self, Self::Http2 | Self::WebSocket)
     }

@@ -20,17 +20,17 @@ impl Timestamp {
         Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs()))
     }
 
-    /// How long it is from `now`: nothing, if it has come.
+    /// The time from `now` until this timestamp, or zero if it has passed.
     pub fn after(self, now: Self) -> Duration {
         Duration::from_secs(self.0.saturating_sub(now.0))
     }
 
-    /// Whether it is later than `now` by more than clocks in good order differ.
+    /// Whether this is later than `now` by more than working clocks differ.
     pub fn is_ahead_of(self, now: Self) -> bool {
         self.after(now) > CLOCK_TOLERANCE
     }
 
-    /// Reads the form that it is written in.
+    /// Parses RFC 3339, the form in which a timestamp is displayed.
     pub fn parse(text: &str) -> Option<Self> {
         Some(Self(humantime::parse_rfc3339(text).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs()))
     }

@@ -9,7 +9,7 @@ use crate::{
 /// All that an endpoint installs: whose rules it accepts, and for which deployment.
 #[derive(Clone, Debug)]
 pub struct Trust {
-    /// The oldest first. There is at least one.
+    /// The trusted keys, the oldest first. There is at least one.
     keys: Vec<PublicKey<Signing>>,
     deployment: String,
     privacy: Privacy,
@@ -21,8 +21,8 @@ impl Trust {
         Self { keys: vec![key], deployment: deployment.into(), privacy: Privacy::ExactMatch }
     }
 
-    /// Also trusts a key that is to replace those so far. Its rules end their older versions, but
-    /// theirs never end its own: a stolen old key cannot lock the new one out.
+    /// Also trusts a key that is to replace the earlier ones. Its rules retire older versions
+    /// signed by those keys, but never the reverse: a stolen old key cannot lock the new one out.
     pub fn with_next_key(mut self, key: PublicKey<Signing>) -> Self {
         self.keys.push(key);
         self
@@ -39,7 +39,7 @@ impl Trust {
         self
     }
 
-    /// The highest privacy level that it accepts.
+    /// The highest privacy level that this endpoint accepts.
     pub fn privacy(&self) -> Privacy {
         self.privacy
     }
@@ -84,8 +84,9 @@ pub struct SeenVersions {
 impl SeenVersions {
     /// Records `manifest`, unless a newer one has been seen whose grace period is over.
     ///
-    /// A version is normally the time of its signing. One from a clock that was ahead would outrank
-    /// those that are signed after the clock is corrected, so it is not kept before its time has come.
+    /// A version is normally the time of its signing. A version from a clock that was ahead would
+    /// outrank those that are signed after the clock is corrected, so it is not kept before its
+    /// time has come.
     pub fn admit(&mut self, manifest: &Manifest, now: Timestamp) -> Result<(), ManifestError> {
         self.grace_ends.entry(manifest.version).or_insert(manifest.grace_ends());
         self.grace_ends.retain(|&version, &mut grace_end| {

@@ -3,7 +3,7 @@ use std::ops::Range;
 use bb_manifest::{Buffer, Direction};
 use serde::{Deserialize, Serialize};
 
-/// A question about a direction's stream up to a batch. It and its answer precede that batch's
+/// A question about a direction's stream up to a batch. The ask and its answer precede that batch's
 /// verdict, and are covered by the digest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ask {
@@ -11,11 +11,11 @@ pub struct Ask {
     pub direction: Direction,
     /// The batch's number.
     pub batch: u64,
-    /// How many messages began before the one that it is about. `None` for the raw stream alone.
+    /// The ask's message, as the number that began before it. `None` for the raw stream alone.
     pub message: Option<u64>,
-    /// The text that locks the answer.
+    /// Where the text lies whose hash locks the answer.
     pub locations: Vec<Location>,
-    /// What is wanted.
+    /// What the answer is to contain.
     pub want: Want,
 }
 
@@ -26,45 +26,45 @@ pub struct Location {
     pub buffer: Buffer,
     /// Where the bytes start.
     pub offset: u64,
-    /// How many there are.
+    /// The number of bytes.
     pub len: u32,
-    /// Whether they are taken in lower case.
+    /// Whether the bytes are hashed in lower case.
     pub fold: bool,
-    /// Whether they count only as the field's first bytes.
+    /// Whether the bytes count only as the field's first bytes.
     pub at_start: bool,
-    /// Whether they count only as its last.
+    /// Whether the bytes count only as the field's last bytes.
     pub at_end: bool,
 }
 
-/// What an ask is for.
+/// What an ask requests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Want {
     /// A scan of no position: the answer says only whether the one location holds an anchor.
     Confirm,
-    /// Where the other contents of that anchor's rules are.
+    /// A scan for the other contents of an anchor's rules. The one location holds the anchor.
     Scan(Scan),
-    /// These parts of the fields that the terms name. The locations are all of a rule's contents.
+    /// The text of these parts of the terms' fields. The locations are all of a rule's contents.
     Open(Terms, Vec<Part>),
 }
 
-/// A tag for the text at each of some positions.
+/// A request for a tag of the text at each position in a range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scan {
     /// The field's buffer.
     pub buffer: Buffer,
     /// The first position.
     pub from: u64,
-    /// How many there are.
+    /// The number of positions.
     pub count: u32,
-    /// Bytes of text at each.
+    /// Bytes of text at each position.
     pub len: u32,
-    /// Whether they are taken in lower case.
+    /// Whether the text is hashed in lower case.
     pub fold: bool,
     /// Bytes in each tag.
     pub tag_len: u8,
 }
 
-/// What the rule generator signs of an opening, besides the contents.
+/// The conditions of an opening that the rule generator signs, besides the contents.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     /// The fields that may be opened.
@@ -78,11 +78,11 @@ pub struct Terms {
 /// A content's `offset` and `depth`, or its `distance` and `within`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
-    /// Whether it counts from the end of the last location in its field, if there is one.
+    /// Whether `from` counts from the end of the last location in its field, if there is one.
     pub relative: bool,
     /// Where the text may start.
     pub from: i64,
-    /// The bytes from there that must hold all of it.
+    /// How many bytes, starting at `from`, the whole text must lie within.
     pub span: Option<u32>,
 }
 
@@ -93,7 +93,7 @@ pub struct Part {
     pub buffer: Buffer,
     /// Where the part starts.
     pub offset: u64,
-    /// Its length.
+    /// The part's length.
     pub len: u32,
 }
 
@@ -102,15 +102,15 @@ pub struct Part {
 pub enum Answer {
     /// The ask is not allowed.
     Refused,
-    /// What was wanted, under the lock.
+    /// The requested data, sealed under the lock's key.
     Sealed(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 /// Bytes of one field that an ask touches.
-pub(crate) type Stretch = (Buffer, Range<u64>);
+pub(crate) type FieldRange = (Buffer, Range<u64>);
 
 impl Ask {
-    /// What it takes of its batch's budget: one, and one for each thing that it lists.
+    /// The ask's cost against its batch's budget: one, plus one for each item that it lists.
     pub fn weight(&self) -> usize {
         let listed = match &self.want {
             Want::Confirm | Want::Scan(_) => 0,
@@ -121,23 +121,23 @@ impl Ask {
         1 + self.locations.len() + listed
     }
 
-    /// The buffers that its answer tells of.
+    /// The buffers that the answer reveals something about.
     pub fn buffers(&self) -> Vec<Buffer> {
         match &self.want {
             Want::Confirm => self.locations.iter().map(|location| location.buffer).collect(),
-            want => want.stretches().into_iter().map(|(buffer, _)| buffer).collect(),
+            want => want.ranges().into_iter().map(|(buffer, _)| buffer).collect(),
         }
     }
 }
 
 impl Location {
-    pub(crate) fn stretch(&self) -> Stretch {
-        stretch(self.buffer, self.offset, self.len.into())
+    pub(crate) fn range(&self) -> FieldRange {
+        range(self.buffer, self.offset, self.len.into())
     }
 }
 
 impl Want {
-    /// The bytes of its answer, before that is sealed.
+    /// The length of the answer before it is sealed.
     pub fn answer_len(&self) -> u64 {
         match self {
             Self::Confirm => 0,
@@ -146,7 +146,7 @@ impl Want {
         }
     }
 
-    /// What it takes of the reserve: its answer, or for a scan its hashing if that is more.
+    /// The cost against the reserve: the answer's length, or a scan's hashing if that is more.
     pub(crate) fn cost(&self) -> u64 {
         match self {
             Self::Scan(scan) => {
@@ -156,18 +156,17 @@ impl Want {
         }
     }
 
-    /// What its answer is made from.
-    pub(crate) fn stretches(&self) -> Vec<Stretch> {
+    /// The byte ranges that the answer is computed from.
+    pub(crate) fn ranges(&self) -> Vec<FieldRange> {
         match self {
             Self::Confirm => Vec::new(),
             Self::Scan(scan) => {
                 let len = (u64::from(scan.count) + u64::from(scan.len)).saturating_sub(1);
-                vec![stretch(scan.buffer, scan.from, len)]
+                vec![range(scan.buffer, scan.from, len)]
             }
-            Self::Open(_, parts) => parts
-                .iter()
-                .map(|part| stretch(part.buffer, part.offset, part.len.into()))
-                .collect(),
+            Self::Open(_, parts) => {
+                parts.iter().map(|part| range(part.buffer, part.offset, part.len.into())).collect()
+            }
         }
     }
 
@@ -176,6 +175,6 @@ impl Want {
     }
 }
 
-fn stretch(buffer: Buffer, offset: u64, len: u64) -> Stretch {
+fn range(buffer: Buffer, offset: u64, len: u64) -> FieldRange {
     (buffer, offset..offset.saturating_add(len))
 }

@@ -11,7 +11,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// Takes a direction's next step, and returns the count of its message.
+    /// Handles a direction's next step, and returns the count of its message.
     pub fn follow(&mut self, step: Step) -> Option<u64> {
         match step {
             Step::Begin(number, _) => {

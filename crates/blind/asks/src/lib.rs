@@ -1,8 +1,8 @@
 //! What a middlebox can ask of an endpoint under the `screened` profile, and how it is answered.
 //!
-//! An [`Ask`] names some text by its place. The endpoint hashes what is really there into a
-//! [`Lock`], and seals its answer under that lock's key. The middlebox has the key only if the
-//! rule generator signed that very text for that very want. The endpoint never learns whether it has.
+//! An [`Ask`] names some text by its place. The endpoint hashes what is really there into a [`Lock`],
+//! and seals its answer under that lock's key. The middlebox has the key only if the rule generator
+//! signed that exact text for that exact [`Want`]. The endpoint never learns whether it has.
 //!
 //! A [`Respondent`] answers, and a [`Reader`] reads the answers. This construction is the project's
 //! own. It has no proof and no outside audit.

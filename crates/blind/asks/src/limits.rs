@@ -15,5 +15,5 @@ pub const MAX_RETAINED_IN_ALL: u64 = 16 << 20;
 /// An endpoint tags no more text while this many bytes of fields wait for their verdict.
 pub const MAX_UNJUDGED: u64 = 8 << 20;
 
-/// What each step counts of that, besides its text.
+/// What each step counts towards [`MAX_UNJUDGED`], besides its text.
 pub const STEP_COST: u64 = 64;

@@ -20,7 +20,7 @@ pub struct Lock([u8; 32]);
 pub struct Finder([u8; 32]);
 
 impl Lock {
-    /// The lock of an opening under `terms`, or else of an anchor. Offsets are not in it.
+    /// The lock of an opening under `terms`, or of an anchor if there are none. Offsets are not hashed.
     pub fn new<'a>(
         direction: Direction,
         terms: Option<&Terms>,
@@ -35,7 +35,7 @@ impl Lock {
         Self(hasher.finalize().into())
     }
 
-    /// Its entries.
+    /// The three entries whose keys together open the lock.
     pub fn entries(&self) -> Triple {
         triple(&windows::hash_one(b"blindbox v1 the entries of locks", &self.0))
     }
@@ -65,8 +65,8 @@ impl Finder {
     }
 }
 
-/// The one key of each triple, from the keys of their first entries, then their second, then their
-/// third. Each of the later two is the tweak of a hash, so the result is unknown if any key is.
+/// Joins each triple's three keys into one. `keys` holds all first keys, then all second, then all
+/// third. The later two are each the tweak of a hash, so the result is unknown if any key is.
 pub fn join_keys(keys: &mut [Block]) -> &[Block] {
     static JOINING: LazyLock<Cipher> =
         LazyLock::new(|| Cipher::new(Kernel::best(), b"blindbox v1 join"));

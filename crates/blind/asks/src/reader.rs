@@ -1,20 +1,20 @@
 use bb_dpienc::{Block, Cipher, Kernel, Nonce};
 
 use crate::lock::join_keys;
-use crate::seal::MatchContext;
+use crate::seal::AskContext;
 use crate::{Answer, Ask, Scan, Want};
 
 /// Positions of a scan per pass through the kernel.
 const RUN: usize = 256;
 
-/// An ask, and the entries that its answer is to be read with. Each triple goes by its first entry.
+/// An ask, and the triples of entries that read its answer, each named by its first entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
     /// What the endpoint is sent.
     pub ask: Ask,
-    /// The lock that should be at its locations.
+    /// The triple of the lock that should be at the ask's locations.
     pub lock: u32,
-    /// The texts that a scan is for.
+    /// The triples of the texts that a scan looks for.
     pub sought: Vec<u32>,
 }
 
@@ -25,9 +25,9 @@ pub enum Reply {
     Refused,
     /// The text at the locations is not the lock's.
     Locked,
-    /// It is. For a scan: each sought triple whose tag is at a position, and that position.
+    /// The lock opened. For a scan, this lists each sought triple that was found, with its position.
     Found(Vec<(u32, u64)>),
-    /// It is, and these are the opened parts, end to end.
+    /// The lock opened, and these are the requested parts, end to end.
     Opened(Vec<u8>),
 }
 
@@ -46,9 +46,9 @@ impl std::fmt::Debug for Reply {
 pub struct Reader<'a> {
     /// The kernel to run on.
     pub kernel: Kernel,
-    /// What preparation gave for each entry.
+    /// The key that preparation gave for each entry.
     pub keys: &'a [Block],
-    /// The direction's.
+    /// The direction's nonce.
     pub nonce: Nonce,
 }
 
@@ -56,9 +56,9 @@ impl Reader<'_> {
     /// Reads the answer to `question`, which came after `earlier_asks` about the same batch.
     pub fn read(&self, question: &Question, earlier_asks: usize, answer: Answer) -> Reply {
         let Answer::Sealed(sealed) = answer else { return Reply::Refused };
-        let (want, occasion) =
-            (&question.ask.want, MatchContext::new(self.nonce, earlier_asks, &question.ask));
-        let opened = self.key(question.lock).and_then(|key| occasion.open(&key, sealed));
+        let (want, context) =
+            (&question.ask.want, AskContext::new(self.nonce, earlier_asks, &question.ask));
+        let opened = self.key(question.lock).and_then(|key| context.open(&key, sealed));
         let Some(answer) = opened else { return Reply::Locked };
         match want {
             _ if answer.len() as u64 != want.answer_len() => Reply::Refused,
@@ -70,7 +70,7 @@ impl Reader<'_> {
                     question.sought.iter().filter_map(|&sought| Some((sought, self.key(sought)?)))
                 {
                     let cipher = Cipher::new(self.kernel, &key);
-                    search(&cipher, &occasion, scan, &answer, |at| found.push((sought, at)));
+                    search(&cipher, &context, scan, &answer, |at| found.push((sought, at)));
                 }
                 Reply::Found(found)
             }
@@ -86,7 +86,7 @@ impl Reader<'_> {
 /// Reports each position whose tag in `answer` is the one that `cipher` gives.
 fn search(
     cipher: &Cipher,
-    occasion: &MatchContext,
+    context: &AskContext,
     scan: &Scan,
     answer: &[u8],
     mut report: impl FnMut(u64),
@@ -94,7 +94,7 @@ fn search(
     let (tag_len, mut expected) = (usize::from(scan.tag_len.max(1)), [[0; 16]; RUN]);
     for (tags, start) in answer.chunks(RUN * tag_len).zip((0..).step_by(RUN)) {
         let expected = &mut expected[..tags.len() / tag_len];
-        occasion.salts(start, expected);
+        context.salts(start, expected);
         cipher.encrypt(expected);
         for (nth, whole) in expected.iter().enumerate() {
             if whole[0] == tags[nth * tag_len]

@@ -5,24 +5,24 @@ use std::collections::HashMap;
 use bb_manifest::limits::RAW_WINDOW;
 use bb_manifest::{Asking, Buffer, Field};
 
-use crate::ask::Stretch;
+use crate::ask::FieldRange;
 use crate::{Ask, Location, Terms, Want, limits};
 
-/// Why an ask is refused. The middlebox is told only that it is.
+/// Why an ask is refused. The middlebox is told only of the refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// It has no location or no part, an empty one, or a size out of range.
+    /// The ask has no location or no part, an empty one, or a size out of range.
     Malformed,
-    /// It names a field that the manifest, or the want's own terms, do not.
+    /// The ask names a field that the manifest, or the want's own terms, do not.
     Field,
-    /// It breaks the want's offsets or distances.
+    /// The ask breaks the want's offsets or distances.
     Placement,
     /// The server's port is not one of the want's.
     Port,
-    /// It names bytes that had not come by its batch, or are no longer retained.
+    /// The ask names bytes that had not come by its batch, or are no longer retained.
     NotRetained,
-    /// It spans more than one message, or than one window of the raw stream.
+    /// The ask spans more than one message, or than one window of the raw stream.
     Scope,
     /// A budget is spent.
     Budget,
@@ -32,7 +32,7 @@ pub fn require(holds: bool, refusal: Refusal) -> Result<(), Refusal> {
     holds.then_some(()).ok_or(refusal)
 }
 
-/// The checks that need nothing of the stream.
+/// Runs the checks that do not depend on the stream.
 pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> {
     let is_len = |len| (1..=limits::MAX_TEXT_LEN).contains(&len);
     let has_form = match &ask.want {
@@ -57,10 +57,7 @@ pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> 
     )?;
 
     let field = |buffer| Field { direction: ask.direction, buffer };
-    require(
-        stretches(ask).all(|(buffer, _)| asking.fields.contains(&field(buffer))),
-        Refusal::Field,
-    )?;
+    require(ranges(ask).all(|(buffer, _)| asking.fields.contains(&field(buffer))), Refusal::Field)?;
     require(
         ask.locations.iter().all(|location| !location.at_start || location.offset == 0),
         Refusal::Placement,
@@ -81,13 +78,13 @@ pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> 
 }
 
 /// All the bytes that an ask touches.
-pub fn stretches(ask: &Ask) -> impl Iterator<Item = Stretch> {
-    ask.locations.iter().map(Location::stretch).chain(ask.want.stretches())
+pub fn ranges(ask: &Ask) -> impl Iterator<Item = FieldRange> {
+    ask.locations.iter().map(Location::range).chain(ask.want.ranges())
 }
 
-/// Where the first of those in the raw stream starts, and where the last ends.
+/// Where the ask's first range in the raw stream starts, and where its last ends.
 pub fn raw_extent(ask: &Ask) -> Option<(u64, u64)> {
-    let in_raw = stretches(ask).filter(|(buffer, _)| *buffer == Buffer::Raw);
+    let in_raw = ranges(ask).filter(|(buffer, _)| *buffer == Buffer::Raw);
     in_raw.map(|(_, range)| (range.start, range.end)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 

@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 use crate::lock::join_keys;
 use crate::refusal::{self, Refusal, require};
 use crate::retained::Retained;
-use crate::seal::MatchContext;
+use crate::seal::AskContext;
 use crate::windows::RUN;
 use crate::{Ask, Lock, Scan, Want, limits};
 
@@ -20,14 +20,14 @@ use crate::{Ask, Lock, Scan, Want, limits};
 /// and those before it.
 pub struct Respondent {
     asking: Asking,
-    /// The buffers of its fields in this direction.
+    /// The buffers that asks may name in this direction.
     askable: HashSet<Buffer>,
     direction: Direction,
     nonce: Nonce,
     port: u16,
     keys: Arc<EntryKeys>,
     retained: Retained,
-    /// From the batch `first` on.
+    /// The batches with no verdict yet, from the batch `first` on.
     unjudged: VecDeque<Unjudged>,
     first: u64,
     unjudged_size: u64,
@@ -39,11 +39,11 @@ struct Unjudged {
     asks: usize,
     weight: usize,
     size: u64,
-    /// In the stream up to its end.
+    /// The field bytes in the stream up to this batch's end.
     field_bytes: u64,
 }
 
-/// What is left for scans and openings, as of the last batch that one was about.
+/// The budget left for scans and openings, as of the last batch that had one.
 struct Reserve {
     left: u64,
     batch: u64,
@@ -85,7 +85,7 @@ impl Respondent {
         }
     }
 
-    /// Takes the steps of the next batch, with their text.
+    /// Adds the steps of the next batch, with their text.
     pub fn add<'a>(&mut self, steps: impl Iterator<Item = (Step, &'a [u8])>) {
         let is_askable = |(step, _): &(Step, &[u8])| match step {
             Step::Piece(piece) => self.askable.contains(&piece.buffer),
@@ -105,7 +105,7 @@ impl Respondent {
         });
     }
 
-    /// Is told that the oldest batch has its verdict.
+    /// Frees the oldest batch, which has its verdict.
     pub fn pass(&mut self) {
         if let Some(batch) = self.unjudged.pop_front() {
             self.unjudged_size -= batch.size;
@@ -124,7 +124,7 @@ impl Respondent {
         let nth = ask.batch.checked_sub(self.first).filter(|_| ask.direction == self.direction);
         let batch =
             nth.and_then(|nth| self.unjudged.get_mut(nth.try_into().ok()?)).ok_or(Misuse)?;
-        let occasion = MatchContext::new(self.nonce, batch.asks, ask);
+        let context = AskContext::new(self.nonce, batch.asks, ask);
         batch.asks += 1;
         batch.weight += ask.weight();
         // A receiver sees the asks batch by batch, and must find the reserve as the sender did.
@@ -133,7 +133,7 @@ impl Respondent {
             return Err(Misuse);
         }
         let (weight, field_bytes) = (batch.weight, batch.field_bytes);
-        Ok(self.admit(ask, weight, field_bytes).map(|()| self.seal(ask, &occasion)))
+        Ok(self.admit(ask, weight, field_bytes).map(|()| self.seal(ask, &context)))
     }
 
     fn admit(&mut self, ask: &Ask, weight: usize, field_bytes: u64) -> Result<(), Refusal> {
@@ -150,27 +150,21 @@ impl Respondent {
         Ok(())
     }
 
-    fn seal(&self, ask: &Ask, occasion: &MatchContext) -> Vec<u8> {
-        let text = |stretch| self.retained.text(ask, stretch);
-        let texts = ask.locations.iter().map(|&location| (location, text(location.stretch())));
+    fn seal(&self, ask: &Ask, context: &AskContext) -> Vec<u8> {
+        let text = |range| self.retained.text(ask, range);
+        let texts = ask.locations.iter().map(|&location| (location, text(location.range())));
         let lock = Lock::new(self.direction, ask.want.terms(), texts);
         let mut keys = Zeroizing::new(lock.entries().each_ref().map(Entry::block));
         self.keys.derive(&mut *keys);
 
-        let mut answer = Vec::from_iter(ask.want.stretches().into_iter().map(text)).concat();
+        let mut answer = Vec::from_iter(ask.want.ranges().into_iter().map(text)).concat();
         if let Want::Scan(scan) = &ask.want {
-            answer = self.scan(&lock, scan, answer, occasion);
+            answer = self.scan(&lock, scan, answer, context);
         }
-        occasion.seal(&join_keys(&mut *keys)[0], answer)
+        context.seal(&join_keys(&mut *keys)[0], answer)
     }
 
-    fn scan(
-        &self,
-        anchor: &Lock,
-        scan: &Scan,
-        mut text: Vec<u8>,
-        occasion: &MatchContext,
-    ) -> Vec<u8> {
+    fn scan(&self, anchor: &Lock, scan: &Scan, mut text: Vec<u8>, context: &AskContext) -> Vec<u8> {
         if scan.fold {
             text.make_ascii_lowercase();
         }
@@ -184,7 +178,7 @@ impl Respondent {
             let (keys, tags) = (&mut keys[..3 * count], &mut [[0; 16]; RUN][..count]);
             finder.entries(kernel, &text[start..], len, keys);
             self.keys.derive(keys);
-            occasion.salts(start, tags);
+            context.salts(start, tags);
             kernel.encrypt_each(join_keys(keys), tags);
             for tag in &*tags {
                 // A whole block is quicker to copy than a few bytes.

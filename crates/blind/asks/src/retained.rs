@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use bb_manifest::{Buffer, Piece, Step};
 
-use crate::ask::Stretch;
+use crate::ask::FieldRange;
 use crate::refusal::{self, Refusal, require};
 use crate::{Ask, Counts, limits};
 
@@ -22,7 +22,7 @@ pub struct Retained {
     fields: BTreeMap<Name, Kept>,
     messages: HashMap<u64, Message>,
     counts: Counts,
-    /// Where the raw stream stood each time that no message was left open. Its windows lie between.
+    /// The raw stream's length each time that no message was left open. Its windows lie between these.
     rests: VecDeque<u64>,
     last_rest: u64,
     /// What each unjudged batch changed, from the batch `first` on.
@@ -37,7 +37,7 @@ pub struct Retained {
 struct Message {
     first_batch: u64,
     last_batch: u64,
-    /// Where its window of the raw stream starts.
+    /// Where the message's window of the raw stream starts.
     window: u64,
     /// The batch from which another message is in that window too.
     shared_from: u64,
@@ -115,13 +115,13 @@ impl Retained {
         let mark = |buffer| {
             self.kept(ask, buffer).and_then(|kept| kept.at(ask.batch)).ok_or(Refusal::NotRetained)
         };
-        for (buffer, range) in refusal::stretches(ask) {
+        for (buffer, range) in refusal::ranges(ask) {
             let Mark { floor, len, .. } = mark(buffer)?;
             require(floor <= range.start && range.end <= len, Refusal::NotRetained)?;
         }
         for location in ask.locations.iter().filter(|location| location.at_end) {
             let Mark { len, is_closed, .. } = mark(location.buffer)?;
-            require(is_closed && location.stretch().1.end == len, Refusal::Placement)?;
+            require(is_closed && location.range().1.end == len, Refusal::Placement)?;
         }
         let Some((low, high)) = refusal::raw_extent(ask) else { return Ok(()) };
         require(
@@ -133,8 +133,8 @@ impl Retained {
         require(next_rest.is_none_or(|&rest| high <= rest), Refusal::Scope)
     }
 
-    /// Some text of an ask that has been [checked](Self::check).
-    pub fn text(&self, ask: &Ask, (buffer, range): Stretch) -> &[u8] {
+    /// The text of one of an ask's ranges. The ask must have been [checked](Self::check).
+    pub fn text(&self, ask: &Ask, (buffer, range): FieldRange) -> &[u8] {
         let kept = self.kept(ask, buffer).expect("the ask was checked");
         &kept.text[(range.start - kept.start) as usize..(range.end - kept.start) as usize]
     }
@@ -179,7 +179,9 @@ impl Retained {
     fn end(&mut self, count: u64) {
         let batch = self.batch();
         self.messages.entry(count).and_modify(|message| message.last_batch = batch);
-        self.changes.back_mut().into_iter().for_each(|changes| changes.ended.push(count));
+        if let Some(changes) = self.changes.back_mut() {
+            changes.ended.push(count);
+        }
         for (name, kept) in self.fields.range(fields_of(count)) {
             self.held -= kept.held();
             self.grown.remove(name);
@@ -215,11 +217,13 @@ impl Retained {
 }
 
 impl Kept {
-    /// Its mark for the batch being added.
+    /// The field's mark for the batch being added, which is made if need be.
     fn mark(&mut self, name: Name, batch: u64, changes: &mut VecDeque<Changes>) -> &mut Mark {
         if self.marks.back().is_none_or(|last| last.batch < batch) {
             self.marks.push_back(Mark { batch, ..self.last() });
-            changes.back_mut().into_iter().for_each(|changes| changes.marked.push(name));
+            if let Some(changes) = changes.back_mut() {
+                changes.marked.push(name);
+            }
         }
         self.marks.back_mut().expect("it has one now")
     }

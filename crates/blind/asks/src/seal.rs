@@ -1,4 +1,4 @@
-//! What makes each answer unlike every other, even for equal text.
+//! Seals each answer under a key of its own, so that answers differ even for equal text.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce as AeadNonce, UnboundKey};
 use bb_dpienc::{Block, Nonce};
@@ -7,9 +7,9 @@ use zeroize::Zeroizing;
 use crate::{Ask, encode};
 
 /// A hash of a direction's nonce, a whole ask, and how many asks about its batch came before it.
-pub struct MatchContext([u8; 32]);
+pub struct AskContext([u8; 32]);
 
-impl MatchContext {
+impl AskContext {
     pub fn new(nonce: Nonce, earlier_asks: usize, ask: &Ask) -> Self {
         Self(blake3::derive_key("blindbox v1 ask", &encode(&(nonce, earlier_asks, ask))))
     }

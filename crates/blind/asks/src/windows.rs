@@ -1,4 +1,4 @@
-//! Keyed BLAKE3 of every window of a text. The `blake3` crate takes short inputs one at a time,
+//! Keyed BLAKE3 of every window of a text. The `blake3` crate hashes short inputs one at a time,
 //! which is most of a scan's work, so this lays many side by side for the vector units.
 
 use bb_dpienc::Kernel;
@@ -25,7 +25,7 @@ pub fn hash_one(key: &[u8; 32], text: &[u8]) -> Hash {
     hash
 }
 
-/// Hashes as many windows of `len` bytes as there are `hashes`, which are at most a [`RUN`].
+/// Hashes as many windows of `len` bytes as there are `hashes`, at most a [`RUN`].
 pub fn hash_each(kernel: Kernel, key: &[u8; 32], text: &[u8], len: usize, hashes: &mut [Hash]) {
     if len > BLOCK_LEN || hashes.len() < RUN / 8 {
         return hashes
@@ -89,7 +89,7 @@ fn compress(key: &[u32; 8], mut block: [u32; 16], len: u32) -> [u32; 16] {
     state
 }
 
-/// Returns the block for the next round.
+/// Runs one round, and returns the block for the next.
 #[inline(always)]
 fn round(state: &mut [u32; 16], block: [u32; 16]) -> [u32; 16] {
     for column in 0..4 {

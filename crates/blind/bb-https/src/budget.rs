@@ -8,7 +8,7 @@ use crate::Reason;
 
 const HOUR: u64 = 60 * 60;
 
-/// The runs of an hour that are few: a new bundle, a restart and a retry.
+/// How many runs in an hour count as few: enough for a new bundle, a restart and a retry.
 const FEW: usize = 3;
 
 /// How many preparations a middlebox or a paired server runs. Past any of these it answers
@@ -18,13 +18,14 @@ const FEW: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Budget {
-    /// At one time, for one peer. By default 8.
+    /// The most preparations at one time for one peer. By default 8.
     pub running_per_peer: usize,
-    /// At one time. Each holds a few megabytes. By default 32.
+    /// The most preparations at one time. Each holds a few megabytes. By default 32.
     pub running: usize,
-    /// Started in an hour, for one peer. By default 120.
+    /// The most preparations started in an hour for one peer. By default 120.
     pub hourly_per_peer: usize,
-    /// Started in an hour. With their lifetime, this bounds the store. By default 3,600.
+    /// The most runs started in an hour, by default 3,600. With their lifetime, it bounds the
+    /// store.
     pub hourly: usize,
 }
 
@@ -58,7 +59,7 @@ impl Ledger {
         Self { budget, runs: Arc::default() }
     }
 
-    /// The same runs, under another budget.
+    /// A ledger that shares this one's runs, under another budget.
     pub fn with_budget(&self, budget: Budget) -> Self {
         Self { budget, runs: self.runs.clone() }
     }
@@ -68,8 +69,8 @@ impl Ledger {
         let mut runs = self.runs.lock();
         runs.retain(|run| run.started.0 + HOUR > now.0 || is_running(run));
         let own = || runs.iter().filter(|run| run.peer == peer);
-        let is_modest = own().count() < FEW && !own().any(is_running);
-        let share = |total: usize| if is_modest { total } else { total.div_ceil(2) };
+        let has_few_runs = own().count() < FEW && !own().any(is_running);
+        let share = |total: usize| if has_few_runs { total } else { total.div_ceil(2) };
         if runs.len() >= share(self.budget.hourly)
             || own().count() >= self.budget.hourly_per_peer
             || runs.iter().filter(|run| is_running(run)).count() >= share(self.budget.running)

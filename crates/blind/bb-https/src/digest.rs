@@ -5,7 +5,7 @@ use zeroize::Zeroizing;
 
 use crate::wire::{self, Answer, Ask, BatchPayload, Digest};
 
-/// The running digest of a paired direction: all that the middlebox's verdicts rested on. The
+/// The running digest of a paired direction: all the input to the middlebox's verdicts. The
 /// receiver recomputes it from the plaintext.
 ///
 /// Lanes and the length of their epochs enter through the manifest; fields, offsets and tags

@@ -53,11 +53,11 @@ pub enum Error {
     Store(Arc<io::Error>),
 }
 
-/// A block. It names no rule, as endpoints must not learn the rules.
+/// The middlebox's block of a connection. It names no rule, as endpoints must not learn the rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Block {
-    /// Why.
+    /// Why the connection was blocked.
     pub cause: BlockCause,
     /// The connection's `flow_id` in the operator's log.
     pub reference: u64,
@@ -69,7 +69,7 @@ pub struct Block {
 pub enum BlockCause {
     /// A `drop` rule matched.
     Rule,
-    /// A message could not be judged, and a `drop` rule was at stake.
+    /// A message could not be judged, and a `drop` rule might have matched.
     Undecided,
 }
 
@@ -197,7 +197,7 @@ impl Error {
 }
 
 impl Reason {
-    /// Its name in events and metrics. Users' filters depend on these, so they never change.
+    /// The reason's name in events and metrics. Users' filters depend on these, so they never change.
     pub fn name(self) -> &'static str {
         match self {
             Self::Protocol => "protocol",

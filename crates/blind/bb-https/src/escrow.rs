@@ -19,7 +19,7 @@ impl EscrowKey {
         *self.0
     }
 
-    /// Paired endpoints get the same bytes.
+    /// Seals the traffic keys. This is deterministic, so paired endpoints get the same bytes.
     pub fn seal(&self, keys: &TrafficKeys) -> Vec<u8> {
         let mut sealed = Vec::with_capacity(crate::limits::MAX_ESCROW_LEN);
         wire::put(keys, &mut sealed);

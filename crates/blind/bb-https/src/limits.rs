@@ -40,8 +40,8 @@ pub const MAX_FORWARDED_WEIGHT: usize = 16 * 1024;
 /// Plaintext that an endpoint decodes ahead of its application.
 pub const READ_AHEAD: usize = 256 * 1024;
 
-/// Plaintext that a solo client holds for verdicts. One can queue behind a whole window of data,
-/// and the tags must keep leaving meanwhile.
+/// Plaintext that a solo client holds for verdicts. A verdict can queue behind a whole window of
+/// data, and the tags must keep leaving meanwhile.
 pub const MAX_HELD: usize = WINDOW + WINDOW / 2;
 const _: () = assert!(MAX_HELD / FRAME_COST < MAX_PENDING_BATCHES);
 
@@ -65,10 +65,10 @@ pub const MAX_ESCROW_LEN: usize = 256;
 /// each know only their own, and a client that went between them would prepare every time.
 pub const KEPT_PREPARATIONS: usize = 4;
 
-/// Stored preparations that a client may offer on one connection.
+/// The most stored preparations that a client may offer on one connection.
 pub const MAX_OFFERS: usize = KEPT_PREPARATIONS + 2;
 
-/// A connection that is quiet for this long gives up the memory that it can make again.
+/// A connection that is quiet for this long gives up the memory that it can rebuild.
 pub const QUIET: Duration = Duration::from_secs(1);
 
 /// The time for a link's handshake, and for each stage of a set-up besides its preparation.
@@ -89,6 +89,6 @@ pub const MAX_FOLLOWED_REQUESTS: usize = 1024;
 /// How long a finished connection's last frames may take to leave.
 pub const LINGER: Duration = Duration::from_secs(60);
 
-/// How long input is then discarded. Closing a socket with unread input would reset it, and lose
-/// what the peer had not yet read.
+/// How long input is discarded after [`LINGER`]. Closing a socket with unread input would reset it,
+/// and lose what the peer had not yet read.
 pub const DRAIN: Duration = Duration::from_secs(5);

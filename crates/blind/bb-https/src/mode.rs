@@ -14,9 +14,9 @@ pub enum Mode {
     Solo,
     /// Both endpoints, and each checks the other's tags.
     Paired,
-    /// Neither. The client has asked for HTTP with no TLS, which the middlebox reads.
+    /// Neither endpoint. The client has asked for HTTP with no TLS, which the middlebox reads.
     Cleartext,
-    /// Neither. The bytes are a program's own TLS, to a host that the middlebox's policy exempts.
+    /// Neither endpoint: a program's own TLS, to a host that the middlebox's policy exempts.
     PassThrough,
 }
 

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bb_manifest::{Middlebox, PublicKey};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::wire::Frame;
 use crate::{Error, limits};
@@ -77,12 +77,8 @@ impl Port {
         (Self(shared.clone()), Wire(shared))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
-    }
-
     pub(crate) fn send(&self, frame: Frame) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.sent += 1;
         if !state.broken {
             state.outbox.push(frame);
@@ -95,7 +91,7 @@ impl Port {
         self.send(frame);
         poll_fn(|cx| {
             self.watch(cx.waker());
-            let state = self.state();
+            let state = self.0.lock();
             // Work for a peer that has gone is wasted, and its last frame may say why it went.
             match (state.inbox.frames.back(), &state.ended) {
                 (Some(Frame::Close(reason)), _) => Poll::Ready(Err(Error::Ended(*reason))),
@@ -107,14 +103,14 @@ impl Port {
         .await
     }
 
-    /// Has `waker` woken at the next change on this port.
+    /// Registers `waker` to be woken at the next change on this port.
     pub(crate) fn watch(&self, waker: &Waker) {
-        self.state().machine = Some(waker.clone());
+        self.0.lock().machine = Some(waker.clone());
     }
 
     /// The next frame, if one has come. The link's end, and a `Close`, are errors.
     pub(crate) fn try_recv(&self) -> Result<Option<Frame>, Error> {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         match state.inbox.pop() {
             Some(Frame::Close(reason)) => Err(Error::Ended(reason)),
             Some(frame) => {
@@ -136,22 +132,22 @@ impl Port {
 
     /// The weight of the frames that the transport has not taken.
     pub(crate) fn backlog(&self) -> usize {
-        self.state().outbox.weight
+        self.0.lock().outbox.weight
     }
 
     /// How many frames have been sent, and how many of those the transport has written.
     pub(crate) fn progress(&self) -> (u64, u64) {
-        let state = self.state();
+        let state = self.0.lock();
         (state.sent, state.written)
     }
 
     pub(crate) fn is_broken(&self) -> bool {
-        self.state().broken
+        self.0.lock().broken
     }
 
     /// Says how long the set-up's next stage may take, for an adapter that has a clock.
     pub(crate) fn allow(&self, time: Duration) {
-        self.state().allowance = Some(time);
+        self.0.lock().allowance = Some(time);
     }
 
     pub(crate) fn wire(&self) -> Wire {
@@ -161,7 +157,7 @@ impl Port {
 
 impl Drop for Port {
     fn drop(&mut self) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         (state.abandoned, state.inbox) = (true, Queue::default());
         wake(&mut state.reader);
         wake(&mut state.writer);
@@ -170,20 +166,16 @@ impl Drop for Port {
 }
 
 impl Wire {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
-    }
-
     /// Ready when the machine can take another frame.
     pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.reader = Some(cx.waker().clone());
         if state.inbox.weight < limits::INBOX_LEN { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Gives the machine a frame.
     pub fn deliver(&self, frame: Frame) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         if !state.abandoned {
             state.inbox.push(frame);
             wake(&mut state.machine);
@@ -192,14 +184,14 @@ impl Wire {
 
     /// Tells the machine that no more frames will come.
     pub fn end(&self, error: Error) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.ended.get_or_insert(error);
         wake(&mut state.machine);
     }
 
     /// The machine's next frame, or `None` once it has gone and sent all.
     pub fn poll_take(&self, cx: &mut Context<'_>) -> Poll<Option<Frame>> {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         match state.outbox.pop() {
             None if !state.abandoned => {
                 state.writer = Some(cx.waker().clone());
@@ -214,31 +206,31 @@ impl Wire {
 
     /// Tells the machine that every frame taken so far is written.
     pub fn confirm_written(&self) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.written = state.sent - state.outbox.frames.len() as u64;
         wake(&mut state.machine);
     }
 
     /// Tells the machine that no more frames can leave.
     pub fn break_output(&self) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         (state.broken, state.outbox) = (true, Queue::default());
         wake(&mut state.machine);
     }
 
     /// Ready once the machine has gone. It shares [`poll_room`](Self::poll_room)'s waker.
     pub(crate) fn poll_abandoned(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.reader = Some(cx.waker().clone());
         if state.abandoned { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// See [`Port::backlog`].
     pub(crate) fn backlog(&self) -> usize {
-        self.state().outbox.weight
+        self.0.lock().outbox.weight
     }
 
     pub(crate) fn take_allowance(&self) -> Option<Duration> {
-        self.state().allowance.take()
+        self.0.lock().allowance.take()
     }
 }

@@ -14,7 +14,7 @@ use bb_address::Target;
 /// A link's ALPN protocol, which is the wire format's version.
 pub const ALPN: &[u8] = b"bb/2";
 
-/// The first release's. A handshake agrees to it only so that both sides can say which one to upgrade.
+/// The first release's ALPN protocol, accepted only so that both sides can say which to upgrade.
 pub const OLD_ALPN: &[u8] = b"bb/1";
 
 /// The name that a middlebox gives a finished preparation.
@@ -31,12 +31,12 @@ pub enum Frame {
     /// From the middlebox: ends the connection.
     Block(Block),
 
-    /// From the middlebox, first.
+    /// From the middlebox, first: its signed manifest.
     Hello(SignedManifest),
-    /// From a client that accepts the manifest.
+    /// From a client that accepts the manifest: the server to connect to.
     Open(Target),
-    /// The same, from one that holds a solo preparation: its name, and each direction's `Start`.
-    /// If that serves, the reply is `Ready`. Otherwise it counts as an `Open`.
+    /// An `Open` from a client that holds a solo preparation, with its id and each direction's `Start`.
+    /// If the middlebox has it too, the reply is `Ready`. Otherwise it counts as a plain `Open`.
     Reopen(Target, PreparationId, [Start; 2]),
     /// An `Open` for HTTP with no TLS. The set-up ends here, and "TLS bytes" are then plaintext.
     OpenCleartext(Target),
@@ -44,7 +44,7 @@ pub enum Frame {
     Incoming([u8; 16]),
     /// From a paired server: it accepts the manifest, or has stored a preparation.
     Accept,
-    /// To the client.
+    /// To the client: the mode that the policy fixes for its target.
     Mode(Mode),
     /// A paired handshake, relayed; or what a solo server sent, for credit.
     Tls(#[serde(with = "serde_bytes")] Vec<u8>),
@@ -53,9 +53,9 @@ pub enum Frame {
 
     /// From an endpoint: the preparation that it holds, and if paired its proof to the other.
     Offer(Option<(PreparationId, Option<Digest>)>),
-    /// To the client: another party lacks that preparation.
+    /// To the client: another party lacks the offered preparation.
     Unknown,
-    /// To an endpoint: all parties hold it. If paired, the client gets the server's proof.
+    /// To an endpoint: all hold the offered preparation. A paired client gets the server's proof.
     Reuse(Option<Digest>),
     /// To an endpoint: run a preparation.
     Prepare,
@@ -71,16 +71,16 @@ pub enum Frame {
     /// Under Protocol III, the sealed traffic keys: from each paired endpoint before its `Start`,
     /// and from a solo client once its handshake is done.
     Escrow(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// From an endpoint, for each direction that it tags.
+    /// From an endpoint: the nonce and canary of a direction that it tags.
     Start(Start),
     /// To an endpoint: data may flow.
     Ready,
 
-    /// From an endpoint. It needs credit if it holds TLS bytes.
+    /// From an endpoint: tags, and any TLS bytes. It needs credit if it holds TLS bytes.
     Batch(Batch),
     /// To the endpoint that tagged the batch with this number: it passed.
     Verdict(Direction, u64),
-    /// To the endpoint that tagged a batch, before its verdict.
+    /// To the endpoint that tagged a batch: an ask about it, before its verdict.
     Ask(Ask),
     /// The answer to the oldest open ask about this direction.
     Answer(Direction, Answer),
@@ -93,10 +93,10 @@ pub enum Frame {
     /// A solo server's TCP connection has ended in this direction.
     Cut(Direction),
 
-    /// To a client, before `Hello`: the manifest that it replaces, while its grace period lasts, and
-    /// whether the new rules block something else than those did.
+    /// To a client, before `Hello`: the previous manifest, while its grace period lasts, and
+    /// whether the new rules differ in what they block.
     Earlier(SignedManifest, bool),
-    /// From a client, before it opens: the connection is under that one.
+    /// From a client, before it opens: the connection is under the `Earlier` manifest.
     UseEarlier,
     /// An `Open` for a program's own TLS, of which only the handshake is inspected. The set-up ends here.
     OpenPassThrough(Target),
@@ -119,7 +119,7 @@ pub struct Stop {
     pub forwarded: u64,
     /// The messages that the block involves. It is empty if the middlebox cannot tell.
     pub messages: Vec<u64>,
-    /// Whether the connection has set a bit that a rule tests, which a request would escape on another.
+    /// Whether this connection has set a bit that a rule tests. A new connection would escape it.
     pub has_bits: bool,
 }
 
@@ -133,9 +133,9 @@ impl Stop {
 /// What the middlebox needs to read a direction's tags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
-    /// The direction.
+    /// The direction that the tags are for.
     pub direction: Direction,
-    /// Its nonce.
+    /// The direction's nonce.
     pub nonce: Nonce,
     /// The canary's tag, which shows that the keys agree.
     pub canary: [u8; 16],
@@ -144,7 +144,7 @@ pub struct Start {
 /// The next part of a direction's stream.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
-    /// The direction.
+    /// The direction that the batch belongs to.
     pub direction: Direction,
     /// What goes on to the receiver.
     pub payload: BatchPayload,
@@ -165,14 +165,14 @@ pub struct BatchPayload {
     /// Whether the bytes so far decompress to more than one batch can tag. They are then held
     /// until the batches with the rest have passed too.
     pub continues: bool,
-    /// Between paired endpoints under Protocol III, where the middlebox may come to hold TLS's keys.
+    /// A MAC between paired endpoints under Protocol III, where the middlebox may get TLS's keys.
     pub mac: Option<Digest>,
 }
 
 /// A batch without its tags.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Forward {
-    /// As its sender made it.
+    /// The batch's payload, as its sender made it.
     pub payload: BatchPayload,
     /// What the middlebox asked about the batch.
     pub asks: Vec<Ask>,

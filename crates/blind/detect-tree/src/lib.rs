@@ -39,7 +39,7 @@ pub struct Match {
     pub index: usize,
     /// The entry's number in the bundle.
     pub entry: u32,
-    /// The salt of its tag.
+    /// The salt of the matching tag.
     pub salt: Block,
 }
 
@@ -49,9 +49,9 @@ pub struct Detector {
     keys: Arc<LaneKeys>,
     tag_len: usize,
     epoch: Epoch,
-    /// The first rows are each key's tag for the count 0.
+    /// The expected tags. The first rows are each key's tag for the count 0.
     table: Table,
-    /// The key and the count of each row after those.
+    /// The key and the count of each row after the first rows.
     later: Vec<(usize, u32)>,
     /// A bit for each row whose next count is in the table too.
     followed: Vec<u64>,
@@ -105,7 +105,7 @@ impl Detector {
         Ok(())
     }
 
-    /// Frees the table, which is most of its memory. The next tag has it made again.
+    /// Frees the table, which is most of the detector's memory. The next tag rebuilds it.
     pub fn rest(&mut self) {
         self.table.free();
     }

@@ -1,6 +1,6 @@
 //! The tags that a detector expects: a blocked Bloom filter, then a chained hash table.
 //!
-//! Both go by a tag's *prefix*, its first four bytes. That keeps them small enough for the cache.
+//! Both are keyed by a tag's *prefix*, its first four bytes, so that they fit in the cache.
 
 use std::ops::Range;
 
@@ -9,10 +9,10 @@ use bb_dpienc::Block;
 /// Tags per 64-bit word of the filter, at most. About 1 in 200 other tags then gets past it.
 const TAGS_PER_WORD: usize = 2;
 
-/// With few keywords, a filter that fills an eighth of the first-level cache is free.
+/// The filter's smallest size: an eighth of the first-level cache, which costs nothing.
 const MIN_WORDS: usize = 512;
 
-/// The shortest tags have no bits to pick among more.
+/// The filter's largest size. The shortest tags have too few bits to index more words.
 const MAX_WORDS: usize = 1 << 18;
 
 /// Tags that are screened between two branches.
@@ -20,10 +20,10 @@ const GROUP: usize = 8;
 
 const END: u32 = u32::MAX;
 
-/// Rows are numbered in the order that they were added.
+/// The expected tags, in rows that are numbered in the order that they were added.
 pub struct Table {
     tag_len: usize,
-    /// Secret and odd, since a sender knows the keys and could choose tags of one chain.
+    /// An odd hash multiplier. It is secret, or a sender could choose tags that share one chain.
     multiplier: u64,
     filter: Vec<u64>,
     /// The first row of each chain. There are as many as the filter has words.
@@ -48,7 +48,7 @@ impl Table {
         }
     }
 
-    /// Gives up its memory, until it is [cleared](Self::clear).
+    /// Frees the table's memory, until it is [cleared](Self::clear).
     pub fn free(&mut self) {
         (self.filter, self.heads, self.rows) = Default::default();
     }
@@ -122,7 +122,7 @@ impl Table {
         start
     }
 
-    /// Appends to `rows` each one that has the prefix of `tag`.
+    /// Appends to `rows` each row that has the prefix of `tag`.
     pub fn find(&self, tag: &[u8], rows: &mut Vec<usize>) {
         let prefix = prefix(tag);
         let mut number = self.heads[chain(prefix, self.multiplier, self.heads.len())] as usize;
@@ -134,7 +134,7 @@ impl Table {
         }
     }
 
-    /// Enters the rows from `first` on.
+    /// Adds the rows from `first` on to the filter and the chains.
     #[inline(always)]
     fn index_from(&mut self, first: usize) {
         let (words, multiplier, tag_len) = (self.filter.len(), self.multiplier, self.tag_len);
@@ -165,7 +165,7 @@ fn in_filter(bytes: u64, tag_len: usize, words: usize) -> (usize, [u32; 2]) {
     )
 }
 
-/// Its lowest bit says whether the tag gets past the filter.
+/// Probes the filter. The result's lowest bit says whether the tag gets past it.
 #[inline(always)]
 fn probe(filter: &[u64], bytes: u64, tag_len: usize) -> u64 {
     let (word, [one, other]) = in_filter(bytes, tag_len, filter.len());

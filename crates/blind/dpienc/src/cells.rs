@@ -9,7 +9,7 @@ const HUGE_PAGE: usize = 2 << 20;
 /// system grants them, and takes few entries of the processor's address cache.
 pub enum Cells {
     Small(Zeroizing<Vec<Block>>),
-    /// With their number.
+    /// An anonymous mapping, and the number of cells in it.
     Mapped(MmapMut, usize),
 }
 

@@ -19,13 +19,13 @@ pub struct Counters {
     /// Open addressing with linear probing.
     slots: Vec<Slot>,
     distinct: usize,
-    /// What stands for a count of 0. A reset raises it past every count, and so need not touch them.
+    /// The value of a count of 0. A reset raises it past every count, and so need not touch them.
     zero: u32,
     /// A secret, odd multiplier, so that no text can be chosen to collide.
     multiplier: u64,
 }
 
-/// It is empty unless its count is above `zero`.
+/// A token and its count. The slot is empty unless the count is above `zero`.
 #[derive(Clone, Copy, Default)]
 #[repr(C, packed(4))]
 struct Slot {
@@ -36,8 +36,8 @@ struct Slot {
 /// A run of tokens while it is counted.
 ///
 /// Whether a slot is free, the token's own or another's cannot be predicted, and a wrong guess costs
-/// more than all the rest. So there is no branch on it: each token tries its first slot, and those
-/// that met another token go on afterwards. Equal tokens meet the same, and so keep their order.
+/// more than all the rest. So there is no branch on it: each token tries its first slot, and those that
+/// met another token go on afterwards. Equal tokens collide alike, and so keep their order.
 pub struct Tally {
     tokens: [u64; RUN],
     homes: [u32; RUN],
@@ -79,7 +79,7 @@ impl Counters {
         }
     }
 
-    /// Gives what finds the slot of the `nth` of a [`RUN`] of tokens, and has it fetched.
+    /// Returns a closure that computes and prefetches the slot of the `nth` of a [`RUN`] of tokens.
     #[inline(always)]
     pub(crate) fn finder<'a>(
         &'a mut self,
@@ -111,7 +111,7 @@ impl Counters {
         }
     }
 
-    /// Makes room for so many more distinct tokens.
+    /// Makes room for `more` distinct tokens.
     #[inline]
     pub(crate) fn reserve(&mut self, more: usize) {
         let needed = (self.distinct + more + 1) * SPARSENESS;
@@ -139,7 +139,7 @@ pub struct Counting<'a> {
 }
 
 impl<'a> Counting<'a> {
-    /// Call it for each token of the run, in order.
+    /// Counts the `nth` token. Call it for each token of the run, in order.
     #[inline(always)]
     pub fn step(&mut self, nth: usize) {
         let (tally, nth) = (&mut *self.tally, nth % RUN);
@@ -153,7 +153,7 @@ impl<'a> Counting<'a> {
         self.collisions += usize::from(held != token);
     }
 
-    /// How often each token had occurred before.
+    /// Counts the tokens that collided, and returns how often each token had occurred before.
     #[inline(always)]
     pub fn finish(self) -> &'a [u32] {
         let Self { slots, distinct, tally, len, collisions, zero } = self;
@@ -171,7 +171,7 @@ impl<'a> Counting<'a> {
     }
 }
 
-/// The token's own slot, or the empty one that is to be.
+/// The token's slot, or the empty slot where it belongs.
 #[inline(always)]
 fn find(slots: &mut [Slot], mut at: usize, token: u64, zero: u32) -> &mut Slot {
     while select_unpredictable(slots[at].count <= zero, token, slots[at].token) != token {

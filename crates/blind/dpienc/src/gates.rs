@@ -1,4 +1,4 @@
-//! What the kernels take to garble AND gates, a wire's worth at a time.
+//! The kernels' inputs for garbling AND gates, one [`Wire`] of labels at a time.
 
 use crate::Block;
 
@@ -14,8 +14,8 @@ pub struct Wire(pub [Block; WIDTH]);
 /// An input of an AND gate.
 #[derive(Clone, Copy)]
 pub struct Operand<'a> {
-    /// Its labels for 0.
+    /// The input's labels for 0.
     pub zeros: &'a Wire,
-    /// What [`Cipher::permute_both`](crate::Cipher::permute_both) made of them.
+    /// The result of [`Cipher::permute_both`](crate::Cipher::permute_both) on those labels.
     pub permuted: &'a [Wire; 2],
 }

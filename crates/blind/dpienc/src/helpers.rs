@@ -9,13 +9,13 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use crate::Counters;
 use crate::pipeline::Pipeline;
 
-/// Counting is a third of the work, so more would only wait for it.
+/// The most helper threads. Counting is a third of the work, so more would only wait for it.
 const MAX_HELPERS: usize = 3;
 
 /// Tokens that are worth waking a thread for.
 const MIN_SHARE: usize = 2048;
 
-/// One stream has them at a time. If there are more streams, those fill the cores by themselves.
+/// The helper threads, which serve one stream at a time. More streams fill the cores by themselves.
 static HELPERS: LazyLock<Option<Mutex<ThreadPool>>> = LazyLock::new(|| {
     let others = Some(std::thread::available_parallelism().ok()?.get() - 1).filter(|&n| n > 0)?;
     let pool = ThreadPoolBuilder::new().num_threads(others.min(MAX_HELPERS));

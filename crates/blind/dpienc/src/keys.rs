@@ -1,4 +1,4 @@
-//! `key(x)`, in each suite.
+//! Derives `key(x)`, the key of an entry, in each suite.
 
 use bb_manifest::TableShape;
 use zeroize::Zeroizing;
@@ -10,11 +10,11 @@ use crate::{Block, Cipher, Kernel, wipe};
 /// Entries per pass through the kernels: few enough that their cells stay in the first-level cache.
 pub(crate) const RUN: usize = 64;
 
-/// What gives an endpoint the key of any entry.
+/// An endpoint's secret, from which it derives the key of any entry.
 pub enum EntryKeys {
-    /// `AES_k(x)`.
+    /// The `garbled` suite, where the key is `AES_k(x)`.
     Garbled(Box<Cipher>),
-    /// A hash of `K[i0] ⊕ K[i1] ⊕ K[i2] ⊕ f·Δ`.
+    /// The `table` suite, where the key is a hash of `K[i0] ⊕ K[i1] ⊕ K[i2] ⊕ f·Δ`.
     Table(Box<KeyTable>),
 }
 
@@ -60,7 +60,7 @@ impl EntryKeys {
     }
 
     /// The first step of [`derive`](Self::derive), which finds the cells of a [`RUN`] of entries.
-    /// Both steps call `meanwhile` with each index, in the shadow of their rounds.
+    /// Both steps call `meanwhile` with each index, between their AES rounds.
     #[inline(always)]
     pub(crate) fn begin(
         &self,
@@ -74,7 +74,7 @@ impl EntryKeys {
         }
     }
 
-    /// Gives what has the cells of the `nth` entry fetched, between the two steps.
+    /// Returns a closure that prefetches the cells of the `nth` entry, between the two steps.
     #[inline(always)]
     pub(crate) fn fetcher(&self, pending: &Pending) -> impl Fn(usize) {
         let cells =
@@ -89,7 +89,7 @@ impl EntryKeys {
         }
     }
 
-    /// The second step.
+    /// The second step of [`derive`](Self::derive), which replaces each entry by its key.
     #[inline(always)]
     pub(crate) fn finish(
         &self,
@@ -106,7 +106,7 @@ impl EntryKeys {
         }
     }
 
-    /// The kernel that it runs on.
+    /// The kernel that keys are derived on.
     pub fn kernel(&self) -> Kernel {
         match self {
             Self::Garbled(master) => master.kernel(),
@@ -126,14 +126,8 @@ impl TableHash {
     /// Where each entry lies.
     pub fn places(&self, entries: &[Block]) -> Vec<Place> {
         let (mut places, mut fingerprints) = (entries.to_vec(), entries.to_vec());
-        self.placing.place(
-            &self.shape,
-            &1u128.to_le_bytes(),
-            entries,
-            &mut places,
-            &mut fingerprints,
-            drop,
-        );
+        let one = 1u128.to_le_bytes();
+        self.placing.place(&self.shape, &one, entries, &mut places, &mut fingerprints, drop);
         let place = |(place, fingerprint)| Place {
             cells: cells_of(place),
             fingerprint: u128::from_le_bytes(fingerprint) as u64,
@@ -143,7 +137,7 @@ impl TableHash {
 }
 
 impl KeyTable {
-    /// `None` if `cells` is not of this shape.
+    /// A table over `cells`, or `None` if their number does not fit `shape`.
     pub fn new(
         kernel: Kernel,
         shape: TableShape,

@@ -13,7 +13,7 @@ pub fn wipe<T: Copy + Default>(secrets: &mut [T]) {
 pub struct Scratch<T: Copy + Default>(pub Vec<T>);
 
 impl<T: Copy + Default> Scratch<T> {
-    /// So many zeros.
+    /// A buffer of `len` zeros.
     pub fn zeros(len: usize) -> Self {
         Self(vec![T::default(); len])
     }

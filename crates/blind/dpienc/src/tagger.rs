@@ -5,7 +5,7 @@ use crate::pipeline::Pipeline;
 use crate::{Block, Counters, EntryKeys, Epoch, Exhausted, Nonce, helpers, salt, xor};
 
 /// Tokens that are tagged in one go. The counters make room for all to be new.
-const MAX_STRETCH: usize = 16 * 1024;
+const MAX_CHUNK: usize = 16 * 1024;
 
 /// Tags the tokens of one lane in one direction.
 pub struct Tagger {
@@ -30,12 +30,12 @@ impl Tagger {
         }
     }
 
-    /// Has each token carry `key`, masked under its [cause twin](Entry::cause).
+    /// Makes each token carry `key`, masked under its [cause twin](Entry::cause).
     pub fn carrying(self, key: Block) -> Self {
         Self { escrow_key: Some(key.into()), ..self }
     }
 
-    /// Says whether other cores may help. That speeds up one large stream, at some cost in all.
+    /// Sets whether other cores may help. That speeds up one large stream, at more total cost.
     pub fn share_work(&mut self, shares_work: bool) {
         self.shares_work = shares_work;
     }
@@ -49,30 +49,30 @@ impl Tagger {
     ) -> Result<(), Exhausted> {
         let mut shares = Vec::new();
         while !tokens.is_empty() {
-            let (len, fresh) = self.epoch.take(tokens.len().min(MAX_STRETCH))?;
+            let (len, fresh) = self.epoch.take(tokens.len().min(MAX_CHUNK))?;
             if fresh {
                 self.counters.reset();
             }
-            let stretch;
-            (stretch, tokens) = tokens.split_at(len);
+            let chunk;
+            (chunk, tokens) = tokens.split_at(len);
             let blank = Entry::token(self.lane, Token::default());
             let tags =
                 Pipeline { master, blank, first_salt: self.epoch.salt(0), tag_len: self.tag_len };
             self.counters.reserve(len);
             let Some(escrow_key) = &self.escrow_key else {
                 match self.shares_work {
-                    true => helpers::count_and_tag(tags, &mut self.counters, stretch, out),
-                    false => tags.count_and_tag(&mut self.counters, stretch, out),
+                    true => helpers::count_and_tag(tags, &mut self.counters, chunk, out),
+                    false => tags.count_and_tag(&mut self.counters, chunk, out),
                 }
                 continue;
             };
             let mut counts = vec![0; len];
-            self.counters.count(stretch, &mut counts);
-            tags.tag(stretch, &counts, out);
+            self.counters.count(chunk, &mut counts);
+            tags.tag(chunk, &counts, out);
             let (blank, first_salt) = (blank.cause(), salt::for_mask(tags.first_salt));
             let (masks, start) =
                 (Pipeline { master, blank, first_salt, tag_len: Lane::SHARE_LEN }, shares.len());
-            masks.tag(stretch, &counts, &mut shares);
+            masks.tag(chunk, &counts, &mut shares);
             for share in shares[start..].as_chunks_mut().0 {
                 *share = xor(*share, **escrow_key);
             }

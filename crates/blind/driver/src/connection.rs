@@ -38,7 +38,7 @@ pub enum Actor {
 }
 
 impl Actor {
-    /// All of them, in the order that data flows.
+    /// Every actor, in the order that data flows.
     pub const ALL: [Self; 7] = [
         Self::Client,
         Self::Network(Hop::FromClient),
@@ -62,9 +62,9 @@ pub struct Connection {
     pub relayed: Option<Result<(), Error>>,
     /// The encoded bytes on each [`Hop`].
     pub bytes: [usize; 4],
-    /// Those of them that are the end-to-end TLS connection's own.
+    /// The end-to-end TLS bytes on each hop.
     pub tls_bytes: [usize; 4],
-    /// Those in the frames of a preparation.
+    /// The bytes of preparation frames on each hop.
     pub preparation_bytes: [usize; 4],
     middlebox: Stage,
     /// Where each hop's frames come from. A plain server has no wire.
@@ -167,7 +167,7 @@ impl Parties<'_> {
 }
 
 impl Connection {
-    /// Replaces each frame from now on by those that `tamper` returns.
+    /// Replaces each frame that follows by the frames that `tamper` returns.
     pub fn tamper(&mut self, tamper: impl FnMut(Hop, Frame) -> Vec<Frame> + 'static) -> &mut Self {
         self.tamper = Box::new(tamper);
         self
@@ -258,7 +258,9 @@ impl Connection {
             None => {
                 self.has_ended[hop as usize] = true;
                 self.is_plain_input_cut |= sink.is_none();
-                sink.iter().for_each(|sink| sink.end(Error::Cut));
+                if let Some(sink) = &sink {
+                    sink.end(Error::Cut);
+                }
             }
         }
         true

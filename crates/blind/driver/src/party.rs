@@ -12,22 +12,22 @@ pub(crate) type Starting<T> = Pin<Box<dyn Future<Output = Result<T, Error>>>>;
 /// An endpoint and its application.
 pub struct Party {
     state: State,
-    /// What the application is to write, and how much of that has been taken.
+    /// What the application is to write. `taken` counts the bytes that are written.
     outgoing: Vec<u8>,
     taken: usize,
-    /// Whether it shuts down after that.
+    /// Whether the application shuts down once it has written everything.
     pub finishes: bool,
-    /// Whether its shutdown has returned.
+    /// Whether the application's shutdown has returned.
     pub has_finished: bool,
-    /// What it has read.
+    /// What the application has read.
     pub received: Vec<u8>,
-    /// How its reading ended, if it has.
+    /// How the application's reading ended, if it has.
     pub outcome: Option<Result<(), Error>>,
-    /// The most that it writes in one call.
+    /// The most that the application writes in one call.
     pub write_size: usize,
-    /// The most that it reads in one call. With 0 it doesn't read.
+    /// The most that the application reads in one call. With 0 it doesn't read.
     pub read_size: usize,
-    /// What its set-up established.
+    /// What the endpoint's set-up established.
     pub details: Option<Details>,
     written: usize,
 }
@@ -59,18 +59,18 @@ impl Default for Party {
 }
 
 impl Party {
-    /// Has the application write `bytes`, after what it has still to write.
+    /// Queues `bytes` for the application to write.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
         self.outgoing.drain(..std::mem::take(&mut self.taken));
         self.outgoing.extend_from_slice(bytes.as_ref());
     }
 
-    /// How many bytes its writes have taken.
+    /// How many bytes the endpoint has accepted from the application.
     pub fn written(&self) -> usize {
         self.written
     }
 
-    /// The error that ended its reading.
+    /// The error that ended the application's reading.
     pub fn error(&self) -> Option<&Error> {
         self.outcome.as_ref()?.as_ref().err()
     }

@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 use crate::plan::BLINDING_ROWS;
 use crate::{Plan, bit, generators, table};
 
-/// Fewer cost more each, and more would stall the peer.
+/// Scalars in one multiplication. With fewer each costs more, and more would stall the peer.
 const SCALARS_AT_ONCE: usize = 2048;
 
 /// The random bits that hide the entries in a commitment. The lowest 252 count.
@@ -20,7 +20,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// Lays out `entries` and `opening` as choice bits. `None` if a table's shape is not theirs.
+    /// Lays out `entries` and `opening` as choice bits. `None` if they do not fit a table's shape.
     pub fn new(suite: Suite, entries: &[Entry], opening: &Opening) -> Option<Self> {
         let entries: Vec<_> = entries.iter().map(Entry::block).collect();
         let mut rows = match suite {

@@ -11,7 +11,7 @@ use crate::ot::extension::Receiver;
 use crate::table::Cells;
 use crate::{Error, Input, Plan, garble, generators, items};
 
-/// Has answered the base OTs, and is fixing its choices.
+/// The middlebox once it has answered the base OTs, while it fixes its choices.
 pub struct Evaluator {
     kernel: Kernel,
     plan: Plan,
@@ -22,7 +22,7 @@ pub struct Evaluator {
     chunks: usize,
 }
 
-/// Has answered the consistency check. It takes the shares, and then runs the equality tests.
+/// The middlebox after the consistency check. It receives shares, then runs the equality tests.
 pub struct Chosen {
     evaluator: Evaluator,
     hasher: Cipher,
@@ -30,13 +30,13 @@ pub struct Chosen {
     cells: Cells,
 }
 
-/// Evaluates the circuits.
+/// The middlebox once the equality tests have passed. It evaluates the circuits.
 pub struct Authorised {
     plan: Plan,
     ot: Receiver,
     hasher: Cipher,
     chunks: usize,
-    /// Those of the current chunk, and how many of them are used.
+    /// The input labels of the current chunk. `used` counts those already evaluated.
     labels: Scratch<Block>,
     used: usize,
     keys: Zeroizing<Vec<Block>>,
@@ -49,7 +49,7 @@ pub struct EqualityTest {
 }
 
 impl Evaluator {
-    /// Takes the endpoint's first message, and returns the reply.
+    /// Handles the endpoint's first message, and returns the reply.
     pub fn new(
         kernel: Kernel,
         plan: Plan,
@@ -76,7 +76,7 @@ impl Evaluator {
         Some(message)
     }
 
-    /// Takes the challenge of the consistency check, and returns the response.
+    /// Handles the challenge of the consistency check, and returns the response.
     pub fn respond(mut self, challenge: &[u8]) -> Result<(Chosen, Vec<u8>), Error> {
         let response = self.ot.respond(&items(challenge, 1)?[0], &self.choices);
         self.transcript.update(challenge).update(&response);
@@ -93,7 +93,7 @@ impl Chosen {
         self.evaluator.chunks < self.evaluator.plan.ot_chunks()
     }
 
-    /// Takes the next chunk of shares.
+    /// Handles the next chunk of shares.
     pub fn receive_shares(&mut self, message: &[u8]) -> Result<(), Error> {
         let Evaluator { plan, choices, ot, transcript, chunks, .. } = &mut self.evaluator;
         let rows = plan.rows(*chunks);

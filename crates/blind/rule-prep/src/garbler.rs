@@ -22,27 +22,27 @@ struct Run {
     transcript: blake3::Hasher,
 }
 
-/// Has sent the base OT request.
+/// The endpoint once it has sent the base OT request.
 pub struct Offered {
     run: Run,
     base: base::Receiver,
 }
 
-/// Is taking the middlebox's corrections.
+/// The endpoint while it receives the middlebox's corrections.
 pub struct Extending {
     run: Run,
     ot: Sender,
     chunks: usize,
 }
 
-/// Has sent the challenge of the consistency check.
+/// The endpoint once it has sent the challenge of the consistency check.
 pub struct Challenged {
     run: Run,
     ot: Sender,
     expectation: Option<Expectation>,
 }
 
-/// Is sending shares, and then runs the equality test.
+/// The endpoint while it sends shares, and then runs the equality test.
 pub struct Sharing {
     garbler: Garbler,
     chunks: usize,
@@ -50,7 +50,7 @@ pub struct Sharing {
     test: Option<(Claim, [u8; 32])>,
 }
 
-/// Has seen that the middlebox chose the signed bits, and makes the circuits or its cells.
+/// The endpoint once the middlebox's bits are proved signed. It makes the circuits or its cells.
 pub struct Garbler {
     run: Run,
     ot: Sender,
@@ -69,7 +69,7 @@ impl Offered {
         (Self { run: Run { kernel, plan, seed, delta, transcript }, base }, request)
     }
 
-    /// Takes the middlebox's reply.
+    /// Handles the middlebox's reply to the base OT request.
     pub fn accept(self, reply: &[u8]) -> Result<Extending, Error> {
         let Self { mut run, base } = self;
         run.transcript.update(reply);
@@ -83,7 +83,7 @@ impl Extending {
         self.run.plan.correction_rows(self.chunks).is_some()
     }
 
-    /// Takes the next chunk of corrections.
+    /// Handles the next chunk of corrections.
     pub fn correct(&mut self, message: &[u8]) -> Result<(), Error> {
         let rows = self.run.plan.correction_rows(self.chunks).ok_or(Error::Malformed)?;
         self.ot.correct(rows.len(), message)?;
@@ -111,7 +111,7 @@ impl Challenged {
         self.run.digest()
     }
 
-    /// Does its share of the check now, while the middlebox does its own.
+    /// Computes the endpoint's side of the consistency check while the middlebox computes its own.
     pub fn work_ahead(&mut self) {
         self.expectation = Some(self.ot.expectation(&self.run.challenge()));
     }
@@ -157,7 +157,7 @@ impl Sharing {
         Some(message)
     }
 
-    /// Takes the middlebox's one commitment in the equality test, and returns this side's hash.
+    /// Handles the middlebox's one commitment in the equality test, and returns this side's hash.
     pub fn answer(
         &mut self,
         link_exporter: &[u8; 32],

@@ -1,4 +1,4 @@
-//! The commitment's `H_i`, of which nobody knows a logarithm.
+//! The commitment's generators `H_i`, of which nobody knows a logarithm.
 //!
 //! Making one takes longer than all else that is done with it. They are public and the same for
 //! every bundle, so a process keeps them: 32 bytes for each entry of its largest table.
@@ -11,7 +11,7 @@ use crate::seed::hash;
 
 const PER_PAGE: usize = 256;
 
-/// Enough for the largest table that a manifest may have.
+/// The cached generators: enough for the largest table that a manifest may have.
 static PAGES: [OnceLock<Vec<RistrettoPoint>>; 1024] = [const { OnceLock::new() }; _];
 
 pub fn get(number: usize) -> RistrettoPoint {
@@ -24,7 +24,7 @@ pub fn get(number: usize) -> RistrettoPoint {
     }
 }
 
-/// Has the first `count` made on another core, if they are many, while the OTs are extended.
+/// Makes the first `count` generators on another core, if they are many, while the OTs are extended.
 pub fn make_ahead(count: usize) {
     let pages = PAGES.len().min(count / PER_PAGE);
     if pages > 1 && PAGES[pages - 1].get().is_none() {

@@ -33,7 +33,7 @@ impl Plan {
         Self { suite: manifest.suite, ..Self::for_rows(input_rows, manifest.commitment, digest) }
     }
 
-    /// The garbled suite's plan for a commitment to so many rows.
+    /// The garbled suite's plan for a commitment to `input_rows` rows.
     pub(crate) fn for_rows(
         input_rows: usize,
         commitment: [u8; 32],

@@ -18,7 +18,7 @@ impl Seed {
         expand(blake3::Hasher::new_keyed(&self.0), purpose, &[input])
     }
 
-    /// What gives the key of any entry. `None` if `cells` are not those of `suite`.
+    /// The secret from which the key of any entry is derived. `None` if `cells` do not fit `suite`.
     pub fn keys(
         &self,
         kernel: Kernel,
@@ -45,7 +45,7 @@ impl Seed {
     }
 }
 
-/// A hash of `parts`, apart from that of any other purpose or any other division into parts.
+/// A hash of `parts`, domain-separated from that of any other purpose or any other division into parts.
 pub(crate) fn hash<const N: usize>(purpose: &str, parts: &[&[u8]]) -> [u8; N] {
     expand(blake3::Hasher::new_derive_key("blindbox v1 rule preparation"), purpose, parts)
 }

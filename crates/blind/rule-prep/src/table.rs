@@ -48,7 +48,8 @@ pub fn solve(shape: TableShape, entries: &[Block], secret: &[u8; 32]) -> Option<
     Some(bytes.as_chunks().0.to_vec())
 }
 
-/// Each entry with a cell that no later one has, if there is such an order.
+/// Orders the entries so that each has a cell that no later entry uses, and pairs it with that
+/// cell. `None` if there is no such order.
 fn peel(places: &[Place], cells: usize) -> Option<Vec<(usize, usize)>> {
     // For each cell, how many entries are left in it, and the sum of their numbers.
     let mut users = vec![(0u32, 0usize); cells];
@@ -80,14 +81,14 @@ pub struct Cells {
 }
 
 impl Cells {
-    /// The garbled suite has none.
+    /// Starts with no cell finished. The garbled suite needs none.
     pub fn new(plan: &Plan) -> Self {
         let wanted = if let Suite::Table(shape) = plan.suite { shape.cells() } else { 0 };
         let started = Vec::with_capacity(TableShape::CELL_BITS).into();
         Self { finished: Vec::with_capacity(wanted).into(), wanted, started }
     }
 
-    /// Values past the last cell are ignored.
+    /// Adds the next OTs' values. Those past the last cell are ignored.
     pub fn add(&mut self, mut values: &[Block]) {
         while !values.is_empty() && self.finished.len() < self.wanted {
             let missing = TableShape::CELL_BITS - self.started.len();

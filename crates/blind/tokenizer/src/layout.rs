@@ -14,7 +14,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The layout of `piece` in a lane of this shape, which has or has not `tagged` it elsewhere.
+    /// The layout of `piece` in a lane of this shape. `tagged` says whether the lane tags it elsewhere.
     pub fn of(shape: Shape, piece: &Piece, tagged: bool) -> Self {
         let reach = TOKEN_LEN as u64 - 1;
         // A token that ends a word is known only from the byte after it.

@@ -53,15 +53,12 @@ impl Tokenizer {
 
     /// Replaces `tokens` with those that the field's next `bytes` complete.
     pub fn cut(&mut self, bytes: &[u8], closes: bool, tokens: &mut Tokens) {
-        self.cut_piece(
-            bytes,
-            &Piece::new(None, Buffer::Raw, self.len, bytes.len(), closes),
-            false,
-            tokens,
-        );
+        let piece = Piece::new(None, Buffer::Raw, self.len, bytes.len(), closes);
+        self.cut_piece(bytes, &piece, false, tokens);
     }
 
-    /// The same for a `piece`, whose insides a padded lane leaves out if it `is_tagged` elsewhere.
+    /// Like [`cut`](Self::cut), for a `piece`. A padded lane leaves out the windows inside the
+    /// piece if it `is_tagged` elsewhere.
     pub fn cut_piece(&mut self, bytes: &[u8], piece: &Piece, is_tagged: bool, tokens: &mut Tokens) {
         let layout = Layout::of(self.shape, piece, is_tagged);
         let kept = (self.len - layout.first()) as usize;
@@ -97,7 +94,7 @@ impl Tokenizer {
         }
     }
 
-    /// If `resumes`, the first window of `text` was already looked at with the last piece.
+    /// Cuts delimiter tokens. If `resumes`, the last piece already covered `text`'s first window.
     fn cut_at_words(
         &mut self,
         text: &[u8],
@@ -136,11 +133,8 @@ fn tokens_of(shape: Shape, fold: bool, pieces: &[&[u8]], closes: bool) -> Vec<(u
     let (mut tokenizer, mut tokens) = (Tokenizer::new(shape, fold), Tokens::default());
     let mut found = Vec::new();
     for (index, piece) in pieces.iter().enumerate() {
-        let layout = Layout::of(
-            shape,
-            &Piece::new(None, Buffer::Raw, tokenizer.len, piece.len(), false),
-            false,
-        );
+        let place = Piece::new(None, Buffer::Raw, tokenizer.len, piece.len(), false);
+        let layout = Layout::of(shape, &place, false);
         tokenizer.cut(piece, closes && index + 1 == pieces.len(), &mut tokens);
         let mut offsets = layout.offsets(&tokens.bitmap);
         found.extend(tokens.texts.iter().enumerate().map(|(nth, &text)| (offsets.of(nth), text)));

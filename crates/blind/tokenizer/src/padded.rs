@@ -1,25 +1,25 @@
-//! Windows over a folded field with markers before and after it. Each goes by where it ends.
+//! Windows over a folded field with markers before and after it. Each is identified by where it ends.
 
 use std::ops::Range;
 
 use bb_manifest::{Piece, TOKEN_LEN, Token};
 
-/// Stands before a field's first byte. Folded text has no capital letter, so no byte can fake it.
+/// The marker before a field's first byte. Folded text has no capital letter, so no byte can fake it.
 pub const START: u8 = b'S';
 
-/// Stands after its last.
+/// The marker after a field's last byte.
 pub const END: u8 = b'E';
 
 /// The windows that one piece completes.
 ///
-/// Those that reach outside it are all cut, and those inside it at the stride. So no join of two
-/// pieces, or of a piece and its copy in the raw stream, leaves a gap longer than the stride.
+/// Windows that reach outside the piece are all cut, and those inside it at the stride. So no join of
+/// two pieces, or of a piece and its copy in the raw stream, leaves a gap longer than the stride.
 #[derive(Clone, Debug)]
 pub struct Windows {
     width: usize,
     stride: usize,
     offset: u64,
-    /// Their ends, counted from the piece's start.
+    /// The ends of the windows that start before the piece, counted from its start.
     leading: Range<usize>,
     inside: Range<usize>,
     trailing: Range<usize>,
@@ -39,12 +39,12 @@ impl Windows {
         }
     }
 
-    /// How many there are.
+    /// The number of windows.
     pub fn count(&self) -> usize {
         self.leading.len() + self.inside.len().div_ceil(self.stride) + self.trailing.len()
     }
 
-    /// Where the `nth` ends in the field.
+    /// Where the `nth` window ends in the field.
     pub fn end_of(&self, nth: usize) -> u64 {
         let before_trailing = self.count() - self.trailing.len();
         let end = match nth.checked_sub(self.leading.len()) {
@@ -57,7 +57,7 @@ impl Windows {
         self.offset + end as u64
     }
 
-    /// Cuts them from `joined`: the 8 bytes before the piece, the piece, and 8 end markers.
+    /// Cuts the windows from `joined`: the 8 bytes before the piece, the piece, and 8 end markers.
     pub(crate) fn cut(&self, joined: &[u8], tokens: &mut Vec<Token>) {
         let spare_bits = 8 * (TOKEN_LEN - self.width);
         let cut = move |text: &[u8]| {

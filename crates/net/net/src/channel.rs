@@ -1,4 +1,4 @@
-//! Messages between a middlebox and a user's program, in TLS as on a link. Each follows its 4-byte length.
+//! Length-prefixed messages between a middlebox and a user's program, in TLS as on a link.
 
 use std::convert::Infallible;
 use std::io;
@@ -14,7 +14,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use crate::raw_keys::{self, ClientKey};
 use crate::{HANDSHAKE_TIMEOUT, Transport};
 
-/// Connects to `HOST:PORT` for the protocol `alpn`. The caller must judge the key that the middlebox has proved.
+/// Connects to `HOST:PORT` for the protocol `alpn`. The caller must check the middlebox's key.
 pub async fn connect(
     address: &str,
     alpn: &[u8],
@@ -28,7 +28,7 @@ pub async fn connect(
     Ok((stream, key.ok_or_else(|| io::Error::other("it has proved no key"))?))
 }
 
-/// Is the middlebox's end.
+/// Accepts a channel for the protocol `alpn`, as the middlebox that proves `key`.
 pub async fn accept(
     socket: TcpStream,
     key: &SecretKey<Middlebox>,
@@ -45,25 +45,25 @@ pub async fn send(output: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> io:
     output.flush().await
 }
 
-/// Waits for one of up to `most` bytes.
+/// Waits for a message of up to `most` bytes.
 pub async fn receive(input: &mut (impl AsyncRead + Unpin), most: usize) -> io::Result<Vec<u8>> {
     let len = Some(input.read_u32().await? as usize).filter(|&len| len <= most);
     let mut message = vec![0; len.ok_or_else(|| io::Error::other("a message is too long"))?];
     input.read_exact(&mut message).await.map(|_| message)
 }
 
-/// Sends what comes from `outgoing`, and shows `take` each message, until something fails.
+/// Sends what comes from `outgoing`, and passes each message received to `handle`, until a failure.
 pub async fn exchange(
     io: impl Transport,
     mut outgoing: Receiver<Vec<u8>>,
     most: usize,
-    mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    mut handle: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Error {
     let (input, mut output) = tokio::io::split(io);
     let reading = async {
         let mut input = BufReader::with_capacity(1024, input);
         loop {
-            take(&receive(&mut input, most).await?)?;
+            handle(&receive(&mut input, most).await?)?;
         }
     };
     let writing = async {

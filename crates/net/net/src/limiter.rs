@@ -11,22 +11,22 @@ use tokio::sync::Notify;
 
 /// Admits connections within a budget. Clones share it.
 ///
-/// When it is full, a newcomer takes the place of one that has not finished its set-up: the oldest
-/// of the peer that has the most. Stalled handshakes thus keep no one else out.
+/// When the limit is reached, a new connection evicts one that has not finished its set-up: the
+/// oldest of the peer that has the most. Stalled handshakes thus keep no one else out.
 #[derive(Clone)]
 pub struct ConnectionLimiter(Arc<Mutex<State>>);
 
 struct State {
     total: usize,
     per_peer: usize,
-    inside: usize,
+    admitted: usize,
     tickets: u64,
     peers: HashMap<IpAddr, usize>,
-    /// By peer, and then by ticket.
+    /// The connections that can still be evicted, by peer and then by ticket.
     unsettled: HashMap<IpAddr, BTreeMap<u64, Arc<Notify>>>,
 }
 
-/// A connection's place, until this is dropped.
+/// A connection's share of the limit, which is released when this is dropped.
 pub struct Permit {
     limiter: ConnectionLimiter,
     peer: IpAddr,
@@ -49,57 +49,57 @@ impl ConnectionLimiter {
         Self(Arc::new(Mutex::new(State {
             total: total.get(),
             per_peer: per_peer.get(),
-            inside: 0,
+            admitted: 0,
             tickets: 0,
             peers: HashMap::new(),
             unsettled: HashMap::new(),
         })))
     }
 
-    /// Changes both bounds. Those inside stay.
+    /// Changes both limits. Connections that are already admitted stay.
     pub fn resize(&self, total: NonZeroUsize, per_peer: NonZeroUsize) {
         let mut state = self.0.lock();
         (state.total, state.per_peer) = (total.get(), per_peer.get());
     }
 
-    /// How many are inside.
+    /// How many connections hold a permit.
     pub fn count(&self) -> usize {
-        self.0.lock().inside
+        self.0.lock().admitted
     }
 
-    /// Gives each connection that it admits to `serve`, on a task of its own, until it is dropped.
-    /// None of them is evicted.
+    /// Accepts connections until dropped, and runs `serve` on its own task for each that is
+    /// admitted. None of them is evicted.
     pub async fn run<F>(self, listener: TcpListener, serve: impl Fn(TcpStream, SocketAddr) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
         loop {
             let (socket, address) = accept(&listener).await;
-            let Some(visit) = self.enter(address.ip()) else {
+            let Some(permit) = self.enter(address.ip()) else {
                 tracing::warn!("{address} was refused, as there are too many connections");
                 continue;
             };
-            visit.settle();
+            permit.settle();
             let serving = serve(socket, address);
             tokio::spawn(async move {
                 serving.await;
-                drop(visit);
+                drop(permit);
             });
         }
     }
 
-    /// A place for a connection from `address`, if there is one.
+    /// A permit for a connection from `address`, if the limits allow one.
     pub fn enter(&self, address: IpAddr) -> Option<Permit> {
         let (peer, mut state) = (network_of(address), self.0.lock());
         if state.peers.get(&peer).is_some_and(|&count| count >= state.per_peer) {
             return None;
         }
-        if state.inside >= state.total {
-            let greediest = state.unsettled.iter().max_by_key(|(_, waiting)| waiting.len())?;
-            let (victim, oldest) = (*greediest.0, *greediest.1.keys().next()?);
+        if state.admitted >= state.total {
+            let busiest = state.unsettled.iter().max_by_key(|(_, waiting)| waiting.len())?;
+            let (victim, oldest) = (*busiest.0, *busiest.1.keys().next()?);
             state.take_unsettled(victim, oldest)?.notify_one();
         }
-        state.inside += 1;
+        state.admitted += 1;
         state.tickets += 1;
         *state.peers.entry(peer).or_default() += 1;
         let (ticket, eviction) = (state.tickets, Arc::<Notify>::default());
@@ -120,12 +120,12 @@ impl State {
 }
 
 impl Permit {
-    /// Says that the set-up is done, so that the place is safe.
+    /// Marks the connection's set-up as done, so that it can no longer be evicted.
     pub fn settle(&self) {
         self.limiter.0.lock().take_unsettled(self.peer, self.ticket);
     }
 
-    /// Ready once a newcomer has taken the place. The connection must then end.
+    /// Completes once a new connection has evicted this one, which must then end.
     pub async fn evicted(&self) {
         self.eviction.notified().await;
     }
@@ -135,7 +135,7 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.limiter.0.lock();
         state.take_unsettled(self.peer, self.ticket);
-        state.inside -= 1;
+        state.admitted -= 1;
         match state.peers.get_mut(&self.peer) {
             Some(count @ 2..) => *count -= 1,
             _ => _ = state.peers.remove(&self.peer),
@@ -179,14 +179,14 @@ mod tests {
     fn a_newcomer_evicts_the_oldest_set_up_of_the_greediest_peer_and_no_other() {
         let limiter = ConnectionLimiter::new(NonZeroUsize::new(4).unwrap(), NonZeroUsize::MAX);
         let enter = |host| limiter.enter([10, 0, 0, host].into());
-        let is_evicted = |visit: &Permit| {
-            pin!(visit.evicted()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+        let is_evicted = |permit: &Permit| {
+            pin!(permit.evicted()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
         };
-        let inside = [1, 2, 2, 2].map(|host| enter(host).unwrap());
-        inside[1].settle();
+        let admitted = [1, 2, 2, 2].map(|host| enter(host).unwrap());
+        admitted[1].settle();
         let newcomer = enter(3).unwrap();
-        assert_eq!(inside.each_ref().map(is_evicted), [false, false, true, false]);
-        inside.iter().chain([&newcomer]).for_each(Permit::settle);
+        assert_eq!(admitted.each_ref().map(is_evicted), [false, false, true, false]);
+        admitted.iter().chain([&newcomer]).for_each(Permit::settle);
         assert!(enter(4).is_none());
     }
 }

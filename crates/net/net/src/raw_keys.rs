@@ -1,5 +1,5 @@
-//! TLS 1.3 with raw Ed25519 keys (RFC 7250). A handshake shows only which key the peer holds, and the
-//! caller must judge that key.
+//! TLS 1.3 with raw Ed25519 keys (RFC 7250). A handshake shows only which key the peer holds, and
+//! the caller must check that key.
 
 use std::sync::{Arc, LazyLock};
 
@@ -29,9 +29,9 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
 /// Whether the connecting side must prove a key too.
 #[derive(Clone, Copy)]
 pub enum ClientKey {
-    /// It is not asked for one.
+    /// The client is not asked for a key.
     None,
-    /// It must prove one, which may be any.
+    /// The client must prove a key, which may be any.
     Required,
 }
 

@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 const CHUNK_LEN: usize = 256 * 1024;
 
-/// A stream, with bytes that were taken from it still to be read.
+/// A stream, with bytes that were read from it ahead of its user.
 pub struct ReadAhead<T> {
     io: T,
     unread: Bytes,
@@ -21,12 +21,12 @@ impl<T> ReadAhead<T> {
         Self { io, unread: Bytes::new(), is_buffering: true }
     }
 
-    /// Puts `start` back, and then takes no more than it is asked for.
+    /// A stream that gives `start` first, and then reads from `io` with no buffering.
     pub fn rewound(start: Vec<u8>, io: T) -> Self {
         Self { io, unread: start.into(), is_buffering: false }
     }
 
-    /// The stream itself.
+    /// The underlying stream.
     pub fn get_mut(&mut self) -> &mut T {
         &mut self.io
     }
@@ -43,7 +43,7 @@ pub fn poll_read_chunk(
     Poll::Ready(Ok(shrink(bytes)))
 }
 
-/// Bytes that will wait in a queue, in memory of at most twice their length.
+/// Trims bytes that will wait in a queue, so that they take at most twice their length in memory.
 pub fn shrink(bytes: Vec<u8>) -> Vec<u8> {
     if bytes.len() < bytes.capacity() / 2 { bytes.clone() } else { bytes }
 }

@@ -1,4 +1,4 @@
-//! What BlindBox says when it has no response from the site.
+//! The error and block pages that BlindBox serves in place of a site's response.
 
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
@@ -8,7 +8,7 @@ use http_body_util::Full;
 pub const HTML: &str = "text/html; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// A response that says why. Its text may be a peer's.
+/// A page that explains a failure or a block. Its text may come from a peer, and is escaped.
 #[derive(Clone, Debug)]
 pub struct Page {
     /// The response's status.
@@ -17,12 +17,12 @@ pub struct Page {
     pub title: &'static str,
     /// The cause, and the next step.
     pub paragraphs: Vec<String>,
-    /// Whom it comes from.
+    /// The part of BlindBox that the page comes from.
     pub author: &'static str,
 }
 
 impl Page {
-    /// One from the network's gateway.
+    /// A page from the network's gateway.
     pub fn of_gateway(status: StatusCode, title: &'static str, cause: impl Into<String>) -> Self {
         Self {
             status,
@@ -74,7 +74,7 @@ impl Page {
     }
 }
 
-/// One of BlindBox's own responses.
+/// A response of BlindBox's own, with headers that forbid caching, scripts and sniffing.
 pub fn response(status: StatusCode, kind: &'static str, body: String) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
@@ -96,7 +96,7 @@ pub fn response(status: StatusCode, kind: &'static str, body: String) -> Respons
     response
 }
 
-/// Text, for the inside of an element.
+/// Escapes text for the inside of an HTML element.
 pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

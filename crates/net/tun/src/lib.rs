@@ -14,7 +14,7 @@ const SOCKET_BUFFER_LEN: usize = 4 << 20;
 const MAX_PACKET_LEN: usize = 9000;
 const BATCH: usize = 64;
 
-/// The kernel hands over, and takes, runs of TCP segments as one.
+/// A TUN device with offloading: the kernel gives and accepts runs of TCP segments as one packet.
 pub struct Device(SyncDevice);
 
 /// Collects packets for a device.
@@ -75,7 +75,7 @@ impl Batch {
             self.flush(device);
         }
         if self.len == self.buffers.len() {
-            // Those that follow are joined to it.
+            // A buffer has room for the segments that are coalesced into it.
             self.buffers.push(Vec::with_capacity(2 * VIRTIO_NET_HDR_LEN + (1 << 16)));
         }
         let buffer = &mut self.buffers[self.len];
@@ -106,11 +106,13 @@ pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
     Ok(socket)
 }
 
-/// Waits for a datagram, and gives `visit` that and those that are there with it.
+/// Waits for a datagram, and gives `visit` that one and those already queued, up to a batch.
 pub fn receive(socket: &UdpSocket, buffer: &mut [u8], mut visit: impl FnMut(&[u8], SocketAddr)) {
     for nth in 0..BATCH {
         let flags = if nth == 0 { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
         let Ok((len, _, Some(sender))) = recvfrom(socket, &mut *buffer, flags) else { return };
-        sender.try_into().into_iter().for_each(|sender| visit(&buffer[..len], sender));
+        if let Ok(sender) = sender.try_into() {
+            visit(&buffer[..len], sender);
+        }
     }
 }

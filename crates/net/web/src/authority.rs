@@ -19,17 +19,17 @@ use crate::{SetupError, tls};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Leaves are kept for a day, and no more than this many.
+/// The most leaf certificates that are cached. Each is kept for a day.
 const MAX_CACHED: usize = 1024;
 
 /// How the name of a proxy's own authority starts.
 const LOCAL_NAME: &str = "BlindBox local CA";
 
-/// A certificate authority with which BlindBox speaks for sites: the proxy to its user's programs,
-/// or a gateway to the clients that trust it.
+/// A certificate authority that issues certificates in sites' names: for the proxy's user's
+/// programs, or for the clients that trust a gateway.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    /// Its subject, in DER.
+    /// The authority's subject, in DER.
     name: Vec<u8>,
     /// What a client needs to get from a leaf to the root.
     intermediates: Vec<CertificateDer<'static>>,
@@ -41,11 +41,11 @@ pub struct Authority {
 /// What is wrong with a site's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    /// It has expired, or is not yet valid.
+    /// The certificate has expired, or is not yet valid.
     OutOfDate,
-    /// It is for another name.
+    /// The certificate is for another name.
     WrongName,
-    /// Anything else.
+    /// The certificate fails verification for any other reason.
     Untrusted,
 }
 
@@ -80,7 +80,7 @@ impl Authority {
     /// Writes the key and the certificate of a new authority. It fails if either file exists.
     pub fn make(certificate: &Path, key: &Path, name: &str) -> Result<(), SetupError> {
         create_key(key)?;
-        // A key that is left alone would be in the way of the next attempt.
+        // A key without its certificate would be in the way of the next attempt.
         create_certificate(certificate, key, name).inspect_err(|_| _ = std::fs::remove_file(key))
     }
 
@@ -140,7 +140,7 @@ impl Authority {
         Ok(config)
     }
 
-    /// One whose certificate has the site's own flaw, so that a client gives its own warning.
+    /// A TLS server whose certificate has the site's own flaw, so that a client gives its own warning.
     pub fn flawed_server_for(
         &self,
         host: &str,
@@ -159,8 +159,9 @@ impl Authority {
         self.server(self.issue(&leaf)?, &self.intermediates)
     }
 
-    /// rcgen keeps one of each kind of part of an issuer's name, and a company's often has two, as in
-    /// `DC=com, DC=example`. So the name is put back as it was, and the leaf is signed again.
+    /// Signs a leaf. rcgen keeps one of each kind of part of an issuer's name, and a company's
+    /// often has two, as in `DC=com, DC=example`. So the name is put back as it was, and the leaf
+    /// is signed again.
     fn issue(&self, leaf: &CertificateParams) -> Result<CertificateDer<'static>, rcgen::Error> {
         const ISSUER_AT: usize = 3;
         let split = |der: &[u8]| {

@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// A connection to a server that is still heard out after a write has failed.
+/// A connection to a server that can still be read after a write has failed.
 ///
 /// A server may refuse an upload and close without reading it. Its answer must not be lost to the
 /// write's error, so later writes are discarded, and the error takes the place of the stream's end.

@@ -1,4 +1,4 @@
-//! hyper at both ends, within the limits that the fields decode.
+//! HTTP clients and servers on hyper, within the limits of what `bb-fields` decodes.
 
 use bb_net::Transport;
 use bytes::Bytes;
@@ -15,9 +15,9 @@ const MAX_STREAMS: u32 = 100;
 
 /// The client's side of a connection.
 pub enum Sender<B> {
-    /// It takes one request at a time.
+    /// An HTTP/1 connection, which carries one request at a time.
     Http1(http1::SendRequest<B>),
-    /// Its clones share it.
+    /// An HTTP/2 connection, which the sender's clones share.
     Http2(http2::SendRequest<B>),
 }
 

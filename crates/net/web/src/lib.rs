@@ -1,5 +1,4 @@
-//! What it takes to stand between an unmodified client and a site: certificates, and HTTP at both
-//! ends.
+//! The parts of a proxy between an unmodified client and a site: certificates and HTTP.
 
 mod authority;
 mod defer_write_error;
@@ -13,10 +12,10 @@ pub use authority::{Authority, Flaw};
 pub use defer_write_error::DeferWriteError;
 pub use socket::LocalSocket;
 
-/// Bytes in a head: as many as the fields decode.
+/// The most bytes in a head: as many as `bb-fields` decodes.
 pub const MAX_HEAD_LEN: u32 = 64 * 1024;
 
-/// Its header lines.
+/// The most header lines in a head.
 pub const MAX_HEADERS: usize = 256;
 
 /// Why a proxy could not be set up.

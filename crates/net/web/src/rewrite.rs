@@ -3,7 +3,7 @@
 use hyper::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Uri, Version};
 
-/// The content encodings that the fields decode.
+/// The content encodings that `bb-fields` decodes.
 const DECODED: [&str; 5] = ["gzip", "deflate", "br", "zstd", "identity"];
 
 /// Whether a request is a browser's for a page.
@@ -12,7 +12,7 @@ pub fn wants_html(headers: &HeaderMap) -> bool {
         .any(|kind| kind.to_ascii_lowercase().starts_with("text/html"))
 }
 
-/// Asks the site for nothing that the fields cannot decode.
+/// Rewrites a request's headers so that the site sends nothing that `bb-fields` cannot decode.
 pub fn keep_inspectable(headers: &mut HeaderMap) {
     let is_decoded = |element: &&str| {
         let coding = element.split(';').next().unwrap_or_default().trim_end();
@@ -65,14 +65,16 @@ pub fn for_http1<B>(request: &mut Request<B>) {
     }
     if let Entry::Occupied(mut cookies) = headers.entry(header::COOKIE) {
         let joined = cookies.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]);
-        HeaderValue::from_bytes(&joined).into_iter().for_each(|joined| _ = cookies.insert(joined));
+        if let Ok(joined) = HeaderValue::from_bytes(&joined) {
+            cookies.insert(joined);
+        }
     }
     if request.version() == Version::HTTP_2 {
         *request.version_mut() = Version::HTTP_11;
     }
 }
 
-/// The elements of a comma-separated header. One that is not text is an element that nothing knows.
+/// The elements of a comma-separated header. A line that is not text is given as `?`.
 pub fn elements<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,

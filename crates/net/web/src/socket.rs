@@ -8,8 +8,8 @@ use tokio::net::TcpStream;
 
 /// A socket to an unmodified program, on which a failure never looks like a clean end.
 ///
-/// Dropped without a shutdown, it resets. After one, it discards input for up to `drain`, as closing
-/// with unread input would reset away the end of the reply.
+/// Dropped without a shutdown, it resets. After a shutdown, it discards input for up to `drain`, as
+/// closing with unread input would reset away the end of the reply.
 pub struct LocalSocket {
     socket: Option<TcpStream>,
     drain: Duration,
@@ -35,11 +35,8 @@ impl Drop for LocalSocket {
         } else if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let drain = self.drain;
             runtime.spawn(async move {
-                _ = tokio::time::timeout(
-                    drain,
-                    tokio::io::copy(&mut socket, &mut tokio::io::sink()),
-                )
-                .await;
+                let mut sink = tokio::io::sink();
+                _ = tokio::time::timeout(drain, tokio::io::copy(&mut socket, &mut sink)).await;
             });
         }
     }

@@ -20,7 +20,7 @@ pub fn protocols(with_http2: bool) -> Vec<Vec<u8>> {
     with_http2.then_some(HTTP2).into_iter().chain([&b"http/1.1"[..]]).map(<[u8]>::to_vec).collect()
 }
 
-/// Those that a server takes.
+/// The ALPN names that a server accepts: those of [`protocols`], and HTTP/1.0.
 pub fn served_protocols(with_http2: bool) -> Vec<Vec<u8>> {
     [protocols(with_http2), vec![b"http/1.0".to_vec()]].concat()
 }

@@ -1,4 +1,4 @@
-//! HTTP's `CONNECT`.
+//! Answers HTTP's `CONNECT` requests.
 
 use std::io;
 

@@ -1,17 +1,17 @@
 //! Contents that are placed relative to one another, matched as a field streams past.
 //!
-//! A backtracking matcher tries every occurrence of a content as the base of the next. This keeps
-//! the set of all such bases, *cursors*, for each link at once, and drops a cursor when its window
-//! has passed. The result is the same, with no text and in bounded memory.
+//! A backtracking matcher tries every occurrence of a content as the base of the next. This module
+//! keeps the set of all such bases, *cursors*, for each link at once, and drops a cursor when its
+//! window has passed. The result is the same, with no text and in bounded memory.
 
 use std::collections::VecDeque;
 
 use bb_manifest::Buffer;
 
-/// One content, with positions that count from a cursor.
+/// A content in a chain. Its positions count from a cursor.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Link {
-    /// Its keyword's number; or if the chain is asked about, its index among its variant's contents.
+    /// The keyword's number. If the chain is decided by asks, the content's index in its variant.
     pub keyword: usize,
     pub len: i64,
     pub negated: bool,
@@ -23,12 +23,13 @@ pub struct Link {
 /// Contents of one buffer, each placed relative to the one before.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Chain {
-    /// The buffer that they are in.
+    /// The buffer that the contents are in.
     pub buffer: Buffer,
     links: Vec<Link>,
 }
 
 /// What is known of a field.
+#[expect(clippy::len_without_is_empty, reason = "the length is used only as an offset")]
 pub trait Evidence {
     /// The field's length so far.
     fn len(&self) -> i64;
@@ -95,7 +96,7 @@ impl Chain {
         self.links[0].negated
     }
 
-    /// Whether it holds in a field where none of its keywords has occurred.
+    /// Whether the chain holds in a field where none of its keywords has occurred.
     pub(crate) fn holds_untouched(&self, field: &impl Evidence) -> bool {
         self.is_negation() && self.links[0].is_settled(0, field)
     }
@@ -127,7 +128,7 @@ impl Run {
         Self { stages, holds: false, floor }
     }
 
-    /// Takes in what the field has gained.
+    /// Moves the cursors over the field's new occurrences and bytes.
     pub fn advance(&mut self, chain: &Chain, field: &impl Evidence) {
         let mut arriving = Vec::new();
         for (link, stage) in chain.links.iter().zip(&mut self.stages) {

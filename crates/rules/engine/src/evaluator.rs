@@ -1,3 +1,7 @@
+//! Turns decoded steps and keyword occurrences into findings. Steps only update each direction's
+//! state. Clauses are evaluated when the caller settles a direction or a message ends, and a match
+//! then changes bits, counts towards thresholds, and alerts, blocks or passes.
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -5,36 +9,36 @@ use std::time::SystemTime;
 use bb_manifest::{Buffer, Direction, Field, PerDirection, Piece, Step};
 use bb_rule::{Action, Packet, Protocol, Rule, Track};
 
+use crate::buffer_tests::Sketch;
 use crate::exemptions::Exemptions;
 use crate::facts::Facts;
 use crate::memory::{MatchContext, Memory};
-use crate::passage::Sketch;
 use crate::side::{Scope, Side};
 use crate::view::{Shown, Text};
 use crate::{Enforcement, Finding, Flow, Gap, Involvement, Limit, Occurrence, Program, limits};
 
-/// Judges one connection from the steps of its fields and the keywords in them.
+/// Evaluates rules on one connection, from the steps of its fields and the keywords in them.
 ///
 /// A rule is found when the steps that complete it are settled, and at most once per HTTP message.
 /// Whether its contents hold doesn't depend on how the fields were split into pieces.
 pub struct Evaluator {
-    /// The rules that it runs.
+    /// The rules to evaluate.
     pub program: Arc<Program>,
     flow: Flow,
     enforcement: Enforcement,
     now: SystemTime,
     /// What each direction has sent.
     pub sides: PerDirection<Side>,
-    /// For the next settling.
+    /// What asks have shown of each clause and scope, for the next [`settle`](Self::settle).
     pub shown: BTreeMap<(usize, Scope), Shown>,
     pub(crate) facts: Facts,
     memory: Memory,
     /// Whether a `pass` rule has ended the inspection.
     pub has_passed: bool,
-    /// Once it is there, only keywords and lists alert or block.
+    /// Set once a `pass` rule matches an exchange. Only keywords and lists then alert or block.
     exemptions: Option<Exemptions>,
-    /// The rule for which each kind of gap blocks, which takes a pass over all rules to work out.
-    stakes: HashMap<(Direction, Gap), Option<usize>>,
+    /// The rule for which each kind of gap blocks. Cached, as finding it takes a pass over all rules.
+    gap_rules: HashMap<(Direction, Gap), Option<usize>>,
     /// For each rule that has blocked, the messages that were involved.
     pub involved: BTreeMap<usize, BTreeSet<u64>>,
 }
@@ -53,7 +57,7 @@ impl Evaluator {
             memory: Memory::default(),
             has_passed: false,
             exemptions: None,
-            stakes: HashMap::new(),
+            gap_rules: HashMap::new(),
             involved: BTreeMap::new(),
         }
     }
@@ -72,7 +76,7 @@ impl Evaluator {
         findings
     }
 
-    /// The first half of [`cut`](Self::cut).
+    /// Closes a direction's open fields and stops blocking: the first half of [`cut`](Self::cut).
     pub fn close_fields(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         self.enforcement = Enforcement::Alert;
         for piece in self.sides[direction].closings() {
@@ -80,7 +84,7 @@ impl Evaluator {
         }
     }
 
-    /// Takes one step, with the occurrences that end in it and its `text`, if that is known.
+    /// Handles one step, with the occurrences that end in it and its `text`, if that is known.
     pub fn step(
         &mut self,
         direction: Direction,
@@ -95,14 +99,14 @@ impl Evaluator {
         if let Step::Piece(piece @ Piece { message: None, .. }) = step {
             self.facts.sent[direction] = piece.end();
         }
-        let opposite = self.sides[direction.reverse()].course;
+        let opposite = self.sides[direction.reverse()].protocol;
         self.sides[direction.reverse()].end_turn();
         let side = &mut self.sides[direction];
         side.owners.follow(step);
         let gap = match step {
             Step::Begin(message, kind) => {
                 side.begin(message, kind);
-                side.course.begin(kind, opposite)
+                side.protocol.begin(kind, opposite)
             }
             Step::Piece(piece) => side.piece(
                 &self.program,
@@ -111,7 +115,7 @@ impl Evaluator {
                 occurrences,
                 text,
             ),
-            Step::Notice(notice) => side.course.notice(direction, notice, opposite),
+            Step::Notice(notice) => side.protocol.notice(direction, notice, opposite),
             Step::HiddenBody(_) => None,
             Step::End(message) => {
                 side.foresee_end(&self.program, direction);
@@ -122,15 +126,15 @@ impl Evaluator {
         findings.extend(gap.and_then(|gap| self.report(direction, gap)));
     }
 
-    /// What a gap means, unless it is a bypass that is known already.
+    /// The finding for a gap, or `None` for a bypass that was already reported.
     pub fn report(&mut self, direction: Direction, gap: Gap) -> Option<Finding> {
-        let known = self.stakes.get(&(direction, gap)).copied();
-        let rule = known.unwrap_or_else(|| self.drop_at_stake(direction, gap));
-        self.stakes.insert((direction, gap), rule);
+        let known = self.gap_rules.get(&(direction, gap)).copied();
+        let rule = known.unwrap_or_else(|| self.drop_rule_hidden_by(direction, gap));
+        self.gap_rules.insert((direction, gap), rule);
         let is_about_body = matches!(gap, Gap::Undecoded(notice) if notice.is_about_body());
         let rule = rule.filter(|_| !(is_about_body && self.is_exempt(direction, None)));
-        let is_news = known.is_none() || !matches!(gap, Gap::Bypass(_));
-        if !is_news || self.has_passed {
+        let is_new = known.is_none() || !matches!(gap, Gap::Bypass(_));
+        if !is_new || self.has_passed {
             return None;
         }
         if let Some(rule) = rule {
@@ -142,7 +146,7 @@ impl Evaluator {
         Some(Finding::Gap { gap, rule, blocks: rule.is_some() })
     }
 
-    /// What the findings that have blocked involve.
+    /// The messages and bits that the blocking findings involve.
     pub fn involvement(&self) -> Involvement {
         let set = self.memory.set_bits();
         let mut tested = self.program.rules().iter().flat_map(|rule| rule.bit_names(true));
@@ -152,7 +156,7 @@ impl Evaluator {
         }
     }
 
-    /// Takes the header of a packet, before any of its data.
+    /// Evaluates the rules on a packet's header, before any of its data.
     pub(crate) fn packet(
         &mut self,
         direction: Direction,
@@ -169,7 +173,7 @@ impl Evaluator {
         }
     }
 
-    /// Appends what follows from a direction's steps so far.
+    /// Evaluates the clauses that a direction's steps may have completed, and appends the findings.
     pub fn settle(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         let program = self.program.clone();
         let mut candidates = self.sides[direction].take_candidates(&program, direction);
@@ -190,7 +194,8 @@ impl Evaluator {
         self.shown.clear();
     }
 
-    /// How much text an undecided clause has, if it is time to judge it should its contents hold.
+    /// How much of its text an undecided clause has. `None` if it is too early to evaluate the
+    /// clause, even if its contents hold.
     pub fn ripeness(&self, number: usize, direction: Direction, scope: Scope) -> Option<Text> {
         let (clause, side) = (&self.program.clauses[number], &self.sides[direction]);
         let text = side.view(scope).readiness(&self.program, clause)?;
@@ -202,7 +207,7 @@ impl Evaluator {
 
     /// Whether a match of `rule` in `direction` blocks.
     pub fn drops(&self, rule: &Rule, direction: Direction) -> bool {
-        self.enforcement.drops(rule, direction, self.sides[direction].course.is_http2())
+        self.enforcement.drops(rule, direction, self.sides[direction].protocol.is_http2())
             && (self.exemptions.is_none() || rule.is_from_list())
     }
 
@@ -239,7 +244,7 @@ impl Evaluator {
             (false, _) => Ok(false),
             _ if !is_affordable => Err(Gap::TooComplex(Limit::EarlySearch)),
             (_, Some(Shown::Unsettled(limit))) => Err(Gap::Unanswered(*limit)),
-            // Its bit was set after its batch's asks, by another middlebox or connection.
+            // The rule's bit was set after its batch's asks, by another middlebox or connection.
             (_, Some(Shown::Contents)) => Err(Gap::Unanswered(Limit::LateBit)),
             (_, Some(Shown::Holds { sketch, .. })) => {
                 side.view(scope).text_holds(program, clause, sender, sketch)
@@ -282,28 +287,28 @@ impl Evaluator {
         finding
     }
 
-    /// Whether `rule` is for this connection as it now stands: its addresses, its conditions and its bits.
+    /// Whether the connection's addresses, conditions and bits satisfy `rule` at present.
     pub fn applies(&mut self, rule: &Rule, direction: Direction) -> bool {
-        let occasion = self.occasion(direction);
+        let context = self.context(direction);
         self.concerns(rule, direction)
             && self.facts.allow(rule, direction)
-            && rule.bits.iter().all(|bit| self.memory(bit.track).allows(bit, &occasion))
+            && rule.bits.iter().all(|bit| self.memory(bit.track).allows(bit, &context))
     }
 
-    fn occasion(&self, direction: Direction) -> MatchContext {
+    fn context(&self, direction: Direction) -> MatchContext {
         let (sender, receiver) = self.flow.parties(direction);
         MatchContext { now: self.now, source: sender.ip(), destination: receiver.ip() }
     }
 
-    /// Does what a rule that has matched says.
+    /// Applies a matched rule's bit changes, thresholds and action.
     fn act(&mut self, number: usize, direction: Direction, scope: Scope) -> Option<Finding> {
-        let occasion = &self.occasion(direction);
+        let context = &self.context(direction);
         let program = self.program.clone();
         let rule = &program.rules()[number];
         let blocks = self.drops(rule, direction);
-        rule.bits.iter().for_each(|bit| self.memory(bit.track).change(bit, occasion));
+        rule.bits.iter().for_each(|bit| self.memory(bit.track).change(bit, context));
         let counts = (rule.rates.iter().enumerate())
-            .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, occasion));
+            .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, context));
         if counts && rule.action == Action::Pass {
             let gap = self.pass(rule, direction, scope);
             return Some(Finding::Gap { gap, rule: Some(number), blocks: false });
@@ -321,12 +326,12 @@ impl Evaluator {
         })
     }
 
-    /// Exempts what a `pass` rule's match covers, and says which that is.
+    /// Exempts the exchange or the connection that a `pass` rule matched, and returns which as a gap.
     fn pass(&mut self, rule: &Rule, direction: Direction, scope: Scope) -> Gap {
         if self.program.has_lists && Exemptions::is_for_exchange(rule, &self.sides[direction]) {
             if self.exemptions.is_none() {
-                // Fewer rules are at stake from now on.
-                self.stakes.retain(|_, rule| rule.is_none());
+                // Fewer rules can block from here on, so the cached ones may be wrong.
+                self.gap_rules.retain(|_, rule| rule.is_none());
             }
             self.exemptions.get_or_insert_default().add(&self.sides, direction, scope);
             return Gap::ExchangePassed;
@@ -339,7 +344,7 @@ impl Evaluator {
         if track == Track::Connection { &self.memory } else { &self.program.memory }
     }
 
-    /// Whether it drops, or changes a bit that a drop hangs on, through however many rules.
+    /// Whether `rule` drops, or changes a bit that a `drop` rule depends on, even indirectly.
     fn can_lead_to_drop(&self, rule: &Rule, direction: Direction) -> bool {
         let first = rule.id();
         let (mut reached, mut waiting) = (HashSet::from([rule.id()]), vec![rule]);
@@ -359,7 +364,7 @@ impl Evaluator {
     }
 
     /// The first rule that a gap hides traffic from, and that could lead to a block.
-    fn drop_at_stake(&self, direction: Direction, gap: Gap) -> Option<usize> {
+    fn drop_rule_hidden_by(&self, direction: Direction, gap: Gap) -> Option<usize> {
         if self.enforcement == Enforcement::Alert || matches!(gap, Gap::Bypass(_)) {
             return None;
         }
@@ -368,7 +373,7 @@ impl Evaluator {
             .rules()
             .iter()
             .any(|rule| rule.action == Action::Drop && !rule.bits.is_empty());
-        let at_stake = self.program.clauses.iter().find(|clause| {
+        let hidden = self.program.clauses.iter().find(|clause| {
             let (rule, reads) = (self.program.rule(clause), self.program.variant(clause).direction);
             let mut buffers = self.program.variant(clause).buffers();
             (self.drops(rule, reads) || (drops_on_bits && self.can_lead_to_drop(rule, reads)))
@@ -388,6 +393,6 @@ impl Evaluator {
                     _ => reads == direction,
                 }
         });
-        at_stake.map(|clause| clause.rule)
+        hidden.map(|clause| clause.rule)
     }
 }

@@ -16,7 +16,7 @@ use crate::{Finding, Flow};
 pub struct FlowLogContext {
     /// Names the connection in every event. Readers keep 51 bits.
     pub flow_id: u64,
-    /// Its addresses.
+    /// The connection's addresses.
     pub flow: Flow,
     /// The `app_proto` of an alert on the raw stream, if it is known.
     pub carrier: Option<&'static str>,
@@ -25,7 +25,7 @@ pub struct FlowLogContext {
 }
 
 impl FlowLogContext {
-    /// One with no carrier and no label.
+    /// A context with no carrier and no label.
     pub fn new(flow_id: u64, flow: Flow) -> Self {
         Self { flow_id, flow, carrier: None, labels: Vec::new() }
     }
@@ -67,7 +67,7 @@ impl FlowLogContext {
         }
     }
 
-    /// `message` is the HTTP message, if the rule reads one.
+    /// An `alert` event. `message` is the HTTP message's number, if the rule reads one.
     fn alert(
         &self,
         now: SystemTime,
@@ -135,7 +135,7 @@ impl FlowLogContext {
         self.labelled(event, protocol.into_iter().chain([(kind, details)]))
     }
 
-    /// A time as events have it.
+    /// Formats `time` as EVE's `timestamp`.
     pub fn timestamp(time: SystemTime) -> String {
         humantime::format_rfc3339_micros(time).to_string().replace('Z', "+0000")
     }

@@ -14,14 +14,14 @@ use crate::side::{Scope, Side};
 pub struct Exemptions(BTreeSet<(u64, Direction)>);
 
 impl Exemptions {
-    /// Whether a `pass` rule's match on `side` says something of one exchange only.
+    /// Whether a `pass` rule's match on `side` concerns one exchange only.
     pub fn is_for_exchange(rule: &Rule, side: &Side) -> bool {
         // A bit may have been set by a message.
         let reads_message = !rule.is_bare() || rule.bit_names(true).next().is_some();
-        reads_message && rule.protocol != Protocol::Tls && !side.course.is_other_protocol()
+        reads_message && rule.protocol != Protocol::Tls && !side.protocol.is_other_protocol()
     }
 
-    /// Whether a rule must still be tried. A later `pass` rule may test the bits that one changes.
+    /// Whether a rule must still be tried. A later `pass` rule may test the bits that it changes.
     pub fn keeps(rule: &Rule) -> bool {
         rule.is_from_list() || rule.action == Action::Pass || rule.bit_names(false).next().is_some()
     }
@@ -34,7 +34,7 @@ impl Exemptions {
         let Some(number) = scope.or_else(only_open) else { return };
         self.0.insert((number, direction));
         // Each side numbers its WebSocket messages by itself.
-        if !side.course.carries(Protocol::WebSocket) {
+        if !side.protocol.carries(Protocol::WebSocket) {
             self.0.insert((number, direction.reverse()));
         }
         while self.0.len() > limits::MAX_EXEMPT_MESSAGES {
@@ -48,7 +48,7 @@ impl Exemptions {
         }
     }
 
-    /// Whether `scope` is exempt. The raw stream is only while it can carry nothing but exempt messages.
+    /// Whether `scope` is exempt. The raw stream is exempt only while every open message is.
     pub fn cover(&self, side: &Side, direction: Direction, scope: Scope) -> bool {
         let is_exempt = |number| self.0.contains(&(number, direction));
         match scope {

@@ -20,11 +20,11 @@ pub struct FieldState {
     pub(crate) text: Vec<u8>,
     /// The part of the field that tests on text see. `text` is its start, or all of it.
     window: Range<u64>,
-    /// Whether some of the field is past that.
+    /// Whether the field extends past `window`.
     pub(crate) is_text_cut: bool,
-    /// Where the raw stream last stood with no message open. No match reaches back past it.
+    /// Where the raw stream last had no message open. No match reaches back past it.
     pub rest: u64,
-    /// On the raw stream, where each keyword has last occurred since then.
+    /// On the raw stream, where each keyword has last occurred since `rest`.
     pub(crate) last_starts: HashMap<usize, u64>,
 }
 
@@ -37,7 +37,7 @@ struct Seen {
 }
 
 impl FieldState {
-    /// Takes in a piece, and adds to `watched` the clauses whose trigger newly holds.
+    /// Handles a piece, and adds to `watched` the clauses whose trigger newly holds.
     pub fn advance(
         &mut self,
         program: &Program,
@@ -115,7 +115,7 @@ impl FieldState {
         self.window.start + self.text.len() as u64..self.window.end
     }
 
-    /// Keeps what is missing of `text`, which lies at `offset`. Returns how much that was.
+    /// Keeps what the window lacks of `text`, which lies at `offset`. Returns how many bytes.
     pub fn keep(&mut self, offset: u64, text: &[u8]) -> usize {
         let missing = self.missing();
         let new = missing
@@ -128,12 +128,13 @@ impl FieldState {
         len
     }
 
-    /// The bytes that it keeps in memory.
+    /// How many keyword occurrences are held in memory.
     pub fn held(&self) -> usize {
         self.held
     }
 
     /// The field's length so far.
+    #[expect(clippy::len_without_is_empty, reason = "the length is used only as an offset")]
     pub fn len(&self) -> u64 {
         self.seen.len
     }
@@ -163,14 +164,14 @@ impl FieldState {
     }
 
     /// Forgets every keyword of the raw stream, as no message is open.
-    pub(crate) fn come_to_rest(&mut self) {
+    pub(crate) fn forget_keywords(&mut self) {
         self.runs.clear();
         self.seen.starts.clear();
         self.last_starts.clear();
         (self.rest, self.held) = (self.seen.len, 0);
     }
 
-    /// A chain's positive links count only occurrences that end after this.
+    /// The offset that an occurrence must end after, to count for the chain's positive links.
     pub fn floor(&self, chain: usize) -> i64 {
         self.runs.get(&chain).map_or(0, |run| run.floor)
     }

@@ -9,9 +9,9 @@ use crate::Limit;
 /// The addresses of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow {
-    /// Who opened it.
+    /// The party that opened the connection.
     pub client: SocketAddr,
-    /// Where to.
+    /// The party that the client connected to.
     pub server: SocketAddr,
     /// Whether a middlebox has admitted the client, which then counts as being in the default `HOME_NET`.
     pub is_admitted: bool,
@@ -41,11 +41,11 @@ impl Flow {
 /// Which matches end a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Enforcement {
-    /// None: everything is only logged.
+    /// No match blocks: everything is only logged.
     Alert,
-    /// Those of `drop` rules, but for the traffic on which one is weakened so that it may match more.
+    /// Matches of `drop` rules block, except on traffic where a rule is weakened and may match more.
     Exact,
-    /// Those of all `drop` rules, though a weakened one may match harmless traffic.
+    /// Matches of all `drop` rules block, though a weakened rule may match harmless traffic.
     Weakened,
 }
 
@@ -60,7 +60,7 @@ impl Enforcement {
     }
 }
 
-/// Something to log.
+/// An alert, a probable cause or a gap in inspection, to be logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
     /// A rule matched.
@@ -75,17 +75,17 @@ pub enum Finding {
     /// A rule's keywords gave probable cause: its fields were opened, or under `classic` the
     /// connection is decrypted from now on.
     Opened {
-        /// That rule's index in the program.
+        /// The rule's index in the program.
         rule: usize,
     },
     /// Some traffic could not be judged by some rules.
     Gap {
-        /// Why.
+        /// The reason for the gap.
         gap: Gap,
         /// The index of the rule that is undecided. If no rule could read the traffic, it is the first
         /// one that might have led to a block.
         rule: Option<usize>,
-        /// Whether the connection must end, as a `drop` rule is at stake.
+        /// Whether the connection must end, as a `drop` rule might have matched.
         blocks: bool,
     },
 }
@@ -100,11 +100,11 @@ impl Finding {
 /// Why some traffic could not be judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Gap {
-    /// It is another protocol, or lies outside what is inspected. Each kind is reported once.
+    /// The traffic is another protocol, or lies outside what is inspected. Each kind is reported once.
     Bypass(Notice),
-    /// It should be HTTP, and could not be decoded.
+    /// The traffic should be HTTP, and could not be decoded.
     Undecoded(Notice),
-    /// It is over [`MAX_OCCURRENCES`](crate::limits::MAX_OCCURRENCES).
+    /// The traffic is over [`MAX_OCCURRENCES`](crate::limits::MAX_OCCURRENCES).
     TooManyOccurrences,
     /// A rule needs more text than [`MAX_TEXT`](crate::limits::MAX_TEXT).
     TextTooLong,

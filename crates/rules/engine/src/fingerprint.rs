@@ -61,7 +61,7 @@ pub fn ja4(hello: &Hello) -> String {
     format!("{transport}{version}{name}{counts}{protocol}_{}_{}", hash(list(&suites)), hash(last))
 }
 
-/// GREASE values (RFC 8701) change from hello to hello.
+/// Removes GREASE values (RFC 8701), which change from hello to hello.
 fn without_grease(numbers: &[u16]) -> Vec<u16> {
     let is_kept = |number: &u16| number & 0x0f0f != 0x0a0a || number >> 8 != number & 0xff;
     numbers.iter().copied().filter(is_kept).collect()

@@ -1,12 +1,12 @@
-//! What a TLS handshake's messages show, as Suricata writes it.
+//! Turns TLS handshake messages into the fields that rules read, formatted as in Suricata.
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use bb_decrypt::tls::Message;
 use bb_manifest::{Buffer, TlsPart};
 use x509_parser::extensions::GeneralName;
 
+use crate::buffer_tests;
 use crate::fingerprint::{self, hex};
-use crate::passage;
 
 pub type Fields = Vec<(TlsPart, Vec<u8>)>;
 
@@ -17,17 +17,17 @@ pub struct Certificate {
     pub subject: String,
     pub issuer: String,
     pub serial: String,
-    /// Its SHA-1 hash.
+    /// The certificate's SHA-1 hash.
     pub fingerprint: String,
     pub names: Vec<String>,
-    /// Its first and last second, since 1970.
+    /// The first and last second of validity, as Unix times.
     pub validity: [i64; 2],
 }
 
 impl Certificate {
-    /// The first of a `Certificate` message's list, if it can be read.
+    /// Parses the first certificate of a `Certificate` message's list.
     pub fn first_of(list: &[u8]) -> Option<Self> {
-        let first = *passage::items(Buffer::Tls(TlsPart::Certificates), list).first()?;
+        let first = *buffer_tests::items(Buffer::Tls(TlsPart::Certificates), list).first()?;
         let (_, certificate) = x509_parser::parse_x509_certificate(first).ok()?;
         let names = certificate.subject_alternative_name().ok().flatten();
         let names = names.iter().flat_map(|names| &names.value.general_names);
@@ -47,13 +47,13 @@ impl Certificate {
     }
 }
 
-/// Items that each follow their 3-byte length, as a `Certificate` message has them.
+/// Encodes `items` as a `Certificate` message does: each after its 3-byte length.
 pub fn listed(items: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let with_length = |item: &[u8]| [&(item.len() as u32).to_be_bytes()[1..], item].concat();
     items.iter().flat_map(|item| with_length(item.as_ref())).collect()
 }
 
-/// `None` if a certificate cannot be read.
+/// The fields of a handshake message, or `None` if its certificate cannot be parsed.
 pub fn fields(message: Message) -> Option<Fields> {
     let mut fields = Fields::new();
     match message {

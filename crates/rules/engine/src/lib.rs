@@ -1,4 +1,4 @@
-//! The one rule evaluator, and the format of its alerts.
+//! Evaluates rules, on plaintext or on blind traffic, and formats their alerts.
 //!
 //! ```text
 //! plaintext ───────► Plaintext ───────┐
@@ -10,8 +10,8 @@
 //! Tests that need a field's text, such as `pcre`, run only where the text is given. To run rules on
 //! plaintext, start at [`OnText`].
 
+mod buffer_tests;
 mod chain;
-mod course;
 mod evaluator;
 mod eve;
 mod exemptions;
@@ -26,15 +26,16 @@ pub mod limits;
 mod memory;
 mod on_text;
 mod overrides;
-mod passage;
 mod plaintext;
 mod program;
+mod protocol_state;
 mod side;
 mod text_matcher;
 mod view;
 
 pub use aho_corasick::BuildError as IndexError;
 pub use bb_fields::StreamPart;
+pub use buffer_tests::Sketch;
 pub use chain::{Chain, Evidence, Run};
 pub use evaluator::Evaluator;
 pub use eve::FlowLogContext;
@@ -46,7 +47,6 @@ pub use limit::Limit;
 pub use memory::{Memory, Remembered, SharedMemory};
 pub use on_text::OnText;
 pub use overrides::{Override, Overrides};
-pub use passage::Sketch;
 pub use plaintext::Plaintext;
 pub use program::{Clause, Occurrence, Program};
 pub use side::{Scope, Side};

@@ -13,27 +13,27 @@ pub enum Limit {
     Head,
     /// A body decompresses to too much.
     Expansion,
-    /// See [`limits::MAX_OCCURRENCES`].
+    /// Keywords occur too often. See [`limits::MAX_OCCURRENCES`].
     Occurrences,
-    /// See [`limits::MAX_TEXT`] and [`limits::MAX_HELD_TEXT`].
+    /// A rule needs too much text. See [`limits::MAX_TEXT`] and [`limits::MAX_HELD_TEXT`].
     Text,
-    /// See [`limits::MAX_SEARCHED`].
+    /// A rule searches too many bytes. See [`limits::MAX_SEARCHED`].
     Search,
-    /// See [`limits::MAX_SEARCHED_EARLY`].
+    /// An unfinished message is searched too often. See [`limits::MAX_SEARCHED_EARLY`].
     EarlySearch,
-    /// See [`limits::MAX_REGEX_BACKTRACKS`] and [`limits::MAX_REGEX_SCANNED`].
+    /// A `pcre` is over [`limits::MAX_REGEX_BACKTRACKS`] or [`limits::MAX_REGEX_SCANNED`].
     Backtracking,
     /// A regular expression is too large to compile.
     RegexSize,
-    /// A limit of a script's run.
+    /// A script went over one of its limits.
     Script(ScriptLimit),
-    /// See [`limits::MAX_RETAINED`].
+    /// The ciphertext is no longer kept. See [`limits::MAX_RETAINED`].
     Ciphertext,
     /// A batch has no room for more asks.
     AskWeight,
     /// The endpoint refused an ask. It does not say which of its budgets is spent.
     EndpointBudget,
-    /// See [`limits::MAX_VISITED`].
+    /// Rules go over too many occurrences. See [`limits::MAX_VISITED`].
     Visits,
     /// The connection ended before an ask could be made.
     ConnectionEnded,
@@ -42,7 +42,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// Its name in the log and in the list of limits.
+    /// The limit's name in the log and in the list of limits.
     pub fn name(self) -> &'static str {
         match self {
             Self::Head => "head",

@@ -8,7 +8,7 @@ pub const MAX_OCCURRENCES: usize = 1 << 20;
 /// undecided if the field is longer.
 pub const MAX_TEXT: usize = 1 << 20;
 
-/// Bytes of such text that are kept for all of one direction's open messages.
+/// Bytes kept for tests that need text, across all of one direction's open messages.
 pub const MAX_HELD_TEXT: usize = 16 << 20;
 
 /// Bytes that `drop` rules search in one message before it is whole. Each batch has them search
@@ -18,14 +18,15 @@ pub const MAX_SEARCHED_EARLY: usize = 512 << 20;
 /// Bytes searched for one rule in one field, as it backtracks. Past it the rule is undecided.
 pub const MAX_SEARCHED: usize = 64 << 20;
 
-/// What each test costs of that, besides the bytes that it searches.
+/// What each test is charged against [`MAX_SEARCHED`], besides the bytes that it searches.
 pub const TEST_COST: usize = 512;
 
 /// Backtracking steps in one search for a regular expression. Each start that fails is one.
 /// Past it the rule is undecided.
 pub const MAX_REGEX_BACKTRACKS: usize = 4 * MAX_TEXT;
 
-/// Where one step can scan the rest of the text, as in `(?=.*x)`: the steps times the text's length.
+/// The cap on backtracking steps times text length, for a regular expression in which one step can
+/// scan the rest of the text, such as `(?=.*x)`.
 pub const MAX_REGEX_SCANNED: usize = 1 << 30;
 
 /// Hosts' bits, and counters of thresholds, that are remembered. Past it, expired ones are dropped,
@@ -36,13 +37,13 @@ pub const MAX_REMEMBERED: usize = 1 << 18;
 /// from its start, so past this none is kept, and a suspicious message is undecided.
 pub const MAX_RETAINED: usize = 8 << 20;
 
-/// Field bytes that such ciphertext may decode to, as it is all read at once.
+/// Field bytes that a connection's retained ciphertext may decode to, as it is all read at once.
 pub const MAX_REREAD: usize = 64 << 20;
 
 /// Ciphertext that is kept for one IPv4 address or IPv6 /64.
 pub const MAX_RETAINED_PER_CLIENT: usize = 128 << 20;
 
-/// The same, for all connections together.
+/// Ciphertext that is kept for all connections together.
 pub const MAX_RETAINED_IN_ALL: usize = 1 << 30;
 
 /// Steps and possible anchors of one direction that wait for answers. An honest endpoint stops

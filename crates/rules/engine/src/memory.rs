@@ -10,15 +10,15 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::limits;
 
-/// What rules remember. One connection has one of these, and all connections share another.
+/// The bits and threshold counters of rules. Each connection has its own, and all share one for hosts.
 #[derive(Default)]
 pub struct Memory {
     own: Mutex<HashMap<Key, Remembered>>,
     shared: Option<Arc<dyn SharedMemory>>,
 }
 
-/// Where several middleboxes keep what they remember of hosts. Each also keeps its own copy, and
-/// goes by that when this has no answer.
+/// A store through which several middleboxes share hosts' bits and counters. Each middlebox falls
+/// back on its own copy when the store has no answer.
 pub trait SharedMemory: Send + Sync {
     /// The bit called `name`.
     fn get(&self, name: &str) -> Option<Remembered>;
@@ -33,11 +33,11 @@ pub trait SharedMemory: Send + Sync {
 /// A bit or a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remembered {
-    /// `None` if it has been unset.
+    /// The value, or `None` if the bit has been unset.
     pub value: Option<u64>,
-    /// Of two copies, the later one holds.
+    /// When the value was written. Of two copies, the later one wins.
     pub written: SystemTime,
-    /// `None` is never.
+    /// When the value expires, if ever.
     pub expires: Option<SystemTime>,
 }
 
@@ -85,7 +85,7 @@ impl Remembered {
 }
 
 impl Key {
-    /// Middleboxes of different versions must agree on this.
+    /// The key's name in shared memory. Middleboxes of different versions must agree on it.
     fn name(&self) -> String {
         let [source, destination] =
             self.1.map(|host| host.map(|host| host.to_string()).unwrap_or_default());
@@ -99,17 +99,17 @@ impl Key {
 }
 
 impl Memory {
-    /// A memory that other middleboxes have too.
+    /// A memory that is shared with other middleboxes through `shared`.
     pub fn shared(shared: Arc<dyn SharedMemory>) -> Self {
         Self { shared: Some(shared), ..Self::default() }
     }
 
-    /// Whether a test holds. A change always does.
-    pub(crate) fn allows(&self, bit: &BitUse, occasion: &MatchContext) -> bool {
+    /// Whether `bit`'s test holds. An operation that changes a bit always passes.
+    pub(crate) fn allows(&self, bit: &BitUse, context: &MatchContext) -> bool {
         let value = |name: &String| {
-            let key = Key(Subject::Bit(name.clone()), occasion.owner(bit.track));
-            self.refresh(&key, occasion.now);
-            self.own().get(&key).filter(|bit| bit.is_live(occasion.now))?.value
+            let key = Key(Subject::Bit(name.clone()), context.owner(bit.track));
+            self.refresh(&key, context.now);
+            self.own.lock().get(&key).filter(|bit| bit.is_live(context.now))?.value
         };
         bit.names.iter().any(|name| match bit.operation {
             BitOperation::IsSet => value(name).is_some(),
@@ -125,15 +125,15 @@ impl Memory {
             Subject::Bit(name) => remembered.value.map(|_| name.clone()),
             Subject::Counter(..) => None,
         };
-        self.own().iter().filter_map(name).collect()
+        self.own.lock().iter().filter_map(name).collect()
     }
 
-    pub(crate) fn change(&self, bit: &BitUse, occasion: &MatchContext) {
+    pub(crate) fn change(&self, bit: &BitUse, context: &MatchContext) {
         for name in bit.names.iter().filter(|_| !bit.operation.is_test()) {
-            let key = Key(Subject::Bit(name.clone()), occasion.owner(bit.track));
-            self.refresh(&key, occasion.now);
-            let mut own = self.own_with_room(occasion.now);
-            let old = own.get(&key).copied().filter(|old| old.is_live(occasion.now));
+            let key = Key(Subject::Bit(name.clone()), context.owner(bit.track));
+            self.refresh(&key, context.now);
+            let mut own = self.own_with_room(context.now);
+            let old = own.get(&key).copied().filter(|old| old.is_live(context.now));
             let value = match (bit.operation, old.and_then(|old| old.value)) {
                 (BitOperation::Set, _) | (BitOperation::Toggle, None) => Some(1),
                 (BitOperation::Assign(value), _) => Some(value),
@@ -144,7 +144,7 @@ impl Memory {
             };
             let expires = match (value, old) {
                 (Some(_), _) => {
-                    occasion.after(bit.seconds).filter(|_| bit.track != Track::Connection)
+                    context.after(bit.seconds).filter(|_| bit.track != Track::Connection)
                 }
                 // The unsetting must outlast other middleboxes' copies of the bit.
                 (None, Some(old)) => old.expires,
@@ -154,7 +154,7 @@ impl Memory {
             let after_old = old.map(|old| old.written + Duration::from_millis(1));
             let new = Remembered {
                 value,
-                written: occasion.now.max(after_old.unwrap_or(occasion.now)),
+                written: context.now.max(after_old.unwrap_or(context.now)),
                 expires,
             };
             own.insert(key.clone(), new);
@@ -172,19 +172,16 @@ impl Memory {
         (rule, nth): (&Rule, usize),
         rate: &Rate,
         blocks: bool,
-        occasion: &MatchContext,
+        context: &MatchContext,
     ) -> bool {
-        let key = Key(Subject::Counter(rule.id(), nth), occasion.owner(rate.track));
+        let key = Key(Subject::Counter(rule.id(), nth), context.owner(rate.track));
         let of_all =
             self.shared.as_ref().and_then(|shared| shared.count(&key.name(), rate.seconds));
-        let fresh = Remembered {
-            value: None,
-            written: occasion.now,
-            expires: occasion.after(rate.seconds),
-        };
-        let mut own = self.own_with_room(occasion.now);
+        let fresh =
+            Remembered { value: None, written: context.now, expires: context.after(rate.seconds) };
+        let mut own = self.own_with_room(context.now);
         let counter = own.entry(key).or_insert(fresh);
-        if !counter.is_live(occasion.now) {
+        if !counter.is_live(context.now) {
             *counter = fresh;
         }
         let count = of_all.unwrap_or(counter.value.unwrap_or(0).saturating_add(1));
@@ -197,7 +194,7 @@ impl Memory {
         }
     }
 
-    /// Takes the shared copy of a bit, if that is the later one.
+    /// Replaces the local copy of a bit with the shared one, if that was written later.
     fn refresh(&self, key: &Key, now: SystemTime) {
         if let Some(theirs) = self.shared.as_ref().and_then(|shared| shared.get(&key.name())) {
             let mut own = self.own_with_room(now);
@@ -207,12 +204,8 @@ impl Memory {
         }
     }
 
-    fn own(&self) -> MutexGuard<'_, HashMap<Key, Remembered>> {
-        self.own.lock()
-    }
-
     fn own_with_room(&self, now: SystemTime) -> MutexGuard<'_, HashMap<Key, Remembered>> {
-        let mut own = self.own();
+        let mut own = self.own.lock();
         if own.len() >= limits::MAX_REMEMBERED {
             let mut expiries: Vec<_> = own.values().map(|remembered| remembered.expires).collect();
             let middle = *expiries.select_nth_unstable(limits::MAX_REMEMBERED / 2).1;

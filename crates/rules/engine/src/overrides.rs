@@ -2,14 +2,14 @@ use std::collections::HashMap;
 
 use bb_rule::{Action, Rule, RuleId};
 
-/// What the operator makes of a signed rule. None of these shows the middlebox more than it did.
+/// An operator's change to a signed rule's action. No override shows the middlebox more traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Override {
-    /// It neither alerts nor blocks. It still sets its bits, which other rules may need.
+    /// The rule neither alerts nor blocks. It still sets its bits, which other rules may need.
     Silence,
-    /// It alerts, and does not block.
+    /// The rule alerts, and does not block.
     Alert,
-    /// It blocks.
+    /// The rule blocks.
     Drop,
 }
 
@@ -27,7 +27,7 @@ impl Overrides {
         self.0.get(&id).copied().filter(|_| action != Action::Pass)
     }
 
-    /// Those that change none of `rules`.
+    /// The ids of the overrides that change none of `rules`.
     pub fn unused(&self, rules: &[Rule]) -> Vec<RuleId> {
         let mut unused = self.0.clone();
         for rule in rules.iter().filter(|rule| self.of(rule).is_some()) {
@@ -54,7 +54,7 @@ impl Overrides {
         }
     }
 
-    /// Whether a rule still does anything. One that doesn't is no reason to ask or to decrypt.
+    /// Whether a rule still does anything. A rule that doesn't is no reason to ask or to decrypt.
     pub fn keeps(&self, rule: &Rule) -> bool {
         self.of(rule) != Some(Override::Silence)
             || rule.bits.iter().any(|bit| !bit.operation.is_test())

@@ -20,7 +20,7 @@ pub struct Plaintext {
     /// Whether each direction starts as TLS does.
     is_tls: PerDirection<Option<bool>>,
     matcher: TextMatcher,
-    /// The evaluator that it feeds.
+    /// The evaluator that receives the decoded fields.
     pub evaluator: Evaluator,
 }
 
@@ -40,14 +40,14 @@ impl Plaintext {
         }
     }
 
-    /// What a packet's header leads to. Its data, if any, must follow.
+    /// Inspects a packet's header. Its data, if any, must follow.
     pub fn packet(&mut self, direction: Direction, packet: Packet) -> Vec<Finding> {
         let mut findings = Vec::new();
         self.evaluator.packet(direction, packet, &mut findings);
         findings
     }
 
-    /// What a direction's next bytes lead to.
+    /// Inspects a direction's next bytes.
     pub fn inspect(
         &mut self,
         direction: Direction,
@@ -69,8 +69,8 @@ impl Plaintext {
         Ok(findings)
     }
 
-    /// As [`inspect`](Self::inspect), where no packets are seen. A direction's first bytes then
-    /// stand for the packets that opened it too.
+    /// Like [`inspect`](Self::inspect), for a relay that sees no packets. A direction's first bytes
+    /// also stand for the packets that opened it.
     pub fn inspect_relayed(
         &mut self,
         direction: Direction,
@@ -88,12 +88,12 @@ impl Plaintext {
         Ok(findings)
     }
 
-    /// What a direction's unfinished messages lead to, once the connection has been cut.
+    /// Inspects a direction's unfinished messages, once the connection has been cut.
     pub fn cut(&mut self, direction: Direction) -> Vec<Finding> {
         self.evaluator.cut(direction)
     }
 
-    /// What a direction's clean end leads to.
+    /// Handles a direction's clean end, which may complete a message.
     pub fn finish(&mut self, direction: Direction) -> Vec<Finding> {
         let mut findings = Vec::new();
         self.decoder.finish(direction, &mut self.decoded);
@@ -107,12 +107,12 @@ impl Plaintext {
         self.evaluator.set_time(now);
     }
 
-    /// Has it read HTTP/3, by [`inspect_stream`](Self::inspect_stream).
+    /// Switches to HTTP/3, which is fed through [`inspect_stream`](Self::inspect_stream).
     pub fn for_http3(self) -> Self {
         Self { decoder: Decoder::for_http3(self.depth), is_tls: [Some(false); 2].into(), ..self }
     }
 
-    /// What the next part of one of QUIC's streams leads to.
+    /// Inspects the next part of a QUIC stream.
     pub fn inspect_stream(
         &mut self,
         direction: Direction,
@@ -123,12 +123,12 @@ impl Plaintext {
         self.inspect_relayed(direction, &[])
     }
 
-    /// Has anything but a TLS handshake count as a malformed one.
+    /// Makes anything but a TLS handshake count as a malformed handshake.
     pub fn expecting_tls(self) -> Self {
         Self { is_tls: [Some(true); 2].into(), ..self }
     }
 
-    /// What the findings that have blocked involve.
+    /// The messages and bits that the blocking findings involve.
     pub fn involvement(&self) -> Involvement {
         self.evaluator.involvement()
     }
@@ -143,20 +143,20 @@ impl Plaintext {
         self.decoded_len
     }
 
-    /// What a direction's next TLS bytes lead to, as far as they are a handshake in the clear.
+    /// Inspects a direction's next TLS bytes, as far as they are a handshake in the clear.
     pub fn inspect_handshake(&mut self, direction: Direction, bytes: &[u8]) -> Vec<Finding> {
         if bytes.is_empty() || self.handshake.is_over(direction) {
             return Vec::new();
         }
         let mut found = self.inspect_relayed(direction, bytes).unwrap_or_default();
-        // That TLS is not HTTP is no news.
+        // TLS is known not to be HTTP, so that is not worth reporting.
         found.retain(|finding| {
             !matches!(finding, Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), .. })
         });
         found
     }
 
-    /// What a handshake message leads to that does not show in a TCP stream.
+    /// Inspects a handshake message that is not visible in a TCP stream.
     pub fn inspect_message(&mut self, direction: Direction, message: Message) -> Vec<Finding> {
         let mut findings = Vec::new();
         if let Message::Hello(hello) = &message {

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use bb_manifest::{Buffer, Direction, Field, PerDirection};
 use bb_rule::{Action, Condition, Content, Keyword, Protocol, Rule, Variant};
 
+use crate::buffer_tests::{self, Regexes};
 use crate::chain::{Chain, Link};
 use crate::memory::Memory;
-use crate::passage::{self, Regexes};
 
 /// A keyword in a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Occurrence {
     /// The keyword's index in the program.
     pub keyword: usize,
-    /// Where it starts in its field.
+    /// Where the keyword starts in its field.
     pub start: u64,
 }
 
@@ -24,13 +24,13 @@ pub struct Program {
     pub(crate) keywords: Vec<Keyword>,
     /// Each keyword's index, as an [`Occurrence`] has it.
     pub keyword_numbers: HashMap<Keyword, usize>,
-    /// In the order that they are tried.
+    /// The variants of all rules, in the order that they are tried.
     pub clauses: Vec<Clause>,
     /// The chains of all clauses.
     pub chains: Vec<Chain>,
-    /// For each chain, the clauses that are worth a look once it holds.
+    /// For each chain, the clauses that become candidates once it holds.
     pub(crate) triggers: Vec<Vec<usize>>,
-    /// The clauses with no text that must be present, which are always worth a look.
+    /// The clauses with no text that must be present, which are always candidates.
     pub(crate) untriggered: PerDirection<Vec<usize>>,
     /// The clauses on packets' headers alone.
     pub(crate) on_packets: PerDirection<Vec<usize>>,
@@ -46,20 +46,20 @@ pub struct Program {
 
 /// One variant of a rule.
 pub struct Clause {
-    /// Its rule's index.
+    /// The rule's index.
     pub rule: usize,
     variant: usize,
-    /// The numbers of its chains.
+    /// The numbers of the clause's chains.
     pub chains: Vec<usize>,
-    /// The chain whose match has the clause judged, if it has a positive content.
+    /// The chain whose match makes the clause a candidate, if the clause has a positive content.
     pub trigger: Option<usize>,
-    /// Whether its keywords and text are asked for, rather than given with the steps.
+    /// Whether the clause's keywords and text are asked for, rather than given with the steps.
     pub is_asked: bool,
-    /// Whether it is judged for each message, rather than on the stream.
+    /// Whether the clause is judged for each message, rather than on the stream.
     pub reads_message: bool,
-    /// Whether it reads the raw stream.
+    /// Whether the clause reads the raw stream.
     pub reads_raw: bool,
-    /// Whether its passages, if they hold in the start of a field, hold in all of it.
+    /// Whether the clause's buffer tests, if they hold in the start of a field, hold in all of it.
     pub is_monotone: bool,
 }
 
@@ -111,42 +111,37 @@ impl Program {
     ) {
         let variant = &rule.variants[nth];
         let (clause, direction) = (self.clauses.len(), variant.direction);
-        // Each chain, with how telling its best content is.
+        // Each chain, with the rank of its most selective content.
         let mut chains: Vec<(Chain, Option<(bool, usize)>)> = Vec::new();
         // For each buffer, the chain of its last positive content.
         let mut open = HashMap::<Buffer, usize>::new();
         let is_asked = variant.lead.is_some();
         for (index, content) in variant.contents.iter().enumerate() {
             let link = link(content, if is_asked { index } else { self.keyword(&content.keyword) });
-            let worth =
+            let rank =
                 (!content.negated).then_some((content.fast_pattern, content.keyword.text.len()));
             match open.get(&content.buffer).filter(|_| content.relative) {
                 Some(&index) => {
                     chains[index].0.push(link);
-                    chains[index].1 = chains[index].1.max(worth);
+                    chains[index].1 = chains[index].1.max(rank);
                 }
                 None => {
                     if !content.negated {
                         open.insert(content.buffer, chains.len());
                     }
-                    chains.push((Chain::new(content.buffer, link), worth));
+                    chains.push((Chain::new(content.buffer, link), rank));
                 }
             }
         }
 
-        let numbered: Vec<_> = chains
-            .into_iter()
-            .map(|(chain, worth)| {
-                (
-                    worth,
-                    if is_asked { self.push(chain) } else { self.number(direction, chain, known) },
-                )
-            })
-            .collect();
+        let mut number_of =
+            |chain| if is_asked { self.push(chain) } else { self.number(direction, chain, known) };
+        let numbered =
+            Vec::from_iter(chains.into_iter().map(|(chain, rank)| (rank, number_of(chain))));
         let trigger = numbered
             .iter()
             .max()
-            .and_then(|&(worth, chain)| worth.and(Some(chain)))
+            .and_then(|&(rank, chain)| rank.and(Some(chain)))
             .filter(|_| !is_asked);
         match trigger {
             _ if is_asked => {}
@@ -159,9 +154,10 @@ impl Program {
             }
             None => self.untriggered[direction].push(clause),
         }
-        for passage in &variant.passages {
-            self.texts.extend((!is_asked).then_some(Field { direction, buffer: passage.buffer }));
-            self.regexes.add(passage);
+        for buffer_tests in &variant.passages {
+            self.texts
+                .extend((!is_asked).then_some(Field { direction, buffer: buffer_tests.buffer }));
+            self.regexes.add(buffer_tests);
         }
         let chains: Vec<_> = numbered.into_iter().map(|(_, chain)| chain).collect();
         self.clauses.push(Clause {
@@ -175,12 +171,12 @@ impl Program {
             reads_raw: variant.buffers().any(|buffer| buffer == Buffer::Raw),
             is_monotone: rule.script.is_none()
                 && (variant.passages.iter())
-                    .all(|each| !each.buffer.is_streamed() || passage::is_monotone(each)),
+                    .all(|each| !each.buffer.is_streamed() || buffer_tests::is_monotone(each)),
         });
     }
 
-    /// Thousands of rules ask for `GET`, so equal chains are one. Not so on the raw stream, where
-    /// each rule starts its chains anew after a match.
+    /// Returns the chain's number. Thousands of rules look for `GET`, so equal chains share one,
+    /// except on the raw stream, where each rule restarts its chains after a match.
     fn number(
         &mut self,
         direction: Direction,

@@ -1,12 +1,12 @@
-//! What is known of one direction's fields, and which clauses are still worth a look.
+//! Tracks one direction's fields, and which clauses may still match in them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bb_manifest::{Buffer, Direction, Field, MessageKind, Piece};
 
-use crate::course::ProtocolState;
 use crate::field_state::FieldState;
 use crate::involvement::RawOwners;
+use crate::protocol_state::ProtocolState;
 use crate::view::View;
 use crate::{Gap, Occurrence, Program, limits};
 
@@ -16,16 +16,17 @@ pub type Scope = Option<u64>;
 /// The state of one direction: its raw stream, and its messages that have not ended.
 #[derive(Default)]
 pub struct Side {
-    pub(crate) course: ProtocolState,
+    pub(crate) protocol: ProtocolState,
     pub(crate) owners: RawOwners,
     raw: FieldState,
-    /// That of the raw stream, since the last message ended.
+    /// The clauses' progress on the raw stream, since the last message ended.
     progress: Progress,
     messages: BTreeMap<u64, Message>,
-    /// What all fields hold together.
+    /// The keyword occurrences that all fields hold together.
     occurrences: usize,
     text_len: usize,
-    /// The window is emptied only by the next piece, as its rules may still be waiting for answers.
+    /// Whether the other side has sent since. The raw window is emptied only by the next piece, as
+    /// its rules may still be waiting for answers.
     is_turn_over: bool,
 }
 
@@ -43,25 +44,25 @@ struct Progress {
     decided: BTreeSet<usize>,
     /// The rules that have matched.
     matched: BTreeSet<usize>,
-    /// What has come since the clauses were last looked at.
-    news: News,
+    /// What has arrived since the clauses were last evaluated.
+    arrived: Arrived,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum News {
+enum Arrived {
     #[default]
     Nothing,
-    /// It can settle a negation, and must not make a rule with no contents match once more.
+    /// An end with no text. It can settle a negation, but must not rematch a rule with no contents.
     OnlyTheEnd,
     Text,
 }
 
 impl Side {
     pub(crate) fn begin(&mut self, number: u64, kind: MessageKind) {
-        let progress = Progress { news: News::Text, ..Progress::default() };
+        let progress = Progress { arrived: Arrived::Text, ..Progress::default() };
         self.messages
             .insert(number, Message { kind, fields: BTreeMap::new(), progress, searched_early: 0 });
-        self.progress.news = News::Text;
+        self.progress.arrived = Arrived::Text;
     }
 
     pub(crate) fn piece(
@@ -92,7 +93,8 @@ impl Side {
             self.text_len += if piece.message.is_some() { kept } else { 0 };
         }
         let is_bare_end = piece.len == 0 && piece.message.is_none();
-        progress.news = progress.news.max(if is_bare_end { News::OnlyTheEnd } else { News::Text });
+        progress.arrived =
+            progress.arrived.max(if is_bare_end { Arrived::OnlyTheEnd } else { Arrived::Text });
 
         self.occurrences -= state.held();
         state.advance(program, field, piece, found, &mut progress.watched);
@@ -104,26 +106,21 @@ impl Side {
         None
     }
 
-    /// The other side has spoken. Outside HTTP, that is the nearest thing to a packet's end.
+    /// Notes that the other side has sent data. Outside HTTP, that stands in for a packet's end.
     pub(crate) fn end_turn(&mut self) {
         self.is_turn_over |= self.messages.is_empty();
     }
 
-    /// Is told that a message is about to end. If it is the last one open, no match on the raw stream
-    /// can go on past it, so the negations that wait there are settled.
+    /// Prepares for a message's end. If it is the last one open, no match on the raw stream can go
+    /// on past it, so the negations that wait there are settled.
     pub fn foresee_end(&mut self, program: &Program, direction: Direction) {
         if self.messages.len() == 1 && self.raw.open_len().is_some() {
             let closing = Piece::new(None, Buffer::Raw, self.raw.len(), 0, true);
             self.occurrences -= self.raw.held();
-            self.raw.advance(
-                program,
-                Field { direction, buffer: Buffer::Raw },
-                &closing,
-                &[],
-                &mut self.progress.watched,
-            );
+            let field = Field { direction, buffer: Buffer::Raw };
+            self.raw.advance(program, field, &closing, &[], &mut self.progress.watched);
             self.occurrences += self.raw.held();
-            self.progress.news = self.progress.news.max(News::OnlyTheEnd);
+            self.progress.arrived = self.progress.arrived.max(Arrived::OnlyTheEnd);
         }
     }
 
@@ -145,7 +142,7 @@ impl Side {
             .for_each(|clause| self.rearm(program, clause));
         if self.messages.is_empty() {
             self.occurrences -= self.raw.held();
-            self.raw.come_to_rest();
+            self.raw.forget_keywords();
             self.owners.clear();
         }
         let Self { progress, raw, .. } = self;
@@ -212,12 +209,13 @@ impl Side {
         program: &Program,
         direction: Direction,
     ) -> BTreeSet<(usize, Scope)> {
-        let raw_news = std::mem::take(&mut self.progress.news);
-        let untriggered =
-            |news| if news == News::Text { &program.untriggered[direction][..] } else { &[] };
-        let on_raw = self.progress.watched.iter().chain(untriggered(raw_news));
+        let raw_arrived = std::mem::take(&mut self.progress.arrived);
+        let untriggered = |arrived| {
+            if arrived == Arrived::Text { &program.untriggered[direction][..] } else { &[] }
+        };
+        let on_raw = self.progress.watched.iter().chain(untriggered(raw_arrived));
         let (mixed, raw_only): (Vec<usize>, Vec<usize>) = (on_raw
-            .filter(|_| raw_news != News::Nothing))
+            .filter(|_| raw_arrived != Arrived::Nothing))
         .filter(|&&clause| {
             program.clauses[clause].reads_raw || !program.clauses[clause].reads_message
         })
@@ -227,12 +225,12 @@ impl Side {
         let mut candidates: BTreeSet<_> = undecided.map(|clause| (clause, None)).collect();
 
         for (&number, Message { progress, .. }) in &mut self.messages {
-            let news = std::mem::take(&mut progress.news);
+            let arrived = std::mem::take(&mut progress.arrived);
             let waits = |clause: &&usize| {
-                news != News::Nothing
-                    || (raw_news != News::Nothing && program.clauses[**clause].reads_raw)
+                arrived != Arrived::Nothing
+                    || (raw_arrived != Arrived::Nothing && program.clauses[**clause].reads_raw)
             };
-            let from_raw = self.progress.watched.iter().take(if news == News::Nothing {
+            let from_raw = self.progress.watched.iter().take(if arrived == Arrived::Nothing {
                 0
             } else {
                 usize::MAX
@@ -243,7 +241,7 @@ impl Side {
                 .filter(waits)
                 .chain(from_raw)
                 .chain(&mixed)
-                .chain(untriggered(news));
+                .chain(untriggered(arrived));
             let open = all.filter(|&&clause| {
                 program.clauses[clause].reads_message && !progress.decided.contains(&clause)
             });
@@ -256,13 +254,13 @@ impl Side {
     pub fn view(&self, scope: Scope) -> View<'_> {
         let message = scope.and_then(|number| self.messages.get(&number));
         View {
-            course: self.course,
+            protocol: self.protocol,
             raw: &self.raw,
             message: message.map(|message| (message.kind, &message.fields)),
         }
     }
 
-    /// Leaves a clause alone for the rest of a message.
+    /// Marks a clause as decided, so that it is skipped for the rest of the message.
     pub(crate) fn decide(&mut self, clause: usize, scope: Scope) {
         self.progress_of(scope).decided.insert(clause);
     }

@@ -9,7 +9,7 @@ use crate::{Occurrence, Program};
 /// A program's keywords, indexed for searching text. All connections share one.
 pub struct TextIndex(HashMap<Field, Searchers>);
 
-/// Those of one field. In any other, a short keyword would be found all the time for nothing.
+/// The searchers for one field's keywords. In other fields, a short keyword would cause needless hits.
 struct Searchers {
     /// For exact and for folded case: a searcher, and the program's number for each pattern.
     cases: Vec<(AhoCorasick, Vec<usize>)>,

@@ -6,22 +6,22 @@ use std::net::IpAddr;
 use bb_manifest::{Buffer, MessageKind};
 use bb_rule::{Absence, Bounds, BufferTests, Script};
 
-use crate::course::{self, ProtocolState};
+use crate::buffer_tests::{self, Search, Sketch};
 use crate::field_state::FieldState;
-use crate::passage::{self, Search, Sketch};
 use crate::program::Clause;
+use crate::protocol_state::{self, ProtocolState};
 use crate::{Gap, Limit, Program};
 
 /// The fields that a clause is judged on.
 pub struct View<'a> {
-    pub(crate) course: ProtocolState,
+    pub(crate) protocol: ProtocolState,
     /// The raw stream.
     pub raw: &'a FieldState,
     /// The message's kind and its fields, unless the scope is the raw stream.
     pub message: Option<(MessageKind, &'a BTreeMap<Buffer, FieldState>)>,
 }
 
-/// How much there is of the text that a clause's passages need.
+/// How much there is of the text that a clause's buffer tests need.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Text {
     Start,
@@ -31,27 +31,27 @@ pub enum Text {
 
 /// What asks have shown of a clause whose anchor is there.
 pub enum Shown {
-    /// Its contents hold.
+    /// The clause's contents hold.
     Holds {
-        /// What stands in for the text of each passage that was not opened.
+        /// The keyword positions that replace the text of each buffer that was not opened.
         sketch: Sketch,
         /// Where each positive content on the raw stream last occurs.
         raw_starts: Vec<u64>,
     },
-    /// Its contents hold, and its text was not asked for, as the rule does not apply.
+    /// The clause's contents hold, and its text was not asked for, as the rule does not apply.
     Contents,
-    /// An ask that it needs had no answer.
+    /// An ask that the clause needs had no answer.
     Unsettled(Limit),
 }
 
 impl<'a> View<'a> {
-    /// `None` unless the clause's contents and sizes hold, and its passages have some text. The
-    /// contents of one that is asked about are taken to hold.
+    /// How much text the clause's buffer tests have. `None` if some have none, or its contents or
+    /// sizes do not hold. Contents that are decided by asks are assumed to hold.
     pub(crate) fn readiness(&self, program: &Program, clause: &Clause) -> Option<Text> {
         let (protocol, variant) = (program.rule(clause).protocol, program.variant(clause));
-        let applies = self
-            .message
-            .map_or(self.course.carries(protocol), |(kind, _)| course::is_of(kind, protocol));
+        let applies = self.message.map_or(self.protocol.carries(protocol), |(kind, _)| {
+            protocol_state::is_of(kind, protocol)
+        });
         let holds = |&chain: &usize| {
             self.field(program.chains[chain].buffer)
                 .is_some_and(|field| field.holds(program, chain))
@@ -63,17 +63,16 @@ impl<'a> View<'a> {
             })
         };
         (applies
-            && variant.versions.include(self.course.is_http2())
+            && variant.versions.include(self.protocol.is_http2())
             && (clause.is_asked || clause.chains.iter().all(holds))
             && variant.sizes.iter().all(has_size))
         .then_some(())?;
-        variant
-            .passages
-            .iter()
-            .try_fold(Text::All, |least, passage| Some(least.min(self.text_for(passage)?)))
+        variant.passages.iter().try_fold(Text::All, |least, buffer_tests| {
+            Some(least.min(self.text_for(buffer_tests)?))
+        })
     }
 
-    /// Whether the passages and the script of a clause that is ready hold.
+    /// Whether the buffer tests and the script of a clause that is ready hold.
     pub(crate) fn text_holds(
         &self,
         program: &Program,
@@ -82,15 +81,15 @@ impl<'a> View<'a> {
         sketch: &Sketch,
     ) -> Result<bool, Gap> {
         let (mut search, mut outcome) = (Search::new(&program.regexes, sender), Ok(true));
-        for passage in &program.variant(clause).passages {
-            let Some(field) = self.field(passage.buffer) else { continue };
-            let holds = match sketch.get(&passage.buffer) {
-                Some(keywords) => search.holds_in_sketch(passage, field.window(), keywords),
-                None => search.holds(passage, &field.text),
+        for buffer_tests in &program.variant(clause).passages {
+            let Some(field) = self.field(buffer_tests.buffer) else { continue };
+            let holds = match sketch.get(&buffer_tests.buffer) {
+                Some(keywords) => search.holds_in_sketch(buffer_tests, field.window(), keywords),
+                None => search.holds(buffer_tests, &field.text),
             };
             match holds {
-                _ if passage.absence == Absence::Required => return Ok(false),
-                Ok(true) if field.is_text_cut && !passage::is_monotone(passage) => {
+                _ if buffer_tests.absence == Absence::Required => return Ok(false),
+                Ok(true) if field.is_text_cut && !buffer_tests::is_monotone(buffer_tests) => {
                     outcome = Err(Gap::TextTooLong)
                 }
                 Ok(true) => {}
@@ -120,17 +119,19 @@ impl<'a> View<'a> {
         }
     }
 
-    fn text_for(&self, passage: &BufferTests) -> Option<Text> {
-        match self.field(passage.buffer) {
-            Some(raw) if passage.buffer == Buffer::Raw => {
+    fn text_for(&self, buffer_tests: &BufferTests) -> Option<Text> {
+        match self.field(buffer_tests.buffer) {
+            Some(raw) if buffer_tests.buffer == Buffer::Raw => {
                 (!raw.window().is_empty()).then_some(Text::All)
             }
             Some(field) if field.final_len().is_some() || field.is_text_cut => Some(Text::All),
             Some(_) => Some(Text::Start),
             None => {
                 let has_head = self.message.is_some_and(|(kind, _)| kind != MessageKind::WebSocket);
-                (has_head && passage.absence != Absence::Fails && !passage.buffer.is_streamed())
-                    .then_some(Text::All)
+                (has_head
+                    && buffer_tests.absence != Absence::Fails
+                    && !buffer_tests.buffer.is_streamed())
+                .then_some(Text::All)
             }
         }
     }

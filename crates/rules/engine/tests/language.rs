@@ -1,4 +1,4 @@
-//! The keywords that need text, and those that remember.
+//! Tests the rule keywords that need a buffer's text, and those that keep state.
 
 mod support;
 
@@ -382,7 +382,7 @@ proptest! {
         let is_assertion = |atom: &str| ["^", "$", r"\b", r"\Z", ].contains(&atom) || (atom.starts_with("(?") && !atom.starts_with("(?P"));
         let part = |(atom, count): &(&str, String)| format!("{atom}{}", if is_assertion(atom) { "" } else { count });
         let pattern: String = parts.iter().map(part).collect();
-        // It refuses a repeated group name.
+        // PCRE refuses a repeated group name.
         let Ok(oracle) = pcre2::bytes::Regex::new(&format!("(?{flags}:{pattern})")) else {
             prop_assert!(pattern.matches("P<n>").count() > 1, "{}", pattern);
             return Ok(());

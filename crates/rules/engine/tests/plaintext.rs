@@ -49,7 +49,7 @@ fn an_http_rule_leaves_other_protocols_alone() {
 }
 
 #[test]
-fn undecoded_traffic_is_blocked_only_if_a_drop_rule_is_at_stake() {
+fn undecoded_traffic_is_blocked_only_if_a_drop_rule_might_match() {
     let body_rule = |action: &str| {
         load(&format!(
             r#"{action} http any any -> any any (http.response_body; content:"x"; sid:1;)"#
@@ -139,7 +139,7 @@ fn backtrack(contents: &[Content], text: &[u8], cursor: i64) -> bool {
     }
 }
 
-fn contents_of(passage: &BufferTests) -> Vec<Content> {
+fn contents_of(buffer_tests: &BufferTests) -> Vec<Content> {
     let number =
         |value| if let Value::Number(number) = value { number } else { panic!("a variable") };
     let content = |test: &Test| match test.clone() {
@@ -151,12 +151,12 @@ fn contents_of(passage: &BufferTests) -> Vec<Content> {
                 from,
                 span,
                 at_end,
-                ..Content::anywhere(keyword, passage.buffer)
+                ..Content::anywhere(keyword, buffer_tests.buffer)
             })
         }
         _ => None,
     };
-    passage.tests.iter().filter_map(content).collect()
+    buffer_tests.tests.iter().filter_map(content).collect()
 }
 
 fn content() -> impl Strategy<Value = String> {

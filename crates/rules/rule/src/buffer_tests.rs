@@ -8,23 +8,23 @@ use crate::{Keyword, Listing};
 /// Tests on one buffer, in order. Each may move a cursor that relative ones count from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BufferTests {
-    /// The buffer.
+    /// The buffer that is tested.
     pub buffer: Buffer,
-    /// What is done to its text first.
+    /// The changes made to the text before it is tested.
     pub transforms: Vec<Transform>,
     /// What it means if a message has no such buffer.
     pub absence: Absence,
-    /// The tests.
+    /// The tests, in order.
     pub tests: Vec<Test>,
 }
 
 impl BufferTests {
-    /// A passage on a buffer that must be there, as it is.
+    /// Tests on a buffer that must be present, with no transform.
     pub fn of(buffer: Buffer, tests: Vec<Test>) -> Self {
         Self { buffer, transforms: Vec::new(), absence: Absence::Fails, tests }
     }
 
-    /// Whether its buffer's length, and where its keywords lie there, are enough to decide it.
+    /// Whether the buffer's length and the keywords' positions are enough to decide the tests.
     pub fn needs_only_keywords(&self) -> bool {
         let is_enough = |test: &Test| {
             matches!(test, Test::Content { .. } | Test::DataAt { .. } | Test::Size(_))
@@ -32,7 +32,7 @@ impl BufferTests {
         self.transforms.is_empty() && !self.buffer.is_list() && self.tests.iter().all(is_enough)
     }
 
-    /// Its list, if it is a list's.
+    /// The list that the tests look the buffer up in, if they come from one.
     pub fn listing(&self) -> Option<&Listing> {
         if let [Test::Listed(listing)] = &self.tests[..] { Some(listing) } else { None }
     }
@@ -41,11 +41,11 @@ impl BufferTests {
 /// What a missing buffer means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Absence {
-    /// No match, as usual.
+    /// The tests fail, which is the default.
     Fails,
-    /// A match: `absent: or_else`.
+    /// The tests hold: `absent: or_else`.
     Matches,
-    /// The only match: `absent`.
+    /// The tests hold only if the buffer is missing: `absent`.
     Required,
 }
 
@@ -65,18 +65,18 @@ pub enum Transform {
 /// A number, or one that an earlier test of the rule extracted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Value {
-    /// As written.
+    /// A number written in the rule.
     Number(i64),
-    /// By the order in which the rule defines them.
+    /// A variable, numbered in the order that the rule defines them.
     Variable(usize),
 }
 
 /// A set of lengths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bounds {
-    /// The lowest and the highest.
+    /// The lowest and the highest length.
     pub range: (u64, u64),
-    /// Whether it is all others instead.
+    /// Whether the set is everything outside `range` instead.
     pub negated: bool,
 }
 
@@ -99,11 +99,11 @@ impl Bounds {
 /// Where and how a `byte_` keyword reads its number.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Read {
-    /// The most bytes that it takes.
+    /// The most bytes to read.
     pub len: Value,
-    /// Where they start.
+    /// Where the bytes start.
     pub offset: Value,
-    /// Whether that counts from the cursor.
+    /// Whether `offset` counts from the cursor.
     pub relative: bool,
     /// Whether a binary number has its lowest byte first.
     pub little_endian: bool,
@@ -113,7 +113,7 @@ pub struct Read {
     pub mask: u64,
     /// What the number is then multiplied by.
     pub multiplier: u64,
-    /// What it is last rounded up to a multiple of.
+    /// The result is rounded up to a multiple of this.
     pub align: u64,
 }
 

@@ -17,16 +17,16 @@ pub struct Packet {
 impl Packet {
     /// What a client's first packet is taken to be, where packets are not seen.
     pub const SYN: Self = Self { flags: 0x02, sequence: 1, acknowledgement: 0, window: u16::MAX };
-    /// Likewise, the server's answer.
+    /// The server's assumed answer, where packets are not seen.
     pub const SYN_ACK: Self = Self { flags: 0x12, ..Self::SYN };
-    /// Likewise, any packet with data: `PSH` and `ACK`.
+    /// The assumed header of a packet with data, where packets are not seen: `PSH` and `ACK`.
     pub const DATA: Self = Self { flags: 0x18, ..Self::SYN };
 }
 
 /// What must hold of a connection when a rule matches.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Condition {
-    /// On the last packet's header.
+    /// A test on the last packet's header.
     Packet(PacketTest),
     /// `stream_size`: on the raw stream's length so far, plus one for the `SYN`.
     StreamSize(Sender, Bounds),
@@ -46,22 +46,22 @@ pub enum Sender {
     Either,
 }
 
-/// `flags`, `seq`, `ack` or `window`.
+/// A test on a TCP header: `flags`, `seq`, `ack` or `window`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PacketTest {
-    /// Whether the flags under `mask` are `wanted` is as `equal` says.
+    /// `flags`: the flags under `mask` equal `wanted`, or differ from it if `equal` is false.
     #[allow(missing_docs, reason = "the variant says it")]
     Flags { mask: u8, wanted: u8, equal: bool },
-    /// On the sequence number.
+    /// `seq`: bounds on the sequence number.
     Sequence(Bounds),
-    /// On the acknowledgement number.
+    /// `ack`: bounds on the acknowledgement number.
     Acknowledgement(Bounds),
-    /// On the window.
+    /// `window`: bounds on the window size.
     Window(Bounds),
 }
 
 impl PacketTest {
-    /// Whether it holds for `packet`.
+    /// Whether the test holds for `packet`.
     pub fn holds(&self, packet: &Packet) -> bool {
         match *self {
             Self::Flags { mask, wanted, equal } => (packet.flags & mask == wanted) == equal,

@@ -14,7 +14,7 @@ pub struct Header {
     pub source: (Set<IpNet>, Set<Ports>),
     /// The receiver's addresses and ports.
     pub destination: (Set<IpNet>, Set<Ports>),
-    /// Whether the two may also be swapped, as `<>` says.
+    /// Whether source and destination may also be swapped, as `<>` says.
     pub either_way: bool,
 }
 
@@ -76,7 +76,7 @@ impl Header {
 pub struct HomeNet(pub Set<IpNet>);
 
 impl HomeNet {
-    /// Whether `address` is in it.
+    /// Whether `address` is in the home network.
     pub fn contains(&self, address: IpAddr) -> bool {
         self.0.holds(&|net| net.contains(&address.to_canonical()), false)
     }
@@ -89,13 +89,13 @@ pub struct Ports(pub u16, pub u16);
 /// A set of addresses or of ports.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Set<T> {
-    /// All of them.
+    /// Every address or port.
     Any,
     /// One network or range.
     One(T),
-    /// All that are outside a set.
+    /// Everything outside a set.
     Not(Box<Self>),
-    /// Any of the plain elements, if there are such, and all the negated ones.
+    /// A member of any plain element, if there is one, that no negated element excludes.
     List(Vec<Self>),
     /// `HOME_NET` where the operator has not set it: these networks, and an admitted client.
     DefaultHome(Box<Self>),

@@ -8,6 +8,7 @@ mod buffer_tests;
 mod condition;
 mod header;
 mod id;
+mod keyword;
 pub mod list_line;
 mod listing;
 mod rule;
@@ -20,10 +21,11 @@ pub use buffer_tests::{
 pub use condition::{Condition, Packet, PacketTest, Sender};
 pub use header::{Header, HomeNet, Ports, Set};
 pub use id::RuleId;
+pub use keyword::{Keyword, MAX_CONTENT_LEN};
 pub use listing::Listing;
 pub use rule::{
-    Action, Content, KEYWORDS_GID, Keyword, LISTS_GID, MAX_CONTENT_LEN, Place, Protocol, Rule,
-    Script, Stage, Unsupported, Variant, Versions,
+    Action, Content, KEYWORDS_GID, LISTS_GID, Place, Protocol, Rule, Script, Stage, Unsupported,
+    Variant, Versions,
 };
 pub use state::{BitOperation, BitUse, Rate, RateKind, Track};
 pub use weakness::{Traffic, Weakness};

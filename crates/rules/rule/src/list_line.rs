@@ -1,10 +1,10 @@
-//! One line of a list of domains or URLs, as UT1, hosts files and plain lists write it.
+//! Parses the lines of a list of domains or URLs, in the formats of UT1, hosts files and plain lists.
 
 use std::net::IpAddr;
 
 use crate::MAX_CONTENT_LEN;
 
-/// What hosts files say of the machine itself.
+/// The names that hosts files give the machine itself.
 const OWN_NAMES: [&str; 4] = ["localhost.localdomain", "0.0.0.0", "127.0.0.1", "::1"];
 
 /// The lines that have more than a comment, each with its number and without its comment.

@@ -9,7 +9,7 @@ use crate::list_line::{entries, lines};
 /// sorted and lie end to end, so millions take little room.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Listing {
-    /// Whether it holds domains or URLs.
+    /// Whether the set holds domains or URLs.
     pub shape: Shape,
     text: Arc<[u8]>,
     spans: Arc<[(u32, u32)]>,
@@ -37,7 +37,7 @@ impl Listing {
         Self::new(Shape::Urls { labels, path_len }, urls)
     }
 
-    /// The domains of a list, or the number and the fault of a line that is not one.
+    /// Parses a list of domains. An error has the number of the first bad line, and the reason.
     pub fn of_domains(text: &str) -> Result<Self, (usize, &'static str)> {
         let mut domains = Vec::new();
         for (number, line) in lines(text) {

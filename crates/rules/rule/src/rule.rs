@@ -3,7 +3,7 @@ use std::fmt;
 use bb_manifest::{Buffer, Direction};
 use serde::{Deserialize, Serialize};
 
-use crate::{BitUse, Bounds, BufferTests, Condition, Header, Rate, Weakness};
+use crate::{BitUse, Bounds, BufferTests, Condition, Header, Keyword, Rate, Traffic, Weakness};
 
 /// The group of the rules made from lists of keywords. No public rule set uses it.
 pub const KEYWORDS_GID: u32 = 900;
@@ -11,61 +11,58 @@ pub const KEYWORDS_GID: u32 = 900;
 /// The group of the rules made from lists of domains and URLs. No public rule set uses it.
 pub const LISTS_GID: u32 = 901;
 
-/// The most bytes in a content or keyword.
-pub const MAX_CONTENT_LEN: usize = 4096;
-
 /// A rule, whatever file it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
-    /// Where it was written.
+    /// Where the rule was written.
     pub place: Place,
-    /// Its group.
+    /// The rule's group.
     pub gid: u32,
-    /// Its number in that group.
+    /// The rule's number in its group.
     pub sid: u32,
-    /// Its revision.
+    /// The rule's revision.
     pub rev: u32,
-    /// The text of its alerts.
+    /// The text of the rule's alerts.
     pub message: String,
-    /// The description of its `classtype`, or that name itself if the class is unknown.
+    /// The description of the rule's `classtype`, or that name itself if the class is unknown.
     pub category: String,
-    /// Its `priority`: 1 is the highest.
+    /// The rule's `priority`: 1 is the highest.
     pub severity: u8,
-    /// Its `metadata`, as keys and values.
+    /// The rule's `metadata`, as keys and values.
     pub metadata: Vec<(String, String)>,
     /// What a match does.
     pub action: Action,
-    /// The addresses and ports that it applies to.
+    /// The addresses and ports that the rule applies to.
     pub header: Header,
-    /// The protocol that it applies to.
+    /// The protocol that the rule applies to.
     pub protocol: Protocol,
-    /// What must hold of the connection when it matches.
+    /// What must hold of the connection when the rule matches.
     pub conditions: Vec<Condition>,
-    /// It matches if any of these does.
+    /// The alternatives: the rule matches if any of them does.
     pub variants: Vec<Variant>,
-    /// What must also agree, once a variant has matched.
+    /// A script that must also match, once a variant has.
     pub script: Option<Box<Script>>,
-    /// The bits that it tests and changes.
+    /// The bits that the rule tests and changes.
     pub bits: Vec<BitUse>,
-    /// How often it may alert.
+    /// How often the rule may alert.
     pub rates: Vec<Rate>,
-    /// Whether it only changes bits, and logs nothing.
+    /// Whether the rule only changes bits, and logs nothing.
     pub silent: bool,
     /// How the variants differ from what was written. Empty if the rule is exact.
     pub weakened: Vec<Weakness>,
-    /// Between whom it logs nothing, as `suppress` says.
+    /// The addresses for which the rule logs nothing, as `suppress` says.
     pub suppressed: Vec<Header>,
-    /// What it runs on, if it is in a bundle.
+    /// What the rule runs on, if it is in a bundle.
     pub stage: Stage,
 }
 
-/// What a rule applies to.
+/// The protocol that a rule applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each is the protocol of that name")]
 pub enum Protocol {
     /// Any TCP stream.
     Any,
-    /// Either version.
+    /// Any version of HTTP.
     Http,
     Http1,
     Http2,
@@ -74,7 +71,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Whether it is HTTP, or is reached through it.
+    /// Whether the protocol is HTTP, or is reached through it.
     pub fn is_web(self) -> bool {
         !matches!(self, Self::Any | Self::Tls)
     }
@@ -94,20 +91,20 @@ pub enum Stage {
 /// A Lua script.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Script {
-    /// Its text.
+    /// The script's source code.
     pub source: String,
-    /// The buffers that it is given, under the names that it asked for.
+    /// The buffers that the script is given, under the names that it asked for.
     pub fields: Vec<(String, Buffer)>,
-    /// Whether it must not match.
+    /// Whether the rule needs the script not to match.
     pub negated: bool,
 }
 
 /// What a match does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
-    /// Log it.
+    /// Log the match.
     Alert,
-    /// Log it and end the connection. `reject` is read as this.
+    /// Log the match and end the connection. `reject` is read as this.
     Drop,
     /// Judge the connection no further. If the rule reads a message, keywords and lists still
     /// apply to the connection's other exchanges.
@@ -117,17 +114,17 @@ pub enum Action {
 /// Tests that must all hold in one direction: in one message, or in the raw stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variant {
-    /// Who sends them.
+    /// The direction whose traffic is tested.
     pub direction: Direction,
-    /// The versions of HTTP that they are spelt for.
+    /// The versions of HTTP that the tests are written for.
     pub versions: Versions,
-    /// The contents, as they were ordered.
+    /// The contents, in the rule's order.
     pub contents: Vec<Content>,
     /// The lengths that whole buffers must have.
     pub sizes: Vec<(Buffer, Bounds)>,
     /// The tests that need a buffer's text, rather than only where keywords lie in it.
     pub passages: Vec<BufferTests>,
-    /// If it is decided by asks, the number under which its bundle says how.
+    /// If the variant is decided by asks, the number of the bundle's plan for them.
     pub lead: Option<usize>,
 }
 
@@ -143,7 +140,7 @@ pub enum Versions {
 }
 
 impl Versions {
-    /// Whether they include a stream's version. HTTP/3 counts as HTTP/2.
+    /// Whether these versions include a stream's version. HTTP/3 counts as HTTP/2.
     pub fn include(self, is_http2: bool) -> bool {
         self == Self::All || (self == Self::Http2) == is_http2
     }
@@ -162,7 +159,7 @@ impl Variant {
         }
     }
 
-    /// The buffer of each of its tests.
+    /// The buffer of each of the variant's tests.
     pub fn buffers(&self) -> impl Iterator<Item = Buffer> {
         let contents = self.contents.iter().map(|content| content.buffer);
         contents
@@ -171,23 +168,14 @@ impl Variant {
     }
 }
 
-/// Text to look for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Keyword {
-    /// In lower case if `fold`.
-    pub text: Vec<u8>,
-    /// Whether ASCII case is ignored.
-    pub fold: bool,
-}
-
 /// A keyword and where it must, or must not, be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Content {
-    /// The text.
+    /// The text to look for.
     pub keyword: Keyword,
     /// Where to look.
     pub buffer: Buffer,
-    /// Whether it must be absent.
+    /// Whether the keyword must be absent.
     pub negated: bool,
     /// Whether positions count from the end of the buffer's last positive content, rather than
     /// from the buffer's start.
@@ -196,9 +184,9 @@ pub struct Content {
     pub from: i64,
     /// How many bytes are searched: `depth` or `within`.
     pub span: Option<u32>,
-    /// Whether it counts only at the buffer's end.
+    /// Whether the keyword counts only at the buffer's end.
     pub at_end: bool,
-    /// Whether the author marked it as the telling one.
+    /// Whether the rule's author marked the content with `fast_pattern`, as the most selective.
     pub fast_pattern: bool,
 }
 
@@ -217,12 +205,12 @@ impl Content {
         }
     }
 
-    /// Whether it can lie only at its buffer's very start.
+    /// Whether the content can lie only at its buffer's very start.
     pub fn is_at_start(&self) -> bool {
         !self.relative && self.from == 0 && self.span == Some(self.keyword.text.len() as u32)
     }
 
-    /// Whether it is a negation that only the buffer's end can confirm.
+    /// Whether the content is a negation that only the buffer's end can confirm.
     pub fn is_open_negation(&self) -> bool {
         self.negated && self.span.is_none()
     }
@@ -246,21 +234,21 @@ impl fmt::Display for Place {
 /// A well-formed rule that will not run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unsupported {
-    /// Where it was written.
+    /// Where the rule was written.
     pub place: Place,
-    /// Its group.
+    /// The rule's group.
     pub gid: u32,
-    /// Its number in that group.
+    /// The rule's number in its group.
     pub sid: u32,
     /// What a match would have done.
     pub action: Action,
     /// The bits that a match would have changed.
     pub changed_bits: Vec<String>,
-    /// Why it will not run.
+    /// Why the rule will not run.
     pub reason: String,
-    /// Whether that is because it is for a protocol that is not decoded.
+    /// Whether the reason is that the rule is for a protocol that is not decoded.
     pub is_other_protocol: bool,
-    /// Whether another rule does most of its job.
+    /// Whether another rule does most of this rule's job.
     pub has_stand_in: bool,
 }
 
@@ -314,28 +302,28 @@ impl Rule {
         }
     }
 
-    /// Its group and its number.
+    /// The rule's `gid` and `sid`.
     pub fn id(&self) -> (u32, u32) {
         (self.gid, self.sid)
     }
 
-    /// Whether it comes from a list of keywords, domains or URLs.
+    /// Whether the rule comes from a list of keywords, domains or URLs.
     pub fn is_from_list(&self) -> bool {
         [KEYWORDS_GID, LISTS_GID].contains(&self.gid)
     }
 
-    /// Whether it tests a bit that `other` changes.
+    /// Whether the rule tests a bit that `other` changes.
     pub fn tests_bit_of(&self, other: &Self) -> bool {
         self.bit_names(true).any(|name| other.bit_names(false).any(|other| other == name))
     }
 
-    /// The bits that it tests if `is_test`, and otherwise those that it changes.
+    /// The bits that the rule tests if `is_test`, and otherwise those that it changes.
     pub fn bit_names(&self, is_test: bool) -> impl Iterator<Item = &String> {
         let uses = self.bits.iter().filter(move |bit| bit.operation.is_test() == is_test);
         uses.flat_map(|bit| &bit.names)
     }
 
-    /// Whether it matches the same traffic as `other`, and changes the same bits.
+    /// Whether the rule matches the same traffic as `other`, and changes the same bits.
     pub fn matches_like(&self, other: &Self) -> bool {
         self.header == other.header
             && self.protocol == other.protocol
@@ -346,9 +334,57 @@ impl Rule {
             && self.rates == other.rates
     }
 
-    /// Whether it reads no buffer at all.
+    /// Whether the rule reads no buffer at all.
     pub fn is_bare(&self) -> bool {
         self.variants.iter().all(|variant| variant.buffers().next().is_none())
+    }
+
+    /// Whether a match in `direction` is sure enough to block under the default policy. HTTP/3
+    /// counts as HTTP/2.
+    pub fn is_reliable(&self, direction: Direction, is_http2: bool) -> bool {
+        self.weakened.iter().all(|weakness| {
+            weakness.still_blocks
+                || !weakness.affects(direction)
+                || (weakness.traffic == Traffic::Http2 && !is_http2)
+        })
+    }
+
+    /// Whether every match is sure enough to block under the default policy.
+    pub fn is_always_reliable(&self) -> bool {
+        self.weakened.iter().all(|weakness| weakness.still_blocks)
+    }
+
+    /// The rule's weaknesses that depend neither on the version of HTTP nor on the proxy.
+    pub fn general_weaknesses(&self) -> impl Iterator<Item = &Weakness> {
+        self.weakened.iter().filter(|weakness| weakness.traffic == Traffic::All)
+    }
+
+    /// All the rule's weaknesses in one line of text.
+    pub fn describe_weaknesses(&self) -> String {
+        Vec::from_iter(self.weakened.iter().map(Weakness::to_string)).join("; ")
+    }
+
+    /// The directions that the rule reads.
+    pub fn directions(&self) -> impl Iterator<Item = Direction> {
+        let is_read = |direction: &Direction| {
+            self.variants.iter().any(|variant| variant.direction == *direction)
+        };
+        Direction::BOTH.into_iter().filter(is_read)
+    }
+
+    /// Adds a weakness of one direction, and says whether the rule did not have it yet.
+    pub fn weaken(&mut self, direction: Direction, weakness: Weakness) -> bool {
+        let is_same = |known: &Weakness| Weakness { direction: None, ..known.clone() } == weakness;
+        let reads_both = self.directions().count() > 1;
+        match self.weakened.iter_mut().find(|known| is_same(known)) {
+            Some(known) if known.affects(direction) => return false,
+            Some(known) => known.direction = None,
+            None => {
+                let direction = reads_both.then_some(direction);
+                self.weakened.push(Weakness { direction, ..weakness });
+            }
+        }
+        true
     }
 
     /// The record that the rule will not run, for `reason`.

@@ -18,11 +18,11 @@ pub enum Track {
 /// One `flowbits`, `xbits` or `flowint` option. A counter is a bit that has a value while it is set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BitUse {
-    /// What it does.
+    /// The test or change.
     pub operation: BitOperation,
     /// The bits. A test holds if it holds for any of them.
     pub names: Vec<String>,
-    /// Whose bits they are.
+    /// Whose bits are meant: a connection's, a host's or everyone's.
     pub track: Track,
     /// How long a host's bit stays set.
     pub seconds: u64,
@@ -59,7 +59,7 @@ pub struct Rate {
     pub kind: RateKind,
     /// Whose matches are counted together.
     pub track: Track,
-    /// The number that `kind` speaks of.
+    /// The number of matches that `kind` refers to.
     pub count: u64,
     /// The length of a period.
     pub seconds: u64,
@@ -68,12 +68,12 @@ pub struct Rate {
 /// Which matches of a period count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RateKind {
-    /// The first `count`. A `drop` rule blocks, and so logs, the later ones too.
+    /// The first `count` matches. A `drop` rule blocks, and so logs, the later ones too.
     Limit,
-    /// Every `count`th.
+    /// Every `count`th match.
     Threshold,
-    /// The `count`th. A `drop` rule blocks, and so logs, the later ones too.
+    /// The `count`th match only. A `drop` rule blocks, and so logs, the later ones too.
     Both,
-    /// All after the first `count`: `detection_filter`.
+    /// All matches after the first `count`: `detection_filter`.
     Beyond,
 }

@@ -19,7 +19,7 @@ struct Pattern {
 }
 
 impl Patterns {
-    /// As `string.find`, with `start` counted from 1.
+    /// Searches like `string.find`, with `start` counted from 1.
     pub fn search(
         &mut self,
         lua: &Lua,
@@ -103,7 +103,7 @@ fn build(source: &str) -> Option<Regex> {
     builder.bytes_mode(BytesMode::Ascii).backtrack_limit(limits::MAX_BACKTRACKS).build().ok()
 }
 
-/// What matches one byte, starting with `first`.
+/// Translates the pattern item that starts with `first` and matches one byte.
 fn single(first: u8, rest: &mut &[u8]) -> Option<String> {
     Some(match first {
         b'.' => ".".into(),
@@ -125,7 +125,7 @@ fn repetition(rest: &mut &[u8]) -> &'static str {
     found
 }
 
-/// Reads what follows a `[`.
+/// Translates a set, from after its `[`.
 fn set(rest: &mut &[u8]) -> Option<String> {
     let negation = rest.strip_prefix(b"^").inspect(|after| *rest = after).map_or("", |_| "^");
     let mut members = String::new();

@@ -1,3 +1,6 @@
+//! Follows one QUIC connection passively. Initial packets are opened with keys that anyone can
+//! derive. Later data waits for the connection's keys, and is then sorted into streams.
+
 use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::PerDirection;
 
@@ -14,17 +17,17 @@ use crate::cipher::TAG_LEN;
 use crate::tls::TrafficKeys;
 use crate::{Clear, Evidence, Keys, limits};
 
-/// A direction's keys are wrong once so many packets have failed, and none has opened.
+/// A direction's keys are wrong once this many packets have failed, and none has opened.
 const MAX_FIRST_FAILURES: u32 = 3;
 
 /// Follows one connection, a packet at a time.
 pub struct Connection {
     /// Where Initial keys come from: the client's first choice, and then the Retry packets'.
     seeds: Vec<Vec<u8>>,
-    /// The destination and the source of the client's last Initial packet, its version and its seed.
-    caller: ([Vec<u8>; 2], Version, usize),
+    /// The client's last Initial packet: its destination and source IDs, version and seed's index.
+    client_initial: ([Vec<u8>; 2], Version, usize),
     /// The ID that the server has chosen, and its version.
-    answerer: Option<(Vec<u8>, Version)>,
+    server_choice: Option<(Vec<u8>, Version)>,
     handshake: Handshake,
     /// The server's Handshake packets, until the keys come.
     flight: Vec<Vec<u8>>,
@@ -45,40 +48,37 @@ struct Side {
     expected: [u64; 3],
     seen: Ranges,
     streams: Streams,
-    /// Of the packets that have passed as a handshake.
+    /// The bytes of the packets that have passed as a handshake.
     handshake_len: usize,
     failures: u32,
 }
 
-/// What is to become of a packet.
+/// What the caller should do with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PacketOutcome {
-    /// It has been read, or is a part of a handshake within its bounds.
+    /// The packet has been read, or is a part of a handshake within its bounds.
     Passes,
-    /// It must be given again once there are keys.
+    /// The packet must be given again once there are keys.
     Waits,
-    /// It cannot be read, or its receiver can do without it.
+    /// The packet cannot be read, or its receiver can do without it.
     Discarded,
 }
 
 impl Connection {
-    /// The stream that stands for those of DATAGRAM frames.
+    /// The stream ID under which the contents of DATAGRAM frames are reported.
     pub const DATAGRAMS: u64 = u64::MAX;
 
-    /// The one that a client's datagram starts, if that has an Initial packet which opens.
+    /// The connection that a client's datagram starts, if that has an Initial packet which opens.
     pub fn new(datagram: &[u8]) -> Option<Self> {
         let packet =
             header::packets(datagram).next().filter(|_| datagram.len() >= MIN_FIRST_LEN)?;
         let header = Header::parse(packet).filter(|header| header.kind == Kind::Initial)?;
-        Protection::initial(header.version, header.destination, "client in")?.open(
-            packet,
-            header.number_at,
-            &mut 0,
-        )?;
+        let mut protection = Protection::initial(header.version, header.destination, "client in")?;
+        protection.open(packet, header.number_at, &mut 0)?;
         Some(Self {
             seeds: vec![header.destination.into()],
-            caller: (Default::default(), header.version, 0),
-            answerer: None,
+            client_initial: (Default::default(), header.version, 0),
+            server_choice: None,
             handshake: Handshake::default(),
             flight: Vec::new(),
             keys: None,
@@ -90,7 +90,7 @@ impl Connection {
         })
     }
 
-    /// Takes one of a datagram's [`packets`](header::packets), and appends what it shows to `clear`.
+    /// Handles one of a datagram's [`packets`](header::packets), and appends its output to `clear`.
     pub fn handle_packet(
         &mut self,
         direction: Direction,
@@ -98,7 +98,7 @@ impl Connection {
         clear: &mut Vec<Clear>,
     ) -> Result<PacketOutcome, DecryptError> {
         let Some(header) = Header::parse(packet) else { return Ok(PacketOutcome::Discarded) };
-        let is_unanswered = direction == ToClient && self.answerer.is_none();
+        let is_unanswered = direction == ToClient && self.server_choice.is_none();
         let passes = match header.kind {
             Kind::ZeroRtt | Kind::OneRtt => {
                 return self.handle_data(direction, &header, packet, clear);
@@ -119,7 +119,7 @@ impl Connection {
         Ok(if passes { PacketOutcome::Passes } else { PacketOutcome::Discarded })
     }
 
-    /// What to show for the keys that it needs, once there is enough to show.
+    /// The evidence with which to request the connection's keys, once enough has been seen.
     pub fn evidence(&self) -> Option<Evidence> {
         // Nothing shows where a longer flight ends but the client's first data.
         let shown =
@@ -128,10 +128,10 @@ impl Connection {
         (!shown.is_empty() && self.handshake.suite.is_some()).then(|| Evidence::Quic(proof()))
     }
 
-    /// Takes keys, which must open the server's flight, and appends what that shows to `clear`.
+    /// Installs keys, which must open the server's flight, and appends its messages to `clear`.
     pub fn unlock(&mut self, keys: Keys, clear: &mut Vec<Clear>) -> Result<(), DecryptError> {
         let (Keys::Tls(keys), Some((_, version)), Some(suite)) =
-            (keys, &self.answerer, self.handshake.suite)
+            (keys, &self.server_choice, self.handshake.suite)
         else {
             return Err(WrongKeys);
         };
@@ -152,54 +152,54 @@ impl Connection {
             })?;
         }
         let agreed = self.handshake.agreed.as_ref().ok_or(WrongKeys)?;
-        self.answerer
-            .iter()
-            .for_each(|(id, _)| self.sides[ToServer].ids.add(id, agreed.reset_token));
+        if let Some((id, _)) = &self.server_choice {
+            self.sides[ToServer].ids.add(id, agreed.reset_token);
+        }
         Ok(())
     }
 
-    /// Whether its server has agreed to HTTP/3. That is known before any stream's data.
+    /// Whether the server has agreed to HTTP/3. That is known before any stream's data.
     pub fn is_http3(&self) -> bool {
         self.handshake.agreed.as_ref().is_some_and(|agreed| agreed.is_http3)
     }
 
-    /// Whether data has opened under its keys.
+    /// Whether data has opened under the connection's keys.
     pub fn has_opened(&self) -> bool {
         Direction::BOTH.iter().any(|&direction| self.sides[direction].expected[2] > 0)
     }
 
-    /// Whether a client's data has had to wait, and it still has no keys.
+    /// Whether a client's data has had to wait, and the keys have still not come.
     pub fn is_waiting(&self) -> bool {
         self.is_waiting && self.keys.is_none()
     }
 
-    /// Whether its server has sent an Initial packet.
+    /// Whether the server has sent an Initial packet.
     pub fn is_answered(&self) -> bool {
-        self.answerer.is_some()
+        self.server_choice.is_some()
     }
 
-    /// Whether its client has gone on from the server's hello.
+    /// Whether the client has answered the server's hello with a Handshake packet.
     pub fn is_confirmed(&self) -> bool {
         self.is_confirmed
     }
 
-    /// Whether either side has closed it.
+    /// Whether either side has closed the connection.
     pub fn is_closed(&self) -> bool {
         self.is_closed
     }
 
-    /// Whether a packet is addressed to one of its connection IDs.
+    /// Whether a packet is addressed to one of this connection's IDs.
     pub fn owns(&self, direction: Direction, header: &Header<'_>) -> bool {
         self.sides[direction].ids.fitting(header).next().is_some()
     }
 
-    /// The connection IDs of a direction that it has learnt since it was last asked.
+    /// The connection IDs of a direction that have been learnt since the last call.
     pub fn new_ids(&mut self, direction: Direction) -> Vec<Vec<u8>> {
         std::mem::take(&mut self.sides[direction].ids.new)
     }
 
-    /// A packet that ends it for the receiver of `direction`, and uses no secret key: a refusal under the
-    /// Initial keys, or a stateless reset.
+    /// A packet that ends the connection for the receiver of `direction`, and uses no secret key: a
+    /// refusal under the Initial keys, or a stateless reset.
     pub fn ending(&self, direction: Direction) -> Option<Vec<u8>> {
         if let Some(token) = self.sides[direction.reverse()].ids.token() {
             return Some(
@@ -212,8 +212,9 @@ impl Connection {
             );
         }
         // CONNECTION_CLOSE, with CONNECTION_REFUSED.
-        let (([destination, source], version, seed), payload) = (&self.caller, [0x1c, 2, 0, 0]);
-        let own = self.answerer.as_ref().map_or(destination, |(id, _)| id);
+        let (([destination, source], version, seed), payload) =
+            (&self.client_initial, [0x1c, 2, 0, 0]);
+        let own = self.server_choice.as_ref().map_or(destination, |(id, _)| id);
         let start = [
             &[version.first_byte(Kind::Initial) | 3][..],
             &(*version as u32).to_be_bytes(),
@@ -225,7 +226,7 @@ impl Connection {
         protection.seal(&header, self.sides[ToClient].expected[0] as u32 + 8, &payload)
     }
 
-    /// The bytes that it keeps.
+    /// How many bytes the connection holds in memory.
     pub fn cost(&self) -> usize {
         let streams = Direction::BOTH.map(|direction| self.sides[direction].streams.cost());
         self.handshake.cost() + self.flight.iter().map(Vec::len).chain(streams).sum::<usize>()
@@ -238,28 +239,21 @@ impl Connection {
         packet: &[u8],
         clear: &mut Vec<Clear>,
     ) -> Result<bool, DecryptError> {
-        let (label, expected) = (
-            if direction == ToServer { "client in" } else { "server in" },
-            &mut self.sides[direction].expected[0],
-        );
+        let label = if direction == ToServer { "client in" } else { "server in" };
+        let expected = &mut self.sides[direction].expected[0];
         let open = |(nth, seed): (usize, &Vec<u8>)| {
-            Some((
-                nth,
-                Protection::initial(header.version, seed, label)?.open(
-                    packet,
-                    header.number_at,
-                    expected,
-                )?,
-            ))
+            let mut protection = Protection::initial(header.version, seed, label)?;
+            Some((nth, protection.open(packet, header.number_at, expected)?))
         };
         let Some((seed, opened)) = self.seeds.iter().enumerate().rev().find_map(open) else {
             return Ok(false);
         };
         if direction == ToServer {
-            self.caller = ([header.destination.into(), header.source.into()], header.version, seed);
+            self.client_initial =
+                ([header.destination.into(), header.source.into()], header.version, seed);
             self.sides[ToServer].ids.add(header.destination, None);
         } else if self.handshake.suite.is_none() {
-            self.answerer = Some((header.source.into(), header.version));
+            self.server_choice = Some((header.source.into(), header.version));
         }
         self.sides[direction.reverse()].ids.add(header.source, None);
         self.read_handshake(&opened, |handshake, offset, bytes| {
@@ -274,7 +268,7 @@ impl Connection {
         packet: &[u8],
         clear: &mut Vec<Clear>,
     ) -> Result<bool, DecryptError> {
-        if self.answerer.is_none() || !self.owns(direction, header) {
+        if self.server_choice.is_none() || !self.owns(direction, header) {
             return Ok(false);
         }
         self.is_confirmed |= direction == ToServer;
@@ -297,12 +291,12 @@ impl Connection {
     fn read_handshake(
         &mut self,
         opened: &Opened,
-        mut take: impl FnMut(&mut Handshake, u64, &[u8]) -> Result<(), DecryptError>,
+        mut feed: impl FnMut(&mut Handshake, u64, &[u8]) -> Result<(), DecryptError>,
     ) -> Result<bool, DecryptError> {
         let mut rest = &opened.payload[..];
         while !rest.is_empty() {
             match frames::next(&mut rest)? {
-                Frame::Crypto { offset, bytes } => take(&mut self.handshake, offset, bytes)?,
+                Frame::Crypto { offset, bytes } => feed(&mut self.handshake, offset, bytes)?,
                 Frame::Close => self.is_closed = true,
                 Frame::Ack(_) | Frame::Filler => {}
                 _ => return Err(Malformed),
@@ -369,9 +363,9 @@ impl Connection {
             .ok_or(Malformed)
     }
 
-    /// Early data that the server has turned down is sent again, and may then be other bytes.
+    /// Decrypts early data only if it was accepted, as refused data is sent again and may differ.
     fn open_early(&mut self, header: &Header<'_>, packet: &[u8]) -> Option<Opened> {
-        self.handshake.agreed.as_ref().filter(|agreed| agreed.takes_early_data)?;
+        self.handshake.agreed.as_ref().filter(|agreed| agreed.accepts_early_data)?;
         if self.early.is_none() {
             let suite = self.handshake.suite?;
             self.early =

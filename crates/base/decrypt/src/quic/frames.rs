@@ -6,7 +6,7 @@ use super::{sized, varint};
 use crate::DecryptError;
 use crate::tls::vector;
 
-/// What ends a connection for one who has no keys.
+/// A stateless reset token, which ends a connection without its keys.
 pub type ResetToken = [u8; 16];
 
 pub enum Frame<'a> {
@@ -31,7 +31,7 @@ pub enum Frame<'a> {
     Other,
 }
 
-/// Takes the next frame off a payload that is not empty.
+/// Reads the next frame from a payload that is not empty.
 pub fn next<'a>(input: &mut &'a [u8]) -> Result<Frame<'a>, DecryptError> {
     match varint(input).ok_or(DecryptError::Malformed)? {
         kind @ (0x00..=0x1f | 0x24 | 0x30 | 0x31 | 0xaf) => {

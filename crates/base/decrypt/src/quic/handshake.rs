@@ -22,7 +22,7 @@ pub struct Handshake {
     flight: Messages,
     /// The hellos so far.
     pub transcript: Vec<u8>,
-    /// Of the client's hellos, and of the server's.
+    /// How many hellos the client and the server have sent.
     counts: [u8; 2],
     server_name: Option<Vec<u8>>,
     pub suite: Option<Suite>,
@@ -33,7 +33,7 @@ pub struct Handshake {
 #[derive(Default)]
 pub struct Agreed {
     pub is_http3: bool,
-    pub takes_early_data: bool,
+    pub accepts_early_data: bool,
     pub reset_token: Option<ResetToken>,
 }
 
@@ -56,7 +56,7 @@ impl Handshake {
         self.transcript.len() + all.iter().map(|each| 2 * each.ordered.cost()).sum::<usize>()
     }
 
-    /// Takes a frame of an Initial packet.
+    /// Handles a CRYPTO frame of an Initial packet.
     pub fn feed_clear(
         &mut self,
         direction: Direction,
@@ -67,7 +67,7 @@ impl Handshake {
         self.hellos[direction].insert(offset, bytes)?;
         while let Some(bytes) = self.hellos[direction].framer.message()? {
             let Some(Message::Hello(hello)) = Message::parse(bytes) else { return Err(Malformed) };
-            // They take turns, and a second hello of the client's is for the same name.
+            // The sides take turns, and the client's second hello must be for the same name.
             let [clients, servers] = self.counts;
             let is_in_turn = match hello.is_servers {
                 true => direction == ToClient && servers < clients,
@@ -95,7 +95,7 @@ impl Handshake {
         Ok(())
     }
 
-    /// Takes a frame of the server's Handshake packets.
+    /// Handles a CRYPTO frame of the server's Handshake packets.
     pub fn feed_sealed(
         &mut self,
         offset: u64,
@@ -124,7 +124,7 @@ impl Agreed {
                 (number(extensions.split_off(..2)?), vector(&mut extensions, 2)?);
             match kind {
                 PROTOCOLS => agreed.is_http3 = data.get(3..)?.starts_with(b"h3"),
-                EARLY_DATA => agreed.takes_early_data = true,
+                EARLY_DATA => agreed.accepts_early_data = true,
                 TRANSPORT_PARAMETERS => {
                     let mut parameters =
                         std::iter::from_fn(|| varint(&mut data).zip(sized(&mut data)));

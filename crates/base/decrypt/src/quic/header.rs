@@ -1,4 +1,4 @@
-//! What a packet shows to anyone.
+//! Parses the unencrypted part of QUIC packets.
 
 use super::sized;
 use crate::tls::vector;
@@ -18,7 +18,7 @@ pub enum Version {
     Two = 0x6b33_43cf,
 }
 
-/// What a packet is.
+/// The type of a QUIC packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is QUIC's packet of that name")]
 pub enum Kind {
@@ -35,26 +35,26 @@ pub enum Kind {
 /// The start of a packet.
 #[derive(Clone, Copy, Debug)]
 pub struct Header<'a> {
-    /// What it is.
+    /// The packet's type.
     pub kind: Kind,
-    /// Its destination's connection ID. A short header does not say where that ends, so more may follow it.
+    /// The destination connection ID. A short header does not give its length, so more may follow.
     pub destination: &'a [u8],
     pub(super) source: &'a [u8],
     pub(super) version: Version,
-    /// In a long header, where its number starts.
+    /// In a long header, where the packet number starts.
     pub(super) number_at: usize,
     len: usize,
 }
 
 impl Version {
-    /// Version 2 numbers the long headers' kinds from one further on.
+    /// The first byte of a long header. Version 2 numbers the long headers' kinds from one further on.
     pub fn first_byte(self, kind: Kind) -> u8 {
         0xc0 | ((kind as u8 + u8::from(self == Self::Two)) % 4) << 4
     }
 }
 
 impl<'a> Header<'a> {
-    /// That of the packet which `bytes` start with.
+    /// Parses the header of the packet that `bytes` start with.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (&first, mut rest) = bytes.split_first()?;
         let destination = &rest[..rest.len().min(MAX_ID_LEN)];
@@ -94,7 +94,7 @@ impl<'a> Header<'a> {
         Some(header)
     }
 
-    /// Whether it could be addressed to this connection ID.
+    /// Whether the packet could be addressed to this connection ID.
     pub fn is_for(&self, id: &[u8]) -> bool {
         if self.kind == Kind::OneRtt {
             self.destination.starts_with(id)
@@ -104,7 +104,7 @@ impl<'a> Header<'a> {
     }
 }
 
-/// The packets in a datagram. What cannot be cut further is the last.
+/// The packets in a datagram. Any remainder that cannot be split is given as the last.
 pub fn packets(mut datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let len = Header::parse(datagram).map_or(datagram.len(), |header| header.len);

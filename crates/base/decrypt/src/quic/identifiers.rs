@@ -8,7 +8,7 @@ use crate::limits;
 /// The connection IDs that one direction's packets may be addressed to.
 #[derive(Default)]
 pub struct Identifiers {
-    /// The one that was used last comes first. Each has the token with which its owner would reset.
+    /// The IDs, the last used first, each with its owner's stateless reset token.
     known: VecDeque<(Vec<u8>, Option<ResetToken>)>,
     pub new: Vec<Vec<u8>>,
 }
@@ -25,7 +25,7 @@ impl Identifiers {
         }
     }
 
-    /// The place and the length of each that a packet could be for.
+    /// The index and the length of each ID that a packet could be addressed to.
     pub fn fitting<'a>(&'a self, header: &'a Header<'_>) -> impl Iterator<Item = (usize, usize)> {
         self.known
             .iter()

@@ -18,7 +18,7 @@ pub struct Proof {
 }
 
 impl Proof {
-    /// Checks that `Finished`, which covers both hellos, and gives the keys.
+    /// Checks the server's `Finished`, which covers both hellos, and gives the keys.
     pub fn verify(&self, logged: &Logged) -> Result<Verified, DecryptError> {
         let hellos = Hellos::read(&self.messages)?;
         let keys =
@@ -27,11 +27,8 @@ impl Proof {
         let (mut flight, mut expected) = (Messages::default(), 0);
         let open = |packet: &Vec<u8>| {
             let header = Header::parse(packet)?;
-            Protection::new(header.version, hellos.suite, secret)?.open(
-                packet,
-                header.number_at,
-                &mut expected,
-            )
+            let mut protection = Protection::new(header.version, hellos.suite, secret)?;
+            protection.open(packet, header.number_at, &mut expected)
         };
         // Anyone can send a packet that does not open.
         let opened = Vec::from_iter(self.packets.iter().filter_map(open));

@@ -23,7 +23,7 @@ pub struct Protection {
     header: Box<HeaderProtectionKey>,
     current: Generation,
     previous: Option<Generation>,
-    /// It is derived at the first sign of an update.
+    /// The next keys, which are derived at the first sign of an update.
     next: Option<Generation>,
     phase: u8,
 }
@@ -41,16 +41,13 @@ pub struct Opened {
 }
 
 impl Protection {
-    /// Those that anyone can derive from the connection ID that the client chose first.
+    /// The Initial keys, which anyone can derive from the connection ID that the client chose first.
     pub fn initial(version: Version, id: &[u8], label: &str) -> Option<Self> {
         let extracted =
             Mac::new(Hash::Sha256, if version == Version::One { &SALT_1 } else { &SALT_2 })
                 .of(&[id]);
-        Self::new(
-            version,
-            Suite::new(0x1301).ok()?,
-            &Hash::Sha256.expand(extracted.as_ref(), label, 32)?,
-        )
+        let secret = Hash::Sha256.expand(extracted.as_ref(), label, 32)?;
+        Self::new(version, Suite::new(0x1301).ok()?, &secret)
     }
 
     pub fn new(version: Version, suite: Suite, secret: &[u8]) -> Option<Self> {
@@ -59,17 +56,13 @@ impl Protection {
             (Cipher::AesGcm, _) => &quic::AES_256,
             _ => &quic::CHACHA20,
         };
-        let header = HeaderProtectionKey::new(
-            algorithm,
-            &expand(version, suite, secret, "hp", suite.key_len)?,
-        )
-        .ok()?
-        .into();
+        let header_key = expand(version, suite, secret, "hp", suite.key_len)?;
+        let header = HeaderProtectionKey::new(algorithm, &header_key).ok()?.into();
         let current = Generation::new(version, suite, secret.to_vec().into())?;
         Some(Self { suite, version, header, current, previous: None, next: None, phase: 0 })
     }
 
-    /// `expected` is one more than the highest number so far, and moves on if the packet is authentic.
+    /// Decrypts a packet. `expected`, one past the highest number, advances if it is authentic.
     pub fn open(&mut self, packet: &[u8], number_at: usize, expected: &mut u64) -> Option<Opened> {
         let (mask, is_short) = (self.mask(packet, number_at)?, packet[0] & 0x80 == 0);
         let first = packet[0] ^ mask[0] & if is_short { 0x1f } else { 0x0f };
@@ -80,14 +73,8 @@ impl Protection {
         let number = widen(&header[number_at..], *expected);
         let open = |generation: &Generation| {
             let mut payload = sealed.to_vec();
-            generation
-                .key
-                .open_in_place(
-                    nonce(&generation.iv, number.to_be_bytes()),
-                    Aad::from(&header),
-                    &mut payload,
-                )
-                .ok()?;
+            let nonce = nonce(&generation.iv, number.to_be_bytes());
+            generation.key.open_in_place(nonce, Aad::from(&header), &mut payload).ok()?;
             payload.truncate(sealed.len() - TAG_LEN);
             Some(payload)
         };
@@ -99,7 +86,7 @@ impl Protection {
         Some(Opened { number, payload })
     }
 
-    /// `header` is a long one, up to a 4-byte number.
+    /// Encrypts a packet. `header` is a long header up to its packet number, which takes 4 bytes.
     pub fn seal(&self, header: &[u8], number: u32, payload: &[u8]) -> Option<Vec<u8>> {
         let (mut packet, mut sealed) = ([header, &number.to_be_bytes()].concat(), payload.to_vec());
         let nonce = nonce(&self.current.iv, u64::from(number).to_be_bytes());
@@ -118,13 +105,8 @@ impl Protection {
     /// Moves to the next keys, if they `open` something.
     fn update(&mut self, open: impl Fn(&Generation) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
         if self.next.is_none() {
-            let secret = expand(
-                self.version,
-                self.suite,
-                &self.current.secret,
-                "ku",
-                self.current.secret.len(),
-            )?;
+            let current = &self.current.secret;
+            let secret = expand(self.version, self.suite, current, "ku", current.len())?;
             self.next = Generation::new(self.version, self.suite, secret);
         }
         let payload = open(self.next.as_ref()?)?;

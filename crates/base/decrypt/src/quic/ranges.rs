@@ -10,7 +10,7 @@ impl Ranges {
         self.0.range(..=number).next_back().is_some_and(|(_, &end)| number < end)
     }
 
-    /// The first number that it lacks.
+    /// The first number that is not in the set.
     pub fn prefix(&self) -> u64 {
         self.0.get(&0).copied().unwrap_or(0)
     }
@@ -32,7 +32,7 @@ impl Ranges {
         self.0.insert(start, end);
     }
 
-    /// Adds all that lies before its second run.
+    /// Adds every number before the second run.
     pub fn fill_first_gap(&mut self) {
         self.insert(0..self.0.keys().nth(1).copied().unwrap_or(0));
     }

@@ -17,7 +17,7 @@ pub struct Streams {
     open: BTreeMap<u64, Open>,
     /// For each of the four types, how many have been opened. Those that are not open are done.
     counts: [u64; 4],
-    /// Each packet's number, stream and part of it, by the number.
+    /// The packet number, stream ID and byte range of each unacknowledged frame, by packet number.
     in_flight: VecDeque<(u64, u64, Range<u64>)>,
     cost: usize,
 }
@@ -25,7 +25,7 @@ pub struct Streams {
 #[derive(Default)]
 struct Open {
     bytes: Ordered,
-    /// Its end counts as one more byte.
+    /// The acknowledged offsets. The stream's end counts as one more byte.
     acknowledged: Ranges,
     len: Option<u64>,
     is_reset: bool,
@@ -36,13 +36,14 @@ struct Open {
 pub struct Ordered(Stream);
 
 impl Ordered {
-    /// Gives `take` each run of bytes that this puts in order. It may end `most` bytes beyond the last.
+    /// Inserts `bytes`, and gives `deliver` each run that is then in order. They may end at most
+    /// `most` bytes past what is acknowledged.
     pub fn insert(
         &mut self,
         offset: u64,
         bytes: &[u8],
         most: usize,
-        mut take: impl FnMut(Vec<u8>),
+        mut deliver: impl FnMut(Vec<u8>),
     ) -> Result<(), DecryptError> {
         let (kept, end) = (self.0.unacknowledged(), offset + bytes.len() as u64);
         if end > kept.start + most as u64 {
@@ -56,7 +57,7 @@ impl Ordered {
         }
         while let Some(part) = self.0.next(false) {
             let Part::Data(bytes) = part else { return Err(Malformed) };
-            take(bytes);
+            deliver(bytes);
         }
         Ok(())
     }
@@ -75,7 +76,7 @@ impl Streams {
         self.cost + limits::SEGMENT_COST * (self.open.len() + self.in_flight.len())
     }
 
-    /// Takes a frame of the packet `number`. Returns whether the packet may pass.
+    /// Handles a STREAM frame of the packet `number`. Returns whether the packet may pass.
     pub fn feed(
         &mut self,
         (number, id): (u64, u64),
@@ -106,7 +107,7 @@ impl Streams {
         Ok(true)
     }
 
-    /// Until its first `reliable` bytes have arrived, its receiver reads on, and so a stream stays open.
+    /// Handles a reset. As for its receiver, the stream stays open until `reliable` bytes arrive.
     pub fn reset(
         &mut self,
         (number, id): (u64, u64),
@@ -121,7 +122,7 @@ impl Streams {
         Ok(())
     }
 
-    /// Takes the receiver's word that it has these packets.
+    /// Handles the receiver's acknowledgement of these packets.
     pub fn acknowledge(&mut self, numbers: Range<u64>) {
         let [start, end] = [numbers.start, numbers.end]
             .map(|bound| self.in_flight.partition_point(|(number, ..)| *number < bound));
@@ -139,7 +140,7 @@ impl Streams {
         }
     }
 
-    /// A stream opens all those of its type before it.
+    /// The stream `id`, unless it is done. Using a stream opens all earlier ones of its type.
     fn find(&mut self, id: u64) -> Result<Option<&mut Open>, DecryptError> {
         let count = &mut self.counts[id as usize % 4];
         while *count <= id / 4 {
@@ -152,7 +153,7 @@ impl Streams {
         Ok(self.open.get_mut(&id))
     }
 
-    /// Lost packets are never acknowledged, so the oldest are forgotten.
+    /// Records an unacknowledged frame. The oldest are forgotten, as lost packets would pile up.
     fn note(&mut self, number: u64, id: u64, part: Range<u64>) {
         if self.in_flight.len() >= limits::MAX_QUIC_IN_FLIGHT {
             self.in_flight.pop_front();

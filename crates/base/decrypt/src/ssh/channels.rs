@@ -20,13 +20,14 @@ const LAST_FOR_CHANNELS: u8 = 100;
 
 #[derive(Default)]
 pub struct Channels {
-    /// By the number that a direction's messages use: the stream, and whether it has ended there.
+    /// The open channels, by the number that a direction's messages use. Each has its stream, and
+    /// whether it has ended in that direction.
     open: PerDirection<HashMap<u32, (u64, bool)>>,
     count: u64,
 }
 
 impl Channels {
-    /// The outer `None` is for a message that makes no sense.
+    /// Assigns a message to its stream. The outer `None` is for an invalid message.
     pub fn handle_message(
         &mut self,
         direction: Direction,

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use bb_manifest::Direction;
 use serde::{Deserialize, Serialize};
 
-use super::protection::Algorithms;
+use super::protection::{Algorithms, SideKeys};
 use super::string;
 use crate::DecryptError::{self, Malformed};
 use crate::{Hash, Secret};
 
 const COOKIE_LEN: usize = 16;
 
-/// The places of the lists in a `KEXINIT`. But for the method's, the other direction's comes next.
+/// The indices of a `KEXINIT`'s lists. Each but the method is followed by the other direction's.
 const METHOD: usize = 0;
 const CIPHER: usize = 2;
 const MAC: usize = 4;
@@ -31,7 +31,7 @@ pub struct Exchange {
     pub(super) session: Option<Vec<u8>>,
 }
 
-/// What opens both directions until the next exchange.
+/// The keys that decrypt both directions until the next exchange.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SshKeys {
     pub(super) session: Vec<u8>,
@@ -39,18 +39,11 @@ pub struct SshKeys {
     is_aead: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct SideKeys {
-    pub iv: Secret,
-    pub key: Secret,
-    pub mac_key: Option<Secret>,
-}
-
 struct Method {
     hash: Hash,
-    /// RFC 4419.
+    /// Whether the method negotiates its group (RFC 4419).
     exchanges_group: bool,
-    /// Its secret is a string, and not a number.
+    /// Whether the method is a post-quantum hybrid, whose secret is a string rather than a number.
     is_hybrid: bool,
 }
 
@@ -65,7 +58,7 @@ impl SshKeys {
 }
 
 impl Exchange {
-    /// The client's and the server's. A key log may name either.
+    /// The client's and the server's `KEXINIT` cookies. A key log may name either.
     pub fn cookies(&self) -> [&[u8]; 2] {
         self.offers.each_ref().map(|offer| offer.get(1..=COOKIE_LEN).unwrap_or_default())
     }
@@ -130,7 +123,7 @@ impl Exchange {
         str::from_utf8(list).unwrap_or_default().split_terminator(',')
     }
 
-    /// The client's first that the server has too.
+    /// The client's first algorithm in a list that the server has too.
     fn agreed(&self, list: usize) -> Result<&str, DecryptError> {
         let servers = std::collections::BTreeSet::from_iter(self.names(1, list));
         self.names(0, list).find(|name| servers.contains(name)).ok_or(Malformed)

@@ -11,7 +11,7 @@ pub use session::Session;
 /// What each side's first line starts with.
 pub const GREETING: &[u8] = b"SSH-";
 
-/// Takes a string off `input` (RFC 4251, section 5).
+/// Reads a string from `input` (RFC 4251, section 5).
 fn string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     crate::tls::vector(input, 4)
 }

@@ -2,8 +2,8 @@
 
 use aws_lc_rs::aead::chacha20_poly1305_openssh::OpeningKey;
 use aws_lc_rs::aead::{Aad, LessSafeKey};
+use serde::{Deserialize, Serialize};
 
-use super::exchange::SideKeys;
 use crate::cipher::{Aes, BLOCK_LEN, Mac, TAG_LEN, nonce};
 use crate::tls::number;
 use crate::{Cipher, DecryptError, Hash, Secret, limits};
@@ -16,10 +16,17 @@ const MIN_PADDING: usize = 4;
 pub struct Algorithms {
     pub cipher: Cipher,
     pub key_len: usize,
-    /// `None` for an AEAD, and for UMAC, which is not checked.
+    /// The MAC's hash. `None` for an AEAD, and for UMAC, which is not checked.
     pub mac: Option<Hash>,
     tag_len: usize,
     encrypts_first: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SideKeys {
+    pub iv: Secret,
+    pub key: Secret,
+    pub mac_key: Option<Secret>,
 }
 
 /// Opens one direction's packets.
@@ -48,7 +55,7 @@ enum Engine {
 }
 
 impl Algorithms {
-    /// `mac` gives the MAC's name, which an AEAD does not need.
+    /// Looks the algorithms up by name. `mac` gives the MAC's name, which an AEAD does not need.
     pub fn new<'a>(
         cipher: &str,
         mac: impl FnOnce() -> Result<&'a str, DecryptError>,
@@ -114,7 +121,7 @@ impl Protection {
         !matches!(self.engine, Engine::None)
     }
 
-    /// What a packet that makes no sense means.
+    /// The error for an invalid packet: under keys, the likely cause is that they are wrong.
     pub fn fault(&self) -> DecryptError {
         if self.has_keys() { DecryptError::WrongKeys } else { DecryptError::Malformed }
     }
@@ -140,7 +147,7 @@ impl Protection {
         is_sound.then_some(Some(len + self.tag_len)).ok_or(self.fault())
     }
 
-    /// A whole packet's payload.
+    /// Decrypts a whole packet, and returns its payload.
     pub fn open(&mut self, sequence: u32, packet: &[u8]) -> Option<Vec<u8>> {
         let (sealed, tag) = packet.split_at(packet.len().checked_sub(self.tag_len)?);
         let mut text = sealed.to_vec();
@@ -152,14 +159,8 @@ impl Protection {
             Engine::Gcm { key, fixed, counter } => {
                 let (length, rest) = text.split_first_chunk_mut::<LENGTH_LEN>()?;
                 let nonce = nonce(fixed, counter.to_be_bytes());
-                key.open_separate_gather(
-                    nonce,
-                    Aad::from(length),
-                    &sealed[LENGTH_LEN..],
-                    tag,
-                    rest,
-                )
-                .ok()?;
+                let ciphertext = &sealed[LENGTH_LEN..];
+                key.open_separate_gather(nonce, Aad::from(length), ciphertext, tag, rest).ok()?;
                 *counter = counter.wrapping_add(1);
             }
             Engine::Ctr { aes, counter, mac, encrypts_first } => {

@@ -16,9 +16,9 @@ const NEWKEYS: u8 = 21;
 pub struct Session {
     sides: PerDirection<Side>,
     exchange: Exchange,
-    /// Whether that exchange's keys have come.
+    /// Whether the current exchange's keys have come.
     is_unlocked: bool,
-    /// The first exchange decides this.
+    /// Whether strict key exchange is in use. The first exchange decides this.
     is_strict: Option<bool>,
     channels: Channels,
 }
@@ -29,7 +29,7 @@ struct Side {
     sequence: u32,
     protection: Protection,
     next: Option<Protection>,
-    /// It has sent `NEWKEYS`.
+    /// Whether this side has sent `NEWKEYS`, and so needs the next keys.
     needs_next: bool,
     has_opened: bool,
 }
@@ -109,7 +109,7 @@ impl Session {
         Ok(None)
     }
 
-    /// A server may send other lines before its version.
+    /// Whether a direction's version line has come. A server may send other lines before it.
     fn has_version(&mut self, direction: Direction) -> Result<bool, DecryptError> {
         let (bytes, version) =
             (&mut self.sides[direction].bytes, &mut self.exchange.versions[direction as usize]);

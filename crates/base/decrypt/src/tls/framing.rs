@@ -42,25 +42,25 @@ impl Framer {
         self.offset
     }
 
-    /// The rest must have so many bytes.
+    /// Removes the next `len` bytes, which must be there.
     pub fn take(&mut self, len: usize) -> &[u8] {
         (self.read, self.offset) = (self.read + len, self.offset + len as u64);
         &self.bytes[self.read - len..self.read]
     }
 
-    /// Frees its buffer if that is empty, so that an idle connection costs little.
+    /// Frees the buffer if it is empty, so that an idle connection costs little.
     pub fn shrink(&mut self) {
         if self.rest().is_empty() {
             (self.bytes, self.read) = (Vec::new(), 0);
         }
     }
 
-    /// Takes the next whole record, with its header.
+    /// Removes the next whole record, with its header.
     pub fn record(&mut self) -> Result<Option<&[u8]>, DecryptError> {
         Ok(record(self.rest())?.map(<[u8]>::len).map(|len| self.take(len)))
     }
 
-    /// Takes the next whole handshake message, with its header.
+    /// Removes the next whole handshake message, with its header.
     pub fn message(&mut self) -> Result<Option<&[u8]>, DecryptError> {
         Ok(message(self.rest())?.map(<[u8]>::len).map(|len| self.take(len)))
     }
@@ -90,7 +90,7 @@ fn message(bytes: &[u8]) -> Result<Option<&[u8]>, DecryptError> {
     unit(bytes, MESSAGE_HEADER_LEN, 3, limits::MAX_HANDSHAKE_LEN)
 }
 
-/// One whose header ends with its length.
+/// The record or message that `bytes` start with, if it is whole. Its header ends with its length.
 fn unit(
     bytes: &[u8],
     header_len: usize,
@@ -107,7 +107,7 @@ pub fn number(bytes: &[u8]) -> usize {
     bytes.iter().fold(0, |number, &byte| number << 8 | usize::from(byte))
 }
 
-/// Takes a length of `len_len` bytes off `input`, and then that many bytes.
+/// Reads a length of `len_len` bytes from `input`, and then that many bytes.
 pub fn vector<'a>(input: &mut &'a [u8], len_len: usize) -> Option<&'a [u8]> {
     let len = number(input.split_off(..len_len)?);
     input.split_off(..len)

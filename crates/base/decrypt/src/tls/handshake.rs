@@ -38,28 +38,28 @@ struct Side {
 pub enum Message {
     /// A `ClientHello` or a `ServerHello`.
     Hello(Box<Hello>),
-    /// A `Certificate`: the list, in which each has a 3-byte length before it.
+    /// A `Certificate`: the list, in which each certificate has a 3-byte length before it.
     Certificates(Vec<u8>),
-    /// Any other, by its type.
+    /// Any other message, by its type.
     Other(u8),
 }
 
 /// What either side's hello says.
 #[derive(Clone, Debug, Default)]
 pub struct Hello {
-    /// Whether it is the server's.
+    /// Whether this is the server's hello.
     pub is_servers: bool,
-    /// The version in its fixed part, which TLS 1.3 leaves at 1.2.
+    /// The version in the hello's fixed part, which TLS 1.3 leaves at 1.2.
     pub legacy_version: u16,
     /// The version that a server has chosen in an extension.
     pub chosen_version: Option<u16>,
-    /// Its random bytes.
+    /// The hello's random bytes.
     pub random: [u8; 32],
-    /// The cipher suites that it offers, or the one that it has chosen.
+    /// The cipher suites that a client offers, or the one that a server has chosen.
     pub suites: Vec<u16>,
     /// Whether a server has chosen compression.
     pub is_compressed: bool,
-    /// The types of its extensions, in order.
+    /// The types of the hello's extensions, in order.
     pub extensions: Vec<u16>,
     /// The groups that a client offers.
     pub groups: Vec<u16>,
@@ -76,7 +76,7 @@ pub struct Hello {
 }
 
 impl Message {
-    /// Reads a whole one that travels in the clear.
+    /// Reads a whole message that travels in the clear.
     pub(crate) fn parse(message: &[u8]) -> Option<Self> {
         let (&[kind, ..], mut body) = message.split_first_chunk::<MESSAGE_HEADER_LEN>()?;
         Some(match kind {
@@ -88,7 +88,7 @@ impl Message {
         })
     }
 
-    /// Reads a whole one that TLS 1.3 encrypts, where each certificate has extensions.
+    /// Reads a whole message that TLS 1.3 encrypts, where each certificate has extensions.
     pub(crate) fn parse_sealed(message: &[u8]) -> Self {
         let certificates = || {
             let mut body =
@@ -105,7 +105,7 @@ impl Message {
         certificates().unwrap_or(Self::Other(message.first().copied().unwrap_or_default()))
     }
 
-    /// Its type on the wire.
+    /// The message's type on the wire.
     pub fn kind(&self) -> u8 {
         match self {
             Self::Hello(hello) if hello.is_servers => SERVER_HELLO,
@@ -119,7 +119,7 @@ impl Message {
 impl Handshake {
     /// Whether a stream that starts with this byte may be TLS.
     pub fn starts_with(byte: u8) -> bool {
-        // A receiver passes over a warning before the hello.
+        // A receiver ignores a warning alert before the hello.
         byte == HANDSHAKE || byte == ALERT
     }
 
@@ -184,22 +184,22 @@ impl Handshake {
 }
 
 impl Hello {
-    /// Whether it may hide another hello. Browsers send a decoy where they have no key to do so.
+    /// Whether the hello may hide another (ECH). Browsers send a decoy where they have no key for that.
     pub fn has_encrypted_hello(&self) -> bool {
         self.extensions.contains(&ENCRYPTED_HELLO)
     }
 
-    /// Whether it is a `HelloRetryRequest` (RFC 8446, section 4.1.3).
+    /// Whether the hello is a `HelloRetryRequest` (RFC 8446, section 4.1.3).
     pub fn is_retry(&self) -> bool {
         self.is_servers && self.random[..] == Hash::Sha256.of(&[b"HelloRetryRequest"])[..]
     }
 
-    /// Whether it has QUIC's transport parameters.
+    /// Whether the hello has QUIC's transport parameters.
     pub fn is_for_quic(&self) -> bool {
         self.extensions.contains(&TRANSPORT_PARAMETERS)
     }
 
-    /// Whether data may follow it before the handshake ends.
+    /// Whether data may follow the hello before the handshake ends.
     pub fn offers_early_data(&self) -> bool {
         self.extensions.contains(&EARLY_DATA)
     }

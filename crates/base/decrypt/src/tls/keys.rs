@@ -3,10 +3,10 @@ use bb_manifest::Direction;
 use serde::{Deserialize, Serialize};
 
 use super::Suite;
-use super::protection::Protection;
+use super::protection::{Protection, Traffic};
 use crate::{Hash, Secret};
 
-/// What opens one connection, and nothing else: no other connection, and no exported key.
+/// The keys that decrypt one connection, and nothing else: no other connection, and no exported key.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TrafficKeys {
     pub(crate) suite: Suite,
@@ -16,23 +16,8 @@ pub struct TrafficKeys {
     pub(crate) early: Option<Secret>,
 }
 
-/// One direction's keys, from one record on.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Traffic {
-    /// TLS 1.3's traffic secret, or TLS 1.2's key and then its IV.
-    pub secret: Secret,
-    pub mac_key: Option<Secret>,
-    pub sequence: u64,
-}
-
-impl Traffic {
-    pub fn new(secret: &[u8]) -> Self {
-        Self { secret: secret.to_vec().into(), mac_key: None, sequence: 0 }
-    }
-}
-
 impl TrafficKeys {
-    /// From the client's and the server's first application traffic secrets.
+    /// TLS 1.3's keys, from the client's and the server's first application traffic secrets.
     pub fn tls13(suite: Suite, secrets: [&[u8]; 2]) -> Self {
         Self::of(suite, secrets.map(Traffic::new).map(Some))
     }
@@ -80,7 +65,7 @@ impl TrafficKeys {
     }
 }
 
-/// RFC 5246, section 5.
+/// TLS 1.2's pseudorandom function (RFC 5246, section 5).
 pub fn prf(suite: Suite, master: &[u8], label: &str, seed: &[u8], len: usize) -> Option<Secret> {
     let hash = if suite.hash == Hash::Sha384 { &tls_prf::P_SHA384 } else { &tls_prf::P_SHA256 };
     let output = tls_prf::Secret::new(hash, master).ok()?.derive(label.as_bytes(), seed, len);

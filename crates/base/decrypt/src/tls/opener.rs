@@ -12,7 +12,7 @@ pub struct Opener {
     records: Framer,
     messages: Framer,
     protection: Protection,
-    /// The bytes of the handshake, until the keys are in use.
+    /// How many bytes of the handshake have been skipped. `None` once the keys are in use.
     skipped: Option<usize>,
     has_opened: bool,
     has_closed: bool,

@@ -10,10 +10,10 @@ use crate::DecryptError::{self, Incomplete, Malformed, WrongKeys};
 use crate::Secret;
 use crate::cipher::{Mac, is_same};
 
-/// Stands for a first hello that was sent back (RFC 8446, section 4.4.1).
+/// The type of the message that replaces a first hello after a retry (RFC 8446, section 4.4.1).
 const MESSAGE_HASH: u8 = 254;
 
-/// After a hello's header and version.
+/// The offset of a hello's random bytes, after its header and version.
 const RANDOM_AT: usize = MESSAGE_HEADER_LEN + 2;
 
 const TLS12_FINISHED_LEN: usize = 12;
@@ -33,9 +33,9 @@ pub struct Logged {
 pub struct Proof {
     /// Both sides' messages that travelled in the clear, in order.
     pub messages: Vec<u8>,
-    /// Who sent the rest.
+    /// The direction of `sealed`.
     pub sender: Direction,
-    /// Its encrypted records.
+    /// The encrypted records that hold the `Finished`.
     pub sealed: Vec<u8>,
 }
 
@@ -44,26 +44,26 @@ pub struct Proof {
 pub struct Verified {
     /// The name that the client asked for.
     pub server_name: Option<Vec<u8>>,
-    /// Its keys.
+    /// The connection's keys.
     pub keys: TrafficKeys,
 }
 
-/// The messages in the clear, read.
+/// The parsed hellos of a handshake.
 pub struct Hellos {
     pub client: Box<Hello>,
     pub server: Box<Hello>,
     pub suite: Suite,
-    /// As the handshake hashes them.
+    /// The messages, in the form that the handshake hashes.
     transcript: Vec<u8>,
 }
 
-/// That of the hello which `messages` start with.
+/// The random bytes of the hello that `messages` start with.
 pub fn client_random(messages: &[u8]) -> &[u8] {
     messages.get(RANDOM_AT..RANDOM_AT + 32).unwrap_or_default()
 }
 
 impl Proof {
-    /// Checks its `Finished`, which covers both hellos, and derives its keys.
+    /// Checks the `Finished`, which covers both hellos, and derives the connection's keys.
     pub fn verify(&self, logged: &Logged) -> Result<Verified, DecryptError> {
         let hellos = Hellos::read(&self.messages)?;
         let keys = match hellos.suite.is_tls13() {

@@ -1,21 +1,36 @@
 //! The record layer: RFC 8446, section 5.2; RFC 5246, section 6.2.3; RFCs 5288, 7366 and 7905.
 
 use aws_lc_rs::aead::{Aad, LessSafeKey};
+use serde::{Deserialize, Serialize};
 
 use super::Suite;
 use super::framing::{APPLICATION_DATA, RECORD_HEADER_LEN};
-use super::keys::Traffic;
 use crate::cipher::{Aes, BLOCK_LEN, Mac, TAG_LEN, nonce};
 use crate::{Cipher, Hash, Secret};
 
 const EXPLICIT_NONCE_LEN: usize = 8;
+
+/// One direction's keys, from one record on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Traffic {
+    /// TLS 1.3's traffic secret, or TLS 1.2's key and then its IV.
+    pub secret: Secret,
+    pub mac_key: Option<Secret>,
+    pub sequence: u64,
+}
+
+impl Traffic {
+    pub fn new(secret: &[u8]) -> Self {
+        Self { secret: secret.to_vec().into(), mac_key: None, sequence: 0 }
+    }
+}
 
 /// One direction's keys at one time.
 pub struct Protection {
     suite: Suite,
     engine: Engine,
     secret: Secret,
-    /// That of the next record.
+    /// The sequence number of the next record.
     pub sequence: u64,
 }
 
@@ -52,7 +67,7 @@ impl Protection {
         Some(Self { suite, engine, secret: traffic.secret.clone(), sequence: traffic.sequence })
     }
 
-    /// That after a `KeyUpdate`.
+    /// The keys that follow a `KeyUpdate`.
     pub fn next(&self) -> Option<Self> {
         Self::new(self.suite, &Traffic::new(&updated(self.suite, &self.secret)?))
     }
@@ -88,7 +103,7 @@ impl Protection {
         Some(opened)
     }
 
-    /// A whole record. With `len` it is padded to so many bytes, as the one whose place it takes.
+    /// Encrypts a whole record. With `len`, it is padded to the length of the record that it replaces.
     pub fn seal(
         &self,
         sequence: u64,
@@ -140,7 +155,7 @@ impl Protection {
         self.suite.mac.map_or(0, Hash::len)
     }
 
-    /// Any failure ends the connection, so its timing is no padding oracle.
+    /// Decrypts a CBC record. Any failure ends the connection, so its timing is no padding oracle.
     fn open_cbc(&self, aes: &Aes, mac: &Option<Mac>, kind: u8, payload: &[u8]) -> Option<Vec<u8>> {
         // Gives the length of what precedes the MAC.
         let check = |bytes: &[u8]| {

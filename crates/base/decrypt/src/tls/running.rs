@@ -1,11 +1,10 @@
-//! Finds where a connection has got to, from one of its records.
+//! Finds the keys and the sequence number of a running connection, from one of its records.
 
 use bb_manifest::Direction;
 use serde::{Deserialize, Serialize};
 
 use super::framing::{APPLICATION_DATA, RECORD_HEADER_LEN, number};
-use super::keys::Traffic;
-use super::protection::{self, Protection};
+use super::protection::{self, Protection, Traffic};
 use super::{Suite, TrafficKeys};
 use crate::cipher::{Aes, BLOCK_LEN, TAG_LEN};
 use crate::{Cipher, limits};
@@ -16,9 +15,9 @@ const TRIAL_COST: usize = 512;
 /// A record, and who sent it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
-    /// Its direction.
+    /// The record's direction.
     pub sender: Direction,
-    /// All of it.
+    /// The whole record, with its header.
     pub record: Vec<u8>,
 }
 
@@ -31,8 +30,9 @@ pub fn first_record(bytes: &[u8]) -> Option<usize> {
 }
 
 impl Sample {
-    /// If it is under `keys`: those for its direction from this record on, which open no earlier key's
-    /// records. But for TLS 1.3's GCM that takes a search, which decrypts up to `budget` bytes.
+    /// If the record is under `keys`, returns its direction's keys from this record on, which open
+    /// no earlier key's records. Except for TLS 1.3's GCM, that takes a search, which decrypts up
+    /// to `budget` bytes.
     pub fn locate(&self, keys: &TrafficKeys, budget: &mut usize) -> Option<TrafficKeys> {
         let (suite, first) = (keys.suite, keys.traffic[self.sender as usize].clone()?);
         let update =
@@ -76,8 +76,8 @@ impl Sample {
         Some(TrafficKeys::of(suite, traffic))
     }
 
-    /// A GCM tag is a hash of the record plus the encrypted nonce, so the key gives the nonce away.
-    /// Sealing the same ciphertext as record 0 gives that hash.
+    /// Computes the record's sequence number. A GCM tag is a hash of the record plus the encrypted
+    /// nonce, so the key gives the nonce away. Sealing the same ciphertext as record 0 gives that hash.
     fn gcm_sequence(&self, suite: Suite, secret: &[u8]) -> Option<u64> {
         let (key, iv) = protection::key_and_iv(suite, secret)?;
         let (aead, aes) = (suite.cipher.aead(&key)?, Aes::new(Cipher::AesCbc, &key)?);

@@ -1,3 +1,6 @@
+//! Follows one TLS connection passively. Each direction reads its handshake in the clear, stops at
+//! its first encrypted record until the keys come, and then follows every change of keys.
+
 use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::PerDirection;
 
@@ -5,8 +8,7 @@ use super::framing::{
     self, ALERT, APPLICATION_DATA, CHANGE_CIPHER_SPEC, CLOSE_NOTIFY, END_OF_EARLY_DATA, FINISHED,
     Framer, HANDSHAKE, KEY_UPDATE, RECORD_HEADER_LEN,
 };
-use super::keys::Traffic;
-use super::protection::Protection;
+use super::protection::{Protection, Traffic};
 use super::{Message, Proof, Sample, Suite, TrafficKeys, running};
 use crate::DecryptError::{self, Malformed, WrongKeys};
 use crate::{Clear, Evidence, limits};
@@ -24,7 +26,7 @@ pub struct Session {
     finisher: Option<Direction>,
     suite: Option<Suite>,
     offers_early_data: bool,
-    /// The server has asked for another hello, and skips any early data.
+    /// Whether the server has asked for another hello, and skips any early data.
     is_retrying: bool,
     is_running: bool,
     keys: Option<TrafficKeys>,
@@ -37,7 +39,7 @@ struct Side {
     messages: Framer,
     stage: Stage,
     protection: Option<Protection>,
-    /// Counts its changes of keys.
+    /// Counts this side's changes of keys.
     generation: u64,
     is_waiting: bool,
     last_len: usize,
@@ -47,27 +49,27 @@ struct Side {
 enum Stage {
     #[default]
     Hello,
-    /// Its hello has come, and what follows may be in the clear.
+    /// This side's hello has come, and what follows may be in the clear.
     Greeted,
     Early,
     Handshake,
     Data,
     Closed,
-    /// Its start was missed, and no record has been found yet.
+    /// The direction's start was missed, and no record has been found yet.
     Seeking,
 }
 
 /// A place between two records.
 #[derive(Clone, Copy, Debug)]
 pub struct Boundary {
-    /// Its offset in the stream.
+    /// The boundary's offset in the stream.
     pub offset: u64,
     sequence: u64,
     generation: u64,
 }
 
 impl Session {
-    /// One whose start was missed. Each direction is read from the first record that is found in it.
+    /// A session whose start was missed. Each direction is read from the first record found in it.
     pub fn running() -> Self {
         let sides = PerDirection::new(|_| Side { stage: Stage::Seeking, ..Side::default() });
         Self { sides, is_running: true, ..Self::default() }
@@ -97,7 +99,7 @@ impl Session {
         Some((side.records.offset() - side.last_len as u64, record))
     }
 
-    /// Records that say `text` and close the direction, in place of all that follows `from`.
+    /// Records that carry `text` and close the direction, in place of all that follows `from`.
     pub fn forge(&self, direction: Direction, from: Boundary, text: &[u8]) -> Option<Vec<u8>> {
         let side = &self.sides[direction];
         let protection = side.protection.as_ref().filter(|_| side.generation == from.generation)?;
@@ -282,7 +284,7 @@ impl Session {
         Ok(())
     }
 
-    /// Takes the next record, unless it must wait for keys.
+    /// Decrypts the next record, unless it must wait for keys.
     fn open(
         &mut self,
         direction: Direction,
@@ -348,7 +350,7 @@ impl Session {
 }
 
 impl Side {
-    /// No message spans a change of keys (RFC 8446, section 5.1).
+    /// Switches to the next stage and its keys. No message may span that (RFC 8446, section 5.1).
     fn enter(&mut self, stage: Stage, protection: Option<Protection>) -> Result<(), DecryptError> {
         (self.stage, self.protection) = (stage, Some(protection.ok_or(WrongKeys)?));
         self.generation += 1;

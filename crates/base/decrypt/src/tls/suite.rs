@@ -12,10 +12,10 @@ pub struct Suite {
     number: u16,
     pub(crate) cipher: Cipher,
     pub(crate) key_len: usize,
-    /// That of the handshake.
+    /// The hash of the handshake.
     pub(crate) hash: Hash,
     pub(super) mac: Option<Hash>,
-    /// RFC 7366.
+    /// Whether Encrypt-then-MAC is in use (RFC 7366).
     pub(super) encrypts_first: bool,
 }
 
@@ -44,7 +44,7 @@ impl Suite {
         Ok(Self { number, cipher, key_len, hash, mac, encrypts_first: false })
     }
 
-    /// The one that a server's hello has chosen.
+    /// The suite that a server's hello has chosen.
     pub(crate) fn chosen(hello: &Hello) -> Result<Self, DecryptError> {
         let version = hello.chosen_version.unwrap_or(hello.legacy_version);
         if version != TLS_1_2 && version != TLS_1_3 {
@@ -57,7 +57,7 @@ impl Suite {
         (suite.is_tls13() == (version == TLS_1_3)).then_some(suite).ok_or(DecryptError::Malformed)
     }
 
-    /// Those of TLS 1.3 that a secret can be for.
+    /// The TLS 1.3 suites whose hash has the length of `secret`.
     pub(crate) fn fitting(secret: &[u8]) -> impl Iterator<Item = Self> {
         (0x1301..=0x1303).flat_map(Self::new).filter(|suite| suite.hash.len() == secret.len())
     }
@@ -66,7 +66,7 @@ impl Suite {
         self.number >> 8 == 0x13
     }
 
-    /// The part of a nonce that is fixed.
+    /// The length of the fixed part of a nonce.
     pub(super) fn iv_len(self) -> usize {
         match self.cipher {
             Cipher::AesGcm if !self.is_tls13() => 4,

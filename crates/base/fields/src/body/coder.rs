@@ -1,4 +1,4 @@
-//! One content encoding, undone a buffer at a time.
+//! Decodes one content encoding, a buffer at a time.
 
 use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
 use flate2::{Decompress, FlushDecompress, Status};
@@ -9,7 +9,7 @@ use crate::limits;
 const DEFLATE_WINDOW_BITS: u8 = 15;
 const BROTLI_WINDOW_BITS: u8 = 24;
 
-/// A flag for compression, and a length.
+/// The length of a gRPC message's prefix: a flag for compression, and a length.
 const GRPC_PREFIX_LEN: usize = 5;
 
 /// A content encoding.
@@ -17,7 +17,7 @@ const GRPC_PREFIX_LEN: usize = 5;
 #[allow(missing_docs, reason = "each is named as in HTTP")]
 pub enum Coding {
     Gzip,
-    /// With zlib's wrapper, as RFC 9110 says, or without, as some servers send it.
+    /// Deflate with zlib's wrapper, as RFC 9110 says, or without, as some servers send it.
     Deflate,
     BareDeflate,
     Brotli,
@@ -25,7 +25,7 @@ pub enum Coding {
 }
 
 impl Coding {
-    /// `name` is in lower case.
+    /// The encoding with this name in HTTP, which must be in lower case.
     pub fn named(name: &[u8]) -> Option<Self> {
         Some(match name {
             b"gzip" | b"x-gzip" => Self::Gzip,
@@ -85,8 +85,8 @@ impl Coder {
         Self { grpc: Some(GrpcMessage::default()), ..Self::new(coding) }
     }
 
-    /// Whether it may have taken bytes that it has not decoded: zstd waits for a whole block, and
-    /// much plain text passes for the start of brotli. Servers do leave off gzip's trailer.
+    /// Whether the coder may have consumed bytes that it has not decoded: zstd waits for a whole block,
+    /// and much plain text passes for the start of brotli. Servers do leave off gzip's trailer.
     pub(crate) fn holds_input(&self) -> bool {
         self.member.as_ref().is_some_and(|member| !matches!(member, Member::Flate(flate) if flate.total_out() > 0 || matches!(self.coding, Coding::BareDeflate)))
     }
@@ -135,7 +135,7 @@ impl Coder {
     fn run_member(&mut self, input: &[u8], out: &mut [u8]) -> Progress {
         if self.member.is_none() {
             let Some(&first) = input.first() else { return Progress::default() };
-            // Scripts on servers leave these after a body, and no gzip member starts with one.
+            // Servers' scripts leave these bytes after a body, and no gzip member starts with one.
             if matches!(self.coding, Coding::Gzip) && (first == 0 || first.is_ascii_whitespace()) {
                 return Progress { taken: 1, ..Progress::default() };
             }
@@ -174,7 +174,7 @@ impl Member {
         })
     }
 
-    /// Also says whether the member has ended.
+    /// Decodes some of `input`, and also says whether the member has ended.
     fn run(&mut self, input: &[u8], out: &mut [u8]) -> (Progress, bool) {
         let (taken, produced, has_ended) = match self {
             Self::Flate(flate) => {

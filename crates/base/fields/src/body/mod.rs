@@ -24,7 +24,7 @@ enum State {
     Encoded(Stack),
     /// The rest cannot be decoded.
     Failed,
-    /// The field is closed. The raw stream gets this many more bytes: the rest of their step.
+    /// The field is closed. The raw stream gets this many more bytes, to end the decoding step.
     PastDepth(u64),
 }
 
@@ -34,12 +34,12 @@ impl Body {
         Self { message, buffer, len: 0, depth, state, has_backlog: false }
     }
 
-    /// Whether bytes that it has taken may decode to more than there was room for.
+    /// Whether the bytes consumed so far may decode to more than there was room for.
     pub fn has_backlog(&self) -> bool {
         self.has_backlog
     }
 
-    /// The most that [`add`](Self::add) takes next.
+    /// The most bytes that [`add`](Self::add) accepts next.
     pub fn step_left(&self) -> u64 {
         match &self.state {
             State::Identity => (self.depth - self.len).max(1),
@@ -49,7 +49,7 @@ impl Body {
         }
     }
 
-    /// Works on the backlog, or else takes some of `input`, no more than `left`, and shortens both.
+    /// Works on the backlog, or else consumes some of `input`, no more than `left`, and shortens both.
     pub fn read(&mut self, left: &mut u64, input: &mut &[u8], out: &mut Output<'_>) {
         let most = if self.has_backlog { 0 } else { self.step_left().min(*left) };
         let bytes = match self.state {
@@ -93,14 +93,14 @@ impl Body {
         self.state = State::Failed;
     }
 
-    /// Drops the decoders of a body that its receiver will not take for whole.
+    /// Drops the decoders of a body that its receiver will not treat as complete.
     pub fn abandon(&mut self) {
         if matches!(self.state, State::Encoded(_)) {
             self.state = State::Failed;
         }
     }
 
-    /// About how much memory its decoders hold.
+    /// About how much memory the body's decoders hold.
     pub fn memory(&self) -> u64 {
         if let State::Encoded(stack) = &self.state { stack.memory() } else { 0 }
     }

@@ -1,4 +1,4 @@
-//! Encodings, one inside another, undone within a budget.
+//! Decodes stacked content encodings within a budget.
 
 use bb_manifest::Notice;
 
@@ -10,7 +10,7 @@ use crate::output::Expansion;
 pub const PORTION: usize = 4096;
 
 pub struct Stack {
-    /// The outermost first.
+    /// The stages, the outermost encoding first.
     stages: Vec<Stage>,
     compressed_len: u64,
 }
@@ -19,27 +19,27 @@ struct Stage {
     coder: Coder,
     input: Vec<u8>,
     read: usize,
-    /// Whether the coder has given all that it can of what it has taken.
-    is_dry: bool,
+    /// Whether the coder has produced all that it can from the input that it has consumed.
+    is_drained: bool,
     produced: u64,
     failure: Option<Notice>,
 }
 
 impl Stack {
-    /// `coders` is not empty, and has the outermost first.
+    /// A stack of at least one coder, the outermost first.
     pub fn new(coders: Vec<Coder>) -> Self {
         let stage = |coder| Stage {
             coder,
             input: Vec::new(),
             read: 0,
-            is_dry: true,
+            is_drained: true,
             produced: 0,
             failure: None,
         };
         Self { stages: coders.into_iter().map(stage).collect(), compressed_len: 0 }
     }
 
-    /// The most that [`push`](Self::push) takes next.
+    /// The most bytes that [`push`](Self::push) accepts next.
     pub fn step_left(&self) -> u64 {
         limits::DECODE_STEP - self.compressed_len % limits::DECODE_STEP
     }
@@ -63,7 +63,7 @@ impl Stack {
         self.stages.iter().any(|stage| stage.coder.holds_input())
     }
 
-    /// About how much of its windows it has filled.
+    /// About how many bytes of the decoders' windows are filled.
     pub fn memory(&self) -> u64 {
         self.stages.iter().map(|stage| stage.produced.min(stage.coder.coding.window_len())).sum()
     }
@@ -75,7 +75,7 @@ fn pull(stages: &mut [Stage], out: &mut [u8], expansion: &mut Expansion) -> Resu
         if let Some(notice) = stage.failure {
             return Err(notice);
         }
-        if stage.is_dry && stage.read == stage.input.len() {
+        if stage.is_drained && stage.read == stage.input.len() {
             if outer.is_empty() {
                 return Ok(0);
             }
@@ -90,10 +90,10 @@ fn pull(stages: &mut [Stage], out: &mut [u8], expansion: &mut Expansion) -> Resu
         let input = &stage.input[stage.read..];
         let progress = stage.coder.run(input, out);
         let len = expansion.spend(progress.produced);
-        stage.is_dry = progress.taken + progress.produced == 0;
+        stage.is_drained = progress.taken + progress.produced == 0;
         if len < progress.produced {
             stage.failure = Some(Notice::CompressionBomb);
-        } else if progress.is_corrupt || (stage.is_dry && !input.is_empty()) {
+        } else if progress.is_corrupt || (stage.is_drained && !input.is_empty()) {
             stage.failure = Some(Notice::CorruptEncoding);
         }
         stage.read += progress.taken;

@@ -30,9 +30,9 @@ const NO_CODING: [&[u8]; 6] = [b"", b"identity", b"none", b"utf-8", b"binary", b
 
 pub struct Head<'a> {
     pub start: Start<'a>,
-    /// Such as `HTTP/1.1`.
+    /// The version of HTTP, such as `HTTP/1.1`.
     pub protocol: &'static str,
-    /// Without its ending.
+    /// The request line or status line, without its line ending.
     pub start_line: &'a [u8],
     /// The header lines as they were sent, and the blank line.
     pub raw: &'a [u8],
@@ -96,7 +96,7 @@ impl Head<'_> {
         out.begin(message, kind, &fields);
     }
 
-    /// Starts the body that follows. One in an unknown encoding is taken as it is, with a notice.
+    /// Starts the body that follows. A body in an unknown encoding is taken as it is, with a notice.
     pub fn body(&self, message: u64, depth: Depth, out: &mut Output<'_>) -> Body {
         let depth = match self.is_request() {
             true => depth.upload,
@@ -141,7 +141,7 @@ impl Head<'_> {
         }
     }
 
-    /// SVG is text, and can hold scripts.
+    /// Whether the body is an image, audio or video. SVG is not: it is text, and can hold scripts.
     fn is_media(&self) -> bool {
         self.is_of_type(|kind| {
             [&b"image/"[..], b"audio/", b"video/"].iter().any(|prefix| kind.starts_with(prefix))
@@ -149,27 +149,27 @@ impl Head<'_> {
         })
     }
 
-    /// Whether it is a stream of events or calls, which may rightly be quiet for long.
+    /// Whether the body is a stream of events or calls, which may rightly be quiet for long.
     pub fn is_long_lived(&self) -> bool {
         self.is_of_type(|kind| {
             kind.starts_with(b"text/event-stream") || kind.starts_with(b"application/grpc")
         })
     }
 
-    /// Of several types, receivers may take any.
+    /// Whether every `Content-Type` passes `test`. Of several, a receiver may use any.
     fn is_of_type(&self, test: impl Fn(&[u8]) -> bool) -> bool {
         let kinds = self.list("content-type");
         !kinds.is_empty() && kinds.iter().all(|kind| test(kind))
     }
 
-    /// The outermost first, or `None` if the body cannot be decoded.
+    /// The body's coders, the outermost first, or `None` if it cannot be decoded.
     fn coders(&self) -> Option<Vec<Coder>> {
         let codings = |header| {
             let names = self.list(header).into_iter().rev();
             names.filter(|name| !NO_CODING.contains(&&name[..])).map(|name| Coding::named(&name))
         };
         let whole = codings("content-encoding").map(|coding| coding.map(Coder::new));
-        // Any other receiver ignores that header.
+        // Only a gRPC receiver heeds `grpc-encoding`.
         let is_grpc = self.is_of_type(|kind| kind.starts_with(b"application/grpc"));
         let each_message =
             codings("grpc-encoding").filter(|_| is_grpc).map(|coding| coding.map(Coder::for_grpc));

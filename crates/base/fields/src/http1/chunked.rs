@@ -19,7 +19,7 @@ enum Part {
     Size,
     Data(u64),
     DataEnd,
-    /// With the bytes left in the trailer's budget.
+    /// The trailer, with the bytes left in its budget.
     Trailer(usize),
 }
 

@@ -1,6 +1,6 @@
 use crate::head::{Head, Length, Start};
 
-/// What about a request changes how its response is framed.
+/// The properties of a request that change how its response is framed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Asked {
     pub head: bool,
@@ -29,7 +29,7 @@ pub enum Framing {
 }
 
 impl Asked {
-    /// Nothing, for a response.
+    /// What a request's head asks for. A response asks for nothing.
     pub fn by(head: &Head<'_>) -> Self {
         let Start::Request { method, .. } = head.start else { return Self::default() };
         Self { head: method == b"HEAD", connect: method == b"CONNECT", upgrade: upgrade(head) }
@@ -37,7 +37,7 @@ impl Asked {
 }
 
 impl Framing {
-    /// `asked` is what a response's request asked.
+    /// The framing of what follows `head`. For a response, `asked` comes from its request.
     pub fn after(head: &Head<'_>, asked: Asked) -> Self {
         let Start::Response { code, .. } = head.start else {
             let has_one_host = head.hosts().count() <= 1;
@@ -48,7 +48,7 @@ impl Framing {
             };
         };
         match code {
-            // Some clients would skip one that they did not ask for, and read another response.
+            // Some clients would skip a 101 that they did not ask for, and read another response.
             101 => asked.upgrade.map_or(Self::Ambiguous, Self::Tunnel),
             100..=199 => Self::Interim,
             200..=299 if asked.connect => Self::Tunnel(Upgrade::Other),

@@ -28,7 +28,7 @@ impl HeadReader {
                 return Ok(Some(std::mem::take(self).bytes));
             }
             if !is_blank && !self.has_start_line {
-                // At once, as a server may answer a bad start line without waiting for more.
+                // Checked at once, as a server may answer a bad start line without waiting for more.
                 if !is_start_line(self.line(), direction) {
                     return Err(self.bad_start_line(other_protocol));
                 }
@@ -46,7 +46,7 @@ impl HeadReader {
         Err(other_protocol.filter(|_| !may_be_http).unwrap_or(Notice::HeadTooLarge))
     }
 
-    /// What it means if the stream ends here.
+    /// The notice to give if the stream ends here.
     pub fn unfinished(&self, other_protocol: Option<Notice>) -> Option<Notice> {
         if self.has_start_line {
             return Some(Notice::MalformedHead);
@@ -54,8 +54,7 @@ impl HeadReader {
         (!self.line().trim_ascii().is_empty()).then(|| self.bad_start_line(other_protocol))
     }
 
-    /// The head so far, completed, if it has a start line. A receiver may act on one that the end of
-    /// the stream cuts short.
+    /// The head so far, completed, if it has a start line. A receiver may act on a truncated head.
     pub fn completed(&self) -> Option<Vec<u8>> {
         let whole_lines = &self.bytes[..self.line_start];
         let last_line = Some(self.line().trim_ascii_end()).filter(|line| line.contains(&b':'));
@@ -71,7 +70,8 @@ impl HeadReader {
         &self.bytes[self.line_start..]
     }
 
-    /// Anything that a lenient server could take for HTTP is malformed HTTP, not another protocol.
+    /// The notice for an invalid start line. Anything that a lenient server could take for HTTP is
+    /// malformed HTTP, not another protocol.
     fn bad_start_line(&self, other_protocol: Option<Notice>) -> Notice {
         if self.bytes == b"PRI * HTTP/2.0\r\n" && other_protocol.is_some() {
             return Notice::Http2;
@@ -106,12 +106,12 @@ fn is_start_line(line: &[u8], direction: Direction) -> bool {
     }
 }
 
-/// RFC 9110, section 5.6.2.
+/// Whether `byte` may be in a token (RFC 9110, section 5.6.2).
 fn is_token(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)
 }
 
-/// Parses a whole head, and shows it to `then`.
+/// Parses a whole head, and passes it to `then`.
 pub fn parse<T>(
     bytes: &[u8],
     direction: Direction,

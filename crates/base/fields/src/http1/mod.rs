@@ -21,7 +21,7 @@ pub struct Stream {
     direction: Direction,
     depth: Depth,
     message: u64,
-    /// What it means if the next head is not HTTP. `None` where only HTTP may follow.
+    /// The notice to give if the next head is not HTTP. `None` where only HTTP may follow.
     other_protocol: Option<Notice>,
     has_asked_for_websocket: bool,
     state: State,
@@ -99,11 +99,13 @@ impl Stream {
         if let Some(bytes) = reader.completed() {
             _ = head::parse(&bytes, self.direction, |head| head.emit(self.message, out));
         }
-        reader.unfinished(self.other_protocol).into_iter().for_each(|notice| out.notice(notice));
+        if let Some(notice) = reader.unfinished(self.other_protocol) {
+            out.notice(notice);
+        }
     }
 
-    /// Each direction's protocol shows in its own next byte, so the two endpoints agree on it
-    /// however the directions interleave.
+    /// Detects a switch to another protocol. Each direction's protocol shows in its own next byte,
+    /// so the two endpoints agree on it however the directions interleave.
     fn look_for_frames(&self, input: &[u8], out: &mut Output<'_>) -> Result<(), Stop> {
         const TLS_HANDSHAKE: u8 = 22;
         let is_first = self.other_protocol == Some(Notice::NotHttp);
@@ -165,7 +167,7 @@ impl Stream {
                 return Err(match upgrade {
                     Upgrade::WebSocket => self.to_websocket(out),
                     Upgrade::Http2 => {
-                        // Already here, as the client may answer before the server's first frame.
+                        // Given here, as the client may answer before the server's first frame.
                         out.notice(Notice::Http2);
                         self.to_http2()
                     }

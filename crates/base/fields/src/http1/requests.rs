@@ -7,7 +7,7 @@ use crate::{FramingError, limits};
 #[derive(Default)]
 pub struct Requests {
     unanswered: VecDeque<(u64, Asked)>,
-    /// The responses that have begun.
+    /// How many responses have begun.
     answered: u64,
 }
 

@@ -29,10 +29,10 @@ const PRIORITY: u8 = 0x20;
 pub struct Stream {
     direction: Direction,
     depth: Depth,
-    /// Until the first frame: what it means if that is not `SETTINGS`.
+    /// Until the first frame: the notice to give if that frame is not `SETTINGS`.
     refusal: Option<Notice>,
     expects: Part,
-    /// What has come of the part, if it is read whole.
+    /// The bytes so far of the expected part, if that is read whole.
     held: Vec<u8>,
     block: Option<OpenBlock>,
     hpack: Hpack,
@@ -69,7 +69,7 @@ struct Frame {
 struct OpenBlock {
     first: Frame,
     bytes: Vec<u8>,
-    /// With the frames' headers, so that empty ones aren't free.
+    /// The block's length with its frames' headers, so that empty frames aren't free.
     sent_len: usize,
 }
 
@@ -80,7 +80,7 @@ impl Frame {
 }
 
 impl Stream {
-    /// A client's stream starts after the first line of its preface.
+    /// Starts a direction. A client's stream starts after the first line of its preface.
     pub fn new(direction: Direction, depth: Depth, refusal: Notice) -> Self {
         Self {
             direction,
@@ -141,10 +141,9 @@ impl Stream {
 
     pub fn finish(&mut self, out: &mut Output<'_>) {
         self.messages.end_all(out);
-        self.refusal
-            .or(self.block.as_ref().map(|_| Notice::MalformedHead))
-            .into_iter()
-            .for_each(|notice| out.notice(notice));
+        if let Some(notice) = self.refusal.or(self.block.as_ref().map(|_| Notice::MalformedHead)) {
+            out.notice(notice);
+        }
     }
 
     fn start_frame(&mut self, frame: Frame, out: &mut Output<'_>) -> Result<Part, Notice> {

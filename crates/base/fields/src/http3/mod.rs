@@ -16,11 +16,11 @@ use stream::Stream;
 /// What comes next on a stream.
 #[derive(Clone, Copy, Debug)]
 pub enum StreamPart<'a> {
-    /// Bytes.
+    /// The stream's next bytes.
     Data(&'a [u8]),
-    /// Its clean end.
+    /// The stream's clean end.
     End,
-    /// Its sender has given it up.
+    /// The sender has reset the stream.
     Cut,
 }
 
@@ -28,13 +28,13 @@ pub enum StreamPart<'a> {
 pub struct Streams {
     shared: Shared,
     open: BTreeMap<u64, Stream>,
-    /// Those that may have something to read.
+    /// The streams that may have something to read.
     ready: BTreeSet<u64>,
-    /// Those whose head waits for QPACK's table.
+    /// The streams whose head waits for QPACK's table.
     blocked: BTreeSet<u64>,
     unread: usize,
     has_begun: bool,
-    /// Nothing more is decoded.
+    /// Whether decoding has failed, so that nothing more is decoded.
     has_failed: bool,
 }
 
@@ -45,7 +45,7 @@ struct Shared {
     messages: Messages,
     table: qpack::Table,
     has_encoder: bool,
-    /// The capacity that this direction's settings allow the other's table, and that the other's allow this one.
+    /// The QPACK table capacity offered to the other direction. `allowed` is its offer to this one.
     offered: Option<u64>,
     allowed: Option<u64>,
 }
@@ -70,7 +70,8 @@ impl Streams {
         self.shared.offered
     }
 
-    /// `allowed` is the other direction's [`offered_capacity`](Self::offered_capacity).
+    /// Queues a part of a stream. `allowed` is the other direction's
+    /// [`offered_capacity`](Self::offered_capacity).
     pub fn push(&mut self, id: u64, part: StreamPart<'_>, allowed: Option<u64>) {
         self.shared.allowed = allowed;
         self.open.entry(id).or_insert_with(|| Stream::new(id)).push(part);
@@ -94,7 +95,7 @@ impl Streams {
         };
         let (before, inserted) = (stream.unread(), self.shared.table.inserted);
         let outcome = if self.has_failed {
-            Ok(stream.pass_over(out))
+            Ok(stream.skip_to_raw(out))
         } else {
             stream.read(&mut self.shared, out)
         };

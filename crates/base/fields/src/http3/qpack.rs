@@ -15,7 +15,7 @@ const ENTRY_COST: usize = 32;
 
 #[derive(Default)]
 pub struct Table {
-    /// The newest first.
+    /// The names and values, the newest first.
     entries: VecDeque<[Vec<u8>; 2]>,
     pub inserted: u64,
     len: usize,
@@ -32,7 +32,7 @@ pub enum Fault {
 use Fault::{Malformed, Unfinished};
 
 impl Table {
-    /// Takes an instruction of the encoder's stream off `input`.
+    /// Reads one instruction of the encoder's stream from `input`, and applies it.
     pub fn instruct(&mut self, input: &mut &[u8]) -> Result<(), Fault> {
         let first = *input.first().ok_or(Unfinished)?;
         let entry = match first.leading_zeros() {
@@ -141,7 +141,7 @@ fn fixed<'a>(index: u64) -> Result<[&'a [u8]; 2], Fault> {
     Ok([name.as_bytes(), value.as_bytes()])
 }
 
-/// One that starts in the low `bits` of a byte (RFC 7541, section 5.1).
+/// Reads an integer that starts in the low `bits` of a byte (RFC 7541, section 5.1).
 fn integer(input: &mut &[u8], bits: u32) -> Result<u64, Fault> {
     let most = (1 << bits) - 1;
     let mut value = u64::from(*input.split_off_first().ok_or(Unfinished)?) & most;
@@ -158,7 +158,7 @@ fn integer(input: &mut &[u8], bits: u32) -> Result<u64, Fault> {
     Err(Malformed)
 }
 
-/// Its bytes, and whether they are in Huffman's code.
+/// Reads a string's bytes, and whether they are Huffman-coded.
 fn raw_string<'a>(input: &mut &'a [u8], bits: u32) -> Result<(&'a [u8], bool), Fault> {
     let is_coded = input.first().is_some_and(|first| first >> bits & 1 == 1);
     let len = Some(integer(input, bits)?)

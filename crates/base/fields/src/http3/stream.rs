@@ -24,7 +24,7 @@ const TABLE_CAPACITY: u64 = 1;
 pub struct Stream {
     bytes: Vec<u8>,
     read: usize,
-    /// Once its sender has finished: whether that was clean.
+    /// Once the sender has finished: whether the end was clean.
     ending: Option<bool>,
     expects: Part,
     role: Role,
@@ -33,9 +33,9 @@ pub struct Stream {
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Control,
-    /// With the number that its stream would have in HTTP/2.
+    /// A message, with the number that its stream would have in HTTP/2.
     Message(u32),
-    /// Its message has had its trailer.
+    /// The stream's message has had its trailer.
     Over,
 }
 
@@ -53,7 +53,7 @@ enum Part {
     Foreign,
 }
 
-/// What a stream needs now.
+/// The state of a stream after a read.
 pub enum Next {
     More,
     Idle,
@@ -83,8 +83,8 @@ impl Stream {
         }
     }
 
-    /// Gives what it has to the raw stream alone.
-    pub fn pass_over(&mut self, out: &mut Output<'_>) -> Next {
+    /// Moves unread bytes to the raw stream, without decoding them.
+    pub fn skip_to_raw(&mut self, out: &mut Output<'_>) -> Next {
         self.read += out.take(&mut &self.bytes[self.read..], u64::MAX).len();
         match (self.unread(), self.ending) {
             (1.., _) => Next::More,
@@ -166,7 +166,7 @@ impl Stream {
                     Role::Message(u32::try_from(2 * id + 2).map_err(|_| Notice::MalformedFrame)?);
                 Some(Part::FrameHeader)
             }
-            // Of two, its receiver would take only one.
+            // Of two encoder streams, the receiver would take only one.
             Some(ENCODER_STREAM) if std::mem::replace(&mut shared.has_encoder, true) => {
                 return Err(Notice::MalformedFrame);
             }
@@ -260,7 +260,7 @@ impl Stream {
         out: &mut Output<'_>,
     ) -> Result<Next, Notice> {
         let is_whole = self.unread() == 0 && !matches!(self.expects, Part::Data(..));
-        while matches!(self.pass_over(out), Next::More) {}
+        while matches!(self.skip_to_raw(out), Next::More) {}
         match self.role {
             Role::Message(number) if shared.messages.is_open(number) && is_clean && is_whole => {
                 shared.messages.expect(number, 0, true, out)?;

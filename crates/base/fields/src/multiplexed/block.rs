@@ -7,7 +7,7 @@ use crate::head::{Head, Length, Start, lines_of};
 use crate::limits;
 use crate::output::Output;
 
-/// Names and values.
+/// The names and values of a decoded header block.
 pub struct Block(Vec<(String, Vec<u8>)>);
 
 /// Collects a block's lines, as far as they are within the limits.
@@ -27,7 +27,7 @@ impl Lines {
         }
     }
 
-    /// `sent_len` is that of the block with its frame's header.
+    /// Checks the lines. `sent_len` is the block's encoded length with its frame's header.
     pub fn finish(self, sent_len: usize, out: &mut Output<'_>) -> Result<Block, Notice> {
         out.tally.expansion.earn(sent_len as u64);
         if !self.fits() || out.tally.expansion.spend(self.len) < self.len {
@@ -55,8 +55,8 @@ impl Block {
         out.add_raw(&lines_of(&self.headers()));
     }
 
-    /// Adds the head to the raw stream, so that its compression hides nothing from rules on that, and shows
-    /// it to `then`.
+    /// Adds the head to the raw stream, so that its compression hides nothing from rules on that
+    /// stream, and passes it to `then`.
     pub fn parse<T>(
         &self,
         (direction, protocol): (Direction, &'static str),
@@ -107,7 +107,7 @@ impl Block {
     }
 }
 
-/// Whether a server that speaks HTTP/1 onward could frame or route it in another way.
+/// Whether a server that speaks HTTP/1 onward could frame or route the message in another way.
 pub fn is_ambiguous(head: &Head<'_>) -> bool {
     let first_host = head.hosts().next();
     head.length() == Length::Invalid

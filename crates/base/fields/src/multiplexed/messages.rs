@@ -25,7 +25,7 @@ struct Message {
     /// What a request's `Content-Length` still promises.
     promised: Option<u64>,
     is_long_lived: bool,
-    last_heard: u64,
+    last_active: u64,
 }
 
 impl Messages {
@@ -69,7 +69,7 @@ impl Messages {
                     body,
                     promised,
                     is_long_lived: head.is_long_lived(),
-                    last_heard: self.clock,
+                    last_active: self.clock,
                 },
             );
         }
@@ -87,7 +87,7 @@ impl Messages {
         let memory: u64 = self.open.values().map(|message| message.body.memory()).sum();
         let message = self.open.get_mut(&stream).ok_or(Notice::MalformedFrame)?;
         self.clock += 1;
-        message.last_heard = self.clock;
+        message.last_active = self.clock;
         if memory > limits::MAX_WINDOW_MEMORY && message.body.memory() > 0 {
             message.body.fail(Notice::CompressionBomb, out);
         }
@@ -106,7 +106,9 @@ impl Messages {
     }
 
     pub fn reset(&mut self, stream: u32, out: &mut Output<'_>) {
-        self.body(stream).into_iter().for_each(Body::abandon);
+        if let Ok(body) = self.body(stream) {
+            body.abandon();
+        }
         self.end(stream, out);
     }
 
@@ -116,13 +118,14 @@ impl Messages {
         }
     }
 
-    /// A stream that the other side has reset never ends in this direction, so the quietest goes.
+    /// At the limit, ends the message that has been quiet longest. A stream that the other side has
+    /// reset never ends in this direction.
     fn make_room(&mut self, out: &mut Output<'_>) {
         if self.open.len() == limits::MAX_OPEN_MESSAGES
             && let Some((&quietest, _)) = self
                 .open
                 .iter()
-                .min_by_key(|(_, message)| (message.is_long_lived, message.last_heard))
+                .min_by_key(|(_, message)| (message.is_long_lived, message.last_active))
         {
             out.notice(Notice::TooManyStreams);
             self.reset(quietest, out);

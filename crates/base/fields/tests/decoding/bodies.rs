@@ -111,10 +111,10 @@ proptest! {
 
     #[test]
     fn no_split_changes_the_fields_of_a_damaged_stream(
-        text in words(), codings in prop::sample::select(&CODINGS[..]), chunk in 1..300usize, mishaps in mishaps(),
+        text in words(), codings in prop::sample::select(&CODINGS[..]), chunk in 1..300usize, damage in damage(),
     ) {
         let stream = message("HTTP/1.1 200 OK", codings, &encode(codings, text.as_bytes()), chunk).repeat(2);
-        if let Some(summary) = survive(ToClient, stream, mishaps) {
+        if let Some(summary) = decode_damaged(ToClient, stream, damage) {
             prop_assert_eq!(summary.text(1, Buffer::Body), &text[..text.len().min(9000)]);
         }
     }

@@ -173,13 +173,13 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn no_split_changes_the_fields_of_damaged_frames(texts in [words(), words()], size in 1..300usize, mishaps in mishaps()) {
+    fn no_split_changes_the_fields_of_damaged_frames(texts in [words(), words()], size in 1..300usize, damage in damage()) {
         let mut frames = vec![post(1, "|content-encoding gzip"), post(3, "")];
         let bodies = [encode("gzip", texts[0].as_bytes()), texts[1].clone().into()];
         for nth in 0..=bodies[0].len().max(bodies[1].len()) / size {
             frames.extend([1, 3].map(|id| frame(0, 0, id, bodies[id as usize / 2].chunks(size).nth(nth).unwrap_or_default())));
         }
-        if let Some(summary) = survive(ToServer, requests(&frames), mishaps) {
+        if let Some(summary) = decode_damaged(ToServer, requests(&frames), damage) {
             prop_assert_eq!([0, 1].map(|message| summary.text(message, Buffer::Body)), texts.map(|text| text[..text.len().min(9000)].to_owned()));
         }
     }

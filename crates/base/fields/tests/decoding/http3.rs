@@ -4,9 +4,9 @@ use super::*;
 
 /// A control stream whose settings allow a table of 220 bytes.
 const SETTINGS: &[u8] = b"\x00\x04\x03\x01\x40\xdc";
-/// An encoder stream that takes that, and inserts a `:path`.
+/// An encoder stream that uses that capacity, and inserts a `:path`.
 const INSERTION: &[u8] = b"\x02\x3f\xbd\x01\xc1\x07/hidden";
-/// A `GET` whose path is that entry.
+/// A `GET` whose path is the inserted entry.
 const REQUEST: &[u8] = b"\x01\x08\x02\x00\xd1\xd7\x50\x01a\x80";
 
 fn feed(

@@ -1,4 +1,4 @@
-//! What streams decode to, and that no split changes it.
+//! Tests what streams decode to, and that no split changes it.
 
 mod bodies;
 mod http1;
@@ -27,7 +27,7 @@ impl Summary {
     fn add(&mut self, decoded: &Decoded) {
         for (step, text) in decoded.iter() {
             let Step::Piece(piece) = step else {
-                // A response takes the place of an interim one.
+                // A final response replaces an interim one.
                 if let Step::Begin(message, _) = step {
                     self.fields.retain(|&(of, buffer), _| of != message || buffer == Buffer::Raw);
                 }
@@ -95,7 +95,7 @@ fn decode(direction: Direction, stream: impl AsRef<[u8]>) -> Summary {
     whole
 }
 
-/// `codings` is as in `Content-Encoding`.
+/// Compresses `text` with `codings`, written as in `Content-Encoding`.
 fn encode(codings: &str, text: &[u8]) -> Vec<u8> {
     use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
     codings.split(", ").fold(text.to_vec(), |text, coding| {
@@ -129,17 +129,17 @@ fn words() -> impl Strategy<Value = String> {
 }
 
 /// Bytes to overwrite, and the sizes of the parts that the stream comes in.
-type Mishaps = (Vec<(Index, u8)>, Vec<usize>);
+type Damage = (Vec<(Index, u8)>, Vec<usize>);
 
-fn mishaps() -> impl Strategy<Value = Mishaps> {
+fn damage() -> impl Strategy<Value = Damage> {
     (prop::collection::vec(any::<(Index, u8)>(), 0..3), prop::collection::vec(1..200usize, 1..6))
 }
 
 /// Asserts that the split changes nothing, and returns the summary if the stream is undamaged.
-fn survive(
+fn decode_damaged(
     direction: Direction,
     mut stream: Vec<u8>,
-    (damage, splits): Mishaps,
+    (damage, splits): Damage,
 ) -> Option<Summary> {
     damage.iter().for_each(|(place, byte)| *place.get_mut(&mut stream) = *byte);
     let depth = Depth { upload: 9000, response: 9000, media: 1 };

@@ -79,11 +79,11 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn no_split_changes_the_fields_of_damaged_frames(texts in [words(), words()], mishaps in mishaps()) {
+    fn no_split_changes_the_fields_of_damaged_frames(texts in [words(), words()], damage in damage()) {
         let packed = deflated(&[&texts[0], &texts[1]]);
         let (start, end) = packed[1].split_at(packed[1].len() / 2);
         let stream = [UPGRADE, &masked(0xc1, &packed[0]), &masked(0x81, b"plain"), &masked(0x41, start), &masked(0x80, end)].concat();
-        if let Some(summary) = survive(ToServer, stream, mishaps) {
+        if let Some(summary) = decode_damaged(ToServer, stream, damage) {
             prop_assert_eq!([1, 3].map(|message| summary.text(message, Buffer::WebSocket)), texts);
         }
     }

@@ -1,4 +1,4 @@
-//! How a client settles with the middlebox on a preparation.
+//! Agrees with the middlebox on a stored preparation, or runs a new one.
 
 use std::sync::Arc;
 
@@ -11,16 +11,16 @@ use super::{Record, Setup, Stored};
 use crate::wire::{self, Frame, PreparationId, receive};
 use crate::{Error, Reason, StoreKey, limits};
 
-/// For whom the preparation is.
+/// Which kind of client a preparation is for.
 pub enum Party<'a> {
     Solo,
-    /// A solo client that has one which serves, and wants a newer than this.
+    /// A solo client that has a usable preparation, and wants a newer one than this, in advance.
     Ahead(Option<PreparationId>),
     Paired(&'a mut Pairing),
 }
 
 impl Setup<'_> {
-    /// Where its solo preparations are kept, the newest first.
+    /// The store keys of the client's solo preparations, the newest first.
     pub(super) fn solo_keys(&self) -> [StoreKey; limits::KEPT_PREPARATIONS] {
         std::array::from_fn(|nth| self.solo_key(nth))
     }
@@ -68,7 +68,7 @@ pub(super) async fn agree(
         match port.recv().await? {
             Frame::Unknown => {
                 refused.push(record.id);
-                // A solo client may be told so on every connection, and reading one takes a while.
+                // A solo client may get this on every connection, and loading is slow.
                 if offered.iter().skip(1).all(|key| setup.load(key).is_none()) {
                     preparations.refresh(&keys[0]);
                 }

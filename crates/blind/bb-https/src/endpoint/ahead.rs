@@ -9,20 +9,21 @@ use super::{Client, Record, RulesInForce, Setup};
 use crate::wire::{self, Frame, receive};
 use crate::{Error, LinkInfo, Port};
 
-/// Clients start to prepare urgent rules within this time of seeing them, each at a point of its own.
+/// Clients start to prepare urgent rules at a random moment within this time of seeing them.
 const URGENT_SPREAD: Duration = Duration::from_secs(90);
 
 /// What a client is prepared for.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Readiness {
-    /// The rules that its solo connections use.
+    /// The rules that the client's solo connections use.
     pub rules: RulesInForce,
-    /// When its preparation for them expires.
+    /// When the preparation for `rules` expires.
     pub prepared_until: Timestamp,
-    /// When it should next prepare.
+    /// When the client should next prepare.
     pub next_due: Timestamp,
-    /// Why it refuses the middlebox's newer rules, if it does. Its own stop with their grace period.
+    /// Why the client refuses the middlebox's newer rules, if it does. Its own rules then stop
+    /// working when their grace period ends.
     pub refusal: Option<Error>,
 }
 
@@ -33,16 +34,16 @@ pub(super) enum Offers<'a> {
     Both {
         earlier: Setup<'a>,
         current: Setup<'a>,
-        /// Whether the current rules block something else than the earlier ones.
+        /// Whether the current rules differ from the earlier ones in what they block.
         is_urgent: bool,
     },
-    /// With why the current one is refused.
+    /// Only the earlier manifest, with the reason that the current one is refused.
     Earlier(Setup<'a>, Error),
 }
 
 impl<'a> Offers<'a> {
-    /// The current one, unless only the earlier would spare a wait. Urgent rules are taken all the same if
-    /// the connection `may_wait`.
+    /// Chooses the current manifest, unless only the earlier one is prepared. Urgent rules are
+    /// chosen even so, if the connection `may_wait`.
     pub(super) fn choose(self, may_wait: bool) -> Setup<'a> {
         match self {
             Self::Both { earlier, current, is_urgent }
@@ -54,7 +55,7 @@ impl<'a> Offers<'a> {
         }
     }
 
-    /// The newest one that is accepted.
+    /// Chooses the newest manifest that is accepted.
     pub(super) fn newest(self) -> Setup<'a> {
         match self {
             Self::Current(current) | Self::Both { current, .. } => current,
@@ -73,7 +74,7 @@ fn only_first_is_prepared(first: &Setup<'_>, second: &Setup<'_>) -> bool {
 }
 
 impl Client {
-    pub(super) async fn hear_offers<'a>(
+    pub(super) async fn receive_offers<'a>(
         &'a self,
         port: &'a Port,
         link: &'a LinkInfo,
@@ -86,7 +87,7 @@ impl Client {
             }
             _ => return Err(wire::UNEXPECTED),
         };
-        // In this order, as it is the current one that ends the other's time.
+        // The current manifest goes first, as it sets the end of the earlier one's grace period.
         let accept = |signed| Setup::accept(&self.settings, port, link, &signed, now);
         let digest = current.digest();
         let current = accept(current);
@@ -108,8 +109,8 @@ impl Client {
         now: Timestamp,
     ) -> Result<Readiness, Error> {
         let readiness = async {
-            let mut offers = self.hear_offers(&port, &link, now).await?;
-            let (mut party, mut put_off, mut refusal) = (Party::Solo, None, None);
+            let mut offers = self.receive_offers(&port, &link, now).await?;
+            let (mut party, mut postponed, mut refusal) = (Party::Solo, None, None);
             match offers {
                 Offers::Both { earlier, current, is_urgent }
                     if only_first_is_prepared(&earlier, &current) =>
@@ -117,10 +118,10 @@ impl Client {
                     self.versions.note_use(earlier.rules());
                     let mut due = self.switch_due(&earlier, &current);
                     if let Some(seen) = self.versions.first_seen().filter(|_| is_urgent) {
-                        due = due.min(seen + URGENT_SPREAD.mul_f64(self.lateness));
+                        due = due.min(seen + URGENT_SPREAD.mul_f64(self.jitter));
                     }
                     offers = if now < due {
-                        put_off = Some(due);
+                        postponed = Some(due);
                         Offers::Both { earlier, current, is_urgent }
                     } else {
                         party = Party::Ahead(None);
@@ -140,7 +141,7 @@ impl Client {
             let (record, _) = agree(&setup, &setup.solo_keys(), party).await?;
             self.versions.note_use(setup.rules());
             let newest = setup.newest_solo().unwrap_or_else(|| record.clone());
-            let next_due = put_off.unwrap_or_else(|| self.renewal_due(&setup, &newest));
+            let next_due = postponed.unwrap_or_else(|| self.renewal_due(&setup, &newest));
             Ok(Readiness {
                 rules: setup.rules(),
                 prepared_until: record.expires,
@@ -151,18 +152,19 @@ impl Client {
         super::close_on_error(&port, readiness.await)
     }
 
-    /// In the first half of the grace period, and no later than the earlier one's renewal.
+    /// When to prepare the current rules: in the first half of the grace period, and no later than
+    /// the earlier preparation's renewal.
     fn switch_due(&self, earlier: &Setup<'_>, current: &Setup<'_>) -> Timestamp {
         let (issued, end) = (current.manifest.issued, current.manifest.grace_ends());
         let time = end.min(earlier.manifest.expires).after(issued);
         let renewal = earlier.newest_solo().map(|record| self.renewal_due(earlier, &record));
-        (issued + time.mul_f64(self.lateness / 2.0)).min(renewal.unwrap_or(issued))
+        (issued + time.mul_f64(self.jitter / 2.0)).min(renewal.unwrap_or(issued))
     }
 
-    /// Between a quarter and an eighth of a lifetime before its end. One that lasts as long as its
-    /// bundle can gain nothing.
+    /// When to renew a preparation: between a quarter and an eighth of a lifetime before it
+    /// expires. Renewal gains nothing if it already lasts as long as its bundle.
     fn renewal_due(&self, setup: &Setup<'_>, record: &Record) -> Timestamp {
-        let lead = self.settings.preparations.lifetime().mul_f64((2.0 - self.lateness) / 8.0);
+        let lead = self.settings.preparations.lifetime().mul_f64((2.0 - self.jitter) / 8.0);
         match record.expires < setup.manifest.expires {
             true => Timestamp(record.expires.0.saturating_sub(lead.as_secs())),
             false => record.expires,

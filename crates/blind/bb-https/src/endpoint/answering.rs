@@ -1,4 +1,4 @@
-//! An endpoint's answers to asks, and what it tells its user of them.
+//! An endpoint's answers to asks, and what it tells its user about them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use bb_manifest::{Field, PerDirection};
 
 use crate::Error;
 
-/// Something that a middlebox has asked about. Each is reported once for a connection, and of
-/// the refused asks only the first of each kind.
+/// A report of an ask to the endpoint's user. Each kind and field is reported once for a
+/// connection. Of refused asks, only the first of each kind is reported.
 ///
 /// An endpoint cannot tell whether the middlebox could read the answer: that takes a signed keyword
 /// in the right place.
@@ -20,21 +20,21 @@ pub struct Asked {
     pub site: String,
     /// The [hash](crate::RulesInForce::manifest) of the rules' manifest.
     pub manifest: [u8; 32],
-    /// What was wanted.
+    /// The kind of ask.
     pub kind: AskKind,
-    /// Of which field.
+    /// The field that was asked about.
     pub field: Field,
     /// Whether the endpoint refused.
     pub is_refused: bool,
 }
 
-/// What a middlebox can want.
+/// The kinds of ask that a middlebox can make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum AskKind {
     /// Whether a rule's rarest keyword is at one place.
     Confirm,
-    /// Where that rule's other keywords are.
+    /// Where a rule's other keywords are.
     Scan,
     /// The field's text.
     Open,

@@ -22,8 +22,8 @@ use crate::{Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey};
 #[derive(Clone)]
 pub struct Client {
     pub(super) settings: Settings,
-    /// From 0 to 1: how late it prepares, in the time that it has.
-    pub(super) lateness: f64,
+    /// A random fraction from 0 to 1: how late in the available time this client prepares.
+    pub(super) jitter: f64,
     pub(crate) versions: Arc<Versions>,
     solo_tls: Arc<ClientConfig>,
     paired_tls: Arc<ClientConfig>,
@@ -41,7 +41,7 @@ impl Client {
         paired.alpn_protocols = pairing::protocols(ToServer, &solo.alpn_protocols);
         Self {
             settings: Settings::new(trust),
-            lateness: f64::from(u16::from_le_bytes(random())) / f64::from(u16::MAX),
+            jitter: f64::from(u16::from_le_bytes(random())) / f64::from(u16::MAX),
             versions: Arc::default(),
             solo_tls: solo.into(),
             paired_tls: paired.into(),
@@ -62,13 +62,13 @@ impl Client {
         self
     }
 
-    /// Whether it reaches `target` only as a paired server.
+    /// Whether the client reaches `target` only as a paired server.
     pub fn is_pinned(&self, target: &Target) -> bool {
         self.pins.iter().any(|pin| pin.matches(target))
     }
 
-    /// After each connection, opens a link to the middlebox for the next, and keeps it for 20
-    /// seconds. That connection then starts three round trips sooner.
+    /// Makes the client open a spare link to the middlebox after each connection, and keep it for
+    /// 20 seconds. The next connection then starts three round trips sooner.
     pub fn with_spare_link(mut self) -> Self {
         self.spare = Some(Spare::default());
         self
@@ -82,22 +82,22 @@ impl Client {
         self
     }
 
-    /// Whose rules it accepts.
+    /// Whose rules the client accepts.
     pub fn trust(&self) -> &Trust {
         &self.settings.trust
     }
 
-    /// The highest privacy level that it accepts.
+    /// The highest privacy level that the client accepts.
     pub fn privacy(&self) -> Privacy {
         self.settings.trust.privacy()
     }
 
-    /// The rules of its last connection, or of a clone's.
+    /// The rules of the last connection that this client or a clone made.
     pub fn rules_in_force(&self) -> Option<RulesInForce> {
         self.versions.in_use()
     }
 
-    /// The middlebox's newer rules, if it has yet to prepare them.
+    /// The middlebox's newer rules, if the client has yet to prepare them.
     pub fn rules_waiting(&self) -> Option<RulesInForce> {
         self.versions.waiting()
     }
@@ -125,7 +125,7 @@ impl Client {
         now: Timestamp,
     ) -> Result<Session, Error> {
         let established = async {
-            let offers = self.hear_offers(&port, &link, now).await?;
+            let offers = self.receive_offers(&port, &link, now).await?;
             let setup = offers.choose(self.versions.connection_prepares(now));
             let rules = setup.rules();
             let established =
@@ -159,7 +159,7 @@ impl Client {
     ) -> Result<Session, Error> {
         let established = async {
             // With no tags there is nothing to prepare.
-            let rules = self.hear_offers(&port, &link, now).await?.newest().rules();
+            let rules = self.receive_offers(&port, &link, now).await?.newest().rules();
             let version = rules.version;
             if self.versions.in_use().is_none() {
                 self.versions.note_use(rules);

@@ -24,9 +24,9 @@ pub struct Established {
     pub tls: Carrier,
     pub tagging: Tagging,
     pub inbound: Inbound,
-    /// For what it sends.
+    /// The MACs for the batches that this endpoint sends.
     pub macs: Option<PayloadMacs>,
-    /// A solo client's, until its handshake gives it keys to seal.
+    /// A solo client's escrow key, held until its handshake gives it traffic keys to seal.
     pub escrow: Option<EscrowKey>,
 }
 
@@ -38,7 +38,7 @@ pub struct Terms {
     pub site: String,
     pub dialled_port: u16,
     pub record: Arc<Record>,
-    /// Whether that is new.
+    /// Whether `record` was prepared for this connection.
     pub prepared: bool,
     pub nonces: PerDirection<Nonce>,
 }
@@ -68,7 +68,7 @@ impl Established {
         receive!(port, Frame::Ready => Self::new(setup, tls, terms, escrow))
     }
 
-    /// Once the middlebox is ready. `escrow` is a paired connection's key; a solo client draws its own.
+    /// Finishes the set-up. `escrow` is a paired connection's key; a solo client draws its own.
     pub fn new(
         setup: Setup<'_>,
         tls: Tls,

@@ -20,7 +20,7 @@ struct Cleared {
 pub struct Inbound {
     direction: Direction,
     check: Check,
-    /// Credit that the sender has used and not got back, and the part of it that is due back.
+    /// Credit that the sender has used and not got back. `owed` is the part that is due back.
     used: usize,
     owed: usize,
     /// The weight of the asks that wait to be checked, and of those checked since the last credit.
@@ -44,7 +44,7 @@ enum Check {
 pub struct Verifier {
     digest: RunningDigest,
     macs: Option<PayloadMacs>,
-    /// The text of a batch that continues.
+    /// The text of batches that continue, withheld until the last of them is checked.
     withheld: Vec<u8>,
 }
 
@@ -53,7 +53,7 @@ struct Solo {
     arrived: VecDeque<Vec<u8>>,
     /// Whether the server's TCP stream ends after `arrived`.
     is_cut: bool,
-    /// Whether it ends cleanly there.
+    /// Whether that end of the TCP stream is a clean one.
     has_fin: bool,
     untagged: Bytes,
     has_end: bool,
@@ -63,7 +63,7 @@ struct Solo {
 }
 
 impl Inbound {
-    /// `verifier` is given if the connection is paired.
+    /// Starts the receiving side. `verifier` is given if the connection is paired.
     pub fn new(direction: Direction, verifier: Option<Verifier>) -> Self {
         let check = match verifier {
             Some(verifier) => Check::Paired {
@@ -187,7 +187,7 @@ impl Inbound {
                     || tagging.has_backlog(direction)
                     || (tls.peer_has_closed() && !solo.has_end) =>
             {
-                // A backlog goes on, as the verdicts on what is held wait for it.
+                // A backlog is still tagged, as the held batches' verdicts wait for it.
                 let holds_enough =
                     solo.held_cost >= limits::MAX_HELD && !tagging.has_backlog(direction);
                 if holds_enough

@@ -15,7 +15,7 @@ const SERVER_SECRET: &str = "SERVER_TRAFFIC_SECRET_0";
 const TLS12_MASTER_SECRET: &str = "CLIENT_RANDOM";
 
 pub struct KeyCatcher {
-    /// The application's own, which still gets all that it asks for.
+    /// The application's own key log, which still gets all that it asks for.
     log: Arc<dyn KeyLog>,
     caught: Mutex<Caught>,
 }
@@ -29,7 +29,7 @@ struct Caught {
 }
 
 impl KeyCatcher {
-    /// Takes the place of a configuration's key log.
+    /// Replaces a configuration's key log with a new catcher that wraps it.
     pub fn install(log: &mut Arc<dyn KeyLog>) -> Arc<Self> {
         let catcher = Arc::new(Self { log: log.clone(), caught: Mutex::default() });
         *log = catcher.clone();
@@ -39,7 +39,7 @@ impl KeyCatcher {
     /// Looks in what the peer sends for a server's random, which TLS 1.2's keys depend on.
     pub fn watch(&self, bytes: &[u8]) {
         let (mut caught, mut messages) = (self.caught.lock(), Vec::new());
-        // rustls judges the handshake.
+        // Errors are ignored here, as rustls checks the handshake.
         _ = caught.handshake.read(Direction::ToClient, bytes, &mut messages);
         if let Some(Message::Hello(hello)) = messages.first() {
             caught.server_random.get_or_insert(hello.random);

@@ -52,11 +52,11 @@ pub struct Progress {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Details {
-    /// Who runs BlindBox.
+    /// Which endpoints run BlindBox.
     pub mode: Mode,
     /// Whether this connection had to prepare the rules.
     pub prepared: bool,
-    /// The version of the rules that it is under.
+    /// The version of the rules that the connection is under.
     pub rules_version: u64,
     /// The application protocol that the endpoints agreed on.
     pub alpn: Option<Vec<u8>>,
@@ -68,17 +68,17 @@ pub struct Details {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RulesInForce {
-    /// Their deployment.
+    /// The name of the deployment that the rules belong to.
     pub deployment: String,
-    /// Their version in it.
+    /// The rules' version in that deployment.
     pub version: u64,
-    /// How they are decided.
+    /// How the rules are decided.
     pub profile: Profile,
-    /// The most that they let the middlebox learn.
+    /// The most that the rules let the middlebox learn.
     pub privacy: Privacy,
-    /// The hash of their manifest, as `bb-rules verify` shows it.
+    /// The hash of the rules' manifest, as `bb-rules verify` shows it.
     pub manifest: [u8; 32],
-    /// When they expire.
+    /// When the rules expire.
     pub expires: Timestamp,
 }
 
@@ -172,7 +172,7 @@ struct Record {
     expires: Timestamp,
 }
 
-/// The same, as it is stored.
+/// A [`Record`] in the form that is stored.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     id: PreparationId,

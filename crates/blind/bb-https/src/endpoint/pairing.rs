@@ -1,4 +1,4 @@
-//! What paired endpoints establish between themselves, past the middlebox.
+//! What paired endpoints establish between themselves, out of the middlebox's reach.
 
 use bb_dpienc::Nonce;
 use bb_manifest::Direction;
@@ -37,7 +37,7 @@ pub fn application_protocol(paired: &[u8]) -> Option<&[u8]> {
 /// Secrets of one end-to-end connection, bound to its manifest.
 pub struct Pairing {
     sends: Direction,
-    /// Keys the MACs between the endpoints.
+    /// The key of the MACs between the endpoints.
     key: Zeroizing<[u8; 32]>,
     /// What proofs and nonces are bound to.
     binding: [u8; 32],
@@ -107,7 +107,7 @@ impl Pairing {
         }
     }
 
-    /// Goes on only if the other endpoint is at the same `stage` with the same transcript.
+    /// Fails unless the other endpoint is at the same `stage` with the same transcript.
     pub async fn confirm(
         &self,
         port: &Port,
@@ -150,7 +150,7 @@ impl Pairing {
     }
 }
 
-/// A rule may match the handshake itself.
+/// Waits for the next frame. A block can come this early, as a rule may match the handshake itself.
 async fn next_unless_blocked(port: &Port) -> Result<Frame, Error> {
     match port.recv().await? {
         Frame::Block(block) => Err(Error::Blocked(block)),
@@ -158,12 +158,12 @@ async fn next_unless_blocked(port: &Port) -> Result<Frame, Error> {
     }
 }
 
-/// Only chooses the message for a handshake that has failed either way.
+/// Whether a `ClientHello` seems to offer pairing. This only chooses the error of a failed handshake.
 fn offers_pairing(client_hello: &[u8]) -> bool {
     client_hello.windows(CLIENT_HAS_NO_LIST.len()).any(|window| window == CLIENT_HAS_NO_LIST)
 }
 
-/// These bytes were not inspected, so they may hold no data.
+/// Feeds handshake bytes to TLS. They were not inspected, so they must hold no application data.
 fn feed_handshake(port: &Port, tls: &mut Tls, bytes: &[u8]) -> Result<(), Error> {
     let mut text = Vec::new();
     let outcome = tls.receive(bytes, &mut text);

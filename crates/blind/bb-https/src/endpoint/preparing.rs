@@ -12,11 +12,11 @@ use crate::{Error, Port, digest, limits};
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
     Solo,
-    /// The same, while another preparation serves.
+    /// A solo client that prepares in advance, while another preparation is still in use.
     SoloAhead,
-    /// Sends each message.
+    /// A paired client, which sends each message.
     PairedClient(&'a Pairing),
-    /// Computes the same messages, and sends their digests.
+    /// A paired server, which computes the same messages and sends their digests.
     PairedServer(&'a Pairing),
 }
 
@@ -30,8 +30,8 @@ impl Role<'_> {
         .await
     }
 
-    /// Two endpoints with one seed must act as one. If the middlebox could send them different
-    /// messages, it would get two runs to compare.
+    /// Checks that paired endpoints have the same transcript. Two endpoints with one seed must act as
+    /// one. If the middlebox could send them different messages, it would get two runs to compare.
     async fn confirm(self, port: &Port, stage: &str, transcript: Digest) -> Result<(), Error> {
         match self {
             Self::Solo | Self::SoloAhead => Ok(()),

@@ -22,19 +22,19 @@ pub struct Interruption {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Delivery {
-    /// Not even its whole head, so the server has not acted on it.
+    /// Not even the request's whole head, so the server has not acted on it.
     None,
-    /// Its head and not all of its body, or an unknown part.
+    /// The request's head and not all of its body, or an unknown part.
     Part,
-    /// All of it. Its response may still come.
+    /// The whole request. Its response may still come.
     Whole,
 }
 
 #[derive(Clone, Debug, Default)]
 struct Forwarded {
-    /// The head of each request with a lower number.
+    /// The head of every request with a number below this has been forwarded.
     heads: u64,
-    /// Those of them whose end has not been forwarded.
+    /// The requests below `heads` whose end has not been forwarded.
     unfinished: BTreeSet<u64>,
     /// Whether bytes that could not be decoded have been forwarded, in which any later request may lie.
     has_undecoded: bool,
@@ -59,7 +59,7 @@ impl Interruption {
         Self { stop, forwarded: requests.map(|requests| requests.forwarded.clone()) }
     }
 
-    /// The block, or the change of rules.
+    /// Why forwarding stopped: a block, or a change of rules.
     pub fn cause(&self) -> Error {
         self.stop.error()
     }
@@ -94,7 +94,7 @@ impl Interruption {
 }
 
 impl Requests {
-    /// Takes the steps of a direction's next batch.
+    /// Records the steps of a direction's next batch.
     pub fn add<'a>(&mut self, direction: Direction, steps: impl Iterator<Item = (Step, &'a [u8])>) {
         let batch = self.tagged[direction];
         self.tagged[direction] += 1;
@@ -113,7 +113,7 @@ impl Requests {
         }
     }
 
-    /// Is told that a direction's oldest batch has passed.
+    /// Applies the steps of a direction's oldest batch, which has passed.
     pub fn pass(&mut self, direction: Direction) {
         self.passed[direction] += 1;
         let passed = self.passed[direction];

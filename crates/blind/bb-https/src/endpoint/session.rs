@@ -1,3 +1,6 @@
+//! An endpoint's connection once its set-up is done. It tags and sends what the application writes,
+//! answers asks, and releases what it receives only after the middlebox has passed it.
+
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -23,12 +26,12 @@ pub struct Session {
     /// Batches sent, and how many of them have passed.
     sent: u64,
     passed: u64,
-    /// The port's count of frames after the last batch.
+    /// The port's count of sent frames, just after the last batch.
     last_frame: u64,
     finished: bool,
     /// Whether a solo server has stopped taking data.
     undeliverable: bool,
-    /// Once the middlebox forwards no more of a client's batches.
+    /// Set once the middlebox forwards no more of a client's batches.
     interruption: Option<Arc<Interruption>>,
     is_outdated: bool,
     error: Option<Error>,
@@ -92,7 +95,7 @@ impl Session {
         self.sent
     }
 
-    /// How many of them have passed.
+    /// How many sent batches have passed.
     pub(crate) fn passed(&self) -> u64 {
         self.passed
     }
@@ -248,8 +251,8 @@ impl Session {
         Ok(taken)
     }
 
-    /// Sends what no write asks for: a solo client's sealed keys, and in a batch with no text TLS's
-    /// own messages or the rest of a batch that continues. Says whether it sent a batch.
+    /// Sends what is due without a write: a solo client's sealed keys, and a batch with no text for
+    /// TLS's own messages or for the rest of a batch that continues. Returns whether it sent a batch.
     fn send_owed(&mut self) -> Result<bool, Error> {
         if let Carrier::Tls(tls) = &mut self.state.tls
             && let Some(key) = self.state.escrow.take_if(|_| !tls.state().is_handshaking())
@@ -266,7 +269,8 @@ impl Session {
         Ok(sends)
     }
 
-    /// Says whether it stopped early, as a long answer is a batch's worth of work.
+    /// Handles waiting frames. Returns true if it stopped at a long answer, which is a batch's
+    /// work.
     fn handle_frames(&mut self) -> Result<bool, Error> {
         let sends = self.state.sends;
         while let Some(frame) = self.port.try_recv()? {

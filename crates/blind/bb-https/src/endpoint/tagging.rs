@@ -1,4 +1,4 @@
-//! Plaintext in; the steps and tags of a batch out. A sender runs this to make a batch, and a
+//! Turns plaintext into the steps and tags of a batch. A sender runs this to make a batch, and a
 //! paired receiver runs it again to check one.
 
 use std::collections::BTreeMap;
@@ -26,12 +26,12 @@ pub enum Tagging {
     Cleartext,
 }
 
-/// One batch's worth.
+/// The result of tagging one batch.
 pub struct Tagged {
-    /// Bytes of the text.
+    /// How many bytes of the text the batch covers.
     pub taken: usize,
     pub tags: Vec<u8>,
-    /// Its flags are set, and its bytes are still to come.
+    /// The batch's payload, with its flags set and its TLS bytes still empty.
     pub payload: BatchPayload,
 }
 
@@ -47,9 +47,9 @@ pub struct Blind {
 }
 
 struct Side {
-    /// One for each lane.
+    /// A tagger for each lane.
     taggers: Vec<Tagger>,
-    /// One for each lane of each open field.
+    /// A tokenizer for each lane of each open field.
     tokenizers: BTreeMap<(Option<u64>, Buffer, usize), Tokenizer>,
 }
 
@@ -109,7 +109,7 @@ impl Tagging {
         decoded.clear();
         let taken = decoder.decode(direction, batch, decoded).map_err(|_| Reason::Unframed)?;
         let continues = decoder.has_backlog(direction);
-        // In a batch of its own, as it can close many messages and complete a head.
+        // The end goes in a batch of its own, as it can close many messages and complete a head.
         let end = ends && text.is_empty() && decoded.iter().next().is_none() && !continues;
         if end {
             decoder.finish(direction, decoded);
@@ -129,7 +129,7 @@ impl Tagging {
         blind.answering.answer(ask)
     }
 
-    /// Is told that a direction's oldest batch has its verdict.
+    /// Frees what is kept for a direction's oldest batch, which has its verdict.
     pub fn pass(&mut self, direction: Direction) {
         if let Self::Blind(blind) = self {
             blind.answering.respondents[direction].pass();

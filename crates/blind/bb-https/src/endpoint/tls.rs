@@ -15,7 +15,7 @@ use crate::Error;
 pub struct Tls {
     connection: Connection,
     peer_has_closed: bool,
-    /// Under Protocol III, until the keys are taken.
+    /// Collects the traffic keys under Protocol III, until they are taken.
     catcher: Option<Arc<KeyCatcher>>,
 }
 
@@ -46,7 +46,7 @@ impl Tls {
         Self { connection, peer_has_closed: false, catcher }
     }
 
-    /// The traffic keys, once, when the handshake is done.
+    /// Takes the traffic keys. This works only once, after the handshake.
     pub fn take_keys(&mut self) -> Result<TrafficKeys, Error> {
         let keys = self.catcher.take().and_then(|catcher| catcher.take(&self.connection));
         keys.ok_or_else(|| {
@@ -66,9 +66,11 @@ impl Tls {
         self.peer_has_closed
     }
 
-    /// Appends to `text` what `bytes` complete.
+    /// Decrypts `bytes`, and appends to `text` the plaintext of the records that they complete.
     pub fn receive(&mut self, mut bytes: &[u8], text: &mut Vec<u8>) -> Result<(), Error> {
-        self.catcher.iter().for_each(|catcher| catcher.watch(bytes));
+        if let Some(catcher) = &self.catcher {
+            catcher.watch(bytes);
+        }
         while !bytes.is_empty() && !self.peer_has_closed {
             let read = self.connection.read_tls(&mut bytes);
             read.map_err(|error| rustls::Error::General(error.to_string()))?;
@@ -115,7 +117,7 @@ impl Carrier {
         }
     }
 
-    /// Takes the clean end of the TCP stream, which anyone could forge, so TLS ignores it.
+    /// Handles the clean end of the TCP stream. Anyone could forge that, so TLS ignores it.
     pub fn receive_fin(&mut self) {
         if let Self::Cleartext { peer_has_closed } = self {
             *peer_has_closed = true;

@@ -15,7 +15,7 @@ pub struct Versions {
     known: Mutex<Known>,
     /// Notified when a middlebox offers another current bundle.
     pub changed: Notify,
-    /// The running calls of `keep_prepared`.
+    /// The number of running calls of `keep_prepared`.
     preparers: AtomicUsize,
 }
 
@@ -24,9 +24,9 @@ struct Known {
     in_use: Option<RulesInForce>,
     /// The last manifest that a middlebox has called its current one, accepted or not.
     offered: Option<Digest>,
-    /// The last of those that was accepted, and when it was first seen.
+    /// The last current manifest that was accepted, and when it was first seen.
     newest: Option<(RulesInForce, Timestamp)>,
-    /// Until then, no connection waits for its preparation while the earlier one serves.
+    /// Until this time, connections use the earlier rules rather than wait to prepare the newest.
     postponed_until: Option<Timestamp>,
 }
 
@@ -74,7 +74,7 @@ impl Versions {
             && self.known.lock().postponed_until.is_none_or(|until| until <= now)
     }
 
-    /// Has connections use the earlier rules until `until`, as the middlebox is too busy to prepare.
+    /// Makes connections use the earlier rules until `until`, as the middlebox is too busy to prepare.
     pub fn postpone(&self, until: Timestamp) {
         self.known.lock().postponed_until = Some(until);
     }

@@ -11,7 +11,7 @@ pub struct Exchanges {
     /// Requests that have not ended.
     unfinished: BTreeSet<u64>,
     open_responses: usize,
-    /// Whether it has left HTTP, or lost count.
+    /// Whether the connection has left HTTP, or lost count.
     is_unknown: bool,
     /// Whether the client speaks HTTP/2.
     pub is_multiplexed: bool,
@@ -37,7 +37,7 @@ impl Exchanges {
             }
             Step::Begin(message, _) => {
                 self.open_responses += 1;
-                // One that comes during its request may be a mere `100 Continue`.
+                // A response that comes during its request may be a mere `100 Continue`.
                 if !self.unfinished.contains(&message) {
                     self.awaited.remove(&message);
                 }

@@ -5,27 +5,28 @@ use crate::{Error, TrafficKeys};
 
 /// Decides on one connection's batches. Its arguments are all that the middlebox learns.
 pub trait Judge: Send + Sync {
-    /// Takes a direction's next bytes as they are relayed, and whether its sender `ends` it there.
-    /// They come before their tags. An error ends the connection.
+    /// Handles a direction's next bytes as they are relayed, and whether its sender `ends` it
+    /// there. They come before their tags. An error ends the connection.
     fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error>;
 
-    /// Takes the traffic keys that a suspicious token has unlocked, before that token's step.
+    /// Receives the traffic keys that a suspicious token has unlocked, before that token's step.
     fn unlock(&mut self, keys: TrafficKeys);
 
-    /// Takes the next step of a batch. A piece comes with the hits of all its lanes.
+    /// Handles the next step of a batch. A piece comes with the hits of all its lanes.
     fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]);
 
-    /// Rules after a batch's last step. An error, typically [`Error::Blocked`], ends the connection.
+    /// Decides on the held batches, after a batch's last step. An error, typically
+    /// [`Error::Blocked`], ends the connection.
     fn rule(&mut self, direction: Direction) -> Result<Ruling, Error>;
 
-    /// Takes the reply to a direction's oldest open question, and rules again.
+    /// Handles the reply to a direction's oldest open question, and decides again.
     fn hear(&mut self, direction: Direction, reply: Reply) -> Result<Ruling, Error>;
 
-    /// Is told that the connection has failed, other than by a block. What was passed of an
-    /// unfinished message may have been delivered.
+    /// Handles the connection's failure, other than by a block. What was passed of an unfinished
+    /// message may have been delivered.
     fn cut(&mut self);
 
-    /// What its blocks so far involve.
+    /// What the judge's blocks so far involve.
     fn blame(&self) -> Blame {
         Blame::default()
     }
@@ -45,7 +46,7 @@ pub struct Blame {
 /// What to do next with a direction's held batches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ruling {
-    /// What to ask, each about a batch that has not passed. Later batches are shown meanwhile.
+    /// What to ask, each about a batch that has not passed. The judge sees later batches meanwhile.
     pub questions: Vec<Question>,
     /// How many more batches pass, oldest first. Each is held until its own asks are answered.
     pub passes: usize,

@@ -34,7 +34,7 @@ pub trait Network: Send + Sync + 'static {
     fn mode(&self, target: &Target) -> Mode;
 
     /// Connects to `target`: over a link if paired, and otherwise bare. The judge must be one of
-    /// that `generation`'s rules. It is for this to refuse [`Mode::PassThrough`].
+    /// that `generation`'s rules. Any refusal of [`Mode::PassThrough`] belongs here.
     fn dial(
         &self,
         target: &Target,
@@ -42,7 +42,7 @@ pub trait Network: Send + Sync + 'static {
         generation: Generation,
     ) -> impl Future<Output = Result<Dialled, Error>> + Send;
 
-    /// Is told that a preparation has been made.
+    /// Called when a preparation has been made.
     fn prepared(&self) {}
 
     /// Fails if the bundles that the client was offered have since been replaced. The link may have
@@ -51,12 +51,12 @@ pub trait Network: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Ready once new requests belong on a new connection.
+    /// Completes once new requests belong on a new connection.
     fn outdated(&self) -> impl Future<Output = ()> + Send {
         std::future::pending()
     }
 
-    /// Why to end the connection now, if there is a reason. It is asked every second.
+    /// The reason to end the connection, if there is one. Called every second.
     fn dismissal(&self, _: Quiet) -> Option<Reason> {
         None
     }
@@ -65,16 +65,16 @@ pub trait Network: Send + Sync + 'static {
 /// Which bundle a connection is under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Generation {
-    /// The middlebox's own.
+    /// The middlebox's current bundle.
     Current,
-    /// That of [`Middlebox::with_earlier`].
+    /// The bundle that was given to [`Middlebox::with_earlier`].
     Earlier,
 }
 
 /// How long nothing has moved on a connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Quiet {
-    /// It is zero if the connection is busy.
+    /// The time since the last frame, or zero if the connection is busy.
     pub time: Duration,
     /// Whether each request is known to have had its whole response.
     pub is_between_messages: bool,
@@ -82,7 +82,7 @@ pub struct Quiet {
 
 /// A connection to a server.
 pub struct Dialled {
-    /// Toward a solo server, it carries only `Tls` and `Cut` frames.
+    /// The port to the server. For a solo server, it carries only `Tls`, `Fin` and `Cut` frames.
     pub port: Port,
     /// A paired server's link.
     pub link: Option<LinkInfo>,
@@ -106,7 +106,7 @@ pub struct Middlebox {
     ledger: Arc<Ledger>,
     pseudonym_key: [u8; 32],
     earlier: Option<Arc<Self>>,
-    /// Whether its rules block something else than the earlier ones did.
+    /// Whether these rules differ from the earlier ones in what they block.
     is_urgent: bool,
     pub(crate) links: MiddleboxLinks,
 }
@@ -156,7 +156,7 @@ impl Middlebox {
         self
     }
 
-    /// Takes over the store, the budget and the recording of `other`, as at a change of bundles.
+    /// Shares the store, the budget and the recording of `other`, as at a change of bundles.
     pub fn sharing_state_of(mut self, other: &Self) -> Self {
         self.preparations = other.preparations.clone();
         self.in_use = other.in_use.clone();
@@ -174,7 +174,7 @@ impl Middlebox {
         self
     }
 
-    /// The manifest that it presents.
+    /// The manifest that this middlebox presents.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
@@ -201,7 +201,7 @@ impl Middlebox {
         };
         match (setup.run(&mut server).await, server) {
             (Ok(inspection), Some(server)) => Ok(Relay::new(client, server, inspection)),
-            // A client that wanted only to prepare has nothing more to hear.
+            // A client that wanted only to prepare needs no further frame.
             (Ok(_), None) => Err(Error::Cut),
             (outcome, server) => {
                 let error = outcome.err().unwrap_or(Error::Cut);

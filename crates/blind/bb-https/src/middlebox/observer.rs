@@ -21,8 +21,8 @@ use crate::{Error, Reason, limits};
 
 const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed");
 
-/// For its encoding, its depth, and its trailer or its end. A stream starts with as many, for
-/// changing its protocol.
+/// The notices that each message may add: for its encoding, its depth, and its trailer or its end.
+/// A stream starts with as many, for changing its protocol.
 const NOTICES_PER_MESSAGE: u64 = 3;
 
 const USUAL_FIELDS: usize = 24;
@@ -34,13 +34,13 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// `lanes` has the lane of each entry.
+    /// Sorts a preparation's keys by lane. `lanes` has the lane of each entry.
     pub fn new(all: Blocks, lanes: &[Option<u8>], manifest: &Manifest) -> Self {
         let mut by_lane = vec![Vec::new(); manifest.lanes.len()];
         for ((entry, &key), lane) in (0..).zip(all.0.iter()).zip(lanes) {
-            lane.and_then(|lane| by_lane.get_mut(usize::from(lane)))
-                .into_iter()
-                .for_each(|keys| keys.push((entry, key)));
+            if let Some(keys) = lane.and_then(|lane| by_lane.get_mut(usize::from(lane))) {
+                keys.push((entry, key));
+            }
         }
         Self {
             all,
@@ -89,12 +89,12 @@ impl Observer {
         }
     }
 
-    /// What reads the answers about this direction.
+    /// The reader for the answers about this direction.
     pub fn reader(&self) -> Reader<'_> {
         Reader { kernel: self.kernel, keys: &self.keys.all.0, nonce: self.nonce }
     }
 
-    /// Frees what it can make again.
+    /// Frees the memory that can be rebuilt.
     pub fn rest(&mut self) {
         self.detectors.iter_mut().for_each(Detector::rest);
         self.raw = Default::default();
@@ -126,7 +126,9 @@ impl Observer {
             hits.clear();
             if let Step::Piece(piece) = &step {
                 self.detect(piece, &mut tags, &mut hits, |hit, share| {
-                    unlocker.attempt(hit, share).into_iter().for_each(|keys| judge.unlock(keys))
+                    if let Some(keys) = unlocker.attempt(hit, share) {
+                        judge.unlock(keys);
+                    }
                 })?;
             }
             judge.observe(self.direction, step, &hits);
@@ -203,12 +205,9 @@ impl Observer {
             let mut offsets = layout.offsets(bitmap);
             self.detectors[number].detect(tags, |found| {
                 hits.push(Hit { offset: offsets.of(found.index), entry: found.entry });
-                shares
-                    .as_chunks()
-                    .0
-                    .get(found.index)
-                    .into_iter()
-                    .for_each(|&share| on_share(found, share));
+                if let Some(&share) = shares.as_chunks().0.get(found.index) {
+                    on_share(found, share);
+                }
             })?;
             let (Shape::Padded { width, .. }, in_raw) = (lane.shape, &mut self.raw.1) else {
                 continue;

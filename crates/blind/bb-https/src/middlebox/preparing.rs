@@ -11,7 +11,7 @@ use crate::{Error, LinkInfo, Port, Reason, digest, limits};
 #[derive(Clone, Copy)]
 pub struct Endpoints<'a> {
     pub client: (&'a Port, &'a LinkInfo),
-    /// If paired.
+    /// The server, if the connection is paired.
     pub server: Option<(&'a Port, &'a LinkInfo)>,
 }
 

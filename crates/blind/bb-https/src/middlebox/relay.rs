@@ -1,3 +1,6 @@
+//! Relays one connection once its set-up is done. Each batch's tags go to the judge, and its TLS
+//! bytes are held until the judge passes it and its asks are answered. Credit bounds what is held.
+
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
 
@@ -20,7 +23,7 @@ const FRAMES_PER_TURN: usize = 64;
 /// What a set-up leaves for a blind connection.
 pub struct Inspection {
     pub observers: PerDirection<Observer>,
-    /// If paired.
+    /// Each direction's running digest, if the connection is paired.
     pub digests: Option<PerDirection<RunningDigest>>,
     pub unlocker: Unlocker,
     pub exchanges: Exchanges,
@@ -33,7 +36,7 @@ pub struct Relay {
     senders: PerDirection<Port>,
     is_paired: bool,
     judge: Box<dyn Judge>,
-    /// `None` if there are no tags.
+    /// The state for reading tags, or `None` if the connection has none.
     inspection: Option<Inspection>,
     flows: PerDirection<Flow>,
     /// For a solo server: the credit tied up in each frame that is not yet written to it.
@@ -52,7 +55,7 @@ struct Flow {
     held: VecDeque<Held>,
     /// The unanswered questions, oldest first.
     asked: VecDeque<Question>,
-    /// The batches that have left, and how many of the held ones the judge has passed.
+    /// How many batches have been released. `approved` counts the held ones that the judge has passed.
     passed: u64,
     approved: usize,
     /// The cost and the asks' weight of each forwarded batch whose credit has not come back.
@@ -77,7 +80,7 @@ impl Flow {
         }
     }
 
-    /// Takes the oldest held batch, if its receiver has room for its asks.
+    /// Removes the oldest held batch, if its receiver has room for its asks.
     fn take_first(&mut self, is_paired: bool) -> Option<Held> {
         let room = limits::MAX_FORWARDED_WEIGHT - self.forwarded_weight;
         let held = self.held.pop_front_if(|held| held.weight <= room)?;
@@ -143,7 +146,7 @@ impl Relay {
         self.senders[ToServer].send(Frame::Outdated);
     }
 
-    /// If no frame has come since the last call, frees what can be made again, and says so.
+    /// If no frame has come since the last call, frees the memory that can be rebuilt and returns true.
     pub fn rest_if_quiet(&mut self) -> bool {
         let is_quiet = !std::mem::take(&mut self.has_moved);
         if let Some(inspection) = self.inspection.as_mut().filter(|_| is_quiet) {
@@ -202,7 +205,7 @@ impl Relay {
         &self.senders[if self.is_paired { direction } else { ToServer }]
     }
 
-    /// Takes a frame from the endpoint that sends in direction `sends`.
+    /// Handles a frame from the endpoint that sends in direction `sends`.
     fn handle(&mut self, sends: Direction, frame: Frame) -> Result<(), Error> {
         let tags = |direction| direction == sends || !self.is_paired;
         match frame {
@@ -337,7 +340,7 @@ impl Relay {
         Ok(())
     }
 
-    /// Lets go of the batches that have passed, up to the last that doesn't continue.
+    /// Releases the batches that have passed, up to the last that doesn't continue.
     fn release(&mut self, direction: Direction) {
         let Flow { held, approved, .. } = &self.flows[direction];
         let answered = held
@@ -372,7 +375,7 @@ impl Relay {
         }
     }
 
-    /// The client holds these bytes until it has tagged them and had a verdict.
+    /// Forwards a solo server's bytes, which the client holds until their tags have a verdict.
     fn pass_to_solo_client(&mut self, frame: Frame) -> Result<(), Error> {
         match &frame {
             Frame::Tls(bytes) => {

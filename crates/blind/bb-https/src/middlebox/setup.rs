@@ -1,3 +1,6 @@
+//! The middlebox's set-up of a connection: it offers its manifests, finds or runs a preparation,
+//! checks the endpoints' canaries against its keys, and dials the server.
+
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
@@ -34,7 +37,7 @@ pub struct Setup<'a, N> {
 type Prepared = (StoreKey, Arc<Keys>);
 
 impl<N: Network> Setup<'_, N> {
-    /// Leaves the server's connection in `server`, so that it can be told of a failure.
+    /// Runs the set-up, and leaves the server's connection in `server` to be told of a failure.
     pub async fn run(mut self, server: &mut Option<Dialled>) -> Result<Option<Inspection>, Error> {
         let opening = self.greet().await?;
         let (network, generation) = (self.network, self.generation);
@@ -65,7 +68,7 @@ impl<N: Network> Setup<'_, N> {
                     self.negotiate(endpoints, &target).await?
                 }
             };
-            // Only now, as a server would not wait out a preparation.
+            // The server is dialled last, as it would not wait out a preparation.
             *server = Some(network.dial(&target, mode, generation).await?);
             endpoints.tell(&Frame::Ready);
             return Ok(Some(inspection));
@@ -94,7 +97,7 @@ impl<N: Network> Setup<'_, N> {
             self.client.send(Frame::Earlier((*earlier.signed).clone(), current.is_urgent));
         }
         self.client.send(current.hello());
-        // After the manifest, so that the client too can name the cause.
+        // Checked after the manifest is sent, so that the client too can name the cause.
         current.manifest.check_use(key, now)?;
         let mut opening = self.client.recv().await?;
         // The link may have waited as a spare.
@@ -196,7 +199,8 @@ impl<N: Network> Setup<'_, N> {
         })
     }
 
-    /// A solo client's circuits are unchecked, so they must never serve a paired connection.
+    /// The store key of a preparation, which depends on the mode. A solo client's circuits are
+    /// unchecked, so they must never serve a paired connection.
     fn stored_as(&self, endpoints: Endpoints<'_>, id: PreparationId) -> StoreKey {
         StoreKey::new(
             "middlebox",
@@ -206,10 +210,8 @@ impl<N: Network> Setup<'_, N> {
 
     fn load(&self, endpoints: Endpoints<'_>, id: PreparationId) -> Option<Prepared> {
         let key = self.stored_as(endpoints, id);
-        Some((
-            key,
-            self.middlebox.preparations.load(&key, self.now, |keys, _| self.ready(key, keys))?,
-        ))
+        let ready = |keys, _| self.ready(key, keys);
+        Some((key, self.middlebox.preparations.load(&key, self.now, ready)?))
     }
 
     fn ready(&self, key: StoreKey, keys: Blocks) -> Option<Arc<Keys>> {

@@ -11,7 +11,7 @@ use crate::{Error, wire};
 
 pub struct Unlocker {
     kernel: Kernel,
-    /// For each suspicious entry, the key of its cause twin. Empty once they have served.
+    /// For each suspicious entry, the key of its cause twin. Emptied after an unlock.
     twins: HashMap<u32, Block>,
     sealed: Option<Vec<u8>>,
 }
@@ -25,7 +25,7 @@ impl Unlocker {
         self.sealed.replace(sealed).map_or(Ok(()), |_| Err(wire::UNEXPECTED))
     }
 
-    /// The keys, the first time that a hit's masked key opens them.
+    /// The traffic keys, the first time that a hit's masked key opens them.
     pub fn attempt(&mut self, hit: Match, share: Block) -> Option<TrafficKeys> {
         let mut key = [hit.salt];
         bb_dpienc::mask(self.kernel, &[*self.twins.get(&hit.entry)?], &mut key, share);

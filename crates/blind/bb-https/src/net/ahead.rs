@@ -10,17 +10,18 @@ use super::offload::set_up;
 use crate::{Client, Error, Readiness};
 
 /// How often an idle client looks for new rules. With the spread of an urgent change, that is under 5 minutes.
-const LOOK_INTERVAL: Duration = Duration::from_secs(3 * 60);
+const CHECK_INTERVAL: Duration = Duration::from_secs(3 * 60);
 
-/// The wait after a failure. It doubles, up to the interval above.
+/// The wait after a failure. It doubles, up to [`CHECK_INTERVAL`].
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 
 impl Client {
     /// Prepares for solo connections through the middlebox at `middlebox`, if that is due.
     ///
-    /// It is due at once if no stored preparation serves. Otherwise it is due at a point of this
-    /// client's own: within 90 seconds of seeing a bundle that changes what is blocked, in the first half
-    /// of any other bundle's grace period, or in the last quarter of the preparation's life. So a network's clients don't all come together.
+    /// Preparation is due at once if no stored one is usable. Otherwise each client picks a random
+    /// moment: within 90 seconds of seeing a bundle that changes what is blocked, in the first half
+    /// of any other bundle's grace period, or in the last quarter of the preparation's life. So a
+    /// network's clients don't all come together.
     pub async fn prepare(&self, middlebox: &str) -> Result<Readiness, Error> {
         let (port, link) = open(middlebox.into()).await?;
         set_up(port.wire(), self.clone().start_ahead(port, link, Timestamp::now())).await
@@ -41,10 +42,10 @@ impl Client {
             let wait = match &outcome {
                 Ok(readiness) => {
                     retry = FIRST_RETRY;
-                    readiness.next_due.after(Timestamp::now()).min(LOOK_INTERVAL)
+                    readiness.next_due.after(Timestamp::now()).min(CHECK_INTERVAL)
                 }
                 Err(_) => {
-                    let later = LOOK_INTERVAL.min(2 * retry);
+                    let later = CHECK_INTERVAL.min(2 * retry);
                     std::mem::replace(&mut retry, later)
                 }
             };

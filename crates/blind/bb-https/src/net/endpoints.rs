@@ -10,7 +10,7 @@ use super::link::{self, Side};
 use super::offload::set_up;
 use crate::{Client, Error, LinkInfo, Mode, Port, Reason, Server};
 
-/// How long the earlier rules serve on, when the middlebox is too busy to prepare urgent ones.
+/// How long the earlier rules stay in use, when the middlebox is too busy to prepare urgent ones.
 const BUSY_PAUSE: Duration = Duration::from_secs(60);
 
 impl Client {

@@ -17,11 +17,12 @@ use super::pump::{self, Tap};
 use crate::wire::{ALPN, Frame, OLD_ALPN};
 use crate::{Error, LinkInfo, Port, Reason};
 
-/// The first release's inline gateway reads only the first name that is offered. The acceptor's order decides.
+/// The ALPN names that a link offers. The first release's inline gateway reads only the first name
+/// that is offered. The acceptor's order decides.
 const OFFERED: &[&[u8]] = &[OLD_ALPN, ALPN];
 const ACCEPTED: &[&[u8]] = &[ALPN, OLD_ALPN];
 
-/// Which end of a link's handshake to be.
+/// Which side of a link's handshake to run.
 pub enum Side {
     Connect(Arc<ClientConfig>),
     Accept(Arc<ServerConfig>),
@@ -34,7 +35,7 @@ pub struct MiddleboxLinks {
     pub toward_client: Arc<ServerConfig>,
     pub toward_server: Arc<ClientConfig>,
     pub tap: Option<Tap>,
-    /// What an endpoint of the first release is sent. It refuses its format, and tells its user to upgrade.
+    /// The manifest for a first-release endpoint, which refuses it and tells its user to upgrade.
     pub manifest: Option<Arc<SignedManifest>>,
 }
 
@@ -56,7 +57,7 @@ pub fn client_toward_middlebox() -> Arc<ClientConfig> {
     CONFIG.clone()
 }
 
-/// A server proves itself end to end, so its link key is a throwaway.
+/// A paired server's link settings. Its key is a throwaway, as it proves itself end to end.
 pub fn server_toward_middlebox() -> Arc<ServerConfig> {
     raw_keys::accepting(&SecretKey::generate(), ClientKey::Required, ACCEPTED)
 }
@@ -83,19 +84,15 @@ pub async fn open(
                 let stream = TlsConnector::from(config)
                     .connect_with(name, io, |tls| tls.set_buffer_limit(unlimited))
                     .await?;
-                (
-                    stream.get_ref().1.export_keying_material([0; 32], label, None),
-                    TlsStream::from(stream),
-                )
+                let exporter = stream.get_ref().1.export_keying_material([0; 32], label, None);
+                (exporter, TlsStream::from(stream))
             }
             Side::Accept(config) => {
                 let stream = TlsAcceptor::from(config)
                     .accept_with(io, |tls| tls.set_buffer_limit(unlimited))
                     .await?;
-                (
-                    stream.get_ref().1.export_keying_material([0; 32], label, None),
-                    TlsStream::from(stream),
-                )
+                let exporter = stream.get_ref().1.export_keying_material([0; 32], label, None);
+                (exporter, TlsStream::from(stream))
             }
         };
         let state = stream.get_ref().1;

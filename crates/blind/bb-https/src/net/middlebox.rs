@@ -54,7 +54,7 @@ impl Middlebox {
         }
     }
 
-    /// Takes over a connection to a server, for [`Network::dial`].
+    /// Wraps a connection to a server, for [`Network::dial`].
     pub async fn attach(
         &self,
         io: impl Transport,

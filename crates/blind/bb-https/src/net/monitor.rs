@@ -1,4 +1,4 @@
-//! What a stream's owner can still learn after it has given the stream to an HTTP library.
+//! What the owner of a stream can still learn after it has given the stream to an HTTP library.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -15,7 +15,7 @@ pub struct Monitor(Arc<Observed>);
 struct Observed {
     error: OnceLock<Error>,
     state: watch::Sender<State>,
-    /// Counts of batches.
+    /// How many batches have been sent, and in `passed` how many have their verdict.
     sent: AtomicU64,
     passed: watch::Sender<u64>,
 }
@@ -34,8 +34,8 @@ impl Monitor {
         self.0.error.get()
     }
 
-    /// Whether a client may put another request on the stream. It should not once the middlebox has
-    /// stopped forwarding, or has other rules.
+    /// Whether a client may put another request on the stream. It should not, once the middlebox
+    /// has stopped forwarding, or has other rules.
     pub fn takes_requests(&self) -> bool {
         let state = self.0.state.borrow();
         !state.is_over && !state.is_outdated && state.interruption.is_none()

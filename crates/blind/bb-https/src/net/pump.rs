@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use crate::wire::Frame;
 use crate::{Error, Port, Wire, limits};
 
-/// Is shown all that the middlebox receives, after a link's decryption.
+/// A callback that sees all that the middlebox receives, after a link's decryption.
 pub type Tap = Arc<dyn Fn(&[u8]) + Send + Sync>;
 
 /// Small frames are joined into writes of about this size.
@@ -53,7 +53,9 @@ pub fn bare(io: impl Transport, tap: Option<Tap>) -> Port {
                     wire.deliver(Frame::Fin);
                     break;
                 }
-                tap.iter().for_each(|tap| tap(&bytes));
+                if let Some(tap) = &tap {
+                    tap(&bytes);
+                }
                 wire.deliver(Frame::Tls(bytes));
                 poll_fn(|cx| wire.poll_room(cx)).await;
             }
@@ -112,7 +114,9 @@ async fn read_frames(
         while body.limit() > 0 {
             body.read_buf(&mut bytes).await.ok().filter(|&read| read > 0).ok_or(Error::Cut)?;
         }
-        tap.iter().for_each(|tap| tap(&bytes));
+        if let Some(tap) = &tap {
+            tap(&bytes);
+        }
         wire.deliver(Frame::decode(&bytes[4..])?);
     }
 }

@@ -7,22 +7,22 @@ use parking_lot::Mutex;
 
 use crate::{Error, LinkInfo, Port};
 
-/// It is closed well before the middlebox would give up on it.
+/// How long a spare link is kept: well under the time after which the middlebox gives up on it.
 const LIFETIME: Duration = Duration::from_secs(20);
 
-/// The connection that has just begun goes first.
+/// The wait before opening a spare, so that the connection that has just begun goes first.
 const DELAY: Duration = Duration::from_millis(5);
 
-/// Clones share it.
+/// Holds at most one spare link. Clones share it.
 #[derive(Clone, Default)]
 pub struct Spare(Arc<Mutex<Slot>>);
 
 #[derive(Default)]
 struct Slot {
-    /// Counts the links that were wanted, so that each one's task minds only its own.
+    /// Counts the links that were opened, so that each link's task expires only its own.
     turn: u64,
     is_opening: bool,
-    /// With its middlebox's address.
+    /// The open link, with its middlebox's address.
     ready: Option<(String, (Port, LinkInfo))>,
 }
 
@@ -31,7 +31,7 @@ impl Spare {
         self.0.lock().ready.take_if(|(address, _)| address == middlebox).map(|(_, link)| link)
     }
 
-    /// Has `opening` make the next, unless there is one.
+    /// Runs `opening` to make the next spare link, unless one is ready or being opened.
     pub fn replace(
         &self,
         middlebox: String,
@@ -45,10 +45,12 @@ impl Spare {
         let (shared, turn) = (Arc::downgrade(&self.0), slot.turn);
         tokio::spawn(async move {
             let update = |change: &mut dyn FnMut(&mut Slot)| {
-                shared.upgrade().into_iter().for_each(|slot| change(&mut slot.lock()))
+                if let Some(slot) = shared.upgrade() {
+                    change(&mut slot.lock());
+                }
             };
             tokio::time::sleep(DELAY).await;
-            // A failure is for the next connection to meet, and to report.
+            // A failure is ignored, as the next connection will meet it and report it.
             let mut ready = opening.await.ok().map(|link| (middlebox, link));
             update(&mut |slot| (slot.is_opening, slot.ready) = (false, ready.take()));
             drop(ready);

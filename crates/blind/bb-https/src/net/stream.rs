@@ -36,7 +36,7 @@ struct Shared {
     writer: Option<Waker>,
 }
 
-/// Takes verdicts, credit and asks even while the application is idle, until `is_done`.
+/// Handles verdicts, credit and asks even while the application is idle, until `is_done`.
 async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shared) -> bool) {
     poll_fn(|cx| {
         let mut shared = shared.lock();
@@ -80,7 +80,7 @@ impl Stream {
         &self.details
     }
 
-    /// A handle that outlives the stream.
+    /// A monitor for this stream, which can outlive it.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
     }
@@ -113,8 +113,11 @@ impl AsyncRead for Stream {
         let mut shared = self.shared.lock();
         let was_full = shared.session.is_full();
         let read = shared.session.read_into(buffer)?;
-        if was_full && !shared.session.is_full() {
-            shared.driver.take().into_iter().for_each(Waker::wake);
+        if was_full
+            && !shared.session.is_full()
+            && let Some(driver) = shared.driver.take()
+        {
+            driver.wake();
         }
         if read.is_none() {
             shared.reader = Some(cx.waker().clone());

@@ -72,7 +72,7 @@ impl Store for DirStore {
     }
 }
 
-/// Only files that say that they are this store's are ever erased.
+/// Whether a file should be erased. Only files with this store's header ever are.
 fn is_expired(entry: &DirEntry, now: Timestamp) -> io::Result<bool> {
     if !entry.file_type()?.is_file() {
         return Ok(false);

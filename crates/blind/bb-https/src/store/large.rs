@@ -1,4 +1,4 @@
-//! The megabytes of keys in a preparation: stored quickly, and held once.
+//! Stores a preparation's megabytes of keys quickly, and keeps only one copy in memory.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -25,7 +25,7 @@ impl<'de> Deserialize<'de> for Blocks {
     }
 }
 
-/// What open connections hold, so that they share it. It keeps nothing alive. Clones share it.
+/// Weak references through which open connections share one copy of a value. Clones share them.
 pub struct InUse<T>(Arc<Mutex<HashMap<StoreKey, Weak<T>>>>);
 
 impl<T> InUse<T> {

@@ -16,8 +16,8 @@ pub use preparations::Preparations;
 
 /// Storage for preparations, and for the record of rule versions seen.
 ///
-/// Values are secret: with recorded tags, an endpoint's give up the plaintext. They carry their own
-/// version, checksum and expiry. Calls are made off the async runtime, and may block.
+/// Values are secret: with recorded tags, an endpoint's values reveal the plaintext. They carry
+/// their own version, checksum and expiry. Calls are made off the async runtime, and may block.
 pub trait Store: Send + Sync + 'static {
     /// The value under `key`, if any. A damaged value gives an error of the kind
     /// [`InvalidData`](io::ErrorKind::InvalidData), and is then replaced.
@@ -29,7 +29,7 @@ pub trait Store: Send + Sync + 'static {
     /// Erases the value under `key`, if any.
     fn remove(&self, key: &StoreKey) -> io::Result<()>;
 
-    /// Erases every value whose time has come. Forward secrecy starts here.
+    /// Erases every expired value. Forward secrecy depends on this.
     fn erase_expired(&self, now: Timestamp) -> io::Result<()>;
 }
 

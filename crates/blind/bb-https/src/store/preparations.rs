@@ -21,14 +21,14 @@ const SEEN_VERSIONS: Format = Format { name: "seen-versions", version: 1 };
 /// The longest that an expired preparation stays in the store while the process runs.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Preparations that are kept decoded until the next sweep. Reading one takes longer than a handshake.
+/// Preparations kept decoded until the next sweep, as loading one takes longer than a handshake.
 const MAX_RECENT: usize = 32;
 
 type Recent = Mutex<HashMap<StoreKey, (Timestamp, Arc<dyn Any + Send + Sync>)>>;
 
 /// The preparations of one party. Clones share them.
 ///
-/// A thread erases expired ones, at the start and every 30 seconds, until the last clone is dropped.
+/// A thread erases expired preparations at the start and every 30 seconds, while a clone lives.
 #[derive(Clone)]
 pub struct Preparations {
     store: Arc<dyn Store>,
@@ -41,14 +41,14 @@ pub struct Preparations {
 }
 
 impl Default for Preparations {
-    /// In memory, for a day.
+    /// Keeps preparations in memory, for a day.
     fn default() -> Self {
         Self::new(MemoryStore::default(), Self::DEFAULT_LIFETIME)
     }
 }
 
 impl Preparations {
-    /// A day.
+    /// How long a preparation is kept by default: a day.
     pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
     /// Keeps each preparation in `store` for `lifetime`, or until its bundle expires.
@@ -79,8 +79,8 @@ impl Preparations {
         }
     }
 
-    /// What `ready` makes of a stored preparation and its expiry. One that is lost or damaged is
-    /// simply made again.
+    /// Loads a preparation, and passes it and its expiry through `ready`. One that is lost or
+    /// damaged gives `None`, and is prepared again.
     pub(crate) fn load<T: DeserializeOwned, U: Any + Send + Sync>(
         &self,
         key: &StoreKey,
@@ -102,7 +102,7 @@ impl Preparations {
         Some(value)
     }
 
-    /// Returns when it expires.
+    /// Stores a preparation, and returns when it expires.
     pub(crate) fn save(
         &self,
         key: &StoreKey,
@@ -135,7 +135,7 @@ impl Preparations {
         self.lifetime
     }
 
-    /// Has the next [`load`](Self::load) read the store, which another process may have changed.
+    /// Makes the next [`load`](Self::load) read the store, which another process may have changed.
     pub(crate) fn refresh(&self, key: &StoreKey) {
         self.recent.lock().remove(key);
     }
@@ -159,7 +159,7 @@ impl Preparations {
         turn.lock_owned().await
     }
 
-    /// Refuses a rollback by the first of these records, and notes a new version in all.
+    /// Refuses a manifest that the first of `records` shows to be a rollback, and notes it in all.
     pub(crate) fn admit_version(
         &self,
         records: &[[u8; 32]],

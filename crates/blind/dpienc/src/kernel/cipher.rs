@@ -67,7 +67,7 @@ impl Cipher {
         dispatch!(self.hash(first_tweak, blocks))
     }
 
-    /// The same [hash](Self::hash) of each block, under its own tweak and in that tweak's place.
+    /// Replaces each tweak by the [hash](Self::hash) of its block under that tweak.
     ///
     /// # Panics
     ///
@@ -76,7 +76,8 @@ impl Cipher {
         self.hash_tweaked_while(blocks, tweaks, drop);
     }
 
-    /// The same, with `meanwhile` as in [`Kernel::encrypt_each_while`].
+    /// Like [`hash_tweaked`](Self::hash_tweaked), with `meanwhile` as in
+    /// [`Kernel::encrypt_each_while`].
     pub(crate) fn hash_tweaked_while(
         &self,
         blocks: &[Block],

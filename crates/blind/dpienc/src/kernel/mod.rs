@@ -78,9 +78,9 @@ impl Kernel {
         self.encrypt_each_while(keys, blocks, (), |_, _| ());
     }
 
-    /// The same, and calls `meanwhile` with each index in order, between the rounds. The processor
-    /// then does scalar work, and waits for memory, while its vector units are busy. Its state, `side`,
-    /// is passed by value so that it can stay in registers.
+    /// Like [`encrypt_each`](Self::encrypt_each), and calls `meanwhile` with each index in order,
+    /// between the rounds. The processor then does scalar work, and waits for memory, while its vector
+    /// units are busy. Its state, `side`, is passed by value so that it can stay in registers.
     #[inline(always)]
     pub(crate) fn encrypt_each_while<S>(
         self,
@@ -108,7 +108,7 @@ impl fmt::Display for Kernel {
     }
 }
 
-/// Has the processor start to fetch `items[index]`, if there is such an item.
+/// Prefetches `items[index]`, if there is such an item.
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], index: usize) {
     let _address = items.as_ptr().wrapping_add(index);

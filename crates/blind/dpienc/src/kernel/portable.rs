@@ -137,7 +137,7 @@ pub fn garble_and(
     tables.extend_from_slice(rows.as_flattened());
 }
 
-/// Times `X` in GF(2^128), modulo `X^128 + X^7 + X^2 + X + 1`.
+/// Multiplies by `X` in GF(2^128), modulo `X^128 + X^7 + X^2 + X + 1`.
 fn double(element: u128) -> u128 {
     (element << 1) ^ (0x87 & 0u128.wrapping_sub(element >> 127))
 }

@@ -11,8 +11,8 @@ use super::schedule::{SCHEDULE, Step};
 
 pub const ROUNDS: usize = 10;
 
-/// What differs between the garbler and the evaluator. An operand is a wire, and the slot that
-/// holds what [`permute`](Self::permute) made of it.
+/// The gate operations, which differ between the garbler and the evaluator. An operand is a wire,
+/// and the slot that holds its [`permute`](Self::permute) result.
 pub trait Gates {
     fn permute(&mut self, wire: &Wire, slot: usize);
     fn and(&mut self, operands: [(&Wire, usize); 2], output: &mut Wire);

@@ -13,13 +13,13 @@ use crate::{Error, bit, items};
 use aes::{Gates, ROUNDS, place_of};
 use schedule::SCHEDULE;
 
-/// A message of circuits has 655 kB, which stays in the cache.
+/// Circuits in one message. A message of circuits has 655 kB, which stays in the cache.
 pub const CIRCUITS_PER_MESSAGE: usize = 4;
 
 /// The AND gates in one circuit.
 pub const AND_GATES_PER_ENTRY: usize = ROUNDS * 16 * sbox::AND_GATES;
 
-/// The tables, and one block that decodes the output.
+/// The bytes of one circuit: its tables, and one block that decodes the output.
 pub const LEN_PER_ENTRY: usize = (2 * AND_GATES_PER_ENTRY + 1) * 16;
 
 /// Garbles the circuits of one key.
@@ -95,7 +95,7 @@ struct Garbling<'a> {
     hasher: &'a Cipher,
     tweak: u64,
     delta: &'a Block,
-    /// `Δ` for each 1.
+    /// The round keys as label offsets: `Δ` for each 1 bit.
     round_keys: Scratch<[Wire; 8]>,
     permuted: Scratch<[Wire; 2]>,
     tables: Vec<Block>,
@@ -138,7 +138,7 @@ impl<'a> Evaluation<'a> {
 }
 
 impl Gates for Evaluation<'_> {
-    /// With half the garbler's hashes, it has time to spare.
+    /// The evaluator has half the garbler's hashes to compute, so it does not cache this step.
     fn permute(&mut self, _: &Wire, _: usize) {}
 
     #[inline(always)]

@@ -33,7 +33,7 @@ pub const AND_GATES: usize = 32;
 /// Wires 0 to 7 are the input, lowest bit first. Gate `n` drives wire `8 + n`.
 pub struct Circuit {
     pub gates: Vec<Gate>,
-    /// Lowest bit first.
+    /// The output wires, lowest bit first.
     pub outputs: [usize; 8],
 }
 

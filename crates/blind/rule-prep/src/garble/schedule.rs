@@ -12,7 +12,7 @@ pub struct Schedule {
     pub slots: usize,
 }
 
-/// A gate's wires are its two operands and its output.
+/// One operation of the schedule. A gate lists the wires of its two operands and its output.
 #[derive(Clone, Copy)]
 pub enum Step {
     Xor([usize; 3]),
@@ -21,7 +21,7 @@ pub enum Step {
         wire: usize,
         slot: usize,
     },
-    /// With the operands' slots.
+    /// An AND gate's wires, and its operands' slots.
     And([usize; 3], [usize; 2]),
 }
 

@@ -39,7 +39,7 @@ impl Receiver {
     pub fn new(kernel: Kernel, request: &[u8]) -> Result<(Self, Vec<u8>), Error> {
         let (reply, keys) = base::send(request)?;
         let mut reply = reply.to_vec();
-        let leaves = keys.chunks(DEPTH).map(|keys| tree::plant(keys, &mut reply));
+        let leaves = keys.chunks(DEPTH).map(|keys| tree::build(keys, &mut reply));
         Ok((Self(Forest::new(kernel, &Zeroizing::new(leaves.collect::<Vec<_>>()))), reply))
     }
 
@@ -100,7 +100,7 @@ impl Sender {
         Ok(Self { forest, delta: Zeroizing::new(*delta), corrections: Vec::new() })
     }
 
-    /// Takes the corrections of the next `rows` rows.
+    /// Stores the corrections of the next `rows` rows.
     pub fn correct(&mut self, rows: usize, message: &[u8]) -> Result<(), Error> {
         for row in items::<CORRECTION_LEN_PER_ROW>(message, rows)? {
             self.corrections.push(std::array::from_fn(|tree| row.as_chunks().0[tree]));
@@ -108,7 +108,7 @@ impl Sender {
         Ok(())
     }
 
-    /// Its own side of the consistency check, which it can work out while the middlebox does.
+    /// The endpoint's side of the consistency check, which it can work out while the middlebox does.
     pub fn expectation(&self, challenge: &Block) -> Expectation {
         let mut hashes = ColumnHashes::new(challenge, self.corrections.len());
         self.columns(0..self.corrections.len(), |band| hashes.add(band));
@@ -241,7 +241,7 @@ mod tests {
         }
     }
 
-    /// Such a middlebox would learn bits of `Δ` from the labels.
+    /// A middlebox whose choices differ between trees would learn bits of `Δ` from the labels.
     #[test]
     fn a_choice_that_differs_between_trees_is_caught() {
         for byte in [0, 17, 2 * CORRECTION_LEN_PER_ROW - 1, 3 * CORRECTION_LEN_PER_ROW - 1] {

@@ -24,7 +24,7 @@ pub struct Band {
     pub sums: Scratch<Strip>,
     /// The columns of each tree's `Σ x·r_x`.
     pub columns: Scratch<Strip>,
-    /// Those of its rows that were asked for, from its first.
+    /// The rows that the band holds. The last band may have fewer than [`BAND`].
     pub rows: Range<usize>,
 }
 
@@ -38,7 +38,7 @@ impl Forest {
         self.kernel
     }
 
-    /// Shows `visit` each band of `rows`.
+    /// Calls `visit` with each band of `rows`.
     pub fn expand(&self, rows: Range<usize>, mut visit: impl FnMut(&mut Band)) {
         let mut band =
             Band { sums: Scratch::zeros(TREES), columns: Scratch::zeros(128), rows: 0..0 };
@@ -68,8 +68,8 @@ impl Forest {
     }
 }
 
-/// The upper half of the leaves has the highest bit set. Its sum is that bit's column, and adding it
-/// to the lower half leaves the same problem with one bit less.
+/// Sums one tree's streams into its columns. The upper half of the leaves has the highest bit set. Its
+/// sum is that bit's column, and adding it to the lower half leaves the same problem with one bit less.
 #[inline(always)]
 fn add_up(streams: &[Strip; LEAVES], sum: &mut Strip, columns: &mut [Strip; DEPTH]) {
     for at in 0..size_of::<Strip>() {

@@ -14,5 +14,5 @@ const DEPTH: usize = 4;
 const TREES: usize = 128 / DEPTH;
 const LEAVES: usize = 1 << DEPTH;
 
-/// Each tree costs one bit per OT.
+/// Bytes of correction in a row. Each tree costs one bit per OT.
 pub const CORRECTION_LEN_PER_ROW: usize = TREES * 16;

@@ -18,7 +18,7 @@ pub const MESSAGE_LEN: usize = DEPTH * 32 + 32 + 32;
 type Proof = [u8; 32];
 
 /// The middlebox's side: all leaves, and the message.
-pub fn plant(keys: &[[Block; 2]], message: &mut Vec<u8>) -> [Block; LEAVES] {
+pub fn build(keys: &[[Block; 2]], message: &mut Vec<u8>) -> [Block; LEAVES] {
     let mut nodes = [[0; 16]; LEAVES];
     nodes[0] = bb_manifest::random();
     for (level, keys) in keys.iter().enumerate() {
@@ -75,7 +75,7 @@ pub fn puncture(
     Ok(nodes.map(|node| leaf(&node)))
 }
 
-/// The pair with element `first` first.
+/// Orders a pair so that element `first` comes first, with no branch.
 fn order(first: u8, [left, right]: [Block; 2]) -> [Block; 2] {
     let swap = times(first, &xor(left, right));
     [xor(left, swap), xor(right, swap)]
@@ -107,7 +107,7 @@ mod tests {
     fn the_endpoint_gets_every_leaf_but_one() {
         let keys: Vec<[Block; 2]> = (0..4).map(|n| [[2 * n; 16], [2 * n + 1; 16]]).collect();
         let mut message = Vec::new();
-        let leaves = plant(&keys, &mut message);
+        let leaves = build(&keys, &mut message);
         for missing in 0..LEAVES {
             let chosen: Vec<_> =
                 (0..DEPTH).map(|level| keys[level][!missing >> level & 1]).collect();

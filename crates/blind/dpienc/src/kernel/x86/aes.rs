@@ -20,7 +20,7 @@ const ROTATED: Block = [1, 14, 11, 4, 5, 2, 15, 8, 9, 6, 3, 12, 13, 10, 7, 0];
 /// (w0, w1, w2, w3) = (t⊕w0, t⊕w0⊕w1, t⊕w0⊕w1⊕w2, t⊕w0⊕w1⊕w2⊕w3)
 /// ```
 ///
-/// so the last words alone, `a(r)`, decide all: `a(r+1) = t ⊕ a(r−3)`. A block of this holds the
+/// so the last words alone, `a(r)`, decide all: `a(r+1) = t ⊕ a(r−3)`. Each block here holds the
 /// last words of four keys, and one last round of AES takes them all a step on. Unlike
 /// `aeskeygenassist`, that is pipelined and has wide forms.
 struct Expansion<V>([V; 4]);
@@ -43,7 +43,7 @@ impl<V: Vector> Expansion<V> {
     }
 }
 
-/// Of the 32-bit words in each place of four vectors.
+/// Transposes the 32-bit words in each block of four vectors.
 #[inline(always)]
 unsafe fn transpose<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 4] {
     let ([ab_low, ab_high], [cd_low, cd_high]) = (a.zip_u32(b), c.zip_u32(d));
@@ -89,7 +89,7 @@ pub unsafe fn rounds<V: Vector, const N: usize>(keys: &RoundKeys, state: [V; N])
     state
 }
 
-/// The same, with a call of `meanwhile` for each block, between the rounds.
+/// Like [`rounds`], and calls `meanwhile` for each block, between the rounds.
 #[inline(always)]
 pub unsafe fn rounds_while<V: Vector, const N: usize>(
     keys: &RoundKeys,

@@ -21,7 +21,7 @@ pub unsafe fn permute_both<V: Vector>(
     }
 }
 
-/// See the portable kernel's.
+/// The vector form of the portable kernel's `garble_and`.
 #[inline(always)]
 pub unsafe fn garble_and<V: Vector>(
     keys: &RoundKeys,

@@ -10,12 +10,12 @@ use crate::Block;
 
 const Z: u8 = 128;
 
-/// The second 32-bit word, in the first three.
+/// A shuffle that copies the second 32-bit word into the first three.
 const FIRST_CELL: Block = [4, 5, 6, 7, 4, 5, 6, 7, 4, 5, 6, 7, Z, Z, Z, Z];
 const LATER_CELLS: Block = [Z, Z, Z, Z, 4, 5, Z, Z, 6, 7, Z, Z, Z, Z, Z, Z];
 const FINGERPRINT: Block = [11, 12, 13, 14, 15, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z];
 
-/// See the portable kernel's.
+/// The vector form of the portable kernel's `place`.
 #[inline(always)]
 pub unsafe fn place<V: Vector>(
     keys: &RoundKeys,

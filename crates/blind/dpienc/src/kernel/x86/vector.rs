@@ -25,15 +25,15 @@ pub trait Vector: Copy {
     /// The carry-less product of 64 bits of each: the upper of `self` if bit 0 of `HALVES` is set,
     /// and the upper of `other` if bit 4 is.
     unsafe fn carryless<const HALVES: i32>(self, other: Self) -> Self;
-    /// An index of 128 gives a zero.
+    /// Picks bytes by `indices`. An index of 128 gives a zero.
     unsafe fn shuffle_bytes(self, indices: Self) -> Self;
-    /// The 32-bit words of the two in turns: those of their lower halves, and of their upper.
+    /// Interleaves the 32-bit words of two vectors: first their lower halves, then their upper.
     unsafe fn zip_u32(self, other: Self) -> [Self; 2];
-    /// The same with 64-bit words.
+    /// Like `zip_u32`, with 64-bit words.
     unsafe fn zip_u64(self, other: Self) -> [Self; 2];
     unsafe fn round(self, key: Self) -> Self;
     unsafe fn last_round(self, key: Self) -> Self;
-    /// Has the value computed here. The compiler would put that off until it is needed.
+    /// Forces the value to be computed here. The compiler would put that off until it is needed.
     unsafe fn pinned(self) -> Self;
 
     /// `number` in every block.

@@ -1,28 +1,28 @@
-//! What can be known of tests without running them.
+//! Properties of buffer tests that are known without running them.
 
 use bb_rule::{Absence, BufferTests, Jump, Test, Transform};
 
-/// What lets a regular expression match in the start of a text and not in all of it.
+/// Syntax that lets a regular expression match in a prefix of a text but not in all of it.
 const LOOKS_AT_END: [&str; 9] = ["$", r"\z", r"\b", r"\B", "(?!", "(?>", "*+", "++", "?+"];
 
-/// Whether a passage that holds in the start of a text is sure to hold in all of it.
-pub fn is_monotone(passage: &BufferTests) -> bool {
+/// Whether tests that hold in the start of a text are sure to hold in all of it.
+pub fn is_monotone(buffer_tests: &BufferTests) -> bool {
     let is_monotone = |(nth, test): (usize, &Test)| match test {
         Test::Content { negated, at_end, .. } => !negated && !at_end,
         Test::Regex { pattern, negated, .. } => {
             !negated
                 && !pattern.contains("}+")
                 && !LOOKS_AT_END.iter().any(|mark| pattern.contains(mark))
-                && !depends_on_cursor(&passage.tests[nth + 1..])
+                && !depends_on_cursor(&buffer_tests.tests[nth + 1..])
         }
         Test::Jump { base, .. } => *base != Jump::FromEnd,
         Test::DataAt { negated, .. } => !negated,
         Test::Compare { .. } | Test::Extract { .. } => true,
         _ => false,
     };
-    passage.absence == Absence::Fails
-        && !passage.transforms.contains(&Transform::UrlDecode)
-        && passage.tests.iter().enumerate().all(is_monotone)
+    buffer_tests.absence == Absence::Fails
+        && !buffer_tests.transforms.contains(&Transform::UrlDecode)
+        && buffer_tests.tests.iter().enumerate().all(is_monotone)
 }
 
 /// Whether another place for the cursor could change what `tests` give.

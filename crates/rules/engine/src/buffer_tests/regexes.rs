@@ -8,8 +8,9 @@ use fancy_regex::{BytesMode, Expr, Regex, RegexBuilder};
 
 use crate::{Gap, Limit, limits};
 
-/// The backtracking limit is fixed at compilation. An expression whose steps can be long is thus
-/// compiled anew for texts of up to each of these lengths, and for longer ones.
+/// The text lengths that expressions are compiled for. The backtracking limit is fixed at
+/// compilation. An expression whose steps can be long is thus compiled anew for texts of up to each
+/// of these lengths, and for longer ones.
 const TIERS: [usize; 4] = [1 << 10, 1 << 14, 1 << 17, limits::MAX_TEXT];
 
 #[derive(Default)]
@@ -22,8 +23,8 @@ struct Compiled {
 }
 
 impl Regexes {
-    pub fn add(&mut self, passage: &BufferTests) {
-        for test in &passage.tests {
+    pub fn add(&mut self, buffer_tests: &BufferTests) {
+        for test in &buffer_tests.tests {
             if let Test::Regex { pattern, .. } = test {
                 self.0.entry(pattern.clone()).or_default();
             }

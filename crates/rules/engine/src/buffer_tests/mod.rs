@@ -19,17 +19,17 @@ pub use analysis::is_monotone;
 use formats::{calculate, decode_base64, digits};
 pub use regexes::Regexes;
 
-/// For some buffers whose text is not known, where each keyword of their passages starts.
+/// For some buffers whose text is not known, where each keyword of their tests starts.
 pub type Sketch = HashMap<Buffer, Starts>;
 type Starts = HashMap<Keyword, Vec<u64>>;
 
-/// One rule's run over its passages, which share their variables and their budget.
+/// A run of one rule's buffer tests, which share their variables and their budget.
 pub struct Search<'a> {
     regexes: &'a Regexes,
     sender: IpAddr,
     variables: HashMap<usize, u64>,
     budget: usize,
-    /// What stands for the text that is being tested, and where that starts in its field.
+    /// The keyword positions that replace the text under test, and that text's offset in its field.
     sketch: Option<(&'a Starts, u64)>,
 }
 
@@ -44,25 +44,27 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Whether `passage` holds in `text`, or in one of its items if it is a list.
-    pub fn holds(&mut self, passage: &BufferTests, text: &[u8]) -> Result<bool, Gap> {
-        for item in items(passage.buffer, text) {
-            if self.run(&passage.tests, &transform::apply(&passage.transforms, item), 0)? {
+    /// Whether `buffer_tests` hold in `text`, or in one of its items if it is a list.
+    pub fn holds(&mut self, buffer_tests: &BufferTests, text: &[u8]) -> Result<bool, Gap> {
+        for item in items(buffer_tests.buffer, text) {
+            let item = transform::apply(&buffer_tests.transforms, item);
+            if self.run(&buffer_tests.tests, &item, 0)? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// Whether a passage that [needs only keywords](BufferTests::needs_only_keywords) holds in `window`.
+    /// Whether tests that [need only keywords](BufferTests::needs_only_keywords) hold in `window`.
     pub fn holds_in_sketch(
         &mut self,
-        passage: &BufferTests,
+        buffer_tests: &BufferTests,
         window: Range<u64>,
         keywords: &'a Starts,
     ) -> Result<bool, Gap> {
         self.sketch = Some((keywords, window.start));
-        let holds = self.run(&passage.tests, &vec![0; (window.end - window.start) as usize], 0);
+        let holds =
+            self.run(&buffer_tests.tests, &vec![0; (window.end - window.start) as usize], 0);
         self.sketch = None;
         holds
     }
@@ -92,14 +94,8 @@ impl<'a> Search<'a> {
                     };
                     Ok(found.map(|at| (at, at + keyword.text.len())))
                 };
-                return self.try_each(
-                    rest,
-                    text,
-                    cursor,
-                    clamp(start).max(lowest)..end,
-                    negated,
-                    find,
-                );
+                let window = clamp(start).max(lowest)..end;
+                return self.try_each(rest, text, cursor, window, negated, find);
             }
             Test::Regex { ref pattern, negated, relative } => {
                 // A relative expression sees the text from the cursor on, so `^` anchors there.
@@ -213,7 +209,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The number, and where its bytes end.
+    /// Reads a number from `text`, and returns it with the offset where its bytes end.
     fn read(&self, read: &Read, text: &[u8], cursor: usize) -> Option<(u64, usize)> {
         let start = usize::try_from(
             self.value(read.offset) + if read.relative { cursor as i128 } else { 0 },

@@ -5,11 +5,11 @@ use bb_rule::Protocol;
 
 use crate::Gap;
 
-/// The protocols of one direction.
+/// The protocol that one direction started with, and the one that it carries at present.
 #[derive(Clone, Copy, Default)]
 pub struct ProtocolState {
     first: Option<Carried>,
-    now: Option<Carried>,
+    current: Option<Carried>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +38,7 @@ impl ProtocolState {
         // A client can only ask to upgrade; the server's answer makes it so.
         let is_unagreed = self.first.is_some()
             && direction == Direction::ToServer
-            && opposite.now != Some(carried);
+            && opposite.current != Some(carried);
         let gap = self
             .enter(carried, opposite)
             .or(is_unagreed.then_some(Gap::Undecoded(Notice::Upgraded)));
@@ -51,27 +51,28 @@ impl ProtocolState {
             Protocol::Any | Protocol::Tls => true,
             Protocol::Http => self.first.is_some_and(|first| first != Carried::Other),
             Protocol::Http1 => {
-                self.first == Some(Carried::Http1) && self.now != Some(Carried::Http2)
+                self.first == Some(Carried::Http1) && self.current != Some(Carried::Http2)
             }
-            Protocol::Http2 => self.now == Some(Carried::Http2),
-            Protocol::WebSocket => self.now == Some(Carried::WebSocket),
+            Protocol::Http2 => self.current == Some(Carried::Http2),
+            Protocol::WebSocket => self.current == Some(Carried::WebSocket),
         }
     }
 
-    /// Whether it now carries HTTP/2 or HTTP/3.
+    /// Whether the direction carries HTTP/2 or HTTP/3.
     pub fn is_http2(&self) -> bool {
-        self.now == Some(Carried::Http2)
+        self.current == Some(Carried::Http2)
     }
 
-    /// Whether it is known to have started as another protocol than HTTP.
+    /// Whether the direction is known to have started as another protocol than HTTP.
     pub fn is_other_protocol(&self) -> bool {
         self.first == Some(Carried::Other)
     }
 
-    /// If the two start differently, one party read what was decoded as something else.
+    /// Switches to `carried`. If the two directions start with different protocols, that is a gap:
+    /// one party read the decoded bytes as something else.
     fn enter(&mut self, carried: Carried, opposite: Self) -> Option<Gap> {
         let differs = self.first.is_none() && opposite.first.is_some_and(|first| first != carried);
-        (self.first, self.now) = (self.first.or(Some(carried)), Some(carried));
+        (self.first, self.current) = (self.first.or(Some(carried)), Some(carried));
         differs.then_some(Gap::Undecoded(Notice::NotHttp))
     }
 }

@@ -13,7 +13,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
         .with_decode_padding_mode(DecodePaddingMode::RequireNone),
 );
 
-/// BER elements that are looked at.
+/// The most BER elements that a test examines.
 const MAX_ELEMENTS: usize = 256;
 
 /// The number that `bytes` start with, read as `strtoull` reads it, and its length.
@@ -71,7 +71,7 @@ pub fn elements(mut text: &[u8]) -> impl Iterator<Item = Element<'_>> {
 }
 
 impl Element<'_> {
-    /// Whether it is a bit string that ignores more bits than it has.
+    /// Whether the element is a bit string that ignores more bits than it has.
     pub fn overflows_bitstring(&self) -> bool {
         self.tag == 3
             && self
@@ -80,7 +80,7 @@ impl Element<'_> {
                 .is_some_and(|&unused| u64::from(unused) > (self.len - 1).saturating_mul(8))
     }
 
-    /// Whether it is a real number in more digits than a usual buffer holds.
+    /// Whether the element is a real number in more digits than a usual buffer holds.
     pub fn overflows_double(&self) -> bool {
         self.tag == 9 && self.len > 256 && self.content.first().is_some_and(|form| form & 0xc0 == 0)
     }
