@@ -34,7 +34,7 @@ async fn the_page_names_sites_and_fields_to_the_user_alone_and_keeps_no_text() {
     // A line that another program wrote, and one that a crash cut short.
     let foreign = r#"{"time":"","site":"<script>","ask":"scan","field":"<img>","refused":false,"manifest":""}"#;
     std::fs::write(log.path(), format!("{foreign}\n{{\"time\":")).unwrap();
-    let fixture = Fixture { proxy, port: network.port, tls };
+    let fixture = Fixture { proxy, port: network.port, tls, events: None };
     fixture.get("/zq-anchor/private-words").await.unwrap();
     let (shown, logged) = (page(&own).await.unwrap(), std::fs::read_to_string(log.path()).unwrap());
     let row =

@@ -17,7 +17,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::{DONE, MISSING, PRESENT};
 use crate::firewall;
-use crate::settings::{Fixed, Settings};
+use crate::settings::Settings;
 
 /// The longest time between two checks. A change to nftables triggers a check at once.
 const CHECK_PERIOD: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
@@ -75,7 +75,7 @@ pub fn run(settings: &Settings) -> Result<()> {
             if !matches!(channel.read(&mut [0]), Ok(1)) {
                 return Ok(());
             }
-            match read_again(&settings.fixed) {
+            match read_again(settings) {
                 Ok(new) => parts = carry_over(parts, new),
                 Err(error) => tracing::error!("the firewall rules stay as they were: {error:#}"),
             }
@@ -100,12 +100,15 @@ fn wait(channel: &UnixStream, changes: &OwnedFd) -> io::Result<bool> {
     Ok(!sources[0].revents().is_empty())
 }
 
-/// Reads the settings again, but keeps `fixed`: a reload changes neither listeners nor queues.
-fn read_again(fixed: &Fixed) -> Result<Vec<Part>> {
+/// Reads the settings again, but for those that a reload cannot change: listeners, queues and the tunnels' device.
+fn read_again(first: &Settings) -> Result<Vec<Part>> {
     let crate::Command::KeepFirewall(mut settings) = crate::command()? else {
         bail!("the command has changed")
     };
-    settings.fixed = fixed.clone();
+    settings.fixed = first.fixed.clone();
+    settings.attested.tunnel_listen = first.attested.tunnel_listen;
+    settings.attested.tunnel_address = first.attested.tunnel_address.clone();
+    settings.attested.tunnel_interface = first.attested.tunnel_interface.clone();
     parts_of(&settings)
 }
 

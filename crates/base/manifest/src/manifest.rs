@@ -253,7 +253,7 @@ impl Manifest {
 }
 
 impl SignedManifest {
-    /// Checks the signature and the limits, and only then decodes the manifest.
+    /// Checks the signature, and only then decodes the manifest and checks its limits.
     pub fn open(&self, key: &PublicKey<Signing>) -> Result<Manifest, ManifestError> {
         if !key.verifies(PURPOSE, &self.body, &self.signature) {
             return Err(ManifestError::Unsigned(key.fingerprint()));

@@ -102,7 +102,10 @@ impl Publication {
         }
         // A new grace period must not bring back a version that was refused. One past deadline covers all older ones.
         for deadline in earlier.iter().flat_map(|earlier| &earlier.deadlines) {
-            if self.deadlines.iter().all(|&(_, end)| end > Timestamp::now()) {
+            // The earlier file may have another signer, so it must not be able to refuse this version.
+            if deadline.0 < self.version
+                && self.deadlines.iter().all(|&(_, end)| end > Timestamp::now())
+            {
                 self.deadlines.push(*deadline);
             }
         }

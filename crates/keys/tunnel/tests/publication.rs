@@ -94,3 +94,16 @@ fn deadlines_carry_over_back_to_the_latest_that_has_passed() {
     // Version 2's deadline has passed, which makes version 1's needless.
     assert_eq!(load(&path, &signer).deadlines, deadlines[..3]);
 }
+
+#[test]
+fn a_planted_file_cannot_refuse_the_version_that_replaces_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("functions");
+    let mut planted = publication(1, HOUR);
+    planted.deadlines = vec![(u64::MAX, bb_manifest::Timestamp(0))];
+    planted.save(&path, &SecretKey::generate()).unwrap();
+    let (mut next, signer) = (publication(2, HOUR), SecretKey::generate());
+    let own = next.deadlines.clone();
+    next.save(&path, &signer).unwrap();
+    assert_eq!(load(&path, &signer).deadlines, own);
+}
