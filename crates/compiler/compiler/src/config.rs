@@ -9,7 +9,7 @@ use yaml_rust2::{Yaml, YamlLoader};
 use crate::Variables;
 use crate::snort::{self, Problem};
 
-/// What else a `snort.conf` says.
+/// The commands of `snort.conf` that rules do not depend on.
 const OTHER_COMMANDS: [&str; 5] = ["config", "preprocessor", "output", "attribute_table", "file"];
 const GROUPS: [&str; 2] = ["address-groups", "port-groups"];
 
@@ -20,7 +20,7 @@ pub struct Config {
     fixed: HashSet<String>,
     /// Each `classtype`'s description and priority.
     pub classes: HashMap<String, (String, u8)>,
-    /// By group and number, where 0 is any.
+    /// The thresholds and suppressions by group and number, where 0 means any.
     tunings: HashMap<(u32, u32), Vec<Tuning>>,
 }
 
@@ -38,8 +38,7 @@ impl Config {
         }
     }
 
-    /// Takes the variables of a `suricata.yaml`, and returns the files that it names. An error
-    /// comes with its line.
+    /// Loads the variables of a `suricata.yaml`, and returns the files that it names. An error comes with its line.
     pub fn add_yaml(&mut self, text: &str) -> Result<Vec<String>, (usize, String)> {
         let documents = YamlLoader::load_from_str(text).map_err(|error| {
             (error.marker().line(), format!("this is not valid YAML: {}", error.info()))
@@ -70,8 +69,8 @@ impl Config {
         Ok(files.filter_map(Yaml::as_str).map(str::to_owned).collect())
     }
 
-    /// Takes one line in Snort's syntax, and returns the file that it includes, if any. Settings
-    /// that rules don't depend on are passed over.
+    /// Loads one line in Snort's syntax, and returns the file that it includes, if any. Settings that rules
+    /// don't depend on are ignored.
     pub fn add_line(&mut self, line: &str) -> Result<Option<String>, String> {
         let line = line.split(" #").next().unwrap_or_default();
         let (command, rest) = first_word(line);
@@ -112,7 +111,7 @@ impl Config {
         }
     }
 
-    /// Stock files list only cleartext ports for HTTP, and rules for them must fire on HTTPS too.
+    /// Defines a variable. Stock files list only cleartext ports in `HTTP_PORTS`, so 443 is added for HTTPS.
     fn define(&mut self, name: &str, value: &str) {
         match name {
             _ if self.fixed.contains(name) => {}
@@ -121,7 +120,7 @@ impl Config {
         }
     }
 
-    /// Puts in the variable that a path starts with.
+    /// Expands the variable that a path starts with.
     fn expand(&self, path: &str) -> String {
         let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
         let value = first.strip_prefix('$').and_then(|name| self.variables.get(name));

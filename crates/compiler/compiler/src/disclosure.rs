@@ -28,7 +28,7 @@ pub struct Disclosure {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Mismatch {
-    /// It is not the signer's.
+    /// The manifest is invalid, or is not signed by the given key.
     #[error(transparent)]
     Manifest(#[from] ManifestError),
     /// The rules give other entries.
@@ -36,13 +36,13 @@ pub enum Mismatch {
         "the manifest does not commit to these rules; give the same files, lists in the same order, and the same variables"
     )]
     Entries,
-    /// It has endpoints cut or show more than the rules need.
+    /// The manifest has endpoints tag or reveal more than the rules need.
     #[error("the manifest's lanes or fields are not those that these rules need")]
     Lanes,
 }
 
 impl Disclosure {
-    /// That of a bundle.
+    /// The disclosure of a bundle.
     pub fn of(bundle: &Bundle) -> Self {
         let secret = bundle.secret();
         Self {
@@ -53,7 +53,7 @@ impl Disclosure {
         }
     }
 
-    /// Reads one.
+    /// Reads a disclosure from a file.
     pub fn load(path: &Path) -> Result<Self, BundleError> {
         let bytes =
             bb_files::read(path, bb_ruleset::MAX_BUNDLE_LEN).map_err(BundleError::Disclosure)?;
@@ -65,7 +65,7 @@ impl Disclosure {
         })
     }
 
-    /// Writes it atomically, private to its owner. It replaces no other kind of file.
+    /// Writes the disclosure atomically, private to its owner. It replaces no other kind of file.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
         save_over_own_kind(path, FORMAT, self)
     }

@@ -28,7 +28,7 @@ pub(crate) fn parse_header<'a>(
     Ok(Header { source, destination, either_way })
 }
 
-/// The values of `$HOME_NET` and its kind.
+/// The values of rule variables such as `$HOME_NET`.
 #[derive(Clone, Debug)]
 pub struct Variables(HashMap<String, String>);
 

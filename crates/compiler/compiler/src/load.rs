@@ -12,7 +12,7 @@ use crate::snort::{self, Context, Parsed};
 use crate::sources::{self, Source};
 use crate::{keywords, limits, lists};
 
-/// What to load.
+/// The files and variables that a [`RuleSet`] is loaded from.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
     /// Rules, or lists of domains and URLs: files, folders or tar archives.
@@ -34,7 +34,7 @@ pub struct RuleSet {
     by_id: BTreeMap<(u32, u32), Parsed>,
     selection: Selection,
     /// Rules that are switched off, and change a bit that another may need.
-    in_reserve: Vec<Rule>,
+    disabled_setters: Vec<Rule>,
     keyword_count: u32,
     list_rule_count: u32,
     bad_lines: Vec<BadLine>,
@@ -44,7 +44,7 @@ pub struct RuleSet {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct BadLine {
-    /// Where it is.
+    /// The file and line number.
     pub place: Place,
     /// What is wrong, and what to do.
     pub cause: String,
@@ -105,7 +105,7 @@ impl RuleSet {
                 });
             }
         }
-        set.call_up_reserve();
+        set.enable_needed_setters();
         for path in &inputs.keywords {
             set.add_keywords(&path.display().to_string(), &sources::read_text(path)?);
         }
@@ -124,7 +124,7 @@ impl RuleSet {
         set
     }
 
-    /// Has the filters in `text` apply to the rules that are added from now on.
+    /// Applies the filters in `text` to all rules that are added afterwards.
     pub fn add_filters(&mut self, effect: Effect, file: &str, text: &str) {
         for (line, text) in snort::logical_lines(text) {
             if let Err(cause) = self.selection.add(effect, &text) {
@@ -160,12 +160,12 @@ impl RuleSet {
         self.by_id.values().filter_map(|(_, outcome)| outcome.as_ref().ok())
     }
 
-    /// The same rules, without a copy.
+    /// Returns the [`rules`](Self::rules) without copying them.
     pub fn into_rules(self) -> Vec<Rule> {
         self.by_id.into_values().filter_map(|(_, outcome)| outcome.ok()).collect()
     }
 
-    /// Forgets the rule with this one's group and number.
+    /// Removes the rule with the group and number of `rule`.
     pub fn remove(&mut self, rule: &Rule) {
         self.by_id.remove(&(rule.gid, rule.sid));
     }
@@ -200,7 +200,8 @@ impl RuleSet {
             lines.extend(snort::commented_rules(text).into_iter().map(|line| (line, false)));
         }
         for ((line, text), is_on) in lines {
-            match snort::parse(&text, place(line), &Context { config: &self.config, script }) {
+            let Config { variables, classes, .. } = &self.config;
+            match snort::parse(&text, place(line), &Context { variables, classes, script }) {
                 Ok(parsed) => self.select(parsed, file, &text, is_on),
                 Err(_) if !is_on => {}
                 Err((span, cause)) => {
@@ -223,20 +224,21 @@ impl RuleSet {
             }
             self.insert(parsed, text);
         } else if let Ok(rule) = parsed.1 {
-            self.in_reserve.extend(Some(rule).filter(|rule| rule.bit_names(false).count() > 0));
+            self.disabled_setters
+                .extend(Some(rule).filter(|rule| rule.bit_names(false).count() > 0));
         }
     }
 
     /// A rule that is off still runs, with no alert, if one that is on tests a bit that it changes.
-    fn call_up_reserve(&mut self) {
-        while !self.in_reserve.is_empty() {
+    fn enable_needed_setters(&mut self) {
+        while !self.disabled_setters.is_empty() {
             let tested: HashSet<_> =
                 self.rules().flat_map(|rule| rule.bit_names(true)).cloned().collect();
             let is_needed =
                 |rule: &mut Rule| rule.bit_names(false).any(|name| tested.contains(name));
-            let needed = Vec::from_iter(self.in_reserve.extract_if(.., is_needed));
+            let needed = Vec::from_iter(self.disabled_setters.extract_if(.., is_needed));
             if needed.is_empty() {
-                self.in_reserve = Vec::new();
+                self.disabled_setters = Vec::new();
             }
             for rule in needed {
                 let rule = Rule { action: Action::Alert, silent: true, ..rule };
@@ -315,7 +317,7 @@ impl RuleSet {
         });
     }
 
-    /// Of two rules with one number, the higher revision wins.
+    /// Adds a rule. Of two rules with one number, the higher revision wins.
     fn insert(&mut self, mut parsed: Parsed, text: &str) {
         let identify = |(_, outcome): &Parsed| match outcome {
             Ok(Rule { gid, sid, place, .. }) | Err(Unsupported { gid, sid, place, .. }) => {
@@ -323,7 +325,9 @@ impl RuleSet {
             }
         };
         let (id, place) = identify(&parsed);
-        parsed.1.iter_mut().for_each(|rule| self.config.tune(rule));
+        if let Ok(rule) = &mut parsed.1 {
+            self.config.tune(rule);
+        }
         match self.by_id.entry(id) {
             Entry::Vacant(slot) => _ = slot.insert(parsed),
             Entry::Occupied(mut slot) if slot.get().0 < parsed.0 => _ = slot.insert(parsed),

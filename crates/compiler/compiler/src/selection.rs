@@ -10,9 +10,9 @@ use glob::Pattern;
 /// What a file of filters does to the rules that they match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// Leaves them out.
+    /// Leaves the rules out.
     Disable,
-    /// Loads them, though they are commented out or disabled.
+    /// Loads the rules, though they are commented out or disabled.
     Enable,
     /// Turns `alert` into `drop`.
     Drop,
@@ -32,7 +32,7 @@ pub struct Selection([Filters; 3]);
 #[derive(Default)]
 struct Filters {
     ids: HashSet<RuleId>,
-    /// All tests of one line must hold.
+    /// The tests of each line, all of which must hold for the line to match.
     lines: Vec<Vec<Test>>,
 }
 

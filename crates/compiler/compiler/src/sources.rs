@@ -60,7 +60,7 @@ impl Source {
     }
 
     /// Where a file of a folder or an archive belongs, if it is wanted.
-    fn shelf(&mut self, path: &Path) -> Option<&mut BTreeMap<PathBuf, String>> {
+    fn texts_for(&mut self, path: &Path) -> Option<&mut BTreeMap<PathBuf, String>> {
         match path.file_name()?.to_string_lossy().to_ascii_lowercase().as_str() {
             hidden if hidden.starts_with('.') => None,
             "classification.config" | "threshold.config" | "threshold.conf" => {
@@ -85,8 +85,8 @@ impl Source {
                 if depth > 0 && !entry.file_name().as_encoded_bytes().starts_with(b".") {
                     self.add_folder(&path, depth - 1)?;
                 }
-            } else if let Some(shelf) = self.shelf(&path) {
-                shelf.insert(path.clone(), read_text(&path)?);
+            } else if let Some(texts) = self.texts_for(&path) {
+                texts.insert(path.clone(), read_text(&path)?);
             }
         }
         Ok(())
@@ -101,11 +101,12 @@ impl Source {
                 .chain(inner.components().filter(|part| matches!(part, Component::Normal(_))))
                 .collect();
             let is_script = path.extension().is_some_and(|extension| extension == "lua");
-            let shelf = if is_script { Some(&mut self.packed_scripts) } else { self.shelf(&path) };
-            if let Some(shelf) = shelf.filter(|_| entry.header().entry_type().is_file()) {
+            let texts =
+                if is_script { Some(&mut self.packed_scripts) } else { self.texts_for(&path) };
+            if let Some(texts) = texts.filter(|_| entry.header().entry_type().is_file()) {
                 let mut bytes = Vec::new();
                 entry.read_to_end(&mut bytes)?;
-                shelf.insert(path, decode(&bytes)?);
+                texts.insert(path, decode(&bytes)?);
             }
         }
         Ok(())

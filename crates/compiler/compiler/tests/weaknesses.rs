@@ -96,8 +96,7 @@ fn rules_that_the_proxy_defeats_say_why_and_stay_in_force() {
         ("drop http", r#"flow:to_server; http.header_names; content:"|0a|Expect|0d|";"#, "Expect"),
     ] {
         let set = load(&format!("{start} any any -> any any ({options} sid:1;)"));
-        let mut choices = Choices::default();
-        choices.exact_only = true;
+        let choices = Choices { exact_only: true, ..Choices::default() };
         let fitting = fit(&set, &choices, &Model::default());
         let [rule] = &fitting.rules[..] else { panic!("{options}: {:?}", fitting.unsupported) };
         let [weakness] = &rule.weakened[..] else { panic!("{options}: {:?}", rule.weakened) };

@@ -15,7 +15,7 @@ use bb_manifest::Buffer;
 pub use sample::SampleError;
 use table::Table;
 
-/// Made by `build_model.py`, which names its sources.
+/// The built-in model. `build_model.py` makes it, and names its sources.
 static BUILT_IN: LazyLock<Table> = LazyLock::new(|| {
     postcard::from_bytes(include_bytes!("built_in.model")).expect("it is made by `train`")
 });
@@ -35,8 +35,8 @@ enum Class {
 }
 
 impl Model {
-    /// The built-in model, to which whatever is common in `samples` is common too. Each is a
-    /// document, a packet capture, or a folder of them.
+    /// The built-in model, extended so that whatever is common in `samples` counts as common. Each sample is
+    /// a document, a packet capture, or a folder of them.
     pub fn with_samples(samples: &[PathBuf]) -> Result<Self, SampleError> {
         Ok(Self((!samples.is_empty()).then(|| sample::read(samples)).transpose()?.map(Arc::new)))
     }

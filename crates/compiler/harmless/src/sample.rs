@@ -39,7 +39,7 @@ pub enum SampleError {
     /// A sample is an archive, or compressed.
     #[error("{0} is compressed or an archive; unpack it, and give the folder")]
     Packed(String),
-    /// They hold too much.
+    /// The samples hold too much text.
     #[error("the harmless samples hold over 64 MiB of text; give fewer")]
     TooLarge,
 }
@@ -94,7 +94,7 @@ fn add_path(
     if trainer.len() > MAX_TEXT { Err(SampleError::TooLarge) } else { Ok(()) }
 }
 
-/// As gzip, zip, xz, zstd or tar. Inside a folder, such a file stands for a download of its kind.
+/// Whether a file is gzip, zip, xz, zstd or tar. Inside a folder, such a file stands for a download of its kind.
 fn is_packed(start: &[u8]) -> bool {
     let magics: [&[u8]; 4] = [b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"];
     magics.iter().any(|magic| start.starts_with(magic)) || start.get(257..262) == Some(b"ustar")
@@ -105,7 +105,7 @@ struct Connection {
     bodies: HashMap<(Direction, Option<u64>), Vec<u8>>,
 }
 
-/// Each connection counts as a source.
+/// Adds the HTTP in a capture. Each connection counts as a source.
 fn add_capture(trainer: &mut Trainer, capture: impl Read) -> Result<(), CaptureError> {
     let (mut open, mut reassembler) = (HashMap::new(), Reassembler::default());
     let mut handle = |id: u64, event: Event| match event {
@@ -114,10 +114,11 @@ fn add_capture(trainer: &mut Trainer, capture: impl Read) -> Result<(), CaptureE
             let depth = Depth { upload: MAX_DOCUMENT, response: MAX_DOCUMENT, ..Depth::default() };
             open.insert(id, Connection { decoder: Decoder::new(depth), bodies: HashMap::new() });
         }
-        Event::Data(direction, bytes) => open
-            .get_mut(&id)
-            .into_iter()
-            .for_each(|connection| connection.feed(trainer, id as usize, direction, &bytes)),
+        Event::Data(direction, bytes) => {
+            if let Some(connection) = open.get_mut(&id) {
+                connection.feed(trainer, id as usize, direction, &bytes);
+            }
+        }
         Event::Close | Event::Hole(..) => {
             let bodies =
                 open.remove(&id).into_iter().flat_map(|connection| connection.bodies.into_values());
@@ -140,7 +141,7 @@ impl Connection {
         let _ = self.decoder.decode_all(direction, bytes, |step, text| {
             let Step::Piece(piece) = step else { return };
             match piece.buffer {
-                // Their text is in other fields too.
+                // The text of these buffers is in other fields too.
                 Buffer::Raw
                 | Buffer::RawHeader
                 | Buffer::HeaderLines
@@ -153,10 +154,9 @@ impl Connection {
                         .closes
                         .then(|| self.bodies.remove(&(direction, piece.message)))
                         .flatten();
-                    whole
-                        .iter()
-                        .filter(|body| !body.is_empty())
-                        .for_each(|body| trainer.add(Class::Body, source, body));
+                    if let Some(body) = whole.filter(|body| !body.is_empty()) {
+                        trainer.add(Class::Body, source, &body);
+                    }
                 }
                 _ => trainer.add(Class::Head, source, text),
             }

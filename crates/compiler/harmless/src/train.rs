@@ -14,7 +14,7 @@ const NOTHING: u8 = b'Z';
 /// Counts runs, by sorting the longest at each offset.
 #[derive(Default)]
 pub struct Trainer {
-    /// For each class: those runs, each with its source in a last byte.
+    /// For each class: the longest run at each offset, with its source in the last byte.
     runs: [Vec<u64>; 2],
 }
 

@@ -6,26 +6,27 @@ use bb_manifest::Profile;
 use bb_rule::{Action, HomeNet, Protocol, Rule, Stage, Track};
 use bb_ruleset::Bundle;
 
-use crate::blind::{HitIndex, Retention};
-use crate::screened::Leads;
+use crate::hit_matcher::HitIndex;
+use crate::retention::Retention;
+use crate::screened::LeadIndex;
 
 /// A bundle's rules, indexed for each stage that they run at. All connections share one.
 pub struct RuleIndex {
     pub(crate) on_tags: Arc<Program>,
     pub(crate) hits: Arc<HitIndex>,
-    /// If the profile is `screened`.
-    pub(crate) leads: Option<Arc<Leads>>,
+    /// `None` unless the profile is `screened`.
+    pub(crate) leads: Option<Arc<LeadIndex>>,
     pub(crate) on_handshake: OnText,
-    /// If any rule needs probable cause.
+    /// `None` unless some rule needs probable cause.
     pub(crate) on_plaintext: Option<OnText>,
-    /// The rules before this are the bundle's. Then come screens, and then copies that run
-    /// beside the rules on plaintext.
+    /// The index of the first screen. The bundle's rules come before it, and after the screens come copies
+    /// that run beside the rules on plaintext.
     pub(crate) first_screen: usize,
     pub(crate) retained: Retention,
     written: Arc<Vec<Rule>>,
     home_net: Option<HomeNet>,
     overrides: Overrides,
-    /// Many middleboxes never see cleartext, so it is indexed at its first use.
+    /// Many middleboxes never see cleartext, so this index is built at its first use.
     on_cleartext: OnceLock<Result<OnText, IndexError>>,
 }
 
@@ -35,7 +36,7 @@ impl RuleIndex {
         Self::adjusted(bundle, Overrides::default(), Arc::default())
     }
 
-    /// The same under the operator's `overrides`, with a `memory` that can outlast the bundle.
+    /// Indexes the rules of `bundle` under the operator's `overrides`. `memory` can outlast the bundle.
     pub fn adjusted(
         bundle: &Bundle,
         overrides: Overrides,
@@ -66,7 +67,8 @@ impl RuleIndex {
                 &cover.fragments[..],
             ))
         });
-        let leads = || Leads::new(&on_tags, &secret.screening, &bundle.manifest().asking).into();
+        let leads =
+            || LeadIndex::new(&on_tags, &secret.screening, &bundle.manifest().asking).into();
         Ok(Self {
             hits: HitIndex::new(covers).into(),
             leads: (bundle.manifest().profile == Profile::Screened).then(leads),
@@ -94,7 +96,7 @@ impl RuleIndex {
         self.home_net.as_ref()
     }
 
-    /// Whether it blocks just what `other` does.
+    /// Whether these rules block exactly what the rules of `other` block.
     pub fn blocks_like(&self, other: &Self, enforcement: Enforcement) -> bool {
         let (ours, theirs) = (self.blocking(), other.blocking());
         // A rule that is written the same may run otherwise, as under another profile.
@@ -141,7 +143,7 @@ impl RuleIndex {
         self.on_cleartext.get().is_some()
     }
 
-    /// All rules as they were written, for connections with no TLS. The first call takes a while.
+    /// All rules as they were written, for connections with no TLS. The first call is slow, as it indexes them.
     pub fn on_cleartext(&self) -> Result<&OnText, IndexError> {
         let index = || {
             let mut rules = self.written.clone();
@@ -156,8 +158,8 @@ impl RuleIndex {
     }
 }
 
-/// A decrypted connection is read again from its start. The rules that change its bits run again
-/// too, with no other effect, unless they run on its plaintext anyway.
+/// Silent copies of the rules that change a connection's bits. A decrypted connection is read again from its
+/// start, so they must run again, unless they run on its plaintext anyway.
 fn for_their_bits<'a>(written: &'a [Rule], running: &'a [Rule]) -> impl Iterator<Item = Rule> + 'a {
     let runs_anyway = move |rule: &Rule| {
         running

@@ -5,10 +5,14 @@
 //! handshake in the clear, and under `classic` the plaintext too once there is probable cause.
 
 mod blind;
+mod evaluation;
+mod hit_matcher;
 mod index;
+mod retention;
 mod screened;
 mod unenforced;
 
-pub use blind::{Blind, Decrypted, Evaluation, Findings};
+pub use blind::{Blind, Decrypted};
+pub use evaluation::{Evaluation, Findings};
 pub use index::RuleIndex;
 pub use unenforced::UnenforcedDrops;

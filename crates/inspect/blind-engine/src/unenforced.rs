@@ -8,18 +8,18 @@ use bb_ruleset::Bundle;
 /// counts if it was signed as `drop`, or if an override makes it one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct UnenforcedDrops {
-    /// Those that the compiler left out.
+    /// The rules that the compiler left out.
     pub unsupported: usize,
-    /// Those that an override silences, or turns into alerts.
+    /// The rules that an override silences, or turns into alerts.
     pub overridden: usize,
-    /// Those that only alert because the policy blocks nothing.
+    /// The rules that only alert because the policy blocks nothing.
     pub alert_policy: usize,
-    /// Those that only alert, on all traffic or on some, because they are weakened.
+    /// The rules that only alert, on all traffic or on some, because they are weakened.
     pub weakened: usize,
 }
 
 impl UnenforcedDrops {
-    /// Counts those of `bundle` under a policy and the operator's overrides.
+    /// Counts the `drop` rules of `bundle` that do not block under a policy and the operator's overrides.
     pub fn count(bundle: &Bundle, enforcement: Enforcement, overrides: &Overrides) -> Self {
         let change = |gid, sid, action| overrides.for_id(RuleId(gid, sid), action);
         let is_drop = |gid, sid, action| {
@@ -41,7 +41,7 @@ impl UnenforcedDrops {
         counts
     }
 
-    /// Their number, whatever the cause.
+    /// The number of such rules, whatever the cause.
     pub fn total(&self) -> usize {
         self.unsupported + self.overridden + self.alert_policy + self.weakened
     }

@@ -1,4 +1,4 @@
-//! One `KEY=VALUE,…` or `KEY!=VALUE,…` of a line.
+//! A condition of a policy line: `KEY=VALUE,…` or `KEY!=VALUE,…`.
 
 use std::fmt::Display;
 use std::net::IpAddr;
@@ -10,9 +10,9 @@ use bb_address::{Addresses, Destination};
 use bb_files::words::{Setting, range, yes_or_no};
 use bb_rule::Listing;
 
-use crate::{Facts, Protocol, Selector, Value, Via};
+use crate::{Facts, Protocol, Via};
 
-/// The keys that both kinds of line take.
+/// The keys that both policy lines and label definitions accept.
 pub const KEYS: [&str; 12] = [
     "client",
     "server",
@@ -28,7 +28,7 @@ pub const KEYS: [&str; 12] = [
     "ja4",
 ];
 
-/// Those that are known only once a connection is under way.
+/// The keys whose values are known only once a connection is under way.
 pub const LATE_KEYS: [&str; 3] = ["subject", "issuer", "sizes"];
 
 const NONE: &str = "none";
@@ -36,7 +36,7 @@ const NONE: &str = "none";
 pub struct Condition {
     pub text: String,
     is_negated: bool,
-    /// Any one is enough.
+    /// The alternatives, of which one must hold.
     tests: Vec<Test>,
 }
 
@@ -54,17 +54,35 @@ enum Test {
     OffersNothing,
     Ech(bool),
     Ja3(String),
-    /// Its start.
+    /// A prefix of the JA4 fingerprint.
     Ja4(String),
     Label(String),
-    /// A part of it, in lower case.
+    /// A substring of the certificate's subject, in lower case.
     Subject(String),
     Issuer(String),
     Sizes(Vec<RangeInclusive<i32>>),
 }
 
+/// A condition that a firewall can test.
+pub struct Selector<'a> {
+    /// Whether the condition holds when no value matches, rather than when one does.
+    pub is_negated: bool,
+    /// The values, which are all of one kind.
+    pub values: Vec<Value<'a>>,
+}
+
+/// A value of a [`Selector`].
+#[derive(Clone)]
+#[allow(missing_docs, reason = "each is that key's")]
+pub enum Value<'a> {
+    Client(Addresses),
+    Server(Addresses),
+    Port(RangeInclusive<u16>),
+    Interface(&'a str),
+}
+
 impl Condition {
-    /// The key must be one of those above, or `label`. `list` reads a list of domains.
+    /// Parses a setting whose key is in [`KEYS`] or [`LATE_KEYS`], or is `label`. `list` loads a domain list.
     pub fn new(
         setting: &Setting<'_>,
         mut list: impl FnMut(&str) -> Result<Arc<Listing>, String>,
@@ -115,7 +133,7 @@ impl Condition {
         self.tests.iter().any(|test| test.holds(facts, label)) != self.is_negated
     }
 
-    /// Whether a client could meet it just by giving a name.
+    /// Whether a client could meet the condition just by claiming a server name.
     pub fn reads_name(&self) -> bool {
         self.tests
             .iter()

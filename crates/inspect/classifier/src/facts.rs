@@ -7,31 +7,31 @@ use bb_address::Target;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Facts {
-    /// Where it goes: by the name that the client gave, or else by address.
+    /// The destination: the name that the client gave, or else the address.
     pub target: Target,
-    /// How it came.
+    /// How the connection reached the gateway.
     pub via: Via,
-    /// What it starts as.
+    /// The protocol that the connection starts with.
     pub protocol: Protocol,
     /// The client's address.
     pub client: Option<IpAddr>,
-    /// The server's.
+    /// The server's address.
     pub server: Option<IpAddr>,
-    /// Whether the client chose that address, and nothing has shown it to be the name's.
+    /// Whether the client chose the server's address, and nothing has shown that the name resolves to it.
     pub is_name_unproven: bool,
-    /// The network interface on which it was diverted.
+    /// The network interface on which the connection was diverted.
     pub interface: Option<String>,
     /// The application protocols that the client offers.
     pub protocols: Vec<String>,
-    /// Whether its hello has the extension for ECH.
+    /// Whether the ClientHello has the extension for ECH.
     pub has_ech: bool,
-    /// The hash of its JA3 fingerprint.
+    /// The hash of the client's JA3 fingerprint.
     pub ja3: Option<String>,
-    /// Its JA4 fingerprint.
+    /// The client's JA4 fingerprint.
     pub ja4: Option<String>,
     /// The subject of the server's certificate.
     pub subject: Option<String>,
-    /// Its issuer.
+    /// The issuer of the server's certificate.
     pub issuer: Option<String>,
     /// The sizes of the first TLS records, or else of the first reads. The server's are negative.
     pub sizes: Vec<i32>,
@@ -44,36 +44,36 @@ pub enum Via {
     Link,
     /// From a program that has the gateway as its HTTP proxy.
     Proxy,
-    /// The router has diverted it.
+    /// Diverted by the router.
     Inline,
 }
 
-/// What a client says first.
+/// The protocol of a client's first bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     /// A ClientHello.
     Tls,
-    /// One in QUIC's Initial packets. It meets `protocol=tls` too.
+    /// A ClientHello in QUIC's Initial packets. It meets `protocol=tls` too.
     Quic,
     /// An HTTP/1 request.
     Http,
     /// SSH's version line.
     Ssh,
-    /// It is an IPsec tunnel.
+    /// An IPsec tunnel.
     Esp,
-    /// Its start was missed.
+    /// Unknown, as the connection's start was missed.
     Running,
-    /// Something else.
+    /// Any other protocol.
     Other,
-    /// Nothing, as it waits for the server.
+    /// No bytes, as the client waits for the server to speak.
     Silent,
 }
 
 impl Facts {
-    /// The sizes that are kept of a connection.
+    /// The most sizes that are kept of a connection.
     pub const MAX_SIZES: usize = 32;
 
-    /// Only this is known.
+    /// Facts with only a destination, a way in and a protocol.
     pub fn new(target: Target, via: Via, protocol: Protocol) -> Self {
         Self {
             server: target.host().parse().ok(),
@@ -100,7 +100,7 @@ impl Facts {
 }
 
 impl Protocol {
-    /// Whether it takes keys to read it.
+    /// Whether keys are needed to read the protocol.
     pub fn is_encrypted(self) -> bool {
         !matches!(self, Self::Http | Self::Other | Self::Silent)
     }

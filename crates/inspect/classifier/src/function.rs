@@ -6,44 +6,43 @@ use std::time::Duration;
 use bb_address::Target;
 use bb_files::words::{Setting, unknown, yes_or_no};
 
-use crate::reading;
-
+const MAX_TIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const ICAP_PORT: u16 = 1344;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A program that is given opened traffic.
+/// An external program that is given decrypted traffic.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Function {
-    /// Its name in chains, logs and metrics.
+    /// The function's name in chains, logs and metrics.
     pub name: String,
-    /// How it is reached.
+    /// The function's protocol and address.
     pub kind: Kind,
-    /// How long it may hold traffic up with no progress.
+    /// How long the function may hold traffic up with no progress.
     pub timeout: Duration,
-    /// What befalls traffic that it cannot take.
+    /// What happens to traffic that the function cannot handle.
     pub on_failure: OnFailure,
-    /// Whether it rewrites bodies, so that their hashes no longer hold.
+    /// Whether the function rewrites bodies, so that their hashes no longer hold.
     pub changes_content: bool,
 }
 
-/// What a function speaks.
+/// The protocol that a function speaks.
 #[derive(Clone, Debug)]
 pub enum Kind {
-    /// Plain HTTP proxying. Its parent must be the gateway's return port.
+    /// Plain HTTP proxying. The proxy's parent must be the gateway's return port.
     Proxy(Target),
     /// ICAP, for the service at this path.
     Icap(Target, String),
-    /// It reads pcapng from this file or pipe.
+    /// A tap, which reads pcapng from this file or pipe.
     Tap(PathBuf),
 }
 
-/// What befalls traffic when a function fails. It is logged in either case.
+/// What happens to traffic when a function fails. The failure is logged in either case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnFailure {
-    /// It does not pass.
+    /// The traffic is blocked.
     Block,
-    /// It goes on without the function, if the gateway still has all of it.
+    /// The traffic goes on without the function, if the gateway still has all of it.
     Skip,
 }
 
@@ -51,14 +50,14 @@ pub enum OnFailure {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Chain {
-    /// Its name in the policy.
+    /// The chain's name in the policy.
     pub name: String,
-    /// Theirs.
+    /// The names of the chain's functions.
     pub functions: Vec<String>,
 }
 
 impl Function {
-    /// `words` follow the word `function`. A relative path starts at `folder`.
+    /// Parses the `words` that follow `function`. A relative path starts at `folder`.
     pub(crate) fn read(words: &[String], folder: &Path) -> Result<Self, String> {
         let [name, kind, place, settings @ ..] = words else {
             return Err("write `function NAME proxy|icap|tap PLACE`".into());
@@ -81,7 +80,7 @@ impl Function {
         };
         Setting::each(settings, &["timeout", "on_failure", "changes_content"], |setting| {
             match (setting.key, setting.plain_value()?) {
-                ("timeout", time) => function.timeout = reading::time(time)?,
+                ("timeout", time) => function.timeout = parse_time(time)?,
                 ("on_failure", "block") => function.on_failure = OnFailure::Block,
                 ("on_failure", "skip") => function.on_failure = OnFailure::Skip,
                 ("on_failure", _) => return Err("write block or skip".into()),
@@ -92,13 +91,19 @@ impl Function {
         Ok(function)
     }
 
-    /// Where it listens, unless it is a tap.
+    /// The address that the function listens on, or `None` for a tap.
     pub fn address(&self) -> Option<&Target> {
         match &self.kind {
             Kind::Proxy(address) | Kind::Icap(address, _) => Some(address),
             Kind::Tap(_) => None,
         }
     }
+}
+
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok();
+    time.filter(|time| !time.is_zero() && *time <= MAX_TIME)
+        .ok_or("write a time of up to a year, like 500ms, 30s or 10m")
 }
 
 fn icap(url: &str) -> Option<Kind> {

@@ -1,4 +1,4 @@
-//! Picks how a gateway sees each connection: the first line of an ordered policy that its
+//! Picks how a gateway inspects each connection. The first line of an ordered policy that the connection's
 //! [`Facts`] meet decides.
 
 mod condition;
@@ -10,18 +10,22 @@ mod paths;
 mod reading;
 mod sharing;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use condition::{Selector, Value};
 pub use facts::{Facts, Protocol, Via};
 pub use function::{Chain, Function, Kind, OnFailure};
 pub use line::{Line, Treatment};
 pub use marks::{Marks, Trigger};
-pub use paths::{Selector, Value};
 pub use reading::Fault;
 pub use sharing::{Reply, Sharing};
 
 use condition::Condition;
+
+/// Reads a file's text, given its path and the most bytes allowed.
+type Files<'a> = &'a dyn Fn(&Path, u64) -> Result<String, String>;
 
 /// A policy, with the functions, chains and labels that it names. The default has no line.
 #[derive(Default)]
@@ -61,7 +65,7 @@ impl Classifier {
         self.labels.iter().find(|(_, conditions)| is_met(conditions)).map(|(name, _)| &**name)
     }
 
-    /// Whether some line applies `after` this.
+    /// Whether some line names `trigger` in its `after` condition.
     pub fn reacts_to(&self, trigger: &Trigger) -> bool {
         self.lines.iter().flat_map(|line| &line.after).any(|after| after.triggers.contains(trigger))
     }
@@ -73,17 +77,17 @@ impl Classifier {
         of_lines.chain(of_labels).any(Condition::reads_server)
     }
 
-    /// The lines of its policy.
+    /// The policy's lines, in order.
     pub fn lines(&self) -> &[Arc<Line>] {
         &self.lines
     }
 
-    /// The functions that it declares.
+    /// The functions that the policy declares.
     pub fn functions(&self) -> &[Function] {
         &self.functions
     }
 
-    /// Its chains.
+    /// The chains that the policy declares.
     pub fn chains(&self) -> &[Chain] {
         &self.chains
     }

@@ -4,47 +4,47 @@ use std::time::{Duration, Instant};
 use crate::condition::Condition;
 use crate::{Facts, Marks, Sharing, Trigger, Via};
 
-/// How the gateway sees a connection.
+/// How the gateway inspects a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Treatment {
-    /// By its tags.
+    /// Rules run on the client's tags, and the traffic stays encrypted.
     #[default]
     Blind,
-    /// It ends the client's TLS, and makes its own to the server.
+    /// The gateway terminates the client's TLS, and makes its own TLS connection to the server.
     Split,
-    /// By the keys that its client's agent gives. Its packets are forwarded.
+    /// Packets are forwarded, and decrypted with keys from the client's agent.
     SharedKeys,
-    /// By what it shows to anyone.
+    /// Only what is not encrypted is inspected.
     Metadata,
-    /// Not at all.
+    /// The connection is not inspected.
     Pass,
-    /// It is refused.
+    /// The connection is refused.
     Block,
 }
 
 /// One line of a policy.
 #[derive(Default)]
 pub struct Line {
-    /// Its file and number. The line that stands in when none is met has none.
+    /// The file and line number. `None` for the default line, which applies when no other is met.
     pub place: Option<String>,
-    /// What it says.
+    /// The line as it is written.
     pub text: String,
-    /// What it picks.
+    /// The treatment that the line picks.
     pub treatment: Treatment,
     /// The chain of a split connection.
     pub chain: Option<String>,
     /// The tap that mirrors a connection that is not split.
     pub tap: Option<String>,
-    /// Whether the rules are left out.
+    /// Whether the bundle's rules are skipped.
     pub skips_rules: bool,
-    /// What `shared-keys` does.
+    /// The options of a `shared-keys` line.
     pub sharing: Sharing,
     pub(crate) conditions: Vec<Condition>,
     pub(crate) after: Option<After>,
 }
 
-/// The destination has had one of these within this time.
+/// An `after` condition: the destination has had one of `triggers` within `time`.
 pub(crate) struct After {
     pub text: String,
     pub triggers: Vec<Trigger>,
@@ -70,28 +70,28 @@ impl fmt::Display for Treatment {
 }
 
 impl Line {
-    /// One that says just `shared-keys`.
+    /// A `shared-keys` line with no conditions or options.
     pub fn sharing_keys() -> Self {
         Self { treatment: Treatment::SharedKeys, ..Self::default() }
     }
 
-    /// Whether it goes by the server's name, so that it must hold only at that name's addresses.
+    /// Whether the line depends on the server's name, so that it must hold only at that name's addresses.
     pub fn reads_name(&self) -> bool {
         self.after.is_some() || self.conditions.iter().any(Condition::reads_name)
     }
 
-    /// Whether it says `protocol=running`.
+    /// Whether the line has the condition `protocol=running`.
     pub fn names_running(&self) -> bool {
         self.conditions.iter().any(Condition::names_running)
     }
 
-    /// Whether it does to a connection just what `other` does.
+    /// Whether the line treats a connection exactly as `other` does.
     pub fn acts_as(&self, other: &Self) -> bool {
         (self.treatment, &self.chain, &self.tap, self.skips_rules, &self.sharing)
             == (other.treatment, &other.chain, &other.tap, other.skips_rules, &other.sharing)
     }
 
-    /// The network interfaces that it names.
+    /// The network interfaces that the line names.
     pub fn interfaces(&self) -> impl Iterator<Item = &str> {
         self.conditions.iter().flat_map(Condition::interfaces)
     }
@@ -119,7 +119,7 @@ impl Line {
     }
 }
 
-/// As the reason for a decision.
+/// Formats the line as the reason for a decision.
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {

@@ -1,4 +1,4 @@
-//! What analysis has found of destinations, for the lines that apply `after` it.
+//! Remembers the results of analysis for each destination, for lines with an `after` condition.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,36 +8,36 @@ use std::time::{Duration, Instant};
 
 use bb_address::Target;
 use bb_rule::RuleId;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::Facts;
 
-/// Past this, half are forgotten: those that a client can make with any name, or else the older ones.
+/// Past this many marks, half are forgotten: the ones a client can make with any name, or else the older ones.
 const MAX_MARKS: usize = 65_536;
 
-/// A result of analysis. A failed handshake is none, so it moves nothing.
+/// A result of analysis that can reclassify a destination. A failed handshake is not one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Trigger {
-    /// This rule has matched.
+    /// The rule with this ID has matched.
     Alert(RuleId),
     /// The connection has turned out to have this label.
     Label(String),
-    /// This function has blocked a message.
+    /// The function with this name has blocked a message.
     Function(String),
 }
 
-/// With an address, it holds only there: any client can give any name to a server of its own.
+/// A mark with an address holds only there, as any client can give any name to a server of its own.
 type Mark = (Trigger, Target, Option<IpAddr>);
 
-/// When each destination last had each trigger. It outlasts a reload.
+/// When each destination last had each trigger. Marks outlast a reload.
 #[derive(Default)]
 pub struct Marks(Mutex<HashMap<Mark, Instant>>);
 
 impl Marks {
-    /// Notes a trigger on a connection, and says whether others were forgotten to make room.
+    /// Records a trigger for a connection's destination. Returns whether other marks were evicted for it.
     pub fn set(&self, trigger: Trigger, facts: &Facts, now: Instant) -> bool {
-        let mut marks = self.lock();
+        let mut marks = self.0.lock();
         let is_full = marks.len() >= MAX_MARKS;
         let with_address =
             if is_full { marks.keys().filter(|mark| mark.2.is_some()).count() } else { 0 };
@@ -54,13 +54,9 @@ impl Marks {
     }
 
     pub(crate) fn age(&self, trigger: &Trigger, facts: &Facts, now: Instant) -> Option<Duration> {
-        let marks = self.lock();
+        let marks = self.0.lock();
         let at = |address| marks.get(&(trigger.clone(), facts.target.clone(), address));
         at(None).max(at(facts.server)).map(|&time| now.saturating_duration_since(time))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Mark, Instant>> {
-        self.0.lock()
     }
 }
 

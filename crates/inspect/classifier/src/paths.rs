@@ -5,40 +5,21 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::ops::RangeInclusive;
 
 use bb_address::{Addresses, Target};
 
-use crate::{Classifier, Facts, Line, Protocol, Treatment, Via};
+use crate::{Classifier, Facts, Line, Protocol, Selector, Treatment, Value, Via};
 
-/// Past so many kinds of connection, a policy is refused instead of checked.
+/// A policy that tells more kinds of connection apart than this is refused instead of checked.
 const MAX_KINDS: usize = 1 << 16;
 
-/// A condition that a firewall can test.
-pub struct Selector<'a> {
-    /// Whether none of the values may match, and not one.
-    pub is_negated: bool,
-    /// All are of one kind.
-    pub values: Vec<Value<'a>>,
-}
-
-/// A value in such a condition.
-#[derive(Clone)]
-#[allow(missing_docs, reason = "each is that key's")]
-pub enum Value<'a> {
-    Client(Addresses),
-    Server(Addresses),
-    Port(RangeInclusive<u16>),
-    Interface(&'a str),
-}
-
 impl Line {
-    /// Its conditions that a firewall can test.
+    /// The line's conditions that a firewall can test.
     pub fn selectors(&self) -> impl Iterator<Item = Selector<'_>> {
         self.conditions.iter().filter_map(|condition| condition.selector())
     }
 
-    /// Whether a diverted connection with these addresses meets it. `None` if more must be known.
+    /// Whether a diverted connection with these addresses meets the line. `None` if more must be known.
     fn is_met_by_addresses(&self, facts: &Facts) -> Option<bool> {
         let (early, late): (Vec<_>, Vec<_>) = self
             .conditions
@@ -159,7 +140,7 @@ impl Classifier {
 }
 
 impl Value<'_> {
-    /// `facts`, moved to where this value starts and to just past its end, if it is of this dimension.
+    /// Copies of `facts` at this value's start and just past its end, if the value is of this dimension.
     fn edges(&self, dimension: u8, facts: &Facts) -> Vec<Facts> {
         let (Some(client), Some(server), Some(interface)) =
             (facts.client, facts.server, &facts.interface)

@@ -3,27 +3,23 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bb_files::words::{self, Setting, likeliest, unknown, yes_or_no};
 use bb_rule::Listing;
 
 use crate::condition::{Condition, KEYS, LATE_KEYS};
+use crate::function::parse_time;
 use crate::line::After;
-use crate::{Chain, Classifier, Function, Kind, Line, Sharing, Treatment, Trigger};
+use crate::{Chain, Classifier, Files, Function, Kind, Line, Sharing, Treatment, Trigger};
 
 const MAX_FILE_LEN: u64 = 1 << 20;
 const MAX_LIST_LEN: u64 = 256 << 20;
 const MAX_CHAIN_LEN: usize = 32;
-const MAX_TIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// Why a classifier cannot be used, with the file and the line.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Fault(String);
-
-/// Gives the text of a file of at most so many bytes.
-pub type Files<'a> = &'a dyn Fn(&Path, u64) -> Result<String, String>;
 
 struct Reader<'a> {
     classifier: Classifier,
@@ -39,7 +35,7 @@ impl Classifier {
         })
     }
 
-    /// The same, where `files` gives the text of each file, of at most so many bytes.
+    /// Reads a policy through `files`, which is given each file's path and the most bytes allowed.
     pub fn read(path: &Path, files: Files<'_>) -> Result<Self, Fault> {
         let mut reader = Reader { classifier: Self::default(), files, lists: HashMap::new() };
         reader.each_line(path, Reader::statement).map_err(Fault)?;
@@ -51,17 +47,17 @@ impl Classifier {
 }
 
 impl Reader<'_> {
-    /// `take` is given a line's place, its words and the file's folder.
+    /// Calls `handle` with each line's place, its words and the file's folder.
     fn each_line(
         &mut self,
         path: &Path,
-        take: fn(&mut Self, &str, &[String], &Path) -> Result<(), String>,
+        handle: fn(&mut Self, &str, &[String], &Path) -> Result<(), String>,
     ) -> Result<(), String> {
         for (number, line) in (1..).zip((self.files)(path, MAX_FILE_LEN)?.lines()) {
             let place = format!("{}:{number}", path.display());
             let words = words::split(line).map_err(|cause| format!("{place}: {cause}"))?;
             if !words.is_empty() {
-                take(self, &place, &words, &path.with_file_name(""))
+                handle(self, &place, &words, &path.with_file_name(""))
                     .map_err(|cause| format!("{place}: {cause}"))?;
             }
         }
@@ -138,7 +134,7 @@ impl Reader<'_> {
         Setting::each(settings, &[&KEYS[..], &own, &Sharing::KEYS].concat(), |setting| {
             match (setting.key, line.treatment) {
                 ("after", _) => after = Some((setting.text.to_owned(), self.triggers(setting)?)),
-                ("for", _) => time = Some(self::time(setting.plain_value()?)?),
+                ("for", _) => time = Some(parse_time(setting.plain_value()?)?),
                 ("chain", Treatment::Split) => {
                     let known = self.classifier.chains.iter().map(|chain| &*chain.name);
                     line.chain = Some(declared("chain", setting.plain_value()?, known)?);
@@ -219,12 +215,6 @@ impl Reader<'_> {
             list.map_err(|(number, cause)| format!("{}:{number}: {cause}", path.display()))?;
         Ok(self.lists.entry(path).or_insert(list.into()).clone())
     }
-}
-
-pub fn time(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(text).ok();
-    time.filter(|time| !time.is_zero() && *time <= MAX_TIME)
-        .ok_or("write a time of up to a year, like 500ms, 30s or 10m")
 }
 
 fn declared<'a>(

@@ -4,32 +4,32 @@ use std::path::Path;
 
 use bb_files::words::{self, Setting, yes_or_no};
 
-use crate::reading::Files;
+use crate::Files;
 
 const MAX_FILE_LEN: u64 = 1 << 20;
 const MAX_REWRITES: usize = 256;
 const MAX_ADDRESS_LEN: usize = 2000;
 
-/// What is done with a connection in that mode, besides running the rules.
+/// What a `shared-keys` line does with a connection, besides running the rules.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sharing {
-    /// Whether one that gets no working keys is blocked. By default it is, if the rules are enforced.
+    /// Whether a connection that gets no working keys is blocked. By default it is, if the rules are enforced.
     pub blocks_unkeyed: Option<bool>,
-    /// Whether one whose start was missed is taken up.
+    /// Whether a connection whose start was missed is inspected from where it is.
     pub takes_running: bool,
-    /// Texts, each with another as long to put in its place.
+    /// Pairs of a text and its replacement, which has the same length.
     pub rewrites: Vec<[String; 2]>,
     /// What a blocked client is sent, in place of a reset.
     pub reply: Option<Reply>,
-    /// Whether it writes under an AEAD cipher, which uses a nonce twice.
+    /// Whether records may be rewritten under an AEAD cipher, which uses a nonce twice.
     pub reseals_aead: bool,
 }
 
 /// What takes the place of a blocked response.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
-    /// A page that says so.
+    /// A page that says the response was blocked.
     Page,
     /// A redirect to this address.
     Redirect(String),

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::{Direction, Function, Output, Surroundings};
 
-/// Past this, flows that have been idle for a minute give way, and with none a new one is dropped.
+/// Past this many flows, the ones idle for a minute are evicted. If there are none, a new flow is dropped.
 const MAX_FLOWS: usize = 1 << 16;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2 * 60 * 60);
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
@@ -18,7 +18,7 @@ struct Balancer {
     service: SocketAddr,
     servers: Vec<SocketAddr>,
     turn: usize,
-    /// By this machine's end, and whether it is TCP: the service that it asked for, its server, and its last packet.
+    /// By local address and whether it is TCP: the service asked for, the server, and the last packet's time.
     flows: HashMap<(SocketAddr, bool), ([SocketAddr; 2], Instant)>,
     last_sweep: Option<Instant>,
 }
@@ -34,7 +34,7 @@ pub fn build(words: &[String], _: &Surroundings) -> Result<Box<dyn Function>, St
 }
 
 impl Balancer {
-    /// The packet's far end as it is to be. `None` drops it.
+    /// The remote address that the packet should have, or `None` to drop the packet.
     fn translate(
         &mut self,
         direction: Direction,
@@ -70,25 +70,25 @@ impl Function for Balancer {
             (destination, source)
         };
         let Some(new) = self.translate(direction, (*own, is_tcp), *far, out.now) else { return };
-        match std::mem::replace(far, new) == new {
-            true => out.emit(0, direction, bytes),
-            false => packet
-                .and_then(|packet| packet.to_ip())
-                .into_iter()
-                .for_each(|bytes| out.emit(0, direction, bytes)),
+        if std::mem::replace(far, new) == new {
+            out.emit(0, direction, bytes);
+        } else if let Some(bytes) = packet.and_then(|packet| packet.to_ip()) {
+            out.emit(0, direction, bytes);
         }
     }
 
     fn tick(&mut self, out: &mut Output) {
         if self.last_sweep.is_none_or(|last| out.now - last >= SWEEP_PERIOD) {
-            let patience =
+            let timeout =
                 if self.flows.len() < MAX_FLOWS { IDLE_TIMEOUT } else { Duration::from_secs(60) };
-            self.flows.retain(|_, (_, last)| out.now - *last < patience);
+            self.flows.retain(|_, (_, last)| out.now - *last < timeout);
             self.last_sweep = Some(out.now);
         }
     }
 
     fn inherit(&mut self, earlier: Box<dyn Any>) {
-        earlier.downcast::<Self>().into_iter().for_each(|earlier| self.flows = earlier.flows);
+        if let Ok(earlier) = earlier.downcast::<Self>() {
+            self.flows = earlier.flows;
+        }
     }
 }

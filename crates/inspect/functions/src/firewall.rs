@@ -15,7 +15,7 @@ struct Firewall {
     reporter: Reporter,
 }
 
-/// An empty list is met by all.
+/// A firewall rule. An empty list matches everything.
 #[derive(Default)]
 struct Rule {
     allows: bool,
@@ -75,13 +75,13 @@ impl Firewall {
         };
         let ends = packet.ends().filter(|_| has_ports);
         let host = ends.map(|ends| ends[far].ip()).or_else(|| Some(Packet::hosts(bytes)?[far]))?;
-        let is_call = matches!(packet, Packet::Tcp(segment) if segment.has(Segment::SYN) && !segment.has(Segment::ACK));
+        let is_syn = matches!(packet, Packet::Tcp(segment) if segment.has(Segment::SYN) && !segment.has(Segment::ACK));
         let has = |ports: &[RangeInclusive<u16>], end: usize| {
             ports.is_empty()
                 || ends
                     .is_some_and(|ends| ports.iter().any(|range| range.contains(&ends[end].port())))
         };
-        // A caller picks its own port, so that must not be what lets its call through.
+        // Whoever opens a connection picks its own source port, so that port must not be what lets the SYN through.
         let is_for_replies = |rule: &Rule| match direction {
             Direction::ToClient => rule.local_ports.is_empty(),
             Direction::ToServer => !rule.local_ports.is_empty() && rule.ports.is_empty(),
@@ -91,7 +91,7 @@ impl Firewall {
                 && (rule.hosts.is_empty()
                     || rule.hosts.iter().any(|network| network.contains(host)))
                 && (has(&rule.ports, far) && has(&rule.local_ports, 1 - far))
-                && !(is_call && rule.allows && is_for_replies(rule))
+                && !(is_syn && rule.allows && is_for_replies(rule))
         };
         self.rules.iter().find(is_met).map(|rule| rule.allows)
     }

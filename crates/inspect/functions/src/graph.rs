@@ -12,13 +12,13 @@ const ENTRIES: [&str; 2] = ["outbound", "inbound"];
 const DELIVER: &str = "deliver";
 const DISCARD: &str = "discard";
 
-/// Functions, and for each direction the ways between them.
+/// Network functions, and for each direction the edges between them.
 pub struct Graph {
     nodes: Vec<Node>,
     entries: PerDirection<Option<Next>>,
-    /// The packets that have come through, for the caller to take.
+    /// The packets that have left the graph, for the caller to drain.
     pub delivered: Vec<(Direction, Vec<u8>)>,
-    /// Messages for the agents that have these sessions' secrets, likewise.
+    /// Messages for the agents that have these sessions' secrets, for the caller to drain.
     pub asks: Vec<(Subject, Vec<u8>)>,
     under_way: VecDeque<(Option<Next>, Direction, Vec<u8>)>,
 }
@@ -26,7 +26,7 @@ pub struct Graph {
 struct Node {
     name: String,
     function: Box<dyn Function>,
-    /// For each output. What leaves one that leads nowhere is dropped.
+    /// The edges of each output. A packet that leaves an output with no edge is dropped.
     edges: Vec<PerDirection<Option<Next>>>,
 }
 
@@ -38,14 +38,14 @@ enum Next {
 }
 
 impl Graph {
-    /// Reads one. An error starts with the number of its line.
+    /// Parses a graph. An error starts with the number of its line.
     pub fn read(text: &str, kinds: &Kinds, surroundings: &Surroundings) -> Result<Self, String> {
         let (nodes, entries, delivered, asks, under_way) = Default::default();
         let mut graph = Self { nodes, entries, delivered, asks, under_way };
         let (mut statement, mut count) = (Vec::new(), 0);
         for (number, line) in (1..).zip(text.lines()) {
-            let (fault, start) =
-                (|cause: &str| format!("{number}: {cause}"), line.trim_end().strip_suffix('\\'));
+            let fault = |cause: &str| format!("{number}: {cause}");
+            let start = line.trim_end().strip_suffix('\\');
             statement.extend(words::split(start.unwrap_or(line)).map_err(fault)?);
             if start.is_none() {
                 graph
@@ -65,7 +65,7 @@ impl Graph {
         }
     }
 
-    /// Takes a packet.
+    /// Sends an IP packet into the graph.
     pub fn take(&mut self, direction: Direction, packet: Vec<u8>, now: Instant) {
         self.under_way.push_back((self.entries[direction], direction, packet));
         self.run(now);
@@ -94,7 +94,7 @@ impl Graph {
         }
     }
 
-    /// A function can turn a packet round, so only this count keeps two from doing that for ever.
+    /// Moves packets through the graph. A function can turn a packet round, so only the count stops a loop.
     fn run(&mut self, now: Instant) {
         for _ in 0..1 << 20 {
             match self.under_way.pop_front() {
@@ -117,8 +117,8 @@ impl Graph {
         now: Instant,
         work: impl FnOnce(&mut dyn Function, &mut Output),
     ) {
-        let (node, mut out) =
-            (&mut self.nodes[nth], Output { now, packets: Vec::new(), asks: Vec::new() });
+        let node = &mut self.nodes[nth];
+        let mut out = Output { now, packets: Vec::new(), asks: Vec::new() };
         work(&mut *node.function, &mut out);
         let route = |(output, direction, packet): (usize, Direction, _)| {
             (node.edges.get(output).and_then(|edge| edge[direction]), direction, packet)

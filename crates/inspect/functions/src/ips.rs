@@ -60,7 +60,7 @@ impl Ips {
                 },
                 Action::Send(direction, packet) => out.emit(0, direction, packet),
                 Action::Tell(subject, message) => out.asks.push((subject, message)),
-                // Its line reads no name.
+                // The line that `build` makes has no condition on names.
                 Action::Prove(..) => {}
             }
         }

@@ -47,32 +47,32 @@ use serde::{Deserialize, Serialize};
 /// One node of a graph. [`Direction::ToServer`] is outbound.
 #[allow(unused_variables, reason = "by default it does nothing")]
 pub trait Function: Any + Send {
-    /// Takes an IP packet. One that it does not emit, now or later, is dropped.
+    /// Handles an IP packet. A packet that the function does not emit, at once or later, is dropped.
     fn take(&mut self, direction: Direction, packet: Vec<u8>, out: &mut Output);
 
-    /// Is called about 20 times a second.
+    /// Runs the function's timers, about 20 times a second.
     fn tick(&mut self, out: &mut Output) {}
 
-    /// Takes over the state of the function that had its name before an update.
+    /// Inherits the state of the function that had its name before an update.
     fn inherit(&mut self, earlier: Box<dyn Any>) {}
 
-    /// Is told that an agent has a session's secrets, or with `keys` is given its keys.
+    /// Handles the news that an agent has a session's secrets or, with `keys`, the session's keys.
     fn hear(&mut self, subject: Subject, keys: Option<&Keys>, out: &mut Output) {}
 }
 
-/// Where a function puts what it has done.
+/// Collects the packets that a function emits.
 pub struct Output {
-    /// The time.
+    /// The current time.
     pub now: Instant,
     packets: Vec<(usize, Direction, Vec<u8>)>,
     asks: Vec<(Subject, Vec<u8>)>,
 }
 
-/// What a function is built with, beside its own words.
+/// What a function is built with, besides its own arguments.
 pub struct Surroundings {
     /// The rules of the configuration, if it has any.
     pub bundle: Option<Bundle>,
-    /// Its events go to the gateway's log.
+    /// The log for the function's events, which go to the gateway's log.
     pub log: EventLog,
 }
 
@@ -98,7 +98,7 @@ impl Configuration {
     }
 }
 
-/// Makes a function of the words after its kind.
+/// Builds a function from the words after its kind.
 pub type Builder = fn(&[String], &Surroundings) -> Result<Box<dyn Function>, String>;
 
 /// The kinds of function that a graph can name, each with the number of its outputs.
@@ -118,7 +118,7 @@ impl Default for Surroundings {
 }
 
 impl Configuration {
-    /// Builds its graph. An error starts with the line.
+    /// Builds the configuration's graph. An error starts with the number of its line.
     pub fn build(&self, kinds: &Kinds, log: EventLog) -> Result<Graph, String> {
         let bundle =
             self.bundle.as_deref().map(|bytes| Bundle::open(bytes, &"its bundle")).transpose();
@@ -139,7 +139,7 @@ impl Function for Forward {
 }
 
 impl Kinds {
-    /// `forward`, `firewall`, `balance`, `ips` and `limit`.
+    /// The built-in kinds: `forward`, `firewall`, `balance`, `ips` and `limit`.
     pub fn standard() -> Self {
         let forward: Builder = |words, _| {
             if words.is_empty() { Ok(Box::new(Forward)) } else { Err("it takes no words".into()) }
@@ -152,7 +152,7 @@ impl Kinds {
             .with("limit", 2, limiter::build)
     }
 
-    /// These, and one more.
+    /// Adds a kind of function with this many `outputs`.
     pub fn with(mut self, kind: &'static str, outputs: usize, build: Builder) -> Self {
         self.0.insert(kind, (outputs, build));
         self

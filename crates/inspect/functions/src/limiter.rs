@@ -18,7 +18,7 @@ const MAX_HOSTS: usize = 1 << 16;
 const UNITS: [&str; 3] = ["packets", "bytes", "connections"];
 
 struct Limiter {
-    /// For each unit, in a second.
+    /// The allowance per second of each of [`UNITS`].
     rates: [Option<u32>; 3],
     is_per_host: bool,
     /// For each unit, when all that has passed will have been paid for.

@@ -16,12 +16,12 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// Its events are the anomaly `blindbox.NAME`.
+    /// A reporter whose events are the anomaly `blindbox.NAME`.
     pub fn new(log: &EventLog, name: &'static str) -> Self {
         Self { log: log.clone(), name, last: None, count: 0 }
     }
 
-    /// Counts one. Its event has only its addresses.
+    /// Counts a refused packet, and logs it if an event is due. The event has only the packet's addresses.
     pub fn report(&mut self, direction: Direction, packet: &[u8], now: Instant) {
         self.count += 1;
         let Some([source, destination]) =

@@ -1,5 +1,5 @@
-//! What a connection shows to anyone: its handshake, its sizes and its timing. It ends as EVE's `tls`
-//! and `flow` events, and as an application label.
+//! Analyses a connection's metadata: its handshake, its sizes and its timing. The results are EVE's `tls` and
+//! `flow` events, and an application label.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -12,7 +12,7 @@ use bb_manifest::{Direction, PerDirection};
 use serde_json::{Map, Value, json};
 
 use crate::first_bytes::{learn_from_hello, texts};
-use crate::plan::Scrutiny;
+use crate::plan::Detail;
 use crate::{Connection, Decision, Settings};
 
 const RECORD_HEADER_LEN: usize = 5;
@@ -22,18 +22,18 @@ pub struct Analysis {
     settings: Arc<Settings>,
     facts: Facts,
     label: Option<String>,
-    /// Otherwise it only counts bytes.
-    looks: bool,
+    /// Whether metadata is analysed. If not, only bytes are counted.
+    reads_metadata: bool,
     handshake: Handshake,
     /// The `tls` event, until it is logged.
     tls: Option<Map<String, Value>>,
     records: PerDirection<Records>,
-    /// Of each of the facts' sizes, since the start.
+    /// For each of `facts.sizes`, the time since the connection's start.
     milliseconds: Vec<u128>,
     start: SystemTime,
     bytes: PerDirection<u64>,
     has_ended: PerDirection<bool>,
-    /// The kernel carries the rest of it, uncounted.
+    /// Whether the kernel forwards the rest of the connection, uncounted.
     pub is_offloaded: bool,
 }
 
@@ -45,17 +45,17 @@ struct Records {
 }
 
 impl Analysis {
-    pub fn new(connection: &Arc<Connection>, decision: &Decision, scrutiny: Scrutiny) -> Self {
-        let looks = scrutiny == Scrutiny::Metadata;
+    pub fn new(connection: &Arc<Connection>, decision: &Decision, detail: Detail) -> Self {
+        let reads_metadata = detail == Detail::Metadata;
         let is_tls = matches!(decision.facts.protocol, Protocol::Tls | Protocol::Quic);
         Self {
             connection: connection.clone(),
             settings: decision.settings.clone(),
             facts: decision.facts.clone(),
             label: None,
-            looks,
+            reads_metadata,
             handshake: Handshake::default(),
-            tls: (looks && is_tls).then(Map::new),
+            tls: (reads_metadata && is_tls).then(Map::new),
             records: PerDirection::default(),
             milliseconds: Vec::new(),
             start: connection.logs().now(),
@@ -75,7 +75,7 @@ impl Analysis {
         self.add([("version", version_name(version).into())]);
         self.add(protocol.map(|protocol| ("server_alpns", json!(texts(&[protocol])))));
         self.describe(Message::Certificates(certificates.into()));
-        (self.looks, self.facts.sizes, self.milliseconds) = Default::default();
+        (self.reads_metadata, self.facts.sizes, self.milliseconds) = Default::default();
         self.bytes = PerDirection::default();
         self.relabel().and(self.log_tls())
     }
@@ -87,9 +87,9 @@ impl Analysis {
         if is_last { self.log_tls() } else { Ok(()) }
     }
 
-    /// Whether more bytes could teach it anything but their number.
+    /// Whether more bytes could add anything but their count.
     pub fn is_looking(&self) -> bool {
-        self.looks && (self.tls.is_some() || self.facts.sizes.len() < Facts::MAX_SIZES)
+        self.reads_metadata && (self.tls.is_some() || self.facts.sizes.len() < Facts::MAX_SIZES)
     }
 
     fn describe(&mut self, message: Message) {
@@ -105,11 +105,8 @@ impl Analysis {
                     self.add(protocols.map(|protocols| ("server_alpns", protocols)));
                 } else {
                     learn_from_hello(&mut self.facts, &hello);
-                    self.add(
-                        hello
-                            .server_name
-                            .map(|name| ("sni", json!(String::from_utf8_lossy(&name)))),
-                    );
+                    let name = hello.server_name.as_deref().map(String::from_utf8_lossy);
+                    self.add(name.map(|name| ("sni", json!(name))));
                     self.add([("ja3", ja3), ("ja4", json!(self.facts.ja4))]);
                     self.add(protocols.map(|protocols| ("client_alpns", protocols)));
                 }

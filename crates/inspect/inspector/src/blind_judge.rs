@@ -19,7 +19,7 @@ impl Inspector {
 }
 
 impl Connection {
-    /// The judge of its tags. Any tap on its line is shown what probable cause decrypts.
+    /// The judge of this connection's tags. Any tap on its line is shown what probable cause decrypts.
     pub fn blind_judge(self: &Arc<Self>, decision: &Decision) -> Box<dyn Judge> {
         let mut judge = BlindJudge::new(self.inspector().clone(), self.log_context());
         judge.connection = Some(self.clone());
@@ -74,17 +74,17 @@ impl BlindJudge {
             .and(texts.try_for_each(|(direction, text)| mirroring.carry(direction, &text, false)))
     }
 
-    fn follow(&mut self, direction: Direction, judgement: Evaluation) -> Result<Ruling, Error> {
-        let Evaluation { findings, questions, passes, is_overloaded } = judgement;
+    fn follow(&mut self, direction: Direction, evaluation: Evaluation) -> Result<Ruling, Error> {
+        let Evaluation { findings, questions, passes, is_overloaded } = evaluation;
         self.record(findings)?;
         let ruling = Ruling { questions, passes };
         self.show(|watcher| watcher.rule(direction, &ruling));
         if is_overloaded { Err(Reason::Limit.into()) } else { Ok(ruling) }
     }
 
-    fn show(&self, sight: impl FnOnce(&dyn Watcher)) {
+    fn show(&self, call: impl FnOnce(&dyn Watcher)) {
         if let Some(watcher) = &self.inspector.watcher {
-            sight(&**watcher);
+            call(&**watcher);
         }
     }
 }
@@ -113,9 +113,9 @@ impl Judge for BlindJudge {
     fn rule(&mut self, direction: Direction) -> Result<Ruling, Error> {
         self.knows_time = false;
         self.show(|watcher| watcher.end_batch(direction));
-        let judgement = self.blind.settle(direction);
+        let evaluation = self.blind.settle(direction);
         let starts_exchange = std::mem::take(&mut self.starts_exchange);
-        let ruling = self.follow(direction, judgement)?;
+        let ruling = self.follow(direction, evaluation)?;
         self.connection
             .iter()
             .try_for_each(|connection| connection.check_deadline(starts_exchange))?;
@@ -125,8 +125,8 @@ impl Judge for BlindJudge {
     fn hear(&mut self, direction: Direction, reply: Reply) -> Result<Ruling, Error> {
         self.blind.set_time(self.inspector.logs.now());
         self.show(|watcher| watcher.hear(direction, &reply));
-        let judgement = self.blind.hear(direction, reply);
-        self.follow(direction, judgement)
+        let evaluation = self.blind.hear(direction, reply);
+        self.follow(direction, evaluation)
     }
 
     fn cut(&mut self) {

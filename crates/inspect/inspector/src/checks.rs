@@ -1,4 +1,4 @@
-//! Holds a connection that passes unread to what its client said of it.
+//! Checks that a connection which passes uninspected is what its client claimed.
 
 use bb_address::Target;
 use bb_decrypt::tls::{Handshake, Hello, Message};
@@ -44,7 +44,7 @@ impl NameCheck {
     }
 }
 
-/// Lets only what starts as HTTP pass. On a link, `protocol=http` is just the client's word.
+/// Lets only what starts as HTTP pass. On a link, `protocol=http` is only the client's claim.
 #[derive(Default)]
 pub struct HeadCheck {
     start: Vec<u8>,

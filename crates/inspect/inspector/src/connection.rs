@@ -15,14 +15,14 @@ use crate::{Decision, Inspector, LiveSettings, Logs, Settings};
 /// What is known of one connection, from its admission to the event that its end leaves in the log.
 pub struct Connection {
     live: LiveSettings,
-    /// The settings at its admission, whose bundles a link is offered.
+    /// The settings at the connection's admission, whose bundles a link is offered.
     pub(crate) settings: Arc<Settings>,
     binding: OnceLock<Binding>,
     /// The client's address.
     pub client: SocketAddr,
     /// Whether the policy admits the client. Inside a tunnel, it need not.
     is_admitted: bool,
-    /// `None` if the client has connected to the gateway itself.
+    /// Where the client was diverted from, or `None` if it connected to the gateway itself.
     pub diversion: Option<Diversion>,
     flow_id: u64,
     target: OnceLock<Target>,
@@ -32,11 +32,11 @@ pub struct Connection {
 
 /// Where a diverted client came in, and where it was going.
 pub struct Diversion {
-    /// The interface that it came in on.
+    /// The interface that the client came in on.
     pub interface: String,
-    /// The address that it connected to.
+    /// The address that the client connected to.
     pub original: SocketAddr,
-    /// Whether it came to a port for QUIC, whatever it has turned out to be.
+    /// Whether the destination port is one for QUIC, whatever the protocol turns out to be.
     pub is_quic: bool,
 }
 
@@ -62,8 +62,8 @@ impl Connection {
         diversion: Option<Diversion>,
     ) -> Arc<Self> {
         let (binding, target, decision, server) = Default::default();
-        let (is_admitted, flow_id) =
-            (settings.policy.admits(client.ip()), FlowLogContext::new_flow_id());
+        let is_admitted = settings.policy.admits(client.ip());
+        let flow_id = FlowLogContext::new_flow_id();
         Arc::new(Self {
             live,
             settings,
@@ -83,13 +83,13 @@ impl Connection {
         self.live.latest()
     }
 
-    /// Names its server in the log from now on, and says whether the policy has that server paired.
+    /// Records `target` as the server to name in the log, and returns whether the policy has it paired.
     pub fn aim_at(&self, target: &Target) -> bool {
         self.target.get_or_init(|| target.clone());
         self.latest().policy.paired.iter().any(|paired| paired.matches(target))
     }
 
-    /// What is known before anything is read.
+    /// The facts that are known before any byte is read.
     pub fn facts(&self, target: Target, via: Via, protocol: Protocol) -> Facts {
         let mut facts = Facts::new(target, via, protocol);
         facts.client = Some(self.client.ip());
@@ -99,17 +99,14 @@ impl Connection {
         facts
     }
 
-    /// Puts it under `decision`, and logs that. Fails if the decision is to block it.
+    /// Applies `decision` to the connection, and logs it. Fails if the decision is to block.
     pub fn adopt(&self, decision: Decision) -> Result<&Decision, Error> {
         let decision = self.decision.get_or_init(|| decision);
         let (line, is_blocked) = (&decision.line, decision.line.treatment == Treatment::Block);
         if decision.settings.has_lines() {
             self.logs().metrics.count_decision(&line.treatment.to_string());
-            self.note(
-                &format!("classified.{}", line.treatment),
-                Some(line.to_string()),
-                is_blocked,
-            )?;
+            let name = format!("classified.{}", line.treatment);
+            self.note(&name, Some(line.to_string()), is_blocked)?;
         }
         if is_blocked { Err(Reason::Forbidden.into()) } else { Ok(decision) }
     }
@@ -126,19 +123,19 @@ impl Connection {
         }
     }
 
-    /// The decision that it has adopted.
+    /// The adopted decision, if there is one yet.
     pub fn decision(&self) -> Option<&Decision> {
         self.decision.get()
     }
 
-    /// Logs that the firewall has sent it down the path that its line is not for, and gives the error for that.
+    /// Logs that the firewall sent the connection down the wrong path for its line, and returns the error.
     pub fn refuse_path(&self) -> Error {
         let cause = "the firewall is older than the classifier; load `bb-mbox nft` again";
         _ = self.note("ended.wrong_path", Some(cause.into()), true);
         Reason::Forbidden.into()
     }
 
-    /// Records that it has reached its server at `address`, and is seen in `mode`.
+    /// Records that the connection has reached its server at `address`, and is inspected in `mode`.
     pub fn establish(&self, address: SocketAddr, mode: String) {
         self.logs().metrics.count_connection(&mode);
         self.server.get_or_init(|| Server { address, mode });
@@ -154,7 +151,7 @@ impl Connection {
         }
     }
 
-    /// Its server's address, once it is [established](Self::establish).
+    /// The server's address, once the connection is [established](Self::establish).
     pub fn server(&self) -> Option<SocketAddr> {
         self.server.get().map(|server| server.address)
     }
@@ -174,23 +171,23 @@ impl Connection {
         deadline.check(true)
     }
 
-    /// The rules that it is under.
+    /// The rules that the connection is bound to.
     pub fn inspector(&self) -> &Inspector {
         let Binding { settings, generation, .. } = self.binding();
         settings.bundle(*generation).1
     }
 
-    /// How long its rules have left. It is zero once their time is over.
+    /// How long the connection's rules stay valid, or zero once they have expired.
     pub fn rules_remaining(&self) -> Duration {
         self.binding().deadline.remaining()
     }
 
-    /// Whether it must have ended by `ahead` from now, as its rules' time is long over.
+    /// Whether the drain period after the rules' expiry is over by `ahead` from now.
     pub fn is_overdue(&self, ahead: Duration) -> bool {
         self.binding().deadline.is_drained(ahead)
     }
 
-    /// Ready once a reload has replaced the settings that it is under.
+    /// Completes once a reload has replaced the settings that the connection is bound to.
     pub async fn replaced(&self) {
         self.live.replaced(&self.binding().settings).await;
     }
@@ -218,7 +215,7 @@ impl Connection {
         verdict
     }
 
-    /// Tells the classifier of a result of analysis. Fails if a new connection would now be seen otherwise.
+    /// Tells the classifier of a result of analysis. Fails if a new connection would be treated differently.
     pub fn reclassify(&self, trigger: Trigger) -> Result<(), Error> {
         let latest = self.latest();
         let Some(decision) = self.decision().filter(|_| latest.classifier.reacts_to(&trigger))
@@ -259,7 +256,7 @@ impl Connection {
         self.note(&format!("{name}.{function}"), Some(cause.into()), !is_skipped)
     }
 
-    /// Logs its end, if `outcome` is more than a peer going away.
+    /// Logs why the connection ended, unless it ended normally or a peer went away.
     pub fn conclude(&self, outcome: Result<(), Error>) {
         match outcome {
             Ok(()) | Err(Error::Cut | Error::Ended(Reason::PeerLost | Reason::Dismissed)) => {}
@@ -270,7 +267,7 @@ impl Connection {
                 self.live.refuse(self.client, "old_client", &reason);
             }
             Err(Error::Blocked(_)) => self.logs().metrics.count_end("blocked"),
-            // Their decisions are in the log.
+            // The classifier's decision is in the log already.
             Err(Error::Aborted(reason @ (Reason::Forbidden | Reason::Reclassified))) => {
                 self.logs().metrics.count_end(reason.name());
             }
@@ -293,12 +290,12 @@ impl Connection {
         self.logs().note(&eve, Direction::ToServer, name, is_ended)
     }
 
-    /// Where its events go.
+    /// The logs that the connection's events go to.
     pub fn logs(&self) -> &Logs {
         &self.settings.inspector.logs
     }
 
-    /// What each of its events says of it.
+    /// The fields that each of the connection's events carries.
     pub fn log_context(&self) -> FlowLogContext {
         let (target, server) = (self.target.get(), self.server.get());
         let facts = self.decision.get().map(|decision| &decision.facts);

@@ -1,4 +1,4 @@
-//! When a bundle's time is over, for the connections that are still under it.
+//! Tracks when each bundle stops being valid for the connections that still use it.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -39,7 +39,7 @@ impl Deadline {
         end.elapsed().is_ok_and(|overdue| overdue + ahead >= drain_timeout)
     }
 
-    /// Fails if bytes may no longer pass under the bundle. Those that `start_exchange` are refused first.
+    /// Fails if bytes may no longer pass under the bundle. Bytes that `start_exchange` get no drain period.
     pub fn check(&self, start_exchange: bool) -> Result<(), Reason> {
         let is_late = if start_exchange {
             self.remaining().is_zero()

@@ -8,11 +8,11 @@ use crate::{Policy, Settings, Tap};
 
 /// The classifier's decision on one connection.
 pub struct Decision {
-    /// The settings that it was made under.
+    /// The settings that the decision was made under.
     pub settings: Arc<Settings>,
     /// The first line that the connection meets.
     pub line: Arc<Line>,
-    /// What was known of the connection then.
+    /// What was known of the connection when it was classified.
     pub facts: Facts,
     /// The address that the client chose, apart from any name.
     pub chosen: Option<IpAddr>,
@@ -37,7 +37,7 @@ impl Decision {
             }
     }
 
-    /// Whether it is neither HTTP nor TLS, on a diverted port where blind mode lets that pass.
+    /// Whether the connection is neither HTTP nor TLS, on a diverted port where blind mode lets that pass.
     pub fn passes_as_other_protocol(&self) -> bool {
         (self.line.treatment, self.facts.via) == (Treatment::Blind, Via::Inline)
             && Policy::MIXED_PORTS.contains(&self.facts.target.port())

@@ -1,4 +1,4 @@
-//! What a client says first.
+//! Detects a connection's protocol and server name from its client's first bytes.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use http::uri::Authority;
 /// A client that says nothing for this long, or stops in its first line, may be waiting for the server.
 pub const SILENCE: Duration = Duration::from_millis(500);
 
-/// What a connection starts as.
+/// The protocol that a connection starts with, and its parsed first message.
 #[allow(missing_docs, reason = "each is that protocol")]
 pub enum FirstBytes {
     Tls(Box<Hello>),
@@ -27,12 +27,12 @@ pub enum FirstBytes {
 
 /// The head of an HTTP/1 request.
 pub struct Head {
-    /// Its method.
+    /// The request's method.
     pub method: String,
-    /// Its request target.
+    /// The request target.
     pub target: String,
     host: Option<String>,
-    /// Its length in bytes.
+    /// The head's length in bytes.
     pub len: usize,
 }
 
@@ -45,11 +45,11 @@ pub struct Sniffer {
 
 /// What a client's bytes show so far.
 pub enum Sniffed {
-    /// They are enough to tell.
+    /// The bytes are enough to tell the protocol.
     Known(FirstBytes),
-    /// More must come.
+    /// More bytes are needed.
     Unfinished,
-    /// If no more comes for a while, it is another protocol.
+    /// If no more bytes come within [`SILENCE`], the protocol is [`FirstBytes::Other`].
     Doubtful,
 }
 
@@ -71,7 +71,7 @@ impl FirstBytes {
         }
     }
 
-    /// The server that it names. An address in a name's place proves nothing of where it goes.
+    /// The server name that the client gave. An address in a name's place is ignored, as it proves nothing.
     pub fn named(&self, port: u16) -> Result<Option<Target>, Reason> {
         let named = match self {
             Self::Tls(hello) if hello.server_name.is_some() => {
@@ -138,7 +138,7 @@ fn head(start: &[u8]) -> Result<Sniffed, Reason> {
     }
 }
 
-/// Then a pause must not get it taken for another protocol.
+/// Whether `start` may begin an HTTP request, so that a pause must not get it taken for another protocol.
 fn may_be_request(start: &[u8]) -> bool {
     let start = start.trim_ascii_start();
     let methods = ["GET ", "HEAD ", "POST ", "PUT ", "DELETE ", "OPTIONS ", "PATCH ", "CONNECT "];

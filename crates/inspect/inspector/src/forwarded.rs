@@ -1,4 +1,4 @@
-//! A connection whose packets are forwarded, as the classifier, the rules and the log know it.
+//! Classifies, inspects and logs a connection whose packets are forwarded.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -22,7 +22,7 @@ use crate::{Connection, Decision, Diversion, FirstBytes, Inspection, LiveSetting
 pub struct Forwarded {
     connection: Arc<Connection>,
     is_tunnelled: bool,
-    /// Of the bytes as they are on the wire.
+    /// The inspection of the bytes as they are on the wire.
     wire: Inspection,
     /// Each decrypted stream's rules, and its ends.
     streams: BTreeMap<u64, (Rules, PerDirection<bool>)>,
@@ -34,17 +34,17 @@ pub struct Forwarded {
 
 /// How a forwarded connection has been classified.
 pub struct Classified {
-    /// The line that it meets.
+    /// The policy line that the connection meets.
     pub line: Arc<Line>,
-    /// Until this has succeeded, nothing may pass.
+    /// A name lookup that must succeed before anything may pass.
     pub proof: Option<NameProof>,
-    /// Whether, with the same addresses, it could have met a `shared-keys` line.
+    /// Whether a connection with the same addresses could have met a `shared-keys` line.
     pub may_share_keys: bool,
 }
 
 /// What the caller must look up: whether the client has gone to an address of the name that it gave.
 pub struct NameProof {
-    /// The name.
+    /// The server name that the client gave.
     pub target: Target,
     /// The address that the client has gone to.
     pub address: SocketAddr,
@@ -59,12 +59,13 @@ impl Forwarded {
         is_tunnelled: bool,
         is_quic: bool,
     ) -> Option<Self> {
-        if !is_tunnelled && !live.admits(flow.client) {
+        let settings = live.latest();
+        if !is_tunnelled && !live.admits(&settings, flow.client) {
             return None;
         }
         let diversion = Diversion { interface: interface.into(), original: flow.server, is_quic };
         Some(Self {
-            connection: Connection::new(live.clone(), live.latest(), flow.client, Some(diversion)),
+            connection: Connection::new(live.clone(), settings, flow.client, Some(diversion)),
             is_tunnelled,
             wire: Inspection::default(),
             streams: BTreeMap::new(),
@@ -75,7 +76,7 @@ impl Forwarded {
         })
     }
 
-    /// Classifies it by what its client says first.
+    /// Classifies the connection by its client's first bytes.
     pub fn classify(&mut self, first_bytes: &FirstBytes) -> Result<Classified, Error> {
         let named = first_bytes.named(self.server().port())?;
         let mut facts = self.facts(named.clone(), first_bytes.protocol());
@@ -92,7 +93,7 @@ impl Forwarded {
         self.adopt(facts, None)
     }
 
-    /// Classifies one whose client has said nothing that names a server.
+    /// Classifies a connection whose client has sent no server name.
     pub fn classify_as(&mut self, protocol: Protocol) -> Result<Classified, Error> {
         self.adopt(self.facts(None, protocol), None)
     }
@@ -102,11 +103,8 @@ impl Forwarded {
         // The rules see SSH's version lines and offers, and TLS's hellos, but no more ciphertext.
         let is_looking = (self.is_tls || self.is_looking()) && !self.is_quic();
         self.wire.observe_bytes(direction, bytes, ends)?;
-        self.wire
-            .rules
-            .iter_mut()
-            .filter(|_| is_looking)
-            .try_for_each(|rules| rules.carry(direction, bytes, ends))
+        let rules = self.wire.rules.as_mut().filter(|_| is_looking);
+        rules.map_or(Ok(()), |rules| rules.carry(direction, bytes, ends))
     }
 
     /// Inspects what has been decrypted.
@@ -119,11 +117,8 @@ impl Forwarded {
         let (number, bytes) = match clear {
             _ if !self.has_rules => return Ok(()),
             Clear::Message(message) => {
-                return self
-                    .wire
-                    .rules
-                    .as_mut()
-                    .map_or(Ok(()), |rules| rules.inspect_message(direction, message));
+                let Some(rules) = &mut self.wire.rules else { return Ok(()) };
+                return rules.inspect_message(direction, message);
             }
             Clear::Data(number, bytes) => (number, Some(bytes)),
             Clear::End(number) | Clear::Cut(number) => (number, None),
@@ -131,10 +126,8 @@ impl Forwarded {
         if !self.streams.contains_key(&number) {
             // A channel that one side has ended and the other has forgotten would stay for good.
             (self.streams.len() <= 2 * limits::MAX_CHANNELS).then_some(()).ok_or(Reason::Limit)?;
-            self.streams.insert(
-                number,
-                (Rules::new(&self.connection, Reach::Anything)?, PerDirection::default()),
-            );
+            let rules = Rules::new(&self.connection, Reach::Anything)?;
+            self.streams.insert(number, (rules, PerDirection::default()));
         }
         if let Some((rules, has_ended)) =
             self.streams.get_mut(&number).filter(|(_, ends)| !ends[direction])
@@ -174,15 +167,15 @@ impl Forwarded {
             .try_for_each(|number| self.inspect(direction, Clear::End(number)))
     }
 
-    /// Notes that keys have opened something.
+    /// Counts the connection as decrypted, the first time that it is called.
     pub fn note_keys(&mut self) {
         if !std::mem::replace(&mut self.has_keys, true) {
             self.connection.logs().metrics.count_keys("opened");
         }
     }
 
-    /// Logs that it stays encrypted, with one word for the cause and then the whole of it. Fails if its
-    /// line blocks it for that.
+    /// Logs that the connection stays encrypted, with a short `name` and the full `cause`. Fails if its line
+    /// blocks such connections.
     pub fn go_unkeyed(&mut self, name: &str, cause: &dyn Display) -> Result<(), Error> {
         let chosen =
             self.connection.decision().and_then(|decision| decision.line.sharing.blocks_unkeyed);
@@ -193,18 +186,18 @@ impl Forwarded {
         if blocks { Err(Reason::Forbidden.into()) } else { Ok(()) }
     }
 
-    /// Logs what happened to it.
+    /// Logs an anomaly called `name` that does not end the connection.
     pub fn note(&self, name: &str, reason: Option<&str>) -> Result<(), Error> {
         self.connection.note(name, reason.map(Into::into), false)
     }
 
-    /// Logs why it is blocked, and gives the error for that.
+    /// Logs why the connection is blocked, and returns the error for that.
     pub fn refuse(&self, name: &str, reason: &str) -> Error {
         _ = self.connection.note(name, Some(reason.into()), true);
         Reason::Forbidden.into()
     }
 
-    /// Whether more of its bytes on the wire could lead to anything.
+    /// Whether further bytes on the wire still need inspecting.
     pub fn is_looking(&self) -> bool {
         let decision = self.connection.decision();
         let reads_all = |decision: &Decision| {
@@ -215,8 +208,9 @@ impl Forwarded {
             || self.wire.analysis.as_ref().is_some_and(Analysis::is_looking)
     }
 
-    /// Logs that its start was missed, and fails if it is blocked for that. Only a line that says so, or that
-    /// no `shared-keys` line competes with, is taken at its word: a client can have the gateway forget it.
+    /// Logs that the connection's start was missed, and fails if that blocks it. A client can make the
+    /// gateway forget a flow, so a line exempts it only with `protocol=running`, or if no `shared-keys` line
+    /// could apply.
     pub fn miss_start(&mut self, classified: &Classified) -> Result<(), Error> {
         let is_exempt = classified.line.treatment != Treatment::SharedKeys
             && (classified.line.names_running() || !classified.may_share_keys);
@@ -227,12 +221,14 @@ impl Forwarded {
         }
     }
 
-    /// Ends it, as the kernel carries the rest.
+    /// Ends the inspection, as the kernel forwards the rest of the connection.
     pub fn offload(mut self) {
-        self.wire.analysis.iter_mut().for_each(|analysis| analysis.is_offloaded = true);
+        if let Some(analysis) = &mut self.wire.analysis {
+            analysis.is_offloaded = true;
+        }
     }
 
-    /// Ends it for `error`, and logs that unless its cause is in the log already.
+    /// Ends the connection for `error`, and logs that unless the cause is in the log already.
     pub fn fail(self, error: Error) {
         self.connection.conclude(Err(error));
     }

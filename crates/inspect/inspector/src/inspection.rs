@@ -8,16 +8,16 @@ use bb_manifest::{Direction, Hit, Step};
 use crate::analysis::Analysis;
 use crate::checks::{HeadCheck, NameCheck};
 use crate::mirroring::Mirroring;
-use crate::plan::{Plan, Reach, Scrutiny};
+use crate::plan::{Detail, Plan, Reach};
 use crate::rules::Rules;
 use crate::{Connection, Decision, Tap};
 
-/// All that looks at one connection's bytes before they pass, in the order that it looks.
+/// The checks, taps, analysis and rules that see a connection's bytes before they pass, in that order.
 #[derive(Default)]
 pub struct Inspection {
     name_check: Option<NameCheck>,
     head_check: Option<HeadCheck>,
-    /// They come before the rules, so that they are shown what is blocked too.
+    /// Taps come before the rules, so that they are shown what is blocked too.
     taps: Vec<Mirroring>,
     pub(crate) analysis: Option<Analysis>,
     pub(crate) rules: Option<Rules>,
@@ -38,7 +38,7 @@ impl Inspection {
             name_check: name.map(NameCheck::new),
             head_check: plan.checks_head.then(HeadCheck::default),
             taps: Vec::from_iter(tap.map(|tap| Mirroring::new(connection, tap))),
-            analysis: plan.analysis.map(|scrutiny| Analysis::new(connection, decision, scrutiny)),
+            analysis: plan.analysis.map(|detail| Analysis::new(connection, decision, detail)),
             rules: plan.rules.map(|reach| Rules::new(connection, reach)).transpose()?,
         })
     }
@@ -52,7 +52,7 @@ impl Inspection {
         taps: impl IntoIterator<Item = Arc<dyn Tap>>,
     ) -> Result<Self, Reason> {
         let analysis = (handshake.and_then(|handshake| handshake.analysis))
-            .unwrap_or_else(|| Analysis::new(connection, decision, Scrutiny::Metadata));
+            .unwrap_or_else(|| Analysis::new(connection, decision, Detail::Metadata));
         Ok(Self {
             taps: taps.into_iter().map(|tap| Mirroring::new(connection, &tap)).collect(),
             analysis: Some(analysis),
@@ -77,7 +77,7 @@ impl Inspection {
         self.rules.iter_mut().try_for_each(|rules| rules.inspect_certificates(certificates))
     }
 
-    /// The taps that it writes to. A relay waits for their [room](Tap::room) before it reads more.
+    /// The taps that get a copy. A relay waits for their [room](Tap::room) before it reads more.
     pub fn taps(&self) -> Vec<Arc<dyn Tap>> {
         self.taps.iter().map(|mirroring| mirroring.tap.clone()).collect()
     }
@@ -116,7 +116,9 @@ impl Judge for Inspection {
     }
 
     fn cut(&mut self) {
-        self.rules.iter_mut().for_each(Rules::cut);
+        if let Some(rules) = &mut self.rules {
+            rules.cut();
+        }
     }
 
     fn blame(&self) -> Blame {

@@ -10,7 +10,7 @@ use bb_ruleset::Bundle;
 
 use crate::Logs;
 
-/// The protocol's side of a bundle, if it is in date and names `key`.
+/// Builds the middlebox's protocol state from a bundle, if the bundle is in date and names `key`.
 pub fn middlebox(
     bundle: &Bundle,
     key: &SecretKey<bb_manifest::Middlebox>,
@@ -27,13 +27,13 @@ pub fn middlebox(
     ))
 }
 
-/// The rules' side of a bundle: it makes each connection's judge.
+/// A bundle's indexed rules, with how they are enforced and logged. It makes each connection's judge.
 #[derive(Clone)]
 pub struct Inspector {
-    /// The rules.
+    /// The bundle's indexed rules.
     pub rules: Arc<RuleIndex>,
     pub(crate) enforcement: Enforcement,
-    /// Where its findings go.
+    /// The logs that findings go to.
     pub logs: Logs,
     pub(crate) watcher: Option<Arc<dyn Watcher>>,
 }
@@ -41,19 +41,19 @@ pub struct Inspector {
 /// An observer of all that a middlebox learns of blind connections.
 #[allow(unused_variables, reason = "by default it looks away")]
 pub trait Watcher: Send + Sync {
-    /// A step, and its hits.
+    /// Called with each step and its hits.
     fn observe(&self, direction: Direction, step: Step, hits: &[Hit]);
 
-    /// The end of a batch's steps.
+    /// Called after a batch's last step.
     fn end_batch(&self, direction: Direction) {}
 
-    /// What the middlebox does next.
+    /// Called with each ruling of the middlebox.
     fn rule(&self, direction: Direction, ruling: &Ruling) {}
 
-    /// The reply to the oldest open question.
+    /// Called with the reply to the oldest open question.
     fn hear(&self, direction: Direction, reply: &Reply) {}
 
-    /// That it has the traffic keys, under Protocol III.
+    /// Called when the middlebox obtains the traffic keys, under Protocol III.
     fn unlock(&self) {}
 }
 
@@ -72,13 +72,13 @@ impl Inspector {
         Self { rules: rules.into(), enforcement, logs, watcher: None }
     }
 
-    /// Shows `watcher` the connections that it judges.
+    /// Shows `watcher` the blind connections that this inspector judges.
     pub fn watch(mut self, watcher: impl Watcher + 'static) -> Self {
         self.watcher = Some(Arc::new(watcher));
         self
     }
 
-    /// Whether it blocks just what `other` does.
+    /// Whether this inspector blocks exactly what `other` does.
     pub fn blocks_like(&self, other: &Self) -> bool {
         self.rules.blocks_like(&other.rules, self.enforcement)
     }

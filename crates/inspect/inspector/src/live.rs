@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::deadline::{Deadline, Deadlines};
 use crate::{Metrics, Settings};
 
-/// Clients outside `HOME_NET` that are remembered as logged. Past it, each is logged once more.
+/// The most clients outside `HOME_NET` that are remembered as logged. Past this, each is logged once more.
 const MAX_OUTSIDERS: usize = 1 << 18;
 
 /// The latest [`Settings`], and the state that outlasts a reload. Clones share it.
@@ -28,7 +28,7 @@ struct Shared {
 }
 
 impl LiveSettings {
-    /// Starts with `settings`.
+    /// Live settings that start as `settings`.
     pub fn new(settings: Arc<Settings>) -> Self {
         Self(Arc::new(Shared {
             metrics: settings.inspector.logs.metrics.clone(),
@@ -55,9 +55,9 @@ impl LiveSettings {
         &self.0.metrics
     }
 
-    /// Whether the policy lets `client` connect. A refusal is counted and logged.
-    pub fn admits(&self, client: SocketAddr) -> bool {
-        let is_admitted = self.0.settings.borrow().policy.admits(client.ip().to_canonical());
+    /// Whether the policy of `settings` lets `client` connect. A refusal is counted and logged.
+    pub fn admits(&self, settings: &Settings, client: SocketAddr) -> bool {
+        let is_admitted = settings.policy.admits(client.ip());
         if !is_admitted {
             self.refuse(client, "not_allowed", &"allow_clients does not have its address");
         }
@@ -88,7 +88,7 @@ impl LiveSettings {
         outsiders.insert(network_of(client))
     }
 
-    /// Ready once a reload has replaced `settings`.
+    /// Completes once a reload has replaced `settings`.
     pub(crate) async fn replaced(&self, settings: &Arc<Settings>) {
         _ = self.0.settings.subscribe().wait_for(|latest| !Arc::ptr_eq(latest, settings)).await;
     }

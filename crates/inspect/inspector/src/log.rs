@@ -25,7 +25,7 @@ pub struct Logs {
 }
 
 impl Logs {
-    /// EVE alone, by the system's clock.
+    /// Logs that write only EVE, and use the system's clock.
     pub fn new(eve: EventLog) -> Self {
         Self { eve, fast: None, clock: Arc::new(SystemTime::now), metrics: Metrics::default() }
     }
@@ -69,7 +69,7 @@ impl Logs {
         self.write(eve.anomaly(self.now(), direction, name, is_ended))
     }
 
-    /// Logs that a session stays encrypted, with one word for the cause and then the whole of it.
+    /// Logs that a session stays encrypted, with a short `name` and the full `cause`.
     pub fn note_sealed(
         &self,
         eve: &FlowLogContext,
@@ -82,7 +82,7 @@ impl Logs {
         self.note(&eve, Direction::ToServer, &format!("undecided.{name}"), is_ended)
     }
 
-    /// Whether the EVE log takes events. After a failure this tries it, with one that marks the gap.
+    /// Whether the EVE log can be written. After a failure, this tries to write an event that marks the gap.
     pub fn is_writable(&self) -> bool {
         if self.eve.failure().is_none() {
             return true;
@@ -93,7 +93,7 @@ impl Logs {
         self.eve.write(eve.anomaly(self.now(), Direction::ToServer, "log_resumed", false)).is_ok()
     }
 
-    /// What can't be logged doesn't pass.
+    /// Writes an EVE event. An error must end the connection, as traffic that cannot be logged does not pass.
     pub(crate) fn write(&self, event: String) -> Result<(), Error> {
         self.eve.write(event).map_err(|_| {
             self.metrics.count_log_failure();

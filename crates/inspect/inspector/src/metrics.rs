@@ -1,4 +1,4 @@
-//! A gateway's figures, for Prometheus. No label holds text from traffic.
+//! A gateway's metrics, for Prometheus. No label holds text from traffic.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use bb_manifest::{Manifest, Timestamp};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::{Metric, Registry};
 
 /// Refusals for one cause are logged no more often, so that a flood cannot fill a disk.
@@ -17,12 +17,12 @@ const REFUSAL_LOG_PERIOD: Duration = Duration::from_secs(1);
 
 /// Counters and gauges. Clones share them.
 #[derive(Clone, Default)]
-pub struct Metrics(Arc<Figures>);
+pub struct Metrics(Arc<Series>);
 
 type Labelled = Family<[(&'static str, String); 1], Counter>;
 
 #[derive(Default)]
-struct Figures {
+struct Series {
     connections: Labelled,
     ended: Labelled,
     refused: Labelled,
@@ -59,7 +59,7 @@ impl Metrics {
         count(&self.0.reloads, "outcome", if has_worked { "done" } else { "failed" });
     }
 
-    /// Says how many `drop` rules of the current bundle do not block.
+    /// Sets how many `drop` rules of the current bundle do not block.
     pub fn set_unenforced_drops(&self, counts: UnenforcedDrops) {
         for (reason, count) in [
             ("unsupported", counts.unsupported),
@@ -71,17 +71,17 @@ impl Metrics {
         }
     }
 
-    /// Says when the middlebox's key expires.
+    /// Sets when the middlebox's key expires.
     pub fn set_key_expiry(&self, expires: Option<Timestamp>) {
         *self.0.key_expiry.lock() = expires;
     }
 
-    /// Says whether the fleet's store answers and takes writes.
+    /// Sets whether the fleet's store answers and accepts writes.
     pub fn set_store_is_up(&self, is_up: bool) {
         *self.0.store_is_up.lock() = Some(is_up);
     }
 
-    /// All figures, in the OpenMetrics text format.
+    /// All metrics, in the OpenMetrics text format.
     pub fn to_text(&self) -> String {
         fn add(registry: &mut Registry, name: &str, help: &str, metric: &(impl Metric + Clone)) {
             registry.register(name, help, metric.clone());
@@ -129,11 +129,7 @@ impl Metrics {
             ),
         ] {
             if let Some(value) = value {
-                registry.register(
-                    name,
-                    help,
-                    prometheus_client::metrics::gauge::ConstGauge::new(value),
-                );
+                registry.register(name, help, ConstGauge::new(value));
             }
         }
         let mut text = String::new();
@@ -166,14 +162,12 @@ impl Metrics {
         count(&self.0.function_failures, "function", function);
     }
 
-    /// Says which functions pass their health checks.
+    /// Sets which functions pass their health checks.
     pub fn set_functions<'a>(&self, health: impl Iterator<Item = (&'a str, bool)>) {
         self.0.functions_up.clear();
         for (function, is_up) in health {
-            self.0
-                .functions_up
-                .get_or_create(&[("function", function.to_owned())])
-                .set(is_up.into());
+            let label = [("function", function.to_owned())];
+            self.0.functions_up.get_or_create(&label).set(is_up.into());
         }
     }
 

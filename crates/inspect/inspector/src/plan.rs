@@ -1,26 +1,25 @@
-//! How a connection whose TLS stays closed, or that has none, is seen.
+//! Chooses the checks, analysis and rules for a connection's bytes as they are on the wire.
 
 use bb_classifier::{Protocol, Treatment, Via};
 
 use crate::Decision;
 
-/// What looks at a connection's bytes as they are on the wire.
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
-    /// Whether its first bytes must be HTTP. On a link, `protocol=http` is just the client's word.
+    /// Whether the first bytes must be HTTP. On a link, `protocol=http` is only the client's claim.
     pub checks_head: bool,
-    /// Whether its line's tap gets a copy.
+    /// Whether the tap of the connection's line gets a copy.
     pub is_tapped: bool,
-    pub analysis: Option<Scrutiny>,
+    pub analysis: Option<Detail>,
     pub rules: Option<Reach>,
 }
 
 /// What a connection's `tls` and `flow` events are made from.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scrutiny {
-    /// The number of its bytes.
+pub enum Detail {
+    /// The number of bytes alone.
     Counting,
-    /// Its handshake, its sizes and its timing.
+    /// The handshake, the sizes and the timing.
     Metadata,
 }
 
@@ -45,7 +44,7 @@ impl Plan {
         let only_rules = |reach| Self { rules: Some(reach), ..Self::default() };
         let rules = match (treatment, protocol) {
             (Treatment::Pass, _) => {
-                return Self { checks_head, analysis: Some(Scrutiny::Counting), ..Self::default() };
+                return Self { checks_head, analysis: Some(Detail::Counting), ..Self::default() };
             }
             (Treatment::SharedKeys | Treatment::Split, Protocol::Tls) | (_, Protocol::Quic) => {
                 Some(Reach::Handshake)
@@ -60,7 +59,7 @@ impl Plan {
         Self {
             checks_head,
             is_tapped: matches!(treatment, Treatment::Metadata | Treatment::SharedKeys),
-            analysis: Some(Scrutiny::Metadata),
+            analysis: Some(Detail::Metadata),
             rules: rules.filter(|_| decision.runs_rules()),
         }
     }

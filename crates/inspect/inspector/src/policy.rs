@@ -16,7 +16,7 @@ pub struct Policy {
     pub paired: Vec<Destination>,
     /// Who may connect. By default [`Policy::LOCAL_NETWORKS`].
     pub clients: Vec<Addresses>,
-    /// Where they may go. By default anywhere that is not refused for everyone.
+    /// Where clients may go. By default anywhere that is not refused for everyone.
     pub destinations: Vec<Allowed>,
     /// Whether the gateway is on a router. Its clients then reach other private networks only if
     /// `destinations` names them, even through an explicit listener.
@@ -29,7 +29,7 @@ pub struct Policy {
     pub bypass: Bypass,
     /// Load balancers. Each of their connections starts with a PROXY protocol header.
     pub balancers: Vec<Addresses>,
-    /// When a connection on which nothing moves is closed.
+    /// How long a connection on which nothing moves stays open.
     pub idle_timeout: Duration,
     /// How long a busy connection may go on once its bundle's time is over.
     pub drain_timeout: Duration,
@@ -39,18 +39,18 @@ pub struct Policy {
     pub quic_ports: Vec<u16>,
     /// Whether signals are passed on, for other middleboxes on the path.
     pub relays_signals: bool,
-    /// Connections at one time.
+    /// The most connections at one time.
     pub max_connections: NonZeroUsize,
-    /// Connections at one time from one IPv4 address or IPv6 /64.
+    /// The most connections at one time from one IPv4 address or IPv6 /64.
     pub max_connections_per_client: NonZeroUsize,
 }
 
 /// What happens to TLS that avoids BlindBox. It is logged in either case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bypass {
-    /// It is closed.
+    /// The connection is closed.
     Block,
-    /// It passes, if the rules on handshakes let it.
+    /// The connection passes, if the rules on handshakes let it.
     Log,
 }
 
@@ -60,9 +60,9 @@ pub enum Bypass {
 pub enum Allowed {
     /// Everything but this machine's own addresses and, on a router, other private networks.
     Any,
-    /// Whatever name leads there.
+    /// The addresses in a network, whatever name leads there.
     Network(Addresses),
-    /// Wherever the gateway's resolver says that it is.
+    /// A name, at whatever addresses the gateway's resolver finds for it.
     Name(Destination),
 }
 

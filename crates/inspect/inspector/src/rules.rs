@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bb_decrypt::tls::Message;
-use bb_engine::{Finding, FlowLogContext, Gap, OnText, Plaintext, StreamPart};
+use bb_engine::{Finding, FlowLogContext, Gap, OnText, Plaintext, StreamPart, listed};
 use bb_https::{Blame, Error, Reason};
 use bb_manifest::{Direction, Notice};
 
@@ -39,16 +39,18 @@ impl Rules {
         self.record(direction, findings)
     }
 
-    /// Inspects the certificates of a server whose bytes the rules have not seen.
+    /// Inspects the certificates of a server whose bytes the rules have not seen. They are framed as TLS 1.2
+    /// would send them, so that a rule with a `content` on the raw handshake matches them too.
     pub fn inspect_certificates(&mut self, certificates: &[u8]) -> Result<(), Error> {
-        // Rules on packets take the direction as established from here on.
-        let findings = self.plaintext.inspect_relayed(Direction::ToClient, &[]).unwrap_or_default();
-        self.record(Direction::ToClient, findings)?;
-        self.inspect_message(Direction::ToClient, Message::Certificates(certificates.into()))?;
-        Ok(self.connection.check_deadline(false)?)
+        const CERTIFICATE: u8 = 11;
+        let message = [vec![CERTIFICATE], listed(&[listed(&[certificates])])].concat();
+        let record =
+            |part: &[u8]| [&[22, 3, 3], &(part.len() as u16).to_be_bytes()[..], part].concat();
+        let records = Vec::from_iter(message.chunks(1 << 14).flat_map(record));
+        self.carry(Direction::ToClient, &records, false)
     }
 
-    /// Has the rules read HTTP/3.
+    /// Makes the rules read HTTP/3.
     pub fn for_http3(self) -> Self {
         Self { plaintext: self.plaintext.for_http3(), ..self }
     }

@@ -6,16 +6,16 @@ use futures_util::future::BoxFuture;
 
 /// A running tap.
 pub trait Tap: Send + Sync {
-    /// Its name in the classifier's file.
+    /// The tap's name in the classifier's file.
     fn name(&self) -> &str;
 
-    /// Whether traffic that it cannot take goes on without it.
+    /// Whether traffic that the tap cannot accept goes on without it.
     fn may_be_skipped(&self) -> bool;
 
     /// Starts to copy a connection. The copy ends when the mirror is dropped.
     fn mirror(&self, flow: Flow) -> Box<dyn Mirror>;
 
-    /// Waits until it can take more bytes, or has failed.
+    /// Waits until the tap can accept more bytes, or has failed.
     fn room(&self) -> BoxFuture<'_, ()>;
 }
 

@@ -1,4 +1,4 @@
-//! What the path wants done.
+//! The verdicts and other actions that the packet path asks its caller to carry out.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use bb_manifest::Direction;
 
 use crate::{Key, limits};
 
-/// A packet that waits for its verdict. It gets just one.
+/// Identifies a packet that waits for its verdict. Each ticket gets exactly one.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use]
 #[allow(missing_docs, reason = "they name the packet to whoever has it")]
@@ -23,17 +23,17 @@ pub struct Ticket {
 /// What becomes of a packet.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It goes on.
+    /// The packet is forwarded.
     Accept,
-    /// It goes on, and its flow's later packets stay in the kernel.
+    /// The packet is forwarded, and its flow's later packets stay in the kernel.
     Offload,
-    /// This IP packet goes on in its place.
+    /// The given IP packet is forwarded instead.
     Replace(Vec<u8>),
-    /// It does not.
+    /// The packet is dropped.
     Drop,
 }
 
-/// One thing to do. They must be done in order.
+/// A task for the caller of a [`Path`](crate::Path). Actions must be carried out in order.
 pub enum Action {
     /// Give a verdict.
     Judge(Ticket, Verdict),
@@ -45,21 +45,21 @@ pub enum Action {
     Prove(Key, NameProof),
 }
 
-/// What a flow is told, and where it puts what it wants done.
+/// The context that a flow is called in, and the buffers for its output.
 pub struct Outbox {
     pub now: Instant,
     /// Nothing can be sent or changed inside a tunnel.
     pub is_tunnelled: bool,
-    /// Whether no kernel takes over a flow that passes, even outside one.
+    /// Whether the path runs on the client's machine, where no kernel can take a flow over.
     pub is_local: bool,
     pub is_short_of_memory: bool,
     pub actions: Vec<Action>,
     pub proof: Option<NameProof>,
-    /// A tunnel's packets, which get the verdict of what they hold.
+    /// A tunnel's decrypted packets. Each outer packet gets the verdict of the packet inside it.
     pub opened: VecDeque<(Ticket, Direction, Inner)>,
     /// The connection IDs that a QUIC flow has learnt.
     pub ids: Vec<(Direction, Vec<u8>)>,
-    /// Whether such a flow has taken the packet for its own, so that its addresses are the flow's now.
+    /// Whether a QUIC flow has accepted the packet as its own, so that the flow moves to the packet's addresses.
     pub is_authentic: bool,
     /// The cost of the packets that have no verdict yet.
     pending: usize,
@@ -92,7 +92,7 @@ impl Outbox {
         self.pending += ticket.cost();
     }
 
-    /// Whether a flow that holds so many packets may hold another.
+    /// Whether a flow that holds `held` packets may hold another.
     pub fn has_room(&self, held: usize) -> bool {
         held < limits::MAX_HELD_PACKETS && self.pending <= limits::MAX_HELD_BYTES
     }
@@ -105,6 +105,10 @@ impl Outbox {
             verdict => verdict,
         };
         self.actions.push(Action::Judge(ticket, verdict));
+    }
+
+    pub fn drop_all(&mut self, tickets: impl IntoIterator<Item = Ticket>) {
+        tickets.into_iter().for_each(|ticket| self.judge(ticket, Verdict::Drop));
     }
 
     pub fn send(&mut self, direction: Direction, packet: Option<Vec<u8>>) {

@@ -37,7 +37,7 @@ impl Asks {
         self.0.iter().map(|ask| 2 * ask.message.len()).sum()
     }
 
-    /// Makes them those for `wanted`. With no message from `compose` they can only run out of time.
+    /// Keeps one ask for each of `wanted`. An ask for which `compose` gives no message can only time out.
     pub fn update(
         &mut self,
         wanted: Vec<Evidence>,
@@ -71,8 +71,8 @@ impl Asks {
         due.map(take).collect()
     }
 
-    /// One that has waited for `patience`.
-    pub fn late(&self, now: Instant, patience: Duration) -> Option<Subject> {
-        self.0.iter().find(|ask| now - ask.since >= patience).map(|ask| ask.subject)
+    /// The subject of an ask that has waited for `timeout`.
+    pub fn late(&self, now: Instant, timeout: Duration) -> Option<Subject> {
+        self.0.iter().find(|ask| now - ask.since >= timeout).map(|ask| ask.subject)
     }
 }

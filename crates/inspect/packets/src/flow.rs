@@ -13,7 +13,7 @@ use crate::Ticket;
 use crate::action::Outbox;
 
 pub trait Flow: Send {
-    /// Takes a packet, whose verdict it gives now or later.
+    /// Handles a packet. The flow gives its verdict at once or later.
     fn handle_packet(
         &mut self,
         direction: Direction,
@@ -22,16 +22,16 @@ pub trait Flow: Send {
         out: &mut Outbox,
     );
 
-    /// The sessions whose keys it waits for.
+    /// The sessions whose keys the flow waits for.
     fn wanted(&self) -> Vec<Evidence>;
 
-    /// Takes the answer for one of those.
+    /// Handles the answer for one of the [`wanted`](Self::wanted) sessions.
     fn unlock(&mut self, subject: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox);
 
-    /// Takes the result of its name's proof.
+    /// Handles the result of looking up the server's name.
     fn prove(&mut self, result: Result<(), Reason>, out: &mut Outbox);
 
-    /// How a signal to its client travels, once one can.
+    /// How a signal travels to the flow's client, once one can be sent.
     fn carrier(&self) -> Option<Carrier>;
 
     /// Whether this signal's receiver would surely ignore it.
@@ -39,46 +39,46 @@ pub trait Flow: Send {
         true
     }
 
-    /// Whether all its packets pass, so that signals add no way round the rules.
+    /// Whether all the flow's packets pass, so that signals add no way round the rules.
     fn is_uninspected(&self) -> bool;
 
-    /// Whether this packet of its client's starts another flow between the same ports.
+    /// Whether this packet from the client starts another flow between the same ports.
     fn is_replaced_by(&self, _: &Packet<'_>) -> bool {
         false
     }
 
-    /// Whether a QUIC packet on its addresses is its own, and not another connection's.
+    /// Whether a QUIC packet on the flow's addresses belongs to it, and not to another connection.
     fn owns(&self, _: Direction, _: &Header<'_>) -> bool {
         true
     }
 
-    /// How long it may be idle, unless the policy allows less.
-    fn patience(&self) -> Duration {
+    /// How long the flow may be idle, unless the policy allows less.
+    fn idle_timeout(&self) -> Duration {
         Duration::MAX
     }
 
-    fn standing(&self) -> Standing;
+    fn phase(&self) -> Phase;
 
-    /// Whether it needs [`tick`](Self::tick).
+    /// Whether the flow needs [`tick`](Self::tick).
     fn is_busy(&self) -> bool {
         false
     }
 
     fn tick(&mut self, _: &mut Outbox) {}
 
-    /// The bytes that it keeps.
+    /// The bytes of memory that the flow holds.
     fn cost(&self) -> usize;
 
-    /// Drops the packets that it holds, as it is about to be forgotten.
+    /// Drops the held packets, as the flow is about to be forgotten.
     fn abandon(&mut self, out: &mut Outbox);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// Its client's address may be forged, so it gives way when the table is full.
+pub enum Phase {
+    /// The client's address may be forged, so the flow is evicted when the table is full.
     Opening,
     Established,
-    /// It is remembered for its late packets.
+    /// The flow has ended, and is remembered only for its late packets.
     Over,
 }
 
@@ -90,7 +90,7 @@ pub enum Unkeyed {
 }
 
 impl Unkeyed {
-    /// Logs it, and fails if the flow's line blocks for that.
+    /// Logs the cause, and fails if the flow's line blocks sessions that stay encrypted.
     pub fn report(&self, judge: &mut bb_inspector::Forwarded) -> Result<(), bb_https::Error> {
         match self {
             Self::Late(time) => {

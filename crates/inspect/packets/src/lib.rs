@@ -12,6 +12,7 @@
 mod action;
 mod asking;
 mod flow;
+mod key;
 pub mod limits;
 mod path;
 mod quic;
@@ -21,5 +22,5 @@ mod tcp;
 mod tunnel;
 
 pub use action::{Action, Ticket, Verdict};
+pub use key::Key;
 pub use path::{Arrival, Path};
-pub use table::Key;

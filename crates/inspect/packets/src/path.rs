@@ -14,7 +14,7 @@ use bb_key_sharing::{Access, Answer, Grant, Message};
 use bb_manifest::{Direction, Timestamp};
 
 use crate::action::Outbox;
-use crate::flow::{Flow, Standing, Unkeyed};
+use crate::flow::{Flow, Phase, Unkeyed};
 use crate::quic::QuicFlow;
 use crate::table::{Entry, Origin, Table};
 use crate::tcp::TcpFlow;
@@ -36,36 +36,37 @@ pub struct Path {
 
 /// A packet that the kernel is forwarding.
 pub struct Arrival<'a> {
-    /// What its verdict is given for.
+    /// The ticket to give the packet's verdict for.
     pub ticket: Ticket,
     /// The IP packet.
     pub bytes: &'a [u8],
-    /// The interfaces that it comes in on and goes out by, if they are the clients'.
+    /// The packet's input and output interfaces, each only if it is one of the clients' interfaces.
     pub interfaces: [Option<Arc<str>>; 2],
 }
 
 /// Where a packet is seen.
 struct Place {
     interfaces: [Origin; 2],
-    /// The tunnel that it is in, that tunnel's root, and how many there are around it.
+    /// The tunnel that the packet is in, the outermost tunnel, and the number of tunnels around the packet.
     tunnel: Option<(Key, Key, usize)>,
 }
 
 impl Path {
-    /// One with no flow.
+    /// A path with no flows.
     pub fn new(live: LiveSettings, now: Instant) -> Self {
         let (settings, (table, collector)) = (live.latest(), Default::default());
         Self { live, settings, table, collector, out: Outbox::new(now), last_sweep: now, serial: 0 }
     }
 
-    /// One on the client's own machine, which asks only by [`Action::Tell`] and is given keys by [`grant`](Self::grant).
+    /// A path on the client's own machine. It asks for keys only by [`Action::Tell`], and is given them by
+    /// [`grant`](Self::grant).
     pub fn local(live: LiveSettings, now: Instant) -> Self {
         let mut path = Self::new(live, now);
         path.out.is_local = true;
         path
     }
 
-    /// Takes a session's keys, to read with.
+    /// Gives the flows that wait for a session its keys, for reading only.
     pub fn grant(&mut self, subject: Subject, keys: &Keys, now: Instant) {
         self.set_time(now);
         for key in self.table.waiting_for(subject) {
@@ -75,7 +76,7 @@ impl Path {
         }
     }
 
-    /// Takes a packet.
+    /// Handles a packet. Its verdict comes from [`actions`](Self::actions), at once or later.
     pub fn handle_packet(&mut self, arrival: Arrival<'_>, now: Instant) {
         let Arrival { ticket, bytes, interfaces } = arrival;
         self.set_time(now);
@@ -83,7 +84,7 @@ impl Path {
         self.dispatch(Packet::parse(bytes), ticket, Place { interfaces, tunnel: None });
     }
 
-    /// Whether it is QUIC in mid-course, of no flow here. If its client has moved, another queue has that.
+    /// Whether the packet is mid-connection QUIC with no flow here. If its client moved, another queue has the flow.
     pub fn is_stray(&self, arrival: &Arrival<'_>) -> bool {
         let is_stray = |packet: Packet<'_>| {
             let is_short =
@@ -96,7 +97,7 @@ impl Path {
         Packet::parse(arrival.bytes).and_then(is_stray).unwrap_or(false)
     }
 
-    /// Takes a message from the channel of the agent at `sender`.
+    /// Handles a message from the channel of the agent at `sender`.
     pub fn hear(&mut self, message: &Message, sender: IpAddr, now: Instant) {
         self.set_time(now);
         self.deliver(message, sender, None);
@@ -110,22 +111,23 @@ impl Path {
             .collect()
     }
 
-    /// Takes the result of an [`Action::Prove`].
+    /// Handles the result of an [`Action::Prove`].
     pub fn prove(&mut self, key: Key, result: Result<(), Reason>, now: Instant) {
         self.set_time(now);
         self.step(key, |flow, out| flow.prove(result, out));
     }
 
-    /// Does what is due. Call it every [`TICK`](limits::TICK).
+    /// Runs timers and picks up new settings. Call it every [`TICK`](limits::TICK).
     pub fn tick(&mut self, now: Instant) {
         self.set_time(now);
         self.settings = self.live.latest();
-        let patience = self.settings.policy.key_timeout;
+        let timeout = self.settings.policy.key_timeout;
         for key in self.table.busy() {
-            let late = self.table.get(&key).and_then(|entry| entry.asks.late(now, patience));
+            let late = self.table.get(&key).and_then(|entry| entry.asks.late(now, timeout));
             self.step(key, |flow, out| {
-                late.into_iter()
-                    .for_each(|subject| flow.unlock(subject, Err(Unkeyed::Late(patience)), out));
+                if let Some(subject) = late {
+                    flow.unlock(subject, Err(Unkeyed::Late(timeout)), out);
+                }
                 flow.tick(out);
             });
         }
@@ -140,12 +142,12 @@ impl Path {
         self.table.keys().iter().for_each(|key| self.table.remove(key, &mut self.out));
     }
 
-    /// What is to be done.
+    /// Drains the actions to carry out.
     pub fn actions(&mut self) -> impl Iterator<Item = Action> {
         self.out.actions.drain(..)
     }
 
-    /// Several threads call it, so their times may be out of order.
+    /// Keeps time monotonic. Several threads call the path, so their times may be out of order.
     fn set_time(&mut self, now: Instant) {
         self.out.now = self.out.now.max(now);
     }
@@ -178,10 +180,8 @@ impl Path {
             return self.handle_signal(key, direction, &packet, ticket);
         }
         // A blocked connection is remembered for as long as its sender tries.
-        if let Some(entry) = self
-            .table
-            .get(&key)
-            .filter(|entry| key.is_tcp || entry.flow.standing() != Standing::Over)
+        if let Some(entry) =
+            self.table.get(&key).filter(|entry| key.is_tcp || entry.flow.phase() != Phase::Over)
         {
             entry.last = self.out.now;
         }
@@ -220,7 +220,7 @@ impl Path {
         )
     }
 
-    /// Makes a packet's flow, or gives the verdict on one that needs none or can have none.
+    /// Creates a packet's flow, or returns the verdict for a packet that needs no flow or can have none.
     fn admit(
         &mut self,
         packet: &Packet<'_>,
@@ -239,7 +239,7 @@ impl Path {
             Packet::Tcp(segment) if segment.has(Segment::SYN) => true,
             Packet::Tcp(segment) if segment.payload.is_empty() => return Err(Verdict::Accept),
             Packet::Tcp(_) => false,
-            // Only a client starts one. Early data that has overtaken its hello is sent again.
+            // Only a client starts a QUIC flow. Early data that has overtaken its hello is sent again.
             _ if quic.is_some() && place.interfaces[0].is_none() => return Err(Verdict::Drop),
             _ if quic.is_some()
                 && (connection.is_some()
@@ -271,9 +271,9 @@ impl Path {
             (Packet::Tcp(_), _) => Box::new(TcpFlow::new(ends, judge, is_first, &mut self.out)),
             (_, Some(first)) => {
                 self.table.routes.add_ends(key, key.ends());
-                Header::parse(first).filter(|_| connection.is_some()).into_iter().for_each(
-                    |header| self.table.routes.add_id(key, direction, header.destination.into()),
-                );
+                if let Some(header) = Header::parse(first).filter(|_| connection.is_some()) {
+                    self.table.routes.add_id(key, direction, header.destination.into());
+                }
                 Box::new(QuicFlow::new(ends, judge, connection, first, &mut self.out))
             }
             _ => Box::new(Tunnel::new(ends, judge)),
@@ -282,7 +282,7 @@ impl Path {
         Ok((key, direction))
     }
 
-    /// Has a flow do something, and then sees to all that follows from it.
+    /// Runs `work` on a flow, then sends the flow's due asks and dispatches any packets that it decrypted.
     fn step(&mut self, key: Key, work: impl FnOnce(&mut dyn Flow, &mut Outbox)) {
         let (out, grantee, mut stepped) = (&mut self.out, self.settings.grantee.as_ref(), None);
         (out.is_tunnelled, out.is_short_of_memory) =
@@ -315,17 +315,14 @@ impl Path {
         }
         let Some((origin, tunnels)) = inside else { return };
         for (ticket, direction, inner) in std::mem::take(&mut self.out.opened) {
-            let (mut hosts, mut interfaces) =
-                ([key.client.ip(), key.server.ip()], [origin.clone(), None]);
+            let mut hosts = [key.client.ip(), key.server.ip()];
+            let mut interfaces = [origin.clone(), None];
             if direction == Direction::ToClient {
                 hosts.reverse();
                 interfaces.reverse();
             }
-            self.dispatch(
-                inner.packet(hosts),
-                ticket,
-                Place { interfaces, tunnel: Some((key, root, tunnels + 1)) },
-            );
+            let place = Place { interfaces, tunnel: Some((key, root, tunnels + 1)) };
+            self.dispatch(inner.packet(hosts), ticket, place);
         }
     }
 
@@ -368,7 +365,7 @@ impl Path {
         }
     }
 
-    /// A message that came in band `on` a flow is for that flow's sessions alone.
+    /// Gives an agent's answer to the flows that wait for it. One that came in band `on` a flow is for that flow alone.
     fn deliver(&mut self, message: &Message, sender: IpAddr, on: Option<Key>) {
         let Some(subject) = message.answers() else { return };
         let mut keys = self.table.waiting_for(subject);

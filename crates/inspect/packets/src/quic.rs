@@ -1,4 +1,4 @@
-//! One QUIC connection.
+//! Holds, splits and passes the datagrams of one QUIC connection.
 
 use std::time::{Duration, Instant};
 
@@ -13,30 +13,29 @@ use bb_key_sharing::in_band::Carrier;
 use bb_manifest::Direction::{self, ToClient, ToServer};
 
 use crate::action::Outbox;
-use crate::flow::{Flow, Standing, Unkeyed};
+use crate::flow::{Flow, Phase, Unkeyed};
 use crate::{Ticket, Verdict, limits};
 
 pub struct QuicFlow {
-    /// Those of its last packet that was read.
+    /// The addresses of the last packet that was accepted as this flow's.
     ends: bb_engine::Flow,
     state: State,
-    /// In the order in which they came.
+    /// The held packets, in the order in which they came.
     held: Vec<Held>,
-    /// No kernel can take it over.
-    stays: bool,
+    cannot_offload: bool,
 }
 
 enum State {
-    Reading(Box<Reading>),
+    Inspected(Box<Inspection>),
     Passing,
-    /// With the packets that end it for each direction's receiver, and whether it had been confirmed.
+    /// Holds the packets that close the connection for each receiver, and whether it had been confirmed.
     Blocked([Option<Vec<u8>>; 2], bool),
 }
 
-struct Reading {
+struct Inspection {
     judge: Forwarded,
     connection: Connection,
-    /// Once it is classified: whether it is decrypted.
+    /// Whether the connection is decrypted. `None` until it is classified.
     needs_keys: Option<bool>,
     is_proving: bool,
     has_passed_one: bool,
@@ -44,24 +43,24 @@ struct Reading {
 
 struct Held {
     direction: Direction,
-    /// With none, the rest of its datagram has passed, and these bytes are sent by themselves.
+    /// `None` if the rest of the datagram has passed, so that these bytes are sent by themselves.
     ticket: Option<Ticket>,
     bytes: Vec<u8>,
-    /// It has been read, and waits only for its name's proof.
+    /// Whether the bytes have been inspected, and wait only for the name lookup.
     is_read: bool,
     since: Instant,
 }
 
-/// What is to become of a datagram's packets.
+/// A datagram's packets, split into the ones that pass and the ones that wait.
 #[derive(Default)]
-struct Sorted {
-    /// Those that pass, unless that is all of them.
+struct Partition {
+    /// The packets that pass, or `None` if all do.
     passing: Option<Vec<u8>>,
     waiting: Vec<u8>,
 }
 
 impl QuicFlow {
-    /// One that starts with `connection`, or else whose first datagram to be seen is `first`.
+    /// A flow for a new `connection`, or else for traffic whose first datagram seen is `first`.
     pub fn new(
         ends: bb_engine::Flow,
         mut judge: Forwarded,
@@ -70,8 +69,8 @@ impl QuicFlow {
         out: &mut Outbox,
     ) -> Self {
         let state = match connection {
-            Some(connection) => State::Reading(
-                Reading {
+            Some(connection) => State::Inspected(
+                Inspection {
                     judge,
                     connection,
                     needs_keys: None,
@@ -91,7 +90,7 @@ impl QuicFlow {
                 }
             },
         };
-        Self { ends, state, held: Vec::new(), stays: out.is_tunnelled || out.is_local }
+        Self { ends, state, held: Vec::new(), cannot_offload: out.is_tunnelled || out.is_local }
     }
 
     fn judge(
@@ -106,27 +105,22 @@ impl QuicFlow {
             let (source, destination) = ends.parties(direction);
             Packet::Udp(Datagram { source, destination, payload }).to_ip()
         };
-        let sorted = match &mut self.state {
-            State::Reading(reading) if !is_read => reading.sort(direction, bytes, out),
-            _ => Ok(Sorted::default()),
+        let partition = match &mut self.state {
+            State::Inspected(inspection) if !is_read => inspection.partition(direction, bytes, out),
+            _ => Ok(Partition::default()),
         };
-        let Sorted { passing, mut waiting } = sorted.unwrap_or_else(|error| {
+        let Partition { passing, mut waiting } = partition.unwrap_or_else(|error| {
             self.block(error, out);
-            Sorted::default()
+            Partition::default()
         });
-        let reading = match &mut self.state {
-            State::Reading(reading) => reading,
+        let inspection = match &mut self.state {
+            State::Inspected(inspection) => inspection,
             State::Passing => {
-                return self.pass(
-                    direction,
-                    ticket,
-                    Verdict::Offload,
-                    || packet(direction, bytes),
-                    out,
-                );
+                let whole = || packet(direction, bytes);
+                return self.pass(direction, ticket, Verdict::Offload, whole, out);
             }
             State::Blocked(endings, _) => {
-                // Each is smaller than what it answers, so two such parties cannot keep each other going.
+                // Each reply is smaller than what it answers, so two such parties cannot keep each other going.
                 let ending = endings[direction.reverse() as usize]
                     .as_ref()
                     .filter(|ending| ending.len() < bytes.len());
@@ -134,7 +128,7 @@ impl QuicFlow {
                     direction.reverse(),
                     ending.and_then(|ending| packet(direction.reverse(), ending)),
                 );
-                return ticket.into_iter().for_each(|ticket| out.judge(ticket, Verdict::Drop));
+                return out.drop_all(ticket);
             }
         };
         if out.is_authentic {
@@ -142,9 +136,9 @@ impl QuicFlow {
         }
         // Two packets that are queued before their flow's first has left can get two ports from a NAT.
         let is_racing =
-            !reading.connection.is_answered() && reading.has_passed_one && !out.is_tunnelled;
-        let (is_proving, payload) = (reading.is_proving, passing.as_deref().unwrap_or(bytes));
-        reading.has_passed_one |= !is_proving && !payload.is_empty();
+            !inspection.connection.is_answered() && inspection.has_passed_one && !out.is_tunnelled;
+        let (is_proving, payload) = (inspection.is_proving, passing.as_deref().unwrap_or(bytes));
+        inspection.has_passed_one |= !is_proving && !payload.is_empty();
         let mut ticket = ticket;
         if is_proving && !payload.is_empty() {
             let own = if passing.is_none() { ticket.take() } else { None };
@@ -167,7 +161,7 @@ impl QuicFlow {
             self.pass(direction, ticket.take(), verdict, || packet(direction, payload), out);
         }
         let own = ticket.take_if(|_| waiting.len() == bytes.len());
-        ticket.into_iter().for_each(|ticket| out.judge(ticket, Verdict::Drop));
+        out.drop_all(ticket);
         if !waiting.is_empty() {
             self.hold(direction, own, waiting, false, out);
         }
@@ -195,20 +189,23 @@ impl QuicFlow {
         is_read: bool,
         out: &mut Outbox,
     ) {
-        let is_confirmed =
-            matches!(&self.state, State::Reading(reading) if reading.connection.is_confirmed());
+        let is_confirmed = matches!(&self.state, State::Inspected(inspection) if inspection.connection.is_confirmed());
         let has_room = out.has_room(self.held.len())
             && (is_confirmed || self.held.len() < limits::MAX_EARLY_PACKETS);
         match has_room && !out.is_short_of_memory {
             true => self.held.push(Held { direction, ticket, bytes, is_read, since: out.now }),
-            false => ticket.into_iter().for_each(|ticket| out.judge(ticket, Verdict::Drop)),
+            false => out.drop_all(ticket),
         }
     }
 
-    /// Lets the reading do something, and then tries all that is held.
-    fn resume(&mut self, out: &mut Outbox, work: impl FnOnce(&mut Reading) -> Result<(), Error>) {
-        let State::Reading(reading) = &mut self.state else { return };
-        match work(reading) {
+    /// Runs `work` on the inspected connection, and then retries all held packets.
+    fn resume(
+        &mut self,
+        out: &mut Outbox,
+        work: impl FnOnce(&mut Inspection) -> Result<(), Error>,
+    ) {
+        let State::Inspected(inspection) = &mut self.state else { return };
+        match work(inspection) {
             Ok(()) => std::mem::take(&mut self.held).into_iter().for_each(|held| {
                 self.judge(held.direction, &held.bytes, held.ticket, (held.is_read, self.ends), out)
             }),
@@ -217,25 +214,26 @@ impl QuicFlow {
         self.settle();
     }
 
-    /// Hands it to the kernel, once there is nothing more to see.
+    /// Offloads the flow to the kernel, once there is nothing more to inspect.
     fn settle(&mut self) {
-        let is_done = |reading: &Reading| {
-            reading.needs_keys == Some(false)
-                && !reading.is_proving
-                && (!reading.judge.is_looking() || reading.connection.is_confirmed())
+        let is_done = |inspection: &Inspection| {
+            inspection.needs_keys == Some(false)
+                && !inspection.is_proving
+                && (!inspection.judge.is_looking() || inspection.connection.is_confirmed())
         };
-        if matches!(&self.state, State::Reading(reading) if self.held.is_empty() && is_done(reading))
-            && let State::Reading(reading) = std::mem::replace(&mut self.state, State::Passing)
+        if matches!(&self.state, State::Inspected(inspection) if self.held.is_empty() && is_done(inspection))
+            && let State::Inspected(inspection) = std::mem::replace(&mut self.state, State::Passing)
         {
-            reading.judge.offload();
+            inspection.judge.offload();
         }
     }
 
     fn block(&mut self, error: Error, out: &mut Outbox) {
-        let State::Reading(reading) = std::mem::replace(&mut self.state, State::Passing) else {
+        let State::Inspected(inspection) = std::mem::replace(&mut self.state, State::Passing)
+        else {
             return;
         };
-        let endings = Direction::BOTH.map(|direction| reading.connection.ending(direction));
+        let endings = Direction::BOTH.map(|direction| inspection.connection.ending(direction));
         for (direction, ending) in Direction::BOTH.into_iter().zip(&endings) {
             let (source, destination) = self.ends.parties(direction);
             out.send(
@@ -245,13 +243,13 @@ impl QuicFlow {
                 }),
             );
         }
-        self.state = State::Blocked(endings, reading.connection.is_confirmed());
-        reading.judge.fail(error);
+        self.state = State::Blocked(endings, inspection.connection.is_confirmed());
+        inspection.judge.fail(error);
         self.abandon(out);
     }
 }
 
-/// Classifies what is not the start of a connection that can be followed, and fails unless it may pass.
+/// Classifies a datagram that starts no readable connection, and fails unless it may pass.
 fn admit_unread(judge: &mut Forwarded, first: &[u8]) -> Result<(), Error> {
     if Header::parse(first).is_some_and(|header| header.kind == Kind::OneRtt) {
         return judge
@@ -269,25 +267,25 @@ fn admit_unread(judge: &mut Forwarded, first: &[u8]) -> Result<(), Error> {
     }
 }
 
-impl Reading {
-    fn sort(
+impl Inspection {
+    fn partition(
         &mut self,
         direction: Direction,
         datagram: &[u8],
         out: &mut Outbox,
-    ) -> Result<Sorted, Error> {
-        let (mut sorted, mut at, mut has_initial) = (Sorted::default(), 0, false);
+    ) -> Result<Partition, Error> {
+        let (mut partition, mut at, mut has_initial) = (Partition::default(), 0, false);
         for packet in quic::packets(datagram) {
-            let fate = self.feed(direction, packet, out)?;
-            if fate != PacketOutcome::Passes {
-                sorted.passing.get_or_insert_with(|| datagram[..at].into());
+            let outcome = self.feed(direction, packet, out)?;
+            if outcome != PacketOutcome::Passes {
+                partition.passing.get_or_insert_with(|| datagram[..at].into());
             }
-            match (fate, &mut sorted.passing) {
+            match (outcome, &mut partition.passing) {
                 (PacketOutcome::Passes, Some(passing)) => passing.extend(packet),
-                (PacketOutcome::Waits, _) => sorted.waiting.extend(packet),
+                (PacketOutcome::Waits, _) => partition.waiting.extend(packet),
                 _ => {}
             }
-            has_initial |= fate == PacketOutcome::Passes
+            has_initial |= outcome == PacketOutcome::Passes
                 && Header::parse(packet).is_some_and(|header| header.kind == Kind::Initial);
             at += packet.len();
         }
@@ -299,17 +297,17 @@ impl Reading {
                 .is_some_and(|last| last.kind == Kind::OneRtt)
         };
         if let Some(passing) =
-            sorted.passing.as_mut().filter(|passing| has_initial && !ends_short(passing))
+            partition.passing.as_mut().filter(|passing| has_initial && !ends_short(passing))
         {
             passing.resize(datagram.len(), 0);
         }
-        sorted.passing.take_if(|passing| passing == datagram);
+        partition.passing.take_if(|passing| passing == datagram);
         out.ids.extend(
             Direction::BOTH.into_iter().flat_map(|each| {
                 self.connection.new_ids(each).into_iter().map(move |id| (each, id))
             }),
         );
-        Ok(sorted)
+        Ok(partition)
     }
 
     fn feed(
@@ -319,8 +317,8 @@ impl Reading {
         out: &mut Outbox,
     ) -> Result<PacketOutcome, Error> {
         let mut clear = Vec::new();
-        let fate = match self.connection.handle_packet(direction, packet, &mut clear) {
-            Ok(fate) => fate,
+        let outcome = match self.connection.handle_packet(direction, packet, &mut clear) {
+            Ok(outcome) => outcome,
             // Anyone can read an Initial packet, and no line lets two versions of a stream pass.
             Err(cause) if self.needs_keys != Some(true) || cause == DecryptError::Contradiction => {
                 return Err(self
@@ -329,7 +327,7 @@ impl Reading {
             }
             Err(cause) => self.give_up(&Unkeyed::Failed(cause)).map(|()| PacketOutcome::Passes)?,
         };
-        out.is_authentic |= fate == PacketOutcome::Passes;
+        out.is_authentic |= outcome == PacketOutcome::Passes;
         if let (None, Some(Clear::Message(Message::Hello(hello)))) =
             (self.needs_keys, clear.first())
         {
@@ -341,11 +339,11 @@ impl Reading {
             out.proof = classified.proof;
         }
         self.inspect(direction, clear)?;
-        let fate = if self.needs_keys == Some(false) { PacketOutcome::Passes } else { fate };
-        if fate == PacketOutcome::Passes && self.needs_keys.is_some() {
+        let outcome = if self.needs_keys == Some(false) { PacketOutcome::Passes } else { outcome };
+        if outcome == PacketOutcome::Passes && self.needs_keys.is_some() {
             self.judge.carry(direction, packet, false)?;
         }
-        Ok(fate)
+        Ok(outcome)
     }
 
     fn inspect(&mut self, direction: Direction, clear: Vec<Clear>) -> Result<(), Error> {
@@ -377,14 +375,9 @@ impl Flow for QuicFlow {
         let (client, server) =
             if direction == ToServer { (source, destination) } else { (destination, source) };
         let was_unclassified =
-            matches!(&self.state, State::Reading(reading) if reading.needs_keys.is_none());
-        self.judge(
-            direction,
-            payload,
-            Some(ticket),
-            (false, bb_engine::Flow::new(client, server)),
-            out,
-        );
+            matches!(&self.state, State::Inspected(inspection) if inspection.needs_keys.is_none());
+        let ends = bb_engine::Flow::new(client, server);
+        self.judge(direction, payload, Some(ticket), (false, ends), out);
         match was_unclassified && !self.held.is_empty() {
             true => self.resume(out, |_| Ok(())),
             false => self.settle(),
@@ -393,28 +386,28 @@ impl Flow for QuicFlow {
 
     fn wanted(&self) -> Vec<Evidence> {
         match &self.state {
-            State::Reading(reading) if reading.needs_keys == Some(true) => {
-                Vec::from_iter(reading.connection.evidence())
+            State::Inspected(inspection) if inspection.needs_keys == Some(true) => {
+                Vec::from_iter(inspection.connection.evidence())
             }
             _ => Vec::new(),
         }
     }
 
     fn unlock(&mut self, _: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
-        self.resume(out, |reading| {
+        self.resume(out, |inspection| {
             let mut clear = Vec::new();
             match answer.and_then(|grant| {
-                reading.connection.unlock(grant.keys, &mut clear).map_err(Unkeyed::Failed)
+                inspection.connection.unlock(grant.keys, &mut clear).map_err(Unkeyed::Failed)
             }) {
-                Ok(()) => reading.inspect(ToClient, clear),
-                Err(unkeyed) => reading.give_up(&unkeyed),
+                Ok(()) => inspection.inspect(ToClient, clear),
+                Err(unkeyed) => inspection.give_up(&unkeyed),
             }
         });
     }
 
     fn prove(&mut self, result: Result<(), Reason>, out: &mut Outbox) {
-        self.resume(out, |reading| {
-            reading.is_proving = false;
+        self.resume(out, |inspection| {
+            inspection.is_proving = false;
             Ok(result?)
         });
     }
@@ -425,30 +418,32 @@ impl Flow for QuicFlow {
 
     fn is_uninspected(&self) -> bool {
         match &self.state {
-            State::Reading(reading) => reading.needs_keys == Some(false),
+            State::Inspected(inspection) => inspection.needs_keys == Some(false),
             state => matches!(state, State::Passing),
         }
     }
 
     fn owns(&self, direction: Direction, header: &Header<'_>) -> bool {
         match &self.state {
-            State::Reading(reading) => reading.connection.owns(direction, header),
+            State::Inspected(inspection) => inspection.connection.owns(direction, header),
             state => matches!(state, State::Passing),
         }
     }
 
-    fn standing(&self) -> Standing {
+    fn phase(&self) -> Phase {
         match &self.state {
-            State::Reading(reading) if !reading.connection.is_confirmed() => Standing::Opening,
-            State::Reading(reading) if !reading.connection.is_closed() => Standing::Established,
-            State::Passing if self.stays => Standing::Established,
+            State::Inspected(inspection) if !inspection.connection.is_confirmed() => Phase::Opening,
+            State::Inspected(inspection) if !inspection.connection.is_closed() => {
+                Phase::Established
+            }
+            State::Passing if self.cannot_offload => Phase::Established,
             // So a flood of hellos that are refused counts against its sender.
-            State::Blocked(_, false) => Standing::Opening,
-            _ => Standing::Over,
+            State::Blocked(_, false) => Phase::Opening,
+            _ => Phase::Over,
         }
     }
 
-    fn patience(&self) -> Duration {
+    fn idle_timeout(&self) -> Duration {
         limits::QUIC_IDLE_TIMEOUT
     }
 
@@ -459,19 +454,19 @@ impl Flow for QuicFlow {
     fn tick(&mut self, out: &mut Outbox) {
         let now = out.now;
         let late = self.held.extract_if(.., |held| now - held.since > limits::MAX_HOLD);
-        late.filter_map(|held| held.ticket).for_each(|ticket| out.judge(ticket, Verdict::Drop));
+        out.drop_all(late.filter_map(|held| held.ticket));
     }
 
     fn cost(&self) -> usize {
-        let own =
-            if let State::Reading(reading) = &self.state { reading.connection.cost() } else { 0 };
+        let own = if let State::Inspected(inspection) = &self.state {
+            inspection.connection.cost()
+        } else {
+            0
+        };
         own + self.held.iter().map(|held| held.bytes.len()).sum::<usize>()
     }
 
     fn abandon(&mut self, out: &mut Outbox) {
-        self.held
-            .drain(..)
-            .filter_map(|held| held.ticket)
-            .for_each(|ticket| out.judge(ticket, Verdict::Drop));
+        out.drop_all(self.held.drain(..).filter_map(|held| held.ticket));
     }
 }

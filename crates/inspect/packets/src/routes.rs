@@ -1,4 +1,4 @@
-//! Finds QUIC's flows, which share addresses and change them.
+//! Finds QUIC flows by addresses and connection IDs, as such flows share addresses and change them.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -12,7 +12,7 @@ use crate::{Key, limits};
 #[derive(Default)]
 pub struct Routes {
     flows: HashMap<Route, (Key, Direction)>,
-    /// Each flow's, the oldest first.
+    /// The routes to each flow, oldest first.
     owned: HashMap<Key, VecDeque<Route>>,
 }
 
@@ -20,7 +20,7 @@ pub struct Routes {
 enum Route {
     /// A packet's addresses. They lead to the flow that has used them last.
     Ends(Key),
-    /// Its destination and connection ID. They lead to the flow that had them first.
+    /// A packet's destination and connection ID. They lead to the flow that had them first.
     Id(SocketAddr, Vec<u8>),
 }
 
@@ -46,10 +46,9 @@ impl Routes {
     pub fn add_id(&mut self, flow: Key, direction: Direction, id: Vec<u8>) {
         let destination = if direction == Direction::ToServer { flow.server } else { flow.client };
         let route = Some(id).filter(|id| !id.is_empty()).map(|id| Route::Id(destination, id));
-        route
-            .filter(|route| !self.flows.contains_key(route))
-            .into_iter()
-            .for_each(|route| self.add(route, flow, direction));
+        if let Some(route) = route.filter(|route| !self.flows.contains_key(route)) {
+            self.add(route, flow, direction);
+        }
     }
 
     pub fn remove(&mut self, flow: Key) {
@@ -64,7 +63,9 @@ impl Routes {
         let oldest = owned.iter().position(|route| matches!(route, Route::Id(..))).unwrap_or(0);
         let forgotten = (owned.len() > limits::MAX_ROUTES).then(|| owned.remove(oldest)).flatten();
         self.flows.insert(route, (flow, direction));
-        forgotten.into_iter().for_each(|route| self.forget(&route, flow));
+        if let Some(route) = forgotten {
+            self.forget(&route, flow);
+        }
     }
 
     fn forget(&mut self, route: &Route, flow: Key) {

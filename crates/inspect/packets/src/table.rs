@@ -6,45 +6,33 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bb_address::network_of;
+use bb_decrypt::Subject;
 use bb_decrypt::quic::{Header, Kind};
-use bb_decrypt::{Packet, Subject};
 use bb_inspector::Policy;
 use bb_manifest::Direction;
 use foldhash::HashMap;
 
 use crate::action::Outbox;
 use crate::asking::Asks;
-use crate::flow::{Flow, Standing};
-use crate::limits;
+use crate::flow::{Flow, Phase};
 use crate::routes::Routes;
-
-/// Names a flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub(crate) client: SocketAddr,
-    pub(crate) server: SocketAddr,
-    pub(crate) is_tcp: bool,
-    /// The hosts of the tunnel that it is in.
-    pub(crate) within: Option<[IpAddr; 2]>,
-    /// Tells apart the QUIC connections that began on the same addresses.
-    pub(crate) serial: u64,
-}
+use crate::{Key, limits};
 
 /// The clients' interface that a packet comes from, or `None` for the outside.
 pub type Origin = Option<Arc<str>>;
 
 pub struct Entry {
     pub flow: Box<dyn Flow>,
-    /// That of its client's packets.
+    /// The interface that the client's packets come from.
     pub origin: Origin,
     /// The flow that carries its signals: itself, or its outermost tunnel.
     pub root: Key,
     pub tunnels: usize,
     pub asks: Asks,
     pub signal_allowance: usize,
-    /// Of its last packet, or of its end.
+    /// The time of the flow's last packet, or of its end.
     pub last: Instant,
-    standing: Standing,
+    phase: Phase,
     cost: usize,
 }
 
@@ -52,30 +40,13 @@ pub struct Entry {
 pub struct Table {
     entries: HashMap<Key, Entry>,
     pub routes: Routes,
-    /// Each client's flows that are not over.
+    /// For each client, the number of its flows that are not over.
     counts: HashMap<IpAddr, usize>,
-    /// Flows that could give way when they were added here, the oldest first.
+    /// Flows that could be evicted when they were added here, oldest first.
     expendable: VecDeque<Key>,
     waiting: BTreeSet<(Subject, Key)>,
     busy: BTreeSet<Key>,
     cost: usize,
-}
-
-impl Key {
-    /// That of a packet, if its sender is the client.
-    pub(crate) fn of(packet: &Packet<'_>, within: Option<[IpAddr; 2]>) -> Option<Self> {
-        let [client, server] = packet.ends()?;
-        Some(Self { client, server, is_tcp: matches!(packet, Packet::Tcp(_)), within, serial: 0 })
-    }
-
-    /// Its addresses alone.
-    pub(crate) fn ends(self) -> Self {
-        Self { serial: 0, ..self }
-    }
-
-    pub(crate) fn reverse(self) -> Self {
-        Self { client: self.server, server: self.client, ..self }
-    }
 }
 
 impl Entry {
@@ -95,7 +66,7 @@ impl Entry {
             asks,
             signal_allowance,
             last: now,
-            standing: Standing::Opening,
+            phase: Phase::Opening,
             cost: 0,
         }
     }
@@ -119,7 +90,7 @@ impl Table {
         check(key, Direction::ToServer).or_else(|| check(key.reverse(), Direction::ToClient))
     }
 
-    /// The same for a QUIC packet. A signal has no header.
+    /// Finds a QUIC packet's flow and direction, like [`find`](Self::find). A signal has no header.
     pub fn find_quic(
         &self,
         ends: Key,
@@ -194,7 +165,7 @@ impl Table {
         self.entries.insert(key, entry);
     }
 
-    /// Brings the books up to date, after `change` has been made to a flow's asks.
+    /// Applies `change` to a flow's entry, and updates the table's indexes and totals.
     pub fn update(&mut self, key: Key, now: Instant, change: impl FnOnce(&mut Entry)) {
         let Some(entry) = self.entries.get_mut(&key) else { return };
         entry.asks.subjects().for_each(|subject| _ = self.waiting.remove(&(subject, key)));
@@ -206,9 +177,9 @@ impl Table {
         };
         let cost = entry.flow.cost() + entry.asks.cost();
         self.cost = self.cost + cost - std::mem::replace(&mut entry.cost, cost);
-        if entry.standing != Standing::Over {
-            entry.standing = entry.flow.standing();
-            if entry.standing == Standing::Over {
+        if entry.phase != Phase::Over {
+            entry.phase = entry.flow.phase();
+            if entry.phase == Phase::Over {
                 entry.last = now;
                 self.expendable.push_back(key);
                 uncount(&mut self.counts, entry);
@@ -223,7 +194,7 @@ impl Table {
         self.busy.remove(key);
         self.routes.remove(*key);
         self.cost -= entry.cost;
-        if entry.standing != Standing::Over {
+        if entry.phase != Phase::Over {
             uncount(&mut self.counts, &entry);
         }
     }
@@ -231,12 +202,12 @@ impl Table {
     /// Forgets the flows whose time is up.
     pub fn sweep(&mut self, policy: &Policy, out: &mut Outbox) {
         let is_due = |entry: &Entry| {
-            let patience = match entry.standing {
-                Standing::Opening => limits::OPENING_TIMEOUT,
-                Standing::Established => policy.idle_timeout.min(entry.flow.patience()),
-                Standing::Over => limits::LINGER,
+            let timeout = match entry.phase {
+                Phase::Opening => limits::OPENING_TIMEOUT,
+                Phase::Established => policy.idle_timeout.min(entry.flow.idle_timeout()),
+                Phase::Over => limits::LINGER,
             };
-            out.now - entry.last >= patience
+            out.now - entry.last >= timeout
         };
         let due = Vec::from_iter(
             self.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(&key, _)| key),
@@ -250,7 +221,7 @@ impl Table {
     fn is_expendable(&self, key: &Key) -> bool {
         self.entries
             .get(key)
-            .is_some_and(|entry| matches!(entry.standing, Standing::Opening | Standing::Over))
+            .is_some_and(|entry| matches!(entry.phase, Phase::Opening | Phase::Over))
     }
 }
 

@@ -13,13 +13,13 @@ use bb_key_sharing::in_band::Carrier;
 use bb_manifest::Direction;
 
 use crate::action::Outbox;
-use crate::flow::{Flow, Standing, Unkeyed};
+use crate::flow::{Flow, Phase, Unkeyed};
 use crate::{Ticket, Verdict, limits};
 
 pub struct Tunnel {
     state: State,
     is_in_udp: bool,
-    /// By direction and index, with the time of each one's last packet.
+    /// The security associations by direction and SPI, each with the time of its last packet.
     associations: HashMap<(Direction, u32), (Keying, Instant)>,
     has_opened: bool,
     lets_others_pass: Option<bool>,
@@ -32,10 +32,10 @@ enum State {
 }
 
 enum Keying {
-    /// Its first packet, and those that are held.
+    /// Holds the association's first packet, and the packets that wait for its keys.
     Waiting(Vec<u8>, Vec<(Ticket, Vec<u8>)>),
     Open(Association),
-    /// Whether its packets pass, until it is asked for again.
+    /// Holds whether the association's packets pass, and when its keys are asked for again.
     Unkeyed(bool, Instant),
 }
 
@@ -102,7 +102,7 @@ impl Tunnel {
         *self.lets_others_pass.get_or_insert_with(|| cause().report(judge).is_ok())
     }
 
-    /// Anyone can make up an index, so those with keys are the last to go.
+    /// Makes room for another association. Anyone can make up an SPI, so the ones with keys are evicted last.
     fn make_room(&mut self) -> bool {
         if self.associations.len() >= limits::MAX_ASSOCIATIONS {
             let settled = self
@@ -199,13 +199,11 @@ impl Flow for Tunnel {
                 .any(|(keying, _)| matches!(keying, Keying::Unkeyed(true, _)))
     }
 
-    fn standing(&self) -> Standing {
+    fn phase(&self) -> Phase {
         match self.state {
-            State::Inspected(_) if self.has_opened || self.is_uninspected() => {
-                Standing::Established
-            }
-            State::Inspected(_) => Standing::Opening,
-            _ => Standing::Over,
+            State::Inspected(_) if self.has_opened || self.is_uninspected() => Phase::Established,
+            State::Inspected(_) => Phase::Opening,
+            _ => Phase::Over,
         }
     }
 
@@ -222,7 +220,7 @@ impl Flow for Tunnel {
     fn abandon(&mut self, out: &mut Outbox) {
         for (keying, _) in std::mem::take(&mut self.associations).into_values() {
             if let Keying::Waiting(_, held) = keying {
-                held.into_iter().for_each(|(ticket, _)| out.judge(ticket, Verdict::Drop));
+                out.drop_all(held.into_iter().map(|(ticket, _)| ticket));
             }
         }
     }

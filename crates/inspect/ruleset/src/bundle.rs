@@ -28,7 +28,7 @@ pub struct Bundle {
 pub struct Secret {
     /// The rules as they run, exact or weakened, by group and number.
     pub rules: Vec<Rule>,
-    /// For each of those that runs on plaintext, the keywords that are probable cause for it.
+    /// For each rule that runs on plaintext, the keywords that are probable cause for it.
     pub screens: Vec<Rule>,
     /// The rules that were left out.
     pub unsupported: Vec<Unsupported>,
@@ -38,11 +38,11 @@ pub struct Secret {
     pub home_net: Option<HomeNet>,
     /// How each keyword that tags show whole is made of entries.
     pub covers: Vec<Cover>,
-    /// What the rules' leads refer to.
+    /// The anchors, scans and leads of the `screened` profile.
     pub screening: Screening,
     /// The entries, the canary first.
     pub entries: Vec<Entry>,
-    /// The opening of the manifest's commitment to them.
+    /// The opening of the manifest's commitment to the entries.
     pub opening: Opening,
     /// The rule generator's choices.
     pub choices: Choices,
@@ -64,7 +64,7 @@ struct Stored {
     signer: PublicKey<Signing>,
     manifest: SignedManifest,
     secret: Secret,
-    /// On the manifest and the secret part together, so that neither can be swapped.
+    /// Covers the manifest and the secret part together, so that neither can be swapped.
     signature: Signature,
 }
 
@@ -83,7 +83,7 @@ pub enum BundleError {
         "cannot use {0}: an earlier release of BlindBox made it; `bb-rules upgrade FILE` signs it again in today's format"
     )]
     Outdated(String),
-    /// The file is the opening of such a bundle.
+    /// The file is the opening of a bundle of an earlier release.
     #[error(
         "cannot use {0}: an earlier release of BlindBox made it; after `bb-rules upgrade` of its bundle, `bb-rules disclose` makes a new opening"
     )]
@@ -146,7 +146,7 @@ impl Bundle {
         is_earlier(FORMAT, bytes)
     }
 
-    /// The bytes of its file.
+    /// The bytes of the bundle's file.
     pub fn to_bytes(&self) -> Vec<u8> {
         FORMAT.seal(&self.stored).to_vec()
     }
@@ -181,7 +181,7 @@ impl Bundle {
         Plan::new(&self.manifest, self.stored.manifest.digest()).bytes()
     }
 
-    /// The key that signed both.
+    /// The key that signed the manifest and the secret part.
     pub fn signer(&self) -> &PublicKey<Signing> {
         &self.stored.signer
     }

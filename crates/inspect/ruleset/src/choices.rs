@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use bb_manifest::{Depth, Privacy, Profile, Shape};
 use serde::{Deserialize, Serialize};
 
-/// What decides which rules run, and how well.
+/// The options that decide which rules run, and how exactly.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Choices {
     /// How rules are decided. By default `screened`.
@@ -55,7 +55,7 @@ pub type Picks = BTreeMap<(u32, u32), Vec<Option<Pick>>>;
 pub struct Pick {
     /// The anchor's index among the contents.
     pub content: usize,
-    /// The lane that its windows are in.
+    /// The lane that the anchor's windows are in.
     pub grid: Grid,
     /// Where each window starts in the anchor's marked text. At a stride they are alternatives.
     /// If there is none, the anchor is a byte too short, and is signed after every byte.
@@ -64,7 +64,7 @@ pub struct Pick {
     pub guards: Vec<(usize, Vec<usize>)>,
 }
 
-/// How a lane cuts and tags.
+/// How a lane cuts text into windows, and how long their tags are.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grid {
     /// Bytes in a window.

@@ -1,6 +1,6 @@
 //! How a middlebox gets from hits to a rule's verdict under the `screened` profile.
 //!
-//! A lock, and text that a scan can find, each go by the first of their three entries.
+//! A lock, and a keyword that a scan can find, each have three entries and are named by the first one's number.
 
 use bb_asks::{Location, Terms};
 use bb_manifest::{Buffer, Field};
@@ -10,24 +10,24 @@ use serde::{Deserialize, Serialize};
 /// How the variants of a `screened` bundle are found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Screening {
-    /// One for each variant that is decided by asks. [`Variant::lead`] has its number.
+    /// A lead for each variant that is decided by asks. [`Variant::lead`] indexes this list.
     pub leads: Vec<Lead>,
-    /// The anchors.
+    /// The anchors and guards that the leads refer to.
     pub anchors: Vec<Anchor>,
-    /// The scans that are signed under them.
+    /// The scans that are signed under the anchors.
     pub sweeps: Vec<Sweep>,
 }
 
 /// A content whose windows tags can show: a rule's rarest, or one of its guards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Anchor {
-    /// Where it counts.
+    /// The field that the anchor must be in.
     pub field: Field,
-    /// Its location, but for the offset.
+    /// The anchor's location in an ask, except for the offset.
     pub location: Location,
-    /// It may be there if all the windows of one of these hit: each one's end, and its entry.
+    /// Alternative sets of windows, as end offset and entry. The anchor may be present if all of one set hit.
     pub covers: Vec<Vec<(u32, u32)>>,
-    /// Its lock. A guard has none, and is never asked about.
+    /// The anchor's lock. A guard has none, and is never asked about.
     pub lock: Option<u32>,
 }
 
@@ -36,35 +36,35 @@ pub struct Anchor {
 pub struct Sweep {
     /// The field's buffer.
     pub buffer: Buffer,
-    /// Their length.
+    /// The keywords' length in bytes.
     pub len: u32,
     /// Whether case is ignored.
     pub fold: bool,
-    /// Their entries.
+    /// The keywords' entries.
     pub sought: Vec<u32>,
 }
 
-/// How one variant is decided once its anchor is there.
+/// How one variant is decided once its anchor has been found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lead {
     /// The anchor's number.
     pub anchor: usize,
-    /// The numbers of other contents in its field, whose windows must hit before any scan.
+    /// The numbers of other contents in the anchor's field, whose windows must hit before any scan.
     pub guards: Vec<usize>,
     /// Where each content's occurrences come from.
     pub contents: Vec<Source>,
-    /// The same for the keywords of passages that need only those and the field's length.
+    /// Where occurrences come from for the buffer tests that need only keywords and the field's length.
     pub sketched: Vec<(Buffer, Keyword, Source)>,
-    /// For the other passages: the terms of their opening, and its lock.
+    /// For the other buffer tests: the terms of their opening, and its lock.
     pub opening: Option<(Terms, u32)>,
 }
 
-/// What tells where a keyword is.
+/// Where a keyword's occurrences are learnt from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
-    /// It is the anchor.
+    /// The keyword is the anchor itself.
     Anchor,
-    /// A scan.
+    /// A scan finds the keyword.
     Scan {
         /// The sweep's number.
         sweep: usize,

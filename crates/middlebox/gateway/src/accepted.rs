@@ -16,13 +16,13 @@ use crate::{Deployment, Gateway};
 /// A TCP connection that a listener has accepted.
 pub struct Accepted {
     pub gateway: Gateway,
-    /// The deployment at its admission, whose bundles a link is offered.
+    /// The deployment at the connection's admission, whose bundles a link is offered.
     pub deployment: Arc<Deployment>,
     pub connection: Arc<Connection>,
     pub permit: Permit,
     /// Whether the client is on this machine, and not just on its balancer's.
     pub is_local: bool,
-    /// Ends it, as its destination has been reclassified.
+    /// Notified to end the connection when its destination has been reclassified.
     pub reset: Notify,
 }
 
@@ -42,7 +42,7 @@ impl Decided<'_> {
 }
 
 impl Accepted {
-    /// Classifies it under `deployment`, and logs nothing yet. A server in `facts` is one that the client chose.
+    /// Classifies the connection under `deployment`, and logs nothing. A server in `facts` is the client's choice.
     pub async fn decide(
         &self,
         deployment: &Deployment,
@@ -70,19 +70,19 @@ impl Accepted {
         route.connect(&addresses).await
     }
 
-    /// Another connection to the same server.
+    /// Opens another connection to the same server.
     pub async fn connect_again(&self) -> Result<TcpStream, Reason> {
         let (latest, address) = (self.connection.latest(), self.connection.server());
         Ok(self.route(&latest.policy, None).connect(address.as_slice()).await?.0)
     }
 
-    /// Records that its set-up is done.
+    /// Records that the connection's set-up is done.
     pub fn establish(&self, server: SocketAddr, mode: String) {
         self.permit.settle();
         self.connection.establish(server, mode);
     }
 
-    /// Why to end it now, if there is a reason. It is asked once in each [`QUIET`].
+    /// The reason to end the connection at once, if there is one. It is polled once in each [`QUIET`].
     pub fn dismissal(&self, quiet: Quiet) -> Option<Reason> {
         let connection = &self.connection;
         let has_rules = connection.decision().is_some_and(Decision::runs_rules);

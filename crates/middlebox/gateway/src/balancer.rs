@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// That of `PROXY UNKNOWN` and its line end.
+/// The length of the shortest header: `PROXY UNKNOWN` and its line end.
 const SHORTEST: usize = 15;
 const LONGEST_LINE: usize = 107;
 const MAX_BINARY_LEN: usize = 4096;
@@ -39,8 +39,8 @@ async fn read_header(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8
     socket.read_exact(&mut header).await?;
     if header.starts_with(v2::PROTOCOL_PREFIX) {
         header.push(socket.read_u8().await?);
-        let (fixed, len) =
-            (header.len(), usize::from(u16::from_be_bytes([header[14], header[15]])));
+        let fixed = header.len();
+        let len = usize::from(u16::from_be_bytes([header[14], header[15]]));
         if len > MAX_BINARY_LEN {
             return Err(no_header());
         }

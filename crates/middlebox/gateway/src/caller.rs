@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-/// For a client's last bytes, so that closing does not reset away the end of its reply.
+/// How long to drain a client's last bytes, so that closing does not reset away the end of its reply.
 const DRAIN: Duration = Duration::from_secs(5);
 
 /// A client, and what has been read of it.
@@ -30,7 +30,7 @@ impl Caller {
         timeout(SETUP_TIMEOUT, reading).await.map_err(|_| Reason::PeerLost)?
     }
 
-    /// Ready once it has sent something, or gone.
+    /// Completes once the client has sent something, or gone.
     pub async fn speaks(&self) {
         if self.start.is_empty() {
             _ = self.socket.peek(&mut [0]).await;
@@ -38,7 +38,7 @@ impl Caller {
     }
 }
 
-/// Reads into `start`, after what that holds, until it is plain what this is. It can be cancelled.
+/// Appends the client's bytes to `start` until they show the protocol. It is safe to cancel.
 pub async fn read_first_bytes(
     client: &mut (impl AsyncRead + Unpin),
     start: &mut Vec<u8>,

@@ -24,14 +24,14 @@ pub struct Steering {
     pub classifier: Classifier,
     /// The functions that the classifier declares, running.
     pub chains: Chains,
-    /// What analysis has found. It should outlast a reload.
+    /// What analysis has found about destinations. Pass the same marks again at a reload.
     pub marks: Arc<Marks>,
-    /// Without it, a line that says `split` refuses TLS.
+    /// The TLS configuration for `split` lines. Without it, such a line refuses TLS.
     pub splitter: Option<Splitter>,
 }
 
 impl Deployment {
-    /// The two sides of one bundle, under the default policy.
+    /// A deployment of one bundle's protocol state and rules, under the default policy.
     pub fn new(middlebox: Middlebox, inspector: Inspector) -> Self {
         let settings = Settings::new(middlebox.manifest().clone(), inspector).into();
         Self { middlebox, settings, chains: Chains::default(), splitter: None }
@@ -52,7 +52,7 @@ impl Deployment {
         Self { chains, splitter, ..self }
     }
 
-    /// Sets what `shared-keys` asks for keys with.
+    /// Sets the key and credential with which `shared-keys` asks for keys.
     pub fn with_grantee(mut self, grantee: Option<Arc<Grantee>>) -> Self {
         Arc::make_mut(&mut self.settings).grantee = grantee;
         self
@@ -66,12 +66,12 @@ impl Deployment {
         Self { middlebox: self.middlebox.with_earlier(middlebox, is_urgent), ..self }
     }
 
-    /// The current bundle's protocol side.
+    /// The protocol state of the current bundle.
     pub fn middlebox(&self) -> &Middlebox {
         &self.middlebox
     }
 
-    /// What its connections are judged under.
+    /// The settings that the deployment's connections are inspected under.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

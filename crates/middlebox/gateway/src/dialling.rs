@@ -1,4 +1,4 @@
-//! The way from the gateway to a server.
+//! Resolves a server's name, filters its addresses by the policy, and connects.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use crate::interfaces::Interfaces;
 use crate::{Policy, destination};
 
-/// Addresses of one name that are tried.
+/// The most addresses of one name that are tried.
 const MAX_ADDRESSES: usize = 8;
 
 pub struct Route<'a> {
@@ -26,7 +26,7 @@ pub struct Route<'a> {
 }
 
 impl Route<'_> {
-    /// What is granted to a name holds only at the addresses that the gateway finds for it.
+    /// The addresses to try. What is granted to a name holds only where the gateway resolves it to.
     pub async fn addresses(
         &self,
         target: &Target,
@@ -46,7 +46,7 @@ impl Route<'_> {
         self.permitted(self.resolve(target).await?, is_named)
     }
 
-    /// Those of `addresses` that the client may reach. `is_named` says that they belong to a name in the
+    /// Keeps the `addresses` that the client may reach. `is_named` says that they belong to a name in the
     /// list of destinations.
     fn permitted(
         &self,
@@ -81,7 +81,7 @@ impl Route<'_> {
         Ok(addresses)
     }
 
-    /// Connects to the first that answers.
+    /// Connects to the first of `addresses` that answers.
     pub async fn connect(
         &self,
         addresses: &[SocketAddr],
@@ -122,7 +122,7 @@ impl Route<'_> {
     }
 }
 
-/// A TCP socket at an address that need not be this machine's. It takes `CAP_NET_RAW`.
+/// A TCP socket at an address that need not be this machine's. It needs `CAP_NET_RAW`.
 #[cfg(target_os = "linux")]
 pub fn transparent_socket(address: SocketAddr) -> io::Result<socket2::Socket> {
     use socket2::{Domain, Socket, Type};

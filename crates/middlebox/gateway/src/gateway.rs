@@ -52,12 +52,12 @@ impl Gateway {
         *current = deployment;
     }
 
-    /// What new connections are under.
+    /// The deployment for new connections.
     pub fn deployment(&self) -> Arc<Deployment> {
         self.0.deployment.lock().clone()
     }
 
-    /// Its settings as they change, for a packet path that runs beside it.
+    /// The gateway's settings as they change, for a packet path that runs beside it.
     pub fn live_settings(&self) -> &LiveSettings {
         &self.0.live
     }
@@ -70,17 +70,17 @@ impl Gateway {
         }
     }
 
-    /// How many are open.
+    /// The number of open connections.
     pub fn connections(&self) -> usize {
         self.0.limiter.count()
     }
 
-    /// Says whether the firewall rules that it depends on are in place. Without them it is not ready.
+    /// Sets whether the gateway's firewall rules are in place. Without them the gateway is not ready.
     pub fn set_has_firewall(&self, has_firewall: bool) {
         self.0.has_firewall.store(has_firewall, Ordering::Relaxed);
     }
 
-    /// Why it should be sent no new clients, if there is a reason.
+    /// Why the gateway should be sent no new clients, or `None` if it is ready.
     pub fn unreadiness(&self) -> Option<&'static str> {
         let settings = self.0.live.latest();
         if self.is_draining() {
@@ -102,7 +102,7 @@ impl Gateway {
         }
     }
 
-    /// Its figures as they are now.
+    /// Refreshes the gauges, and returns the gateway's metrics.
     pub fn metrics(&self) -> &Metrics {
         let (metrics, deployment) = (self.0.live.metrics(), self.deployment());
         metrics.set_state(

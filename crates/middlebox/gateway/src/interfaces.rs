@@ -15,8 +15,7 @@ pub struct Interfaces {
 }
 
 impl Interfaces {
-    /// Asks the system. Whether an address can be bound would not tell, as routers often let programs
-    /// bind any.
+    /// Lists the interfaces. Trying to bind an address would not tell, as routers often let programs bind any.
     pub fn read() -> io::Result<Self> {
         let mut interfaces = Self { attached: Vec::new(), looped_back: Vec::new() };
         for interface in getifaddrs::getifaddrs()? {

@@ -14,16 +14,16 @@ use tokio::time::sleep;
 use crate::accepted::Accepted;
 use crate::{Gateway, balancer, unlinked};
 
-/// What a set-up is given to reach its server, once the gateway drains.
+/// How long a connection in set-up has to reach its server, once the gateway drains.
 const DRAIN_SETUP_TIME: Duration = Duration::from_secs(1);
 
 /// How clients reach a listener.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Entrance {
-    /// They connect to it, and name their server.
+    /// Clients connect to the listener, and name their server.
     Explicit,
-    /// They connect to their server, and the router diverts them by TPROXY from this interface.
+    /// Clients connect to their server, and the router diverts them by TPROXY from this interface.
     Inline(String),
 }
 
@@ -59,7 +59,7 @@ impl Gateway {
                 Err(error) => return live.refuse(peer, "proxy_header", &error),
             }
         }
-        if !live.admits(client) {
+        if !live.admits(&deployment.settings, client) {
             return;
         }
         let Some(permit) = self.0.limiter.enter(client.ip()) else {

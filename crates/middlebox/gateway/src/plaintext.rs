@@ -18,11 +18,11 @@ use crate::accepted::{Accepted, Decided};
 use crate::relay;
 use crate::site_tls::SiteTls;
 
-/// Between the rules and a chain's first function.
+/// The size of the buffer between the rules and a chain's first function.
 const PIPE_LEN: usize = 128 << 10;
 
 /// What is left of a split connection's two TLS handshakes.
-pub struct Handshaken {
+pub struct Handshakes {
     pub inspection: Inspection,
     /// How more connections to the site are secured.
     pub site_tls: SiteTls,
@@ -30,17 +30,17 @@ pub struct Handshaken {
     pub is_http2: bool,
 }
 
-/// What a chain knows the connection by.
-struct Served {
+/// A client's connection, as a chain of functions sees it.
+struct ChainClient {
     accepted: Arc<Accepted>,
     target: Target,
     tls: Option<SiteTls>,
     chain_name: Option<String>,
-    /// It stays in use if a reload drops its name.
+    /// The chain at the connection's start, which stays in use if a reload drops its name.
     first_chain: Arc<Chain>,
 }
 
-/// Has the rules indexed for plaintext, off the runtime. A failure shows at their use.
+/// Indexes the rules for plaintext on the blocking pool. A failure shows when the rules are used.
 pub async fn index_rules(decided: &Decided<'_>) {
     let rules = decided.accepted.connection.inspector().rules.clone();
     if decided.decision.runs_rules() && !rules.has_cleartext_index() {
@@ -60,24 +60,24 @@ pub async fn forward(
         _ => Inspection::new(&decided.accepted.connection, decided.decision, None)?,
     };
     let first = Channel { io: Box::new(server), is_http2: false };
-    Served::new(decided, None).answer(&mut client, first, inspection).await
+    ChainClient::new(decided, None).answer(&mut client, first, inspection).await
 }
 
-/// Serves a split connection, which has had TLS if it is `handshaken`.
+/// Serves a split connection, which has had TLS if it has `handshakes`.
 pub async fn serve(
     decided: &Decided<'_>,
-    handshaken: Option<Handshaken>,
+    handshakes: Option<Handshakes>,
     client: &mut impl Transport,
     server: impl Transport,
     is_http: bool,
 ) -> Result<(), Error> {
     index_rules(decided).await;
-    let is_http2 = handshaken.as_ref().is_some_and(|handshaken| handshaken.is_http2);
-    let (handshake, tls) = handshaken.map(|done| (done.inspection, done.site_tls)).unzip();
+    let is_http2 = handshakes.as_ref().is_some_and(|handshakes| handshakes.is_http2);
+    let (handshake, tls) = handshakes.map(|done| (done.inspection, done.site_tls)).unzip();
     let (inspection, chain) = (inspect(decided, handshake)?, decided.chain());
     if is_http && !chain.functions.is_empty() {
         let first = Channel { io: Box::new(server), is_http2 };
-        return Served::new(decided, tls).answer(client, first, inspection).await;
+        return ChainClient::new(decided, tls).answer(client, first, inspection).await;
     }
     for function in &chain.functions {
         let (name, may_be_skipped) = (&function.declared.name, function.may_be_skipped());
@@ -95,7 +95,7 @@ fn inspect(decided: &Decided<'_>, handshake: Option<Inspection>) -> Result<Inspe
     Ok(Inspection::of_plaintext(&decided.accepted.connection, decided.decision, handshake, taps)?)
 }
 
-impl Served {
+impl ChainClient {
     fn new(decided: &Decided<'_>, tls: Option<SiteTls>) -> Self {
         Self {
             accepted: decided.accepted.clone(),
@@ -106,7 +106,7 @@ impl Served {
         }
     }
 
-    /// The inspection sees what the client sends and gets, so a cached response is judged too.
+    /// Serves the client through the chain. The inspection is on the client's side, so it sees cached responses too.
     async fn answer(
         self,
         client: &mut impl Transport,
@@ -128,7 +128,7 @@ impl Served {
     }
 }
 
-impl ClientConnection for Served {
+impl ClientConnection for ChainClient {
     fn chain(&self) -> Arc<Chain> {
         let latest = self
             .chain_name

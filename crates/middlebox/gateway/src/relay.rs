@@ -10,14 +10,14 @@ use bb_manifest::Direction;
 use bb_net::Transport;
 use bb_web::DeferWriteError;
 use futures_util::FutureExt;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::accepted::Accepted;
 
-/// A direction's buffer starts at the first, grows to the second while it is filled, and shrinks
-/// again when the direction is quiet.
+/// The least and the most bytes in a direction's buffer. It grows while reads fill it, and shrinks again when
+/// the direction is quiet.
 const BUFFER_LENS: [usize; 2] = [4 << 10, 256 << 10];
 
 struct Relay {
@@ -43,7 +43,7 @@ pub async fn run(
     let relay = Relay { state, taps };
     let dismissal = async {
         let quiet =
-            || Quiet { time: relay.state().last_moved.elapsed(), is_between_messages: false };
+            || Quiet { time: relay.state.lock().last_moved.elapsed(), is_between_messages: false };
         loop {
             match accepted.dismissal(quiet()) {
                 Some(reason) => return reason,
@@ -63,15 +63,11 @@ pub async fn run(
         outcome = both => outcome.map(drop),
         reason = dismissal => Err(reason.into()),
     };
-    relay.state().is_concluded = matches!(outcome, Ok(()) | Err(Error::Blocked(_)));
+    relay.state.lock().is_concluded = matches!(outcome, Ok(()) | Err(Error::Blocked(_)));
     outcome
 }
 
 impl Relay {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
-
     async fn copy(
         &self,
         direction: Direction,
@@ -113,7 +109,7 @@ impl Relay {
     }
 
     fn inspect(&self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.last_moved = Instant::now();
         state.inspection.carry(direction, bytes, ends)
     }

@@ -20,7 +20,7 @@ pub const WRITE_LEN: usize = 512 << 10;
 
 pub type SiteStream = client::TlsStream<ReadAhead<LocalSocket>>;
 
-/// The two ends of split TLS.
+/// The certificate authority that split TLS shows to clients, and its TLS client for sites.
 pub struct Splitter {
     pub(crate) authority: Authority,
     pub(crate) sites: TlsConnector,
@@ -33,14 +33,14 @@ pub struct SiteTls {
     pub protocols: Vec<Vec<u8>>,
 }
 
-/// Why a site cannot be vouched for.
+/// Why the handshake with a site failed: the flaw to copy into its certificate, and the page for the client.
 pub struct Refusal {
     pub flaw: Flaw,
     pub page: Page,
 }
 
 impl Splitter {
-    /// Clients must trust `authority`, and sites must pass the checks of `sites`.
+    /// A splitter whose clients must trust `authority`, and whose sites must pass the checks of `sites`.
     pub fn new(authority: Authority, mut sites: ClientConfig) -> Self {
         // A resumed session shows no certificate, and its old one may since have expired.
         sites.resumption = Resumption::disabled();

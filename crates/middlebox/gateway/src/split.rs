@@ -1,4 +1,4 @@
-//! Split TLS: the gateway checks the site, and only then speaks for it.
+//! Split TLS: the gateway verifies the site's certificate, and only then issues the client one for that site.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use tokio_rustls::{TlsAcceptor, server};
 
 use crate::accepted::Decided;
 use crate::caller::{Caller, read_first_bytes};
-use crate::plaintext::{self, Handshaken};
+use crate::plaintext::{self, Handshakes};
 use crate::site_tls::{Refusal, SiteStream, SiteTls, WRITE_LEN};
 
 type ClientStream = server::TlsStream<ReadAhead<ReadAhead<LocalSocket>>>;
@@ -75,9 +75,9 @@ pub async fn serve(
             && chosen.is_none()
             && starts_as_http(&mut client, &mut start, &mut site).await?);
 
-    let handshaken = Some(Handshaken { inspection, site_tls, is_http2 });
+    let handshakes = Some(Handshakes { inspection, site_tls, is_http2 });
     let mut client = ReadAhead::rewound(start, client);
-    let outcome = plaintext::serve(decided, handshaken, &mut client, site, is_http).await;
+    let outcome = plaintext::serve(decided, handshakes, &mut client, site, is_http).await;
     if matches!(outcome, Err(Error::Aborted(Reason::PeerLost))) {
         // With no `close_notify` the client sees the cut, and a reset could take away bytes before it.
         _ = client.get_mut().get_mut().0.shutdown().await;
@@ -98,7 +98,7 @@ async fn accept(
     timeout(SETUP_TIMEOUT, accepting).await.ok().and_then(Result::ok).ok_or(Reason::ClientRefused)
 }
 
-/// For a client that goes on in spite of its warning.
+/// Serves the error page to a client that goes on in spite of its certificate warning.
 async fn show(client: ClientStream, page: Page) {
     let service = service_fn(move |request: hyper::Request<_>| {
         std::future::ready(Ok::<_, Infallible>(
@@ -108,7 +108,7 @@ async fn show(client: ClientStream, page: Page) {
     _ = bb_web::http::server().serve_connection(TokioIo::new(client), service).await;
 }
 
-/// With no ALPN, only the first bytes tell, and they may be the site's.
+/// Whether a connection with no ALPN is HTTP. Only the first bytes tell, and they may be the site's.
 async fn starts_as_http(
     client: &mut ClientStream,
     start: &mut Vec<u8>,

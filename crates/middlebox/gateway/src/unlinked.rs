@@ -77,7 +77,7 @@ async fn serve(
 ) -> Result<(), Error> {
     if timeout(SILENCE, caller.speaks()).await.is_err() {
         let facts = accepted.connection.facts(dialled.clone(), via, Protocol::Silent);
-        if let Some((decided, server)) = hear_server(accepted, &caller, facts).await? {
+        if let Some((decided, server)) = await_greeting(accepted, &caller, facts).await? {
             return carry(&decided, caller, server, None).await;
         }
     }
@@ -86,8 +86,8 @@ async fn serve(
     {
         return link::serve(accepted, ReadAhead::rewound(caller.start, caller.socket)).await;
     }
-    let (named, chosen) =
-        (first_bytes.named(dialled.port())?, dialled.host().parse::<IpAddr>().ok());
+    let named = first_bytes.named(dialled.port())?;
+    let chosen = dialled.host().parse::<IpAddr>().ok();
     if chosen.is_none() && named.as_ref().is_some_and(|named| *named != dialled) {
         accepted.connection.aim_at(&dialled);
         return Err(Reason::WrongName.into());
@@ -120,9 +120,9 @@ async fn serve(
     }
 }
 
-/// For a client that says nothing: its server, if that may be reached and speaks first. Otherwise it
-/// waits for the client, so that staying silent a while gains nothing.
-async fn hear_server<'a>(
+/// Connects a silent client to its server, if that is allowed and the server speaks first. Returns `None` if
+/// the client speaks first, so that staying silent a while gains nothing.
+async fn await_greeting<'a>(
     accepted: &'a Arc<Accepted>,
     caller: &Caller,
     facts: Facts,
@@ -133,14 +133,14 @@ async fn hear_server<'a>(
         || decision.passes_as_other_protocol();
     let deadline = Instant::now() + SETUP_TIMEOUT;
     // In some protocols both sides stay silent for long, as in a pool of idle connections.
-    let patience = match decision.passes_as_other_protocol() {
+    let max_wait = match decision.passes_as_other_protocol() {
         true => accepted.connection.latest().policy.idle_timeout,
         false => SETUP_TIMEOUT,
     };
     let greeting = async {
         if is_relayed
             && let Ok((server, address)) = accepted.connect(&decision, false).await
-            && matches!(timeout(patience, server.peek(&mut [0])).await, Ok(Ok(1..)))
+            && matches!(timeout(max_wait, server.peek(&mut [0])).await, Ok(Ok(1..)))
         {
             return Some((server, address));
         }
@@ -176,7 +176,7 @@ fn adopt(
     Ok(Decided { accepted, decision, deployment })
 }
 
-/// Whether it is a program's own TLS, to a host for which blind mode allows that.
+/// Whether the connection is a program's own TLS, to a host for which blind mode allows that.
 fn is_exempt(Decided { accepted, decision, .. }: &Decided<'_>) -> bool {
     (decision.line.treatment, decision.facts.protocol) == (Treatment::Blind, Protocol::Tls)
         && accepted.connection.latest().policy.passes_through(&decision.facts.target)

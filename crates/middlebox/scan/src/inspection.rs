@@ -1,4 +1,4 @@
-//! One captured connection, in plaintext or through the real client, middlebox and server.
+//! Runs the rules on one captured stream, in plaintext or through the real client, middlebox and server.
 
 use std::ops::ControlFlow;
 
@@ -9,7 +9,7 @@ use bb_inspector::Logs;
 use bb_manifest::{Direction, PerDirection};
 use bb_rule::Packet;
 
-use crate::survey::Surveyed;
+use crate::survey::FlowSurvey;
 use crate::{Scanner, Stats};
 
 pub struct Inspection<'a> {
@@ -18,11 +18,11 @@ pub struct Inspection<'a> {
     rules: &'a OnText,
     plaintext: Plaintext,
     replay: Option<Box<Connection>>,
-    surveyed: Option<Surveyed>,
+    surveyed: Option<FlowSurvey>,
     has_passed: bool,
     has_ended: PerDirection<bool>,
-    /// Its plaintext has an inspection of its own.
-    pub is_sealed: bool,
+    /// Whether the connection is being decrypted, so that its plaintext has an inspection of its own.
+    pub has_decryption: bool,
     has_packets: bool,
 }
 
@@ -50,17 +50,17 @@ impl<'a> Inspection<'a> {
             surveyed,
             has_passed: false,
             has_ended: PerDirection::default(),
-            is_sealed: false,
+            has_decryption: false,
             has_packets: true,
         }
     }
 
-    /// The same for a stream within a connection.
+    /// Marks the bytes as a decrypted stream, which has no packets of its own.
     pub fn decrypted(self) -> Self {
         Self { has_packets: false, ..self }
     }
 
-    /// The same for HTTP/3, which comes by [`take_stream`](Self::feed_stream).
+    /// Makes the rules read HTTP/3, which comes through [`feed_stream`](Self::feed_stream).
     pub fn for_http3(self) -> Self {
         Self { plaintext: self.plaintext.for_http3(), ..self }
     }
@@ -90,7 +90,7 @@ impl<'a> Inspection<'a> {
         self.record(direction, findings);
     }
 
-    /// Takes a direction's next bytes, or with `None` its clean end. It breaks if it is lost.
+    /// Inspects a direction's next bytes, or with `None` its clean end. Breaks if the stream cannot be followed.
     pub fn feed(&mut self, direction: Direction, bytes: Option<&[u8]>) -> ControlFlow<()> {
         if self.has_ended[direction] {
             return ControlFlow::Continue(());
@@ -122,11 +122,14 @@ impl<'a> Inspection<'a> {
             None => self.plaintext.finish(direction),
         };
         self.record(direction, findings);
-        let Some(connection) = self.replay.as_mut().filter(|_| !self.has_passed && !self.is_sealed)
+        let Some(connection) =
+            self.replay.as_mut().filter(|_| !self.has_passed && !self.has_decryption)
         else {
             return Some(());
         };
-        self.surveyed.iter_mut().for_each(|surveyed| surveyed.expect(direction, bytes));
+        if let Some(surveyed) = &mut self.surveyed {
+            surveyed.expect(direction, bytes);
+        }
         let Connection { client, server, .. } = &mut **connection;
         client.received.clear();
         server.received.clear();
@@ -146,15 +149,12 @@ impl<'a> Inspection<'a> {
             }
             // The replay reports these.
             Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), .. } => {
-                self.replay.is_none() && !self.is_sealed
+                self.replay.is_none() && !self.has_decryption
             }
             _ => true,
         });
+        let findings = findings.into_iter().map(|finding| (direction, finding));
         // Nothing blocks, and the scan asks the log whether it has failed.
-        _ = self.logs.record(
-            &self.eve,
-            self.rules.rules(),
-            findings.into_iter().map(|finding| (direction, finding)),
-        );
+        _ = self.logs.record(&self.eve, self.rules.rules(), findings);
     }
 }

@@ -1,12 +1,13 @@
 //! Runs rules on a packet capture: in plaintext, or through the real blind protocol in memory.
 
-mod following;
+mod decryption;
 mod inspection;
 mod meter;
 mod quic;
 mod replay;
+mod stats;
 mod survey;
-mod unsealing;
+mod tcp;
 mod walk;
 
 use std::io::{self, Read};
@@ -23,19 +24,19 @@ use bb_ruleset::Choices;
 use parking_lot::Mutex;
 
 pub use bb_capture::{CaptureError, Counts};
+use decryption::Keyring;
 use replay::Replayer;
-pub use survey::Stats;
+pub use stats::Stats;
 use survey::Survey;
-use unsealing::Keyring;
 use walk::Scan;
 
 /// How connections are inspected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Via {
-    /// In plaintext.
+    /// The rules run on the captured plaintext.
     Plain,
-    /// By a solo client, a middlebox and a server, under the profile of the choices.
+    /// The plaintext is replayed through a solo client, a middlebox and a server, under the chosen profile.
     Blind,
 }
 
@@ -76,7 +77,7 @@ impl Scanner {
         let (on_capture, replayer) = match via {
             Via::Plain => (rules.into_rules(), None),
             Via::Blind => {
-                // These must see the capture's packets and handshakes, and not the replay's.
+                // Rules on handshakes must see the capture's packets and handshakes, and not the replay's.
                 let mut outer = bb_compiler::fit(&rules, choices, &harmless).rules;
                 outer.retain(|rule| rule.stage == Stage::Handshake);
                 outer.iter().for_each(|rule| rules.remove(rule));
@@ -92,14 +93,14 @@ impl Scanner {
         })
     }
 
-    /// Has a blind scan count its [`Stats`] too.
+    /// Makes a blind scan collect [`Stats`] too.
     pub fn measuring(self) -> Result<Self, ScanError> {
         let survey =
             self.replayer.as_ref().map(|replayer| Survey::new(&replayer.bundle)).transpose();
         Ok(Self { survey: survey.map_err(|cause| ScanError::Rules(cause.to_string()))?, ..self })
     }
 
-    /// Has it decrypt with `secrets`, and write all that it decrypts to `plaintext` as lines of JSON.
+    /// Makes the scanner decrypt with `secrets`, and write all that it decrypts to `plaintext` as lines of JSON.
     pub fn decrypting(self, secrets: Secrets, plaintext: Option<EventLog>) -> Self {
         Self { keyring: Some(Keyring::new(secrets, plaintext)), ..self }
     }

@@ -12,7 +12,7 @@ use bb_manifest::{
 };
 use bb_ruleset::Bundle;
 use bb_tokenizer::padded::{END, START};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::Stats;
 
@@ -61,7 +61,7 @@ impl Meter {
         }
     }
 
-    /// Takes the bytes that are about to be sent. Those before them have been judged.
+    /// Records the bytes that are about to be sent. All earlier bytes have had their verdict.
     pub fn expect(&mut self, direction: Direction, bytes: &[u8]) {
         let side = &mut self.sides[direction];
         side.texts.retain(|(message, _), _| {
@@ -194,33 +194,27 @@ impl Side {
 
 /// A meter that its connection and its judge share.
 #[derive(Clone)]
-pub struct Shared(pub Arc<Mutex<Meter>>);
+pub struct SharedMeter(pub Arc<Mutex<Meter>>);
 
-impl Shared {
-    pub fn get(&self) -> MutexGuard<'_, Meter> {
-        self.0.lock()
-    }
-}
-
-impl Watcher for Shared {
+impl Watcher for SharedMeter {
     fn observe(&self, direction: Direction, step: Step, hits: &[Hit]) {
-        self.get().observe(direction, step, hits);
+        self.0.lock().observe(direction, step, hits);
     }
 
     fn end_batch(&self, direction: Direction) {
-        let side = &mut self.get().sides[direction];
+        let side = &mut self.0.lock().sides[direction];
         side.batches.push_back((std::mem::take(&mut side.arriving), 0));
     }
 
     fn rule(&self, direction: Direction, ruling: &Ruling) {
-        self.get().follow(direction, ruling);
+        self.0.lock().follow(direction, ruling);
     }
 
     fn hear(&self, direction: Direction, reply: &Reply) {
-        self.get().hear(direction, reply);
+        self.0.lock().hear(direction, reply);
     }
 
     fn unlock(&self) {
-        self.get().is_opened = true;
+        self.0.lock().is_opened = true;
     }
 }

@@ -9,35 +9,35 @@ use bb_engine::{Flow, FlowLogContext, StreamPart};
 use bb_inspector::Logs;
 use bb_manifest::Direction::{self, ToClient, ToServer};
 
+use crate::decryption::Keyring;
 use crate::inspection::Inspection;
-use crate::unsealing::Keyring;
 use crate::{Scanner, Stats};
 
 /// Connections that are followed at once. Past it, the oldest is taken as closed.
 const MAX_CONNECTIONS: usize = 1 << 14;
 
-/// Their numbers, apart from those of TCP's.
+/// The first flow ID of a QUIC connection, far from the IDs of TCP connections.
 const FIRST_ID: u64 = 1 << 40;
 
 pub struct Quic<'a> {
     scanner: &'a Scanner,
     keyring: &'a Keyring,
     logs: &'a Logs,
-    open: BTreeMap<u64, Followed<'a>>,
-    /// By a packet's source and destination.
+    open: BTreeMap<u64, QuicFlow<'a>>,
+    /// The flow ID and direction for a packet's source and destination.
     by_ends: HashMap<[SocketAddr; 2], (u64, Direction)>,
     by_id: HashMap<Vec<u8>, (u64, Direction)>,
     count: u64,
 }
 
-struct Followed<'a> {
-    /// Until it fails.
+struct QuicFlow<'a> {
+    /// `None` once decryption has failed.
     connection: Option<Connection>,
     waiting: Vec<(Direction, Vec<u8>)>,
-    /// The last that got no keys.
+    /// The evidence that keys were last looked up with, so that it is not tried again.
     tried: Option<Evidence>,
     handshake: Inspection<'a>,
-    /// HTTP/3 has one for all its streams.
+    /// An inspection for each stream. HTTP/3 has one for all its streams, under `None`.
     streams: BTreeMap<Option<u64>, Inspection<'a>>,
 }
 
@@ -52,23 +52,23 @@ impl<'a> Quic<'a> {
         else {
             return;
         };
-        let Some(mut followed) = self.open.remove(&id) else { return };
-        if let Some(mut connection) = followed.connection.take() {
-            match self.read(&mut followed, &mut connection, direction, datagram.payload) {
+        let Some(mut flow) = self.open.remove(&id) else { return };
+        if let Some(mut connection) = flow.connection.take() {
+            match self.read(&mut flow, &mut connection, direction, datagram.payload) {
                 Ok(()) => {
                     for each in Direction::BOTH {
                         self.by_id.extend(
                             connection.new_ids(each).into_iter().map(|new| (new, (id, each))),
                         );
                     }
-                    followed.connection = Some(connection);
+                    flow.connection = Some(connection);
                 }
                 Err(cause) => {
-                    _ = self.logs.note_sealed(&followed.handshake.eve, cause.name(), &cause, false)
+                    _ = self.logs.note_sealed(&flow.handshake.eve, cause.name(), &cause, false)
                 }
             }
         }
-        self.open.insert(id, followed);
+        self.open.insert(id, flow);
         self.by_ends.insert([datagram.source, datagram.destination], (id, direction));
         self.by_ends.insert([datagram.destination, datagram.source], (id, direction.reverse()));
     }
@@ -78,10 +78,8 @@ impl<'a> Quic<'a> {
     }
 
     fn find(&self, datagram: &Datagram<'_>) -> Option<(u64, Direction)> {
-        let (header, by_ends) = (
-            Header::parse(datagram.payload)?,
-            self.by_ends.get(&[datagram.source, datagram.destination]),
-        );
+        let header = Header::parse(datagram.payload)?;
+        let by_ends = self.by_ends.get(&[datagram.source, datagram.destination]);
         let owns = |(id, direction): &&(u64, Direction)| {
             self.open.get(id).is_some_and(|open| {
                 open.connection
@@ -113,7 +111,7 @@ impl<'a> Quic<'a> {
         let handshake = Inspection::new(self.scanner, self.logs, eve);
         self.open.insert(
             self.count,
-            Followed {
+            QuicFlow {
                 connection,
                 waiting: Vec::new(),
                 tried: None,
@@ -125,88 +123,78 @@ impl<'a> Quic<'a> {
     }
 
     fn close_oldest(&mut self, stats: &mut Stats) -> bool {
-        let Some((_, followed)) = self.open.pop_first() else { return false };
-        if followed.connection.is_some() && !followed.waiting.is_empty() {
-            _ = self.logs.note_sealed(
-                &followed.handshake.eve,
-                DecryptError::Incomplete.name(),
-                &DecryptError::Incomplete,
-                false,
-            );
+        let Some((_, flow)) = self.open.pop_first() else { return false };
+        if flow.connection.is_some() && !flow.waiting.is_empty() {
+            let cause = DecryptError::Incomplete;
+            _ = self.logs.note_sealed(&flow.handshake.eve, cause.name(), &cause, false);
         }
-        followed.streams.into_values().for_each(|stream| stream.finish(stats));
+        flow.streams.into_values().for_each(|stream| stream.finish(stats));
         true
     }
 
     fn read(
         &self,
-        followed: &mut Followed<'a>,
+        flow: &mut QuicFlow<'a>,
         connection: &mut Connection,
         direction: Direction,
         datagram: &[u8],
     ) -> Result<(), DecryptError> {
         quic::packets(datagram)
-            .try_for_each(|packet| self.read_packet(followed, connection, direction, packet))?;
+            .try_for_each(|packet| self.read_packet(flow, connection, direction, packet))?;
         let Some(evidence) =
-            connection.evidence().filter(|evidence| Some(evidence) != followed.tried.as_ref())
+            connection.evidence().filter(|evidence| Some(evidence) != flow.tried.as_ref())
         else {
-            return (followed.waiting.len() * 1200 < limits::MAX_OUT_OF_ORDER)
+            return (flow.waiting.len() * 1200 < limits::MAX_OUT_OF_ORDER)
                 .then_some(())
                 .ok_or(DecryptError::Incomplete);
         };
         let mut clear = Vec::new();
-        match self.keyring.keys(followed.tried.insert(evidence)) {
+        match self.keyring.keys(flow.tried.insert(evidence)) {
             // More of the handshake may follow.
             Err(DecryptError::Incomplete) => return Ok(()),
             keys => connection.unlock(keys?, &mut clear)?,
         }
-        clear.into_iter().for_each(|clear| self.inspect(followed, false, ToClient, clear));
-        let waiting = std::mem::take(&mut followed.waiting);
+        clear.into_iter().for_each(|clear| self.inspect(flow, false, ToClient, clear));
+        let waiting = std::mem::take(&mut flow.waiting);
         waiting.into_iter().try_for_each(|(direction, packet)| {
-            self.read_packet(followed, connection, direction, &packet)
+            self.read_packet(flow, connection, direction, &packet)
         })
     }
 
     fn read_packet(
         &self,
-        followed: &mut Followed<'a>,
+        flow: &mut QuicFlow<'a>,
         connection: &mut Connection,
         direction: Direction,
         packet: &[u8],
     ) -> Result<(), DecryptError> {
         let mut clear = Vec::new();
         if connection.handle_packet(direction, packet, &mut clear)? == PacketOutcome::Waits {
-            followed.waiting.push((direction, packet.into()));
+            flow.waiting.push((direction, packet.into()));
         }
         clear
             .into_iter()
-            .for_each(|clear| self.inspect(followed, connection.is_http3(), direction, clear));
+            .for_each(|clear| self.inspect(flow, connection.is_http3(), direction, clear));
         Ok(())
     }
 
-    fn inspect(
-        &self,
-        followed: &mut Followed<'a>,
-        is_http3: bool,
-        direction: Direction,
-        clear: Clear,
-    ) {
+    fn inspect(&self, flow: &mut QuicFlow<'a>, is_http3: bool, direction: Direction, clear: Clear) {
         let (stream, part) = match &clear {
             Clear::Data(stream, bytes) => (*stream, StreamPart::Data(bytes)),
             Clear::End(stream) => (*stream, StreamPart::End),
             Clear::Cut(stream) => (*stream, StreamPart::Cut),
             Clear::Message(message) => {
-                return followed.handshake.message(direction, message.clone());
+                return flow.handshake.message(direction, message.clone());
             }
         };
-        let (eve, bytes) = (
-            &followed.handshake.eve,
-            if let StreamPart::Data(bytes) = part { Some(bytes) } else { None },
-        );
-        bytes.into_iter().for_each(|bytes| self.keyring.show(eve, direction, stream, bytes));
+        let eve = &flow.handshake.eve;
+        let bytes = if let StreamPart::Data(bytes) = part { Some(bytes) } else { None };
+        if let Some(bytes) = bytes {
+            self.keyring.show(eve, direction, stream, bytes);
+        }
         let own = Some(stream).filter(|&stream| !is_http3 || stream == Connection::DATAGRAMS);
-        followed.streams.retain(|&each, inspection| each == own || !inspection.has_ended());
-        let inspection = followed.streams.entry(own).or_insert_with(|| {
+        flow.streams.retain(|&each, inspection| each == own || !inspection.has_ended());
+        let inspection = flow.streams.entry(own).or_insert_with(|| {
             let new = Inspection::new(self.scanner, self.logs, eve.clone()).decrypted();
             if own.is_none() { new.for_http3() } else { new }
         });

@@ -1,6 +1,5 @@
 //! Adds up the statistics of a blind scan.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bb_driver::{Connection, Hop};
@@ -8,34 +7,9 @@ use bb_engine::{Enforcement, Finding, Flow, IndexError, OnText, Plaintext};
 use bb_manifest::{Direction, Entry};
 use bb_ruleset::Bundle;
 use parking_lot::Mutex;
-use serde::Serialize;
 
-use crate::meter::{Meter, Shared};
-
-/// What a blind scan measured, over all its connections.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Stats {
-    /// The connections.
-    pub flows: u64,
-    /// Those in which the middlebox opened anything.
-    pub flows_opened: u64,
-    /// Those in which it could have: they hold all the contents of some opening that is signed for
-    /// their port, in their places.
-    pub flows_openable: u64,
-    /// The bytes of heads and decoded bodies, or of a stream that is not HTTP.
-    pub text_bytes: u64,
-    /// The bytes that true hits and scans showed. A byte of a head counts for each field that shows it.
-    pub revealed_bytes: u64,
-    /// The bytes of the one preparation, on the client's link.
-    pub prep_bytes: u64,
-    /// All other bytes of frames on that link, both ways, beyond the end-to-end TLS records.
-    pub overhead_bytes: u64,
-    /// The asks.
-    pub asks: u64,
-    /// For each number of round trips, the messages whose slowest batch took so many for its verdict.
-    pub round_trips: BTreeMap<u32, u64>,
-}
+use crate::Stats;
+use crate::meter::{Meter, SharedMeter};
 
 pub struct Survey {
     entries: Arc<[Entry]>,
@@ -43,9 +17,9 @@ pub struct Survey {
     openings: OnText,
 }
 
-/// One connection's part.
-pub struct Surveyed {
-    pub meter: Shared,
+/// Measures one connection.
+pub struct FlowSurvey {
+    pub meter: SharedMeter,
     greedy: Plaintext,
     is_openable: bool,
 }
@@ -61,19 +35,19 @@ impl Survey {
         })
     }
 
-    pub fn start(&self, bundle: &Bundle, flow: Flow) -> Surveyed {
-        Surveyed {
-            meter: Shared(Arc::new(Mutex::new(Meter::new(bundle, self.entries.clone())))),
+    pub fn start(&self, bundle: &Bundle, flow: Flow) -> FlowSurvey {
+        FlowSurvey {
+            meter: SharedMeter(Arc::new(Mutex::new(Meter::new(bundle, self.entries.clone())))),
             greedy: self.openings.connect(flow, Enforcement::Alert),
             is_openable: false,
         }
     }
 }
 
-impl Surveyed {
-    /// Takes the bytes that are about to be sent, or with `None` the clean end.
+impl FlowSurvey {
+    /// Records the bytes that are about to be sent, or with `None` the clean end.
     pub fn expect(&mut self, direction: Direction, bytes: Option<&[u8]>) {
-        self.meter.get().expect(direction, bytes.unwrap_or_default());
+        self.meter.0.lock().expect(direction, bytes.unwrap_or_default());
         let findings = match bytes {
             Some(bytes) => self.greedy.inspect(direction, bytes).unwrap_or_default(),
             None => self.greedy.finish(direction),
@@ -86,7 +60,7 @@ impl Surveyed {
             (bytes[Hop::FromClient as usize] + bytes[Hop::ToClient as usize]) as u64
         };
         let (opened, preparation) = (stats.flows_opened, on_link(&connection.preparation_bytes));
-        self.meter.get().add_to(stats);
+        self.meter.0.lock().add_to(stats);
         stats.flows += 1;
         stats.flows_openable += u64::from(self.is_openable || stats.flows_opened > opened);
         stats.prep_bytes += preparation;

@@ -12,9 +12,9 @@ use bb_engine::{Flow, FlowLogContext};
 use bb_inspector::Logs;
 use bb_manifest::Direction;
 
-use crate::following::Followed;
+use crate::decryption::Keyring;
 use crate::quic::Quic;
-use crate::unsealing::Keyring;
+use crate::tcp::TcpFlow;
 use crate::{Scanner, Stats};
 
 /// Past this, what is known of ESP associations is forgotten and found again.
@@ -25,15 +25,15 @@ pub struct Scan<'a> {
     connections: Connections<'a>,
     /// Blind mode has no QUIC, so only a plain scan with keys reads it.
     quic: Option<Quic<'a>>,
-    /// By index: the keys that worked last, and whether a failure has been logged.
+    /// For each SPI: the keys that worked last, and whether a failure has been logged.
     associations: HashMap<u32, (Option<Association>, bool)>,
 }
 
 struct Connections<'a> {
     scanner: &'a Scanner,
     logs: &'a Logs,
-    open: HashMap<u64, Followed<'a>>,
-    /// The one being reassembled.
+    open: HashMap<u64, TcpFlow<'a>>,
+    /// The header of the segment being reassembled.
     header: bb_rule::Packet,
     stats: Stats,
 }
@@ -61,7 +61,9 @@ impl<'a> Scan<'a> {
 
     pub fn finish(mut self) -> Result<Stats, ErrorKind> {
         self.reassembler.finish(&mut |id, event| self.connections.handle(id, event));
-        self.quic.into_iter().for_each(|quic| quic.finish(&mut self.connections.stats));
+        if let Some(quic) = self.quic {
+            quic.finish(&mut self.connections.stats);
+        }
         self.connections.failure().map_or(Ok(self.connections.stats), Err)
     }
 
@@ -130,14 +132,13 @@ impl Connections<'_> {
             return;
         } else if let Event::Open(client, server) = event {
             let eve = FlowLogContext::new(id, Flow::new(client, server));
-            self.open.insert(id, Followed::new(self.scanner, self.logs, eve));
+            self.open.insert(id, TcpFlow::new(self.scanner, self.logs, eve));
         }
-        if self
-            .open
-            .get_mut(&id)
-            .is_some_and(|followed| followed.handle_event(event, self.header).is_break())
+        if let Some(flow) = self.open.get_mut(&id)
+            && flow.handle_event(event, self.header).is_break()
+            && let Some(flow) = self.open.remove(&id)
         {
-            self.open.remove(&id).into_iter().for_each(|followed| followed.finish(&mut self.stats));
+            flow.finish(&mut self.stats);
         }
     }
 }

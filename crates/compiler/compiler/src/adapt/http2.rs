@@ -18,10 +18,10 @@ const ALWAYS_ABSENT: &str = "it wants a header to be absent that these versions 
 const HTTP1_ONLY: [&str; 5] =
     ["connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"];
 
-/// A client should send the first of these, and may send the second instead.
+/// The names of the host's header. A client should send the first, and may send the second instead.
 const HOST_NAMES: [&str; 2] = [":authority", "host"];
 
-/// The written variants keep their places, and the new ones follow them.
+/// Adds the rule's variants for HTTP/2 and HTTP/3 after the written variants, which keep their indexes.
 pub fn add_variants(rule: &mut Rule) {
     if !matches!(rule.protocol, Protocol::Any | Protocol::Http | Protocol::Http2) {
         return;

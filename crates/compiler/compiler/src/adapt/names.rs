@@ -21,12 +21,12 @@ const MIN_PART_LEN: usize = 4;
 
 /// A header's name, or the part of one that a text starts or ends with.
 pub struct Name {
-    /// Its symbols in the text.
+    /// The range of the name's symbols in the text.
     pub at: Range<usize>,
     pub spelling: String,
-    /// Whether it is a common header that is spelt in an unusual case.
+    /// Whether the name is a common header's, spelt in an unusual case.
     pub is_odd: bool,
-    /// Whether the text also has some of its value.
+    /// Whether the text also has some of the header's value.
     pub has_value: bool,
 }
 

@@ -14,12 +14,12 @@ pub struct Text {
     pub symbols: Vec<Symbol>,
     /// Where each symbol is written in the content or the pattern.
     pub spans: Vec<Range<usize>>,
-    /// Whether the case of a header's name makes no difference to it.
+    /// Whether the test ignores the case of a header's name.
     pub ignores_case: bool,
     pub is_regex: bool,
     pub is_negated: bool,
     pub is_relative: bool,
-    /// Whether it must lie at some distance from the buffer's start.
+    /// Whether the match must lie at some distance from the buffer's start.
     pub is_placed: bool,
     pub is_at_end: bool,
 }
@@ -57,7 +57,7 @@ impl Text {
         }
     }
 
-    /// `None` if the test looks for no text.
+    /// The text of a test, or `None` if the test looks for no text.
     pub fn of_test(passage: &BufferTests, test: &Test) -> Option<Self> {
         let mut text = match *test {
             Test::Content { ref keyword, negated, relative, from, span, at_end } => Self {
@@ -79,7 +79,7 @@ impl Text {
         Some(text)
     }
 
-    /// Its bytes in lower case, with a NUL for each symbol that is no ASCII byte.
+    /// The text's bytes in lower case, with a NUL for each symbol that is no ASCII byte.
     pub fn literal(&self) -> String {
         let letter = |symbol: &Symbol| match symbol {
             Symbol::Byte(byte) if byte.is_ascii() => char::from(byte.to_ascii_lowercase()),

@@ -1,4 +1,4 @@
-//! A rule that tests a bit is only as exact as the rules that change it.
+//! Weakens the rules that test a bit, as they are only as exact as the rules that change it.
 
 use std::collections::{HashMap, HashSet};
 

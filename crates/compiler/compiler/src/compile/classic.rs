@@ -34,7 +34,7 @@ pub fn on_plaintext(rule: &Rule, choices: &Choices) -> Option<Rule> {
     Some(rule)
 }
 
-/// Takes out of a rule what tags cannot show, and notes how that changes it.
+/// Removes from a rule what tags cannot show, and records how that weakens it.
 fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
     let contents = || rule.variants.iter().flat_map(|variant| &variant.contents);
     let passages = || rule.variants.iter().flat_map(|variant| &variant.passages);
@@ -67,9 +67,9 @@ fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
     rule.stage = Stage::Tags;
     for variant in &mut rule.variants {
         // The buffers whose last positive content was left out, so nothing can count from it.
-        let mut adrift = BTreeSet::<Buffer>::new();
+        let mut without_base = BTreeSet::<Buffer>::new();
         variant.contents.retain_mut(|content| {
-            let lost_base = content.relative && adrift.contains(&content.buffer);
+            let lost_base = content.relative && without_base.contains(&content.buffer);
             if content.negated {
                 return !lost_base && !is_short(content);
             }
@@ -77,8 +77,8 @@ fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
                 (content.relative, content.from, content.span) = (false, 0, None);
             }
             match is_short(content) {
-                true => adrift.insert(content.buffer),
-                false => adrift.remove(&content.buffer),
+                true => without_base.insert(content.buffer),
+                false => without_base.remove(&content.buffer),
             };
             !is_short(content)
         });
@@ -91,7 +91,7 @@ pub fn screen(rule: &Rule) -> Option<Rule> {
     let mut screen = Rule {
         gid: rule.gid,
         sid: rule.sid,
-        // It stands for its rule when that is undecided.
+        // The screen stands for its rule when the rule is undecided.
         action: rule.action,
         weakened: rule.weakened.clone(),
         header: rule.header.clone(),
@@ -160,8 +160,8 @@ pub fn lay_out(rule: &Rule, shape: Shape, layout: &mut Layout, covered: &mut Has
     }
 }
 
-/// Signs the cause twin of one fragment in each variant: that with the most distinct bytes, in its
-/// most telling content.
+/// Signs the probable-cause entry of one fragment in each variant: the fragment with the most distinct bytes,
+/// in the `fast_pattern` or else the longest content.
 pub fn lay_out_causes(screen: &Rule, shape: Shape, layout: &mut Layout) {
     for variant in &screen.variants {
         let worth = |content: &&Content| (content.fast_pattern, content.keyword.text.len());

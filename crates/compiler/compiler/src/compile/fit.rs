@@ -19,7 +19,7 @@ const MAX_LISTED: [usize; 2] = [750_000, 1024];
 pub struct Fitting {
     /// The rules as they run, exact or weakened.
     pub rules: Vec<Rule>,
-    /// For each of those that runs on plaintext, the keywords that are probable cause for it.
+    /// For each rule that runs on plaintext, the keywords that are probable cause for it.
     pub screens: Vec<Rule>,
     /// The rules that are left out.
     pub unsupported: Vec<Unsupported>,
@@ -36,8 +36,8 @@ pub fn fit(set: &RuleSet, choices: &Choices, harmless: &Model) -> Fitting {
 pub fn fit_with(set: &RuleSet, choices: &Choices, picker: Picker<'_>) -> Fitting {
     let mut fitting =
         Fitting { unsupported: set.unsupported().cloned().collect(), ..Fitting::default() };
-    let (written, mut list_room) =
-        (Vec::from_iter(set.rules()), MAX_LISTED[usize::from(!choices.uses_table)]);
+    let written = Vec::from_iter(set.rules());
+    let mut list_room = MAX_LISTED[usize::from(!choices.uses_table)];
     let fit_alone = |rule: &&Rule| {
         fit_in_any_profile(rule, &mut list_room).unwrap_or_else(|| match choices.profile {
             Profile::Classic => classic::fit(rule, choices),
@@ -72,7 +72,7 @@ pub fn fit_with(set: &RuleSet, choices: &Choices, picker: Picker<'_>) -> Fitting
     fitting
 }
 
-/// `None` if it depends on the profile.
+/// Fits a rule that runs alike under every profile. `None` for any other rule.
 fn fit_in_any_profile(rule: &Rule, list_room: &mut usize) -> Option<Result<Rule, Unsupported>> {
     let has_own_bits = rule.bits.iter().any(|bit| bit.track == Track::Connection);
     let is_on_addresses = rule.protocol == Protocol::Any
@@ -112,7 +112,7 @@ fn fit_in_any_profile(rule: &Rule, list_room: &mut usize) -> Option<Result<Rule,
     })
 }
 
-/// Whether its tests of packets hold for one of `packets`, which stand in for those not seen.
+/// Whether the rule's packet tests hold for one of `packets`, which stand in for the packets not seen.
 fn fits_packets(rule: &Rule, packets: &[Packet]) -> bool {
     let holds = |condition: &Condition, packet| match condition {
         Condition::Packet(test @ PacketTest::Flags { .. }) => test.holds(packet),

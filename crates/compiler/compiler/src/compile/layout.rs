@@ -15,10 +15,10 @@ pub struct Layout {
     pub covers: Vec<Cover>,
 }
 
-/// There is a lane for each of these that is used.
+/// What a lane tags. There is one lane for each distinct value in use.
 #[derive(Clone, Copy, PartialEq)]
 pub enum LaneKind {
-    /// In this shape, and folded or not.
+    /// Keyword fragments in this shape, with case folded or not.
     Fragments(Shape, bool),
     /// A middlebox expects a tag for every entry of a lane, so each direction has its own.
     Windows(Grid, Direction),
@@ -31,7 +31,7 @@ struct LaneUse {
     fields: BTreeSet<Field>,
     ports: BTreeSet<u16>,
     carries_key: bool,
-    /// The most labels, and the longest path, of its listed URLs.
+    /// The most labels, and the longest path, of the lane's listed URLs.
     url_size: (u8, u16),
 }
 
@@ -45,7 +45,7 @@ impl Layout {
         }
     }
 
-    /// The number of a lane, which now has `field`.
+    /// Adds `field` to the lane of this kind, and returns the lane's number.
     pub fn lane(&mut self, kind: LaneKind, field: Field) -> u8 {
         let number = self.lanes.iter().position(|lane| lane.kind == kind).unwrap_or_else(|| {
             self.lanes.push(LaneUse {
@@ -76,7 +76,7 @@ impl Layout {
         })
     }
 
-    /// The number of the first. The others follow it.
+    /// Adds three entries in a row, and returns the number of the first.
     pub fn triple(&mut self, triple: Triple) -> u32 {
         triple.map(|entry| self.number(entry))[0]
     }
@@ -109,7 +109,7 @@ impl Layout {
         let lane =
             |(number, LaneUse { kind, fields, ports, carries_key, url_size }): (u8, &LaneUse)| {
                 let epoch_tokens = match kind {
-                    // Their sizes differ a hundredfold. At a stride, endpoints have time to spare.
+                    // Lanes of windows differ a hundredfold in size. At a stride, endpoints have time to spare.
                     LaneKind::Windows(grid, _) if chosen_epoch.is_none() => {
                         let own = self.entries.iter().filter(|entry| entry.lane() == Some(number));
                         balanced_epoch(own.count() * usize::from(grid.stride)).min(1 << 17)

@@ -4,6 +4,7 @@ mod bits;
 mod classic;
 mod fit;
 mod layout;
+mod needs;
 pub(crate) mod pick;
 mod screened;
 
@@ -44,7 +45,7 @@ pub struct Settings {
     pub grace: Duration,
     /// How the rules are to run.
     pub choices: Choices,
-    /// What harmless traffic is like, for the `screened` profile.
+    /// The model of harmless traffic, for the `screened` profile.
     pub harmless: Model,
     /// Tokens between counter resets. By default chosen from the number of entries.
     pub epoch_tokens: Option<u32>,
@@ -81,7 +82,7 @@ pub enum CompileError {
         "the rules need more entries than an endpoint prepares; use fewer rules, or `--suite table` if you did not"
     )]
     TooManyEntries,
-    /// See [`Choices::uses_table`].
+    /// Probable cause under the `classic` profile is unsafe with a table. See [`Choices::uses_table`].
     #[error("under the classic profile, probable cause needs `--suite garbled`")]
     UnsafeSuite,
     /// The settings give an invalid manifest.
@@ -142,7 +143,7 @@ pub(crate) fn sign(
     Ok(Bundle::sign(manifest, secret, key)?)
 }
 
-/// A bundle's secret part, and what its manifest says of that.
+/// Builds a bundle's secret part, with the lanes and the terms of asks that its manifest needs.
 pub(crate) fn lay_out(
     set: &RuleSet,
     fitting: Fitting,

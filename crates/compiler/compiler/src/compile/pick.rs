@@ -11,7 +11,7 @@ use bb_rule::{Action, Content, Rule, Variant};
 use bb_ruleset::{Grid, Pick};
 use bb_tokenizer::padded::marked;
 
-use super::screened::{needs_scan, opened_buffers};
+use super::needs::{needs_scan, opened_buffers};
 
 /// The two refusals that depend on the model of harmless traffic.
 pub const COMMON: &str = "its contents are common in harmless traffic";
@@ -26,18 +26,18 @@ const MIN_OPENING: f32 = 9.0;
 /// The least rarity of a guard's window.
 const MIN_GUARD: f32 = 7.0;
 
-/// What a window of letters in a body loses. Some trade uses that word far more than the samples do.
-const WORD_DOUBT: f32 = 2.0;
+/// The bits that a window of letters in a body loses, as some trade may use that word far more than the samples.
+const WORD_PENALTY: f32 = 2.0;
 
 /// The ports on which a lane that doubles the raw stream's tags would be felt.
 const WEB_PORTS: [u16; 5] = [80, 443, 8000, 8080, 8443];
 
-/// The ports of a rule that can have such a lane.
+/// The most ports that a rule can have and still get a lane for those ports alone.
 const MAX_OWN_PORTS: usize = 16;
 
 const MAX_GUARDS: usize = 2;
 
-/// A rarer window is no better, nor is a content that is twice as rare.
+/// The rarity past which a window is no better. For a whole content the cap is twice this.
 const RARE_ENOUGH: f32 = 24.0;
 
 /// Gives the pick for a rule's nth variant, or why there is none.
@@ -45,7 +45,7 @@ pub type Picker<'a> = &'a dyn Fn(&Rule, usize) -> Result<Pick, &'static str>;
 
 const STREAM: Grid = Grid { width: 6, stride: 1, tag_len: 3, is_streamed: true };
 const LEAN_STREAM: Grid = Grid { stride: 3, ..STREAM };
-/// Only on the ports of its rules.
+/// The grid for the raw stream outside the Web. It is tagged only on the ports of its rules.
 pub const OFF_WEB: Grid = Grid { width: 3, ..STREAM };
 const HEAD: Grid = Grid { width: 6, stride: 1, tag_len: 3, is_streamed: false };
 const NARROW: Grid = Grid { width: 4, ..HEAD };
@@ -107,10 +107,8 @@ pub fn best(
     model: &Model,
 ) -> Result<Pick, &'static str> {
     let positive = || variant.contents.iter().enumerate().filter(|(_, content)| !content.negated);
-    let (mut options, mut refusal) = (
-        Vec::new(),
-        "no content is long enough to look for: that takes 3 to 9 bytes by its buffer, or fewer with `startswith` or `endswith`",
-    );
+    let mut options = Vec::new();
+    let mut refusal = "no content is long enough to look for: that takes 3 to 9 bytes by its buffer, or fewer with `startswith` or `endswith`";
     for (content, anchor) in positive() {
         let grids = grids_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean);
         let rarity = rarity_of(anchor, model);
@@ -150,7 +148,7 @@ pub fn best(
     Ok(pick)
 }
 
-/// Scanning a body costs more than all its tags, so it waits for the rarest windows of other contents.
+/// Picks other contents whose rarest windows must hit before a scan, as scanning a body costs more than its tags.
 fn guards(variant: &Variant, pick: &Pick, model: &Model) -> Vec<(usize, Vec<usize>)> {
     let anchor = &variant.contents[pick.content];
     let others = variant.contents.iter().enumerate().filter(|(_, other)| {
@@ -187,8 +185,8 @@ fn best_windows(anchor: &Content, grid: Grid, model: &Model) -> Option<(Grid, Ve
     let mut windows = Vec::from_iter(first..first + stride);
 
     // One short tag often matches by chance. More windows spare an ask, and each shows more text.
-    let (most, least) =
-        (if grid.is_streamed && best < RARE_ENOUGH / 2.0 { 3 } else { 2 }, least_rarities(grid).1);
+    let most = if grid.is_streamed && best < RARE_ENOUGH / 2.0 { 3 } else { 2 };
+    let least = least_rarities(grid).1;
     while stride == 1 && windows.len() < most {
         let novelty = |start: usize| {
             windows
@@ -218,13 +216,11 @@ fn rarities(content: &Content, grid: Grid, model: &Model) -> Vec<f32> {
     let rarity = |window: &[u8]| {
         // The model knows a field's edge by one marker.
         let repeats = |pair: &&[u8; 2]| pair[0] == pair[1] && pair[0].is_ascii_uppercase();
-        let (first, spare) = (
-            window.array_windows().take_while(repeats).count(),
-            window.array_windows().rev().take_while(repeats).count(),
-        );
+        let first = window.array_windows().take_while(repeats).count();
+        let spare = window.array_windows().rev().take_while(repeats).count();
         let is_wordy = window.iter().all(|&byte| byte.is_ascii_lowercase() || byte == b' ');
-        let doubt = if is_wordy && content.buffer.is_streamed() { WORD_DOUBT } else { 0.0 };
-        model.rarity(content.buffer, &window[first..window.len() - spare]) - doubt
+        let penalty = if is_wordy && content.buffer.is_streamed() { WORD_PENALTY } else { 0.0 };
+        model.rarity(content.buffer, &window[first..window.len() - spare]) - penalty
     };
     text_of(grid, content).windows(grid.width.into()).map(rarity).collect()
 }

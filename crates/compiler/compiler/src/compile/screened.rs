@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use bb_asks::{Lock, Placement, Terms};
 use bb_manifest::{Asking, Buffer, Direction, Entry, Field, Privacy};
 use bb_rule::{
-    Condition, Content, Keyword, Rule, Stage, Test, Traffic, Unsupported, Variant, Versions,
-    Weakness,
+    Condition, Content, Keyword, Rule, Stage, Traffic, Unsupported, Variant, Versions, Weakness,
 };
 use bb_ruleset::{Anchor, Choices, Grid, Lead, Pick, Picks, Screening, Source, Sweep};
 use bb_tokenizer::padded;
 
 use super::layout::{LaneKind, Layout};
+use super::needs::{opened_buffers, shows_all, sketched};
 use super::pick::{self, Picker};
 
 /// The budgets of a manifest. Twice the usual depth of a response is retained, and the reserve pays
@@ -25,7 +25,7 @@ const BUDGETS: Asking = Asking {
     refill: 2,
 };
 
-/// Ranges of ports in an opening's terms. With more, the last one takes in the rest.
+/// The most port ranges in an opening's terms. With more, the last range is widened to cover the rest.
 const MAX_PORT_RANGES: usize = 64;
 
 pub fn fit(
@@ -47,7 +47,7 @@ pub fn fit(
         } else if on_raw().any(|passage| !passage.transforms.is_empty()) {
             Err("it transforms the raw stream")
         } else {
-            // First, so that no one asks users for probable cause in vain.
+            // Pick first, so that no one asks users for probable cause in vain.
             let pick = picker(rule, nth)?;
             let is_allowed =
                 choices.privacy > Privacy::ExactMatch || opened_buffers(rule, variant).is_empty();
@@ -79,42 +79,6 @@ fn needs_anchor(variant: &Variant) -> bool {
     !variant.contents.is_empty() || !variant.passages.is_empty()
 }
 
-/// The buffers whose text a variant needs.
-pub fn opened_buffers(rule: &Rule, variant: &Variant) -> BTreeSet<Buffer> {
-    let scripted = rule.script.iter().flat_map(|script| &script.fields).map(|&(_, buffer)| buffer);
-    let passages = variant.passages.iter().filter(|passage| !passage.needs_only_keywords());
-    passages.map(|passage| passage.buffer).chain(scripted).collect()
-}
-
-/// Whether a variant has a keyword that the content `anchor` doesn't show.
-pub fn needs_scan(rule: &Rule, variant: &Variant, anchor: usize) -> bool {
-    let others = variant.contents.iter().enumerate().filter(|&(nth, _)| nth != anchor);
-    let mut keywords = others
-        .map(|(_, content)| (content.buffer, &content.keyword))
-        .chain(sketched(rule, variant));
-    keywords.any(|(buffer, keyword)| !shows_all(&variant.contents[anchor], buffer, keyword))
-}
-
-/// The keywords of the passages that need no opening.
-fn sketched<'a>(
-    rule: &Rule,
-    variant: &'a Variant,
-) -> impl Iterator<Item = (Buffer, &'a Keyword)> + use<'a> {
-    let opened = opened_buffers(rule, variant);
-    let passages = variant.passages.iter().filter(move |passage| !opened.contains(&passage.buffer));
-    passages.flat_map(|passage| {
-        passage.tests.iter().filter_map(|test| match test {
-            Test::Content { keyword, .. } => Some((passage.buffer, keyword)),
-            _ => None,
-        })
-    })
-}
-
-/// Whether an anchor's occurrences are all those of a keyword.
-fn shows_all(anchor: &Content, buffer: Buffer, keyword: &Keyword) -> bool {
-    (anchor.buffer, &anchor.keyword) == (buffer, keyword) && !anchor.is_at_start() && !anchor.at_end
-}
-
 /// Signs windows, locks and scans.
 #[derive(Default)]
 pub struct Leads {
@@ -127,7 +91,7 @@ pub struct Leads {
 
 impl Leads {
     pub fn add(&mut self, rule: &mut Rule, picks: &[Option<Pick>], layout: &mut Layout) {
-        // These depend on when either side sends, or how much.
+        // Such rules depend on when either side sends, or how much.
         let reads_turns = rule
             .variants
             .iter()
@@ -163,8 +127,8 @@ impl Leads {
 
     fn lead(&mut self, rule: &Rule, variant: &Variant, pick: &Pick, layout: &mut Layout) -> Lead {
         let (direction, content) = (variant.direction, &variant.contents[pick.content]);
-        let (field, lock) =
-            (Field { direction, buffer: content.buffer }, lock_of(direction, None, [content]));
+        let field = Field { direction, buffer: content.buffer };
+        let lock = lock_of(direction, None, [content]);
         let lane = layout.lane(LaneKind::Windows(pick.grid, direction), field);
         if pick.grid == pick::OFF_WEB {
             layout.add_ports(lane, pick::own_ports(rule, variant).unwrap_or_default());
@@ -172,10 +136,8 @@ impl Leads {
         let mut number = |content: &Content, windows: &Vec<usize>, is_guard: bool| {
             let lock = lock_of(direction, None, [content]);
             *self.anchors.entry((lock, lane, windows.clone(), is_guard)).or_insert_with(|| {
-                let (location, covers) = (
-                    bb_ruleset::location_of(content, 0),
-                    covers(content, pick.grid, windows, lane, layout),
-                );
+                let location = bb_ruleset::location_of(content, 0);
+                let covers = covers(content, pick.grid, windows, lane, layout);
                 let lock = (!is_guard).then(|| layout.triple(lock.entries()));
                 self.screening.anchors.push(Anchor { field, location, covers, lock });
                 self.screening.anchors.len() - 1

@@ -11,7 +11,7 @@ use super::buffers::Named;
 pub struct View {
     pub named: Named,
     pub transforms: Vec<Transform>,
-    /// Tells apart the places where a rule names it.
+    /// Tells apart the places where a rule names the buffer.
     pub mention: usize,
 }
 
@@ -22,7 +22,7 @@ impl From<Named> for View {
 }
 
 impl View {
-    /// Whether the tests of both go together. Each mention of a list may match another item.
+    /// Whether the tests of both views form one group. Each mention of a list may match another item.
     pub fn joins(&self, other: &Self) -> bool {
         (self.named, &self.transforms) == (other.named, &other.transforms)
             && (self.mention == other.mention || !self.named.buffer().is_list())
@@ -33,7 +33,7 @@ pub struct Group {
     pub view: View,
     pub absence: Absence,
     pub needs_text: bool,
-    /// Each with whether it is the `fast_pattern`.
+    /// Each test, with whether it is the `fast_pattern`.
     tests: Vec<(Test, bool)>,
 }
 
@@ -115,7 +115,7 @@ impl Group {
         (is_plain && ignores_items).then_some(contents)
     }
 
-    /// Contents that the untransformed buffer must hold, so that the passage is seldom run.
+    /// Contents that the untransformed buffer must hold, so that the buffer tests are seldom run.
     fn prerequisites(&self, buffer: Buffer) -> Vec<Content> {
         let (mut contents, mut cursor) = (Vec::new(), Cursor::AtStart);
         for (test, fast_pattern) in

@@ -1,4 +1,4 @@
-//! Gives meaning to one Snort or Suricata rule.
+//! Parses one Snort or Suricata rule into a [`Rule`].
 
 mod buffers;
 mod bytes;
@@ -11,12 +11,13 @@ mod pcre;
 mod state;
 mod syntax;
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::str::FromStr;
 
 use bb_rule::{Action, Place, Protocol, Rule, Unsupported};
 
-use crate::config::Config;
+use crate::Variables;
 pub use state::rate;
 use syntax::{Opt, Syntax};
 pub use syntax::{commented_rules, logical_lines, named};
@@ -26,18 +27,19 @@ const SHARED_OBJECT_GID: u32 = 3;
 
 /// What rules refer to outside their own text.
 pub struct Context<'a> {
-    pub config: &'a Config,
+    pub variables: &'a Variables,
+    pub classes: &'a HashMap<String, (String, u8)>,
     /// Gives a script's source by its name.
     pub script: &'a dyn Fn(&str) -> Result<String, String>,
 }
 
 /// Why a line gave no rule.
 pub enum Problem {
-    /// It is wrong: the cause, and the next step.
+    /// The line is malformed. The text gives the cause and the next step.
     Bad(String),
-    /// It uses something that is not built.
+    /// The rule uses a feature that is not implemented.
     Unsupported(String),
-    /// It is for this protocol, which is not decoded.
+    /// The rule is for this protocol, which is not decoded.
     OtherProtocol(String),
 }
 
@@ -68,7 +70,7 @@ fn unsupported<T>(reason: impl Into<String>) -> Result<T, Problem> {
 /// A well-formed rule, and its revision.
 pub type Parsed = (u32, Result<Rule, Unsupported>);
 
-/// An error has the bytes of `line` that are at fault, and the cause.
+/// Parses a rule. An error has the bytes of `line` that are at fault, and the cause.
 pub fn parse(
     line: &str,
     place: Place,
@@ -98,7 +100,7 @@ fn read<'a>(rule: &mut Rule, line: &'a str, context: &Context<'_>) -> Result<(),
     options.sort_by_key(|option| option.name != "classtype");
     let mut detection = Vec::new();
     for option in options {
-        if !describe(rule, &option, context.config).map_err(|cause| (option.text, cause.into()))? {
+        if !describe(rule, &option, context).map_err(|cause| (option.text, cause.into()))? {
             detection.push(option);
         }
     }
@@ -117,7 +119,7 @@ fn read<'a>(rule: &mut Rule, line: &'a str, context: &Context<'_>) -> Result<(),
             state::apply(rule, &option.name, option.value).map_err(|problem| (option.text, problem))
         })
         .fold(Ok(()), Result::and);
-    header(rule, &line[..line.find('(').unwrap_or(0)], &words, context.config).and(state)?;
+    header(rule, &line[..line.find('(').unwrap_or(0)], &words, context).and(state)?;
     detect::apply(rule, line, &detection, context)
 }
 
@@ -125,7 +127,7 @@ fn read<'a>(rule: &mut Rule, line: &'a str, context: &Context<'_>) -> Result<(),
 fn describe(
     rule: &mut Rule,
     Opt { name, value, .. }: &Opt<'_>,
-    config: &Config,
+    context: &Context<'_>,
 ) -> Result<bool, String> {
     match name.as_str() {
         "sid" => rule.sid = number(name, value)?,
@@ -137,7 +139,7 @@ fn describe(
             _ => return Err("the msg runs into the next option; add the missing `;`".into()),
         },
         "classtype" => {
-            let class = config.classes.get(&value.to_ascii_lowercase()).cloned();
+            let class = context.classes.get(&value.to_ascii_lowercase()).cloned();
             let class = class.or_else(|| crate::classes::stock(value));
             (rule.category, rule.severity) = class.unwrap_or(((*value).into(), rule.severity));
         }
@@ -160,7 +162,7 @@ fn header<'a>(
     rule: &mut Rule,
     text: &'a str,
     words: &[&'a str],
-    config: &Config,
+    context: &Context<'_>,
 ) -> Result<(), Fault<'a>> {
     let misshapen =
         || (text, "a rule starts with `ACTION PROTOCOL ADDRESSES PORTS -> ADDRESSES PORTS`".into());
@@ -175,7 +177,7 @@ fn header<'a>(
     if !rest.is_empty() {
         let header = crate::header::parse_header(
             rest.try_into().map_err(|_| misshapen())?,
-            &config.variables,
+            context.variables,
         );
         rule.header = header.map_err(|(word, cause)| (word, cause.into()))?;
     }

@@ -24,7 +24,7 @@ const OWN_KEYWORDS: [&str; 10] = [
     "app-layer-event",
 ];
 
-/// Whether [`Payload::apply`] takes this keyword.
+/// Whether [`Payload::apply`] handles this keyword.
 pub fn reads(name: &str) -> bool {
     [&OWN_KEYWORDS[..], &MODIFIERS, &bytes::KEYWORDS].iter().any(|names| names.contains(&name))
         || buffers::lookup(name).is_some()
@@ -43,7 +43,7 @@ pub struct Payload<'a> {
     /// In Snort 3 every buffer is sticky.
     snort3: bool,
     sticky: View,
-    /// Each with the option that it came from.
+    /// Each item, with its buffer and the option that it came from.
     items: Vec<(View, Item, &'a str)>,
     variables: Variables,
 }
@@ -74,7 +74,7 @@ impl<'a> Payload<'a> {
         }
     }
 
-    /// Has the rule wait for a buffer's whole text.
+    /// Makes the rule wait for a buffer's whole text.
     pub fn require(&mut self, named: Named, option: &'a str) {
         self.items.push((named.into(), Item::Text, option));
     }
@@ -152,7 +152,7 @@ impl<'a> Payload<'a> {
         Ok(())
     }
 
-    /// Takes a keyword that picks a buffer, or modifies a buffer or a content.
+    /// Handles a keyword that picks a buffer, or modifies a buffer or a content.
     fn select(&mut self, name: &str, value: &str) -> Result<(), Problem> {
         let last_content = self.items.iter_mut().rev().find_map(|(view, item, _)| match item {
             Item::Content(draft) => Some((view, draft)),

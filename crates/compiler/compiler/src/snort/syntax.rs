@@ -10,10 +10,10 @@ pub struct Syntax<'a> {
 
 /// One option of a rule.
 pub struct Opt<'a> {
-    /// In lower case.
+    /// The option's name, in lower case.
     pub name: String,
     pub value: &'a str,
-    /// Both, as they were written.
+    /// The name and the value, as they were written.
     pub text: &'a str,
 }
 
@@ -45,7 +45,7 @@ pub fn commented_rules(text: &str) -> Vec<(usize, String)> {
     lines
 }
 
-/// An error comes with the text at fault.
+/// Splits a rule into its header and options. An error comes with the text at fault.
 pub fn split(line: &str) -> Result<Syntax<'_>, (&str, String)> {
     let no_options = "this is not a rule, as it has no options in parentheses; for plain keywords use --keywords";
     let (header, body) = line.split_once('(').ok_or_else(|| (line, no_options.into()))?;
@@ -84,7 +84,7 @@ pub fn split(line: &str) -> Result<Syntax<'_>, (&str, String)> {
     }
 }
 
-/// Up to the first `;` that is neither escaped nor inside the value's first quotes. Later quotes
+/// The length up to the first `;` that is neither escaped nor inside the value's first quotes. Later quotes
 /// don't count, since real `pcre` options hold unpaired ones.
 fn option_len(text: &str) -> Result<usize, String> {
     let quoted = text.split_once([':', ';']).is_some_and(|(name, value)| {

@@ -11,11 +11,11 @@ use crate::Fitting;
 /// A rule that no longer runs as it did.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
-    /// Its group and its number.
+    /// The rule's group and number.
     pub id: (u32, u32),
-    /// Where it was written.
+    /// Where the rule was written.
     pub place: Place,
-    /// What is different now.
+    /// A sentence for each way in which the rule runs differently.
     pub differences: Vec<String>,
 }
 
@@ -73,7 +73,7 @@ fn differences(before: &Rule, now: &Rule, has_lists: bool) -> Vec<String> {
     found
 }
 
-/// Whether it looks in the URI for a backslash, a `%u` escape, or a character that stands for another.
+/// Whether the rule looks in the URI for a backslash, a `%u` escape, or a character that stands for another.
 fn reads_normalised_spelling(rule: &Rule) -> bool {
     let is_normalised = |text: &[u8]| {
         let path = text.split(|&byte| byte == b'?').next().unwrap_or_default();

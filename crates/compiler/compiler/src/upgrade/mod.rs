@@ -13,7 +13,7 @@ use bb_manifest::{ManifestError, PublicKey, SecretKey, Signing, Timestamp};
 use bb_rule::{Rule, Unsupported, Variant};
 use bb_ruleset::{Bundle, Pick, Picks};
 
-use crate::compile::pick::{self};
+use crate::compile::pick;
 use crate::compile::{self, fit_with};
 use crate::{CompileError, RuleSet, Settings};
 pub use changes::Change;
@@ -41,10 +41,10 @@ pub enum UpgradeError {
         "it is signed by the key {0}, which is not yours; give that key with --key, or if you trust it, its signing.pub with --trust"
     )]
     Untrusted(String),
-    /// The key that is to sign it has expired.
+    /// The signing key has expired.
     #[error(transparent)]
     Key(#[from] ManifestError),
-    /// Its rules do not compile.
+    /// The bundle's rules do not compile.
     #[error(transparent)]
     Compile(#[from] CompileError),
 }
@@ -64,7 +64,7 @@ struct Earlier {
 /// Compiles the bundle in `bytes` again, and signs it with `key`. It must have been signed by that
 /// key, or by one of those that are `trusted`.
 ///
-/// It keeps its version, its grace period and its expiry. So an endpoint accepts it exactly when it
+/// The bundle keeps its version, its grace period and its expiry. So an endpoint accepts it exactly when it
 /// would have accepted the original, and upgrading an old file cannot displace a newer bundle.
 pub fn upgrade(
     bytes: &[u8],

@@ -4,15 +4,15 @@ use bb_decrypt::tls::{Opener, TrafficKeys};
 use bb_engine::{Finding, Gap, Plaintext, limits};
 use bb_manifest::{Direction, PerDirection};
 
-use super::retention::Retained;
 use super::{Decrypted, Findings};
+use crate::retention::Retained;
 
-pub enum Cause {
-    /// There is none yet.
-    Awaited(Retained),
-    Given(Box<Opened>),
+pub enum Decryption {
+    /// No probable cause has been seen yet, so ciphertext is kept.
+    Retaining(Retained),
+    Active(Box<Opened>),
     /// The connection can no longer be decrypted, for this reason.
-    Lost(Gap),
+    Failed(Gap),
 }
 
 pub struct Opened {
@@ -20,7 +20,7 @@ pub struct Opened {
     pub plaintext: Plaintext,
 }
 
-/// Decrypts and judges what was retained. `suspect` is a direction that is known to have had text.
+/// Decrypts and inspects the retained ciphertext. `suspect` is a direction known to have carried plaintext.
 pub fn open(
     retained: &Retained,
     keys: &TrafficKeys,
@@ -46,7 +46,7 @@ pub fn open(
 }
 
 impl Opened {
-    /// Judges a direction's next TLS bytes. `None` if the connection cannot be followed further.
+    /// Decrypts and inspects a direction's next TLS bytes. `None` if decryption cannot continue.
     pub fn feed(
         &mut self,
         direction: Direction,
@@ -64,7 +64,7 @@ impl Opened {
         if was_open && opener.has_closed() {
             found.extend(self.plaintext.finish(direction));
         }
-        // The tags have reported those.
+        // The evaluator on tags has already reported these gaps.
         found.retain(|finding| {
             !matches!(
                 finding,

@@ -1,4 +1,5 @@
-//! Where a variant's contents could lie, and where they do.
+//! Position arithmetic for a variant's contents. [`reaches`] applies `offset`, `depth`, `distance` and
+//! `within` to keep scans small, and [`witness`] picks the occurrences that justify an opening.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -30,10 +31,10 @@ impl Evidence for Known<'_> {
 /// The first and the last offset at which a content can start.
 type Reach = (i64, i64);
 
-/// Stands for no bound, with room to add to it.
+/// Stands for "unbounded", and is small enough that sums do not overflow.
 const FAR: i64 = i64::MAX / 4;
 
-/// For each content, the starts that can matter. `known` bounds those that are known already.
+/// For each content, the range in which a start can matter. `known` bounds the starts already found.
 pub fn reaches(
     contents: &[Content],
     fields: &[&FieldState],
@@ -57,9 +58,9 @@ pub fn reaches(
         }
         if !content.negated {
             narrow(&mut reach, from_base(nth, &reaches));
-            known(nth)
-                .into_iter()
-                .for_each(|(first, last)| narrow(&mut reach, (first as i64, last as i64)));
+            if let Some((first, last)) = known(nth) {
+                narrow(&mut reach, (first as i64, last as i64));
+            }
         }
         reaches.push(reach);
     }
@@ -78,8 +79,8 @@ pub fn reaches(
     reaches.into_iter().map(|(first, last)| first as u64..(last + 1).max(first) as u64).collect()
 }
 
-/// A start for each positive content that puts all in their places, and none in the raw stream
-/// before `raw_floor`.
+/// Picks a start for each positive content so that all position constraints hold. No start in the raw stream
+/// is before `raw_floor`.
 pub fn witness(
     contents: &[Content],
     fields: &[&FieldState],
@@ -93,8 +94,8 @@ pub fn witness(
         match base_of(contents, nth) {
             None => (least..=most).contains(&start).then_some(0),
             Some(base) => {
-                let (first, last) =
-                    (start - most - len(&contents[base]), start - least - len(&contents[base]));
+                let first = start - most - len(&contents[base]);
+                let last = start - least - len(&contents[base]);
                 possible[base].range(first..).next().copied().filter(|&start| start <= last)
             }
         }
@@ -115,20 +116,20 @@ pub fn witness(
     let mut chosen = vec![None; contents.len()];
     for nth in positive().rev() {
         let start = *chosen[nth].get_or_insert(*possible[nth].last()?);
-        base_of(contents, nth)
-            .into_iter()
-            .for_each(|base| chosen[base] = base_for(nth, start, &possible));
+        if let Some(base) = base_of(contents, nth) {
+            chosen[base] = base_for(nth, start, &possible);
+        }
     }
     Some(chosen.into_iter().flatten().map(|start| start as u64).collect())
 }
 
-/// The content from whose end the `nth` counts.
+/// The content that the `nth` is relative to.
 fn base_of(contents: &[Content], nth: usize) -> Option<usize> {
     let is_base = |earlier: &Content| !earlier.negated && earlier.buffer == contents[nth].buffer;
     contents[nth].relative.then(|| contents[..nth].iter().rposition(is_base)).flatten()
 }
 
-/// The least and the most bytes between that end and a content's start.
+/// The least and the most bytes between the end of a content's base and the content's start.
 fn gap(content: &Content) -> (i64, i64) {
     (content.from, content.span.map_or(FAR, |span| content.from + i64::from(span) - len(content)))
 }

@@ -1,18 +1,18 @@
 //! The `screened` profile: from hits, by way of asks, to what the evaluator needs.
 //!
 //! ```text
-//! hits ─► spotter ─► confirm each anchor ─► scan for other contents ─► open ─► Evaluator
+//! hits ─► candidates ─► confirm each anchor ─► scan for other contents ─► open ─► Evaluator
 //! ```
 //!
 //! Anchors are asked about as soon as their batch comes. The rest goes batch by batch, as it depends
-//! on what earlier rules did. No rule is judged here: chains, passages and actions are the evaluator's.
+//! on what earlier rules did. No rule is judged here: chains, buffer tests and actions are the evaluator's.
 
-mod case;
+mod answers;
 mod contents;
-mod inquiry;
+mod finder;
+mod planner;
+mod queue;
 mod ranges;
-mod round;
-mod spotter;
 
 use std::sync::Arc;
 
@@ -20,31 +20,28 @@ use bb_engine::Program;
 use bb_manifest::{Asking, TOKEN_LEN};
 use bb_ruleset::{Lead, Screening};
 
-use crate::blind::HitIndex;
-pub use inquiry::Inquiry;
+use crate::hit_matcher::HitIndex;
+pub use queue::AskQueue;
 
-/// A bundle's anchors and scans, indexed for its program. All connections share one.
-pub struct Leads {
+pub struct LeadIndex {
     screening: Screening,
     /// For each anchor, the clauses that it leads to or guards.
     clauses: Vec<Vec<usize>>,
-    /// Its keywords are the anchors.
+    /// Matches hits to anchors: its keyword numbers are anchor numbers.
     hits: Arc<HitIndex>,
     /// The clauses that change a bit, and need no anchor.
     unasked_setters: Vec<usize>,
     weight_per_batch: usize,
 }
 
-impl Leads {
+impl LeadIndex {
     pub fn new(program: &Program, screening: &Screening, asking: &Asking) -> Self {
         let mut clauses = vec![Vec::new(); screening.anchors.len()];
         for (number, clause) in program.clauses.iter().enumerate() {
-            screening.lead(program.variant(clause)).iter().for_each(|lead| {
-                lead.guards
-                    .iter()
-                    .chain([&lead.anchor])
-                    .for_each(|&anchor| clauses[anchor].push(number))
-            });
+            let Some(lead) = screening.lead(program.variant(clause)) else { continue };
+            for &anchor in lead.guards.iter().chain([&lead.anchor]) {
+                clauses[anchor].push(number);
+            }
         }
         let covers = screening.anchors.iter().enumerate().flat_map(|(number, anchor)| {
             anchor

@@ -17,19 +17,19 @@ type Cause = &'static str;
 
 pub struct Editor {
     line: Arc<Line>,
-    right: Result<(), Cause>,
+    may_write: Result<(), Cause>,
     is_outside_tunnels: bool,
-    /// The end of each direction's text, in which a match may have begun.
+    /// The last bytes of each direction's plaintext, in which a match may have begun.
     tails: PerDirection<Vec<u8>>,
     edits: PerDirection<Vec<(u64, Vec<u8>)>>,
     has_edited: bool,
-    /// If the line replies.
+    /// The HTTP exchanges as far as they have been sent. `None` unless the line has a `reply`.
     exchanges: Option<Exchanges>,
     /// The server's data that the client has not been sent, each with its start.
     unsent: VecDeque<(Boundary, Vec<u8>)>,
-    /// Whether the rules have yet to pass the last of that.
+    /// Whether the rules have yet to pass the last item of `unsent`.
     is_last_in_doubt: bool,
-    /// The same exchanges, with all that has been decrypted.
+    /// The HTTP exchanges as far as they have been decrypted.
     ahead: Option<Exchanges>,
     ticks_unsent: u32,
 }
@@ -41,7 +41,7 @@ impl Editor {
             ahead: line.sharing.reply.is_some().then(Exchanges::default),
             ticks_unsent: 0,
             line,
-            right: Err("there are no keys yet"),
+            may_write: Err("there are no keys yet"),
             is_outside_tunnels,
             tails: PerDirection::default(),
             edits: PerDirection::default(),
@@ -51,8 +51,8 @@ impl Editor {
         }
     }
 
-    pub fn empower(&mut self, grant: &Grant) {
-        self.right = match grant.access {
+    pub fn set_access(&mut self, grant: &Grant) {
+        self.may_write = match grant.access {
             _ if !self.is_outside_tunnels => Err("nothing is written inside a tunnel"),
             Access::Read => Err("the user allows only reading"),
             _ if grant.keys.is_aead() && !self.line.sharing.reseals_aead => {
@@ -70,9 +70,9 @@ impl Editor {
         self.ticks_unsent += u32::from(!self.unsent.is_empty());
     }
 
-    /// Where what must wait starts: a record that is not whole, or a response that may yet be replaced.
+    /// The offset from which bytes must wait: an incomplete record, or a response that may yet be replaced.
     pub fn boundary(&self, session: &Session, direction: Direction) -> Option<u64> {
-        let end = self.right.ok().and(session.boundary(direction))?.offset;
+        let end = self.may_write.ok().and(session.boundary(direction))?.offset;
         let waits = |start: &u64| {
             direction == Direction::ToClient
                 && self.ahead.as_ref().is_some_and(Exchanges::has_new_response)
@@ -82,7 +82,7 @@ impl Editor {
         Some(self.unsent.front().map(|(start, _)| start.offset).filter(waits).unwrap_or(end))
     }
 
-    /// Takes the text that was just decrypted, and says whether it has rewritten it.
+    /// Handles plaintext that was just decrypted, and returns whether it was rewritten.
     pub fn feed(
         &mut self,
         session: Option<&Session>,
@@ -91,8 +91,10 @@ impl Editor {
         cleared: u64,
     ) -> Result<bool, Cause> {
         let new = self.rewritten(direction, text);
-        if let Some(exchanges) = self.exchanges.as_mut().filter(|_| self.right.is_ok()) {
-            self.ahead.iter_mut().for_each(|ahead| ahead.feed(direction, text));
+        if let Some(exchanges) = self.exchanges.as_mut().filter(|_| self.may_write.is_ok()) {
+            if let Some(ahead) = &mut self.ahead {
+                ahead.feed(direction, text);
+            }
             match session.and_then(|session| session.last_boundary(direction)) {
                 Some(start) if direction == Direction::ToClient => {
                     self.unsent.push_back((start, new.clone().unwrap_or_else(|| text.into())));
@@ -102,7 +104,7 @@ impl Editor {
             }
         }
         let Some(new) = new else { return Ok(false) };
-        self.right?;
+        self.may_write?;
         let (offset, record) =
             session.and_then(|tls| tls.reseal(direction, &new)).ok_or("only TLS is written")?;
         (offset >= cleared).then_some(()).ok_or("its record has passed with the handshake")?;
@@ -111,7 +113,7 @@ impl Editor {
         Ok(true)
     }
 
-    /// Notes that the rules have passed that text.
+    /// Notes that the rules have passed the plaintext that was fed last.
     pub fn approve(&mut self) {
         self.is_last_in_doubt = false;
     }
@@ -122,16 +124,20 @@ impl Editor {
             .unsent
             .pop_front_if(|(start, _)| direction == Direction::ToClient && start.offset < cleared)
         {
-            self.exchanges.iter_mut().for_each(|exchanges| exchanges.feed(direction, &text));
+            if let Some(exchanges) = &mut self.exchanges {
+                exchanges.feed(direction, &text);
+            }
         }
         if self.unsent.is_empty() {
             self.ticks_unsent = 0;
-            self.ahead.iter_mut().for_each(Exchanges::forget_responses);
+            if let Some(ahead) = &mut self.ahead {
+                ahead.forget_responses();
+            }
         }
         std::mem::take(&mut self.edits[direction])
     }
 
-    /// If its line replies: records to follow what the client has been sent, and their offset.
+    /// If the line has a `reply`: the records to follow what the client has been sent, and their offset.
     pub fn reply(
         &mut self,
         session: Option<&Session>,
@@ -141,7 +147,7 @@ impl Editor {
         const BEGUN: Cause = "the client has a part of the response already, or awaits none";
         let reply = self.line.sharing.reply.clone()?;
         let mut attempt = || {
-            self.right?;
+            self.may_write?;
             let session = session.ok_or("only TLS is written")?;
             if self.is_last_in_doubt
                 && self.unsent.back().is_some_and(|(start, _)| start.offset < cleared)
@@ -165,7 +171,7 @@ impl Editor {
         Some(attempt())
     }
 
-    /// Of a match that began in an earlier record, only the rest can be replaced.
+    /// `text` with the line's rewrites, if any match. A match's part in an earlier record cannot be replaced.
     fn rewritten(&mut self, direction: Direction, text: &[u8]) -> Option<Vec<u8>> {
         let (pairs, tail) = (&self.line.sharing.rewrites, &mut self.tails[direction]);
         let longest = pairs.iter().map(|[old, _]| old.len()).max()?;

@@ -1,9 +1,9 @@
-//! One TCP connection.
+//! Inspects one TCP connection: `streams` works out how far each direction may pass, and `gate` holds the rest.
 
 mod editor;
 mod gate;
-mod reading;
 mod reply;
+mod streams;
 
 use std::time::Instant;
 
@@ -15,75 +15,75 @@ use bb_key_sharing::in_band::Carrier;
 use bb_manifest::Direction::{self, ToClient, ToServer};
 
 use crate::action::Outbox;
-use crate::flow::{Flow, Standing, Unkeyed};
+use crate::flow::{Flow, Phase, Unkeyed};
 use crate::{Ticket, Verdict, limits};
 use gate::Gate;
-use reading::Reading;
+use streams::Streams;
 
 pub struct TcpFlow {
     gate: Gate,
     state: State,
     is_running: bool,
-    /// No kernel can take it over.
-    stays: bool,
+    cannot_offload: bool,
 }
 
 enum State {
-    Reading(Box<Reading>),
-    /// Nothing more is looked at.
+    Inspected(Box<Streams>),
+    /// Nothing more is inspected.
     Passing,
     /// The client is sent these bytes from this offset, and again at this time until it has them.
     Replying(u64, Vec<u8>, Instant),
-    /// It is blocked, and its packets are answered with resets.
+    /// The flow is blocked, and its packets are answered with resets.
     Blocked,
-    /// One of its ends has reset it.
+    /// The client or the server has reset the connection.
     Reset,
 }
 
 impl TcpFlow {
-    /// One that `has_start`, or else is taken up in mid-course.
+    /// A flow that `has_start`, or else is joined in the middle of its connection.
     pub fn new(ends: bb_engine::Flow, judge: Forwarded, has_start: bool, out: &mut Outbox) -> Self {
-        let state = State::Reading(Reading::new(judge).into());
+        let state = State::Inspected(Streams::new(judge).into());
         let mut flow = Self {
             gate: Gate::new(ends),
             state,
             is_running: !has_start,
-            stays: out.is_tunnelled || out.is_local,
+            cannot_offload: out.is_tunnelled || out.is_local,
         };
         if flow.is_running {
-            flow.read(out, |reading, out| reading.join_running(out));
+            flow.read(out, |streams, out| streams.join_running(out));
         }
         flow
     }
 
-    /// Lets the reading do something, and then the gate.
+    /// Runs `work` on the streams, and then has the gate release what they have cleared.
     fn read(
         &mut self,
         out: &mut Outbox,
-        work: impl FnOnce(&mut Reading, &mut Outbox) -> Result<(), Error>,
+        work: impl FnOnce(&mut Streams, &mut Outbox) -> Result<(), Error>,
     ) {
-        let State::Reading(reading) = &mut self.state else { return };
-        if let Err(error) = work(reading, out) {
+        let State::Inspected(streams) = &mut self.state else { return };
+        if let Err(error) = work(streams, out) {
             return self.block(error, out);
         }
         for direction in Direction::BOTH {
-            self.gate.clear(direction, reading.progress(direction), out);
+            self.gate.clear(direction, streams.progress(direction), out);
         }
-        let is_settled = self.gate.is_settled() && !reading.is_looking();
+        let is_settled = self.gate.is_settled() && !streams.is_looking();
         if is_settled
-            && let State::Reading(reading) = std::mem::replace(&mut self.state, State::Passing)
+            && let State::Inspected(streams) = std::mem::replace(&mut self.state, State::Passing)
         {
-            reading.judge.offload();
+            streams.judge.offload();
             self.gate.forget();
         }
     }
 
     fn block(&mut self, error: Error, out: &mut Outbox) {
-        let State::Reading(mut reading) = std::mem::replace(&mut self.state, State::Blocked) else {
+        let State::Inspected(mut streams) = std::mem::replace(&mut self.state, State::Blocked)
+        else {
             return;
         };
-        let reply = reading.reply(&error).filter(|_| !out.is_tunnelled);
-        reading.judge.fail(error);
+        let reply = streams.reply(&error).filter(|_| !out.is_tunnelled);
+        streams.judge.fail(error);
         self.gate.drop_held(out);
         self.gate.reset(ToServer, out);
         match reply {
@@ -120,32 +120,32 @@ impl TcpFlow {
         if self.gate.acknowledges_unseen(direction, segment) {
             out.judge(ticket, Verdict::Drop);
             if self.is_running {
-                self.read(out, |reading, _| {
-                    Err(reading.judge.refuse("undecided.missing_packets", "data has passed unseen"))
+                self.read(out, |streams, _| {
+                    Err(streams.judge.refuse("undecided.missing_packets", "data has passed unseen"))
                 });
             }
             return;
         }
         let events = self.gate.push(direction, segment, ticket, out);
-        self.read(out, |reading, out| {
-            let refuse = |reading: &Reading, name, cause| Err(reading.judge.refuse(name, cause));
+        self.read(out, |streams, out| {
+            let refuse = |streams: &Streams, name, cause| Err(streams.judge.refuse(name, cause));
             if segment.has(Segment::URG) {
                 return refuse(
-                    reading,
+                    streams,
                     "undecided.urgent_data",
                     "hosts differ on which bytes urgent data leaves",
                 );
             }
             events.into_iter().try_for_each(|event| match event {
-                Event::Data(direction, bytes) => reading.feed(direction, &bytes, out),
-                Event::End(direction) => reading.end(direction, out),
+                Event::Data(direction, bytes) => streams.feed(direction, &bytes, out),
+                Event::End(direction) => streams.end(direction, out),
                 Event::Contradiction(_) => refuse(
-                    reading,
+                    streams,
                     "undecided.overlapping_segments",
                     "a retransmission has other bytes",
                 ),
                 Event::Hole(..) => {
-                    refuse(reading, "undecided.missing_packets", "too much has come out of order")
+                    refuse(streams, "undecided.missing_packets", "too much has come out of order")
                 }
                 _ => Ok(()),
             })
@@ -163,7 +163,7 @@ impl Flow for TcpFlow {
     ) {
         let Packet::Tcp(segment) = packet else { return out.judge(ticket, Verdict::Drop) };
         let verdict = match &mut self.state {
-            State::Reading(_) => return self.handle_segment(direction, segment, ticket, out),
+            State::Inspected(_) => return self.handle_segment(direction, segment, ticket, out),
             State::Passing => {
                 self.gate.note_end(direction, segment);
                 Verdict::Offload
@@ -171,7 +171,7 @@ impl Flow for TcpFlow {
             // Its first reset may have been lost.
             State::Reset if segment.payload.is_empty() => Verdict::Accept,
             State::Replying(offset, bytes, _) if direction == ToServer => {
-                self.gate.hear_out(segment, offset, bytes, out);
+                self.gate.handle_while_replying(segment, offset, bytes, out);
                 Verdict::Drop
             }
             _ => {
@@ -184,17 +184,17 @@ impl Flow for TcpFlow {
 
     fn wanted(&self) -> Vec<Evidence> {
         match &self.state {
-            State::Reading(reading) => Vec::from_iter(reading.evidence()),
+            State::Inspected(streams) => Vec::from_iter(streams.evidence()),
             _ => Vec::new(),
         }
     }
 
     fn unlock(&mut self, _: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
-        self.read(out, |reading, _| reading.unlock(answer));
+        self.read(out, |streams, _| streams.unlock(answer));
     }
 
     fn prove(&mut self, result: Result<(), Reason>, out: &mut Outbox) {
-        self.read(out, |reading, _| reading.prove(result));
+        self.read(out, |streams, _| streams.prove(result));
     }
 
     fn carrier(&self) -> Option<Carrier> {
@@ -202,7 +202,7 @@ impl Flow for TcpFlow {
     }
 
     fn is_ignored(&self, direction: Direction, packet: &Packet<'_>) -> bool {
-        matches!((&self.state, packet), (State::Reading(_), Packet::Tcp(segment)) if self.gate.is_stale(direction, segment))
+        matches!((&self.state, packet), (State::Inspected(_), Packet::Tcp(segment)) if self.gate.is_stale(direction, segment))
     }
 
     fn is_uninspected(&self) -> bool {
@@ -213,19 +213,19 @@ impl Flow for TcpFlow {
         matches!(packet, Packet::Tcp(segment) if self.gate.is_replaced_by(segment))
     }
 
-    fn standing(&self) -> Standing {
+    fn phase(&self) -> Phase {
         match &self.state {
-            State::Reading(_) if self.gate.is_closed() => Standing::Over,
-            State::Reading(_) if !self.gate.is_established() => Standing::Opening,
-            State::Reading(_) => Standing::Established,
-            State::Passing if !self.gate.is_closed() && self.stays => Standing::Established,
-            _ => Standing::Over,
+            State::Inspected(_) if self.gate.is_closed() => Phase::Over,
+            State::Inspected(_) if !self.gate.is_established() => Phase::Opening,
+            State::Inspected(_) => Phase::Established,
+            State::Passing if !self.gate.is_closed() && self.cannot_offload => Phase::Established,
+            _ => Phase::Over,
         }
     }
 
     fn is_busy(&self) -> bool {
         match &self.state {
-            State::Reading(_) => !self.gate.is_settled(),
+            State::Inspected(_) => !self.gate.is_settled(),
             State::Replying(_, bytes, _) => !bytes.is_empty(),
             _ => false,
         }
@@ -233,9 +233,9 @@ impl Flow for TcpFlow {
 
     fn tick(&mut self, out: &mut Outbox) {
         match &mut self.state {
-            State::Reading(_) => {
+            State::Inspected(_) => {
                 self.gate.tick(out);
-                self.read(out, Reading::tick);
+                self.read(out, Streams::tick);
             }
             State::Replying(offset, bytes, next) if *next <= out.now => {
                 *next = out.now + 2 * limits::RETRANSMISSION;
@@ -247,7 +247,7 @@ impl Flow for TcpFlow {
 
     fn cost(&self) -> usize {
         self.gate.cost()
-            + if let State::Reading(reading) = &self.state { reading.cost() } else { 0 }
+            + if let State::Inspected(streams) = &self.state { streams.cost() } else { 0 }
     }
 
     fn abandon(&mut self, out: &mut Outbox) {

@@ -22,7 +22,7 @@ const CONTINUATION: u8 = 9;
 const END_STREAM: u8 = 0x01;
 const END_HEADERS: u8 = 0x04;
 
-/// HPACK's order to empty its table, which is right whatever size the client has asked for.
+/// HPACK's instruction to empty its table, which is valid whatever size the client has asked for.
 const EMPTY_TABLE: u8 = 0x20;
 
 /// Follows what the client has asked, and what it has been sent.

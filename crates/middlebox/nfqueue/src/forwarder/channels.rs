@@ -18,7 +18,7 @@ use super::Forwarder;
 /// Messages that wait for a slow agent. More are lost, and sent again.
 const BACKLOG: usize = 64;
 
-/// Who is asked for each session. Behind NAT, an address would not tell.
+/// The agents that are asked for each session. Behind NAT, an address would not identify them.
 #[derive(Default)]
 pub struct Claims(HashMap<Subject, Vec<Sender<Vec<u8>>>>);
 
@@ -56,7 +56,7 @@ impl Forwarder {
     }
 
     async fn serve_agent(self, socket: TcpStream, peer: SocketAddr) {
-        if !self.0.live.admits(peer) {
+        if !self.0.live.admits(&self.0.live.latest(), peer) {
             return;
         }
         let Some(grantee) = self.0.live.latest().grantee.clone() else { return };

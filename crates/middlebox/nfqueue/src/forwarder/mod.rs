@@ -27,7 +27,7 @@ const BATCH: usize = 32;
 /// Bytes of verdicts in one message to the kernel, which takes no more than a socket's buffer.
 const MAX_VERDICTS_LEN: usize = 32 << 10;
 
-/// The sockets. Opening them takes `CAP_NET_RAW`, and using them `CAP_NET_ADMIN`.
+/// The queue and raw sockets. Opening them needs `CAP_NET_RAW`, and using them `CAP_NET_ADMIN`.
 pub struct Queues {
     layout: Layout,
     queues: Vec<Queue>,
@@ -42,7 +42,7 @@ pub struct Forwarder(Arc<Shared>);
 struct Shared {
     live: LiveSettings,
     sockets: Queues,
-    /// One for each queue.
+    /// A path for each queue.
     paths: Vec<Mutex<Path>>,
     interfaces: Vec<String>,
     claims: Mutex<Claims>,
@@ -81,7 +81,7 @@ impl Forwarder {
         }))
     }
 
-    /// Judges packets, on a thread for each queue, until one of those fails.
+    /// Judges packets, on a thread for each queue, until a thread fails.
     pub async fn run(self) -> io::Error {
         let (failures, mut failure) = mpsc::unbounded_channel();
         for nth in 0..self.0.paths.len() {
@@ -121,8 +121,8 @@ impl Forwarder {
             };
             names.entry(index).or_insert_with(look_up).clone()
         };
-        let (takes_datagrams, mut strays) =
-            (self.0.sockets.layout.datagrams.contains(&queue.number), Vec::new());
+        let takes_datagrams = self.0.sockets.layout.datagrams.contains(&queue.number);
+        let mut strays = Vec::new();
         loop {
             let mut next = queue.receive(&mut buffer, true)?;
             let (mut path, now) = (self.0.paths[nth].lock(), Instant::now());
@@ -164,7 +164,7 @@ impl Forwarder {
         self.act(&mut path, nth);
     }
 
-    /// The path stays locked, so that a flow's packets leave in order.
+    /// Carries out a path's actions. The path stays locked, so that a flow's packets leave in order.
     fn act(&self, path: &mut Path, nth: usize) {
         let (Queues { layout, queues, to_server, to_client }, mut verdicts) =
             (&self.0.sockets, Vec::new());

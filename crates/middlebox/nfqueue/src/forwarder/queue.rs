@@ -9,7 +9,7 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, sockopt,
 };
 
-/// Holds any one message.
+/// A buffer of this length holds any one message.
 pub const BUFFER_LEN: usize = 0x1_0000 + 4096;
 
 /// Packets that the kernel keeps for a queue, held or not yet read. More are dropped.
@@ -17,7 +17,7 @@ const MAX_QUEUE_LEN: u32 = 1 << 16;
 const SOCKET_BUFFER_LEN: usize = 16 << 20;
 
 const HEADER_LEN: usize = 16;
-/// With the family and the queue's number.
+/// The header's length with the family and the queue's number.
 const FULL_HEADER_LEN: usize = HEADER_LEN + 4;
 
 const ERROR: u16 = 2;
@@ -34,7 +34,7 @@ mod attribute {
     pub const INPUT: u16 = 5;
     pub const OUTPUT: u16 = 6;
     pub const PAYLOAD: u16 = 10;
-    /// It comes only with a packet that was cut short.
+    /// Present only for a packet that was truncated.
     pub const WHOLE_LEN: u16 = 13;
 }
 
@@ -55,7 +55,7 @@ pub struct Queue {
 pub struct Queued<'a> {
     pub ticket: Ticket,
     pub bytes: &'a [u8],
-    /// The indexes of those that it comes in on and goes out by.
+    /// The indexes of the packet's input and output interfaces.
     pub interfaces: [u32; 2],
 }
 
@@ -101,7 +101,7 @@ impl Queue {
         }
     }
 
-    /// The next message. `None` if there is none, and it was not to wait.
+    /// The next message, or `None` if there is none and `waits` is false.
     pub fn receive<'a>(&self, buffer: &'a mut [u8], waits: bool) -> io::Result<Option<&'a [u8]>> {
         loop {
             match net::recv(

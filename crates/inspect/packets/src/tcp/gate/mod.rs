@@ -1,4 +1,6 @@
-//! Which of a connection's segments pass, and when.
+//! Decides which of a TCP connection's segments pass, and when. A segment is held until the rules have
+//! cleared its bytes. If they need more bytes first, the gateway acknowledges in the receiver's name to keep
+//! the sender going, and must then deliver those bytes itself.
 
 mod sending;
 
@@ -13,7 +15,7 @@ use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::PerDirection;
 
 pub use self::sending::refuse;
-use super::reading::Progress;
+use super::streams::Progress;
 use crate::action::Outbox;
 use crate::{Ticket, Verdict, limits};
 
@@ -37,11 +39,11 @@ struct Side {
     carried: u64,
     /// The gateway has acknowledged this much in its receiver's name, and so must see it delivered.
     promised: u64,
-    /// What its receiver had acknowledged when the timer for that was set, and the time.
+    /// The offset that the receiver had acknowledged when the retransmission timer was set, and the time.
     timer: Option<(u64, Instant)>,
-    /// The last hole in that which has been filled at once.
+    /// The start of the last hole in the promised bytes that was retransmitted at once.
     repaired: Option<u64>,
-    /// That of its sender's last segment.
+    /// The window in the sender's last segment.
     window: Option<u16>,
     has_fin: bool,
     has_edits: bool,
@@ -54,7 +56,7 @@ struct Held {
     range: Range<i64>,
     has_fin: bool,
     since: Instant,
-    /// Without them, its sender would misjudge the round trip of what is sent in its place.
+    /// The TCP timestamps. Without them the sender would misjudge the round trip of a replacement segment.
     timestamps: Vec<u8>,
 }
 
@@ -63,7 +65,7 @@ impl Gate {
         Self { ends, connection: Connection::default(), sides: PerDirection::default() }
     }
 
-    /// The verdict on a segment that the streams do not take.
+    /// The verdict on a segment that must not enter the streams, or `None` for one that may.
     pub fn screen(
         &mut self,
         direction: Direction,
@@ -98,14 +100,14 @@ impl Gate {
         } else if !segment.has(Segment::ACK) {
             return Some(Verdict::Drop);
         } else if is_running {
-            // A stream is taken up where its receiver says that it is.
+            // A running stream is joined at the offset that its receiver acknowledges.
             self.connection.start(direction.reverse(), segment.acknowledgement);
         }
         let Some(range) = self
             .range(direction, segment)
             .filter(|_| self.sequence(direction.reverse(), 0).is_some())
         else {
-            // A keep-alive has the receiver say that.
+            // A keep-alive makes the receiver send such an acknowledgement.
             return Some(if is_running {
                 bare(segment.sequence.wrapping_sub(1), Segment::ACK)
             } else {
@@ -139,7 +141,7 @@ impl Gate {
             .is_some_and(|offset| offset > passed as i64)
     }
 
-    /// Takes a segment that has been screened. One with data is held until [`clear`](Self::clear).
+    /// Adds a segment that has been screened. A segment with data is held until [`clear`](Self::clear).
     pub fn push(
         &mut self,
         direction: Direction,
@@ -169,13 +171,13 @@ impl Gate {
         events
     }
 
-    /// Lets pass what the reading has come to.
+    /// Releases the segments that `progress` has cleared.
     pub fn clear(&mut self, direction: Direction, progress: Progress, out: &mut Outbox) {
-        let (kept, has_ended) =
-            (self.connection.unacknowledged(direction), self.connection.has_ended(direction));
+        let kept = self.connection.unacknowledged(direction);
+        let has_ended = self.connection.has_ended(direction);
         let side = &mut self.sides[direction];
-        let (before, cleared) =
-            (std::mem::replace(&mut side.cleared, progress.cleared), progress.cleared as i64);
+        let before = std::mem::replace(&mut side.cleared, progress.cleared);
+        let cleared = progress.cleared as i64;
         side.has_edits |= !progress.edits.is_empty();
         side.edits.extend(progress.edits);
         side.edits.retain(|offset, record| offset + record.len() as u64 > kept.start);
@@ -220,7 +222,7 @@ impl Gate {
                 side.carried = side.carried.max(begun.range.end as u64);
                 out.judge(begun.ticket, Verdict::Drop);
             }
-            // Only once its receiver has all the rest, or its sender would outrun that.
+            // Acknowledge only once the receiver has all cleared bytes, or the sender would outrun the receiver.
             if side.promised < kept.end && kept.start >= progress.cleared {
                 side.promised = kept.end;
                 self.acknowledge(direction, kept.end, out);
@@ -229,34 +231,35 @@ impl Gate {
         self.sides[direction].has_fin = has_ended && is_level;
     }
 
-    /// Sends again what it has promised, and gives up on what has been held too long.
+    /// Retransmits promised bytes, and drops segments that have been held too long.
     pub fn tick(&mut self, out: &mut Outbox) {
         for direction in Direction::BOTH {
-            let (acknowledged, side) =
-                (self.connection.unacknowledged(direction).start, &mut self.sides[direction]);
+            let acknowledged = self.connection.unacknowledged(direction).start;
+            let side = &mut self.sides[direction];
             let now = out.now;
-            side.held
-                .extract_if(.., |held| now - held.since > limits::MAX_HOLD)
-                .for_each(|held| out.judge(held.ticket, Verdict::Drop));
+            let late = side.held.extract_if(.., |held| now - held.since > limits::MAX_HOLD);
+            out.drop_all(late.map(|held| held.ticket));
             let owed = acknowledged..side.promised.min(side.cleared).min(acknowledged + BURST);
             match side.timer.filter(|&(then, _)| then == acknowledged) {
                 Some((_, since)) if now - since < limits::RETRANSMISSION => {}
                 timer => {
                     side.timer = Some((acknowledged, now));
-                    timer.into_iter().for_each(|_| self.send(direction, owed.clone(), out));
+                    if timer.is_some() {
+                        self.send(direction, owed, out);
+                    }
                 }
             }
         }
     }
 
-    /// Whether it holds nothing, and owes nothing.
+    /// Whether no segment is held, and all promised bytes have been delivered.
     pub fn is_settled(&self) -> bool {
         Direction::BOTH
             .iter()
             .all(|&direction| self.sides[direction].held.is_empty() && !self.owed(direction))
     }
 
-    /// Whether its client has answered the server.
+    /// Whether the client has answered the server.
     pub fn is_established(&self) -> bool {
         self.sides[ToServer].window.is_some()
     }
@@ -300,14 +303,11 @@ impl Gate {
 
     pub fn drop_held(&mut self, out: &mut Outbox) {
         for direction in Direction::BOTH {
-            self.sides[direction]
-                .held
-                .drain(..)
-                .for_each(|held| out.judge(held.ticket, Verdict::Drop));
+            out.drop_all(self.sides[direction].held.drain(..).map(|held| held.ticket));
         }
     }
 
-    /// Frees what it keeps of the streams.
+    /// Frees the buffered bytes of both streams.
     pub fn forget(&mut self) {
         self.connection.forget();
         Direction::BOTH.into_iter().for_each(|direction| self.sides[direction].edits.clear());

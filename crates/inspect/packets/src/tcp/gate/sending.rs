@@ -10,7 +10,7 @@ use crate::action::Outbox;
 use crate::{Verdict, limits};
 
 impl Gate {
-    /// A receiver that expects another number answers, and [`refuse`] then has the right one.
+    /// Sends a reset. A receiver that expects another number answers, and [`refuse`] then has the right one.
     pub fn reset(&self, direction: Direction, out: &mut Outbox) {
         self.emit(direction, [self.sides[direction].cleared, 0], (Segment::RST, &[]), &[], out);
     }
@@ -24,15 +24,13 @@ impl Gate {
     /// Sends the client its last bytes, and a FIN.
     pub fn send_last(&self, offset: u64, bytes: &[u8], out: &mut Outbox) {
         let part = &bytes[..bytes.len().min(BURST as usize)];
-        let (last, received) = (
-            if part.len() == bytes.len() { Segment::FIN } else { 0 },
-            self.connection.unacknowledged(ToServer).end,
-        );
+        let last = if part.len() == bytes.len() { Segment::FIN } else { 0 };
+        let received = self.connection.unacknowledged(ToServer).end;
         self.emit_all(ToClient, [offset, received], (last, &[]), part, out);
     }
 
-    /// Takes a segment of a client that is being sent those. A reset could lose it the reply.
-    pub fn hear_out(
+    /// Handles a segment from a client that is being sent its last bytes. A reset could lose it the reply.
+    pub fn handle_while_replying(
         &mut self,
         segment: &Segment<'_>,
         offset: &mut u64,
@@ -50,20 +48,15 @@ impl Gate {
         let is_data = !segment.payload.is_empty() || segment.has(Segment::FIN);
         if let Some(range) = self.range(ToServer, segment).filter(|_| is_data) {
             let received = range.end.max(0) as u64 + u64::from(segment.has(Segment::FIN));
-            self.emit(
-                ToClient,
-                [*offset + bytes.len() as u64, received],
-                (Segment::ACK, &[]),
-                &[],
-                out,
-            );
+            let end = *offset + bytes.len() as u64;
+            self.emit(ToClient, [end, received], (Segment::ACK, &[]), &[], out);
         }
     }
 
     /// Fills a hole that the receiver's `answer` shows in what the gateway has promised.
     pub(super) fn repair(&mut self, direction: Direction, answer: &Segment<'_>, out: &mut Outbox) {
-        let (hole, side) =
-            (self.connection.unacknowledged(direction).start, &mut self.sides[direction]);
+        let hole = self.connection.unacknowledged(direction).start;
+        let side = &mut self.sides[direction];
         let end = side.promised.min(side.cleared).min(hole + 2 * limits::SEGMENT_LEN as u64);
         if hole < end && answer.has_selective_ack() && side.repaired.replace(hole) != Some(hole) {
             self.send(direction, hole..end, out);
@@ -72,8 +65,8 @@ impl Gate {
 
     pub(super) fn release(&mut self, direction: Direction, held: Held, out: &mut Outbox) {
         let [start, end] = [held.range.start, held.range.end].map(|offset| offset.max(0) as u64);
-        let (side, acknowledged) =
-            (&self.sides[direction], self.connection.unacknowledged(direction).start);
+        let side = &self.sides[direction];
+        let acknowledged = self.connection.unacknowledged(direction).start;
         // What is acknowledged is no longer known to be unchanged, and its sender may not have heard.
         let is_stale = side.has_edits && start < acknowledged;
         let last = side.edits.range(..end).next_back();
@@ -81,16 +74,11 @@ impl Gate {
             return out.judge(held.ticket, Verdict::Accept);
         }
         out.judge(held.ticket, Verdict::Drop);
-        let (start, received) =
-            (start.max(acknowledged), self.connection.unacknowledged(direction.reverse()).start);
+        let start = start.max(acknowledged);
+        let received = self.connection.unacknowledged(direction.reverse()).start;
         let last = if held.has_fin { Segment::FIN } else { 0 };
-        self.emit_all(
-            direction,
-            [start, received],
-            (last, &held.timestamps),
-            &self.edited(direction, start..end),
-            out,
-        );
+        let bytes = self.edited(direction, start..end);
+        self.emit_all(direction, [start, received], (last, &held.timestamps), &bytes, out);
         if end <= acknowledged && held.has_fin {
             self.emit(direction, [end, received], (Segment::ACK | last, &[]), &[], out);
         } else if end <= acknowledged {
@@ -117,25 +105,15 @@ impl Gate {
             [direction, direction.reverse()].map(|each| self.connection.unacknowledged(each).start);
         let start = start.max(range.start);
         if start < range.end {
-            self.emit_all(
-                direction,
-                [start, received],
-                (0, &[]),
-                &self.edited(direction, start..range.end),
-                out,
-            );
+            let bytes = self.edited(direction, start..range.end);
+            self.emit_all(direction, [start, received], (0, &[]), &bytes, out);
         }
     }
 
     /// Tells a direction's sender that all before `offset` has arrived.
     pub(super) fn acknowledge(&self, direction: Direction, offset: u64, out: &mut Outbox) {
-        self.emit(
-            direction.reverse(),
-            [self.sides[direction.reverse()].cleared, offset],
-            (Segment::ACK, &[]),
-            &[],
-            out,
-        );
+        let back = direction.reverse();
+        self.emit(back, [self.sides[back].cleared, offset], (Segment::ACK, &[]), &[], out);
     }
 
     /// Sends bytes with these options, and `last` among the flags of their last segment.

@@ -1,4 +1,5 @@
-//! What answers have shown of one message, or of the raw stream since it last came to rest.
+//! Stores what the endpoint's answers have revealed about one scope: a message, or the raw stream since the
+//! last moment when no message was open. Clauses share these answers, so nothing is asked twice.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -8,45 +9,45 @@ use bb_engine::Limit;
 
 use super::ranges::Ranges;
 
-/// Bytes in the tags of a scan that is believed. A chance match is one in 10^19 positions.
+/// The tag length of a scan whose matches are trusted. A chance match is one in 10^19 positions.
 pub const FULL_TAG_LEN: u8 = 8;
 
 #[derive(Default)]
-pub struct Case {
-    pub anchors: BTreeMap<usize, Anchored>,
+pub struct Answers {
+    pub anchors: BTreeMap<usize, AnchorHits>,
     /// The guards whose windows have hit.
     pub guards: HashSet<usize>,
-    pub sweeps: HashMap<usize, Swept>,
+    pub sweeps: HashMap<usize, ScanResults>,
     /// The clauses whose opening was not given, and why.
     pub unopened: HashMap<usize, Limit>,
-    /// Those whose opening has been logged.
+    /// The clauses whose opening has been logged.
     pub logged: HashSet<usize>,
-    /// The occurrences of its anchors and sweeps.
+    /// The number of occurrences stored in `anchors` and `sweeps`.
     pub held: usize,
-    /// The occurrences that the clauses of its anchors have gone over.
+    /// The number of occurrences that the anchors' clauses have examined, which bounds the work.
     pub visited: usize,
 }
 
 #[derive(Default)]
-pub struct Anchored {
+pub struct AnchorHits {
     pub starts: BTreeSet<u64>,
-    /// Why it may be elsewhere too, if it may.
+    /// The limit that kept `starts` from being complete, if any did.
     pub incomplete: Option<Limit>,
 }
 
 #[derive(Default)]
-pub struct Swept {
+pub struct ScanResults {
     /// The positions that need no more asking.
     pub settled: Ranges,
-    /// Those that short tags have been asked for. What is not settled there matched one.
+    /// The positions scanned with short tags. Any that is not in `settled` matched a short tag.
     pub screened: Ranges,
     pub starts: HashMap<u32, BTreeSet<u64>>,
-    /// Why a scan had no answer, if one had none. No more are then asked for.
+    /// The limit that left a scan unanswered, if any did. No more scans are then asked for.
     pub incomplete: Option<Limit>,
 }
 
-impl Case {
-    /// Notes that an anchor is at `start`, or why it may be somewhere unknown.
+impl Answers {
+    /// Records an anchor's start, or the limit that leaves its position unknown.
     pub fn add_anchor(&mut self, anchor: usize, start: Result<u64, Limit>) {
         let anchored = self.anchors.entry(anchor).or_default();
         anchored.starts.extend(start);
@@ -54,7 +55,7 @@ impl Case {
         self.held += usize::from(start.is_ok());
     }
 
-    /// Notes the reply to a scan, unless it has more occurrences than there is `room` for.
+    /// Records the reply to a scan, unless it has more occurrences than there is `room` for.
     pub fn add_scan(
         &mut self,
         sweep: usize,
@@ -62,31 +63,31 @@ impl Case {
         reply: Result<Reply, Limit>,
         room: usize,
     ) {
-        let (swept, range) =
-            (self.sweeps.entry(sweep).or_default(), scan.from..scan.from + u64::from(scan.count));
+        let results = self.sweeps.entry(sweep).or_default();
+        let range = scan.from..scan.from + u64::from(scan.count);
         match reply {
             Ok(Reply::Found(found)) if found.len() <= room && scan.tag_len < FULL_TAG_LEN => {
-                swept.screen(range, &found)
+                results.screen(range, &found)
             }
             Ok(Reply::Found(found)) if found.len() <= room => {
                 self.held += found.len();
                 found.into_iter().for_each(|(sought, start)| {
-                    _ = swept.starts.entry(sought).or_default().insert(start)
+                    _ = results.starts.entry(sought).or_default().insert(start)
                 });
-                swept.settled.insert(range);
+                results.settled.insert(range);
             }
             other => {
-                swept.incomplete = Some(other.err().unwrap_or(Limit::Occurrences));
-                swept.settled.insert(0..u64::MAX);
+                results.incomplete = Some(other.err().unwrap_or(Limit::Occurrences));
+                results.settled.insert(0..u64::MAX);
             }
         }
     }
 }
 
-impl Swept {
+impl ScanResults {
     fn screen(&mut self, range: Range<u64>, found: &[(u32, u64)]) {
-        let (candidates, mut next) =
-            (BTreeSet::from_iter(found.iter().map(|&(_, start)| start)), range.start);
+        let candidates = BTreeSet::from_iter(found.iter().map(|&(_, start)| start));
+        let mut next = range.start;
         for start in candidates.into_iter().chain([range.end]) {
             self.settled.insert(next..start);
             next = start + 1;

@@ -1,3 +1,8 @@
+//! Holds one direction's steps back from the evaluator until the asks about them are answered.
+//!
+//! Candidates are confirmed as soon as their batch arrives, so that round trips overlap. Batches are then
+//! evaluated in order, and each passes only once its clauses have all the answers that they need.
+
 mod resolve;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
@@ -8,62 +13,61 @@ use bb_engine::{Evaluator, Finding, Limit, Occurrence, Scope, limits};
 use bb_manifest::{Direction, Hit, Notice, Step};
 use foldhash::HashMap;
 
-use super::Leads;
-use super::case::Case;
-use super::spotter::{Spot, Spotter};
+use super::LeadIndex;
+use super::answers::Answers;
+use super::finder::{Candidate, Finder};
 use crate::Evaluation;
 
-/// Holds one direction's steps back from the evaluator until the asks about them are answered.
-pub struct Inquiry {
-    leads: Arc<Leads>,
+pub struct AskQueue {
+    leads: Arc<LeadIndex>,
     direction: Direction,
-    spotter: Spotter,
-    /// For each anchor that has hit, whether any of its rules is for this connection.
+    finder: Finder,
+    /// For each anchor that has hit, whether any of its rules applies to this connection.
     wanted: HashMap<usize, bool>,
-    /// As of the steps that have come, which the evaluator may not have had yet.
+    /// Whether the steps received so far are HTTP/2. The evaluator may not have seen them yet.
     is_http2: bool,
     arriving: Batch,
-    /// From the batch `first` on. The anchors of the first `confirming` have been asked about.
+    /// The waiting batches, numbered from `first`. The first `confirming` have had their anchors asked about.
     batches: VecDeque<Batch>,
     first: u64,
     confirming: usize,
-    /// The steps and spots in all of those.
+    /// The number of steps, listed items and candidates that wait in batches.
     waiting: usize,
-    asked: VecDeque<Purpose>,
+    asked: VecDeque<OpenAsk>,
     outbox: Vec<Question>,
-    /// As of the steps that the evaluator has had.
+    /// The message counts as of the steps that the evaluator has seen.
     counts: Counts,
-    cases: BTreeMap<Scope, Case>,
+    answers: BTreeMap<Scope, Answers>,
     deferred: u64,
-    /// The first rule that has been put off for text that has passed.
+    /// The first rule whose evaluation was deferred for text that has already passed.
     pub deferred_rule: Option<usize>,
 }
 
 #[derive(Default)]
 struct Batch {
-    /// Each with the items of lists in it, and the number of its spots.
+    /// Each step, with the list items that occur in it and the number of its candidates.
     steps: VecDeque<(Step, Vec<Occurrence>, usize)>,
-    /// Each with whether its anchor is there, if that is known.
-    spots: VecDeque<(Spot, Option<bool>)>,
-    asked_spots: usize,
-    /// The anchors with a spot that is not asked about, each since one message's end.
+    /// Each candidate, with whether the endpoint confirmed it, if that is known.
+    candidates: VecDeque<(Candidate, Option<bool>)>,
+    asked_count: usize,
+    /// The anchor, scope and count of ended messages of each candidate that is not asked about.
     unasked: HashSet<(usize, Scope, u64)>,
     weight: usize,
     unanswered: usize,
 }
 
-enum Purpose {
-    Confirm { batch: u64, spot: usize },
+enum OpenAsk {
+    Confirm { batch: u64, candidate: usize },
     Follow { scope: Scope, clause: usize, sweep: Option<usize>, want: Want },
 }
 
 /// The weight of the ask that confirms an anchor.
 const CONFIRM_WEIGHT: usize = 2;
 
-impl Inquiry {
-    pub fn new(leads: Arc<Leads>, direction: Direction) -> Self {
+impl AskQueue {
+    pub fn new(leads: Arc<LeadIndex>, direction: Direction) -> Self {
         Self {
-            spotter: Spotter::new(&leads),
+            finder: Finder::new(&leads),
             leads,
             direction,
             wanted: HashMap::default(),
@@ -76,7 +80,7 @@ impl Inquiry {
             asked: VecDeque::new(),
             outbox: Vec::new(),
             counts: Counts::default(),
-            cases: BTreeMap::new(),
+            answers: BTreeMap::new(),
             deferred: 0,
             deferred_rule: None,
         }
@@ -99,21 +103,26 @@ impl Inquiry {
             program.variant(clause).versions.include(self.is_http2)
                 && evaluator.concerns(program.rule(clause), self.direction)
         };
-        let mut spots = self.spotter.spot(&self.leads, self.direction, step, hits, |anchor| {
+        let mut candidates = self.finder.find(&self.leads, self.direction, step, hits, |anchor| {
             let is_wanted = || self.leads.clauses[anchor].iter().any(concerns);
             !evaluator.has_passed && *self.wanted.entry(anchor).or_insert_with(is_wanted)
         });
-        // Of a guard one spot is enough. So it is past the budget, to leave an anchor's rules unsettled.
-        let most = self.affordable_spots();
-        spots.retain_mut(|spot| {
-            spot.is_asked = !self.leads.is_guard(spot.anchor) && self.arriving.asked_spots < most;
-            self.arriving.asked_spots += usize::from(spot.is_asked);
-            spot.is_asked
-                || self.arriving.unasked.insert((spot.anchor, spot.scope, self.spotter.ends))
+        // Guards and anchors past the budget are not asked about, so one candidate of each is enough.
+        let most = self.max_confirmations();
+        candidates.retain_mut(|candidate| {
+            candidate.is_asked =
+                !self.leads.is_guard(candidate.anchor) && self.arriving.asked_count < most;
+            self.arriving.asked_count += usize::from(candidate.is_asked);
+            candidate.is_asked
+                || self.arriving.unasked.insert((
+                    candidate.anchor,
+                    candidate.scope,
+                    self.finder.ends,
+                ))
         });
-        self.waiting += 1 + listed.len() + spots.len();
-        self.arriving.steps.push_back((step, listed, spots.len()));
-        self.arriving.spots.extend(spots.into_iter().map(|spot| (spot, None)));
+        self.waiting += 1 + listed.len() + candidates.len();
+        self.arriving.steps.push_back((step, listed, candidates.len()));
+        self.arriving.candidates.extend(candidates.into_iter().map(|candidate| (candidate, None)));
     }
 
     pub fn end_batch(&mut self) {
@@ -122,22 +131,23 @@ impl Inquiry {
 
     pub fn hear(&mut self, evaluator: &mut Evaluator, reply: Reply, findings: &mut Vec<Finding>) {
         match self.asked.pop_front() {
-            Some(Purpose::Confirm { batch, spot }) => {
+            Some(OpenAsk::Confirm { batch, candidate }) => {
                 let batch = &mut self.batches[(batch - self.first) as usize];
-                batch.spots[spot].1 = (reply != Reply::Refused).then_some(reply != Reply::Locked);
+                batch.candidates[candidate].1 =
+                    (reply != Reply::Refused).then_some(reply != Reply::Locked);
                 batch.unanswered -= 1;
             }
-            Some(Purpose::Follow { scope, clause, sweep, want }) => {
+            Some(OpenAsk::Follow { scope, clause, sweep, want }) => {
                 self.batches[0].unanswered -= 1;
                 let reply =
                     if reply == Reply::Refused { Err(Limit::EndpointBudget) } else { Ok(reply) };
-                findings.extend(self.learn(evaluator, (clause, scope), sweep, &want, reply));
+                findings.extend(self.record_reply(evaluator, (clause, scope), sweep, &want, reply));
             }
             None => {}
         }
     }
 
-    /// Goes as far as the answers so far allow.
+    /// Evaluates as many batches as the answers so far allow.
     pub fn advance(
         &mut self,
         evaluator: &mut Evaluator,
@@ -148,7 +158,7 @@ impl Inquiry {
             self.confirm_anchors();
             if self.batches.front().is_none_or(|batch| batch.unanswered > 0)
                 || findings.iter().any(Finding::blocks)
-                || !self.judge_first(evaluator, findings)
+                || !self.evaluate_first(evaluator, findings)
             {
                 break;
             }
@@ -163,7 +173,7 @@ impl Inquiry {
         }
     }
 
-    /// Judges what was passed of unfinished messages. Nothing can be asked any more.
+    /// Evaluates the parts of unfinished messages that have passed. Nothing can be asked any more.
     pub fn cut(&mut self, evaluator: &mut Evaluator) -> Vec<Finding> {
         let mut findings = Vec::new();
         self.batches.clear();
@@ -173,8 +183,8 @@ impl Inquiry {
         findings
     }
 
-    /// A third of a batch's budget is kept for scans and openings.
-    fn affordable_spots(&self) -> usize {
+    /// How many candidates a batch may confirm. A third of its budget is kept for scans and openings.
+    fn max_confirmations(&self) -> usize {
         self.leads.weight_per_batch * 2 / 3 / CONFIRM_WEIGHT
     }
 
@@ -185,28 +195,28 @@ impl Inquiry {
             .filter(|_| self.asked.len() < limits::MAX_OPEN_QUESTIONS)
         {
             let number = self.first + self.confirming as u64;
-            for (nth, &(spot, _)) in batch.spots.iter().enumerate() {
-                let anchor = &self.leads.screening.anchors[spot.anchor];
-                let Some(lock) = anchor.lock.filter(|_| spot.is_asked) else { continue };
-                let locations = vec![Location { offset: spot.start, ..anchor.location }];
+            for (nth, &(candidate, _)) in batch.candidates.iter().enumerate() {
+                let anchor = &self.leads.screening.anchors[candidate.anchor];
+                let Some(lock) = anchor.lock.filter(|_| candidate.is_asked) else { continue };
+                let locations = vec![Location { offset: candidate.start, ..anchor.location }];
                 let ask = Ask {
                     direction: self.direction,
                     batch: number,
-                    message: spot.message,
+                    message: candidate.message,
                     locations,
                     want: Want::Confirm,
                 };
                 (batch.weight, batch.unanswered) =
                     (batch.weight + ask.weight(), batch.unanswered + 1);
                 self.outbox.push(Question { ask, lock, sought: Vec::new() });
-                self.asked.push_back(Purpose::Confirm { batch: number, spot: nth });
+                self.asked.push_back(OpenAsk::Confirm { batch: number, candidate: nth });
             }
             self.confirming += 1;
         }
     }
 
-    /// Gives the evaluator the first batch's steps, and says whether it has had and settled them all.
-    fn judge_first(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) -> bool {
+    /// Gives the evaluator the first batch's steps. Returns `false` if it must wait for answers first.
+    fn evaluate_first(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) -> bool {
         while let Some(&(step, ..)) = self.batches[0].steps.front() {
             if matches!(step, Step::End(_)) {
                 evaluator.sides[self.direction].foresee_end(&evaluator.program, self.direction);
@@ -226,37 +236,40 @@ impl Inquiry {
     }
 
     fn evaluate_next_step(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) {
-        let Some((step, listed, spots)) = self.batches[0].steps.pop_front() else { return };
-        self.waiting -= 1 + listed.len() + spots;
+        let Some((step, listed, candidates)) = self.batches[0].steps.pop_front() else { return };
+        self.waiting -= 1 + listed.len() + candidates;
         evaluator.step(self.direction, step, &listed, &[], findings);
         self.counts.follow(step);
-        let has_room = spots == 0 || self.room() >= spots;
-        for (spot, is_there) in
-            self.batches[0].spots.drain(..spots).filter(|&(_, is_there)| is_there != Some(false))
+        let has_room = candidates == 0 || self.room() >= candidates;
+        for (candidate, is_there) in self.batches[0]
+            .candidates
+            .drain(..candidates)
+            .filter(|&(_, is_there)| is_there != Some(false))
         {
-            let case = self.cases.entry(spot.scope).or_default();
-            match self.leads.is_guard(spot.anchor) {
-                true => _ = case.guards.insert(spot.anchor),
+            let answers = self.answers.entry(candidate.scope).or_default();
+            match self.leads.is_guard(candidate.anchor) {
+                true => _ = answers.guards.insert(candidate.anchor),
                 false => {
                     let start = match is_there {
-                        Some(_) if has_room => Ok(spot.start),
+                        Some(_) if has_room => Ok(candidate.start),
                         Some(_) => Err(Limit::Occurrences),
-                        None if spot.is_asked => Err(Limit::EndpointBudget),
+                        None if candidate.is_asked => Err(Limit::EndpointBudget),
                         None => Err(Limit::AskWeight),
                     };
-                    case.add_anchor(spot.anchor, start)
+                    answers.add_anchor(candidate.anchor, start)
                 }
             }
         }
         match step {
             Step::Piece(piece) => self.deferred += u64::from(piece.len),
-            Step::End(_) if self.counts.is_at_rest() => self.cases.clear(),
-            Step::End(number) => _ = self.cases.remove(&Some(number)),
+            Step::End(_) if self.counts.is_at_rest() => self.answers.clear(),
+            Step::End(number) => _ = self.answers.remove(&Some(number)),
             _ => {}
         }
     }
 
     fn room(&self) -> usize {
-        limits::MAX_OCCURRENCES.saturating_sub(self.cases.values().map(|case| case.held).sum())
+        limits::MAX_OCCURRENCES
+            .saturating_sub(self.answers.values().map(|answers| answers.held).sum())
     }
 }

@@ -1,4 +1,4 @@
-//! A connection's two streams: what they are, what the rules say of them, and how far they may pass.
+//! Classifies, decrypts and inspects a TCP connection's two streams, and works out how far each may pass.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,17 +16,17 @@ use crate::action::Outbox;
 use crate::flow::Unkeyed;
 use crate::limits;
 
-pub struct Reading {
+pub struct Streams {
     pub judge: Forwarded,
-    /// Until it is classified.
+    /// The first bytes, until the connection is classified.
     start: Option<Start>,
     is_proving: bool,
-    /// While it is decrypted.
+    /// The TLS or SSH session, while the connection is decrypted.
     session: Option<Session>,
     editor: Option<Editor>,
-    /// The client's, while they could still show that it should have had a session.
-    first_words: Option<Vec<u8>>,
-    /// Since when it has waited for keys with nothing to show for them.
+    /// The client's first bytes, while they could still show that the connection should have had a session.
+    client_start: Option<Vec<u8>>,
+    /// Since when the session has needed keys without enough of its handshake to ask for them.
     stalled: Option<Instant>,
     taken: PerDirection<u64>,
     cleared: PerDirection<u64>,
@@ -53,7 +53,7 @@ pub struct Progress {
     pub wants_more: bool,
 }
 
-impl Reading {
+impl Streams {
     pub fn new(judge: Forwarded) -> Self {
         let (taken, cleared, has_fin) = Default::default();
         Self {
@@ -62,7 +62,7 @@ impl Reading {
             is_proving: false,
             session: None,
             editor: None,
-            first_words: None,
+            client_start: None,
             stalled: None,
             taken,
             cleared,
@@ -122,7 +122,9 @@ impl Reading {
     }
 
     pub fn tick(&mut self, out: &mut Outbox) -> Result<(), Error> {
-        self.editor.iter_mut().for_each(Editor::tick);
+        if let Some(editor) = &mut self.editor {
+            editor.tick();
+        }
         let is_stalled = self
             .session
             .as_ref()
@@ -154,7 +156,9 @@ impl Reading {
     pub fn unlock(&mut self, answer: Result<Grant, Unkeyed>) -> Result<(), Error> {
         let Some(session) = &mut self.session else { return Ok(()) };
         let unlocked = answer.and_then(|grant| {
-            self.editor.iter_mut().for_each(|editor| editor.empower(&grant));
+            if let Some(editor) = &mut self.editor {
+                editor.set_access(&grant);
+            }
             session.unlock(grant.keys).map_err(Unkeyed::Failed)
         });
         match unlocked {
@@ -199,7 +203,7 @@ impl Reading {
         }
     }
 
-    /// Whether its packets must still come to the gateway.
+    /// Whether the connection's packets must still come to the gateway.
     pub fn is_looking(&self) -> bool {
         self.start.is_some() || self.is_proving || self.session.is_some() || self.judge.is_looking()
     }
@@ -242,7 +246,7 @@ impl Reading {
             (classified, self.start.take().unwrap_or_default());
         (self.is_proving, out.proof) = (proof.is_some(), proof);
         self.session = session.filter(|_| line.treatment == Treatment::SharedKeys);
-        self.first_words =
+        self.client_start =
             (self.session.is_none() && line.treatment == Treatment::SharedKeys).then(Vec::new);
         let edits =
             |line: &Arc<Line>| line.sharing.reply.is_some() || !line.sharing.rewrites.is_empty();
@@ -255,16 +259,18 @@ impl Reading {
 
     fn carry(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), Error> {
         self.judge.carry(direction, bytes, false)?;
-        if let Some(mut first) = self.first_words.take_if(|_| direction == ToServer) {
+        if let Some(mut first) = self.client_start.take_if(|_| direction == ToServer) {
             first.extend(bytes.iter().take(ssh::GREETING.len()));
             if Session::starting_with(&first).is_some() {
                 return self.give_up(&Unkeyed::Failed(DecryptError::unsupported(
                     "a server that speaks before the handshake",
                 )));
             }
-            self.first_words = Some(first).filter(|first| first.len() < ssh::GREETING.len());
+            self.client_start = Some(first).filter(|first| first.len() < ssh::GREETING.len());
         }
-        self.session.iter_mut().for_each(|session| session.push(direction, bytes));
+        if let Some(session) = &mut self.session {
+            session.push(direction, bytes);
+        }
         self.decrypt()
     }
 
@@ -281,7 +287,9 @@ impl Reading {
                 edited = editor.feed(session.as_tls(), direction, text, self.cleared[direction]);
             }
             self.judge.inspect(direction, clear)?;
-            self.editor.iter_mut().for_each(Editor::approve);
+            if let Some(editor) = &mut self.editor {
+                editor.approve();
+            }
             if edited.map_err(|cause| self.judge.refuse("rewrite_failed", cause))? {
                 self.judge.note("rewritten", None)?;
             }

@@ -1,4 +1,5 @@
-//! The scans and openings about the first waiting batch.
+//! Sends the scans and openings that the oldest waiting batch needs. Each clause with a confirmed anchor is
+//! planned again after every round of answers, until no clause needs more or the budget is spent.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -7,13 +8,13 @@ use bb_engine::{Evaluator, Finding, Limit, Scope, limits};
 use bb_manifest::Buffer;
 use bb_rule::Action;
 
-use super::{Inquiry, Purpose};
-use crate::screened::case::Case;
-use crate::screened::round::{Need, Next, Round};
+use super::{AskQueue, OpenAsk};
+use crate::screened::answers::Answers;
+use crate::screened::planner::{Next, PlannedAsk, Planner};
 
-impl Inquiry {
-    /// Asks for what the clauses with an anchor lack. If they lack nothing, shows the evaluator what
-    /// is known of them, and says so.
+impl AskQueue {
+    /// Asks for whatever the triggered clauses still need. If they need nothing, gives the evaluator their
+    /// results and returns `true`.
     pub(super) fn resolve(&mut self, evaluator: &mut Evaluator, may_defer: bool) -> bool {
         loop {
             let (mut needs, mut shown) = (Vec::new(), BTreeMap::new());
@@ -54,14 +55,11 @@ impl Inquiry {
     ) -> Vec<((usize, Scope), Next)> {
         let (program, direction) = (evaluator.program.clone(), self.direction);
         let rule = |clause: usize| program.rule(&program.clauses[clause]);
-        let mut woken = self.woken(evaluator);
+        let mut triggered = self.triggered(evaluator);
         self.deferred_rule = None;
-        woken.retain(|&(clause, scope)| {
-            let reads_window = program
-                .variant(&program.clauses[clause])
-                .passages
-                .iter()
-                .any(|passage| passage.buffer == Buffer::Raw);
+        triggered.retain(|&(clause, scope)| {
+            let tests = &program.variant(&program.clauses[clause]).passages;
+            let reads_window = tests.iter().any(|tests| tests.buffer == Buffer::Raw);
             let can_wait = may_defer
                 && rule(clause).action != Action::Pass
                 && !evaluator.drops(rule(clause), direction)
@@ -75,10 +73,10 @@ impl Inquiry {
             }
             is_due && !can_wait
         });
-        let empty = Case::default();
+        let empty = Answers::default();
         let next = |&(clause, scope): &(usize, Scope)| {
-            // Another rule may set its bit first.
-            let mut others = woken
+            // Another rule may first set a bit that this rule tests.
+            let mut others = triggered
                 .iter()
                 .map(|&(other, _)| other)
                 .chain(self.leads.unasked_setters.iter().copied());
@@ -88,59 +86,61 @@ impl Inquiry {
             let lead = self.leads.lead_of(&program, clause);
             let anchors_scope = scope
                 .filter(|_| self.leads.screening.anchors[lead.anchor].field.buffer != Buffer::Raw);
-            let round = Round {
+            let planner = Planner {
                 program: &program,
                 leads: &self.leads,
                 clause,
                 variant: program.variant(&program.clauses[clause]),
                 lead,
                 view: evaluator.sides[direction].view(scope),
-                anchored: &self.cases[&anchors_scope].anchors[&lead.anchor],
-                case: self.cases.get(&scope).unwrap_or(&empty),
+                anchored: &self.answers[&anchors_scope].anchors[&lead.anchor],
+                answers: self.answers.get(&scope).unwrap_or(&empty),
             };
-            let visited = self.cases[&anchors_scope].visited + round.cost();
+            let visited = self.answers[&anchors_scope].visited + planner.cost();
             let next = if visited > limits::MAX_VISITED {
                 Next::unsettled(Limit::Visits)
             } else {
-                round.next(may_apply)
+                planner.next(may_apply)
             };
-            self.cases.entry(anchors_scope).or_default().visited = visited;
+            self.answers.entry(anchors_scope).or_default().visited = visited;
             ((clause, scope), next)
         };
-        woken.iter().map(next).collect()
+        triggered.iter().map(next).collect()
     }
 
-    /// Each clause whose anchor is, or may be, there, and whose guards have hit.
-    fn woken(&self, evaluator: &Evaluator) -> BTreeSet<(usize, Scope)> {
-        let mut woken = BTreeSet::new();
-        for (&scope, case) in &self.cases {
+    /// The clauses whose anchor is or may be present, and whose guards have all hit.
+    fn triggered(&self, evaluator: &Evaluator) -> BTreeSet<(usize, Scope)> {
+        let mut triggered = BTreeSet::new();
+        for (&scope, answers) in &self.answers {
             let is_clear = |clause: &&usize| {
-                self.leads
-                    .lead_of(&evaluator.program, **clause)
-                    .guards
-                    .iter()
-                    .all(|guard| case.guards.contains(guard))
+                let lead = self.leads.lead_of(&evaluator.program, **clause);
+                lead.guards.iter().all(|guard| answers.guards.contains(guard))
             };
-            for &clause in
-                case.anchors.keys().flat_map(|&anchor| &self.leads.clauses[anchor]).filter(is_clear)
+            for &clause in answers
+                .anchors
+                .keys()
+                .flat_map(|&anchor| &self.leads.clauses[anchor])
+                .filter(is_clear)
             {
                 if scope.is_none() && evaluator.program.clauses[clause].reads_message {
-                    woken.extend(
-                        evaluator.sides[self.direction]
-                            .open_messages()
-                            .map(|number| (clause, Some(number))),
-                    );
+                    let open = evaluator.sides[self.direction].open_messages();
+                    triggered.extend(open.map(|number| (clause, Some(number))));
                 } else {
-                    woken.insert((clause, scope));
+                    triggered.insert((clause, scope));
                 }
             }
         }
-        woken
+        triggered
     }
 
-    /// Past the first batch's budget, or with no batch, it counts as refused.
-    fn ask(&mut self, evaluator: &mut Evaluator, (clause, scope): (usize, Scope), need: Need) {
-        let Need { locations, want, lock, sweep } = need;
+    /// Queues an ask. An ask that exceeds the first batch's budget, or has no batch, counts as refused.
+    fn ask(
+        &mut self,
+        evaluator: &mut Evaluator,
+        (clause, scope): (usize, Scope),
+        need: PlannedAsk,
+    ) {
+        let PlannedAsk { locations, want, lock, sweep } = need;
         let mut ask =
             Ask { direction: self.direction, batch: self.first, message: None, locations, want };
         let mut buffers = ask.locations.iter().map(|location| location.buffer).chain(ask.buffers());
@@ -154,18 +154,18 @@ impl Inquiry {
         else {
             let limit =
                 if self.batches.is_empty() { Limit::ConnectionEnded } else { Limit::AskWeight };
-            self.learn(evaluator, (clause, scope), sweep, &ask.want, Err(limit));
+            self.record_reply(evaluator, (clause, scope), sweep, &ask.want, Err(limit));
             return;
         };
         (batch.weight, batch.unanswered) = (batch.weight + ask.weight(), batch.unanswered + 1);
-        self.asked.push_back(Purpose::Follow { scope, clause, sweep, want: ask.want.clone() });
+        self.asked.push_back(OpenAsk::Follow { scope, clause, sweep, want: ask.want.clone() });
         let sought = sweep
             .map(|sweep| self.leads.screening.sweeps[sweep].sought.clone())
             .unwrap_or_default();
         self.outbox.push(Question { ask, lock, sought });
     }
 
-    pub(super) fn learn(
+    pub(super) fn record_reply(
         &mut self,
         evaluator: &mut Evaluator,
         (clause, scope): (usize, Scope),
@@ -174,34 +174,27 @@ impl Inquiry {
         reply: Result<Reply, Limit>,
     ) -> Option<Finding> {
         let room = self.room();
-        let (case, side) =
-            (self.cases.entry(scope).or_default(), &mut evaluator.sides[self.direction]);
+        let answers = self.answers.entry(scope).or_default();
+        let side = &mut evaluator.sides[self.direction];
         match (want, sweep, reply) {
-            (Want::Scan(scan), Some(sweep), reply) => case.add_scan(sweep, scan, reply, room),
+            (Want::Scan(scan), Some(sweep), reply) => answers.add_scan(sweep, scan, reply, room),
             (Want::Open(_, parts), _, Ok(Reply::Opened(text))) => {
                 let mut rest = &text[..];
                 for part in parts {
-                    side.reveal(
-                        scope,
-                        part.buffer,
-                        part.offset,
-                        rest.split_off(..part.len as usize)?,
-                    );
-                    if side
-                        .view(scope)
-                        .field(part.buffer)
-                        .is_some_and(|field| !field.missing().is_empty())
-                    {
-                        case.unopened.insert(clause, Limit::Text);
+                    let bytes = rest.split_off(..part.len as usize)?;
+                    side.reveal(scope, part.buffer, part.offset, bytes);
+                    let view = side.view(scope);
+                    if view.field(part.buffer).is_some_and(|field| !field.missing().is_empty()) {
+                        answers.unopened.insert(clause, Limit::Text);
                     }
                 }
-                return case
+                return answers
                     .logged
                     .insert(clause)
                     .then(|| Finding::Opened { rule: evaluator.program.clauses[clause].rule });
             }
             (.., reply) => {
-                _ = case.unopened.insert(clause, reply.err().unwrap_or(Limit::EndpointBudget))
+                _ = answers.unopened.insert(clause, reply.err().unwrap_or(Limit::EndpointBudget))
             }
         }
         None

@@ -1,4 +1,8 @@
-//! Works out what one clause needs next: more asks, or the evaluator.
+//! Plans the next asks for one clause whose anchor is present.
+//!
+//! Every ask costs a round trip and reveals something, so the cheapest evidence comes first: scans for the
+//! other contents, then scans for keyword-only buffer tests, and last an opening of the plaintext. Planning
+//! stops as soon as a required content is known to be absent.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,25 +14,25 @@ use bb_manifest::Buffer;
 use bb_rule::Variant;
 use bb_ruleset::{Lead, Source};
 
-use super::Leads;
-use super::case::{Anchored, Case, FULL_TAG_LEN};
+use super::LeadIndex;
+use super::answers::{AnchorHits, Answers, FULL_TAG_LEN};
 use super::contents::{self, Known};
 
-/// Up to so many positions, a round trip costs more than full tags do.
+/// Up to this many positions, a second round trip costs more than full tags do.
 const SMALL_SCAN: u64 = 1024;
 
-/// Bytes in the tags of a longer scan.
+/// The tag length of the first pass of a longer scan.
 const SHORT_TAG_LEN: u8 = 2;
 
-/// Matches of short tags that are confirmed one by one, for one keyword in one round.
+/// The most matches of short tags that are confirmed one by one, for one keyword in one round.
 const MAX_CONFIRMED: usize = 32;
 
 static NOWHERE: BTreeSet<u64> = BTreeSet::new();
 
 pub enum Next {
-    /// Its contents don't hold, so far.
+    /// The clause's contents do not match so far.
     Nothing,
-    Ask(Vec<Need>),
+    Ask(Vec<PlannedAsk>),
     Judge(Shown),
 }
 
@@ -38,45 +42,45 @@ impl Next {
     }
 }
 
-/// An ask, but for its batch and its message.
-pub struct Need {
+/// An ask that has no batch or message number yet.
+pub struct PlannedAsk {
     pub locations: Vec<Location>,
     pub want: Want,
     pub lock: u32,
-    /// If it is a scan.
+    /// The sweep's number, if the ask is a scan.
     pub sweep: Option<usize>,
 }
 
-/// One clause in one scope, with all that is known there.
-pub struct Round<'a> {
+/// One clause in one scope, with all that is known about that scope.
+pub struct Planner<'a> {
     pub program: &'a Program,
-    pub leads: &'a Leads,
+    pub leads: &'a LeadIndex,
     pub clause: usize,
     pub variant: &'a Variant,
     pub lead: &'a Lead,
     pub view: View<'a>,
-    pub anchored: &'a Anchored,
-    pub case: &'a Case,
+    pub anchored: &'a AnchorHits,
+    pub answers: &'a Answers,
 }
 
-/// A scan that a clause lacks.
-struct Lack {
+/// The ranges that a clause still needs scanned for one sweep.
+struct Unscanned {
     sweep: usize,
     ranges: Vec<Range<u64>>,
-    /// Whether all the starts that can matter are few.
+    /// Whether at most [`SMALL_SCAN`] starts can matter.
     is_small: bool,
     is_found: bool,
 }
 
-impl Round<'_> {
-    /// The occurrences that [`next`](Self::next) goes over.
+impl Planner<'_> {
+    /// The number of occurrences that [`next`](Self::next) examines.
     pub fn cost(&self) -> usize {
         let sources =
             self.lead.contents.iter().chain(self.lead.sketched.iter().map(|(.., source)| source));
         sources.map(|&source| self.starts(source).len()).sum()
     }
 
-    /// Nothing of a passage is asked for unless the rule `may_apply`.
+    /// Decides the clause's next step. Nothing is asked for its buffer tests unless the rule `may_apply`.
     pub fn next(&self, may_apply: bool) -> Next {
         let fields = self.variant.contents.iter().map(|content| self.view.field(content.buffer));
         let Some(fields) = fields.collect::<Option<Vec<_>>>() else { return Next::Nothing };
@@ -88,7 +92,7 @@ impl Round<'_> {
         }
     }
 
-    /// `None` if they hold.
+    /// The next step for the clause's contents, or `None` if they all match.
     fn for_contents(&self, fields: &[&FieldState], starts: &[&BTreeSet<u64>]) -> Option<Next> {
         let (contents, sources) = (&self.variant.contents, &self.lead.contents);
         let of_anchor =
@@ -99,7 +103,7 @@ impl Round<'_> {
         };
         let reaches = contents::reaches(contents, fields, known);
 
-        let mut lacks = Vec::new();
+        let mut to_scan = Vec::new();
         let mut unsettled = None;
         for &number in &self.program.clauses[self.clause].chains {
             let chain = &self.program.chains[number];
@@ -110,10 +114,10 @@ impl Round<'_> {
             // More occurrences of a positive content can only make it hold, and of a negated one only fail.
             let could_change = |&nth: &usize| contents[nth].negated == run.holds;
             let is_missed = |nth: usize| {
-                let lack = self.lack(sources[nth], reaches[nth].clone());
+                let unscanned = self.unscanned(sources[nth], reaches[nth].clone());
                 !contents[nth].negated
                     && (reaches[nth].is_empty()
-                        || (lack.is_none()
+                        || (unscanned.is_none()
                             && self.incomplete(sources[nth]).is_none()
                             && starts[nth].range(reaches[nth].clone()).next().is_none()))
             };
@@ -123,7 +127,7 @@ impl Round<'_> {
             let open: Vec<_> = chain
                 .keywords()
                 .filter(could_change)
-                .filter_map(|nth| self.lack(sources[nth], reaches[nth].clone()))
+                .filter_map(|nth| self.unscanned(sources[nth], reaches[nth].clone()))
                 .collect();
             let hole =
                 chain.keywords().filter(could_change).find_map(|nth| self.incomplete(sources[nth]));
@@ -131,25 +135,21 @@ impl Round<'_> {
                 return Some(Next::Nothing);
             }
             unsettled = unsettled.or(hole);
-            lacks.extend(open);
+            to_scan.extend(open);
         }
-        match lacks.is_empty() {
+        match to_scan.is_empty() {
             true => unsettled.map(Next::unsettled),
-            false => Some(self.scans(lacks)),
+            false => Some(self.scans(to_scan)),
         }
     }
 
     fn for_passages(&self, fields: &[&FieldState], starts: &[&BTreeSet<u64>]) -> Next {
-        let (mut sketch, mut lacks) = (Sketch::new(), Vec::new());
+        let (mut sketch, mut to_scan) = (Sketch::new(), Vec::new());
         let is_opened = |buffer| {
             self.lead.opening.as_ref().is_some_and(|(terms, _)| terms.buffers.contains(&buffer))
         };
-        let sketched = self
-            .variant
-            .passages
-            .iter()
-            .map(|passage| passage.buffer)
-            .filter(|&buffer| !is_opened(buffer));
+        let tested = self.variant.passages.iter().map(|tests| tests.buffer);
+        let sketched = tested.filter(|&buffer| !is_opened(buffer));
         sketch.extend(sketched.map(|buffer| (buffer, Default::default())));
         for (buffer, keyword, source) in &self.lead.sketched {
             let window = self.view.field(*buffer).map_or(0..0, FieldState::window);
@@ -158,14 +158,14 @@ impl Round<'_> {
             if let Some(limit) = self.incomplete(*source) {
                 return Next::unsettled(limit);
             }
-            lacks.extend(self.lack(*source, reach.clone()));
+            to_scan.extend(self.unscanned(*source, reach.clone()));
             sketch
                 .entry(*buffer)
                 .or_default()
                 .insert(keyword.clone(), self.starts(*source).range(reach).copied().collect());
         }
-        if !lacks.is_empty() {
-            return self.scans(lacks);
+        if !to_scan.is_empty() {
+            return self.scans(to_scan);
         }
 
         let Some((terms, lock)) = &self.lead.opening else {
@@ -183,13 +183,13 @@ impl Round<'_> {
         if parts.is_empty() {
             return self.holds(sketch, starts);
         }
-        // A passage on the raw stream holds its contents, so they must be in its window.
+        // Tests on the raw stream include the contents, so the contents must lie in the stream's window.
         let raw_floor = if is_opened(Buffer::Raw) { self.view.raw.window().start } else { 0 };
         let contents = &self.variant.contents;
         let Some(witness) = contents::witness(contents, fields, starts, raw_floor) else {
             return self.for_later_contents(raw_floor);
         };
-        if let Some(&limit) = self.case.unopened.get(&self.clause) {
+        if let Some(&limit) = self.answers.unopened.get(&self.clause) {
             return Next::unsettled(limit);
         }
         let positive = contents.iter().filter(|content| !content.negated);
@@ -197,7 +197,7 @@ impl Round<'_> {
             .zip(witness)
             .map(|(content, start)| bb_ruleset::location_of(content, start))
             .collect();
-        Next::Ask(vec![Need {
+        Next::Ask(vec![PlannedAsk {
             locations,
             want: Want::Open(terms.clone(), parts),
             lock: *lock,
@@ -213,24 +213,23 @@ impl Round<'_> {
         Next::Judge(Shown::Holds { sketch, raw_starts })
     }
 
-    /// Scanning stopped when the contents first held, which was before the raw stream's window.
+    /// Looks for the contents inside the raw stream's window, as scanning stopped at an earlier match.
     fn for_later_contents(&self, raw_floor: u64) -> Next {
         let in_raw = || {
-            self.variant
-                .contents
-                .iter()
-                .zip(&self.lead.contents)
-                .filter(|(content, _)| content.buffer == Buffer::Raw)
+            let contents = self.variant.contents.iter().zip(&self.lead.contents);
+            contents.filter(|(content, _)| content.buffer == Buffer::Raw)
         };
         let reach = |len: usize| raw_floor..(self.view.raw.len() + 1).saturating_sub(len as u64);
-        let lacks: Vec<_> = in_raw()
-            .filter_map(|(content, &source)| self.lack(source, reach(content.keyword.text.len())))
+        let to_scan: Vec<_> = in_raw()
+            .filter_map(|(content, &source)| {
+                self.unscanned(source, reach(content.keyword.text.len()))
+            })
             .collect();
         let is_anchor_gone = self.leads.screening.anchors[self.lead.anchor].field.buffer
             == Buffer::Raw
             && self.anchored.starts.last().is_none_or(|&start| start < raw_floor);
-        if !lacks.is_empty() && !is_anchor_gone {
-            self.scans(lacks)
+        if !to_scan.is_empty() && !is_anchor_gone {
+            self.scans(to_scan)
         } else {
             in_raw()
                 .find_map(|(_, &source)| self.incomplete(source))
@@ -240,22 +239,26 @@ impl Round<'_> {
 
     fn starts(&self, source: Source) -> &BTreeSet<u64> {
         let Source::Scan { sweep, sought } = source else { return &self.anchored.starts };
-        self.case.sweeps.get(&sweep).and_then(|swept| swept.starts.get(&sought)).unwrap_or(&NOWHERE)
+        self.answers
+            .sweeps
+            .get(&sweep)
+            .and_then(|results| results.starts.get(&sought))
+            .unwrap_or(&NOWHERE)
     }
 
     fn incomplete(&self, source: Source) -> Option<Limit> {
         let Source::Scan { sweep, .. } = source else { return self.anchored.incomplete };
-        self.case.sweeps.get(&sweep)?.incomplete
+        self.answers.sweeps.get(&sweep)?.incomplete
     }
 
-    fn lack(&self, source: Source, reach: Range<u64>) -> Option<Lack> {
+    fn unscanned(&self, source: Source, reach: Range<u64>) -> Option<Unscanned> {
         let Source::Scan { sweep, .. } = source else { return None };
         let is_small = reach.end.saturating_sub(reach.start) <= SMALL_SCAN;
-        let ranges = match self.case.sweeps.get(&sweep) {
-            Some(swept) => swept.settled.missing(reach),
+        let ranges = match self.answers.sweeps.get(&sweep) {
+            Some(results) => results.settled.missing(reach),
             None => Vec::from_iter((!reach.is_empty()).then_some(reach)),
         };
-        (!ranges.is_empty()).then(|| Lack {
+        (!ranges.is_empty()).then(|| Unscanned {
             sweep,
             ranges,
             is_small,
@@ -263,43 +266,40 @@ impl Round<'_> {
         })
     }
 
-    /// The small scans first. Then one keyword that is not found yet, as its absence spares the rest.
-    fn scans(&self, mut lacks: Vec<Lack>) -> Next {
+    /// Asks for the small scans first, or else for one keyword not yet found, as its absence spares the rest.
+    fn scans(&self, mut to_scan: Vec<Unscanned>) -> Next {
         let Some(&start) = self.anchored.starts.last() else {
             return self.anchored.incomplete.map_or(Next::Nothing, Next::unsettled);
         };
-        let is_needed = |lack: &&Lack| {
-            let mut positive = self
-                .variant
-                .contents
-                .iter()
-                .zip(&self.lead.contents)
-                .filter(|(content, _)| !content.negated);
-            !lack.is_found && positive.any(|(_, source)| matches!(source, Source::Scan { sweep, .. } if *sweep == lack.sweep))
+        let is_needed = |unscanned: &&Unscanned| {
+            let contents = self.variant.contents.iter().zip(&self.lead.contents);
+            let mut positive = contents.filter(|(content, _)| !content.negated);
+            !unscanned.is_found && positive.any(|(_, source)| matches!(source, Source::Scan { sweep, .. } if *sweep == unscanned.sweep))
         };
-        let longest = lacks
+        let longest = to_scan
             .iter()
             .filter(is_needed)
-            .max_by_key(|lack| self.leads.screening.sweeps[lack.sweep].len);
-        if lacks.iter().any(|lack| lack.is_small) {
-            lacks.retain(|lack| lack.is_small);
-        } else if let Some(&Lack { sweep, .. }) = longest {
-            lacks.retain(|lack| lack.sweep == sweep);
+            .max_by_key(|unscanned| self.leads.screening.sweeps[unscanned.sweep].len);
+        if to_scan.iter().any(|unscanned| unscanned.is_small) {
+            to_scan.retain(|unscanned| unscanned.is_small);
+        } else if let Some(&Unscanned { sweep, .. }) = longest {
+            to_scan.retain(|unscanned| unscanned.sweep == sweep);
         }
         let anchor = &self.leads.screening.anchors[self.lead.anchor];
-        let need = |(sweep, scan)| Need {
+        let need = |(sweep, scan)| PlannedAsk {
             locations: vec![Location { offset: start, ..anchor.location }],
             want: Want::Scan(scan),
             lock: anchor.lock.expect("a lead's anchor is no guard"),
             sweep: Some(sweep),
         };
-        Next::Ask(lacks.into_iter().flat_map(|lack| self.cut(lack)).map(need).collect())
+        Next::Ask(to_scan.into_iter().flat_map(|unscanned| self.cut(unscanned)).map(need).collect())
     }
 
-    fn cut(&self, Lack { sweep, mut ranges, is_small, .. }: Lack) -> Vec<(usize, Scan)> {
+    fn cut(&self, Unscanned { sweep, mut ranges, is_small, .. }: Unscanned) -> Vec<(usize, Scan)> {
         let bb_ruleset::Sweep { buffer, len, fold, .. } = self.leads.screening.sweeps[sweep];
         // A few confirmations usually settle it. If they didn't, the keyword is everywhere.
-        let has_found = self.case.sweeps.get(&sweep).is_some_and(|swept| !swept.starts.is_empty());
+        let results = self.answers.sweeps.get(&sweep);
+        let has_found = results.is_some_and(|results| !results.starts.is_empty());
         let is_everywhere =
             ranges.len() > MAX_CONFIRMED * if has_found { 1 } else { MAX_CONFIRMED };
         if is_everywhere {
@@ -308,11 +308,8 @@ impl Round<'_> {
         ranges.truncate(if is_everywhere { 1 } else { MAX_CONFIRMED });
         let mut scans = Vec::new();
         for range in ranges {
-            let is_screened = self
-                .case
-                .sweeps
-                .get(&sweep)
-                .is_some_and(|swept| swept.screened.missing(range.clone()).is_empty());
+            let is_screened =
+                results.is_some_and(|results| results.screened.missing(range.clone()).is_empty());
             let is_full = is_everywhere || is_screened || is_small;
             let tag_len = if is_full { FULL_TAG_LEN } else { SHORT_TAG_LEN };
             for from in range.clone().step_by(MAX_SCAN_POSITIONS as usize) {

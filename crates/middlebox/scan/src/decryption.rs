@@ -19,13 +19,13 @@ pub struct Keyring {
     pub plaintext: Option<EventLog>,
 }
 
-pub struct Unsealing<'a> {
+pub struct Decryption<'a> {
     scanner: &'a Scanner,
     logs: &'a Logs,
     eve: FlowLogContext,
-    /// Until it fails.
+    /// `None` once decryption has failed.
     session: Option<Session>,
-    /// The last that got no keys.
+    /// The evidence that keys were last looked up with, so that it is not tried again.
     tried: Option<Evidence>,
     streams: BTreeMap<u64, Inspection<'a>>,
 }
@@ -54,7 +54,7 @@ impl Keyring {
     }
 }
 
-impl<'a> Unsealing<'a> {
+impl<'a> Decryption<'a> {
     pub fn new(
         scanner: &'a Scanner,
         logs: &'a Logs,

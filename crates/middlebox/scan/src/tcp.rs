@@ -1,4 +1,4 @@
-//! One captured connection.
+//! Inspects one captured TCP connection.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -8,29 +8,29 @@ use bb_inspector::Logs;
 use bb_manifest::Direction;
 use bb_rule::Packet;
 
+use crate::decryption::Decryption;
 use crate::inspection::Inspection;
-use crate::unsealing::Unsealing;
 use crate::{Scanner, Stats};
 
 /// A connection's holes are filled with up to this many zeros, which keeps a body's framing.
 const MAX_FILL: u64 = 1 << 20;
 
-pub struct Followed<'a> {
+pub struct TcpFlow<'a> {
     scanner: &'a Scanner,
     logs: &'a Logs,
     inspection: Inspection<'a>,
-    unsealing: Option<Unsealing<'a>>,
+    decryption: Option<Decryption<'a>>,
     has_data: bool,
     filled: u64,
 }
 
-impl<'a> Followed<'a> {
+impl<'a> TcpFlow<'a> {
     pub fn new(scanner: &'a Scanner, logs: &'a Logs, eve: FlowLogContext) -> Self {
         let inspection = Inspection::new(scanner, logs, eve);
-        Self { scanner, logs, inspection, unsealing: None, has_data: false, filled: 0 }
+        Self { scanner, logs, inspection, decryption: None, has_data: false, filled: 0 }
     }
 
-    /// `header` is that of the segment that has led to `event`. It breaks once there is no more to follow.
+    /// Handles an event, given the `header` of the segment that caused it. Breaks once the connection is over.
     pub fn handle_event(&mut self, event: Event, header: Packet) -> ControlFlow<()> {
         match event {
             Event::Open(..) => {}
@@ -52,7 +52,9 @@ impl<'a> Followed<'a> {
     }
 
     pub fn finish(self, stats: &mut Stats) {
-        self.unsealing.into_iter().for_each(|unsealing| unsealing.finish(stats));
+        if let Some(decryption) = self.decryption {
+            decryption.finish(stats);
+        }
         self.inspection.finish(stats);
     }
 
@@ -61,14 +63,14 @@ impl<'a> Followed<'a> {
             let running = || {
                 bytes.starts_with(&[23, 3, 3]).then(|| Session::Tls(tls::Session::running().into()))
             };
-            self.unsealing = Session::starting_with(bytes).or_else(running).map(|session| {
-                Unsealing::new(self.scanner, self.logs, self.inspection.eve.clone(), session)
+            self.decryption = Session::starting_with(bytes).or_else(running).map(|session| {
+                Decryption::new(self.scanner, self.logs, self.inspection.eve.clone(), session)
             });
-            self.inspection.is_sealed = self.unsealing.is_some();
+            self.inspection.has_decryption = self.decryption.is_some();
         }
         self.inspection.feed(direction, Some(bytes))?;
-        if let Some(unsealing) = &mut self.unsealing {
-            unsealing.push(direction, bytes, &mut self.inspection);
+        if let Some(decryption) = &mut self.decryption {
+            decryption.push(direction, bytes, &mut self.inspection);
         }
         Continue(())
     }

@@ -1,25 +1,27 @@
+//! Turns a direction's hits into candidates: positions where an anchor may be. Short tags also match by
+//! chance, so the endpoint must confirm each candidate, which it can do only once all its bytes have come.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use bb_asks::Counts;
 use bb_engine::Scope;
 use bb_manifest::{Buffer, Direction, Hit, Piece, Step};
 
-use super::Leads;
-use crate::blind::HitMatcher;
+use super::LeadIndex;
+use crate::hit_matcher::HitMatcher;
 
-/// A place where an anchor's windows have hit, and that has all come.
+/// A position where an anchor's windows have hit, and where all of the anchor's bytes have arrived.
 #[derive(Clone, Copy)]
-pub struct Spot {
+pub struct Candidate {
     pub anchor: usize,
     pub start: u64,
     pub scope: Scope,
-    /// Its message as an ask names it.
+    /// The message's number, as an ask counts messages.
     pub message: Option<u64>,
     pub is_asked: bool,
 }
 
-/// Follows a direction's steps as they come.
-pub struct Spotter {
+pub struct Finder {
     matcher: HitMatcher,
     /// In each open field, the anchors whose last bytes are still to come, and their starts.
     awaited: BTreeMap<(Scope, Buffer), BTreeSet<(usize, u64)>>,
@@ -30,8 +32,8 @@ pub struct Spotter {
     pub ends: u64,
 }
 
-impl Spotter {
-    pub fn new(leads: &Leads) -> Self {
+impl Finder {
+    pub fn new(leads: &LeadIndex) -> Self {
         Self {
             matcher: HitMatcher::new(leads.hits.clone()),
             awaited: BTreeMap::new(),
@@ -42,15 +44,15 @@ impl Spotter {
         }
     }
 
-    /// The spots that a step completes, of the anchors that are `wanted`.
-    pub fn spot(
+    /// The candidates that a step completes, for the anchors that are `wanted`.
+    pub fn find(
         &mut self,
-        leads: &Leads,
+        leads: &LeadIndex,
         direction: Direction,
         step: Step,
         hits: &[Hit],
         mut wanted: impl FnMut(usize) -> bool,
-    ) -> Vec<Spot> {
+    ) -> Vec<Candidate> {
         self.counts.follow(step);
         self.ends += u64::from(matches!(step, Step::End(_)));
         if matches!(step, Step::End(_)) && self.counts.is_at_rest() {
@@ -71,7 +73,7 @@ impl Spotter {
             }
         }
 
-        let (mut spots, message) = (Vec::new(), self.counts.of(scope));
+        let (mut candidates, message) = (Vec::new(), self.counts.of(scope));
         awaited.retain(|&(anchor, start)| {
             let location = leads.screening.anchors[anchor].location;
             let end = start + u64::from(location.len);
@@ -84,11 +86,11 @@ impl Spotter {
                 && (!location.at_start || start == 0)
                 && (scope.is_some() || start >= self.rest)
             {
-                spots.push(Spot { anchor, start, scope, message, is_asked: false });
+                candidates.push(Candidate { anchor, start, scope, message, is_asked: false });
             }
             !is_whole && !piece.closes && end >= piece.end()
         });
         self.awaited.extend((!awaited.is_empty()).then_some(((scope, buffer), awaited)));
-        spots
+        candidates
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bb_engine::limits;
 use bb_manifest::Direction;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
-/// What all connections hold. Clones share it.
+/// Counts the ciphertext that all connections retain. Clones share the count.
 #[derive(Clone, Default)]
 pub struct Retention(Arc<Mutex<Usage>>);
 
@@ -26,12 +26,6 @@ pub struct Retained {
     retention: Retention,
 }
 
-impl Retention {
-    fn usage(&self) -> MutexGuard<'_, Usage> {
-        self.0.lock()
-    }
-}
-
 impl Retained {
     pub fn new(retention: Retention, client: IpAddr) -> Self {
         // One host can vary the rest of an IPv6 address at will.
@@ -42,12 +36,12 @@ impl Retained {
         Self { parts: Vec::new(), len: 0, client, retention }
     }
 
-    /// Says whether the budgets allow it.
+    /// Retains `bytes`, and returns whether the connection is still within all budgets.
     pub fn keep(&mut self, direction: Direction, bytes: &[u8]) -> bool {
         let cost = bytes.len() + size_of::<(Direction, Vec<u8>)>();
         self.parts.push((direction, bytes.to_vec()));
         self.len += cost;
-        let Usage { in_all, by_client } = &mut *self.retention.usage();
+        let Usage { in_all, by_client } = &mut *self.retention.0.lock();
         let of_client = by_client.entry(self.client).or_default();
         (*in_all, *of_client) = (*in_all + cost, *of_client + cost);
         self.len <= limits::MAX_RETAINED
@@ -58,7 +52,7 @@ impl Retained {
 
 impl Drop for Retained {
     fn drop(&mut self) {
-        let Usage { in_all, by_client } = &mut *self.retention.usage();
+        let Usage { in_all, by_client } = &mut *self.retention.0.lock();
         *in_all -= self.len;
         match by_client.get_mut(&self.client) {
             Some(of_client) if *of_client > self.len => *of_client -= self.len,
@@ -83,6 +77,6 @@ mod tests {
         assert_eq!(held.len(), limits::MAX_RETAINED_PER_CLIENT / bytes.len() - 1);
         assert!(connect("2001:db8:1::1").is_some());
         drop(held);
-        assert!(retention.usage().by_client.is_empty() && retention.usage().in_all == 0);
+        assert!(retention.0.lock().by_client.is_empty() && retention.0.lock().in_all == 0);
     }
 }

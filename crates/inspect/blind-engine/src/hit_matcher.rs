@@ -5,7 +5,7 @@ use bb_engine::Occurrence;
 use bb_manifest::{Buffer, Direction, Hit, Piece};
 use foldhash::HashMap;
 
-/// How keywords are made of entries. All connections share one.
+/// Maps the entries that tags can hit to the keywords that they make up. All connections share one index.
 pub struct HitIndex {
     /// For each entry, the keywords whose last fragment it is.
     completions: HashMap<u32, Vec<Completion>>,
@@ -19,7 +19,7 @@ struct Completion {
 }
 
 impl HitIndex {
-    /// Indexes covers: each one's keyword, that keyword's length, and its fragments.
+    /// Indexes covers, each given as a keyword's number, its length, and its fragments.
     pub fn new<'a>(covers: impl Iterator<Item = (usize, usize, &'a [(u32, u32)])>) -> Self {
         let mut index = Self { completions: HashMap::default(), longest: 0 };
         for (keyword, len, fragments) in covers {
@@ -41,12 +41,11 @@ pub struct HitMatcher {
 }
 
 impl HitMatcher {
-    /// Starts a connection.
     pub fn new(index: Arc<HitIndex>) -> Self {
         Self { index, recent: BTreeMap::new() }
     }
 
-    /// The occurrences that `hits`, those of `piece` in all its lanes, complete.
+    /// The keyword occurrences that `hits` complete. `hits` are the hits of `piece` in all its lanes.
     pub fn find(&mut self, direction: Direction, piece: &Piece, hits: &[Hit]) -> Vec<Occurrence> {
         if hits.is_empty() && self.recent.is_empty() {
             return Vec::new();
