@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn a_released_value_is_found_and_opens() {
-        let samples = std::path::Path::new("../../tests/compatibility/v1");
+        let samples = std::path::Path::new("../../../tests/compatibility/v1");
         let vault = Vault::new(&SecretKey::load(&samples.join("middlebox.key")).unwrap());
         let (name, stored) =
             (vault.name("bit", "192.0.2.1"), std::fs::read(samples.join("fleet.value")).unwrap());

@@ -13,8 +13,7 @@ use bb_manifest::{ManifestError, PublicKey, SecretKey, Signing, Timestamp};
 use bb_rule::{Rule, Unsupported, Variant};
 use bb_ruleset::{Bundle, Pick, Picks};
 
-use crate::compile::pick;
-use crate::compile::{self, fit_with};
+use crate::compile::{self, fit_with, pick};
 use crate::{CompileError, RuleSet, Settings};
 pub use changes::Change;
 

@@ -6,6 +6,7 @@ mod granting;
 mod home;
 mod icap;
 mod proxies;
+mod quic;
 mod splitting;
 
 use std::io;

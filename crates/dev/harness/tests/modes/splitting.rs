@@ -77,3 +77,17 @@ async fn a_tap_that_cannot_be_written_follows_its_policy() {
     assert_reply(rig.get(port, "/").await, 200, "GET / ");
     rig.assert_logged(&["function_failed.lone", "function_skipped.lone", "nothing reads"]);
 }
+
+#[tokio::test]
+async fn rules_on_the_handshake_see_the_sites_own_certificate() {
+    // The subject that rcgen gives a certificate.
+    for test in
+        [r#"tls.cert_subject; content:"rcgen self signed""#, r#"content:"rcgen self signed""#]
+    {
+        let rule = format!("drop tls any any -> any any (flow:to_client; {test}; sid:7;)");
+        let rig = Rig::of(Lab::screened(&rule, Privacy::ExactMatch)).await;
+        rig.steer("split");
+        assert!(rig.split(rig.site(greeter).await).await.is_err(), "{test}");
+        rig.assert_logged(&["\"signature_id\":7"]);
+    }
+}
