@@ -16,7 +16,7 @@ const NEW_DROP: &str = r#"drop tcp any any -> any any (content:"zq-new-watermark
 const NEW_ALERT: &str = r#"alert tcp any any -> any any (content:"zq-new-watermark"; sid:2;)"#;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const PATIENCE: Duration = Duration::from_secs(25);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(25);
 
 fn lab() -> Lab {
     let mut set = RuleSet::default();
@@ -87,7 +87,7 @@ async fn a_response_that_never_ends_is_cut_at_the_drain_timeout() {
     let browser = Browser::start(&mut lab, Mode::Solo, false).await;
     let events = browser.begin("/half").await;
     reload(&lab, &browser.gateway, NEW_DROP, Duration::ZERO, Duration::from_secs(1));
-    assert_eq!(timeout(PATIENCE, text(events)).await, Ok(None));
+    assert_eq!(timeout(CLIENT_TIMEOUT, text(events)).await, Ok(None));
     assert!(lab.events.take_text().contains("blindbox.ended.rules_changed"));
 }
 
@@ -153,7 +153,7 @@ async fn a_connection_does_not_outlive_its_bundles_expiry() {
         .write_all(b"PUT /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n")
         .await
         .unwrap();
-    assert_ended_for_new_rules(timeout(PATIENCE, stream.read(&mut [0])).await.unwrap());
+    assert_ended_for_new_rules(timeout(CLIENT_TIMEOUT, stream.read(&mut [0])).await.unwrap());
 }
 
 #[tokio::test]

@@ -131,7 +131,7 @@ fn table_1(set: &RuleSet, running: &[Rule], out: &mut impl Write) -> io::Result<
 
 /// Whether keywords alone decide a variant. The paper counts domain lists as single keywords.
 fn needs_no_text(variant: &Variant) -> bool {
-    variant.passages.iter().all(|passage| passage.listing().is_some())
+    variant.buffer_tests.iter().all(|tests| tests.listing().is_some())
 }
 
 fn is_one_keyword(variant: &Variant) -> bool {

@@ -28,7 +28,9 @@ pub use endpoint::{
     Server, Session,
 };
 pub use error::{Block, BlockCause, Error, Reason};
-pub use middlebox::{Blame, Dialled, Generation, Judge, Middlebox, Network, Quiet, Relay, Ruling};
+pub use middlebox::{
+    BlockScope, Dialled, Generation, Judge, Middlebox, Network, Quiet, Relay, Ruling,
+};
 pub use mode::{INLINE_PORT, Mode};
 pub use net::{Monitor, Stream};
 pub use port::{LinkInfo, Port, Wire};

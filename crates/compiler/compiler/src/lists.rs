@@ -54,8 +54,8 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
         ("URL", Protocol::Http, Buffer::Url, &urls),
     ] {
         if listing.items().len() > 0 {
-            let passages = vec![BufferTests::of(buffer, vec![Test::Listed(listing.clone())])];
-            let variants = vec![Variant { passages, ..Variant::of(ToServer, Vec::new()) }];
+            let buffer_tests = vec![BufferTests::of(buffer, vec![Test::Listed(listing.clone())])];
+            let variants = vec![Variant { buffer_tests, ..Variant::of(ToServer, Vec::new()) }];
             list.rules.push(Ok(Rule { protocol, variants, ..rule(1, what) }));
         }
     }

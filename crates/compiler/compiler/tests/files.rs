@@ -180,7 +180,7 @@ fn every_form_of_list_names_the_same_hosts() {
         );
         assert_eq!((causes(&set), set.rules().count()), (vec![], 2));
         for rule in set.rules() {
-            let [Test::Listed(domains)] = &rule.variants[0].passages[0].tests[..] else {
+            let [Test::Listed(domains)] = &rule.variants[0].buffer_tests[0].tests[..] else {
                 panic!("{rule:?}")
             };
             let hosts = [

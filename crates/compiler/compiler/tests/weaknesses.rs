@@ -23,7 +23,7 @@ fn on_headers(options: &str) -> Rule {
 /// What the first variant for HTTP/2 looks for first.
 fn respelt(rule: &Rule) -> Option<String> {
     let variant = rule.variants.iter().find(|variant| variant.versions == Versions::Http2)?;
-    Some(match variant.passages.first().map(|passage| &passage.tests[0]) {
+    Some(match variant.buffer_tests.first().map(|tests| &tests.tests[0]) {
         Some(Test::Regex { pattern, .. }) => pattern.clone(),
         _ => String::from_utf8(variant.contents[0].keyword.text.clone()).unwrap(),
     })

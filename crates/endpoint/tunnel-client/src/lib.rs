@@ -190,7 +190,7 @@ impl Shared {
                     Some(challenge) => {
                         while answers.try_recv().is_ok() {}
                         self.send_to_trusted(&Frame::Admission(challenge))?;
-                        match timeout(limits::PATIENCE, answers.recv())
+                        match timeout(limits::CLIENT_TIMEOUT, answers.recv())
                             .await?
                             .ok_or(io::ErrorKind::BrokenPipe)?
                         {
@@ -217,7 +217,7 @@ impl Shared {
     ) -> io::Result<Infallible> {
         loop {
             let url = fetch_urls.recv().await.ok_or(io::ErrorKind::BrokenPipe)?;
-            match timeout(10 * limits::PATIENCE, fetch(&url, tls))
+            match timeout(10 * limits::CLIENT_TIMEOUT, fetch(&url, tls))
                 .await
                 .unwrap_or_else(|late| Err(late.into()))
             {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bb_asks::Reply;
 use bb_blind_engine::{Blind, Evaluation};
 use bb_engine::FlowLogContext;
-use bb_https::{Blame, Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_https::{BlockScope, Error, Judge, Reason, Ruling, TrafficKeys};
 use bb_manifest::{Direction, Hit, Step};
 
 use crate::mirroring::Mirroring;
@@ -134,9 +134,9 @@ impl Judge for BlindJudge {
         _ = self.record(findings);
     }
 
-    fn blame(&self) -> Blame {
+    fn block_scope(&self) -> BlockScope {
         let involvement = self.blind.involvement();
-        Blame {
+        BlockScope {
             messages: involvement.messages(),
             has_bits: involvement.has_bits,
             is_upload: !self.has_blocked_download,

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bb_address::Target;
 use bb_asks::Reply;
-use bb_https::{Blame, Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_https::{BlockScope, Error, Judge, Reason, Ruling, TrafficKeys};
 use bb_manifest::{Direction, Hit, Step};
 
 use crate::analysis::Analysis;
@@ -121,7 +121,7 @@ impl Judge for Inspection {
         }
     }
 
-    fn blame(&self) -> Blame {
-        self.rules.as_ref().map(Rules::blame).unwrap_or_default()
+    fn block_scope(&self) -> BlockScope {
+        self.rules.as_ref().map(Rules::block_scope).unwrap_or_default()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bb_decrypt::tls::Message;
 use bb_engine::{Finding, FlowLogContext, Gap, OnText, Plaintext, StreamPart, listed};
-use bb_https::{Blame, Error, Reason};
+use bb_https::{BlockScope, Error, Reason};
 use bb_manifest::{Direction, Notice};
 
 use crate::Connection;
@@ -110,8 +110,12 @@ impl Rules {
         }
     }
 
-    pub fn blame(&self) -> Blame {
+    pub fn block_scope(&self) -> BlockScope {
         let involvement = self.plaintext.involvement();
-        Blame { messages: involvement.messages(), has_bits: involvement.has_bits, is_upload: false }
+        BlockScope {
+            messages: involvement.messages(),
+            has_bits: involvement.has_bits,
+            is_upload: false,
+        }
     }
 }

@@ -15,7 +15,7 @@ pub const MAX_ADMISSION_LEN: usize = 128 << 10;
 pub const MAX_PUBLICATION_LEN: usize = 512 << 20;
 
 /// How long a client has for its quote, and for fetching a configuration.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How often a client pings. Each ping reports its configuration's version.
 pub const PING_PERIOD: Duration = Duration::from_secs(1);

@@ -71,6 +71,7 @@ impl Tunnels {
 
 async fn receive(stream: &mut impl Transport) -> io::Result<Admission> {
     let bytes =
-        timeout(limits::PATIENCE, channel::receive(stream, limits::MAX_ADMISSION_LEN)).await??;
+        timeout(limits::CLIENT_TIMEOUT, channel::receive(stream, limits::MAX_ADMISSION_LEN))
+            .await??;
     wire::decode(&bytes).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }

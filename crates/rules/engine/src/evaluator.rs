@@ -118,7 +118,7 @@ impl Evaluator {
             Step::Notice(notice) => side.protocol.notice(direction, notice, opposite),
             Step::HiddenBody(_) => None,
             Step::End(message) => {
-                side.foresee_end(&self.program, direction);
+                side.prepare_end(&self.program, direction);
                 self.settle(direction, findings);
                 return self.sides[direction].end(&self.program, message);
             }
@@ -196,7 +196,7 @@ impl Evaluator {
 
     /// How much of its text an undecided clause has. `None` if it is too early to evaluate the
     /// clause, even if its contents hold.
-    pub fn ripeness(&self, number: usize, direction: Direction, scope: Scope) -> Option<Text> {
+    pub fn text_to_judge(&self, number: usize, direction: Direction, scope: Scope) -> Option<Text> {
         let (clause, side) = (&self.program.clauses[number], &self.sides[direction]);
         let text = side.view(scope).readiness(&self.program, clause)?;
         // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
@@ -232,7 +232,7 @@ impl Evaluator {
         scope: Scope,
     ) -> Option<Finding> {
         let clause = &program.clauses[number];
-        let (rule, text) = (program.rule(clause), self.ripeness(number, direction, scope)?);
+        let (rule, text) = (program.rule(clause), self.text_to_judge(number, direction, scope)?);
         let shown = self.shown.remove(&(number, scope));
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());

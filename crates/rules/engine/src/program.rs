@@ -154,7 +154,7 @@ impl Program {
             }
             None => self.untriggered[direction].push(clause),
         }
-        for buffer_tests in &variant.passages {
+        for buffer_tests in &variant.buffer_tests {
             self.texts
                 .extend((!is_asked).then_some(Field { direction, buffer: buffer_tests.buffer }));
             self.regexes.add(buffer_tests);
@@ -170,7 +170,7 @@ impl Program {
                 || (rule.is_bare() && rule.protocol.is_web()),
             reads_raw: variant.buffers().any(|buffer| buffer == Buffer::Raw),
             is_monotone: rule.script.is_none()
-                && (variant.passages.iter())
+                && (variant.buffer_tests.iter())
                     .all(|each| !each.buffer.is_streamed() || buffer_tests::is_monotone(each)),
         });
     }

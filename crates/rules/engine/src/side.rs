@@ -113,7 +113,7 @@ impl Side {
 
     /// Prepares for a message's end. If it is the last one open, no match on the raw stream can go
     /// on past it, so the negations that wait there are settled.
-    pub fn foresee_end(&mut self, program: &Program, direction: Direction) {
+    pub fn prepare_end(&mut self, program: &Program, direction: Direction) {
         if self.messages.len() == 1 && self.raw.open_len().is_some() {
             let closing = Piece::new(None, Buffer::Raw, self.raw.len(), 0, true);
             self.occurrences -= self.raw.held();

@@ -67,7 +67,7 @@ impl<'a> View<'a> {
             && (clause.is_asked || clause.chains.iter().all(holds))
             && variant.sizes.iter().all(has_size))
         .then_some(())?;
-        variant.passages.iter().try_fold(Text::All, |least, buffer_tests| {
+        variant.buffer_tests.iter().try_fold(Text::All, |least, buffer_tests| {
             Some(least.min(self.text_for(buffer_tests)?))
         })
     }
@@ -81,7 +81,7 @@ impl<'a> View<'a> {
         sketch: &Sketch,
     ) -> Result<bool, Gap> {
         let (mut search, mut outcome) = (Search::new(&program.regexes, sender), Ok(true));
-        for buffer_tests in &program.variant(clause).passages {
+        for buffer_tests in &program.variant(clause).buffer_tests {
             let Some(field) = self.field(buffer_tests.buffer) else { continue };
             let holds = match sketch.get(&buffer_tests.buffer) {
                 Some(keywords) => search.holds_in_sketch(buffer_tests, field.window(), keywords),

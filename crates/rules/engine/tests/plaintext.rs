@@ -203,7 +203,7 @@ proptest! {
         let findings = judge(&set, Enforcement::Exact, &writes);
         for (number, rule) in set.rules().enumerate() {
             let variant = &rule.variants[0];
-            let contents = variant.passages.first().map_or(variant.contents.clone(), contents_of);
+            let contents = variant.buffer_tests.first().map_or(variant.contents.clone(), contents_of);
             let expected = backtrack(&contents, body.as_bytes(), 0);
             let found = findings.iter().filter(|&&finding| finding == alert(number, Some(0))).count();
             prop_assert_eq!(found, usize::from(expected), "{:?}", rules[rule.sid as usize - 1]);

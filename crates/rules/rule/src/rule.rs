@@ -123,7 +123,7 @@ pub struct Variant {
     /// The lengths that whole buffers must have.
     pub sizes: Vec<(Buffer, Bounds)>,
     /// The tests that need a buffer's text, rather than only where keywords lie in it.
-    pub passages: Vec<BufferTests>,
+    pub buffer_tests: Vec<BufferTests>,
     /// If the variant is decided by asks, the number of the bundle's plan for them.
     pub lead: Option<usize>,
 }
@@ -154,7 +154,7 @@ impl Variant {
             versions: Versions::All,
             contents,
             sizes: Vec::new(),
-            passages: Vec::new(),
+            buffer_tests: Vec::new(),
             lead: None,
         }
     }
@@ -164,7 +164,7 @@ impl Variant {
         let contents = self.contents.iter().map(|content| content.buffer);
         contents
             .chain(self.sizes.iter().map(|size| size.0))
-            .chain(self.passages.iter().map(|passage| passage.buffer))
+            .chain(self.buffer_tests.iter().map(|tests| tests.buffer))
     }
 }
 

@@ -27,14 +27,14 @@ pub trait Judge: Send + Sync {
     fn cut(&mut self);
 
     /// What the judge's blocks so far involve.
-    fn blame(&self) -> Blame {
-        Blame::default()
+    fn block_scope(&self) -> BlockScope {
+        BlockScope::default()
     }
 }
 
 /// What a block involves. By default nothing is known, so no request is sent again.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Blame {
+pub struct BlockScope {
     /// See [`Stop::messages`](crate::wire::Stop::messages).
     pub messages: Vec<u64>,
     /// See [`Stop::has_bits`](crate::wire::Stop::has_bits).

@@ -12,7 +12,7 @@ use bb_manifest::limits::MAX_ASK_WEIGHT;
 use super::exchanges::Exchanges;
 use super::observer::Observer;
 use super::unlocker::Unlocker;
-use super::{Blame, Dialled, Judge, Ruling};
+use super::{BlockScope, Dialled, Judge, Ruling};
 use crate::digest::{self, RunningDigest};
 use crate::wire::{self, Answer, Ask, Batch, BatchPayload, Digest, Forward, Frame, Stop};
 use crate::{Error, Port, Reason, limits};
@@ -244,8 +244,8 @@ impl Relay {
     fn stop_uploads(&mut self, direction: Direction, error: Error) -> Result<(), Error> {
         let spares_responses = match error {
             Error::Blocked(_) => {
-                let blame = self.judge.blame();
-                blame.is_upload && !blame.messages.is_empty()
+                let block_scope = self.judge.block_scope();
+                block_scope.is_upload && !block_scope.messages.is_empty()
             }
             _ => error.reason() == Reason::RulesChanged,
         };
@@ -270,7 +270,7 @@ impl Relay {
             Error::Aborted(Reason::RulesChanged) => None,
             _ => return,
         };
-        let Blame { messages, has_bits, .. } = self.judge.blame();
+        let BlockScope { messages, has_bits, .. } = self.judge.block_scope();
         let forwarded = self.flows[ToServer].passed;
         self.senders[ToServer].send(Frame::Stop(Stop { block, forwarded, messages, has_bits }));
     }

@@ -130,9 +130,9 @@ fn respell(written: &Variant, host: &str) -> Variant {
         let added = rewrite(&mut content.keyword.text, &text, host);
         content.span = content.span.map(|span| span + added as u32);
     }
-    for (passage, original) in variant.passages.iter_mut().zip(&written.passages) {
+    for (tests, original) in variant.buffer_tests.iter_mut().zip(&written.buffer_tests) {
         let is_upper = original.transforms.contains(&Transform::ToUppercase);
-        for test in &mut passage.tests {
+        for test in &mut tests.tests {
             let Some(text) = Text::of_test(original, test) else { continue };
             match test {
                 Test::Content { keyword, span, .. } => {

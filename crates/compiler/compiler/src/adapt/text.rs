@@ -39,11 +39,11 @@ pub enum Symbol {
 
 /// The text of each content and regular expression of a variant.
 pub fn all(variant: &Variant) -> impl Iterator<Item = Text> {
-    let in_passages = variant
-        .passages
+    let in_buffer_tests = variant
+        .buffer_tests
         .iter()
-        .flat_map(|passage| passage.tests.iter().filter_map(|test| Text::of_test(passage, test)));
-    variant.contents.iter().map(Text::of_content).chain(in_passages)
+        .flat_map(|tests| tests.tests.iter().filter_map(|test| Text::of_test(tests, test)));
+    variant.contents.iter().map(Text::of_content).chain(in_buffer_tests)
 }
 
 impl Text {
@@ -58,21 +58,21 @@ impl Text {
     }
 
     /// The text of a test, or `None` if the test looks for no text.
-    pub fn of_test(passage: &BufferTests, test: &Test) -> Option<Self> {
+    pub fn of_test(tests: &BufferTests, test: &Test) -> Option<Self> {
         let mut text = match *test {
             Test::Content { ref keyword, negated, relative, from, span, at_end } => Self {
                 is_negated: negated,
                 is_relative: relative,
                 is_placed: !relative && (from != Value::Number(0) || span.is_some()),
                 is_at_end: at_end,
-                ..Self::of_keyword(passage.buffer, keyword)
+                ..Self::of_keyword(tests.buffer, keyword)
             },
             Test::Regex { ref pattern, negated, relative } => {
-                Self { is_negated: negated, ..Self::of_regex(passage.buffer, pattern, relative) }
+                Self { is_negated: negated, ..Self::of_regex(tests.buffer, pattern, relative) }
             }
             _ => return None,
         };
-        text.ignores_case |= passage.transforms.iter().any(|transform| {
+        text.ignores_case |= tests.transforms.iter().any(|transform| {
             use Transform::{HeaderLowercase, ToLowercase, ToUppercase};
             matches!(transform, HeaderLowercase | ToLowercase | ToUppercase)
         });

@@ -37,8 +37,8 @@ pub fn on_plaintext(rule: &Rule, choices: &Choices) -> Option<Rule> {
 /// Removes from a rule what tags cannot show, and records how that weakens it.
 fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
     let contents = || rule.variants.iter().flat_map(|variant| &variant.contents);
-    let passages = || rule.variants.iter().flat_map(|variant| &variant.passages);
-    let needs_text = passages().next().is_some()
+    let buffer_tests = || rule.variants.iter().flat_map(|variant| &variant.buffer_tests);
+    let needs_text = buffer_tests().next().is_some()
         || rule.conditions.iter().any(|c| !matches!(c, Condition::Packet(_)));
     let lacks_text = |variant: &Variant| {
         variant.contents.iter().all(|content| content.negated || is_short(content))

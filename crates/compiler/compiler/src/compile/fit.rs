@@ -98,13 +98,13 @@ fn fit_in_any_profile(rule: &Rule, list_room: &mut usize) -> Option<Result<Rule,
             rule.unsupported("a `pass` rule can read only a head, so other rules still apply")
         ));
     }
-    let passage = rule.variants.first()?.passages.first()?;
-    Some(match list_room.checked_sub(passage.listing()?.items().len()) {
+    let tests = rule.variants.first()?.buffer_tests.first()?;
+    Some(match list_room.checked_sub(tests.listing()?.items().len()) {
         Some(left) => {
             *list_room = left;
             Ok(Rule { stage: Stage::Tags, ..rule.clone() })
         }
-        None if passage.buffer == Buffer::Host => {
+        None if tests.buffer == Buffer::Host => {
             let reason = "the lists are too long for this suite, so inside TLS only the server name is matched, and not each Host";
             Err(Unsupported { has_stand_in: true, ..rule.unsupported(reason) })
         }

@@ -85,12 +85,12 @@ impl Layout {
     pub fn add_list(&mut self, rule: &mut Rule) -> bool {
         let keyword = Keyword { text: format!("list {}", rule.sid).into(), fold: false };
         let [variant] = &mut rule.variants[..] else { return false };
-        let Some(passage) = variant.passages.pop_if(|passage| passage.listing().is_some()) else {
+        let Some(tests) = variant.buffer_tests.pop_if(|tests| tests.listing().is_some()) else {
             return false;
         };
-        let listing = passage.listing().expect("it was taken for that");
+        let listing = tests.listing().expect("it was taken for that");
         let kind = if listing.shape == Shape::Domains { LaneKind::Domains } else { LaneKind::Urls };
-        let lane = self.lane(kind, Field { direction: variant.direction, buffer: passage.buffer });
+        let lane = self.lane(kind, Field { direction: variant.direction, buffer: tests.buffer });
         if let Shape::Urls { labels, path_len } = listing.shape {
             let size = &mut self.lanes[usize::from(lane)].url_size;
             *size = (size.0.max(labels), size.1.max(path_len));
@@ -99,7 +99,7 @@ impl Layout {
             let fragments = vec![(0, self.number(Entry::token(lane, listed::token(item))))];
             self.covers.push(Cover { keyword: keyword.clone(), fragments });
         }
-        variant.contents.push(Content::anywhere(keyword, passage.buffer));
+        variant.contents.push(Content::anywhere(keyword, tests.buffer));
         true
     }
 

@@ -8,8 +8,8 @@ use bb_rule::{Content, Keyword, Rule, Test, Variant};
 /// The buffers whose text a variant needs.
 pub fn opened_buffers(rule: &Rule, variant: &Variant) -> BTreeSet<Buffer> {
     let scripted = rule.script.iter().flat_map(|script| &script.fields).map(|&(_, buffer)| buffer);
-    let passages = variant.passages.iter().filter(|passage| !passage.needs_only_keywords());
-    passages.map(|passage| passage.buffer).chain(scripted).collect()
+    let buffer_tests = variant.buffer_tests.iter().filter(|tests| !tests.needs_only_keywords());
+    buffer_tests.map(|tests| tests.buffer).chain(scripted).collect()
 }
 
 /// Whether a variant has a keyword that the content `anchor` doesn't show.
@@ -27,10 +27,11 @@ pub fn sketched<'a>(
     variant: &'a Variant,
 ) -> impl Iterator<Item = (Buffer, &'a Keyword)> + use<'a> {
     let opened = opened_buffers(rule, variant);
-    let passages = variant.passages.iter().filter(move |passage| !opened.contains(&passage.buffer));
-    passages.flat_map(|passage| {
-        passage.tests.iter().filter_map(|test| match test {
-            Test::Content { keyword, .. } => Some((passage.buffer, keyword)),
+    let buffer_tests =
+        variant.buffer_tests.iter().filter(move |tests| !opened.contains(&tests.buffer));
+    buffer_tests.flat_map(|tests| {
+        tests.tests.iter().filter_map(|test| match test {
+            Test::Content { keyword, .. } => Some((tests.buffer, keyword)),
             _ => None,
         })
     })

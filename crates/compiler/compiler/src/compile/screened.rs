@@ -35,7 +35,7 @@ pub fn fit(
     picks: &mut Picks,
 ) -> Result<Rule, Unsupported> {
     let pick = |(nth, variant): (usize, &Variant)| {
-        let on_raw = || variant.passages.iter().filter(|passage| passage.buffer == Buffer::Raw);
+        let on_raw = || variant.buffer_tests.iter().filter(|tests| tests.buffer == Buffer::Raw);
         if rule
             .conditions
             .iter()
@@ -44,7 +44,7 @@ pub fn fit(
             Err("it tests the TLS handshake beside the text")
         } else if !needs_anchor(variant) {
             Ok(None)
-        } else if on_raw().any(|passage| !passage.transforms.is_empty()) {
+        } else if on_raw().any(|tests| !tests.transforms.is_empty()) {
             Err("it transforms the raw stream")
         } else {
             // Pick first, so that no one asks users for probable cause in vain.
@@ -76,7 +76,7 @@ pub fn fit(
 }
 
 fn needs_anchor(variant: &Variant) -> bool {
-    !variant.contents.is_empty() || !variant.passages.is_empty()
+    !variant.contents.is_empty() || !variant.buffer_tests.is_empty()
 }
 
 /// Signs windows, locks and scans.
@@ -95,8 +95,8 @@ impl Leads {
         let reads_turns = rule
             .variants
             .iter()
-            .flat_map(|variant| &variant.passages)
-            .any(|passage| passage.buffer == Buffer::Raw);
+            .flat_map(|variant| &variant.buffer_tests)
+            .any(|tests| tests.buffer == Buffer::Raw);
         if reads_turns || rule.is_bare() || !rule.conditions.is_empty() {
             self.fields
                 .extend(Direction::BOTH.map(|direction| Field { direction, buffer: Buffer::Raw }));

@@ -68,7 +68,7 @@ impl Group {
         }
         variant.contents.extend(self.prerequisites(buffer));
         let tests = self.tests.into_iter().map(|(test, _)| test).collect();
-        variant.passages.push(BufferTests {
+        variant.buffer_tests.push(BufferTests {
             buffer,
             transforms: self.view.transforms,
             absence: self.absence,

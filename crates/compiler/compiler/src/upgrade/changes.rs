@@ -90,8 +90,8 @@ fn reads_normalised_spelling(rule: &Rule) -> bool {
     };
     rule.variants.iter().any(|variant| {
         let mut contents = variant.contents.iter().filter(|own| own.buffer == Buffer::Uri);
-        let passages = variant.passages.iter().filter(|own| own.buffer == Buffer::Uri);
+        let buffer_tests = variant.buffer_tests.iter().filter(|own| own.buffer == Buffer::Uri);
         contents.any(|content| is_normalised(&content.keyword.text))
-            || passages.flat_map(|passage| &passage.tests).any(is_in_test)
+            || buffer_tests.flat_map(|tests| &tests.tests).any(is_in_test)
     })
 }

@@ -87,8 +87,10 @@ impl Planner<'_> {
         let starts: Vec<_> = self.lead.contents.iter().map(|&source| self.starts(source)).collect();
         match self.for_contents(&fields, &starts) {
             Some(next) => next,
-            None if !may_apply && !self.variant.passages.is_empty() => Next::Judge(Shown::Contents),
-            None => self.for_passages(&fields, &starts),
+            None if !may_apply && !self.variant.buffer_tests.is_empty() => {
+                Next::Judge(Shown::Contents)
+            }
+            None => self.for_buffer_tests(&fields, &starts),
         }
     }
 
@@ -143,12 +145,12 @@ impl Planner<'_> {
         }
     }
 
-    fn for_passages(&self, fields: &[&FieldState], starts: &[&BTreeSet<u64>]) -> Next {
+    fn for_buffer_tests(&self, fields: &[&FieldState], starts: &[&BTreeSet<u64>]) -> Next {
         let (mut sketch, mut to_scan) = (Sketch::new(), Vec::new());
         let is_opened = |buffer| {
             self.lead.opening.as_ref().is_some_and(|(terms, _)| terms.buffers.contains(&buffer))
         };
-        let tested = self.variant.passages.iter().map(|tests| tests.buffer);
+        let tested = self.variant.buffer_tests.iter().map(|tests| tests.buffer);
         let sketched = tested.filter(|&buffer| !is_opened(buffer));
         sketch.extend(sketched.map(|buffer| (buffer, Default::default())));
         for (buffer, keyword, source) in &self.lead.sketched {

@@ -86,7 +86,7 @@ fn read_as_today(rule: &mut Rule) {
 fn rule(stored: layout::Rule, variables: &Variables) -> Result<Rule, FormatError> {
     let variant = |stored: layout::Variant| Variant {
         sizes: stored.sizes.convert(),
-        passages: stored.passages.convert(),
+        buffer_tests: stored.passages.convert(),
         ..Variant::of(stored.direction.convert(), stored.contents.convert())
     };
     let suppressed = stored.suppressed.iter().map(|stored| header(stored, variables));

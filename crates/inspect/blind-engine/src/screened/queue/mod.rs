@@ -219,7 +219,7 @@ impl AskQueue {
     fn evaluate_first(&mut self, evaluator: &mut Evaluator, findings: &mut Vec<Finding>) -> bool {
         while let Some(&(step, ..)) = self.batches[0].steps.front() {
             if matches!(step, Step::End(_)) {
-                evaluator.sides[self.direction].foresee_end(&evaluator.program, self.direction);
+                evaluator.sides[self.direction].prepare_end(&evaluator.program, self.direction);
                 if !self.resolve(evaluator, false) {
                     return false;
                 }

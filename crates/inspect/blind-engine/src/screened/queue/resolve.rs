@@ -58,7 +58,7 @@ impl AskQueue {
         let mut triggered = self.triggered(evaluator);
         self.deferred_rule = None;
         triggered.retain(|&(clause, scope)| {
-            let tests = &program.variant(&program.clauses[clause]).passages;
+            let tests = &program.variant(&program.clauses[clause]).buffer_tests;
             let reads_window = tests.iter().any(|tests| tests.buffer == Buffer::Raw);
             let can_wait = may_defer
                 && rule(clause).action != Action::Pass
@@ -67,7 +67,7 @@ impl AskQueue {
                 && rule(clause).conditions.is_empty()
                 && !reads_window;
             let is_due = evaluator.concerns(rule(clause), direction)
-                && evaluator.ripeness(clause, direction, scope).is_some();
+                && evaluator.text_to_judge(clause, direction, scope).is_some();
             if is_due && can_wait {
                 self.deferred_rule.get_or_insert(program.clauses[clause].rule);
             }
