@@ -90,6 +90,20 @@ async fn after_a_blocked_download_only_what_is_safe_is_repeated() {
 }
 
 #[tokio::test]
+async fn a_download_survives_a_second_block_while_it_is_being_resumed() {
+    for mode in MODES {
+        let browser = start(ON_RAW_STREAM, mode).await;
+        let begun = browser.begin("/slowing").await;
+        assert_eq!(browser.get("/bad").await.status(), 403);
+        browser.site.nth_arrival("/slowing", 2).await;
+        assert_eq!(browser.get("/bad").await.status(), 403);
+        browser.site.release();
+        assert_eq!(text(begun).await.as_deref(), Some(", done"));
+        assert_eq!(browser.site.arrivals("/slowing"), 3);
+    }
+}
+
+#[tokio::test]
 async fn a_response_that_is_blocked_for_its_label_is_not_asked_for_again() {
     let rule = r#"drop http any any -> any any (http.content_type; content:"application/x-program"; http.response_body; content:"forbidden-word"; sid:1;)"#;
     for mode in MODES {

@@ -37,11 +37,13 @@ impl HeldSite {
     }
 
     pub async fn arrival(&self, path: &str) {
-        self.paths
-            .subscribe()
-            .wait_for(|paths| paths.iter().any(|each| each == path))
-            .await
-            .unwrap();
+        self.nth_arrival(path, 1).await;
+    }
+
+    pub async fn nth_arrival(&self, path: &str, nth: usize) {
+        let has_come =
+            |paths: &Vec<String>| paths.iter().filter(|each| *each == path).count() >= nth;
+        self.paths.subscribe().wait_for(has_come).await.unwrap();
     }
 
     /// Lets `/wait` answer, and the responses that have begun go on.
@@ -71,6 +73,12 @@ impl HeldSite {
             "/reset" => return Err(io::Error::other("no")),
             "/bad" => ("a forbidden-word".into(), None),
             "/half" | "/relabelled" => ("first half".into(), Some(", done".into())),
+            "/slowing" => {
+                if !is_first {
+                    self.released().await;
+                }
+                ("first half".into(), Some(", done".into()))
+            }
             "/changing" => (format!("is first: {is_first:5}"), Some(", done".into())),
             "/program" => ("first half".into(), Some(", then a forbidden-word".into())),
             "/large" => ("x".into(), Some("x".repeat(LARGE_LEN - 1))),

@@ -11,8 +11,9 @@ use http_body_util::BodyExt;
 use hyper::header::{DATE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 
-use super::pool::{Pool, SiteBody};
-use super::ticket::Ticket;
+use super::MAX_REPEATS;
+use super::pool::{Failure, Pool, SiteBody, SiteError};
+use super::ticket::{Stopped, Ticket};
 use super::upload::Repeatable;
 
 /// A `Date` this close to the clock is the time of the response, and says nothing that a rule could name.
@@ -49,26 +50,47 @@ impl Resumption {
         self.given.update(data);
     }
 
-    /// Requests the response again. Returns `None` if that fails, or the response differs.
+    /// Requests the response again, and once more whenever yet another request's block stops that.
+    /// Returns `None` if it fails otherwise, or the response differs.
     pub async fn resume(self: Box<Self>, pool: &Pool) -> Option<Resumed> {
-        let (response, ticket) =
-            pool.send(self.request.request(), false, &Default::default()).await.ok()?;
-        if Head::of(&response) != self.head {
-            return None;
+        for _ in 0..MAX_REPEATS {
+            let ticket = match pool.send(self.request.request(), false, &Default::default()).await {
+                Ok((response, _)) if Head::of(&response) != self.head => return None,
+                Ok((response, ticket)) => {
+                    let mut body = response.into_body();
+                    match self.skip_given(&mut body).await {
+                        Ok(rest) => {
+                            return Some(Resumed { body, ticket, rest: rest?, resumption: self });
+                        }
+                        Err(_) => ticket,
+                    }
+                }
+                Err(Failure::Unanswered(ticket, _)) => ticket,
+                Err(Failure::Unsent(..)) => continue,
+                Err(Failure::Unconnected(_)) => return None,
+            };
+            if !matches!(ticket.stopped().await?, Stopped::Bystander(bystander) if bystander.may_repeat)
+            {
+                return None;
+            }
         }
-        let mut body = response.into_body();
+        None
+    }
+
+    /// Reads past the bytes that the program has, and returns what was read beyond them. `None` if `body`
+    /// does not start with those bytes.
+    async fn skip_given(&self, body: &mut SiteBody) -> Result<Option<Bytes>, SiteError> {
         let mut skipped = blake3::Hasher::new();
         let mut rest = Bytes::new();
         while let missing @ 1.. = self.given.count() - skipped.count() {
-            rest = body.frame().await?.ok()?.into_data().ok()?;
+            let frame = body.frame().await.transpose()?;
+            let Some(data) = frame.and_then(|frame| frame.into_data().ok()) else {
+                return Ok(None);
+            };
+            rest = data;
             skipped.update(&rest.split_to(missing.min(rest.len() as u64) as usize));
         }
-        (skipped.finalize() == self.given.finalize()).then_some(Resumed {
-            body,
-            ticket,
-            rest,
-            resumption: self,
-        })
+        Ok((skipped.finalize() == self.given.finalize()).then_some(rest))
     }
 }
 
