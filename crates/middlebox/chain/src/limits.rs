@@ -19,9 +19,6 @@ pub const MAX_ICAP_HEAD: usize = 128 << 10;
 /// Bytes in one tag of a page from which `integrity` is removed. Some tags embed images.
 pub const MAX_HTML_TAG: usize = 8 << 20;
 
-/// HTTP/1 connections that are kept to one proxy or, for one client, to its site.
-pub const MAX_IDLE: usize = 8;
-
 /// The time between two health checks.
 pub const PROBE_PERIOD: Duration = Duration::from_secs(2);
 

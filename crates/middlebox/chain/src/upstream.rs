@@ -1,19 +1,19 @@
-//! Connections to one proxy or site: one that HTTP/2 requests share, or any number for HTTP/1.
+//! Sends requests to one proxy or site, and retries those that a reused connection has lost.
 
-use std::sync::Arc;
-
-use bb_web::http::Sender;
+use bb_web::http::{start_http1, start_http2};
+use bb_web::pool::{Pool, Sender};
+use hyper::client::conn::http2::SendRequest;
 use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
 use hyper::{Method, Uri};
-use parking_lot::Mutex;
 
 use crate::Channel;
 use crate::body::{self, Body, Held, Request, Response};
-use crate::limits::MAX_IDLE;
 
 #[derive(Default)]
-pub struct Upstream(Arc<Mutex<Vec<Sender<Body>>>>);
+pub struct Upstream(Pool<Body, SendRequest<Body>, ()>);
+
+type Connection = Sender<Body, SendRequest<Body>>;
 
 pub enum Failure<E> {
     Unconnected(E),
@@ -23,8 +23,7 @@ pub enum Failure<E> {
 impl Upstream {
     /// Adds an unused connection to the pool.
     pub async fn adopt(&self, channel: Channel) -> hyper::Result<()> {
-        let sender = Sender::start(channel.io, channel.is_http2).await?;
-        self.0.lock().push(sender);
+        self.0.insert(start(channel).await?, ());
         Ok(())
     }
 
@@ -38,7 +37,8 @@ impl Upstream {
     ) -> Result<Response, Failure<E>> {
         set_framing(&mut head, &body);
         let mut request = Request::from_parts(head.clone(), body);
-        if let Some(sender) = self.checkout() {
+        let pooled = self.0.http2(|sender, ()| !sender.is_closed()).or_else(|| self.0.take_http1());
+        if let Some((sender, ())) = pooled {
             let (error, unsent) = match self.try_on(sender, request).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
@@ -48,29 +48,17 @@ impl Upstream {
             });
             request = Request::from_parts(head, body.ok_or(Failure::Unanswered(error))?);
         }
-        let Channel { io, is_http2 } = connect.await.map_err(Failure::Unconnected)?;
-        let sender = Sender::start(io, is_http2).await.map_err(Failure::Unanswered)?;
+        let channel = connect.await.map_err(Failure::Unconnected)?;
+        let sender = start(channel).await.map_err(Failure::Unanswered)?;
         if let Sender::Http2(shared) = &sender {
-            *self.0.lock() = vec![Sender::Http2(shared.clone())];
+            self.0.insert(Sender::Http2(shared.clone()), ());
         }
         self.try_on(sender, request).await.map_err(|(error, _)| Failure::Unanswered(error))
     }
 
-    fn checkout(&self) -> Option<Sender<Body>> {
-        let mut open = self.0.lock();
-        open.retain(|sender| match sender {
-            Sender::Http1(sender) => !sender.is_closed(),
-            Sender::Http2(sender) => !sender.is_closed(),
-        });
-        match open.last()? {
-            Sender::Http2(shared) => Some(Sender::Http2(shared.clone())),
-            Sender::Http1(_) => open.pop(),
-        }
-    }
-
     async fn try_on(
         &self,
-        sender: Sender<Body>,
+        sender: Connection,
         mut request: Request,
     ) -> Result<Response, (hyper::Error, Option<Body>)> {
         let sent = match sender {
@@ -78,23 +66,19 @@ impl Upstream {
                 for_http2(&mut request);
                 sender.try_send_request(request).await
             }
-            Sender::Http1(mut sender) => {
-                let sent = sender.try_send_request(request).await;
-                let open = Arc::downgrade(&self.0);
-                tokio::spawn(async move {
-                    if let (Ok(()), Some(open)) = (sender.ready().await, open.upgrade()) {
-                        let mut open = open.lock();
-                        open.truncate(MAX_IDLE - 1);
-                        open.push(Sender::Http1(sender));
-                    }
-                });
-                sent
-            }
+            Sender::Http1(sender) => self.0.send_http1(sender, (), request).await,
         };
         sent.map(|response| response.map(body::incoming)).map_err(|mut failure| {
             let unsent = failure.take_message().map(Request::into_body);
             (failure.into_error(), unsent)
         })
+    }
+}
+
+async fn start(Channel { io, is_http2 }: Channel) -> hyper::Result<Connection> {
+    match is_http2 {
+        true => start_http2(io).await.map(Sender::Http2),
+        false => start_http1(io).await.map(Sender::Http1),
     }
 }
 

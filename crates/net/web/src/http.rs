@@ -13,30 +13,17 @@ use crate::{DeferWriteError, MAX_HEAD_LEN, MAX_HEADERS};
 /// A client's requests at one time on one connection. Each may take a connection to its site.
 const MAX_STREAMS: u32 = 100;
 
-/// The client's side of a connection.
-pub enum Sender<B> {
-    /// An HTTP/1 connection, which carries one request at a time.
-    Http1(http1::SendRequest<B>),
-    /// An HTTP/2 connection, which the sender's clones share.
-    Http2(http2::SendRequest<B>),
-}
-
-impl<B> Sender<B>
+/// Starts HTTP/2 on a connection, which a task of its own then drives.
+pub async fn start_http2<B>(io: impl Transport) -> hyper::Result<http2::SendRequest<B>>
 where
     B: Body<Data = Bytes> + Send + Unpin + 'static,
     B::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
 {
-    /// Starts HTTP on a connection, which a task of its own then drives.
-    pub async fn start(io: impl Transport, is_http2: bool) -> hyper::Result<Self> {
-        if !is_http2 {
-            return start_http1(io).await.map(Self::Http1);
-        }
-        let mut builder = http2::Builder::new(TokioExecutor::new());
-        let io = TokioIo::new(DeferWriteError::new(io));
-        let (sender, driver) = builder.max_header_list_size(MAX_HEAD_LEN).handshake(io).await?;
-        tokio::spawn(driver);
-        Ok(Self::Http2(sender))
-    }
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    let io = TokioIo::new(DeferWriteError::new(io));
+    let (sender, driver) = builder.max_header_list_size(MAX_HEAD_LEN).handshake(io).await?;
+    tokio::spawn(driver);
+    Ok(sender)
 }
 
 /// Starts HTTP/1 on a connection, which a task of its own then drives.

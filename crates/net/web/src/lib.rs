@@ -3,6 +3,7 @@
 mod authority;
 mod defer_write_error;
 pub mod http;
+pub mod pool;
 pub mod rewrite;
 mod socket;
 pub mod tls;

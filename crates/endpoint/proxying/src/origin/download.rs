@@ -14,7 +14,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::Origin;
-use super::pool::{NextFrame, SiteBody, SiteError};
+use super::upstream::{NextFrame, SiteBody, SiteError};
 use super::resumption::{Resumed, Resumption};
 use super::ticket::{Stopped, Ticket};
 
@@ -86,7 +86,7 @@ impl Download {
             let Some(ticket) = ticket else { return Err(error) };
             let cause = match (ticket.stopped().await, resumption) {
                 (Some(Stopped::Bystander(bystander)), Some(resumption)) if bystander.may_repeat => {
-                    match resumption.resume(&origin.pool).await {
+                    match resumption.resume(&origin.upstream).await {
                         Some(resumed) => return Ok(resumed),
                         None => bystander.cause.into(),
                     }

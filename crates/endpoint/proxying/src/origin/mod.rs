@@ -6,7 +6,7 @@
 
 mod download;
 mod http2;
-mod pool;
+mod upstream;
 mod resumption;
 mod ticket;
 mod upload;
@@ -28,7 +28,7 @@ use crate::page;
 use crate::routing::{Router, Site};
 use crate::status::Preparing;
 use download::Download;
-use pool::{Failure, Pool, SiteError};
+use upstream::{Failure, Upstream, SiteError};
 use resumption::Resumption;
 use ticket::{Stopped, Ticket};
 use upload::{Repeatable, Upload};
@@ -45,7 +45,7 @@ const PROGRESS_PAGE_DELAY: Duration = Duration::from_secs(2);
 pub type Reply = Response<Either<Download, Full<Bytes>>>;
 
 pub struct Origin {
-    pool: Pool,
+    upstream: Upstream,
 }
 
 /// How often one request has been tried again, for each cause.
@@ -61,11 +61,11 @@ struct Tries {
 
 impl Origin {
     pub fn new(router: Arc<Router>, preparing: Arc<Preparing>, site: Site) -> Self {
-        Self { pool: Pool::new(router, preparing, site) }
+        Self { upstream: Upstream::new(router, preparing, site) }
     }
 
     pub fn site(&self) -> &Site {
-        &self.pool.site
+        &self.upstream.site
     }
 
     pub async fn respond(self: Arc<Self>, mut request: Request<Incoming>) -> Reply {
@@ -104,7 +104,7 @@ impl Origin {
             if is_sent.load(Ordering::Relaxed) || self.site().name.is_none() {
                 return std::future::pending().await;
             }
-            if let Some(progress) = self.pool.preparing.awaited() {
+            if let Some(progress) = self.upstream.preparing.awaited() {
                 return progress;
             }
         }
@@ -122,7 +122,7 @@ impl Origin {
         let mut request = Request::from_parts(head, body);
         let mut tries = Tries::default();
         loop {
-            request = match self.pool.send(request, tries.is_last, is_sent).await {
+            request = match self.upstream.send(request, tries.is_last, is_sent).await {
                 Ok((response, ticket)) => match Download::begin(response, ticket, self).await {
                     Ok(response) => return Ok(resumable(response, copy)),
                     Err(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
@@ -187,7 +187,7 @@ impl Origin {
     }
 
     fn page(&self, error: &Error) -> Page {
-        page::for_error(error, self.site(), self.pool.router.client().privacy())
+        page::for_error(error, self.site(), self.upstream.router.client().privacy())
     }
 
     fn log(&self, what: &dyn Display) {

@@ -12,7 +12,7 @@ use hyper::header::{DATE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 
 use super::MAX_REPEATS;
-use super::pool::{Failure, Pool, SiteBody, SiteError};
+use super::upstream::{Failure, Upstream, SiteBody, SiteError};
 use super::ticket::{Stopped, Ticket};
 use super::upload::Repeatable;
 
@@ -52,9 +52,9 @@ impl Resumption {
 
     /// Requests the response again, and once more whenever yet another request's block stops that.
     /// Returns `None` if it fails otherwise, or the response differs.
-    pub async fn resume(self: Box<Self>, pool: &Pool) -> Option<Resumed> {
+    pub async fn resume(self: Box<Self>, upstream: &Upstream) -> Option<Resumed> {
         for _ in 0..MAX_REPEATS {
-            let ticket = match pool.send(self.request.request(), false, &Default::default()).await {
+            let ticket = match upstream.send(self.request.request(), false, &Default::default()).await {
                 Ok((response, _)) if Head::of(&response) != self.head => return None,
                 Ok((response, ticket)) => {
                     let mut body = response.into_body();

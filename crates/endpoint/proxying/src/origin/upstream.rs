@@ -1,4 +1,4 @@
-//! The connections to one site: one that HTTP/2 requests share, or any number for HTTP/1.
+//! Picks or opens a connection to one site, and sends a request on it once.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -7,12 +7,12 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bb_https::{Error, Monitor};
+use bb_web::pool::{Pool, Sender};
 use bb_web::rewrite;
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1;
 use hyper::{Request, Response, Version};
-use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use super::http2;
@@ -21,39 +21,27 @@ use super::upload::Upload;
 use crate::routing::{Channel, Place, Router, Site};
 use crate::status::Preparing;
 
-/// HTTP/1 connections that are kept for later requests.
-const MAX_IDLE: usize = 8;
-
 /// How long a direct connection is reused. Only a new one can find that an inline gateway is back.
 const DIRECT_LIFETIME: Duration = Duration::from_secs(30);
 
-pub struct Pool {
+pub struct Upstream {
     pub router: Arc<Router>,
     pub preparing: Arc<Preparing>,
     pub site: Site,
-    /// The HTTP/2 connection. Locked while connecting, so that a page's requests don't each open one.
-    shared: tokio::sync::Mutex<Http2State>,
-    idle: Arc<Mutex<Vec<Connection>>>,
+    pool: Pool<Upload, http2::Sender, Arc<Usage>>,
+    /// Locked while connecting for HTTP/2, so that a page's requests don't each open a connection.
+    http2: tokio::sync::Mutex<Http2State>,
 }
 
 enum Http2State {
-    Unknown,
-    Open(http2::Sender, Arc<Usage>),
+    Possible,
     /// The requests that waited for this attempt fail with it.
     Failed(Instant, Error),
     /// The site speaks only HTTP/1.
     Never,
 }
 
-struct Connection {
-    sender: Sender,
-    usage: Arc<Usage>,
-}
-
-enum Sender {
-    Http1(http1::SendRequest<Upload>),
-    Http2(http2::Sender),
-}
+type Connection = (Sender<Upload, http2::Sender>, Arc<Usage>);
 
 /// Aborts a connection attempt that no request waits for, unless it may be running the preparation.
 struct Attempt<'a>(AbortHandle, &'a Preparing);
@@ -89,9 +77,9 @@ pub enum Failure {
 
 pub type Outcome = Result<(Response<SiteBody>, Ticket), Failure>;
 
-impl Pool {
+impl Upstream {
     pub fn new(router: Arc<Router>, preparing: Arc<Preparing>, site: Site) -> Self {
-        Self { router, preparing, site, shared: Http2State::Unknown.into(), idle: Arc::default() }
+        Self { router, preparing, site, pool: Pool::default(), http2: Http2State::Possible.into() }
     }
 
     /// Sends a request, on a new connection if `needs_new`. Sets `is_sent` once it has a connection.
@@ -105,7 +93,7 @@ impl Pool {
         let wants_http2 = request.version() == Version::HTTP_2;
         let connection =
             if needs_new { self.connect(wants_http2).await } else { self.pick(wants_http2).await };
-        let Connection { sender, usage } = connection.map_err(Failure::Unconnected)?;
+        let (sender, usage) = connection.map_err(Failure::Unconnected)?;
         is_sent.store(true, Ordering::Relaxed);
         match sender {
             Sender::Http1(sender) => self.send_http1(request, sender, usage).await,
@@ -116,23 +104,14 @@ impl Pool {
     async fn send_http1(
         &self,
         mut request: Request<Upload>,
-        mut sender: http1::SendRequest<Upload>,
+        sender: http1::SendRequest<Upload>,
         usage: Arc<Usage>,
     ) -> Outcome {
         let ticket = Ticket::http1(&usage);
         let version = request.version();
         let uri = request.uri().clone();
         rewrite::for_http1(&mut request);
-        let sent = sender.try_send_request(request).await;
-        let idle = self.idle.clone();
-        tokio::spawn(async move {
-            if sender.ready().await.is_ok() {
-                let mut idle = idle.lock();
-                idle.truncate(MAX_IDLE - 1);
-                idle.push(Connection { sender: Sender::Http1(sender), usage });
-            }
-        });
-        match sent {
+        match self.pool.send_http1(sender, usage, request).await {
             Ok(response) => Ok((response.map(SiteBody::Http1), ticket)),
             Err(mut failure) => Err(match failure.take_message().filter(|_| ticket.is_reuse()) {
                 Some(mut request) => {
@@ -155,10 +134,7 @@ impl Pool {
             Ok(response) => response,
             Err((error, body)) => {
                 // After a GOAWAY the connection stays open for its old streams, and takes no new one.
-                let mut shared = self.shared.lock().await;
-                if matches!(&*shared, Http2State::Open(_, open) if Arc::ptr_eq(open, &usage)) {
-                    *shared = Http2State::Unknown;
-                }
+                self.pool.http2(|_, pooled| !Arc::ptr_eq(pooled, &usage));
                 return Err(Failure::Unsent(Request::from_parts(head, body).into(), error.into()));
             }
         };
@@ -178,33 +154,27 @@ impl Pool {
     async fn pick(&self, wants_http2: bool) -> Result<Connection, Error> {
         if wants_http2 {
             let asked = Instant::now();
-            let mut shared = self.shared.lock().await;
-            match &*shared {
-                Http2State::Open(sender, usage) if !sender.is_closed() && self.may_reuse(usage) => {
-                    return Ok(Connection {
-                        sender: Sender::Http2(sender.clone()),
-                        usage: usage.clone(),
-                    });
-                }
-                Http2State::Failed(when, error) if *when > asked => return Err(error.clone()),
-                Http2State::Never => {}
-                _ => {
+            let mut state = self.http2.lock().await;
+            let pooled = self.pool.http2(|sender, usage| !sender.is_closed() && self.may_reuse(usage));
+            match (pooled, &*state) {
+                (Some(connection), _) => return Ok(connection),
+                (None, Http2State::Failed(when, error)) if *when > asked => return Err(error.clone()),
+                (None, Http2State::Never) => {}
+                (None, _) => {
                     let connection = self.connect(true).await;
-                    let connection = connection.inspect_err(|error| {
-                        *shared = Http2State::Failed(Instant::now(), error.clone())
-                    })?;
-                    *shared = match &connection.sender {
-                        Sender::Http2(sender) => {
-                            Http2State::Open(sender.clone(), connection.usage.clone())
+                    *state = match &connection {
+                        Ok((Sender::Http2(sender), usage)) => {
+                            self.pool.insert(Sender::Http2(sender.clone()), usage.clone());
+                            Http2State::Possible
                         }
-                        Sender::Http1(_) => Http2State::Never,
+                        Ok((Sender::Http1(_), _)) => Http2State::Never,
+                        Err(error) => Http2State::Failed(Instant::now(), error.clone()),
                     };
-                    return Ok(connection);
+                    return connection;
                 }
             }
         }
-        let idle = self.idle.lock().pop();
-        match idle.filter(|connection| self.may_reuse(&connection.usage)) {
+        match self.pool.take_http1().filter(|(_, usage)| self.may_reuse(usage)) {
             Some(connection) => Ok(connection),
             None => self.connect(false).await,
         }
@@ -236,10 +206,7 @@ impl Pool {
             false => bb_web::http::start_http1(io).await.map(Sender::Http1).ok(),
         };
         let failure = || monitor.as_ref().and_then(Monitor::error).cloned().unwrap_or(Error::Cut);
-        Ok(Connection {
-            sender: sender.ok_or_else(failure)?,
-            usage: Usage::new(monitor, rules_version),
-        })
+        Ok((sender.ok_or_else(failure)?, Usage::new(monitor, rules_version)))
     }
 }
 
