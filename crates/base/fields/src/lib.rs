@@ -8,6 +8,7 @@
 
 mod body;
 mod decoded;
+mod expansion;
 mod head;
 mod http1;
 mod http2;
@@ -21,6 +22,7 @@ use bb_manifest::{Depth, Direction, Notice, PerDirection, Step};
 
 pub use body::{Coder, Coding, Progress};
 pub use decoded::Decoded;
+pub use expansion::ExpansionBudget;
 pub use head::{ODDITIES, normalise_uri, plain_path_characters};
 pub use http3::StreamPart;
 use output::{Output, Tally};

@@ -1,35 +1,13 @@
 use bb_manifest::{Buffer, MessageKind, Notice, Piece, Step};
 
-use crate::{Decoded, limits};
+use crate::{Decoded, ExpansionBudget, limits};
 
 /// What a direction's readers share from call to call.
 #[derive(Default)]
 pub struct Tally {
     raw_len: u64,
-    pub expansion: Expansion,
+    pub expansion: ExpansionBudget,
     pub marks_copies: bool,
-}
-
-/// How far a direction's decoded bytes have run ahead of its compressed ones.
-#[derive(Default)]
-pub struct Expansion(u64);
-
-impl Expansion {
-    pub fn earn(&mut self, compressed_len: u64) {
-        self.0 = self.0.saturating_sub(compressed_len * limits::MAX_EXPANSION_RATIO);
-    }
-
-    /// The bytes that may still be decoded.
-    pub fn room(&self) -> usize {
-        (limits::FREE_EXPANSION - self.0) as usize
-    }
-
-    /// Counts as much of `len` as there is room for, and returns that.
-    pub fn spend(&mut self, len: usize) -> usize {
-        let granted = len.min(self.room());
-        self.0 += granted as u64;
-        granted
-    }
 }
 
 /// Where a reader puts what it finds.

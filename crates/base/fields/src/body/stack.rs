@@ -3,8 +3,7 @@
 use bb_manifest::Notice;
 
 use super::Coder;
-use crate::limits;
-use crate::output::Expansion;
+use crate::{ExpansionBudget, limits};
 
 /// Bytes that pass between two stages at a time.
 pub const PORTION: usize = 4096;
@@ -44,7 +43,7 @@ impl Stack {
         limits::DECODE_STEP - self.compressed_len % limits::DECODE_STEP
     }
 
-    pub fn push(&mut self, bytes: &[u8], expansion: &mut Expansion) {
+    pub fn push(&mut self, bytes: &[u8], expansion: &mut ExpansionBudget) {
         if self.step_left() == limits::DECODE_STEP && !bytes.is_empty() {
             expansion.earn(limits::DECODE_STEP);
         }
@@ -55,7 +54,7 @@ impl Stack {
     }
 
     /// Decodes to `out`. 0 means that every byte which the input makes decodable has been given.
-    pub fn pull(&mut self, out: &mut [u8], expansion: &mut Expansion) -> Result<usize, Notice> {
+    pub fn pull(&mut self, out: &mut [u8], expansion: &mut ExpansionBudget) -> Result<usize, Notice> {
         pull(&mut self.stages, out, expansion)
     }
 
@@ -69,7 +68,7 @@ impl Stack {
     }
 }
 
-fn pull(stages: &mut [Stage], out: &mut [u8], expansion: &mut Expansion) -> Result<usize, Notice> {
+fn pull(stages: &mut [Stage], out: &mut [u8], expansion: &mut ExpansionBudget) -> Result<usize, Notice> {
     let Some((stage, outer)) = stages.split_last_mut() else { return Ok(0) };
     loop {
         if let Some(notice) = stage.failure {

@@ -2,8 +2,7 @@
 
 use std::io;
 
-use bb_fields::limits::{FREE_EXPANSION, MAX_EXPANSION_RATIO};
-use bb_fields::{Coder, Coding, Progress};
+use bb_fields::{Coder, Coding, ExpansionBudget, Progress};
 use bb_page::Page;
 use bb_web::rewrite::elements;
 use bytes::{Buf, Bytes};
@@ -79,17 +78,20 @@ struct Decoding {
     body: Body,
     coder: Coder,
     input: Bytes,
-    /// Bytes that the decoder may still produce, which bounds a decompression bomb.
-    allowance: u64,
+    budget: ExpansionBudget,
     needs_window: bool,
     _window: Option<SemaphorePermit<'static>>,
 }
 
 fn decoded(body: Body, coding: Coding) -> Body {
-    let needs_window = matches!(coding, Coding::Brotli | Coding::Zstd);
-    let (coder, input) = (Coder::new(coding), Bytes::new());
-    let decoding =
-        Decoding { body, coder, input, allowance: FREE_EXPANSION, needs_window, _window: None };
+    let decoding = Decoding {
+        body,
+        coder: Coder::new(coding),
+        input: Bytes::new(),
+        budget: ExpansionBudget::cumulative(),
+        needs_window: matches!(coding, Coding::Brotli | Coding::Zstd),
+        _window: None,
+    };
     body::unfold(decoding, |mut decoding| async move {
         Ok(decoding.next().await?.map(|frame| (frame, decoding)))
     })
@@ -108,12 +110,10 @@ impl Decoding {
             tokio::task::coop::consume_budget().await;
             let Progress { taken, produced, is_corrupt } = self.coder.run(&self.input, &mut out);
             self.input.advance(taken);
-            let allowance = self.allowance + MAX_EXPANSION_RATIO * taken as u64;
-            self.allowance = allowance
-                .checked_sub(produced as u64)
-                .filter(|_| !is_corrupt)
-                .ok_or_else(corrupt)?;
-            if produced > 0 {
+            self.budget.earn(taken as u64);
+            if is_corrupt || self.budget.spend(produced) < produced {
+                return Err(corrupt());
+            } else if produced > 0 {
                 return Ok(Some(Frame::data(Bytes::copy_from_slice(&out[..produced]))));
             } else if taken > 0 {
                 continue;
