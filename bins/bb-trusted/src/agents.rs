@@ -15,7 +15,10 @@ use rustix::process::Uid;
 const MAX_AGENTS: usize = 64;
 const MAX_AGENTS_OF_ONE_USER: usize = 4;
 const MAX_CLAIMS: usize = 1024;
-const MAX_UNREAD: usize = 1 << 16;
+const MAX_MESSAGE_LEN: usize = 1 << 16;
+
+/// Bytes that are read from one agent in a turn, so that it cannot hold up the packets.
+const READ_LEN: usize = 4096;
 
 pub struct Agents {
     listener: UnixListener,
@@ -25,7 +28,7 @@ pub struct Agents {
 struct Agent {
     socket: UnixStream,
     user: Uid,
-    unread: Vec<u8>,
+    input: frames::Reader,
     /// The agent is asked only for these sessions, so that no user sees another's handshakes.
     claims: VecDeque<Subject>,
 }
@@ -46,37 +49,33 @@ impl Agents {
             && self.all.iter().filter(|agent| agent.user == user).count() < MAX_AGENTS_OF_ONE_USER
             && self.all.len() < MAX_AGENTS
         {
-            self.all.push(Agent { socket, user, unread: Vec::new(), claims: VecDeque::new() });
+            let input = frames::Reader::new(MAX_MESSAGE_LEN);
+            self.all.push(Agent { socket, user, input, claims: VecDeque::new() });
         }
-        self.all.retain_mut(|agent| agent.read(&mut on_session));
+        self.all.retain_mut(|agent| agent.read(&mut on_session).is_ok());
     }
 
     /// Sends `message` to the agents that claim `subject`. An agent that is not reading is dropped.
-    pub fn tell(&mut self, subject: Subject, message: &[u8]) {
-        let bytes = [&(message.len() as u32).to_be_bytes(), message].concat();
-        let tell = |agent: &Agent| {
+    pub fn send(&mut self, subject: Subject, message: &[u8]) {
+        let bytes = frames::encode(message);
+        let is_sent = |agent: &Agent| {
             send(&agent.socket, &bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
                 == Ok(bytes.len())
         };
-        self.all.retain(|agent| !agent.claims.contains(&subject) || tell(agent));
+        self.all.retain(|agent| !agent.claims.contains(&subject) || is_sent(agent));
     }
 }
 
 impl Agent {
-    /// Handles the agent's messages, and returns whether to keep its connection.
-    fn read(&mut self, on_session: &mut impl FnMut(Subject, Option<&Keys>)) -> bool {
-        let mut buffer = [0; 4096];
-        match recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT) {
-            Ok((len @ 1.., _)) => self.unread.extend(&buffer[..len]),
-            outcome => return outcome == Err(rustix::io::Errno::AGAIN),
+    /// Handles the agent's messages. After an error, its connection must be dropped.
+    fn read(&mut self, on_session: &mut impl FnMut(Subject, Option<&Keys>)) -> io::Result<()> {
+        let read = |chunk: &mut [u8]| Ok(recv(&self.socket, &mut chunk[..READ_LEN], RecvFlags::DONTWAIT)?.0);
+        match self.input.fill(read) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            outcome => outcome?,
         }
-        while let Some(len) = self
-            .unread
-            .first_chunk()
-            .filter(|_| frames::is_whole(&self.unread))
-            .map(|len| u32::from_be_bytes(*len) as usize)
-        {
-            match Message::decode(&self.unread.drain(..4 + len).as_slice()[4..]) {
+        while let Some(message) = self.input.next_message()? {
+            match Message::decode(&message) {
                 Some(Message::Claim(subject)) if !self.claims.contains(&subject) => {
                     self.claims.truncate(MAX_CLAIMS - 1);
                     self.claims.push_front(subject);
@@ -88,6 +87,6 @@ impl Agent {
                 _ => {}
             }
         }
-        self.unread.len() <= MAX_UNREAD
+        Ok(())
     }
 }

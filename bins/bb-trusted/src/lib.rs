@@ -8,7 +8,7 @@ mod events;
 mod half;
 mod sandbox;
 
-use std::io::{self, BufReader, IoSliceMut, Write};
+use std::io::{self, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -43,7 +43,8 @@ fn serve(kinds: &Kinds) -> Result<()> {
     let mut agents = Agents::new(receive_listener(&launcher.0)?)?;
     let mut half = Half::new(Box::new(launcher), kinds, signer)?;
     sandbox::enter().context("cannot enter the sandbox")?;
-    let mut input = BufReader::with_capacity(1 << 18, &untrusted);
+    let mut input = frames::Reader::new(limits::MAX_PUBLICATION_LEN + 64);
+    let timeout = Timespec::try_from(limits::TICK)?;
     let mut last_tick = Instant::now();
     loop {
         (&untrusted).write_all(&half.output)?;
@@ -54,21 +55,18 @@ fn serve(kinds: &Kinds) -> Result<()> {
                 .chain(agents.sockets())
                 .map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)),
         );
-        let timeout = if input.buffer().is_empty() {
-            Timespec::try_from(limits::TICK)?
-        } else {
-            Timespec::default()
-        };
         rustix::io::retry_on_intr(|| poll(&mut sockets, Some(&timeout)))?;
         let [has_frames, has_agents] = [&sockets[..1], &sockets[1..]]
             .map(|each| each.iter().any(|socket| !socket.revents().is_empty()));
-        let (mut has_more, now) = (has_frames || !input.buffer().is_empty(), Instant::now());
-        while has_more {
-            match frames::read(&mut input, limits::MAX_PUBLICATION_LEN + 64) {
+        let now = Instant::now();
+        if has_frames {
+            match input.fill(|chunk| (&untrusted).read(chunk)) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
-                frame => half.handle_frame(frame?, now),
+                outcome => outcome?,
             }
-            has_more = frames::is_whole(input.buffer());
+        }
+        while let Some(frame) = input.next_value()? {
+            half.handle_frame(frame, now);
         }
         if has_agents {
             agents.read(|subject, keys| half.handle_session(subject, keys, now));
@@ -77,7 +75,7 @@ fn serve(kinds: &Kinds) -> Result<()> {
             last_tick = now;
             half.tick(now);
         }
-        half.asks().into_iter().for_each(|(subject, message)| agents.tell(subject, &message));
+        half.asks().into_iter().for_each(|(subject, message)| agents.send(subject, &message));
     }
 }
 

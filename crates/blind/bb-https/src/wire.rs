@@ -186,7 +186,7 @@ impl Forward {
     }
 }
 
-const TOO_LONG: Error = Error::Protocol("a frame is too long");
+pub(crate) const TOO_LONG: Error = Error::Protocol("a frame is too long");
 
 /// The first bytes of the frames that may be large.
 static BULK_KINDS: LazyLock<[u8; 3]> = LazyLock::new(|| {
@@ -207,18 +207,8 @@ static BULK_KINDS: LazyLock<[u8; 3]> = LazyLock::new(|| {
 impl Frame {
     /// Appends the frame, with its length, to `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let start = out.len();
         out.reserve(self.weight());
-        out.extend([0; 4]);
-        put(self, out);
-        let len = (out.len() - start - 4) as u32;
-        out[start..start + 4].copy_from_slice(&len.to_be_bytes());
-    }
-
-    /// The length of the frame that starts with `prefix`.
-    pub fn body_len(prefix: [u8; 4]) -> Result<usize, Error> {
-        let len = u32::from_be_bytes(prefix) as usize;
-        if len > limits::MAX_FRAME_LEN { Err(TOO_LONG) } else { Ok(len) }
+        bb_files::frames::push(out, self);
     }
 
     /// Decodes what follows a length.

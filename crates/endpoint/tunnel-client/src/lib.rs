@@ -7,7 +7,7 @@
 #![cfg(target_os = "linux")]
 
 use std::convert::Infallible;
-use std::io::{self, BufReader, Write};
+use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, OnceLock};
@@ -69,7 +69,10 @@ pub async fn run(
         let (shared, failures) = (shared.clone(), failures.clone());
         std::thread::spawn(move || failures.blocking_send(work(&shared)));
     };
-    spawn(Box::new(move |shared| shared.read_trusted(trusted, gateway, &answers, &fetch_sender)));
+    spawn(Box::new(move |shared| {
+        let Err(_) = shared.read_trusted(trusted, gateway, &answers, &fetch_sender);
+        io::Error::other("the trusted half has ended")
+    }));
     spawn(Box::new(move |shared| shared.read_gateway(gateway)));
     let mut on_admitted = Some(on_admitted);
     let mut admitted = |addresses: &[IpAddr]| {
@@ -110,13 +113,16 @@ impl Shared {
 
     fn read_trusted(
         &self,
-        trusted: UnixStream,
+        mut trusted: UnixStream,
         gateway: SocketAddr,
         answers: &Sender<Admission>,
         fetch_sender: &Sender<String>,
-    ) -> io::Error {
-        let (mut input, mut batch) = (BufReader::with_capacity(1 << 18, trusted), Batch::default());
-        while let Ok(frame) = frames::read(&mut input, limits::MAX_ADMISSION_LEN) {
+    ) -> io::Result<Infallible> {
+        let mut input = frames::Reader::new(limits::MAX_ADMISSION_LEN);
+        let mut batch = Batch::default();
+        loop {
+            input.fill(|chunk| trusted.read(chunk))?;
+            while let Some(frame) = input.next_value()? {
             match (frame, self.device.get()) {
                 (Frame::Packet(packet), Some(device)) => batch.push(&packet, device),
                 (Frame::Datagram(datagram), _) => _ = self.socket.send_to(&datagram, gateway),
@@ -124,11 +130,11 @@ impl Shared {
                 (Frame::Fetch(url), _) => _ = fetch_sender.try_send(url),
                 _ => {}
             }
-            if let Some(device) = self.device.get().filter(|_| !frames::is_whole(input.buffer())) {
+}
+            if let Some(device) = self.device.get() {
                 batch.flush(device);
             }
         }
-        io::Error::other("the trusted half has ended")
     }
 
     fn read_gateway(&self, gateway: SocketAddr) -> io::Error {
@@ -169,14 +175,15 @@ impl Shared {
         let mut outcome = Ok(());
         let Err::<Infallible, _>(end) = async {
             settings.key.check_date(Timestamp::now()).map_err(io::Error::other)?;
-            let (mut stream, key) =
+            let (stream, key) =
                 channel::connect(&settings.gateway.to_string(), wire::ALPN).await?;
             if key != settings.key {
                 return Err(io::Error::other("it has another key than middlebox.pub"));
             }
-            channel::send(&mut stream, hello).await?;
+            let mut stream = channel::framed(stream, limits::MAX_ADMISSION_LEN);
+            channel::send(stream.get_mut(), hello).await?;
             loop {
-                match wire::decode(&channel::receive(&mut stream, limits::MAX_ADMISSION_LEN).await?)
+                match wire::decode(&channel::receive(&mut stream).await?)
                 {
                     Some(Admission::Refused(cause)) => return Err(io::Error::other(cause)),
                     Some(Admission::Admitted(key, addresses)) => {
@@ -195,7 +202,7 @@ impl Shared {
                             .ok_or(io::ErrorKind::BrokenPipe)?
                         {
                             Admission::Refused(cause) => return Err(io::Error::other(cause)),
-                            quote => channel::send(&mut stream, &wire::encode(&quote)).await?,
+                            quote => channel::send(stream.get_mut(), &wire::encode(&quote)).await?,
                         }
                     }
                     None => {

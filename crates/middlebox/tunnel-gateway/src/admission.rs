@@ -26,7 +26,8 @@ impl Tunnels {
     }
 
     async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
-        let stream = &mut channel::accept(socket, &self.0.key, wire::ALPN).await?;
+        let stream = channel::accept(socket, &self.0.key, wire::ALPN).await?;
+        let stream = &mut channel::framed(stream, limits::MAX_ADMISSION_LEN);
         let Admission::Hello(identity, key) = receive(stream).await? else { return Ok(()) };
         loop {
             let (answer, period) = match self.attest(stream, &identity, key).await? {
@@ -36,10 +37,10 @@ impl Tunnels {
                     (Admission::Refused(cause), None)
                 }
             };
-            channel::send(stream, &wire::encode(&answer)).await?;
+            channel::send(stream.get_mut(), &wire::encode(&answer)).await?;
             // A client says nothing until it is challenged, so this ends early only if it goes.
             let Some(period) = period else { return Ok(()) };
-            if timeout(period, stream.read_u8()).await.is_ok() {
+            if timeout(period, stream.get_mut().read_u8()).await.is_ok() {
                 return Ok(());
             }
         }
@@ -47,7 +48,7 @@ impl Tunnels {
 
     async fn attest(
         &self,
-        stream: &mut impl Transport,
+        stream: &mut channel::Framed<impl Transport>,
         identity: &Identity,
         key: TunnelKey,
     ) -> io::Result<Result<Admission, String>> {
@@ -57,7 +58,7 @@ impl Tunnels {
             Ok(made) => made,
             Err(cause) => return Ok(Err(text(cause))),
         };
-        channel::send(stream, &wire::encode(&Admission::Challenge(challenge))).await?;
+        channel::send(stream.get_mut(), &wire::encode(&Admission::Challenge(challenge))).await?;
         let Admission::Quote(quote) = receive(stream).await? else {
             return Err(io::ErrorKind::InvalidData.into());
         };
@@ -69,9 +70,9 @@ impl Tunnels {
     }
 }
 
-async fn receive(stream: &mut impl Transport) -> io::Result<Admission> {
+async fn receive(stream: &mut channel::Framed<impl Transport>) -> io::Result<Admission> {
     let bytes =
-        timeout(limits::CLIENT_TIMEOUT, channel::receive(stream, limits::MAX_ADMISSION_LEN))
+        timeout(limits::CLIENT_TIMEOUT, channel::receive(stream))
             .await??;
     wire::decode(&bytes).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }

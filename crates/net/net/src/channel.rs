@@ -3,13 +3,17 @@
 use std::convert::Infallible;
 use std::io;
 
+use bb_files::frames;
 use bb_manifest::{Middlebox, PublicKey, SecretKey};
+use bytes::BytesMut;
+use futures_util::StreamExt;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use crate::raw_keys::{self, ClientKey};
 use crate::{HANDSHAKE_TIMEOUT, Transport};
@@ -41,29 +45,39 @@ pub async fn accept(
 
 /// Sends a message.
 pub async fn send(output: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> io::Result<()> {
-    output.write_all(&[&(message.len() as u32).to_be_bytes(), message].concat()).await?;
+    output.write_all(&frames::encode(message)).await?;
     output.flush().await
 }
 
-/// Waits for a message of up to `most` bytes.
-pub async fn receive(input: &mut (impl AsyncRead + Unpin), most: usize) -> io::Result<Vec<u8>> {
-    let len = Some(input.read_u32().await? as usize).filter(|&len| len <= most);
-    let mut message = vec![0; len.ok_or_else(|| io::Error::other("a message is too long"))?];
-    input.read_exact(&mut message).await.map(|_| message)
+/// A stream that is read a message at a time.
+pub type Framed<T> = FramedRead<T, LengthDelimitedCodec>;
+
+/// Reads `io` as messages of up to `max_len` bytes.
+pub fn framed<T: AsyncRead>(io: T, max_len: usize) -> Framed<T> {
+    FramedRead::with_capacity(io, frames::codec(max_len), 0)
+}
+
+/// Waits for the next message. The end of the stream is an error.
+pub async fn receive(input: &mut Framed<impl AsyncRead + Unpin>) -> io::Result<BytesMut> {
+    let message = input.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+    // With a new buffer for each message, the codec reserves its length and it is read in place.
+    // An idle connection then holds no memory either.
+    *input.read_buffer_mut() = input.read_buffer()[..].into();
+    Ok(message)
 }
 
 /// Sends what comes from `outgoing`, and passes each message received to `handle`, until a failure.
 pub async fn exchange(
     io: impl Transport,
     mut outgoing: Receiver<Vec<u8>>,
-    most: usize,
+    max_len: usize,
     mut handle: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Error {
     let (input, mut output) = tokio::io::split(io);
     let reading = async {
-        let mut input = BufReader::with_capacity(1024, input);
+        let mut input = framed(input, max_len);
         loop {
-            handle(&receive(&mut input, most).await?)?;
+            handle(&receive(&mut input).await?)?;
         }
     };
     let writing = async {

@@ -7,12 +7,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use bb_files::frames;
 use bb_manifest::Direction;
-use bb_net::{Transport, poll_read_chunk};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use bb_net::{Transport, channel, poll_read_chunk};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
+use tokio_util::codec::LengthDelimitedCodecError;
 
-use crate::wire::Frame;
+use crate::wire::{Frame, TOO_LONG};
 use crate::{Error, Port, Wire, limits};
 
 /// A callback that sees all that the middlebox receives, after a link's decryption.
@@ -102,22 +104,16 @@ async fn read_frames(
     wire: &Wire,
     tap: Option<Tap>,
 ) -> Result<std::convert::Infallible, Error> {
+    let mut input = channel::framed(input, limits::MAX_FRAME_LEN);
     loop {
         poll_fn(|cx| wire.poll_room(cx)).await;
-        let mut prefix = [0; 4];
-        input.read_exact(&mut prefix).await.map_err(|_| Error::Cut)?;
-        let len = Frame::body_len(prefix)?;
-        // Reserved and not touched, so a length alone takes no memory.
-        let mut bytes = Vec::with_capacity(4 + len);
-        bytes.extend(prefix);
-        let mut body = (&mut *input).take(len as u64);
-        while body.limit() > 0 {
-            body.read_buf(&mut bytes).await.ok().filter(|&read| read > 0).ok_or(Error::Cut)?;
-        }
+        let body = channel::receive(&mut input).await.map_err(|error| {
+            error.downcast::<LengthDelimitedCodecError>().map_or(Error::Cut, |_| TOO_LONG)
+        })?;
         if let Some(tap) = &tap {
-            tap(&bytes);
+            tap(&frames::encode(&body));
         }
-        wire.deliver(Frame::decode(&bytes[4..])?);
+        wire.deliver(Frame::decode(&body)?);
     }
 }
 
@@ -149,4 +145,22 @@ async fn write(
     // Everything is written, so it is no loss if the peer has already closed.
     _ = output.shutdown().await;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_length_over_the_limit_is_a_protocol_error_and_a_partial_frame_is_a_cut() {
+        for (len, expected) in [(limits::MAX_FRAME_LEN + 1, TOO_LONG), (9, Error::Cut)] {
+            let (port, wire) = Port::new();
+            let mut bytes = Vec::new();
+            Frame::Credit(7).encode(&mut bytes);
+            bytes.extend((len as u32).to_be_bytes());
+            let Err(error) = read_frames(&mut &bytes[..], &wire, None).await;
+            assert_eq!(port.try_recv().unwrap(), Some(Frame::Credit(7)));
+            assert_eq!(error.to_string(), expected.to_string());
+        }
+    }
 }

@@ -282,10 +282,7 @@ fn what_a_sender_controls_has_a_budget() {
     };
     let mut bytes = Vec::new();
     Frame::Ask(ask).encode(&mut bytes);
-    assert!(
-        Frame::decode(&bytes[4..]).is_err()
-            && Frame::body_len((limits::MAX_FRAME_LEN as u32 + 1).to_be_bytes()).is_err()
-    );
+    assert!(Frame::decode(&bytes[4..]).is_err());
     assert_protocol_error(&flood(Frame::Credit(1), 1));
     assert_aborted(&flood(Frame::Credit(0), limits::MAX_BACKLOG / 32), Reason::Limit);
 }

@@ -29,7 +29,7 @@ impl Launcher {
 
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
         frames::write(&self.0, request)?;
-        frames::read::<Result<T, String>>(&self.0, MAX_LEN)?.map_err(io::Error::other)
+        frames::Reader::new(MAX_LEN).read::<Result<T, String>>(&self.0)?.map_err(io::Error::other)
     }
 }
 
@@ -46,8 +46,9 @@ impl Attester for Launcher {
 /// Answers the measured program's requests on `socket`, until the program exits.
 pub fn serve_quotes(socket: &UnixStream, attester: &mut dyn Attester) -> io::Result<()> {
     let text = |cause: io::Error| cause.to_string();
+    let mut requests = frames::Reader::new(MAX_LEN);
     loop {
-        match frames::read::<Request>(socket, MAX_LEN)? {
+        match requests.read::<Request>(socket)? {
             None => frames::write(socket, &attester.identity().map_err(text))?,
             Some((challenge, binding)) => {
                 frames::write(socket, &attester.quote(&challenge, &binding).map_err(text))?
