@@ -11,4 +11,4 @@ pub mod words;
 pub use disk::{Access, FileError, append, create, create_private_dir, read, replace};
 pub use event_log::EventLog;
 pub use format::{Format, FormatError};
-pub use text::{decode_text, holds_secret, read_text};
+pub use text::{TextError, decode_text, holds_secret, read_text};

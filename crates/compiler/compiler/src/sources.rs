@@ -106,7 +106,8 @@ impl Source {
             if let Some(texts) = texts.filter(|_| entry.header().entry_type().is_file()) {
                 let mut bytes = Vec::new();
                 entry.read_to_end(&mut bytes)?;
-                texts.insert(path, decode(&bytes)?);
+                let text = decode(&bytes).map_err(|cause| FileError::new("read", &path, cause))?;
+                texts.insert(path, text);
             }
         }
         Ok(())
@@ -135,12 +136,13 @@ fn unzip(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
 }
 
 fn decode(bytes: &[u8]) -> io::Result<String> {
-    let text = bb_files::decode_text(bytes);
-    if text.contains('\0') {
-        return Err(io::Error::other(
-            "it is not text or a .tar.gz; unpack it, or save it as plain text",
-        ));
-    } else if bb_files::holds_secret(&text) {
+    let text = bb_files::decode_text(bytes).map_err(|cause| match cause {
+        bb_files::TextError::Binary => io::Error::other(
+            "it is not text or a .tar.gz, or is UTF-16 with no byte-order mark; unpack it, or save it as UTF-8",
+        ),
+        cause => io::Error::other(cause),
+    })?;
+    if bb_files::holds_secret(&text) {
         return Err(io::Error::other(
             "it holds a secret key, not rules; name only the rules' files",
         ));

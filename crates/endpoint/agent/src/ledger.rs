@@ -28,8 +28,9 @@ impl Ledger {
     pub fn read(folder: &Path) -> Result<Vec<Value>, FileError> {
         let mut records = Vec::new();
         for path in paths(folder).iter().filter(|path| path.exists()) {
-            let text = bb_files::read_text(path, 2 * MAX_LEN)?;
-            records.extend(text.lines().flat_map(serde_json::from_str::<Value>));
+            let bytes = bb_files::read(path, 2 * MAX_LEN)?;
+            let lines = bytes.split(|&byte| byte == b'\n');
+            records.extend(lines.flat_map(serde_json::from_slice::<Value>));
         }
         Ok(records)
     }
