@@ -69,7 +69,9 @@ impl Agents {
 impl Agent {
     /// Handles the agent's messages. After an error, its connection must be dropped.
     fn read(&mut self, on_session: &mut impl FnMut(Subject, Option<&Keys>)) -> io::Result<()> {
-        let read = |chunk: &mut [u8]| Ok(recv(&self.socket, &mut chunk[..READ_LEN], RecvFlags::DONTWAIT)?.0);
+        let read = |chunk: &mut [u8]| {
+            Ok(recv(&self.socket, &mut chunk[..READ_LEN], RecvFlags::DONTWAIT)?.0)
+        };
         match self.input.fill(read) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             outcome => outcome?,

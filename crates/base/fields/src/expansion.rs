@@ -23,7 +23,8 @@ impl ExpansionBudget {
 
     /// Adds [`MAX_EXPANSION_RATIO`] for each compressed byte.
     pub fn earn(&mut self, compressed_len: u64) {
-        self.room = self.room.saturating_add(compressed_len * MAX_EXPANSION_RATIO).min(self.capacity);
+        self.room =
+            self.room.saturating_add(compressed_len * MAX_EXPANSION_RATIO).min(self.capacity);
     }
 
     /// Counts as much of `len` as there is room for, and returns that.

@@ -64,7 +64,12 @@ impl Reader {
 
     /// The next message, if all of it has been read.
     pub fn next_message(&mut self) -> io::Result<Option<BytesMut>> {
-        self.codec.decode(&mut self.unread)
+        let message = self.codec.decode(&mut self.unread)?;
+        // The buffer would otherwise keep the size of the longest message.
+        if message.as_ref().is_some_and(|message| message.len() > READ_LEN) {
+            self.unread = self.unread[..].into();
+        }
+        Ok(message)
     }
 
     /// The value in the next message, if all of it has been read.

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use bb_address::{Destination, Target};
 use bb_https::{Client, Error, INLINE_PORT, Monitor, Reason, Stream};
-use bb_net::{DIAL_TIMEOUT, Transport};
+use bb_net::Transport;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
@@ -233,8 +233,7 @@ pub async fn dial(target: &Target) -> Result<TcpStream, Error> {
     if !target.is_loopback() {
         return bb_net::dial(&target.to_string()).await.or(Err(unreachable));
     }
-    let resolved = timeout(DIAL_TIMEOUT, lookup_host((target.host(), target.port()))).await;
-    let resolved = resolved.into_iter().flatten().flatten().map(|address| address.ip());
+    let resolved = bb_net::resolve(target).await.into_iter().flatten().map(|address| address.ip());
     for address in loopback_addresses(resolved) {
         if let Ok(socket) = bb_net::dial(&SocketAddr::new(address, target.port()).to_string()).await
         {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bb_https::{Error, Progress, Readiness, RulesInForce};
 use bb_manifest::Timestamp;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::routing::{Place, Router};
@@ -76,7 +76,7 @@ struct State {
 impl Preparing {
     /// Logs a preparation's start and end, and its progress once a second between them.
     pub fn report(&self, progress: Progress) {
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (self.0.lock(), Instant::now());
         let Progress { done, total, .. } = progress;
         if done == 0 || done == total || state.logged.is_none_or(|last| (now - last).as_secs() > 0)
         {
@@ -91,7 +91,7 @@ impl Preparing {
     }
 
     pub(crate) fn report_ahead(&self, outcome: Result<Readiness, Error>) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         let problem = match outcome {
             Ok(readiness) => {
                 state.prepared_until = Some(readiness.prepared_until);
@@ -109,7 +109,7 @@ impl Preparing {
     }
 
     fn running(&self) -> Option<Progress> {
-        let (reported, progress) = self.state().progress?;
+        let (reported, progress) = self.0.lock().progress?;
         (reported.elapsed() < PROGRESS_TIMEOUT).then_some(progress)
     }
 
@@ -122,7 +122,7 @@ impl Preparing {
         let client = router.client();
         let now = Timestamp::now();
         let preparing = self.running().map(percent);
-        let (rules, state) = (client.rules_in_force(), self.state());
+        let (rules, state) = (client.rules_in_force(), self.0.lock());
         let keys = client.trust().keys().iter().filter_map(|key| key.expiry_warning(now));
         let expired = rules
             .as_ref()
@@ -145,10 +145,6 @@ impl Preparing {
             rules: rules.map(Rules::from),
             waiting_rules: client.rules_waiting().map(Rules::from),
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
     }
 }
 

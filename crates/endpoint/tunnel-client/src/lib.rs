@@ -123,14 +123,14 @@ impl Shared {
         loop {
             input.fill(|chunk| trusted.read(chunk))?;
             while let Some(frame) = input.next_value()? {
-            match (frame, self.device.get()) {
-                (Frame::Packet(packet), Some(device)) => batch.push(&packet, device),
-                (Frame::Datagram(datagram), _) => _ = self.socket.send_to(&datagram, gateway),
-                (Frame::Admission(message), _) => _ = answers.try_send(message),
-                (Frame::Fetch(url), _) => _ = fetch_sender.try_send(url),
-                _ => {}
+                match (frame, self.device.get()) {
+                    (Frame::Packet(packet), Some(device)) => batch.push(&packet, device),
+                    (Frame::Datagram(datagram), _) => _ = self.socket.send_to(&datagram, gateway),
+                    (Frame::Admission(message), _) => _ = answers.try_send(message),
+                    (Frame::Fetch(url), _) => _ = fetch_sender.try_send(url),
+                    _ => {}
+                }
             }
-}
             if let Some(device) = self.device.get() {
                 batch.flush(device);
             }
@@ -175,16 +175,14 @@ impl Shared {
         let mut outcome = Ok(());
         let Err::<Infallible, _>(end) = async {
             settings.key.check_date(Timestamp::now()).map_err(io::Error::other)?;
-            let (stream, key) =
-                channel::connect(&settings.gateway.to_string(), wire::ALPN).await?;
+            let (stream, key) = channel::connect(&settings.gateway.to_string(), wire::ALPN).await?;
             if key != settings.key {
                 return Err(io::Error::other("it has another key than middlebox.pub"));
             }
             let mut stream = channel::framed(stream, limits::MAX_ADMISSION_LEN);
             channel::send(stream.get_mut(), hello).await?;
             loop {
-                match wire::decode(&channel::receive(&mut stream).await?)
-                {
+                match wire::decode(&channel::receive(&mut stream).await?) {
                     Some(Admission::Refused(cause)) => return Err(io::Error::other(cause)),
                     Some(Admission::Admitted(key, addresses)) => {
                         outcome = admitted(&addresses).and_then(|()| {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, Nonce, RandomizedNonceKey};
 use bb_files::{Access, FileError, Format, FormatError};
 use bb_manifest::{PublicKey, Role, SecretKey, Signature, Signing, Timestamp};
 use serde::de::DeserializeOwned;
@@ -48,14 +48,9 @@ pub struct Publication {
 impl Publication {
     /// Encrypts `contents`. Clients may run older versions until `grace` has passed.
     pub fn seal(contents: &impl Serialize, version: u64, grace: Duration, key: &[u8; 32]) -> Self {
-        let (nonce, mut sealed) = (bb_manifest::random(), wire::encode(contents));
-        cipher(key)
-            .seal_in_place_append_tag(
-                Nonce::assume_unique_for_key(nonce),
-                Aad::empty(),
-                &mut sealed,
-            )
-            .expect("it is under 64 GB");
+        let mut sealed = wire::encode(contents);
+        let nonce = cipher(key).seal_in_place_append_tag(Aad::empty(), &mut sealed);
+        let nonce = *nonce.expect("it is under 64 GB").as_ref();
         Self { version, deadlines: vec![(version, Timestamp::now() + grace)], nonce, sealed }
     }
 
@@ -127,11 +122,8 @@ impl Publication {
     /// Decrypts and decodes the configuration.
     pub fn contents<T: DeserializeOwned>(&self, key: &[u8; 32]) -> Result<T, String> {
         let mut bytes = Zeroizing::new(self.sealed.clone());
-        let text = cipher(key).open_in_place(
-            Nonce::assume_unique_for_key(self.nonce),
-            Aad::empty(),
-            &mut bytes,
-        );
+        let nonce = Nonce::assume_unique_for_key(self.nonce);
+        let text = cipher(key).open_in_place(nonce, Aad::empty(), &mut bytes);
         text.ok()
             .and_then(|text| {
                 Some(postcard::take_from_bytes(text.strip_prefix(&[wire::VERSION])?).ok()?.0)
@@ -140,6 +132,6 @@ impl Publication {
     }
 }
 
-fn cipher(key: &[u8; 32]) -> LessSafeKey {
-    LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("the key has 32 bytes"))
+fn cipher(key: &[u8; 32]) -> RandomizedNonceKey {
+    RandomizedNonceKey::new(&AES_256_GCM, key).expect("the key has 32 bytes")
 }

@@ -1,6 +1,6 @@
 //! Hides names and values from the store.
 
-use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use bb_manifest::{Middlebox, SecretKey};
 use zeroize::Zeroizing;
 
@@ -12,7 +12,7 @@ pub struct Vault {
 /// A name in the store. Each has a key of its own, so that values cannot be moved between names.
 pub struct Name {
     text: String,
-    key: LessSafeKey,
+    key: RandomizedNonceKey,
 }
 
 impl Vault {
@@ -27,8 +27,9 @@ impl Vault {
         let hash = blake3::keyed_hash(&self.naming, subject.as_bytes());
         let text = format!("blindbox:1:{kind}:{}", &hash.to_hex()[..32]);
         let key = Zeroizing::new(*blake3::keyed_hash(&self.sealing, text.as_bytes()).as_bytes());
-        let key = UnboundKey::new(&AES_256_GCM, &*key).expect("the key has the right length");
-        Name { text, key: LessSafeKey::new(key) }
+        let key =
+            RandomizedNonceKey::new(&AES_256_GCM, &*key).expect("the key has the right length");
+        Name { text, key }
     }
 }
 
@@ -39,29 +40,19 @@ impl Name {
 
     /// Encrypts `value`, and appends the tag and the random nonce.
     pub fn seal(&self, value: &[u8]) -> Vec<u8> {
-        let nonce: [u8; NONCE_LEN] = bb_manifest::random();
         // Room from the start, so that no copy of the plaintext is left behind.
         let mut sealed = Vec::with_capacity(value.len() + AES_256_GCM.tag_len() + NONCE_LEN);
         sealed.extend(value);
-        self.key
-            .seal_in_place_append_tag(
-                Nonce::assume_unique_for_key(nonce),
-                Aad::empty(),
-                &mut sealed,
-            )
-            .expect("a value is far below the cipher's limit");
-        sealed.extend(nonce);
+        let nonce = self.key.seal_in_place_append_tag(Aad::empty(), &mut sealed);
+        sealed.extend(nonce.expect("a value is far below the cipher's limit").as_ref());
         sealed
     }
 
     pub fn open(&self, sealed: Vec<u8>) -> Option<Zeroizing<Vec<u8>>> {
         let mut value = Zeroizing::new(sealed);
         let (body, nonce) = value.split_last_chunk_mut()?;
-        let len = self
-            .key
-            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), body)
-            .ok()?
-            .len();
+        let nonce = Nonce::assume_unique_for_key(*nonce);
+        let len = self.key.open_in_place(nonce, Aad::empty(), body).ok()?.len();
         value.truncate(len);
         Some(value)
     }

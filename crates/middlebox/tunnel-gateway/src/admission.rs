@@ -71,8 +71,6 @@ impl Tunnels {
 }
 
 async fn receive(stream: &mut channel::Framed<impl Transport>) -> io::Result<Admission> {
-    let bytes =
-        timeout(limits::CLIENT_TIMEOUT, channel::receive(stream))
-            .await??;
+    let bytes = timeout(limits::CLIENT_TIMEOUT, channel::receive(stream)).await??;
     wire::decode(&bytes).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }

@@ -54,7 +54,11 @@ impl Stack {
     }
 
     /// Decodes to `out`. 0 means that every byte which the input makes decodable has been given.
-    pub fn pull(&mut self, out: &mut [u8], expansion: &mut ExpansionBudget) -> Result<usize, Notice> {
+    pub fn pull(
+        &mut self,
+        out: &mut [u8],
+        expansion: &mut ExpansionBudget,
+    ) -> Result<usize, Notice> {
         pull(&mut self.stages, out, expansion)
     }
 
@@ -68,7 +72,11 @@ impl Stack {
     }
 }
 
-fn pull(stages: &mut [Stage], out: &mut [u8], expansion: &mut ExpansionBudget) -> Result<usize, Notice> {
+fn pull(
+    stages: &mut [Stage],
+    out: &mut [u8],
+    expansion: &mut ExpansionBudget,
+) -> Result<usize, Notice> {
     let Some((stage, outer)) = stages.split_last_mut() else { return Ok(0) };
     loop {
         if let Some(notice) = stage.failure {

@@ -14,9 +14,9 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::Origin;
-use super::upstream::{NextFrame, SiteBody, SiteError};
 use super::resumption::{Resumed, Resumption};
 use super::ticket::{Stopped, Ticket};
+use super::upstream::{NextFrame, SiteBody, SiteError};
 
 /// A response's head waits this long for the start of its body. If that is blocked, the program then
 /// gets the block page, rather than a broken download.

@@ -2,6 +2,7 @@
 //! block identifies its requests by those.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bb_net::Transport;
@@ -95,22 +96,34 @@ pub fn request_number(response: &ResponseFuture) -> u64 {
     u64::from(response.stream_id().as_u32() / 2)
 }
 
-/// The next part of a response's body.
-pub fn poll_frame(
-    body: &mut RecvStream,
-    cx: &mut Context<'_>,
-) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
-    Poll::Ready(match ready!(body.poll_data(cx)) {
-        Some(Ok(data)) => {
-            // This fails only if more is released than was received.
-            _ = body.flow_control().release_capacity(data.len());
-            Some(Ok(Frame::data(data)))
-        }
-        Some(Err(error)) => Some(Err(error)),
-        None => {
-            ready!(body.poll_trailers(cx)).map(|trailers| trailers.map(Frame::trailers)).transpose()
-        }
-    })
+/// A response's body, which opens the stream's window as it is read.
+pub struct ResponseBody(pub RecvStream);
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = h2::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        let body = &mut self.0;
+        Poll::Ready(match ready!(body.poll_data(cx)) {
+            Some(Ok(data)) => {
+                // This fails only if more is released than was received.
+                _ = body.flow_control().release_capacity(data.len());
+                Some(Ok(Frame::data(data)))
+            }
+            Some(Err(error)) => Some(Err(error)),
+            None => ready!(body.poll_trailers(cx))
+                .map(|trailers| trailers.map(Frame::trailers))
+                .transpose(),
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
 }
 
 fn open(mut opener: SendRequest<Bytes>, request: Request<Upload>) -> StreamStart {

@@ -6,10 +6,10 @@
 
 mod download;
 mod http2;
-mod upstream;
 mod resumption;
 mod ticket;
 mod upload;
+mod upstream;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -28,10 +28,10 @@ use crate::page;
 use crate::routing::{Router, Site};
 use crate::status::Preparing;
 use download::Download;
-use upstream::{Failure, Upstream, SiteError};
 use resumption::Resumption;
 use ticket::{Stopped, Ticket};
 use upload::{Repeatable, Upload};
+use upstream::{Failure, SiteError, Upstream};
 
 /// How often a request is sent again because blocks of other requests have stopped it.
 const MAX_REPEATS: usize = 16;

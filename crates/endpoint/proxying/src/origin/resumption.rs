@@ -12,9 +12,9 @@ use hyper::header::{DATE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 
 use super::MAX_REPEATS;
-use super::upstream::{Failure, Upstream, SiteBody, SiteError};
 use super::ticket::{Stopped, Ticket};
 use super::upload::Repeatable;
+use super::upstream::{Failure, SiteBody, SiteError, Upstream};
 
 /// A `Date` this close to the clock is the time of the response, and says nothing that a rule could name.
 const DATE_TOLERANCE: Duration = Duration::from_secs(120);
@@ -54,7 +54,10 @@ impl Resumption {
     /// Returns `None` if it fails otherwise, or the response differs.
     pub async fn resume(self: Box<Self>, upstream: &Upstream) -> Option<Resumed> {
         for _ in 0..MAX_REPEATS {
-            let ticket = match upstream.send(self.request.request(), false, &Default::default()).await {
+            let ticket = match upstream
+                .send(self.request.request(), false, &Default::default())
+                .await
+            {
                 Ok((response, _)) if Head::of(&response) != self.head => return None,
                 Ok((response, ticket)) => {
                     let mut body = response.into_body();

@@ -1,16 +1,15 @@
 //! Picks or opens a connection to one site, and sends a request on it once.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bb_https::{Error, Monitor};
 use bb_web::pool::{Pool, Sender};
 use bb_web::rewrite;
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use http_body_util::Either;
+use hyper::body::{Frame, Incoming};
 use hyper::client::conn::http1;
 use hyper::{Request, Response, Version};
 use tokio::task::AbortHandle;
@@ -60,10 +59,7 @@ pub type SiteError = Box<dyn std::error::Error + Send + Sync>;
 pub type NextFrame = Option<Result<Frame<Bytes>, SiteError>>;
 
 /// A response's body as it comes from the site.
-pub enum SiteBody {
-    Http1(Incoming),
-    Http2(h2::RecvStream),
-}
+pub type SiteBody = Either<Incoming, http2::ResponseBody>;
 
 /// Why a request got no response.
 pub enum Failure {
@@ -112,7 +108,7 @@ impl Upstream {
         let uri = request.uri().clone();
         rewrite::for_http1(&mut request);
         match self.pool.send_http1(sender, usage, request).await {
-            Ok(response) => Ok((response.map(SiteBody::Http1), ticket)),
+            Ok(response) => Ok((response.map(Either::Left), ticket)),
             Err(mut failure) => Err(match failure.take_message().filter(|_| ticket.is_reuse()) {
                 Some(mut request) => {
                     (*request.version_mut(), *request.uri_mut()) = (version, uri);
@@ -146,7 +142,7 @@ impl Upstream {
             response = response => response.map_err(SiteError::from),
         };
         match answered {
-            Ok(response) => Ok((response.map(SiteBody::Http2), ticket)),
+            Ok(response) => Ok((response.map(http2::ResponseBody).map(Either::Right), ticket)),
             Err(error) => Err(Failure::Unanswered(ticket, error)),
         }
     }
@@ -155,10 +151,13 @@ impl Upstream {
         if wants_http2 {
             let asked = Instant::now();
             let mut state = self.http2.lock().await;
-            let pooled = self.pool.http2(|sender, usage| !sender.is_closed() && self.may_reuse(usage));
+            let pooled =
+                self.pool.http2(|sender, usage| !sender.is_closed() && self.may_reuse(usage));
             match (pooled, &*state) {
                 (Some(connection), _) => return Ok(connection),
-                (None, Http2State::Failed(when, error)) if *when > asked => return Err(error.clone()),
+                (None, Http2State::Failed(when, error)) if *when > asked => {
+                    return Err(error.clone());
+                }
                 (None, Http2State::Never) => {}
                 (None, _) => {
                     let connection = self.connect(true).await;
@@ -207,31 +206,5 @@ impl Upstream {
         };
         let failure = || monitor.as_ref().and_then(Monitor::error).cloned().unwrap_or(Error::Cut);
         Ok((sender.ok_or_else(failure)?, Usage::new(monitor, rules_version)))
-    }
-}
-
-impl Body for SiteBody {
-    type Data = Bytes;
-    type Error = SiteError;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
-        match self.get_mut() {
-            Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
-            Self::Http2(body) => http2::poll_frame(body, cx).map_err(Into::into),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Http1(body) => body.is_end_stream(),
-            Self::Http2(body) => body.is_end_stream(),
-        }
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Http1(body) => body.size_hint(),
-            Self::Http2(_) => SizeHint::default(),
-        }
     }
 }

@@ -3,15 +3,14 @@
 mod page;
 
 use std::collections::HashSet;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
-use bb_files::{Access, FileError};
+use bb_files::{Access, EventLog, FileError};
 use bb_https::{AskKind, Asked};
 use bb_manifest::Timestamp;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use page::html;
@@ -31,6 +30,7 @@ pub struct TransparencyLog(Arc<Mutex<Log>>);
 
 struct Log {
     folder: PathBuf,
+    file: EventLog,
     /// Why the last line was lost, if it was.
     failure: Option<String>,
 }
@@ -52,14 +52,13 @@ impl TransparencyLog {
     /// Opens the log in `folder`, and makes the folder if it is missing.
     pub fn open(folder: &Path) -> Result<Self, FileError> {
         bb_files::create_private_dir(folder)?;
-        let log = Log { folder: folder.into(), failure: None };
-        log.file().map_err(|cause| FileError::new("open", &folder.join(NAMES[1]), cause))?;
-        Ok(Self(Arc::new(Mutex::new(log))))
+        let file = EventLog::open(&folder.join(NAMES[1]))?;
+        Ok(Self(Arc::new(Mutex::new(Log { folder: folder.into(), file, failure: None }))))
     }
 
     /// The path of the current log file.
     pub fn path(&self) -> PathBuf {
-        self.get().folder.join(NAMES[1])
+        self.0.lock().folder.join(NAMES[1])
     }
 
     /// Appends a line. A failure is reported through `tracing` and on the page.
@@ -77,7 +76,7 @@ impl TransparencyLog {
             refused: asked.is_refused,
             manifest: hex::encode(asked.manifest),
         };
-        let mut log = self.get();
+        let mut log = self.0.lock();
         if let Err(error) = log.append(&line)
             && log.failure.replace(error.to_string()).is_none()
         {
@@ -90,24 +89,12 @@ impl TransparencyLog {
 
     /// Reads all lines, oldest first, and the cause if some could not be written.
     fn read(&self) -> (Vec<Line>, Option<String>) {
-        let log = self.get();
+        let log = self.0.lock();
         (NAMES.iter().flat_map(|name| log.lines(name)).collect(), log.failure.clone())
-    }
-
-    fn get(&self) -> MutexGuard<'_, Log> {
-        self.0.lock()
     }
 }
 
 impl Log {
-    /// Opens the file. This is done for each line, so that the user can delete it at any time.
-    fn file(&self) -> io::Result<File> {
-        let mut options = OpenOptions::new();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        options.create(true).read(true).append(true).open(self.folder.join(NAMES[1]))
-    }
-
     /// Rotates the log. Old `open` lines are kept, or a flood of other asks could push them out.
     fn rotate(&self) -> io::Result<()> {
         let (mut seen, mut kept) = (HashSet::new(), Vec::new());
@@ -133,16 +120,12 @@ impl Log {
     }
 
     fn append(&self, line: &Line) -> io::Result<()> {
-        let mut file = self.file()?;
-        if file.metadata()?.len() >= MAX_LEN {
+        if self.folder.join(NAMES[1]).metadata().is_ok_and(|file| file.len() >= MAX_LEN) {
             self.rotate()?;
-            file = self.file()?;
         }
-        // A crash may have left half a line.
-        let mut last = [b'\n'];
-        _ = file.seek(io::SeekFrom::End(-1)).and_then(|_| file.read_exact(&mut last));
-        let repair = if last == [b'\n'] { "" } else { "\n" };
-        file.write_all(format!("{repair}{}\n", serde_json::to_string(line)?).as_bytes())
+        // The file is opened for each line, so that the user can delete it at any time.
+        self.file.reopen()?;
+        self.file.write(format!("{}\n", serde_json::to_string(line)?))
     }
 }
 
@@ -162,8 +145,8 @@ mod tests {
             refused: false,
             manifest: String::new(),
         };
-        log.get().append(&line("open", 1)).unwrap();
-        (0..40).for_each(|_| log.get().append(&line("scan", MAX_LEN as usize / 8)).unwrap());
+        log.0.lock().append(&line("open", 1)).unwrap();
+        (0..40).for_each(|_| log.0.lock().append(&line("scan", MAX_LEN as usize / 8)).unwrap());
         let lines = log.read().0;
         assert!(lines[0].ask == "open" && lines.len() <= 17);
     }

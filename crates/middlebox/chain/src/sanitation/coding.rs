@@ -4,7 +4,7 @@ use std::io;
 
 use bb_fields::{Coder, Coding, ExpansionBudget, Progress};
 use bb_page::Page;
-use bb_web::rewrite::elements;
+use bb_web::rewrite::{self, elements};
 use bytes::{Buf, Bytes};
 use http_body_util::BodyExt;
 use hyper::body::Frame;
@@ -66,7 +66,7 @@ pub fn decode(
 /// Removes what describes a body's exact bytes.
 pub fn remove_byte_metadata(headers: &mut HeaderMap) {
     headers::remove_digests(headers);
-    headers::remove(headers, &["content-length", "accept-ranges"]);
+    rewrite::remove(headers, &["content-length", "accept-ranges"]);
     if let Some(tag) = headers.get_mut(header::ETAG).filter(|tag| tag.as_bytes().starts_with(b"\""))
         && let Ok(weak) = HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat())
     {

@@ -1,4 +1,4 @@
-use bb_web::rewrite::elements;
+use bb_web::rewrite::{elements, remove};
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 
@@ -49,7 +49,7 @@ pub fn clean(headers: &mut HeaderMap) -> HeaderMap {
         let is_named = named.iter().any(|named| name == &**named) && name != header::HOST;
         name == TOKEN || HOP_BY_HOP.contains(&name.as_str()) || is_named
     };
-    // Rebuild the map, as `remove` would change the order, which rules and sites depend on.
+    // Rebuild the map, as `HeaderMap::remove` would change the order, which rules and sites depend on.
     let (all, mut proxy_headers) = (std::mem::take(headers), HeaderMap::new());
     for (name, value) in all.iter().filter(|(name, _)| !is_dropped(name)) {
         let kept =
@@ -77,8 +77,4 @@ pub fn remove_digests(headers: &mut HeaderMap) {
         headers,
         &["content-md5", "digest", "content-digest", "repr-digest", "unencoded-digest"],
     );
-}
-
-pub fn remove(headers: &mut HeaderMap, names: &[&str]) {
-    names.iter().for_each(|name| _ = headers.remove(*name));
 }

@@ -20,7 +20,7 @@ pub fn remove(mut response: Response) -> Response {
     let is_part = response.status() == StatusCode::PARTIAL_CONTENT;
     let headers = response.headers_mut();
     headers::remove_digests(headers);
-    headers::remove(headers, &["integrity-policy", "integrity-policy-report-only"]);
+    bb_web::rewrite::remove(headers, &["integrity-policy", "integrity-policy-report-only"]);
     // Such a header only has the browser fetch early.
     let has_hash = |link: &HeaderValue| link.to_str().is_ok_and(|link| link.contains("integrity="));
     if headers.get_all(header::LINK).iter().any(has_hash) {

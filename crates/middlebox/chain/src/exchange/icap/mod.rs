@@ -14,7 +14,7 @@ use crate::icap::{Adapted, Options, Service};
 use crate::length::{self, Expectation, Original};
 use crate::sanitation::headers;
 use crate::{Event, Function};
-use transaction::{Answer, Message};
+use transaction::Answer;
 
 pub struct Hop<'a> {
     pub exchange: &'a Arc<Exchange>,
@@ -55,7 +55,7 @@ impl Hop<'_> {
         let whole = |body: Held| Request::from_parts(head.clone(), body.into_body());
         let timer = Timer::new(self.exchange, self.function);
         let adapted = match self
-            .ask(request_head, None, body, &timer)
+            .transact(&request_head, None, body, &timer)
             .await
             .map_err(|error| error.map(whole))?
         {
@@ -115,7 +115,7 @@ impl Hop<'_> {
             text(&format!("HTTP/1.1 {} {reason}", head.status.as_u16()), &head.headers);
         let timer = Timer::new(self.exchange, self.function);
         let whole = |body: Held| Response::from_parts(head.clone(), body.into_body());
-        let answer = self.ask(request_head, Some(response_head), body, &timer).await;
+        let answer = self.transact(&request_head, Some(&response_head), body, &timer).await;
         let adapted = match answer.map_err(|error| error.map(whole))? {
             Answer::Unchanged(body) => return Ok(whole(body)),
             Answer::Changed(adapted) => *adapted,
@@ -162,18 +162,6 @@ impl Hop<'_> {
         let expectation = Expectation::new(self.function, headers, original);
         headers.remove(CONTENT_LENGTH);
         expectation.enforce(body)
-    }
-
-    async fn ask(
-        &self,
-        request_head: Vec<u8>,
-        response_head: Option<Vec<u8>>,
-        body: Held,
-        timer: &Timer,
-    ) -> Result<Answer, HopError<Held>> {
-        let message =
-            Message { client: self.exchange.origin.site.client, request_head, response_head, body };
-        self.service.ask(message, self.options, timer).await
     }
 
     fn request_head(&self, request: &Request) -> Vec<u8> {

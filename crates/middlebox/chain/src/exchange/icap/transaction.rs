@@ -6,42 +6,39 @@ use bytes::Buf;
 use http_body_util::BodyExt;
 use tokio::io::AsyncWriteExt;
 use tokio::net::tcp::OwnedWriteHalf;
+use tokio::task::JoinSet;
 
+use super::Hop;
 use crate::body::{Body, Held};
 use crate::exchange::{HopError, Timer};
-use crate::icap::{Adapted, Options, Reply, Service};
-
-/// A message for a service.
-pub struct Message {
-    pub client: std::net::IpAddr,
-    pub request_head: Vec<u8>,
-    pub response_head: Option<Vec<u8>>,
-    pub body: Held,
-}
+use crate::icap::{Adapted, Reply};
 
 pub enum Answer {
     Unchanged(Held),
     Changed(Box<Adapted>),
 }
 
-impl Service<'_> {
-    pub(super) async fn ask(
-        self,
-        message: Message,
-        options: Options,
+impl Hop<'_> {
+    /// Sends a message to the service. With a `response_head`, the body is the response's.
+    pub(super) async fn transact(
+        &self,
+        request_head: &[u8],
+        response_head: Option<&[u8]>,
+        mut held: Held,
         timer: &Timer,
     ) -> Result<Answer, HopError<Held>> {
-        let (start, is_whole) = (message.body.start.clone(), message.body.is_whole());
+        let start = held.start.clone();
+        let is_whole = held.is_whole();
         // A scanner that is shown less than it wants may let the rest through unseen.
-        let preview = options
+        let preview = self
+            .options
             .preview
-            .filter(|&len| !message.body.is_empty() && (is_whole || start.len() >= len));
+            .filter(|&len| !held.is_empty() && (is_whole || start.len() >= len));
         let preview = preview.map(|len| len.min(start.len()));
-        let mut opening = self.opening(&message, preview);
-        let mut held = message.body;
+        let mut first_write = self.encapsulate(request_head, response_head, &held, preview);
         if let Some(len) = preview {
-            opening.extend(chunk(&start[..len]));
-            opening.extend(if is_whole && len == start.len() {
+            first_write.extend(chunk(&start[..len]));
+            first_write.extend(if is_whole && len == start.len() {
                 &b"0; ieof\r\n\r\n"[..]
             } else {
                 b"0\r\n\r\n"
@@ -49,8 +46,8 @@ impl Service<'_> {
         }
         let is_answered_now = preview.is_some() || held.is_empty();
         let begin = async {
-            let (mut reader, mut writer) = self.connect().await?;
-            writer.write_all(&opening).await?;
+            let (mut reader, mut writer) = self.service.connect().await?;
+            writer.write_all(&first_write).await?;
             let reply = if is_answered_now { Some(Reply::read(&mut reader).await?) } else { None };
             Ok((reader, writer, reply))
         };
@@ -59,7 +56,8 @@ impl Service<'_> {
             Err(cause) => return Err(HopError::new(cause, Some(held))),
         };
 
-        let mut sending = SendTask(None);
+        // The body is sent while the reply is read. Dropping the set aborts that.
+        let mut sending = JoinSet::new();
         let (reply, kept) = match reply.filter(|reply| reply.status != 100) {
             Some(reply) => {
                 writer.forget();
@@ -68,7 +66,7 @@ impl Service<'_> {
             None => {
                 let kept = held.try_clone();
                 held.start.advance(preview.unwrap_or(0));
-                sending.0 = Some(tokio::spawn(send(writer, timer.feed(held.into_body()))));
+                sending.spawn(send(writer, timer.feed(held.into_body())));
                 (timer.limit(Reply::read(&mut reader)).await.flatten(), kept)
             }
         };
@@ -85,33 +83,29 @@ impl Service<'_> {
         adapted.map(|adapted| Answer::Changed(adapted.into()))
     }
 
-    fn opening(self, message: &Message, preview: Option<usize>) -> Vec<u8> {
-        let Message { client, request_head, response_head, body } = message;
-        let mut head = self.head(if response_head.is_some() { "RESPMOD" } else { "REQMOD" });
-        head += &format!("X-Client-IP: {client}\r\n");
+    /// The ICAP head, and the HTTP heads inside it.
+    fn encapsulate(
+        &self,
+        request_head: &[u8],
+        response_head: Option<&[u8]>,
+        body: &Held,
+        preview: Option<usize>,
+    ) -> Vec<u8> {
+        let mut head =
+            self.service.head(if response_head.is_some() { "RESPMOD" } else { "REQMOD" });
+        head += &format!("X-Client-IP: {}\r\n", self.exchange.origin.site.client);
         head += if body.is_whole() { "Allow: 204\r\n" } else { "" };
         head.extend(preview.map(|len| format!("Preview: {len}\r\n")));
         head += "Encapsulated: req-hdr=0, ";
-        head.extend(response_head.as_ref().map(|_| format!("res-hdr={}, ", request_head.len())));
+        head.extend(response_head.map(|_| format!("res-hdr={}, ", request_head.len())));
         let kind = match (body.is_empty(), response_head) {
             (true, _) => "null",
             (_, Some(_)) => "res",
             (_, None) => "req",
         };
-        let response_head = response_head.as_deref().unwrap_or_default();
+        let response_head = response_head.unwrap_or_default();
         head += &format!("{kind}-body={}\r\n\r\n", request_head.len() + response_head.len());
         [head.as_bytes(), request_head, response_head].concat()
-    }
-}
-
-/// The task that sends a body while the reply is read. Dropping this aborts it.
-struct SendTask(Option<tokio::task::JoinHandle<io::Result<()>>>);
-
-impl Drop for SendTask {
-    fn drop(&mut self) {
-        if let Some(task) = &self.0 {
-            task.abort();
-        }
     }
 }
 
