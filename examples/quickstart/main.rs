@@ -13,7 +13,7 @@ use bb_engine::Enforcement;
 use bb_gateway::{Deployment, Entrance, EventLog, Gateway, Inspector};
 use bb_harness::{Events, listen};
 use bb_manifest::{Buffer, SecretKey};
-use bb_proxying::{Authority, Place, Proxy, Routing};
+use bb_proxying::{Authority, Location, Proxy, Routing};
 use blindbox::{Client, Timestamp, Trust};
 use parking_lot::Mutex;
 
@@ -79,8 +79,12 @@ async fn main() -> Result<()> {
     let browser = web::Browser::new(proxy_address, authority.certificate_path())?;
     let client = Client::new(Trust::new(signing_key.public(), "quickstart"), site.client);
     tokio::spawn(
-        Proxy::new(client, Routing::through(Place::At(middlebox_address.to_string())), authority)
-            .run(listener),
+        Proxy::new(
+            client,
+            Routing::through(Location::At(middlebox_address.to_string())),
+            authority,
+        )
+        .run(listener),
     );
     println!(
         "browser -> proxy {proxy_address} -> middlebox {middlebox_address} -> site {}",

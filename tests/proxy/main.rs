@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use bb_driver::Site;
 use bb_harness::{Events, Lab, Loopback, listen};
-use bb_proxying::{Authority, Place, Proxy, Routing};
+use bb_proxying::{Authority, Location, Proxy, Routing};
 use blindbox::{Client, Mode, Transport};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -84,7 +84,7 @@ impl Fixture {
     }
 
     async fn routed(network: Loopback, change: impl FnOnce(&mut Routing)) -> Self {
-        let mut routing = Routing::through(Place::At(network.middlebox));
+        let mut routing = Routing::through(Location::At(network.middlebox));
         change(&mut routing);
         let dir = tempfile::tempdir().unwrap();
         let authority = Authority::open(dir.path()).unwrap();

@@ -17,7 +17,7 @@ async fn the_page_names_sites_and_fields_to_the_user_alone_and_keeps_no_text() {
     let tls = bb_proxying::tls::client(&[authority.certificate_path().into()]).unwrap();
     let (listener, proxy) = listen().await;
     tokio::spawn(
-        Proxy::new(network.client, Routing::through(Place::At(network.middlebox)), authority)
+        Proxy::new(network.client, Routing::through(Location::At(network.middlebox)), authority)
             .with_transparency(log.clone())
             .run(listener),
     );

@@ -27,7 +27,7 @@ pub struct Services {
 }
 
 pub fn attested(grantee: Grantee) -> Result<Grantee> {
-    Ok(grantee.attested_by(Box::new(Launcher::of_this_process()?))?)
+    Ok(grantee.with_attester(Box::new(Launcher::of_this_process()?))?)
 }
 
 impl Sockets {

@@ -165,7 +165,7 @@ impl PersistentState {
         let grantee =
             match (files.grantee.take(), running.map(|running| &running.settings().grantee)) {
                 (Some(new), None) if self.fixed.launched => Some(crate::linux::attested(new)?),
-                (Some(new), Some(Some(earlier))) => Some(new.attested_like(earlier)),
+                (Some(new), Some(Some(earlier))) => Some(new.with_attester_of(earlier)),
                 (new, _) => new,
             };
         let middlebox = match running.map(Deployment::middlebox) {

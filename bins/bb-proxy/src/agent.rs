@@ -78,7 +78,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
     let agent = Agent::new(authority, permissions, Ledger::open(&folder)?);
     if let Some(path) = &arguments.attestation {
-        agent.appraise_by(Appraisal::load(path).map_err(anyhow::Error::msg)?);
+        agent.set_appraisal(Appraisal::load(path).map_err(anyhow::Error::msg)?);
     }
     if let Some(socket) = arguments.tunnel {
         tokio::spawn(agent.clone().keep_tunnel(socket));

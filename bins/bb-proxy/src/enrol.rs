@@ -9,7 +9,7 @@ use bb_config::CommandLine;
 use bb_daemon::Folder;
 use bb_files::Access;
 use bb_manifest::{Privacy, Timestamp};
-use bb_proxying::{Authority, Place, TransparencyLog};
+use bb_proxying::{Authority, Location, TransparencyLog};
 use clap::{Args, Parser};
 
 use crate::settings::{
@@ -108,7 +108,7 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
 fn describe(agreement: &Agreement, route: &RouteFlags) -> String {
     let keys = Vec::from_iter(agreement.trust_key.iter().map(|key| key.fingerprint())).join(" or ");
     let middlebox = match route.middlebox() {
-        Place::At(address) => format!("the middlebox at {address}"),
+        Location::At(address) => format!("the middlebox at {address}"),
         _ => "the network's gateway".into(),
     };
     let reads = match agreement.privacy {

@@ -2,9 +2,9 @@
 
 #[cfg(unix)]
 mod agent;
+mod allowed_users;
 mod check;
 mod enrol;
-mod guests;
 #[cfg(unix)]
 mod permissions;
 mod run;

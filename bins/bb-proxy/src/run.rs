@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bb_https::Client;
 use bb_manifest::Trust;
-use bb_proxying::{Authority, Guests, Place, Proxy, Routing, TransparencyLog, tls};
+use bb_proxying::{AllowedUsers, Authority, Location, Proxy, Routing, TransparencyLog, tls};
 use clap::Args;
 
 use crate::settings::{self, DEFAULT_LISTEN, Endpoint, ROLE, RouteFlags, WhenUnreachable};
-use crate::{guests, status};
+use crate::{allowed_users, status};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -26,8 +26,8 @@ pub struct Arguments {
 
     /// Let another user of this machine use the proxy: a name, an id, or * for all. They cannot see its
     /// transparency page. May be repeated
-    #[arg(long, value_name = "USER", value_parser = guests::parse)]
-    allow_user: Vec<Guests>,
+    #[arg(long, value_name = "USER", value_parser = allowed_users::parse)]
+    allow_user: Vec<AllowedUsers>,
 
     /// Trust the authorities in this PEM file for sites, beside the system's. May be repeated
     #[arg(long, value_name = "FILE")]
@@ -64,7 +64,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         Client::new(trust.clone(), sites).with_preparations(endpoint.preparations(ROLE)?);
     client = route.pin_paired.iter().cloned().fold(client, Client::pin_paired);
     // Through an inline gateway, a link leads to one site only.
-    if matches!(routing.middlebox, Place::At(_)) {
+    if matches!(routing.middlebox, Location::At(_)) {
         client = client.with_spare_link();
     }
     let folder = endpoint.state.folder.of(ROLE)?;
@@ -90,7 +90,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     tokio::spawn(settings::keep_warning(trust));
     let proxy = Proxy::new(client, routing, authority)
         .with_transparency(log)
-        .with_guests(guests::join(&arguments.allow_user));
+        .with_allowed_users(allowed_users::join(&arguments.allow_user));
     let proxy = if arguments.prepare_on_demand { proxy } else { proxy.preparing_ahead() };
     proxy.run(listener).await;
     Ok(())

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use bb_address::{Destination, Target};
 use bb_https::Preparations;
 use bb_manifest::{Privacy, PublicKey, Signing, Timestamp, Trust};
-use bb_proxying::Place;
+use bb_proxying::Location;
 use clap::{Args, ValueEnum};
 
 /// The forward proxy's name for its state folder and its lock file.
@@ -105,10 +105,10 @@ impl Endpoint {
 }
 
 impl RouteFlags {
-    pub fn middlebox(&self) -> Place {
+    pub fn middlebox(&self) -> Location {
         match self.inline {
-            true => Place::Inline(self.prepare_via.clone()),
-            false => Place::At(self.middlebox.to_string()),
+            true => Location::Inline(self.prepare_via.clone()),
+            false => Location::At(self.middlebox.to_string()),
         }
     }
 }

@@ -194,7 +194,7 @@ impl Reader {
             Self::Http2(stream) => stream.read(input, out)?,
             Self::Http3(streams) if streams.has_backlog() => streams.read(out),
             Self::WebSocket(stream) => stream.read(input, out)?,
-            Self::Http3(_) | Self::Opaque => _ = out.take(input, u64::MAX),
+            Self::Http3(_) | Self::Opaque => _ = out.consume(input, u64::MAX),
         }
         Ok(())
     }

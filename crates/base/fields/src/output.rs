@@ -33,15 +33,15 @@ impl<'a> Output<'a> {
     }
 
     /// Moves up to `most` bytes of `input` to the raw stream, and returns them.
-    pub fn take<'b>(&mut self, input: &mut &'b [u8], most: u64) -> &'b [u8] {
+    pub fn consume<'b>(&mut self, input: &mut &'b [u8], most: u64) -> &'b [u8] {
         let bytes = split_off(input, most.min(limits::FULL as u64));
         self.add_raw(bytes);
         bytes
     }
 
-    /// Like [`take`](Self::take), until `held` has `len` bytes. Says whether it has.
+    /// Like [`consume`](Self::consume), until `held` has `len` bytes. Says whether it has.
     pub fn fill(&mut self, input: &mut &[u8], held: &mut Vec<u8>, len: usize) -> bool {
-        held.extend_from_slice(self.take(input, len.saturating_sub(held.len()) as u64));
+        held.extend_from_slice(self.consume(input, len.saturating_sub(held.len()) as u64));
         held.len() >= len
     }
 

@@ -212,7 +212,7 @@ impl Wire {
                 Some(signal) => {
                     if let Some(message) = self.collector.push(&signal) {
                         let now = (self.now, Timestamp::now());
-                        self.agent.hear(Way::back(&signal).unwrap(), message, now);
+                        self.agent.handle_message(Way::back(&signal).unwrap(), message, now);
                     }
                 }
                 None => self.passed[direction].push(packet),

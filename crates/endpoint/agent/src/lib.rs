@@ -88,8 +88,8 @@ impl Agent {
     }
 
     /// Sets which devices and programs count as attested.
-    pub fn appraise_by(&self, appraisal: Appraisal) {
-        self.with(|state, _| state.granter.appraise_by(appraisal));
+    pub fn set_appraisal(&self, appraisal: Appraisal) {
+        self.with(|state, _| state.granter.set_appraisal(appraisal));
     }
 
     /// Stores a session's secret, and claims the session on every open channel.
@@ -104,7 +104,7 @@ impl Agent {
     }
 
     fn handle_message(&self, route: Route, message: Message) {
-        self.with(|state, now| state.granter.hear(route, message, now));
+        self.with(|state, now| state.granter.handle_message(route, message, now));
     }
 
     /// Reloads the permissions if they changed, runs `work`, and carries out the granter's effects.

@@ -28,7 +28,7 @@ impl Agent {
         let on_message = |bytes: &[u8]| {
             if let Some(Message::LocalAsk(evidence)) = Message::decode(bytes) {
                 self.with(|state, _| {
-                    state.granter.hear_local(Route::Channel(sender.clone()), *evidence)
+                    state.granter.handle_local_ask(Route::Channel(sender.clone()), *evidence)
                 });
             }
             Ok(())

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 pub use bb_web::{Authority, SetupError, tls};
 pub use front::{Backend, Front};
-pub use proxy::{Guests, Proxy};
-pub use routing::{Place, Routing};
+pub use proxy::{AllowedUsers, Proxy};
+pub use routing::{Location, Routing};
 pub use status::{Preparing, Rules, Status};
 pub use transparency::TransparencyLog;
 

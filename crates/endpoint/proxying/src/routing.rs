@@ -22,7 +22,7 @@ const PROBE_PERIOD: Duration = Duration::from_secs(3);
 /// Where the middlebox is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Place {
+pub enum Location {
     /// The middlebox listens at this `HOST:PORT`.
     At(String),
     /// The middlebox is on the path to every site. Any host beyond it serves for preparing ahead.
@@ -34,7 +34,7 @@ pub enum Place {
 #[non_exhaustive]
 pub struct Routing {
     /// Where the middlebox is.
-    pub middlebox: Place,
+    pub middlebox: Location,
     /// TLS settings for direct connections while the middlebox is unreachable. With `None`, they fail.
     pub when_unreachable: Option<ClientConfig>,
     /// Whether this machine's programs reach its loopback directly.
@@ -45,7 +45,7 @@ pub struct Routing {
 
 impl Routing {
     /// Routes every connection through `middlebox`.
-    pub fn through(middlebox: Place) -> Self {
+    pub fn through(middlebox: Location) -> Self {
         Self {
             middlebox,
             when_unreachable: None,
@@ -55,7 +55,7 @@ impl Routing {
     }
 }
 
-impl Place {
+impl Location {
     /// The address to dial for a link to `site`, or for preparing ahead if there is no site.
     pub(crate) fn address(&self, site: Option<&Target>) -> Option<String> {
         match self {
@@ -205,7 +205,7 @@ impl Router {
 
     fn note_unreachable(&self, target: &Target, cause: &Error) {
         // One site that is down says nothing of an inline gateway, so each connection tries.
-        let Place::At(middlebox) = self.routing.middlebox.clone() else {
+        let Location::At(middlebox) = self.routing.middlebox.clone() else {
             return tracing::info!(
                 "no gateway is on the way to {target}, so it is reached directly"
             );

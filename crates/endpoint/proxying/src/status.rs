@@ -7,7 +7,7 @@ use bb_manifest::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::routing::{Place, Router};
+use crate::routing::{Location, Router};
 
 /// A preparation that has reported nothing for this long has failed.
 const PROGRESS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -131,8 +131,8 @@ impl Preparing {
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             middlebox: match &router.routing.middlebox {
-                Place::At(address) => address.clone(),
-                Place::Inline(_) => "inline".into(),
+                Location::At(address) => address.clone(),
+                Location::Inline(_) => "inline".into(),
             },
             is_direct: router.is_away(),
             privacy: client.privacy().to_string(),

@@ -380,7 +380,7 @@ impl Path {
         keys.retain(|key| self.table.get(key).is_some_and(|entry| may_answer(entry.root)));
         let grantee = self.settings.grantee.as_ref().filter(|_| !keys.is_empty());
         let Some(answer) =
-            grantee.and_then(|grantee| grantee.hear(message, sender, Timestamp::now()))
+            grantee.and_then(|grantee| grantee.handle_message(message, sender, Timestamp::now()))
         else {
             return;
         };

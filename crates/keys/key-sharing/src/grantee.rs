@@ -59,12 +59,12 @@ impl Grantee {
     }
 
     /// Uses `attester` to answer agents that require attestation.
-    pub fn attested_by(self, attester: Box<dyn Attester>) -> io::Result<Self> {
+    pub fn with_attester(self, attester: Box<dyn Attester>) -> io::Result<Self> {
         Ok(Self { prover: Some(Prover::start(attester, self.key.public())?.into()), ..self })
     }
 
     /// Takes over the attester of `earlier`, the grantee that this one replaces.
-    pub fn attested_like(self, earlier: &Self) -> Self {
+    pub fn with_attester_of(self, earlier: &Self) -> Self {
         Self { prover: earlier.prover.clone(), ..self }
     }
 
@@ -92,7 +92,12 @@ impl Grantee {
     }
 
     /// Handles a message from `sender`. Returns `None` unless it grants or refuses this middlebox.
-    pub fn hear(&self, message: &Message, sender: IpAddr, now: Timestamp) -> Option<Answer> {
+    pub fn handle_message(
+        &self,
+        message: &Message,
+        sender: IpAddr,
+        now: Timestamp,
+    ) -> Option<Answer> {
         match message {
             Message::Refusal(_, key, refusal) if *key == self.key.public() => {
                 Some(Answer::Refused(*refusal))

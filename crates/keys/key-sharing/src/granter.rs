@@ -142,7 +142,7 @@ impl<R: Clone + PartialEq> Granter<R> {
         (due, self.local) = std::mem::take(&mut self.local)
             .into_iter()
             .partition(|(_, evidence)| evidence.subject() == subject);
-        due.into_iter().for_each(|(route, evidence)| self.hear_local(route, evidence));
+        due.into_iter().for_each(|(route, evidence)| self.handle_local_ask(route, evidence));
         subject
     }
 
@@ -164,7 +164,7 @@ impl<R: Clone + PartialEq> Granter<R> {
     }
 
     /// Handles a middlebox's message that came by `route`.
-    pub fn hear(&mut self, route: R, message: Message, now: (Instant, Timestamp)) {
+    pub fn handle_message(&mut self, route: R, message: Message, now: (Instant, Timestamp)) {
         match message {
             Message::Ask(ask) if ask.is_by(&ask.content.0.key()) => {
                 let (certificate, evidence, device) = ask.content;
@@ -196,7 +196,7 @@ impl<R: Clone + PartialEq> Granter<R> {
     }
 
     /// Handles an ask from this machine's own tunnel, which may read any session.
-    pub fn hear_local(&mut self, route: R, evidence: Evidence) {
+    pub fn handle_local_ask(&mut self, route: R, evidence: Evidence) {
         match self.secrets.answer(&evidence) {
             Ok(found) => {
                 let message = Message::LocalKeys(evidence.subject(), found.keys.read_only().into());
@@ -210,7 +210,7 @@ impl<R: Clone + PartialEq> Granter<R> {
     }
 
     /// Sets which devices and programs count as attested, and forgets earlier attestations.
-    pub fn appraise_by(&mut self, appraisal: Appraisal) {
+    pub fn set_appraisal(&mut self, appraisal: Appraisal) {
         self.verifier = Verifier::default();
         self.verifier.appraisal = appraisal;
     }

@@ -20,23 +20,23 @@ use crate::exchange::{Exchange, Origin, has_mark};
 use crate::sanitation::{coding, headers};
 use crate::{Channel, ClientConnection, Site};
 
-/// Answers the HTTP on `client` by way of the session's chain. `first` is a connection to the site.
+/// Answers the HTTP on `io` by way of its connection's chain. `first` is a connection to the site.
 ///
 /// After an error, the client must not be given a clean end.
 pub async fn serve(
-    client: impl Transport,
+    io: impl Transport,
     site: Site,
     first: Channel,
-    session: Arc<dyn ClientConnection>,
+    client: Arc<dyn ClientConnection>,
 ) -> Result<(), Error> {
-    let origin = Arc::new(Origin::new(site, first, session).await);
+    let origin = Arc::new(Origin::new(site, first, client).await);
     let shared = origin.clone();
     let service = service_fn(move |request| {
         let origin = shared.clone();
         async move { Ok::<_, Infallible>(respond(origin, request).await) }
     });
     let server = bb_web::http::server();
-    let served = server.serve_connection_with_upgrades(TokioIo::new(client), service).await;
+    let served = server.serve_connection_with_upgrades(TokioIo::new(io), service).await;
     served.map_err(|_| Reason::PeerLost)?;
     let upgrade = origin.upgrade.lock().take();
     if let Some((client, site)) = upgrade {
@@ -71,8 +71,7 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
             .headers_mut()
             .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, no-store"));
     }
-    let (chain, bypassed, is_cut) =
-        (origin.session.chain(), Default::default(), Default::default());
+    let (chain, bypassed, is_cut) = (origin.client.chain(), Default::default(), Default::default());
     let exchange =
         Arc::new(Exchange { origin, chain, wants_html, wants_websocket, bypassed, is_cut });
 

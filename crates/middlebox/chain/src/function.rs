@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::body::{self, Body, Held, Response};
 use crate::limits::{PROBE_PERIOD, PROBE_TIMEOUT, TOO_SLOW};
-use crate::returns::{Claim, Returns, Ticket};
+use crate::returns::{OnReturn, Returns, TokenGuard};
 use crate::upstream::{Failure, Upstream};
 use crate::{Channel, icap};
 
@@ -98,9 +98,9 @@ async fn probe(function: &Function) -> io::Result<()> {
         .body(())
         .map_err(io::Error::other)?;
     let (mut head, empty) = (request.into_parts().0, Held::gather(body::full("")).await?);
-    let ticket = function.returns.issue(Claim::Probe, &mut head.headers);
-    let status = send(function, (head, body::full("")), Some(empty), &ticket).await?.status();
-    ticket.has_returned().then_some(()).ok_or_else(|| {
+    let token = function.returns.issue(OnReturn::Probe, &mut head.headers);
+    let status = send(function, (head, body::full("")), Some(empty), &token).await?.status();
+    token.has_returned().then_some(()).ok_or_else(|| {
         io::Error::other(format!(
             "it answered {} without handing the request back; its parent proxy must be chain_return, for every request",
             status.as_u16()
@@ -113,13 +113,13 @@ pub async fn send(
     function: &Function,
     request: (Parts, Body),
     spare: Option<Held>,
-    ticket: &Ticket,
+    token: &TokenGuard,
 ) -> io::Result<Response> {
     let connect = async {
         let address = function.declared.address().map(ToString::to_string).unwrap_or_default();
         Ok(Channel { io: Box::new(bb_net::dial(&address).await?), is_http2: false })
     };
-    let sent = function.upstream.send(request, (spare, || !ticket.has_returned()), connect).await;
+    let sent = function.upstream.send(request, (spare, || !token.has_returned()), connect).await;
     sent.map_err(|failure| match failure {
         Failure::Unconnected(cause) => cause,
         Failure::Unanswered(cause) => io::Error::other(cause),

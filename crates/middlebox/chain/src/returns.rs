@@ -26,16 +26,16 @@ type Token = [u8; 16];
 
 /// The requests that proxies have not yet handed back, by token. Clones share them.
 #[derive(Clone, Default)]
-pub struct Returns(Arc<Mutex<HashMap<Token, Claim>>>);
+pub struct Returns(Arc<Mutex<HashMap<Token, OnReturn>>>);
 
 /// What to do when a token comes back: answer a health check, or continue along the chain.
-pub enum Claim {
+pub enum OnReturn {
     Probe,
     Request(Box<dyn FnOnce(Request) -> BoxFuture<'static, Response> + Send>),
 }
 
 /// Keeps a token valid until this is dropped.
-pub struct Ticket {
+pub struct TokenGuard {
     returns: Returns,
     token: Token,
 }
@@ -63,25 +63,25 @@ impl Returns {
     }
 
     /// Writes a new token into `headers`.
-    pub(crate) fn issue(&self, claim: Claim, headers: &mut HeaderMap) -> Ticket {
+    pub(crate) fn issue(&self, on_return: OnReturn, headers: &mut HeaderMap) -> TokenGuard {
         let token = bb_manifest::random();
-        self.0.lock().insert(token, claim);
+        self.0.lock().insert(token, on_return);
         headers.extend(HeaderValue::try_from(hex::encode(token)).map(|value| (TOKEN, value)));
-        Ticket { returns: self.clone(), token }
+        TokenGuard { returns: self.clone(), token }
     }
 
     async fn respond(&self, request: hyper::Request<Incoming>) -> Response {
         let token = request.headers().get(TOKEN).and_then(|text| hex::FromHex::from_hex(text).ok());
-        let claim = token.and_then(|token: Token| self.0.lock().remove(&token));
-        match claim {
-            Some(Claim::Probe) => {
+        let on_return = token.and_then(|token: Token| self.0.lock().remove(&token));
+        match on_return {
+            Some(OnReturn::Probe) => {
                 let mut response = Response::new(body::full("back\n"));
                 response
                     .headers_mut()
                     .insert("cache-control", HeaderValue::from_static("no-store"));
                 response
             }
-            Some(Claim::Request(resume)) => resume(request.map(body::incoming)).await,
+            Some(OnReturn::Request(resume)) => resume(request.map(body::incoming)).await,
             None => {
                 let cause = "This port takes only requests that the gateway has handed to a function, each once.";
                 Page::of_gateway(StatusCode::FORBIDDEN, "This is not a proxy", cause)
@@ -92,19 +92,19 @@ impl Returns {
     }
 }
 
-impl Ticket {
+impl TokenGuard {
     pub fn has_returned(&self) -> bool {
         !self.returns.0.lock().contains_key(&self.token)
     }
 
     /// Invalidates the token, and returns whether it had already come back.
     pub fn revoke(&self) -> bool {
-        let claim = self.returns.0.lock().remove(&self.token);
-        claim.is_none()
+        let on_return = self.returns.0.lock().remove(&self.token);
+        on_return.is_none()
     }
 }
 
-impl Drop for Ticket {
+impl Drop for TokenGuard {
     fn drop(&mut self) {
         self.revoke();
     }

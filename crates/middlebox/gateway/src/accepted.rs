@@ -78,7 +78,7 @@ impl Accepted {
 
     /// Records that the connection's set-up is done.
     pub fn establish(&self, server: SocketAddr, mode: String) {
-        self.permit.settle();
+        self.permit.mark_established();
         self.connection.establish(server, mode);
     }
 

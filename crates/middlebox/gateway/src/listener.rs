@@ -62,7 +62,7 @@ impl Gateway {
         if !live.admits(&deployment.settings, client) {
             return;
         }
-        let Some(permit) = self.0.limiter.enter(client.ip()) else {
+        let Some(permit) = self.0.limiter.try_acquire(client.ip()) else {
             return live.refuse(client, "too_many", &"there are too many connections");
         };
         let diversion = match (entrance, socket.local_addr()) {

@@ -20,17 +20,17 @@ struct State {
     total: usize,
     per_peer: usize,
     admitted: usize,
-    tickets: u64,
+    last_id: u64,
     peers: HashMap<IpAddr, usize>,
-    /// The connections that can still be evicted, by peer and then by ticket.
-    unsettled: HashMap<IpAddr, BTreeMap<u64, Arc<Notify>>>,
+    /// The connections that can still be evicted, by peer and then by id.
+    evictable: HashMap<IpAddr, BTreeMap<u64, Arc<Notify>>>,
 }
 
 /// A connection's share of the limit, which is released when this is dropped.
 pub struct Permit {
     limiter: ConnectionLimiter,
     peer: IpAddr,
-    ticket: u64,
+    id: u64,
     eviction: Arc<Notify>,
 }
 
@@ -50,9 +50,9 @@ impl ConnectionLimiter {
             total: total.get(),
             per_peer: per_peer.get(),
             admitted: 0,
-            tickets: 0,
+            last_id: 0,
             peers: HashMap::new(),
-            unsettled: HashMap::new(),
+            evictable: HashMap::new(),
         })))
     }
 
@@ -75,11 +75,11 @@ impl ConnectionLimiter {
     {
         loop {
             let (socket, address) = accept(&listener).await;
-            let Some(permit) = self.enter(address.ip()) else {
+            let Some(permit) = self.try_acquire(address.ip()) else {
                 tracing::warn!("{address} was refused, as there are too many connections");
                 continue;
             };
-            permit.settle();
+            permit.mark_established();
             let serving = serve(socket, address);
             tokio::spawn(async move {
                 serving.await;
@@ -89,31 +89,31 @@ impl ConnectionLimiter {
     }
 
     /// A permit for a connection from `address`, if the limits allow one.
-    pub fn enter(&self, address: IpAddr) -> Option<Permit> {
+    pub fn try_acquire(&self, address: IpAddr) -> Option<Permit> {
         let (peer, mut state) = (network_of(address), self.0.lock());
         if state.peers.get(&peer).is_some_and(|&count| count >= state.per_peer) {
             return None;
         }
         if state.admitted >= state.total {
-            let busiest = state.unsettled.iter().max_by_key(|(_, waiting)| waiting.len())?;
+            let busiest = state.evictable.iter().max_by_key(|(_, waiting)| waiting.len())?;
             let (victim, oldest) = (*busiest.0, *busiest.1.keys().next()?);
-            state.take_unsettled(victim, oldest)?.notify_one();
+            state.remove_evictable(victim, oldest)?.notify_one();
         }
         state.admitted += 1;
-        state.tickets += 1;
+        state.last_id += 1;
         *state.peers.entry(peer).or_default() += 1;
-        let (ticket, eviction) = (state.tickets, Arc::<Notify>::default());
-        state.unsettled.entry(peer).or_default().insert(ticket, eviction.clone());
-        Some(Permit { limiter: self.clone(), peer, ticket, eviction })
+        let (id, eviction) = (state.last_id, Arc::<Notify>::default());
+        state.evictable.entry(peer).or_default().insert(id, eviction.clone());
+        Some(Permit { limiter: self.clone(), peer, id, eviction })
     }
 }
 
 impl State {
-    fn take_unsettled(&mut self, peer: IpAddr, ticket: u64) -> Option<Arc<Notify>> {
-        let waiting = self.unsettled.get_mut(&peer)?;
-        let eviction = waiting.remove(&ticket);
+    fn remove_evictable(&mut self, peer: IpAddr, id: u64) -> Option<Arc<Notify>> {
+        let waiting = self.evictable.get_mut(&peer)?;
+        let eviction = waiting.remove(&id);
         if waiting.is_empty() {
-            self.unsettled.remove(&peer);
+            self.evictable.remove(&peer);
         }
         eviction
     }
@@ -121,8 +121,8 @@ impl State {
 
 impl Permit {
     /// Marks the connection's set-up as done, so that it can no longer be evicted.
-    pub fn settle(&self) {
-        self.limiter.0.lock().take_unsettled(self.peer, self.ticket);
+    pub fn mark_established(&self) {
+        self.limiter.0.lock().remove_evictable(self.peer, self.id);
     }
 
     /// Completes once a new connection has evicted this one, which must then end.
@@ -134,7 +134,7 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.limiter.0.lock();
-        state.take_unsettled(self.peer, self.ticket);
+        state.remove_evictable(self.peer, self.id);
         state.admitted -= 1;
         match state.peers.get_mut(&self.peer) {
             Some(count @ 2..) => *count -= 1,
@@ -166,9 +166,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_peer_cannot_take_every_place() {
+    fn one_peer_cannot_take_every_permit() {
         let limiter = ConnectionLimiter::new(NonZeroUsize::MAX, NonZeroUsize::new(2).unwrap());
-        let admit = |address: &str| limiter.enter(address.parse().unwrap());
+        let admit = |address: &str| limiter.try_acquire(address.parse().unwrap());
         let held = [admit("2001:db8::1").unwrap(), admit("2001:db8::2").unwrap()];
         assert!(admit("2001:db8::3").is_none() && admit("2001:db8:1::3").is_some());
         drop(held);
@@ -178,15 +178,15 @@ mod tests {
     #[test]
     fn a_newcomer_evicts_the_oldest_set_up_of_the_greediest_peer_and_no_other() {
         let limiter = ConnectionLimiter::new(NonZeroUsize::new(4).unwrap(), NonZeroUsize::MAX);
-        let enter = |host| limiter.enter([10, 0, 0, host].into());
+        let try_acquire = |host| limiter.try_acquire([10, 0, 0, host].into());
         let is_evicted = |permit: &Permit| {
             pin!(permit.evicted()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
         };
-        let admitted = [1, 2, 2, 2].map(|host| enter(host).unwrap());
-        admitted[1].settle();
-        let newcomer = enter(3).unwrap();
+        let admitted = [1, 2, 2, 2].map(|host| try_acquire(host).unwrap());
+        admitted[1].mark_established();
+        let newcomer = try_acquire(3).unwrap();
         assert_eq!(admitted.each_ref().map(is_evicted), [false, false, true, false]);
-        admitted.iter().chain([&newcomer]).for_each(Permit::settle);
-        assert!(enter(4).is_none());
+        admitted.iter().chain([&newcomer]).for_each(Permit::mark_established);
+        assert!(try_acquire(4).is_none());
     }
 }

@@ -54,7 +54,7 @@ impl Body {
         let most = if self.has_backlog { 0 } else { self.step_left().min(*left) };
         let bytes = match self.state {
             State::PastDepth(0) => split_off(input, most),
-            _ => out.take(input, most),
+            _ => out.consume(input, most),
         };
         *left -= bytes.len() as u64;
         self.add(bytes, out);

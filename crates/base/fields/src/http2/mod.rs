@@ -133,7 +133,7 @@ impl Stream {
                 self.messages.body(frame.stream)?.read(&mut left, input, out);
                 self.after_data(frame, left, padding, out)
             }
-            (Part::Other(left), _) => skip(left - out.take(input, left).len() as u64),
+            (Part::Other(left), _) => skip(left - out.consume(input, left).len() as u64),
             _ => return Err(Notice::MalformedFrame),
         };
         Ok(())

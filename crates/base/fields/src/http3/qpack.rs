@@ -33,12 +33,13 @@ use Fault::{Malformed, Unfinished};
 
 impl Table {
     /// Reads one instruction of the encoder's stream from `input`, and applies it.
-    pub fn instruct(&mut self, input: &mut &[u8]) -> Result<(), Fault> {
+    pub fn apply_instruction(&mut self, input: &mut &[u8]) -> Result<(), Fault> {
         let first = *input.first().ok_or(Unfinished)?;
         let entry = match first.leading_zeros() {
             0 => {
                 let index = integer(input, 6)?;
-                let [name, _] = if first & 0x40 != 0 { fixed(index)? } else { self.newest(index)? };
+                let [name, _] =
+                    if first & 0x40 != 0 { static_entry(index)? } else { self.newest(index)? };
                 [name.into(), string(input, 7)?.into()]
             }
             1 => {
@@ -97,7 +98,7 @@ impl Table {
                 .and_then(|index| self.newest(self.inserted - 1 - index))
         };
         let before_base = |index, is_static| {
-            if is_static { fixed(index) } else { absolute(base.checked_sub(index + 1)) }
+            if is_static { static_entry(index) } else { absolute(base.checked_sub(index + 1)) }
         };
         let mut lines = Lines::default();
         while let Some(&first) = input.first() {
@@ -135,7 +136,7 @@ fn cost([name, value]: &[Vec<u8>; 2]) -> usize {
     name.len() + value.len() + ENTRY_COST
 }
 
-fn fixed<'a>(index: u64) -> Result<[&'a [u8]; 2], Fault> {
+fn static_entry<'a>(index: u64) -> Result<[&'a [u8]; 2], Fault> {
     let (name, value) =
         usize::try_from(index).ok().and_then(|index| STATIC_TABLE.get(index)).ok_or(Malformed)?;
     Ok([name.as_bytes(), value.as_bytes()])

@@ -85,7 +85,7 @@ impl Stream {
 
     /// Moves unread bytes to the raw stream, without decoding them.
     pub fn skip_to_raw(&mut self, out: &mut Output<'_>) -> Next {
-        self.read += out.take(&mut &self.bytes[self.read..], u64::MAX).len();
+        self.read += out.consume(&mut &self.bytes[self.read..], u64::MAX).len();
         match (self.unread(), self.ending) {
             (1.., _) => Next::More,
             (_, None) => Next::Idle,
@@ -136,7 +136,7 @@ impl Stream {
                 rest = &rest[len as usize..];
                 Some(if len == left { Part::FrameHeader } else { Part::Other(left - len) })
             }
-            Part::Instructions => match shared.table.instruct(&mut rest) {
+            Part::Instructions => match shared.table.apply_instruction(&mut rest) {
                 Err(Fault::Malformed) => return Err(Notice::MalformedFrame),
                 read => read.ok().map(|()| Part::Instructions),
             },
@@ -147,7 +147,7 @@ impl Stream {
             Part::Data(..) | Part::Whole(..) => None,
         };
         let Some(next) = next else { return Ok(Next::Idle) };
-        take_raw(input, input.len() - rest.len(), out);
+        consume_exact(input, input.len() - rest.len(), out);
         self.expects = next;
         Ok(Next::More)
     }
@@ -220,7 +220,7 @@ impl Stream {
             let capacity =
                 settings.find(|(name, _)| *name == TABLE_CAPACITY).map_or(0, |(_, value)| value);
             shared.offered.replace(capacity).map_or(Ok(()), |_| Err(Notice::MalformedFrame))?;
-            take_raw(input, len, out);
+            consume_exact(input, len, out);
             self.expects = Part::FrameHeader;
             return Ok(Next::More);
         } else if kind == PUSH_PROMISE {
@@ -231,7 +231,7 @@ impl Stream {
             return Ok(Next::Blocked);
         }
         let lines = shared.table.decode(payload, required).map_err(malformed)?;
-        take_raw(input, len, out);
+        consume_exact(input, len, out);
         let block = lines.finish(len + 2, out)?;
         self.expects = Part::FrameHeader;
         match self.role {
@@ -273,7 +273,7 @@ impl Stream {
     }
 }
 
-fn take_raw(input: &mut &[u8], len: usize, out: &mut Output<'_>) {
+fn consume_exact(input: &mut &[u8], len: usize, out: &mut Output<'_>) {
     out.add_raw(&input[..len]);
     *input = &input[len..];
 }

@@ -42,7 +42,9 @@ fn agent(permission: &str, lines: &[String]) -> Granter<()> {
 }
 
 fn replies(agent: &mut Granter<()>, ask: &[u8], now: Timestamp) -> Vec<Vec<u8>> {
-    Message::decode(ask).into_iter().for_each(|ask| agent.hear((), ask, (Instant::now(), now)));
+    Message::decode(ask)
+        .into_iter()
+        .for_each(|ask| agent.handle_message((), ask, (Instant::now(), now)));
     let effects = std::iter::from_fn(|| agent.poll());
     effects
         .filter_map(
@@ -52,10 +54,12 @@ fn replies(agent: &mut Granter<()>, ask: &[u8], now: Timestamp) -> Vec<Vec<u8>> 
 }
 
 fn read(middlebox: &Grantee, reply: &[u8]) -> Option<Result<Grant, Refusal>> {
-    Some(match middlebox.hear(&Message::decode(reply)?, Ipv4Addr::LOCALHOST.into(), NOW)? {
-        Answer::Granted(grant, _) => Ok(*grant),
-        Answer::Refused(refusal) => Err(refusal),
-    })
+    Some(
+        match middlebox.handle_message(&Message::decode(reply)?, Ipv4Addr::LOCALHOST.into(), NOW)? {
+            Answer::Granted(grant, _) => Ok(*grant),
+            Answer::Refused(refusal) => Err(refusal),
+        },
+    )
 }
 
 #[test]

@@ -14,8 +14,8 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::Origin;
+use super::in_flight::{InFlight, Stopped};
 use super::resumption::{Resumed, Resumption};
-use super::ticket::{Stopped, Ticket};
 use super::upstream::{NextFrame, SiteBody, SiteError};
 
 /// A response's head waits this long for the start of its body. If that is blocked, the program then
@@ -23,7 +23,7 @@ use super::upstream::{NextFrame, SiteBody, SiteError};
 const HEAD_DELAY: Duration = Duration::from_millis(100);
 
 /// A response that stalls this long is requested again, if it is [worth
-/// resuming](Ticket::is_worth_resuming).
+/// resuming](InFlight::is_worth_resuming).
 const STALL_TIME: Duration = Duration::from_secs(2);
 
 /// A response body. If another request's block cuts it, it is [resumed](Resumption) where that is safe.
@@ -41,8 +41,8 @@ pub struct Download {
 struct Source {
     body: SiteBody,
     /// `None` once the body has failed.
-    ticket: Option<Ticket>,
-    /// See [`Ticket::survives`].
+    in_flight: Option<InFlight>,
+    /// See [`InFlight::survives`].
     survives: Option<MaybeDone<BoxFuture<'static, bool>>>,
     stall: Option<Pin<Box<Sleep>>>,
 }
@@ -52,15 +52,15 @@ impl Download {
     /// since the program has then received nothing of this response.
     pub(super) async fn begin(
         response: Response<SiteBody>,
-        ticket: Ticket,
+        in_flight: InFlight,
         origin: &Arc<Origin>,
     ) -> Result<Response<Self>, Stopped> {
         let (head, body) = response.into_parts();
-        let mut source = Source::new(body, ticket);
+        let mut source = Source::new(body, in_flight);
         let first = std::future::poll_fn(|cx| source.poll_frame(cx, false));
         let first = timeout(HEAD_DELAY, first).await.ok().flatten();
-        if let (Some(Err(_)), Some(ticket)) = (&first, &source.ticket)
-            && let Some(stopped) = ticket.stopped().await
+        if let (Some(Err(_)), Some(in_flight)) = (&first, &source.in_flight)
+            && let Some(stopped) = in_flight.stopped().await
         {
             return Err(stopped);
         }
@@ -79,12 +79,12 @@ impl Download {
     }
 
     fn recover(&mut self, error: SiteError) -> BoxFuture<'static, Result<Resumed, SiteError>> {
-        let ticket = self.source.ticket.take();
+        let in_flight = self.source.in_flight.take();
         let resumption = self.resumption.take();
         let origin = self.origin.clone();
         Box::pin(async move {
-            let Some(ticket) = ticket else { return Err(error) };
-            let cause = match (ticket.stopped().await, resumption) {
+            let Some(in_flight) = in_flight else { return Err(error) };
+            let cause = match (in_flight.stopped().await, resumption) {
                 (Some(Stopped::Bystander(bystander)), Some(resumption)) if bystander.may_repeat => {
                     match resumption.resume(&origin.upstream).await {
                         Some(resumed) => return Ok(resumed),
@@ -93,7 +93,7 @@ impl Download {
                 }
                 (Some(Stopped::Bystander(bystander)), _) => bystander.cause.into(),
                 (Some(Stopped::Blocked(block)), _) => block.into(),
-                (None, _) => ticket.error().cloned().map_or(error, SiteError::from),
+                (None, _) => in_flight.error().cloned().map_or(error, SiteError::from),
             };
             origin.log(&format_args!("a response was cut: {cause}"));
             Err(cause)
@@ -102,17 +102,18 @@ impl Download {
 }
 
 impl Source {
-    fn new(body: SiteBody, ticket: Ticket) -> Self {
-        let survives = ticket.may_be_bystander().then(|| maybe_done(ticket.survives().boxed()));
-        Self { body, ticket: Some(ticket), survives, stall: None }
+    fn new(body: SiteBody, in_flight: InFlight) -> Self {
+        let survives =
+            in_flight.may_be_bystander().then(|| maybe_done(in_flight.survives().boxed()));
+        Self { body, in_flight: Some(in_flight), survives, stall: None }
     }
 
     /// Polls the body. With `may_stall`, also fails if the body stalls after uploads were stopped.
     fn poll_frame(&mut self, cx: &mut Context<'_>, may_stall: bool) -> Poll<NextFrame> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
             self.stall = None;
-            if let (Some(ticket), Some(Ok(frame))) = (&self.ticket, &frame) {
-                ticket.note_read(frame.data_ref().map_or(0, Bytes::len));
+            if let (Some(in_flight), Some(Ok(frame))) = (&self.in_flight, &frame) {
+                in_flight.count_read(frame.data_ref().map_or(0, Bytes::len));
             }
             return Poll::Ready(frame);
         }
@@ -127,7 +128,7 @@ impl Source {
                     self.stall.get_or_insert_with(|| Box::pin(sleep(STALL_TIME))).poll_unpin(cx)
                 );
                 self.stall = None;
-                if self.ticket.as_ref().is_none_or(Ticket::is_worth_resuming) {
+                if self.in_flight.as_ref().is_none_or(InFlight::is_worth_resuming) {
                     break;
                 }
             }
@@ -144,8 +145,8 @@ impl Body for Download {
         let next = if let Some(recovery) = &mut self.recovery {
             let recovered = ready!(recovery.poll_unpin(cx));
             self.recovery = None;
-            let Resumed { body, ticket, rest, resumption } = recovered?;
-            self.source = Source::new(body, ticket);
+            let Resumed { body, in_flight, rest, resumption } = recovered?;
+            self.source = Source::new(body, in_flight);
             self.resumption = Some(resumption);
             Some(Ok(Frame::data(rest)))
         } else if self.first.is_some() {
@@ -161,7 +162,7 @@ impl Body for Download {
             }
             next => {
                 if let (Some(resumption), Some(Ok(frame))) = (&mut self.resumption, &next) {
-                    resumption.note_given(frame.data_ref().map_or(&[], |data| data));
+                    resumption.record_delivered(frame.data_ref().map_or(&[], |data| data));
                 }
                 Poll::Ready(next)
             }

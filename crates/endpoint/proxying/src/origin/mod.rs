@@ -6,8 +6,8 @@
 
 mod download;
 mod http2;
+mod in_flight;
 mod resumption;
-mod ticket;
 mod upload;
 mod upstream;
 
@@ -28,8 +28,8 @@ use crate::page;
 use crate::routing::{Router, Site};
 use crate::status::Preparing;
 use download::Download;
+use in_flight::{InFlight, Stopped};
 use resumption::Resumption;
-use ticket::{Stopped, Ticket};
 use upload::{Repeatable, Upload};
 use upstream::{Failure, SiteError, Upstream};
 
@@ -123,7 +123,8 @@ impl Origin {
         let mut tries = Tries::default();
         loop {
             request = match self.upstream.send(request, tries.is_last, is_sent).await {
-                Ok((response, ticket)) => match Download::begin(response, ticket, self).await {
+                Ok((response, in_flight)) => match Download::begin(response, in_flight, self).await
+                {
                     Ok(response) => return Ok(resumable(response, copy)),
                     Err(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
                 },
@@ -139,9 +140,9 @@ impl Origin {
                 Err(Failure::Unsent(_, error)) => {
                     return Err(page::bad_response(&error, &self.site().target));
                 }
-                Err(Failure::Unanswered(ticket, error)) => match ticket.stopped().await {
+                Err(Failure::Unanswered(in_flight, error)) => match in_flight.stopped().await {
                     Some(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
-                    None => self.after_failure(&ticket, &error, copy.as_ref(), &mut tries)?,
+                    None => self.after_failure(&in_flight, &error, copy.as_ref(), &mut tries)?,
                 },
             };
         }
@@ -169,14 +170,14 @@ impl Origin {
     /// Like `after_stop`, for other failures: a site may close an idle connection as a request leaves.
     fn after_failure(
         &self,
-        ticket: &Ticket,
+        in_flight: &InFlight,
         error: &SiteError,
         copy: Option<&Repeatable>,
         tries: &mut Tries,
     ) -> Result<Request<Upload>, Page> {
-        let cause = ticket.error().or(Error::find(&**error));
+        let cause = in_flight.error().or(Error::find(&**error));
         let may_retry =
-            ticket.is_reuse() && !tries.is_last && !matches!(cause, Some(Error::Blocked(_)));
+            in_flight.is_reuse() && !tries.is_last && !matches!(cause, Some(Error::Blocked(_)));
         tries.is_last = true;
         tries.may_have_arrived = true;
         match (copy.filter(|copy| may_retry && copy.is_idempotent()), cause) {

@@ -12,7 +12,7 @@ use hyper::header::{DATE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 
 use super::MAX_REPEATS;
-use super::ticket::{Stopped, Ticket};
+use super::in_flight::{InFlight, Stopped};
 use super::upload::Repeatable;
 use super::upstream::{Failure, SiteBody, SiteError, Upstream};
 
@@ -29,7 +29,7 @@ pub struct Resumption {
 /// The second response, past the bytes that the program has.
 pub struct Resumed {
     pub body: SiteBody,
-    pub ticket: Ticket,
+    pub in_flight: InFlight,
     /// Bytes that have been read from `body`, and that the program does not have yet.
     pub rest: Bytes,
     pub resumption: Box<Resumption>,
@@ -46,7 +46,7 @@ impl Resumption {
         Self { request, head: Head::of(response), given: blake3::Hasher::new() }
     }
 
-    pub fn note_given(&mut self, data: &[u8]) {
+    pub fn record_delivered(&mut self, data: &[u8]) {
         self.given.update(data);
     }
 
@@ -54,25 +54,28 @@ impl Resumption {
     /// Returns `None` if it fails otherwise, or the response differs.
     pub async fn resume(self: Box<Self>, upstream: &Upstream) -> Option<Resumed> {
         for _ in 0..MAX_REPEATS {
-            let ticket = match upstream
-                .send(self.request.request(), false, &Default::default())
-                .await
-            {
-                Ok((response, _)) if Head::of(&response) != self.head => return None,
-                Ok((response, ticket)) => {
-                    let mut body = response.into_body();
-                    match self.skip_given(&mut body).await {
-                        Ok(rest) => {
-                            return Some(Resumed { body, ticket, rest: rest?, resumption: self });
+            let in_flight =
+                match upstream.send(self.request.request(), false, &Default::default()).await {
+                    Ok((response, _)) if Head::of(&response) != self.head => return None,
+                    Ok((response, in_flight)) => {
+                        let mut body = response.into_body();
+                        match self.skip_given(&mut body).await {
+                            Ok(rest) => {
+                                return Some(Resumed {
+                                    body,
+                                    in_flight,
+                                    rest: rest?,
+                                    resumption: self,
+                                });
+                            }
+                            Err(_) => in_flight,
                         }
-                        Err(_) => ticket,
                     }
-                }
-                Err(Failure::Unanswered(ticket, _)) => ticket,
-                Err(Failure::Unsent(..)) => continue,
-                Err(Failure::Unconnected(_)) => return None,
-            };
-            if !matches!(ticket.stopped().await?, Stopped::Bystander(bystander) if bystander.may_repeat)
+                    Err(Failure::Unanswered(in_flight, _)) => in_flight,
+                    Err(Failure::Unsent(..)) => continue,
+                    Err(Failure::Unconnected(_)) => return None,
+                };
+            if !matches!(in_flight.stopped().await?, Stopped::Bystander(bystander) if bystander.may_repeat)
             {
                 return None;
             }

@@ -15,9 +15,9 @@ use hyper::{Request, Response, Version};
 use tokio::task::AbortHandle;
 
 use super::http2;
-use super::ticket::{Ticket, Usage};
+use super::in_flight::{InFlight, Usage};
 use super::upload::Upload;
-use crate::routing::{Channel, Place, Router, Site};
+use crate::routing::{Channel, Location, Router, Site};
 use crate::status::Preparing;
 
 /// How long a direct connection is reused. Only a new one can find that an inline gateway is back.
@@ -68,10 +68,10 @@ pub enum Failure {
     /// The connection had closed, or HTTP/2 cannot carry the request. Nothing was sent.
     Unsent(Box<Request<Upload>>, SiteError),
     /// The request was sent, or may have been.
-    Unanswered(Ticket, SiteError),
+    Unanswered(InFlight, SiteError),
 }
 
-pub type Outcome = Result<(Response<SiteBody>, Ticket), Failure>;
+pub type Outcome = Result<(Response<SiteBody>, InFlight), Failure>;
 
 impl Upstream {
     pub fn new(router: Arc<Router>, preparing: Arc<Preparing>, site: Site) -> Self {
@@ -103,19 +103,21 @@ impl Upstream {
         sender: http1::SendRequest<Upload>,
         usage: Arc<Usage>,
     ) -> Outcome {
-        let ticket = Ticket::http1(&usage);
+        let in_flight = InFlight::http1(&usage);
         let version = request.version();
         let uri = request.uri().clone();
         rewrite::for_http1(&mut request);
         match self.pool.send_http1(sender, usage, request).await {
-            Ok(response) => Ok((response.map(Either::Left), ticket)),
-            Err(mut failure) => Err(match failure.take_message().filter(|_| ticket.is_reuse()) {
-                Some(mut request) => {
-                    (*request.version_mut(), *request.uri_mut()) = (version, uri);
-                    Failure::Unsent(request.into(), failure.into_error().into())
-                }
-                None => Failure::Unanswered(ticket, failure.into_error().into()),
-            }),
+            Ok(response) => Ok((response.map(Either::Left), in_flight)),
+            Err(mut failure) => {
+                Err(match failure.take_message().filter(|_| in_flight.is_reuse()) {
+                    Some(mut request) => {
+                        (*request.version_mut(), *request.uri_mut()) = (version, uri);
+                        Failure::Unsent(request.into(), failure.into_error().into())
+                    }
+                    None => Failure::Unanswered(in_flight, failure.into_error().into()),
+                })
+            }
         }
     }
 
@@ -135,15 +137,15 @@ impl Upstream {
             }
         };
         drop(sender);
-        let ticket = Ticket::http2(&usage, http2::request_number(&response));
+        let in_flight = InFlight::http2(&usage, http2::request_number(&response));
         let answered = tokio::select! {
             biased;
-            false = ticket.survives() => Err(Error::Cut.into()),
+            false = in_flight.survives() => Err(Error::Cut.into()),
             response = response => response.map_err(SiteError::from),
         };
         match answered {
-            Ok(response) => Ok((response.map(http2::ResponseBody).map(Either::Right), ticket)),
-            Err(error) => Err(Failure::Unanswered(ticket, error)),
+            Ok(response) => Ok((response.map(http2::ResponseBody).map(Either::Right), in_flight)),
+            Err(error) => Err(Failure::Unanswered(in_flight, error)),
         }
     }
 
@@ -189,8 +191,8 @@ impl Upstream {
                     && usage.rules_version >= in_force.map(|rules| rules.version)
             }
             _ if self.site.is_local => true,
-            (None, Place::At(_)) => self.router.is_away(),
-            (None, Place::Inline(_)) => usage.made.elapsed() < DIRECT_LIFETIME,
+            (None, Location::At(_)) => self.router.is_away(),
+            (None, Location::Inline(_)) => usage.made.elapsed() < DIRECT_LIFETIME,
         }
     }
 

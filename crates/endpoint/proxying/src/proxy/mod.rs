@@ -45,12 +45,12 @@ pub struct Proxy {
     authority: Authority,
     transparency: Option<TransparencyLog>,
     prepares_ahead: bool,
-    guests: Guests,
+    allowed_users: AllowedUsers,
 }
 
 /// The other users of this machine whose programs may use a proxy. None of them is shown its page.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Guests {
+pub enum AllowedUsers {
     /// Only the users with these ids.
     Only(Vec<u32>),
     /// Every user of this machine.
@@ -64,7 +64,7 @@ struct Running {
     transparency: Option<TransparencyLog>,
     is_on_loopback: bool,
     authority: Authority,
-    guests: Guests,
+    allowed_users: AllowedUsers,
     /// The causes for which programs have been refused. Each is logged once.
     refusals: Mutex<HashSet<String>>,
 }
@@ -87,14 +87,14 @@ impl Proxy {
             authority,
             transparency: None,
             prepares_ahead: false,
-            guests: Guests::Only(Vec::new()),
+            allowed_users: AllowedUsers::Only(Vec::new()),
         }
     }
 
-    /// Lets `guests` use the proxy too. By default it serves only its own user, root, and any other
+    /// Lets `allowed_users` use the proxy too. By default it serves only its own user, root, and any other
     /// machine that can reach its listener.
-    pub fn with_guests(self, guests: Guests) -> Self {
-        Self { guests, ..self }
+    pub fn with_allowed_users(self, allowed_users: AllowedUsers) -> Self {
+        Self { allowed_users, ..self }
     }
 
     /// Records the middlebox's asks in `log`. If the proxy listens on loopback, it shows them to a
@@ -121,7 +121,7 @@ impl Proxy {
             transparency: self.transparency,
             is_on_loopback: listener.local_addr().is_ok_and(|address| address.ip().is_loopback()),
             authority: self.authority,
-            guests: self.guests,
+            allowed_users: self.allowed_users,
             refusals: Mutex::default(),
         });
         let keep_prepared = async {
@@ -160,15 +160,17 @@ impl Running {
 
     /// The program's user, if it may use the proxy.
     fn admit(&self, ends: Ends) -> Option<Caller> {
-        let refusal = match (Caller::of(ends), &self.guests) {
-            (Ok(Caller::User(user)), Guests::Only(guests)) if !guests.contains(&user) => {
+        let refusal = match (Caller::of(ends), &self.allowed_users) {
+            (Ok(Caller::User(user)), AllowedUsers::Only(allowed_users))
+                if !allowed_users.contains(&user) =>
+            {
                 format!(
                     "a program of the user {user} was refused; --allow-user would let it use this proxy"
                 )
             }
             (Ok(caller), _) => return Some(caller),
             (Err(error), _) if error.kind() == io::ErrorKind::NotConnected => return None,
-            (Err(_), Guests::Everyone) => return Some(Caller::Remote),
+            (Err(_), AllowedUsers::Everyone) => return Some(Caller::Remote),
             (Err(error), _) => format!(
                 "a program was refused, as the system does not tell whose it is ({error}); \
                  --allow-user '*' would let every user of this machine use this proxy"

@@ -101,12 +101,12 @@ impl Exchange {
     }
 
     pub fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error> {
-        self.origin.session.report(function, event)
+        self.origin.client.report(function, event)
     }
 
     pub fn show(&self, page: &Page) -> Response {
         if page.status == StatusCode::BAD_GATEWAY {
-            self.origin.session.report_bad_gateway(&page.paragraphs.join(" "));
+            self.origin.client.report_bad_gateway(&page.paragraphs.join(" "));
         }
         page.to_response(self.wants_html).map(body::of_page)
     }

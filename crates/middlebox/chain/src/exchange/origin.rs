@@ -17,7 +17,7 @@ use crate::{Channel, ClientConnection, Site};
 /// The site of one client connection. Connections to it serve no other client.
 pub struct Origin {
     pub site: Site,
-    pub session: Arc<dyn ClientConnection>,
+    pub client: Arc<dyn ClientConnection>,
     /// The two sides of a WebSocket, once the client has been told of it.
     pub upgrade: Mutex<Option<(OnUpgrade, OnUpgrade)>>,
     upstream: Upstream,
@@ -33,11 +33,11 @@ pub struct Bypassed {
 }
 
 impl Origin {
-    pub async fn new(site: Site, first: Channel, session: Arc<dyn ClientConnection>) -> Self {
+    pub async fn new(site: Site, first: Channel, client: Arc<dyn ClientConnection>) -> Self {
         let upstream = Upstream::default();
         // If it has failed already, the first request makes another.
         _ = upstream.adopt(first).await;
-        Self { site, session, upgrade: Mutex::default(), upstream }
+        Self { site, client, upgrade: Mutex::default(), upstream }
     }
 
     pub async fn ask(&self, exchange: &Exchange, request: Request) -> Result<Response, Page> {
@@ -51,8 +51,7 @@ impl Origin {
         let (is_head, is_idempotent) = (head.method == Method::HEAD, head.method.is_idempotent());
         let held = Held::gather(body).await.map_err(|_| cut_short())?;
         let again = (held.try_clone(), || is_idempotent);
-        let sent =
-            self.upstream.send((head, held.into_body()), again, self.session.connect()).await;
+        let sent = self.upstream.send((head, held.into_body()), again, self.client.connect()).await;
         let mut response = sent.map_err(|failure| match failure {
             Failure::Unconnected(page) => page,
             Failure::Unanswered(cause) => self.no_response(&cause),

@@ -9,7 +9,7 @@ use super::{Exchange, HopError, Timer, cut_short};
 use crate::body::{Body, Held, Request, Response};
 use crate::function::send;
 use crate::length::{Expectation, Original};
-use crate::returns::Claim;
+use crate::returns::OnReturn;
 use crate::sanitation::headers;
 use crate::{Event, Function, Site};
 
@@ -54,13 +54,13 @@ pub async fn pass(
         request_body,
         response: Arc::clone(&given),
     };
-    let claim = Claim::Request(Box::new(|request| Box::pin(resumption.resume(request))));
-    let ticket = function.returns.issue(claim, &mut shown.headers);
+    let on_return = OnReturn::Request(Box::new(|request| Box::pin(resumption.resume(request))));
+    let token = function.returns.issue(on_return, &mut shown.headers);
 
     let (kept, spare) = (held.try_clone(), held.try_clone());
     let body = if held.is_whole() { held.into_body() } else { timer.feed(held.into_body()) };
-    let sent = timer.limit(send(function, (shown, body), spare, &ticket)).await.flatten();
-    let has_returned = ticket.revoke();
+    let sent = timer.limit(send(function, (shown, body), spare, &token)).await.flatten();
+    let has_returned = token.revoke();
     let mut response = sent.map_err(|cause| {
         let kept = kept.filter(|_| !has_returned || head.method.is_idempotent());
         HopError::new(cause, kept.map(|kept| Request::from_parts(head, kept.into_body())))

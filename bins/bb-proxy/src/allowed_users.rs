@@ -1,26 +1,26 @@
 //! The values of `--allow-user`.
 
-use bb_proxying::Guests;
+use bb_proxying::AllowedUsers;
 
 /// Reads a user's name, a user id, or `*`.
-pub fn parse(text: &str) -> Result<Guests, String> {
+pub fn parse(text: &str) -> Result<AllowedUsers, String> {
     if text == "*" {
-        return Ok(Guests::Everyone);
+        return Ok(AllowedUsers::Everyone);
     }
     let id = text.parse().ok().or_else(|| id_of(text));
-    Ok(Guests::Only(vec![id.ok_or("this machine has no user of that name")?]))
+    Ok(AllowedUsers::Only(vec![id.ok_or("this machine has no user of that name")?]))
 }
 
 /// All the users that `values` name.
-pub fn join(values: &[Guests]) -> Guests {
+pub fn join(values: &[AllowedUsers]) -> AllowedUsers {
     let mut all = Vec::new();
     for value in values {
         match value {
-            Guests::Only(ids) => all.extend(ids),
-            Guests::Everyone => return Guests::Everyone,
+            AllowedUsers::Only(ids) => all.extend(ids),
+            AllowedUsers::Everyone => return AllowedUsers::Everyone,
         }
     }
-    Guests::Only(all)
+    AllowedUsers::Only(all)
 }
 
 #[cfg(target_os = "linux")]

@@ -24,8 +24,8 @@ pub struct Usage {
     read_late: AtomicU64,
 }
 
-/// A request's place on a connection, until its response has ended.
-pub struct Ticket {
+/// A request on a connection, until its response has ended.
+pub struct InFlight {
     usage: Arc<Usage>,
     /// The number by which a block names the request.
     number: u64,
@@ -84,14 +84,14 @@ impl Usage {
     }
 }
 
-impl Ticket {
-    /// Creates the ticket for the next request on an HTTP/1 connection.
+impl InFlight {
+    /// Starts to track the next request on an HTTP/1 connection.
     pub fn http1(usage: &Arc<Usage>) -> Self {
         let number = usage.started.fetch_add(1, Ordering::Relaxed);
         Self { usage: usage.clone(), number, ended_before: None }
     }
 
-    /// Creates the ticket for request `number` on an HTTP/2 connection.
+    /// Starts to track request `number` on an HTTP/2 connection.
     pub fn http2(usage: &Arc<Usage>, number: u64) -> Self {
         usage.started.fetch_add(1, Ordering::Relaxed);
         let ended_before = Some(usage.ended.load(Ordering::Relaxed));
@@ -129,7 +129,7 @@ impl Ticket {
     }
 
     /// Counts response bytes that are read after the connection has stopped accepting requests.
-    pub fn note_read(&self, len: usize) {
+    pub fn count_read(&self, len: usize) {
         if self.usage.monitor.as_ref().is_some_and(|monitor| !monitor.takes_requests()) {
             self.usage.read_late.fetch_add(len as u64, Ordering::Relaxed);
         }
@@ -173,7 +173,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for InFlight {
     fn drop(&mut self) {
         self.usage.ended.fetch_add(1, Ordering::Relaxed);
     }
