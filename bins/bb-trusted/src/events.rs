@@ -52,7 +52,8 @@ impl Events {
 /// Each write is one event.
 impl io::Write for Events {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (line, mut queue) = (String::from_utf8_lossy(bytes), self.0.lock());
+        let line = String::from_utf8_lossy(bytes);
+        let mut queue = self.0.lock();
         if WITHHELD.iter().any(|mark| line.contains(mark)) {
             return Ok(bytes.len());
         } else if queue.lines.len() >= limits::MAX_UNSENT_EVENTS

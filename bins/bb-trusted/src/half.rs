@@ -123,7 +123,8 @@ impl<'a> Half<'a> {
     pub fn tick(&mut self, now: Instant) {
         self.run(|graph| graph.tick(now));
         let Some((_, tunnel)) = &mut self.tunnel else { return };
-        let (is_due, is_silent) = (now >= self.next_ping, now - self.last_pong >= PONG_TIMEOUT);
+        let is_due = now >= self.next_ping;
+        let is_silent = now - self.last_pong >= PONG_TIMEOUT;
         let step = if is_due && is_silent {
             tunnel.format_handshake_initiation(&mut self.scratch, true)
         } else {

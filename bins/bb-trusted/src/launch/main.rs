@@ -149,7 +149,8 @@ fn run(given: &Run) -> Result<()> {
 
     fs::create_dir_all(&given.runtime)
         .with_context(|| format!("cannot make {}", given.runtime.display()))?;
-    let (list, mut earlier) = (given.runtime.join(format!("pcr-{}", given.pcr)), Vec::new());
+    let list = given.runtime.join(format!("pcr-{}", given.pcr));
+    let mut earlier = Vec::new();
     bb_files::append(&list, Access::Private)
         .map_err(io::Error::from)
         .and_then(|_| File::open(&list)?.read_to_end(&mut earlier))?;

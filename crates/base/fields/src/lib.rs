@@ -118,8 +118,8 @@ impl Decoder {
         input: &[u8],
         out: &mut Decoded,
     ) -> Result<usize, FramingError> {
-        let (reader, mut out) =
-            (&mut self.readers[direction], Output::new(out, &mut self.tallies[direction]));
+        let reader = &mut self.readers[direction];
+        let mut out = Output::new(out, &mut self.tallies[direction]);
         let input = if reader.has_backlog() { &[] } else { input };
         let mut rest = input;
         while (!rest.is_empty() || reader.has_backlog()) && !out.is_full() {

@@ -102,7 +102,8 @@ impl Sink {
 }
 
 fn last_byte(path: &Path) -> io::Result<u8> {
-    let (mut file, mut last) = (File::open(path)?, [0]);
+    let mut file = File::open(path)?;
+    let mut last = [0];
     file.seek(SeekFrom::End(-1))?;
     file.read_exact(&mut last)?;
     Ok(last[0])

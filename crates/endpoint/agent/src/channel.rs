@@ -40,7 +40,8 @@ impl Agent {
 
     async fn use_channel(&self, gateway: &Target) -> io::Result<io::Error> {
         let (channel, key) = channel::connect(&gateway.to_string(), Message::ALPN).await?;
-        let ((sender, outgoing), mut is_greeted) = (mpsc::channel(BACKLOG), false);
+        let (sender, outgoing) = mpsc::channel(BACKLOG);
+        let mut is_greeted = false;
         let on_message = |bytes: &[u8]| {
             match Message::decode(bytes) {
                 Some(message) if is_greeted => {

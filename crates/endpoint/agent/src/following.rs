@@ -53,7 +53,8 @@ impl Lines {
 impl Agent {
     /// Reads a file or pipe from its start, on a new thread. If `path` is missing, makes a pipe there.
     pub fn follow(&self, path: &Path, log: Log) -> Result<(), FileError> {
-        let (agent, own) = (self.clone(), PathBuf::from(path));
+        let agent = self.clone();
+        let own = PathBuf::from(path);
         let mut file = open(path).map_err(|cause| FileError::new("follow", path, cause))?;
         std::thread::spawn(move || {
             loop {

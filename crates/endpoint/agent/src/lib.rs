@@ -71,7 +71,8 @@ impl PartialEq for Route {
 impl Agent {
     /// Creates an agent that trusts `authority`. It has no key logs or listeners yet.
     pub fn new(authority: Option<Authority>, permissions: Permissions, ledger: Ledger) -> Self {
-        let (granter, warned) = (Granter::new(authority), HashSet::new());
+        let granter = Granter::new(authority);
+        let warned = HashSet::new();
         let state =
             State { granter, permissions, ledger, channels: Vec::new(), prompter: None, warned };
         Self(Arc::new(Shared { state: state.into(), injector: OnceLock::new() }))

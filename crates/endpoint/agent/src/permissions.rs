@@ -54,7 +54,8 @@ impl Permissions {
         &self,
         is_revoked: impl Fn(usize) -> bool,
     ) -> Result<Vec<Permission>, PermissionsError> {
-        let (mut lines, mut numbers) = (self.lines()?, 1..);
+        let mut lines = self.lines()?;
+        let mut numbers = 1..;
         let revoked = lines.extract_if(.., |(_, permission)| {
             permission.is_some() && numbers.next().is_some_and(&is_revoked)
         });

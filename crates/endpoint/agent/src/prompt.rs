@@ -24,7 +24,8 @@ impl Agent {
         mut output: impl Write + Send + 'static,
         lifetime: Duration,
     ) {
-        let ((sender, questions), agent) = (mpsc::sync_channel::<Request>(BACKLOG), self.clone());
+        let (sender, questions) = mpsc::sync_channel::<Request>(BACKLOG);
+        let agent = self.clone();
         self.with(|state, _| (state.prompter, state.granter.prompts) = (Some(sender), true));
         std::thread::spawn(move || {
             let mut declined = Vec::new();

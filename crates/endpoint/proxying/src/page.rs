@@ -64,7 +64,8 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
 
 /// A progress page that reloads itself until the site replaces it.
 pub fn preparing(progress: Progress) -> Response<Full<Bytes>> {
-    let (percent, megabytes) = (crate::status::percent(progress), progress.total as f64 / 1e6);
+    let percent = crate::status::percent(progress);
+    let megabytes = progress.total as f64 / 1e6;
     let paragraphs = vec![
         format!("{percent}% of {megabytes:.0} MB is done. The site will load by itself."),
         "This lets the network check your traffic without decrypting it all. Nothing has been sent to the site yet.".into(),

@@ -76,7 +76,8 @@ struct State {
 impl Preparing {
     /// Logs a preparation's start and end, and its progress once a second between them.
     pub fn report(&self, progress: Progress) {
-        let (mut state, now) = (self.0.lock(), Instant::now());
+        let mut state = self.0.lock();
+        let now = Instant::now();
         let Progress { done, total, .. } = progress;
         if done == 0 || done == total || state.logged.is_none_or(|last| (now - last).as_secs() > 0)
         {
@@ -122,7 +123,8 @@ impl Preparing {
         let client = router.client();
         let now = Timestamp::now();
         let preparing = self.running().map(percent);
-        let (rules, state) = (client.rules_in_force(), self.0.lock());
+        let rules = client.rules_in_force();
+        let state = self.0.lock();
         let keys = client.trust().keys().iter().filter_map(|key| key.expiry_warning(now));
         let expired = rules
             .as_ref()

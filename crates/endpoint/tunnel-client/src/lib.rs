@@ -247,7 +247,8 @@ async fn fetch(
     let authority = url.authority().ok_or("it names no host")?;
     let target =
         Target::new(authority.host(), url.port_u16().unwrap_or(if is_tls { 443 } else { 80 }))?;
-    let (socket, mut tls) = (bb_net::dial(&target.to_string()).await?, tls.clone());
+    let socket = bb_net::dial(&target.to_string()).await?;
+    let mut tls = tls.clone();
     tls.alpn_protocols.clear();
     let io: Box<dyn bb_net::Transport> = match is_tls {
         true => Box::new(

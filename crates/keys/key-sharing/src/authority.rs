@@ -112,7 +112,8 @@ impl AuthorityKey {
         } else if until <= now || until.after(now) > limits::MAX_VALIDITY {
             return invalid("a credential can last from a second to two years".into());
         }
-        let (attributes, expires) = ([&[own], attributes].concat(), until.0.next_multiple_of(DAY));
+        let attributes = [&[own], attributes].concat();
+        let expires = until.0.next_multiple_of(DAY);
         // From yesterday, for a client whose clock is behind.
         let days =
             (now.0.saturating_sub(DAY) / DAY..expires / DAY).map(|nth| day(Timestamp(nth * DAY)));
@@ -169,7 +170,8 @@ impl Certificate {
 
     /// A warning for the operator, if the certificate expires within a week.
     pub fn expiry_warning(&self, now: Timestamp) -> Option<String> {
-        let (expires, is_near) = (self.expires(), self.expires().0 < now.0 + 7 * DAY);
+        let expires = self.expires();
+        let is_near = self.expires().0 < now.0 + 7 * DAY;
         is_near.then(|| format!("the credential ends at {expires}, and gets no keys from then on; `bb-rules issue` makes the next"))
     }
 }

@@ -29,7 +29,8 @@ impl Envelope {
         access: Access,
         keys: &Keys,
     ) -> Self {
-        let (salt, text) = (bb_manifest::random(), Zeroizing::new(encode(keys)));
+        let salt = bb_manifest::random();
+        let text = Zeroizing::new(encode(keys));
         let (cipher, nonce) = cipher(key, subject, access, salt);
         let mut sealed = Vec::with_capacity(text.len() + AES_256_GCM.tag_len());
         sealed.extend_from_slice(&text);

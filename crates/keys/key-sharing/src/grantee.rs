@@ -124,7 +124,8 @@ impl Grantee {
     }
 
     fn open(&self, capsule: &Capsule, sender: IpAddr, now: Timestamp) -> Option<SharedKey> {
-        let (hash, lock) = (blake3::hash(&encode(capsule)), || self.capsules.lock());
+        let hash = blake3::hash(&encode(capsule));
+        let lock = || self.capsules.lock();
         {
             let mut capsules = lock();
             if let Some(known) = capsules.opened.get(&hash) {

@@ -354,7 +354,8 @@ impl<R: Clone + PartialEq> Granter<R> {
                 let recorded = earlier
                     .filter(|sent| sent.audience == sharing.audience)
                     .map(|sent| sent.recorded);
-                let (audience, recorded) = (sharing.audience.clone(), recorded.unwrap_or_default());
+                let audience = sharing.audience.clone();
+                let recorded = recorded.unwrap_or_default();
                 let askers = Vec::new();
                 (Sent { message, audience, askers, recorded, last: now.0, retries: 0 }, true)
             }

@@ -83,7 +83,8 @@ impl Way {
 
     /// Splits `message` into IP packets. Returns none if it is too long.
     pub fn packets(&self, message: &[u8]) -> Vec<Vec<u8>> {
-        let (digest, parts) = (message::digest(message), message.chunks(limits::FRAGMENT_LEN));
+        let digest = message::digest(message);
+        let parts = message.chunks(limits::FRAGMENT_LEN);
         let count = if message.len() <= limits::MAX_MESSAGE_LEN { parts.len() as u8 } else { 0 };
         let fragments =
             (0..count).zip(parts).map(|(nth, part)| [&digest[..], &[nth, count], part].concat());

@@ -111,8 +111,8 @@ impl Permission {
         read.until = until.ok_or("say when it ends, like until=2030-01-31")?;
         let enclosed = format!("{}{}{}", "(".repeat(SPARE_DEPTH), read.to, ")".repeat(SPARE_DEPTH));
         if format!("{enclosed} and day").parse::<Policy>().is_err() {
-            let (depth, leaves) =
-                (limits::MAX_POLICY_DEPTH - SPARE_DEPTH, limits::MAX_POLICY_LEAVES - 1);
+            let depth = limits::MAX_POLICY_DEPTH - SPARE_DEPTH;
+            let leaves = limits::MAX_POLICY_LEAVES - 1;
             return Err(format!(
                 "its policy can be {depth} brackets deep, and name {leaves} attributes"
             ));
@@ -161,8 +161,8 @@ impl fmt::Display for Permission {
             if texts.is_empty() { String::new() } else { format!(" {key}={}", texts.join(",")) }
         }
         let Self { to, access, until, .. } = self;
-        let (protocols, destinations) =
-            (list("protocol", &self.protocols), list("destination", &self.destinations));
+        let protocols = list("protocol", &self.protocols);
+        let destinations = list("destination", &self.destinations);
         let attested = if self.needs_attestation { " attested=yes" } else { "" };
         let aead = if self.covers_aead { "" } else { " aead=no" };
         write!(

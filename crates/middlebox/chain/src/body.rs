@@ -69,7 +69,8 @@ pub struct Held {
 impl Held {
     /// Buffers `body` until it ends, or reaches [`MAX_HELD`] or [`MAX_HOLD`].
     pub async fn gather(mut body: Body) -> io::Result<Self> {
-        let (mut start, mut trailers) = (BytesMut::new(), None);
+        let mut start = BytesMut::new();
+        let mut trailers = None;
         let deadline = Instant::now() + MAX_HOLD;
         while !body.is_end_stream() && trailers.is_none() {
             let next =

@@ -57,8 +57,8 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
         return page.to_response(wants_html).map(body::of_page);
     }
 
-    let (accepted, is_head) =
-        (coding::accepted(request.headers()), request.method() == Method::HEAD);
+    let accepted = coding::accepted(request.headers());
+    let is_head = request.method() == Method::HEAD;
     let wants_websocket = request.method() == Method::GET
         && rewrite::elements(request.headers(), &header::UPGRADE)
             .any(|name| name.eq_ignore_ascii_case("websocket"));
@@ -71,7 +71,9 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
             .headers_mut()
             .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, no-store"));
     }
-    let (chain, bypassed, is_cut) = (origin.client.chain(), Default::default(), Default::default());
+    let chain = origin.client.chain();
+    let bypassed = Default::default();
+    let is_cut = Default::default();
     let exchange =
         Arc::new(Exchange { origin, chain, wants_html, wants_websocket, bypassed, is_cut });
 

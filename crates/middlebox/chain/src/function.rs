@@ -74,8 +74,8 @@ async fn keep_checking(function: Weak<Function>) {
         if health.is_err() && function.is_up() {
             health = function.check().await;
         }
-        let (name, before) =
-            (&function.declared.name, function.health.send_replace(Some(health.clone())));
+        let name = &function.declared.name;
+        let before = function.health.send_replace(Some(health.clone()));
         match (before, health) {
             (None | Some(Ok(_)), Err(cause)) => {
                 tracing::warn!("the function {name} is down: {cause}")
@@ -97,7 +97,8 @@ async fn probe(function: &Function) -> io::Result<()> {
         .header(header::HOST, format!("{PROBED_HOST}:443"))
         .body(())
         .map_err(io::Error::other)?;
-    let (mut head, empty) = (request.into_parts().0, Held::gather(body::full("")).await?);
+    let mut head = request.into_parts().0;
+    let empty = Held::gather(body::full("")).await?;
     let token = function.returns.issue(OnReturn::Probe, &mut head.headers);
     let status = send(function, (head, body::full("")), Some(empty), &token).await?.status();
     token.has_returned().then_some(()).ok_or_else(|| {

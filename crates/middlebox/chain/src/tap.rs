@@ -109,8 +109,8 @@ impl Output {
         let file = (!is_pipe(path)).then(|| begin(path)).transpose();
         let file = file.map_err(|cause| FileError::new("open", path, cause))?;
         let failure = file.is_none().then(|| "nothing reads its pipe".into());
-        let ((queue, commands), state) =
-            (mpsc::channel(), watch::Sender::new(State { queued: 0, failure }));
+        let (queue, commands) = mpsc::channel();
+        let state = watch::Sender::new(State { queued: 0, failure });
         let writer = Writer { path: path.into(), file, state: state.clone() };
         thread::spawn(move || writer.run(&commands));
         Ok(Arc::new(Self { queue, state }))

@@ -20,7 +20,8 @@ impl SharedMemory for Fleet {
     }
 
     fn count(&self, name: &str, seconds: u64) -> Option<u64> {
-        let (name, mut commands) = (self.name("counter", name), redis::pipe());
+        let name = self.name("counter", name);
+        let mut commands = redis::pipe();
         commands.atomic();
         commands
             .cmd("SET")

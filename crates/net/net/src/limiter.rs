@@ -90,7 +90,8 @@ impl ConnectionLimiter {
 
     /// A permit for a connection from `address`, if the limits allow one.
     pub fn try_acquire(&self, address: IpAddr) -> Option<Permit> {
-        let (peer, mut state) = (network_of(address), self.0.lock());
+        let peer = network_of(address);
+        let mut state = self.0.lock();
         if state.peers.get(&peer).is_some_and(|&count| count >= state.per_peer) {
             return None;
         }
@@ -102,7 +103,8 @@ impl ConnectionLimiter {
         state.admitted += 1;
         state.last_id += 1;
         *state.peers.entry(peer).or_default() += 1;
-        let (id, eviction) = (state.last_id, Arc::<Notify>::default());
+        let id = state.last_id;
+        let eviction = Arc::<Notify>::default();
         state.evictable.entry(peer).or_default().insert(id, eviction.clone());
         Some(Permit { limiter: self.clone(), peer, id, eviction })
     }

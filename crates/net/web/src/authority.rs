@@ -132,7 +132,8 @@ impl Authority {
             return Ok(config.clone());
         }
         let leaf = self.issue(&leaf_parameters(host)?)?;
-        let (config, mut leaves) = (self.server(leaf, &self.intermediates)?, leaves());
+        let config = self.server(leaf, &self.intermediates)?;
+        let mut leaves = leaves();
         if leaves.len() >= MAX_CACHED {
             leaves.clear();
         }

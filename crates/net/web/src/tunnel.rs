@@ -14,7 +14,8 @@ pub async fn accept(
     request: &[u8],
     bad_request: fn(&str) -> Page,
 ) -> io::Result<Option<Target>> {
-    let (mut head, mut line) = ((&mut *client).take(MAX_HEAD_LEN.into()), Vec::new());
+    let mut head = (&mut *client).take(MAX_HEAD_LEN.into());
+    let mut line = Vec::new();
     while line != b"\r\n" && line != b"\n" {
         line.clear();
         if head.read_until(b'\n', &mut line).await? == 0 {

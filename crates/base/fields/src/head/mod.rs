@@ -186,7 +186,8 @@ impl Head<'_> {
         };
         let codings = self.list("transfer-encoding");
         let has_odd_coding = !codings.is_empty() && codings != [b"chunked"];
-        let (is_request, has_odd_length) = (self.is_request(), self.length() == Length::Invalid);
+        let is_request = self.is_request();
+        let has_odd_length = self.length() == Length::Invalid;
         let holds = [
             is_request && self.protocol == "HTTP/1.1" && self.hosts().next().is_none(),
             is_request && !self.values("authorization").all(is_known_scheme),

@@ -133,8 +133,8 @@ pub fn parse<T>(
         Direction::ToClient => {
             let mut response = httparse::Response::new(&mut slots);
             check(parser().parse_response(&mut response, bytes))?;
-            let (code, reason) =
-                (response.code.unwrap_or_default(), response.reason.unwrap_or_default());
+            let code = response.code.unwrap_or_default();
+            let reason = response.reason.unwrap_or_default();
             (
                 Start::Response { code, reason: reason.as_bytes() },
                 response.version,

@@ -225,7 +225,8 @@ impl Stream {
             self.block = Some(open);
             return Ok(Part::FrameHeader);
         }
-        let (block, ends) = (self.hpack.decode(&open.bytes, out)?, open.first.has(END_STREAM));
+        let block = self.hpack.decode(&open.bytes, out)?;
+        let ends = open.first.has(END_STREAM);
         if open.first.kind == PUSH_PROMISE {
             block.show(out);
         } else if self.messages.is_open(frame.stream) {

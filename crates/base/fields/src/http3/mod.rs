@@ -93,7 +93,8 @@ impl Streams {
         else {
             return self.ready.clear();
         };
-        let (before, inserted) = (stream.unread(), self.shared.table.inserted);
+        let before = stream.unread();
+        let inserted = self.shared.table.inserted;
         let outcome = if self.has_failed {
             Ok(stream.skip_to_raw(out))
         } else {

@@ -84,8 +84,8 @@ impl Table {
     pub fn decode(&self, mut input: &[u8], required: u64) -> Result<Lines, Fault> {
         let input = &mut input;
         integer(input, 8)?;
-        let (is_below, delta) =
-            (input.first().is_some_and(|first| first & 0x80 != 0), integer(input, 7)?);
+        let is_below = input.first().is_some_and(|first| first & 0x80 != 0);
+        let delta = integer(input, 7)?;
         let base = if is_below {
             required.checked_sub(delta + 1).ok_or(Malformed)?
         } else {

@@ -213,7 +213,8 @@ impl Stream {
         shared: &mut Shared,
         out: &mut Output<'_>,
     ) -> Result<Next, Notice> {
-        let (mut payload, malformed) = (&input[..len], |_| Notice::MalformedFrame);
+        let mut payload = &input[..len];
+        let malformed = |_| Notice::MalformedFrame;
         if kind == SETTINGS {
             let mut settings =
                 std::iter::from_fn(|| varint(&mut payload).zip(varint(&mut payload)));

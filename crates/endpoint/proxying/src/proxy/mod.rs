@@ -91,7 +91,7 @@ impl Proxy {
         }
     }
 
-    /// Lets `allowed_users` use the proxy too. By default it serves only its own user, root, and any other
+    /// Lets other users use the proxy too. By default it serves only its own user, root, and any other
     /// machine that can reach its listener.
     pub fn with_allowed_users(self, allowed_users: AllowedUsers) -> Self {
         Self { allowed_users, ..self }

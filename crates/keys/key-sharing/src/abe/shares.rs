@@ -52,7 +52,8 @@ fn weigh(policy: &Policy, held: &dyn Fn(&str) -> bool, leaves: &mut usize) -> Op
         .enumerate()
         .filter_map(|(nth, part)| Some((x_coordinate(nth), weigh(part, held, leaves)?)));
     let met = Vec::from_iter(met);
-    let (chosen, mut all) = (met.get(..needed)?, Vec::new());
+    let chosen = met.get(..needed)?;
+    let mut all = Vec::new();
     for (own, weights) in chosen {
         let others = chosen.iter().filter(|(other, _)| other != own && needed < parts.len());
         let (numerator, denominator) = others

@@ -93,7 +93,8 @@ impl Appraisal {
 
     /// Parses the text of an appraisal file. Paths in it are relative to `folder`.
     pub fn read(text: &str, folder: &Path) -> Result<Self, String> {
-        let (mut appraisal, mut taken) = (Self::default(), std::collections::HashSet::new());
+        let mut appraisal = Self::default();
+        let mut taken = std::collections::HashSet::new();
         for (number, line) in (1..).zip(text.lines()) {
             let known = appraisal.devices.len();
             let fault = |cause: &str| format!("{number}: {cause}");
@@ -239,8 +240,8 @@ impl Appraisal {
     }
 
     fn add_device(&mut self, name: &str, settings: &[String]) -> Result<(), String> {
-        let (mut device, mut certificate) =
-            (Device { name: words::name(name)?, ..Device::default() }, Vec::new());
+        let mut device = Device { name: words::name(name)?, ..Device::default() };
+        let mut certificate = Vec::new();
         Setting::each(settings, &["tpm", "certificate", "ppid", "address"], |setting| {
             match (setting.key, setting.plain_value()?) {
                 ("tpm", digits) => (device.key, device.is_enclave) = (bytes(digits, 64)?, false),

@@ -34,10 +34,13 @@ pub async fn pass(
     next: usize,
     request: Request,
 ) -> Result<Response, HopError<Request>> {
-    let ((head, body), site) = (request.into_parts(), &exchange.origin.site);
+    let (head, body) = request.into_parts();
+    let site = &exchange.origin.site;
     let (request_body, body) = Original::follow(&head.headers, body);
     let Ok(held) = Held::gather(body).await else { return Ok(exchange.show(&cut_short())) };
-    let (mut shown, timer, given) = (head.clone(), Timer::new(exchange, function), Arc::default());
+    let mut shown = head.clone();
+    let timer = Timer::new(exchange, function);
+    let given = Arc::default();
     shown.uri =
         address(site, &head.uri).ok_or_else(|| HopError::new("the address is too long", None))?;
     // Some proxies go by this header.
@@ -93,7 +96,8 @@ fn enforce_length(
 
 impl Resumption {
     async fn resume(self, request: Request) -> Response {
-        let (exchange, (mut head, body)) = (self.timer.exchange(), request.into_parts());
+        let exchange = self.timer.exchange();
+        let (mut head, body) = request.into_parts();
         let Some(path) = path_of(&exchange.origin.site, &head.uri) else {
             let cause = "it changed the request's host, which a function may not";
             _ = exchange.report(&self.function.declared.name, Event::Failed(cause));

@@ -31,7 +31,8 @@ pub enum Adapted {
 impl Reply {
     /// Reads a reply's status line and headers.
     pub async fn read(reader: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Self> {
-        let (first, mut head) = (line(reader, MAX_SIZE_LINE).await?, Vec::new());
+        let first = line(reader, MAX_SIZE_LINE).await?;
+        let mut head = Vec::new();
         let status = first
             .strip_prefix(b"ICAP/1.0 ")
             .and_then(|rest| str::from_utf8(rest.get(..3)?).ok()?.parse().ok());
@@ -82,8 +83,8 @@ impl Reply {
         };
         let mut slots = [httparse::EMPTY_HEADER; bb_web::MAX_HEADERS];
         if kind == "req-hdr" {
-            let (mut parsed, mut request) =
-                (httparse::Request::new(&mut slots), Request::new(body));
+            let mut parsed = httparse::Request::new(&mut slots);
+            let mut request = Request::new(body);
             parsed.parse(head).ok().filter(httparse::Status::is_complete).ok_or_else(malformed)?;
             *request.method_mut() =
                 parsed.method.and_then(|method| method.parse().ok()).ok_or_else(malformed)?;
@@ -92,7 +93,8 @@ impl Reply {
             *request.headers_mut() = headers(parsed.headers)?;
             return Ok(Adapted::Request(request));
         }
-        let (mut parsed, mut response) = (httparse::Response::new(&mut slots), Response::new(body));
+        let mut parsed = httparse::Response::new(&mut slots);
+        let mut response = Response::new(body);
         parsed.parse(head).ok().filter(httparse::Status::is_complete).ok_or_else(malformed)?;
         let status = parsed.code.filter(|&code| code >= 200).and_then(|code| code.try_into().ok());
         *response.status_mut() = status.ok_or_else(malformed)?;

@@ -50,7 +50,8 @@ pub fn clean(headers: &mut HeaderMap) -> HeaderMap {
         name == TOKEN || HOP_BY_HOP.contains(&name.as_str()) || is_named
     };
     // Rebuild the map, as `HeaderMap::remove` would change the order, which rules and sites depend on.
-    let (all, mut proxy_headers) = (std::mem::take(headers), HeaderMap::new());
+    let all = std::mem::take(headers);
+    let mut proxy_headers = HeaderMap::new();
     for (name, value) in all.iter().filter(|(name, _)| !is_dropped(name)) {
         let kept =
             if PROXY_HEADERS.contains(&name.as_str()) { &mut proxy_headers } else { &mut *headers };

@@ -47,7 +47,8 @@ impl Hop<'_> {
     }
 
     async fn adapt_request(&self, request: Request) -> Result<Adapted, HopError<Request>> {
-        let (request_head, (head, body)) = (self.request_head(&request), request.into_parts());
+        let request_head = self.request_head(&request);
+        let (head, body) = request.into_parts();
         let (original, body) = Original::follow(&head.headers, body);
         let Ok(body) = Held::gather(body).await else {
             return Ok(Adapted::Response(self.exchange.show(&cut_short())));
