@@ -11,11 +11,11 @@ use std::sync::{Arc, LazyLock};
 use bb_asks::{Ask, Location, Respondent, Scan, Want};
 use bb_dpienc::Kernel;
 use bb_fields::{Decoded, Decoder};
-use bb_harness::{Lab, Loopback, sample_text};
+use bb_harness::{Lab, Loopback, MODES, sample_text};
 use bb_manifest::{Buffer, Depth, Direction, Piece, Shape, Step};
 use bb_measure::{BATCH, Garbling, NONCE, Workload};
 use bb_tokenizer::{Tokenizer, Tokens};
-use blindbox::{Mode, Preparations, Transport};
+use blindbox::Transport;
 use criterion::measurement::WallTime;
 use criterion::{
     BenchmarkGroup, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
@@ -25,7 +25,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use support::LEN;
 
 const KEYWORDS: usize = 1000;
-const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
 
 const REPLY: &[u8] = b"HTTP/1.1 204 No Content\r\n\r\n";
 
@@ -164,12 +163,8 @@ fn prepare(criterion: &mut Criterion) {
     {
         group.throughput(Throughput::Bits(8 * lab.bundle.preparation_bytes()));
         for mode in MODES {
-            let mut prepare = || {
-                lab.middlebox = lab.middlebox.clone().with_preparations(Preparations::default());
-                assert!(lab.connect(mode).run().client.details.as_ref().unwrap().prepared);
-            };
             group.bench_function(format!("{name}, {mode}, on one core"), |bencher| {
-                bencher.iter(&mut prepare)
+                bencher.iter(|| support::prepare_afresh(&mut lab, mode))
             });
         }
     }

@@ -19,7 +19,7 @@ use bb_driver::Site;
 use bb_harness::{sample_keywords, sample_text};
 use bb_manifest::{Entry, Lane, Token};
 use bb_measure::{KEY, NONCE};
-use blindbox::{Mode, Preparations};
+use blindbox::Mode;
 use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
 use rustls::{ClientConnection, Connection, ServerConnection};
 
@@ -132,10 +132,7 @@ fn set_up(criterion: &mut Criterion) {
     for (name, keywords) in [("1 keyword", 1), ("3000 rules", 3000 * KEYWORDS_PER_RULE)] {
         let mut lab = support::classic(keywords);
         group.bench_function(format!("blindbox, {name}"), |bencher| {
-            bencher.iter(|| {
-                lab.middlebox = lab.middlebox.clone().with_preparations(Preparations::default());
-                assert!(lab.connect(Mode::Paired).run().client.details.as_ref().unwrap().prepared);
-            })
+            bencher.iter(|| support::prepare_afresh(&mut lab, Mode::Paired))
         });
         group.bench_function(format!("blindbox, {name}, prepared before"), |bencher| {
             bencher.iter(|| assert!(lab.connect(Mode::Paired).run().client.details.is_some()))

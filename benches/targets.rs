@@ -27,7 +27,7 @@ fn tag_one_at_a_time(lane: &Lane, text: &[u8], mut each: impl FnMut(&[u8])) -> u
     let (mut epoch, mut counters) = (Epoch::first(NONCE, lane.epoch_tokens), Counters::default());
     let mut counts = vec![0; lane.epoch_tokens as usize];
     for tokens in tokens.chunks(counts.len()) {
-        epoch.take(tokens.len()).unwrap();
+        epoch.advance(tokens.len()).unwrap();
         counters.reset();
         counters.count(tokens, &mut counts[..tokens.len()]);
         for (&token, &count) in tokens.iter().zip(&counts) {
@@ -44,6 +44,12 @@ fn tag_one_at_a_time(lane: &Lane, text: &[u8], mut each: impl FnMut(&[u8])) -> u
 fn report(what: &str, figure: String, target: &str, is_met: bool) -> bool {
     println!("{what:<34} {figure:<46} {target:<16} {}", if is_met { "met" } else { "MISSED" });
     is_met
+}
+
+/// Reports the ratio of two times in `unit`, which must be at most `most`.
+fn report_ratio(name: &str, [ours, theirs]: [f64; 2], unit: &str, most: f64) -> bool {
+    let figure = format!("{:.1} ({ours:.2} {unit} to {theirs:.2} {unit})", ours / theirs);
+    report(name, figure, &format!("at most {most}"), ours / theirs <= most)
 }
 
 fn batching(workload: &Workload) -> bool {
@@ -64,11 +70,7 @@ fn batching(workload: &Workload) -> bool {
 
 /// On made-up text and rules. `interop/run speed` holds real ones against the same targets.
 fn inner_loops(workload: &Workload) -> bool {
-    let judge = |(ratio, most): (Ratio, f64)| {
-        let [ours, theirs] = ratio.medians();
-        let figure = format!("{:.1} ({ours:.2} ns to {theirs:.2} ns)", ours / theirs);
-        report(ratio.name, figure, &format!("at most {most}"), ours / theirs <= most)
-    };
+    let judge = |(ratio, most): (Ratio, f64)| report_ratio(ratio.name, ratio.medians(), "ns", most);
     let ratios = bb_measure::ratios(Kernel::best(), workload).into_iter();
     ratios.zip([12.0, 18.0, 2.5, 10.0]).map(judge).fold(true, BitAnd::bitand)
 }
@@ -114,14 +116,8 @@ fn attribute_encryption() -> bool {
         black_box(blstrs::pairing(&G1Affine::generator(), &G2Affine::generator()));
         1
     };
-    let [ours, theirs] =
-        Ratio::of("abe", || per_item(both), || per_item(pairing)).medians().map(|time| time / 1e6);
-    report(
-        "abe",
-        format!("{:.1} ({ours:.2} ms to {theirs:.2} ms)", ours / theirs),
-        "at most 12",
-        ours / theirs <= 12.0,
-    )
+    let ratio = Ratio::of("abe", || per_item(both), || per_item(pairing));
+    report_ratio(ratio.name, ratio.medians().map(|time| time / 1e6), "ms", 12.0)
 }
 
 fn main() -> ExitCode {

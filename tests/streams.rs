@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use bb_harness::{FLOW, Lab, Loopback, listen, sample_text};
+use bb_harness::{FLOW, Lab, Loopback, MODES, RULES, listen, sample_text, wait_until};
 use bb_https::{Dialled, Network};
 use blindbox::{
     DirStore, Error, MemoryStore, Mode, Preparations, Reason, Store, StoreKey, Target, Timestamp,
@@ -14,10 +14,8 @@ use blindbox::{
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
-
 fn lab() -> Lab {
-    Lab::classic(r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#)
+    Lab::classic(RULES)
 }
 
 async fn echo(stream: impl Transport) {
@@ -201,12 +199,7 @@ async fn an_expired_preparation_is_erased_with_no_further_connection() {
     Loopback::start(&lab, Mode::Solo, echo).await.connect().await.unwrap();
     let files = || std::fs::read_dir(dir.path()).unwrap().count();
     assert_eq!(files(), 1);
-    let erased = async {
-        while files() > 0 {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), erased).await.unwrap();
+    wait_until(|| files() == 0).await;
 }
 
 #[tokio::test]
@@ -222,33 +215,20 @@ async fn each_failure_to_connect_names_its_cause() {
         lab.client.connect(middlebox, host, port).await.unwrap_err()
     };
 
-    assert!(
-        fail(&closed.to_string(), "localhost", solo.port)
-            .await
-            .to_string()
-            .contains("`bb-mbox run`")
-    );
-    assert!(matches!(
-        fail(&format!("127.0.0.1:{}", solo.port), "localhost", 1).await,
-        Error::NoLink(_)
-    ));
-    assert_eq!(
-        fail(&solo.middlebox, "localhost", closed.port()).await.reason(),
-        Reason::ServerUnreachable
-    );
-    assert_eq!(
-        fail(&solo.middlebox, "127.0.0.1", own_port).await.reason(),
-        Reason::DestinationRefused
-    );
-    assert_eq!(
-        fail(&paired.middlebox, "localhost", solo.port).await.reason(),
-        Reason::ServerHasNoLink
-    );
+    let error = fail(&closed.to_string(), "localhost", solo.port).await;
+    assert!(error.to_string().contains("`bb-mbox run`"));
+    let error = fail(&format!("127.0.0.1:{}", solo.port), "localhost", 1).await;
+    assert!(matches!(error, Error::NoLink(_)));
+    for (middlebox, host, port, reason) in [
+        (&solo.middlebox, "localhost", closed.port(), Reason::ServerUnreachable),
+        (&solo.middlebox, "127.0.0.1", own_port, Reason::DestinationRefused),
+        (&paired.middlebox, "localhost", solo.port, Reason::ServerHasNoLink),
+    ] {
+        assert_eq!(fail(middlebox, host, port).await.reason(), reason);
+    }
     // A paired server accepts only over a link.
-    assert!(matches!(
-        fail(&solo.middlebox, "localhost", paired.port).await,
-        Error::Tls(_) | Error::Cut
-    ));
+    let error = fail(&solo.middlebox, "localhost", paired.port).await;
+    assert!(matches!(error, Error::Tls(_) | Error::Cut));
 }
 
 #[tokio::test]

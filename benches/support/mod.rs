@@ -7,6 +7,7 @@ use std::time::Duration;
 use bb_harness::{Lab, sample_keywords, sample_text};
 use bb_manifest::Privacy;
 use bb_measure::Workload;
+use blindbox::{Mode, Preparations};
 use criterion::Criterion;
 
 /// Bytes of text in each pass.
@@ -44,6 +45,12 @@ pub fn screened() -> Lab {
 /// Page-like text under such a deployment.
 pub fn workload(screened: &Lab) -> Workload {
     Workload::new(sample_text(LEN), screened.bundle.manifest())
+}
+
+/// Runs a connection that has to prepare, as its middlebox has forgotten all preparations.
+pub fn prepare_afresh(lab: &mut Lab, mode: Mode) {
+    lab.middlebox = lab.middlebox.clone().with_preparations(Preparations::default());
+    assert!(lab.connect(mode).run().client.details.as_ref().unwrap().prepared);
 }
 
 pub fn criterion() -> Criterion {

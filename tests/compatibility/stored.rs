@@ -96,7 +96,7 @@ fn an_upgraded_bundle_blocks_an_attack_under_the_same_keys() {
     let (mut lab, bundle) = (Lab::classic(""), upgraded_bundle());
     let trust = Trust::new(PublicKey::load(&sample("signing.pub")).unwrap(), "default");
     lab.middlebox_key = SecretKey::load(&sample("middlebox.key")).unwrap();
-    lab.middlebox = bb_gateway::middlebox(&bundle, &lab.middlebox_key, lab.now).unwrap();
+    lab.middlebox = lab.new_middlebox(&bundle);
     lab.inspector =
         Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone())).unwrap();
     lab.client = Client::new(trust, lab.site.client.clone());

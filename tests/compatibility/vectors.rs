@@ -48,7 +48,7 @@ fn tags() {
     assert_listed("Its key", key[0]);
     assert_listed("Its first tag", canary_tag(kernel, key[0], NONCE));
     let mut epoch = Epoch::first(NONCE, 1);
-    (0..2).for_each(|_| _ = epoch.take(1).unwrap());
+    (0..2).for_each(|_| _ = epoch.advance(1).unwrap());
     let mut tag = [epoch.salt(3)];
     assert_listed("The salt", tag[0]);
     kernel.encrypt_each(&key, &mut tag);

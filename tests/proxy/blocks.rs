@@ -10,10 +10,6 @@ use hyper::body::Incoming;
 use super::site::{Browser, LARGE_LEN, text};
 use super::*;
 
-const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
-
-const ON_RAW_STREAM: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
-
 const WITH_BITS: &str = r#"
 alert http any any -> any any (http.uri; content:"/zq-first-step"; flowbits:set,seen; noalert; sid:1;)
 drop http any any -> any any (http.uri; content:"/zq-second-step"; flowbits:isset,seen; sid:2;)
@@ -36,7 +32,7 @@ async fn assert_interrupted(response: Response<Incoming>, advice: &str) {
 #[tokio::test]
 async fn after_a_blocked_upload_the_forwarded_requests_finish() {
     for mode in MODES {
-        let browser = start(ON_RAW_STREAM, mode).await;
+        let browser = start(RULES, mode).await;
         let waiting = ["GET", "POST"]
             .map(|method| browser.send(method, &format!("/wait-{method}"), String::new()));
         let begun = browser.begin("/changing").await;
@@ -56,7 +52,7 @@ async fn after_a_blocked_upload_the_forwarded_requests_finish() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_download_that_outlasts_its_window_survives_a_blocked_upload() {
-    let browser = start(ON_RAW_STREAM, Mode::Solo).await;
+    let browser = start(RULES, Mode::Solo).await;
     let begun = browser.begin("/large").await;
     let paused = browser.begin("/changing").await;
     assert_eq!(browser.get("/forbidden-word").await.status(), 403);
@@ -70,7 +66,7 @@ async fn a_download_that_outlasts_its_window_survives_a_blocked_upload() {
 #[tokio::test]
 async fn after_a_blocked_download_only_what_is_safe_is_repeated() {
     for mode in MODES {
-        let browser = start(ON_RAW_STREAM, mode).await;
+        let browser = start(RULES, mode).await;
         let [get, post] = ["GET", "POST"]
             .map(|method| browser.send(method, &format!("/wait-{method}"), String::new()));
         let same = browser.begin("/half").await;
@@ -92,7 +88,7 @@ async fn after_a_blocked_download_only_what_is_safe_is_repeated() {
 #[tokio::test]
 async fn a_download_survives_a_second_block_while_it_is_being_resumed() {
     for mode in MODES {
-        let browser = start(ON_RAW_STREAM, mode).await;
+        let browser = start(RULES, mode).await;
         let begun = browser.begin("/slowing").await;
         assert_eq!(browser.get("/bad").await.status(), 403);
         browser.site.nth_arrival("/slowing", 2).await;
@@ -147,8 +143,8 @@ async fn nothing_is_repeated_once_the_connection_has_set_a_bit() {
 async fn a_request_that_a_block_kept_back_is_told_so() {
     let browser = start(WITH_BITS, Mode::Solo).await;
     assert_eq!(browser.get("/zq-first-step").await.status(), 200);
-    let [guilty, behind] = ["/zq-second-step", "/behind"].map(|path| browser.get(path));
-    assert_eq!(guilty.await.status(), 403);
+    let [marked, behind] = ["/zq-second-step", "/behind"].map(|path| browser.get(path));
+    assert_eq!(marked.await.status(), 403);
     assert_interrupted(behind.await, "did not reach the site").await;
     assert_eq!(browser.site.arrivals("/behind"), 0);
 }
@@ -156,11 +152,7 @@ async fn a_request_that_a_block_kept_back_is_told_so() {
 fn labs() -> [Lab; 3] {
     let mut keywords = RuleSet::default();
     keywords.add_keywords("marks.txt", "forbidden-word");
-    [
-        Lab::with(&keywords, Enforcement::Exact, |_| ()),
-        Lab::screened(ON_RAW_STREAM, Privacy::ExactMatch),
-        Lab::classic(ON_RAW_STREAM),
-    ]
+    [Lab::with(&keywords, Enforcement::Exact, |_| ()), Lab::default(), Lab::classic(RULES)]
 }
 
 /// Sends 200 requests, 16 at a time, of which every 33rd is marked. Each must get its own outcome.

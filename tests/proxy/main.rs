@@ -12,28 +12,26 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bb_driver::Site;
-use bb_harness::{Events, Lab, Loopback, listen};
+use bb_harness::http::{self, assert_reply, read_head, round_trip, start_tls};
+use bb_harness::{Events, Lab, Loopback, MODES, RULES, listen};
 use bb_proxying::{Authority, Location, Proxy, Routing};
-use blindbox::{Client, Mode, Transport};
+use blindbox::{Client, Error, Mode, Reason, Transport};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+
+const ALERT_ON_ALL: &str = "alert ip any any -> any any (sid:1;)";
 
 /// Answers by the request's path. `/head` returns the request's head.
 async fn origin(stream: Box<dyn Transport>) {
     let mut stream = BufReader::new(stream);
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        if !stream.read_line(&mut head).await.is_ok_and(|len| len > 0) {
-            return;
-        }
+    let head = read_head(&mut stream).await;
+    if !head.ends_with("\r\n\r\n") {
+        return;
     }
-    let sized =
-        |body: &str| format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     let path = head.split(' ').nth(1).unwrap();
     let reply = match path {
-        "/head" => sized(&head),
-        "/bad" => sized("a forbidden-word"),
+        "/head" => http::ok(&head),
+        "/bad" => http::ok("a forbidden-word"),
         "/head-first" => "HTTP/1.1 200 OK\r\n\r\n".into(),
         "/upgrade" => {
             "HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n".into()
@@ -69,28 +67,32 @@ struct Fixture {
 }
 
 impl Fixture {
-    async fn start(mode: Mode, change: impl FnOnce(&Lab, &mut Loopback)) -> Self {
-        let lab = Lab::screened(
-            r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#,
-            blindbox::Privacy::ExactMatch,
-        );
-        let mut network = Loopback::start(&lab, mode, origin).await;
-        change(&lab, &mut network);
-        Self { events: Some(lab.events), ..Self::before(network).await }
+    async fn start(mode: Mode) -> Self {
+        let lab = Lab::default();
+        let network = Loopback::start(&lab, mode, origin).await;
+        Self { events: Some(lab.events), ..Self::new(network).await }
     }
 
-    async fn before(network: Loopback) -> Self {
+    async fn new(network: Loopback) -> Self {
         Self::routed(network, |_| ()).await
     }
 
     async fn routed(network: Loopback, change: impl FnOnce(&mut Routing)) -> Self {
+        Self::custom(network, change, |proxy| proxy).await
+    }
+
+    async fn custom(
+        network: Loopback,
+        change: impl FnOnce(&mut Routing),
+        finish: impl FnOnce(Proxy) -> Proxy,
+    ) -> Self {
         let mut routing = Routing::through(Location::At(network.middlebox));
         change(&mut routing);
         let dir = tempfile::tempdir().unwrap();
         let authority = Authority::open(dir.path()).unwrap();
         let tls = bb_proxying::tls::client(&[authority.certificate_path().into()]).unwrap();
         let (listener, proxy) = listen().await;
-        tokio::spawn(Proxy::new(network.client, routing, authority).run(listener));
+        tokio::spawn(finish(Proxy::new(network.client, routing, authority)).run(listener));
         Self { proxy, port: network.port, tls, events: None }
     }
 
@@ -99,10 +101,7 @@ impl Fixture {
         let mut socket = TcpStream::connect(self.proxy).await.unwrap();
         socket.write_all(hello).await.unwrap();
         socket.read_exact(&mut vec![0; reply_len]).await.unwrap();
-        TlsConnector::from(Arc::new(self.tls.clone()))
-            .connect("localhost".try_into().unwrap(), socket)
-            .await
-            .unwrap()
+        start_tls(self.tls.clone(), socket).await.unwrap()
     }
 
     async fn open(&self) -> impl Transport + use<> {
@@ -116,16 +115,19 @@ impl Fixture {
         events.iter().filter(|event| event["alert"]["action"] == "blocked").count()
     }
 
-    async fn get(&self, path: &str) -> io::Result<String> {
-        ask(self.open().await, &format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n")).await
+    /// Sends `request` through a tunnel.
+    async fn send(&self, request: &str) -> io::Result<String> {
+        round_trip(self.open().await, request).await
     }
-}
 
-async fn ask(mut stream: impl Transport, request: &str) -> io::Result<String> {
-    stream.write_all(request.as_bytes()).await?;
-    stream.flush().await?;
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply).await.map(|_| reply)
+    /// Sends `request` to the proxy itself, with no TLS.
+    async fn send_plain(&self, request: String) -> io::Result<String> {
+        round_trip(TcpStream::connect(self.proxy).await?, &request).await
+    }
+
+    async fn get(&self, path: &str) -> io::Result<String> {
+        self.send(&format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n")).await
+    }
 }
 
 /// Asserts that TLS has ended with no `close_notify`, which tells a program that data is missing.
@@ -138,26 +140,20 @@ fn assert_cut(reply: io::Result<String>) {
     );
 }
 
-#[track_caller]
-fn assert_page(reply: io::Result<String>, status: u16, text: &str) {
-    let reply = reply.unwrap();
-    assert!(reply.starts_with(&format!("HTTP/1.1 {status} ")) && reply.contains(text), "{reply}");
-}
-
 #[tokio::test]
 async fn a_failure_before_the_head_is_a_page_and_one_after_it_is_an_error() {
-    for mode in [Mode::Solo, Mode::Paired] {
-        let fixture = Fixture::start(mode, |_, _| ()).await;
-        assert_page(fixture.get("/whole").await, 200, "the start\r\n0\r\n\r\n");
-        assert_page(fixture.get("/forbidden-word").await, 403, "Blocked by this network");
-        assert_page(fixture.get("/bad").await, 403, "the reference");
-        assert_page(fixture.get("/silent").await, 502, "cut before its end");
+    for mode in MODES {
+        let fixture = Fixture::start(mode).await;
+        assert_reply(fixture.get("/whole").await, 200, "the start\r\n0\r\n\r\n");
+        assert_reply(fixture.get("/forbidden-word").await, 403, "Blocked by this network");
+        assert_reply(fixture.get("/bad").await, 403, "the reference");
+        assert_reply(fixture.get("/silent").await, 502, "cut before its end");
         assert_eq!(fixture.blocks(), 2);
         for (path, blocks) in [("/cut", 0), ("/late", 1)] {
             assert_cut(fixture.get(path).await);
             assert_eq!(fixture.blocks(), blocks, "{path}");
             // Here only the connection's end tells a whole body from a short one.
-            assert_cut(ask(fixture.open().await, &format!("GET {path} HTTP/1.0\r\n\r\n")).await);
+            assert_cut(fixture.send(&format!("GET {path} HTTP/1.0\r\n\r\n")).await);
             assert_eq!(fixture.blocks(), blocks, "{path}");
         }
     }
@@ -165,13 +161,13 @@ async fn a_failure_before_the_head_is_a_page_and_one_after_it_is_an_error() {
 
 #[tokio::test]
 async fn a_program_that_sends_its_whole_upload_first_still_gets_the_page() {
-    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    let fixture = Fixture::start(Mode::Solo).await;
     let body = format!("forbidden-word{}", " ".repeat(30_000_000));
     let request = format!(
         "PUT /upload HTTP/1.1\r\nAccept: text/html\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
     );
-    assert_page(ask(fixture.open().await, &request).await, 403, "<h1>Blocked");
+    assert_reply(fixture.send(&request).await, 403, "<h1>Blocked");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -180,49 +176,44 @@ async fn a_site_that_refuses_an_upload_and_closes_is_heard() {
         "PUT /refuse HTTP/1.1\r\nConnection: close\r\nContent-Length: 5000000\r\n\r\n{}",
         "x ".repeat(2_500_000)
     );
-    for mode in [Mode::Solo, Mode::Paired] {
-        let fixture = Fixture::start(mode, |_, _| ()).await;
+    for mode in MODES {
+        let fixture = Fixture::start(mode).await;
         for _ in 0..8 {
-            assert_page(ask(fixture.open().await, &request).await, 413, "no");
+            assert_reply(fixture.send(&request).await, 413, "no");
         }
     }
 }
 
 #[tokio::test]
 async fn a_bad_certificate_or_a_missing_middlebox_gives_a_page_and_nothing_of_the_site() {
-    let distrust = |lab: &Lab, network: &mut Loopback| {
-        network.client = Client::new(lab.trust.clone(), Site::default().client)
-    };
-    assert_page(
-        Fixture::start(Mode::Solo, distrust).await.get("/whole").await,
-        502,
-        "certificate is not valid",
-    );
-    let closed = listen().await.1.to_string();
-    let fixture = Fixture::start(Mode::Solo, |_, network| network.middlebox = closed).await;
-    assert_page(fixture.get("/whole").await, 502, "middlebox cannot be reached");
+    let lab = Lab::default();
+    let mut network = Loopback::start(&lab, Mode::Solo, origin).await;
+    network.client = Client::new(lab.trust.clone(), Site::default().client);
+    assert_reply(Fixture::new(network).await.get("/whole").await, 502, "certificate is not valid");
+
+    let mut network = Loopback::start(&lab, Mode::Solo, origin).await;
+    network.middlebox = listen().await.1.to_string();
+    let fixture = Fixture::new(network).await;
+    assert_reply(fixture.get("/whole").await, 502, "middlebox cannot be reached");
 }
 
 #[tokio::test]
 async fn socks_by_name_and_by_address_checks_the_name_that_the_program_wants() {
-    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    let fixture = Fixture::start(Mode::Solo).await;
     for address in [&b"\x03\x09localhost"[..], b"\x01\x7f\0\0\x01"] {
         let hello = [b"\x05\x01\x00\x05\x01\x00", address, &fixture.port.to_be_bytes()].concat();
-        assert_page(
-            ask(fixture.open_with(&hello, 12).await, "GET / HTTP/1.1\r\nConnection: close\r\n\r\n")
-                .await,
-            200,
-            "the start",
-        );
+        let stream = fixture.open_with(&hello, 12).await;
+        let reply = round_trip(stream, "GET / HTTP/1.1\r\nConnection: close\r\n\r\n").await;
+        assert_reply(reply, 200, "the start");
     }
 }
 
 #[tokio::test]
 async fn requests_keep_their_form_ask_only_for_what_is_decoded_and_outlive_an_idle_close() {
-    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    let fixture = Fixture::start(Mode::Solo).await;
     let requests = "GET /head HTTP/1.1\r\nX-CaSe: 1\r\nAccept-Encoding: br, dcb, gzip;q=0.5\r\n\r\n\
                     GET /head HTTP/1.1\r\nAccept-Encoding: *\r\nConnection: close\r\n\r\n";
-    let replies = ask(fixture.open().await, requests).await.unwrap();
+    let replies = fixture.send(requests).await.unwrap();
     assert_eq!(replies.matches("200 OK").count(), 2, "{replies}");
     assert!(
         replies.contains("X-CaSe: 1\r\nAccept-Encoding: br, gzip;q=0.5\r\n")
@@ -232,64 +223,59 @@ async fn requests_keep_their_form_ask_only_for_what_is_decoded_and_outlive_an_id
 
 #[tokio::test]
 async fn an_upgraded_connection_is_still_inspected() {
-    let fixture = Fixture::start(Mode::Solo, |_, _| ()).await;
+    let fixture = Fixture::start(Mode::Solo).await;
     let mut stream = BufReader::new(fixture.open().await);
     stream
         .write_all(b"GET /upgrade HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n")
         .await
         .unwrap();
-    let mut text = String::new();
-    while !text.ends_with("\r\n\r\n") {
-        assert!(stream.read_line(&mut text).await.unwrap() > 0);
-    }
+    let mut text = read_head(&mut stream).await;
     stream.write_all(b"ping\n").await.unwrap();
     stream.read_line(&mut text).await.unwrap();
     assert!(text.starts_with("HTTP/1.1 101") && text.ends_with("ping\n"), "{text}");
-    assert_cut(ask(stream, "forbidden-word").await);
+    assert_cut(round_trip(stream, "forbidden-word").await);
     assert_eq!(fixture.blocks(), 1);
 }
 
 #[tokio::test]
 async fn plain_http_is_read_by_the_middlebox_under_every_rule() {
     let lab = Lab::classic(r#"drop http any any -> any any (pcre:"/forbid+en/"; sid:1;)"#);
-    let fixture = Fixture::before(Loopback::start(&lab, Mode::Cleartext, origin).await).await;
-    let send = async |request: String| {
-        ask(TcpStream::connect(fixture.proxy).await.unwrap(), &request).await
-    };
+    let fixture = Fixture::new(Loopback::start(&lab, Mode::Cleartext, origin).await).await;
+    let send = |request| fixture.send_plain(request);
     let (site, end) =
         (format!("localhost:{}", fixture.port), "HTTP/1.1\r\nConnection: close\r\n\r\n");
-    assert_page(
+    assert_reply(
         send(format!("GET http://{site}/head {end}")).await,
         200,
         &format!("GET /head HTTP/1.1\r\nHost: {site}"),
     );
-    assert_page(
+    assert_reply(
         send(format!("GET http://{site}/whole {end}")).await,
         200,
         "the start\r\n0\r\n\r\n",
     );
     for path in ["forbiddden", "bad"] {
-        assert_page(
+        assert_reply(
             send(format!("GET http://{site}/{path} {end}")).await,
             403,
             "with no encryption",
         );
     }
-    assert_page(
+    assert_reply(
         send(format!("CONNECT {site} HTTP/1.1\r\n\r\nGET /bad {end}")).await,
         200,
         "403 Forbidden",
     );
     assert_eq!(lab.events.take()[0]["alert"]["metadata"]["blindbox_mode"][0], "cleartext");
 
-    assert_page(send(format!("CONNECT localhost {end}")).await, 400, "a host and a port");
-    assert_page(send(format!("GET / {end}")).await, 400, "This is a proxy");
+    assert_reply(send(format!("CONNECT localhost {end}")).await, 400, "a host and a port");
+    assert_reply(send(format!("GET / {end}")).await, 400, "This is a proxy");
 }
 
 #[tokio::test]
 async fn the_headers_that_stay_keep_their_order() {
-    let lab = Lab::classic("alert ip any any -> any any (sid:1;)");
-    let fixture = Fixture::before(Loopback::start(&lab, Mode::Cleartext, origin).await).await;
+    let lab = Lab::classic(ALERT_ON_ALL);
+    let fixture = Fixture::new(Loopback::start(&lab, Mode::Cleartext, origin).await).await;
     let site = format!("localhost:{}", fixture.port);
     let head = |target: &str, removed: &str| {
         format!(
@@ -300,54 +286,25 @@ async fn the_headers_that_stay_keep_their_order() {
         &format!("http://{site}"),
         "Proxy-Connection: keep-alive\r\nProxy-Authorization: x\r\n",
     );
-    assert_page(
-        ask(TcpStream::connect(fixture.proxy).await.unwrap(), &request).await,
-        200,
-        &head("", ""),
-    );
+    assert_reply(fixture.send_plain(request).await, 200, &head("", ""));
 }
 
 #[tokio::test]
 async fn a_client_cannot_carry_its_own_tls_as_cleartext() {
-    let network = Loopback::start(
-        &Lab::classic("alert ip any any -> any any (sid:1;)"),
-        Mode::Cleartext,
-        origin,
-    )
-    .await;
-    let target = blindbox::Target::new("localhost", network.port).unwrap();
-    let stream = network.client.connect_cleartext(&network.middlebox, target).await.unwrap();
-    let error = ask(stream, "\x16\x03\x01").await.unwrap_err();
-    assert!(
-        matches!(
-            blindbox::Error::find(&error),
-            Some(blindbox::Error::Ended(blindbox::Reason::NotHttp))
-        ),
-        "{error}"
-    );
+    let network = Loopback::start(&Lab::classic(ALERT_ON_ALL), Mode::Cleartext, origin).await;
+    let stream = network.connect_cleartext().await.unwrap();
+    let error = round_trip(stream, "\x16\x03\x01").await.unwrap_err();
+    assert!(matches!(Error::find(&error), Some(Error::Ended(Reason::NotHttp))), "{error}");
 }
 
 #[tokio::test]
 async fn a_paired_destination_is_not_reached_in_cleartext() {
-    let network = Loopback::start(
-        &Lab::classic("alert ip any any -> any any (sid:1;)"),
-        Mode::Paired,
-        origin,
-    )
-    .await;
-    let target = blindbox::Target::new("localhost", network.port).unwrap();
-    let outcome = network.client.connect_cleartext(&network.middlebox, target).await;
-    assert!(
-        matches!(outcome, Err(blindbox::Error::Ended(blindbox::Reason::OnlyPaired))),
-        "{outcome:?}"
-    );
+    let network = Loopback::start(&Lab::classic(ALERT_ON_ALL), Mode::Paired, origin).await;
+    let outcome = network.connect_cleartext().await;
+    assert!(matches!(outcome, Err(Error::Ended(Reason::OnlyPaired))), "{outcome:?}");
 }
 
 #[tokio::test]
 async fn a_body_that_is_blocked_from_its_start_gives_the_block_page() {
-    assert_page(
-        Fixture::start(Mode::Solo, |_, _| ()).await.get("/head-first").await,
-        403,
-        "Blocked",
-    );
+    assert_reply(Fixture::start(Mode::Solo).await.get("/head-first").await, 403, "Blocked");
 }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use bb_compiler::{RuleSet, Settings};
+use bb_compiler::Settings;
 use bb_engine::Enforcement;
 use bb_gateway::{Deployment, EventLog, Gateway, Inspector, Policy};
-use blindbox::{Error, Privacy, Reason, Timestamp};
+use bb_harness::rule_set;
+use blindbox::{Privacy, Timestamp};
 use tokio::time::{sleep, timeout};
 
 use super::site::{Browser, text};
 use super::*;
 
-const OLD: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
 const NEW_DROP: &str = r#"drop tcp any any -> any any (content:"zq-new-watermark"; sid:2;)"#;
 const NEW_ALERT: &str = r#"alert tcp any any -> any any (content:"zq-new-watermark"; sid:2;)"#;
 
@@ -19,10 +19,8 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(25);
 
 fn lab() -> Lab {
-    let mut set = RuleSet::default();
-    set.add_rules("lab.rules", OLD);
     // A minute old, so that the next bundle has a higher version.
-    Lab::with(&set, Enforcement::Exact, |settings| {
+    Lab::with(&rule_set(RULES), Enforcement::Exact, |settings| {
         let earlier = Timestamp(Timestamp::now().0 - 60);
         *settings = Settings::new("lab", settings.middlebox_keys.clone(), earlier);
         settings.choices.privacy = Privacy::ExactMatch;
@@ -37,11 +35,8 @@ fn reload(
     grace: Duration,
     drain_timeout: Duration,
 ) -> u64 {
-    let mut set = RuleSet::default();
-    set.add_rules("lab.rules", &format!("{OLD}\n{added}"));
-    let mut settings = Settings::new("lab", vec![lab.middlebox_key.public()], Timestamp::now());
-    settings.grace = grace;
-    let bundle = bb_compiler::compile(&set, &settings, &lab.signing_key).unwrap();
+    let rules = format!("{RULES}\n{added}");
+    let bundle = lab.sign(&rules, Timestamp::now(), |settings| settings.grace = grace);
     let middlebox = bb_gateway::middlebox(&bundle, &lab.middlebox_key, Timestamp::now()).unwrap();
     let inspector =
         Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone())).unwrap();
@@ -64,7 +59,7 @@ fn assert_ended_for_new_rules(outcome: io::Result<usize>) {
 
 #[tokio::test]
 async fn with_no_grace_the_next_request_on_a_busy_connection_is_under_the_new_rules() {
-    for mode in [Mode::Solo, Mode::Paired] {
+    for mode in MODES {
         let mut lab = lab();
         let browser = Browser::start(&mut lab, mode, true).await;
         let busy = browser.begin("/half").await;
@@ -117,11 +112,8 @@ async fn no_request_or_websocket_message_starts_once_a_bundles_time_is_over() {
             };
             let lab = lab();
             let network = Loopback::start(&lab, mode, serve).await;
-            let target = blindbox::Target::new("localhost", network.port).unwrap();
             let mut stream = match mode {
-                Mode::Cleartext => {
-                    network.client.connect_cleartext(&network.middlebox, target).await
-                }
+                Mode::Cleartext => network.connect_cleartext().await,
                 _ => network.connect().await,
             }
             .unwrap();
@@ -137,18 +129,14 @@ async fn no_request_or_websocket_message_starts_once_a_bundles_time_is_over() {
 
 #[tokio::test]
 async fn a_connection_does_not_outlive_its_bundles_expiry() {
-    let mut set = RuleSet::default();
-    set.add_rules("lab.rules", OLD);
-    let lab =
-        Lab::with(&set, Enforcement::Exact, |settings| settings.valid_for = Duration::from_secs(4));
+    let lab = Lab::with(&rule_set(RULES), Enforcement::Exact, |settings| {
+        settings.valid_for = Duration::from_secs(4)
+    });
     let network = Loopback::start(&lab, Mode::Cleartext, origin).await;
     let mut policy = Policy::default();
     policy.drain_timeout = Duration::ZERO;
-    network
-        .gateway
-        .replace(Deployment::new(lab.middlebox.clone(), lab.inspector.clone()).with_policy(policy));
-    let target = blindbox::Target::new("localhost", network.port).unwrap();
-    let mut stream = network.client.connect_cleartext(&network.middlebox, target).await.unwrap();
+    network.gateway.replace(lab.deployment().with_policy(policy));
+    let mut stream = network.connect_cleartext().await.unwrap();
     stream
         .write_all(b"PUT /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n")
         .await
@@ -161,8 +149,7 @@ async fn a_new_drop_rule_is_due_within_minutes_and_a_new_alert_rule_can_wait() {
     for (added, is_urgent) in [(NEW_DROP, true), (NEW_ALERT, false)] {
         let lab = lab();
         let network = Loopback::start(&lab, Mode::Solo, origin).await;
-        let clients: [_; 6] =
-            std::array::from_fn(|_| Client::new(lab.trust.clone(), lab.site.client.clone()));
+        let clients: [_; 6] = std::array::from_fn(|_| lab.new_client());
         for client in &clients {
             client.prepare(&network.middlebox).await.unwrap();
         }

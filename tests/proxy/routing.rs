@@ -1,22 +1,17 @@
 //! When a connection goes round the middlebox, and what a browser sees while it waits.
 
-use std::time::Duration;
-
-use blindbox::{Privacy, Trust};
+use bb_harness::{serve_tcp, wait_until};
+use blindbox::Trust;
 
 use super::*;
 
-const RULE: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
-
 /// An address at which a link is never made.
 async fn no_middlebox() -> String {
-    let (listener, address) = listen().await;
-    tokio::spawn(async move { while listener.accept().await.is_ok() {} });
-    address.to_string()
+    serve_tcp(async |_| ()).await.to_string()
 }
 
 async fn direct_when_unreachable(change: impl AsyncFnOnce(&Lab, &mut Loopback)) -> Fixture {
-    let lab = Lab::screened(RULE, Privacy::ExactMatch);
+    let lab = Lab::default();
     let mut network = Loopback::start(&lab, Mode::Solo, origin).await;
     change(&lab, &mut network).await;
     Fixture::routed(network, |routing| routing.when_unreachable = Some(lab.site.client.clone()))
@@ -26,47 +21,47 @@ async fn direct_when_unreachable(change: impl AsyncFnOnce(&Lab, &mut Loopback)) 
 #[tokio::test]
 async fn only_a_middlebox_that_is_not_there_is_gone_round() {
     let present = direct_when_unreachable(async |_, _| ()).await;
-    assert_page(present.get("/bad").await, 403, "Blocked");
+    assert_reply(present.get("/bad").await, 403, "Blocked");
 
     let away = direct_when_unreachable(async |_, network| network.middlebox = no_middlebox().await);
-    assert_page(away.await.get("/bad").await, 200, "forbidden-word");
+    assert_reply(away.await.get("/bad").await, 200, "forbidden-word");
 
     let refused = direct_when_unreachable(async |lab, network| {
         network.client =
             Client::new(Trust::new(lab.signing_key.public(), "other"), lab.site.client.clone());
     });
-    assert_page(refused.await.get("/bad").await, 502, "rules were refused");
+    assert_reply(refused.await.get("/bad").await, 502, "rules were refused");
 
     let pinned = direct_when_unreachable(async |_, network| {
         network.middlebox = no_middlebox().await;
         network.client = network.client.clone().pin_paired("localhost".parse().unwrap());
     });
-    assert_page(pinned.await.get("/bad").await, 502, "cannot be reached");
+    assert_reply(pinned.await.get("/bad").await, 502, "cannot be reached");
 }
 
 #[tokio::test]
 async fn a_direct_connection_checks_the_sites_certificate() {
-    let lab = Lab::screened(RULE, Privacy::ExactMatch);
+    let lab = Lab::default();
     let mut network = Loopback::start(&lab, Mode::Solo, origin).await;
     network.middlebox = no_middlebox().await;
     let fixture =
         Fixture::routed(network, |routing| routing.when_unreachable = Some(Site::default().client))
             .await;
-    assert_page(fixture.get("/whole").await, 502, "certificate is not valid");
+    assert_reply(fixture.get("/whole").await, 502, "certificate is not valid");
 }
 
 #[tokio::test]
 async fn loopback_goes_directly_with_the_programs_own_tls() {
-    let lab = Lab::screened(RULE, Privacy::ExactMatch);
+    let lab = Lab::default();
     let network = Loopback::start(&lab, Mode::Solo, origin).await;
     let mut fixture = Fixture::routed(network, |routing| routing.loopback_is_direct = true).await;
     fixture.tls = lab.site.client.clone();
-    assert_page(fixture.get("/bad").await, 200, "forbidden-word");
+    assert_reply(fixture.get("/bad").await, 200, "forbidden-word");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_browser_sees_the_progress_and_the_preparation_goes_on_without_it() {
-    let lab = Lab::classic(RULE);
+    let lab = Lab::classic(RULES);
     let mut network = Loopback::start(&lab, Mode::Solo, origin).await;
     let (listener, address) = listen().await;
     let middlebox = std::mem::replace(&mut network.middlebox, address.to_string());
@@ -84,20 +79,16 @@ async fn a_browser_sees_the_progress_and_the_preparation_goes_on_without_it() {
             _ = tokio::io::copy(&mut from_client, &mut to_box).await;
         }
     }));
-    let fixture = Fixture::before(network).await;
+    let fixture = Fixture::new(network).await;
     let request = "GET /whole HTTP/1.1\r\nAccept: text/html\r\nConnection: close\r\n\r\n";
-    let page = ask(fixture.open().await, request).await.unwrap();
+    let page = fixture.send(request).await.unwrap();
     assert!(
         page.starts_with("HTTP/1.1 503") && page.contains("refresh: 1") && page.contains("% of"),
         "{page}"
     );
 
     release.send_replace(true);
-    let prepared = async {
-        while !lab.inspector.logs.metrics.to_text().contains("preparations_total 1") {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), prepared).await.unwrap();
-    assert_page(ask(fixture.open().await, request).await, 200, "the start");
+    let metrics = &lab.inspector.logs.metrics;
+    wait_until(|| metrics.to_text().contains("preparations_total 1")).await;
+    assert_reply(fixture.send(request).await, 200, "the start");
 }

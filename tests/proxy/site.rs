@@ -116,7 +116,7 @@ impl Browser {
         let mut network = Loopback::start(lab, mode, serve).await;
         network.client = network.client.with_spare_link();
         let (gateway, client) = (network.gateway.clone(), network.client.clone());
-        let mut fixture = Fixture::before(network).await;
+        let mut fixture = Fixture::new(network).await;
         fixture.tls.alpn_protocols = vec![b"h2".into()];
         let io = TokioIo::new(fixture.open().await);
         let (sender, driver) = http2::handshake(TokioExecutor::new(), io).await.unwrap();

@@ -1,7 +1,8 @@
 //! `bb-mbox scan` as an operator types it.
 
-use std::fs;
-use std::process::Command;
+use bb_harness::Workdir;
+
+const SCAN: &str = "scan --rules a.rules --pcap a.pcap";
 
 /// A capture of raw IP with one segment, to port 80.
 fn capture(data: &[u8]) -> Vec<u8> {
@@ -15,29 +16,29 @@ fn capture(data: &[u8]) -> Vec<u8> {
     [&file[..], &record, &ip, &tcp, data].concat()
 }
 
+/// A folder with one rule, and a capture of `data`.
+fn dir_with(rule: &str, data: &[u8]) -> Workdir {
+    let dir = Workdir::new(env!("CARGO_BIN_EXE_bb-mbox"));
+    dir.write("a.rules", rule);
+    dir.write("a.pcap", capture(data));
+    dir
+}
+
+/// Scans the capture in a time zone that is not UTC, and returns the EVE log.
+fn scan(dir: &Workdir, flags: &str) -> String {
+    let done = dir.command(&format!("{SCAN} {flags}")).env("TZ", "IST-5:30").output().unwrap();
+    String::from_utf8(done.stdout).unwrap()
+}
+
 #[test]
 fn statistics_count_the_exchange_and_overwrite_nothing_else() {
-    let (dir, request) = (tempfile::tempdir().unwrap(), b"GET /zq-anchor/?id=7 HTTP/1.1\r\n\r\n");
+    let request = b"GET /zq-anchor/?id=7 HTTP/1.1\r\n\r\n";
     let rule = r#"alert http any any -> any any (http.uri; content:"/zq-anchor/"; content:"id="; pcre:"/\d/"; sid:1;)"#;
-    fs::write(dir.path().join("a.rules"), rule).unwrap();
-    fs::write(dir.path().join("a.pcap"), capture(request)).unwrap();
-    let scan = |flags: &str| {
-        let line = format!("scan --rules a.rules --pcap a.pcap {flags}");
-        Command::new(env!("CARGO_BIN_EXE_bb-mbox"))
-            .args(line.split(' '))
-            .current_dir(&dir)
-            .output()
-            .unwrap()
-    };
+    let dir = dir_with(rule, request);
     for _ in 0..2 {
-        assert!(
-            String::from_utf8(scan("--via screened --stats s.json").stdout)
-                .unwrap()
-                .contains(r#""signature_id":1"#)
-        );
+        assert!(scan(&dir, "--via screened --stats s.json").contains(r#""signature_id":1"#));
     }
-    let stats: serde_json::Value =
-        serde_json::from_slice(&fs::read(dir.path().join("s.json")).unwrap()).unwrap();
+    let stats: serde_json::Value = serde_json::from_slice(&dir.read("s.json")).unwrap();
     let count = |key: &str| stats[key].as_u64().unwrap() as usize;
     assert_eq!(
         ["flows", "flows_opened", "flows_openable", "text_bytes", "revealed_bytes"].map(count),
@@ -51,25 +52,16 @@ fn statistics_count_the_exchange_and_overwrite_nothing_else() {
     );
 
     for flags in ["--via screened --stats a.pcap", "--stats s.json", "--preset lean"] {
-        assert!(!scan(flags).status.success());
+        dir.fails(&format!("{SCAN} {flags}"), "error");
     }
-    assert_eq!(fs::read(dir.path().join("a.pcap")).unwrap(), capture(request));
+    assert_eq!(dir.read("a.pcap"), capture(request));
 }
 
 #[cfg(unix)]
 #[test]
 fn the_fast_log_has_local_time_and_the_eve_log_has_utc() {
-    let dir = tempfile::tempdir().unwrap();
-    let rule = r#"alert tcp any any -> any any (content:"marker"; sid:1;)"#;
-    fs::write(dir.path().join("a.rules"), rule).unwrap();
-    fs::write(dir.path().join("a.pcap"), capture(b"a marker\n")).unwrap();
-    let done = Command::new(env!("CARGO_BIN_EXE_bb-mbox"))
-        .args("scan --rules a.rules --pcap a.pcap --fast-log fast.log".split(' '))
-        .env("TZ", "IST-5:30")
-        .current_dir(&dir)
-        .output()
-        .unwrap();
-    assert!(String::from_utf8(done.stdout).unwrap().contains("1970-01-01T00:00:00.000000+0000"));
-    let line = fs::read_to_string(dir.path().join("fast.log")).unwrap();
+    let dir = dir_with(r#"alert tcp any any -> any any (content:"marker"; sid:1;)"#, b"a marker\n");
+    assert!(scan(&dir, "--fast-log fast.log").contains("1970-01-01T00:00:00.000000+0000"));
+    let line = String::from_utf8(dir.read("fast.log")).unwrap();
     assert!(line.starts_with("01/01/1970-05:30:00.000000  [**] [1:1:"), "{line}");
 }

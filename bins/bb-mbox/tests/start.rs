@@ -1,27 +1,21 @@
 //! What `bb-mbox run` says when it cannot start.
 
-use std::process::Command;
 use std::time::Duration;
 
-use bb_compiler::{RuleSet, Settings};
-use bb_harness::Lab;
+use bb_harness::{Lab, Workdir};
 use bb_manifest::{Middlebox, SecretKey};
 
 #[test]
 fn each_failure_names_its_cause_and_the_next_step() {
-    let (lab, dir) = (Lab::classic(""), tempfile::tempdir().unwrap());
-    let path = |name: &str| dir.path().join(name);
-    lab.bundle.save(&path("rules.bundle")).unwrap();
-    lab.middlebox_key.save(&path("middlebox.key")).unwrap();
-    lab.signing_key.save(&path("signing.key")).unwrap();
-    SecretKey::<Middlebox>::generate().save(&path("other.key")).unwrap();
-    let mut settings = Settings::new("lab", vec![lab.middlebox_key.public()], lab.now);
-    settings.valid_for = Duration::ZERO;
-    bb_compiler::compile(&RuleSet::default(), &settings, &lab.signing_key)
-        .unwrap()
-        .save(&path("expired"))
-        .unwrap();
-    std::fs::write(path("damaged"), &std::fs::read(path("rules.bundle")).unwrap()[..99]).unwrap();
+    let lab = Lab::classic("");
+    let dir = Workdir::new(env!("CARGO_BIN_EXE_bb-mbox"));
+    lab.bundle.save(&dir.path("rules.bundle")).unwrap();
+    lab.middlebox_key.save(&dir.path("middlebox.key")).unwrap();
+    lab.signing_key.save(&dir.path("signing.key")).unwrap();
+    SecretKey::<Middlebox>::generate().save(&dir.path("other.key")).unwrap();
+    let expired = lab.sign("", lab.now, |settings| settings.valid_for = Duration::ZERO);
+    expired.save(&dir.path("expired")).unwrap();
+    dir.write("damaged", &dir.read("rules.bundle")[..99]);
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let listen_there = format!("--listen {}", taken.local_addr().unwrap());
 
@@ -34,14 +28,10 @@ fn each_failure_names_its_cause_and_the_next_step() {
         ("--paired https://example.com", "--paired", "write it like"),
         (&listen_there, "cannot listen", "--listen"),
     ] {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_bb-mbox"));
         // That log cannot be opened, so no run can start and stay.
-        command.args("run --state state --listen 127.0.0.1:0 --eve none/eve.json".split(' '));
-        let done = command.args(arguments.split(' ')).current_dir(&dir).output().unwrap();
-        let message = String::from_utf8(done.stderr).unwrap();
-        assert!(
-            !done.status.success() && message.contains(cause) && message.contains(next_step),
-            "{message}"
-        );
+        let line =
+            format!("run --state state --listen 127.0.0.1:0 --eve none/eve.json {arguments}");
+        dir.fails(&line, cause);
+        dir.fails(&line, next_step);
     }
 }

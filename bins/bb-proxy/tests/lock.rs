@@ -1,40 +1,17 @@
 //! Two copies of a program that are given one state folder.
 
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
-
+use bb_harness::{Daemon, Workdir};
 use bb_manifest::{SecretKey, Signing};
-
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
-fn command(folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_bb-proxy"));
-    command.args(arguments.split(' ')).args(["--state", "state"]).current_dir(folder);
-    command
-}
-
-/// The program once it listens, or else what it logged before it ended.
-fn start(folder: &Path, arguments: &str) -> Result<Running, String> {
-    let mut running = Running(command(folder, arguments).stderr(Stdio::piped()).spawn().unwrap());
-    let log = BufReader::new(running.0.stderr.as_mut().unwrap());
-    let is_last = |line: &String| line.contains("listening on") || line.starts_with("error");
-    let last = log.lines().map(Result::unwrap).find(is_last).unwrap();
-    if last.contains("listening on") { Ok(running) } else { Err(last) }
-}
 
 #[test]
 fn a_second_copy_is_refused_and_the_first_is_still_found() {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
-    SecretKey::<Signing>::generate().public().save(&folder.join("signing.pub")).unwrap();
+    let dir = Workdir::new(env!("CARGO_BIN_EXE_bb-proxy"));
+    let start = |program: &String, expected: &str| {
+        let (daemon, logged) = Daemon::start(&mut dir.command(&format!("{program} --state state")));
+        assert!(logged.contains(expected), "{logged}");
+        daemon
+    };
+    SecretKey::<Signing>::generate().public().save(&dir.path("signing.pub")).unwrap();
     let common = "--trust signing.pub --listen 127.0.0.1:0";
     // The proxy's own authority stands in for the site's certificate. Nothing is dialled.
     let programs = [
@@ -43,15 +20,13 @@ fn a_second_copy_is_refused_and_the_first_is_still_found() {
         #[cfg(unix)]
         "agent --tunnel tunnel.sock".into(),
     ];
-    let running = Vec::from_iter(programs.iter().map(|program| start(folder, program).unwrap()));
+    let running = programs.each_ref().map(|program| start(program, "listening on"));
     for program in &programs {
-        let refusal = start(folder, program).err().expect(program);
-        assert!(refusal.contains("another copy of this program"), "{refusal}");
+        start(program, "error: another copy of this program");
     }
-    let status = command(folder, "status").output().unwrap();
-    assert!(status.status.success(), "{status:?}");
+    dir.succeeds("status --state state");
 
     drop(running);
-    assert!(!command(folder, "status").output().unwrap().status.success());
-    start(folder, &programs[0]).unwrap();
+    dir.fails("status --state state", "error");
+    start(&programs[0], "listening on");
 }

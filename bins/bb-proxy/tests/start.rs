@@ -1,15 +1,14 @@
 //! What `bb-proxy` says when it cannot start.
 
-use std::process::Command;
-
+use bb_harness::Workdir;
 use bb_manifest::{SecretKey, Signing};
 
 #[test]
 fn each_failure_names_its_cause() {
-    let dir = tempfile::tempdir().unwrap();
+    let dir = Workdir::new(env!("CARGO_BIN_EXE_bb-proxy"));
     let key = SecretKey::<Signing>::generate();
-    key.save(&dir.path().join("signing.key")).unwrap();
-    key.public().save(&dir.path().join("signing.pub")).unwrap();
+    key.save(&dir.path("signing.key")).unwrap();
+    key.public().save(&dir.path("signing.pub")).unwrap();
     // Every run asks for this address, so that none can start and stay.
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
 
@@ -22,14 +21,7 @@ fn each_failure_names_its_cause() {
             "no unencrypted PEM",
         ),
     ] {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_bb-proxy"));
-        command.args(arguments.split(' ')).args(["--state", "state", "--listen"]);
-        let done = command
-            .arg(taken.local_addr().unwrap().to_string())
-            .current_dir(&dir)
-            .output()
-            .unwrap();
-        let message = String::from_utf8(done.stderr).unwrap();
-        assert!(!done.status.success() && message.contains(cause), "{message}");
+        let address = taken.local_addr().unwrap();
+        dir.fails(&format!("{arguments} --state state --listen {address}"), cause);
     }
 }

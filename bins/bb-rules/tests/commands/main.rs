@@ -1,24 +1,33 @@
 //! The commands as an operator types them.
 
-mod desk;
 mod upgrade;
 
-use desk::Desk;
+use bb_harness::Workdir;
 
 const GOOD: &str = "drop http any any -> any any (http.uri; content:\"/etc/passwd\"; sid:1;)\n";
 
+fn empty_dir() -> Workdir {
+    Workdir::new(env!("CARGO_BIN_EXE_bb-rules"))
+}
+
+fn dir_with_keys() -> Workdir {
+    let dir = empty_dir();
+    dir.succeeds("keygen");
+    dir
+}
+
 #[test]
 fn every_rule_is_listed_with_its_status() {
-    let desk = Desk::with_keys();
+    let dir = dir_with_keys();
     let weak = "alert tcp any any -> any any (content:\"12345678\"; content:\"x\"; sid:2;)\n";
-    desk.write("a.rules", [GOOD, weak, "alert dns any any -> any any (sid:3;)\n"].concat());
-    desk.write("marks.txt", "\u{feff} A watermark \r\n\r\nshort\r\n");
-    let output = desk.succeeds("compile --profile classic --rules . --keywords marks.txt");
+    dir.write("a.rules", [GOOD, weak, "alert dns any any -> any any (sid:3;)\n"].concat());
+    dir.write("marks.txt", "\u{feff} A watermark \r\n\r\nshort\r\n");
+    let output = dir.succeeds("compile --profile classic --rules . --keywords marks.txt");
     assert!(
         output.contains("2 exact, 1 weakened, 2 unsupported")
             && output.contains("warning: marks.txt:3: left out")
     );
-    let listing = desk.succeeds("inspect --rules");
+    let listing = dir.succeeds("inspect --rules");
     let rows: Vec<_> =
         listing.lines().map(|row| row.split('\t').take(2).collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(
@@ -29,69 +38,66 @@ fn every_rule_is_listed_with_its_status() {
 
 #[test]
 fn a_bad_line_warns_or_with_strict_fails_and_keeps_the_old_bundle() {
-    let desk = Desk::with_keys();
-    desk.write(
-        "a.rules",
-        [GOOD, "drop tcp any any -> any any (content:\"open; sid:2;)\n"].concat(),
-    );
-    let warning = desk.succeeds("compile --rules a.rules");
+    let dir = dir_with_keys();
+    dir.write("a.rules", [GOOD, "drop tcp any any -> any any (content:\"open; sid:2;)\n"].concat());
+    let warning = dir.succeeds("compile --rules a.rules");
     for part in
         ["a quoted value is never closed", "a.rules:2:30\n", &format!("|{}^^^", " ".repeat(30))]
     {
         assert!(warning.contains(part), "{warning}");
     }
-    let old = desk.read("rules.bundle");
-    desk.fails("compile --rules a.rules --strict", "leave out --strict");
-    desk.write(
+    let old = dir.read("rules.bundle");
+    dir.fails("compile --rules a.rules --strict", "leave out --strict");
+    dir.write(
         "typo.rules",
         [GOOD, &GOOD.replace("content", "contnet").replace("sid:1", "sid:2")].concat(),
     );
-    desk.fails(
+    dir.fails(
         "compile --rules typo.rules --strict",
         "typo.rules:2: left out, as the keyword `contnet`",
     );
-    desk.write("empty.rules", "# nothing\n");
-    desk.fails("compile --rules empty.rules", "no rule that can run");
-    assert_eq!(desk.read("rules.bundle"), old);
+    dir.write("empty.rules", "# nothing\n");
+    dir.fails("compile --rules empty.rules", "no rule that can run");
+    assert_eq!(dir.read("rules.bundle"), old);
 }
 
 #[test]
 fn no_command_overwrites_a_key_or_an_input() {
-    let desk = Desk::with_keys();
-    desk.write("a.rules", GOOD);
-    let key = desk.read("signing.key");
-    desk.fails("keygen", "never overwritten");
-    desk.fails("compile --rules a.rules --out signing.key", "is not a bundle");
-    desk.fails("compile --rules a.rules --out a.rules", "is not a bundle");
-    assert_eq!((desk.read("signing.key"), desk.read("a.rules")), (key, GOOD.into()));
+    let dir = dir_with_keys();
+    dir.write("a.rules", GOOD);
+    let key = dir.read("signing.key");
+    dir.fails("keygen", "never overwritten");
+    dir.fails("compile --rules a.rules --out signing.key", "is not a bundle");
+    dir.fails("compile --rules a.rules --out a.rules", "is not a bundle");
+    assert_eq!((dir.read("signing.key"), dir.read("a.rules")), (key, GOOD.into()));
 }
 
 #[test]
 fn a_wrong_key_and_a_damaged_bundle_name_the_next_step() {
-    let desk = Desk::with_keys();
-    desk.write("a.rules", GOOD);
-    desk.fails("compile --rules a.rules --key middlebox.key", "give the signing.key");
-    desk.fails("compile --rules a.rules --middlebox signing.pub", "give the middlebox.pub");
-    desk.fails("compile --rules a.rules --deployment a/b", "letters, digits");
-    desk.succeeds("compile --rules a.rules --valid-for 0s");
-    assert!(desk.succeeds("inspect").contains("EXPIRED"));
-    desk.write("rules.bundle", &desk.read("rules.bundle")[..200]);
-    desk.fails("inspect", "damaged or cut short; copy it again");
+    let dir = dir_with_keys();
+    dir.write("a.rules", GOOD);
+    dir.fails("compile --rules a.rules --key middlebox.key", "give the signing.key");
+    dir.fails("compile --rules a.rules --middlebox signing.pub", "give the middlebox.pub");
+    dir.fails("compile --rules a.rules --deployment a/b", "letters, digits");
+    dir.succeeds("compile --rules a.rules --valid-for 0s");
+    assert!(dir.succeeds("inspect").contains("EXPIRED"));
+    dir.write("rules.bundle", &dir.read("rules.bundle")[..200]);
+    dir.fails("inspect", "damaged or cut short; copy it again");
 }
 
 #[test]
 fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
-    let desk = Desk(tempfile::tempdir().unwrap());
+    let dir = empty_dir();
     let regex = GOOD.replace("sid:1", "pcre:\"/x/\"; sid:2");
     let short = GOOD.replace("sid:1", "content:\"x\"; sid:3");
-    desk.write("a.rules", [GOOD, &regex, &short, "alert dns any any -> any any (sid:4;)"].concat());
+    dir.write("a.rules", [GOOD, &regex, &short, "alert dns any any -> any any (sid:4;)"].concat());
     for (flags, statuses) in [
         ("--profile plain", "exact exact exact unsupported"),
         ("--profile classic", "exact unsupported weakened unsupported"),
         ("--privacy exact-match", "exact unsupported exact unsupported"),
         ("--privacy probable-cause", "exact exact exact unsupported"),
     ] {
-        let report = desk.succeeds(&format!("report --rules a.rules --response-depth 2MB {flags}"));
+        let report = dir.succeeds(&format!("report --rules a.rules --response-depth 2MB {flags}"));
         let found: Vec<_> = report.lines().filter_map(|line| line.split('\t').nth(1)).collect();
         assert_eq!(found.join(" "), statuses);
         let shares: Vec<_> = report
@@ -105,36 +111,33 @@ fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
             "{report}"
         );
     }
-    desk.fails("report --rules a.rules --media-depth 0", "write `all`");
-    desk.fails("report --rules a.rules --tokens delimiter", "for the classic profile");
-    desk.fails(
-        "report --rules a.rules --profile classic --preset lean",
-        "for the screened profile",
-    );
+    dir.fails("report --rules a.rules --media-depth 0", "write `all`");
+    dir.fails("report --rules a.rules --tokens delimiter", "for the classic profile");
+    dir.fails("report --rules a.rules --profile classic --preset lean", "for the screened profile");
 }
 
 #[test]
 fn a_list_is_strictly_fine_and_a_variable_is_checked() {
-    let desk = Desk::with_keys();
-    desk.write("hosts", "0.0.0.0 ads.example\n");
-    desk.succeeds("compile --strict --rules hosts");
-    desk.fails("compile --strict --rules hosts --var HOME_NTE=any", "nothing uses $HOME_NTE");
-    desk.fails("compile --rules hosts --var HOME_NET=10.0.0.0/33", "is not an address");
+    let dir = dir_with_keys();
+    dir.write("hosts", "0.0.0.0 ads.example\n");
+    dir.succeeds("compile --strict --rules hosts");
+    dir.fails("compile --strict --rules hosts --var HOME_NTE=any", "nothing uses $HOME_NTE");
+    dir.fails("compile --rules hosts --var HOME_NET=10.0.0.0/33", "is not an address");
 }
 
 const ON_BODY: &str = "drop http any any -> any any (http.response_body; content:\"zq-staff-portal\"; pcre:\"/x/\"; sid:2;)\n";
 
 #[test]
 fn compile_tells_the_price_and_whether_users_must_agree() {
-    let desk = Desk::with_keys();
-    desk.write("a.rules", [GOOD, ON_BODY].concat());
-    let output = desk.succeeds("compile --rules a.rules");
+    let dir = dir_with_keys();
+    dir.write("a.rules", [GOOD, ON_BODY].concat());
+    let output = dir.succeeds("compile --rules a.rules");
     assert!(
         output.contains("screened, table suite, exact-match")
             && !output.contains("endpoints refuse"),
         "{output}"
     );
-    let output = desk.succeeds("compile --rules a.rules --privacy probable-cause");
+    let output = dir.succeeds("compile --rules a.rules --privacy probable-cause");
     for part in [
         "2 exact",
         "MB for each preparation",
@@ -145,14 +148,14 @@ fn compile_tells_the_price_and_whether_users_must_agree() {
         assert!(output.contains(part), "{output}");
     }
     assert!(
-        desk.succeeds("compile --rules a.rules --privacy probable-cause --preset lean")
+        dir.succeeds("compile --rules a.rules --privacy probable-cause --preset lean")
             .contains("about 1.0 bytes")
     );
 }
 
 #[test]
 fn no_scan_or_opening_is_signed_for_what_is_common_here() {
-    let desk = Desk::with_keys();
+    let dir = dir_with_keys();
     let rule =
         |sid, tests| format!("alert http any any -> any any (file.data; {tests} sid:{sid};)\n");
     let common = [
@@ -160,65 +163,63 @@ fn no_scan_or_opening_is_signed_for_what_is_common_here() {
         rule(4, r#"content:"</script>"; pcre:"/x/";"#),
         r#"alert http any any -> any any (http.method; content:"POST"; http.request_body; content:"pw"; sid:5;)"#.into(),
     ];
-    desk.write("a.rules", [ON_BODY, &common.concat()].concat());
-    desk.write("page.html", "<a href=/zq-staff-portal>Staff</a>".repeat(5));
+    dir.write("a.rules", [ON_BODY, &common.concat()].concat());
+    dir.write("page.html", "<a href=/zq-staff-portal>Staff</a>".repeat(5));
     let report = "report --summary --privacy probable-cause --rules a.rules";
-    assert!(desk.succeeds(report).contains("1 exact, 0 weakened, 3 unsupported"));
+    assert!(dir.succeeds(report).contains("1 exact, 0 weakened, 3 unsupported"));
     assert!(
-        desk.succeeds(&format!("{report} --harmless page.html"))
+        dir.succeeds(&format!("{report} --harmless page.html"))
             .contains("0 exact, 0 weakened, 4 unsupported")
     );
-    desk.write("pages.zip", b"PK\x03\x04...");
-    desk.fails(&format!("{report} --harmless pages.zip"), "unpack it");
-    desk.fails(&format!("{report} --harmless missing.pcap"), "missing.pcap");
+    dir.write("pages.zip", b"PK\x03\x04...");
+    dir.fails(&format!("{report} --harmless pages.zip"), "unpack it");
+    dir.fails(&format!("{report} --harmless missing.pcap"), "missing.pcap");
 }
 
 #[test]
 fn verify_accepts_only_the_rules_that_the_manifest_commits_to() {
-    let desk = Desk::with_keys();
-    desk.write("a.rules", [GOOD, ON_BODY].concat());
-    desk.write("hosts", "casino.example\n");
-    desk.write("fewer.rules", GOOD);
-    desk.write("other.rules", [GOOD, &ON_BODY.replace("portal", "portai")].concat());
-    desk.write("ported.rules", [GOOD, &ON_BODY.replace("any any ->", "any 81 ->")].concat());
-    desk.fails("verify --rules a.rules", "`bb-rules disclose` writes an opening");
+    let dir = dir_with_keys();
+    dir.write("a.rules", [GOOD, ON_BODY].concat());
+    dir.write("hosts", "casino.example\n");
+    dir.write("fewer.rules", GOOD);
+    dir.write("other.rules", [GOOD, &ON_BODY.replace("portal", "portai")].concat());
+    dir.write("ported.rules", [GOOD, &ON_BODY.replace("any any ->", "any 81 ->")].concat());
+    dir.fails("verify --rules a.rules", "`bb-rules disclose` writes an opening");
     for profile in ["classic", "screened"] {
-        let compiled = desk.succeeds(&format!(
+        let compiled = dir.succeeds(&format!(
             "compile --rules a.rules hosts --privacy probable-cause --profile {profile}"
         ));
-        desk.succeeds("disclose");
+        dir.succeeds("disclose");
         let hash = compiled.lines().find(|line| line.starts_with("Manifest")).unwrap();
-        assert!(desk.succeeds("verify --rules a.rules hosts").contains(hash));
+        assert!(dir.succeeds("verify --rules a.rules hosts").contains(hash));
         for rules in ["a.rules", "fewer.rules hosts", "other.rules hosts"] {
-            desk.fails(&format!("verify --rules {rules}"), "does not commit to these rules");
+            dir.fails(&format!("verify --rules {rules}"), "does not commit to these rules");
         }
     }
-    desk.fails("verify --rules ported.rules hosts", "does not commit to these rules");
-    desk.fails("disclose --out rules.bundle", "is not a rule-opening");
-    let other = Desk::with_keys();
-    desk.write("other.pub", other.read("signing.pub"));
-    desk.fails("verify --rules a.rules hosts --trust other.pub", "not signed by the trusted key");
+    dir.fails("verify --rules ported.rules hosts", "does not commit to these rules");
+    dir.fails("disclose --out rules.bundle", "is not a rule-opening");
+    let other = dir_with_keys();
+    dir.write("other.pub", other.read("signing.pub"));
+    dir.fails("verify --rules a.rules hosts --trust other.pub", "not signed by the trusted key");
 }
 
 #[test]
 fn strict_fails_on_a_weakened_drop_unless_only_the_proxy_weakens_it() {
-    let desk = Desk::with_keys();
+    let dir = dir_with_keys();
     let write = |start: &str, options: &str| {
-        desk.write("a.rules", format!("{start} any any -> any any ({options} sid:1;)"));
+        dir.write("a.rules", format!("{start} any any -> any any ({options} sid:1;)"));
     };
     write("drop http", r#"file.data; content:"EVILMARKER123";"#);
-    desk.fails(
+    dir.fails(
         "compile --strict --rules a.rules",
         "a.rules:1: this `drop` rule is weakened: to_server",
     );
-    assert!(!desk.0.path().join("rules.bundle").exists());
+    assert!(!dir.path("rules.bundle").exists());
     write("drop http", r#"http.header; content:"USER-AGENT: zq-agent";"#);
-    desk.fails("compile --strict --rules a.rules", "on HTTP/2 and HTTP/3 only");
+    dir.fails("compile --strict --rules a.rules", "on HTTP/2 and HTTP/3 only");
     write("drop http", r#"flow:to_client; file.data; content:"EVILMARKER123";"#);
-    desk.succeeds("compile --strict --rules a.rules");
+    dir.succeeds("compile --strict --rules a.rules");
     write("drop tls", r#"ja3.hash; content:"0123456789abcdef";"#);
-    assert!(desk.succeeds("compile --strict --rules a.rules").contains("warning: a.rules:1"));
-    assert!(
-        desk.succeeds("inspect --rules").contains("weakened\ta.rules:1\tthrough bb-proxy only")
-    );
+    assert!(dir.succeeds("compile --strict --rules a.rules").contains("warning: a.rules:1"));
+    assert!(dir.succeeds("inspect --rules").contains("weakened\ta.rules:1\tthrough bb-proxy only"));
 }

@@ -8,40 +8,40 @@ use bb_manifest::{PublicKey, SecretKey};
 use bb_ruleset::Bundle;
 use bb_tunnel::{Publication, PublicationKey};
 
-use crate::Desk;
+use crate::{Workdir, empty_dir};
 
 const INPUTS: &str = "--rules all.rules urls --keywords keywords.txt --config threshold.config";
 
-fn desk() -> Desk {
-    let desk = Desk(tempfile::tempdir().unwrap());
+fn first_release() -> Workdir {
+    let dir = empty_dir();
     for folder in ["../../tests/compatibility/v1", "tests/first-release"] {
         let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
         for path in entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
-            desk.write(path.file_name().unwrap().to_str().unwrap(), fs::read(&path).unwrap());
+            dir.write(path.file_name().unwrap().to_str().unwrap(), fs::read(&path).unwrap());
         }
     }
-    desk
+    dir
 }
 
-fn bundle(desk: &Desk, name: &str) -> Bundle {
-    Bundle::open(&desk.read(name), &name).unwrap()
+fn bundle(dir: &Workdir, name: &str) -> Bundle {
+    Bundle::open(&dir.read(name), &name).unwrap()
 }
 
 #[test]
 fn an_upgraded_bundle_has_what_compiling_its_rules_today_gives() {
-    let desk = desk();
+    let dir = first_release();
     for profile in ["screened", "classic"] {
         let name = format!("{profile}.bundle");
-        let original = desk.read(&name);
-        desk.fails(&format!("inspect {name}"), "bb-rules upgrade");
-        desk.succeeds(&format!("upgrade {name}"));
-        assert_eq!(desk.read(&format!("{name}.old")), original);
+        let original = dir.read(&name);
+        dir.fails(&format!("inspect {name}"), "bb-rules upgrade");
+        dir.succeeds(&format!("upgrade {name}"));
+        assert_eq!(dir.read(&format!("{name}.old")), original);
 
-        desk.succeeds(&format!(
+        dir.succeeds(&format!(
             "compile {INPUTS} --profile {profile} --deployment office --grace 2h \
              --privacy probable-cause --response-depth 2MiB --out today.bundle"
         ));
-        let (upgraded, today) = (bundle(&desk, &name), bundle(&desk, "today.bundle"));
+        let (upgraded, today) = (bundle(&dir, &name), bundle(&dir, "today.bundle"));
         assert_eq!(upgraded.secret().written, today.secret().written);
         assert_eq!(upgraded.secret().rules, today.secret().rules);
         assert_eq!(upgraded.secret().unsupported, today.secret().unsupported);
@@ -53,15 +53,15 @@ fn an_upgraded_bundle_has_what_compiling_its_rules_today_gives() {
         };
         assert_eq!(settings(&upgraded), settings(&today));
 
-        desk.succeeds(&format!("disclose {name}"));
-        desk.succeeds(&format!("verify {INPUTS}"));
-        assert!(desk.succeeds(&format!("upgrade {name}")).contains("needs no upgrade"));
+        dir.succeeds(&format!("disclose {name}"));
+        dir.succeeds(&format!("verify {INPUTS}"));
+        assert!(dir.succeeds(&format!("upgrade {name}")).contains("needs no upgrade"));
     }
 }
 
 #[test]
 fn each_rule_that_runs_differently_is_named() {
-    let output = desk().succeeds("upgrade screened.bundle");
+    let output = first_release().succeeds("upgrade screened.bundle");
     let named = Vec::from_iter(output.lines().filter(|line| line.contains('\t')));
     let expected = [
         ("1:1\t", "now blocks to_client"),
@@ -79,50 +79,49 @@ fn each_rule_that_runs_differently_is_named() {
 
 #[test]
 fn a_foreign_or_damaged_file_is_refused_and_left_as_it_was() {
-    let desk = desk();
-    desk.succeeds("keygen --out next");
+    let dir = first_release();
+    dir.succeeds("keygen --out next");
     for name in ["rules.bundle", "functions.published"] {
-        let original = desk.read(name);
-        desk.fails(&format!("upgrade {name} --key next/signing.key"), "--trust");
-        desk.write(name, &original[..original.len() - 1]);
-        desk.fails(&format!("upgrade {name}"), "damaged");
-        desk.write(name, &original);
-        desk.fails(&format!("upgrade {name} --out signing.pub"), "signing.pub");
-        assert!(!desk.0.path().join(format!("{name}.old")).exists());
-        desk.write(&format!("{name}.old"), "someone's notes");
-        desk.fails(&format!("upgrade {name}"), ".old");
-        assert_eq!(desk.read(name), original);
+        let original = dir.read(name);
+        dir.fails(&format!("upgrade {name} --key next/signing.key"), "--trust");
+        dir.write(name, &original[..original.len() - 1]);
+        dir.fails(&format!("upgrade {name}"), "damaged");
+        dir.write(name, &original);
+        dir.fails(&format!("upgrade {name} --out signing.pub"), "signing.pub");
+        assert!(!dir.path(&format!("{name}.old")).exists());
+        dir.write(&format!("{name}.old"), "someone's notes");
+        dir.fails(&format!("upgrade {name}"), ".old");
+        assert_eq!(dir.read(name), original);
     }
 
     // The checksum is right, and the signature is not.
-    let mut forged = desk.read("rules.bundle");
+    let mut forged = dir.read("rules.bundle");
     forged.truncate(forged.len() - 16);
     let at = forged.windows(9).position(|window| window == b"Traversal").unwrap();
     forged[at] = b't';
-    desk.write("forged", [&forged[..], &blake3::hash(&forged).as_bytes()[..16]].concat());
-    desk.fails("upgrade forged", "changed after signing");
-    desk.fails("upgrade sample.rules", "not a BlindBox bundle");
+    dir.write("forged", [&forged[..], &blake3::hash(&forged).as_bytes()[..16]].concat());
+    dir.fails("upgrade forged", "changed after signing");
+    dir.fails("upgrade sample.rules", "not a BlindBox bundle");
 
-    desk.succeeds("upgrade rules.bundle --key next/signing.key --trust signing.pub --out new");
-    let next = PublicKey::load(&desk.0.path().join("next/signing.pub")).unwrap();
-    assert_eq!(*bundle(&desk, "new").signer(), next);
+    dir.succeeds("upgrade rules.bundle --key next/signing.key --trust signing.pub --out new");
+    let next = PublicKey::load(&dir.path("next/signing.pub")).unwrap();
+    assert_eq!(*bundle(&dir, "new").signer(), next);
 }
 
 #[test]
 fn a_publication_keeps_its_graph_its_version_and_its_deadlines() {
-    let desk = desk();
-    let signer = PublicKey::load(&desk.0.path().join("signing.pub")).unwrap();
-    let key =
-        PublicationKey::secret(&SecretKey::load(&desk.0.path().join("functions.key")).unwrap());
-    let open = || Publication::open(&desk.read("functions.published"), &signer).unwrap();
+    let dir = first_release();
+    let signer = PublicKey::load(&dir.path("signing.pub")).unwrap();
+    let key = PublicationKey::secret(&SecretKey::load(&dir.path("functions.key")).unwrap());
+    let open = || Publication::open(&dir.read("functions.published"), &signer).unwrap();
     let before = open();
     assert!(Configuration::open(&before, &key).err().unwrap().contains("bb-rules upgrade"));
 
-    desk.succeeds("upgrade functions.published");
+    dir.succeeds("upgrade functions.published");
     let after = open();
     assert_eq!((after.version, &after.deadlines), (before.version, &before.deadlines));
     let configuration = Configuration::open(&after, &key).unwrap();
-    assert_eq!(configuration.graph.as_bytes(), desk.read("functions.conf"));
+    assert_eq!(configuration.graph.as_bytes(), dir.read("functions.conf"));
     assert!(configuration.build(&Kinds::standard(), EventLog::new(std::io::sink())).is_ok());
 }
 
@@ -130,11 +129,11 @@ fn a_publication_keeps_its_graph_its_version_and_its_deadlines() {
 #[test]
 fn a_link_and_the_permissions_that_a_middlebox_needs_are_kept() {
     use std::os::unix::fs::{PermissionsExt, symlink};
-    let desk = desk();
-    let (file, link) = (desk.0.path().join("rules.bundle"), desk.0.path().join("link"));
+    let dir = first_release();
+    let (file, link) = (dir.path("rules.bundle"), dir.path("link"));
     fs::set_permissions(&file, fs::Permissions::from_mode(0o640)).unwrap();
     symlink(&file, &link).unwrap();
-    desk.succeeds("upgrade link");
+    dir.succeeds("upgrade link");
     assert!(link.is_symlink() && Bundle::load(&file).is_ok());
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);
 }

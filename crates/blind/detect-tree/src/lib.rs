@@ -78,7 +78,7 @@ impl Detector {
         let total = tags.len() / self.tag_len;
         let mut index = 0;
         while index < total {
-            let (len, fresh) = self.epoch.take(total - index)?;
+            let (len, fresh) = self.epoch.advance(total - index)?;
             if fresh {
                 self.later.clear();
                 self.followed.clear();

@@ -34,7 +34,7 @@ impl Epoch {
 
     /// Counts up to `wanted` more tokens, all in one epoch. Returns how many, and whether they
     /// are the first of it.
-    pub fn take(&mut self, wanted: usize) -> Result<(usize, bool), Exhausted> {
+    pub fn advance(&mut self, wanted: usize) -> Result<(usize, bool), Exhausted> {
         if self.used == self.len {
             if self.number + 1 == EPOCHS {
                 return Err(Exhausted);
@@ -89,10 +89,10 @@ mod tests {
         let mut epoch = Epoch::first([0; 10], 16);
         epoch.number = EPOCHS - 2;
         epoch.first_salt = u128::from(EPOCHS - 2) << EPOCH_SHIFT;
-        assert_eq!(epoch.take(20), Ok((16, true)));
-        assert_eq!(epoch.take(4), Ok((4, true)));
-        assert_eq!(epoch.take(20), Ok((12, false)));
+        assert_eq!(epoch.advance(20), Ok((16, true)));
+        assert_eq!(epoch.advance(4), Ok((4, true)));
+        assert_eq!(epoch.advance(20), Ok((12, false)));
         assert_eq!(epoch.salt(1 << 18)[6..], [0; 10]);
-        assert_eq!(epoch.take(1), Err(Exhausted));
+        assert_eq!(epoch.advance(1), Err(Exhausted));
     }
 }

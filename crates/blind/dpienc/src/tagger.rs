@@ -49,7 +49,7 @@ impl Tagger {
     ) -> Result<(), Exhausted> {
         let mut shares = Vec::new();
         while !tokens.is_empty() {
-            let (len, fresh) = self.epoch.take(tokens.len().min(MAX_CHUNK))?;
+            let (len, fresh) = self.epoch.advance(tokens.len().min(MAX_CHUNK))?;
             if fresh {
                 self.counters.reset();
             }

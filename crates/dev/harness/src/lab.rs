@@ -1,11 +1,14 @@
+use std::cell::RefCell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bb_compiler::{RuleSet, Settings};
-use bb_driver::{Connection, Parties, Site};
+use bb_driver::{Connection, Hop, Parties, Site};
 use bb_engine::{Enforcement, Flow, FlowLogContext};
-use bb_gateway::{EventLog, Inspector};
+use bb_gateway::{Deployment, EventLog, Inspector};
+use bb_https::wire::Frame;
 use bb_https::{Client, Judge, Middlebox, Mode, Server};
 use bb_manifest::{Privacy, SecretKey, Signing, Timestamp, Trust};
 use bb_ruleset::{Bundle, Choices};
@@ -17,6 +20,15 @@ pub const FLOW: Flow = Flow::new(
     SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1)), 50000),
     SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 443),
 );
+
+/// The text that [`RULES`] blocks.
+pub const KEYWORD: &str = "forbidden-word";
+
+/// One rule, which blocks [`KEYWORD`] anywhere in a stream.
+pub const RULES: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
+
+/// Both modes of blind inspection.
+pub const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
 
 /// A deployment: keys, a bundle, and the three parties with their stored preparations. A test may
 /// replace any of them.
@@ -36,17 +48,32 @@ pub struct Lab {
     pub now: Timestamp,
 }
 
+impl Default for Lab {
+    /// An enforcing deployment of [`RULES`], with the compiler's default settings.
+    fn default() -> Self {
+        Self::screened(RULES, Privacy::ExactMatch)
+    }
+}
+
 impl Lab {
     /// An enforcing deployment of rules in Suricata's syntax, under the paper's design.
     pub fn classic(rules: &str) -> Self {
-        Self::with(&parse(rules), Enforcement::Exact, |settings| {
+        Self::with(&rule_set(rules), Enforcement::Exact, |settings| {
             settings.choices = Choices::classic()
         })
     }
 
     /// An enforcing deployment of rules in Suricata's syntax, under the `screened` profile.
     pub fn screened(rules: &str, privacy: Privacy) -> Self {
-        Self::with(&parse(rules), Enforcement::Exact, |settings| settings.choices.privacy = privacy)
+        Self::with(&rule_set(rules), Enforcement::Exact, |settings| {
+            settings.choices.privacy = privacy
+        })
+    }
+
+    /// A deployment of `set` under `choices`, at the privacy level `probable-cause`.
+    pub fn probable_cause(set: &RuleSet, enforcement: Enforcement, mut choices: Choices) -> Self {
+        choices.privacy = Privacy::ProbableCause;
+        Self::with(set, enforcement, |settings| settings.choices = choices)
     }
 
     /// A deployment of `set`, compiled with the default settings as `change` modifies them.
@@ -76,6 +103,39 @@ impl Lab {
         }
     }
 
+    /// Compiles another bundle for this deployment, as if at the time `issued`.
+    pub fn sign(
+        &self,
+        rules: &str,
+        issued: Timestamp,
+        change: impl FnOnce(&mut Settings),
+    ) -> Bundle {
+        let mut settings = Settings::new("lab", vec![self.middlebox_key.public()], issued);
+        change(&mut settings);
+        bb_compiler::compile(&rule_set(rules), &settings, &self.signing_key).unwrap()
+    }
+
+    /// A middlebox for `bundle` that has stored nothing.
+    pub fn new_middlebox(&self, bundle: &Bundle) -> Middlebox {
+        bb_gateway::middlebox(bundle, &self.middlebox_key, self.now).unwrap()
+    }
+
+    /// A client that has stored nothing.
+    pub fn new_client(&self) -> Client {
+        Client::new(self.trust.clone(), self.site.client.clone())
+    }
+
+    /// Replaces both endpoints by new ones, which have the current `trust` and `site`.
+    pub fn reset_endpoints(&mut self) {
+        self.client = self.new_client();
+        self.server = Server::new(self.trust.clone(), self.site.server.clone(), FLOW.server.port());
+    }
+
+    /// The middlebox and the inspector, as a gateway runs them.
+    pub fn deployment(&self) -> Deployment {
+        Deployment::new(self.middlebox.clone(), self.inspector.clone())
+    }
+
     /// A connection that has not yet taken a step.
     pub fn connect(&self, mode: Mode) -> Connection {
         self.connect_judged(mode, self.judge())
@@ -83,15 +143,10 @@ impl Lab {
 
     /// A connection whose middlebox asks `judge`.
     pub fn connect_judged(&self, mode: Mode, judge: Box<dyn Judge>) -> Connection {
-        self.connect_to_port(mode, judge, FLOW.server.port())
-    }
-
-    /// A connection to `port` whose middlebox asks `judge`.
-    pub fn connect_to_port(&self, mode: Mode, judge: Box<dyn Judge>, port: u16) -> Connection {
         let Self { client, middlebox, server, site, .. } = self;
         let (client_address, middlebox_key) = (FLOW.client.ip(), self.middlebox_key.public());
         Parties { client, client_address, middlebox, middlebox_key, server, site, now: self.now }
-            .connect(mode, judge, port)
+            .connect(mode, judge, FLOW.server.port())
     }
 
     /// The judge that the real middlebox would give a connection.
@@ -105,7 +160,22 @@ impl Lab {
     }
 }
 
-fn parse(rules: &str) -> RuleSet {
+/// Collects what `pick` returns for each frame that `connection` carries from now on.
+pub fn record<T: 'static>(
+    connection: &mut Connection,
+    mut pick: impl FnMut(Hop, &Frame) -> Option<T> + 'static,
+) -> Rc<RefCell<Vec<T>>> {
+    let recorded = Rc::new(RefCell::new(Vec::new()));
+    let shared = recorded.clone();
+    connection.tamper(move |hop, frame| {
+        shared.borrow_mut().extend(pick(hop, &frame));
+        vec![frame]
+    });
+    recorded
+}
+
+/// Parses rules, which must have no bad line.
+pub fn rule_set(rules: &str) -> RuleSet {
     let mut set = RuleSet::default();
     set.add_rules("lab.rules", rules);
     assert_eq!(set.bad_lines(), []);

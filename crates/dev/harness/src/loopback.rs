@@ -1,11 +1,11 @@
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bb_gateway::{Deployment, Entrance, Gateway, Policy};
+use bb_gateway::{Entrance, Gateway, Policy};
 use bb_https::{Client, Error, Mode, Server, Stream};
 use bb_net::{ConnectionLimiter, Transport};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
 use crate::Lab;
@@ -15,6 +15,24 @@ pub async fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     (listener, address)
+}
+
+/// Gives `serve` each connection to a free loopback port, and returns that address.
+pub async fn serve_tcp<F: Future<Output = ()> + Send + 'static>(
+    serve: impl Fn(TcpStream) -> F + Send + 'static,
+) -> SocketAddr {
+    let (listener, address) = listen().await;
+    tokio::spawn(ConnectionLimiter::default().run(listener, move |socket, _| serve(socket)));
+    address
+}
+
+/// Polls `condition` until it holds. Panics after a minute.
+pub async fn wait_until(condition: impl Fn() -> bool) {
+    let deadline = std::time::Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(std::time::Instant::now() < deadline, "the condition never held");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }
 
 /// A gateway and a server for `localhost`, which run until the runtime ends.
@@ -40,9 +58,7 @@ impl Loopback {
         let paired = (mode == Mode::Paired).then(|| "localhost".parse().unwrap());
         let mut policy = Policy::default();
         policy.paired.extend(paired);
-        let deployment =
-            Deployment::new(lab.middlebox.clone(), lab.inspector.clone()).with_policy(policy);
-        let gateway = Gateway::new(deployment);
+        let gateway = Gateway::new(lab.deployment().with_policy(policy));
         tokio::spawn(gateway.serve(listener, Entrance::Explicit));
 
         let server = Server::new(lab.trust.clone(), lab.site.server.clone(), address.port());
@@ -50,16 +66,12 @@ impl Loopback {
         tokio::spawn(ConnectionLimiter::default().run(origin, move |socket, _| {
             let (server, plain, serve) = (server.clone(), plain.clone(), serve.clone());
             async move {
-                let stream: io::Result<Box<dyn Transport>> = match mode {
-                    Mode::Solo => plain.accept(socket).await.map(|stream| Box::new(stream) as _),
-                    Mode::Paired => server
-                        .accept(socket)
-                        .await
-                        .map(|stream| Box::new(stream) as _)
-                        .map_err(Into::into),
-                    _ => Ok(Box::new(socket)),
+                let stream: Option<Box<dyn Transport>> = match mode {
+                    Mode::Solo => plain.accept(socket).await.ok().map(|tls| Box::new(tls) as _),
+                    Mode::Paired => server.accept(socket).await.ok().map(|tls| Box::new(tls) as _),
+                    _ => Some(Box::new(socket)),
                 };
-                if let Ok(stream) = stream {
+                if let Some(stream) = stream {
                     serve(stream).await;
                 }
             }
@@ -75,5 +87,11 @@ impl Loopback {
     /// Connects to the server through the gateway.
     pub async fn connect(&self) -> Result<Stream, Error> {
         self.client.connect(&self.middlebox, "localhost", self.port).await
+    }
+
+    /// Opens a link that carries no end-to-end TLS to the server.
+    pub async fn connect_cleartext(&self) -> Result<Stream, Error> {
+        let target = format!("localhost:{}", self.port).parse().unwrap();
+        self.client.connect_cleartext(&self.middlebox, target).await
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bb_classifier::Classifier;
 use bb_decrypt::{Packet, Segment};
 use bb_driver::Site;
-use bb_gateway::{Deployment, Gateway, Steering};
+use bb_gateway::{Gateway, Steering};
 use bb_key_sharing::in_band::{self, Collector, Way};
 use bb_key_sharing::{AuthorityKey, Effect, Entry, Grantee, Granter, Permission};
 use bb_manifest::{Direction, PerDirection, SecretKey, Timestamp};
@@ -79,6 +79,38 @@ pub fn grantee(authority: &AuthorityKey, attributes: &[&str], times: [Timestamp;
     Grantee::new(key, credential).unwrap()
 }
 
+/// An IP packet with one segment of [`FLOW`].
+pub fn tcp_packet(
+    direction: Direction,
+    sequence: u32,
+    acknowledgement: u32,
+    flags: u8,
+    payload: &[u8],
+) -> Vec<u8> {
+    let (source, destination) = FLOW.parties(direction);
+    let segment = Segment {
+        source,
+        destination,
+        sequence,
+        acknowledgement,
+        window: 999,
+        flags,
+        options: &[],
+        payload,
+    };
+    Packet::Tcp(segment).to_ip().unwrap()
+}
+
+/// A site that speaks TLS 1.3, and one that speaks only TLS 1.2.
+pub fn sites() -> [Site; 2] {
+    [Site::default(), tls12_site()]
+}
+
+/// A site that speaks only TLS 1.2.
+pub fn tls12_site() -> Site {
+    Site::with_versions(&[&rustls::version::TLS12])
+}
+
 impl Wire {
     /// Creates an unopened connection under `classifier`. Its agent grants read-write access.
     pub fn new(lab: &Lab, classifier: &str) -> Self {
@@ -92,9 +124,9 @@ impl Wire {
             Ok(if path == "policy" { classifier.into() } else { "secret ******".into() })
         };
         steering.classifier = Classifier::read("policy".as_ref(), &files).unwrap();
-        let deployment = Deployment::new(lab.middlebox.clone(), lab.inspector.clone());
-        let gateway =
-            Gateway::new(deployment.with_steering(steering).with_grantee(Some(GRANTEE.clone())));
+        let gateway = Gateway::new(
+            lab.deployment().with_steering(steering).with_grantee(Some(GRANTEE.clone())),
+        );
         let (now, mut agent) = (Instant::now(), Granter::new(Some(PUBLIC.clone())));
         agent.permissions.extend(
             Permission::read("allow to=middlebox:lab access=read-write until=9999-01-01").unwrap(),
@@ -128,19 +160,8 @@ impl Wire {
 
     /// Sends any segment.
     pub fn segment(&mut self, direction: Direction, sequence: u32, flags: u8, payload: &[u8]) {
-        let ((source, destination), acknowledgement) =
-            (FLOW.parties(direction), self.acknowledged[direction.reverse()]);
-        let segment = Segment {
-            source,
-            destination,
-            sequence,
-            acknowledgement,
-            window: 999,
-            flags,
-            options: &[],
-            payload,
-        };
-        self.packet(direction, Packet::Tcp(segment).to_ip().unwrap());
+        let acknowledged = self.acknowledged[direction.reverse()];
+        self.packet(direction, tcp_packet(direction, sequence, acknowledged, flags, payload));
     }
 
     /// Sends any bytes as an IP packet, from the side that sends in `direction`.
@@ -152,12 +173,12 @@ impl Wire {
         self.settle();
     }
 
-    /// Gives the agent a line of a key log.
-    pub fn log(&mut self, line: &str) {
-        if let Some(entry) = Entry::read(line).unwrap() {
+    /// Gives the agent the lines that `keys` has gained.
+    pub fn give_keys(&mut self, keys: &KeyLines) {
+        for entry in keys.0.lock().drain(..).filter_map(|line| Entry::read(&line).unwrap()) {
             self.agent.add(entry, (self.now, Timestamp::now()));
+            self.settle();
         }
-        self.settle();
     }
 
     /// Lets time pass.
@@ -170,10 +191,9 @@ impl Wire {
     /// The bytes that a direction's receiver can read, which it then acknowledges.
     pub fn receive(&mut self, direction: Direction) -> Vec<u8> {
         let (mut bytes, expected) = (Vec::new(), &mut self.acknowledged[direction]);
-        for packet in
-            std::iter::repeat_n(&self.passed[direction], self.passed[direction].len().min(4))
-                .flatten()
-        {
+        // Several passes put segments that came out of order in their place.
+        let passed = &self.passed[direction];
+        for packet in std::iter::repeat_n(passed, passed.len().min(4)).flatten() {
             if let Some(Packet::Tcp(segment)) = Packet::parse(packet) {
                 let new = segment
                     .payload
@@ -220,9 +240,9 @@ impl Wire {
         }
         while let Some(effect) = self.agent.poll() {
             if let Effect::Send(way, message) = effect {
-                way.packets(&message)
-                    .into_iter()
-                    .for_each(|packet| self.packet(Direction::ToServer, packet));
+                for packet in way.packets(&message) {
+                    self.packet(Direction::ToServer, packet);
+                }
             }
         }
     }

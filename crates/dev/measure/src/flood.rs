@@ -2,13 +2,12 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bb_https::Client;
 use bb_manifest::{Privacy, PublicKey, Trust};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::RootCertStore;
 use tokio::time::sleep;
 
 const CLIENTS: usize = 32;
@@ -29,12 +28,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     ensure!(arguments.middlebox.ip().is_loopback(), "the middlebox must be on loopback");
     let trust = Trust::new(PublicKey::load(&arguments.trust)?, "default")
         .with_privacy(Privacy::ProbableCause);
-    let tls = ClientConfig::builder_with_provider(Arc::new(
-        rustls::crypto::aws_lc_rs::default_provider(),
-    ))
-    .with_safe_default_protocol_versions()?
-    .with_root_certificates(RootCertStore::empty())
-    .with_no_client_auth();
+    let tls = crate::load::tls_config(RootCertStore::empty())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for _ in 0..CLIENTS {
         let (trust, tls, middlebox) = (trust.clone(), tls.clone(), arguments.middlebox.to_string());

@@ -31,7 +31,7 @@ pub struct Arguments {
     /// Where to connect
     #[arg(long)]
     address: SocketAddr,
-    /// It is a proxy, so ask it for a tunnel
+    /// The address is a proxy's, so ask it for a tunnel
     #[arg(long)]
     tunnel: bool,
     /// The site's name
@@ -74,16 +74,20 @@ type Fetched = (Duration, u64);
 pub fn run(arguments: Arguments) -> Result<()> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&arguments.ca)?)?;
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let mut config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+    let mut config = tls_config(roots)?;
     (config.resumption, config.key_log) =
         (Resumption::disabled(), Arc::new(rustls::KeyLogFile::new()));
     let load = Arc::new(Load { arguments, tls: Arc::new(config).into(), started: 0.into() });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, load.measure()).await? })
+}
+
+/// A client's TLS configuration that trusts only `roots`.
+pub fn tls_config(roots: RootCertStore) -> Result<ClientConfig> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 impl Load {

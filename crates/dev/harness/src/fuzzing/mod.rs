@@ -35,10 +35,6 @@ pub const TARGETS: [Target; 14] = [
 /// Separates the parts of an input, for targets that need several.
 const SEPARATOR: &[u8] = b"\n~~\n";
 
-const KEYWORD: &str = "forbidden-word";
-
-const RULES: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
-
 fn parts(mut input: &[u8]) -> Vec<&[u8]> {
     let mut parts = Vec::new();
     while let Some(at) = input.windows(SEPARATOR.len()).position(|window| window == SEPARATOR) {

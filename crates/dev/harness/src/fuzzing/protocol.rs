@@ -4,12 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use bb_driver::{Actor, Connection};
+use bb_https::Mode;
 use bb_https::wire::Frame;
-use bb_https::{Client, Mode, Server};
 use bb_manifest::Privacy;
 
-use super::{KEYWORD, RULES};
-use crate::{FLOW, Lab};
+use crate::{KEYWORD, Lab, MODES, RULES};
 
 /// Bounds one input's time.
 const MAX_OPERATIONS: usize = 64;
@@ -20,15 +19,11 @@ thread_local! {
 }
 
 fn labs() -> [Lab; 3] {
-    [
-        Lab::screened(RULES, Privacy::ExactMatch),
-        Lab::screened(RULES, Privacy::ProbableCause),
-        Lab::classic(RULES),
-    ]
+    [Lab::default(), Lab::screened(RULES, Privacy::ProbableCause), Lab::classic(RULES)]
 }
 
 fn choose(choice: u8) -> (usize, Mode) {
-    (usize::from(choice / 2 % 3), [Mode::Solo, Mode::Paired][usize::from(choice % 2)])
+    (usize::from(choice / 2 % 3), MODES[usize::from(choice % 2)])
 }
 
 fn has_keyword(bytes: &[u8]) -> bool {
@@ -51,9 +46,8 @@ pub fn preparation(input: &[u8]) {
     let ((nth, mode), patches) = (choose(choice), patches.as_chunks::<5>().0.to_vec());
     UNPREPARED.with_borrow_mut(|labs| {
         let lab = &mut labs[nth];
-        lab.client = Client::new(lab.trust.clone(), lab.site.client.clone());
-        lab.server = Server::new(lab.trust.clone(), lab.site.server.clone(), FLOW.server.port());
-        lab.middlebox = bb_gateway::middlebox(&lab.bundle, &lab.middlebox_key, lab.now).unwrap();
+        lab.reset_endpoints();
+        lab.middlebox = lab.new_middlebox(&lab.bundle);
         let (mut connection, mut seen, is_honest) = (lab.connect(mode), 0u8, patches.is_empty());
         connection.tamper(move |_, mut frame| {
             if let Frame::Preparation(bytes) = &mut frame {

@@ -1,15 +1,13 @@
 //! Valid inputs, from which a fuzzer finds its way into each parser.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
 use bb_driver::Hop;
 use bb_https::Mode;
 use bb_https::wire::Frame;
-use bb_manifest::Privacy;
+use bb_manifest::{Direction, Privacy};
 
-use super::{KEYWORD, RULES, SEPARATOR};
-use crate::Lab;
+use super::SEPARATOR;
+use crate::sharing::tcp_packet;
+use crate::{KEYWORD, Lab, MODES, RULES, record};
 
 pub const REQUEST: &str = "POST /a/../b%20c?d=e HTTP/1.1\r\nHost: example.com\r\nCookie: k=v\r\n\
     Transfer-Encoding: chunked\r\n\r\n5;x=y\r\nhello\r\n0\r\nTrailer: z\r\n\r\n";
@@ -26,12 +24,8 @@ const CODED: [(&str, &[u8]); 4] = [
 
 /// Every frame of a connection that is prepared, used and blocked.
 fn conversation(lab: &Lab, mode: Mode) -> Vec<(Hop, Frame)> {
-    let (seen, mut connection) = (Rc::new(RefCell::new(Vec::new())), lab.connect(mode));
-    let record = seen.clone();
-    connection.tamper(move |hop, frame| {
-        record.borrow_mut().push((hop, frame.clone()));
-        vec![frame]
-    });
+    let mut connection = lab.connect(mode);
+    let seen = record(&mut connection, |hop, frame| Some((hop, frame.clone())));
     connection.client.send(REQUEST);
     connection.run().server.send(KEYWORD);
     connection.run();
@@ -45,15 +39,11 @@ pub fn frames() -> Vec<Vec<u8>> {
         frame.encode(&mut bytes);
         (bytes.len() < 4096).then(|| bytes.split_off(4))
     };
-    [Mode::Solo, Mode::Paired]
-        .into_iter()
-        .flat_map(|mode| conversation(&lab, mode))
-        .filter_map(body)
-        .collect()
+    MODES.into_iter().flat_map(|mode| conversation(&lab, mode)).filter_map(body).collect()
 }
 
 pub fn handshakes() -> Vec<Vec<u8>> {
-    let frames = conversation(&Lab::screened(RULES, Privacy::ExactMatch), Mode::Paired);
+    let frames = conversation(&Lab::default(), Mode::Paired);
     let first = |wanted| {
         frames.iter().find_map(|(hop, frame)| match frame {
             Frame::Tls(bytes) if *hop == wanted => Some(&bytes[..]),
@@ -75,31 +65,9 @@ pub fn bundles() -> Vec<Vec<u8>> {
 }
 
 pub fn captures() -> Vec<Vec<u8>> {
-    let packet = |flags: u8, sequence: u8, payload: &[u8]| {
-        let ip = [
-            0x45,
-            0,
-            0,
-            40 + payload.len() as u8,
-            0,
-            0,
-            0,
-            0,
-            64,
-            6,
-            0,
-            0,
-            10,
-            0,
-            0,
-            1,
-            192,
-            0,
-            2,
-            1,
-        ];
-        let tcp = [200, 0, 0, 80, 0, 0, 0, sequence, 0, 0, 0, 0, 0x50, flags, 255, 255, 0, 0, 0, 0];
-        [&[0; 12][..], &[8, 0], &ip, &tcp, payload].concat()
+    let packet = |flags, sequence, payload: &[u8]| {
+        let ip = tcp_packet(Direction::ToServer, sequence, 0, flags, payload);
+        [&[0; 12][..], &[8, 0], &ip].concat()
     };
     let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
     let mut old = words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65535, 1]);

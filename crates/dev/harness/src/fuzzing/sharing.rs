@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use bb_decrypt::{Segment, Session};
 use bb_key_sharing::{Entry, Message, Permission, Secrets, StrongSwanLog};
-use bb_manifest::{Direction, Privacy, Timestamp};
+use bb_manifest::{Direction, Timestamp};
 
-use super::{KEYWORD, RULES, SEPARATOR, parts};
-use crate::Lab;
+use super::{SEPARATOR, parts};
 use crate::sharing::Wire;
+use crate::{KEYWORD, Lab};
 
 /// Parses the first part as lines of key logs or permissions, and the last as a message.
 pub fn keys(input: &[u8]) {
@@ -48,7 +48,7 @@ pub fn session(input: &[u8]) {
 /// Sends arbitrary plaintext TCP segments, and checks that the server never gets the keyword. Each
 /// starts with a byte for its direction and kind, one for its flags and one for its offset.
 pub fn segments(input: &[u8]) {
-    static LAB: LazyLock<Lab> = LazyLock::new(|| Lab::screened(RULES, Privacy::ExactMatch));
+    static LAB: LazyLock<Lab> = LazyLock::new(Lab::default);
     let (mut wire, mut received) = (Wire::new(&LAB, "shared-keys").opened(), Vec::new());
     for part in parts(input) {
         let Some((&[kind, flags, place], payload)) =
@@ -91,24 +91,13 @@ pub fn key_seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn session_seeds() -> Vec<Vec<u8>> {
-    let sites =
-        [bb_driver::Site::default(), bb_driver::Site::with_versions(&[&rustls::version::TLS12])];
-    let tls = sites.map(|site| {
+    let tls = crate::sharing::sites().map(|site| {
         let (lines, turns) = crate::sharing::handshake(&site);
         [&[lines.join("\n").into()], &turns[..]].concat().join(SEPARATOR)
     });
-    let lists = [
-        "curve25519-sha256",
-        "ssh-ed25519",
-        "aes128-ctr",
-        "aes128-ctr",
-        "hmac-sha1",
-        "hmac-sha1",
-        "none",
-        "none",
-    ];
-    let lists =
-        lists.map(|list| [&(list.len() as u32).to_be_bytes(), list.as_bytes()].concat()).concat();
+    let lists = "curve25519-sha256 ssh-ed25519 aes128-ctr aes128-ctr hmac-sha1 hmac-sha1 none none";
+    let with_len = |list: &str| [&(list.len() as u32).to_be_bytes(), list.as_bytes()].concat();
+    let lists = Vec::from_iter(lists.split(' ').flat_map(with_len));
     let packet = |payload: &[u8]| {
         let padding = 4 + (payload.len() + 9).next_multiple_of(8) - payload.len() - 9;
         [

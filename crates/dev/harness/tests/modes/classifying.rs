@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use bb_engine::Enforcement;
+use bb_harness::{rule_set, wait_until};
 use bb_https::{Error, Reason};
+use bb_ruleset::Choices;
 
 use super::*;
 
@@ -27,13 +30,12 @@ async fn is_answered(mut tunnel: TcpStream, bytes: &[u8]) -> bool {
 #[tokio::test]
 async fn a_name_is_found_in_any_records_and_must_be_the_tunnels() {
     let rig = Rig::new().await;
-    let port = rig.site(web).await;
-    rig.steer("block name=evil.example\nmetadata");
+    rig.set_policy("block name=evil.example\nmetadata");
     let in_records = |name| -> Vec<u8> {
         let record = |part: &[u8]| [&[22, 3, 1, 0, part.len() as u8], part].concat();
         client_hello(&rig, name)[5..].chunks(3).flat_map(record).collect()
     };
-    let (by_address, by_name) = (format!("127.0.0.1:{port}"), format!("localhost:{port}"));
+    let (by_address, by_name) = (format!("127.0.0.1:{}", rig.network.port), rig.target());
     assert!(is_answered(rig.tunnel(&by_address).await, &client_hello(&rig, "localhost")).await);
     assert!(!is_answered(rig.tunnel(&by_address).await, &in_records("evil.example")).await);
     rig.assert_logged(&[
@@ -58,7 +60,7 @@ async fn what_a_name_is_granted_holds_only_at_its_own_address() {
         }
     });
     for (policy, is_reached) in [("pass name=localhost", false), ("pass", true)] {
-        rig.steer(policy);
+        rig.set_policy(policy);
         assert_eq!(
             is_answered(rig.tunnel(&address).await, &client_hello(&rig, "localhost")).await,
             is_reached
@@ -69,12 +71,12 @@ async fn what_a_name_is_granted_holds_only_at_its_own_address() {
 #[tokio::test]
 async fn a_server_may_speak_first_but_silence_gains_a_client_nothing() {
     let rig = Rig::new().await;
-    let mail = server(|mut socket| async move { _ = socket.write_all(b"220 ready\n").await }).await;
-    let port = rig.site(web).await;
-    rig.steer("pass protocol=silent\nblock");
-    assert_eq!(until(&mut rig.tunnel(&mail.to_string()).await, "\n").await, "220 ready\n");
+    let mail =
+        serve_tcp(|mut socket| async move { _ = socket.write_all(b"220 ready\n").await }).await;
+    rig.set_policy("pass protocol=silent\nblock");
+    assert_eq!(read_until(&mut rig.tunnel(&mail.to_string()).await, "\n").await, "220 ready\n");
 
-    let tunnel = rig.tunnel(&format!("localhost:{port}")).await;
+    let tunnel = rig.tunnel(&rig.target()).await;
     tokio::time::sleep(Duration::from_millis(800)).await;
     assert!(!is_answered(tunnel, &client_hello(&rig, "localhost")).await);
     rig.assert_logged(&["classified.pass", "classified.block"]);
@@ -83,8 +85,8 @@ async fn a_server_may_speak_first_but_silence_gains_a_client_nothing() {
 #[tokio::test]
 async fn a_line_on_addresses_holds_for_a_name() {
     let rig = Rig::new().await;
-    let target = format!("localhost:{}", rig.site(web).await);
-    rig.steer("block server=127.0.0.0/8,::1\npass");
+    let target = rig.target();
+    rig.set_policy("block server=127.0.0.0/8,::1\npass");
     assert!(!is_answered(rig.tunnel(&target).await, &client_hello(&rig, "localhost")).await);
     rig.assert_logged(&["classified.block"]);
 }
@@ -92,10 +94,9 @@ async fn a_line_on_addresses_holds_for_a_name() {
 #[tokio::test]
 async fn a_link_is_never_split_and_under_metadata_its_tags_are_left_alone() {
     let rig = Rig::new().await;
-    let port = rig.site(web).await;
     let fetch = async |policy| {
-        rig.steer(policy);
-        ask(rig.lab.client.connect(&rig.address.to_string(), "localhost", port).await?, GET).await
+        rig.set_policy(policy);
+        round_trip(rig.network.connect().await?, GET).await
     };
     let error = async |policy| Error::find(&fetch(policy).await.unwrap_err()).cloned();
     assert_reply(fetch("metadata").await, 200, "forbidden-word");
@@ -107,12 +108,14 @@ async fn a_link_is_never_split_and_under_metadata_its_tags_are_left_alone() {
 
 #[tokio::test]
 async fn plain_http_is_under_the_rules_in_every_mode_but_pass() {
-    let (rig, site) = (Rig::new().await, server(|socket| web(Box::new(socket))).await);
+    let (rig, site) = (Rig::new().await, serve_tcp(|socket| web(Box::new(socket))).await);
     for policy in ["blind", "metadata", "split", "pass"] {
-        rig.steer(policy);
+        rig.set_policy(policy);
         for (path, is_passed) in [("/", true), ("/forbidden-word", policy == "pass")] {
             let request = format!("GET http://{site}{path} HTTP/1.1\r\nHost: {site}\r\n\r\n");
-            let reply = ask(TcpStream::connect(rig.address).await.unwrap(), &request).await;
+            let reply =
+                round_trip(TcpStream::connect(&rig.network.middlebox).await.unwrap(), &request)
+                    .await;
             assert_eq!(
                 reply.is_ok_and(|reply| reply.contains(&format!("GET {path} "))),
                 is_passed,
@@ -124,22 +127,14 @@ async fn plain_http_is_under_the_rules_in_every_mode_but_pass() {
 
 #[tokio::test]
 async fn a_tap_is_shown_what_probable_cause_decrypts_and_nothing_else() {
-    let mut set = bb_compiler::RuleSet::default();
-    set.add_rules(
-        "lab",
-        r#"alert tcp any any -> any any (content:"suspected-word"; pcre:"/word \w+/"; sid:1;)"#,
-    );
-    let lab = Lab::with(&set, bb_engine::Enforcement::Exact, |settings| {
-        settings.choices = bb_ruleset::Choices::classic();
-        settings.choices.privacy = Privacy::ProbableCause;
-    });
-    let rig = Rig::of(lab).await;
-    let port = rig.site(web).await;
-    rig.steer("function sensor tap tap.pcapng\nblind tap=sensor");
+    let rule =
+        r#"alert tcp any any -> any any (content:"suspected-word"; pcre:"/word \w+/"; sid:1;)"#;
+    let lab = Lab::probable_cause(&rule_set(rule), Enforcement::Exact, Choices::classic());
+    let rig = Rig::start(lab, web).await;
+    rig.set_policy("function sensor tap tap.pcapng\nblind tap=sensor");
     for path in ["private", "suspected-word"] {
-        let link =
-            rig.lab.client.connect(&rig.address.to_string(), "localhost", port).await.unwrap();
-        assert_reply(ask(link, &format!("GET /{path} HTTP/1.1\r\n\r\n")).await, 200, path);
+        let link = rig.network.connect().await.unwrap();
+        assert_reply(round_trip(link, &format!("GET /{path} HTTP/1.1\r\n\r\n")).await, 200, path);
     }
     let tapped = || {
         let (file, mut text) =
@@ -150,25 +145,19 @@ async fn a_tap_is_shown_what_probable_cause_decrypts_and_nothing_else() {
         });
         String::from_utf8(text).unwrap()
     };
-    let whole = async {
-        while !tapped().contains("200 OK") {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(20), whole).await.unwrap();
+    wait_until(|| tapped().contains("200 OK")).await;
     assert!(tapped().starts_with("GET /suspected-word") && !tapped().contains("private"));
 }
 
 #[tokio::test]
 async fn a_client_cannot_choose_how_its_protocol_is_classed() {
     let rig = Rig::new().await;
-    let (port, site) = (rig.site(web).await, server(|socket| web(Box::new(socket))).await);
-    rig.steer("pass protocol=http\nblock");
-    let (gateway, target) = (rig.address.to_string(), format!("localhost:{port}").parse().unwrap());
-    let link = rig.lab.client.connect_cleartext(&gateway, target).await.unwrap();
-    assert!(secure(rig.lab.site.client.clone(), link).await.is_err());
+    let site = serve_tcp(|socket| web(Box::new(socket))).await;
+    rig.set_policy("pass protocol=http\nblock");
+    let link = rig.network.connect_cleartext().await.unwrap();
+    assert!(start_tls(rig.lab.site.client.clone(), link).await.is_err());
 
-    rig.steer("block protocol=http\npass");
+    rig.set_policy("block protocol=http\npass");
     for (first, rest) in
         [("G", "ET / HTTP/1.1\r\n\r\n"), ("GET / HTTP/1.1\r\nA: b\r\n c\r\n", "\r\n")]
     {

@@ -4,16 +4,14 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb_decrypt::{Packet, Segment};
+use bb_decrypt::Segment;
 use bb_driver::Site;
-use bb_harness::sharing::{KeyLines, Wire, tls_ends};
+use bb_harness::sharing::{KeyLines, Wire, sites, tcp_packet, tls_ends};
 use bb_harness::{FLOW, Lab};
 use bb_key_sharing::in_band::{Carrier, Way};
 use bb_manifest::Direction::{self, ToClient, ToServer};
-use bb_manifest::{PerDirection, Privacy};
+use bb_manifest::PerDirection;
 use rustls::Connection;
-
-use crate::RULES;
 
 const HEAD: &[u8] = b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 999999\r\n\r\n";
 
@@ -34,7 +32,7 @@ impl Tls {
     }
 
     fn give_keys(&mut self) {
-        std::mem::take(&mut *self.keys.0.lock()).iter().for_each(|line| self.wire.log(line));
+        self.wire.give_keys(&self.keys);
         self.run();
     }
 
@@ -52,22 +50,14 @@ impl Tls {
         }
     }
 
-    /// What its receiver has got since it was last asked.
-    fn say(&mut self, direction: Direction, text: &[u8]) -> String {
+    /// Sends `text`, and returns what its receiver has got since the last call.
+    fn send(&mut self, direction: Direction, text: &[u8]) -> String {
         self.ends[direction].writer().write_all(text).unwrap();
         self.run();
         let mut got = String::new();
         _ = self.ends[direction.reverse()].reader().read_to_string(&mut got);
         got
     }
-}
-
-fn lab() -> Lab {
-    Lab::screened(RULES, Privacy::ExactMatch)
-}
-
-fn sites() -> [Site; 2] {
-    [Site::default(), Site::with_versions(&[&rustls::version::TLS12])]
 }
 
 fn cleartext(lab: &Lab) -> Wire {
@@ -79,47 +69,47 @@ fn cleartext(lab: &Lab) -> Wire {
 
 #[test]
 fn data_waits_for_the_keys_and_a_match_never_arrives_at_any_split() {
-    let lab = lab();
+    let lab = Lab::default();
     for (site, segment_len) in sites().iter().flat_map(|site| [7, 100, 9999].map(|len| (site, len)))
     {
         let mut tls = Tls::new(&lab, site, "shared-keys", segment_len);
-        assert_eq!(tls.say(ToServer, b"early"), "");
+        assert_eq!(tls.send(ToServer, b"early"), "");
         assert!(tls.wire.held() > 0);
         tls.give_keys();
-        assert_eq!(tls.say(ToServer, b" forbidden-"), "early forbidden-");
-        assert_eq!(tls.say(ToServer, b"word"), "");
+        assert_eq!(tls.send(ToServer, b" forbidden-"), "early forbidden-");
+        assert_eq!(tls.send(ToServer, b"word"), "");
         assert!(tls.wire.held() == 0 && lab.events.take_text().contains(r#""action":"blocked""#));
     }
 }
 
 #[test]
 fn with_no_keys_the_line_blocks_or_logs() {
-    let lab = lab();
+    let lab = Lab::default();
     for (classifier, arrives) in [("shared-keys", ""), ("shared-keys unkeyed=log", "text")] {
         let mut tls = Tls::new(&lab, &lab.site, classifier, 9999);
-        assert_eq!(tls.say(ToServer, b"text"), "");
+        assert_eq!(tls.send(ToServer, b"text"), "");
         tls.wire.wait(Duration::from_secs(4));
-        assert_eq!(tls.say(ToServer, b""), arrives);
+        assert_eq!(tls.send(ToServer, b""), arrives);
         assert!(lab.events.take_text().contains("undecided.no_keys"));
     }
 }
 
 #[test]
 fn a_rewritten_record_is_accepted_at_any_split() {
-    let lab = lab();
+    let lab = Lab::default();
     for (site, segment_len) in sites().iter().flat_map(|site| [13, 9999].map(|len| (site, len))) {
         let mut tls =
             Tls::new(&lab, site, "shared-keys rewrite=masks danger_reseal=yes", segment_len);
         tls.give_keys();
-        assert_eq!(tls.say(ToServer, b"a secret, and a sec"), "a ******, and a sec");
-        assert_eq!(tls.say(ToServer, b"ret"), "***");
-        assert_eq!(tls.say(ToClient, b"no secret"), "no ******");
+        assert_eq!(tls.send(ToServer, b"a secret, and a sec"), "a ******, and a sec");
+        assert_eq!(tls.send(ToServer, b"ret"), "***");
+        assert_eq!(tls.send(ToClient, b"no secret"), "no ******");
     }
 }
 
 #[test]
 fn a_retransmission_with_other_bytes_is_refused() {
-    let lab = lab();
+    let lab = Lab::default();
     let mut wire = cleartext(&lab);
     let start = wire.next[ToServer];
     wire.send(ToServer, b"harmless--word");
@@ -134,7 +124,7 @@ fn a_retransmission_with_other_bytes_is_refused() {
 fn no_trick_of_tcp_gets_a_match_through() {
     type Trick<'a> = &'a dyn Fn(&mut Wire, u32);
     const BAD: &[u8] = b"forbidden-word";
-    let (lab, ack) = (lab(), Segment::ACK);
+    let (lab, ack) = (Lab::default(), Segment::ACK);
     let tricks: [Trick<'_>; 7] = [
         &|wire, at| wire.segment(ToServer, at + 5, ack, &BAD[5..]),
         &|wire, at| wire.segment(ToServer, at, Segment::RST, &[]),
@@ -151,18 +141,7 @@ fn no_trick_of_tcp_gets_a_match_through() {
         // The client speaks for the server, to have its own bytes taken for old ones.
         &|wire, at| {
             wire.send(ToServer, b"harmless--word");
-            let (source, destination, sequence) = (FLOW.server, FLOW.client, wire.next[ToClient]);
-            let forged = Segment {
-                source,
-                destination,
-                sequence,
-                acknowledgement: at + 14,
-                window: 9,
-                flags: ack,
-                options: &[],
-                payload: &[],
-            };
-            wire.packet(ToServer, Packet::Tcp(forged).to_ip().unwrap());
+            wire.packet(ToServer, tcp_packet(ToClient, wire.next[ToClient], at + 14, ack, &[]));
             wire.passed[ToServer].clear();
         },
     ];
@@ -179,7 +158,7 @@ fn no_trick_of_tcp_gets_a_match_through() {
 
 #[test]
 fn data_before_the_servers_answer_does_not_pass() {
-    let mut wire = Wire::new(&lab(), "shared-keys");
+    let mut wire = Wire::new(&Lab::default(), "shared-keys");
     let first = wire.next[ToServer];
     wire.segment(ToServer, first - 1, Segment::SYN, b"forbidden-word");
     wire.segment(ToServer, first, Segment::ACK, b"forbidden-word");
@@ -189,7 +168,7 @@ fn data_before_the_servers_answer_does_not_pass() {
 
 #[test]
 fn what_is_held_is_bounded_and_all_of_it_gets_a_verdict() {
-    let lab = lab();
+    let lab = Lab::default();
     let mut tls = Tls::new(&lab, &lab.site, "shared-keys", 9999);
     (0..2000).for_each(|_| tls.wire.send(ToServer, b"\x17\x03\x03\0\x01x"));
     assert_eq!(tls.wire.held(), bb_packets::limits::MAX_HELD_PACKETS);
@@ -199,7 +178,7 @@ fn what_is_held_is_bounded_and_all_of_it_gets_a_verdict() {
 
 #[test]
 fn a_server_cannot_have_tls_taken_for_cleartext_by_speaking_first() {
-    let lab = lab();
+    let lab = Lab::default();
     let mut wire = Wire::new(&lab, "shared-keys").opened();
     wire.send(ToClient, b"hello\r\n");
     wire.send(ToServer, b"\x16\x03\x01");
@@ -208,7 +187,7 @@ fn a_server_cannot_have_tls_taken_for_cleartext_by_speaking_first() {
 
 #[test]
 fn a_forgotten_connection_does_not_fall_to_a_lighter_line() {
-    let lab = lab();
+    let lab = Lab::default();
     for (classifier, passes) in [("pass", false), ("pass protocol=running\npass", true)] {
         let mut wire = Wire::new(&lab, &format!("shared-keys protocol=http\n{classifier}"));
         wire.send(ToServer, b"forbidden-word");
@@ -218,7 +197,7 @@ fn a_forgotten_connection_does_not_fall_to_a_lighter_line() {
 
 #[test]
 fn an_acknowledgement_that_gets_lost_does_not_bring_the_original_back() {
-    let lab = lab();
+    let lab = Lab::default();
     let mut tls = Tls::new(&lab, &lab.site, "shared-keys rewrite=masks danger_reseal=yes", 9999);
     tls.give_keys();
     let (start, mut original) = (tls.wire.next[ToClient], Vec::new());

@@ -34,10 +34,9 @@ fn agent(permission: &str, lines: &[String]) -> Granter<()> {
     agent
         .permissions
         .extend(Permission::read(&format!("allow {permission} until=2030-01-01")).unwrap());
-    lines
-        .iter()
-        .filter_map(|line| Entry::read(line).unwrap())
-        .for_each(|entry| _ = agent.add(entry, (Instant::now(), NOW)));
+    for entry in lines.iter().filter_map(|line| Entry::read(line).unwrap()) {
+        agent.add(entry, (Instant::now(), NOW));
+    }
     agent
 }
 
@@ -100,7 +99,7 @@ fn an_expired_or_foreign_certificate_gets_nothing_and_cannot_read_what_others_ge
 
 #[test]
 fn a_middlebox_cannot_rename_the_destination() {
-    for site in [Site::default(), Site::with_versions(&[&rustls::version::TLS12])] {
+    for site in sharing::sites() {
         let ((Evidence::Tls(mut proof), lines), asker) = (handshake(&site), middlebox(&["ids"]))
         else {
             panic!()
@@ -128,7 +127,7 @@ fn an_ask_needs_its_signature_and_keys_open_for_their_own_session_alone() {
 
 #[test]
 fn no_master_or_exporter_secret_is_shared() {
-    for site in [Site::default(), Site::with_versions(&[&rustls::version::TLS12])] {
+    for site in sharing::sites() {
         let ((evidence, lines), asker) = (handshake(&site), middlebox(&["ids"]));
         let reply = replies(&mut agent("to=ids", &lines), &asker.ask(evidence), NOW).remove(0);
         let given =

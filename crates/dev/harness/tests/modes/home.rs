@@ -28,8 +28,8 @@ fn gateway(variables: &[(&str, &str)]) -> (Lab, Gateway) {
     let mut steering = Steering::default();
     steering.classifier =
         Classifier::read("policy".as_ref(), &|_, _| Ok("metadata".into())).unwrap();
-    let deployment = Deployment::new(lab.middlebox.clone(), lab.inspector.clone());
-    (lab, Gateway::new(deployment.with_policy(policy).with_steering(steering)))
+    let gateway = Gateway::new(lab.deployment().with_policy(policy).with_steering(steering));
+    (lab, gateway)
 }
 
 fn is_blocked(gateway: &Gateway, client: &str) -> bool {

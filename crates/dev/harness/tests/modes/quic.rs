@@ -7,11 +7,9 @@ use bb_decrypt::{Datagram, Packet};
 use bb_harness::sharing::{KeyLines, Wire};
 use bb_harness::{FLOW, Lab};
 use bb_manifest::Direction::{self, ToClient, ToServer};
-use bb_manifest::{PerDirection, Privacy};
+use bb_manifest::PerDirection;
 use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn_proto::{ClientConfig, Connection, DatagramEvent, Dir, Endpoint, ServerConfig, StreamId};
-
-use crate::RULES;
 
 /// A QUIC connection on a wire, with one stream from the client. Each direction has its sender.
 struct Quic {
@@ -49,7 +47,7 @@ impl Quic {
     }
 
     fn give_keys(&mut self) {
-        std::mem::take(&mut *self.keys.0.lock()).iter().for_each(|line| self.wire.log(line));
+        self.wire.give_keys(&self.keys);
         self.run();
     }
 
@@ -84,7 +82,7 @@ impl Quic {
     }
 
     /// Has the client send `text`, and returns what the server has got since it was last asked.
-    fn say(&mut self, text: &[u8]) -> String {
+    fn send(&mut self, text: &[u8]) -> String {
         let client = self.connections[ToServer].as_mut().unwrap();
         let stream = *self.stream.get_or_insert_with(|| client.streams().open(Dir::Uni).unwrap());
         assert_eq!(client.send_stream(stream).write(text), Ok(text.len()));
@@ -101,33 +99,33 @@ impl Quic {
 
 #[test]
 fn a_stream_waits_for_the_keys_and_a_match_never_arrives() {
-    let lab = Lab::screened(RULES, Privacy::ExactMatch);
+    let lab = Lab::default();
     let mut quic = Quic::new(&lab, "shared-keys");
-    assert_eq!(quic.say(b"early"), "");
+    assert_eq!(quic.send(b"early"), "");
     assert!(quic.wire.held() > 0);
     quic.give_keys();
-    assert_eq!(quic.say(b" forbidden-"), "early forbidden-");
-    assert_eq!(quic.say(b"word"), "");
+    assert_eq!(quic.send(b" forbidden-"), "early forbidden-");
+    assert_eq!(quic.send(b"word"), "");
     let log = lab.events.take_text();
     assert!(quic.wire.held() == 0 && log.contains(r#""action":"blocked""#), "{log}");
 }
 
 #[test]
 fn with_no_keys_the_line_blocks_or_logs() {
-    let lab = Lab::screened(RULES, Privacy::ExactMatch);
+    let lab = Lab::default();
     for (classifier, arrives) in [("shared-keys", ""), ("shared-keys unkeyed=log", "text")] {
         let mut quic = Quic::new(&lab, classifier);
-        assert_eq!(quic.say(b"text"), "");
+        assert_eq!(quic.send(b"text"), "");
         quic.wire.wait(Duration::from_secs(4));
-        assert_eq!(quic.say(b""), arrives);
+        assert_eq!(quic.send(b""), arrives);
         assert!(lab.events.take_text().contains("undecided.no_keys"));
     }
 }
 
 #[test]
 fn metadata_passes_a_stream_unread_and_blind_refuses_the_handshake() {
-    let lab = Lab::screened(RULES, Privacy::ExactMatch);
-    assert_eq!(Quic::new(&lab, "metadata").say(b"forbidden-word"), "forbidden-word");
+    let lab = Lab::default();
+    assert_eq!(Quic::new(&lab, "metadata").send(b"forbidden-word"), "forbidden-word");
     let refused = Quic::new(&lab, "blind");
     assert!(refused.connections[ToServer].as_ref().unwrap().is_closed());
     // The first packet of a long hello passes before the hello is whole.

@@ -1,11 +1,6 @@
 //! The `screened` profile with an honest middlebox, and with a sender that lies to it.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
 use bb_asks::Want;
-use bb_compiler::RuleSet;
-use bb_driver::Hop;
 use bb_engine::Enforcement;
 use bb_https::wire::{Answer, Ask, Frame};
 use bb_manifest::{Buffer, Privacy};
@@ -17,6 +12,9 @@ drop http any any -> any any (http.uri; content:"/zq-anchor/"; content:"k="; dis
 drop http any any -> any any (http.request_body; content:"zq-card-number"; content:"="; distance:0; within:2; pcre:"/^\d{4}/R"; sid:2;)
 drop http any any -> any any (http.request_body; content:"zq-long-body-mark"; content:"y2"; sid:3;)
 "#;
+
+/// Text in lower case hits this rule's window, and does not match the rule.
+const SHORT_ANCHOR: &str = r#"drop tcp any any -> any any (content:"zqXjvk"; sid:1;)"#;
 
 fn lab() -> Lab {
     Lab::screened(RULES, Privacy::ProbableCause)
@@ -32,12 +30,10 @@ fn post(body: &str) -> String {
 
 /// Sends `request`, and returns the connection with all that its client was asked.
 fn exchange(lab: &Lab, mode: Mode, request: &str) -> (Connection, Vec<Ask>) {
-    let (mut connection, asks) = (lab.connect(mode), Rc::new(RefCell::new(Vec::new())));
-    let noted = asks.clone();
-    connection.alter(Hop::ToClient, move |frame| {
-        if let Frame::Ask(ask) = frame {
-            noted.borrow_mut().push(ask.clone());
-        }
+    let mut connection = lab.connect(mode);
+    let asks = record(&mut connection, |hop, frame| match frame {
+        Frame::Ask(ask) if hop == Hop::ToClient => Some(ask.clone()),
+        _ => None,
     });
     connection.client.send(request);
     connection.run();
@@ -77,7 +73,7 @@ fn only_the_field_that_a_rule_reads_is_opened_and_only_with_all_its_contents_in_
         assert_eq!(opened(&exchange(&lab, mode, &post("zq-card-number is =1234")).1), []);
         let (connection, asks) = exchange(&lab, mode, &post("zq-card-number=12x"));
         assert!(!is_blocked(&connection) && opened(&asks) == [Buffer::Body]);
-        assert!(is_blocked(&exchange(&lab, mode, &post("zq-card-number=1234")).0));
+        assert!(is_blocked(&sent(&lab, mode, &post("zq-card-number=1234"))));
         assert_eq!(logged(&lab), ["probable_cause.1.2", "probable_cause.1.2", "2"]);
     }
 }
@@ -98,7 +94,7 @@ fn a_content_far_from_its_anchor_is_found_before_or_after_it_and_never_delivered
             );
         }
         let request = post(&format!("{filler}zq-long-body-mark{filler}"));
-        assert_eq!(exchange(&lab, mode, &request).0.server.received, request.as_bytes());
+        assert_eq!(sent(&lab, mode, &request).server.received, request.as_bytes());
     }
     assert_eq!(logged(&lab), ["3"; 4]);
 }
@@ -108,19 +104,14 @@ fn text_that_is_no_longer_retained_leaves_a_rule_undecided() {
     let lab = lab();
     let filler = " ".repeat(lab.bundle.manifest().asking.retained as usize + 100_000);
     for mode in MODES {
-        assert!(is_blocked(
-            &exchange(&lab, mode, &post(&format!("y2{filler}zq-long-body-mark"))).0
-        ));
+        assert!(is_blocked(&sent(&lab, mode, &post(&format!("y2{filler}zq-long-body-mark")))));
         assert_eq!(undecided(&lab), ["blindbox.undecided.unanswered", "1:3", "endpoint_budget"]);
     }
 }
 
 #[test]
 fn anchors_past_the_budget_do_not_hide_a_match() {
-    let lab = Lab::screened(
-        r#"drop tcp any any -> any any (content:"zqXjvk"; sid:1;)"#,
-        Privacy::ExactMatch,
-    );
+    let lab = Lab::screened(SHORT_ANCHOR, Privacy::ExactMatch);
     let (connection, asks) = exchange(&lab, Mode::Paired, &("zqxjvk".repeat(2000) + "zqXjvk"));
     assert!(is_blocked(&connection) && asks.iter().map(Ask::weight).sum::<usize>() <= 3072);
     assert_eq!(undecided(&lab), ["blindbox.undecided.unanswered", "1:1", "ask_weight"]);
@@ -134,13 +125,10 @@ fn a_download_of_the_rules_themselves_stays_in_the_budgets_and_is_logged() {
             "~".repeat(sid as usize)
         )
     };
-    let (rules, mut set) = (String::from_iter((1..200).map(rule)), RuleSet::default());
-    set.add_rules("", &rules);
-    let lab = Lab::with(&set, Enforcement::Exact, |_| ());
+    let rules = String::from_iter((1..200).map(rule));
+    let lab = Lab::screened(&rules, Privacy::ExactMatch);
     let (body, mut connection) = (rules.replace('~', "-").repeat(12), lab.connect(Mode::Paired));
-    connection
-        .server
-        .send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()));
+    connection.server.send(http::ok(&body));
     connection.run();
     let (asking, answers) = (
         &lab.bundle.manifest().asking,
@@ -156,19 +144,13 @@ fn a_download_of_the_rules_themselves_stays_in_the_budgets_and_is_logged() {
 
 #[test]
 fn later_batches_are_asked_about_while_the_first_waits_and_none_passes_it() {
-    let (mut connection, asked) = (lab().connect(Mode::Paired), Rc::new(RefCell::new(Vec::new())));
-    let noted = asked.clone();
-    connection.tamper(move |_, frame| match frame {
-        Frame::Ask(ask) => {
-            noted.borrow_mut().push(ask.batch);
-            vec![]
-        }
-        other => vec![other],
-    });
+    let mut connection = lab().connect(Mode::Paired);
+    let asks = withhold(&mut connection, |_, frame| matches!(frame, Frame::Ask(_)));
     connection.client.write_size = get("/zq-anchor/").len();
     connection.client.send(get("/zq-anchor/").repeat(3) + &get("/harmless/."));
     assert_eq!(connection.run().server.received, b"");
-    assert_eq!(asked.take(), [0, 1, 2]);
+    let batch = |frame| if let Frame::Ask(ask) = frame { ask.batch } else { panic!() };
+    assert_eq!(Vec::from_iter(asks.take().into_iter().map(batch)), [0, 1, 2]);
 }
 
 #[test]
@@ -189,12 +171,8 @@ fn asks_are_answered_while_the_application_does_not_read() {
 
 #[test]
 fn a_sender_that_lies_in_any_answer_or_refuses_wrongly_is_caught_by_the_receiver() {
-    let mut set = RuleSet::default();
-    set.add_rules("", RULES);
     // It only alerts, so nothing but the receiver's check stands in the way.
-    let lab = Lab::with(&set, Enforcement::Alert, |settings| {
-        settings.choices.privacy = Privacy::ProbableCause
-    });
+    let lab = Lab::probable_cause(&rule_set(RULES), Enforcement::Alert, Default::default());
     let lies: [fn(&mut Answer); 2] = [
         |answer| *answer = Answer::Refused,
         |answer| {
@@ -266,14 +244,9 @@ fn a_raw_rule_sees_each_turn_by_itself() {
 #[test]
 fn a_reply_that_overtakes_an_answer_does_not_cancel_its_rule() {
     let mut connection = Lab::screened(ON_TURNS, Privacy::ProbableCause).connect(Mode::Paired);
-    let (held, mut answers) = (Rc::new(RefCell::new(Vec::new())), 0..);
-    let holder = held.clone();
-    connection.tamper(move |_, frame| match frame {
-        Frame::Answer(..) if answers.next() == Some(1) => {
-            holder.borrow_mut().push(frame);
-            vec![]
-        }
-        other => vec![other],
+    let mut answers = 0..;
+    let held = withhold(&mut connection, move |_, frame| {
+        matches!(frame, Frame::Answer(..)) && answers.next() == Some(1)
     });
     connection.client.send("zq-command 1\0");
     connection.run().server.send("\0a banner");
@@ -292,9 +265,11 @@ fn bits_are_seen_from_a_rule_with_no_anchor_and_an_undecided_setter_blocks_from_
     let lab = Lab::screened(rules, Privacy::ProbableCause);
     exchange(&lab, Mode::Solo, &post("zq-first-mark 1"));
     assert_eq!(logged(&lab), ["probable_cause.1.2", "2"]);
-    assert!(is_blocked(
-        &exchange(&lab, Mode::Solo, &post(&format!("y2{}zq-second-mark", " ".repeat(2_300_000)))).0
-    ));
+    assert!(is_blocked(&sent(
+        &lab,
+        Mode::Solo,
+        &post(&format!("y2{}zq-second-mark", " ".repeat(2_300_000)))
+    )));
 }
 
 #[test]
@@ -318,10 +293,7 @@ fn a_pass_rule_is_not_put_off_behind_a_drop() {
 
 #[test]
 fn a_slow_receiver_is_not_flooded_with_asks() {
-    let lab = Lab::screened(
-        r#"alert tcp any any -> any any (content:"zqXjvk"; sid:1;)"#,
-        Privacy::ExactMatch,
-    );
+    let lab = Lab::screened(&SHORT_ANCHOR.replace("drop", "alert"), Privacy::ExactMatch);
     let (mut connection, text) = (lab.connect(Mode::Paired), "zqxjvk-harmless-".repeat(100_000));
     connection.server.read_size = 0;
     connection.client.send(&text);
@@ -335,10 +307,7 @@ fn a_slow_receiver_is_not_flooded_with_asks() {
         }
     });
     connection.client.send("zqxjvk");
-    assert!(matches!(
-        connection.run().server.error(),
-        Some(Error::Protocol("asks came without credit"))
-    ));
+    assert_error!(connection.run().server, Error::Protocol("asks came without credit"));
 }
 
 #[test]
@@ -347,9 +316,7 @@ fn a_negation_on_the_raw_stream_is_settled_by_its_messages_end() {
     for lab in
         [Lab::screened(rule, Privacy::ExactMatch), Lab::classic(&rule.replace("stop", "stop-here"))]
     {
-        assert!(is_blocked(
-            &exchange(&lab, Mode::Solo, &(post("zq-anchor") + &get("/stop-here"))).0
-        ));
-        assert!(!is_blocked(&exchange(&lab, Mode::Solo, &post("zq-anchor stop-here")).0));
+        assert!(is_blocked(&sent(&lab, Mode::Solo, &(post("zq-anchor") + &get("/stop-here")))));
+        assert!(!is_blocked(&sent(&lab, Mode::Solo, &post("zq-anchor stop-here"))));
     }
 }

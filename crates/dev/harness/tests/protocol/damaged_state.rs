@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use bb_compiler::{RuleSet, Settings};
 use bb_https::{DirStore, Error, Middlebox, Preparations};
 use bb_manifest::{ManifestError, Privacy};
 
@@ -31,10 +30,8 @@ fn error_with(lab: &mut Lab, middlebox: &Middlebox) -> Option<Error> {
 fn a_damaged_record_of_versions_heals_and_guards_against_rollback_again() {
     let (mut lab, folder) = (Lab::screened("", Privacy::ExactMatch), tempfile::tempdir().unwrap());
     lab.now.0 += 1;
-    let mut settings = Settings::new("lab", vec![lab.middlebox_key.public()], lab.now);
-    settings.grace = Duration::ZERO;
-    let bundle = bb_compiler::compile(&RuleSet::default(), &settings, &lab.signing_key).unwrap();
-    let newer = bb_gateway::middlebox(&bundle, &lab.middlebox_key, lab.now).unwrap();
+    let newer =
+        lab.new_middlebox(&lab.sign("", lab.now, |settings| settings.grace = Duration::ZERO));
     let older = lab.middlebox.clone();
     let refuses_older = |lab: &mut Lab| {
         matches!(error_with(lab, &older), Some(Error::Manifest(ManifestError::Replaced { .. })))

@@ -3,7 +3,7 @@
 use bb_compiler::RuleSet;
 use bb_engine::{Enforcement, Finding, OnText};
 use bb_harness::FLOW;
-use bb_manifest::{Direction, Privacy};
+use bb_manifest::Direction;
 use bb_ruleset::Choices;
 
 use super::*;
@@ -17,17 +17,13 @@ pub struct Everywhere {
 
 impl Everywhere {
     pub fn new(rules: &str) -> Self {
-        let mut set = RuleSet::default();
-        set.add_rules("test.rules", rules);
-        Self::of(&set)
+        Self::of(&rule_set(rules))
     }
 
     pub fn of(set: &RuleSet) -> Self {
         assert_eq!((set.bad_lines(), set.unsupported().next()), (&[][..], None));
-        let labs = [Choices::default(), Choices::classic()].map(|mut choices| {
-            choices.privacy = Privacy::ProbableCause;
-            Lab::with(set, Enforcement::Exact, |settings| settings.choices = choices)
-        });
+        let labs = [Choices::default(), Choices::classic()]
+            .map(|choices| Lab::probable_cause(set, Enforcement::Exact, choices));
         Self {
             plain: OnText::new(set.rules().cloned().collect(), Default::default()).unwrap(),
             labs,
@@ -79,8 +75,7 @@ pub fn request(path: &str, headers: &str, body: &str) -> Write {
 }
 
 pub fn response(body: &str) -> Write {
-    let text = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    (Direction::ToClient, text.into())
+    (Direction::ToClient, http::ok(body).into())
 }
 
 pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {

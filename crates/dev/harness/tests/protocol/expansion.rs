@@ -1,8 +1,5 @@
 //! Bytes that decompress to more than one batch can tag.
 
-use bb_driver::Hop;
-use bb_https::wire::Frame;
-
 use super::*;
 
 const BODY_RULE: &str = r#"drop http any any -> any any (file.data; content:"forbidden-word"; flow:to_client; sid:1;)
@@ -28,15 +25,13 @@ fn they_are_held_until_all_their_text_has_passed() {
             let mut connection = lab.connect(mode);
             let (request, response) =
                 (message("PUT / HTTP/1.1", upload), message("HTTP/1.1 200 OK", download));
-            let forwarded = std::rc::Rc::new(std::cell::Cell::new(0));
-            let count = forwarded.clone();
-            connection.run().alter(Hop::ToServer, move |_| count.set(count.get() + 1));
+            let forwarded = record(connection.run(), |hop, _| (hop == Hop::ToServer).then_some(()));
             connection.client.send(&request);
             connection.client.finishes = true;
             connection.run();
             assert_eq!(connection.server.received.is_empty(), upload != "fine");
-            // At most word of the block, so not even a receiver that skips its checks gets them.
-            assert!(upload == "fine" || forwarded.get() <= 1);
+            // Only the notice of the block is forwarded, so a receiver that skips its checks gets nothing.
+            assert!(upload == "fine" || forwarded.borrow().len() <= 1);
             connection.server.send(&response);
             connection.server.finishes = true;
             connection.run();

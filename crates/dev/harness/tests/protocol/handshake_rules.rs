@@ -1,8 +1,5 @@
 //! Rules on what a blind middlebox sees in the clear: addresses and the TLS handshake.
 
-use bb_driver::Site;
-use bb_https::Client;
-
 use super::*;
 
 fn with_keyword(rules: &str) -> Lab {
@@ -42,8 +39,8 @@ fn a_certificate_shows_only_in_tls_1_2_and_an_address_rule_alerts_once() {
         logged(lab).into_iter().filter(|name| !name.starts_with("bypass")).collect::<Vec<_>>()
     };
     assert_eq!(alerts(&lab), ["2"]);
-    lab.site = Site::with_versions(&[&rustls::version::TLS12]);
-    lab.client = Client::new(lab.trust.clone(), lab.site.client.clone());
+    lab.site = tls12_site();
+    lab.reset_endpoints();
     assert_eq!(alerts(&lab), ["2", "1"]);
 }
 

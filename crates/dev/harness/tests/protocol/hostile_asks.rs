@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bb_asks::{Location, Part, Question, Reply, Scan, Terms, Want};
-use bb_driver::Hop;
 use bb_https::wire::{Answer, Ask, Frame};
 use bb_https::{Judge, Ruling};
 use bb_manifest::Buffer::{self, Body, Cookie, Host, Raw, Uri};
@@ -25,12 +24,12 @@ drop http any any -> any any (http.uri; content:"zq-tail"; endswith; content:"j=
 "#;
 
 /// The anchor is at 2 of its URI, and `k=` at 14 and at 23.
-const GUILTY: &str = "GET /a/zq-anchor/?k=1&more&k=2&j=3 HTTP/1.1\r\nHost: h\r\nCookie: secret\r\nX: zq-raw-mark\r\n\r\n";
-const INNOCENT: &str = "GET /a/zq-anchoR/?k=1&more&k=2&j=3 HTTP/1.1\r\nHost: h\r\nCookie: secret\r\nX: zq-raw-marK\r\n\r\n";
+const MATCHING: &str = "GET /a/zq-anchor/?k=1&more&k=2&j=3 HTTP/1.1\r\nHost: h\r\nCookie: secret\r\nX: zq-raw-mark\r\n\r\n";
+const HARMLESS: &str = "GET /a/zq-anchoR/?k=1&more&k=2&j=3 HTTP/1.1\r\nHost: h\r\nCookie: secret\r\nX: zq-raw-marK\r\n\r\n";
 
 /// Holds every batch with a step, and asks its questions once `batches` of them have come. A
 /// question's batch counts from the first of those.
-struct Interrogator {
+struct ScriptedJudge {
     questions: Vec<Question>,
     batches: u64,
     seen: u64,
@@ -38,7 +37,7 @@ struct Interrogator {
     replies: Arc<Mutex<Vec<Reply>>>,
 }
 
-impl Judge for Interrogator {
+impl Judge for ScriptedJudge {
     fn carry(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
         Ok(())
     }
@@ -71,43 +70,52 @@ impl Judge for Interrogator {
     fn cut(&mut self) {}
 }
 
-struct Loot {
+struct Outcome {
     replies: Vec<Reply>,
     answers: Vec<Answer>,
     client: Option<Result<(), Error>>,
 }
 
-/// Each of `batches` is sent as one.
-fn interrogate(lab: &Lab, mode: Mode, batches: &[&[u8]], questions: Vec<Question>) -> Loot {
-    let (replies, answers) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Vec<_>>>::default());
-    let judge = Interrogator {
+/// Sends each of `batches` as one batch, and then has the middlebox ask `questions`.
+fn run_questions(lab: &Lab, mode: Mode, batches: &[&[u8]], questions: Vec<Question>) -> Outcome {
+    let replies = Arc::<Mutex<Vec<_>>>::default();
+    let judge = ScriptedJudge {
         questions,
         batches: batches.len() as u64,
         seen: 0,
         first: None,
         replies: replies.clone(),
     };
-    let (mut connection, noted) = (lab.connect_judged(mode, Box::new(judge)), answers.clone());
-    connection.run().alter(Hop::FromClient, move |frame| {
-        if let Frame::Answer(_, answer) = frame {
-            noted.lock().push(answer.clone());
-        }
+    let mut connection = lab.connect_judged(mode, Box::new(judge));
+    let answers = record(connection.run(), |hop, frame| match frame {
+        Frame::Answer(_, answer) if hop == Hop::FromClient => Some(answer.clone()),
+        _ => None,
     });
     for batch in batches {
         connection.client.send(batch);
         connection.run();
     }
-    let (replies, answers) = (replies.lock().clone(), answers.lock().clone());
-    Loot { replies, answers, client: connection.client.outcome }
+    Outcome {
+        replies: replies.lock().clone(),
+        answers: answers.take(),
+        client: connection.client.outcome,
+    }
 }
 
-/// The replies, which must be the same in both modes.
+/// Asks `questions` about `batches`, and returns the replies, which must be the same in both modes.
 fn ask(lab: &Lab, batches: &[&str], questions: &[Question]) -> Vec<Reply> {
     let batches = Vec::from_iter(batches.iter().map(|batch| batch.as_bytes()));
     let [solo, paired] =
-        MODES.map(|mode| interrogate(lab, mode, &batches, questions.to_vec()).replies);
+        MODES.map(|mode| run_questions(lab, mode, &batches, questions.to_vec()).replies);
     assert!(solo == paired && solo.len() == questions.len());
     solo
+}
+
+/// Asks all the questions about one batch, and asserts that each gets the reply beside it.
+#[track_caller]
+fn assert_replies<const N: usize>(lab: &Lab, batch: &str, cases: [(Question, Reply); N]) {
+    let (questions, replies): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+    assert_eq!(ask(lab, &[batch], &questions), replies);
 }
 
 fn lab() -> Lab {
@@ -145,12 +153,9 @@ fn scan(lab: &Lab) -> Question {
     scan.ask.want =
         Want::Scan(Scan { buffer: Uri, from: 0, count: 29, len: 2, fold: false, tag_len: 8 });
     scan.sought = [1, 6]
-        .map(|sid| {
-            if let Source::Scan { sought, .. } = lead(lab, sid).contents[1] {
-                sought
-            } else {
-                panic!()
-            }
+        .map(|sid| match lead(lab, sid).contents[1] {
+            Source::Scan { sought, .. } => sought,
+            Source::Anchor => panic!("it is the anchor"),
         })
         .into();
     scan
@@ -193,7 +198,7 @@ fn the_true_text_opens_its_locks_and_a_scan_finds_only_its_own_anchors_contents(
     let found = vec![(scan.sought[0], 14), (scan.sought[0], 23)];
     let questions = [confirm(&lab, 1, at(Uri, 2, 11)), scan, open_uri(&lab)];
     assert_eq!(
-        ask(&lab, &[GUILTY], &questions),
+        ask(&lab, &[MATCHING], &questions),
         [Reply::Found(vec![]), Reply::Found(found), Reply::Opened(uri.into())]
     );
 }
@@ -205,13 +210,13 @@ fn no_key_that_it_holds_reads_an_answer_about_other_text_and_the_sizes_tell_noth
     let locks = 0..lab.bundle.secret().entries.len() as u32;
     let questions =
         Vec::from_iter(locks.flat_map(|lock| wants.clone().map(|want| Question { lock, ..want })));
-    assert!(ask(&lab, &[INNOCENT], &questions).iter().all(|reply| *reply == Reply::Locked));
+    assert!(ask(&lab, &[HARMLESS], &questions).iter().all(|reply| *reply == Reply::Locked));
 
     let sizes = |text: &str| {
-        let answers = interrogate(&lab, Mode::Solo, &[text.as_bytes()], wants.to_vec()).answers;
+        let answers = run_questions(&lab, Mode::Solo, &[text.as_bytes()], wants.to_vec()).answers;
         Vec::from_iter(answers.iter().map(|answer| postcard::to_stdvec(answer).unwrap().len()))
     };
-    assert_eq!(sizes(GUILTY), sizes(INNOCENT));
+    assert_eq!(sizes(MATCHING), sizes(HARMLESS));
 }
 
 #[test]
@@ -228,7 +233,7 @@ fn equal_text_never_gives_equal_answers_however_the_asks_are_repeated_or_ordered
     let reversed = Vec::from_iter(wants.iter().rev().cloned());
     for mode in [MODES, MODES].concat() {
         let questions = [&wants[..], &wants, &reversed, &in_second].concat();
-        answers.extend(interrogate(&lab, mode, &[INNOCENT.as_bytes(); 2], questions).answers);
+        answers.extend(run_questions(&lab, mode, &[HARMLESS.as_bytes(); 2], questions).answers);
     }
     let start = |answer: &Answer| {
         if let Answer::Sealed(sealed) = answer { sealed[..12].to_vec() } else { panic!() }
@@ -257,7 +262,7 @@ fn a_moved_location_is_refused_or_locked() {
         confirm(&lab, 1, at(Uri, 25, 11)),
         confirm(&lab, 1, at(Uri, usize::MAX, 11)),
     ];
-    assert_eq!(ask(&lab, &[GUILTY], &refused), vec![Reply::Refused; refused.len()]);
+    assert_eq!(ask(&lab, &[MATCHING], &refused), vec![Reply::Refused; refused.len()]);
     let locked = [
         moved(1, |location| location.offset = 15),
         moved(1, |location| location.fold = true),
@@ -268,7 +273,7 @@ fn a_moved_location_is_refused_or_locked() {
             terms.placements.truncate(1)
         }),
     ];
-    assert_eq!(ask(&lab, &[GUILTY], &locked), vec![Reply::Locked; locked.len()]);
+    assert_eq!(ask(&lab, &[MATCHING], &locked), vec![Reply::Locked; locked.len()]);
 }
 
 #[test]
@@ -292,7 +297,7 @@ fn another_field_or_port_is_refused_or_locked() {
             Want::Scan(Scan { buffer: Cookie, from: 0, count: 1, len: 2, fold: false, tag_len: 8 })
     });
     scan_cookie.sought = (0..lab.bundle.secret().entries.len() as u32).collect();
-    let (questions, replies): (Vec<_>, Vec<_>) = [
+    let cases = [
         (with_terms(open_uri(&lab), |_, parts| parts.push(cookie)), Reply::Refused),
         (
             with_terms(open_uri(&lab), |terms, parts| {
@@ -306,31 +311,27 @@ fn another_field_or_port_is_refused_or_locked() {
         (scan_cookie, Reply::Found(vec![])),
         (other_port.clone(), Reply::Refused),
         (with_terms(other_port, |terms, _| terms.ports = vec![(443, 443)]), Reply::Locked),
-    ]
-    .into_iter()
-    .unzip();
-    assert_eq!(ask(&lab, &[&GUILTY.replace("secret", "k=k=k=")], &questions), replies);
+    ];
+    assert_replies(&lab, &MATCHING.replace("secret", "k=k=k="), cases);
 }
 
 #[test]
 fn one_messages_anchor_opens_nothing_of_another() {
-    let (lab, both) = (lab(), [GUILTY, INNOCENT].concat());
-    let mark = || vec![at(Raw, GUILTY.find("zq-raw").unwrap(), 11)];
+    let (lab, both) = (lab(), [MATCHING, HARMLESS].concat());
+    let mark = || vec![at(Raw, MATCHING.find("zq-raw").unwrap(), 11)];
     let raw = |len| changed(open(&lab, 4, mark(), (Raw, 0, len)), |ask| ask.message = None);
     let cookie =
         |message| changed(open(&lab, 5, mark(), (Cookie, 0, 6)), |ask| ask.message = message);
-    let (questions, replies): (Vec<_>, Vec<_>) = [
+    let cases = [
         (changed(open_uri(&lab), |ask| ask.message = Some(1)), Reply::Locked),
         (changed(open_uri(&lab), |ask| ask.message = Some(2)), Reply::Refused),
         (changed(open_uri(&lab), |ask| ask.message = None), Reply::Refused),
-        (raw(GUILTY.len()), Reply::Opened(GUILTY.into())),
-        (raw(GUILTY.len() + 1), Reply::Refused),
+        (raw(MATCHING.len()), Reply::Opened(MATCHING.into())),
+        (raw(MATCHING.len() + 1), Reply::Refused),
         (cookie(Some(0)), Reply::Opened("secret".into())),
         (cookie(Some(1)), Reply::Refused),
-    ]
-    .into_iter()
-    .unzip();
-    assert_eq!(ask(&lab, &[&both], &questions), replies);
+    ];
+    assert_replies(&lab, &both, cases);
 }
 
 #[test]
@@ -348,7 +349,7 @@ fn text_in_one_http2_stream_opens_nothing_of_another() {
             .map(|offset| open(&lab, 5, vec![at(Raw, offset, 11)], (Cookie, 0, 6)))
             .collect();
         let stream = [&start[..], &heads.concat()].concat();
-        interrogate(&lab, Mode::Solo, &[&stream], questions)
+        run_questions(&lab, Mode::Solo, &[&stream], questions)
             .replies
             .contains(&Reply::Opened("secret".into()))
     };
@@ -382,7 +383,7 @@ fn an_answer_knows_nothing_of_later_batches_or_of_messages_that_ended_earlier() 
     assert_eq!(
         ask(
             &lab,
-            &[start, "5678", GUILTY],
+            &[start, "5678", MATCHING],
             &[body(0, 4), body(0, 5), body(1, 8), body(2, 8), early]
         ),
         [
@@ -405,7 +406,7 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
         changed(confirm(&lab, 1, at(Uri, 2, 11)), |ask| (ask.batch, ask.message) = (1, Some(1))),
     ]);
     assert_eq!(
-        ask(&lab, &[GUILTY; 2], &questions)[questions.len() - 3..],
+        ask(&lab, &[MATCHING; 2], &questions)[questions.len() - 3..],
         [Reply::Locked, Reply::Refused, Reply::Found(vec![])]
     );
 
@@ -435,14 +436,15 @@ fn an_ask_out_of_turn_ends_the_connection() {
     // The receiver would spend the reserve in another order.
     let later = changed(scan(&lab), |ask| (ask.batch, ask.message) = (1, Some(1)));
     assert_protocol_error(
-        &interrogate(&lab, Mode::Paired, &[GUILTY.as_bytes(); 2], vec![later, scan(&lab)]).client,
+        &run_questions(&lab, Mode::Paired, &[MATCHING.as_bytes(); 2], vec![later, scan(&lab)])
+            .client,
     );
 
     let changes: [fn(&mut Ask); 3] =
         [|_| (), |ask| ask.batch = 9, |ask| ask.direction = Direction::ToClient];
     for change in changes {
         let mut connection = lab.connect(Mode::Paired);
-        connection.client.send(INNOCENT);
+        connection.client.send(HARMLESS);
         connection.run().inject(Hop::ToClient, Frame::Ask(changed(scan(&lab), change).ask));
         assert_protocol_error(&connection.run().client.outcome);
     }
@@ -451,9 +453,9 @@ fn an_ask_out_of_turn_ends_the_connection() {
 #[test]
 fn the_manifest_bounds_what_can_be_asked() {
     let (open_lab, closed) = (lab(), Lab::screened(RULES, Privacy::ExactMatch));
-    assert_eq!(ask(&closed, &[GUILTY], &[open_uri(&open_lab)]), [Reply::Refused]);
+    assert_eq!(ask(&closed, &[MATCHING], &[open_uri(&open_lab)]), [Reply::Refused]);
     assert_eq!(
-        ask(&super::lab(), &[GUILTY], &[confirm(&open_lab, 1, at(Raw, 0, 8))]),
+        ask(&super::lab(), &[MATCHING], &[confirm(&open_lab, 1, at(Raw, 0, 8))]),
         [Reply::Refused]
     );
 

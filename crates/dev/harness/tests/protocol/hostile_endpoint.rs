@@ -1,9 +1,7 @@
 //! One endpoint deviates. Its frames are changed as they leave it.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
-use bb_driver::Hop;
 use bb_https::limits;
 use bb_https::wire::{Ask, Batch, BatchPayload, Frame};
 use bb_manifest::Direction::{ToClient, ToServer};
@@ -168,22 +166,19 @@ fn a_solo_client_whose_circuits_are_wrong_fails_at_the_canary_and_prepares_again
 
 #[test]
 fn a_solo_preparation_never_serves_a_paired_connection() {
-    let (lab, id) = (lab(), Rc::new(Cell::new([0; 16])));
-    let noted = id.clone();
+    let lab = lab();
     let mut solo = lab.connect(Mode::Solo);
-    solo.alter(Hop::ToClient, move |frame| {
-        if let Frame::Prepared(id) = frame {
-            noted.set(*id);
-        }
+    let ids = record(&mut solo, |hop, frame| match frame {
+        Frame::Prepared(id) if hop == Hop::ToClient => Some(*id),
+        _ => None,
     });
     solo.run();
+    let id = ids.take()[0];
     let mut paired = lab.connect(Mode::Paired);
     let was_refused = Rc::new(Cell::new(false));
     let refused = was_refused.clone();
     paired.tamper(move |hop, frame| match (hop, frame) {
-        (Hop::FromClient, Frame::Offer(None)) => {
-            vec![Frame::Offer(Some((id.get(), Some([0; 32]))))]
-        }
+        (Hop::FromClient, Frame::Offer(None)) => vec![Frame::Offer(Some((id, Some([0; 32]))))],
         (Hop::ToServer, Frame::Offer(_)) => panic!("the middlebox took it for a paired one"),
         (_, frame) => {
             refused.set(refused.get() || frame == Frame::Unknown);
@@ -266,20 +261,10 @@ fn what_a_sender_controls_has_a_budget() {
     };
     assert_protocol_error(&flood(batch(&[], vec![0; limits::MAX_TLS_LEN]), 20));
     assert_protocol_error(&flood(batch(&[], vec![0; limits::MAX_TLS_LEN + 1]), 1));
-    let ask = Ask {
-        direction: ToServer,
-        batch: 0,
-        message: None,
-        want: bb_asks::Want::Open(
-            bb_asks::Terms {
-                buffers: vec![Buffer::Raw; limits::MAX_SMALL_FRAME_LEN],
-                placements: vec![],
-                ports: vec![],
-            },
-            vec![],
-        ),
-        locations: vec![],
-    };
+    let buffers = vec![Buffer::Raw; limits::MAX_SMALL_FRAME_LEN];
+    let terms = bb_asks::Terms { buffers, placements: vec![], ports: vec![] };
+    let want = bb_asks::Want::Open(terms, vec![]);
+    let ask = Ask { direction: ToServer, batch: 0, message: None, want, locations: vec![] };
     let mut bytes = Vec::new();
     Frame::Ask(ask).encode(&mut bytes);
     assert!(Frame::decode(&bytes[4..]).is_err());
@@ -315,13 +300,12 @@ fn a_prepared_client_is_ready_in_one_round_trip_unless_a_canary_is_wrong() {
 
 #[test]
 fn a_solo_preparation_does_not_make_a_paired_destination_solo() {
-    let (lab, has_presumed) = (lab(), Rc::new(Cell::new(false)));
+    let lab = lab();
     prepares(&lab, Mode::Solo);
-    let (mut connection, seen) = (greeting(&lab, Mode::Paired), has_presumed.clone());
-    connection.alter(Hop::FromClient, move |frame| {
-        seen.update(|seen| seen || matches!(frame, Frame::Reopen(..)))
-    });
+    let mut connection = greeting(&lab, Mode::Paired);
+    let reopens =
+        record(&mut connection, |_, frame| matches!(frame, Frame::Reopen(..)).then_some(()));
     assert_complete(connection.run());
     let details = connection.client.details.unwrap();
-    assert!(has_presumed.get() && details.prepared && details.mode == Mode::Paired);
+    assert!(!reopens.take().is_empty() && details.prepared && details.mode == Mode::Paired);
 }

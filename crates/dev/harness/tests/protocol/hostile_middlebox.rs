@@ -1,11 +1,7 @@
 //! The middlebox deviates. Its frames are changed as they leave it.
 
-use std::cell::Cell;
-use std::rc::Rc;
-
 use bb_address::Target;
-use bb_driver::Hop;
-use bb_https::wire::Frame;
+use bb_https::wire::Forward;
 use bb_https::{Middlebox, Server};
 use bb_manifest::Direction::ToClient;
 use bb_manifest::{Entry, ManifestError, SecretKey};
@@ -33,18 +29,9 @@ fn a_middlebox_that_flips_one_input_bit_gets_no_circuit() {
         assert!(entries[1] == Entry::token(0, *b"forbidde"));
         entries[1] = Entry::token(0, *b"gorbidde");
         let (signed, manifest) = (bundle.signed_manifest().clone(), bundle.manifest().clone());
-        lab.middlebox = Middlebox::new(
-            signed,
-            manifest,
-            &entries,
-            bb_rule_prep::Input::new(
-                bb_manifest::Suite::Garbled,
-                &entries,
-                &bundle.secret().opening,
-            )
-            .unwrap(),
-            &lab.middlebox_key,
-        );
+        let input = bb_rule_prep::Input::new(manifest.suite, &entries, &bundle.secret().opening);
+        lab.middlebox =
+            Middlebox::new(signed, manifest, &entries, input.unwrap(), &lab.middlebox_key);
 
         // The honest code gives up when it sees the mismatch. A cheat sends an opening anyway.
         let mut connection = greeting(&lab, mode);
@@ -80,7 +67,7 @@ fn an_unsigned_manifest_is_refused_before_the_client_names_its_server() {
         }));
         connection.run();
         let party = if victim == Hop::ToClient { &connection.client } else { &connection.server };
-        assert!(matches!(party.error(), Some(Error::Manifest(ManifestError::Unsigned(_)))));
+        assert_error!(party, Error::Manifest(ManifestError::Unsigned(_)));
     }
 }
 
@@ -88,17 +75,12 @@ fn an_unsigned_manifest_is_refused_before_the_client_names_its_server() {
 fn a_middlebox_that_the_manifest_does_not_name_or_an_expired_one_is_refused() {
     let mut lab = lab();
     let key = std::mem::replace(&mut lab.middlebox_key, SecretKey::generate());
-    let mut connection = lab.connect(Mode::Solo);
-    assert!(matches!(
-        connection.run().client.error(),
-        Some(Error::Manifest(ManifestError::UnnamedMiddlebox(_)))
-    ));
+    assert_error!(
+        lab.connect(Mode::Solo).run().client,
+        Error::Manifest(ManifestError::UnnamedMiddlebox(_))
+    );
     (lab.middlebox_key, lab.now) = (key, lab.bundle.manifest().expires);
-    let mut connection = lab.connect(Mode::Solo);
-    assert!(matches!(
-        connection.run().client.error(),
-        Some(Error::Manifest(ManifestError::Expired(_)))
-    ));
+    assert_error!(lab.connect(Mode::Solo).run().client, Error::Manifest(ManifestError::Expired(_)));
 }
 
 #[test]
@@ -264,54 +246,36 @@ fn no_data_moves_before_the_middlebox_is_ready() {
 
 #[test]
 fn a_solo_client_holds_what_it_receives_until_the_verdict() {
-    let (mut connection, withheld) = (lab().connect(Mode::Solo), Rc::new(Cell::new(None)));
-    let kept = withheld.clone();
-    connection.run().tamper(move |_, frame| match frame {
-        Frame::Verdict(ToClient, _) => {
-            kept.set(Some(frame));
-            vec![]
-        }
-        frame => vec![frame],
-    });
+    let mut connection = lab().connect(Mode::Solo);
+    let withheld =
+        withhold(connection.run(), |_, frame| matches!(frame, Frame::Verdict(ToClient, _)));
     connection.server.send("news");
     assert_eq!(connection.run().client.received, b"");
-    connection.inject(Hop::ToClient, withheld.take().unwrap());
+    connection.inject(Hop::ToClient, withheld.take().pop().unwrap());
     assert_eq!(connection.run().client.received, b"news");
 }
 
 #[test]
 fn a_middlebox_cannot_end_a_stream_cleanly_or_drop_a_part_of_it() {
     let lab = lab();
-    let changes: [fn(Frame) -> Vec<Frame>; 3] = [
-        |frame| match frame {
-            Frame::Forward(forward) => {
-                vec![Frame::Forward(bb_https::wire::Forward {
-                    payload: bb_https::wire::BatchPayload { end: true, ..forward.payload },
-                    ..forward
-                })]
-            }
-            frame => vec![frame],
+    // Each returns how many copies of the batch arrive.
+    let changes: [fn(&mut Forward) -> usize; 3] = [
+        |forward| {
+            forward.payload.end = true;
+            1
         },
-        |frame| {
-            if matches!(&frame, Frame::Forward(forward) if !forward.payload.end) {
-                vec![]
-            } else {
-                vec![frame]
-            }
-        },
-        |frame| {
-            if matches!(frame, Frame::Forward(_)) {
-                vec![frame.clone(), frame]
-            } else {
-                vec![frame]
-            }
-        },
+        |forward| usize::from(forward.payload.end),
+        |_| 2,
     ];
     for change in changes {
         let mut connection = greeting(&lab, Mode::Paired);
-        connection.tamper(
-            move |hop, frame| if hop == Hop::ToServer { change(frame) } else { vec![frame] },
-        );
+        connection.tamper(move |hop, mut frame| {
+            let copies = match &mut frame {
+                Frame::Forward(forward) if hop == Hop::ToServer => change(forward),
+                _ => 1,
+            };
+            vec![frame; copies]
+        });
         assert!(connection.run().server.error().is_some());
     }
 }

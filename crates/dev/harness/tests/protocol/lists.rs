@@ -1,10 +1,8 @@
 //! Lists of domains and URLs are decided from tags alone.
 
 use bb_compiler::RuleSet;
-use bb_driver::Hop;
 use bb_engine::{Enforcement, OnText};
 use bb_harness::FLOW;
-use bb_https::wire::Frame;
 use bb_manifest::Direction;
 use bb_ruleset::Choices;
 

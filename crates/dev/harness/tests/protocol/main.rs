@@ -1,5 +1,13 @@
 //! The three state machines together, honest and with one party deviating.
 
+/// Asserts that a party's connection has failed with an error that matches a pattern.
+macro_rules! assert_error {
+    ($party:expr, $pattern:pat $(if $guard:expr)?) => {{
+        let error = $party.error().cloned();
+        assert!(matches!(&error, Some($pattern) $(if $guard)?), "{error:?}");
+    }};
+}
+
 mod asks;
 mod damaged_state;
 mod everywhere;
@@ -20,12 +28,15 @@ mod spellings;
 mod stream;
 mod weakening;
 
-use bb_driver::Connection;
-use bb_harness::Lab;
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use bb_driver::{Connection, Hop};
+use bb_harness::sharing::tls12_site;
+use bb_harness::{Lab, MODES, RULES, http, record, rule_set};
+use bb_https::wire::Frame;
 use bb_https::{Error, Mode, Reason};
 
-const MODES: [Mode; 2] = [Mode::Solo, Mode::Paired];
-const RULES: &str = r#"drop tcp any any -> any any (content:"forbidden-word"; sid:1;)"#;
 const ATTACK: &str = "a line with the forbidden-word in it\n";
 
 fn lab() -> Lab {
@@ -40,6 +51,31 @@ fn greeting(lab: &Lab, mode: Mode) -> Connection {
         party.finishes = true;
     }
     connection
+}
+
+/// A connection on which the client has sent `text`, and which has run as far as it can.
+fn sent(lab: &Lab, mode: Mode, text: impl AsRef<[u8]>) -> Connection {
+    let mut connection = lab.connect(mode);
+    connection.client.send(text);
+    connection.run();
+    connection
+}
+
+/// Keeps back each frame from now on for which `is_withheld` is true, and collects those.
+fn withhold(
+    connection: &mut Connection,
+    mut is_withheld: impl FnMut(Hop, &Frame) -> bool + 'static,
+) -> Rc<RefCell<Vec<Frame>>> {
+    let withheld = Rc::new(RefCell::new(Vec::new()));
+    let shared = withheld.clone();
+    connection.tamper(move |hop, frame| {
+        if !is_withheld(hop, &frame) {
+            return vec![frame];
+        }
+        shared.borrow_mut().push(frame);
+        vec![]
+    });
+    withheld
 }
 
 /// Runs a connection that must succeed, and says whether it prepared the rules.

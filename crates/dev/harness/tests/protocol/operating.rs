@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bb_blind_engine::RuleIndex;
-use bb_compiler::{RuleSet, Settings};
 use bb_engine::{Override, Overrides};
-use bb_https::Error;
 use bb_manifest::{ManifestError, Privacy, SecretKey, Trust};
 use bb_rule::RuleId;
 use bb_ruleset::Choices;
@@ -20,7 +18,7 @@ drop tcp any any -> any any (content:"following-word"; flowbits:isset,seen; sid:
 drop tcp any any -> any any (content:"patterned-word"; pcre:"/word \d+/"; sid:4;)
 "#;
 
-/// Whether it is blocked, and the number of events.
+/// Sends `text` line by line. Returns whether it is blocked, and the number of events.
 fn outcome(lab: &Lab, text: &str) -> (bool, usize) {
     let mut connection = lab.connect(Mode::Solo);
     for line in text.split_inclusive('\n') {
@@ -36,13 +34,8 @@ fn outcome(lab: &Lab, text: &str) -> (bool, usize) {
 
 #[test]
 fn an_override_changes_one_rule_and_a_silenced_one_opens_nothing() {
-    let mut set = RuleSet::default();
-    set.add_rules("lab.rules", RULES);
     for choices in [Choices::classic(), Choices::default()] {
-        let mut lab = Lab::with(&set, bb_engine::Enforcement::Exact, |settings| {
-            settings.choices = choices;
-            settings.choices.privacy = Privacy::ProbableCause;
-        });
+        let mut lab = Lab::probable_cause(&rule_set(RULES), bb_engine::Enforcement::Exact, choices);
         let mut under = |sid, change, text| {
             let overrides = Overrides([(RuleId(1, sid), change)].into());
             let rules = RuleIndex::adjusted(&lab.bundle, overrides, Arc::default()).unwrap();
@@ -60,15 +53,11 @@ fn an_override_changes_one_rule_and_a_silenced_one_opens_nothing() {
     }
 }
 
-/// Puts the lab under a bundle that `key` has signed a minute later, with an hour's grace.
-fn renew(lab: &mut Lab, key: &SecretKey<bb_manifest::Signing>) {
+/// Puts the lab under a bundle that is signed a minute later, with an hour's grace.
+fn renew(lab: &mut Lab) {
     lab.now = lab.now + Duration::from_secs(60);
-    let mut settings = Settings::new("lab", vec![lab.middlebox_key.public()], lab.now);
-    settings.grace = Duration::from_secs(3600);
-    let mut set = RuleSet::default();
-    set.add_rules("lab.rules", RULES);
-    let bundle = bb_compiler::compile(&set, &settings, key).unwrap();
-    let new = bb_gateway::middlebox(&bundle, &lab.middlebox_key, lab.now).unwrap();
+    let bundle = lab.sign(RULES, lab.now, |settings| settings.grace = Duration::from_secs(3600));
+    let new = lab.new_middlebox(&bundle);
     lab.middlebox = new.sharing_state_of(&lab.middlebox).with_earlier(lab.middlebox.clone(), false);
 }
 
@@ -83,11 +72,8 @@ fn version_used(lab: &Lab) -> Result<u64, Error> {
 #[test]
 fn a_prepared_client_keeps_the_earlier_bundle_until_the_grace_ends() {
     let mut lab = Lab::screened(RULES, Privacy::ExactMatch);
-    let (first, key) = (
-        version_used(&lab).unwrap(),
-        std::mem::replace(&mut lab.signing_key, SecretKey::generate()),
-    );
-    renew(&mut lab, &key);
+    let first = version_used(&lab).unwrap();
+    renew(&mut lab);
     assert_eq!(version_used(&lab).unwrap(), first);
     lab.now = lab.now + Duration::from_secs(3600);
     assert!(version_used(&lab).unwrap() > first);
@@ -95,19 +81,19 @@ fn a_prepared_client_keeps_the_earlier_bundle_until_the_grace_ends() {
 
 #[test]
 fn a_new_signing_key_serves_only_those_who_trust_it_and_an_expired_one_nobody() {
-    let (mut lab, next) = (Lab::screened(RULES, Privacy::ExactMatch), SecretKey::generate());
+    let mut lab = Lab::screened(RULES, Privacy::ExactMatch);
     let first = version_used(&lab).unwrap();
-    renew(&mut lab, &next);
+    lab.signing_key = SecretKey::generate();
+    renew(&mut lab);
     assert_eq!(version_used(&lab).unwrap(), first);
     lab.now = lab.now + Duration::from_secs(3600);
     assert!(matches!(version_used(&lab), Err(Error::Manifest(_))));
 
-    lab.client = bb_https::Client::new(
-        lab.trust.clone().with_next_key(next.public()),
-        lab.site.client.clone(),
-    );
+    lab.trust = lab.trust.with_next_key(lab.signing_key.public());
+    lab.reset_endpoints();
     assert!(version_used(&lab).unwrap() > first);
-    let expired = Trust::new(next.until(Some(lab.now)).public(), "lab");
-    lab.client = bb_https::Client::new(expired, lab.site.client.clone());
+    lab.signing_key = lab.signing_key.until(Some(lab.now));
+    lab.trust = Trust::new(lab.signing_key.public(), "lab");
+    lab.reset_endpoints();
     assert!(matches!(version_used(&lab), Err(Error::Manifest(ManifestError::KeyExpired(..)))));
 }

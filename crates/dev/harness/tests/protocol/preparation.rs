@@ -1,15 +1,11 @@
 //! When a preparation is reused, and when a new one is made.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb_compiler::{RuleSet, Settings};
 use bb_driver::{Hop, Site};
-use bb_https::wire::Frame;
-use bb_https::{Budget, Client, MemoryStore, Preparations, Server};
+use bb_https::{Budget, MemoryStore, Preparations};
 use bb_manifest::ManifestError;
 
 use super::*;
@@ -22,15 +18,13 @@ fn a_second_connection_prepares_nothing() {
     for mode in MODES {
         assert!(prepares(&lab, mode));
         let mut second = greeting(&lab, mode);
-        second.tamper(|_, frame| {
-            assert!(!matches!(frame, Frame::Preparation(_) | Frame::PreparationDigest(_)));
-            vec![frame]
+        let withheld = withhold(&mut second, |_, frame| {
+            matches!(frame, Frame::Preparation(_) | Frame::PreparationDigest(_))
         });
         assert_complete(second.run());
+        assert!(withheld.take().is_empty());
 
-        let mut third = lab.connect(mode);
-        third.client.send(ATTACK);
-        assert!(matches!(third.run().client.error(), Some(Error::Blocked(_))));
+        assert_error!(sent(&lab, mode, ATTACK).client, Error::Blocked(_));
     }
 }
 
@@ -71,12 +65,10 @@ fn a_restart_keeps_it_and_a_side_that_lost_it_prepares_again() {
     let stores: [Arc<MemoryStore>; 3] = Default::default();
     let restart = |lab: &mut Lab, [client, middlebox, server]: [Arc<MemoryStore>; 3]| {
         let open = |store| Preparations::new(store, DAY);
-        lab.client =
-            Client::new(lab.trust.clone(), lab.site.client.clone()).with_preparations(open(client));
-        lab.server = Server::new(lab.trust.clone(), lab.site.server.clone(), 443)
-            .with_preparations(open(server));
-        let restarted = bb_gateway::middlebox(&lab.bundle, &lab.middlebox_key, lab.now).unwrap();
-        lab.middlebox = restarted.with_preparations(open(middlebox));
+        lab.reset_endpoints();
+        lab.client = lab.client.clone().with_preparations(open(client));
+        lab.server = lab.server.clone().with_preparations(open(server));
+        lab.middlebox = lab.new_middlebox(&lab.bundle).with_preparations(open(middlebox));
     };
     for lost in 0..3 {
         restart(&mut lab, stores.clone());
@@ -134,9 +126,8 @@ fn a_paired_seed_is_not_offered_to_a_server_with_another_certificate() {
     let preparations = Preparations::default();
     for _ in 0..2 {
         lab.site = Site::default();
-        lab.client = Client::new(lab.trust.clone(), lab.site.client.clone())
-            .with_preparations(preparations.clone());
-        lab.server = Server::new(lab.trust.clone(), lab.site.server.clone(), 443);
+        lab.reset_endpoints();
+        lab.client = lab.client.with_preparations(preparations.clone());
         let mut connection = greeting(&lab, Mode::Paired);
         connection.alter(Hop::FromClient, |frame| assert!(!matches!(frame, Frame::Offer(Some(_)))));
         assert_complete(connection.run());
@@ -147,21 +138,20 @@ fn a_paired_seed_is_not_offered_to_a_server_with_another_certificate() {
 fn a_new_bundle_is_prepared_anew_and_the_old_one_ends_with_the_grace_period() {
     let mut lab = lab();
     prepares(&lab, Mode::Solo);
-    let mut settings = Settings::new("lab", vec![lab.middlebox_key.public()], lab.now);
-    (settings.version, settings.grace) = (settings.version + 1, Duration::from_secs(60));
-    let newer = bb_compiler::compile(&RuleSet::default(), &settings, &lab.signing_key).unwrap();
-    let newer = bb_gateway::middlebox(&newer, &lab.middlebox_key, lab.now).unwrap();
+    let newer = lab.new_middlebox(&lab.sign("", lab.now, |settings| {
+        settings.version += 1;
+        settings.grace = Duration::from_secs(60);
+    }));
     let older = std::mem::replace(&mut lab.middlebox, newer);
     assert!(prepares(&lab, Mode::Solo));
 
     lab.middlebox = older;
     assert!(!prepares(&lab, Mode::Solo));
     lab.now.0 += 60;
-    let mut connection = lab.connect(Mode::Solo);
-    assert!(matches!(
-        connection.run().client.error(),
-        Some(Error::Manifest(ManifestError::Replaced { .. }))
-    ));
+    assert_error!(
+        lab.connect(Mode::Solo).run().client,
+        Error::Manifest(ManifestError::Replaced { .. })
+    );
 }
 
 #[test]
@@ -176,9 +166,6 @@ fn the_middlebox_and_the_server_each_budget_preparations() {
         }
         assert!(prepares(&lab, Mode::Paired) && !prepares(&lab, Mode::Paired));
         lab.client = lab.client.with_preparations(Preparations::default());
-        assert!(matches!(
-            lab.connect(Mode::Paired).run().client.error(),
-            Some(Error::Ended(Reason::Busy))
-        ));
+        assert_error!(lab.connect(Mode::Paired).run().client, Error::Ended(Reason::Busy));
     }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use bb_compiler::{Inputs, RuleSet};
-use bb_driver::{Hop, Site};
+use bb_driver::Hop;
 use bb_engine::Enforcement;
-use bb_https::wire::Frame;
 use bb_https::{BlockCause, Client, Judge, Ruling, TrafficKeys};
 use bb_manifest::{Direction, Hit, ManifestError, Privacy, Step, Trust};
 use parking_lot::Mutex;
@@ -30,26 +29,19 @@ fn lab_of(enforcement: Enforcement) -> Lab {
     let set =
         RuleSet::load(&Inputs { rules: vec![folder.path().into()], ..Inputs::default() }).unwrap();
     assert_eq!(set.bad_lines(), []);
-    Lab::with(&set, enforcement, |settings| {
-        settings.choices = bb_ruleset::Choices::classic();
-        settings.choices.privacy = Privacy::ProbableCause;
-    })
+    Lab::probable_cause(&set, enforcement, bb_ruleset::Choices::classic())
 }
 
 fn get(path: &str) -> String {
     format!("GET /{path} HTTP/1.1\r\n\r\n")
 }
 
-fn page(body: &str) -> String {
-    format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-}
-
 /// A middlebox that takes whatever keys it can get.
 #[derive(Clone, Default)]
-struct Greedy(Arc<Mutex<Loot>>);
+struct Greedy(Arc<Mutex<Obtained>>);
 
 #[derive(Default)]
-struct Loot {
+struct Obtained {
     keys: Option<TrafficKeys>,
     hits: usize,
 }
@@ -83,8 +75,8 @@ fn regexes_and_scripts_decide_after_a_suspicious_keyword_in_every_version_of_tls
     let mut lab = lab_of(Enforcement::Exact);
     for (mode, is_tls12) in [(Mode::Paired, false), (Mode::Solo, false), (Mode::Solo, true)] {
         if is_tls12 {
-            lab.site = Site::with_versions(&[&rustls::version::TLS12]);
-            lab.client = Client::new(lab.trust.clone(), lab.site.client.clone());
+            lab.site = tls12_site();
+            lab.reset_endpoints();
         }
         // The later connections resume the first one's session.
         for (path, body, expected) in [
@@ -96,12 +88,12 @@ fn regexes_and_scripts_decide_after_a_suspicious_keyword_in_every_version_of_tls
         ] {
             let mut connection = lab.connect(mode);
             connection.client.send(get("first") + &get(path));
-            connection.run().server.send(page("") + &page(body));
+            connection.run().server.send(http::ok("") + &http::ok(body));
             assert_eq!(is_blocked(connection.run()), expected.len() == 2, "{mode} {path} {body}");
             assert_eq!(logged(&lab), expected);
             let arrived = [&connection.server.received[..], &connection.client.received].concat();
             assert_eq!(
-                contains(&arrived, get(path)) && contains(&arrived, page(body)),
+                contains(&arrived, get(path)) && contains(&arrived, http::ok(body)),
                 expected.len() < 2
             );
         }
@@ -122,8 +114,12 @@ fn nothing_less_than_a_suspicious_token_unlocks_even_for_a_greedy_middlebox() {
             let mut connection = lab.connect_judged(mode, Box::new(greedy.clone()));
             connection.client.send(get(&format!("x{path}x")));
             assert!(!connection.run().server.received.is_empty());
-            let loot = greedy.0.lock();
-            assert_eq!((loot.hits > 0, loot.keys.is_some()), (has_hits, unlocks), "{mode} {path}");
+            let obtained = greedy.0.lock();
+            assert_eq!(
+                (obtained.hits > 0, obtained.keys.is_some()),
+                (has_hits, unlocks),
+                "{mode} {path}"
+            );
         }
     }
 }
@@ -133,10 +129,7 @@ fn a_user_who_has_not_agreed_sends_no_tag_and_an_exact_match_manifest_carries_no
     let mut lab = lab_of(Enforcement::Exact);
     lab.client = Client::new(Trust::new(lab.signing_key.public(), "lab"), lab.site.client.clone());
     let mut connection = greeting(&lab, Mode::Solo);
-    assert!(matches!(
-        connection.run().client.error(),
-        Some(Error::Manifest(ManifestError::Privacy { .. }))
-    ));
+    assert_error!(connection.run().client, Error::Manifest(ManifestError::Privacy { .. }));
     assert!(connection.bytes[Hop::FromClient as usize] < 16);
 
     let mut understated = lab.bundle.manifest().clone();
@@ -186,11 +179,9 @@ fn past_the_budget_for_ciphertext_a_suspicious_message_is_undecided() {
     let lab = lab_of(Enforcement::Exact);
     let mut connection = lab.connect(Mode::Solo);
     connection.client.send(get(""));
-    connection.run().server.send(page(&" ".repeat(bb_engine::limits::MAX_RETAINED)));
+    connection.run().server.send(http::ok(&" ".repeat(bb_engine::limits::MAX_RETAINED)));
     connection.run().client.send(get("suspect!"));
-    assert!(
-        matches!(connection.run().client.error(), Some(Error::Blocked(block)) if block.cause == BlockCause::Undecided)
-    );
+    assert_error!(connection.run().client, Error::Blocked(block) if block.cause == BlockCause::Undecided);
     assert_eq!(logged(&lab), ["bypass.past_depth", "undecided.not_retained"]);
 }
 

@@ -5,7 +5,6 @@ use bb_driver::{Actor, Hop};
 use bb_engine::{Enforcement, Finding, OnText};
 use bb_harness::FLOW;
 use bb_https::BlockCause;
-use bb_https::wire::Frame;
 use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::{Depth, Privacy, Profile, Shape};
 use proptest::prelude::*;
@@ -28,6 +27,16 @@ const WORDS: [&str; 8] = [
     ".",
 ];
 
+const BUFFERS: [&str; 7] = [
+    "pkt_data",
+    "http.uri",
+    "http.host",
+    "http.header",
+    "http.start",
+    "http.request_body",
+    "http.response_body",
+];
+
 fn config(seed: u64, cases: u32) -> ProptestConfig {
     ProptestConfig {
         rng_seed: RngSeed::Fixed(seed),
@@ -43,17 +52,7 @@ fn text() -> impl Strategy<Value = String> {
 }
 
 fn rule(profile: Profile) -> impl Strategy<Value = String> {
-    let buffer = select(
-        &[
-            "pkt_data",
-            "http.uri",
-            "http.host",
-            "http.header",
-            "http.start",
-            "http.request_body",
-            "http.response_body",
-        ][..],
-    );
+    let buffer = select(&BUFFERS[..]);
     let position = prop_oneof![
         3 => Just(String::new()),
         1 => (0..30, 22..60).prop_map(|(a, b)| format!("offset:{a}; depth:{b};")),
@@ -128,15 +127,8 @@ fn in_http2(messages: Vec<(Vec<(&str, &str)>, &Message)>) -> Vec<u8> {
     let (mut hpack, mut frames) = (loona_hpack::Encoder::new(), vec![(0, frame(4, 0, 0, &[]))]);
     for (stream, (start, (header, coding, body, size))) in (1..).step_by(2).zip(messages) {
         let headers = start.into_iter().chain([("x", &header[..]), ("content-encoding", coding)]);
-        frames.push((
-            0,
-            frame(
-                1,
-                4,
-                stream,
-                &hpack.encode(headers.map(|(name, value)| (name.as_bytes(), value.as_bytes()))),
-            ),
-        ));
+        let block = hpack.encode(headers.map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+        frames.push((0, frame(1, 4, stream, &block)));
         let data = body.chunks(size.unwrap_or(999)).map(|part| frame(0, 0, stream, part));
         frames.extend((1..).zip(data.chain([frame(0, 1, stream, &[])])));
     }
@@ -214,15 +206,8 @@ fn case(profile: Profile, rules: usize) -> impl Strategy<Value = Case> {
 
 impl Case {
     fn lab(&self, enforcement: Enforcement) -> (Lab, RuleSet) {
-        let mut set = RuleSet::default();
-        set.add_rules(
-            "",
-            &(1..)
-                .zip(&self.rules)
-                .map(|(sid, rule)| format!("{rule} sid:{sid};)\n"))
-                .collect::<String>(),
-        );
-        assert_eq!(set.bad_lines(), []);
+        let lines = (1..).zip(&self.rules).map(|(sid, rule)| format!("{rule} sid:{sid};)\n"));
+        let set = rule_set(&String::from_iter(lines));
         let lab = Lab::with(&set, enforcement, |settings| {
             settings.epoch_tokens = Some(self.epoch_tokens);
             let choices = &mut settings.choices;

@@ -1,17 +1,12 @@
 //! What an application sees of an honest connection.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use bb_compiler::RuleSet;
 use bb_driver::{Hop, Site};
 use bb_engine::Enforcement;
 use bb_gateway::{EventLog, Inspector};
-use bb_https::wire::Frame;
-use bb_https::{BlockCause, Client, Server, limits};
+use bb_https::{BlockCause, Client, limits};
 use bb_manifest::Step;
-use parking_lot::Mutex;
 
 use super::*;
 
@@ -24,9 +19,7 @@ fn a_block_is_typed_and_what_passed_before_it_is_delivered() {
         connection.run().client.send(ATTACK);
         connection.run();
         assert_eq!(connection.server.received, b"first\n");
-        assert!(
-            matches!(connection.client.error(), Some(Error::Blocked(block)) if block.cause == BlockCause::Rule)
-        );
+        assert_error!(connection.client, Error::Blocked(block) if block.cause == BlockCause::Rule);
         assert!(connection.server.error().is_some());
         assert_eq!(lab.events.take().pop().unwrap()["alert"]["action"], "blocked");
     }
@@ -40,7 +33,7 @@ fn a_verdict_never_waits_for_more_bytes_and_the_server_may_speak_first() {
         assert_eq!(connection.run().client.received, b"forbidden-wor");
         connection.server.send("d");
         assert_eq!(connection.run().client.received, b"forbidden-wor");
-        assert!(matches!(connection.client.error(), Some(Error::Blocked(_))));
+        assert_error!(connection.client, Error::Blocked(_));
     }
 }
 
@@ -61,9 +54,7 @@ fn a_half_close_leaves_the_other_direction_open() {
 fn shutdown_waits_for_the_last_verdict() {
     for mode in MODES {
         let mut connection = lab().connect(mode);
-        connection.run().tamper(|_, frame| {
-            if matches!(frame, Frame::Verdict(..)) { vec![] } else { vec![frame] }
-        });
+        withhold(connection.run(), |_, frame| matches!(frame, Frame::Verdict(..)));
         connection.client.finishes = true;
         assert!(!connection.run().client.has_finished);
     }
@@ -84,7 +75,7 @@ fn a_cut_connection_is_an_error_after_the_data_that_passed() {
             }
             connection.run();
             let survivor = if server_crashes { &connection.client } else { &connection.server };
-            assert!(matches!(survivor.error(), Some(Error::Cut | Error::Ended(Reason::PeerLost))));
+            assert_error!(survivor, Error::Cut | Error::Ended(Reason::PeerLost));
             assert!(!survivor.received.is_empty());
         }
     }
@@ -96,12 +87,9 @@ fn a_slow_reader_holds_the_writer_back_and_not_the_other_direction() {
     for mode in MODES {
         for uploads in [true, false] {
             let mut connection = lab().connect(mode);
-            fn parties(c: &mut Connection, uploads: bool) -> [&mut bb_driver::Party; 2] {
-                if uploads {
-                    [&mut c.client, &mut c.server]
-                } else {
-                    [&mut c.server, &mut c.client]
-                }
+            fn parties(connection: &mut Connection, uploads: bool) -> [&mut bb_driver::Party; 2] {
+                let Connection { client, server, .. } = connection;
+                if uploads { [client, server] } else { [server, client] }
             }
             let [writer, reader] = parties(&mut connection, uploads);
             writer.send(&text);
@@ -123,11 +111,7 @@ fn a_slow_reader_holds_the_writer_back_and_not_the_other_direction() {
 #[test]
 fn a_solo_client_holds_a_bounded_amount_for_verdicts_and_delivers_none_of_it() {
     let mut connection = lab().connect(Mode::Solo);
-    connection.run().tamper(
-        |_, frame| {
-            if matches!(frame, Frame::Verdict(..)) { vec![] } else { vec![frame] }
-        },
-    );
+    withhold(connection.run(), |_, frame| matches!(frame, Frame::Verdict(..)));
     connection.server.send(vec![b'x'; 4 * limits::WINDOW]);
     assert_eq!(connection.run().client.received, b"");
     assert!(connection.client.error().is_none());
@@ -141,9 +125,8 @@ fn a_solo_client_holds_a_bounded_amount_for_verdicts_and_delivers_none_of_it() {
 #[test]
 fn solo_works_over_tls_1_2_and_paired_does_not() {
     let mut lab = lab();
-    lab.site = Site::with_versions(&[&rustls::version::TLS12]);
-    lab.client = Client::new(lab.trust.clone(), lab.site.client.clone());
-    lab.server = Server::new(lab.trust.clone(), lab.site.server.clone(), 443);
+    lab.site = tls12_site();
+    lab.reset_endpoints();
     prepares(&lab, Mode::Solo);
     assert_eq!(
         lab.connect(Mode::Paired).run().client.error().unwrap().reason(),
@@ -157,11 +140,7 @@ fn the_callers_certificate_checks_apply() {
         let mut lab = lab();
         lab.client = Client::new(lab.trust.clone(), Site::default().client);
         let mut connection = greeting(&lab, mode);
-        let error = connection.run().client.error();
-        assert!(
-            matches!(error, Some(Error::Tls(rustls::Error::InvalidCertificate(_)))),
-            "{error:?}"
-        );
+        assert_error!(connection.run().client, Error::Tls(rustls::Error::InvalidCertificate(_)));
         assert_eq!(connection.server.received, b"");
     }
 }
@@ -179,8 +158,7 @@ fn alpn_works_as_it_does_in_plain_tls() {
         let list = |names: &str| names.split_whitespace().map(Vec::from).collect();
         (lab.site.client.alpn_protocols, lab.site.server.alpn_protocols) =
             (list(client), list(server));
-        lab.client = Client::new(lab.trust.clone(), lab.site.client.clone());
-        lab.server = Server::new(lab.trust.clone(), lab.site.server.clone(), 443);
+        lab.reset_endpoints();
         for mode in MODES {
             let agreed = lab.connect(mode).run().client.details.clone().map(|details| details.alpn);
             assert_eq!(agreed.ok_or(()), expected, "{client:?} {server:?} {mode}");
@@ -190,43 +168,37 @@ fn alpn_works_as_it_does_in_plain_tls() {
 
 #[test]
 fn the_middlebox_receives_no_text_no_tls_secret_and_no_tag_twice() {
-    #[derive(Debug, Default)]
-    struct Secrets(Mutex<Vec<Vec<u8>>>);
-    impl rustls::KeyLog for Secrets {
-        fn log(&self, _: &str, _: &[u8], secret: &[u8]) {
-            self.0.lock().push(secret.to_vec());
-        }
-    }
-
-    let (mut lab, secrets) = (lab(), Arc::new(Secrets::default()));
+    let (mut lab, secrets) = (lab(), Arc::new(bb_harness::sharing::KeyLines::default()));
     lab.site.client.key_log = secrets.clone();
-    lab.client = Client::new(lab.trust.clone(), lab.site.client.clone());
-    let (input, tags) = (Rc::new(RefCell::new(Vec::new())), Rc::new(RefCell::new(Vec::new())));
+    lab.reset_endpoints();
+    let mut frames = Vec::new();
     for mode in [MODES, MODES].concat() {
-        let (mut connection, input, tags) = (greeting(&lab, mode), input.clone(), tags.clone());
+        let mut connection = greeting(&lab, mode);
         connection.client.send("private!".repeat(100));
         connection.server.send("private!".repeat(100));
-        connection.tamper(move |hop, frame| {
-            if let Frame::Batch(batch) = &frame {
-                let mut rest = &batch.tags[..];
-                while let Ok((step, after)) = postcard::take_from_bytes(rest) {
-                    let count = match step {
-                        Step::Piece(piece) => piece.end().max(7) - piece.offset.max(7),
-                        _ => 0,
-                    };
-                    let own;
-                    (own, rest) = after.split_at(8 * count as usize);
-                    tags.borrow_mut().extend(own.chunks(8).map(<[u8]>::to_vec));
-                }
-            }
-            if matches!(hop, Hop::FromClient | Hop::FromServer) {
-                frame.encode(&mut input.borrow_mut());
-            }
-            vec![frame]
+        let received = record(&mut connection, |hop, frame| {
+            matches!(hop, Hop::FromClient | Hop::FromServer).then(|| frame.clone())
         });
         assert_complete(connection.run());
+        frames.extend(received.take());
     }
-    let (input, mut tags, secrets) = (input.take(), tags.take(), secrets.0.lock());
+    let (mut input, mut tags) = (Vec::new(), Vec::new());
+    for frame in &frames {
+        frame.encode(&mut input);
+        let Frame::Batch(batch) = frame else { continue };
+        let mut rest = &batch.tags[..];
+        while let Ok((step, after)) = postcard::take_from_bytes(rest) {
+            let count = match step {
+                Step::Piece(piece) => piece.end().max(7) - piece.offset.max(7),
+                _ => 0,
+            };
+            let own;
+            (own, rest) = after.split_at(8 * count as usize);
+            tags.extend(own.chunks(8));
+        }
+    }
+    let secret = |line: &String| hex::decode(line.rsplit(' ').next().unwrap()).unwrap();
+    let secrets = Vec::from_iter(secrets.0.lock().iter().map(secret));
     assert!(
         contains(&input, "localhost")
             && !contains(&input, "private")
@@ -239,9 +211,7 @@ fn the_middlebox_receives_no_text_no_tls_secret_and_no_tag_twice() {
 
 #[test]
 fn a_weakened_drop_rule_only_alerts_unless_the_operator_says_otherwise() {
-    let mut set = RuleSet::default();
-    set.add_rules(
-        "",
+    let set = rule_set(
         r#"drop tcp any any -> any any (content:"forbidden-word"; content:"short"; sid:1;)"#,
     );
     for (enforcement, action) in
@@ -250,9 +220,7 @@ fn a_weakened_drop_rule_only_alerts_unless_the_operator_says_otherwise() {
         let lab = Lab::with(&set, enforcement, |settings| {
             settings.choices = bb_ruleset::Choices::classic()
         });
-        let mut connection = lab.connect(Mode::Solo);
-        connection.client.send(ATTACK);
-        assert_eq!(connection.run().server.received.is_empty(), action == "blocked");
+        assert_eq!(sent(&lab, Mode::Solo, ATTACK).server.received.is_empty(), action == "blocked");
         let alert = lab.events.take().pop().unwrap()["alert"].take();
         assert!(
             alert["action"] == action && alert["metadata"]["blindbox_weakened"].is_array(),
@@ -267,14 +235,10 @@ fn an_undecodable_body_is_blocked_and_logged() {
         r#"drop http any any -> any any (http.request_body; content:"forbidden-word"; sid:1;)"#,
     );
     for mode in MODES {
-        let mut connection = lab.connect(mode);
-        connection
-            .client
-            .send("PUT / HTTP/1.1\r\nContent-Encoding: compress\r\nContent-Length: 1\r\n\r\nx");
-        assert_eq!(connection.run().server.received, b"");
-        assert!(
-            matches!(connection.client.error(), Some(Error::Blocked(block)) if block.cause == BlockCause::Undecided)
-        );
+        let request = "PUT / HTTP/1.1\r\nContent-Encoding: compress\r\nContent-Length: 1\r\n\r\nx";
+        let connection = sent(&lab, mode, request);
+        assert_eq!(connection.server.received, b"");
+        assert_error!(connection.client, Error::Blocked(block) if block.cause == BlockCause::Undecided);
         assert_eq!(lab.events.take()[0]["anomaly"]["event"], "blindbox.undecided.unknown_encoding");
     }
 }
@@ -285,9 +249,8 @@ fn an_alert_that_cannot_be_logged_does_not_pass() {
     let full_disk = std::io::Cursor::new([0; 0]);
     lab.inspector =
         Inspector::new(&lab.bundle, Enforcement::Alert, EventLog::new(full_disk)).unwrap();
-    let mut connection = lab.connect(Mode::Solo);
-    connection.client.send(ATTACK);
-    assert_aborted(&connection.run().relayed, Reason::Storage);
+    let connection = sent(&lab, Mode::Solo, ATTACK);
+    assert_aborted(&connection.relayed, Reason::Storage);
     assert_eq!(connection.server.received, b"");
 }
 
