@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bb_asks::{Question, Reply, Want};
-use bb_https::Ruling;
+use bb_https::Verdicts;
 use bb_inspector::Watcher;
 use bb_manifest::{Buffer, Direction, Entry, Hit, Lane, Shape, Step};
 use bb_ruleset::{Bundle, Source};
@@ -26,10 +26,10 @@ impl View {
     pub fn new(bundle: &Bundle) -> Self {
         let (secret, mut texts) = (bundle.secret(), HashMap::new());
         for variant in secret.rules.iter().flat_map(|rule| &rule.variants) {
-            let Some(lead) = secret.screening.lead(variant) else { continue };
-            for (content, source) in variant.contents.iter().zip(&lead.contents) {
+            let Some(plan) = secret.screening.plan(variant) else { continue };
+            for (content, source) in variant.contents.iter().zip(&plan.contents) {
                 let number = match *source {
-                    Source::Anchor => secret.screening.anchors[lead.anchor].lock,
+                    Source::Anchor => secret.screening.anchors[plan.anchor].lock,
                     Source::Scan { sought, .. } => Some(sought),
                 };
                 texts.extend(number.map(|number| (number, content.keyword.text.clone())));
@@ -65,7 +65,7 @@ impl Known {
 }
 
 impl Watcher for View {
-    fn observe(&self, direction: Direction, step: Step, hits: &[Hit]) {
+    fn handle_step(&self, direction: Direction, step: Step, hits: &[Hit]) {
         let (Direction::ToServer, Step::Piece(piece)) = (direction, step) else { return };
         let mut known = self.0.lock();
         known.fields.entry(piece.buffer).or_default().resize(piece.end() as usize, '·');
@@ -83,13 +83,13 @@ impl Watcher for View {
         }
     }
 
-    fn rule(&self, direction: Direction, ruling: &Ruling) {
+    fn handle_verdicts(&self, direction: Direction, verdicts: &Verdicts) {
         if direction == Direction::ToServer {
-            self.0.lock().asked.extend(ruling.questions.iter().cloned());
+            self.0.lock().asked.extend(verdicts.questions.iter().cloned());
         }
     }
 
-    fn hear(&self, direction: Direction, reply: &Reply) {
+    fn handle_reply(&self, direction: Direction, reply: &Reply) {
         let (Direction::ToServer, mut known) = (direction, self.0.lock()) else { return };
         let (Some(Question { ask, lock, .. }), Reply::Found(found)) =
             (known.asked.pop_front(), reply)

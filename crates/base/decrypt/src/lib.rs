@@ -2,32 +2,32 @@
 //! connections.
 //!
 //! ```text
-//! Packet ─► Reassembler ─► Session ─► Clear
-//!                           │   ▲
-//!                    Evidence   Keys
+//! Packet ─► Reassembler ─► Decryptor ─► Clear
+//!                             │   ▲
+//!                      Evidence   Keys
 //! ```
 //!
 //! Whoever has a session's secrets answers its [`Evidence`] with [`Keys`].
 
 mod cipher;
 mod connection;
+mod decryptor;
 pub mod esp;
 mod keys;
 pub mod limits;
 mod packet;
 pub mod quic;
 mod reassembler;
-mod session;
 pub mod ssh;
 mod stream;
 pub mod tls;
 
 pub use cipher::{Cipher, Hash, Secret};
 pub use connection::{Connection, Event};
+pub use decryptor::{Clear, Decryptor};
 pub use keys::{Evidence, Keys, Subject};
 pub use packet::{Datagram, Packet, Segment};
 pub use reassembler::Reassembler;
-pub use session::{Clear, Session};
 
 /// Why something cannot be decrypted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -10,14 +10,14 @@ use crate::{Connection, Event, Segment, limits};
 #[derive(Default)]
 pub struct Reassembler {
     /// The connections, by their two addresses, the lower first.
-    connections: BTreeMap<[SocketAddr; 2], Known>,
+    connections: BTreeMap<[SocketAddr; 2], TrackedConnection>,
     count: u64,
     latest: Duration,
     last_sweep: Duration,
 }
 
 /// A connection, kept for a while once closed so that late segments don't look like a new one.
-struct Known {
+struct TrackedConnection {
     id: u64,
     client: SocketAddr,
     connection: Connection,
@@ -37,7 +37,7 @@ impl Reassembler {
         let now = self.latest;
         if now.abs_diff(self.last_sweep) > limits::IDLE_TIMEOUT {
             self.last_sweep = now;
-            let is_idle = |_: &_, connection: &mut Known| {
+            let is_idle = |_: &_, connection: &mut TrackedConnection| {
                 now.abs_diff(connection.last_seen) > limits::IDLE_TIMEOUT
             };
             self.connections.extract_if(.., is_idle).for_each(|(_, mut idle)| idle.close(report));
@@ -68,7 +68,12 @@ impl Reassembler {
             };
             self.count += 1;
             report(self.count, Event::Open(client, server));
-            Known { id: self.count, client, connection: Connection::default(), last_seen: now }
+            TrackedConnection {
+                id: self.count,
+                client,
+                connection: Connection::default(),
+                last_seen: now,
+            }
         });
         let (id, direction) = (known.id, known.direction(source));
         known.last_seen = now;
@@ -97,7 +102,7 @@ fn is_from_client(segment: &Segment<'_>) -> bool {
     }
 }
 
-impl Known {
+impl TrackedConnection {
     fn direction(&self, source: SocketAddr) -> Direction {
         if source == self.client { Direction::ToServer } else { Direction::ToClient }
     }

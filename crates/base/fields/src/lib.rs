@@ -25,7 +25,7 @@ pub use decoded::Decoded;
 pub use expansion::ExpansionBudget;
 pub use head::{ODDITIES, normalise_uri, plain_path_characters};
 pub use http3::StreamPart;
-use output::{Output, Tally};
+use output::{Output, OutputState};
 
 /// Responses can no longer be matched to their requests, so the connection must end.
 ///
@@ -44,7 +44,7 @@ pub enum FramingError {
 /// Decodes both directions of one connection, as a response's length depends on its request.
 pub struct Decoder {
     readers: PerDirection<Reader>,
-    tallies: PerDirection<Tally>,
+    tallies: PerDirection<OutputState>,
     requests: http1::Requests,
 }
 

@@ -4,7 +4,7 @@ use crate::{Decoded, ExpansionBudget, limits};
 
 /// What a direction's readers share from call to call.
 #[derive(Default)]
-pub struct Tally {
+pub struct OutputState {
     raw_len: u64,
     pub expansion: ExpansionBudget,
     pub marks_copies: bool,
@@ -16,15 +16,15 @@ pub struct Tally {
 /// sees the same thing however the stream was split.
 pub struct Output<'a> {
     decoded: &'a mut Decoded,
-    pub tally: &'a mut Tally,
+    pub output_state: &'a mut OutputState,
     raw: Vec<u8>,
     /// The step that `raw` is to precede.
     place: usize,
 }
 
 impl<'a> Output<'a> {
-    pub fn new(decoded: &'a mut Decoded, tally: &'a mut Tally) -> Self {
-        Self { place: decoded.step_count(), decoded, tally, raw: Vec::new() }
+    pub fn new(decoded: &'a mut Decoded, output_state: &'a mut OutputState) -> Self {
+        Self { place: decoded.step_count(), decoded, output_state, raw: Vec::new() }
     }
 
     pub fn is_full(&self) -> bool {
@@ -69,13 +69,13 @@ impl<'a> Output<'a> {
 
     /// Adds to a field the `text` that the raw stream has just been given.
     pub fn copy(&mut self, message: u64, buffer: Buffer, offset: u64, text: &[u8]) {
-        if !self.tally.marks_copies
+        if !self.output_state.marks_copies
             || text.len() < limits::MIN_COPY_LEN
             || !self.raw.ends_with(text)
         {
             return self.extend(message, buffer, offset, text, false);
         }
-        let copy_of = Some(self.tally.raw_len + (self.raw.len() - text.len()) as u64);
+        let copy_of = Some(self.output_state.raw_len + (self.raw.len() - text.len()) as u64);
         let piece =
             Piece { copy_of, ..Piece::new(Some(message), buffer, offset, text.len(), false) };
         self.decoded.insert(self.decoded.step_count(), piece, text);
@@ -100,9 +100,10 @@ impl<'a> Output<'a> {
     /// Makes a step of the raw bytes so far.
     pub fn place_raw(&mut self, closes: bool) {
         if closes || !self.raw.is_empty() {
-            let piece = Piece::new(None, Buffer::Raw, self.tally.raw_len, self.raw.len(), closes);
+            let piece =
+                Piece::new(None, Buffer::Raw, self.output_state.raw_len, self.raw.len(), closes);
             self.decoded.insert(self.place, piece, &self.raw);
-            self.tally.raw_len = piece.end();
+            self.output_state.raw_len = piece.end();
             self.raw.clear();
         }
         self.place = self.decoded.step_count();

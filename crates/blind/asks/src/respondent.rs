@@ -28,14 +28,14 @@ pub struct Respondent {
     keys: Arc<EntryKeys>,
     retained: Retained,
     /// The batches with no verdict yet, from the batch `first` on.
-    unjudged: VecDeque<Unjudged>,
+    unjudged: VecDeque<PendingBatch>,
     first: u64,
     unjudged_size: u64,
     field_bytes: u64,
     reserve: Reserve,
 }
 
-struct Unjudged {
+struct PendingBatch {
     asks: usize,
     weight: usize,
     size: u64,
@@ -97,7 +97,7 @@ impl Respondent {
         self.retained.add(counted.inspect(|(_, text)| self.field_bytes += text.len() as u64));
         size += self.field_bytes - before;
         self.unjudged_size += size;
-        self.unjudged.push_back(Unjudged {
+        self.unjudged.push_back(PendingBatch {
             asks: 0,
             weight: 0,
             size,

@@ -19,7 +19,7 @@ const RAW: Name = (None, Buffer::Raw);
 #[derive(Default)]
 pub struct Retained {
     per_field: u64,
-    fields: BTreeMap<Name, Kept>,
+    fields: BTreeMap<Name, RetainedField>,
     messages: HashMap<u64, Message>,
     counts: Counts,
     /// The raw stream's length each time that no message was left open. Its windows lie between these.
@@ -50,15 +50,15 @@ struct Changes {
 }
 
 #[derive(Default)]
-struct Kept {
-    marks: VecDeque<Mark>,
+struct RetainedField {
+    marks: VecDeque<Checkpoint>,
     /// Where `text` starts in the field.
     start: u64,
     text: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Mark {
+struct Checkpoint {
     batch: u64,
     /// Bytes before this are not retained.
     floor: u64,
@@ -116,11 +116,11 @@ impl Retained {
             self.kept(ask, buffer).and_then(|kept| kept.at(ask.batch)).ok_or(Refusal::NotRetained)
         };
         for (buffer, range) in refusal::ranges(ask) {
-            let Mark { floor, len, .. } = mark(buffer)?;
+            let Checkpoint { floor, len, .. } = mark(buffer)?;
             require(floor <= range.start && range.end <= len, Refusal::NotRetained)?;
         }
         for location in ask.locations.iter().filter(|location| location.at_end) {
-            let Mark { len, is_closed, .. } = mark(location.buffer)?;
+            let Checkpoint { len, is_closed, .. } = mark(location.buffer)?;
             require(is_closed && location.range().1.end == len, Refusal::Placement)?;
         }
         let Some((low, high)) = refusal::raw_extent(ask) else { return Ok(()) };
@@ -139,7 +139,7 @@ impl Retained {
         &kept.text[(range.start - kept.start) as usize..(range.end - kept.start) as usize]
     }
 
-    fn kept(&self, ask: &Ask, buffer: Buffer) -> Option<&Kept> {
+    fn kept(&self, ask: &Ask, buffer: Buffer) -> Option<&RetainedField> {
         self.fields.get(&if buffer == Buffer::Raw { RAW } else { (ask.message, buffer) })
     }
 
@@ -216,11 +216,11 @@ impl Retained {
     }
 }
 
-impl Kept {
+impl RetainedField {
     /// The field's mark for the batch being added, which is made if need be.
-    fn mark(&mut self, name: Name, batch: u64, changes: &mut VecDeque<Changes>) -> &mut Mark {
+    fn mark(&mut self, name: Name, batch: u64, changes: &mut VecDeque<Changes>) -> &mut Checkpoint {
         if self.marks.back().is_none_or(|last| last.batch < batch) {
-            self.marks.push_back(Mark { batch, ..self.last() });
+            self.marks.push_back(Checkpoint { batch, ..self.last() });
             if let Some(changes) = changes.back_mut() {
                 changes.marked.push(name);
             }
@@ -228,7 +228,7 @@ impl Kept {
         self.marks.back_mut().expect("it has one now")
     }
 
-    fn last(&self) -> Mark {
+    fn last(&self) -> Checkpoint {
         self.marks.back().copied().unwrap_or_default()
     }
 
@@ -236,7 +236,7 @@ impl Kept {
         self.last().len - self.last().floor
     }
 
-    fn at(&self, batch: u64) -> Option<Mark> {
+    fn at(&self, batch: u64) -> Option<Checkpoint> {
         let later = self.marks.partition_point(|mark| mark.batch <= batch);
         later.checked_sub(1).map(|nth| self.marks[nth])
     }

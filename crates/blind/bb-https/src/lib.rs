@@ -4,7 +4,7 @@
 //! The machines have no sockets and no clock: each talks through a [`Port`], which carries
 //! [`wire::Frame`]s, and is handed the time. A connection's set-up is written as an `async fn` so
 //! that it reads in protocol order, but it waits only on its ports and needs no runtime. It ends in
-//! a [`Session`] for an endpoint and a [`Relay`] for the middlebox, which are driven by plain calls.
+//! an [`EndpointConnection`] for an endpoint and a [`Relay`] for the middlebox, which are driven by plain calls.
 //!
 //! With tokio, use [`Client::connect`], [`Server::accept`] and [`Middlebox::serve`] instead.
 
@@ -24,12 +24,12 @@ pub mod wire;
 pub use bb_decrypt::tls::TrafficKeys;
 pub use budget::Budget;
 pub use endpoint::{
-    AskKind, Asked, Client, Delivery, Details, Interruption, Progress, Readiness, RulesInForce,
-    Server, Session,
+    AskKind, Asked, Client, Delivery, Details, EndpointConnection, Interruption, Progress,
+    Readiness, RulesInForce, Server,
 };
 pub use error::{Block, BlockCause, Error, Reason};
 pub use middlebox::{
-    BlockScope, Dialled, Generation, Judge, Middlebox, Network, Quiet, Relay, Ruling,
+    BlockScope, Dialled, Generation, IdleState, Judge, Middlebox, Network, Relay, Verdicts,
 };
 pub use mode::{INLINE_PORT, Mode};
 pub use net::{Monitor, Stream};

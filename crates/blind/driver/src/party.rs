@@ -3,7 +3,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use bb_https::wire::Frame;
-use bb_https::{Details, Error, Session};
+use bb_https::{Details, EndpointConnection, Error};
 use bb_manifest::Direction;
 use rustls::ServerConnection;
 
@@ -34,8 +34,8 @@ pub struct Party {
 
 enum State {
     Absent,
-    Starting(Starting<Session>),
-    Running(Box<Session>),
+    Starting(Starting<EndpointConnection>),
+    Running(Box<EndpointConnection>),
     /// A server that knows nothing of BlindBox.
     Plain(Box<ServerConnection>),
 }
@@ -80,7 +80,7 @@ impl Party {
         self.state = State::Absent;
     }
 
-    pub(crate) fn start(&mut self, setup: Starting<Session>) {
+    pub(crate) fn start(&mut self, setup: Starting<EndpointConnection>) {
         self.state = State::Starting(setup);
     }
 
@@ -100,9 +100,9 @@ impl Party {
             State::Starting(setup) => {
                 match setup.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
                     Poll::Pending => return false,
-                    Poll::Ready(Ok(session)) => {
-                        self.details = Some(session.details());
-                        self.state = State::Running(Box::new(session));
+                    Poll::Ready(Ok(connection)) => {
+                        self.details = Some(connection.details());
+                        self.state = State::Running(Box::new(connection));
                     }
                     Poll::Ready(Err(error)) => {
                         (self.state, self.outcome) = (State::Absent, Some(Err(error)))
@@ -110,11 +110,11 @@ impl Party {
                 }
                 return true;
             }
-            State::Running(session) => {
-                let advanced = session.advance(Waker::noop());
-                self.has_finished |= is_finishing && session.finish().unwrap_or(false);
-                let read = if buffer.is_empty() { Ok(None) } else { session.read(&mut buffer) };
-                (advanced, session.write(text).unwrap_or(0), read)
+            State::Running(connection) => {
+                let advanced = connection.advance(Waker::noop());
+                self.has_finished |= is_finishing && connection.finish().unwrap_or(false);
+                let read = if buffer.is_empty() { Ok(None) } else { connection.read(&mut buffer) };
+                (advanced, connection.write(text).unwrap_or(0), read)
             }
             State::Plain(tls) if tls.is_handshaking() => return false,
             State::Plain(tls) => {

@@ -8,14 +8,14 @@ use bb_ruleset::Bundle;
 
 use crate::hit_matcher::HitIndex;
 use crate::retention::Retention;
-use crate::screened::LeadIndex;
+use crate::screened::ScreeningIndex;
 
 /// A bundle's rules, indexed for each stage that they run at. All connections share one.
 pub struct RuleIndex {
     pub(crate) on_tags: Arc<Program>,
     pub(crate) hits: Arc<HitIndex>,
     /// `None` unless the profile is `screened`.
-    pub(crate) leads: Option<Arc<LeadIndex>>,
+    pub(crate) screening: Option<Arc<ScreeningIndex>>,
     pub(crate) on_handshake: OnText,
     /// `None` unless some rule needs probable cause.
     pub(crate) on_plaintext: Option<OnText>,
@@ -67,11 +67,11 @@ impl RuleIndex {
                 &cover.fragments[..],
             ))
         });
-        let leads =
-            || LeadIndex::new(&on_tags, &secret.screening, &bundle.manifest().asking).into();
+        let screening =
+            || ScreeningIndex::new(&on_tags, &secret.screening, &bundle.manifest().asking).into();
         Ok(Self {
             hits: HitIndex::new(covers).into(),
-            leads: (bundle.manifest().profile == Profile::Screened).then(leads),
+            screening: (bundle.manifest().profile == Profile::Screened).then(screening),
             on_tags: on_tags.into(),
             on_handshake: OnText::of(at(Stage::Handshake), depth)?,
             on_plaintext: (!secret.screens.is_empty())

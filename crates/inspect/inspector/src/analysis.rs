@@ -176,7 +176,12 @@ impl Analysis {
         logs.write(eve.record(logs.now(), kind, details))
     }
 
-    pub fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+    pub fn handle_bytes(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        ends: bool,
+    ) -> Result<(), Error> {
         self.bytes[direction] += bytes.len() as u64;
         self.has_ended[direction] |= ends;
         if !self.is_looking() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bb_asks::Reply;
 use bb_blind_engine::{Blind, Evaluation};
 use bb_engine::FlowLogContext;
-use bb_https::{BlockScope, Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_https::{BlockScope, Error, Judge, Reason, TrafficKeys, Verdicts};
 use bb_manifest::{Direction, Hit, Step};
 
 use crate::mirroring::Mirroring;
@@ -70,16 +70,17 @@ impl BlindJudge {
         };
         let Some(mirroring) = &mut self.mirroring else { return verdict };
         let mut texts = self.blind.take_decrypted().into_iter();
-        verdict
-            .and(texts.try_for_each(|(direction, text)| mirroring.carry(direction, &text, false)))
+        verdict.and(
+            texts.try_for_each(|(direction, text)| mirroring.handle_bytes(direction, &text, false)),
+        )
     }
 
-    fn follow(&mut self, direction: Direction, evaluation: Evaluation) -> Result<Ruling, Error> {
+    fn follow(&mut self, direction: Direction, evaluation: Evaluation) -> Result<Verdicts, Error> {
         let Evaluation { findings, questions, passes, is_overloaded } = evaluation;
         self.record(findings)?;
-        let ruling = Ruling { questions, passes };
-        self.show(|watcher| watcher.rule(direction, &ruling));
-        if is_overloaded { Err(Reason::Limit.into()) } else { Ok(ruling) }
+        let verdicts = Verdicts { questions, passes };
+        self.show(|watcher| watcher.handle_verdicts(direction, &verdicts));
+        if is_overloaded { Err(Reason::Limit.into()) } else { Ok(verdicts) }
     }
 
     fn show(&self, call: impl FnOnce(&dyn Watcher)) {
@@ -90,42 +91,42 @@ impl BlindJudge {
 }
 
 impl Judge for BlindJudge {
-    fn carry(&mut self, direction: Direction, bytes: &[u8], _: bool) -> Result<(), Error> {
+    fn handle_bytes(&mut self, direction: Direction, bytes: &[u8], _: bool) -> Result<(), Error> {
         self.blind.set_time(self.inspector.logs.now());
-        let findings = self.blind.carry(direction, bytes);
+        let findings = self.blind.handle_bytes(direction, bytes);
         self.record(findings)
     }
 
-    fn unlock(&mut self, keys: TrafficKeys) {
-        self.show(|watcher| watcher.unlock());
-        self.blind.receive_keys(keys);
+    fn handle_keys(&mut self, keys: TrafficKeys) {
+        self.show(|watcher| watcher.handle_keys());
+        self.blind.handle_keys(keys);
     }
 
-    fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
+    fn handle_step(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
         if !std::mem::replace(&mut self.knows_time, true) {
             self.blind.set_time(self.inspector.logs.now());
         }
-        self.show(|watcher| watcher.observe(direction, step, hits));
+        self.show(|watcher| watcher.handle_step(direction, step, hits));
         self.starts_exchange |= step.starts_exchange(direction);
-        self.blind.observe(direction, step, hits);
+        self.blind.handle_step(direction, step, hits);
     }
 
-    fn rule(&mut self, direction: Direction) -> Result<Ruling, Error> {
+    fn end_batch(&mut self, direction: Direction) -> Result<Verdicts, Error> {
         self.knows_time = false;
         self.show(|watcher| watcher.end_batch(direction));
         let evaluation = self.blind.settle(direction);
         let starts_exchange = std::mem::take(&mut self.starts_exchange);
-        let ruling = self.follow(direction, evaluation)?;
+        let verdicts = self.follow(direction, evaluation)?;
         self.connection
             .iter()
             .try_for_each(|connection| connection.check_deadline(starts_exchange))?;
-        Ok(ruling)
+        Ok(verdicts)
     }
 
-    fn hear(&mut self, direction: Direction, reply: Reply) -> Result<Ruling, Error> {
+    fn handle_reply(&mut self, direction: Direction, reply: Reply) -> Result<Verdicts, Error> {
         self.blind.set_time(self.inspector.logs.now());
-        self.show(|watcher| watcher.hear(direction, &reply));
-        let evaluation = self.blind.hear(direction, reply);
+        self.show(|watcher| watcher.handle_reply(direction, &reply));
+        let evaluation = self.blind.handle_reply(direction, reply);
         self.follow(direction, evaluation)
     }
 

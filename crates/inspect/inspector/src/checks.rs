@@ -27,7 +27,7 @@ impl NameCheck {
         }
     }
 
-    pub fn carry(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), Error> {
+    pub fn handle_bytes(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), Error> {
         let mut messages = Vec::new();
         let mut is_right = self.handshake.read(direction, bytes, &mut messages).is_ok();
         for message in messages.iter().filter(|_| direction == Direction::ToServer) {
@@ -52,7 +52,7 @@ pub struct HeadCheck {
 }
 
 impl HeadCheck {
-    pub fn carry(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), Error> {
+    pub fn handle_bytes(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), Error> {
         if self.has_head || direction == Direction::ToClient {
             return Ok(());
         }

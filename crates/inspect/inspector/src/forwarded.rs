@@ -99,12 +99,17 @@ impl Forwarded {
     }
 
     /// Inspects a direction's next bytes as they are on the wire, and whether their sender `ends` it.
-    pub fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+    pub fn handle_bytes(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        ends: bool,
+    ) -> Result<(), Error> {
         // The rules see SSH's version lines and offers, and TLS's hellos, but no more ciphertext.
         let is_looking = (self.is_tls || self.is_looking()) && !self.is_quic();
         self.wire.observe_bytes(direction, bytes, ends)?;
         let rules = self.wire.rules.as_mut().filter(|_| is_looking);
-        rules.map_or(Ok(()), |rules| rules.carry(direction, bytes, ends))
+        rules.map_or(Ok(()), |rules| rules.handle_bytes(direction, bytes, ends))
     }
 
     /// Inspects what has been decrypted.
@@ -133,7 +138,7 @@ impl Forwarded {
             self.streams.get_mut(&number).filter(|(_, ends)| !ends[direction])
         {
             has_ended[direction] = bytes.is_none();
-            rules.carry(direction, bytes.as_deref().unwrap_or_default(), bytes.is_none())?;
+            rules.handle_bytes(direction, bytes.as_deref().unwrap_or_default(), bytes.is_none())?;
             if has_ended[direction] && has_ended[direction.reverse()] && number != 0 {
                 self.streams.remove(&number);
             }

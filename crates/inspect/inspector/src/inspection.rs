@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bb_address::Target;
 use bb_asks::Reply;
-use bb_https::{BlockScope, Error, Judge, Reason, Ruling, TrafficKeys};
+use bb_https::{BlockScope, Error, Judge, Reason, TrafficKeys, Verdicts};
 use bb_manifest::{Direction, Hit, Step};
 
 use crate::analysis::Analysis;
@@ -89,30 +89,37 @@ impl Inspection {
         bytes: &[u8],
         ends: bool,
     ) -> Result<(), Error> {
-        self.name_check.iter_mut().try_for_each(|check| check.carry(direction, bytes))?;
-        self.head_check.iter_mut().try_for_each(|check| check.carry(direction, bytes))?;
-        self.taps.iter_mut().try_for_each(|tap| tap.carry(direction, bytes, ends))?;
-        self.analysis.iter_mut().try_for_each(|analysis| analysis.carry(direction, bytes, ends))
+        self.name_check.iter_mut().try_for_each(|check| check.handle_bytes(direction, bytes))?;
+        self.head_check.iter_mut().try_for_each(|check| check.handle_bytes(direction, bytes))?;
+        self.taps.iter_mut().try_for_each(|tap| tap.handle_bytes(direction, bytes, ends))?;
+        self.analysis
+            .iter_mut()
+            .try_for_each(|analysis| analysis.handle_bytes(direction, bytes, ends))
     }
 }
 
 /// A client tags its traffic whatever its line says. Where that line is not `blind`, every batch passes.
 impl Judge for Inspection {
-    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+    fn handle_bytes(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        ends: bool,
+    ) -> Result<(), Error> {
         self.observe_bytes(direction, bytes, ends)?;
-        self.rules.iter_mut().try_for_each(|rules| rules.carry(direction, bytes, ends))
+        self.rules.iter_mut().try_for_each(|rules| rules.handle_bytes(direction, bytes, ends))
     }
 
-    fn unlock(&mut self, _: TrafficKeys) {}
+    fn handle_keys(&mut self, _: TrafficKeys) {}
 
-    fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {}
+    fn handle_step(&mut self, _: Direction, _: Step, _: &[Hit]) {}
 
-    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
-        Ok(Ruling::PASS)
+    fn end_batch(&mut self, _: Direction) -> Result<Verdicts, Error> {
+        Ok(Verdicts::PASS)
     }
 
-    fn hear(&mut self, _: Direction, _: Reply) -> Result<Ruling, Error> {
-        Ok(Ruling::default())
+    fn handle_reply(&mut self, _: Direction, _: Reply) -> Result<Verdicts, Error> {
+        Ok(Verdicts::default())
     }
 
     fn cut(&mut self) {

@@ -4,7 +4,7 @@ use bb_asks::Reply;
 use bb_blind_engine::RuleIndex;
 use bb_engine::{Enforcement, IndexError};
 use bb_files::EventLog;
-use bb_https::{Middlebox, Ruling};
+use bb_https::{Middlebox, Verdicts};
 use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
 use bb_ruleset::Bundle;
 
@@ -42,19 +42,19 @@ pub struct Inspector {
 #[allow(unused_variables, reason = "by default it looks away")]
 pub trait Watcher: Send + Sync {
     /// Called with each step and its hits.
-    fn observe(&self, direction: Direction, step: Step, hits: &[Hit]);
+    fn handle_step(&self, direction: Direction, step: Step, hits: &[Hit]);
 
     /// Called after a batch's last step.
     fn end_batch(&self, direction: Direction) {}
 
-    /// Called with each ruling of the middlebox.
-    fn rule(&self, direction: Direction, ruling: &Ruling) {}
+    /// Called with each of the judge's verdicts.
+    fn handle_verdicts(&self, direction: Direction, verdicts: &Verdicts) {}
 
     /// Called with the reply to the oldest open question.
-    fn hear(&self, direction: Direction, reply: &Reply) {}
+    fn handle_reply(&self, direction: Direction, reply: &Reply) {}
 
     /// Called when the middlebox obtains the traffic keys, under Protocol III.
-    fn unlock(&self) {}
+    fn handle_keys(&self) {}
 }
 
 impl Inspector {

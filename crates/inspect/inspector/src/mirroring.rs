@@ -19,7 +19,12 @@ impl Mirroring {
         Self { connection: connection.clone(), tap: tap.clone(), mirror }
     }
 
-    pub fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+    pub fn handle_bytes(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        ends: bool,
+    ) -> Result<(), Error> {
         if let Some(Err(cause)) =
             self.mirror.as_mut().map(|mirror| mirror.write(direction, bytes, ends))
         {

@@ -47,7 +47,7 @@ impl Rules {
         let record =
             |part: &[u8]| [&[22, 3, 3], &(part.len() as u16).to_be_bytes()[..], part].concat();
         let records = Vec::from_iter(message.chunks(1 << 14).flat_map(record));
-        self.carry(Direction::ToClient, &records, false)
+        self.handle_bytes(Direction::ToClient, &records, false)
     }
 
     /// Makes the rules read HTTP/3.
@@ -75,7 +75,12 @@ impl Rules {
         self.connection.record(&self.eve, self.rules.rules(), findings)
     }
 
-    pub fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+    pub fn handle_bytes(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        ends: bool,
+    ) -> Result<(), Error> {
         self.plaintext.set_time(self.connection.inspector().logs.now());
         if matches!(self.reach, Reach::ClearPartOfTls | Reach::Handshake) {
             let findings = self.plaintext.inspect_handshake(direction, bytes);

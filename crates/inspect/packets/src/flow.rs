@@ -26,7 +26,7 @@ pub trait Flow: Send {
     fn wanted(&self) -> Vec<Evidence>;
 
     /// Handles the answer for one of the [`wanted`](Self::wanted) sessions.
-    fn unlock(&mut self, subject: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox);
+    fn handle_keys(&mut self, subject: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox);
 
     /// Handles the result of looking up the server's name.
     fn prove(&mut self, result: Result<(), Reason>, out: &mut Outbox);

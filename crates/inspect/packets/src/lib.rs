@@ -2,7 +2,7 @@
 //! rules have seen what it completes.
 //!
 //! ```text
-//! NFQUEUE ─► Path ─► flow ─► Session ─► rules ─► verdict
+//! NFQUEUE ─► Path ─► flow ─► Decryptor ─► rules ─► verdict
 //!             │  ▲
 //!           asks keys ◄── in band, or on an agent's channel
 //! ```

@@ -71,7 +71,11 @@ impl Path {
         self.set_time(now);
         for key in self.table.waiting_for(subject) {
             self.step(key, |flow, out| {
-                flow.unlock(subject, Ok(Grant { keys: keys.clone(), access: Access::Read }), out)
+                flow.handle_keys(
+                    subject,
+                    Ok(Grant { keys: keys.clone(), access: Access::Read }),
+                    out,
+                )
             });
         }
     }
@@ -98,7 +102,7 @@ impl Path {
     }
 
     /// Handles a message from the channel of the agent at `sender`.
-    pub fn hear(&mut self, message: &Message, sender: IpAddr, now: Instant) {
+    pub fn handle_message(&mut self, message: &Message, sender: IpAddr, now: Instant) {
         self.set_time(now);
         self.deliver(message, sender, None);
     }
@@ -126,7 +130,7 @@ impl Path {
             let late = self.table.get(&key).and_then(|entry| entry.asks.late(now, timeout));
             self.step(key, |flow, out| {
                 if let Some(subject) = late {
-                    flow.unlock(subject, Err(Unkeyed::Late(timeout)), out);
+                    flow.handle_keys(subject, Err(Unkeyed::Late(timeout)), out);
                 }
                 flow.tick(out);
             });
@@ -389,7 +393,7 @@ impl Path {
                 Answer::Granted(grant, _) => Ok((**grant).clone()),
                 Answer::Refused(refusal) => Err(Unkeyed::Refused(*refusal)),
             };
-            self.step(key, |flow, out| flow.unlock(subject, answer, out));
+            self.step(key, |flow, out| flow.handle_keys(subject, answer, out));
         }
         match (answer, on) {
             (Answer::Granted(_, receipt), Some(root)) => self.signal(root, &receipt),

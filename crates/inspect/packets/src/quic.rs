@@ -341,7 +341,7 @@ impl Inspection {
         self.inspect(direction, clear)?;
         let outcome = if self.needs_keys == Some(false) { PacketOutcome::Passes } else { outcome };
         if outcome == PacketOutcome::Passes && self.needs_keys.is_some() {
-            self.judge.carry(direction, packet, false)?;
+            self.judge.handle_bytes(direction, packet, false)?;
         }
         Ok(outcome)
     }
@@ -393,7 +393,7 @@ impl Flow for QuicFlow {
         }
     }
 
-    fn unlock(&mut self, _: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
+    fn handle_keys(&mut self, _: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
         self.resume(out, |inspection| {
             let mut clear = Vec::new();
             match answer.and_then(|grant| {

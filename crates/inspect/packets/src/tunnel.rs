@@ -20,7 +20,7 @@ pub struct Tunnel {
     state: State,
     is_in_udp: bool,
     /// The security associations by direction and SPI, each with the time of its last packet.
-    associations: HashMap<(Direction, u32), (Keying, Instant)>,
+    associations: HashMap<(Direction, u32), (AssociationState, Instant)>,
     has_opened: bool,
     lets_others_pass: Option<bool>,
 }
@@ -31,7 +31,7 @@ enum State {
     Blocked,
 }
 
-enum Keying {
+enum AssociationState {
     /// Holds the association's first packet, and the packets that wait for its keys.
     Waiting(Vec<u8>, Vec<(Ticket, Vec<u8>)>),
     Open(Association),
@@ -64,21 +64,21 @@ impl Tunnel {
     }
 
     fn handle_esp(&mut self, id: (Direction, u32), bytes: &[u8], ticket: Ticket, out: &mut Outbox) {
-        if matches!(self.associations.get(&id), Some((Keying::Unkeyed(false, until), _)) if *until <= out.now)
+        if matches!(self.associations.get(&id), Some((AssociationState::Unkeyed(false, until), _)) if *until <= out.now)
         {
             self.associations.remove(&id);
         }
         if !self.associations.contains_key(&id) && !self.make_room() {
             return out.judge(ticket, Verdict::Drop);
         }
-        let new = || (Keying::Waiting(bytes.into(), Vec::new()), out.now);
-        let (keying, last) = self.associations.entry(id).or_insert_with(new);
+        let new = || (AssociationState::Waiting(bytes.into(), Vec::new()), out.now);
+        let (state, last) = self.associations.entry(id).or_insert_with(new);
         *last = out.now;
-        match keying {
-            Keying::Waiting(_, held) if out.has_room(held.len()) => {
+        match state {
+            AssociationState::Waiting(_, held) if out.has_room(held.len()) => {
                 held.push((ticket, bytes.into()))
             }
-            Keying::Open(association) => match association.open(bytes) {
+            AssociationState::Open(association) => match association.open(bytes) {
                 Some(inner)
                     if inner.opaque_protocol().is_none_or(|protocol| self.lets_pass(protocol)) =>
                 {
@@ -86,7 +86,7 @@ impl Tunnel {
                 }
                 _ => out.judge(ticket, Verdict::Drop),
             },
-            Keying::Unkeyed(true, _) => out.judge(ticket, Verdict::Accept),
+            AssociationState::Unkeyed(true, _) => out.judge(ticket, Verdict::Accept),
             _ => out.judge(ticket, Verdict::Drop),
         }
     }
@@ -108,17 +108,18 @@ impl Tunnel {
             let settled = self
                 .associations
                 .iter()
-                .filter(|(_, (keying, _))| !matches!(keying, Keying::Waiting(..)));
-            let quietest = settled
-                .min_by_key(|(_, (keying, last))| (matches!(keying, Keying::Open(_)), *last));
+                .filter(|(_, (state, _))| !matches!(state, AssociationState::Waiting(..)));
+            let quietest = settled.min_by_key(|(_, (state, last))| {
+                (matches!(state, AssociationState::Open(_)), *last)
+            });
             quietest.map(|(&id, _)| id).map(|id| self.associations.remove(&id));
         }
         self.waiting().count() < limits::MAX_WAITING_ASSOCIATIONS
     }
 
     fn waiting(&self) -> impl Iterator<Item = ((Direction, u32), &Vec<u8>)> {
-        self.associations.iter().filter_map(|(&id, (keying, _))| match keying {
-            Keying::Waiting(first, _) => Some((id, first)),
+        self.associations.iter().filter_map(|(&id, (state, _))| match state {
+            AssociationState::Waiting(first, _) => Some((id, first)),
             _ => None,
         })
     }
@@ -138,7 +139,7 @@ impl Flow for Tunnel {
             State::Passing => return out.judge(ticket, Verdict::Offload),
             State::Blocked => return out.judge(ticket, Verdict::Drop),
         };
-        match (judge.carry(direction, bytes, false), esp::index(bytes), bytes) {
+        match (judge.handle_bytes(direction, bytes, false), esp::index(bytes), bytes) {
             (Ok(()), Some(index), _) => self.handle_esp((direction, index), bytes, ticket, out),
             // IKE, and a keep-alive (RFC 3948, section 2).
             (Ok(()), None, [0, 0, 0, 0, ..] | [0xff]) if self.is_in_udp => {
@@ -152,7 +153,7 @@ impl Flow for Tunnel {
         self.waiting().map(|(_, first)| Evidence::Esp(first.clone())).collect()
     }
 
-    fn unlock(&mut self, subject: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
+    fn handle_keys(&mut self, subject: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
         let Some((id, first)) =
             self.waiting().find(|((_, index), _)| Subject::of_esp(*index) == subject)
         else {
@@ -168,17 +169,18 @@ impl Flow for Tunnel {
                 .ok_or(Unkeyed::Failed(DecryptError::WrongKeys))
         });
         let State::Inspected(judge) = &mut self.state else { return };
-        let keying = match association {
+        let state = match association {
             Ok(association) => {
                 judge.note_keys();
                 self.has_opened = true;
-                Keying::Open(association)
+                AssociationState::Open(association)
             }
             Err(unkeyed) => {
-                Keying::Unkeyed(unkeyed.report(judge).is_ok(), out.now + limits::LINGER)
+                AssociationState::Unkeyed(unkeyed.report(judge).is_ok(), out.now + limits::LINGER)
             }
         };
-        if let Some((Keying::Waiting(_, held), _)) = self.associations.insert(id, (keying, out.now))
+        if let Some((AssociationState::Waiting(_, held), _)) =
+            self.associations.insert(id, (state, out.now))
         {
             held.into_iter().for_each(|(ticket, bytes)| self.handle_esp(id, &bytes, ticket, out));
         }
@@ -196,7 +198,7 @@ impl Flow for Tunnel {
             || self
                 .associations
                 .values()
-                .any(|(keying, _)| matches!(keying, Keying::Unkeyed(true, _)))
+                .any(|(state, _)| matches!(state, AssociationState::Unkeyed(true, _)))
     }
 
     fn phase(&self) -> Phase {
@@ -208,8 +210,8 @@ impl Flow for Tunnel {
     }
 
     fn cost(&self) -> usize {
-        let held = |(keying, _): &(Keying, _)| match keying {
-            Keying::Waiting(first, held) => {
+        let held = |(state, _): &(AssociationState, _)| match state {
+            AssociationState::Waiting(first, held) => {
                 first.len() + held.iter().map(|(_, bytes)| bytes.len()).sum::<usize>()
             }
             _ => 0,
@@ -218,8 +220,8 @@ impl Flow for Tunnel {
     }
 
     fn abandon(&mut self, out: &mut Outbox) {
-        for (keying, _) in std::mem::take(&mut self.associations).into_values() {
-            if let Keying::Waiting(_, held) = keying {
+        for (state, _) in std::mem::take(&mut self.associations).into_values() {
+            if let AssociationState::Waiting(_, held) = state {
                 out.drop_all(held.into_iter().map(|(ticket, _)| ticket));
             }
         }

@@ -38,7 +38,7 @@ pub struct Secret {
     pub home_net: Option<HomeNet>,
     /// How each keyword that tags show whole is made of entries.
     pub covers: Vec<Cover>,
-    /// The anchors, scans and leads of the `screened` profile.
+    /// The anchors, scans and plans of the `screened` profile.
     pub screening: Screening,
     /// The entries, the canary first.
     pub entries: Vec<Entry>,

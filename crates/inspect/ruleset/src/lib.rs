@@ -5,10 +5,10 @@
 
 mod bundle;
 mod choices;
-mod lead;
+mod screening;
 
 pub use bundle::{
     Bundle, BundleError, Cover, MAX_BUNDLE_LEN, Secret, is_earlier, save_over_own_kind,
 };
 pub use choices::{Choices, Grid, Pick, Picks};
-pub use lead::{Anchor, Lead, Screening, Source, Sweep, location_of};
+pub use screening::{Anchor, AskPlan, ScanGroup, Screening, Source, location_of};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use bb_chain::Chain;
 use bb_classifier::Facts;
 use bb_https::limits::QUIET;
-use bb_https::{Quiet, Reason};
+use bb_https::{IdleState, Reason};
 use bb_inspector::{Connection, Decision, Policy};
 use bb_net::Permit;
 use tokio::net::TcpStream;
@@ -83,7 +83,7 @@ impl Accepted {
     }
 
     /// The reason to end the connection at once, if there is one. It is polled once in each [`QUIET`].
-    pub fn dismissal(&self, quiet: Quiet) -> Option<Reason> {
+    pub fn dismissal(&self, quiet: IdleState) -> Option<Reason> {
         let connection = &self.connection;
         let has_rules = connection.decision().is_some_and(Decision::runs_rules);
         let is_unwanted =

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bb_address::Target;
 use bb_classifier::{Protocol, Treatment, Via};
-use bb_https::{Dialled, Error, Generation, Judge, Mode, Network, Quiet, Reason};
+use bb_https::{Dialled, Error, Generation, IdleState, Judge, Mode, Network, Reason};
 use bb_inspector::Inspection;
 use bb_net::Transport;
 use tokio::time::sleep;
@@ -78,7 +78,7 @@ impl Network for Link {
         }
     }
 
-    fn dismissal(&self, quiet: Quiet) -> Option<Reason> {
+    fn dismissal(&self, quiet: IdleState) -> Option<Reason> {
         self.0.dismissal(quiet)
     }
 }

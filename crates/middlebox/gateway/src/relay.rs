@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bb_https::limits::QUIET;
-use bb_https::{Error, Judge, Quiet, Reason};
+use bb_https::{Error, IdleState, Judge, Reason};
 use bb_inspector::{Inspection, Tap};
 use bb_manifest::Direction;
 use bb_net::Transport;
@@ -42,8 +42,10 @@ pub async fn run(
     let state = Mutex::new(State { inspection, last_moved: Instant::now(), is_concluded: false });
     let relay = Relay { state, taps };
     let dismissal = async {
-        let quiet =
-            || Quiet { time: relay.state.lock().last_moved.elapsed(), is_between_messages: false };
+        let quiet = || IdleState {
+            time: relay.state.lock().last_moved.elapsed(),
+            is_between_messages: false,
+        };
         loop {
             match accepted.dismissal(quiet()) {
                 Some(reason) => return reason,
@@ -111,7 +113,7 @@ impl Relay {
     fn inspect(&self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
         let mut state = self.state.lock();
         state.last_moved = Instant::now();
-        state.inspection.carry(direction, bytes, ends)
+        state.inspection.handle_bytes(direction, bytes, ends)
     }
 }
 

@@ -33,7 +33,7 @@ pub async fn serve(
     let (connection, target) = (&decided.accepted.connection, &decided.decision.facts.target);
     let splitter = decided.deployment.splitter.as_ref().ok_or(Reason::Forbidden)?;
     let mut inspection = Inspection::new(connection, decided.decision, None)?;
-    inspection.carry(Direction::ToServer, &caller.start, false)?;
+    inspection.handle_bytes(Direction::ToServer, &caller.start, false)?;
 
     let offered = Vec::from_iter(hello.protocols.iter().filter(|name| !name.is_empty()).cloned());
     let http = tls::served_protocols(true)

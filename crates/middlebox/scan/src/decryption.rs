@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bb_decrypt::{Clear, DecryptError, Evidence, Keys, Session, limits};
+use bb_decrypt::{Clear, DecryptError, Decryptor, Evidence, Keys, limits};
 use bb_engine::FlowLogContext;
 use bb_files::EventLog;
 use bb_inspector::Logs;
@@ -24,7 +24,7 @@ pub struct Decryption<'a> {
     logs: &'a Logs,
     eve: FlowLogContext,
     /// `None` once decryption has failed.
-    session: Option<Session>,
+    session: Option<Decryptor>,
     /// The evidence that keys were last looked up with, so that it is not tried again.
     tried: Option<Evidence>,
     streams: BTreeMap<u64, Inspection<'a>>,
@@ -59,7 +59,7 @@ impl<'a> Decryption<'a> {
         scanner: &'a Scanner,
         logs: &'a Logs,
         eve: FlowLogContext,
-        session: Session,
+        session: Decryptor,
     ) -> Self {
         let eve = FlowLogContext { carrier: Some(session.protocol()), ..eve };
         Self { scanner, logs, eve, session: Some(session), tried: None, streams: BTreeMap::new() }
@@ -79,7 +79,7 @@ impl<'a> Decryption<'a> {
     }
 
     pub fn finish(self, stats: &mut Stats) {
-        if self.session.as_ref().is_some_and(Session::is_waiting) {
+        if self.session.as_ref().is_some_and(Decryptor::is_waiting) {
             self.fail(&DecryptError::Incomplete);
         }
         self.streams.into_values().for_each(|stream| stream.finish(stats));
@@ -87,7 +87,7 @@ impl<'a> Decryption<'a> {
 
     fn read(
         &mut self,
-        session: &mut Session,
+        session: &mut Decryptor,
         keyring: &Keyring,
         outer: &mut Inspection<'_>,
     ) -> Result<(), DecryptError> {

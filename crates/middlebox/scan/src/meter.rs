@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bb_asks::{Ask, Counts, Reply, Want};
 use bb_fields::Decoder;
-use bb_https::Ruling;
+use bb_https::Verdicts;
 use bb_inspector::Watcher;
 use bb_manifest::{
     Buffer, Direction, Entry, Hit, Manifest, PerDirection, Piece, Shape, Step, TOKEN_LEN,
@@ -99,7 +99,7 @@ impl Meter {
         }
     }
 
-    fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
+    fn handle_step(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
         let side = &mut self.sides[direction];
         let message = side.observed.follow(step);
         side.arriving.extend(message);
@@ -143,7 +143,7 @@ impl Meter {
         }
     }
 
-    fn hear(&mut self, direction: Direction, reply: &Reply) {
+    fn handle_reply(&mut self, direction: Direction, reply: &Reply) {
         let side = &mut self.sides[direction];
         let Some(ask) = side.asked.pop_front() else { return };
         let name = |buffer| (ask.message.filter(|_| buffer != Buffer::Raw), buffer);
@@ -159,17 +159,17 @@ impl Meter {
         }
     }
 
-    fn follow(&mut self, direction: Direction, ruling: &Ruling) {
+    fn follow(&mut self, direction: Direction, verdicts: &Verdicts) {
         let side = &mut self.sides[direction];
-        self.asks += ruling.questions.len() as u64;
-        side.asked.extend(ruling.questions.iter().map(|question| question.ask.clone()));
+        self.asks += verdicts.questions.len() as u64;
+        side.asked.extend(verdicts.questions.iter().map(|question| question.ask.clone()));
         for batch in
-            HashSet::<u64>::from_iter(ruling.questions.iter().map(|question| question.ask.batch))
+            HashSet::<u64>::from_iter(verdicts.questions.iter().map(|question| question.ask.batch))
         {
             side.batches[(batch - side.passed) as usize].1 += 1;
         }
-        side.passed += ruling.passes as u64;
-        for (messages, rounds) in side.batches.drain(..ruling.passes) {
+        side.passed += verdicts.passes as u64;
+        for (messages, rounds) in side.batches.drain(..verdicts.passes) {
             for message in messages {
                 let trips = side.round_trips.entry(message).or_default();
                 *trips = (*trips).max(1 + rounds);
@@ -197,8 +197,8 @@ impl Side {
 pub struct SharedMeter(pub Arc<Mutex<Meter>>);
 
 impl Watcher for SharedMeter {
-    fn observe(&self, direction: Direction, step: Step, hits: &[Hit]) {
-        self.0.lock().observe(direction, step, hits);
+    fn handle_step(&self, direction: Direction, step: Step, hits: &[Hit]) {
+        self.0.lock().handle_step(direction, step, hits);
     }
 
     fn end_batch(&self, direction: Direction) {
@@ -206,15 +206,15 @@ impl Watcher for SharedMeter {
         side.batches.push_back((std::mem::take(&mut side.arriving), 0));
     }
 
-    fn rule(&self, direction: Direction, ruling: &Ruling) {
-        self.0.lock().follow(direction, ruling);
+    fn handle_verdicts(&self, direction: Direction, verdicts: &Verdicts) {
+        self.0.lock().follow(direction, verdicts);
     }
 
-    fn hear(&self, direction: Direction, reply: &Reply) {
-        self.0.lock().hear(direction, reply);
+    fn handle_reply(&self, direction: Direction, reply: &Reply) {
+        self.0.lock().handle_reply(direction, reply);
     }
 
-    fn unlock(&self) {
+    fn handle_keys(&self) {
         self.0.lock().is_opened = true;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use bb_decrypt::{Event, Session, tls};
+use bb_decrypt::{Decryptor, Event, tls};
 use bb_engine::FlowLogContext;
 use bb_inspector::Logs;
 use bb_manifest::Direction;
@@ -61,9 +61,11 @@ impl<'a> TcpFlow<'a> {
     fn feed(&mut self, direction: Direction, bytes: &[u8]) -> ControlFlow<()> {
         if !std::mem::replace(&mut self.has_data, true) && self.scanner.keyring.is_some() {
             let running = || {
-                bytes.starts_with(&[23, 3, 3]).then(|| Session::Tls(tls::Session::running().into()))
+                bytes
+                    .starts_with(&[23, 3, 3])
+                    .then(|| Decryptor::Tls(tls::TlsDecryptor::running().into()))
             };
-            self.decryption = Session::starting_with(bytes).or_else(running).map(|session| {
+            self.decryption = Decryptor::starting_with(bytes).or_else(running).map(|session| {
                 Decryption::new(self.scanner, self.logs, self.inspection.eve.clone(), session)
             });
             self.inspection.has_decryption = self.decryption.is_some();

@@ -1,12 +1,12 @@
 //! Passive SSH 2 (RFC 4253), with OpenSSH's ciphers and its strict key exchange.
 
 mod channels;
+mod decryptor;
 mod exchange;
 mod protection;
-mod session;
 
+pub use decryptor::SshDecryptor;
 pub use exchange::{Exchange, SshKeys};
-pub use session::Session;
 
 /// What each side's first line starts with.
 pub const GREETING: &[u8] = b"SSH-";

@@ -1,5 +1,6 @@
 //! Passive TLS 1.2 and 1.3: what a handshake shows to anyone, and records under given keys.
 
+mod decryptor;
 mod framing;
 mod handshake;
 mod keys;
@@ -7,9 +8,9 @@ mod opener;
 mod proof;
 mod protection;
 mod running;
-mod session;
 mod suite;
 
+pub use decryptor::{Boundary, TlsDecryptor};
 pub(crate) use framing::{Framer, number, vector};
 pub use handshake::{Handshake, Hello, Message};
 pub use keys::TrafficKeys;
@@ -17,7 +18,6 @@ pub use opener::Opener;
 pub(crate) use proof::{Hellos, client_random};
 pub use proof::{Logged, Proof, Verified};
 pub use running::Sample;
-pub use session::{Boundary, Session};
 pub use suite::Suite;
 
 /// TLS 1.2, as on the wire.

@@ -68,7 +68,7 @@ impl Body {
                 self.len += bytes.len() as u64;
             }
             State::Identity => self.emit(bytes, 0, out),
-            State::Encoded(stack) => stack.push(bytes, &mut out.tally.expansion),
+            State::Encoded(stack) => stack.push(bytes, &mut out.output_state.expansion),
             State::PastDepth(shown) => *shown = shown.saturating_sub(bytes.len() as u64),
             State::Failed => {}
         }
@@ -80,7 +80,7 @@ impl Body {
             }
             let mut text = [0; stack::PORTION];
             let step_left = stack.step_left() % crate::limits::DECODE_STEP;
-            match stack.pull(&mut text, &mut out.tally.expansion) {
+            match stack.pull(&mut text, &mut out.output_state.expansion) {
                 Ok(0) => return,
                 Ok(len) => self.emit(&text[..len], step_left, out),
                 Err(notice) => self.fail(notice, out),

@@ -2,7 +2,7 @@ use crate::head::{Head, Length, Start};
 
 /// The properties of a request that change how its response is framed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Asked {
+pub struct RequestTraits {
     pub head: bool,
     pub connect: bool,
     pub upgrade: Option<Upgrade>,
@@ -28,7 +28,7 @@ pub enum Framing {
     Ambiguous,
 }
 
-impl Asked {
+impl RequestTraits {
     /// What a request's head asks for. A response asks for nothing.
     pub fn by(head: &Head<'_>) -> Self {
         let Start::Request { method, .. } = head.start else { return Self::default() };
@@ -38,7 +38,7 @@ impl Asked {
 
 impl Framing {
     /// The framing of what follows `head`. For a response, `asked` comes from its request.
-    pub fn after(head: &Head<'_>, asked: Asked) -> Self {
+    pub fn after(head: &Head<'_>, asked: RequestTraits) -> Self {
         let Start::Response { code, .. } = head.start else {
             let has_one_host = head.hosts().count() <= 1;
             return if has_one_host {

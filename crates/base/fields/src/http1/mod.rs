@@ -12,7 +12,7 @@ use crate::head::Head;
 use crate::output::Output;
 use crate::{Reader, Stop, http2, websocket};
 use chunked::Chunked;
-use framing::{Asked, Framing, Upgrade};
+use framing::{Framing, RequestTraits, Upgrade};
 use head::HeadReader;
 pub use requests::Requests;
 
@@ -148,9 +148,12 @@ impl Stream {
         requests: &mut Requests,
         out: &mut Output<'_>,
     ) -> Result<(), Stop> {
-        let answers =
-            if head.is_request() { Asked::default() } else { requests.answer(self.message) };
-        let asks = Asked::by(head);
+        let answers = if head.is_request() {
+            RequestTraits::default()
+        } else {
+            requests.answer(self.message)
+        };
+        let asks = RequestTraits::by(head);
         requests.note(self.message, asks).map_err(Stop::Unframed)?;
         self.other_protocol = (asks.upgrade.is_some() || asks.connect).then_some(Notice::Upgraded);
         self.has_asked_for_websocket = asks.upgrade == Some(Upgrade::WebSocket);

@@ -1,22 +1,22 @@
 use std::collections::VecDeque;
 
-use super::framing::Asked;
+use super::framing::RequestTraits;
 use crate::{FramingError, limits};
 
 /// What each direction must know of the other: the requests that change how a response is framed.
 #[derive(Default)]
 pub struct Requests {
-    unanswered: VecDeque<(u64, Asked)>,
+    unanswered: VecDeque<(u64, RequestTraits)>,
     /// How many responses have begun.
     answered: u64,
 }
 
 impl Requests {
-    pub fn note(&mut self, message: u64, asked: Asked) -> Result<(), FramingError> {
+    pub fn note(&mut self, message: u64, asked: RequestTraits) -> Result<(), FramingError> {
         if message < self.answered && (asked.head || asked.connect) {
             return Err(FramingError::EarlyResponse);
         }
-        if asked != Asked::default() {
+        if asked != RequestTraits::default() {
             if self.unanswered.len() == limits::MAX_UNANSWERED {
                 return Err(FramingError::TooManyRequests);
             }
@@ -26,12 +26,12 @@ impl Requests {
     }
 
     /// Notes that a response to `message` has begun, and returns what its request asked.
-    pub fn answer(&mut self, message: u64) -> Asked {
+    pub fn answer(&mut self, message: u64) -> RequestTraits {
         self.answered = message + 1;
         while self.unanswered.pop_front_if(|(earlier, _)| *earlier < message).is_some() {}
         self.unanswered
             .front()
             .filter(|(next, _)| *next == message)
-            .map_or_else(Asked::default, |entry| entry.1)
+            .map_or_else(RequestTraits::default, |entry| entry.1)
     }
 }

@@ -102,13 +102,13 @@ impl Streams {
         };
         self.unread -= before - stream.unread();
         match outcome {
-            Ok(stream::Next::More) => {}
-            Ok(stream::Next::Idle) => _ = self.ready.remove(&id),
-            Ok(stream::Next::Blocked) if self.unread <= limits::MAX_BLOCKED_LEN => {
+            Ok(stream::ReadStatus::More) => {}
+            Ok(stream::ReadStatus::Idle) => _ = self.ready.remove(&id),
+            Ok(stream::ReadStatus::Blocked) if self.unread <= limits::MAX_BLOCKED_LEN => {
                 self.blocked.extend(self.ready.take(&id))
             }
-            Ok(stream::Next::Blocked) => self.fail(Notice::HeadTooLarge, out),
-            Ok(stream::Next::Done) => {
+            Ok(stream::ReadStatus::Blocked) => self.fail(Notice::HeadTooLarge, out),
+            Ok(stream::ReadStatus::Done) => {
                 drop((self.ready.remove(&id), self.blocked.remove(&id), self.open.remove(&id)))
             }
             Err(notice) => self.fail(notice, out),

@@ -24,16 +24,16 @@ pub struct Table {
 
 /// Why some bytes were not read.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fault {
+pub enum ReadError {
     Unfinished,
     Malformed,
 }
 
-use Fault::{Malformed, Unfinished};
+use ReadError::{Malformed, Unfinished};
 
 impl Table {
     /// Reads one instruction of the encoder's stream from `input`, and applies it.
-    pub fn apply_instruction(&mut self, input: &mut &[u8]) -> Result<(), Fault> {
+    pub fn apply_instruction(&mut self, input: &mut &[u8]) -> Result<(), ReadError> {
         let first = *input.first().ok_or(Unfinished)?;
         let entry = match first.leading_zeros() {
             0 => {
@@ -63,7 +63,7 @@ impl Table {
     }
 
     /// How many insertions a field section needs. `most` is the capacity that its receiver has allowed.
-    pub fn required(&self, mut section: &[u8], most: Option<u64>) -> Result<u64, Fault> {
+    pub fn required(&self, mut section: &[u8], most: Option<u64>) -> Result<u64, ReadError> {
         let Some(encoded) = integer(&mut section, 8)?.checked_sub(1) else { return Ok(0) };
         // Early data comes before the server's settings. The count cannot wrap so soon under any that allow this table.
         let Some(most) = most else {
@@ -81,7 +81,7 @@ impl Table {
     }
 
     /// Decodes a field section, for which the table has had the `required` insertions.
-    pub fn decode(&self, mut input: &[u8], required: u64) -> Result<Lines, Fault> {
+    pub fn decode(&self, mut input: &[u8], required: u64) -> Result<Lines, ReadError> {
         let input = &mut input;
         integer(input, 8)?;
         let is_below = input.first().is_some_and(|first| first & 0x80 != 0);
@@ -118,13 +118,13 @@ impl Table {
         Ok(lines)
     }
 
-    fn newest(&self, nth: u64) -> Result<[&[u8]; 2], Fault> {
+    fn newest(&self, nth: u64) -> Result<[&[u8]; 2], ReadError> {
         let [name, value] =
             usize::try_from(nth).ok().and_then(|nth| self.entries.get(nth)).ok_or(Malformed)?;
         Ok([name, value])
     }
 
-    fn make_room(&mut self, len: usize) -> Result<(), Fault> {
+    fn make_room(&mut self, len: usize) -> Result<(), ReadError> {
         while self.len + len > self.capacity {
             self.len -= cost(&self.entries.pop_back().ok_or(Malformed)?);
         }
@@ -136,14 +136,14 @@ fn cost([name, value]: &[Vec<u8>; 2]) -> usize {
     name.len() + value.len() + ENTRY_COST
 }
 
-fn static_entry<'a>(index: u64) -> Result<[&'a [u8]; 2], Fault> {
+fn static_entry<'a>(index: u64) -> Result<[&'a [u8]; 2], ReadError> {
     let (name, value) =
         usize::try_from(index).ok().and_then(|index| STATIC_TABLE.get(index)).ok_or(Malformed)?;
     Ok([name.as_bytes(), value.as_bytes()])
 }
 
 /// Reads an integer that starts in the low `bits` of a byte (RFC 7541, section 5.1).
-fn integer(input: &mut &[u8], bits: u32) -> Result<u64, Fault> {
+fn integer(input: &mut &[u8], bits: u32) -> Result<u64, ReadError> {
     let most = (1 << bits) - 1;
     let mut value = u64::from(*input.split_off_first().ok_or(Unfinished)?) & most;
     if value < most {
@@ -160,7 +160,7 @@ fn integer(input: &mut &[u8], bits: u32) -> Result<u64, Fault> {
 }
 
 /// Reads a string's bytes, and whether they are Huffman-coded.
-fn raw_string<'a>(input: &mut &'a [u8], bits: u32) -> Result<(&'a [u8], bool), Fault> {
+fn raw_string<'a>(input: &mut &'a [u8], bits: u32) -> Result<(&'a [u8], bool), ReadError> {
     let is_coded = input.first().is_some_and(|first| first >> bits & 1 == 1);
     let len = Some(integer(input, bits)?)
         .filter(|&len| len <= limits::MAX_HEAD_LEN as u64)
@@ -168,7 +168,7 @@ fn raw_string<'a>(input: &mut &'a [u8], bits: u32) -> Result<(&'a [u8], bool), F
     Ok((input.split_off(..len as usize).ok_or(Unfinished)?, is_coded))
 }
 
-fn string<'a>(input: &mut &'a [u8], bits: u32) -> Result<Cow<'a, [u8]>, Fault> {
+fn string<'a>(input: &mut &'a [u8], bits: u32) -> Result<Cow<'a, [u8]>, ReadError> {
     thread_local!(static HUFFMAN: RefCell<HuffmanDecoder> = HuffmanDecoder::new().into());
     match raw_string(input, bits)? {
         (bytes, true) => HUFFMAN

@@ -2,7 +2,7 @@
 
 use bb_manifest::{Direction, Notice, varint};
 
-use super::qpack::Fault;
+use super::qpack::ReadError;
 use super::{Shared, StreamPart};
 use crate::head::Head;
 use crate::limits;
@@ -54,7 +54,7 @@ enum Part {
 }
 
 /// The state of a stream after a read.
-pub enum Next {
+pub enum ReadStatus {
     More,
     Idle,
     Blocked,
@@ -84,16 +84,20 @@ impl Stream {
     }
 
     /// Moves unread bytes to the raw stream, without decoding them.
-    pub fn skip_to_raw(&mut self, out: &mut Output<'_>) -> Next {
+    pub fn skip_to_raw(&mut self, out: &mut Output<'_>) -> ReadStatus {
         self.read += out.consume(&mut &self.bytes[self.read..], u64::MAX).len();
         match (self.unread(), self.ending) {
-            (1.., _) => Next::More,
-            (_, None) => Next::Idle,
-            _ => Next::Done,
+            (1.., _) => ReadStatus::More,
+            (_, None) => ReadStatus::Idle,
+            _ => ReadStatus::Done,
         }
     }
 
-    pub fn read(&mut self, shared: &mut Shared, out: &mut Output<'_>) -> Result<Next, Notice> {
+    pub fn read(
+        &mut self,
+        shared: &mut Shared,
+        out: &mut Output<'_>,
+    ) -> Result<ReadStatus, Notice> {
         let bytes = std::mem::take(&mut self.bytes);
         let mut input = &bytes[self.read..];
         let next = self.step(&mut input, shared, out);
@@ -101,7 +105,7 @@ impl Stream {
         self.bytes = bytes;
         match (next?, self.ending) {
             // A blocked head is still awaited after a reset, which its receiver may not have had.
-            (Next::Idle, Some(is_clean)) => self.end(is_clean, shared, out),
+            (ReadStatus::Idle, Some(is_clean)) => self.end(is_clean, shared, out),
             (next, _) => Ok(next),
         }
     }
@@ -111,7 +115,7 @@ impl Stream {
         input: &mut &[u8],
         shared: &mut Shared,
         out: &mut Output<'_>,
-    ) -> Result<Next, Notice> {
+    ) -> Result<ReadStatus, Notice> {
         let mut rest = *input;
         let next = match self.expects {
             Part::Data(number, mut left)
@@ -120,7 +124,7 @@ impl Stream {
                 shared.messages.body(number)?.read(&mut left, input, out);
                 let has_more = left > 0 || shared.messages.has_backlog(number);
                 self.expects = if has_more { Part::Data(number, left) } else { Part::FrameHeader };
-                return Ok(Next::More);
+                return Ok(ReadStatus::More);
             }
             Part::Whole(kind, len) if input.len() >= len => {
                 return self.read_frame(kind, len, input, shared, out);
@@ -137,7 +141,7 @@ impl Stream {
                 Some(if len == left { Part::FrameHeader } else { Part::Other(left - len) })
             }
             Part::Instructions => match shared.table.apply_instruction(&mut rest) {
-                Err(Fault::Malformed) => return Err(Notice::MalformedFrame),
+                Err(ReadError::Malformed) => return Err(Notice::MalformedFrame),
                 read => read.ok().map(|()| Part::Instructions),
             },
             Part::Foreign => {
@@ -146,10 +150,10 @@ impl Stream {
             }
             Part::Data(..) | Part::Whole(..) => None,
         };
-        let Some(next) = next else { return Ok(Next::Idle) };
+        let Some(next) = next else { return Ok(ReadStatus::Idle) };
         consume_exact(input, input.len() - rest.len(), out);
         self.expects = next;
-        Ok(Next::More)
+        Ok(ReadStatus::More)
     }
 
     fn read_type(
@@ -212,7 +216,7 @@ impl Stream {
         input: &mut &[u8],
         shared: &mut Shared,
         out: &mut Output<'_>,
-    ) -> Result<Next, Notice> {
+    ) -> Result<ReadStatus, Notice> {
         let mut payload = &input[..len];
         let malformed = |_| Notice::MalformedFrame;
         if kind == SETTINGS {
@@ -223,13 +227,13 @@ impl Stream {
             shared.offered.replace(capacity).map_or(Ok(()), |_| Err(Notice::MalformedFrame))?;
             consume_exact(input, len, out);
             self.expects = Part::FrameHeader;
-            return Ok(Next::More);
+            return Ok(ReadStatus::More);
         } else if kind == PUSH_PROMISE {
             varint(&mut payload).ok_or(Notice::MalformedFrame)?;
         }
         let required = shared.table.required(payload, shared.allowed).map_err(malformed)?;
         if required > shared.table.inserted {
-            return Ok(Next::Blocked);
+            return Ok(ReadStatus::Blocked);
         }
         let lines = shared.table.decode(payload, required).map_err(malformed)?;
         consume_exact(input, len, out);
@@ -251,7 +255,7 @@ impl Stream {
             }
             _ => block.show(out),
         }
-        Ok(Next::More)
+        Ok(ReadStatus::More)
     }
 
     fn end(
@@ -259,9 +263,9 @@ impl Stream {
         is_clean: bool,
         shared: &mut Shared,
         out: &mut Output<'_>,
-    ) -> Result<Next, Notice> {
+    ) -> Result<ReadStatus, Notice> {
         let is_whole = self.unread() == 0 && !matches!(self.expects, Part::Data(..));
-        while matches!(self.skip_to_raw(out), Next::More) {}
+        while matches!(self.skip_to_raw(out), ReadStatus::More) {}
         match self.role {
             Role::Message(number) if shared.messages.is_open(number) && is_clean && is_whole => {
                 shared.messages.expect(number, 0, true, out)?;
@@ -270,7 +274,7 @@ impl Stream {
             Role::Message(number) => shared.messages.reset(number, out),
             _ => {}
         }
-        Ok(Next::Done)
+        Ok(ReadStatus::Done)
     }
 }
 

@@ -29,8 +29,8 @@ impl Lines {
 
     /// Checks the lines. `sent_len` is the block's encoded length with its frame's header.
     pub fn finish(self, sent_len: usize, out: &mut Output<'_>) -> Result<Block, Notice> {
-        out.tally.expansion.earn(sent_len as u64);
-        if !self.fits() || out.tally.expansion.spend(self.len) < self.len {
+        out.output_state.expansion.earn(sent_len as u64);
+        if !self.fits() || out.output_state.expansion.spend(self.len) < self.len {
             return Err(Notice::HeadTooLarge);
         }
         let headers = self.headers;

@@ -13,7 +13,7 @@ use super::established::{Established, Terms};
 use super::pairing::{self, Pairing};
 use super::tls::Tls;
 use super::versions::Versions;
-use super::{Asked, Progress, RulesInForce, Session, Settings, Setup};
+use super::{Asked, EndpointConnection, Progress, RulesInForce, Settings, Setup};
 use crate::net::Spare;
 use crate::wire::{self, Frame, receive};
 use crate::{Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey};
@@ -123,7 +123,7 @@ impl Client {
         target: Target,
         name: String,
         now: Timestamp,
-    ) -> Result<Session, Error> {
+    ) -> Result<EndpointConnection, Error> {
         let established = async {
             let offers = self.receive_offers(&port, &link, now).await?;
             let setup = offers.choose(self.versions.connection_prepares(now));
@@ -133,18 +133,18 @@ impl Client {
             established.inspect(|_| self.versions.note_use(rules))
         };
         let established = super::close_on_error(&port, established.await)?;
-        let mut session = Session::new(port, established);
+        let mut connection = EndpointConnection::new(port, established);
         // A solo handshake is the first data on the connection.
         poll_fn(|cx| {
-            while session.advance(cx.waker()) {}
-            match session.error() {
-                _ if !session.is_handshaking() => Poll::Ready(Ok(())),
+            while connection.advance(cx.waker()) {}
+            match connection.error() {
+                _ if !connection.is_handshaking() => Poll::Ready(Ok(())),
                 Some(error) => Poll::Ready(Err(error.clone())),
                 None => Poll::Pending,
             }
         })
         .await?;
-        Ok(session)
+        Ok(connection)
     }
 
     /// The set-up of a connection to `target` with no tags: one in cleartext, which the middlebox
@@ -156,7 +156,7 @@ impl Client {
         target: Target,
         mode: Mode,
         now: Timestamp,
-    ) -> Result<Session, Error> {
+    ) -> Result<EndpointConnection, Error> {
         let established = async {
             // With no tags there is nothing to prepare.
             let rules = self.receive_offers(&port, &link, now).await?.newest().rules();
@@ -175,7 +175,7 @@ impl Client {
             receive!(port, Frame::Ready => Ok(Established::bare(mode, version)))
         };
         let established = super::close_on_error(&port, established.await)?;
-        Ok(Session::new(port, established))
+        Ok(EndpointConnection::new(port, established))
     }
 
     async fn establish(

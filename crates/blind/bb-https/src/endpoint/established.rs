@@ -1,4 +1,4 @@
-//! The last stage of an endpoint's set-up, and what it hands to the session.
+//! The last stage of an endpoint's set-up, and what it hands to the connection.
 
 use std::sync::Arc;
 

@@ -17,11 +17,11 @@ const TLS12_MASTER_SECRET: &str = "CLIENT_RANDOM";
 pub struct KeyCatcher {
     /// The application's own key log, which still gets all that it asks for.
     log: Arc<dyn KeyLog>,
-    caught: Mutex<Caught>,
+    caught: Mutex<CapturedSecrets>,
 }
 
 #[derive(Default)]
-struct Caught {
+struct CapturedSecrets {
     secrets: HashMap<String, Zeroizing<Vec<u8>>>,
     client_random: Vec<u8>,
     server_random: Option<[u8; 32]>,
@@ -47,7 +47,7 @@ impl KeyCatcher {
     }
 
     pub fn take(&self, state: &CommonState) -> Option<TrafficKeys> {
-        let Caught { secrets, client_random, server_random, .. } =
+        let CapturedSecrets { secrets, client_random, server_random, .. } =
             std::mem::take(&mut *self.caught.lock());
         let suite = Suite::new(state.negotiated_cipher_suite()?.suite().into()).ok()?;
         if state.protocol_version() == Some(ProtocolVersion::TLSv1_3) {

@@ -1,9 +1,10 @@
-//! The client and the server: their set-ups, and the session that both end in.
+//! The client and the server: their set-ups, and the connection that both end in.
 
 mod agreeing;
 mod ahead;
 mod answering;
 mod client;
+mod connection;
 mod established;
 mod inbound;
 mod key_catcher;
@@ -11,7 +12,6 @@ mod pairing;
 mod preparing;
 mod requests;
 mod server;
-mod session;
 mod tagging;
 mod tls;
 mod versions;
@@ -28,9 +28,9 @@ use serde::{Deserialize, Serialize};
 pub use ahead::Readiness;
 pub use answering::{AskKind, Asked};
 pub use client::Client;
+pub use connection::EndpointConnection;
 pub use requests::{Delivery, Interruption};
 pub use server::Server;
-pub use session::Session;
 
 use crate::store::{Blocks, InUse};
 use crate::wire::{Digest, Frame, PreparationId};

@@ -8,7 +8,7 @@ use super::established::{Established, Terms};
 use super::pairing::{self, Pairing};
 use super::preparing::{self, Role};
 use super::tls::Tls;
-use super::{Asked, Progress, Record, Session, Settings, Setup};
+use super::{Asked, EndpointConnection, Progress, Record, Settings, Setup};
 use crate::budget::{Ledger, Peer};
 use crate::wire::{self, Frame, PreparationId, receive};
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, limits};
@@ -67,13 +67,18 @@ impl Server {
     }
 
     /// The set-up of a connection. Polling it computes, and may block on the store.
-    pub async fn start(self, port: Port, link: LinkInfo, now: Timestamp) -> Result<Session, Error> {
+    pub async fn start(
+        self,
+        port: Port,
+        link: LinkInfo,
+        now: Timestamp,
+    ) -> Result<EndpointConnection, Error> {
         let established = async {
             let signed = receive!(port, Frame::Hello(signed) => signed);
             self.establish(Setup::accept(&self.settings, &port, &link, &signed, now)?).await
         };
         let established = super::close_on_error(&port, established.await)?;
-        Ok(Session::new(port, established))
+        Ok(EndpointConnection::new(port, established))
     }
 
     async fn establish(&self, setup: Setup<'_>) -> Result<Established, Error> {

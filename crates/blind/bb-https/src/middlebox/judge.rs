@@ -7,20 +7,21 @@ use crate::{Error, TrafficKeys};
 pub trait Judge: Send + Sync {
     /// Handles a direction's next bytes as they are relayed, and whether its sender `ends` it
     /// there. They come before their tags. An error ends the connection.
-    fn carry(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error>;
+    fn handle_bytes(&mut self, direction: Direction, bytes: &[u8], ends: bool)
+    -> Result<(), Error>;
 
     /// Receives the traffic keys that a suspicious token has unlocked, before that token's step.
-    fn unlock(&mut self, keys: TrafficKeys);
+    fn handle_keys(&mut self, keys: TrafficKeys);
 
     /// Handles the next step of a batch. A piece comes with the hits of all its lanes.
-    fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]);
+    fn handle_step(&mut self, direction: Direction, step: Step, hits: &[Hit]);
 
     /// Decides on the held batches, after a batch's last step. An error, typically
     /// [`Error::Blocked`], ends the connection.
-    fn rule(&mut self, direction: Direction) -> Result<Ruling, Error>;
+    fn end_batch(&mut self, direction: Direction) -> Result<Verdicts, Error>;
 
     /// Handles the reply to a direction's oldest open question, and decides again.
-    fn hear(&mut self, direction: Direction, reply: Reply) -> Result<Ruling, Error>;
+    fn handle_reply(&mut self, direction: Direction, reply: Reply) -> Result<Verdicts, Error>;
 
     /// Handles the connection's failure, other than by a block. What was passed of an unfinished
     /// message may have been delivered.
@@ -45,14 +46,14 @@ pub struct BlockScope {
 
 /// What to do next with a direction's held batches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ruling {
+pub struct Verdicts {
     /// What to ask, each about a batch that has not passed. The judge sees later batches meanwhile.
     pub questions: Vec<Question>,
     /// How many more batches pass, oldest first. Each is held until its own asks are answered.
     pub passes: usize,
 }
 
-impl Ruling {
+impl Verdicts {
     /// Passes one batch.
     pub const PASS: Self = Self { questions: Vec::new(), passes: 1 };
 }

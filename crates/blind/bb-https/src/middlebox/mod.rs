@@ -17,7 +17,7 @@ use bb_dpienc::Kernel;
 use bb_manifest::{Entry, Manifest, SecretKey, SignedManifest, Timestamp};
 use bb_rule_prep::Input;
 
-pub use judge::{BlockScope, Judge, Ruling};
+pub use judge::{BlockScope, Judge, Verdicts};
 pub use relay::Relay;
 
 use crate::budget::{Ledger, Peer};
@@ -57,7 +57,7 @@ pub trait Network: Send + Sync + 'static {
     }
 
     /// The reason to end the connection, if there is one. Called every second.
-    fn dismissal(&self, _: Quiet) -> Option<Reason> {
+    fn dismissal(&self, _: IdleState) -> Option<Reason> {
         None
     }
 }
@@ -73,7 +73,7 @@ pub enum Generation {
 
 /// How long nothing has moved on a connection.
 #[derive(Clone, Copy, Debug)]
-pub struct Quiet {
+pub struct IdleState {
     /// The time since the last frame, or zero if the connection is busy.
     pub time: Duration,
     /// Whether each request is known to have had its whole response.
@@ -200,7 +200,7 @@ impl Middlebox {
             now,
         };
         match (setup.run(&mut server).await, server) {
-            (Ok(inspection), Some(server)) => Ok(Relay::new(client, server, inspection)),
+            (Ok(tag_reader), Some(server)) => Ok(Relay::new(client, server, tag_reader)),
             // A client that wanted only to prepare needs no further frame.
             (Ok(_), None) => Err(Error::Cut),
             (outcome, server) => {

@@ -127,11 +127,11 @@ impl Observer {
             if let Step::Piece(piece) = &step {
                 self.detect(piece, &mut tags, &mut hits, |hit, share| {
                     if let Some(keys) = unlocker.attempt(hit, share) {
-                        judge.unlock(keys);
+                        judge.handle_keys(keys);
                     }
                 })?;
             }
-            judge.observe(self.direction, step, &hits);
+            judge.handle_step(self.direction, step, &hits);
         }
         Ok(())
     }

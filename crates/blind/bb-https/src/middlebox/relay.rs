@@ -12,7 +12,7 @@ use bb_manifest::limits::MAX_ASK_WEIGHT;
 use super::exchanges::Exchanges;
 use super::observer::Observer;
 use super::unlocker::Unlocker;
-use super::{BlockScope, Dialled, Judge, Ruling};
+use super::{BlockScope, Dialled, Judge, Verdicts};
 use crate::digest::{self, RunningDigest};
 use crate::wire::{self, Answer, Ask, Batch, BatchPayload, Digest, Forward, Frame, Stop};
 use crate::{Error, Port, Reason, limits};
@@ -21,7 +21,7 @@ use crate::{Error, Port, Reason, limits};
 const FRAMES_PER_TURN: usize = 64;
 
 /// What a set-up leaves for a blind connection.
-pub struct Inspection {
+pub struct TagReader {
     pub observers: PerDirection<Observer>,
     /// Each direction's running digest, if the connection is paired.
     pub digests: Option<PerDirection<RunningDigest>>,
@@ -37,7 +37,7 @@ pub struct Relay {
     is_paired: bool,
     judge: Box<dyn Judge>,
     /// The state for reading tags, or `None` if the connection has none.
-    inspection: Option<Inspection>,
+    tag_reader: Option<TagReader>,
     flows: PerDirection<Flow>,
     /// For a solo server: the credit tied up in each frame that is not yet written to it.
     unwritten: VecDeque<(u64, usize)>,
@@ -94,12 +94,12 @@ impl Flow {
 }
 
 impl Relay {
-    pub(super) fn new(client: Port, server: Dialled, inspection: Option<Inspection>) -> Self {
+    pub(super) fn new(client: Port, server: Dialled, tag_reader: Option<TagReader>) -> Self {
         Self {
             senders: PerDirection::from([client, server.port]),
             is_paired: server.link.is_some(),
             judge: server.judge,
-            inspection,
+            tag_reader,
             flows: PerDirection::default(),
             unwritten: VecDeque::new(),
             owed: 0,
@@ -149,17 +149,17 @@ impl Relay {
     /// If no frame has come since the last call, frees the memory that can be rebuilt and returns true.
     pub fn rest_if_quiet(&mut self) -> bool {
         let is_quiet = !std::mem::take(&mut self.has_moved);
-        if let Some(inspection) = self.inspection.as_mut().filter(|_| is_quiet) {
+        if let Some(tag_reader) = self.tag_reader.as_mut().filter(|_| is_quiet) {
             Direction::BOTH
                 .into_iter()
-                .for_each(|direction| inspection.observers[direction].rest());
+                .for_each(|direction| tag_reader.observers[direction].rest());
         }
         is_quiet
     }
 
     /// Whether each request is known to have had its whole response.
     pub fn is_between_messages(&self) -> bool {
-        self.inspection.as_ref().is_some_and(|inspection| inspection.exchanges.are_done())
+        self.tag_reader.as_ref().is_some_and(|tag_reader| tag_reader.exchanges.are_done())
             && Direction::BOTH.into_iter().all(|direction| self.flows[direction].held.is_empty())
     }
 
@@ -223,7 +223,7 @@ impl Relay {
                 .handle_answer(direction, answer)
                 .or_else(|error| self.stop_uploads(direction, error)),
             Frame::Escrow(sealed) if !self.is_paired => {
-                self.inspection.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.receive_escrow(sealed)
+                self.tag_reader.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.receive_escrow(sealed)
             }
             Frame::Credit(amount) => {
                 let used = &mut self.flows[sends.reverse()].used;
@@ -250,7 +250,7 @@ impl Relay {
             _ => error.reason() == Reason::RulesChanged,
         };
         let is_multiplexed =
-            self.inspection.as_ref().is_some_and(|inspection| inspection.exchanges.is_multiplexed);
+            self.tag_reader.as_ref().is_some_and(|tag_reader| tag_reader.exchanges.is_multiplexed);
         if !(direction == ToServer && is_multiplexed && spares_responses) {
             return Err(error);
         }
@@ -292,9 +292,9 @@ impl Relay {
                 return Err(Error::Protocol("data came without credit"));
             }
             flow.used += wire::cost(&payload.tls);
-            self.judge.carry(direction, &payload.tls, payload.end)?;
+            self.judge.handle_bytes(direction, &payload.tls, payload.end)?;
         }
-        if let Some(Inspection { observers, unlocker, exchanges, .. }) = &mut self.inspection {
+        if let Some(TagReader { observers, unlocker, exchanges, .. }) = &mut self.tag_reader {
             observers[direction].read(&tags, unlocker, exchanges, &mut *self.judge)?;
         }
         let hash = if self.is_paired { digest::batch(&tags, &payload) } else { Digest::default() };
@@ -306,8 +306,8 @@ impl Relay {
             weight: 0,
             answers: Vec::new(),
         });
-        let ruling = self.judge.rule(direction)?;
-        self.follow(direction, ruling)
+        let verdicts = self.judge.end_batch(direction)?;
+        self.follow(direction, verdicts)
     }
 
     fn handle_answer(&mut self, direction: Direction, answer: Answer) -> Result<(), Error> {
@@ -316,14 +316,15 @@ impl Relay {
         let held = &mut flow.held[(question.ask.batch - flow.passed) as usize];
         let earlier = held.answers.len();
         held.answers.push(if self.is_paired { digest::answer(&answer) } else { Digest::default() });
-        let observer = &self.inspection.as_ref().ok_or(wire::UNEXPECTED)?.observers[direction];
-        let ruling =
-            self.judge.hear(direction, observer.reader().read(&question, earlier, answer))?;
-        self.follow(direction, ruling)
+        let observer = &self.tag_reader.as_ref().ok_or(wire::UNEXPECTED)?.observers[direction];
+        let verdicts = self
+            .judge
+            .handle_reply(direction, observer.reader().read(&question, earlier, answer))?;
+        self.follow(direction, verdicts)
     }
 
-    fn follow(&mut self, direction: Direction, ruling: Ruling) -> Result<(), Error> {
-        for question in ruling.questions {
+    fn follow(&mut self, direction: Direction, verdicts: Verdicts) -> Result<(), Error> {
+        for question in verdicts.questions {
             let (flow, ask) = (&mut self.flows[direction], question.ask.clone());
             let held =
                 ask.batch.checked_sub(flow.passed).and_then(|nth| flow.held.get_mut(nth as usize));
@@ -335,7 +336,7 @@ impl Relay {
             flow.asked.push_back(question);
             self.tagger(direction).send(Frame::Ask(ask));
         }
-        self.flows[direction].approved += ruling.passes;
+        self.flows[direction].approved += verdicts.passes;
         self.release(direction);
         Ok(())
     }
@@ -361,7 +362,7 @@ impl Relay {
             self.tagger(direction).send(Frame::Verdict(direction, self.flows[direction].passed));
             self.flows[direction].passed += 1;
             let receiver = &self.senders[direction.reverse()];
-            if let Some(Inspection { digests: Some(running), .. }) = &mut self.inspection {
+            if let Some(TagReader { digests: Some(running), .. }) = &mut self.tag_reader {
                 let digest = running[direction].add(&hash, &asks, &answers);
                 receiver.send(Frame::Forward(Forward { payload, asks, digest }));
             } else if direction == ToServer {
@@ -380,9 +381,9 @@ impl Relay {
         match &frame {
             Frame::Tls(bytes) => {
                 self.flows[ToClient].used += wire::cost(bytes);
-                self.judge.carry(ToClient, bytes, false)?;
+                self.judge.handle_bytes(ToClient, bytes, false)?;
             }
-            Frame::Fin => self.judge.carry(ToClient, &[], true)?,
+            Frame::Fin => self.judge.handle_bytes(ToClient, &[], true)?,
             _ => {}
         }
         self.senders[ToServer].send(frame);

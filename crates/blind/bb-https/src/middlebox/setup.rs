@@ -13,7 +13,7 @@ use bb_rule_prep::Plan;
 use super::exchanges::Exchanges;
 use super::observer::{Keys, Observer};
 use super::preparing::{self, Endpoints};
-use super::relay::Inspection;
+use super::relay::TagReader;
 use super::unlocker::Unlocker;
 use super::{Dialled, Generation, Judge, Middlebox, Network};
 use crate::budget::Peer;
@@ -38,7 +38,7 @@ type Prepared = (StoreKey, Arc<Keys>);
 
 impl<N: Network> Setup<'_, N> {
     /// Runs the set-up, and leaves the server's connection in `server` to be told of a failure.
-    pub async fn run(mut self, server: &mut Option<Dialled>) -> Result<Option<Inspection>, Error> {
+    pub async fn run(mut self, server: &mut Option<Dialled>) -> Result<Option<TagReader>, Error> {
         let opening = self.greet().await?;
         let (network, generation) = (self.network, self.generation);
         let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
@@ -58,10 +58,10 @@ impl<N: Network> Setup<'_, N> {
         let mode = network.mode(&target);
         if mode == Mode::Solo {
             let resumed = held.and_then(|(id, starts)| Some((self.load(endpoints, id)?, starts)));
-            let inspection = match resumed {
+            let tag_reader = match resumed {
                 Some((prepared, starts)) => {
                     let unlocker = self.unlocker(&prepared.1);
-                    self.inspection(endpoints, &target, prepared, unlocker, starts)?
+                    self.tag_reader(endpoints, &target, prepared, unlocker, starts)?
                 }
                 None => {
                     self.client.send(Frame::Mode(mode));
@@ -71,7 +71,7 @@ impl<N: Network> Setup<'_, N> {
             // The server is dialled last, as it would not wait out a preparation.
             *server = Some(network.dial(&target, mode, generation).await?);
             endpoints.tell(&Frame::Ready);
-            return Ok(Some(inspection));
+            return Ok(Some(tag_reader));
         }
 
         let Dialled { port, link, judge } =
@@ -82,9 +82,9 @@ impl<N: Network> Setup<'_, N> {
         receive!(port, Frame::Accept => ());
         self.client.send(Frame::Mode(mode));
         relay_handshake(self.client, port, target.port(), &mut **judge).await?;
-        let inspection = self.negotiate(endpoints, &target).await?;
+        let tag_reader = self.negotiate(endpoints, &target).await?;
         endpoints.tell(&Frame::Ready);
-        Ok(Some(inspection))
+        Ok(Some(tag_reader))
     }
 
     /// Offers the bundles that are in force, takes up the client's choice, and returns its opening.
@@ -117,7 +117,7 @@ impl<N: Network> Setup<'_, N> {
         target: &Target,
         mode: Mode,
         server: &mut Option<Dialled>,
-    ) -> Result<Option<Inspection>, Error> {
+    ) -> Result<Option<TagReader>, Error> {
         if self.network.mode(target) == Mode::Paired {
             return Err(Reason::OnlyPaired.into());
         }
@@ -131,7 +131,7 @@ impl<N: Network> Setup<'_, N> {
         &self,
         endpoints: Endpoints<'_>,
         target: &Target,
-    ) -> Result<Inspection, Error> {
+    ) -> Result<TagReader, Error> {
         let manifest = &self.middlebox.manifest;
         let prepared = self.agree(endpoints).await?;
         self.client.allow(limits::SETUP_TIMEOUT);
@@ -148,7 +148,7 @@ impl<N: Network> Setup<'_, N> {
         let to_client_tagger = endpoints.server.unwrap_or(endpoints.client).0;
         let to_server = receive!(self.client, Frame::Start(start) => start);
         let to_client = receive!(to_client_tagger, Frame::Start(start) => start);
-        self.inspection(endpoints, target, prepared, unlocker, [to_server, to_client])
+        self.tag_reader(endpoints, target, prepared, unlocker, [to_server, to_client])
     }
 
     fn unlocker(&self, keys: &Keys) -> Unlocker {
@@ -160,14 +160,14 @@ impl<N: Network> Setup<'_, N> {
     }
 
     /// Checks each direction's canary against the keys.
-    fn inspection(
+    fn tag_reader(
         &self,
         endpoints: Endpoints<'_>,
         target: &Target,
         (stored_as, keys): Prepared,
         unlocker: Unlocker,
         starts: [Start; 2],
-    ) -> Result<Inspection, Error> {
+    ) -> Result<TagReader, Error> {
         let Middlebox { manifest, signed, kernel, preparations, .. } = self.middlebox;
         if starts.map(|start| start.direction) != Direction::BOTH {
             return Err(wire::UNEXPECTED);
@@ -191,7 +191,7 @@ impl<N: Network> Setup<'_, N> {
         let digest = |direction| {
             RunningDigest::new(&signed.digest(), direction, nonces[direction], target.port())
         };
-        Ok(Inspection {
+        Ok(TagReader {
             observers: PerDirection::new(observer),
             digests: endpoints.server.map(|_| PerDirection::new(digest)),
             unlocker,
@@ -295,7 +295,7 @@ async fn relay_handshake(
         match &frame {
             Frame::Tls(bytes) => {
                 budget = budget.checked_sub(wire::cost(bytes)).ok_or(Reason::Limit)?;
-                judge.carry(direction, bytes, false)?;
+                judge.handle_bytes(direction, bytes, false)?;
             }
             Frame::Statement(port, _) if *port == dialled => _ = open.remove(index),
             Frame::Statement(..) => return Err(Reason::WrongPort.into()),

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::link::{self, Side};
 use super::offload::set_up;
 use super::pump;
-use crate::{Dialled, Error, Judge, Middlebox, Mode, Network, Quiet, Reason, limits};
+use crate::{Dialled, Error, IdleState, Judge, Middlebox, Mode, Network, Reason, limits};
 
 impl Middlebox {
     /// Serves the client at `address` until its connection ends.
@@ -46,7 +46,7 @@ impl Middlebox {
                 stopped_time += limits::QUIET;
             }
             let quiet =
-                Quiet { time: quiet_time, is_between_messages: relay.is_between_messages() };
+                IdleState { time: quiet_time, is_between_messages: relay.is_between_messages() };
             let is_late = stopped_time >= limits::RESPONSE_TIMEOUT;
             if let Some(reason) = network.dismissal(quiet).or(is_late.then_some(Reason::TimedOut)) {
                 return Err(relay.fail(reason.into()));

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::watch;
 
-use crate::{Error, Interruption, Session};
+use crate::{EndpointConnection, Error, Interruption};
 
 /// Tells why a [`Stream`](crate::Stream) failed, after it was given to a library that hides the error.
 #[derive(Clone, Debug, Default)]
@@ -69,22 +69,22 @@ impl Monitor {
         self.0.sent.store(batches, Ordering::Relaxed);
     }
 
-    pub(super) fn observe(&self, session: &Session) {
-        if let Some(error) = session.error() {
+    pub(super) fn observe(&self, connection: &EndpointConnection) {
+        if let Some(error) = connection.error() {
             self.0.error.get_or_init(|| error.clone());
         }
         self.0.state.send_if_modified(|state| {
             let new = State {
-                interruption: session.interruption().cloned(),
-                is_outdated: session.is_outdated(),
-                is_over: session.error().is_some(),
+                interruption: connection.interruption().cloned(),
+                is_outdated: connection.is_outdated(),
+                is_over: connection.error().is_some(),
             };
             let old = std::mem::replace(state, new);
             old.is_over != state.is_over
                 || old.interruption.is_some() != state.interruption.is_some()
         });
         self.0.passed.send_if_modified(|passed| {
-            *passed = session.passed();
+            *passed = connection.passed();
             self.0.passed.receiver_count() > 0
         });
     }

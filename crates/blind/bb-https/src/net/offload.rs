@@ -7,9 +7,9 @@ use tokio::time::{Instant, timeout_at};
 use crate::{Error, Reason, Wire, limits};
 
 #[derive(Default)]
-struct Woken(Notify);
+struct NotifyWaker(Notify);
 
-impl Wake for Woken {
+impl Wake for NotifyWaker {
     fn wake(self: Arc<Self>) {
         self.0.notify_one();
     }
@@ -22,7 +22,7 @@ pub async fn set_up<T: Send + 'static>(
     wire: Wire,
     setup: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> Result<T, Error> {
-    let woken = Arc::new(Woken::default());
+    let woken = Arc::new(NotifyWaker::default());
     let mut setup = Box::pin(setup);
     let mut deadline = Instant::now() + limits::SETUP_TIMEOUT;
     loop {

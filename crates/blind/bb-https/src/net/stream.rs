@@ -9,9 +9,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 
 use super::Monitor;
-use crate::{Details, Error, Session, limits};
+use crate::{Details, EndpointConnection, Error, limits};
 
-/// Steps of the session, each a batch's work at most, before other tasks run. Their frames then
+/// Steps of the connection, each a batch's work at most, before other tasks run. Their frames then
 /// leave in one write.
 const STEPS_PER_TURN: usize = 12;
 
@@ -29,7 +29,7 @@ pub struct Stream {
 }
 
 struct Shared {
-    session: Session,
+    connection: EndpointConnection,
     is_dropped: bool,
     driver: Option<Waker>,
     reader: Option<Waker>,
@@ -40,8 +40,8 @@ struct Shared {
 async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shared) -> bool) {
     poll_fn(|cx| {
         let mut shared = shared.lock();
-        let has_more = (0..STEPS_PER_TURN).all(|_| shared.session.advance(cx.waker()));
-        monitor.observe(&shared.session);
+        let has_more = (0..STEPS_PER_TURN).all(|_| shared.connection.advance(cx.waker()));
+        monitor.observe(&shared.connection);
         if is_done(&shared) {
             return Poll::Ready(());
         }
@@ -58,17 +58,17 @@ async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shar
 }
 
 impl Stream {
-    pub(super) fn new(session: Session) -> Self {
-        let (details, monitor) = (session.details(), Monitor::default());
-        monitor.observe(&session);
+    pub(super) fn new(connection: EndpointConnection) -> Self {
+        let (details, monitor) = (connection.details(), Monitor::default());
+        monitor.observe(&connection);
         let shared =
-            Shared { session, is_dropped: false, driver: None, reader: None, writer: None };
+            Shared { connection, is_dropped: false, driver: None, reader: None, writer: None };
         let stream = Self { shared: Arc::new(shared.into()), details, monitor: monitor.clone() };
         let shared = stream.shared.clone();
         tokio::spawn(async move {
             drive(&shared, &monitor, |shared| shared.is_dropped).await;
             // What was written is still judged, so that the monitor can tell of a block.
-            let judging = drive(&shared, &monitor, |shared| shared.session.is_judged());
+            let judging = drive(&shared, &monitor, |shared| shared.connection.is_judged());
             _ = timeout(limits::DRAIN, judging).await;
             monitor.close();
         });
@@ -89,11 +89,11 @@ impl Stream {
     fn poll_send<T>(
         &self,
         cx: &mut Context<'_>,
-        operation: impl FnOnce(&mut Session) -> Result<Option<T>, Error>,
+        operation: impl FnOnce(&mut EndpointConnection) -> Result<Option<T>, Error>,
     ) -> Poll<io::Result<T>> {
         let mut shared = self.shared.lock();
-        let outcome = operation(&mut shared.session)?;
-        self.monitor.note_sent(shared.session.sent());
+        let outcome = operation(&mut shared.connection)?;
+        self.monitor.note_sent(shared.connection.sent());
         if outcome.is_none() {
             shared.writer = Some(cx.waker().clone());
         }
@@ -111,10 +111,10 @@ impl AsyncRead for Stream {
             return Poll::Ready(Ok(()));
         }
         let mut shared = self.shared.lock();
-        let was_full = shared.session.is_full();
-        let read = shared.session.read_into(buffer)?;
+        let was_full = shared.connection.is_full();
+        let read = shared.connection.read_into(buffer)?;
         if was_full
-            && !shared.session.is_full()
+            && !shared.connection.is_full()
             && let Some(driver) = shared.driver.take()
         {
             driver.wake();
@@ -133,17 +133,17 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         text: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |session| {
-            Ok(Some(session.write(text)?).filter(|&len| len > 0 || text.is_empty()))
+        self.poll_send(cx, |connection| {
+            Ok(Some(connection.write(text)?).filter(|&len| len > 0 || text.is_empty()))
         })
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_send(cx, |session| Ok(session.is_flushed()?.then_some(())))
+        self.poll_send(cx, |connection| Ok(connection.is_flushed()?.then_some(())))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_send(cx, |session| Ok(session.finish()?.then_some(())))
+        self.poll_send(cx, |connection| Ok(connection.finish()?.then_some(())))
     }
 }
 

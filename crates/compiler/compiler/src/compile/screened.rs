@@ -7,7 +7,7 @@ use bb_manifest::{Asking, Buffer, Direction, Entry, Field, Privacy};
 use bb_rule::{
     Condition, Content, Keyword, Rule, Stage, Traffic, Unsupported, Variant, Versions, Weakness,
 };
-use bb_ruleset::{Anchor, Choices, Grid, Lead, Pick, Picks, Screening, Source, Sweep};
+use bb_ruleset::{Anchor, AskPlan, Choices, Grid, Pick, Picks, ScanGroup, Screening, Source};
 use bb_tokenizer::padded;
 
 use super::layout::{LaneKind, Layout};
@@ -111,8 +111,8 @@ impl Leads {
             );
             rule.variants[nth].lead = pick.map(|pick| {
                 let lead = self.lead(rule, variant, pick, layout);
-                self.screening.leads.push(lead);
-                self.screening.leads.len() - 1
+                self.screening.plans.push(lead);
+                self.screening.plans.len() - 1
             });
         }
     }
@@ -125,7 +125,13 @@ impl Leads {
         }
     }
 
-    fn lead(&mut self, rule: &Rule, variant: &Variant, pick: &Pick, layout: &mut Layout) -> Lead {
+    fn lead(
+        &mut self,
+        rule: &Rule,
+        variant: &Variant,
+        pick: &Pick,
+        layout: &mut Layout,
+    ) -> AskPlan {
         let (direction, content) = (variant.direction, &variant.contents[pick.content]);
         let field = Field { direction, buffer: content.buffer };
         let lock = lock_of(direction, None, [content]);
@@ -187,19 +193,20 @@ impl Leads {
             let lock = layout.triple(lock_of(direction, Some(&terms), positive()).entries());
             (terms, lock)
         });
-        Lead { anchor, guards, contents, sketched, opening }
+        AskPlan { anchor, guards, contents, sketched, opening }
     }
 
     fn scan(&mut self, anchor: usize, buffer: Buffer, keyword: &Keyword, sought: u32) -> Source {
-        let (len, fold, sweeps) = (keyword.text.len(), keyword.fold, &mut self.screening.sweeps);
+        let (len, fold, sweeps) =
+            (keyword.text.len(), keyword.fold, &mut self.screening.scan_groups);
         let sweep = *self.sweeps.entry((anchor, buffer, len, fold)).or_insert_with(|| {
-            sweeps.push(Sweep { buffer, len: len as u32, fold, sought: Vec::new() });
+            sweeps.push(ScanGroup { buffer, len: len as u32, fold, sought: Vec::new() });
             sweeps.len() - 1
         });
         if !sweeps[sweep].sought.contains(&sought) {
             sweeps[sweep].sought.push(sought);
         }
-        Source::Scan { sweep, sought }
+        Source::Scan { group: sweep, sought }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use bb_decrypt::{Segment, Session};
+use bb_decrypt::{Decryptor, Segment};
 use bb_key_sharing::{Entry, Message, Permission, Secrets, StrongSwanLog};
 use bb_manifest::{Direction, Timestamp};
 
@@ -29,7 +29,7 @@ pub fn session(input: &[u8]) {
     for entry in String::from_utf8_lossy(parts[0]).lines().flat_map(Entry::read).flatten() {
         secrets.add(entry, Timestamp(0));
     }
-    let Some(mut session) = parts.get(1).and_then(|first| Session::starting_with(first)) else {
+    let Some(mut session) = parts.get(1).and_then(|first| Decryptor::starting_with(first)) else {
         return;
     };
     for (bytes, direction) in parts[1..].iter().zip(Direction::BOTH.into_iter().cycle()) {

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use bb_decrypt::{Evidence, Keys, Session};
+use bb_decrypt::{Decryptor, Evidence, Keys};
 use bb_driver::Site;
 use bb_harness::sharing::{self, AUTHORITY, grantee};
 use bb_key_sharing::{
@@ -21,7 +21,7 @@ fn middlebox(attributes: &[&str]) -> Grantee {
 
 /// What an onlooker sees of a handshake with `localhost`, and the client's key log.
 fn handshake(site: &Site) -> (Evidence, Vec<String>) {
-    let ((lines, turns), mut session) = (sharing::handshake(site), Session::Tls(Box::default()));
+    let ((lines, turns), mut session) = (sharing::handshake(site), Decryptor::Tls(Box::default()));
     for (bytes, direction) in turns.iter().zip(Direction::BOTH.repeat(2)) {
         session.push(direction, bytes);
         while session.poll().unwrap().is_some() {}

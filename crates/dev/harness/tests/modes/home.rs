@@ -37,7 +37,7 @@ fn is_blocked(gateway: &Gateway, client: &str) -> bool {
     let mut connection =
         Forwarded::new(gateway.live_settings(), flow, "lan", false, false).unwrap();
     connection.classify_as(bb_classifier::Protocol::Other).unwrap();
-    let outcome = connection.carry(Direction::ToServer, b"a forbidden-word", false);
+    let outcome = connection.handle_bytes(Direction::ToServer, b"a forbidden-word", false);
     matches!(outcome, Err(bb_https::Error::Blocked(_)))
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bb_asks::{Location, Part, Question, Reply, Scan, Terms, Want};
 use bb_https::wire::{Answer, Ask, Frame};
-use bb_https::{Judge, Ruling};
+use bb_https::{Judge, Verdicts};
 use bb_manifest::Buffer::{self, Body, Cookie, Host, Raw, Uri};
 use bb_manifest::Direction::{self, ToServer};
 use bb_manifest::{Hit, Privacy, Step};
-use bb_ruleset::{Lead, Source};
+use bb_ruleset::{AskPlan, Source};
 use parking_lot::Mutex;
 
 use super::*;
@@ -38,33 +38,33 @@ struct ScriptedJudge {
 }
 
 impl Judge for ScriptedJudge {
-    fn carry(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
+    fn handle_bytes(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
         Ok(())
     }
 
-    fn unlock(&mut self, _: bb_https::TrafficKeys) {
+    fn handle_keys(&mut self, _: bb_https::TrafficKeys) {
         panic!("screened gives away no TLS key");
     }
 
-    fn observe(&mut self, _: Direction, _: Step, _: &[Hit]) {
+    fn handle_step(&mut self, _: Direction, _: Step, _: &[Hit]) {
         self.first.get_or_insert(self.seen);
     }
 
-    fn rule(&mut self, direction: Direction) -> Result<Ruling, Error> {
+    fn end_batch(&mut self, direction: Direction) -> Result<Verdicts, Error> {
         self.seen += u64::from(direction == ToServer);
-        let Some(first) = self.first else { return Ok(Ruling::PASS) };
+        let Some(first) = self.first else { return Ok(Verdicts::PASS) };
         let mut questions = if self.seen == first + self.batches {
             std::mem::take(&mut self.questions)
         } else {
             Vec::new()
         };
         questions.iter_mut().for_each(|question| question.ask.batch += first);
-        Ok(Ruling { questions, passes: 0 })
+        Ok(Verdicts { questions, passes: 0 })
     }
 
-    fn hear(&mut self, _: Direction, reply: Reply) -> Result<Ruling, Error> {
+    fn handle_reply(&mut self, _: Direction, reply: Reply) -> Result<Verdicts, Error> {
         self.replies.lock().push(reply);
-        Ok(Ruling::default())
+        Ok(Verdicts::default())
     }
 
     fn cut(&mut self) {}
@@ -122,9 +122,9 @@ fn lab() -> Lab {
     Lab::screened(RULES, Privacy::ProbableCause)
 }
 
-fn lead(lab: &Lab, sid: usize) -> &Lead {
+fn plan(lab: &Lab, sid: usize) -> &AskPlan {
     let secret = lab.bundle.secret();
-    secret.screening.lead(&secret.rules[sid - 1].variants[0]).unwrap()
+    secret.screening.plan(&secret.rules[sid - 1].variants[0]).unwrap()
 }
 
 fn at(buffer: Buffer, offset: usize, len: u32) -> Location {
@@ -143,7 +143,7 @@ fn confirm(lab: &Lab, sid: usize, location: Location) -> Question {
     question(
         vec![location],
         Want::Confirm,
-        lab.bundle.secret().screening.anchors[lead(lab, sid).anchor].lock.unwrap(),
+        lab.bundle.secret().screening.anchors[plan(lab, sid).anchor].lock.unwrap(),
     )
 }
 
@@ -153,7 +153,7 @@ fn scan(lab: &Lab) -> Question {
     scan.ask.want =
         Want::Scan(Scan { buffer: Uri, from: 0, count: 29, len: 2, fold: false, tag_len: 8 });
     scan.sought = [1, 6]
-        .map(|sid| match lead(lab, sid).contents[1] {
+        .map(|sid| match plan(lab, sid).contents[1] {
             Source::Scan { sought, .. } => sought,
             Source::Anchor => panic!("it is the anchor"),
         })
@@ -167,7 +167,7 @@ fn open(
     locations: Vec<Location>,
     (buffer, offset, len): (Buffer, usize, usize),
 ) -> Question {
-    let (terms, lock) = lead(lab, sid).opening.clone().unwrap();
+    let (terms, lock) = plan(lab, sid).opening.clone().unwrap();
     question(
         locations,
         Want::Open(terms, vec![Part { buffer, offset: offset as u64, len: len as u32 }]),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bb_compiler::{Inputs, RuleSet};
 use bb_driver::Hop;
 use bb_engine::Enforcement;
-use bb_https::{BlockCause, Client, Judge, Ruling, TrafficKeys};
+use bb_https::{BlockCause, Client, Judge, TrafficKeys, Verdicts};
 use bb_manifest::{Direction, Hit, ManifestError, Privacy, Step, Trust};
 use parking_lot::Mutex;
 
@@ -47,23 +47,23 @@ struct Obtained {
 }
 
 impl Judge for Greedy {
-    fn carry(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
+    fn handle_bytes(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
         Ok(())
     }
 
-    fn unlock(&mut self, keys: TrafficKeys) {
+    fn handle_keys(&mut self, keys: TrafficKeys) {
         self.0.lock().keys = Some(keys);
     }
 
-    fn observe(&mut self, _: Direction, _: Step, hits: &[Hit]) {
+    fn handle_step(&mut self, _: Direction, _: Step, hits: &[Hit]) {
         self.0.lock().hits += hits.len();
     }
 
-    fn rule(&mut self, _: Direction) -> Result<Ruling, Error> {
-        Ok(Ruling::PASS)
+    fn end_batch(&mut self, _: Direction) -> Result<Verdicts, Error> {
+        Ok(Verdicts::PASS)
     }
 
-    fn hear(&mut self, _: Direction, _: bb_asks::Reply) -> Result<Ruling, Error> {
+    fn handle_reply(&mut self, _: Direction, _: bb_asks::Reply) -> Result<Verdicts, Error> {
         unreachable!("it asks nothing")
     }
 

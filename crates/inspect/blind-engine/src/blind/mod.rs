@@ -49,8 +49,8 @@ impl Blind {
             now: SystemTime::UNIX_EPOCH,
             matcher: HitMatcher::new(rules.hits.clone()),
             on_tags: Evaluator::new(rules.on_tags.clone(), flow, enforcement),
-            queues: rules.leads.as_ref().map(|leads| {
-                PerDirection::new(|direction| AskQueue::new(leads.clone(), direction))
+            queues: rules.screening.as_ref().map(|screening| {
+                PerDirection::new(|direction| AskQueue::new(screening.clone(), direction))
             }),
             on_handshake: rules.on_handshake.connect(flow, enforcement).expecting_tls(),
             cause: rules.on_plaintext.as_ref().map(|_| {
@@ -80,7 +80,7 @@ impl Blind {
     }
 
     /// Inspects a direction's next TLS bytes, which must arrive before their tags.
-    pub fn carry(&mut self, direction: Direction, bytes: &[u8]) -> Findings {
+    pub fn handle_bytes(&mut self, direction: Direction, bytes: &[u8]) -> Findings {
         if self.has_passed || bytes.is_empty() {
             return Findings::new();
         }
@@ -106,19 +106,21 @@ impl Blind {
 
     /// Stores the keys that a suspicious token unlocked. They are used only once all the long keywords of
     /// some rule have matched.
-    pub fn receive_keys(&mut self, keys: TrafficKeys) {
+    pub fn handle_keys(&mut self, keys: TrafficKeys) {
         self.keys = Some(keys);
     }
 
     /// Handles one step of a batch, with its hits.
-    pub fn observe(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
+    pub fn handle_step(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
         if !self.has_passed {
             let occurrences = match &step {
                 Step::Piece(piece) => self.matcher.find(direction, piece, hits),
                 _ => Vec::new(),
             };
             match &mut self.queues {
-                Some(queues) => queues[direction].observe(&self.on_tags, step, hits, occurrences),
+                Some(queues) => {
+                    queues[direction].handle_step(&self.on_tags, step, hits, occurrences)
+                }
                 None => self.on_tags.step(direction, step, &occurrences, &[], &mut self.pending),
             }
         }
@@ -134,9 +136,9 @@ impl Blind {
     }
 
     /// Handles the reply to a direction's oldest open question.
-    pub fn hear(&mut self, direction: Direction, reply: Reply) -> Evaluation {
+    pub fn handle_reply(&mut self, direction: Direction, reply: Reply) -> Evaluation {
         let Some(queues) = &mut self.queues else { return Evaluation::default() };
-        queues[direction].hear(&mut self.on_tags, reply, &mut self.pending);
+        queues[direction].handle_reply(&mut self.on_tags, reply, &mut self.pending);
         self.advance(direction)
     }
 

@@ -17,12 +17,12 @@ pub struct Answers {
     pub anchors: BTreeMap<usize, AnchorHits>,
     /// The guards whose windows have hit.
     pub guards: HashSet<usize>,
-    pub sweeps: HashMap<usize, ScanResults>,
+    pub scans: HashMap<usize, ScanResults>,
     /// The clauses whose opening was not given, and why.
     pub unopened: HashMap<usize, Limit>,
     /// The clauses whose opening has been logged.
     pub logged: HashSet<usize>,
-    /// The number of occurrences stored in `anchors` and `sweeps`.
+    /// The number of occurrences stored in `anchors` and `scans`.
     pub held: usize,
     /// The number of occurrences that the anchors' clauses have examined, which bounds the work.
     pub visited: usize,
@@ -58,12 +58,12 @@ impl Answers {
     /// Records the reply to a scan, unless it has more occurrences than there is `room` for.
     pub fn add_scan(
         &mut self,
-        sweep: usize,
+        group: usize,
         scan: &Scan,
         reply: Result<Reply, Limit>,
         room: usize,
     ) {
-        let results = self.sweeps.entry(sweep).or_default();
+        let results = self.scans.entry(group).or_default();
         let range = scan.from..scan.from + u64::from(scan.count);
         match reply {
             Ok(Reply::Found(found)) if found.len() <= room && scan.tag_len < FULL_TAG_LEN => {

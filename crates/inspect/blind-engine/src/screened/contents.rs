@@ -9,12 +9,12 @@ use bb_manifest::Buffer;
 use bb_rule::Content;
 
 /// The known occurrences of each of a variant's contents, for the chains in one field.
-pub struct Known<'a> {
+pub struct KnownOccurrences<'a> {
     pub field: &'a FieldState,
     pub starts: &'a [&'a BTreeSet<u64>],
 }
 
-impl Evidence for Known<'_> {
+impl Evidence for KnownOccurrences<'_> {
     fn len(&self) -> i64 {
         self.field.len() as i64
     }

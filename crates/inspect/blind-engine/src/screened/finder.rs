@@ -7,7 +7,7 @@ use bb_asks::Counts;
 use bb_engine::Scope;
 use bb_manifest::{Buffer, Direction, Hit, Piece, Step};
 
-use super::LeadIndex;
+use super::ScreeningIndex;
 use crate::hit_matcher::HitMatcher;
 
 /// A position where an anchor's windows have hit, and where all of the anchor's bytes have arrived.
@@ -21,7 +21,7 @@ pub struct Candidate {
     pub is_asked: bool,
 }
 
-pub struct Finder {
+pub struct CandidateFinder {
     matcher: HitMatcher,
     /// In each open field, the anchors whose last bytes are still to come, and their starts.
     awaited: BTreeMap<(Scope, Buffer), BTreeSet<(usize, u64)>>,
@@ -32,10 +32,10 @@ pub struct Finder {
     pub ends: u64,
 }
 
-impl Finder {
-    pub fn new(leads: &LeadIndex) -> Self {
+impl CandidateFinder {
+    pub fn new(index: &ScreeningIndex) -> Self {
         Self {
-            matcher: HitMatcher::new(leads.hits.clone()),
+            matcher: HitMatcher::new(index.hits.clone()),
             awaited: BTreeMap::new(),
             counts: Counts::default(),
             raw_len: 0,
@@ -47,7 +47,7 @@ impl Finder {
     /// The candidates that a step completes, for the anchors that are `wanted`.
     pub fn find(
         &mut self,
-        leads: &LeadIndex,
+        index: &ScreeningIndex,
         direction: Direction,
         step: Step,
         hits: &[Hit],
@@ -66,7 +66,7 @@ impl Finder {
         }
         let mut awaited = self.awaited.remove(&(scope, buffer)).unwrap_or_default();
         for found in self.matcher.find(direction, &piece, hits) {
-            if leads.screening.anchors[found.keyword].field.buffer == buffer
+            if index.screening.anchors[found.keyword].field.buffer == buffer
                 && wanted(found.keyword)
             {
                 awaited.insert((found.keyword, found.start));
@@ -75,7 +75,7 @@ impl Finder {
 
         let (mut candidates, message) = (Vec::new(), self.counts.of(scope));
         awaited.retain(|&(anchor, start)| {
-            let location = leads.screening.anchors[anchor].location;
+            let location = index.screening.anchors[anchor].location;
             let end = start + u64::from(location.len);
             let is_whole = if location.at_end {
                 piece.closes && end == piece.end()

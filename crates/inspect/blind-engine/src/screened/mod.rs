@@ -18,12 +18,12 @@ use std::sync::Arc;
 
 use bb_engine::Program;
 use bb_manifest::{Asking, TOKEN_LEN};
-use bb_ruleset::{Lead, Screening};
+use bb_ruleset::{AskPlan, Screening};
 
 use crate::hit_matcher::HitIndex;
 pub use queue::AskQueue;
 
-pub struct LeadIndex {
+pub struct ScreeningIndex {
     screening: Screening,
     /// For each anchor, the clauses that it leads to or guards.
     clauses: Vec<Vec<usize>>,
@@ -34,12 +34,12 @@ pub struct LeadIndex {
     weight_per_batch: usize,
 }
 
-impl LeadIndex {
+impl ScreeningIndex {
     pub fn new(program: &Program, screening: &Screening, asking: &Asking) -> Self {
         let mut clauses = vec![Vec::new(); screening.anchors.len()];
         for (number, clause) in program.clauses.iter().enumerate() {
-            let Some(lead) = screening.lead(program.variant(clause)) else { continue };
-            for &anchor in lead.guards.iter().chain([&lead.anchor]) {
+            let Some(plan) = screening.plan(program.variant(clause)) else { continue };
+            for &anchor in plan.guards.iter().chain([&plan.anchor]) {
                 clauses[anchor].push(number);
             }
         }
@@ -62,8 +62,8 @@ impl LeadIndex {
         }
     }
 
-    fn lead_of(&self, program: &Program, clause: usize) -> &Lead {
-        self.screening.lead(program.variant(&program.clauses[clause])).expect("an anchor led to it")
+    fn plan_of(&self, program: &Program, clause: usize) -> &AskPlan {
+        self.screening.plan(program.variant(&program.clauses[clause])).expect("an anchor led to it")
     }
 
     fn is_guard(&self, anchor: usize) -> bool {

@@ -12,11 +12,11 @@ use bb_asks::{Location, Part, Scan, Want};
 use bb_engine::{FieldState, Limit, Program, Run, Shown, Sketch, View};
 use bb_manifest::Buffer;
 use bb_rule::Variant;
-use bb_ruleset::{Lead, Source};
+use bb_ruleset::{AskPlan, Source};
 
-use super::LeadIndex;
+use super::ScreeningIndex;
 use super::answers::{AnchorHits, Answers, FULL_TAG_LEN};
-use super::contents::{self, Known};
+use super::contents::{self, KnownOccurrences};
 
 /// Up to this many positions, a second round trip costs more than full tags do.
 const SMALL_SCAN: u64 = 1024;
@@ -29,14 +29,14 @@ const MAX_CONFIRMED: usize = 32;
 
 static NOWHERE: BTreeSet<u64> = BTreeSet::new();
 
-pub enum Next {
+pub enum NextStep {
     /// The clause's contents do not match so far.
     Nothing,
     Ask(Vec<PlannedAsk>),
     Judge(Shown),
 }
 
-impl Next {
+impl NextStep {
     pub fn unsettled(limit: Limit) -> Self {
         Self::Judge(Shown::Unsettled(limit))
     }
@@ -47,25 +47,25 @@ pub struct PlannedAsk {
     pub locations: Vec<Location>,
     pub want: Want,
     pub lock: u32,
-    /// The sweep's number, if the ask is a scan.
-    pub sweep: Option<usize>,
+    /// The scan group's number, if the ask is a scan.
+    pub group: Option<usize>,
 }
 
 /// One clause in one scope, with all that is known about that scope.
 pub struct Planner<'a> {
     pub program: &'a Program,
-    pub leads: &'a LeadIndex,
+    pub index: &'a ScreeningIndex,
     pub clause: usize,
     pub variant: &'a Variant,
-    pub lead: &'a Lead,
+    pub plan: &'a AskPlan,
     pub view: View<'a>,
     pub anchored: &'a AnchorHits,
     pub answers: &'a Answers,
 }
 
-/// The ranges that a clause still needs scanned for one sweep.
+/// The ranges that a clause still needs scanned for one scan group.
 struct Unscanned {
-    sweep: usize,
+    group: usize,
     ranges: Vec<Range<u64>>,
     /// Whether at most [`SMALL_SCAN`] starts can matter.
     is_small: bool,
@@ -76,27 +76,27 @@ impl Planner<'_> {
     /// The number of occurrences that [`next`](Self::next) examines.
     pub fn cost(&self) -> usize {
         let sources =
-            self.lead.contents.iter().chain(self.lead.sketched.iter().map(|(.., source)| source));
+            self.plan.contents.iter().chain(self.plan.sketched.iter().map(|(.., source)| source));
         sources.map(|&source| self.starts(source).len()).sum()
     }
 
     /// Decides the clause's next step. Nothing is asked for its buffer tests unless the rule `may_apply`.
-    pub fn next(&self, may_apply: bool) -> Next {
+    pub fn next(&self, may_apply: bool) -> NextStep {
         let fields = self.variant.contents.iter().map(|content| self.view.field(content.buffer));
-        let Some(fields) = fields.collect::<Option<Vec<_>>>() else { return Next::Nothing };
-        let starts: Vec<_> = self.lead.contents.iter().map(|&source| self.starts(source)).collect();
+        let Some(fields) = fields.collect::<Option<Vec<_>>>() else { return NextStep::Nothing };
+        let starts: Vec<_> = self.plan.contents.iter().map(|&source| self.starts(source)).collect();
         match self.for_contents(&fields, &starts) {
             Some(next) => next,
             None if !may_apply && !self.variant.buffer_tests.is_empty() => {
-                Next::Judge(Shown::Contents)
+                NextStep::Judge(Shown::Contents)
             }
             None => self.for_buffer_tests(&fields, &starts),
         }
     }
 
     /// The next step for the clause's contents, or `None` if they all match.
-    fn for_contents(&self, fields: &[&FieldState], starts: &[&BTreeSet<u64>]) -> Option<Next> {
-        let (contents, sources) = (&self.variant.contents, &self.lead.contents);
+    fn for_contents(&self, fields: &[&FieldState], starts: &[&BTreeSet<u64>]) -> Option<NextStep> {
+        let (contents, sources) = (&self.variant.contents, &self.plan.contents);
         let of_anchor =
             self.anchored.starts.first().copied().zip(self.anchored.starts.last().copied());
         let known = |nth: usize| {
@@ -111,7 +111,7 @@ impl Planner<'_> {
             let chain = &self.program.chains[number];
             let field = fields[chain.keywords().next()?];
             let mut run = Run::new(chain, field.floor(number));
-            run.advance(chain, &Known { field, starts });
+            run.advance(chain, &KnownOccurrences { field, starts });
 
             // More occurrences of a positive content can only make it hold, and of a negated one only fail.
             let could_change = |&nth: &usize| contents[nth].negated == run.holds;
@@ -124,7 +124,7 @@ impl Planner<'_> {
                             && starts[nth].range(reaches[nth].clone()).next().is_none()))
             };
             if chain.keywords().any(is_missed) {
-                return Some(Next::Nothing);
+                return Some(NextStep::Nothing);
             }
             let open: Vec<_> = chain
                 .keywords()
@@ -134,31 +134,31 @@ impl Planner<'_> {
             let hole =
                 chain.keywords().filter(could_change).find_map(|nth| self.incomplete(sources[nth]));
             if !run.holds && open.is_empty() && hole.is_none() {
-                return Some(Next::Nothing);
+                return Some(NextStep::Nothing);
             }
             unsettled = unsettled.or(hole);
             to_scan.extend(open);
         }
         match to_scan.is_empty() {
-            true => unsettled.map(Next::unsettled),
+            true => unsettled.map(NextStep::unsettled),
             false => Some(self.scans(to_scan)),
         }
     }
 
-    fn for_buffer_tests(&self, fields: &[&FieldState], starts: &[&BTreeSet<u64>]) -> Next {
+    fn for_buffer_tests(&self, fields: &[&FieldState], starts: &[&BTreeSet<u64>]) -> NextStep {
         let (mut sketch, mut to_scan) = (Sketch::new(), Vec::new());
         let is_opened = |buffer| {
-            self.lead.opening.as_ref().is_some_and(|(terms, _)| terms.buffers.contains(&buffer))
+            self.plan.opening.as_ref().is_some_and(|(terms, _)| terms.buffers.contains(&buffer))
         };
         let tested = self.variant.buffer_tests.iter().map(|tests| tests.buffer);
         let sketched = tested.filter(|&buffer| !is_opened(buffer));
         sketch.extend(sketched.map(|buffer| (buffer, Default::default())));
-        for (buffer, keyword, source) in &self.lead.sketched {
+        for (buffer, keyword, source) in &self.plan.sketched {
             let window = self.view.field(*buffer).map_or(0..0, FieldState::window);
             let reach = window.start
                 ..(window.end + 1).saturating_sub(keyword.text.len() as u64).max(window.start);
             if let Some(limit) = self.incomplete(*source) {
-                return Next::unsettled(limit);
+                return NextStep::unsettled(limit);
             }
             to_scan.extend(self.unscanned(*source, reach.clone()));
             sketch
@@ -170,7 +170,7 @@ impl Planner<'_> {
             return self.scans(to_scan);
         }
 
-        let Some((terms, lock)) = &self.lead.opening else {
+        let Some((terms, lock)) = &self.plan.opening else {
             return self.holds(sketch, starts);
         };
         let part = |&buffer: &Buffer| {
@@ -192,33 +192,33 @@ impl Planner<'_> {
             return self.for_later_contents(raw_floor);
         };
         if let Some(&limit) = self.answers.unopened.get(&self.clause) {
-            return Next::unsettled(limit);
+            return NextStep::unsettled(limit);
         }
         let positive = contents.iter().filter(|content| !content.negated);
         let locations = positive
             .zip(witness)
             .map(|(content, start)| bb_ruleset::location_of(content, start))
             .collect();
-        Next::Ask(vec![PlannedAsk {
+        NextStep::Ask(vec![PlannedAsk {
             locations,
             want: Want::Open(terms.clone(), parts),
             lock: *lock,
-            sweep: None,
+            group: None,
         }])
     }
 
-    fn holds(&self, sketch: Sketch, starts: &[&BTreeSet<u64>]) -> Next {
+    fn holds(&self, sketch: Sketch, starts: &[&BTreeSet<u64>]) -> NextStep {
         let contents = self.variant.contents.iter().zip(starts);
         let on_raw =
             contents.filter(|(content, _)| content.buffer == Buffer::Raw && !content.negated);
         let raw_starts = on_raw.filter_map(|(_, starts)| starts.last().copied()).collect();
-        Next::Judge(Shown::Holds { sketch, raw_starts })
+        NextStep::Judge(Shown::Holds { sketch, raw_starts })
     }
 
     /// Looks for the contents inside the raw stream's window, as scanning stopped at an earlier match.
-    fn for_later_contents(&self, raw_floor: u64) -> Next {
+    fn for_later_contents(&self, raw_floor: u64) -> NextStep {
         let in_raw = || {
-            let contents = self.variant.contents.iter().zip(&self.lead.contents);
+            let contents = self.variant.contents.iter().zip(&self.plan.contents);
             contents.filter(|(content, _)| content.buffer == Buffer::Raw)
         };
         let reach = |len: usize| raw_floor..(self.view.raw.len() + 1).saturating_sub(len as u64);
@@ -227,7 +227,7 @@ impl Planner<'_> {
                 self.unscanned(source, reach(content.keyword.text.len()))
             })
             .collect();
-        let is_anchor_gone = self.leads.screening.anchors[self.lead.anchor].field.buffer
+        let is_anchor_gone = self.index.screening.anchors[self.plan.anchor].field.buffer
             == Buffer::Raw
             && self.anchored.starts.last().is_none_or(|&start| start < raw_floor);
         if !to_scan.is_empty() && !is_anchor_gone {
@@ -235,33 +235,33 @@ impl Planner<'_> {
         } else {
             in_raw()
                 .find_map(|(_, &source)| self.incomplete(source))
-                .map_or(Next::Nothing, Next::unsettled)
+                .map_or(NextStep::Nothing, NextStep::unsettled)
         }
     }
 
     fn starts(&self, source: Source) -> &BTreeSet<u64> {
-        let Source::Scan { sweep, sought } = source else { return &self.anchored.starts };
+        let Source::Scan { group, sought } = source else { return &self.anchored.starts };
         self.answers
-            .sweeps
-            .get(&sweep)
+            .scans
+            .get(&group)
             .and_then(|results| results.starts.get(&sought))
             .unwrap_or(&NOWHERE)
     }
 
     fn incomplete(&self, source: Source) -> Option<Limit> {
-        let Source::Scan { sweep, .. } = source else { return self.anchored.incomplete };
-        self.answers.sweeps.get(&sweep)?.incomplete
+        let Source::Scan { group, .. } = source else { return self.anchored.incomplete };
+        self.answers.scans.get(&group)?.incomplete
     }
 
     fn unscanned(&self, source: Source, reach: Range<u64>) -> Option<Unscanned> {
-        let Source::Scan { sweep, .. } = source else { return None };
+        let Source::Scan { group, .. } = source else { return None };
         let is_small = reach.end.saturating_sub(reach.start) <= SMALL_SCAN;
-        let ranges = match self.answers.sweeps.get(&sweep) {
+        let ranges = match self.answers.scans.get(&group) {
             Some(results) => results.settled.missing(reach),
             None => Vec::from_iter((!reach.is_empty()).then_some(reach)),
         };
         (!ranges.is_empty()).then(|| Unscanned {
-            sweep,
+            group,
             ranges,
             is_small,
             is_found: !self.starts(source).is_empty(),
@@ -269,38 +269,41 @@ impl Planner<'_> {
     }
 
     /// Asks for the small scans first, or else for one keyword not yet found, as its absence spares the rest.
-    fn scans(&self, mut to_scan: Vec<Unscanned>) -> Next {
+    fn scans(&self, mut to_scan: Vec<Unscanned>) -> NextStep {
         let Some(&start) = self.anchored.starts.last() else {
-            return self.anchored.incomplete.map_or(Next::Nothing, Next::unsettled);
+            return self.anchored.incomplete.map_or(NextStep::Nothing, NextStep::unsettled);
         };
         let is_needed = |unscanned: &&Unscanned| {
-            let contents = self.variant.contents.iter().zip(&self.lead.contents);
+            let contents = self.variant.contents.iter().zip(&self.plan.contents);
             let mut positive = contents.filter(|(content, _)| !content.negated);
-            !unscanned.is_found && positive.any(|(_, source)| matches!(source, Source::Scan { sweep, .. } if *sweep == unscanned.sweep))
+            !unscanned.is_found && positive.any(|(_, source)| matches!(source, Source::Scan { group, .. } if *group == unscanned.group))
         };
         let longest = to_scan
             .iter()
             .filter(is_needed)
-            .max_by_key(|unscanned| self.leads.screening.sweeps[unscanned.sweep].len);
+            .max_by_key(|unscanned| self.index.screening.scan_groups[unscanned.group].len);
         if to_scan.iter().any(|unscanned| unscanned.is_small) {
             to_scan.retain(|unscanned| unscanned.is_small);
-        } else if let Some(&Unscanned { sweep, .. }) = longest {
-            to_scan.retain(|unscanned| unscanned.sweep == sweep);
+        } else if let Some(&Unscanned { group, .. }) = longest {
+            to_scan.retain(|unscanned| unscanned.group == group);
         }
-        let anchor = &self.leads.screening.anchors[self.lead.anchor];
-        let need = |(sweep, scan)| PlannedAsk {
+        let anchor = &self.index.screening.anchors[self.plan.anchor];
+        let need = |(group, scan)| PlannedAsk {
             locations: vec![Location { offset: start, ..anchor.location }],
             want: Want::Scan(scan),
-            lock: anchor.lock.expect("a lead's anchor is no guard"),
-            sweep: Some(sweep),
+            lock: anchor.lock.expect("a plan's anchor is no guard"),
+            group: Some(group),
         };
-        Next::Ask(to_scan.into_iter().flat_map(|unscanned| self.cut(unscanned)).map(need).collect())
+        NextStep::Ask(
+            to_scan.into_iter().flat_map(|unscanned| self.cut(unscanned)).map(need).collect(),
+        )
     }
 
-    fn cut(&self, Unscanned { sweep, mut ranges, is_small, .. }: Unscanned) -> Vec<(usize, Scan)> {
-        let bb_ruleset::Sweep { buffer, len, fold, .. } = self.leads.screening.sweeps[sweep];
+    fn cut(&self, Unscanned { group, mut ranges, is_small, .. }: Unscanned) -> Vec<(usize, Scan)> {
+        let bb_ruleset::ScanGroup { buffer, len, fold, .. } =
+            self.index.screening.scan_groups[group];
         // A few confirmations usually settle it. If they didn't, the keyword is everywhere.
-        let results = self.answers.sweeps.get(&sweep);
+        let results = self.answers.scans.get(&group);
         let has_found = results.is_some_and(|results| !results.starts.is_empty());
         let is_everywhere =
             ranges.len() > MAX_CONFIRMED * if has_found { 1 } else { MAX_CONFIRMED };
@@ -316,7 +319,7 @@ impl Planner<'_> {
             let tag_len = if is_full { FULL_TAG_LEN } else { SHORT_TAG_LEN };
             for from in range.clone().step_by(MAX_SCAN_POSITIONS as usize) {
                 let count = (range.end - from).min(MAX_SCAN_POSITIONS.into()) as u32;
-                scans.push((sweep, Scan { buffer, from, count, len, fold, tag_len }));
+                scans.push((group, Scan { buffer, from, count, len, fold, tag_len }));
             }
         }
         scans

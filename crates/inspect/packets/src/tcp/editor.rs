@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bb_classifier::Line;
-use bb_decrypt::tls::{Boundary, Session};
+use bb_decrypt::tls::{Boundary, TlsDecryptor};
 use bb_key_sharing::{Access, Grant};
 use bb_manifest::{Direction, PerDirection};
 use memchr::memmem;
@@ -71,7 +71,7 @@ impl Editor {
     }
 
     /// The offset from which bytes must wait: an incomplete record, or a response that may yet be replaced.
-    pub fn boundary(&self, session: &Session, direction: Direction) -> Option<u64> {
+    pub fn boundary(&self, session: &TlsDecryptor, direction: Direction) -> Option<u64> {
         let end = self.may_write.ok().and(session.boundary(direction))?.offset;
         let waits = |start: &u64| {
             direction == Direction::ToClient
@@ -85,7 +85,7 @@ impl Editor {
     /// Handles plaintext that was just decrypted, and returns whether it was rewritten.
     pub fn feed(
         &mut self,
-        session: Option<&Session>,
+        session: Option<&TlsDecryptor>,
         direction: Direction,
         text: &[u8],
         cleared: u64,
@@ -140,7 +140,7 @@ impl Editor {
     /// If the line has a `reply`: the records to follow what the client has been sent, and their offset.
     pub fn reply(
         &mut self,
-        session: Option<&Session>,
+        session: Option<&TlsDecryptor>,
         cleared: u64,
         reference: u64,
     ) -> Option<Result<(u64, Vec<u8>), Cause>> {

@@ -189,8 +189,8 @@ impl Flow for TcpFlow {
         }
     }
 
-    fn unlock(&mut self, _: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
-        self.read(out, |streams, _| streams.unlock(answer));
+    fn handle_keys(&mut self, _: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
+        self.read(out, |streams, _| streams.handle_keys(answer));
     }
 
     fn prove(&mut self, result: Result<(), Reason>, out: &mut Outbox) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bb_classifier::{Line, Protocol, Treatment};
-use bb_decrypt::{Clear, DecryptError, Evidence, Session, ssh, tls};
+use bb_decrypt::{Clear, DecryptError, Decryptor, Evidence, ssh, tls};
 use bb_https::{Error, Reason};
 use bb_inspector::{Classified, FirstBytes, Forwarded, SILENCE, Sniffed, Sniffer};
 use bb_key_sharing::Grant;
@@ -22,7 +22,7 @@ pub struct Streams {
     start: Option<Start>,
     is_proving: bool,
     /// The TLS or SSH session, while the connection is decrypted.
-    session: Option<Session>,
+    session: Option<Decryptor>,
     editor: Option<Editor>,
     /// The client's first bytes, while they could still show that the connection should have had a session.
     client_start: Option<Vec<u8>>,
@@ -78,7 +78,7 @@ impl Streams {
             return self.judge.miss_start(&classified);
         }
         self.judge.note("undecided.missed_start", Some("it is judged from here on"))?;
-        self.begin(classified, Some(Session::Tls(tls::Session::running().into())), out)
+        self.begin(classified, Some(Decryptor::Tls(tls::TlsDecryptor::running().into())), out)
     }
 
     pub fn feed(
@@ -97,7 +97,7 @@ impl Streams {
             let is_ssh = start.bytes[ToClient].starts_with(ssh::GREETING);
             let classified =
                 self.judge.classify_as(if is_ssh { Protocol::Ssh } else { Protocol::Silent })?;
-            return self.begin(classified, is_ssh.then(|| Session::Ssh(Box::default())), out);
+            return self.begin(classified, is_ssh.then(|| Decryptor::Ssh(Box::default())), out);
         }
         match start.sniffer.look(&start.bytes[ToServer])? {
             Sniffed::Known(first_bytes) => self.open(&first_bytes, out),
@@ -117,7 +117,7 @@ impl Streams {
             _ => {}
         }
         self.has_fin[direction] = true;
-        self.judge.carry(direction, &[], true)?;
+        self.judge.handle_bytes(direction, &[], true)?;
         self.decrypt()
     }
 
@@ -153,7 +153,7 @@ impl Streams {
         self.session.as_ref()?.evidence()
     }
 
-    pub fn unlock(&mut self, answer: Result<Grant, Unkeyed>) -> Result<(), Error> {
+    pub fn handle_keys(&mut self, answer: Result<Grant, Unkeyed>) -> Result<(), Error> {
         let Some(session) = &mut self.session else { return Ok(()) };
         let unlocked = answer.and_then(|grant| {
             if let Some(editor) = &mut self.editor {
@@ -222,16 +222,16 @@ impl Streams {
             .start
             .as_ref()
             .map_or(0, |start| start.bytes[ToServer].len() + start.bytes[ToClient].len());
-        start + self.session.as_ref().map_or(0, Session::cost)
+        start + self.session.as_ref().map_or(0, Decryptor::cost)
     }
 
-    fn tls(&self) -> Option<&tls::Session> {
-        self.session.as_ref().and_then(Session::as_tls)
+    fn tls(&self) -> Option<&tls::TlsDecryptor> {
+        self.session.as_ref().and_then(Decryptor::as_tls)
     }
 
     fn open(&mut self, first_bytes: &FirstBytes, out: &mut Outbox) -> Result<(), Error> {
         let session =
-            self.start.as_ref().and_then(|start| Session::starting_with(&start.bytes[ToServer]));
+            self.start.as_ref().and_then(|start| Decryptor::starting_with(&start.bytes[ToServer]));
         let classified = self.judge.classify(first_bytes)?;
         self.begin(classified, session, out)
     }
@@ -239,7 +239,7 @@ impl Streams {
     fn begin(
         &mut self,
         classified: Classified,
-        session: Option<Session>,
+        session: Option<Decryptor>,
         out: &mut Outbox,
     ) -> Result<(), Error> {
         let (Classified { line, proof, .. }, start) =
@@ -258,10 +258,10 @@ impl Streams {
     }
 
     fn carry(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), Error> {
-        self.judge.carry(direction, bytes, false)?;
+        self.judge.handle_bytes(direction, bytes, false)?;
         if let Some(mut first) = self.client_start.take_if(|_| direction == ToServer) {
             first.extend(bytes.iter().take(ssh::GREETING.len()));
-            if Session::starting_with(&first).is_some() {
+            if Decryptor::starting_with(&first).is_some() {
                 return self.give_up(&Unkeyed::Failed(DecryptError::unsupported(
                     "a server that speaks before the handshake",
                 )));

@@ -70,7 +70,7 @@ impl Forwarder {
             match Message::decode(bytes).ok_or(io::ErrorKind::InvalidData)? {
                 Message::Claim(subject) => self.claim(subject, &agent, &mut claimed),
                 answer if answer.answers().is_some_and(|subject| claimed.contains(&subject)) => {
-                    self.with_each(|path| path.hear(&answer, sender, Instant::now()));
+                    self.with_each(|path| path.handle_message(&answer, sender, Instant::now()));
                 }
                 _ => {}
             }

@@ -13,15 +13,15 @@ use bb_engine::{Evaluator, Finding, Limit, Occurrence, Scope, limits};
 use bb_manifest::{Direction, Hit, Notice, Step};
 use foldhash::HashMap;
 
-use super::LeadIndex;
+use super::ScreeningIndex;
 use super::answers::Answers;
-use super::finder::{Candidate, Finder};
+use super::finder::{Candidate, CandidateFinder};
 use crate::Evaluation;
 
 pub struct AskQueue {
-    leads: Arc<LeadIndex>,
+    index: Arc<ScreeningIndex>,
     direction: Direction,
-    finder: Finder,
+    finder: CandidateFinder,
     /// For each anchor that has hit, whether any of its rules applies to this connection.
     wanted: HashMap<usize, bool>,
     /// Whether the steps received so far are HTTP/2. The evaluator may not have seen them yet.
@@ -58,17 +58,17 @@ struct Batch {
 
 enum OpenAsk {
     Confirm { batch: u64, candidate: usize },
-    Follow { scope: Scope, clause: usize, sweep: Option<usize>, want: Want },
+    Follow { scope: Scope, clause: usize, group: Option<usize>, want: Want },
 }
 
 /// The weight of the ask that confirms an anchor.
 const CONFIRM_WEIGHT: usize = 2;
 
 impl AskQueue {
-    pub fn new(leads: Arc<LeadIndex>, direction: Direction) -> Self {
+    pub fn new(index: Arc<ScreeningIndex>, direction: Direction) -> Self {
         Self {
-            finder: Finder::new(&leads),
-            leads,
+            finder: CandidateFinder::new(&index),
+            index,
             direction,
             wanted: HashMap::default(),
             is_http2: false,
@@ -86,7 +86,7 @@ impl AskQueue {
         }
     }
 
-    pub fn observe(
+    pub fn handle_step(
         &mut self,
         evaluator: &Evaluator,
         step: Step,
@@ -103,15 +103,15 @@ impl AskQueue {
             program.variant(clause).versions.include(self.is_http2)
                 && evaluator.concerns(program.rule(clause), self.direction)
         };
-        let mut candidates = self.finder.find(&self.leads, self.direction, step, hits, |anchor| {
-            let is_wanted = || self.leads.clauses[anchor].iter().any(concerns);
+        let mut candidates = self.finder.find(&self.index, self.direction, step, hits, |anchor| {
+            let is_wanted = || self.index.clauses[anchor].iter().any(concerns);
             !evaluator.has_passed && *self.wanted.entry(anchor).or_insert_with(is_wanted)
         });
         // Guards and anchors past the budget are not asked about, so one candidate of each is enough.
         let most = self.max_confirmations();
         candidates.retain_mut(|candidate| {
             candidate.is_asked =
-                !self.leads.is_guard(candidate.anchor) && self.arriving.asked_count < most;
+                !self.index.is_guard(candidate.anchor) && self.arriving.asked_count < most;
             self.arriving.asked_count += usize::from(candidate.is_asked);
             candidate.is_asked
                 || self.arriving.unasked.insert((
@@ -129,7 +129,12 @@ impl AskQueue {
         self.batches.push_back(std::mem::take(&mut self.arriving));
     }
 
-    pub fn hear(&mut self, evaluator: &mut Evaluator, reply: Reply, findings: &mut Vec<Finding>) {
+    pub fn handle_reply(
+        &mut self,
+        evaluator: &mut Evaluator,
+        reply: Reply,
+        findings: &mut Vec<Finding>,
+    ) {
         match self.asked.pop_front() {
             Some(OpenAsk::Confirm { batch, candidate }) => {
                 let batch = &mut self.batches[(batch - self.first) as usize];
@@ -137,11 +142,11 @@ impl AskQueue {
                     (reply != Reply::Refused).then_some(reply != Reply::Locked);
                 batch.unanswered -= 1;
             }
-            Some(OpenAsk::Follow { scope, clause, sweep, want }) => {
+            Some(OpenAsk::Follow { scope, clause, group, want }) => {
                 self.batches[0].unanswered -= 1;
                 let reply =
                     if reply == Reply::Refused { Err(Limit::EndpointBudget) } else { Ok(reply) };
-                findings.extend(self.record_reply(evaluator, (clause, scope), sweep, &want, reply));
+                findings.extend(self.record_reply(evaluator, (clause, scope), group, &want, reply));
             }
             None => {}
         }
@@ -185,7 +190,7 @@ impl AskQueue {
 
     /// How many candidates a batch may confirm. A third of its budget is kept for scans and openings.
     fn max_confirmations(&self) -> usize {
-        self.leads.weight_per_batch * 2 / 3 / CONFIRM_WEIGHT
+        self.index.weight_per_batch * 2 / 3 / CONFIRM_WEIGHT
     }
 
     fn confirm_anchors(&mut self) {
@@ -196,7 +201,7 @@ impl AskQueue {
         {
             let number = self.first + self.confirming as u64;
             for (nth, &(candidate, _)) in batch.candidates.iter().enumerate() {
-                let anchor = &self.leads.screening.anchors[candidate.anchor];
+                let anchor = &self.index.screening.anchors[candidate.anchor];
                 let Some(lock) = anchor.lock.filter(|_| candidate.is_asked) else { continue };
                 let locations = vec![Location { offset: candidate.start, ..anchor.location }];
                 let ask = Ask {
@@ -247,7 +252,7 @@ impl AskQueue {
             .filter(|&(_, is_there)| is_there != Some(false))
         {
             let answers = self.answers.entry(candidate.scope).or_default();
-            match self.leads.is_guard(candidate.anchor) {
+            match self.index.is_guard(candidate.anchor) {
                 true => _ = answers.guards.insert(candidate.anchor),
                 false => {
                     let start = match is_there {

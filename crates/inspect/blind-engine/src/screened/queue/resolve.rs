@@ -10,7 +10,7 @@ use bb_rule::Action;
 
 use super::{AskQueue, OpenAsk};
 use crate::screened::answers::Answers;
-use crate::screened::planner::{Next, PlannedAsk, Planner};
+use crate::screened::planner::{NextStep, PlannedAsk, Planner};
 
 impl AskQueue {
     /// Asks for whatever the triggered clauses still need. If they need nothing, gives the evaluator their
@@ -20,9 +20,11 @@ impl AskQueue {
             let (mut needs, mut shown) = (Vec::new(), BTreeMap::new());
             for (clause, next) in self.next_steps(evaluator, may_defer) {
                 match next {
-                    Next::Nothing => {}
-                    Next::Ask(more) => needs.extend(more.into_iter().map(|need| (clause, need))),
-                    Next::Judge(known) => _ = shown.insert(clause, known),
+                    NextStep::Nothing => {}
+                    NextStep::Ask(more) => {
+                        needs.extend(more.into_iter().map(|need| (clause, need)))
+                    }
+                    NextStep::Judge(known) => _ = shown.insert(clause, known),
                 }
             }
             if needs.is_empty() {
@@ -32,7 +34,7 @@ impl AskQueue {
             let mut seen = HashSet::new();
             needs.retain(|((_, scope), need)| match &need.want {
                 Want::Scan(scan) => {
-                    seen.insert((*scope, need.sweep, vec![(scan.buffer, scan.from, scan.count)]))
+                    seen.insert((*scope, need.group, vec![(scan.buffer, scan.from, scan.count)]))
                 }
                 Want::Open(_, parts) => seen.insert((
                     *scope,
@@ -52,7 +54,7 @@ impl AskQueue {
         &mut self,
         evaluator: &mut Evaluator,
         may_defer: bool,
-    ) -> Vec<((usize, Scope), Next)> {
+    ) -> Vec<((usize, Scope), NextStep)> {
         let (program, direction) = (evaluator.program.clone(), self.direction);
         let rule = |clause: usize| program.rule(&program.clauses[clause]);
         let mut triggered = self.triggered(evaluator);
@@ -79,26 +81,26 @@ impl AskQueue {
             let mut others = triggered
                 .iter()
                 .map(|&(other, _)| other)
-                .chain(self.leads.unasked_setters.iter().copied());
+                .chain(self.index.unasked_setters.iter().copied());
             let may_apply = evaluator.applies(rule(clause), direction)
                 || (!rule(clause).bits.is_empty()
                     && others.any(|other| rule(clause).tests_bit_of(rule(other))));
-            let lead = self.leads.lead_of(&program, clause);
+            let plan = self.index.plan_of(&program, clause);
             let anchors_scope = scope
-                .filter(|_| self.leads.screening.anchors[lead.anchor].field.buffer != Buffer::Raw);
+                .filter(|_| self.index.screening.anchors[plan.anchor].field.buffer != Buffer::Raw);
             let planner = Planner {
                 program: &program,
-                leads: &self.leads,
+                index: &self.index,
                 clause,
                 variant: program.variant(&program.clauses[clause]),
-                lead,
+                plan,
                 view: evaluator.sides[direction].view(scope),
-                anchored: &self.answers[&anchors_scope].anchors[&lead.anchor],
+                anchored: &self.answers[&anchors_scope].anchors[&plan.anchor],
                 answers: self.answers.get(&scope).unwrap_or(&empty),
             };
             let visited = self.answers[&anchors_scope].visited + planner.cost();
             let next = if visited > limits::MAX_VISITED {
-                Next::unsettled(Limit::Visits)
+                NextStep::unsettled(Limit::Visits)
             } else {
                 planner.next(may_apply)
             };
@@ -113,13 +115,13 @@ impl AskQueue {
         let mut triggered = BTreeSet::new();
         for (&scope, answers) in &self.answers {
             let is_clear = |clause: &&usize| {
-                let lead = self.leads.lead_of(&evaluator.program, **clause);
-                lead.guards.iter().all(|guard| answers.guards.contains(guard))
+                let plan = self.index.plan_of(&evaluator.program, **clause);
+                plan.guards.iter().all(|guard| answers.guards.contains(guard))
             };
             for &clause in answers
                 .anchors
                 .keys()
-                .flat_map(|&anchor| &self.leads.clauses[anchor])
+                .flat_map(|&anchor| &self.index.clauses[anchor])
                 .filter(is_clear)
             {
                 if scope.is_none() && evaluator.program.clauses[clause].reads_message {
@@ -140,7 +142,7 @@ impl AskQueue {
         (clause, scope): (usize, Scope),
         need: PlannedAsk,
     ) {
-        let PlannedAsk { locations, want, lock, sweep } = need;
+        let PlannedAsk { locations, want, lock, group } = need;
         let mut ask =
             Ask { direction: self.direction, batch: self.first, message: None, locations, want };
         let mut buffers = ask.locations.iter().map(|location| location.buffer).chain(ask.buffers());
@@ -150,17 +152,17 @@ impl AskQueue {
         let Some(batch) = self
             .batches
             .front_mut()
-            .filter(|batch| batch.weight + ask.weight() <= self.leads.weight_per_batch)
+            .filter(|batch| batch.weight + ask.weight() <= self.index.weight_per_batch)
         else {
             let limit =
                 if self.batches.is_empty() { Limit::ConnectionEnded } else { Limit::AskWeight };
-            self.record_reply(evaluator, (clause, scope), sweep, &ask.want, Err(limit));
+            self.record_reply(evaluator, (clause, scope), group, &ask.want, Err(limit));
             return;
         };
         (batch.weight, batch.unanswered) = (batch.weight + ask.weight(), batch.unanswered + 1);
-        self.asked.push_back(OpenAsk::Follow { scope, clause, sweep, want: ask.want.clone() });
-        let sought = sweep
-            .map(|sweep| self.leads.screening.sweeps[sweep].sought.clone())
+        self.asked.push_back(OpenAsk::Follow { scope, clause, group, want: ask.want.clone() });
+        let sought = group
+            .map(|group| self.index.screening.scan_groups[group].sought.clone())
             .unwrap_or_default();
         self.outbox.push(Question { ask, lock, sought });
     }
@@ -169,15 +171,15 @@ impl AskQueue {
         &mut self,
         evaluator: &mut Evaluator,
         (clause, scope): (usize, Scope),
-        sweep: Option<usize>,
+        group: Option<usize>,
         want: &Want,
         reply: Result<Reply, Limit>,
     ) -> Option<Finding> {
         let room = self.room();
         let answers = self.answers.entry(scope).or_default();
         let side = &mut evaluator.sides[self.direction];
-        match (want, sweep, reply) {
-            (Want::Scan(scan), Some(sweep), reply) => answers.add_scan(sweep, scan, reply, room),
+        match (want, group, reply) {
+            (Want::Scan(scan), Some(group), reply) => answers.add_scan(group, scan, reply, room),
             (Want::Open(_, parts), _, Ok(Reply::Opened(text))) => {
                 let mut rest = &text[..];
                 for part in parts {

@@ -18,7 +18,7 @@ use crate::{Error, Mode, Port, Reason, limits};
 ///
 /// No call blocks. [`advance`](Self::advance) must be called whenever the port changes, whether or
 /// not the application is reading.
-pub struct Session {
+pub struct EndpointConnection {
     port: Port,
     state: Established,
     /// Credit used, and not yet returned.
@@ -37,7 +37,7 @@ pub struct Session {
     error: Option<Error>,
 }
 
-impl Session {
+impl EndpointConnection {
     pub(super) fn new(port: Port, state: Established) -> Self {
         Self {
             port,

@@ -16,9 +16,9 @@ use crate::{Clear, Evidence, limits};
 const MAX_FRAGMENT_LEN: usize = 1 << 14;
 const WARNING: u8 = 1;
 
-/// Follows a TLS connection; see [`Session`](crate::Session).
+/// Follows a TLS connection; see [`Decryptor`](crate::Decryptor).
 #[derive(Default)]
-pub struct Session {
+pub struct TlsDecryptor {
     sides: PerDirection<Side>,
     /// The messages in the clear, until the keys come.
     transcript: Vec<u8>,
@@ -68,7 +68,7 @@ pub struct Boundary {
     generation: u64,
 }
 
-impl Session {
+impl TlsDecryptor {
     /// A session whose start was missed. Each direction is read from the first record found in it.
     pub fn running() -> Self {
         let sides = PerDirection::new(|_| Side { stage: Stage::Seeking, ..Side::default() });

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 /// How the variants of a `screened` bundle are found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Screening {
-    /// A lead for each variant that is decided by asks. [`Variant::lead`] indexes this list.
-    pub leads: Vec<Lead>,
-    /// The anchors and guards that the leads refer to.
+    /// A plan for each variant that is decided by asks. [`Variant::lead`] indexes this list.
+    pub plans: Vec<AskPlan>,
+    /// The anchors and guards that the plans refer to.
     pub anchors: Vec<Anchor>,
     /// The scans that are signed under the anchors.
-    pub sweeps: Vec<Sweep>,
+    pub scan_groups: Vec<ScanGroup>,
 }
 
 /// A content whose windows tags can show: a rule's rarest, or one of its guards.
@@ -33,7 +33,7 @@ pub struct Anchor {
 
 /// The keywords that one scan can find.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sweep {
+pub struct ScanGroup {
     /// The field's buffer.
     pub buffer: Buffer,
     /// The keywords' length in bytes.
@@ -46,7 +46,7 @@ pub struct Sweep {
 
 /// How one variant is decided once its anchor has been found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lead {
+pub struct AskPlan {
     /// The anchor's number.
     pub anchor: usize,
     /// The numbers of other contents in the anchor's field, whose windows must hit before any scan.
@@ -66,8 +66,8 @@ pub enum Source {
     Anchor,
     /// A scan finds the keyword.
     Scan {
-        /// The sweep's number.
-        sweep: usize,
+        /// The scan group's number.
+        group: usize,
         /// The keyword's entries.
         sought: u32,
     },
@@ -88,14 +88,14 @@ pub fn location_of(content: &Content, offset: u64) -> Location {
 
 impl Screening {
     /// How `variant` is decided by asks, if it is.
-    pub fn lead(&self, variant: &Variant) -> Option<&Lead> {
-        self.leads.get(variant.lead?)
+    pub fn plan(&self, variant: &Variant) -> Option<&AskPlan> {
+        self.plans.get(variant.lead?)
     }
 
     /// For each opening of `rule`, a rule that matches wherever an endpoint would give that opening.
     pub fn openings(&self, rule: &Rule) -> impl Iterator<Item = Rule> {
         rule.variants.iter().filter_map(|variant| {
-            let (terms, _) = self.lead(variant)?.opening.as_ref()?;
+            let (terms, _) = self.plan(variant)?.opening.as_ref()?;
             let contents =
                 variant.contents.iter().filter(|content| !content.negated).cloned().collect();
             Some(Rule {

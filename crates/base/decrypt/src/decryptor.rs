@@ -5,11 +5,11 @@ use bb_manifest::Direction;
 use crate::{DecryptError, Evidence, Keys, ssh, tls};
 
 /// Follows one connection. It keeps what it cannot open until it has the keys.
-pub enum Session {
+pub enum Decryptor {
     /// TLS 1.2 or 1.3.
-    Tls(Box<tls::Session>),
+    Tls(Box<tls::TlsDecryptor>),
     /// SSH 2.
-    Ssh(Box<ssh::Session>),
+    Ssh(Box<ssh::SshDecryptor>),
 }
 
 /// Decrypted output. TLS has only the stream 0, SSH adds one for each channel, and QUIC has its
@@ -25,7 +25,7 @@ pub enum Clear {
     Message(tls::Message),
 }
 
-impl Session {
+impl Decryptor {
     /// The session for a connection that starts with these bytes, if it is TLS or SSH.
     pub fn starting_with(bytes: &[u8]) -> Option<Self> {
         match bytes {
@@ -35,7 +35,7 @@ impl Session {
     }
 
     /// The TLS session, if this is one.
-    pub fn as_tls(&self) -> Option<&tls::Session> {
+    pub fn as_tls(&self) -> Option<&tls::TlsDecryptor> {
         if let Self::Tls(session) = self { Some(session) } else { None }
     }
 

@@ -11,9 +11,9 @@ const LAST_FOR_TRANSPORT: u8 = 7;
 const KEXINIT: u8 = 20;
 const NEWKEYS: u8 = 21;
 
-/// Follows an SSH connection; see [`Session`](crate::Session).
+/// Follows an SSH connection; see [`Decryptor`](crate::Decryptor).
 #[derive(Default)]
-pub struct Session {
+pub struct SshDecryptor {
     sides: PerDirection<Side>,
     exchange: Exchange,
     /// Whether the current exchange's keys have come.
@@ -34,7 +34,7 @@ struct Side {
     has_opened: bool,
 }
 
-impl Session {
+impl SshDecryptor {
     pub(crate) fn push(&mut self, direction: Direction, bytes: &[u8]) {
         self.sides[direction].bytes.push(bytes);
     }
