@@ -24,6 +24,7 @@ pub use body::{Coder, Coding, Progress};
 pub use decoded::Decoded;
 pub use expansion::ExpansionBudget;
 pub use head::{ODDITIES, normalise_uri, plain_path_characters};
+pub use http2::frame as http2_frame;
 pub use http3::StreamPart;
 use output::{Output, OutputState};
 
@@ -44,7 +45,7 @@ pub enum FramingError {
 /// Decodes both directions of one connection, as a response's length depends on its request.
 pub struct Decoder {
     readers: PerDirection<Reader>,
-    tallies: PerDirection<OutputState>,
+    outputs: PerDirection<OutputState>,
     requests: http1::Requests,
 }
 
@@ -77,7 +78,7 @@ impl Decoder {
             readers: PerDirection::new(|direction| {
                 Reader::Http1(Box::new(http1::Stream::new(direction, depth)))
             }),
-            tallies: PerDirection::default(),
+            outputs: PerDirection::default(),
             requests: http1::Requests::default(),
         }
     }
@@ -103,7 +104,7 @@ impl Decoder {
     pub fn marking_copies(mut self) -> Self {
         Direction::BOTH
             .into_iter()
-            .for_each(|direction| self.tallies[direction].marks_copies = true);
+            .for_each(|direction| self.outputs[direction].marks_copies = true);
         self
     }
 
@@ -119,7 +120,7 @@ impl Decoder {
         out: &mut Decoded,
     ) -> Result<usize, FramingError> {
         let reader = &mut self.readers[direction];
-        let mut out = Output::new(out, &mut self.tallies[direction]);
+        let mut out = Output::new(out, &mut self.outputs[direction]);
         let input = if reader.has_backlog() { &[] } else { input };
         let mut rest = input;
         while (!rest.is_empty() || reader.has_backlog()) && !out.is_full() {
@@ -160,7 +161,7 @@ impl Decoder {
 
     /// Appends to `out` what the clean end of a direction completes. It must have no backlog.
     pub fn finish(&mut self, direction: Direction, out: &mut Decoded) {
-        let mut out = Output::new(out, &mut self.tallies[direction]);
+        let mut out = Output::new(out, &mut self.outputs[direction]);
         out.place_raw(true);
         match std::mem::replace(&mut self.readers[direction], Reader::Opaque) {
             Reader::Http1(mut stream) => stream.finish(&mut out),

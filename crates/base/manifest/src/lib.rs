@@ -38,9 +38,3 @@ pub fn random<const N: usize>() -> [u8; N] {
     getrandom::fill(&mut bytes).expect("the operating system gives no random bytes");
     bytes
 }
-
-/// Reads a variable-length integer of QUIC and HTTP/3 from `input` (RFC 9000, section 16).
-pub fn varint(input: &mut &[u8]) -> Option<u64> {
-    let (first, rest) = input.split_off(..1 << (input.first()? >> 6))?.split_first()?;
-    Some(rest.iter().fold(u64::from(first & 0x3f), |value, &byte| value << 8 | u64::from(byte)))
-}

@@ -29,7 +29,8 @@ pub use endpoint::{
 };
 pub use error::{Block, BlockCause, Error, Reason};
 pub use middlebox::{
-    BlockScope, Dialled, Generation, IdleState, Judge, Middlebox, Network, Relay, Verdicts,
+    BlockScope, Dialled, Generation, IdleState, Judge, Middlebox, Network, Relay, TagJudge,
+    Verdicts,
 };
 pub use mode::{INLINE_PORT, Mode};
 pub use net::{Monitor, Stream};

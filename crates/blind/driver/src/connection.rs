@@ -9,7 +9,7 @@ use bb_https::{
     Client, Dialled, Error, Generation, Judge, LinkInfo, Middlebox, Mode, Network, Port, Relay,
     Server, Wire,
 };
-use bb_manifest::{PublicKey, Timestamp, random};
+use bb_manifest::{PublicKey, Timestamp, Trust, random};
 use parking_lot::Mutex;
 use rustls::ServerConnection;
 
@@ -95,26 +95,43 @@ impl Network for Route {
 }
 
 /// The three parties to a connection.
-pub struct Parties<'a> {
+pub struct Parties {
     /// The client.
-    pub client: &'a Client,
-    /// The address that the middlebox sees the client at.
-    pub client_address: IpAddr,
+    pub client: Client,
     /// The middlebox.
-    pub middlebox: &'a Middlebox,
+    pub middlebox: Middlebox,
     /// The key that the middlebox shows on its links.
     pub middlebox_key: PublicKey<bb_manifest::Middlebox>,
     /// The server, in paired mode.
-    pub server: &'a Server,
+    pub server: Server,
     /// The server's TLS configuration, in solo mode.
-    pub site: &'a Site,
+    pub site: Site,
     /// The time that all three are given.
     pub now: Timestamp,
 }
 
-impl Parties<'_> {
-    /// A connection to `port` of `localhost` that has not yet taken a step.
-    pub fn connect(&self, mode: Mode, judge: Box<dyn Judge>, port: u16) -> Connection {
+impl Parties {
+    /// Puts `middlebox` between two new endpoints that have `trust`. The server answers for port 443.
+    pub fn new(
+        trust: &Trust,
+        middlebox: Middlebox,
+        middlebox_key: PublicKey<bb_manifest::Middlebox>,
+        now: Timestamp,
+    ) -> Self {
+        let site = Site::default();
+        let client = Client::new(trust.clone(), site.client.clone());
+        let server = Server::new(trust.clone(), site.server.clone(), 443);
+        Self { client, middlebox, middlebox_key, server, site, now }
+    }
+
+    /// A connection from `address` to `port` of `localhost` that has not yet taken a step.
+    pub fn connect(
+        &self,
+        mode: Mode,
+        judge: Box<dyn Judge>,
+        address: IpAddr,
+        port: u16,
+    ) -> Connection {
         let link = || LinkInfo { exporter: random(), middlebox: self.middlebox_key };
         let (client_link, server_link) = (link(), (mode == Mode::Paired).then(link));
         let [
@@ -147,8 +164,7 @@ impl Parties<'_> {
             mode,
             Mutex::new(Some(Dialled { port: far, link: server_link, judge })),
         ));
-        let setup =
-            self.middlebox.clone().start(near, client_link, self.client_address, route, self.now);
+        let setup = self.middlebox.clone().start(near, client_link, address, route, self.now);
         Connection {
             client,
             server,
@@ -200,7 +216,7 @@ impl Connection {
             Actor::Client => self.client.step(),
             Actor::Server => self.feed_plain_server() | self.server.step(),
             Actor::Middlebox => self.step_middlebox(),
-            Actor::Network(hop) => self.carry(hop),
+            Actor::Network(hop) => self.move_frame(hop),
         }
     }
 
@@ -231,7 +247,7 @@ impl Connection {
         self.sources[hop as usize ^ 1].clone()
     }
 
-    fn carry(&mut self, hop: Hop) -> bool {
+    fn move_frame(&mut self, hop: Hop) -> bool {
         let cx = &mut Context::from_waker(Waker::noop());
         let sink = self.sink(hop);
         let has_room =

@@ -83,15 +83,18 @@ impl Lab {
         change: impl FnOnce(&mut Settings),
     ) -> Self {
         let (signing_key, middlebox_key) = (SecretKey::generate(), SecretKey::generate());
-        let (now, site, events) = (Timestamp::now(), Site::default(), Events::default());
+        let (now, events) = (Timestamp::now(), Events::default());
         let mut settings = Settings::new("lab", vec![middlebox_key.public()], now);
         change(&mut settings);
         let bundle = bb_compiler::compile(set, &settings, &signing_key).unwrap();
         let trust = Trust::new(signing_key.public(), "lab").with_privacy(settings.choices.privacy);
+        let middlebox = bb_gateway::middlebox(&bundle, &middlebox_key, now).unwrap();
+        let Parties { client, middlebox, server, site, .. } =
+            Parties::new(&trust, middlebox, middlebox_key.public(), now);
         Self {
-            client: Client::new(trust.clone(), site.client.clone()),
-            server: Server::new(trust.clone(), site.server.clone(), FLOW.server.port()),
-            middlebox: bb_gateway::middlebox(&bundle, &middlebox_key, now).unwrap(),
+            client,
+            server,
+            middlebox,
             inspector: Inspector::new(&bundle, enforcement, EventLog::new(events.clone())).unwrap(),
             signing_key,
             middlebox_key,
@@ -143,10 +146,15 @@ impl Lab {
 
     /// A connection whose middlebox asks `judge`.
     pub fn connect_judged(&self, mode: Mode, judge: Box<dyn Judge>) -> Connection {
-        let Self { client, middlebox, server, site, .. } = self;
-        let (client_address, middlebox_key) = (FLOW.client.ip(), self.middlebox_key.public());
-        Parties { client, client_address, middlebox, middlebox_key, server, site, now: self.now }
-            .connect(mode, judge, FLOW.server.port())
+        let parties = Parties {
+            client: self.client.clone(),
+            middlebox: self.middlebox.clone(),
+            middlebox_key: self.middlebox_key.public(),
+            server: self.server.clone(),
+            site: self.site.clone(),
+            now: self.now,
+        };
+        parties.connect(mode, judge, FLOW.client.ip(), FLOW.server.port())
     }
 
     /// The judge that the real middlebox would give a connection.

@@ -4,18 +4,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use bb_classifier::{Facts, Protocol, Trigger};
-use bb_decrypt::tls::{Handshake, Hello, Message, version_name};
+use bb_classifier::{Facts, Protocol, Treatment, Trigger};
+use bb_decrypt::tls::{Hello, Message, RecordSizes, version_name};
 use bb_engine::{Certificate, FlowLogContext, fingerprint};
-use bb_https::Error;
 use bb_manifest::{Direction, PerDirection};
 use serde_json::{Map, Value, json};
 
 use crate::first_bytes::{learn_from_hello, texts};
-use crate::plan::Detail;
-use crate::{Connection, Decision, Settings};
-
-const RECORD_HEADER_LEN: usize = 5;
+use crate::{Connection, Decision, Error, Settings};
 
 pub struct Analysis {
     connection: Arc<Connection>,
@@ -24,10 +20,9 @@ pub struct Analysis {
     label: Option<String>,
     /// Whether metadata is analysed. If not, only bytes are counted.
     reads_metadata: bool,
-    handshake: Handshake,
     /// The `tls` event, until it is logged.
     tls: Option<Map<String, Value>>,
-    records: PerDirection<Records>,
+    records: PerDirection<RecordSizes>,
     /// For each of `facts.sizes`, the time since the connection's start.
     milliseconds: Vec<u128>,
     start: SystemTime,
@@ -37,16 +32,9 @@ pub struct Analysis {
     pub is_offloaded: bool,
 }
 
-/// Finds the records of one direction.
-#[derive(Default)]
-struct Records {
-    header: Vec<u8>,
-    left: usize,
-}
-
 impl Analysis {
-    pub fn new(connection: &Arc<Connection>, decision: &Decision, detail: Detail) -> Self {
-        let reads_metadata = detail == Detail::Metadata;
+    pub fn new(connection: &Arc<Connection>, decision: &Decision) -> Self {
+        let reads_metadata = decision.line.treatment != Treatment::Pass;
         let is_tls = matches!(decision.facts.protocol, Protocol::Tls | Protocol::Quic);
         Self {
             connection: connection.clone(),
@@ -54,7 +42,6 @@ impl Analysis {
             facts: decision.facts.clone(),
             label: None,
             reads_metadata,
-            handshake: Handshake::default(),
             tls: (reads_metadata && is_tls).then(Map::new),
             records: PerDirection::default(),
             milliseconds: Vec::new(),
@@ -90,6 +77,11 @@ impl Analysis {
     /// Whether more bytes could add anything but their count.
     pub fn is_looking(&self) -> bool {
         self.reads_metadata && (self.tls.is_some() || self.facts.sizes.len() < Facts::MAX_SIZES)
+    }
+
+    /// Whether the messages of a TLS handshake over TCP are still wanted.
+    pub fn reads_handshake(&self) -> bool {
+        self.tls.is_some() && self.facts.protocol == Protocol::Tls
     }
 
     fn describe(&mut self, message: Message) {
@@ -157,7 +149,8 @@ impl Analysis {
         self.connection.reclassify(Trigger::Label(label.into()))
     }
 
-    fn log_tls(&mut self) -> Result<(), Error> {
+    /// Logs the `tls` event, unless that has been done.
+    pub fn log_tls(&mut self) -> Result<(), Error> {
         let Some(tls) = self.tls.take().filter(|tls| !tls.is_empty()) else { return Ok(()) };
         let ech = self.facts.has_ech.then(|| ("blindbox_ech", "offered".into()));
         self.log("tls", tls.into(), ech)
@@ -176,11 +169,13 @@ impl Analysis {
         logs.write(eve.record(logs.now(), kind, details))
     }
 
+    /// Counts and measures a direction's next bytes, which complete the handshake's `messages`.
     pub fn handle_bytes(
         &mut self,
         direction: Direction,
         bytes: &[u8],
         ends: bool,
+        messages: Vec<Message>,
     ) -> Result<(), Error> {
         self.bytes[direction] += bytes.len() as u64;
         self.has_ended[direction] |= ends;
@@ -188,18 +183,14 @@ impl Analysis {
             return Ok(());
         }
         self.measure(direction, bytes);
-        if self.tls.is_some() && self.facts.protocol == Protocol::Tls {
-            let mut messages = Vec::new();
-            // The rules report a handshake that cannot be read.
-            _ = self.handshake.read(direction, bytes, &mut messages);
-            let is_clients =
-                |message: &Message| matches!(message, Message::Hello(hello) if !hello.is_servers);
+        for message in messages {
+            let is_clients = matches!(&message, Message::Hello(hello) if !hello.is_servers);
             // A client's own certificate is not the server's.
-            messages.retain(|message| is_clients(message) == (direction == Direction::ToServer));
-            messages.into_iter().for_each(|message| self.describe(message));
+            if self.reads_handshake() && is_clients == (direction == Direction::ToServer) {
+                self.describe(message);
+            }
         }
-        self.relabel()?;
-        if self.handshake.is_over(Direction::ToClient) { self.log_tls() } else { Ok(()) }
+        self.relabel()
     }
 }
 
@@ -226,20 +217,6 @@ impl Drop for Analysis {
             ),
         ];
         _ = self.log("flow", flow, series.into_iter().filter(|(_, text)| !text.is_empty()));
-    }
-}
-
-impl Records {
-    /// Consumes bytes up to the end of the next header, and gives its record's size.
-    fn next(&mut self, bytes: &mut &[u8]) -> Option<usize> {
-        let skipped = self.left.min(bytes.len());
-        self.left -= skipped;
-        let wanted = (RECORD_HEADER_LEN - self.header.len()).min(bytes.len() - skipped);
-        self.header.extend(&bytes.split_off(..skipped + wanted)?[skipped..]);
-        let [_, _, _, high, low] = self.header[..] else { return None };
-        self.header.clear();
-        self.left = u16::from_be_bytes([high, low]).into();
-        Some(RECORD_HEADER_LEN + self.left)
     }
 }
 

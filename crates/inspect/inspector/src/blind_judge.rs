@@ -5,24 +5,24 @@ use std::sync::Arc;
 use bb_asks::Reply;
 use bb_blind_engine::{Blind, Evaluation};
 use bb_engine::FlowLogContext;
-use bb_https::{BlockScope, Error, Judge, Reason, TrafficKeys, Verdicts};
+use bb_https::{BlockScope, Error, Judge, Reason, TagJudge, TrafficKeys, Verdicts};
 use bb_manifest::{Direction, Hit, Step};
 
 use crate::mirroring::Mirroring;
+use crate::recorder::Recorder;
 use crate::{Connection, Decision, Inspector, Watcher};
 
 impl Inspector {
     /// The judge of a blind connection that no gateway serves, such as a replayed one.
     pub fn judge(&self, eve: FlowLogContext) -> Box<dyn Judge> {
-        Box::new(BlindJudge::new(self.clone(), eve))
+        Box::new(BlindJudge::new(self, Recorder { logs: self.logs.clone(), eve, connection: None }))
     }
 }
 
 impl Connection {
     /// The judge of this connection's tags. Any tap on its line is shown what probable cause decrypts.
     pub fn blind_judge(self: &Arc<Self>, decision: &Decision) -> Box<dyn Judge> {
-        let mut judge = BlindJudge::new(self.inspector().clone(), self.log_context());
-        judge.connection = Some(self.clone());
+        let mut judge = BlindJudge::new(self.inspector(), Recorder::of(self));
         judge.mirroring = decision.tap().map(|tap| Mirroring::new(self, tap));
         if judge.mirroring.is_some() {
             judge.blind.take_decrypted();
@@ -34,27 +34,25 @@ impl Connection {
 struct BlindJudge {
     blind: Blind,
     inspector: Inspector,
-    eve: FlowLogContext,
+    recorder: Recorder,
     /// Whether the clock has been read for this batch.
     knows_time: bool,
     /// Whether a request or a WebSocket message begins in this batch.
     starts_exchange: bool,
     has_blocked_download: bool,
-    connection: Option<Arc<Connection>>,
     mirroring: Option<Mirroring>,
 }
 
 impl BlindJudge {
-    fn new(inspector: Inspector, eve: FlowLogContext) -> Self {
-        let blind = Blind::new(inspector.rules.clone(), eve.flow, inspector.enforcement);
+    fn new(inspector: &Inspector, recorder: Recorder) -> Self {
+        let blind = Blind::new(inspector.rules.clone(), recorder.eve.flow, inspector.enforcement);
         Self {
             blind,
-            inspector,
-            eve,
+            inspector: inspector.clone(),
+            recorder,
             knows_time: false,
             starts_exchange: false,
             has_blocked_download: false,
-            connection: None,
             mirroring: None,
         }
     }
@@ -63,16 +61,15 @@ impl BlindJudge {
         self.has_blocked_download |= findings
             .iter()
             .any(|(direction, finding)| *direction == Direction::ToClient && finding.blocks());
-        let rules = self.inspector.rules.rules();
-        let verdict = match &self.connection {
-            Some(connection) => connection.record(&self.eve, rules, findings),
-            None => self.inspector.logs.record(&self.eve, rules, findings),
-        };
-        let Some(mirroring) = &mut self.mirroring else { return verdict };
-        let mut texts = self.blind.take_decrypted().into_iter();
-        verdict.and(
-            texts.try_for_each(|(direction, text)| mirroring.handle_bytes(direction, &text, false)),
-        )
+        let mut verdict = self.recorder.record(self.inspector.rules.rules(), findings);
+        if let Some(mirroring) = &mut self.mirroring {
+            let mut texts = self.blind.take_decrypted().into_iter();
+            verdict =
+                verdict.and(texts.try_for_each(|(direction, text)| {
+                    mirroring.handle_bytes(direction, &text, false)
+                }));
+        }
+        Ok(verdict?)
     }
 
     fn follow(&mut self, direction: Direction, evaluation: Evaluation) -> Result<Verdicts, Error> {
@@ -97,6 +94,26 @@ impl Judge for BlindJudge {
         self.record(findings)
     }
 
+    fn tag_judge(&mut self) -> Option<&mut dyn TagJudge> {
+        Some(self)
+    }
+
+    fn cut(&mut self) {
+        let findings = self.blind.cut();
+        _ = self.record(findings);
+    }
+
+    fn block_scope(&self) -> BlockScope {
+        let involvement = self.blind.involvement();
+        BlockScope {
+            messages: involvement.messages(),
+            has_bits: involvement.has_bits,
+            is_upload: !self.has_blocked_download,
+        }
+    }
+}
+
+impl TagJudge for BlindJudge {
     fn handle_keys(&mut self, keys: TrafficKeys) {
         self.show(|watcher| watcher.handle_keys());
         self.blind.handle_keys(keys);
@@ -117,9 +134,7 @@ impl Judge for BlindJudge {
         let evaluation = self.blind.settle(direction);
         let starts_exchange = std::mem::take(&mut self.starts_exchange);
         let verdicts = self.follow(direction, evaluation)?;
-        self.connection
-            .iter()
-            .try_for_each(|connection| connection.check_deadline(starts_exchange))?;
+        self.recorder.check_deadline(starts_exchange)?;
         Ok(verdicts)
     }
 
@@ -128,19 +143,5 @@ impl Judge for BlindJudge {
         self.show(|watcher| watcher.handle_reply(direction, &reply));
         let evaluation = self.blind.handle_reply(direction, reply);
         self.follow(direction, evaluation)
-    }
-
-    fn cut(&mut self) {
-        let findings = self.blind.cut();
-        _ = self.record(findings);
-    }
-
-    fn block_scope(&self) -> BlockScope {
-        let involvement = self.blind.involvement();
-        BlockScope {
-            messages: involvement.messages(),
-            has_bits: involvement.has_bits,
-            is_upload: !self.has_blocked_download,
-        }
     }
 }

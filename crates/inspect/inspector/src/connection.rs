@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use bb_address::Target;
 use bb_classifier::{Facts, Protocol, Treatment, Trigger, Via};
-use bb_engine::{Finding, Flow, FlowLogContext};
-use bb_https::{Error, Generation, Reason};
+use bb_engine::{Flow, FlowLogContext};
+use bb_https::{Error as LinkError, Generation, Reason};
 use bb_manifest::{Direction, Timestamp};
-use bb_rule::{Rule, RuleId};
 
 use crate::deadline::Deadline;
-use crate::{Decision, Inspector, LiveSettings, Logs, Settings};
+use crate::{Decision, Error, Inspector, LiveSettings, Logs, Settings};
 
 /// What is known of one connection, from its admission to the event that its end leaves in the log.
 pub struct Connection {
@@ -54,18 +53,21 @@ struct Binding {
 }
 
 impl Connection {
-    /// A connection of `client` that has been admitted under `settings`.
-    pub fn new(
-        live: LiveSettings,
+    /// Admits `client`, or counts and logs its refusal. The policy's list of clients does not apply to one
+    /// that `is_tunnelled`, as its tunnel has been admitted.
+    pub fn admit(
+        live: &LiveSettings,
         settings: Arc<Settings>,
         client: SocketAddr,
         diversion: Option<Diversion>,
-    ) -> Arc<Self> {
+        is_tunnelled: bool,
+    ) -> Option<Arc<Self>> {
+        (is_tunnelled || live.admits(&settings, client)).then_some(())?;
         let (binding, target, decision, server) = Default::default();
         let is_admitted = settings.policy.admits(client.ip());
         let flow_id = FlowLogContext::new_flow_id();
-        Arc::new(Self {
-            live,
+        Some(Arc::new(Self {
+            live: live.clone(),
             settings,
             binding,
             client,
@@ -75,7 +77,7 @@ impl Connection {
             target,
             decision,
             server,
-        })
+        }))
     }
 
     /// The latest settings, so that a link that has waited gets nothing that has since been forbidden.
@@ -108,16 +110,16 @@ impl Connection {
             let name = format!("classified.{}", line.treatment);
             self.note(&name, Some(line.to_string()), is_blocked)?;
         }
-        if is_blocked { Err(Reason::Forbidden.into()) } else { Ok(decision) }
+        if is_blocked { Err(Error::Forbidden) } else { Ok(decision) }
     }
 
     /// [Adopts](Self::adopt) `decision` for a connection that is no link. A link's client checks the bundle's
     /// date itself, and only a link can be paired.
     pub fn adopt_unlinked(&self, decision: Decision) -> Result<&Decision, Error> {
         if self.aim_at(&decision.facts.target) {
-            Err(Reason::OnlyPaired.into())
+            Err(Error::OnlyPaired)
         } else if self.latest().manifest.expires <= Timestamp::now() {
-            Err(Reason::ManifestRefused.into())
+            Err(Error::ManifestRefused)
         } else {
             self.adopt(decision)
         }
@@ -132,7 +134,7 @@ impl Connection {
     pub fn refuse_path(&self) -> Error {
         let cause = "the firewall is older than the classifier; load `bb-mbox nft` again";
         _ = self.note("ended.wrong_path", Some(cause.into()), true);
-        Reason::Forbidden.into()
+        Error::Forbidden
     }
 
     /// Records that the connection has reached its server at `address`, and is inspected in `mode`.
@@ -157,16 +159,16 @@ impl Connection {
     }
 
     /// Fails if a link has been offered bundles that `latest` has replaced.
-    pub fn check_offer(&self, latest: &Settings) -> Result<(), Reason> {
-        if latest.manifest == self.settings.manifest { Ok(()) } else { Err(Reason::RulesChanged) }
+    pub fn check_offer(&self, latest: &Settings) -> Result<(), Error> {
+        if latest.manifest == self.settings.manifest { Ok(()) } else { Err(Error::RulesChanged) }
     }
 
     /// Puts a link under the bundle that its client has chosen, if new connections may still have that.
-    pub fn bind(&self, generation: Generation) -> Result<(), Reason> {
+    pub fn bind(&self, generation: Generation) -> Result<(), Error> {
         let Binding { settings, deadline, .. } = self.binding_for(generation);
         self.check_offer(settings)?;
         if settings.bundle(generation).0 != self.settings.bundle(generation).0 {
-            return Err(Reason::RulesChanged);
+            return Err(Error::RulesChanged);
         }
         deadline.check(true)
     }
@@ -193,26 +195,8 @@ impl Connection {
     }
 
     /// See [`Deadline::check`].
-    pub(crate) fn check_deadline(&self, starts_exchange: bool) -> Result<(), Reason> {
+    pub(crate) fn check_deadline(&self, starts_exchange: bool) -> Result<(), Error> {
         self.binding().deadline.check(starts_exchange)
-    }
-
-    /// Logs `findings`, tells the classifier of each alert, and returns the first reason to end the connection.
-    pub(crate) fn record(
-        &self,
-        eve: &FlowLogContext,
-        rules: &[Rule],
-        findings: impl IntoIterator<Item = (Direction, Finding)>,
-    ) -> Result<(), Error> {
-        let mut verdict = Ok(());
-        for (direction, finding) in findings {
-            verdict = verdict.and(self.inspector().logs.record(eve, rules, [(direction, finding)]));
-            if let Finding::Alert { rule, .. } = finding {
-                let rule = RuleId(rules[rule].gid, rules[rule].sid);
-                verdict = verdict.and(self.reclassify(Trigger::Alert(rule)));
-            }
-        }
-        verdict
     }
 
     /// Tells the classifier of a result of analysis. Fails if a new connection would be treated differently.
@@ -230,22 +214,11 @@ impl Connection {
             return Ok(());
         }
         self.note(&format!("reclassified.{}", line.treatment), Some(line.to_string()), true)?;
-        Err(Reason::Reclassified.into())
+        Err(Error::Reclassified)
     }
 
-    /// Logs that a function could not take its traffic. Fails unless the function `may_be_skipped`.
+    /// Logs that a function could not take its traffic. Fails unless that goes on, as the function `is_skipped`.
     pub fn report_function_failure(
-        &self,
-        function: &str,
-        may_be_skipped: bool,
-        cause: &str,
-    ) -> Result<(), Error> {
-        self.note_function_failure(function, may_be_skipped, cause)?;
-        if may_be_skipped { Ok(()) } else { Err(Reason::FunctionFailed.into()) }
-    }
-
-    /// Logs that a function could not take a message, which goes on without it if the function `is_skipped`.
-    pub fn note_function_failure(
         &self,
         function: &str,
         is_skipped: bool,
@@ -253,25 +226,27 @@ impl Connection {
     ) -> Result<(), Error> {
         let name = if is_skipped { "function_skipped" } else { "function_failed" };
         self.logs().metrics.count_function_failure(function);
-        self.note(&format!("{name}.{function}"), Some(cause.into()), !is_skipped)
+        self.note(&format!("{name}.{function}"), Some(cause.into()), !is_skipped)?;
+        if is_skipped { Ok(()) } else { Err(Error::FunctionFailed) }
     }
 
     /// Logs why the connection ended, unless it ended normally or a peer went away.
     pub fn conclude(&self, outcome: Result<(), Error>) {
-        match outcome {
-            Ok(()) | Err(Error::Cut | Error::Ended(Reason::PeerLost | Reason::Dismissed)) => {}
-            Err(Error::Aborted(Reason::PeerLost | Reason::Dismissed)) => {}
+        match outcome.map_err(LinkError::from) {
+            Ok(())
+            | Err(LinkError::Cut | LinkError::Ended(Reason::PeerLost | Reason::Dismissed)) => {}
+            Err(LinkError::Aborted(Reason::PeerLost | Reason::Dismissed)) => {}
             // The client connects again at once, and is offered the new rules.
-            Err(Error::Aborted(Reason::RulesChanged)) if self.server.get().is_none() => {}
-            Err(Error::Aborted(reason @ Reason::OldClient)) => {
+            Err(LinkError::Aborted(Reason::RulesChanged)) if self.server.get().is_none() => {}
+            Err(LinkError::Aborted(reason @ Reason::OldClient)) => {
                 self.live.refuse(self.client, "old_client", &reason);
             }
-            Err(Error::Blocked(_)) => self.logs().metrics.count_end("blocked"),
+            Err(LinkError::Blocked(_)) => self.logs().metrics.count_end("blocked"),
             // The classifier's decision is in the log already.
-            Err(Error::Aborted(reason @ (Reason::Forbidden | Reason::Reclassified))) => {
+            Err(LinkError::Aborted(reason @ (Reason::Forbidden | Reason::Reclassified))) => {
                 self.logs().metrics.count_end(reason.name());
             }
-            Err(Error::NoLink(cause)) => {
+            Err(LinkError::NoLink(cause)) => {
                 if self.logs().metrics.count_refusal("no_link") {
                     tracing::info!(
                         "{} made no link ({cause}); clients connect through bb-proxy",
@@ -338,7 +313,7 @@ impl Connection {
         })
     }
 
-    fn log_failure(&self, error: &Error) {
+    fn log_failure(&self, error: &LinkError) {
         let target = self.target.get().map_or("no server yet".into(), Target::to_string);
         tracing::warn!("{} to {target}: {error}", self.client);
         let reason = error.reason().name();

@@ -3,11 +3,10 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use bb_https::Reason;
 use bb_manifest::{Manifest, Timestamp};
 use parking_lot::Mutex;
 
-use crate::Settings;
+use crate::{Error, Settings};
 
 /// The end of one bundle's time. Its connections share it, and a reload can bring it forward.
 pub struct Deadline {
@@ -40,13 +39,13 @@ impl Deadline {
     }
 
     /// Fails if bytes may no longer pass under the bundle. Bytes that `start_exchange` get no drain period.
-    pub fn check(&self, start_exchange: bool) -> Result<(), Reason> {
+    pub fn check(&self, start_exchange: bool) -> Result<(), Error> {
         let is_late = if start_exchange {
             self.remaining().is_zero()
         } else {
             self.is_drained(Duration::ZERO)
         };
-        if is_late { Err(Reason::RulesChanged) } else { Ok(()) }
+        if is_late { Err(Error::RulesChanged) } else { Ok(()) }
     }
 
     /// A bundle lasts until it expires, or until the grace period of any that has replaced it ends.

@@ -9,9 +9,10 @@ use bb_decrypt::ssh;
 use bb_decrypt::tls::{Handshake, Hello, Message};
 use bb_engine::fingerprint;
 use bb_fields::limits::{MAX_HEAD_LEN, MAX_HEADERS};
-use bb_https::Reason;
 use bb_manifest::Direction;
 use http::uri::Authority;
+
+use crate::Error;
 
 /// A client that says nothing for this long, or stops in its first line, may be waiting for the server.
 pub const SILENCE: Duration = Duration::from_millis(500);
@@ -19,7 +20,7 @@ pub const SILENCE: Duration = Duration::from_millis(500);
 /// The protocol that a connection starts with, and its parsed first message.
 #[allow(missing_docs, reason = "each is that protocol")]
 pub enum FirstBytes {
-    Tls(Box<Hello>),
+    Tls(Box<Hello>, Box<HandshakeReader>),
     Http(Head),
     Ssh,
     Other,
@@ -38,9 +39,16 @@ pub struct Head {
 
 /// Tells a connection's protocol from its client's first bytes, as they come.
 #[derive(Default)]
-pub struct Sniffer {
+pub struct Sniffer(HandshakeReader);
+
+/// Reads a connection's TLS handshake for an [`Inspection`](crate::Inspection). One that comes from a
+/// [`Sniffer`] goes on where that stopped, so the hello is not parsed again.
+#[derive(Default)]
+pub struct HandshakeReader {
     handshake: Handshake,
-    seen: usize,
+    /// How many of the client's next bytes the sniffer has read already, and the messages in them.
+    sniffed_len: usize,
+    sniffed: Vec<Message>,
 }
 
 /// What a client's bytes show so far.
@@ -57,7 +65,7 @@ impl FirstBytes {
     /// The protocol, as the classifier names it.
     pub fn protocol(&self) -> Protocol {
         match self {
-            Self::Tls(_) => Protocol::Tls,
+            Self::Tls(..) => Protocol::Tls,
             Self::Http(_) => Protocol::Http,
             Self::Ssh => Protocol::Ssh,
             Self::Other => Protocol::Other,
@@ -66,16 +74,16 @@ impl FirstBytes {
 
     /// Adds to `facts` what a TLS client's hello says.
     pub fn add_to(&self, facts: &mut Facts) {
-        if let Self::Tls(hello) = self {
+        if let Self::Tls(hello, _) = self {
             learn_from_hello(facts, hello);
         }
     }
 
     /// The server name that the client gave. An address in a name's place is ignored, as it proves nothing.
-    pub fn named(&self, port: u16) -> Result<Option<Target>, Reason> {
+    pub fn named(&self, port: u16) -> Result<Option<Target>, Error> {
         let named = match self {
-            Self::Tls(hello) if hello.server_name.is_some() => {
-                Some(server_of(hello, port).ok_or(Reason::Protocol)?)
+            Self::Tls(hello, _) if hello.server_name.is_some() => {
+                Some(server_of(hello, port).ok_or(Error::Protocol)?)
             }
             Self::Http(Head { host: Some(host), .. }) => {
                 host.parse().ok().and_then(|host: Authority| Target::new(host.host(), port).ok())
@@ -88,7 +96,7 @@ impl FirstBytes {
 
 impl Sniffer {
     /// Looks at `start`, which is all that has come so far.
-    pub fn look(&mut self, start: &[u8]) -> Result<Sniffed, Reason> {
+    pub fn look(&mut self, start: &[u8]) -> Result<Sniffed, Error> {
         match start {
             [] => Ok(Sniffed::Unfinished),
             [first, ..] if Handshake::starts_with(*first) => self.hello(start),
@@ -98,22 +106,44 @@ impl Sniffer {
         }
     }
 
-    fn hello(&mut self, start: &[u8]) -> Result<Sniffed, Reason> {
-        let (mut messages, seen) = (Vec::new(), std::mem::replace(&mut self.seen, start.len()));
-        self.handshake
-            .read(Direction::ToServer, &start[seen..], &mut messages)
-            .map_err(|_| Reason::Protocol)?;
-        match messages.into_iter().next() {
+    fn hello(&mut self, start: &[u8]) -> Result<Sniffed, Error> {
+        let HandshakeReader { handshake, sniffed_len, sniffed } = &mut self.0;
+        let new = &start[std::mem::replace(sniffed_len, start.len())..];
+        handshake.read(Direction::ToServer, new, sniffed).map_err(|_| Error::Protocol)?;
+        match sniffed.first() {
             Some(Message::Hello(hello)) if !hello.is_servers => {
-                Ok(Sniffed::Known(FirstBytes::Tls(hello)))
+                let hello = hello.clone();
+                Ok(Sniffed::Known(FirstBytes::Tls(hello, std::mem::take(&mut self.0).into())))
             }
-            Some(_) => Err(Reason::Protocol),
+            Some(_) => Err(Error::Protocol),
             None => Ok(Sniffed::Unfinished),
         }
     }
 }
 
-fn head(start: &[u8]) -> Result<Sniffed, Reason> {
+impl HandshakeReader {
+    /// Appends to `messages` those that a direction's next bytes complete, and returns whether they were well formed.
+    pub(crate) fn read(
+        &mut self,
+        direction: Direction,
+        mut bytes: &[u8],
+        messages: &mut Vec<Message>,
+    ) -> bool {
+        if direction == Direction::ToServer {
+            let skipped = self.sniffed_len.min(bytes.len());
+            self.sniffed_len -= skipped;
+            bytes = &bytes[skipped..];
+            messages.append(&mut self.sniffed);
+        }
+        self.handshake.read(direction, bytes, messages).is_ok()
+    }
+
+    pub(crate) fn is_over(&self, direction: Direction) -> bool {
+        self.handshake.is_over(direction)
+    }
+}
+
+fn head(start: &[u8]) -> Result<Sniffed, Error> {
     let mut slots = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut slots);
     let parsed = request.parse(&start[..start.len().min(MAX_HEAD_LEN)]);
@@ -129,11 +159,11 @@ fn head(start: &[u8]) -> Result<Sniffed, Reason> {
                 len,
             })))
         }
-        Ok(_) if start.len() >= MAX_HEAD_LEN => Err(Reason::Protocol),
+        Ok(_) if start.len() >= MAX_HEAD_LEN => Err(Error::Protocol),
         Ok(_) if has_line || may_be_request(start) => Ok(Sniffed::Unfinished),
         Ok(_) => Ok(Sniffed::Doubtful),
         // Some servers would take this for HTTP, or for a hello in the form of SSL 2.
-        Err(_) if has_line || matches!(start, [0x80..=0xff, _, 1, 3, ..]) => Err(Reason::Protocol),
+        Err(_) if has_line || matches!(start, [0x80..=0xff, _, 1, 3, ..]) => Err(Error::Protocol),
         Err(_) => Ok(Sniffed::Known(FirstBytes::Other)),
     }
 }

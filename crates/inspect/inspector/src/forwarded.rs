@@ -1,6 +1,5 @@
 //! Classifies, inspects and logs a connection whose packets are forwarded.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,15 +7,17 @@ use std::sync::Arc;
 use bb_address::Target;
 use bb_classifier::{Facts, Line, Protocol, Treatment, Via};
 use bb_decrypt::tls::{Hello, Message};
-use bb_decrypt::{Clear, limits, quic};
-use bb_engine::{Enforcement, Flow, StreamPart};
-use bb_https::{Error, Reason};
-use bb_manifest::{Direction, PerDirection};
+use bb_decrypt::{Clear, limits};
+use bb_engine::{Enforcement, Flow};
+use bb_manifest::Direction;
 
 use crate::analysis::Analysis;
 use crate::plan::Reach;
 use crate::rules::Rules;
-use crate::{Connection, Decision, Diversion, FirstBytes, Inspection, LiveSettings};
+use crate::{
+    Connection, Decision, Diversion, Error, FirstBytes, Inspection, LiveSettings, StreamInspector,
+    Streams,
+};
 
 /// Judges one forwarded connection. After an error, none of it may pass.
 pub struct Forwarded {
@@ -24,10 +25,8 @@ pub struct Forwarded {
     is_tunnelled: bool,
     /// The inspection of the bytes as they are on the wire.
     wire: Inspection,
-    /// Each decrypted stream's rules, and its ends.
-    streams: BTreeMap<u64, (Rules, PerDirection<bool>)>,
+    streams: Streams<Rules>,
     is_tls: bool,
-    http3: Option<Rules>,
     has_rules: bool,
     has_keys: bool,
 }
@@ -59,35 +58,38 @@ impl Forwarded {
         is_tunnelled: bool,
         is_quic: bool,
     ) -> Option<Self> {
-        let settings = live.latest();
-        if !is_tunnelled && !live.admits(&settings, flow.client) {
-            return None;
-        }
         let diversion = Diversion { interface: interface.into(), original: flow.server, is_quic };
         Some(Self {
-            connection: Connection::new(live.clone(), settings, flow.client, Some(diversion)),
+            connection: Connection::admit(
+                live,
+                live.latest(),
+                flow.client,
+                Some(diversion),
+                is_tunnelled,
+            )?,
             is_tunnelled,
             wire: Inspection::default(),
-            streams: BTreeMap::new(),
+            streams: Streams::default(),
             is_tls: false,
-            http3: None,
             has_rules: false,
             has_keys: false,
         })
     }
 
     /// Classifies the connection by its client's first bytes.
-    pub fn classify(&mut self, first_bytes: &FirstBytes) -> Result<Classified, Error> {
+    pub fn classify(&mut self, first_bytes: FirstBytes) -> Result<Classified, Error> {
         let named = first_bytes.named(self.server().port())?;
         let mut facts = self.facts(named.clone(), first_bytes.protocol());
         first_bytes.add_to(&mut facts);
-        self.is_tls = matches!(first_bytes, FirstBytes::Tls(_));
-        self.adopt(facts, named.filter(|_| self.is_tls))
+        self.is_tls = matches!(first_bytes, FirstBytes::Tls(..));
+        let classified = self.adopt(facts, named.filter(|_| self.is_tls))?;
+        self.wire = std::mem::take(&mut self.wire).after(first_bytes);
+        Ok(classified)
     }
 
     /// Classifies QUIC by its client's hello.
     pub fn classify_quic(&mut self, hello: &Hello) -> Result<Classified, Error> {
-        let hello = FirstBytes::Tls(hello.clone().into());
+        let hello = FirstBytes::Tls(hello.clone().into(), Box::default());
         let mut facts = self.facts(hello.named(self.server().port())?, Protocol::Quic);
         hello.add_to(&mut facts);
         self.adopt(facts, None)
@@ -112,64 +114,36 @@ impl Forwarded {
         rules.map_or(Ok(()), |rules| rules.handle_bytes(direction, bytes, ends))
     }
 
-    /// Inspects what has been decrypted.
-    pub fn inspect(&mut self, direction: Direction, clear: Clear) -> Result<(), Error> {
-        if let (Clear::Message(Message::Hello(hello)), Some(analysis)) =
-            (&clear, &mut self.wire.analysis)
-        {
-            analysis.add_quic_hello(hello.clone())?;
-        }
-        let (number, bytes) = match clear {
-            _ if !self.has_rules => return Ok(()),
-            Clear::Message(message) => {
-                let Some(rules) = &mut self.wire.rules else { return Ok(()) };
-                return rules.inspect_message(direction, message);
+    /// Inspects what has been decrypted, of a connection that `is_http3` or not.
+    pub fn inspect(
+        &mut self,
+        direction: Direction,
+        clear: Clear,
+        is_http3: bool,
+    ) -> Result<(), Error> {
+        if let Clear::Message(message) = clear {
+            if let (Message::Hello(hello), Some(analysis)) = (&message, &mut self.wire.analysis) {
+                analysis.add_quic_hello(hello.clone())?;
             }
-            Clear::Data(number, bytes) => (number, Some(bytes)),
-            Clear::End(number) | Clear::Cut(number) => (number, None),
-        };
-        if !self.streams.contains_key(&number) {
-            // A channel that one side has ended and the other has forgotten would stay for good.
-            (self.streams.len() <= 2 * limits::MAX_CHANNELS).then_some(()).ok_or(Reason::Limit)?;
-            let rules = Rules::new(&self.connection, Reach::Anything)?;
-            self.streams.insert(number, (rules, PerDirection::default()));
+            let rules = self.wire.rules.as_mut().filter(|_| self.has_rules);
+            return rules.map_or(Ok(()), |rules| rules.inspect_message(direction, message));
+        } else if !self.has_rules {
+            return Ok(());
         }
-        if let Some((rules, has_ended)) =
-            self.streams.get_mut(&number).filter(|(_, ends)| !ends[direction])
-        {
-            has_ended[direction] = bytes.is_none();
-            rules.handle_bytes(direction, bytes.as_deref().unwrap_or_default(), bytes.is_none())?;
-            if has_ended[direction] && has_ended[direction.reverse()] && number != 0 {
-                self.streams.remove(&number);
-            }
-        }
-        Ok(())
-    }
-
-    /// Inspects what has been decrypted of HTTP/3.
-    pub fn inspect_http3(&mut self, direction: Direction, clear: Clear) -> Result<(), Error> {
-        let (stream, part) = match &clear {
-            Clear::Data(stream, bytes)
-                if self.has_rules && *stream != quic::Connection::DATAGRAMS =>
-            {
-                (*stream, StreamPart::Data(bytes))
-            }
-            Clear::End(stream) if self.has_rules => (*stream, StreamPart::End),
-            Clear::Cut(stream) if self.has_rules => (*stream, StreamPart::Cut),
-            _ => return self.inspect(direction, clear),
-        };
-        let rules = match &mut self.http3 {
-            Some(rules) => rules,
-            none => none.insert(Rules::new(&self.connection, Reach::Anything)?.for_http3()),
-        };
-        rules.inspect_stream(direction, stream, part)
+        // A channel that one side has ended and the other has forgotten would stay for good.
+        let has_room = self.streams.open.len() <= 2 * limits::MAX_CHANNELS;
+        self.streams.inspect(direction, &clear, is_http3, |is_http3| {
+            has_room.then_some(()).ok_or(Error::Limit)?;
+            Ok(Rules::new(&self.connection, Reach::Anything)?.with_http3(is_http3))
+        })
     }
 
     /// Ends each stream that is still open in a direction that has ended cleanly.
     pub fn end_streams(&mut self, direction: Direction) -> Result<(), Error> {
-        Vec::from_iter(self.streams.keys().copied())
+        let numbers = Vec::from_iter(self.streams.open.keys().flatten().copied());
+        numbers
             .into_iter()
-            .try_for_each(|number| self.inspect(direction, Clear::End(number)))
+            .try_for_each(|number| self.inspect(direction, Clear::End(number), false))
     }
 
     /// Counts the connection as decrypted, the first time that it is called.
@@ -188,7 +162,7 @@ impl Forwarded {
             chosen.unwrap_or(self.connection.settings.inspector.enforcement != Enforcement::Alert);
         self.connection.logs().metrics.count_keys(name);
         self.connection.logs().note_sealed(&self.connection.log_context(), name, cause, blocks)?;
-        if blocks { Err(Reason::Forbidden.into()) } else { Ok(()) }
+        if blocks { Err(Error::Forbidden) } else { Ok(()) }
     }
 
     /// Logs an anomaly called `name` that does not end the connection.
@@ -199,7 +173,7 @@ impl Forwarded {
     /// Logs why the connection is blocked, and returns the error for that.
     pub fn refuse(&self, name: &str, reason: &str) -> Error {
         _ = self.connection.note(name, Some(reason.into()), true);
-        Reason::Forbidden.into()
+        Error::Forbidden
     }
 
     /// Whether further bytes on the wire still need inspecting.
@@ -269,7 +243,7 @@ impl Forwarded {
         }
         let is_named_only = !latest.policy.allows_address(address.ip());
         if is_named_only && !latest.policy.allows_name(&decision.facts.target) {
-            return Err(Reason::DestinationRefused.into());
+            return Err(Error::DestinationRefused);
         }
         connection.establish(address, decision.line.treatment.to_string());
         (self.wire, self.has_rules) =
@@ -286,7 +260,7 @@ impl Forwarded {
 /// Whatever is unfinished is judged as it stands.
 impl Drop for Forwarded {
     fn drop(&mut self) {
-        let streams = self.streams.values_mut().map(|(rules, _)| rules);
-        streams.chain(&mut self.wire.rules).chain(&mut self.http3).for_each(Rules::cut);
+        let streams = self.streams.open.values_mut().map(|(rules, _)| rules);
+        streams.chain(&mut self.wire.rules).for_each(Rules::cut);
     }
 }

@@ -1,20 +1,21 @@
 use std::sync::Arc;
 
 use bb_address::Target;
-use bb_asks::Reply;
-use bb_https::{BlockScope, Error, Judge, Reason, TrafficKeys, Verdicts};
-use bb_manifest::{Direction, Hit, Step};
+use bb_https::{BlockScope, Judge, TagJudge};
+use bb_manifest::Direction;
 
 use crate::analysis::Analysis;
 use crate::checks::{HeadCheck, NameCheck};
 use crate::mirroring::Mirroring;
-use crate::plan::{Detail, Plan, Reach};
+use crate::plan::{Plan, Reach};
 use crate::rules::Rules;
-use crate::{Connection, Decision, Tap};
+use crate::{Connection, Decision, Error, FirstBytes, HandshakeReader, StreamInspector, Tap};
 
 /// The checks, taps, analysis and rules that see a connection's bytes before they pass, in that order.
 #[derive(Default)]
 pub struct Inspection {
+    /// The name check and the analysis share this reader.
+    handshake: HandshakeReader,
     name_check: Option<NameCheck>,
     head_check: Option<HeadCheck>,
     /// Taps come before the rules, so that they are shown what is blocked too.
@@ -31,16 +32,28 @@ impl Inspection {
         connection: &Arc<Connection>,
         decision: &Decision,
         name: Option<Target>,
-    ) -> Result<Self, Reason> {
+    ) -> Result<Self, Error> {
         let plan = Plan::of(decision);
         let tap = decision.tap().filter(|_| plan.is_tapped);
         Ok(Self {
+            handshake: HandshakeReader::default(),
             name_check: name.map(NameCheck::new),
             head_check: plan.checks_head.then(HeadCheck::default),
             taps: Vec::from_iter(tap.map(|tap| Mirroring::new(connection, tap))),
-            analysis: plan.analysis.map(|detail| Analysis::new(connection, decision, detail)),
+            analysis: plan.is_analysed.then(|| Analysis::new(connection, decision)),
             rules: plan.rules.map(|reach| Rules::new(connection, reach)).transpose()?,
         })
+    }
+
+    /// Reads the handshake with the reader that has told the connection's protocol. The inspection must still
+    /// be given the connection's bytes from the first.
+    pub fn after(self, first_bytes: FirstBytes) -> Self {
+        match first_bytes {
+            FirstBytes::Tls(_, handshake) if self.reads_handshake() => {
+                Self { handshake: *handshake, ..self }
+            }
+            _ => self,
+        }
     }
 
     /// Inspects the plaintext of a split connection, and copies it to `taps`. `handshake` is the
@@ -50,9 +63,9 @@ impl Inspection {
         decision: &Decision,
         handshake: Option<Self>,
         taps: impl IntoIterator<Item = Arc<dyn Tap>>,
-    ) -> Result<Self, Reason> {
+    ) -> Result<Self, Error> {
         let analysis = (handshake.and_then(|handshake| handshake.analysis))
-            .unwrap_or_else(|| Analysis::new(connection, decision, Detail::Metadata));
+            .unwrap_or_else(|| Analysis::new(connection, decision));
         Ok(Self {
             taps: taps.into_iter().map(|tap| Mirroring::new(connection, &tap)).collect(),
             analysis: Some(analysis),
@@ -82,6 +95,16 @@ impl Inspection {
         self.taps.iter().map(|mirroring| mirroring.tap.clone()).collect()
     }
 
+    /// Inspects a direction's next bytes, and its end if it `ends` there.
+    pub fn inspect(&mut self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
+        self.observe_bytes(direction, bytes, ends)?;
+        self.rules.iter_mut().try_for_each(|rules| rules.handle_bytes(direction, bytes, ends))
+    }
+
+    fn reads_handshake(&self) -> bool {
+        self.name_check.is_some() || self.analysis.as_ref().is_some_and(Analysis::reads_handshake)
+    }
+
     /// Shows a direction's next bytes to all but the rules.
     pub(crate) fn observe_bytes(
         &mut self,
@@ -89,12 +112,20 @@ impl Inspection {
         bytes: &[u8],
         ends: bool,
     ) -> Result<(), Error> {
-        self.name_check.iter_mut().try_for_each(|check| check.handle_bytes(direction, bytes))?;
+        let mut messages = Vec::new();
+        // The rules report a handshake that cannot be read.
+        let is_readable =
+            !self.reads_handshake() || self.handshake.read(direction, bytes, &mut messages);
+        if let Some(check) = &mut self.name_check {
+            is_readable.then_some(()).ok_or(Error::PassThroughRefused)?;
+            let mut clients = messages.iter().filter(|_| direction == Direction::ToServer);
+            clients.try_for_each(|message| check.handle_message(message))?;
+        }
         self.head_check.iter_mut().try_for_each(|check| check.handle_bytes(direction, bytes))?;
         self.taps.iter_mut().try_for_each(|tap| tap.handle_bytes(direction, bytes, ends))?;
-        self.analysis
-            .iter_mut()
-            .try_for_each(|analysis| analysis.handle_bytes(direction, bytes, ends))
+        let Some(analysis) = &mut self.analysis else { return Ok(()) };
+        analysis.handle_bytes(direction, bytes, ends, messages)?;
+        if self.handshake.is_over(Direction::ToClient) { analysis.log_tls() } else { Ok(()) }
     }
 }
 
@@ -105,21 +136,12 @@ impl Judge for Inspection {
         direction: Direction,
         bytes: &[u8],
         ends: bool,
-    ) -> Result<(), Error> {
-        self.observe_bytes(direction, bytes, ends)?;
-        self.rules.iter_mut().try_for_each(|rules| rules.handle_bytes(direction, bytes, ends))
+    ) -> Result<(), bb_https::Error> {
+        Ok(self.inspect(direction, bytes, ends)?)
     }
 
-    fn handle_keys(&mut self, _: TrafficKeys) {}
-
-    fn handle_step(&mut self, _: Direction, _: Step, _: &[Hit]) {}
-
-    fn end_batch(&mut self, _: Direction) -> Result<Verdicts, Error> {
-        Ok(Verdicts::PASS)
-    }
-
-    fn handle_reply(&mut self, _: Direction, _: Reply) -> Result<Verdicts, Error> {
-        Ok(Verdicts::default())
+    fn tag_judge(&mut self) -> Option<&mut dyn TagJudge> {
+        None
     }
 
     fn cut(&mut self) {

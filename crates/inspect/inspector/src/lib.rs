@@ -9,6 +9,9 @@
 //!
 //! Any error is a verdict: nothing more of the connection may pass. [`Forwarded`] does these steps for a
 //! connection whose packets are forwarded, and adds the streams that shared keys decrypt.
+//!
+//! A capture is not classified, and nothing in it can be blocked. So `scan` uses only the [`Rules`] and the
+//! [`Streams`], and goes on after an error.
 
 mod analysis;
 mod blind_judge;
@@ -16,6 +19,7 @@ mod checks;
 mod connection;
 mod deadline;
 mod decision;
+mod error;
 mod first_bytes;
 mod forwarded;
 mod inspection;
@@ -26,13 +30,16 @@ mod metrics;
 mod mirroring;
 mod plan;
 mod policy;
+mod recorder;
 mod rules;
 mod settings;
+mod streams;
 mod tap;
 
 pub use connection::{Connection, Diversion};
 pub use decision::Decision;
-pub use first_bytes::{FirstBytes, Head, SILENCE, Sniffed, Sniffer};
+pub use error::Error;
+pub use first_bytes::{FirstBytes, HandshakeReader, Head, SILENCE, Sniffed, Sniffer};
 pub use forwarded::{Classified, Forwarded, NameProof};
 pub use inspection::Inspection;
 pub use inspector::{Inspector, Watcher, middlebox};
@@ -40,5 +47,7 @@ pub use live::LiveSettings;
 pub use log::Logs;
 pub use metrics::Metrics;
 pub use policy::{Allowed, Bypass, Policy};
+pub use rules::Rules;
 pub use settings::Settings;
+pub use streams::{StreamInspector, Streams};
 pub use tap::{Mirror, Tap};

@@ -64,6 +64,11 @@ impl LiveSettings {
         is_admitted
     }
 
+    /// [Refuses](Self::refuse) a client for which there is no room.
+    pub fn refuse_excess(&self, client: SocketAddr) {
+        self.refuse(client, "too_many", &"there are too many connections");
+    }
+
     /// Counts a client that gets no connection, and logs it unless many do.
     pub fn refuse(&self, client: SocketAddr, label: &'static str, why: &dyn Display) {
         if self.0.metrics.count_refusal(label) {

@@ -5,11 +5,11 @@ use std::time::SystemTime;
 
 use bb_engine::{Finding, Flow, FlowLogContext};
 use bb_files::EventLog;
-use bb_https::{Block, BlockCause, Error, Reason};
+use bb_https::{Block, BlockCause};
 use bb_manifest::Direction;
 use bb_rule::Rule;
 
-use crate::Metrics;
+use crate::{Error, Metrics};
 
 /// Where findings go, and the clock that dates them. Clones share them.
 #[derive(Clone)]
@@ -35,27 +35,25 @@ impl Logs {
         (self.clock)()
     }
 
-    /// Logs all `findings`, and returns the first reason to end the connection.
-    pub fn record(
+    /// Logs a finding, and fails if it blocks.
+    pub(crate) fn record(
         &self,
         eve: &FlowLogContext,
         rules: &[Rule],
-        findings: impl IntoIterator<Item = (Direction, Finding)>,
+        direction: Direction,
+        finding: Finding,
     ) -> Result<(), Error> {
-        let mut verdict = Ok(());
-        for (direction, finding) in findings {
-            let (event, alert) = eve.lines(self.now(), direction, finding, rules);
-            let cause = if alert.is_some() { BlockCause::Rule } else { BlockCause::Undecided };
-            if alert.is_some() {
-                self.metrics.count_alert(finding.blocks());
-            }
-            // The EVE log decides whether traffic passes; this one only reports its own failure.
-            self.fast.iter().zip(alert).for_each(|(log, line)| _ = log.write(line));
-            let logged = self.write(event);
-            let block = Error::Blocked(Block::new(cause, eve.flow_id));
-            verdict = verdict.and(if finding.blocks() { Err(block) } else { logged });
+        let (event, alert) = eve.lines(self.now(), direction, finding, rules);
+        let cause = if alert.is_some() { BlockCause::Rule } else { BlockCause::Undecided };
+        if alert.is_some() {
+            self.metrics.count_alert(finding.blocks());
         }
-        verdict
+        // The EVE log decides whether traffic passes; this one only reports its own failure.
+        if let (Some(fast), Some(line)) = (&self.fast, alert) {
+            _ = fast.write(line);
+        }
+        let logged = self.write(event);
+        if finding.blocks() { Err(Error::Blocked(Block::new(cause, eve.flow_id))) } else { logged }
     }
 
     /// Logs what happened to a connection, as an anomaly called `name`.
@@ -97,7 +95,7 @@ impl Logs {
     pub(crate) fn write(&self, event: String) -> Result<(), Error> {
         self.eve.write(event).map_err(|_| {
             self.metrics.count_log_failure();
-            Reason::Storage.into()
+            Error::Storage
         })
     }
 }

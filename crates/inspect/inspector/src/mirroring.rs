@@ -1,9 +1,8 @@
 use std::sync::Arc;
 
-use bb_https::Error;
 use bb_manifest::Direction;
 
-use crate::{Connection, Mirror, Tap};
+use crate::{Connection, Error, Mirror, Tap};
 
 /// Copies a connection to a tap, and handles that tap's failure as its declaration says.
 pub struct Mirroring {

@@ -10,17 +10,9 @@ pub struct Plan {
     pub checks_head: bool,
     /// Whether the tap of the connection's line gets a copy.
     pub is_tapped: bool,
-    pub analysis: Option<Detail>,
+    /// Whether the connection gets `tls` and `flow` events.
+    pub is_analysed: bool,
     pub rules: Option<Reach>,
-}
-
-/// What a connection's `tls` and `flow` events are made from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Detail {
-    /// The number of bytes alone.
-    Counting,
-    /// The handshake, the sizes and the timing.
-    Metadata,
 }
 
 /// What the rules are shown.
@@ -34,6 +26,8 @@ pub enum Reach {
     ClearPartOfTls,
     /// The TLS handshake, for the rules on handshakes alone, as the others will have the plaintext.
     Handshake,
+    /// A captured TCP stream, whose packets' headers the rules are shown too.
+    Packets,
 }
 
 impl Plan {
@@ -44,7 +38,7 @@ impl Plan {
         let only_rules = |reach| Self { rules: Some(reach), ..Self::default() };
         let rules = match (treatment, protocol) {
             (Treatment::Pass, _) => {
-                return Self { checks_head, analysis: Some(Detail::Counting), ..Self::default() };
+                return Self { checks_head, is_analysed: true, ..Self::default() };
             }
             (Treatment::SharedKeys | Treatment::Split, Protocol::Tls) | (_, Protocol::Quic) => {
                 Some(Reach::Handshake)
@@ -59,7 +53,7 @@ impl Plan {
         Self {
             checks_head,
             is_tapped: matches!(treatment, Treatment::Metadata | Treatment::SharedKeys),
-            analysis: Some(Detail::Metadata),
+            is_analysed: true,
             rules: rules.filter(|_| decision.runs_rules()),
         }
     }

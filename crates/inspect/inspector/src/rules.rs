@@ -1,47 +1,89 @@
-//! Runs a bundle's rules on bytes that the middlebox can read.
+//! Runs rules on bytes that the middlebox can read.
 
 use std::sync::Arc;
 
 use bb_decrypt::tls::Message;
-use bb_engine::{Finding, FlowLogContext, Gap, OnText, Plaintext, StreamPart, listed};
-use bb_https::{BlockScope, Error, Reason};
+use bb_engine::{Enforcement, Finding, FlowLogContext, Gap, OnText, Plaintext, StreamPart, listed};
+use bb_https::BlockScope;
 use bb_manifest::{Direction, Notice};
+use bb_rule::Packet;
 
-use crate::Connection;
 use crate::plan::Reach;
+use crate::recorder::Recorder;
+use crate::{Connection, Error, Logs, StreamInspector};
 
+/// Runs rules on one readable stream, and logs what they find.
 pub struct Rules {
     plaintext: Plaintext,
     rules: OnText,
     reach: Reach,
-    connection: Arc<Connection>,
-    eve: FlowLogContext,
+    recorder: Recorder,
+    logs_undecoded: bool,
+    has_passed: bool,
 }
 
 impl Rules {
-    pub fn new(connection: &Arc<Connection>, reach: Reach) -> Result<Self, Reason> {
-        let (inspector, eve) = (connection.inspector(), connection.log_context());
+    pub(crate) fn new(connection: &Arc<Connection>, reach: Reach) -> Result<Self, Error> {
+        let inspector = connection.inspector();
         let rules = match reach {
             Reach::Handshake => inspector.rules.on_handshake(),
-            _ => inspector.rules.on_cleartext().map_err(|_| Reason::Limit)?,
+            _ => inspector.rules.on_cleartext().map_err(|_| Error::Limit)?,
         };
-        let mut plaintext = rules.connect(eve.flow, inspector.enforcement);
+        Ok(Self::start(rules, inspector.enforcement, reach, Recorder::of(connection)))
+    }
+
+    /// Runs `rules` on a stream of a capture, where they only alert. A stream that `has_packets` is shown
+    /// their headers through [`handle_packet`](Self::handle_packet); a decrypted one has none.
+    pub fn on_capture(rules: &OnText, logs: Logs, eve: FlowLogContext, has_packets: bool) -> Self {
+        let reach = if has_packets { Reach::Packets } else { Reach::Anything };
+        Self::start(rules, Enforcement::Alert, reach, Recorder { logs, eve, connection: None })
+    }
+
+    fn start(rules: &OnText, enforcement: Enforcement, reach: Reach, recorder: Recorder) -> Self {
+        let mut plaintext = rules.connect(recorder.eve.flow, enforcement);
         if matches!(reach, Reach::ClearPartOfTls | Reach::Handshake) {
             plaintext = plaintext.expecting_tls();
         }
-        Ok(Self { plaintext, rules: rules.clone(), reach, connection: connection.clone(), eve })
+        let rules = rules.clone();
+        Self { plaintext, rules, reach, recorder, logs_undecoded: true, has_passed: false }
+    }
+
+    /// Makes the rules read HTTP/3, if the connection `is_http3`.
+    pub fn with_http3(self, is_http3: bool) -> Self {
+        if is_http3 { Self { plaintext: self.plaintext.for_http3(), ..self } } else { self }
+    }
+
+    /// Stops logging what cannot be decoded, as something else inspects the stream's contents and logs that.
+    pub fn ignore_undecoded(&mut self) {
+        self.logs_undecoded = false;
+    }
+
+    /// Whether a `pass` rule has matched.
+    pub fn has_passed(&self) -> bool {
+        self.has_passed
+    }
+
+    /// Inspects a packet's header. Its data, if any, must follow.
+    pub fn handle_packet(&mut self, direction: Direction, packet: Packet) -> Result<(), Error> {
+        let findings = self.engine().packet(direction, packet);
+        self.record(direction, findings)
     }
 
     /// Inspects a handshake message that does not show in a TCP stream.
     pub fn inspect_message(&mut self, direction: Direction, message: Message) -> Result<(), Error> {
-        self.plaintext.set_time(self.connection.inspector().logs.now());
-        let findings = self.plaintext.inspect_message(direction, message);
+        let findings = self.engine().inspect_message(direction, message);
+        self.record(direction, findings)
+    }
+
+    /// Inspects only a direction's clean end, which may complete a message.
+    pub fn finish(&mut self, direction: Direction) -> Result<(), Error> {
+        let findings = self.engine().finish(direction);
         self.record(direction, findings)
     }
 
     /// Inspects the certificates of a server whose bytes the rules have not seen. They are framed as TLS 1.2
     /// would send them, so that a rule with a `content` on the raw handshake matches them too.
-    pub fn inspect_certificates(&mut self, certificates: &[u8]) -> Result<(), Error> {
+    pub(crate) fn inspect_certificates(&mut self, certificates: &[u8]) -> Result<(), Error> {
         const CERTIFICATE: u8 = 11;
         let message = [vec![CERTIFICATE], listed(&[listed(&[certificates])])].concat();
         let record =
@@ -50,46 +92,59 @@ impl Rules {
         self.handle_bytes(Direction::ToClient, &records, false)
     }
 
-    /// Makes the rules read HTTP/3.
-    pub fn for_http3(self) -> Self {
-        Self { plaintext: self.plaintext.for_http3(), ..self }
+    pub(crate) fn cut(&mut self) {
+        if matches!(self.reach, Reach::Anything | Reach::HttpOnly) {
+            for direction in Direction::BOTH {
+                let findings = self.plaintext.cut(direction);
+                _ = self.record(direction, findings);
+            }
+        }
     }
 
-    /// Inspects the next part of a QUIC stream.
-    pub fn inspect_stream(
-        &mut self,
-        direction: Direction,
-        stream: u64,
-        part: StreamPart<'_>,
-    ) -> Result<(), Error> {
-        self.plaintext.set_time(self.connection.inspector().logs.now());
-        let exchanges = self.plaintext.exchanges();
-        let findings =
-            self.plaintext.inspect_stream(direction, stream, part).map_err(|_| Reason::Unframed)?;
-        self.record(direction, findings)?;
-        Ok(self.connection.check_deadline(self.plaintext.exchanges() > exchanges)?)
+    pub(crate) fn block_scope(&self) -> BlockScope {
+        let involvement = self.plaintext.involvement();
+        BlockScope {
+            messages: involvement.messages(),
+            has_bits: involvement.has_bits,
+            is_upload: false,
+        }
     }
 
-    fn record(&self, direction: Direction, findings: Vec<Finding>) -> Result<(), Error> {
+    /// The engine, with its clock set.
+    fn engine(&mut self) -> &mut Plaintext {
+        self.plaintext.set_time(self.recorder.logs.now());
+        &mut self.plaintext
+    }
+
+    fn record(&mut self, direction: Direction, mut findings: Vec<Finding>) -> Result<(), Error> {
+        findings.retain(|finding| {
+            let Finding::Gap { gap, .. } = finding else { return true };
+            self.has_passed |= matches!(gap, Gap::Passed);
+            self.logs_undecoded || !matches!(gap, Gap::Bypass(_) | Gap::Undecoded(_))
+        });
         let findings = findings.into_iter().map(|finding| (direction, finding));
-        self.connection.record(&self.eve, self.rules.rules(), findings)
+        self.recorder.record(self.rules.rules(), findings)
     }
+}
 
-    pub fn handle_bytes(
+impl StreamInspector for Rules {
+    fn handle_bytes(
         &mut self,
         direction: Direction,
         bytes: &[u8],
         ends: bool,
     ) -> Result<(), Error> {
-        self.plaintext.set_time(self.connection.inspector().logs.now());
-        if matches!(self.reach, Reach::ClearPartOfTls | Reach::Handshake) {
-            let findings = self.plaintext.inspect_handshake(direction, bytes);
-            self.record(direction, findings)?;
-            return Ok(self.connection.check_deadline(false)?);
-        }
         let exchanges = self.plaintext.exchanges();
-        let mut findings =
-            self.plaintext.inspect_relayed(direction, bytes).map_err(|_| Reason::Unframed)?;
+        let findings = match self.reach {
+            Reach::ClearPartOfTls | Reach::Handshake => {
+                let findings = self.engine().inspect_handshake(direction, bytes);
+                self.record(direction, findings)?;
+                return self.recorder.check_deadline(false);
+            }
+            Reach::Packets => self.engine().inspect(direction, bytes),
+            Reach::Anything | Reach::HttpOnly => self.engine().inspect_relayed(direction, bytes),
+        };
+        let mut findings = findings.map_err(|_| Error::Unframed)?;
         if ends {
             findings.extend(self.plaintext.finish(direction));
         }
@@ -102,25 +157,20 @@ impl Rules {
         };
         let is_allowed = findings.extract_if(.., is_refused).count() == 0;
         self.record(direction, findings)?;
-        self.connection.check_deadline(self.plaintext.exchanges() > exchanges)?;
-        if is_allowed { Ok(()) } else { Err(Reason::NotHttp.into()) }
+        self.recorder.check_deadline(self.plaintext.exchanges() > exchanges)?;
+        if is_allowed { Ok(()) } else { Err(Error::NotHttp) }
     }
 
-    pub fn cut(&mut self) {
-        if matches!(self.reach, Reach::Anything | Reach::HttpOnly) {
-            for direction in Direction::BOTH {
-                let findings = self.plaintext.cut(direction);
-                _ = self.record(direction, findings);
-            }
-        }
-    }
-
-    pub fn block_scope(&self) -> BlockScope {
-        let involvement = self.plaintext.involvement();
-        BlockScope {
-            messages: involvement.messages(),
-            has_bits: involvement.has_bits,
-            is_upload: false,
-        }
+    fn handle_http3(
+        &mut self,
+        direction: Direction,
+        stream: u64,
+        part: StreamPart<'_>,
+    ) -> Result<(), Error> {
+        let exchanges = self.plaintext.exchanges();
+        let findings =
+            self.engine().inspect_stream(direction, stream, part).map_err(|_| Error::Unframed)?;
+        self.record(direction, findings)?;
+        self.recorder.check_deadline(self.plaintext.exchanges() > exchanges)
     }
 }

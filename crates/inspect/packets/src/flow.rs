@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bb_decrypt::quic::Header;
 use bb_decrypt::{DecryptError, Evidence, Packet, Subject};
-use bb_https::Reason;
+use bb_inspector::Error;
 use bb_key_sharing::in_band::Carrier;
 use bb_key_sharing::{Grant, Refusal};
 use bb_manifest::Direction;
@@ -28,8 +28,8 @@ pub trait Flow: Send {
     /// Handles the answer for one of the [`wanted`](Self::wanted) sessions.
     fn handle_keys(&mut self, subject: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox);
 
-    /// Handles the result of looking up the server's name.
-    fn prove(&mut self, result: Result<(), Reason>, out: &mut Outbox);
+    /// Handles the result of looking up the server's name, for a flow that has one.
+    fn prove(&mut self, _: Result<(), Error>, _: &mut Outbox) {}
 
     /// How a signal travels to the flow's client, once one can be sent.
     fn carrier(&self) -> Option<Carrier>;
@@ -91,7 +91,7 @@ pub enum Unkeyed {
 
 impl Unkeyed {
     /// Logs the cause, and fails if the flow's line blocks sessions that stay encrypted.
-    pub fn report(&self, judge: &mut bb_inspector::Forwarded) -> Result<(), bb_https::Error> {
+    pub fn report(&self, judge: &mut bb_inspector::Forwarded) -> Result<(), Error> {
         match self {
             Self::Late(time) => {
                 judge.go_unkeyed("no_keys", &format_args!("no agent gave keys within {time:?}"))

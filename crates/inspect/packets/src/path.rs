@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use bb_address::network_of;
 use bb_decrypt::quic::{self, Header, Kind};
 use bb_decrypt::{Evidence, Keys, Packet, Segment, Subject, esp};
-use bb_https::Reason;
-use bb_inspector::{Forwarded, LiveSettings, Settings};
+use bb_inspector::{Error, Forwarded, LiveSettings, Settings};
 use bb_key_sharing::in_band::{self, Collector, Way};
 use bb_key_sharing::{Access, Answer, Grant, Message};
 use bb_manifest::{Direction, Timestamp};
@@ -116,7 +115,7 @@ impl Path {
     }
 
     /// Handles the result of an [`Action::Prove`].
-    pub fn prove(&mut self, key: Key, result: Result<(), Reason>, now: Instant) {
+    pub fn prove(&mut self, key: Key, result: Result<(), Error>, now: Instant) {
         self.set_time(now);
         self.step(key, |flow, out| flow.prove(result, out));
     }
@@ -264,7 +263,7 @@ impl Path {
         let key = Key { serial: if quic.is_some() { self.serial } else { 0 }, ..key };
         let root = place.tunnel.map_or(key, |(_, root, _)| root);
         if !self.table.make_room(root, &self.settings.policy, &mut self.out) {
-            self.live.refuse(root.client, "too_many", &"there are too many connections");
+            self.live.refuse_excess(root.client);
             return Err(Verdict::Drop);
         }
         let interface = place.interfaces.iter().flatten().next().ok_or(Verdict::Drop)?;

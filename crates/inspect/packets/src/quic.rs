@@ -6,8 +6,7 @@ use bb_classifier::{Protocol, Treatment};
 use bb_decrypt::quic::{self, Connection, Header, Kind, PacketOutcome};
 use bb_decrypt::tls::Message;
 use bb_decrypt::{Clear, Datagram, DecryptError, Evidence, Packet, Subject};
-use bb_https::{Error, Reason};
-use bb_inspector::Forwarded;
+use bb_inspector::{Error, Forwarded};
 use bb_key_sharing::Grant;
 use bb_key_sharing::in_band::Carrier;
 use bb_manifest::Direction::{self, ToClient, ToServer};
@@ -101,10 +100,7 @@ impl QuicFlow {
         (is_read, ends): (bool, bb_engine::Flow),
         out: &mut Outbox,
     ) {
-        let packet = |direction, payload: &[u8]| {
-            let (source, destination) = ends.parties(direction);
-            Packet::Udp(Datagram { source, destination, payload }).to_ip()
-        };
+        let packet = |direction, payload: &[u8]| ip_packet(ends, direction, payload);
         let partition = match &mut self.state {
             State::Inspected(inspection) if !is_read => inspection.partition(direction, bytes, out),
             _ => Ok(Partition::default()),
@@ -235,18 +231,20 @@ impl QuicFlow {
         };
         let endings = Direction::BOTH.map(|direction| inspection.connection.ending(direction));
         for (direction, ending) in Direction::BOTH.into_iter().zip(&endings) {
-            let (source, destination) = self.ends.parties(direction);
             out.send(
                 direction,
-                ending.as_ref().and_then(|payload| {
-                    Packet::Udp(Datagram { source, destination, payload }).to_ip()
-                }),
+                ending.as_ref().and_then(|ending| ip_packet(self.ends, direction, ending)),
             );
         }
         self.state = State::Blocked(endings, inspection.connection.is_confirmed());
         inspection.judge.fail(error);
         self.abandon(out);
     }
+}
+
+fn ip_packet(ends: bb_engine::Flow, direction: Direction, payload: &[u8]) -> Option<Vec<u8>> {
+    let (source, destination) = ends.parties(direction);
+    Packet::Udp(Datagram { source, destination, payload }).to_ip()
 }
 
 /// Classifies a datagram that starts no readable connection, and fails unless it may pass.
@@ -350,9 +348,8 @@ impl Inspection {
         if self.connection.has_opened() {
             self.judge.note_keys();
         }
-        let inspect =
-            if self.connection.is_http3() { Forwarded::inspect_http3 } else { Forwarded::inspect };
-        clear.into_iter().try_for_each(|clear| inspect(&mut self.judge, direction, clear))
+        let is_http3 = self.connection.is_http3();
+        clear.into_iter().try_for_each(|clear| self.judge.inspect(direction, clear, is_http3))
     }
 
     fn give_up(&mut self, unkeyed: &Unkeyed) -> Result<(), Error> {
@@ -405,10 +402,10 @@ impl Flow for QuicFlow {
         });
     }
 
-    fn prove(&mut self, result: Result<(), Reason>, out: &mut Outbox) {
+    fn prove(&mut self, result: Result<(), Error>, out: &mut Outbox) {
         self.resume(out, |inspection| {
             inspection.is_proving = false;
-            Ok(result?)
+            result
         });
     }
 

@@ -5,8 +5,7 @@ use std::time::Instant;
 
 use bb_classifier::{Protocol, Treatment};
 use bb_decrypt::esp::{self, Association};
-use bb_decrypt::{DecryptError, Evidence, Keys, Packet, Subject};
-use bb_https::Reason;
+use bb_decrypt::{DecryptError, Evidence, Packet, Subject};
 use bb_inspector::Forwarded;
 use bb_key_sharing::Grant;
 use bb_key_sharing::in_band::Carrier;
@@ -159,18 +158,11 @@ impl Flow for Tunnel {
         else {
             return;
         };
-        let association = answer.and_then(|grant| {
-            let association = match &grant.keys {
-                Keys::Esp(keys) => Association::new(keys).ok(),
-                _ => None,
-            };
-            association
-                .filter(|own| own.open(first).is_some())
-                .ok_or(Unkeyed::Failed(DecryptError::WrongKeys))
-        });
+        let opened = answer
+            .and_then(|grant| Association::opening(&grant.keys, first).map_err(Unkeyed::Failed));
         let State::Inspected(judge) = &mut self.state else { return };
-        let state = match association {
-            Ok(association) => {
+        let state = match opened {
+            Ok((association, _)) => {
                 judge.note_keys();
                 self.has_opened = true;
                 AssociationState::Open(association)
@@ -185,9 +177,6 @@ impl Flow for Tunnel {
             held.into_iter().for_each(|(ticket, bytes)| self.handle_esp(id, &bytes, ticket, out));
         }
     }
-
-    /// A tunnel has no name.
-    fn prove(&mut self, _: Result<(), Reason>, _: &mut Outbox) {}
 
     fn carrier(&self) -> Option<Carrier> {
         Some(if self.is_in_udp { Carrier::Udp } else { Carrier::Esp })

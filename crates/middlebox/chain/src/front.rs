@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bb_address::Target;
-use bb_https::{Error, Reason};
+use bb_inspector::Error;
 use bb_net::Transport;
 use bb_page::Page;
 use bb_web::rewrite;
@@ -37,7 +37,7 @@ pub async fn serve(
     });
     let server = bb_web::http::server();
     let served = server.serve_connection_with_upgrades(TokioIo::new(io), service).await;
-    served.map_err(|_| Reason::PeerLost)?;
+    served.map_err(|_| Error::PeerLost)?;
     let upgrade = origin.upgrade.lock().take();
     if let Some((client, site)) = upgrade {
         bb_web::http::splice(client, site).await;

@@ -23,7 +23,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bb_address::Target;
-use bb_https::Error;
+use bb_inspector::Error;
 use bb_net::Transport;
 use bb_page::Page;
 use futures_util::future::BoxFuture;

@@ -3,9 +3,9 @@ use std::sync::Arc;
 
 use bb_chain::Chain;
 use bb_classifier::Facts;
+use bb_https::IdleState;
 use bb_https::limits::QUIET;
-use bb_https::{IdleState, Reason};
-use bb_inspector::{Connection, Decision, Policy};
+use bb_inspector::{Connection, Decision, Error, Policy};
 use bb_net::Permit;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -47,7 +47,7 @@ impl Accepted {
         &self,
         deployment: &Deployment,
         mut facts: Facts,
-    ) -> Result<Decision, Reason> {
+    ) -> Result<Decision, Error> {
         let (settings, chosen) = (deployment.settings.clone(), facts.server);
         if chosen.is_none() && settings.classifier.reads_server() {
             let found = self.route(&settings.policy, None).addresses(&facts.target, true).await?;
@@ -61,7 +61,7 @@ impl Accepted {
         &self,
         decision: &Decision,
         by_name: bool,
-    ) -> Result<(TcpStream, SocketAddr), Reason> {
+    ) -> Result<(TcpStream, SocketAddr), Error> {
         let latest = self.connection.latest();
         let route = self.route(&latest.policy, decision.chosen);
         let mut addresses =
@@ -71,7 +71,7 @@ impl Accepted {
     }
 
     /// Opens another connection to the same server.
-    pub async fn connect_again(&self) -> Result<TcpStream, Reason> {
+    pub async fn connect_again(&self) -> Result<TcpStream, Error> {
         let (latest, address) = (self.connection.latest(), self.connection.server());
         Ok(self.route(&latest.policy, None).connect(address.as_slice()).await?.0)
     }
@@ -83,7 +83,7 @@ impl Accepted {
     }
 
     /// The reason to end the connection at once, if there is one. It is polled once in each [`QUIET`].
-    pub fn dismissal(&self, quiet: IdleState) -> Option<Reason> {
+    pub fn dismissal(&self, quiet: IdleState) -> Option<Error> {
         let connection = &self.connection;
         let has_rules = connection.decision().is_some_and(Decision::runs_rules);
         let is_unwanted =
@@ -92,9 +92,9 @@ impl Accepted {
         if quiet.time >= connection.latest().policy.idle_timeout.max(QUIET)
             || (is_unused && is_unwanted())
         {
-            return Some(Reason::Dismissed);
+            return Some(Error::Dismissed);
         }
-        (has_rules && connection.is_overdue(QUIET)).then_some(Reason::RulesChanged)
+        (has_rules && connection.is_overdue(QUIET)).then_some(Error::RulesChanged)
     }
 
     fn route<'a>(&self, policy: &'a Policy, chosen: Option<IpAddr>) -> Route<'a> {

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use bb_https::Reason;
 use bb_https::limits::SETUP_TIMEOUT;
-use bb_inspector::{FirstBytes, SILENCE, Sniffed, Sniffer};
+use bb_inspector::{Error, FirstBytes, SILENCE, Sniffed, Sniffer};
 use bb_net::ReadAhead;
 use bb_web::LocalSocket;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -25,9 +24,9 @@ impl Caller {
         ReadAhead::rewound(self.start, LocalSocket::new(self.socket, DRAIN))
     }
 
-    pub async fn first_bytes(&mut self) -> Result<FirstBytes, Reason> {
+    pub async fn first_bytes(&mut self) -> Result<FirstBytes, Error> {
         let reading = read_first_bytes(&mut self.socket, &mut self.start);
-        timeout(SETUP_TIMEOUT, reading).await.map_err(|_| Reason::PeerLost)?
+        timeout(SETUP_TIMEOUT, reading).await.map_err(|_| Error::PeerLost)?
     }
 
     /// Completes once the client has sent something, or gone.
@@ -42,7 +41,7 @@ impl Caller {
 pub async fn read_first_bytes(
     client: &mut (impl AsyncRead + Unpin),
     start: &mut Vec<u8>,
-) -> Result<FirstBytes, Reason> {
+) -> Result<FirstBytes, Error> {
     let mut sniffer = Sniffer::default();
     loop {
         match sniffer.look(start)? {
@@ -57,7 +56,7 @@ pub async fn read_first_bytes(
     }
 }
 
-async fn more(client: &mut (impl AsyncRead + Unpin), start: &mut Vec<u8>) -> Result<(), Reason> {
+async fn more(client: &mut (impl AsyncRead + Unpin), start: &mut Vec<u8>) -> Result<(), Error> {
     start.reserve(2048);
-    client.read_buf(start).await.ok().filter(|&len| len > 0).map(drop).ok_or(Reason::PeerLost)
+    client.read_buf(start).await.ok().filter(|&len| len > 0).map(drop).ok_or(Error::PeerLost)
 }

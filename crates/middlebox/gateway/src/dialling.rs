@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use bb_address::Target;
-use bb_https::Reason;
+use bb_inspector::Error;
 use bb_net::DIAL_TIMEOUT;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -31,7 +31,7 @@ impl Route<'_> {
         &self,
         target: &Target,
         by_name: bool,
-    ) -> Result<Vec<SocketAddr>, Reason> {
+    ) -> Result<Vec<SocketAddr>, Error> {
         let is_named = self.policy.allows_name(target);
         let chosen = self.chosen.filter(|&address| !by_name && self.policy.allows_address(address));
         if let Some(address) = chosen {
@@ -41,7 +41,7 @@ impl Route<'_> {
                 return Ok(permitted);
             }
         } else if !is_named && !self.policy.allows_addresses() {
-            return Err(Reason::DestinationRefused);
+            return Err(Error::DestinationRefused);
         }
         self.permitted(self.resolve(target).await?, is_named)
     }
@@ -52,10 +52,10 @@ impl Route<'_> {
         &self,
         mut addresses: Vec<SocketAddr>,
         is_named: bool,
-    ) -> Result<Vec<SocketAddr>, Reason> {
+    ) -> Result<Vec<SocketAddr>, Error> {
         let interfaces = Interfaces::read().map_err(|error| {
             tracing::warn!("cannot list this machine's addresses: {error}");
-            Reason::Limit
+            Error::Limit
         })?;
         let own = [&self.listening[..], &self.policy.forbidden].concat();
         let is_router = self.is_diverted || self.policy.is_inline;
@@ -85,23 +85,19 @@ impl Route<'_> {
     pub async fn connect(
         &self,
         addresses: &[SocketAddr],
-    ) -> Result<(TcpStream, SocketAddr), Reason> {
+    ) -> Result<(TcpStream, SocketAddr), Error> {
         for &address in addresses {
             if let Ok(Ok(socket)) = timeout(DIAL_TIMEOUT, self.dial(address)).await {
                 bb_net::tune(&socket);
                 return Ok((socket, address));
             }
         }
-        Err(if addresses.is_empty() {
-            Reason::DestinationRefused
-        } else {
-            Reason::ServerUnreachable
-        })
+        Err(if addresses.is_empty() { Error::DestinationRefused } else { Error::ServerUnreachable })
     }
 
-    async fn resolve(&self, target: &Target) -> Result<Vec<SocketAddr>, Reason> {
+    async fn resolve(&self, target: &Target) -> Result<Vec<SocketAddr>, Error> {
         let mut addresses =
-            Vec::from_iter(bb_net::resolve(target).await.ok_or(Reason::NameNotFound)?);
+            Vec::from_iter(bb_net::resolve(target).await.ok_or(Error::NameNotFound)?);
         if self.is_diverted {
             // The client's address is used, so its family must be.
             addresses.retain(|address| address.is_ipv4() == self.client.is_ipv4());

@@ -17,9 +17,13 @@ const NOTICE: Duration = Duration::from_secs(5);
 
 struct Link(Arc<Accepted>);
 
-pub async fn serve(accepted: &Arc<Accepted>, io: impl Transport) -> Result<(), Error> {
+pub async fn serve(
+    accepted: &Arc<Accepted>,
+    io: impl Transport,
+) -> Result<(), bb_inspector::Error> {
     let client = accepted.connection.client.ip();
-    accepted.deployment.middlebox.serve(io, client, Arc::new(Link(accepted.clone()))).await
+    let link = Arc::new(Link(accepted.clone()));
+    accepted.deployment.middlebox.serve(io, client, link).await.map_err(bb_inspector::Error::Link)
 }
 
 impl Network for Link {
@@ -67,7 +71,7 @@ impl Network for Link {
     }
 
     fn check_offer(&self) -> Result<(), Reason> {
-        self.0.connection.check_offer(&self.0.connection.latest())
+        self.0.connection.check_offer(&self.0.connection.latest()).map_err(reason)
     }
 
     async fn outdated(&self) {
@@ -79,6 +83,10 @@ impl Network for Link {
     }
 
     fn dismissal(&self, quiet: IdleState) -> Option<Reason> {
-        self.0.dismissal(quiet)
+        self.0.dismissal(quiet).map(reason)
     }
+}
+
+fn reason(error: bb_inspector::Error) -> Reason {
+    Error::from(error).reason()
 }

@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb_https::Reason;
-use bb_inspector::{Connection, Diversion};
+use bb_inspector::{Connection, Diversion, Error};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -59,12 +58,6 @@ impl Gateway {
                 Err(error) => return live.refuse(peer, "proxy_header", &error),
             }
         }
-        if !live.admits(&deployment.settings, client) {
-            return;
-        }
-        let Some(permit) = self.0.limiter.try_acquire(client.ip()) else {
-            return live.refuse(client, "too_many", &"there are too many connections");
-        };
         let diversion = match (entrance, socket.local_addr()) {
             (Entrance::Explicit, _) => None,
             (Entrance::Inline(interface), Ok(address)) => {
@@ -72,8 +65,13 @@ impl Gateway {
             }
             (Entrance::Inline(_), Err(_)) => return,
         };
-        let connection =
-            Connection::new(live.clone(), deployment.settings.clone(), client, diversion);
+        let settings = deployment.settings.clone();
+        let Some(connection) = Connection::admit(live, settings, client, diversion, false) else {
+            return;
+        };
+        let Some(permit) = self.0.limiter.try_acquire(client.ip()) else {
+            return live.refuse_excess(client);
+        };
         let is_local = peer.ip().is_loopback() && client.ip().is_loopback();
         let accepted = Accepted {
             gateway: self,
@@ -97,7 +95,7 @@ async fn serve(accepted: &Arc<Accepted>, socket: TcpStream) {
             }
             Ok(())
         }
-        () = accepted.reset.notified() => Err(Reason::Reclassified.into()),
+        () = accepted.reset.notified() => Err(Error::Reclassified),
         () = unused_at_drain(accepted) => Ok(()),
     };
     connection.conclude(outcome);

@@ -6,8 +6,7 @@ use std::time::Duration;
 use bb_address::Target;
 use bb_chain::{Chain, Channel, ClientConnection, Event, Site};
 use bb_classifier::{Treatment, Trigger};
-use bb_https::Error;
-use bb_inspector::{Inspection, Tap};
+use bb_inspector::{Error, Inspection, Tap};
 use bb_net::Transport;
 use bb_page::Page;
 use bb_web::LocalSocket;
@@ -92,7 +91,7 @@ pub async fn serve(
 
 fn inspect(decided: &Decided<'_>, handshake: Option<Inspection>) -> Result<Inspection, Error> {
     let taps = decided.chain().taps.clone().into_iter().map(|tap| Arc::new(tap) as Arc<dyn Tap>);
-    Ok(Inspection::of_plaintext(&decided.accepted.connection, decided.decision, handshake, taps)?)
+    Inspection::of_plaintext(&decided.accepted.connection, decided.decision, handshake, taps)
 }
 
 impl ChainClient {
@@ -165,8 +164,8 @@ impl ClientConnection for ChainClient {
                     .reclassify(Trigger::Function(function.into()))
                     .inspect_err(|_| reset.notify_one())
             }
-            Event::Failed(cause) => connection.note_function_failure(function, false, cause),
-            Event::Skipped(cause) => connection.note_function_failure(function, true, cause),
+            Event::Failed(cause) => connection.report_function_failure(function, false, cause),
+            Event::Skipped(cause) => connection.report_function_failure(function, true, cause),
         }
     }
 

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bb_https::limits::QUIET;
-use bb_https::{Error, IdleState, Judge, Reason};
-use bb_inspector::{Inspection, Tap};
+use bb_https::{IdleState, Judge};
+use bb_inspector::{Error, Inspection, Tap};
 use bb_manifest::Direction;
 use bb_net::Transport;
 use bb_web::DeferWriteError;
@@ -63,7 +63,7 @@ pub async fn run(
     };
     let outcome = tokio::select! {
         outcome = both => outcome.map(drop),
-        reason = dismissal => Err(reason.into()),
+        reason = dismissal => Err(reason),
     };
     relay.state.lock().is_concluded = matches!(outcome, Ok(()) | Err(Error::Blocked(_)));
     outcome
@@ -76,7 +76,7 @@ impl Relay {
         mut from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
     ) -> Result<(), Error> {
-        let lost = |_| Reason::PeerLost;
+        let lost = |_| Error::PeerLost;
         let mut buffer = Vec::with_capacity(BUFFER_LENS[0]);
         loop {
             for tap in &self.taps {
@@ -102,7 +102,7 @@ impl Relay {
             to.write_all(&buffer).await.map_err(lost)?;
             to.flush().await.map_err(lost)?;
             if last.map_err(lost)? == 0 {
-                return Ok(to.shutdown().await.map_err(lost)?);
+                return to.shutdown().await.map_err(lost);
             } else if buffer.len() == buffer.capacity() && buffer.len() < BUFFER_LENS[1] {
                 buffer = Vec::with_capacity(4 * buffer.len());
             }
@@ -113,7 +113,7 @@ impl Relay {
     fn inspect(&self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
         let mut state = self.state.lock();
         state.last_moved = Instant::now();
-        state.inspection.handle_bytes(direction, bytes, ends)
+        state.inspection.inspect(direction, bytes, ends)
     }
 }
 

@@ -3,10 +3,8 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use bb_decrypt::tls::Hello;
 use bb_https::limits::SETUP_TIMEOUT;
-use bb_https::{Error, Judge, Reason};
-use bb_inspector::{FirstBytes, Inspection};
+use bb_inspector::{Error, FirstBytes, Inspection};
 use bb_manifest::Direction;
 use bb_net::ReadAhead;
 use bb_page::Page;
@@ -27,15 +25,17 @@ type ClientStream = server::TlsStream<ReadAhead<ReadAhead<LocalSocket>>>;
 
 pub async fn serve(
     decided: &Decided<'_>,
-    (caller, hello): (Caller, &Hello),
+    caller: Caller,
+    first_bytes: FirstBytes,
     server: LocalSocket,
 ) -> Result<(), Error> {
     let (connection, target) = (&decided.accepted.connection, &decided.decision.facts.target);
-    let splitter = decided.deployment.splitter.as_ref().ok_or(Reason::Forbidden)?;
-    let mut inspection = Inspection::new(connection, decided.decision, None)?;
-    inspection.handle_bytes(Direction::ToServer, &caller.start, false)?;
-
+    let splitter = decided.deployment.splitter.as_ref().ok_or(Error::Forbidden)?;
+    let FirstBytes::Tls(hello, _) = &first_bytes else { return Err(Error::Protocol) };
     let offered = Vec::from_iter(hello.protocols.iter().filter(|name| !name.is_empty()).cloned());
+    let mut inspection = Inspection::new(connection, decided.decision, None)?.after(first_bytes);
+    inspection.inspect(Direction::ToServer, &caller.start, false)?;
+
     let http = tls::served_protocols(true)
         .into_iter()
         .filter(|name| offered.contains(name))
@@ -78,7 +78,7 @@ pub async fn serve(
     let handshakes = Some(Handshakes { inspection, site_tls, is_http2 });
     let mut client = ReadAhead::rewound(start, client);
     let outcome = plaintext::serve(decided, handshakes, &mut client, site, is_http).await;
-    if matches!(outcome, Err(Error::Aborted(Reason::PeerLost))) {
+    if matches!(outcome, Err(Error::PeerLost)) {
         // With no `close_notify` the client sees the cut, and a reset could take away bytes before it.
         _ = client.get_mut().get_mut().0.shutdown().await;
     }
@@ -89,13 +89,13 @@ async fn accept(
     caller: Caller,
     config: Option<Arc<ServerConfig>>,
     protocols: Vec<Vec<u8>>,
-) -> Result<ClientStream, Reason> {
-    let mut config = Arc::unwrap_or_clone(config.ok_or(Reason::TlsFailed)?);
+) -> Result<ClientStream, Error> {
+    let mut config = Arc::unwrap_or_clone(config.ok_or(Error::TlsFailed)?);
     config.alpn_protocols = protocols;
     let limit = |tls: &mut rustls::ServerConnection| tls.set_buffer_limit(Some(WRITE_LEN));
     let accepting = TlsAcceptor::from(Arc::new(config))
         .accept_with(ReadAhead::buffering(caller.into_stream()), limit);
-    timeout(SETUP_TIMEOUT, accepting).await.ok().and_then(Result::ok).ok_or(Reason::ClientRefused)
+    timeout(SETUP_TIMEOUT, accepting).await.ok().and_then(Result::ok).ok_or(Error::ClientRefused)
 }
 
 /// Serves the error page to a client that goes on in spite of its certificate warning.
@@ -113,11 +113,11 @@ async fn starts_as_http(
     client: &mut ClientStream,
     start: &mut Vec<u8>,
     site: &mut SiteStream,
-) -> Result<bool, Reason> {
+) -> Result<bool, Error> {
     tokio::select! {
         first_bytes = timeout(SETUP_TIMEOUT, read_first_bytes(client, start)) => {
-            Ok(matches!(first_bytes.map_err(|_| Reason::PeerLost)??, FirstBytes::Http(_)))
+            Ok(matches!(first_bytes.map_err(|_| Error::PeerLost)??, FirstBytes::Http(_)))
         }
-        greeting = site.fill_buf() => greeting.ok().filter(|bytes| !bytes.is_empty()).map(|_| false).ok_or(Reason::PeerLost),
+        greeting = site.fill_buf() => greeting.ok().filter(|bytes| !bytes.is_empty()).map(|_| false).ok_or(Error::PeerLost),
     }
 }

@@ -9,8 +9,8 @@ use bb_address::Target;
 use bb_classifier::{Facts, Protocol, Treatment, Via};
 use bb_decrypt::tls::Handshake;
 use bb_https::limits::SETUP_TIMEOUT;
-use bb_https::{ALPN, Error, OLD_ALPN, Reason};
-use bb_inspector::{Bypass, Decision, FirstBytes, Inspection, SILENCE};
+use bb_https::{ALPN, OLD_ALPN};
+use bb_inspector::{Bypass, Decision, Error, FirstBytes, Inspection, SILENCE};
 use bb_net::ReadAhead;
 use bb_page::Page;
 use bb_web::{LocalSocket, tunnel};
@@ -36,7 +36,7 @@ pub async fn receive(accepted: &Arc<Accepted>, socket: TcpStream) -> Result<(), 
     if accepted.deployment.settings.has_lines() {
         let mut first = [0];
         let peeked = timeout(SETUP_TIMEOUT, caller.socket.peek(&mut first)).await;
-        peeked.ok().and_then(Result::ok).ok_or(Reason::PeerLost)?;
+        peeked.ok().and_then(Result::ok).ok_or(Error::PeerLost)?;
         if !Handshake::starts_with(first[0]) {
             return Box::pin(serve_as_proxy(accepted, caller)).await;
         }
@@ -48,7 +48,7 @@ async fn serve_as_proxy(accepted: &Arc<Accepted>, mut caller: Caller) -> Result<
     let bad_request =
         |cause: &str| Page::of_gateway(StatusCode::BAD_REQUEST, "The request is not valid", cause);
     let FirstBytes::Http(head) = caller.first_bytes().await? else {
-        return Err(Reason::Protocol.into());
+        return Err(Error::Protocol);
     };
     let address =
         head.target.parse().ok().filter(|address: &Uri| address.scheme_str() == Some("http"));
@@ -62,7 +62,7 @@ async fn serve_as_proxy(accepted: &Arc<Accepted>, mut caller: Caller) -> Result<
     }
     let target = head.target.parse().ok().filter(|_| head.method == "CONNECT");
     let reply = tunnel::reply(target.as_ref(), bad_request);
-    caller.socket.write_all(&reply).await.map_err(|_| Reason::PeerLost)?;
+    caller.socket.write_all(&reply).await.map_err(|_| Error::PeerLost)?;
     caller.start.drain(..head.len);
     let Some(target) = target else { return Ok(()) };
     serve(accepted, caller, target, Via::Proxy).await
@@ -78,11 +78,11 @@ async fn serve(
     if timeout(SILENCE, caller.speaks()).await.is_err() {
         let facts = accepted.connection.facts(dialled.clone(), via, Protocol::Silent);
         if let Some((decided, server)) = await_greeting(accepted, &caller, facts).await? {
-            return carry(&decided, caller, server, None).await;
+            return relay_connection(&decided, caller, server, FirstBytes::Other, None).await;
         }
     }
     let first_bytes = caller.first_bytes().await?;
-    if matches!(&first_bytes, FirstBytes::Tls(hello) if via == Via::Inline && hello.protocols.iter().any(|name| name == ALPN || name == OLD_ALPN))
+    if matches!(&first_bytes, FirstBytes::Tls(hello, _) if via == Via::Inline && hello.protocols.iter().any(|name| name == ALPN || name == OLD_ALPN))
     {
         return link::serve(accepted, ReadAhead::rewound(caller.start, caller.socket)).await;
     }
@@ -90,7 +90,7 @@ async fn serve(
     let chosen = dialled.host().parse::<IpAddr>().ok();
     if chosen.is_none() && named.as_ref().is_some_and(|named| *named != dialled) {
         accepted.connection.aim_at(&dialled);
-        return Err(Reason::WrongName.into());
+        return Err(Error::WrongName);
     }
     let mut facts =
         accepted.connection.facts(named.clone().unwrap_or(dialled), via, first_bytes.protocol());
@@ -99,10 +99,8 @@ async fn serve(
 
     let decided = classify(accepted, facts).await?;
     let decision = decided.decision;
-    if decision.line.treatment == Treatment::Blind
-        && matches!(first_bytes, FirstBytes::Tls(_))
-        && !is_exempt(&decided)
-    {
+    let is_tls = decision.facts.protocol == Protocol::Tls;
+    if decision.line.treatment == Treatment::Blind && is_tls && !is_exempt(&decided) {
         let is_blocked = accepted.connection.latest().policy.bypass == Bypass::Block;
         accepted.connection.logs().metrics.count_bypass(is_blocked);
         accepted.connection.note("bypass", None, is_blocked)?;
@@ -111,13 +109,10 @@ async fn serve(
         }
     }
     let server = connect(&decided).await?;
-    match first_bytes {
-        FirstBytes::Tls(hello) if decision.line.treatment == Treatment::Split => {
-            split::serve(&decided, (caller, &hello), server).await
-        }
-        FirstBytes::Tls(_) => carry(&decided, caller, server, named).await,
-        _ => carry(&decided, caller, server, None).await,
+    if is_tls && decision.line.treatment == Treatment::Split {
+        return split::serve(&decided, caller, first_bytes, server).await;
     }
+    relay_connection(&decided, caller, server, first_bytes, named.filter(|_| is_tls)).await
 }
 
 /// Connects a silent client to its server, if that is allowed and the server speaks first. Returns `None` if
@@ -153,7 +148,7 @@ async fn await_greeting<'a>(
         greeted = greeting => greeted,
     };
     let decided = adopt(accepted, decision, deployment)?;
-    let (server, address) = greeted.ok_or(Reason::TimedOut)?;
+    let (server, address) = greeted.ok_or(Error::TimedOut)?;
     let server = establish(&decided, server, address);
     Ok(Some((decided, server)))
 }
@@ -202,11 +197,12 @@ fn establish(decided: &Decided<'_>, server: TcpStream, address: SocketAddr) -> L
     LocalSocket::new(server, Duration::ZERO)
 }
 
-/// Carries a connection whose TLS, if it has any, stays closed. With a `name`, it must be TLS for that.
-async fn carry(
+/// Relays a connection whose TLS, if it has any, stays closed. With a `name`, it must be TLS for that.
+async fn relay_connection(
     decided: &Decided<'_>,
     caller: Caller,
     server: LocalSocket,
+    first_bytes: FirstBytes,
     name: Option<Target>,
 ) -> Result<(), Error> {
     let Decided { accepted, decision, .. } = decided;
@@ -219,6 +215,6 @@ async fn carry(
         return plaintext::serve(decided, None, client, server, is_http).await;
     }
     plaintext::index_rules(decided).await;
-    relay::run(accepted, client, server, Inspection::new(&accepted.connection, decision, name)?)
-        .await
+    let inspection = Inspection::new(&accepted.connection, decision, name)?.after(first_bytes);
+    relay::run(accepted, client, server, inspection).await
 }

@@ -1,12 +1,12 @@
 //! Runs rules on a packet capture: in plaintext, or through the real blind protocol in memory.
 
+mod context;
 mod decryption;
-mod inspection;
 mod meter;
 mod quic;
 mod replay;
 mod stats;
-mod survey;
+mod stream;
 mod tcp;
 mod walk;
 
@@ -24,10 +24,10 @@ use bb_ruleset::Choices;
 use parking_lot::Mutex;
 
 pub use bb_capture::{CaptureError, Counts};
-use decryption::Keyring;
+use context::Context;
+use meter::Survey;
 use replay::Replayer;
 pub use stats::Stats;
-use survey::Survey;
 use walk::Scan;
 
 /// How connections are inspected.
@@ -60,8 +60,9 @@ pub struct Scanner {
     /// The rules that read the captured bytes themselves.
     on_capture: OnText,
     replayer: Option<Replayer>,
-    survey: Option<Survey>,
-    keyring: Option<Keyring>,
+    secrets: Option<Mutex<Secrets>>,
+    /// The log of all that is decrypted.
+    plaintext: Option<EventLog>,
 }
 
 impl Scanner {
@@ -88,21 +89,24 @@ impl Scanner {
         Ok(Self {
             on_capture: OnText::new(on_capture, choices.depth).map_err(|cause| unusable(&cause))?,
             replayer,
-            survey: None,
-            keyring: None,
+            secrets: None,
+            plaintext: None,
         })
     }
 
     /// Makes a blind scan collect [`Stats`] too.
-    pub fn measuring(self) -> Result<Self, ScanError> {
-        let survey =
-            self.replayer.as_ref().map(|replayer| Survey::new(&replayer.bundle)).transpose();
-        Ok(Self { survey: survey.map_err(|cause| ScanError::Rules(cause.to_string()))?, ..self })
+    pub fn measuring(mut self) -> Result<Self, ScanError> {
+        if let Some(replayer) = &mut self.replayer {
+            let survey = Survey::new(&replayer.bundle);
+            replayer.survey =
+                Some(survey.map_err(|cause| ScanError::Rules(cause.to_string()))?.into());
+        }
+        Ok(self)
     }
 
     /// Makes the scanner decrypt with `secrets`, and write all that it decrypts to `plaintext` as lines of JSON.
     pub fn decrypting(self, secrets: Secrets, plaintext: Option<EventLog>) -> Self {
-        Self { keyring: Some(Keyring::new(secrets, plaintext)), ..self }
+        Self { secrets: Some(secrets.into()), plaintext, ..self }
     }
 
     /// The rules that run.
@@ -119,14 +123,18 @@ impl Scanner {
         let now = Arc::new(Mutex::new(UNIX_EPOCH));
         let clock = now.clone();
         logs.clock = Arc::new(move || *clock.lock());
-        let (mut scan, mut counts) = (Scan::new(self, &logs), Counts::default());
+        let context = Context { scanner: self, logs, stats: Default::default() };
+        let (mut scan, mut counts) = (Scan::new(&context), Counts::default());
         let outcome = bb_capture::read(capture, &mut counts, &mut |packet, time| {
             // EVE's timestamps end with the year 9999.
             let latest = Duration::from_secs(bb_manifest::Timestamp::MAX.0);
             *now.lock() = UNIX_EPOCH + time.min(latest);
-            scan.handle_packet(packet, time);
+            scan.handle_packet(packet, time, 0);
         });
-        let stats = scan.finish().map_err(|kind| ScanError::Output(kind.into()))?;
-        Ok(outcome.map(|()| (counts, stats))?)
+        scan.finish();
+        if let Some(kind) = context.log_failure() {
+            return Err(ScanError::Output(kind.into()));
+        }
+        Ok(outcome.map(|()| (counts, context.stats.take()))?)
     }
 }

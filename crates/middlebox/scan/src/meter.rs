@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bb_asks::{Ask, Counts, Reply, Want};
+use bb_driver::{Connection, Hop};
+use bb_engine::{Enforcement, Finding, Flow, IndexError, OnText, Plaintext};
 use bb_fields::Decoder;
 use bb_https::Verdicts;
 use bb_inspector::Watcher;
@@ -19,11 +21,20 @@ use crate::Stats;
 /// A field, with its message as an ask counts them.
 type Name = (Option<u64>, Buffer);
 
+/// What all connections under one bundle are measured with.
+pub struct Survey {
+    manifest: Manifest,
+    entries: Vec<Entry>,
+    /// A rule for each signed opening, which matches wherever a greedy middlebox could use it.
+    openings: OnText,
+}
+
 /// One connection's counts. It knows the text, to tell true hits from chance ones.
 pub struct Meter {
-    manifest: Manifest,
-    entries: Arc<[Entry]>,
+    survey: Arc<Survey>,
     decoder: Decoder,
+    greedy: Plaintext,
+    is_openable: bool,
     sides: PerDirection<Side>,
     is_opened: bool,
     asks: u64,
@@ -48,21 +59,24 @@ struct Side {
     round_trips: HashMap<u64, u32>,
 }
 
-impl Meter {
-    pub fn new(bundle: &Bundle, entries: Arc<[Entry]>) -> Self {
-        let manifest = bundle.manifest().clone();
-        Self {
-            decoder: Decoder::new(manifest.depth),
-            manifest,
-            entries,
-            sides: PerDirection::default(),
-            is_opened: false,
-            asks: 0,
-        }
+impl Survey {
+    pub fn new(bundle: &Bundle) -> Result<Self, IndexError> {
+        let (manifest, secret) = (bundle.manifest().clone(), bundle.secret());
+        let openings = secret.rules.iter().flat_map(|rule| secret.screening.openings(rule));
+        let openings = OnText::new(openings.collect(), manifest.depth)?;
+        Ok(Self { manifest, entries: secret.entries.clone(), openings })
     }
+}
 
-    /// Records the bytes that are about to be sent. All earlier bytes have had their verdict.
-    pub fn expect(&mut self, direction: Direction, bytes: &[u8]) {
+impl Meter {
+    /// Records the bytes that are about to be sent, or with `None` the clean end. All earlier bytes have had
+    /// their verdict.
+    pub fn expect(&mut self, direction: Direction, bytes: Option<&[u8]>) {
+        let findings = match bytes {
+            Some(bytes) => self.greedy.inspect(direction, bytes).unwrap_or_default(),
+            None => self.greedy.finish(direction),
+        };
+        self.is_openable |= findings.iter().any(|finding| matches!(finding, Finding::Alert { .. }));
         let side = &mut self.sides[direction];
         side.texts.retain(|(message, _), _| {
             message.is_none_or(|count| side.sent.open().any(|open| open == count))
@@ -71,7 +85,7 @@ impl Meter {
             *start += text.drain(..text.len().saturating_sub(TOKEN_LEN)).len() as u64;
         }
         // The scan itself reports a stream that cannot be framed.
-        let _ = self.decoder.decode_all(direction, bytes, |step, text| {
+        let _ = self.decoder.decode_all(direction, bytes.unwrap_or_default(), |step, text| {
             let (message, Step::Piece(Piece { buffer, .. })) = (side.sent.follow(step), step)
             else {
                 return;
@@ -87,7 +101,16 @@ impl Meter {
         });
     }
 
-    pub fn add_to(&self, stats: &mut Stats) {
+    pub fn add_to(&self, connection: &Connection, stats: &mut Stats) {
+        let on_link = |bytes: &[usize; 4]| {
+            (bytes[Hop::FromClient as usize] + bytes[Hop::ToClient as usize]) as u64
+        };
+        let preparation = on_link(&connection.preparation_bytes);
+        stats.prep_bytes += preparation;
+        stats.overhead_bytes +=
+            on_link(&connection.bytes) - on_link(&connection.tls_bytes) - preparation;
+        stats.flows += 1;
+        stats.flows_openable += u64::from(self.is_openable || self.is_opened);
         stats.flows_opened += u64::from(self.is_opened);
         stats.asks += self.asks;
         for side in Direction::BOTH.map(|direction| &self.sides[direction]) {
@@ -98,9 +121,44 @@ impl Meter {
                 .for_each(|&trips| *stats.round_trips.entry(trips).or_default() += 1);
         }
     }
+}
 
-    fn handle_step(&mut self, direction: Direction, step: Step, hits: &[Hit]) {
-        let side = &mut self.sides[direction];
+impl Side {
+    fn reveal(&mut self, name: Name, offset: u64, len: u64) {
+        let copies = self.copies.get(&name).map_or(&[][..], |copies| copies);
+        self.revealed.extend((offset..offset + len).map(|at| {
+            match copies.get(copies.partition_point(|copy| copy.1 <= at)) {
+                Some(&(start, _, in_raw)) if start <= at => {
+                    ((None, Buffer::Raw), in_raw + at - start)
+                }
+                _ => (name, at),
+            }
+        }));
+    }
+}
+
+/// A meter that its connection and its judge share.
+#[derive(Clone)]
+pub struct SharedMeter(pub Arc<Mutex<Meter>>);
+
+impl SharedMeter {
+    pub fn new(survey: &Arc<Survey>, flow: Flow) -> Self {
+        Self(Arc::new(Mutex::new(Meter {
+            survey: survey.clone(),
+            decoder: Decoder::new(survey.manifest.depth),
+            greedy: survey.openings.connect(flow, Enforcement::Alert),
+            is_openable: false,
+            sides: PerDirection::default(),
+            is_opened: false,
+            asks: 0,
+        })))
+    }
+}
+
+impl Watcher for SharedMeter {
+    fn handle_step(&self, direction: Direction, step: Step, hits: &[Hit]) {
+        let meter = &mut *self.0.lock();
+        let side = &mut meter.sides[direction];
         let message = side.observed.follow(step);
         side.arriving.extend(message);
         let Step::Piece(piece) = step else { return };
@@ -109,9 +167,10 @@ impl Meter {
             side.copies.entry(name).or_default().push((piece.offset, piece.end(), in_raw));
         }
         for hit in hits {
-            let entry = self.entries[hit.entry as usize];
+            let entry = meter.survey.entries[hit.entry as usize];
             let (offset, len) =
-                match entry.lane().map(|lane| self.manifest.lanes[usize::from(lane)].shape) {
+                match entry.lane().map(|lane| meter.survey.manifest.lanes[usize::from(lane)].shape)
+                {
                     Some(Shape::Padded { width, .. }) => {
                         (hit.offset as i64 - i64::from(width), usize::from(width))
                     }
@@ -143,25 +202,15 @@ impl Meter {
         }
     }
 
-    fn handle_reply(&mut self, direction: Direction, reply: &Reply) {
-        let side = &mut self.sides[direction];
-        let Some(ask) = side.asked.pop_front() else { return };
-        let name = |buffer| (ask.message.filter(|_| buffer != Buffer::Raw), buffer);
-        self.is_opened |= matches!(reply, Reply::Opened(_));
-        let Reply::Found(found) = reply else { return };
-        ask.locations.iter().for_each(|location| {
-            side.reveal(name(location.buffer), location.offset, location.len.into())
-        });
-        if let Want::Scan(scan) = ask.want {
-            found
-                .iter()
-                .for_each(|&(_, start)| side.reveal(name(scan.buffer), start, scan.len.into()));
-        }
+    fn end_batch(&self, direction: Direction) {
+        let side = &mut self.0.lock().sides[direction];
+        side.batches.push_back((std::mem::take(&mut side.arriving), 0));
     }
 
-    fn follow(&mut self, direction: Direction, verdicts: &Verdicts) {
-        let side = &mut self.sides[direction];
-        self.asks += verdicts.questions.len() as u64;
+    fn handle_verdicts(&self, direction: Direction, verdicts: &Verdicts) {
+        let meter = &mut *self.0.lock();
+        let side = &mut meter.sides[direction];
+        meter.asks += verdicts.questions.len() as u64;
         side.asked.extend(verdicts.questions.iter().map(|question| question.ask.clone()));
         for batch in
             HashSet::<u64>::from_iter(verdicts.questions.iter().map(|question| question.ask.batch))
@@ -176,42 +225,22 @@ impl Meter {
             }
         }
     }
-}
-
-impl Side {
-    fn reveal(&mut self, name: Name, offset: u64, len: u64) {
-        let copies = self.copies.get(&name).map_or(&[][..], |copies| copies);
-        self.revealed.extend((offset..offset + len).map(|at| {
-            match copies.get(copies.partition_point(|copy| copy.1 <= at)) {
-                Some(&(start, _, in_raw)) if start <= at => {
-                    ((None, Buffer::Raw), in_raw + at - start)
-                }
-                _ => (name, at),
-            }
-        }));
-    }
-}
-
-/// A meter that its connection and its judge share.
-#[derive(Clone)]
-pub struct SharedMeter(pub Arc<Mutex<Meter>>);
-
-impl Watcher for SharedMeter {
-    fn handle_step(&self, direction: Direction, step: Step, hits: &[Hit]) {
-        self.0.lock().handle_step(direction, step, hits);
-    }
-
-    fn end_batch(&self, direction: Direction) {
-        let side = &mut self.0.lock().sides[direction];
-        side.batches.push_back((std::mem::take(&mut side.arriving), 0));
-    }
-
-    fn handle_verdicts(&self, direction: Direction, verdicts: &Verdicts) {
-        self.0.lock().follow(direction, verdicts);
-    }
 
     fn handle_reply(&self, direction: Direction, reply: &Reply) {
-        self.0.lock().handle_reply(direction, reply);
+        let meter = &mut *self.0.lock();
+        let side = &mut meter.sides[direction];
+        let Some(ask) = side.asked.pop_front() else { return };
+        let name = |buffer| (ask.message.filter(|_| buffer != Buffer::Raw), buffer);
+        meter.is_opened |= matches!(reply, Reply::Opened(_));
+        let Reply::Found(found) = reply else { return };
+        ask.locations.iter().for_each(|location| {
+            side.reveal(name(location.buffer), location.offset, location.len.into())
+        });
+        if let Want::Scan(scan) = ask.want {
+            found
+                .iter()
+                .for_each(|&(_, start)| side.reveal(name(scan.buffer), start, scan.len.into()));
+        }
     }
 
     fn handle_keys(&self) {

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
 use bb_decrypt::quic::{self, Connection, Header, Kind, PacketOutcome};
-use bb_decrypt::{Clear, Datagram, DecryptError, Evidence, limits};
-use bb_engine::{Flow, FlowLogContext, StreamPart};
-use bb_inspector::Logs;
+use bb_decrypt::{Datagram, DecryptError, limits};
+use bb_engine::{Flow, FlowLogContext};
+use bb_inspector::Rules;
 use bb_manifest::Direction::{self, ToClient, ToServer};
 
-use crate::decryption::Keyring;
-use crate::inspection::Inspection;
-use crate::{Scanner, Stats};
+use crate::context::Context;
+use crate::decryption::Decryption;
 
 /// Connections that are followed at once. Past it, the oldest is taken as closed.
 const MAX_CONNECTIONS: usize = 1 << 14;
@@ -19,10 +18,8 @@ const MAX_CONNECTIONS: usize = 1 << 14;
 /// The first flow ID of a QUIC connection, far from the IDs of TCP connections.
 const FIRST_ID: u64 = 1 << 40;
 
+#[derive(Default)]
 pub struct Quic<'a> {
-    scanner: &'a Scanner,
-    keyring: &'a Keyring,
-    logs: &'a Logs,
     open: BTreeMap<u64, QuicFlow<'a>>,
     /// The flow ID and direction for a packet's source and destination.
     by_ends: HashMap<[SocketAddr; 2], (u64, Direction)>,
@@ -34,47 +31,29 @@ struct QuicFlow<'a> {
     /// `None` once decryption has failed.
     connection: Option<Connection>,
     waiting: Vec<(Direction, Vec<u8>)>,
-    /// The evidence that keys were last looked up with, so that it is not tried again.
-    tried: Option<Evidence>,
-    handshake: Inspection<'a>,
-    /// An inspection for each stream. HTTP/3 has one for all its streams, under `None`.
-    streams: BTreeMap<Option<u64>, Inspection<'a>>,
+    handshake: Rules,
+    decryption: Decryption<'a>,
 }
 
 impl<'a> Quic<'a> {
-    pub fn new(scanner: &'a Scanner, keyring: &'a Keyring, logs: &'a Logs) -> Self {
-        let (open, by_ends, by_id) = Default::default();
-        Self { scanner, keyring, logs, open, by_ends, by_id, count: FIRST_ID }
-    }
-
-    pub fn handle_datagram(&mut self, datagram: Datagram<'_>, stats: &mut Stats) {
-        let Some((id, direction)) = self.find(&datagram).or_else(|| self.start(&datagram, stats))
-        else {
-            return;
-        };
-        let Some(mut flow) = self.open.remove(&id) else { return };
+    pub fn handle_datagram(&mut self, context: &'a Context<'a>, datagram: Datagram<'_>) {
+        let found = self.find(&datagram).or_else(|| self.start(context, &datagram));
+        let Some((id, direction)) = found else { return };
+        let Some(flow) = self.open.get_mut(&id) else { return };
         if let Some(mut connection) = flow.connection.take() {
-            match self.read(&mut flow, &mut connection, direction, datagram.payload) {
+            match flow.read(&mut connection, direction, datagram.payload) {
                 Ok(()) => {
                     for each in Direction::BOTH {
-                        self.by_id.extend(
-                            connection.new_ids(each).into_iter().map(|new| (new, (id, each))),
-                        );
+                        let ids = connection.new_ids(each);
+                        self.by_id.extend(ids.into_iter().map(|new| (new, (id, each))));
                     }
                     flow.connection = Some(connection);
                 }
-                Err(cause) => {
-                    _ = self.logs.note_sealed(&flow.handshake.eve, cause.name(), &cause, false)
-                }
+                Err(cause) => flow.decryption.fail(&cause),
             }
         }
-        self.open.insert(id, flow);
         self.by_ends.insert([datagram.source, datagram.destination], (id, direction));
         self.by_ends.insert([datagram.destination, datagram.source], (id, direction.reverse()));
-    }
-
-    pub fn finish(mut self, stats: &mut Stats) {
-        while self.close_oldest(stats) {}
     }
 
     fn find(&self, datagram: &Datagram<'_>) -> Option<(u64, Direction)> {
@@ -98,109 +77,72 @@ impl<'a> Quic<'a> {
             .copied()
     }
 
-    fn start(&mut self, datagram: &Datagram<'_>, stats: &mut Stats) -> Option<(u64, Direction)> {
+    fn start(
+        &mut self,
+        context: &'a Context<'a>,
+        datagram: &Datagram<'_>,
+    ) -> Option<(u64, Direction)> {
         let connection = Some(Connection::new(datagram.payload)?);
         if self.open.len() >= MAX_CONNECTIONS {
-            self.close_oldest(stats);
+            self.open.pop_first();
         }
         self.count += 1;
-        let eve = FlowLogContext {
-            carrier: Some("quic"),
-            ..FlowLogContext::new(self.count, Flow::new(datagram.source, datagram.destination))
-        };
-        let handshake = Inspection::new(self.scanner, self.logs, eve);
-        self.open.insert(
-            self.count,
-            QuicFlow {
-                connection,
-                waiting: Vec::new(),
-                tried: None,
-                handshake,
-                streams: BTreeMap::new(),
-            },
-        );
-        Some((self.count, ToServer))
+        let id = FIRST_ID + self.count;
+        let flow = Flow::new(datagram.source, datagram.destination);
+        let eve = FlowLogContext { carrier: Some("quic"), ..FlowLogContext::new(id, flow) };
+        let handshake = context.rules(&eve, true);
+        let decryption = Decryption::new(context, eve);
+        self.open.insert(id, QuicFlow { connection, waiting: Vec::new(), handshake, decryption });
+        Some((id, ToServer))
     }
+}
 
-    fn close_oldest(&mut self, stats: &mut Stats) -> bool {
-        let Some((_, flow)) = self.open.pop_first() else { return false };
-        if flow.connection.is_some() && !flow.waiting.is_empty() {
-            let cause = DecryptError::Incomplete;
-            _ = self.logs.note_sealed(&flow.handshake.eve, cause.name(), &cause, false);
-        }
-        flow.streams.into_values().for_each(|stream| stream.finish(stats));
-        true
-    }
-
+impl QuicFlow<'_> {
     fn read(
-        &self,
-        flow: &mut QuicFlow<'a>,
+        &mut self,
         connection: &mut Connection,
         direction: Direction,
         datagram: &[u8],
     ) -> Result<(), DecryptError> {
-        quic::packets(datagram)
-            .try_for_each(|packet| self.read_packet(flow, connection, direction, packet))?;
-        let Some(evidence) =
-            connection.evidence().filter(|evidence| Some(evidence) != flow.tried.as_ref())
-        else {
-            return (flow.waiting.len() * 1200 < limits::MAX_OUT_OF_ORDER)
-                .then_some(())
-                .ok_or(DecryptError::Incomplete);
+        for packet in quic::packets(datagram) {
+            self.read_packet(connection, direction, packet)?;
+        }
+        let Some(keys) = self.decryption.new_keys(connection.evidence())? else {
+            let has_room = self.waiting.len() * 1200 < limits::MAX_OUT_OF_ORDER;
+            return has_room.then_some(()).ok_or(DecryptError::Incomplete);
         };
         let mut clear = Vec::new();
-        match self.keyring.keys(flow.tried.insert(evidence)) {
-            // More of the handshake may follow.
-            Err(DecryptError::Incomplete) => return Ok(()),
-            keys => connection.unlock(keys?, &mut clear)?,
+        connection.unlock(keys, &mut clear)?;
+        for clear in clear {
+            self.decryption.inspect(ToClient, clear, false, &mut self.handshake);
         }
-        clear.into_iter().for_each(|clear| self.inspect(flow, false, ToClient, clear));
-        let waiting = std::mem::take(&mut flow.waiting);
-        waiting.into_iter().try_for_each(|(direction, packet)| {
-            self.read_packet(flow, connection, direction, &packet)
-        })
+        for (direction, packet) in std::mem::take(&mut self.waiting) {
+            self.read_packet(connection, direction, &packet)?;
+        }
+        Ok(())
     }
 
     fn read_packet(
-        &self,
-        flow: &mut QuicFlow<'a>,
+        &mut self,
         connection: &mut Connection,
         direction: Direction,
         packet: &[u8],
     ) -> Result<(), DecryptError> {
         let mut clear = Vec::new();
         if connection.handle_packet(direction, packet, &mut clear)? == PacketOutcome::Waits {
-            flow.waiting.push((direction, packet.into()));
+            self.waiting.push((direction, packet.into()));
         }
-        clear
-            .into_iter()
-            .for_each(|clear| self.inspect(flow, connection.is_http3(), direction, clear));
+        for clear in clear {
+            self.decryption.inspect(direction, clear, connection.is_http3(), &mut self.handshake);
+        }
         Ok(())
     }
+}
 
-    fn inspect(&self, flow: &mut QuicFlow<'a>, is_http3: bool, direction: Direction, clear: Clear) {
-        let (stream, part) = match &clear {
-            Clear::Data(stream, bytes) => (*stream, StreamPart::Data(bytes)),
-            Clear::End(stream) => (*stream, StreamPart::End),
-            Clear::Cut(stream) => (*stream, StreamPart::Cut),
-            Clear::Message(message) => {
-                return flow.handshake.message(direction, message.clone());
-            }
-        };
-        let eve = &flow.handshake.eve;
-        let bytes = if let StreamPart::Data(bytes) = part { Some(bytes) } else { None };
-        if let Some(bytes) = bytes {
-            self.keyring.show(eve, direction, stream, bytes);
-        }
-        let own = Some(stream).filter(|&stream| !is_http3 || stream == Connection::DATAGRAMS);
-        flow.streams.retain(|&each, inspection| each == own || !inspection.has_ended());
-        let inspection = flow.streams.entry(own).or_insert_with(|| {
-            let new = Inspection::new(self.scanner, self.logs, eve.clone()).decrypted();
-            if own.is_none() { new.for_http3() } else { new }
-        });
-        match own {
-            None => inspection.feed_stream(direction, stream, part),
-            Some(_) => _ = inspection.feed(direction, bytes),
+impl Drop for QuicFlow<'_> {
+    fn drop(&mut self) {
+        if self.connection.is_some() && !self.waiting.is_empty() {
+            self.decryption.fail(&DecryptError::Incomplete);
         }
     }
 }

@@ -1,79 +1,109 @@
 //! Inspects one captured TCP connection.
 
-use std::ops::ControlFlow::{self, Break, Continue};
-
-use bb_decrypt::{Decryptor, Event, tls};
+use bb_decrypt::{DecryptError, Decryptor, Event, limits, tls};
 use bb_engine::FlowLogContext;
-use bb_inspector::Logs;
 use bb_manifest::Direction;
 use bb_rule::Packet;
 
+use crate::context::Context;
 use crate::decryption::Decryption;
-use crate::inspection::Inspection;
-use crate::{Scanner, Stats};
+use crate::stream::Stream;
 
 /// A connection's holes are filled with up to this many zeros, which keeps a body's framing.
 const MAX_FILL: u64 = 1 << 20;
 
 pub struct TcpFlow<'a> {
-    scanner: &'a Scanner,
-    logs: &'a Logs,
-    inspection: Inspection<'a>,
+    context: &'a Context<'a>,
+    /// `None` if the connection is not decrypted, or once that has failed.
+    decryptor: Option<Decryptor>,
+    /// Comes before `wire`, so that the decrypted streams end first.
     decryption: Option<Decryption<'a>>,
+    wire: Stream<'a>,
     has_data: bool,
     filled: u64,
 }
 
 impl<'a> TcpFlow<'a> {
-    pub fn new(scanner: &'a Scanner, logs: &'a Logs, eve: FlowLogContext) -> Self {
-        let inspection = Inspection::new(scanner, logs, eve);
-        Self { scanner, logs, inspection, decryption: None, has_data: false, filled: 0 }
+    pub fn new(context: &'a Context<'a>, eve: FlowLogContext) -> Self {
+        let wire = Stream::new(context, eve.clone(), context.rules(&eve, true));
+        Self { context, decryptor: None, decryption: None, wire, has_data: false, filled: 0 }
     }
 
-    /// Handles an event, given the `header` of the segment that caused it. Breaks once the connection is over.
-    pub fn handle_event(&mut self, event: Event, header: Packet) -> ControlFlow<()> {
+    /// Handles an event, given the `header` of the segment that caused it. Returns whether the connection goes on.
+    pub fn handle_event(&mut self, event: Event, header: Packet) -> bool {
         match event {
             Event::Open(..) => {}
-            Event::Segment(direction) => self.inspection.packet(direction, header),
-            Event::Data(direction, bytes) => return self.feed(direction, &bytes),
-            Event::End(direction) => return self.inspection.feed(direction, None),
+            Event::Segment(direction) => _ = self.wire.rules.handle_packet(direction, header),
+            Event::Data(direction, bytes) => self.feed(direction, &bytes),
+            Event::End(direction) => self.wire.feed(direction, None),
             Event::Hole(direction, len) => {
-                self.inspection.note(direction, "undecided.missing_packets");
+                self.wire.note(direction, "undecided.missing_packets");
                 let fill = len.min(MAX_FILL - self.filled);
                 self.filled += fill;
-                return self.feed(direction, &vec![0; fill as usize]);
+                self.feed(direction, &vec![0; fill as usize]);
             }
             Event::Contradiction(direction) => {
-                self.inspection.note(direction, "undecided.overlapping_segments")
+                self.wire.note(direction, "undecided.overlapping_segments")
             }
-            Event::Close => return Break(()),
+            Event::Close => return false,
         }
-        Continue(())
+        !self.wire.is_lost
     }
 
-    pub fn finish(self, stats: &mut Stats) {
-        if let Some(decryption) = self.decryption {
-            decryption.finish(stats);
+    fn feed(&mut self, direction: Direction, bytes: &[u8]) {
+        if !std::mem::replace(&mut self.has_data, true) && self.context.scanner.secrets.is_some() {
+            self.start_decrypting(bytes);
         }
-        self.inspection.finish(stats);
+        self.wire.feed(direction, Some(bytes));
+        if let Err(cause) = self.decrypt(direction, bytes) {
+            self.fail(&cause);
+        }
     }
 
-    fn feed(&mut self, direction: Direction, bytes: &[u8]) -> ControlFlow<()> {
-        if !std::mem::replace(&mut self.has_data, true) && self.scanner.keyring.is_some() {
-            let running = || {
-                bytes
-                    .starts_with(&[23, 3, 3])
-                    .then(|| Decryptor::Tls(tls::TlsDecryptor::running().into()))
-            };
-            self.decryption = Decryptor::starting_with(bytes).or_else(running).map(|session| {
-                Decryption::new(self.scanner, self.logs, self.inspection.eve.clone(), session)
-            });
-            self.inspection.has_decryption = self.decryption.is_some();
+    fn start_decrypting(&mut self, first_bytes: &[u8]) {
+        self.decryptor = match first_bytes {
+            // A record of data: the capture began after the handshake.
+            [23, 3, 3, ..] => Some(Decryptor::Tls(tls::TlsDecryptor::running().into())),
+            _ => Decryptor::starting_with(first_bytes),
+        };
+        if let Some(decryptor) = &self.decryptor {
+            let eve =
+                FlowLogContext { carrier: Some(decryptor.protocol()), ..self.wire.eve.clone() };
+            self.decryption = Some(Decryption::new(self.context, eve));
+            self.wire.mark_ciphertext();
         }
-        self.inspection.feed(direction, Some(bytes))?;
-        if let Some(decryption) = &mut self.decryption {
-            decryption.push(direction, bytes, &mut self.inspection);
+    }
+
+    fn decrypt(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), DecryptError> {
+        let (Some(decryptor), Some(decryption), false) =
+            (&mut self.decryptor, &mut self.decryption, self.wire.is_lost)
+        else {
+            return Ok(());
+        };
+        decryptor.push(direction, bytes);
+        loop {
+            while let Some((direction, clear)) = decryptor.poll()? {
+                decryption.inspect(direction, clear, false, &mut self.wire.rules);
+            }
+            if decryption.tried.is_some() && decryptor.cost() > limits::MAX_OUT_OF_ORDER {
+                return Err(DecryptError::Incomplete);
+            }
+            let Some(keys) = decryption.new_keys(decryptor.evidence())? else { return Ok(()) };
+            decryptor.unlock(keys)?;
         }
-        Continue(())
+    }
+
+    fn fail(&mut self, cause: &DecryptError) {
+        if let (Some(_), Some(decryption)) = (self.decryptor.take(), &self.decryption) {
+            decryption.fail(cause);
+        }
+    }
+}
+
+impl Drop for TcpFlow<'_> {
+    fn drop(&mut self) {
+        if self.decryptor.as_ref().is_some_and(Decryptor::is_waiting) {
+            self.fail(&DecryptError::Incomplete);
+        }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::{sized, varint};
+use bb_bytes::{array, varint, varint_vector, vector};
+
 use crate::DecryptError;
-use crate::tls::vector;
 
 /// A stateless reset token, which ends a connection without its keys.
 pub type ResetToken = [u8; 16];
@@ -64,26 +64,26 @@ fn read<'a>(kind: u64, input: &mut &'a [u8]) -> Option<Frame<'a>> {
             varint(input).filter(|_| skip(input, 2).is_some())?,
             if kind == 0x24 { varint(input)? } else { 0 },
         ),
-        0x06 => Frame::Crypto { offset: varint(input)?, bytes: sized(input)? },
-        0x07 => sized(input).map(|_| Frame::Other)?,
+        0x06 => Frame::Crypto { offset: varint(input)?, bytes: varint_vector(input)? },
+        0x07 => varint_vector(input).map(|_| Frame::Other)?,
         0x08..=0x0f => Frame::Stream {
             id: varint(input)?,
             offset: if kind & 4 != 0 { varint(input)? } else { 0 },
-            bytes: if kind & 2 != 0 { sized(input)? } else { std::mem::take(input) },
+            bytes: if kind & 2 != 0 { varint_vector(input)? } else { std::mem::take(input) },
             ends: kind & 1 != 0,
         },
         0x18 => {
             skip(input, 2)?;
             let id = vector(input, 1).filter(|id| id.len() <= super::MAX_ID_LEN)?;
-            Frame::NewId(id, input.split_off(..16)?.try_into().ok()?)
+            Frame::NewId(id, array(input)?)
         }
         0x1a | 0x1b => input.split_off(..8).map(|_| Frame::Other)?,
-        0x1c | 0x1d => {
-            skip(input, if kind == 0x1c { 2 } else { 1 }).and(sized(input)).map(|_| Frame::Close)?
-        }
+        0x1c | 0x1d => skip(input, if kind == 0x1c { 2 } else { 1 })
+            .and(varint_vector(input))
+            .map(|_| Frame::Close)?,
         0x1e | 0x1f => Frame::Other,
         0x30 => Frame::Datagram(std::mem::take(input)),
-        0x31 => Frame::Datagram(sized(input)?),
+        0x31 => Frame::Datagram(varint_vector(input)?),
         0x05 | 0x11 | 0x15 => skip(input, 2).map(|()| Frame::Other)?,
         0xaf => skip(input, 4).map(|()| Frame::Other)?,
         _ => skip(input, 1).map(|()| Frame::Other)?,

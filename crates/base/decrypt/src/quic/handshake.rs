@@ -1,19 +1,16 @@
 //! The TLS handshake in a connection's CRYPTO frames.
 
+use bb_bytes::{be_u16, varint, varint_vector, vector};
 use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::PerDirection;
 
 use super::frames::ResetToken;
 use super::streams::Ordered;
-use super::{sized, varint};
 use crate::DecryptError::{self, Malformed};
-use crate::tls::{Framer, Message, Suite, number, vector};
+use crate::tls::{EARLY_DATA, Framer, Message, PROTOCOLS, Suite, TRANSPORT_PARAMETERS};
 use crate::{Clear, limits};
 
 const ENCRYPTED_EXTENSIONS: u8 = 8;
-const PROTOCOLS: usize = 16;
-const EARLY_DATA: usize = 42;
-const TRANSPORT_PARAMETERS: usize = 57;
 const RESET_TOKEN: u64 = 2;
 
 #[derive(Default)]
@@ -120,14 +117,13 @@ impl Agreed {
     fn read(mut body: &[u8]) -> Option<Self> {
         let (mut extensions, mut agreed) = (vector(&mut body, 2)?, Self::default());
         while !extensions.is_empty() {
-            let (kind, mut data) =
-                (number(extensions.split_off(..2)?), vector(&mut extensions, 2)?);
+            let (kind, mut data) = (be_u16(&mut extensions)?, vector(&mut extensions, 2)?);
             match kind {
                 PROTOCOLS => agreed.is_http3 = data.get(3..)?.starts_with(b"h3"),
                 EARLY_DATA => agreed.accepts_early_data = true,
                 TRANSPORT_PARAMETERS => {
                     let mut parameters =
-                        std::iter::from_fn(|| varint(&mut data).zip(sized(&mut data)));
+                        std::iter::from_fn(|| varint(&mut data).zip(varint_vector(&mut data)));
                     agreed.reset_token = parameters
                         .find(|(id, _)| *id == RESET_TOKEN)
                         .and_then(|(_, token)| token.try_into().ok());

@@ -1,7 +1,6 @@
 //! Parses the unencrypted part of QUIC packets.
 
-use super::sized;
-use crate::tls::vector;
+use bb_bytes::{be_u32, varint_vector, vector};
 
 /// Bytes in a connection ID.
 pub const MAX_ID_LEN: usize = 20;
@@ -69,7 +68,7 @@ impl<'a> Header<'a> {
         if first & LONG == 0 {
             return Some(header);
         }
-        let number = u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
+        let number = be_u32(&mut rest)?;
         (header.destination, header.source) = (vector(&mut rest, 1)?, vector(&mut rest, 1)?);
         let Some(version) =
             [Version::One, Version::Two].into_iter().find(|&known| known as u32 == number)
@@ -84,10 +83,10 @@ impl<'a> Header<'a> {
         (header.version, header.kind) =
             (version, kinds.find(|&kind| version.first_byte(kind) & 0x30 == first & 0x30)?);
         if header.kind == Kind::Initial {
-            sized(&mut rest)?;
+            varint_vector(&mut rest)?;
         }
         if header.kind != Kind::Retry {
-            let sealed_len = sized(&mut rest)?.len();
+            let sealed_len = varint_vector(&mut rest)?.len();
             header.len -= rest.len();
             header.number_at = header.len - sealed_len;
         }

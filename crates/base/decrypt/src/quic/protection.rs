@@ -137,7 +137,7 @@ fn expand(
 /// The number nearest to `expected` that ends with these bytes (RFC 9000, appendix A.3).
 fn widen(low: &[u8], expected: u64) -> u64 {
     let window = 1 << (8 * low.len());
-    let candidate = expected & !(window - 1) | crate::tls::number(low) as u64;
+    let candidate = expected & !(window - 1) | bb_bytes::number(low) as u64;
     match candidate {
         _ if candidate + window / 2 <= expected && candidate < (1 << 62) - window => {
             candidate + window

@@ -3,9 +3,10 @@
 
 use std::collections::HashMap;
 
+use bb_bytes::be_u32;
 use bb_manifest::{Direction, PerDirection};
 
-use super::{string, word};
+use super::string;
 use crate::{Clear, limits};
 
 const OPEN: u8 = 90;
@@ -39,16 +40,16 @@ impl Channels {
             OPEN => {
                 string(&mut rest)?;
                 self.count += 1;
-                self.add(direction.reverse(), word(&mut rest)?, self.count)?;
+                self.add(direction.reverse(), be_u32(&mut rest)?, self.count)?;
                 Some(other())
             }
             CONFIRMATION..=LAST_FOR_CHANNELS => {
-                let number = word(&mut rest)?;
+                let number = be_u32(&mut rest)?;
                 let (stream, has_ended) = *self.open[direction].get(&number)?;
                 let end = (!has_ended).then_some(Clear::End(stream));
                 Some(match kind {
                     CONFIRMATION => {
-                        self.add(direction.reverse(), word(&mut rest)?, stream)?;
+                        self.add(direction.reverse(), be_u32(&mut rest)?, stream)?;
                         None
                     }
                     WINDOW_ADJUST => None,

@@ -13,9 +13,5 @@ pub const GREETING: &[u8] = b"SSH-";
 
 /// Reads a string from `input` (RFC 4251, section 5).
 fn string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    crate::tls::vector(input, 4)
-}
-
-fn word(input: &mut &[u8]) -> Option<u32> {
-    Some(u32::from_be_bytes(input.split_off(..4)?.try_into().ok()?))
+    bb_bytes::vector(input, 4)
 }

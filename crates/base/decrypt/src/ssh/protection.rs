@@ -2,10 +2,10 @@
 
 use aws_lc_rs::aead::chacha20_poly1305_openssh::OpeningKey;
 use aws_lc_rs::aead::{Aad, LessSafeKey};
+use bb_bytes::number;
 use serde::{Deserialize, Serialize};
 
 use crate::cipher::{Aes, BLOCK_LEN, Mac, TAG_LEN, nonce};
-use crate::tls::number;
 use crate::{Cipher, DecryptError, Hash, Secret, limits};
 
 const LENGTH_LEN: usize = 4;

@@ -1,5 +1,7 @@
 //! Records from a stream, and handshake messages from records.
 
+use bb_bytes::{HeaderScanner, number};
+
 use crate::{DecryptError, limits};
 
 pub const CHANGE_CIPHER_SPEC: u8 = 20;
@@ -66,6 +68,21 @@ impl Framer {
     }
 }
 
+/// Measures the records of one direction, without buffering or checking them.
+#[derive(Default)]
+pub struct RecordSizes(HeaderScanner<RECORD_HEADER_LEN>);
+
+impl RecordSizes {
+    /// Consumes `input` up to the end of the next header, and returns its record's size.
+    pub fn next(&mut self, input: &mut &[u8]) -> Option<usize> {
+        self.0.next(input, payload_len).map(|header| RECORD_HEADER_LEN + payload_len(header))
+    }
+}
+
+fn payload_len([.., high, low]: [u8; RECORD_HEADER_LEN]) -> usize {
+    number(&[high, low])
+}
+
 /// The record that `bytes` start with, if it is whole.
 pub fn record(bytes: &[u8]) -> Result<Option<&[u8]>, DecryptError> {
     match bytes {
@@ -101,14 +118,4 @@ fn unit(
         Some(len) if len > limit => Err(DecryptError::Malformed),
         len => Ok(len.and_then(|len| bytes.get(..header_len + len))),
     }
-}
-
-pub fn number(bytes: &[u8]) -> usize {
-    bytes.iter().fold(0, |number, &byte| number << 8 | usize::from(byte))
-}
-
-/// Reads a length of `len_len` bytes from `input`, and then that many bytes.
-pub fn vector<'a>(input: &mut &'a [u8], len_len: usize) -> Option<&'a [u8]> {
-    let len = number(input.split_off(..len_len)?);
-    input.split_off(..len)
 }

@@ -1,9 +1,10 @@
+use bb_bytes::{array, be_u16, vector};
 use bb_manifest::{Direction, PerDirection};
 
 use super::TLS_1_3;
 use super::framing::{
-    self, ALERT, CERTIFICATE, CHANGE_CIPHER_SPEC, CLIENT_HELLO, Framer, HANDSHAKE,
-    MESSAGE_HEADER_LEN, RECORD_HEADER_LEN, SERVER_HELLO, vector,
+    ALERT, CERTIFICATE, CHANGE_CIPHER_SPEC, CLIENT_HELLO, Framer, HANDSHAKE, MESSAGE_HEADER_LEN,
+    RECORD_HEADER_LEN, SERVER_HELLO,
 };
 use crate::{DecryptError, Hash, limits};
 
@@ -11,10 +12,10 @@ const SERVER_NAME: u16 = 0;
 const SUPPORTED_GROUPS: u16 = 10;
 const POINT_FORMATS: u16 = 11;
 const SIGNATURES: u16 = 13;
-const PROTOCOLS: u16 = 16;
-const EARLY_DATA: u16 = 42;
+pub const PROTOCOLS: u16 = 16;
+pub const EARLY_DATA: u16 = 42;
 const SUPPORTED_VERSIONS: u16 = 43;
-const TRANSPORT_PARAMETERS: u16 = 57;
+pub const TRANSPORT_PARAMETERS: u16 = 57;
 const ENCRYPTED_HELLO: u16 = 0xfe0d;
 
 /// Reads the handshake messages of one connection that travel in the clear.
@@ -205,11 +206,10 @@ impl Hello {
     }
 
     fn parse(mut body: &[u8], is_servers: bool) -> Option<Self> {
-        let short = |input: &mut &[u8]| Some(framing::number(input.split_off(..2)?) as u16);
         let shorts =
             |bytes: &[u8]| bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes).collect();
-        let mut hello = Self { is_servers, legacy_version: short(&mut body)?, ..Self::default() };
-        hello.random = body.split_off(..32)?.try_into().ok()?;
+        let mut hello = Self { is_servers, legacy_version: be_u16(&mut body)?, ..Self::default() };
+        hello.random = array(&mut body)?;
         vector(&mut body, 1)?;
         hello.suites =
             shorts(if is_servers { body.split_off(..2)? } else { vector(&mut body, 2)? });
@@ -217,7 +217,7 @@ impl Hello {
         hello.is_compressed = is_servers && compression != [0];
         let mut extensions = if body.is_empty() { body } else { vector(&mut body, 2)? };
         while !extensions.is_empty() {
-            let (kind, mut data) = (short(&mut extensions)?, vector(&mut extensions, 2)?);
+            let (kind, mut data) = (be_u16(&mut extensions)?, vector(&mut extensions, 2)?);
             hello.extensions.push(kind);
             match (kind, is_servers) {
                 (SERVER_NAME, false) => {
@@ -235,7 +235,7 @@ impl Hello {
                 (SUPPORTED_VERSIONS, false) => hello.versions = shorts(vector(&mut data, 1)?),
                 (SUPPORTED_GROUPS, false) => hello.groups = shorts(vector(&mut data, 2)?),
                 (POINT_FORMATS, false) => hello.point_formats = vector(&mut data, 1)?.to_vec(),
-                (SUPPORTED_VERSIONS, true) => hello.chosen_version = Some(short(&mut data)?),
+                (SUPPORTED_VERSIONS, true) => hello.chosen_version = Some(be_u16(&mut data)?),
                 _ => {}
             }
         }

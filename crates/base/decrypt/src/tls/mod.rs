@@ -11,7 +11,9 @@ mod running;
 mod suite;
 
 pub use decryptor::{Boundary, TlsDecryptor};
-pub(crate) use framing::{Framer, number, vector};
+pub(crate) use framing::Framer;
+pub use framing::RecordSizes;
+pub(crate) use handshake::{EARLY_DATA, PROTOCOLS, TRANSPORT_PARAMETERS};
 pub use handshake::{Handshake, Hello, Message};
 pub use keys::TrafficKeys;
 pub use opener::Opener;

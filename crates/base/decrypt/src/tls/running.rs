@@ -1,9 +1,10 @@
 //! Finds the keys and the sequence number of a running connection, from one of its records.
 
+use bb_bytes::number;
 use bb_manifest::Direction;
 use serde::{Deserialize, Serialize};
 
-use super::framing::{APPLICATION_DATA, RECORD_HEADER_LEN, number};
+use super::framing::{APPLICATION_DATA, RECORD_HEADER_LEN};
 use super::protection::{self, Protection, Traffic};
 use super::{Suite, TrafficKeys};
 use crate::cipher::{Aes, BLOCK_LEN, TAG_LEN};

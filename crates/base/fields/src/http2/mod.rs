@@ -1,5 +1,6 @@
 //! HTTP/2 frames (RFC 9113). Each direction is read without the other.
 
+pub mod frame;
 mod hpack;
 
 use bb_manifest::{Depth, Direction, Notice};
@@ -8,23 +9,14 @@ use crate::head::Head;
 use crate::limits;
 use crate::multiplexed::Messages;
 use crate::output::Output;
+use frame::{
+    CONTINUATION, DATA, END_HEADERS, END_STREAM, FRAME_HEADER_LEN, Frame, HEADERS, PADDED,
+    PRIORITY, PUSH_PROMISE, RST_STREAM, SETTINGS,
+};
 use hpack::Hpack;
 
 /// What follows the preface's first line.
 const REST_OF_PREFACE: &[u8] = b"\r\nSM\r\n\r\n";
-const FRAME_HEADER_LEN: usize = 9;
-
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const PUSH_PROMISE: u8 = 5;
-const CONTINUATION: u8 = 9;
-
-const END_STREAM: u8 = 0x01;
-const END_HEADERS: u8 = 0x04;
-const PADDED: u8 = 0x08;
-const PRIORITY: u8 = 0x20;
 
 pub struct Stream {
     direction: Direction,
@@ -57,26 +49,12 @@ enum Part {
     Other(u64),
 }
 
-#[derive(Clone, Copy)]
-struct Frame {
-    len: u64,
-    kind: u8,
-    flags: u8,
-    stream: u32,
-}
-
 /// A header block that waits for `CONTINUATION` frames.
 struct OpenBlock {
     first: Frame,
     bytes: Vec<u8>,
     /// The block's length with its frames' headers, so that empty frames aren't free.
     sent_len: usize,
-}
-
-impl Frame {
-    fn has(&self, flag: u8) -> bool {
-        self.flags & flag != 0
-    }
 }
 
 impl Stream {
@@ -119,10 +97,9 @@ impl Stream {
         let held = std::mem::take(&mut self.held);
         self.expects = match (self.expects, &held[..]) {
             (Part::Preface, REST_OF_PREFACE) => Part::FrameHeader,
-            (Part::FrameHeader, &[l0, l1, l2, kind, flags, s0, s1, s2, s3]) => {
-                let len = u32::from_be_bytes([0, l0, l1, l2]).into();
-                let stream = u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]);
-                self.start_frame(Frame { len, kind, flags, stream }, out)?
+            (Part::FrameHeader, mut header) => {
+                let header = bb_bytes::array(&mut header).ok_or(Notice::MalformedFrame)?;
+                self.start_frame(Frame::parse(header), out)?
             }
             (Part::Fragment(frame), payload) => self.handle_fragment(frame, payload, out)?,
             (Part::PaddingLen(frame), &[padding]) => {

@@ -1,6 +1,7 @@
 //! The frames of one stream.
 
-use bb_manifest::{Direction, Notice, varint};
+use bb_bytes::varint;
+use bb_manifest::{Direction, Notice};
 
 use super::qpack::ReadError;
 use super::{Shared, StreamPart};

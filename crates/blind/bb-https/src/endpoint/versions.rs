@@ -12,7 +12,7 @@ use crate::wire::Digest;
 /// What a client and its clones know of the middlebox's bundles.
 #[derive(Default)]
 pub struct Versions {
-    known: Mutex<SeenVersions>,
+    known: Mutex<KnownManifests>,
     /// Notified when a middlebox offers another current bundle.
     pub changed: Notify,
     /// The number of running calls of `keep_prepared`.
@@ -20,7 +20,7 @@ pub struct Versions {
 }
 
 #[derive(Default)]
-struct SeenVersions {
+struct KnownManifests {
     in_use: Option<RulesInForce>,
     /// The last manifest that a middlebox has called its current one, accepted or not.
     offered: Option<Digest>,

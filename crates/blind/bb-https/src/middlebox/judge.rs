@@ -3,13 +3,28 @@ use bb_manifest::{Direction, Hit, Step};
 
 use crate::{Error, TrafficKeys};
 
-/// Decides on one connection's batches. Its arguments are all that the middlebox learns.
+/// Decides on one connection. Its arguments, with its [`TagJudge`]'s, are all that the middlebox learns.
 pub trait Judge: Send + Sync {
     /// Handles a direction's next bytes as they are relayed, and whether its sender `ends` it
     /// there. They come before their tags. An error ends the connection.
     fn handle_bytes(&mut self, direction: Direction, bytes: &[u8], ends: bool)
     -> Result<(), Error>;
 
+    /// The judge of the connection's tags. With none, each well-formed batch passes.
+    fn tag_judge(&mut self) -> Option<&mut dyn TagJudge>;
+
+    /// Handles the connection's failure, other than by a block. What was passed of an unfinished
+    /// message may have been delivered.
+    fn cut(&mut self);
+
+    /// What the judge's blocks so far involve.
+    fn block_scope(&self) -> BlockScope {
+        BlockScope::default()
+    }
+}
+
+/// Decides on a blind connection's batches, from their hits and the replies to its questions.
+pub trait TagJudge {
     /// Receives the traffic keys that a suspicious token has unlocked, before that token's step.
     fn handle_keys(&mut self, keys: TrafficKeys);
 
@@ -22,15 +37,6 @@ pub trait Judge: Send + Sync {
 
     /// Handles the reply to a direction's oldest open question, and decides again.
     fn handle_reply(&mut self, direction: Direction, reply: Reply) -> Result<Verdicts, Error>;
-
-    /// Handles the connection's failure, other than by a block. What was passed of an unfinished
-    /// message may have been delivered.
-    fn cut(&mut self);
-
-    /// What the judge's blocks so far involve.
-    fn block_scope(&self) -> BlockScope {
-        BlockScope::default()
-    }
 }
 
 /// What a block involves. By default nothing is known, so no request is sent again.

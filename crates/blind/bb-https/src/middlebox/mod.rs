@@ -17,7 +17,7 @@ use bb_dpienc::Kernel;
 use bb_manifest::{Entry, Manifest, SecretKey, SignedManifest, Timestamp};
 use bb_rule_prep::Input;
 
-pub use judge::{BlockScope, Judge, Verdicts};
+pub use judge::{BlockScope, Judge, TagJudge, Verdicts};
 pub use relay::Relay;
 
 use crate::budget::{Ledger, Peer};

@@ -13,7 +13,7 @@ use bb_manifest::{
 use bb_tokenizer::Layout;
 use foldhash::{HashMap, HashMapExt};
 
-use super::Judge;
+use super::TagJudge;
 use super::exchanges::Exchanges;
 use super::unlocker::Unlocker;
 use crate::store::Blocks;
@@ -100,13 +100,13 @@ impl Observer {
         self.raw = Default::default();
     }
 
-    /// Shows `judge` each step of a batch.
+    /// Checks each step of a batch, and shows it to `judge`.
     pub fn read(
         &mut self,
         mut tags: &[u8],
         unlocker: &mut Unlocker,
         exchanges: &mut Exchanges,
-        judge: &mut dyn Judge,
+        mut judge: Option<&mut dyn TagJudge>,
     ) -> Result<(), Error> {
         let (mut steps, mut field_bytes) = (0, 0);
         let mut hits = Vec::new();
@@ -126,12 +126,16 @@ impl Observer {
             hits.clear();
             if let Step::Piece(piece) = &step {
                 self.detect(piece, &mut tags, &mut hits, |hit, share| {
-                    if let Some(keys) = unlocker.attempt(hit, share) {
+                    if let Some(keys) = unlocker.attempt(hit, share)
+                        && let Some(judge) = &mut judge
+                    {
                         judge.handle_keys(keys);
                     }
                 })?;
             }
-            judge.handle_step(self.direction, step, &hits);
+            if let Some(judge) = &mut judge {
+                judge.handle_step(self.direction, step, &hits);
+            }
         }
         Ok(())
     }

@@ -295,7 +295,7 @@ impl Relay {
             self.judge.handle_bytes(direction, &payload.tls, payload.end)?;
         }
         if let Some(TagReader { observers, unlocker, exchanges, .. }) = &mut self.tag_reader {
-            observers[direction].read(&tags, unlocker, exchanges, &mut *self.judge)?;
+            observers[direction].read(&tags, unlocker, exchanges, self.judge.tag_judge())?;
         }
         let hash = if self.is_paired { digest::batch(&tags, &payload) } else { Digest::default() };
         flow.has_end = payload.end;
@@ -306,7 +306,8 @@ impl Relay {
             weight: 0,
             answers: Vec::new(),
         });
-        let verdicts = self.judge.end_batch(direction)?;
+        let judge = self.judge.tag_judge();
+        let verdicts = judge.map_or(Ok(Verdicts::PASS), |judge| judge.end_batch(direction))?;
         self.follow(direction, verdicts)
     }
 
@@ -317,9 +318,9 @@ impl Relay {
         let earlier = held.answers.len();
         held.answers.push(if self.is_paired { digest::answer(&answer) } else { Digest::default() });
         let observer = &self.tag_reader.as_ref().ok_or(wire::UNEXPECTED)?.observers[direction];
-        let verdicts = self
-            .judge
-            .handle_reply(direction, observer.reader().read(&question, earlier, answer))?;
+        let reply = observer.reader().read(&question, earlier, answer);
+        let verdicts =
+            self.judge.tag_judge().ok_or(wire::UNEXPECTED)?.handle_reply(direction, reply)?;
         self.follow(direction, verdicts)
     }
 

@@ -38,7 +38,7 @@ fn is_blocked(gateway: &Gateway, client: &str) -> bool {
         Forwarded::new(gateway.live_settings(), flow, "lan", false, false).unwrap();
     connection.classify_as(bb_classifier::Protocol::Other).unwrap();
     let outcome = connection.handle_bytes(Direction::ToServer, b"a forbidden-word", false);
-    matches!(outcome, Err(bb_https::Error::Blocked(_)))
+    matches!(outcome, Err(bb_inspector::Error::Blocked(_)))
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bb_asks::{Location, Part, Question, Reply, Scan, Terms, Want};
 use bb_https::wire::{Answer, Ask, Frame};
-use bb_https::{Judge, Verdicts};
+use bb_https::{Judge, TagJudge, Verdicts};
 use bb_manifest::Buffer::{self, Body, Cookie, Host, Raw, Uri};
 use bb_manifest::Direction::{self, ToServer};
 use bb_manifest::{Hit, Privacy, Step};
@@ -42,6 +42,14 @@ impl Judge for ScriptedJudge {
         Ok(())
     }
 
+    fn tag_judge(&mut self) -> Option<&mut dyn TagJudge> {
+        Some(self)
+    }
+
+    fn cut(&mut self) {}
+}
+
+impl TagJudge for ScriptedJudge {
     fn handle_keys(&mut self, _: bb_https::TrafficKeys) {
         panic!("screened gives away no TLS key");
     }
@@ -66,8 +74,6 @@ impl Judge for ScriptedJudge {
         self.replies.lock().push(reply);
         Ok(Verdicts::default())
     }
-
-    fn cut(&mut self) {}
 }
 
 struct Outcome {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bb_compiler::{Inputs, RuleSet};
 use bb_driver::Hop;
 use bb_engine::Enforcement;
-use bb_https::{BlockCause, Client, Judge, TrafficKeys, Verdicts};
+use bb_https::{BlockCause, Client, Judge, TagJudge, TrafficKeys, Verdicts};
 use bb_manifest::{Direction, Hit, ManifestError, Privacy, Step, Trust};
 use parking_lot::Mutex;
 
@@ -51,6 +51,14 @@ impl Judge for Greedy {
         Ok(())
     }
 
+    fn tag_judge(&mut self) -> Option<&mut dyn TagJudge> {
+        Some(self)
+    }
+
+    fn cut(&mut self) {}
+}
+
+impl TagJudge for Greedy {
     fn handle_keys(&mut self, keys: TrafficKeys) {
         self.0.lock().keys = Some(keys);
     }
@@ -66,8 +74,6 @@ impl Judge for Greedy {
     fn handle_reply(&mut self, _: Direction, _: bb_asks::Reply) -> Result<Verdicts, Error> {
         unreachable!("it asks nothing")
     }
-
-    fn cut(&mut self) {}
 }
 
 #[test]

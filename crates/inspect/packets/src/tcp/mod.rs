@@ -8,8 +8,7 @@ mod streams;
 use std::time::Instant;
 
 use bb_decrypt::{Event, Evidence, Packet, Segment, Subject};
-use bb_https::{Error, Reason};
-use bb_inspector::Forwarded;
+use bb_inspector::{Error, Forwarded};
 use bb_key_sharing::Grant;
 use bb_key_sharing::in_band::Carrier;
 use bb_manifest::Direction::{self, ToClient, ToServer};
@@ -193,7 +192,7 @@ impl Flow for TcpFlow {
         self.read(out, |streams, _| streams.handle_keys(answer));
     }
 
-    fn prove(&mut self, result: Result<(), Reason>, out: &mut Outbox) {
+    fn prove(&mut self, result: Result<(), Error>, out: &mut Outbox) {
         self.read(out, |streams, _| streams.prove(result));
     }
 

@@ -2,8 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use bb_bytes::HeaderScanner;
 use bb_classifier::Reply;
 use bb_fields::Decoder;
+use bb_fields::http2_frame::{
+    CONTINUATION, DATA, END_HEADERS, END_STREAM, FRAME_HEADER_LEN, Frame, GOAWAY, HEADERS,
+    PUSH_PROMISE, SETTINGS,
+};
 use bb_manifest::{Depth, Direction, MessageKind, Notice, Step};
 use bb_page::Page;
 use http::StatusCode;
@@ -11,16 +16,6 @@ use http::header::CONNECTION;
 
 /// Requests that are remembered until they are answered.
 const MAX_UNANSWERED: usize = 256;
-
-const FRAME_HEADER_LEN: usize = 9;
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const SETTINGS: u8 = 4;
-const PUSH_PROMISE: u8 = 5;
-const GOAWAY: u8 = 7;
-const CONTINUATION: u8 = 9;
-const END_STREAM: u8 = 0x01;
-const END_HEADERS: u8 = 0x04;
 
 /// HPACK's instruction to empty its table, which is valid whatever size the client has asked for.
 const EMPTY_TABLE: u8 = 0x20;
@@ -34,36 +29,28 @@ pub struct Exchanges {
     is_http2: bool,
     is_in_response: bool,
     is_lost: bool,
-    frames: Frames,
-}
-
-/// Where the server's stream is among HTTP/2's frames.
-#[derive(Default)]
-struct Frames {
-    header: Vec<u8>,
-    left: usize,
-    has_begun: bool,
-    is_in_block: bool,
+    /// Where the server's stream is among HTTP/2's frames.
+    frames: HeaderScanner<FRAME_HEADER_LEN>,
+    last_frame: Option<Frame>,
 }
 
 impl Default for Exchanges {
     fn default() -> Self {
-        let (decoder, (unanswered, frames)) =
-            (Decoder::new(Depth { upload: 0, response: 0, media: 0 }), Default::default());
         Self {
-            decoder,
-            unanswered,
+            decoder: Decoder::new(Depth { upload: 0, response: 0, media: 0 }),
+            unanswered: BTreeSet::new(),
             begun: BTreeSet::new(),
             is_http2: false,
             is_in_response: false,
             is_lost: false,
-            frames,
+            frames: HeaderScanner::default(),
+            last_frame: None,
         }
     }
 }
 
 impl Exchanges {
-    pub fn feed(&mut self, direction: Direction, text: &[u8]) {
+    pub fn feed(&mut self, direction: Direction, mut text: &[u8]) {
         let decoded = self.decoder.decode_all(direction, text, |step, _| match (step, direction) {
             (Step::Begin(message, kind), Direction::ToServer)
                 if self.unanswered.len() < MAX_UNANSWERED =>
@@ -89,8 +76,11 @@ impl Exchanges {
             _ => {}
         });
         self.is_lost |= decoded.is_err();
-        if direction == Direction::ToClient {
-            self.frames.feed(text);
+        while direction == Direction::ToClient
+            && let Some(header) =
+                self.frames.next(&mut text, |header| Frame::parse(header).len as usize)
+        {
+            self.last_frame = Some(Frame::parse(header));
         }
     }
 
@@ -114,38 +104,23 @@ impl Exchanges {
             let text = format!("HTTP/1.1 {status}\r\n{lines}connection: close\r\n\r\n{body}");
             return (!self.is_in_response).then(|| text.into());
         }
-        let Frames { header, left, has_begun, is_in_block } = &self.frames;
-        (header.is_empty() && *left == 0 && !is_in_block).then_some(())?;
+        let is_in_block = self.last_frame.is_some_and(|last| {
+            matches!(last.kind, HEADERS | PUSH_PROMISE | CONTINUATION) && !last.has(END_HEADERS)
+        });
+        (self.frames.is_at_boundary() && !is_in_block).then_some(())?;
         let mut block = vec![EMPTY_TABLE];
         for (name, value) in [(":status".into(), status.as_str().into())].iter().chain(&headers) {
             block.extend([&[0], &literal(name)[..], &literal(value)].concat());
         }
         let stream = |message: &u64| 2 * *message as u32 + 1;
-        let mut text = if *has_begun { Vec::new() } else { frame(SETTINGS, 0, 0, &[]) };
+        let mut text =
+            if self.last_frame.is_some() { Vec::new() } else { frame(SETTINGS, 0, 0, &[]) };
         // Any of them may be the page that the user is looking at.
         for message in self.unanswered.iter().take(4) {
             text.extend(frame(HEADERS, END_HEADERS, stream(message), &block));
             text.extend(frame(DATA, END_STREAM, stream(message), body.as_bytes()));
         }
         Some([text, frame(GOAWAY, 0, 0, &[stream(last).to_be_bytes(), [0; 4]].concat())].concat())
-    }
-}
-
-impl Frames {
-    fn feed(&mut self, mut text: &[u8]) {
-        while !text.is_empty() {
-            let skipped = self.left.min(text.len());
-            let wanted = (FRAME_HEADER_LEN - self.header.len()).min(text.len() - skipped);
-            self.header.extend(&text[skipped..][..wanted]);
-            (self.left, self.has_begun, text) =
-                (self.left - skipped, true, &text[skipped + wanted..]);
-            if let [high, middle, low, kind, flags, _, _, _, _] = self.header[..] {
-                self.left = u32::from_be_bytes([0, high, middle, low]) as usize;
-                self.is_in_block = matches!(kind, HEADERS | PUSH_PROMISE | CONTINUATION)
-                    && flags & END_HEADERS == 0;
-                self.header.clear();
-            }
-        }
     }
 }
 

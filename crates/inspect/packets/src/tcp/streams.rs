@@ -5,8 +5,7 @@ use std::time::Instant;
 
 use bb_classifier::{Line, Protocol, Treatment};
 use bb_decrypt::{Clear, DecryptError, Decryptor, Evidence, ssh, tls};
-use bb_https::{Error, Reason};
-use bb_inspector::{Classified, FirstBytes, Forwarded, SILENCE, Sniffed, Sniffer};
+use bb_inspector::{Classified, Error, FirstBytes, Forwarded, SILENCE, Sniffed, Sniffer};
 use bb_key_sharing::Grant;
 use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::PerDirection;
@@ -88,7 +87,7 @@ impl Streams {
         out: &mut Outbox,
     ) -> Result<(), Error> {
         self.taken[direction] += bytes.len() as u64;
-        let Some(start) = &mut self.start else { return self.carry(direction, bytes) };
+        let Some(start) = &mut self.start else { return self.inspect(direction, bytes) };
         start.bytes[direction].extend(bytes);
         start.since.get_or_insert(out.now);
         if start.bytes[ToServer].is_empty()
@@ -100,7 +99,7 @@ impl Streams {
             return self.begin(classified, is_ssh.then(|| Decryptor::Ssh(Box::default())), out);
         }
         match start.sniffer.look(&start.bytes[ToServer])? {
-            Sniffed::Known(first_bytes) => self.open(&first_bytes, out),
+            Sniffed::Known(first_bytes) => self.open(first_bytes, out),
             sniffed => {
                 start.is_doubtful = matches!(sniffed, Sniffed::Doubtful);
                 Ok(())
@@ -110,9 +109,9 @@ impl Streams {
 
     pub fn end(&mut self, direction: Direction, out: &mut Outbox) -> Result<(), Error> {
         match &self.start {
-            Some(start) if start.is_doubtful => self.open(&FirstBytes::Other, out)?,
+            Some(start) if start.is_doubtful => self.open(FirstBytes::Other, out)?,
             Some(start) if start.since.is_some() && direction == ToServer => {
-                return Err(Reason::PeerLost.into());
+                return Err(Error::PeerLost);
             }
             _ => {}
         }
@@ -138,15 +137,15 @@ impl Streams {
             .as_ref()
             .and_then(|start| Some((out.now - start.since?, start.is_doubtful)))
         {
-            Some((time, true)) if time >= SILENCE => self.open(&FirstBytes::Other, out),
-            Some((time, _)) if time >= limits::OPENING_TIMEOUT => Err(Reason::TimedOut.into()),
+            Some((time, true)) if time >= SILENCE => self.open(FirstBytes::Other, out),
+            Some((time, _)) if time >= limits::OPENING_TIMEOUT => Err(Error::TimedOut),
             _ => Ok(()),
         }
     }
 
-    pub fn prove(&mut self, result: Result<(), Reason>) -> Result<(), Error> {
+    pub fn prove(&mut self, result: Result<(), Error>) -> Result<(), Error> {
         self.is_proving = false;
-        Ok(result?)
+        result
     }
 
     pub fn evidence(&self) -> Option<Evidence> {
@@ -229,7 +228,7 @@ impl Streams {
         self.session.as_ref().and_then(Decryptor::as_tls)
     }
 
-    fn open(&mut self, first_bytes: &FirstBytes, out: &mut Outbox) -> Result<(), Error> {
+    fn open(&mut self, first_bytes: FirstBytes, out: &mut Outbox) -> Result<(), Error> {
         let session =
             self.start.as_ref().and_then(|start| Decryptor::starting_with(&start.bytes[ToServer]));
         let classified = self.judge.classify(first_bytes)?;
@@ -254,10 +253,10 @@ impl Streams {
             (self.session.is_some() && edits(&line)).then(|| Editor::new(line, !out.is_tunnelled));
         let mut started =
             Direction::BOTH.into_iter().filter(|&direction| !start.bytes[direction].is_empty());
-        started.try_for_each(|direction| self.carry(direction, &start.bytes[direction]))
+        started.try_for_each(|direction| self.inspect(direction, &start.bytes[direction]))
     }
 
-    fn carry(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), Error> {
+    fn inspect(&mut self, direction: Direction, bytes: &[u8]) -> Result<(), Error> {
         self.judge.handle_bytes(direction, bytes, false)?;
         if let Some(mut first) = self.client_start.take_if(|_| direction == ToServer) {
             first.extend(bytes.iter().take(ssh::GREETING.len()));
@@ -286,7 +285,7 @@ impl Streams {
             if let (Some(editor), Clear::Data(_, text)) = (&mut self.editor, &clear) {
                 edited = editor.feed(session.as_tls(), direction, text, self.cleared[direction]);
             }
-            self.judge.inspect(direction, clear)?;
+            self.judge.inspect(direction, clear, false)?;
             if let Some(editor) = &mut self.editor {
                 editor.approve();
             }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bb_classifier::Kind;
-use bb_https::Error;
+use bb_inspector::Error;
 use bb_page::Page;
 use futures_util::future::BoxFuture;
 use hyper::StatusCode;

@@ -8,8 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bb_https::Reason;
-use bb_inspector::{LiveSettings, NameProof};
+use bb_inspector::{Error, LiveSettings, NameProof};
 use bb_key_sharing::Injector;
 use bb_manifest::Direction;
 use bb_packets::{Action, Arrival, Path, Verdict, limits};
@@ -210,7 +209,7 @@ impl Forwarder {
     }
 }
 
-async fn look_up(NameProof { target, address }: NameProof) -> Result<(), Reason> {
-    let mut found = bb_net::resolve(&target).await.ok_or(Reason::NameNotFound)?;
-    if found.any(|found| found == address) { Ok(()) } else { Err(Reason::WrongName) }
+async fn look_up(NameProof { target, address }: NameProof) -> Result<(), Error> {
+    let mut found = bb_net::resolve(&target).await.ok_or(Error::NameNotFound)?;
+    if found.any(|found| found == address) { Ok(()) } else { Err(Error::WrongName) }
 }

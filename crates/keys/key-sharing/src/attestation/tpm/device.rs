@@ -2,9 +2,10 @@
 
 use std::io::{self, Read, Write};
 
+use bb_bytes::vector;
+
 use super::{
     ATTESTATION, ENDORSEMENT, FIRST_RESETTABLE, POINT_LEN, SHA256, point, replay, selection, sized,
-    take_sized,
 };
 use crate::attestation::{Attester, Challenge, Identity, Measurement, Quote, qualifier};
 
@@ -80,7 +81,7 @@ impl<T: Read + Write + Send> Tpm<T> {
 
     fn certificate(&mut self) -> io::Result<Vec<u8>> {
         let public = self.command(NV_READ_PUBLIC, &[ENDORSEMENT_CERTIFICATE], &[], &[])?;
-        let len = take_sized(&mut &public[..])
+        let len = vector(&mut &public[..], 2)
             .and_then(<[u8]>::last_chunk)
             .map(|len| u16::from_be_bytes(*len));
         let (len, mut bytes) = (len.ok_or_else(malformed)?, Vec::new());
@@ -93,7 +94,7 @@ impl<T: Read + Write + Send> Tpm<T> {
                 place.as_flattened(),
             )?;
             bytes.extend(
-                part.get(4..).and_then(|mut rest| take_sized(&mut rest)).ok_or_else(malformed)?,
+                part.get(4..).and_then(|mut rest| vector(&mut rest, 2)).ok_or_else(malformed)?,
             );
         }
         Ok(bytes)
@@ -110,7 +111,7 @@ impl<T: Read + Write + Send> Tpm<T> {
         let made =
             self.command(CREATE_PRIMARY, &[ENDORSEMENT_HIERARCHY], &[PASSWORD], &parameters)?;
         let point =
-            made.get(8..).and_then(|mut rest| pair(take_sized(&mut rest)?.strip_prefix(template)?));
+            made.get(8..).and_then(|mut rest| pair(vector(&mut rest, 2)?.strip_prefix(template)?));
         self.with_handle(&made, |tpm, handle| work(tpm, handle, point.ok_or_else(malformed)?))
     }
 
@@ -139,7 +140,7 @@ impl<T: Read + Write + Send> Tpm<T> {
                     tpm.command(ACTIVATE_CREDENTIAL, &keys, &[PASSWORD, session], credential)?;
                 answer
                     .get(4..)
-                    .and_then(|mut rest| take_sized(&mut rest))
+                    .and_then(|mut rest| vector(&mut rest, 2))
                     .map(Vec::from)
                     .ok_or_else(malformed)
             })
@@ -195,7 +196,7 @@ impl<T: Read + Write + Send> Tpm<T> {
 /// Reads two `TPM2B` numbers, and pads each to 32 bytes.
 fn pair(mut input: &[u8]) -> Option<Vec<u8>> {
     let mut next = || {
-        take_sized(&mut input).and_then(|number| {
+        vector(&mut input, 2).and_then(|number| {
             Some([&vec![0; 32_usize.checked_sub(number.len())?], number].concat())
         })
     };
@@ -220,7 +221,7 @@ impl<T: Read + Write + Send> Attester for Measured<T> {
             tpm.command(QUOTE, &[key], &[PASSWORD], &parameters)
         })?;
         let mut rest = answer.get(4..).unwrap_or_default();
-        let parts = take_sized(&mut rest).zip(rest.get(4..).and_then(pair));
+        let parts = vector(&mut rest, 2).zip(rest.get(4..).and_then(pair));
         let (statement, signature) = parts.ok_or_else(malformed)?;
         Ok(Quote::Tpm { statement: statement.into(), signature, log: self.log.clone() })
     }

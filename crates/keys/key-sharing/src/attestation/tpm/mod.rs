@@ -28,11 +28,6 @@ fn sized(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u16).to_be_bytes(), bytes].concat()
 }
 
-fn take_sized<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = u16::from_be_bytes(input.split_off(..2)?.try_into().ok()?);
-    input.split_off(..len.into())
-}
-
 fn point(xy: &[u8]) -> Vec<u8> {
     xy.chunks(POINT_LEN / 2).flat_map(sized).collect()
 }

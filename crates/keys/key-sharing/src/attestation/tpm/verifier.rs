@@ -4,10 +4,9 @@ use aws_lc_rs::agreement::{self, ECDH_P256, PrivateKey};
 use aws_lc_rs::cipher::{AES_128, EncryptingKey, EncryptionContext, UnboundCipherKey};
 use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
+use bb_bytes::vector;
 
-use super::{
-    ATTESTATION, FIRST_RESETTABLE, POINT_LEN, SHA256, point, replay, selection, sized, take_sized,
-};
+use super::{ATTESTATION, FIRST_RESETTABLE, POINT_LEN, SHA256, point, replay, selection, sized};
 use crate::attestation::{Measurement, Rejection, sha256};
 
 /// `TPM_GENERATED_VALUE`, and the tag of a quote.
@@ -55,7 +54,7 @@ pub fn check_quote(
     key.verify(statement, signature)
         .map_err(|_| Rejection::Invalid("its signature is wrong".into()))?;
     let mut rest = statement.strip_prefix(QUOTE_START).unwrap_or_default();
-    if take_sized(&mut rest).and(take_sized(&mut rest)) != Some(qualifier) {
+    if vector(&mut rest, 2).and(vector(&mut rest, 2)) != Some(qualifier) {
         return Err(Rejection::Unbound);
     }
     let digest = sized(&sha256(&[&replay(log)]));

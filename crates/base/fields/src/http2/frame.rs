@@ -1,0 +1,37 @@
+//! The header of an HTTP/2 frame, with its types and flags (RFC 9113, sections 4.1 and 6).
+
+#![allow(missing_docs, reason = "the names are the RFC's")]
+
+pub const FRAME_HEADER_LEN: usize = 9;
+
+pub const DATA: u8 = 0;
+pub const HEADERS: u8 = 1;
+pub const RST_STREAM: u8 = 3;
+pub const SETTINGS: u8 = 4;
+pub const PUSH_PROMISE: u8 = 5;
+pub const GOAWAY: u8 = 7;
+pub const CONTINUATION: u8 = 9;
+
+pub const END_STREAM: u8 = 0x01;
+pub const END_HEADERS: u8 = 0x04;
+pub const PADDED: u8 = 0x08;
+pub const PRIORITY: u8 = 0x20;
+
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub len: u64,
+    pub kind: u8,
+    pub flags: u8,
+    pub stream: u32,
+}
+
+impl Frame {
+    pub fn parse([l0, l1, l2, kind, flags, s0, s1, s2, s3]: [u8; FRAME_HEADER_LEN]) -> Self {
+        let len = u32::from_be_bytes([0, l0, l1, l2]).into();
+        Self { len, kind, flags, stream: u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]) }
+    }
+
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+}
