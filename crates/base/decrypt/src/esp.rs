@@ -6,7 +6,7 @@ use aws_lc_rs::aead::{Aad, LessSafeKey};
 use serde::{Deserialize, Serialize};
 
 use crate::cipher::{Aes, BLOCK_LEN, Mac, nonce};
-use crate::{Cipher, Datagram, DecryptError, Hash, Keys, Packet, Secret};
+use crate::{Cipher, Datagram, DecryptError, Hash, Packet, Secret};
 
 /// Where ESP travels in UDP, beside IKE (RFC 3948).
 pub const UDP_PORT: u16 = 4500;
@@ -94,14 +94,6 @@ impl Association {
             })
         };
         build().ok_or(DecryptError::WrongKeys)
-    }
-
-    /// Sets up `keys`, and proves them by decrypting the association's packet `first`.
-    pub fn opening(keys: &Keys, first: &[u8]) -> Result<(Self, Inner), DecryptError> {
-        let Keys::Esp(keys) = keys else { return Err(DecryptError::WrongKeys) };
-        let association = Self::new(keys)?;
-        let inner = association.open(first).ok_or(DecryptError::WrongKeys)?;
-        Ok((association, inner))
     }
 
     /// Decrypts a packet. `None` if it does not authenticate, or with no MAC key, if it is implausible.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, esp, quic, ssh, tls};
+use crate::{DecryptError, Hash, esp, quic, ssh, tls};
 
 /// What a passive observer has seen of a session, from which the holder of its secrets makes [`Keys`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,14 @@ impl Evidence {
 }
 
 impl Keys {
+    /// Sets up an ESP association, and proves the keys by decrypting its packet `first`.
+    pub fn open_esp(&self, first: &[u8]) -> Result<(esp::Association, esp::Inner), DecryptError> {
+        let Self::Esp(keys) = self else { return Err(DecryptError::WrongKeys) };
+        let association = esp::Association::new(keys)?;
+        let inner = association.open(first).ok_or(DecryptError::WrongKeys)?;
+        Ok((association, inner))
+    }
+
     /// Removes any separate MAC key, so that such a session can be read but not forged.
     pub fn read_only(mut self) -> Self {
         match &mut self {

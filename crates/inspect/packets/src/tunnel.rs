@@ -158,8 +158,7 @@ impl Flow for Tunnel {
         else {
             return;
         };
-        let opened = answer
-            .and_then(|grant| Association::opening(&grant.keys, first).map_err(Unkeyed::Failed));
+        let opened = answer.and_then(|grant| grant.keys.open_esp(first).map_err(Unkeyed::Failed));
         let State::Inspected(judge) = &mut self.state else { return };
         let state = match opened {
             Ok((association, _)) => {

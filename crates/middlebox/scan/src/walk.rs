@@ -76,7 +76,7 @@ impl<'a> Scan<'a> {
         let known = association.as_ref().and_then(|known| known.open(outer.payload));
         let opened = known.map(Ok).unwrap_or_else(|| {
             let keys = self.context.keys(&Evidence::Esp(outer.payload.into()))?;
-            let (new, inner) = Association::opening(&keys, outer.payload)?;
+            let (new, inner) = keys.open_esp(outer.payload)?;
             *association = Some(new);
             Ok(inner)
         });
