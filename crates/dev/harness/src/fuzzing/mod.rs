@@ -35,6 +35,13 @@ pub const TARGETS: [Target; 14] = [
 /// Separates the parts of an input, for targets that need several.
 const SEPARATOR: &[u8] = b"\n~~\n";
 
+/// The bytes of a hash with which a stored file ends.
+const CHECKSUM_LEN: usize = 16;
+
+fn with_checksum(input: &[u8]) -> Vec<u8> {
+    [input, &blake3::hash(input).as_bytes()[..CHECKSUM_LEN]].concat()
+}
+
 fn parts(mut input: &[u8]) -> Vec<&[u8]> {
     let mut parts = Vec::new();
     while let Some(at) = input.windows(SEPARATOR.len()).position(|window| window == SEPARATOR) {

@@ -1,7 +1,5 @@
 //! Targets that give one parser arbitrary bytes. None may panic, hang or run out of memory.
 
-use std::sync::LazyLock;
-
 use bb_capture::Counts;
 use bb_chain::icap::{Adapted, Reply};
 use bb_classifier::{Classifier, Facts, Marks, Protocol, Via};
@@ -15,7 +13,7 @@ use bb_manifest::{Depth, Direction, Privacy, SecretKey, Timestamp};
 use bb_ruleset::Bundle;
 use http_body_util::BodyExt;
 
-use super::{parts, seeds};
+use super::{parts, seeds, with_checksum};
 use crate::FLOW;
 
 const DEPTH: Depth = Depth { upload: 1 << 18, response: 1 << 18, media: 64 };
@@ -31,10 +29,7 @@ pub fn frames(input: &[u8]) {
 
 /// Fuzzes bundle loading. The checksum is added here, as it would stop nearly every input.
 pub fn bundle(input: &[u8]) {
-    static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
-    let file = tempfile::NamedTempFile::new_in(&*FOLDER).unwrap();
-    std::fs::write(&file, [input, blake3::hash(input).as_bytes()].concat()).unwrap();
-    if let Ok(bundle) = Bundle::load(file.path()) {
+    if let Ok(bundle) = Bundle::open(&with_checksum(input), &"fuzz") {
         assert!(bundle.input().is_some(), "a bundle that was altered has loaded");
     }
 }

@@ -5,7 +5,7 @@ use bb_https::Mode;
 use bb_https::wire::Frame;
 use bb_manifest::{Direction, Privacy};
 
-use super::SEPARATOR;
+use super::{CHECKSUM_LEN, SEPARATOR, with_checksum};
 use crate::sharing::tcp_packet;
 use crate::{KEYWORD, Lab, MODES, RULES, record};
 
@@ -55,11 +55,10 @@ pub fn handshakes() -> Vec<Vec<u8>> {
 
 pub fn bundles() -> Vec<Vec<u8>> {
     let unsealed = |lab: Lab| {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("seed");
-        lab.bundle.save(&path).unwrap();
-        let bytes = std::fs::read(path).unwrap();
-        bytes[..bytes.len() - blake3::OUT_LEN].to_vec()
+        let bytes = lab.bundle.to_bytes();
+        let seed = bytes[..bytes.len() - CHECKSUM_LEN].to_vec();
+        assert!(with_checksum(&seed) == bytes, "no input would get past the checksum");
+        seed
     };
     [Lab::classic(RULES), Lab::screened(RULES, Privacy::ProbableCause)].map(unsealed).into()
 }
