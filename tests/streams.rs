@@ -62,14 +62,12 @@ async fn links_with_tiny_buffers_work() {
             _: bb_https::Generation,
         ) -> Result<Dialled, Error> {
             let (near, far) = tokio::io::duplex(self.2);
-            let (server, plain) = (self.0.server.clone(), Arc::new(self.0.site.server.clone()));
+            let server = self.0.server.clone();
+            let plain = tokio_rustls::TlsAcceptor::from(Arc::new(self.0.site.server.clone()));
             tokio::spawn(async move {
                 match mode {
                     Mode::Paired => echo(server.accept(far).await.unwrap()).await,
-                    _ => {
-                        echo(tokio_rustls::TlsAcceptor::from(plain).accept(far).await.unwrap())
-                            .await
-                    }
+                    _ => echo(plain.accept(far).await.unwrap()).await,
                 }
             });
             self.0.middlebox.attach(near, mode, self.0.judge()).await

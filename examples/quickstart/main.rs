@@ -11,7 +11,7 @@ use bb_compiler::{Inputs, RuleSet, Settings};
 use bb_driver::Site;
 use bb_engine::Enforcement;
 use bb_gateway::{Deployment, Entrance, EventLog, Gateway, Inspector};
-use bb_harness::{Events, listen};
+use bb_harness::{Events, contains, listen};
 use bb_manifest::{Buffer, SecretKey};
 use bb_proxying::{Authority, Location, Proxy, Routing};
 use blindbox::{Client, Timestamp, Trust};
@@ -118,8 +118,7 @@ async fn main() -> Result<()> {
     }
 
     let input = input.lock();
-    let is_in_input =
-        |text: &str| input.windows(text.len()).any(|window| window == text.as_bytes());
+    let is_in_input = |text: &str| contains(&input, text);
     ensure!(is_in_input("localhost"), "the record of the middlebox's input is incomplete");
     ensure!(!PRIVATE.into_iter().any(is_in_input), "the middlebox received plaintext");
     println!(

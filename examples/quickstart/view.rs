@@ -55,11 +55,13 @@ impl View {
 }
 
 impl Known {
-    /// What lies outside the field is a marker.
+    /// Marks `text` as known from `start` on. Bytes outside the field are padding, and are skipped.
     fn show(&mut self, buffer: Buffer, start: i64, text: &[u8]) {
         let field = self.fields.entry(buffer).or_default();
         for (at, &byte) in (start..).zip(text) {
-            field.get_mut(at as usize).into_iter().for_each(|known| *known = byte.into());
+            if let Some(known) = field.get_mut(at as usize) {
+                *known = byte.into();
+            }
         }
     }
 }

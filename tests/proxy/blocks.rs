@@ -21,12 +21,8 @@ async fn start(rules: &str, mode: Mode) -> Browser {
 }
 
 async fn assert_interrupted(response: Response<Incoming>, advice: &str) {
-    let status = response.status();
-    let page = text(response).await.unwrap();
-    assert!(
-        status == 502 && page.contains(advice) && page.contains("reference"),
-        "{status} {page}"
-    );
+    assert_eq!(response.status(), 502);
+    assert_contains(&text(response).await.unwrap(), &[advice, "reference"]);
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use bb_driver::Site;
 use bb_harness::http::{self, assert_reply, read_head, round_trip, start_tls};
-use bb_harness::{Events, Lab, Loopback, MODES, RULES, listen};
+use bb_harness::{Events, Lab, Loopback, MODES, RULES, assert_contains, listen};
 use bb_proxying::{Authority, Location, Proxy, Routing};
 use blindbox::{Client, Error, Mode, Reason, Transport};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -215,9 +215,9 @@ async fn requests_keep_their_form_ask_only_for_what_is_decoded_and_outlive_an_id
                     GET /head HTTP/1.1\r\nAccept-Encoding: *\r\nConnection: close\r\n\r\n";
     let replies = fixture.send(requests).await.unwrap();
     assert_eq!(replies.matches("200 OK").count(), 2, "{replies}");
-    assert!(
-        replies.contains("X-CaSe: 1\r\nAccept-Encoding: br, gzip;q=0.5\r\n")
-            && replies.contains("Accept-Encoding: identity")
+    assert_contains(
+        &replies,
+        &["X-CaSe: 1\r\nAccept-Encoding: br, gzip;q=0.5\r\n", "Accept-Encoding: identity"],
     );
 }
 
@@ -242,30 +242,18 @@ async fn plain_http_is_read_by_the_middlebox_under_every_rule() {
     let lab = Lab::classic(r#"drop http any any -> any any (pcre:"/forbid+en/"; sid:1;)"#);
     let fixture = Fixture::new(Loopback::start(&lab, Mode::Cleartext, origin).await).await;
     let send = |request| fixture.send_plain(request);
-    let (site, end) =
-        (format!("localhost:{}", fixture.port), "HTTP/1.1\r\nConnection: close\r\n\r\n");
-    assert_reply(
-        send(format!("GET http://{site}/head {end}")).await,
-        200,
-        &format!("GET /head HTTP/1.1\r\nHost: {site}"),
-    );
-    assert_reply(
-        send(format!("GET http://{site}/whole {end}")).await,
-        200,
-        "the start\r\n0\r\n\r\n",
-    );
-    for path in ["forbiddden", "bad"] {
-        assert_reply(
-            send(format!("GET http://{site}/{path} {end}")).await,
-            403,
-            "with no encryption",
-        );
+    let site = format!("localhost:{}", fixture.port);
+    let end = "HTTP/1.1\r\nConnection: close\r\n\r\n";
+    for (path, status, text) in [
+        ("head", 200, &*format!("GET /head HTTP/1.1\r\nHost: {site}")),
+        ("whole", 200, "the start\r\n0\r\n\r\n"),
+        ("forbiddden", 403, "with no encryption"),
+        ("bad", 403, "with no encryption"),
+    ] {
+        assert_reply(send(format!("GET http://{site}/{path} {end}")).await, status, text);
     }
-    assert_reply(
-        send(format!("CONNECT {site} HTTP/1.1\r\n\r\nGET /bad {end}")).await,
-        200,
-        "403 Forbidden",
-    );
+    let tunnelled = format!("CONNECT {site} HTTP/1.1\r\n\r\nGET /bad {end}");
+    assert_reply(send(tunnelled).await, 200, "403 Forbidden");
     assert_eq!(lab.events.take()[0]["alert"]["metadata"]["blindbox_mode"][0], "cleartext");
 
     assert_reply(send(format!("CONNECT localhost {end}")).await, 400, "a host and a port");

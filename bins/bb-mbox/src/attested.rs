@@ -83,7 +83,7 @@ pub fn verify(given: &Verify) -> Result<String> {
     if let Some(path) = &given.attestation {
         Appraisal::load(path)
             .map_err(anyhow::Error::msg)?
-            .judge(&enclave)
+            .check_enclave(&enclave)
             .with_context(unusable)?;
     }
     let platform = hex::encode(&enclave.platform);

@@ -17,7 +17,7 @@ use crate::settings::Settings;
 
 /// The text that the packet path adds to the table: new chains, and rules for `divert` and `guard`.
 #[derive(Default)]
-struct Queued {
+struct QueueRules {
     chains: String,
     picking: String,
     guarding: String,
@@ -43,9 +43,7 @@ pub fn rules(settings: &Settings) -> Result<String> {
 fn tunnel_rules(settings: &Settings) -> String {
     let attested = &settings.attested;
     let closed = |own: &SocketAddr| format!("        tcp dport {} reject\n", own.port());
-    let interfaces =
-        Vec::from_iter(attested.tunnel_only.iter().map(|name| format!("\"{name}\""))).join(", ");
-    let family = |is_ipv4| if is_ipv4 { "ip" } else { "ip6" };
+    let interfaces = quoted(&attested.tunnel_only);
     let exempt = |network: &Addresses| {
         let ip = family(network.is_ipv4());
         format!(
@@ -89,13 +87,12 @@ table inet blindbox_tunnels {{
 fn inline_rules(settings: &Settings) -> Result<String> {
     let (fixed, listeners) = (&settings.fixed, listeners(settings)?);
     let mark = fixed.inline_mark;
-    let interfaces =
-        Vec::from_iter(fixed.inline.iter().map(|name| format!("\"{name}\""))).join(", ");
+    let interfaces = quoted(&fixed.inline);
     let ports =
         BTreeSet::from_iter(fixed.inline_ports.iter().map(|port| port.get()).chain([INLINE_PORT]));
     let ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");
     let divert = |(interface, address): &(&str, SocketAddr)| {
-        let family = if address.is_ipv4() { "ip" } else { "ip6" };
+        let family = family(address.is_ipv4());
         format!(
             "        iifname \"{interface}\" tcp dport {{ {ports} }} tproxy {family} to {address} meta mark set {mark} accept\n"
         )
@@ -104,9 +101,9 @@ fn inline_rules(settings: &Settings) -> Result<String> {
     let quic = Vec::from_iter(fixed.quic_ports.iter().map(u16::to_string)).join(", ");
     let queued = settings
         .layout()
-        .map(|layout| Queued::new(settings, &layout, &interfaces, &quic))
+        .map(|layout| QueueRules::new(settings, &layout, &interfaces, &quic))
         .transpose()?;
-    let Queued { chains, picking, guarding } = queued.unwrap_or_default();
+    let QueueRules { chains, picking, guarding } = queued.unwrap_or_default();
     Ok(format!(
         "# Loading this again replaces it in one step.
 table inet blindbox
@@ -189,7 +186,7 @@ impl Routes {
     }
 }
 
-impl Queued {
+impl QueueRules {
     fn new(settings: &Settings, layout: &Layout, interfaces: &str, quic: &str) -> Result<Self> {
         let Layout { judged, offloaded, injected, .. } = layout;
         let path = settings.modes.classifier.as_deref();
@@ -262,7 +259,7 @@ fn line_rules(line: &Line, mark: u32) -> String {
 
 /// The nftables expression for a selector: `None` if it never matches, empty if always. ESP has port 0.
 fn match_expression(selector: &Selector<'_>, is_ipv4: bool, has_ports: bool) -> Option<String> {
-    let family = if is_ipv4 { "ip" } else { "ip6" };
+    let family = family(is_ipv4);
     let mut subject = String::new();
     let mut items = Vec::new();
     for value in &selector.values {
@@ -300,6 +297,14 @@ fn match_expression(selector: &Selector<'_>, is_ipv4: bool, has_ports: bool) -> 
             Some(format!("{subject} != {{ {} }} ", items.join(", ")))
         }
     }
+}
+
+fn family(is_ipv4: bool) -> &'static str {
+    if is_ipv4 { "ip" } else { "ip6" }
+}
+
+fn quoted(names: &[String]) -> String {
+    Vec::from_iter(names.iter().map(|name| format!("\"{name}\""))).join(", ")
 }
 
 fn listeners(settings: &Settings) -> Result<Vec<(&str, SocketAddr)>> {

@@ -49,17 +49,18 @@ pub struct PersistentState {
 }
 
 /// The manifest, key and certificate, kept to warn of their expiry.
-pub struct Dates(Manifest, PublicKey<bb_manifest::Middlebox>, Option<Certificate>);
+pub struct Dates {
+    manifest: Manifest,
+    key: PublicKey<bb_manifest::Middlebox>,
+    certificate: Option<Certificate>,
+}
 
 impl Dates {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let now = Timestamp::now();
-        self.0
-            .expiry_warning(now)
-            .into_iter()
-            .chain(self.0.clock_warning(now))
-            .chain(self.1.expiry_warning(now))
-            .chain(self.2.as_ref().and_then(|own| own.expiry_warning(now)))
+        let of_bundle = [self.manifest.expiry_warning(now), self.manifest.clock_warning(now)];
+        let of_certificate = self.certificate.as_ref().and_then(|own| own.expiry_warning(now));
+        of_bundle.into_iter().chain([self.key.expiry_warning(now), of_certificate]).flatten()
     }
 }
 
@@ -85,11 +86,8 @@ impl Files {
     }
 
     pub fn dates(&self) -> Dates {
-        Dates(
-            self.bundle.manifest().clone(),
-            self.key.public(),
-            self.grantee.as_ref().map(|own| own.certificate().clone()),
-        )
+        let certificate = self.grantee.as_ref().map(|own| own.certificate().clone());
+        Dates { manifest: self.bundle.manifest().clone(), key: self.key.public(), certificate }
     }
 
     fn summary(&self, settings: &Settings) -> String {

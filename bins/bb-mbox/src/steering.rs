@@ -27,16 +27,12 @@ impl Plan {
             "{} picks no mode; end it with a line such as `blind`",
             path.display()
         );
-        if let Some(line) =
-            classifier.lines().iter().find(|line| line.treatment == Treatment::SharedKeys)
-        {
-            ensure!(
-                modes.credential.is_some(),
-                "{line}: name the file from `bb-rules issue` with credential"
-            );
+        let first_with =
+            |treatment| classifier.lines().iter().find(|line| line.treatment == treatment);
+        if let (Some(line), None) = (first_with(Treatment::SharedKeys), &modes.credential) {
+            bail!("{line}: name the file from `bb-rules issue` with credential");
         }
-        let splitting = classifier.lines().iter().find(|line| line.treatment == Treatment::Split);
-        let splitter = splitting.map(|line| {
+        let splitter = first_with(Treatment::Split).map(|line| {
             if !modes.split_ca.exists() {
                 bail!("{line}: there is no {}; make it with `bb-mbox make-ca`, or name yours with split_ca", modes.split_ca.display());
             }

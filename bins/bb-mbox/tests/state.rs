@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
-use bb_harness::{Daemon, Lab, Workdir};
+use bb_harness::{Daemon, Lab, Workdir, assert_contains};
 use bb_manifest::{Privacy, Timestamp};
 use bb_ruleset::Bundle;
 
@@ -47,11 +47,7 @@ fn reload(middlebox: &mut Daemon) -> String {
 fn a_state_folder_serves_one_middlebox_at_a_time_and_a_crash_frees_it() {
     let installation = Installation::new();
     let (first, _) = installation.start();
-    let (_, logged) = installation.start();
-    assert!(
-        logged.contains("another copy of this program") && logged.contains("--state"),
-        "{logged}"
-    );
+    assert_contains(&installation.start().1, &["another copy of this program", "--state"]);
     drop(first);
     assert!(installation.start().1.contains("listening on"));
 }
@@ -77,12 +73,10 @@ fn a_bundle_from_a_fast_clock_gives_no_grace_and_blocks_no_later_reload() {
     assert!(logged.contains("reloaded") && !logged.contains("works too"), "{logged}");
 
     installation.sign_at(now + Duration::from_secs(1));
-    let logged = reload(&mut running);
-    assert!(logged.contains("reloaded") && logged.contains("correct the clock"), "{logged}");
+    assert_contains(&reload(&mut running), &["reloaded", "correct the clock"]);
 
     installation.sign_at(now);
-    let logged = reload(&mut running);
-    assert!(logged.contains("older than the running") && logged.contains("clock"), "{logged}");
+    assert_contains(&reload(&mut running), &["older than the running", "clock"]);
 }
 
 #[test]

@@ -1,8 +1,7 @@
-use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use bb_config::{CommandLine, File};
+use bb_config::File;
 use clap::Args;
 
 use crate::{Command, settings};
@@ -16,9 +15,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { file }: &Arguments) -> Result<()> {
     let name = if File::read(file)?.has("backend")? { "serve" } else { "run" };
-    let words =
-        ["bb-proxy", name, "--config"].map(OsStr::new).into_iter().chain([file.as_os_str()]);
-    let trust = match CommandLine::new(words).parse()? {
+    let trust = match settings::parse_file(name, file)? {
         Command::Run(arguments) => arguments.check()?,
         Command::Serve(arguments) => arguments.check()?,
         _ => bail!("only `run` and `serve` have settings"),

@@ -1,11 +1,8 @@
 //! Sets a user up for a network, and undoes that.
-
-use std::ffi::OsStr;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bb_config::CommandLine;
 use bb_daemon::Folder;
 use bb_files::Access;
 use bb_manifest::{Privacy, Timestamp};
@@ -41,7 +38,7 @@ pub struct Arguments {
 /// The settings that an enrolment file may contain. It cannot name files, add an authority for sites,
 /// or open the proxy to other machines.
 #[derive(Parser)]
-enum Terms {
+enum EnrolmentFile {
     Enrolment {
         #[arg(long)]
         config: PathBuf,
@@ -55,9 +52,8 @@ enum Terms {
 pub fn enrol(arguments: &Arguments) -> Result<()> {
     let (file, folder) = (&arguments.file, arguments.folder.of(ROLE)?);
     let text = bb_files::read_text(file, MAX_LEN)?;
-    let words =
-        ["bb-proxy", "enrolment", "--config"].map(OsStr::new).into_iter().chain([file.as_os_str()]);
-    let Terms::Enrolment { agreement, route, .. } = CommandLine::new(words).parse()?;
+    let EnrolmentFile::Enrolment { agreement, route, .. } =
+        settings::parse_file("enrolment", file)?;
     ensure!(
         text == bb_files::read_text(file, MAX_LEN)?,
         "{} changed while it was read",
@@ -96,7 +92,7 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
         true => String::new(),
         false => format!(" --state {}", trust_store::quoted(&folder.display().to_string())),
     };
-    let start = if status::ask(&folder).is_some() { "Restart" } else { "Start" };
+    let start = if status::query(&folder).is_some() { "Restart" } else { "Start" };
     println!("\n{start} the proxy:\n    bb-proxy run{state}");
     println!(
         "Then give your browser or system this automatic proxy address:\n    http://{DEFAULT_LISTEN}/proxy.pac"

@@ -164,8 +164,5 @@ pub fn history(given: &History) -> Result<()> {
 }
 
 fn print(mut lines: impl Iterator<Item = String>) -> Result<()> {
-    match lines.try_for_each(|line| writeln!(io::stdout(), "{line}")) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
-    }
+    bb_config::ignore_broken_pipe(lines.try_for_each(|line| Ok(writeln!(io::stdout(), "{line}")?)))
 }

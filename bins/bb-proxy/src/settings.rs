@@ -1,6 +1,6 @@
 //! The flags that several commands share. Each is also a key of the settings file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bb_address::{Destination, Target};
@@ -111,6 +111,12 @@ impl RouteFlags {
             false => Location::At(self.middlebox.to_string()),
         }
     }
+}
+
+/// Parses `command` with no flags but those in `file`.
+pub fn parse_file<T: clap::Parser>(command: &str, file: &Path) -> Result<T> {
+    let words = ["bb-proxy".as_ref(), command.as_ref(), "--config".as_ref(), file];
+    bb_config::CommandLine::new(words).parse()
 }
 
 pub fn expiry_warnings(keys: &[PublicKey<Signing>]) -> impl Iterator<Item = String> {

@@ -34,7 +34,7 @@ pub fn record_address(folder: &Path, address: SocketAddr) -> Result<()> {
 }
 
 /// Returns the address of the proxy of `folder`, if it is running, and its status if it serves that.
-pub fn ask(folder: &Path) -> Option<(SocketAddr, Option<Status>)> {
+pub fn query(folder: &Path) -> Option<(SocketAddr, Option<Status>)> {
     let address = bb_files::read_text(&folder.join(ADDRESS_FILE), MAX_LEN).ok()?.parse().ok()?;
     let mut socket = TcpStream::connect_timeout(&address, TIMEOUT).ok()?;
     socket.set_read_timeout(Some(TIMEOUT)).ok()?;
@@ -50,7 +50,7 @@ pub fn ask(folder: &Path) -> Option<(SocketAddr, Option<Status>)> {
 
 pub fn print(arguments: &Arguments) -> Result<()> {
     let folder = arguments.folder.of(ROLE)?;
-    let (address, status) = match ask(&folder) {
+    let (address, status) = match query(&folder) {
         Some((address, Some(status))) => (address, status),
         Some((address, None)) => {
             bail!("the proxy runs on {address}, and shows its status only if that is loopback")

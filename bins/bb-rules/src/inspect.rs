@@ -1,18 +1,31 @@
 use std::io::{self, Write};
 
-use bb_manifest::{Privacy, Shape, Timestamp};
+use bb_manifest::{Manifest, Privacy, Shape, SignedManifest, Timestamp};
 use bb_rule::Action;
 use bb_ruleset::Bundle;
 
 use crate::{overhead, statuses};
+
+pub fn identity(
+    manifest: &Manifest,
+    signed: &SignedManifest,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    writeln!(out, "Deployment  {}, version {}", manifest.deployment, manifest.version)?;
+    writeln!(out, "Manifest    {}", hex::encode(signed.digest()))
+}
+
+pub fn profile(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
+    let Manifest { profile, suite, privacy, .. } = manifest;
+    writeln!(out, "Profile     {profile}, {suite} suite, {privacy} privacy")
+}
 
 pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     let (manifest, secret) = (bundle.manifest(), bundle.secret());
     let expired =
         if manifest.expires <= Timestamp::now() { " (EXPIRED: compile it again)" } else { "" };
     let middleboxes: Vec<_> = manifest.middlebox_keys.iter().map(|key| key.fingerprint()).collect();
-    writeln!(out, "Deployment  {}, version {}", manifest.deployment, manifest.version)?;
-    writeln!(out, "Manifest    {}", hex::encode(bundle.signed_manifest().digest()))?;
+    identity(manifest, bundle.signed_manifest(), out)?;
     writeln!(out, "Valid       until {}{expired}", manifest.expires)?;
     writeln!(
         out,
@@ -20,11 +33,7 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
         bundle.signer().fingerprint(),
         middleboxes.join(", ")
     )?;
-    writeln!(
-        out,
-        "Profile     {}, {} suite, {} privacy",
-        manifest.profile, manifest.suite, manifest.privacy
-    )?;
+    profile(manifest, out)?;
     let megabytes = bundle.preparation_bytes() as f64 / 1e6;
     writeln!(
         out,

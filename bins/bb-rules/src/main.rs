@@ -70,12 +70,7 @@ fn main() -> ExitCode {
     let line = bb_config::CommandLine::new(std::env::args_os())
         .finding_file(|_, given| bb_config::named(given).find(|path| bb_config::is_toml(path)));
     let outcome = line.parse().and_then(|command| run(command, &mut io::stdout().lock()));
-    let is_broken_pipe = |error: &anyhow::Error| {
-        error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
-    };
-    bb_config::exit_code(
-        outcome.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) }),
-    )
+    bb_config::exit_code(bb_config::ignore_broken_pipe(outcome))
 }
 
 fn run(command: Command, out: &mut impl Write) -> Result<()> {

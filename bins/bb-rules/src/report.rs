@@ -37,10 +37,9 @@ enum Profile {
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let blind = if arguments.profile != Profile::Screened {
-        bb_manifest::Profile::Classic
-    } else {
-        bb_manifest::Profile::Screened
+    let blind = match arguments.profile {
+        Profile::Screened => bb_manifest::Profile::Screened,
+        Profile::Plain | Profile::Classic => bb_manifest::Profile::Classic,
     };
     let (choices, harmless) = arguments.choices.choices(blind, Privacy::ExactMatch)?;
     let set = arguments.rules.load()?;

@@ -16,7 +16,7 @@ pub fn totals(
 ) -> io::Result<()> {
     let weakened = running.iter().filter(|rule| !rule.weakened.is_empty());
     let weakened_count = weakened.clone().count();
-    let exact = running.len() - weakened.clone().count();
+    let exact = running.len() - weakened_count;
     writeln!(
         out,
         "Rules       {exact} exact, {weakened_count} weakened, {} unsupported",

@@ -6,6 +6,8 @@ use bb_compiler::Disclosure;
 use bb_manifest::PublicKey;
 use bb_rule_cli::RuleFlags;
 
+use crate::inspect;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -25,13 +27,8 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let signer = PublicKey::load(&arguments.trust)?;
     let set = arguments.rules.load()?;
     let (manifest, rules) = disclosure.verify(&set, &signer)?;
-    writeln!(out, "Deployment  {}, version {}", manifest.deployment, manifest.version)?;
-    writeln!(out, "Manifest    {}", hex::encode(disclosure.signed_manifest().digest()))?;
-    writeln!(
-        out,
-        "Profile     {}, {} suite, {} privacy",
-        manifest.profile, manifest.suite, manifest.privacy
-    )?;
+    inspect::identity(&manifest, disclosure.signed_manifest(), out)?;
+    inspect::profile(&manifest, out)?;
     Ok(writeln!(
         out,
         "\nThe manifest commits to the keywords of {} of these {} rules, and to nothing else.\n\

@@ -82,6 +82,14 @@ pub fn is_toml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
+/// Forgives an output whose reader has gone, as under `| head`.
+pub fn ignore_broken_pipe(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| match error.downcast_ref::<std::io::Error>() {
+        Some(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
+    })
+}
+
 /// Prints any error with its causes. A clap error, such as `--help`, exits as clap does.
 pub fn exit_code(outcome: Result<()>) -> std::process::ExitCode {
     let Err(error) = outcome else { return std::process::ExitCode::SUCCESS };

@@ -2,7 +2,7 @@
 
 mod upgrade;
 
-use bb_harness::Workdir;
+use bb_harness::{Workdir, assert_contains};
 
 const GOOD: &str = "drop http any any -> any any (http.uri; content:\"/etc/passwd\"; sid:1;)\n";
 
@@ -23,9 +23,9 @@ fn every_rule_is_listed_with_its_status() {
     dir.write("a.rules", [GOOD, weak, "alert dns any any -> any any (sid:3;)\n"].concat());
     dir.write("marks.txt", "\u{feff} A watermark \r\n\r\nshort\r\n");
     let output = dir.succeeds("compile --profile classic --rules . --keywords marks.txt");
-    assert!(
-        output.contains("2 exact, 1 weakened, 2 unsupported")
-            && output.contains("warning: marks.txt:3: left out")
+    assert_contains(
+        &output,
+        &["2 exact, 1 weakened, 2 unsupported", "warning: marks.txt:3: left out"],
     );
     let listing = dir.succeeds("inspect --rules");
     let rows: Vec<_> =
@@ -41,11 +41,8 @@ fn a_bad_line_warns_or_with_strict_fails_and_keeps_the_old_bundle() {
     let dir = dir_with_keys();
     dir.write("a.rules", [GOOD, "drop tcp any any -> any any (content:\"open; sid:2;)\n"].concat());
     let warning = dir.succeeds("compile --rules a.rules");
-    for part in
-        ["a quoted value is never closed", "a.rules:2:30\n", &format!("|{}^^^", " ".repeat(30))]
-    {
-        assert!(warning.contains(part), "{warning}");
-    }
+    let pointer = format!("|{}^^^", " ".repeat(30));
+    assert_contains(&warning, &["a quoted value is never closed", "a.rules:2:30\n", &pointer]);
     let old = dir.read("rules.bundle");
     dir.fails("compile --rules a.rules --strict", "leave out --strict");
     dir.write(
@@ -106,10 +103,7 @@ fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
             .filter_map(|line| line.split(' ').next_back())
             .collect();
         assert_eq!(shares, ["33.33%", "66.67%", "100.00%"]);
-        assert!(
-            report.contains("all of an upload, 2 MiB of a response, 64 KiB of an image"),
-            "{report}"
-        );
+        assert_contains(&report, &["all of an upload, 2 MiB of a response, 64 KiB of an image"]);
     }
     dir.fails("report --rules a.rules --media-depth 0", "write `all`");
     dir.fails("report --rules a.rules --tokens delimiter", "for the classic profile");
@@ -138,15 +132,12 @@ fn compile_tells_the_price_and_whether_users_must_agree() {
         "{output}"
     );
     let output = dir.succeeds("compile --rules a.rules --privacy probable-cause");
-    for part in [
-        "2 exact",
-        "MB for each preparation",
-        "about 3.0 bytes for each byte of a response",
-        "endpoints refuse this bundle",
-        "Openable    to_client:http.response_body\n",
-    ] {
-        assert!(output.contains(part), "{output}");
-    }
+    assert_contains(
+        &output,
+        &["2 exact", "MB for each preparation", "endpoints refuse this bundle"],
+    );
+    assert_contains(&output, &["about 3.0 bytes for each byte of a response"]);
+    assert_contains(&output, &["Openable    to_client:http.response_body\n"]);
     assert!(
         dir.succeeds("compile --rules a.rules --privacy probable-cause --preset lean")
             .contains("about 1.0 bytes")

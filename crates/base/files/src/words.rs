@@ -59,6 +59,11 @@ pub fn yes_or_no(text: &str) -> Result<bool, &'static str> {
     }
 }
 
+/// Reads the values between commas.
+pub fn list<T, E>(text: &str, read: impl Fn(&str) -> Result<T, E>) -> Result<Vec<T>, E> {
+    text.split(',').map(read).collect()
+}
+
 /// The message for a `word` that is none of the `known`.
 pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     let advice = likeliest(word, known.iter().copied());

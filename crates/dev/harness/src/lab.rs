@@ -58,9 +58,7 @@ impl Default for Lab {
 impl Lab {
     /// An enforcing deployment of rules in Suricata's syntax, under the paper's design.
     pub fn classic(rules: &str) -> Self {
-        Self::with(&rule_set(rules), Enforcement::Exact, |settings| {
-            settings.choices = Choices::classic()
-        })
+        Self::under(&rule_set(rules), Enforcement::Exact, Choices::classic())
     }
 
     /// An enforcing deployment of rules in Suricata's syntax, under the `screened` profile.
@@ -73,6 +71,11 @@ impl Lab {
     /// A deployment of `set` under `choices`, at the privacy level `probable-cause`.
     pub fn probable_cause(set: &RuleSet, enforcement: Enforcement, mut choices: Choices) -> Self {
         choices.privacy = Privacy::ProbableCause;
+        Self::under(set, enforcement, choices)
+    }
+
+    /// A deployment of `set` under `choices`.
+    pub fn under(set: &RuleSet, enforcement: Enforcement, choices: Choices) -> Self {
         Self::with(set, enforcement, |settings| settings.choices = choices)
     }
 
@@ -180,6 +183,26 @@ pub fn record<T: 'static>(
         vec![frame]
     });
     recorded
+}
+
+/// A frame's encoding without its length, as [`Frame::decode`] reads it.
+pub fn frame_body(frame: &Frame) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    frame.encode(&mut bytes);
+    bytes.split_off(4)
+}
+
+/// Whether `needle` occurs in `haystack`.
+pub fn contains(haystack: &[u8], needle: impl AsRef<[u8]>) -> bool {
+    haystack.windows(needle.as_ref().len()).any(|window| window == needle.as_ref())
+}
+
+/// Asserts that each of `parts` occurs in `text`.
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in: {text}");
+    }
 }
 
 /// Parses rules, which must have no bad line.

@@ -11,7 +11,10 @@ mod sample;
 pub mod sharing;
 mod workdir;
 
-pub use lab::{Events, FLOW, KEYWORD, Lab, MODES, RULES, record, rule_set};
+pub use lab::{
+    Events, FLOW, KEYWORD, Lab, MODES, RULES, assert_contains, contains, frame_body, record,
+    rule_set,
+};
 pub use loopback::{Loopback, listen, serve_tcp, wait_until};
 pub use sample::{sample_keywords, sample_text};
 pub use workdir::{Daemon, Workdir};

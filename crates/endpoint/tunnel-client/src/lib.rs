@@ -185,11 +185,9 @@ impl Shared {
                 match wire::decode(&channel::receive(&mut stream).await?) {
                     Some(Admission::Refused(cause)) => return Err(io::Error::other(cause)),
                     Some(Admission::Admitted(key, addresses)) => {
-                        outcome = admitted(&addresses).and_then(|()| {
-                            self.send_to_trusted(&Frame::Admission(Admission::Admitted(
-                                key, addresses,
-                            )))
-                        });
+                        let message = Frame::Admission(Admission::Admitted(key, addresses.clone()));
+                        outcome =
+                            admitted(&addresses).and_then(|()| self.send_to_trusted(&message));
                         outcome.as_ref().map_err(io::Error::kind)?;
                     }
                     Some(challenge) => {
@@ -248,15 +246,12 @@ async fn fetch(
     let target =
         Target::new(authority.host(), url.port_u16().unwrap_or(if is_tls { 443 } else { 80 }))?;
     let socket = bb_net::dial(&target.to_string()).await?;
-    let mut tls = tls.clone();
-    tls.alpn_protocols.clear();
-    let io: Box<dyn bb_net::Transport> = match is_tls {
-        true => Box::new(
-            tokio_rustls::TlsConnector::from(Arc::new(tls))
-                .connect(target.host().to_owned().try_into()?, socket)
-                .await?,
-        ),
-        false => Box::new(socket),
+    let tls = tokio_rustls::TlsConnector::from(Arc::new(tls.clone()));
+    let io: Box<dyn bb_net::Transport> = if is_tls {
+        let name = target.host().to_owned().try_into()?;
+        Box::new(tls.with_alpn(Vec::new()).connect(name, socket).await?)
+    } else {
+        Box::new(socket)
     };
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(hyper_util::rt::TokioIo::new(io)).await?;

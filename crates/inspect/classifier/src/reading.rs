@@ -192,7 +192,7 @@ impl Reader<'_> {
             }
             Ok(trigger)
         };
-        setting.plain_value()?.split(',').map(read).collect()
+        words::list(setting.plain_value()?, read)
     }
 
     fn function(&self, name: &str) -> Result<&Function, String> {

@@ -8,6 +8,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Instant;
 
 use aws_lc_rs::agreement::{self, PrivateKey, UnparsedPublicKey, X25519};
+use bb_decrypt::Subject;
 use bb_manifest::{Middlebox, PublicKey, Timestamp};
 use parking_lot::Mutex;
 use zeroize::Zeroizing;
@@ -24,12 +25,12 @@ pub struct Recipient(PrivateKey, pub Point);
 pub struct Prover {
     pub identity: Identity,
     pub recipient: Recipient,
-    challenges: SyncSender<(bb_decrypt::Subject, Challenge)>,
+    challenges: SyncSender<(Subject, Challenge)>,
     /// The latest messages with quotes.
     answers: Arc<Mutex<Answers>>,
 }
 
-type Answers = Vec<(bb_decrypt::Subject, Challenge, Vec<u8>)>;
+type Answers = Vec<(Subject, Challenge, Vec<u8>)>;
 
 /// Challenges middleboxes on behalf of an agent, and remembers the results.
 #[derive(Default)]
@@ -66,6 +67,11 @@ fn binding(middlebox: &PublicKey<Middlebox>, point: &Point) -> Vec<u8> {
     encode(&("middlebox", middlebox, point))
 }
 
+fn find(answers: &Mutex<Answers>, fits: impl Fn(Subject, &Challenge) -> bool) -> Option<Vec<u8>> {
+    let answers = answers.lock();
+    answers.iter().find(|each| fits(each.0, &each.1)).map(|(.., answer)| answer.clone())
+}
+
 impl Prover {
     /// Starts a thread to make quotes, because they are slow.
     pub fn start(
@@ -83,11 +89,7 @@ impl Prover {
         let point = prover.recipient.1;
         std::thread::spawn(move || {
             for (subject, challenge) in waiting {
-                let known = answers
-                    .lock()
-                    .iter()
-                    .find(|(_, old, _)| *old == challenge)
-                    .map(|(.., answer)| answer.clone());
+                let known = find(&answers, |_, old| *old == challenge);
                 let make = || {
                     let quote = attester.quote(&challenge, &binding(&middlebox, &point)).ok()?;
                     Some(Message::Quote(middlebox, point, quote.into()).encode())
@@ -102,16 +104,12 @@ impl Prover {
         Ok(prover)
     }
 
-    pub fn handle_challenge(&self, subject: bb_decrypt::Subject, challenge: &Challenge) {
+    pub fn handle_challenge(&self, subject: Subject, challenge: &Challenge) {
         _ = self.challenges.try_send((subject, challenge.clone()));
     }
 
-    pub fn answer(&self, subject: bb_decrypt::Subject) -> Option<Vec<u8>> {
-        self.answers
-            .lock()
-            .iter()
-            .find(|(each, ..)| *each == subject)
-            .map(|(.., answer)| answer.clone())
+    pub fn answer(&self, subject: Subject) -> Option<Vec<u8>> {
+        find(&self.answers, |each, _| each == subject)
     }
 }
 

@@ -33,9 +33,10 @@ struct Capsules {
 
 /// A session's keys, and what may be done with them.
 #[derive(Clone)]
-#[allow(missing_docs, reason = "they are just that")]
 pub struct Grant {
+    /// The keys that decrypt the session.
     pub keys: Keys,
+    /// Whether the middlebox may also modify the session.
     pub access: Access,
 }
 

@@ -108,6 +108,13 @@ struct Sent<R> {
     retries: u32,
 }
 
+/// Removes and returns the items of `queue` that are due.
+fn extract<T>(queue: &mut VecDeque<T>, is_due: impl Fn(&T) -> bool) -> VecDeque<T> {
+    let due;
+    (due, *queue) = std::mem::take(queue).into_iter().partition(is_due);
+    due
+}
+
 impl<R: Clone + PartialEq> Granter<R> {
     /// Creates a granter with no secrets and no permissions.
     pub fn new(authority: Option<Authority>) -> Self {
@@ -137,11 +144,8 @@ impl<R: Clone + PartialEq> Granter<R> {
         let subject = self.secrets.add(entry, now.1);
         self.secrets.forget_before(Timestamp(0));
         let is_due = |ask: &PendingAsk<R>| ask.subject == subject && ask.question.is_none();
-        self.take_waiting(is_due).into_iter().for_each(|ask| self.answer(ask, now));
-        let due: VecDeque<_>;
-        (due, self.local) = std::mem::take(&mut self.local)
-            .into_iter()
-            .partition(|(_, evidence)| evidence.subject() == subject);
+        extract(&mut self.waiting, is_due).into_iter().for_each(|ask| self.answer(ask, now));
+        let due = extract(&mut self.local, |(_, evidence)| evidence.subject() == subject);
         due.into_iter().for_each(|(route, evidence)| self.handle_local_ask(route, evidence));
         subject
     }
@@ -182,8 +186,9 @@ impl<R: Clone + PartialEq> Granter<R> {
             }
             Message::Quote(key, point, quote) => {
                 self.verifier.handle_quote(&key, point, &quote, now);
-                let due =
-                    self.take_waiting(|ask| ask.certificate.key() == key && ask.question.is_none());
+                let due = extract(&mut self.waiting, |ask| {
+                    ask.certificate.key() == key && ask.question.is_none()
+                });
                 // A quote that settles nothing must not draw the challenge again.
                 let (settled, open) =
                     due.into_iter().partition::<Vec<_>, _>(|_| self.verifier.is_settled(&key));
@@ -223,7 +228,7 @@ impl<R: Clone + PartialEq> Granter<R> {
     /// Answers the asks that waited on `question`. Put the user's choice in `permissions` first.
     pub fn reconsider(&mut self, question: &Request, now: (Instant, Timestamp)) {
         let prompts = std::mem::take(&mut self.prompts);
-        let due = self.take_waiting(|ask| ask.question.as_ref() == Some(question));
+        let due = extract(&mut self.waiting, |ask| ask.question.as_ref() == Some(question));
         due.into_iter().for_each(|ask| self.answer(ask, now));
         self.prompts = prompts;
     }
@@ -257,12 +262,6 @@ impl<R: Clone + PartialEq> Granter<R> {
     /// Returns the next action to carry out.
     pub fn poll(&mut self) -> Option<Effect<R>> {
         self.effects.pop_front()
-    }
-
-    fn take_waiting(&mut self, is_due: impl Fn(&PendingAsk<R>) -> bool) -> VecDeque<PendingAsk<R>> {
-        let due;
-        (due, self.waiting) = std::mem::take(&mut self.waiting).into_iter().partition(is_due);
-        due
     }
 
     fn answer(&mut self, mut ask: PendingAsk<R>, now: (Instant, Timestamp)) {
@@ -350,7 +349,7 @@ impl<R: Clone + PartialEq> Granter<R> {
         let (mut sent, is_new) = match self.sent.remove(&subject) {
             Some(sent) if fits(&sent) => (sent, false),
             earlier => {
-                let message = self.seal((subject, None), &sharing.audience, keys, now);
+                let message = self.seal(subject, None, &sharing.audience, keys, now);
                 let recorded = earlier
                     .filter(|sent| sent.audience == sharing.audience)
                     .map(|sent| sent.recorded);
@@ -399,7 +398,7 @@ impl<R: Clone + PartialEq> Granter<R> {
                 self.wait(ask);
             }
             Status::Settled(Ok(_)) => {
-                let message = self.seal((ask.subject, Some(*point)), &sharing.audience, keys, now);
+                let message = self.seal(ask.subject, Some(*point), &sharing.audience, keys, now);
                 self.effects.extend([Effect::Sharing(sharing), Effect::Send(ask.route, message)]);
             }
             Status::Settled(Err(rejection)) => {
@@ -412,7 +411,8 @@ impl<R: Clone + PartialEq> Granter<R> {
 
     fn seal(
         &mut self,
-        (subject, recipient): (Subject, Option<Point>),
+        subject: Subject,
+        recipient: Option<Point>,
         audience: &Audience,
         keys: &Keys,
         now: (Instant, Timestamp),

@@ -79,34 +79,20 @@ impl Permission {
         }
         let (mut to, mut until) = (None, None);
         let mut read = Self::new(Policy::attribute(String::new()), Timestamp(0));
-        Setting::each(
-            settings,
-            &["to", "protocol", "destination", "access", "aead", "attested", "until"],
-            |setting| {
-                let value = setting.plain_value()?;
-                match setting.key {
-                    "to" => to = Some(value.parse::<Policy>()?),
-                    "protocol" => {
-                        read.protocols =
-                            value.split(',').map(str::parse).collect::<Result<_, _>>()?
-                    }
-                    "destination" => {
-                        read.destinations =
-                            value.split(',').map(destination).collect::<Result<_, _>>()?
-                    }
-                    "access" => read.access = value.parse()?,
-                    "aead" => read.covers_aead = yes_or_no(value)?,
-                    "attested" => read.needs_attestation = yes_or_no(value)?,
-                    _ => {
-                        until = Some(
-                            time(value)
-                                .ok_or("write it like 2030-01-31 or 2030-01-31T18:00:00Z")?,
-                        )
-                    }
-                }
-                Ok(())
-            },
-        )?;
+        let keys = ["to", "protocol", "destination", "access", "aead", "attested", "until"];
+        Setting::each(settings, &keys, |setting| {
+            let value = setting.plain_value()?;
+            match setting.key {
+                "to" => to = Some(value.parse::<Policy>()?),
+                "protocol" => read.protocols = words::list(value, str::parse)?,
+                "destination" => read.destinations = words::list(value, destination)?,
+                "access" => read.access = value.parse()?,
+                "aead" => read.covers_aead = yes_or_no(value)?,
+                "attested" => read.needs_attestation = yes_or_no(value)?,
+                _ => until = Some(time(value)?),
+            }
+            Ok(())
+        })?;
         read.to = to.ok_or("say to whom, like to=middlebox:ids-1 or to=\"ids and site:hq\"")?;
         read.until = until.ok_or("say when it ends, like until=2030-01-31")?;
         let enclosed = format!("{}{}{}", "(".repeat(SPARE_DEPTH), read.to, ")".repeat(SPARE_DEPTH));
@@ -149,8 +135,9 @@ fn destination(text: &str) -> Result<Destination, String> {
     }
 }
 
-fn time(text: &str) -> Option<Timestamp> {
-    Timestamp::parse(text).or_else(|| Timestamp::parse(&format!("{text}T00:00:00Z")))
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let time = Timestamp::parse(text).or_else(|| Timestamp::parse(&format!("{text}T00:00:00Z")));
+    time.ok_or("write it like 2030-01-31 or 2030-01-31T18:00:00Z")
 }
 
 /// Writes the permission as a line of the permissions file.
@@ -180,10 +167,8 @@ impl FromStr for Protocol {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let named = Self::NAMES.iter().find(|(name, _)| *name == text);
-        named
-            .map(|named| named.1)
-            .ok_or_else(|| unknown("protocol", text, &Self::NAMES.map(|named| named.0)))
+        let named = Self::NAMES.iter().find(|(name, _)| *name == text).map(|named| named.1);
+        named.ok_or_else(|| unknown("protocol", text, &Self::NAMES.map(|named| named.0)))
     }
 }
 

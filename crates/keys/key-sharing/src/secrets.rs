@@ -43,6 +43,12 @@ pub struct Found {
     pub hosts: Vec<Target>,
 }
 
+impl Found {
+    fn new(keys: Keys, protocol: Protocol, hosts: &[Target]) -> Self {
+        Self { keys, protocol, hosts: hosts.into() }
+    }
+}
+
 impl Secrets {
     /// Stores an entry, and returns the session that it belongs to.
     pub fn add(&mut self, entry: Entry, now: Timestamp) -> Subject {
@@ -87,18 +93,14 @@ impl Secrets {
             Evidence::Ssh(exchange) => {
                 let known = |cookie| {
                     let session = self.sessions.get(&Subject::of_ssh(cookie))?;
-                    Some((session.ssh.as_ref()?, session.hosts.clone()))
+                    Some((session.ssh.as_ref()?, &session.hosts))
                 };
                 let (secret, hosts) = exchange
                     .cookies()
                     .into_iter()
                     .find_map(known)
                     .ok_or(DecryptError::Incomplete)?;
-                Ok(Found {
-                    keys: Keys::Ssh(exchange.keys(secret)?),
-                    protocol: Protocol::Ssh,
-                    hosts,
-                })
+                Ok(Found::new(Keys::Ssh(exchange.keys(secret)?), Protocol::Ssh, hosts))
             }
             Evidence::Esp(packet) => self.try_esp(subject, packet),
             _ => Err(DecryptError::Malformed),
@@ -114,7 +116,7 @@ impl Secrets {
         let Verified { server_name, keys } = check(&session.tls)?;
         let name = server_name.and_then(|name| Target::new(str::from_utf8(&name).ok()?, 0).ok());
         (session.hosts, session.verified) = (Vec::from_iter(name), Some(keys.clone()));
-        Ok(Found { keys: Keys::Tls(keys), protocol: Protocol::Tls, hosts: session.hosts.clone() })
+        Ok(Found::new(Keys::Tls(keys), Protocol::Tls, &session.hosts))
     }
 
     fn search(&self, sample: &Sample) -> Option<Found> {
@@ -125,11 +127,7 @@ impl Secrets {
                 for keys in session.verified.iter().cloned().chain(guesses) {
                     let mut budget = share;
                     if let Some(keys) = sample.locate(&keys, &mut budget) {
-                        return Some(Found {
-                            keys: Keys::Tls(keys),
-                            protocol: Protocol::Tls,
-                            hosts: session.hosts.clone(),
-                        });
+                        return Some(Found::new(Keys::Tls(keys), Protocol::Tls, &session.hosts));
                     }
                     left = left.checked_sub((share - budget).max(SHALLOW_SEARCH))?;
                 }
@@ -145,11 +143,7 @@ impl Secrets {
         for (keys, hosts) in sessions.flat_map(|session| &session.esp) {
             match keys {
                 Ok(keys) if Association::new(keys).is_ok_and(|own| own.open(packet).is_some()) => {
-                    return Ok(Found {
-                        keys: Keys::Esp(keys.clone()),
-                        protocol: Protocol::Esp,
-                        hosts: hosts.clone(),
-                    });
+                    return Ok(Found::new(Keys::Esp(keys.clone()), Protocol::Esp, hosts));
                 }
                 Ok(_) if fault == DecryptError::Incomplete => fault = DecryptError::WrongKeys,
                 Ok(_) => {}

@@ -99,10 +99,7 @@ impl Control {
 
     /// Decodes the control message in an IP packet.
     pub fn from_packet(packet: &[u8]) -> Option<Self> {
-        if let Packet::Udp(datagram) = Packet::parse(packet)? {
-            decode(datagram.payload)
-        } else {
-            None
-        }
+        let Packet::Udp(datagram) = Packet::parse(packet)? else { return None };
+        decode(datagram.payload)
     }
 }

@@ -40,6 +40,10 @@ impl Chain {
     }
 }
 
+fn pick<T: Clone>(all: &HashMap<String, T>, names: &[String]) -> Vec<T> {
+    names.iter().filter_map(|name| all.get(name)).cloned().collect()
+}
+
 impl Chains {
     /// Opens the taps, and starts the health checks on the current runtime.
     pub fn start(classifier: &Classifier, fixtures: &Fixtures) -> Result<Self, FileError> {
@@ -58,15 +62,9 @@ impl Chains {
             }
         }
         for declared in classifier.chains() {
-            let names = declared.functions.iter();
-            let chain = Chain {
-                functions: names
-                    .clone()
-                    .filter_map(|name| all.functions.get(name))
-                    .cloned()
-                    .collect(),
-                taps: names.filter_map(|name| all.taps.get(name)).cloned().collect(),
-            };
+            let names = &declared.functions;
+            let chain =
+                Chain { functions: pick(&all.functions, names), taps: pick(&all.taps, names) };
             all.chains.insert(declared.name.clone(), chain.into());
         }
         Ok(all)

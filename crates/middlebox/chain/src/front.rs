@@ -67,9 +67,7 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
     // them.
     headers::clean(request.headers_mut());
     if wants_websocket {
-        request
-            .headers_mut()
-            .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, no-store"));
+        headers::set(request.headers_mut(), header::CACHE_CONTROL, "no-cache, no-store");
     }
     let chain = origin.client.chain();
     let bypassed = Default::default();
@@ -94,7 +92,7 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
             .unwrap_or_else(|page| exchange.show(&page));
     }
     if is_last {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        headers::set(response.headers_mut(), header::CONNECTION, "close");
     }
     response
 }

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use bb_classifier::{Kind, OnFailure};
+use hyper::header::HOST;
 use hyper::http::request::Parts;
-use hyper::{Method, header};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -91,13 +91,9 @@ async fn keep_checking(function: Weak<Function>) {
 /// Checks that a proxy hands requests back, as one that went to sites by itself would send them the
 /// plaintext. The probe is a `POST`, which caches are the most likely to send directly.
 async fn probe(function: &Function) -> io::Result<()> {
-    let request =
-        hyper::Request::builder().method(Method::POST).uri(format!("http://{PROBED_HOST}:443/"));
-    let request = request
-        .header(header::HOST, format!("{PROBED_HOST}:443"))
-        .body(())
-        .map_err(io::Error::other)?;
-    let mut head = request.into_parts().0;
+    let request = hyper::Request::post(format!("http://{PROBED_HOST}:443/"));
+    let request = request.header(HOST, format!("{PROBED_HOST}:443")).body(());
+    let mut head = request.map_err(io::Error::other)?.into_parts().0;
     let empty = Held::gather(body::full("")).await?;
     let token = function.returns.issue(OnReturn::Probe, &mut head.headers);
     let status = send(function, (head, body::full("")), Some(empty), &token).await?.status();

@@ -10,7 +10,7 @@ use bb_net::ConnectionLimiter;
 use bb_page::Page;
 use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
-use hyper::header::HeaderValue;
+use hyper::header::{CACHE_CONTROL, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, StatusCode};
@@ -20,7 +20,7 @@ use tokio::net::TcpListener;
 
 use crate::body::{self, Request, Response};
 use crate::limits::RETURN_TIMEOUT;
-use crate::sanitation::headers::TOKEN;
+use crate::sanitation::headers::{self, TOKEN};
 
 type Token = [u8; 16];
 
@@ -76,9 +76,7 @@ impl Returns {
         match on_return {
             Some(OnReturn::Probe) => {
                 let mut response = Response::new(body::full("back\n"));
-                response
-                    .headers_mut()
-                    .insert("cache-control", HeaderValue::from_static("no-store"));
+                headers::set(response.headers_mut(), CACHE_CONTROL, "no-store");
                 response
             }
             Some(OnReturn::Request(resume)) => resume(request.map(body::incoming)).await,

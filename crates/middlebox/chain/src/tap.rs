@@ -132,10 +132,8 @@ impl Output {
             state.queued += if failure.is_none() { blocks.len() } else { 0 };
             false
         });
-        failure.map_or_else(
-            || self.queue.send(Command::Write(blocks)).map_err(|cause| cause.to_string()),
-            Err,
-        )
+        failure.map_or(Ok(()), Err)?;
+        self.queue.send(Command::Write(blocks)).map_err(|cause| cause.to_string())
     }
 }
 

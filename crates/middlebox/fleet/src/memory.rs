@@ -22,15 +22,8 @@ impl SharedMemory for Fleet {
     fn count(&self, name: &str, seconds: u64) -> Option<u64> {
         let name = self.name("counter", name);
         let mut commands = redis::pipe();
-        commands.atomic();
-        commands
-            .cmd("SET")
-            .arg(name.as_str())
-            .arg(0)
-            .arg("NX")
-            .arg("EX")
-            .arg(bounded(seconds))
-            .ignore();
+        let create = commands.atomic().cmd("SET").arg(name.as_str()).arg(0);
+        create.arg(&["NX", "EX"]).arg(bounded(seconds)).ignore();
         self.server.write(commands.cmd("INCR").arg(name.as_str()), 0)
     }
 }

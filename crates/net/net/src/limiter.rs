@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 #[derive(Clone)]
 pub struct ConnectionLimiter(Arc<Mutex<State>>);
 
+#[derive(Default)]
 struct State {
     total: usize,
     per_peer: usize,
@@ -46,14 +47,9 @@ impl ConnectionLimiter {
 
     /// Admits `total` connections, and `per_peer` from one IPv4 address or IPv6 /64.
     pub fn new(total: NonZeroUsize, per_peer: NonZeroUsize) -> Self {
-        Self(Arc::new(Mutex::new(State {
-            total: total.get(),
-            per_peer: per_peer.get(),
-            admitted: 0,
-            last_id: 0,
-            peers: HashMap::new(),
-            evictable: HashMap::new(),
-        })))
+        let limiter = Self(Arc::default());
+        limiter.resize(total, per_peer);
+        limiter
     }
 
     /// Changes both limits. Connections that are already admitted stay.

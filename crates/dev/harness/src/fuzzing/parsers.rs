@@ -14,16 +14,14 @@ use bb_ruleset::Bundle;
 use http_body_util::BodyExt;
 
 use super::{parts, seeds, with_checksum};
-use crate::FLOW;
+use crate::{FLOW, frame_body};
 
 const DEPTH: Depth = Depth { upload: 1 << 18, response: 1 << 18, media: 64 };
 
 /// Checks that a frame that decodes survives a round trip through its encoding.
 pub fn frames(input: &[u8]) {
     if let Ok(frame) = Frame::decode(input) {
-        let mut bytes = Vec::new();
-        frame.encode(&mut bytes);
-        assert_eq!(Frame::decode(&bytes[4..]).unwrap(), frame);
+        assert_eq!(Frame::decode(&frame_body(&frame)).unwrap(), frame);
     }
 }
 

@@ -8,7 +8,7 @@ use bb_https::Mode;
 use bb_https::wire::Frame;
 use bb_manifest::Privacy;
 
-use crate::{KEYWORD, Lab, MODES, RULES};
+use crate::{KEYWORD, Lab, MODES, RULES, contains, frame_body};
 
 /// Bounds one input's time.
 const MAX_OPERATIONS: usize = 64;
@@ -24,10 +24,6 @@ fn labs() -> [Lab; 3] {
 
 fn choose(choice: u8) -> (usize, Mode) {
     (usize::from(choice / 2 % 3), MODES[usize::from(choice % 2)])
-}
-
-fn has_keyword(bytes: &[u8]) -> bool {
-    bytes.windows(KEYWORD.len()).any(|window| window == KEYWORD.as_bytes())
 }
 
 /// Flips bits at `at`, or with no `mask` cuts the bytes short there.
@@ -119,7 +115,10 @@ pub fn connection(input: &[u8]) {
             sent.iter().zip([&connection.server.received, &connection.client.received])
         {
             assert!(sent.starts_with(received), "something was delivered that was not sent");
-            assert!(!is_honest || is_logged || !has_keyword(received), "the keyword passed unseen");
+            assert!(
+                !is_honest || is_logged || !contains(received, KEYWORD),
+                "the keyword passed unseen"
+            );
         }
     });
 }
@@ -130,9 +129,7 @@ fn tamper_when_told(connection: &mut Connection, next_change: Rc<Cell<Option<(u8
         Some((255, _)) => Vec::new(),
         Some((254, _)) => vec![frame.clone(), frame],
         Some((at, mask)) => {
-            let mut bytes = Vec::new();
-            frame.encode(&mut bytes);
-            let mut body = bytes.split_off(4);
+            let mut body = frame_body(&frame);
             patch(&mut body, at.into(), mask);
             Vec::from_iter(Frame::decode(&body))
         }

@@ -7,7 +7,7 @@ use bb_manifest::{Direction, Privacy};
 
 use super::{CHECKSUM_LEN, SEPARATOR, with_checksum};
 use crate::sharing::tcp_packet;
-use crate::{KEYWORD, Lab, MODES, RULES, record};
+use crate::{KEYWORD, Lab, MODES, RULES, frame_body, record};
 
 pub const REQUEST: &str = "POST /a/../b%20c?d=e HTTP/1.1\r\nHost: example.com\r\nCookie: k=v\r\n\
     Transfer-Encoding: chunked\r\n\r\n5;x=y\r\nhello\r\n0\r\nTrailer: z\r\n\r\n";
@@ -34,12 +34,8 @@ fn conversation(lab: &Lab, mode: Mode) -> Vec<(Hop, Frame)> {
 
 pub fn frames() -> Vec<Vec<u8>> {
     let lab = Lab::screened(RULES, Privacy::ProbableCause);
-    let body = |(_, frame): (Hop, Frame)| {
-        let mut bytes = Vec::new();
-        frame.encode(&mut bytes);
-        (bytes.len() < 4096).then(|| bytes.split_off(4))
-    };
-    MODES.into_iter().flat_map(|mode| conversation(&lab, mode)).filter_map(body).collect()
+    let frames = MODES.into_iter().flat_map(|mode| conversation(&lab, mode));
+    frames.map(|(_, frame)| frame_body(&frame)).filter(|body| body.len() < 4096).collect()
 }
 
 pub fn handshakes() -> Vec<Vec<u8>> {

@@ -9,7 +9,7 @@ use bb_manifest::{Direction, Timestamp};
 
 use super::{SEPARATOR, parts};
 use crate::sharing::Wire;
-use crate::{KEYWORD, Lab};
+use crate::{KEYWORD, Lab, contains};
 
 /// Parses the first part as lines of key logs or permissions, and the last as a message.
 pub fn keys(input: &[u8]) {
@@ -71,7 +71,7 @@ pub fn segments(input: &[u8]) {
         }
         received.extend(wire.receive(Direction::ToServer));
     }
-    assert!(!received.windows(KEYWORD.len()).any(|window| window == KEYWORD.as_bytes()));
+    assert!(!contains(&received, KEYWORD));
     LAB.events.take_text();
 }
 
@@ -96,17 +96,11 @@ pub fn session_seeds() -> Vec<Vec<u8>> {
         [&[lines.join("\n").into()], &turns[..]].concat().join(SEPARATOR)
     });
     let lists = "curve25519-sha256 ssh-ed25519 aes128-ctr aes128-ctr hmac-sha1 hmac-sha1 none none";
-    let with_len = |list: &str| [&(list.len() as u32).to_be_bytes(), list.as_bytes()].concat();
-    let lists = Vec::from_iter(lists.split(' ').flat_map(with_len));
+    let with_len = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let lists = Vec::from_iter(lists.split(' ').map(str::as_bytes).flat_map(with_len));
     let packet = |payload: &[u8]| {
         let padding = 4 + (payload.len() + 9).next_multiple_of(8) - payload.len() - 9;
-        [
-            &((1 + payload.len() + padding) as u32).to_be_bytes()[..],
-            &[padding as u8],
-            payload,
-            &vec![0; padding],
-        ]
-        .concat()
+        with_len(&[&[padding as u8], payload, &vec![0; padding]].concat())
     };
     let side = |step: &[u8]| {
         [

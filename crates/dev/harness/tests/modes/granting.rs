@@ -41,24 +41,18 @@ fn agent(permission: &str, lines: &[String]) -> Granter<()> {
 }
 
 fn replies(agent: &mut Granter<()>, ask: &[u8], now: Timestamp) -> Vec<Vec<u8>> {
-    Message::decode(ask)
-        .into_iter()
-        .for_each(|ask| agent.handle_message((), ask, (Instant::now(), now)));
-    let effects = std::iter::from_fn(|| agent.poll());
-    effects
-        .filter_map(
-            |effect| if let Effect::Send((), message) = effect { Some(message) } else { None },
-        )
-        .collect()
+    if let Some(ask) = Message::decode(ask) {
+        agent.handle_message((), ask, (Instant::now(), now));
+    }
+    let sent = |effect| if let Effect::Send((), message) = effect { Some(message) } else { None };
+    std::iter::from_fn(|| agent.poll()).filter_map(sent).collect()
 }
 
 fn read(middlebox: &Grantee, reply: &[u8]) -> Option<Result<Grant, Refusal>> {
-    Some(
-        match middlebox.handle_message(&Message::decode(reply)?, Ipv4Addr::LOCALHOST.into(), NOW)? {
-            Answer::Granted(grant, _) => Ok(*grant),
-            Answer::Refused(refusal) => Err(refusal),
-        },
-    )
+    match middlebox.handle_message(&Message::decode(reply)?, Ipv4Addr::LOCALHOST.into(), NOW)? {
+        Answer::Granted(grant, _) => Some(Ok(*grant)),
+        Answer::Refused(refusal) => Some(Err(refusal)),
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ use bb_chain::{Chains, Fixtures};
 use bb_classifier::Classifier;
 use bb_gateway::{Gateway, Splitter, Steering};
 use bb_harness::http::{self, assert_reply, read_head, read_until, round_trip, start_tls};
-use bb_harness::{Lab, Loopback, listen, serve_tcp};
+use bb_harness::{Lab, Loopback, assert_contains, listen, serve_tcp};
 use bb_manifest::Privacy;
 use bb_net::Transport;
 use bb_web::Authority;
@@ -113,8 +113,7 @@ impl Rig {
 
     #[track_caller]
     fn assert_logged(&self, texts: &[&str]) {
-        let log = self.lab.events.take_text();
-        assert!(texts.iter().all(|text| log.contains(text)), "{log}");
+        assert_contains(&self.lab.events.take_text(), texts);
     }
 }
 

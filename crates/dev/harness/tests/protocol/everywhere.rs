@@ -52,10 +52,7 @@ impl Everywhere {
             let mut has_arrived = true;
             for (direction, bytes) in writes {
                 assert!(has_arrived, "{place} blocks too early");
-                match direction {
-                    Direction::ToServer => connection.client.send(bytes),
-                    Direction::ToClient => connection.server.send(bytes),
-                }
+                parties(&mut connection, *direction == Direction::ToServer)[0].send(bytes);
                 let Connection { client, server, .. } = connection.run();
                 has_arrived = server.received.len() == client.written()
                     && client.received.len() == server.written();

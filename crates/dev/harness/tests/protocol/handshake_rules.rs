@@ -52,11 +52,8 @@ fn a_pass_rule_on_the_server_name_or_on_a_head_ends_inspection_and_is_logged() {
         (r#"pass http any any -> any any (http.host; content:"another.example"; sid:1;)"#, false),
     ] {
         let lab = with_keyword(rule);
-        let mut connection = lab.connect(Mode::Solo);
-        connection.client.send(format!(
-            "PUT / HTTP/1.1\r\nHost: trusted.example\r\nContent-Length: 99\r\n\r\n{ATTACK}"
-        ));
-        assert_eq!(is_blocked(connection.run()), !passes);
+        let head = "PUT / HTTP/1.1\r\nHost: trusted.example\r\nContent-Length: 99\r\n\r\n";
+        assert_eq!(is_blocked(&sent(&lab, Mode::Solo, [head, ATTACK].concat())), !passes);
         assert_eq!(logged(&lab), [if passes { "bypass.pass_rule" } else { "99" }]);
     }
 }

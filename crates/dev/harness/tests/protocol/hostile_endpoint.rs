@@ -21,22 +21,26 @@ fn batch(steps: &[Step], tls: Vec<u8>) -> Frame {
     })
 }
 
+/// How the relay of a new connection ends once its client has sent `frame`.
+fn outcome_of(lab: &Lab, mode: Mode, frame: Frame) -> Option<Result<(), Error>> {
+    let mut connection = lab.connect(mode);
+    connection.run().inject(Hop::FromClient, frame);
+    connection.run().relayed.take()
+}
+
 /// Sends the attack each way with `change`d batches. The middlebox passes it; the receiver must not.
 #[track_caller]
 fn assert_receiver_catches(change: fn(&mut Batch)) {
     let lab = lab();
     for hop in [Hop::FromClient, Hop::FromServer] {
         let mut connection = lab.connect(Mode::Paired);
-        let sender =
-            if hop == Hop::FromClient { &mut connection.client } else { &mut connection.server };
-        sender.send(ATTACK);
+        parties(&mut connection, hop == Hop::FromClient)[0].send(ATTACK);
         connection.alter(hop, move |frame| {
             if let Frame::Batch(batch) = frame {
                 change(batch);
             }
         });
-        connection.run();
-        let receiver = if hop == Hop::FromClient { &connection.server } else { &connection.client };
+        let [_, receiver] = parties(connection.run(), hop == Hop::FromClient);
         assert_aborted(&receiver.outcome, Reason::TagsMismatch);
         assert_eq!(receiver.received, b"");
         assert!(matches!(connection.relayed, Some(Err(Error::Ended(Reason::TagsMismatch)))));
@@ -106,14 +110,9 @@ fn data_outside_a_batch_is_refused() {
 
 #[test]
 fn a_paired_endpoint_cannot_tag_for_the_other() {
-    let mut connection = lab().connect(Mode::Paired);
-    let forged = Batch {
-        direction: ToClient,
-        payload: BatchPayload { end: true, ..BatchPayload::default() },
-        tags: vec![],
-    };
-    connection.run().inject(Hop::FromClient, Frame::Batch(forged));
-    assert_protocol_error(&connection.run().relayed);
+    let payload = BatchPayload { end: true, ..BatchPayload::default() };
+    let forged = Batch { direction: ToClient, payload, tags: vec![] };
+    assert_protocol_error(&outcome_of(&lab(), Mode::Paired, Frame::Batch(forged)));
 }
 
 #[test]
@@ -232,9 +231,7 @@ fn steps_that_do_not_follow_one_another_are_refused() {
         ],
         vec![begin(0), begin(0)],
     ] {
-        let mut connection = lab.connect(Mode::Solo);
-        connection.run().inject(Hop::FromClient, batch(&steps, vec![]));
-        assert_protocol_error(&connection.run().relayed);
+        assert_protocol_error(&outcome_of(&lab, Mode::Solo, batch(&steps, vec![])));
     }
 }
 
@@ -245,9 +242,7 @@ fn what_a_sender_controls_has_a_budget() {
     let many_steps = [begin(0), Step::End(0)].repeat(limits::MAX_BATCH_STEPS);
     let huge = Step::Piece(Piece::new(None, Buffer::Raw, 0, u32::MAX as usize, false));
     for steps in [many_open, many_steps, vec![huge]] {
-        let mut connection = lab.connect(Mode::Solo);
-        connection.run().inject(Hop::FromClient, batch(&steps, vec![]));
-        assert_aborted(&connection.run().relayed, Reason::Limit);
+        assert_aborted(&outcome_of(&lab, Mode::Solo, batch(&steps, vec![])), Reason::Limit);
     }
 
     let flood = |frame: Frame, times| {
@@ -265,9 +260,7 @@ fn what_a_sender_controls_has_a_budget() {
     let terms = bb_asks::Terms { buffers, placements: vec![], ports: vec![] };
     let want = bb_asks::Want::Open(terms, vec![]);
     let ask = Ask { direction: ToServer, batch: 0, message: None, want, locations: vec![] };
-    let mut bytes = Vec::new();
-    Frame::Ask(ask).encode(&mut bytes);
-    assert!(Frame::decode(&bytes[4..]).is_err());
+    assert!(Frame::decode(&frame_body(&Frame::Ask(ask))).is_err());
     assert_protocol_error(&flood(Frame::Credit(1), 1));
     assert_aborted(&flood(Frame::Credit(0), limits::MAX_BACKLOG / 32), Reason::Limit);
 }

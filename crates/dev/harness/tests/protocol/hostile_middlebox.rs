@@ -65,8 +65,7 @@ fn an_unsigned_manifest_is_refused_before_the_client_names_its_server() {
             Frame::Open(_) => assert_eq!(victim, Hop::ToServer),
             _ => {}
         }));
-        connection.run();
-        let party = if victim == Hop::ToClient { &connection.client } else { &connection.server };
+        let [party, _] = parties(connection.run(), victim == Hop::ToClient);
         assert_error!(party, Error::Manifest(ManifestError::Unsigned(_)));
     }
 }

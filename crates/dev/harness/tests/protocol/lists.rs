@@ -15,7 +15,7 @@ fn hosts_and_urls_are_blocked_as_in_plaintext_with_no_ask() {
     set.add_rules("urls", "news.example/Poker/*\nwww.a.b.example/x?game=1\n");
     let plain = OnText::new(set.rules().cloned().collect(), Default::default()).unwrap();
     for choices in [Choices::default(), Choices::classic()] {
-        let lab = Lab::with(&set, Enforcement::Exact, |settings| settings.choices = choices);
+        let lab = Lab::under(&set, Enforcement::Exact, choices);
         assert_eq!(lab.bundle.secret().entries.len(), 5);
         for (host, path, is_listed) in [
             ("casino.example", "/", true),

@@ -33,7 +33,7 @@ use std::rc::Rc;
 
 use bb_driver::{Connection, Hop};
 use bb_harness::sharing::tls12_site;
-use bb_harness::{Lab, MODES, RULES, http, record, rule_set};
+use bb_harness::{Lab, MODES, RULES, contains, frame_body, http, record, rule_set};
 use bb_https::wire::Frame;
 use bb_https::{Error, Mode, Reason};
 
@@ -55,10 +55,23 @@ fn greeting(lab: &Lab, mode: Mode) -> Connection {
 
 /// A connection on which the client has sent `text`, and which has run as far as it can.
 fn sent(lab: &Lab, mode: Mode, text: impl AsRef<[u8]>) -> Connection {
+    sent_in_turn(lab, mode, [text])
+}
+
+/// A connection on which the client has sent each text, after the one before has run its course.
+fn sent_in_turn(lab: &Lab, mode: Mode, texts: impl IntoIterator<Item: AsRef<[u8]>>) -> Connection {
     let mut connection = lab.connect(mode);
-    connection.client.send(text);
-    connection.run();
+    for text in texts {
+        connection.client.send(text);
+        connection.run();
+    }
     connection
+}
+
+/// The client and the server, in that order if `client_is_first`.
+fn parties(connection: &mut Connection, client_is_first: bool) -> [&mut bb_driver::Party; 2] {
+    let Connection { client, server, .. } = connection;
+    if client_is_first { [client, server] } else { [server, client] }
 }
 
 /// Keeps back each frame from now on for which `is_withheld` is true, and collects those.
@@ -105,10 +118,6 @@ fn assert_aborted(outcome: &Option<Result<(), Error>>, reason: Reason) {
 #[track_caller]
 fn assert_protocol_error(outcome: &Option<Result<(), Error>>) {
     assert!(matches!(outcome, Some(Err(Error::Protocol(_)))), "{outcome:?}");
-}
-
-fn contains(haystack: &[u8], needle: impl AsRef<[u8]>) -> bool {
-    haystack.windows(needle.as_ref().len()).any(|window| window == needle.as_ref())
 }
 
 fn encode(coding: &str, text: &[u8]) -> Vec<u8> {

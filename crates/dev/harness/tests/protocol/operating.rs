@@ -20,11 +20,7 @@ drop tcp any any -> any any (content:"patterned-word"; pcre:"/word \d+/"; sid:4;
 
 /// Sends `text` line by line. Returns whether it is blocked, and the number of events.
 fn outcome(lab: &Lab, text: &str) -> (bool, usize) {
-    let mut connection = lab.connect(Mode::Solo);
-    for line in text.split_inclusive('\n') {
-        connection.client.send(line);
-        connection.run();
-    }
+    let connection = sent_in_turn(lab, Mode::Solo, text.split_inclusive('\n'));
     assert_eq!(is_blocked(&connection), connection.server.received != text.as_bytes());
     let is_finding = |event: &&serde_json::Value| {
         event.get("alert").is_some() || event.to_string().contains("probable_cause")

@@ -36,9 +36,9 @@ fn get(path: &str) -> String {
     format!("GET /{path} HTTP/1.1\r\n\r\n")
 }
 
-/// A middlebox that takes whatever keys it can get.
+/// A judge that passes everything, and records the hits and any keys that it is given.
 #[derive(Clone, Default)]
-struct Greedy(Arc<Mutex<Obtained>>);
+struct RecordingJudge(Arc<Mutex<Obtained>>);
 
 #[derive(Default)]
 struct Obtained {
@@ -46,7 +46,7 @@ struct Obtained {
     hits: usize,
 }
 
-impl Judge for Greedy {
+impl Judge for RecordingJudge {
     fn handle_bytes(&mut self, _: Direction, _: &[u8], _: bool) -> Result<(), Error> {
         Ok(())
     }
@@ -58,7 +58,7 @@ impl Judge for Greedy {
     fn cut(&mut self) {}
 }
 
-impl TagJudge for Greedy {
+impl TagJudge for RecordingJudge {
     fn handle_keys(&mut self, keys: TrafficKeys) {
         self.0.lock().keys = Some(keys);
     }
@@ -92,9 +92,8 @@ fn regexes_and_scripts_decide_after_a_suspicious_keyword_in_every_version_of_tls
             ("", "<script>0123", &["probable_cause.1.2"]),
             ("", "<script>0123456789abcdef", &["probable_cause.1.2", "2"]),
         ] {
-            let mut connection = lab.connect(mode);
-            connection.client.send(get("first") + &get(path));
-            connection.run().server.send(http::ok("") + &http::ok(body));
+            let mut connection = sent(&lab, mode, get("first") + &get(path));
+            connection.server.send(http::ok("") + &http::ok(body));
             assert_eq!(is_blocked(connection.run()), expected.len() == 2, "{mode} {path} {body}");
             assert_eq!(logged(&lab), expected);
             let arrived = [&connection.server.received[..], &connection.client.received].concat();
@@ -116,11 +115,11 @@ fn nothing_less_than_a_suspicious_token_unlocks_even_for_a_greedy_middlebox() {
             ("only-exact", true, false),
             ("suspect!", true, true),
         ] {
-            let greedy = Greedy::default();
-            let mut connection = lab.connect_judged(mode, Box::new(greedy.clone()));
+            let judge = RecordingJudge::default();
+            let mut connection = lab.connect_judged(mode, Box::new(judge.clone()));
             connection.client.send(get(&format!("x{path}x")));
             assert!(!connection.run().server.received.is_empty());
-            let obtained = greedy.0.lock();
+            let obtained = judge.0.lock();
             assert_eq!(
                 (obtained.hits > 0, obtained.keys.is_some()),
                 (has_hits, unlocks),
@@ -144,11 +143,8 @@ fn a_user_who_has_not_agreed_sends_no_tag_and_an_exact_match_manifest_carries_no
 
     let exact = super::lab();
     let mut connection = greeting(&exact, Mode::Solo);
-    assert_complete(
-        connection
-            .alter(Hop::FromClient, |frame| assert!(!matches!(frame, Frame::Escrow(_))))
-            .run(),
-    );
+    connection.alter(Hop::FromClient, |frame| assert!(!matches!(frame, Frame::Escrow(_))));
+    assert_complete(connection.run());
 }
 
 #[test]
@@ -158,13 +154,8 @@ fn bits_that_were_set_before_the_keyword_count_and_no_alert_comes_twice() {
         ("PUT", &["3", "probable_cause.1.5", "5", "3"][..]),
         ("GET", &["3", "probable_cause.1.5", "3"]),
     ] {
-        let mut connection = lab.connect(Mode::Solo);
-        for request in
-            [get("only-exact").replace("GET", method), get("after-put"), get("only-exact")]
-        {
-            connection.client.send(request);
-            connection.run();
-        }
+        let first = get("only-exact").replace("GET", method);
+        sent_in_turn(&lab, Mode::Solo, [first, get("after-put"), get("only-exact")]);
         assert_eq!(logged(&lab), expected);
     }
 }
@@ -172,20 +163,15 @@ fn bits_that_were_set_before_the_keyword_count_and_no_alert_comes_twice() {
 #[test]
 fn a_pass_rule_still_goes_first_once_a_connection_is_open() {
     let lab = lab_of(Enforcement::Exact);
-    let mut connection = lab.connect(Mode::Solo);
-    for path in ["suspect!", "allowed/suspect!?id=1234"] {
-        connection.client.send(get(path));
-        connection.run();
-    }
+    sent_in_turn(&lab, Mode::Solo, ["suspect!", "allowed/suspect!?id=1234"].map(get));
     assert_eq!(logged(&lab), ["probable_cause.1.1", "bypass.pass_rule"]);
 }
 
 #[test]
 fn past_the_budget_for_ciphertext_a_suspicious_message_is_undecided() {
     let lab = lab_of(Enforcement::Exact);
-    let mut connection = lab.connect(Mode::Solo);
-    connection.client.send(get(""));
-    connection.run().server.send(http::ok(&" ".repeat(bb_engine::limits::MAX_RETAINED)));
+    let mut connection = sent(&lab, Mode::Solo, get(""));
+    connection.server.send(http::ok(&" ".repeat(bb_engine::limits::MAX_RETAINED)));
     connection.run().client.send(get("suspect!"));
     assert_error!(connection.run().client, Error::Blocked(block) if block.cause == BlockCause::Undecided);
     assert_eq!(logged(&lab), ["bypass.past_depth", "undecided.not_retained"]);

@@ -177,31 +177,23 @@ struct Case {
     schedule: Vec<(Actor, usize, usize)>,
 }
 
-fn case(profile: Profile, rules: usize) -> impl Strategy<Value = Case> {
-    let size = || prop_oneof![1..4usize, 1..40usize, 1..4000usize];
-    (
-        prop::collection::vec(rule(profile), rules),
-        select(&[Shape::Window, Shape::Window, Shape::Delimited][..]),
-        select(&[Privacy::ExactMatch, Privacy::ProbableCause][..]),
-        select(&[40, Depth::ALL, Depth::ALL][..]),
-        16..200u32,
-        select(&MODES[..]),
-        streams(),
-        prop::collection::vec((select(&Actor::ALL[..]), size(), size()), 1..40),
-    )
-        .prop_map(
-            move |(rules, shape, privacy, depth, epoch_tokens, mode, streams, schedule)| Case {
-                rules,
-                profile,
-                shape,
-                privacy,
-                depth,
-                epoch_tokens,
-                mode,
-                streams,
-                schedule,
-            },
-        )
+fn size() -> impl Strategy<Value = usize> {
+    prop_oneof![1..4usize, 1..40usize, 1..4000usize]
+}
+
+prop_compose! {
+    fn case(profile: Profile, rule_count: usize)(
+        rules in prop::collection::vec(rule(profile), rule_count),
+        shape in select(&[Shape::Window, Shape::Window, Shape::Delimited][..]),
+        privacy in select(&[Privacy::ExactMatch, Privacy::ProbableCause][..]),
+        depth in select(&[40, Depth::ALL, Depth::ALL][..]),
+        epoch_tokens in 16..200u32,
+        mode in select(&MODES[..]),
+        streams in streams(),
+        schedule in prop::collection::vec((select(&Actor::ALL[..]), size(), size()), 1..40),
+    ) -> Case {
+        Case { rules, profile, shape, privacy, depth, epoch_tokens, mode, streams, schedule }
+    }
 }
 
 impl Case {
@@ -229,9 +221,7 @@ impl Case {
     fn run(&self, lab: &Lab) -> Connection {
         let mut connection = lab.connect(self.mode);
         connection.run();
-        for (party, stream) in
-            [&mut connection.client, &mut connection.server].into_iter().zip(&self.streams)
-        {
+        for (party, stream) in parties(&mut connection, true).into_iter().zip(&self.streams) {
             party.send(stream);
             party.finishes = true;
         }
@@ -378,18 +368,16 @@ fn no_damage_panics_or_gets_the_keyword_through_or_fakes_a_clean_end() {
         let (mut connection, mut count) = (lab.connect(mode), 0);
         connection.tamper(move |hop, frame| {
             count += usize::from(hop == target_hop);
-            let mut bytes = Vec::new();
-            match kind {
+            let mut body = match kind {
                 _ if hop != target_hop || count != target + 1 => return vec![frame],
                 0 => return vec![],
                 1 => return vec![frame.clone(), frame],
-                _ => frame.encode(&mut bytes),
-            }
+                _ => frame_body(&frame),
+            };
             // Half the time near the start, where a frame's structure is.
-            let body =
-                if kind < 4 { &mut bytes[4..] } else { bytes[4..].chunks_mut(12).next().unwrap() };
-            *place.get_mut(body) ^= bits;
-            Frame::decode(&bytes[4..]).into_iter().collect()
+            let reach = if kind < 4 { body.len() } else { body.len().min(12) };
+            body[place.index(reach)] ^= bits;
+            Frame::decode(&body).into_iter().collect()
         });
         let request = ["GET / HTTP/1.1\r\n\r\n", ATTACK].concat();
         connection.client.send(&request);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bb_driver::{Hop, Site};
+use bb_driver::Site;
 use bb_engine::Enforcement;
 use bb_gateway::{EventLog, Inspector};
 use bb_https::{BlockCause, Client, limits};
@@ -14,10 +14,7 @@ use super::*;
 fn a_block_is_typed_and_what_passed_before_it_is_delivered() {
     for mode in MODES {
         let lab = lab();
-        let mut connection = lab.connect(mode);
-        connection.client.send("first\n");
-        connection.run().client.send(ATTACK);
-        connection.run();
+        let connection = sent_in_turn(&lab, mode, ["first\n", ATTACK]);
         assert_eq!(connection.server.received, b"first\n");
         assert_error!(connection.client, Error::Blocked(block) if block.cause == BlockCause::Rule);
         assert!(connection.server.error().is_some());
@@ -68,13 +65,8 @@ fn a_cut_connection_is_an_error_after_the_data_that_passed() {
             connection.client.send("up");
             connection.server.send("down");
             connection.run();
-            if server_crashes {
-                connection.server.crash()
-            } else {
-                connection.client.crash()
-            }
-            connection.run();
-            let survivor = if server_crashes { &connection.client } else { &connection.server };
+            parties(&mut connection, server_crashes)[1].crash();
+            let [survivor, _] = parties(connection.run(), server_crashes);
             assert_error!(survivor, Error::Cut | Error::Ended(Reason::PeerLost));
             assert!(!survivor.received.is_empty());
         }
@@ -87,10 +79,6 @@ fn a_slow_reader_holds_the_writer_back_and_not_the_other_direction() {
     for mode in MODES {
         for uploads in [true, false] {
             let mut connection = lab().connect(mode);
-            fn parties(connection: &mut Connection, uploads: bool) -> [&mut bb_driver::Party; 2] {
-                let Connection { client, server, .. } = connection;
-                if uploads { [client, server] } else { [server, client] }
-            }
             let [writer, reader] = parties(&mut connection, uploads);
             writer.send(&text);
             reader.read_size = 0;
@@ -217,9 +205,7 @@ fn a_weakened_drop_rule_only_alerts_unless_the_operator_says_otherwise() {
     for (enforcement, action) in
         [(Enforcement::Exact, "allowed"), (Enforcement::Weakened, "blocked")]
     {
-        let lab = Lab::with(&set, enforcement, |settings| {
-            settings.choices = bb_ruleset::Choices::classic()
-        });
+        let lab = Lab::under(&set, enforcement, bb_ruleset::Choices::classic());
         assert_eq!(sent(&lab, Mode::Solo, ATTACK).server.received.is_empty(), action == "blocked");
         let alert = lab.events.take().pop().unwrap()["alert"].take();
         assert!(
@@ -259,9 +245,9 @@ fn a_message_that_is_cut_short_is_judged_as_it_stands() {
     let lab = Lab::classic(
         r#"drop http any any -> any any (http.request_body; content:"last-word"; endswith; sid:1;)"#,
     );
-    let mut connection = lab.connect(Mode::Paired);
-    connection.client.send("PUT / HTTP/1.1\r\nContent-Length: 10\r\n\r\nlast-word");
-    connection.run().client.crash();
+    let mut connection =
+        sent(&lab, Mode::Paired, "PUT / HTTP/1.1\r\nContent-Length: 10\r\n\r\nlast-word");
+    connection.client.crash();
     assert!(lab.events.take().is_empty());
     connection.run();
     assert_eq!(lab.events.take()[0]["alert"]["action"], "allowed");

@@ -24,9 +24,8 @@ fn a_test_of_a_bit_is_weakened_only_in_the_direction_that_sets_the_bit() {
         r#"alert http any any -> any any (http.uri; content:"/zq-marked"; flowbits:set,a; noalert; sid:1;)
            drop http any any -> any any (content:"EVILMARKER123"; flowbits:isset,a; sid:2;)"#,
     );
-    let mut connection = lab.connect(super::Mode::Solo);
-    connection.client.send(request("/zq-marked", "", "").1);
-    connection.run().server.send(response(MARKER).1);
+    let mut connection = super::sent(&lab, super::Mode::Solo, request("/zq-marked", "", "").1);
+    connection.server.send(response(MARKER).1);
     assert_eq!(connection.run().client.received, b"");
 }
 

@@ -54,27 +54,20 @@ impl Resumption {
     /// Returns `None` if it fails otherwise, or the response differs.
     pub async fn resume(self: Box<Self>, upstream: &Upstream) -> Option<Resumed> {
         for _ in 0..MAX_REPEATS {
-            let in_flight =
-                match upstream.send(self.request.request(), false, &Default::default()).await {
-                    Ok((response, _)) if Head::of(&response) != self.head => return None,
-                    Ok((response, in_flight)) => {
-                        let mut body = response.into_body();
-                        match self.skip_given(&mut body).await {
-                            Ok(rest) => {
-                                return Some(Resumed {
-                                    body,
-                                    in_flight,
-                                    rest: rest?,
-                                    resumption: self,
-                                });
-                            }
-                            Err(_) => in_flight,
-                        }
+            let sent = upstream.send(self.request.request(), false, &Default::default()).await;
+            let in_flight = match sent {
+                Ok((response, _)) if Head::of(&response) != self.head => return None,
+                Ok((response, in_flight)) => {
+                    let mut body = response.into_body();
+                    if let Ok(rest) = self.skip_given(&mut body).await {
+                        return Some(Resumed { body, in_flight, rest: rest?, resumption: self });
                     }
-                    Err(Failure::Unanswered(in_flight, _)) => in_flight,
-                    Err(Failure::Unsent(..)) => continue,
-                    Err(Failure::Unconnected(_)) => return None,
-                };
+                    in_flight
+                }
+                Err(Failure::Unanswered(in_flight, _)) => in_flight,
+                Err(Failure::Unsent(..)) => continue,
+                Err(Failure::Unconnected(_)) => return None,
+            };
             if !matches!(in_flight.stopped().await?, Stopped::Bystander(bystander) if bystander.may_repeat)
             {
                 return None;

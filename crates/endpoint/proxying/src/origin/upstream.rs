@@ -107,18 +107,15 @@ impl Upstream {
         let version = request.version();
         let uri = request.uri().clone();
         rewrite::for_http1(&mut request);
-        match self.pool.send_http1(sender, usage, request).await {
-            Ok(response) => Ok((response.map(Either::Left), in_flight)),
-            Err(mut failure) => {
-                Err(match failure.take_message().filter(|_| in_flight.is_reuse()) {
-                    Some(mut request) => {
-                        (*request.version_mut(), *request.uri_mut()) = (version, uri);
-                        Failure::Unsent(request.into(), failure.into_error().into())
-                    }
-                    None => Failure::Unanswered(in_flight, failure.into_error().into()),
-                })
-            }
-        }
+        let mut failure = match self.pool.send_http1(sender, usage, request).await {
+            Ok(response) => return Ok((response.map(Either::Left), in_flight)),
+            Err(failure) => failure,
+        };
+        let Some(mut request) = failure.take_message().filter(|_| in_flight.is_reuse()) else {
+            return Err(Failure::Unanswered(in_flight, failure.into_error().into()));
+        };
+        (*request.version_mut(), *request.uri_mut()) = (version, uri);
+        Err(Failure::Unsent(request.into(), failure.into_error().into()))
     }
 
     async fn send_http2(

@@ -35,7 +35,7 @@ struct Log {
     failure: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Line {
     time: String,
     site: String,
@@ -137,14 +137,8 @@ mod tests {
     fn a_flood_of_asks_is_bounded_and_does_not_push_out_an_opening() {
         let dir = tempfile::tempdir().unwrap();
         let log = TransparencyLog::open(dir.path()).unwrap();
-        let line = |ask: &str, len| Line {
-            time: String::new(),
-            site: "s".repeat(len),
-            ask: ask.into(),
-            field: String::new(),
-            refused: false,
-            manifest: String::new(),
-        };
+        let line =
+            |ask: &str, len| Line { site: "s".repeat(len), ask: ask.into(), ..Line::default() };
         log.0.lock().append(&line("open", 1)).unwrap();
         (0..40).for_each(|_| log.0.lock().append(&line("scan", MAX_LEN as usize / 8)).unwrap());
         let lines = log.read().0;

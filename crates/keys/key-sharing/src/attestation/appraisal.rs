@@ -12,6 +12,8 @@ use super::{Challenge, Enclave, Identity, Measurement, Quote, Rejection, qualifi
 
 const MAX_FILE_LEN: u64 = 256 << 20;
 
+const LIKE_ADDRESSES: &str = "write it like 10.200.0.2 or 10.200.0.2,fd00::2";
+
 /// The TCB statuses that dcap-qvl does not reject by itself.
 const STATUSES: [&str; 8] = [
     "UpToDate",
@@ -161,7 +163,7 @@ impl Appraisal {
             (Identity::Enclave, Quote::Dcap(quote, collateral)) => {
                 let enclave = Enclave::verify(quote, collateral, now)?;
                 enclave.data.starts_with(&qualifier).then_some(()).ok_or(Rejection::Unbound)?;
-                self.judge(&enclave)?
+                self.check_enclave(&enclave)?
             }
             _ => return Err(Rejection::Invalid("it is of another kind than its device".into())),
         };
@@ -169,7 +171,7 @@ impl Appraisal {
     }
 
     /// Checks a verified enclave's device, measurement, status and mode, but not its report data.
-    pub fn judge(&self, enclave: &Enclave) -> Result<Attested, Rejection> {
+    pub fn check_enclave(&self, enclave: &Enclave) -> Result<Attested, Rejection> {
         if enclave.is_debug && !self.accepts_debug {
             return Err(Rejection::Debug);
         } else if enclave.status != STATUSES[0] && !self.statuses.contains(&enclave.status) {
@@ -185,13 +187,11 @@ impl Appraisal {
     /// Checks that an earlier attestation is still allowed. Every measurement in the log must be,
     /// since an earlier program could have kept its access to the TPM.
     pub fn check(&self, Attested { device, measurements }: &Attested) -> Result<(), Rejection> {
-        (self.device(&device.key, device.is_enclave)? == device)
-            .then_some(())
-            .ok_or(Rejection::NotEnrolled)?;
-        measurements
-            .iter()
-            .find(|each| !self.measurements.contains(each))
-            .map_or(Ok(()), |other| Err(Rejection::Measurement(*other)))
+        if self.device(&device.key, device.is_enclave)? != device {
+            return Err(Rejection::NotEnrolled);
+        }
+        let unknown = measurements.iter().find(|each| !self.measurements.contains(each));
+        unknown.map_or(Ok(()), |other| Err(Rejection::Measurement(*other)))
     }
 
     fn device(&self, key: &[u8], is_enclave: bool) -> Result<&Device, Rejection> {
@@ -248,11 +248,7 @@ impl Appraisal {
                 ("ppid", digits) => (device.key, device.is_enclave) = (bytes(digits, 16)?, true),
                 ("certificate", digits) => certificate = bytes(digits, digits.len() / 2)?,
                 (_, list) => {
-                    device.addresses = list
-                        .split(',')
-                        .map(str::parse)
-                        .collect::<Result<_, _>>()
-                        .map_err(|_| "write it like 10.200.0.2 or 10.200.0.2,fd00::2")?
+                    device.addresses = words::list(list, str::parse).or(Err(LIKE_ADDRESSES))?
                 }
             }
             Ok(())
@@ -327,7 +323,7 @@ mod tests {
     #[test]
     fn an_enclave_needs_its_measurement_its_status_and_no_debugging() {
         let text = format!("device a ppid={}\nmeasurement {}", "01".repeat(16), "02".repeat(32));
-        let judge = |measurement, status: &str, is_debug| {
+        let check_enclave = |measurement, status: &str, is_debug| {
             let enclave = Enclave {
                 measurement: [measurement; 32],
                 platform: vec![1; 16],
@@ -335,11 +331,14 @@ mod tests {
                 status: status.into(),
                 data: [0; 64],
             };
-            Appraisal::read(&text, "".as_ref()).unwrap().judge(&enclave).err()
+            Appraisal::read(&text, "".as_ref()).unwrap().check_enclave(&enclave).err()
         };
-        assert_eq!(judge(2, "UpToDate", false), None);
-        assert_eq!(judge(3, "UpToDate", false), Some(Rejection::Measurement([3; 32])));
-        assert_eq!(judge(2, "OutOfDate", false), Some(Rejection::Status("OutOfDate".into())));
-        assert_eq!(judge(2, "UpToDate", true), Some(Rejection::Debug));
+        assert_eq!(check_enclave(2, "UpToDate", false), None);
+        assert_eq!(check_enclave(3, "UpToDate", false), Some(Rejection::Measurement([3; 32])));
+        assert_eq!(
+            check_enclave(2, "OutOfDate", false),
+            Some(Rejection::Status("OutOfDate".into()))
+        );
+        assert_eq!(check_enclave(2, "UpToDate", true), Some(Rejection::Debug));
     }
 }

@@ -27,7 +27,7 @@ impl Launcher {
             .map_err(|_| io::Error::other("it must be started by bb-launch"))
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+    fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
         frames::write(&self.0, request)?;
         frames::Reader::new(MAX_LEN).read::<Result<T, String>>(&self.0)?.map_err(io::Error::other)
     }
@@ -35,11 +35,11 @@ impl Launcher {
 
 impl Attester for Launcher {
     fn identity(&mut self) -> io::Result<Identity> {
-        self.ask(&None)
+        self.call(&None)
     }
 
     fn quote(&mut self, challenge: &Challenge, binding: &[u8]) -> io::Result<Quote> {
-        self.ask(&Some((challenge.clone(), binding.into())))
+        self.call(&Some((challenge.clone(), binding.into())))
     }
 }
 

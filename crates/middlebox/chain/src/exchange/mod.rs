@@ -56,11 +56,8 @@ impl Exchange {
     pub fn advance(self: Arc<Self>, nth: usize, request: Request) -> BoxFuture<'static, Response> {
         Box::pin(async move {
             let Some(function) = self.chain.functions.get(nth) else {
-                return self
-                    .origin
-                    .ask(&self, request)
-                    .await
-                    .unwrap_or_else(|page| self.show(&page));
+                let sent = self.origin.send(&self, request).await;
+                return sent.unwrap_or_else(|page| self.show(&page));
             };
             let outcome = match (function.health().await, &function.declared.kind) {
                 (Err(cause), _) => Err(HopError::new(cause, Some(request))),
@@ -96,7 +93,7 @@ impl Exchange {
     }
 
     /// The page for a body that failed on its way back from a function.
-    pub fn show_failure(&self) -> Response {
+    pub fn failure_response(&self) -> Response {
         self.show(&if self.is_cut.load(Ordering::Relaxed) { cut_short() } else { unchecked() })
     }
 
@@ -118,9 +115,9 @@ fn unchecked() -> Page {
 }
 
 pub fn cut_short() -> Page {
-    Page::of_gateway(
-        StatusCode::BAD_GATEWAY,
-        "The site could not be loaded",
-        "A message broke off before its end, or its encoding is damaged.",
-    )
+    not_loaded("A message broke off before its end, or its encoding is damaged.")
+}
+
+fn not_loaded(cause: impl Into<String>) -> Page {
+    Page::of_gateway(StatusCode::BAD_GATEWAY, "The site could not be loaded", cause)
 }

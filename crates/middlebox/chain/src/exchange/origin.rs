@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use bb_page::Page;
-use hyper::header::{self, HeaderValue};
 use hyper::upgrade::OnUpgrade;
-use hyper::{HeaderMap, Method, StatusCode};
+use hyper::{HeaderMap, Method, StatusCode, header};
 use parking_lot::Mutex;
 
-use super::{Exchange, cut_short};
+use super::{Exchange, cut_short, not_loaded};
 use crate::body::{self, Held, Request, Response};
 use crate::sanitation::{coding, headers, integrity};
 use crate::upstream::{Failure, Upstream};
@@ -40,13 +39,13 @@ impl Origin {
         Self { site, client, upgrade: Mutex::default(), upstream }
     }
 
-    pub async fn ask(&self, exchange: &Exchange, request: Request) -> Result<Response, Page> {
+    pub async fn send(&self, exchange: &Exchange, request: Request) -> Result<Response, Page> {
         let (mut head, body) = request.into_parts();
         headers::clean(&mut head.headers);
         coding::ask_for_decodable(&mut head.headers);
         if exchange.wants_websocket {
-            head.headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-            head.headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+            headers::set(&mut head.headers, header::CONNECTION, "Upgrade");
+            headers::set(&mut head.headers, header::UPGRADE, "websocket");
         }
         let (is_head, is_idempotent) = (head.method == Method::HEAD, head.method.is_idempotent());
         let held = Held::gather(body).await.map_err(|_| cut_short())?;
@@ -64,9 +63,7 @@ impl Origin {
             exchange.bypassed.lock().switched = Some(response);
             response = Response::new(body::full(""));
             *response.status_mut() = StatusCode::NO_CONTENT;
-            response
-                .headers_mut()
-                .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            headers::set(response.headers_mut(), header::CACHE_CONTROL, "no-store");
             return Ok(response);
         }
         exchange.bypassed.lock().site_proxy_headers = headers::clean(response.headers_mut());
@@ -80,7 +77,6 @@ impl Origin {
     }
 
     fn no_response(&self, cause: &dyn std::fmt::Display) -> Page {
-        let cause = format!("{} gave no valid HTTP response: {cause}.", self.site.target);
-        Page::of_gateway(StatusCode::BAD_GATEWAY, "The site could not be loaded", cause)
+        not_loaded(format!("{} gave no valid HTTP response: {cause}.", self.site.target))
     }
 }

@@ -32,10 +32,7 @@ pub fn accepted(headers: &HeaderMap) -> Vec<String> {
 pub fn ask_for_decodable(headers: &mut HeaderMap) {
     let accepts_gzip =
         accepted(headers).iter().any(|name| name == "gzip") && !headers.contains_key(header::RANGE);
-    headers.insert(
-        header::ACCEPT_ENCODING,
-        HeaderValue::from_static(if accepts_gzip { "gzip" } else { "identity" }),
-    );
+    headers::set(headers, header::ACCEPT_ENCODING, if accepts_gzip { "gzip" } else { "identity" });
 }
 
 /// Undoes a response's encoding, unless it is `accepted`.

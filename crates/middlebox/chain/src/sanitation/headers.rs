@@ -61,6 +61,10 @@ pub fn clean(headers: &mut HeaderMap) -> HeaderMap {
     proxy_headers
 }
 
+pub fn set(headers: &mut HeaderMap, name: HeaderName, value: &'static str) {
+    headers.insert(name, HeaderValue::from_static(value));
+}
+
 pub fn set_host(headers: &mut HeaderMap, host: Option<HeaderValue>) {
     if let Some(host) = host {
         headers.insert(header::HOST, host);

@@ -55,49 +55,40 @@ impl Hop<'_> {
         };
         let whole = |body: Held| Request::from_parts(head.clone(), body.into_body());
         let timer = Timer::new(self.exchange, self.function);
-        let adapted = match self
-            .transact(&request_head, None, body, &timer)
-            .await
-            .map_err(|error| error.map(whole))?
-        {
+        let answer = self.transact(&request_head, None, body, &timer).await;
+        let (mut new, body) = match answer.map_err(|error| error.map(whole))? {
             Answer::Unchanged(body) => return Ok(Adapted::Request(whole(body))),
-            Answer::Changed(adapted) => *adapted,
-        };
-        match adapted {
-            Adapted::Request(request) => {
-                let (mut new, body) = request.into_parts();
-                let is_same_host = new
-                    .uri
-                    .authority()
-                    .is_none_or(|host| *host == *self.exchange.origin.site.authority());
-                let path = new.uri.path_and_query().filter(|_| is_same_host).cloned();
-                new.uri = path
-                    .ok_or_else(|| HopError::new("it changed the request's host", None))?
-                    .into();
-                headers::set_host(&mut new.headers, head.headers.get(HOST).cloned());
-                // Some sites take no chunked upload, and a scanner echoes a large one.
-                let echoed = length::stated(&new.headers).filter(|&len| {
-                    !self.function.declared.changes_content
-                        && length::stated(&head.headers) == Some(len)
-                });
-                let body = self.enforce_length(&mut new.headers, body, Some(original));
-                let Ok(mut body) = gather(body, &timer).await else {
-                    return Ok(Adapted::Response(self.exchange.show_failure()));
-                };
-                if let Some(len) = echoed
-                    && hyper::body::Body::size_hint(&body).exact().is_none()
-                {
-                    new.headers.insert(CONTENT_LENGTH, len.into());
-                    body = timer.collect(body::of_length(body, len));
+            Answer::Changed(adapted) => match *adapted {
+                Adapted::Request(request) => request.into_parts(),
+                Adapted::Response(response) => {
+                    _ = self.exchange.report(&self.function.declared.name, Event::Blocked);
+                    let is_head = head.method == Method::HEAD;
+                    return Ok(Adapted::Response(
+                        self.reframe(response, is_head, None, &timer).await,
+                    ));
                 }
-                Ok(Adapted::Request(Request::from_parts(new, body)))
-            }
-            Adapted::Response(response) => {
-                _ = self.exchange.report(&self.function.declared.name, Event::Blocked);
-                let is_head = head.method == Method::HEAD;
-                Ok(Adapted::Response(self.reframe(response, is_head, None, &timer).await))
-            }
+            },
+        };
+        let site = &self.exchange.origin.site;
+        let is_same_host = new.uri.authority().is_none_or(|host| *host == *site.authority());
+        let path = new.uri.path_and_query().filter(|_| is_same_host).cloned();
+        new.uri = path.ok_or_else(|| HopError::new("it changed the request's host", None))?.into();
+        headers::set_host(&mut new.headers, head.headers.get(HOST).cloned());
+        // Some sites take no chunked upload, and a scanner echoes a large one.
+        let echoed = length::stated(&new.headers).filter(|&len| {
+            !self.function.declared.changes_content && length::stated(&head.headers) == Some(len)
+        });
+        let body = self.enforce_length(&mut new.headers, body, Some(original));
+        let Ok(mut body) = gather(body, &timer).await else {
+            return Ok(Adapted::Response(self.exchange.failure_response()));
+        };
+        if let Some(len) = echoed
+            && hyper::body::Body::size_hint(&body).exact().is_none()
+        {
+            new.headers.insert(CONTENT_LENGTH, len.into());
+            body = timer.collect(body::of_length(body, len));
         }
+        Ok(Adapted::Request(Request::from_parts(new, body)))
     }
 
     async fn adapt_response(
@@ -147,7 +138,7 @@ impl Hop<'_> {
         }
         match gather(self.enforce_length(&mut head.headers, body, original), timer).await {
             Ok(body) => Response::from_parts(head, body),
-            Err(_) => self.exchange.show_failure(),
+            Err(_) => self.exchange.failure_response(),
         }
     }
 
