@@ -152,7 +152,7 @@ fn answer(criterion: &mut Criterion) {
     group.bench_function("a scan", |bencher| bencher.iter(answer));
 }
 
-/// These rates are of the bytes that a preparation sends.
+/// Measures preparations, in bits that they send per second.
 fn prepare(criterion: &mut Criterion) {
     let mut group = group(criterion, "prepare");
     let garbling = Garbling::new(Kernel::best());

@@ -25,7 +25,7 @@ use rustls::{ClientConnection, Connection, ServerConnection};
 
 const PACKET: usize = 1500;
 
-/// The paper's average rule has three.
+/// The keywords in the paper's average rule.
 const KEYWORDS_PER_RULE: usize = 3;
 
 struct Strawman {
@@ -75,7 +75,7 @@ fn tokens() -> Vec<Token> {
     sample_text(1 << 20).array_windows().copied().collect()
 }
 
-/// Returns the client.
+/// Runs a plain TLS handshake in memory, and returns the client.
 fn handshake(site: &Site) -> Connection {
     let mut config = site.client.clone();
     config.resumption = rustls::client::Resumption::disabled();
@@ -98,7 +98,7 @@ fn handshake(site: &Site) -> Connection {
     client
 }
 
-/// As in the paper, 128 bits are one token, and the other two send their text over TLS as well.
+/// As in the paper, 128 bits are one token, and both schemes send their text over TLS as well.
 fn encrypt(criterion: &mut Criterion) {
     let (tokens, lane) = (tokens(), lane(3000 * KEYWORDS_PER_RULE));
     let master = EntryKeys::Garbled(Cipher::new(Kernel::best(), &KEY).into());
@@ -153,7 +153,7 @@ fn detect(criterion: &mut Criterion) {
         let mut tags = Vec::new();
         let master = EntryKeys::Garbled(master.into());
         Tagger::new(0, &lane, NONCE).tag(&master, &tokens, &mut tags).unwrap();
-        // Its resets are in its time.
+        // The detector's time includes its resets.
         let mut detector = Detector::new(kernel, Arc::new((0..).zip(keys).collect()), &lane, NONCE);
         for (name, count) in [("1 token", 1), ("1 packet", PACKET)] {
             let mut group =

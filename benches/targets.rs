@@ -19,7 +19,7 @@ use group::CurveAffine;
 
 const KEYWORDS: usize = 1000;
 
-/// The same tags, one token at a time on the `aes` crate. It uses the same counters, and
+/// The baseline: tags one token at a time on the `aes` crate. It has the real counters, and
 /// expands no decryption keys.
 fn tag_one_at_a_time(lane: &Lane, text: &[u8], mut each: impl FnMut(&[u8])) -> usize {
     let master = Aes128Enc::new(&KEY.into());
@@ -68,7 +68,7 @@ fn batching(workload: &Workload) -> bool {
     report("tagging with counters", figure, "at least 5x", single / batched >= 5.0)
 }
 
-/// On made-up text and rules. `interop/run speed` holds real ones against the same targets.
+/// Times the inner loops on made-up input. `interop/run speed` does so on real text and rules.
 fn inner_loops(workload: &Workload) -> bool {
     let judge = |(ratio, most): (Ratio, f64)| report_ratio(ratio.name, ratio.medians(), "ns", most);
     let ratios = bb_measure::ratios(Kernel::best(), workload).into_iter();
@@ -102,7 +102,7 @@ fn preparation(mode: Mode) -> bool {
     )
 }
 
-/// An `and` of them all, which is the dearest policy to decrypt. No capsule and no hash is reused.
+/// Times an `and` of eight attributes, the costliest policy to decrypt. Nothing is reused.
 fn attribute_encryption() -> bool {
     let attributes = Vec::from_iter((0..8).map(|nth| format!("attribute-{nth}")));
     let (master, policy) = (MasterKey::new(&[1; 32]), attributes.join(" and ").parse().unwrap());

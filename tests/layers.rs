@@ -30,7 +30,7 @@ const APART: [(&str, &str); 4] =
 struct Package {
     group: String,
     sources: PathBuf,
-    /// Its direct dependencies, but for those of its tests.
+    /// The package's direct dependencies, without its dev-dependencies.
     uses: Vec<String>,
 }
 

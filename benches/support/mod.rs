@@ -13,7 +13,7 @@ use criterion::Criterion;
 /// Bytes of text in each pass.
 pub const LEN: usize = 4 << 20;
 
-/// So many rules make about as many entries as Emerging Threats Open has.
+/// The number of rules that gives about as many entries as Emerging Threats Open has.
 const WHOLE_SET: usize = 19_000;
 
 /// A `classic` deployment with one lane, on the raw stream, and one entry for each keyword.

@@ -74,9 +74,9 @@ impl Attested {
 }
 
 pub fn verify(given: &Verify) -> Result<String> {
-    let most = limits::MAX_ADMISSION_LEN as u64;
-    let quote = bb_files::read(&given.quote, most)?;
-    let collateral = bb_files::read_text(&given.collateral, most)?;
+    let max_len = limits::MAX_ADMISSION_LEN as u64;
+    let quote = bb_files::read(&given.quote, max_len)?;
+    let collateral = bb_files::read_text(&given.collateral, max_len)?;
     let unusable = || format!("{} is refused", given.quote.display());
     let enclave = Enclave::verify(&quote, &collateral, given.at.unwrap_or_else(Timestamp::now))
         .with_context(unusable)?;

@@ -21,7 +21,7 @@ use bb_tunnel::Terms;
 
 use crate::bundles;
 use crate::settings::{Fixed, Settings, can_be_file};
-use crate::steering::Plan;
+use crate::steering::LoadedClassifier;
 
 pub const ROLE: &str = "mbox";
 
@@ -32,7 +32,7 @@ pub struct Files {
     bundle: Bundle,
     middlebox: Middlebox,
     grantee: Option<Grantee>,
-    plan: Plan,
+    classifier: LoadedClassifier,
 }
 
 /// The state that survives a reload.
@@ -81,7 +81,7 @@ impl Files {
             bundle,
             middlebox,
             grantee,
-            plan: Plan::read(&settings.modes)?,
+            classifier: LoadedClassifier::read(&settings.modes)?,
         })
     }
 
@@ -122,7 +122,7 @@ pub fn check(settings: &Settings) -> Result<String> {
         );
     }
     let (files, mut text) = (Files::read(settings)?, String::new());
-    files.plan.check(fixed, settings.layout().is_some())?;
+    files.classifier.check(fixed, settings.layout().is_some())?;
     for warning in files.dates().warnings().chain(files.unused_overrides(settings)?) {
         text += &format!("warning: {warning}\n");
     }
@@ -159,7 +159,7 @@ impl PersistentState {
         mut files: Files,
         running: Option<&Deployment>,
     ) -> Result<Deployment> {
-        files.plan.check(&self.fixed, self.has_queues)?;
+        files.classifier.check(&self.fixed, self.has_queues)?;
         let grantee =
             match (files.grantee.take(), running.map(|running| &running.settings().grantee)) {
                 (Some(new), None) if self.fixed.launched => Some(crate::linux::attested(new)?),
@@ -179,10 +179,11 @@ impl PersistentState {
             anyhow::Ok(Inspector::of(rules, settings.enforcement(), self.logs.clone()))
         };
         let mut policy = settings.access();
-        policy.forbidden.extend(self.own.iter().copied().chain(files.plan.forbidden()));
+        policy.forbidden.extend(self.own.iter().copied().chain(files.classifier.forbidden()));
         policy.forbidden.extend(self.fleet.iter().flat_map(|fleet| fleet.addresses()));
         let middlebox = middlebox.with_budget(settings.budget());
-        let steering = std::mem::take(&mut files.plan).start(&self.fixtures, self.marks.clone())?;
+        let steering =
+            std::mem::take(&mut files.classifier).start(&self.fixtures, self.marks.clone())?;
         let mut deployment = Deployment::new(middlebox, inspector(&files.bundle)?)
             .with_policy(policy)
             .with_steering(steering)

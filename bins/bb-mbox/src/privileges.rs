@@ -24,7 +24,7 @@ fn find(name: &str) -> Result<User> {
 
 /// Becomes `user`. An inline gateway keeps `CAP_NET_RAW`, to connect from its clients' addresses,
 /// and one with queues `CAP_NET_ADMIN`, to give verdicts.
-/// These calls change one thread, so there must be no other yet.
+/// The system calls change only one thread, so no other thread may exist yet.
 pub fn drop_privileges(user: Option<&str>, is_inline: bool, has_queues: bool) -> Result<()> {
     if let Some(user) =
         user.map(find).transpose()?.filter(|user| user.uid.as_raw() != geteuid().as_raw())

@@ -13,12 +13,12 @@ use crate::settings::{Fixed, Modes, can_be_file};
 
 /// A classifier that has been read and checked, and not yet started.
 #[derive(Default)]
-pub struct Plan {
+pub struct LoadedClassifier {
     classifier: Classifier,
     splitter: Option<Splitter>,
 }
 
-impl Plan {
+impl LoadedClassifier {
     pub fn read(modes: &Modes) -> Result<Self> {
         let Some(path) = &modes.classifier else { return Ok(Self::default()) };
         let classifier = Classifier::load(path)?;

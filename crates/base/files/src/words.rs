@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 const LIKENESS: f64 = 0.75;
 
 /// A word of the form `KEY=VALUE` or `KEY!=VALUE`.
-#[allow(missing_docs, reason = "they are the word and its parts")]
+#[allow(missing_docs, reason = "the fields are the whole word and its parts")]
 pub struct Setting<'a> {
     pub text: &'a str,
     pub key: &'a str,

@@ -66,7 +66,7 @@ pub(crate) fn for_mask(mut salt: Block) -> Block {
 }
 
 /// Protocol III's `AES_key(salt + 1) ⊕ value` for each key and tag's salt, in place of the salts.
-/// It masks an escrow key, and unmasks one.
+/// The mask both hides an escrow key and recovers it.
 pub fn mask(kernel: Kernel, keys: &[Block], salts: &mut [Block], value: Block) {
     salts.iter_mut().for_each(|salt| *salt = for_mask(*salt));
     kernel.encrypt_each(keys, salts);

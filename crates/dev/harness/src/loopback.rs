@@ -41,7 +41,7 @@ pub struct Loopback {
     pub middlebox: String,
     /// The server's port.
     pub port: u16,
-    /// A client that trusts both.
+    /// A client that trusts the gateway and the server.
     pub client: Client,
     /// The gateway itself.
     pub gateway: Gateway,

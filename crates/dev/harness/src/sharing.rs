@@ -22,7 +22,7 @@ pub static AUTHORITY: LazyLock<AuthorityKey> =
 
 /// One TCP connection through a [`Path`]. Nothing is sent again unless a test does that.
 pub struct Wire {
-    /// The middlebox.
+    /// The middlebox's packet path.
     pub path: Path,
     /// The client's agent.
     pub agent: Granter<Way>,

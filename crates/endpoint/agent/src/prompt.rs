@@ -33,7 +33,7 @@ impl Agent {
                 if !declined.contains(&request)
                     && !agent.with(|state, (_, now)| state.granter.permits(&request, now))
                 {
-                    match ask(&request, &mut input, &mut output, lifetime) {
+                    match ask_user(&request, &mut input, &mut output, lifetime) {
                         Ok(Some(permission)) => agent.with(|state, _| {
                             if let Err(cause) = state.permissions.add(&permission) {
                                 tracing::error!("{cause}");
@@ -54,7 +54,7 @@ fn is_own(host: &str) -> bool {
     host.parse::<IpAddr>().is_ok_and(|address| UdpSocket::bind((address, 0)).is_ok())
 }
 
-fn ask(
+fn ask_user(
     request: &Request,
     input: &mut impl BufRead,
     output: &mut impl Write,

@@ -30,8 +30,8 @@ struct Reader<'a> {
 impl Classifier {
     /// Reads a policy, and the labels and lists that it names.
     pub fn load(path: &Path) -> Result<Self, Fault> {
-        Self::read(path, &|path, most| {
-            bb_files::read_text(path, most).map_err(|error| error.to_string())
+        Self::read(path, &|path, max_len| {
+            bb_files::read_text(path, max_len).map_err(|error| error.to_string())
         })
     }
 

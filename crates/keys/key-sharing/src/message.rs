@@ -39,7 +39,7 @@ pub enum Message {
 /// Why a middlebox gets no keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each says it below")]
+#[allow(missing_docs, reason = "each variant's message describes it")]
 pub enum Refusal {
     #[error("its certificate is not from the agent's authority")]
     Foreign,

@@ -20,7 +20,7 @@ pub type TunnelKey = [u8; 32];
 
 /// A message on the channel by which a client is admitted, and checked again.
 #[derive(Serialize, Deserialize)]
-#[allow(missing_docs, reason = "they come in this order, from the client and the gateway in turn")]
+#[allow(missing_docs, reason = "the client and the gateway send the variants in turn")]
 pub enum Admission {
     Hello(Identity, TunnelKey),
     Challenge(Challenge),

@@ -89,7 +89,7 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
     *response.version_mut() = Version::HTTP_11;
     if !exchange.chain.functions.is_empty() {
         response = coding::decode(response, is_head, &accepted)
-            .unwrap_or_else(|page| exchange.show(&page));
+            .unwrap_or_else(|page| exchange.page_response(&page));
     }
     if is_last {
         headers::set(response.headers_mut(), header::CONNECTION, "close");

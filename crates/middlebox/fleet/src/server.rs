@@ -88,7 +88,7 @@ impl Server {
         self.if_reachable(|| self.track_failure(self.query::<(T,)>(commands))).map(|(reply,)| reply)
     }
 
-    /// Like [`Self::read`], but writes `len` bytes. A store that refuses writes is still read.
+    /// Runs `commands` that write `len` bytes. A store that refuses writes is still read.
     pub fn write<T: FromRedisValue>(&self, commands: &Pipeline, len: usize) -> Option<T> {
         self.if_reachable(|| self.query_write::<(T,)>(commands, len)).map(|(reply,)| reply)
     }

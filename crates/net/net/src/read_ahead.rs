@@ -32,13 +32,13 @@ impl<T> ReadAhead<T> {
     }
 }
 
-/// Reads up to `most` bytes into memory that is about their size.
+/// Reads up to `max_len` bytes into memory that is about their size.
 pub fn poll_read_chunk(
     io: &mut (impl AsyncRead + Unpin),
     cx: &mut Context<'_>,
-    most: usize,
+    max_len: usize,
 ) -> Poll<io::Result<Vec<u8>>> {
-    let mut bytes = Vec::with_capacity(most);
+    let mut bytes = Vec::with_capacity(max_len);
     ready!(pin!(io.read_buf(&mut bytes)).poll(cx))?;
     Poll::Ready(Ok(shrink(bytes)))
 }

@@ -163,7 +163,7 @@ fn operator(text: &str) -> Result<Operator, Problem> {
     })
 }
 
-/// `5`, `>5`, `<=5`, `!5`, `5<>9` for those between, or `5<=>9` with its ends.
+/// Parses bounds on a length: `5`, `>5`, `<=5`, `!5`, `5<>9` (exclusive) or `5<=>9` (inclusive).
 pub fn bounds(name: &str, text: &str) -> Result<Bounds, Problem> {
     let length = |text: &str| number::<u32>(name, text.trim()).map(u64::from);
     if let Some((low, high)) = text.split_once("<=>") {

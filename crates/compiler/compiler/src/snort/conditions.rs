@@ -38,7 +38,7 @@ pub fn parse(name: &str, value: &str) -> Result<Condition, Problem> {
     })
 }
 
-/// Such as `SA`, `A+` or `S,12`, where what follows the comma is ignored in the packet.
+/// Parses TCP flags such as `SA`, `A+` or `S,12`. Flags after the comma are ignored in the packet.
 fn flags(value: &str) -> Result<PacketTest, Problem> {
     let bits = |letters: &str| {
         let letters = letters.chars().filter(|letter| !" +*!0".contains(*letter));

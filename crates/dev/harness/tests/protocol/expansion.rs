@@ -16,7 +16,7 @@ fn message(start: &str, last: &str) -> Vec<u8> {
 }
 
 #[test]
-fn they_are_held_until_all_their_text_has_passed() {
+fn compressed_bytes_are_held_until_all_their_text_has_passed() {
     let lab = Lab::classic(BODY_RULE);
     for mode in MODES {
         for (upload, download) in

@@ -210,7 +210,7 @@ fn the_true_text_opens_its_locks_and_a_scan_finds_only_its_own_anchors_contents(
 }
 
 #[test]
-fn no_key_that_it_holds_reads_an_answer_about_other_text_and_the_sizes_tell_nothing() {
+fn no_key_of_the_bundle_reads_an_answer_about_other_text_and_sizes_tell_nothing() {
     let lab = lab();
     let wants = [confirm(&lab, 1, at(Uri, 2, 11)), scan(&lab), open_uri(&lab)];
     let locks = 0..lab.bundle.secret().entries.len() as u32;

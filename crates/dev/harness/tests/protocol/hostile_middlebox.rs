@@ -199,7 +199,7 @@ fn endpoints_that_were_sent_different_choices_send_nothing_more() {
     assert_aborted(&connection.server.outcome, Reason::EndpointsDisagree);
 }
 
-/// Otherwise it could learn `α` from one endpoint's answer and pass with the other.
+/// The middlebox could otherwise learn `α` from one endpoint's answer, and pass with the other.
 #[test]
 fn no_circuit_is_sent_until_both_endpoints_have_confirmed_a_pass() {
     for stage in 1..=3 {

@@ -60,7 +60,7 @@ fn a_client_gets_nothing_to_offer_before_the_server_has_stored_it() {
 }
 
 #[test]
-fn a_restart_keeps_it_and_a_side_that_lost_it_prepares_again() {
+fn a_restart_keeps_a_preparation_and_a_side_that_lost_it_prepares_again() {
     let mut lab = lab();
     let stores: [Arc<MemoryStore>; 3] = Default::default();
     let restart = |lab: &mut Lab, [client, middlebox, server]: [Arc<MemoryStore>; 3]| {
@@ -84,7 +84,7 @@ fn a_restart_keeps_it_and_a_side_that_lost_it_prepares_again() {
 }
 
 #[test]
-fn it_serves_for_a_day() {
+fn a_preparation_serves_for_a_day() {
     for mode in MODES {
         let mut lab = lab();
         prepares(&lab, mode);

@@ -210,7 +210,7 @@ fn an_endpoint_that_escrows_other_keys_or_masks_another_gets_nothing_through() {
     assert_aborted(&paired.run().server.outcome, Reason::TagsMismatch);
 }
 
-/// With the traffic keys, it could make records that TLS accepts.
+/// With the traffic keys, the middlebox could make records that TLS accepts.
 #[test]
 fn a_paired_receiver_takes_no_bytes_from_the_middlebox_without_its_peers_mac() {
     let lab = lab_of(Enforcement::Exact);

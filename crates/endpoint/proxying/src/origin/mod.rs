@@ -167,7 +167,7 @@ impl Origin {
             .ok_or_else(|| bystander.page(tries.may_have_arrived, &self.site().target))
     }
 
-    /// Like `after_stop`, for other failures: a site may close an idle connection as a request leaves.
+    /// The request to retry after a site has closed an idle connection, or else the error page.
     fn after_failure(
         &self,
         in_flight: &InFlight,

@@ -79,7 +79,7 @@ pub enum Quote {
 /// Why a quote is rejected.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each says it below")]
+#[allow(missing_docs, reason = "each variant's message describes it")]
 pub enum Rejection {
     #[error("its device is not enrolled")]
     NotEnrolled,

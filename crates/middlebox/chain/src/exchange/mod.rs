@@ -57,7 +57,7 @@ impl Exchange {
         Box::pin(async move {
             let Some(function) = self.chain.functions.get(nth) else {
                 let sent = self.origin.send(&self, request).await;
-                return sent.unwrap_or_else(|page| self.show(&page));
+                return sent.unwrap_or_else(|page| self.page_response(&page));
             };
             let outcome = match (function.health().await, &function.declared.kind) {
                 (Err(cause), _) => Err(HopError::new(cause, Some(request))),
@@ -72,7 +72,7 @@ impl Exchange {
             match outcome.map_err(|error| self.recover(function, error)) {
                 Ok(response) => response,
                 Err(Ok(request)) => self.advance(nth + 1, request).await,
-                Err(Err(page)) => self.show(&page),
+                Err(Err(page)) => self.page_response(&page),
             }
         })
     }
@@ -89,19 +89,23 @@ impl Exchange {
         let kept = kept.filter(|_| function.may_be_skipped());
         let event = if kept.is_some() { Event::Skipped(&cause) } else { Event::Failed(&cause) };
         let is_logged = self.report(&function.declared.name, event).is_ok();
-        kept.filter(|_| is_logged).ok_or_else(unchecked)
+        kept.filter(|_| is_logged).ok_or_else(check_failed)
     }
 
     /// The page for a body that failed on its way back from a function.
     pub fn failure_response(&self) -> Response {
-        self.show(&if self.is_cut.load(Ordering::Relaxed) { cut_short() } else { unchecked() })
+        self.page_response(&if self.is_cut.load(Ordering::Relaxed) {
+            cut_short()
+        } else {
+            check_failed()
+        })
     }
 
     pub fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error> {
         self.origin.client.report(function, event)
     }
 
-    pub fn show(&self, page: &Page) -> Response {
+    pub fn page_response(&self, page: &Page) -> Response {
         if page.status == StatusCode::BAD_GATEWAY {
             self.origin.client.report_bad_gateway(&page.paragraphs.join(" "));
         }
@@ -109,7 +113,7 @@ impl Exchange {
     }
 }
 
-fn unchecked() -> Page {
+fn check_failed() -> Page {
     let cause = "This network checks traffic to this site, and one of its checks is not working. Try again later, or tell the network's operator.";
     Page::of_gateway(StatusCode::SERVICE_UNAVAILABLE, "Blocked, as it could not be checked", cause)
 }

@@ -37,7 +37,9 @@ pub async fn pass(
     let (head, body) = request.into_parts();
     let site = &exchange.origin.site;
     let (request_body, body) = Original::follow(&head.headers, body);
-    let Ok(held) = Held::gather(body).await else { return Ok(exchange.show(&cut_short())) };
+    let Ok(held) = Held::gather(body).await else {
+        return Ok(exchange.page_response(&cut_short()));
+    };
     let mut shown = head.clone();
     let timer = Timer::new(exchange, function);
     let given = Arc::default();
@@ -101,7 +103,7 @@ impl Resumption {
         let Some(path) = path_of(&exchange.origin.site, &head.uri) else {
             let cause = "it changed the request's host, which a function may not";
             _ = exchange.report(&self.function.declared.name, Event::Failed(cause));
-            return exchange.show(&cut_short());
+            return exchange.page_response(&cut_short());
         };
         (head.uri, head.version) = (path, Version::HTTP_11);
         headers::clean(&mut head.headers);

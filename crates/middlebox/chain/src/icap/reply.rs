@@ -131,9 +131,9 @@ fn chunked(reader: impl AsyncBufRead + Unpin + Send + 'static, keep: impl Send +
     })
 }
 
-async fn line(reader: &mut (impl AsyncBufRead + Unpin), most: usize) -> io::Result<Vec<u8>> {
+async fn line(reader: &mut (impl AsyncBufRead + Unpin), max_len: usize) -> io::Result<Vec<u8>> {
     let mut line = Vec::new();
-    reader.take(most as u64).read_until(b'\n', &mut line).await?;
+    reader.take(max_len as u64).read_until(b'\n', &mut line).await?;
     if line.ends_with(b"\n") { Ok(line) } else { Err(malformed()) }
 }
 

@@ -43,7 +43,7 @@ impl Hop<'_> {
         }
         let adapted = self.adapt_response(request_head, is_head, response).await;
         let recovered = adapted.or_else(|error| self.exchange.recover(self.function, error));
-        Ok(recovered.unwrap_or_else(|page| self.exchange.show(&page)))
+        Ok(recovered.unwrap_or_else(|page| self.exchange.page_response(&page)))
     }
 
     async fn adapt_request(&self, request: Request) -> Result<Adapted, HopError<Request>> {
@@ -51,7 +51,7 @@ impl Hop<'_> {
         let (head, body) = request.into_parts();
         let (original, body) = Original::follow(&head.headers, body);
         let Ok(body) = Held::gather(body).await else {
-            return Ok(Adapted::Response(self.exchange.show(&cut_short())));
+            return Ok(Adapted::Response(self.exchange.page_response(&cut_short())));
         };
         let whole = |body: Held| Request::from_parts(head.clone(), body.into_body());
         let timer = Timer::new(self.exchange, self.function);
@@ -100,7 +100,7 @@ impl Hop<'_> {
         let (head, body) = response.into_parts();
         let (original, body) = Original::follow(&head.headers, body);
         let Ok(body) = Held::gather(body).await else {
-            return Ok(self.exchange.show(&cut_short()));
+            return Ok(self.exchange.page_response(&cut_short()));
         };
         let reason = head.status.canonical_reason().unwrap_or("Unknown");
         let response_head =
