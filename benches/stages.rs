@@ -56,11 +56,9 @@ fn fields(criterion: &mut Criterion) {
     ] {
         let stream = [format!("HTTP/1.1 200 OK\r\n{header}\r\n").into_bytes(), body].concat();
         let decode = || {
-            let (mut decoder, mut decoded, mut rest) = (
-                Decoder::new(Depth { response: Depth::ALL, ..Depth::default() }),
-                Decoded::default(),
-                &stream[..],
-            );
+            let mut decoder = Decoder::new(Depth { response: Depth::ALL, ..Depth::default() });
+            let mut decoded = Decoded::default();
+            let mut rest = &stream[..];
             while !rest.is_empty() {
                 decoded.clear();
                 let batch = &rest[..rest.len().min(BATCH)];

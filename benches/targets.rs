@@ -31,8 +31,8 @@ fn tag_one_at_a_time(lane: &Lane, text: &[u8], mut each: impl FnMut(&[u8])) -> u
         counters.reset();
         counters.count(tokens, &mut counts[..tokens.len()]);
         for (&token, &count) in tokens.iter().zip(&counts) {
-            let (mut key, mut tag) =
-                (Entry::token(0, token).block().into(), epoch.salt(count).into());
+            let mut key = Entry::token(0, token).block().into();
+            let mut tag = epoch.salt(count).into();
             master.encrypt_block(&mut key);
             Aes128Enc::new(&key).encrypt_block(&mut tag);
             each(&tag[..lane.tag_len.into()]);

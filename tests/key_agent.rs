@@ -10,8 +10,8 @@ use blindbox::{EspAssociation, KeyAgent};
 #[test]
 fn each_kind_of_key_is_a_valid_line_and_a_refusal_comes_back() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, hosts) =
-        (folder.path().join("socket"), [[192, 0, 2, 1].into(), [192, 0, 2, 2].into()]);
+    let path = folder.path().join("socket");
+    let hosts = [[192, 0, 2, 1].into(), [192, 0, 2, 2].into()];
     let (listener, agent) = (UnixListener::bind(&path).unwrap(), KeyAgent::at(path));
     std::thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {

@@ -177,8 +177,8 @@ async fn a_caller_may_bring_its_own_store() {
         }
     }
 
-    let (mut network, store) =
-        (Loopback::start(&lab(), Mode::Solo, echo).await, Arc::new(Counting::default()));
+    let mut network = Loopback::start(&lab(), Mode::Solo, echo).await;
+    let store = Arc::new(Counting::default());
     for is_first in [true, false] {
         let preparations = Preparations::new(store.clone(), Preparations::DEFAULT_LIFETIME);
         network.client = network.client.with_preparations(preparations);
@@ -203,10 +203,8 @@ async fn an_expired_preparation_is_erased_with_no_further_connection() {
 #[tokio::test]
 async fn each_failure_to_connect_names_its_cause() {
     let lab = lab();
-    let (solo, paired) = (
-        Loopback::start(&lab, Mode::Solo, echo).await,
-        Loopback::start(&lab, Mode::Paired, echo).await,
-    );
+    let solo = Loopback::start(&lab, Mode::Solo, echo).await;
+    let paired = Loopback::start(&lab, Mode::Paired, echo).await;
     let closed = listen().await.1;
     let own_port = solo.middlebox.parse::<Target>().unwrap().port();
     let fail = async |middlebox: &str, host, port| {

@@ -27,8 +27,8 @@ pub struct Origin {
 impl Origin {
     pub async fn start(tls: ServerConfig) -> Self {
         let (listener, address) = bb_harness::listen().await;
-        let (origin, acceptor) =
-            (Self { address, seen: Arc::default() }, TlsAcceptor::from(Arc::new(tls)));
+        let origin = Self { address, seen: Arc::default() };
+        let acceptor = TlsAcceptor::from(Arc::new(tls));
         let serving = origin.clone();
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {

@@ -356,8 +356,8 @@ impl Settings {
             OnBypass::Log => Bypass::Log,
         };
         policy.idle_timeout = self.limits.idle_timeout;
-        (policy.key_timeout, policy.relays_signals) =
-            (self.limits.key_timeout, self.modes.next_middlebox);
+        policy.key_timeout = self.limits.key_timeout;
+        policy.relays_signals = self.modes.next_middlebox;
         policy.quic_ports.clone_from(&self.fixed.quic_ports);
         policy.max_connections = self.limits.max_connections;
         policy.max_connections_per_client = self.limits.max_connections_per_client;

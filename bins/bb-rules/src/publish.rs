@@ -63,10 +63,8 @@ pub fn run(given: &Arguments, out: &mut impl Write) -> Result<()> {
         SecretKey::<PublicationKey>::generate().save(&given.functions_key)?;
         writeln!(out, "wrote {} (secret: for bb-mbox)", given.functions_key.display())?;
     }
-    let (key, version) = (
-        PublicationKey::secret(&SecretKey::load(&given.functions_key)?),
-        given.version.unwrap_or_else(|| Publication::next_version(&given.out)),
-    );
+    let key = PublicationKey::secret(&SecretKey::load(&given.functions_key)?);
+    let version = given.version.unwrap_or_else(|| Publication::next_version(&given.out));
     let mut publication = Publication::seal(&configuration, version, given.grace, &key);
     publication.save(&given.out, &signing).map_err(anyhow::Error::msg)?;
     Ok(writeln!(

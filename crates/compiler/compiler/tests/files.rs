@@ -52,8 +52,8 @@ fn an_archive_gives_what_its_folder_gives() {
     ]);
     let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
     tar.append_dir_all(".", folder.path()).unwrap();
-    let (bytes, archive) =
-        (tar.into_inner().unwrap().finish().unwrap(), folder.path().join("all.tar.gz"));
+    let bytes = tar.into_inner().unwrap().finish().unwrap();
+    let archive = folder.path().join("all.tar.gz");
     std::fs::write(&archive, &bytes).unwrap();
     for path in [folder.path().into(), archive.clone()] {
         let set = load(path, &[]);

@@ -73,8 +73,8 @@ pub fn tls_ends(site: &Site) -> (PerDirection<Connection>, Arc<KeyLines>) {
 
 /// A middlebox with these attributes, whose credential lasts from the first time to the second.
 pub fn grantee(authority: &AuthorityKey, attributes: &[&str], times: [Timestamp; 2]) -> Grantee {
-    let (key, attributes) =
-        (SecretKey::generate(), Vec::from_iter(attributes.iter().map(|&each| each.into())));
+    let key = SecretKey::generate();
+    let attributes = Vec::from_iter(attributes.iter().map(|&each| each.into()));
     let credential = authority.issue(key.public(), "lab", &attributes, times).unwrap();
     Grantee::new(key, credential).unwrap()
 }

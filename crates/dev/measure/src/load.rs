@@ -75,8 +75,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&arguments.ca)?)?;
     let mut config = tls_config(roots)?;
-    (config.resumption, config.key_log) =
-        (Resumption::disabled(), Arc::new(rustls::KeyLogFile::new()));
+    config.resumption = Resumption::disabled();
+    config.key_log = Arc::new(rustls::KeyLogFile::new());
     let load = Arc::new(Load { arguments, tls: Arc::new(config).into(), started: 0.into() });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, load.measure()).await? })
@@ -138,8 +138,8 @@ impl Load {
                 Some(connection) => connection,
                 None => open.insert(self.connect().await?),
             };
-            let (path, range) =
-                (&paths[nth as usize % paths.len()], range.map(|len| (nth * len, len)));
+            let path = &paths[nth as usize % paths.len()];
+            let range = range.map(|len| (nth * len, len));
             fetched.push(self.fetch(connection, path, range, start).await.context(path.clone())?);
         }
     }

@@ -97,8 +97,8 @@ impl Tagging<'_> {
     /// Tokenizes and tags the text as one connection would, and passes each batch's tags to `each`.
     /// Returns the nanoseconds per tag, not counting tokenization.
     pub fn run(&self, mut each: impl FnMut(&[u8])) -> f64 {
-        let (mut tokenizer, mut tokens) =
-            (Tokenizer::new(self.lane.shape, self.lane.fold), Tokens::default());
+        let mut tokenizer = Tokenizer::new(self.lane.shape, self.lane.fold);
+        let mut tokens = Tokens::default();
         let (mut tagger, mut tags, mut count) = (Tagger::new(0, &self.lane, NONCE), Vec::new(), 0);
         let mut spent = Duration::ZERO;
         tagger.share_work(self.is_shared);

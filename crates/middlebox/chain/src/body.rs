@@ -122,8 +122,8 @@ mod tests {
     async fn a_body_of_another_length_never_looks_whole() {
         for (len, passed) in [(2, ""), (3, "ab"), (4, "abcd"), (5, "abcd")] {
             let parts = stream::iter(["ab", "cd"].map(|part| Ok(Frame::data(Bytes::from(part)))));
-            let (mut body, mut got) =
-                (of_length(StreamBody::new(parts).boxed_unsync(), len), vec![]);
+            let mut body = of_length(StreamBody::new(parts).boxed_unsync(), len);
+            let mut got = vec![];
             let has_failed = loop {
                 match body.frame().await {
                     Some(Ok(frame)) => got.extend(frame.into_data().unwrap()),

@@ -66,16 +66,16 @@ mod tests {
     fn a_released_value_is_found_and_opens() {
         let samples = std::path::Path::new("../../../tests/compatibility/v1");
         let vault = Vault::new(&SecretKey::load(&samples.join("middlebox.key")).unwrap());
-        let (name, stored) =
-            (vault.name("bit", "192.0.2.1"), std::fs::read(samples.join("fleet.value")).unwrap());
+        let name = vault.name("bit", "192.0.2.1");
+        let stored = std::fs::read(samples.join("fleet.value")).unwrap();
         let sealed = stored.strip_prefix(format!("{}\n", name.as_str()).as_bytes()).unwrap();
         assert_eq!(**name.open(sealed.into()).unwrap(), *b"sample");
     }
 
     #[test]
     fn a_value_opens_only_whole_under_its_name_and_key() {
-        let (vault, other) =
-            (Vault::new(&SecretKey::generate()), Vault::new(&SecretKey::generate()));
+        let vault = Vault::new(&SecretKey::generate());
+        let other = Vault::new(&SecretKey::generate());
         let name = vault.name("bit", "192.0.2.1");
         let sealed = name.seal(b"a secret value");
         assert_ne!(sealed, name.seal(b"a secret value"));

@@ -44,8 +44,8 @@ impl Device {
         &self,
         mut visit: impl FnMut(&mut dyn Iterator<Item = &[u8]>) -> io::Result<()>,
     ) -> io::Error {
-        let (mut whole, mut lens) =
-            (vec![0; VIRTIO_NET_HDR_LEN + (1 << 16)], [0; IDEAL_BATCH_SIZE]);
+        let mut whole = vec![0; VIRTIO_NET_HDR_LEN + (1 << 16)];
+        let mut lens = [0; IDEAL_BATCH_SIZE];
         let mut buffers = vec![vec![0; MAX_PACKET_LEN]; IDEAL_BATCH_SIZE];
         loop {
             let count = match self.0.recv_multiple(&mut whole, &mut buffers, &mut lens, 0) {

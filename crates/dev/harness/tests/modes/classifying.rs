@@ -13,8 +13,8 @@ const GET: &str = "GET /forbidden-word HTTP/1.1\r\n\r\n";
 
 fn client_hello(rig: &Rig, name: &'static str) -> Vec<u8> {
     let config = Arc::new(rig.lab.site.client.clone());
-    let (mut tls, mut hello) =
-        (rustls::ClientConnection::new(config, name.try_into().unwrap()).unwrap(), Vec::new());
+    let mut tls = rustls::ClientConnection::new(config, name.try_into().unwrap()).unwrap();
+    let mut hello = Vec::new();
     tls.write_tls(&mut hello).unwrap();
     hello
 }
@@ -49,8 +49,8 @@ async fn a_name_is_found_in_any_records_and_must_be_the_tunnels() {
 
 #[tokio::test]
 async fn what_a_name_is_granted_holds_only_at_its_own_address() {
-    let (rig, impostor) =
-        (Rig::new().await, tokio::net::TcpListener::bind("127.0.0.2:0").await.unwrap());
+    let rig = Rig::new().await;
+    let impostor = tokio::net::TcpListener::bind("127.0.0.2:0").await.unwrap();
     let address = impostor.local_addr().unwrap().to_string();
     tokio::spawn(async move {
         while let Ok((mut socket, _)) = impostor.accept().await {
@@ -137,8 +137,8 @@ async fn a_tap_is_shown_what_probable_cause_decrypts_and_nothing_else() {
         assert_reply(round_trip(link, &format!("GET /{path} HTTP/1.1\r\n\r\n")).await, 200, path);
     }
     let tapped = || {
-        let (file, mut text) =
-            (std::fs::read(rig.folder.path().join("tap.pcapng")).unwrap(), Vec::new());
+        let file = std::fs::read(rig.folder.path().join("tap.pcapng")).unwrap();
+        let mut text = Vec::new();
         _ = bb_capture::read(&file[..], &mut Default::default(), &mut |packet, _| {
             let bb_decrypt::Packet::Tcp(segment) = packet else { return };
             text.extend(segment.payload)

@@ -41,8 +41,8 @@ impl Tls {
             let mut bytes = Vec::new();
             while self.ends[direction].write_tls(&mut bytes).unwrap() > 0 {}
             bytes.chunks(self.segment_len).for_each(|part| self.wire.send(direction, part));
-            let (arrived, receiver) =
-                (self.wire.receive(direction), &mut self.ends[direction.reverse()]);
+            let arrived = self.wire.receive(direction);
+            let receiver = &mut self.ends[direction.reverse()];
             for part in arrived.chunks(999) {
                 receiver.read_tls(&mut &*part).unwrap();
                 receiver.process_new_packets().unwrap();

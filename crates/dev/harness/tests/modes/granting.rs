@@ -59,8 +59,8 @@ fn read(middlebox: &Grantee, reply: &[u8]) -> Option<Result<Grant, Refusal>> {
 fn one_message_of_one_size_serves_one_middlebox_or_ten() {
     let (evidence, lines) = handshake(&Site::default());
     let sizes = [1, 10].map(|count| {
-        let (mut agent, all) =
-            (agent("to=ids", &lines), Vec::from_iter((0..count).map(|_| middlebox(&["ids"]))));
+        let mut agent = agent("to=ids", &lines);
+        let all = Vec::from_iter((0..count).map(|_| middlebox(&["ids"])));
         let asks = Vec::from_iter(all.iter().map(|each| each.ask(evidence.clone())));
         let mut sent = Vec::from_iter(asks.iter().flat_map(|ask| replies(&mut agent, ask, NOW)));
         sent.dedup();
@@ -75,8 +75,8 @@ fn one_message_of_one_size_serves_one_middlebox_or_ten() {
 fn an_expired_or_foreign_certificate_gets_nothing_and_cannot_read_what_others_get() {
     let (evidence, lines) = handshake(&Site::default());
     let (later, foreign) = (NOW + 2 * DAY, AuthorityKey(SecretKey::generate()));
-    let (mut agent, current) =
-        (agent("to=ids", &lines), grantee(&AUTHORITY, &["ids"], [NOW, later + DAY]));
+    let mut agent = agent("to=ids", &lines);
+    let current = grantee(&AUTHORITY, &["ids"], [NOW, later + DAY]);
     let overheard = replies(&mut agent, &current.ask(evidence.clone()), later).remove(0);
     assert!(read(&current, &overheard).unwrap().is_ok());
     for (asker, refusal) in [

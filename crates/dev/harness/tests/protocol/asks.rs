@@ -130,10 +130,8 @@ fn a_download_of_the_rules_themselves_stays_in_the_budgets_and_is_logged() {
     let (body, mut connection) = (rules.replace('~', "-").repeat(12), lab.connect(Mode::Paired));
     connection.server.send(http::ok(&body));
     connection.run();
-    let (asking, answers) = (
-        &lab.bundle.manifest().asking,
-        connection.bytes[Hop::FromServer as usize] - 4 * body.len(),
-    );
+    let asking = &lab.bundle.manifest().asking;
+    let answers = connection.bytes[Hop::FromServer as usize] - 4 * body.len();
     assert!(connection.client.received.ends_with(body.as_bytes()));
     assert!(
         (1 << 20..asking.reserve as usize / 4 + 5 * body.len()).contains(&answers),
@@ -218,8 +216,8 @@ fn both_endpoints_are_told_once_of_each_field_and_kind() {
             told.lock().push(format!("{} {:?} {}", asked.site, asked.kind, asked.field))
         }
     };
-    (lab.client, lab.server) =
-        (lab.client.on_ask(note(told.clone())), lab.server.on_ask(note(told.clone())));
+    lab.client = lab.client.on_ask(note(told.clone()));
+    lab.server = lab.server.on_ask(note(told.clone()));
     exchange(&lab, Mode::Paired, &post("zq-card-number=none").repeat(3));
     let expected = ["localhost:443", ":443"].map(|site| {
         ["Confirm", "Scan", "Open"].map(|kind| format!("{site} {kind} to_server:http.request_body"))

@@ -23,8 +23,8 @@ fn compressed_bytes_are_held_until_all_their_text_has_passed() {
             [("fine", "fine"), ("forbidden-word", "fine"), ("fine", "forbidden-word")]
         {
             let mut connection = lab.connect(mode);
-            let (request, response) =
-                (message("PUT / HTTP/1.1", upload), message("HTTP/1.1 200 OK", download));
+            let request = message("PUT / HTTP/1.1", upload);
+            let response = message("HTTP/1.1 200 OK", download);
             let forwarded = record(connection.run(), |hop, _| (hop == Hop::ToServer).then_some(()));
             connection.client.send(&request);
             connection.client.finishes = true;

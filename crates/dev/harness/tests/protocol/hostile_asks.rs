@@ -416,10 +416,8 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
         [Reply::Locked, Reply::Refused, Reply::Found(vec![])]
     );
 
-    let (start, more) = (
-        "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 99999\r\n\r\n",
-        "x".repeat(16_000),
-    );
+    let start = "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 99999\r\n\r\n";
+    let more = "x".repeat(16_000);
     let body = |batch| {
         changed(open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, more.len())), |ask| {
             ask.batch = batch

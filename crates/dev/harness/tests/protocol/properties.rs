@@ -357,8 +357,8 @@ fn no_damage_panics_or_gets_the_keyword_through_or_fakes_a_clean_end() {
     let (mut runner, mut lab) = (TestRunner::new(config(6, 0)), lab());
     let mut budget = bb_https::Budget::default();
     budget.hourly_per_peer = budget.hourly;
-    (lab.middlebox, lab.server) =
-        (lab.middlebox.with_budget(budget), lab.server.with_budget(budget));
+    lab.middlebox = lab.middlebox.with_budget(budget);
+    lab.server = lab.server.with_budget(budget);
     for round in 0..600 {
         let (target_hop, target, kind, place, bits, mode) =
             damage.new_tree(&mut runner).unwrap().current();

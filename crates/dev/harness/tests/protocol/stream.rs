@@ -144,8 +144,8 @@ fn alpn_works_as_it_does_in_plain_tls() {
         ("a", "b", Err(())),
     ] {
         let list = |names: &str| names.split_whitespace().map(Vec::from).collect();
-        (lab.site.client.alpn_protocols, lab.site.server.alpn_protocols) =
-            (list(client), list(server));
+        lab.site.client.alpn_protocols = list(client);
+        lab.site.server.alpn_protocols = list(server);
         lab.reset_endpoints();
         for mode in MODES {
             let agreed = lab.connect(mode).run().client.details.clone().map(|details| details.alpn);

@@ -297,8 +297,8 @@ mod tests {
             parameters.distinguished_name.push(DnType::CommonName, name);
             CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap()
         };
-        let ([trusted, simulator, other], folder) =
-            (["maker", "swtpm-localca", "maker"].map(maker), tempfile::tempdir().unwrap());
+        let [trusted, simulator, other] = ["maker", "swtpm-localca", "maker"].map(maker);
+        let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("ca"), trusted.pem() + &simulator.pem()).unwrap();
         let [key, stranger] =
             [(); 2].map(|()| KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());

@@ -75,8 +75,8 @@ mod tests {
 
     #[test]
     fn a_quote_must_be_fresh_and_of_its_whole_log_in_a_pcr_that_cannot_be_reset() {
-        let (key, log) =
-            (EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap(), [[1; 32], [2; 32]]);
+        let key = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
+        let log = [[1; 32], [2; 32]];
         let check = |pcr, shown: &[Measurement], qualifier| {
             let end = [selection(pcr), sized(&sha256(&[&replay(&log)]))].concat();
             let statement =
