@@ -82,10 +82,9 @@ async fn a_browser_sees_the_progress_and_the_preparation_goes_on_without_it() {
     let fixture = Fixture::new(network).await;
     let request = "GET /whole HTTP/1.1\r\nAccept: text/html\r\nConnection: close\r\n\r\n";
     let page = fixture.send(request).await.unwrap();
-    assert!(
-        page.starts_with("HTTP/1.1 503") && page.contains("refresh: 1") && page.contains("% of"),
-        "{page}"
-    );
+    assert!(page.starts_with("HTTP/1.1 503"), "{page}");
+    assert!(page.contains("refresh: 1"), "{page}");
+    assert!(page.contains("% of"), "{page}");
 
     release.send_replace(true);
     let metrics = &lab.inspector.logs.metrics;

@@ -26,14 +26,11 @@ async fn the_page_names_sites_and_fields_to_the_user_alone_and_keeps_no_text() {
     let (shown, logged) = (page(&own).await.unwrap(), std::fs::read_to_string(log.path()).unwrap());
     let row =
         format!("localhost:{}<td class=opened>sent http.uri<td><td>sent http.uri", fixture.port);
-    assert!(
-        shown.contains(&row) && shown.contains("&lt;script&gt;") && !shown.contains("<img"),
-        "{shown}"
-    );
-    assert!(
-        shown.contains("frame-ancestors 'none'")
-            && !shown.to_lowercase().contains("access-control")
-    );
+    assert!(shown.contains(&row), "{shown}");
+    assert!(shown.contains("&lt;script&gt;"), "{shown}");
+    assert!(!shown.contains("<img"), "{shown}");
+    assert!(shown.contains("frame-ancestors 'none'"));
+    assert!(!shown.to_lowercase().contains("access-control"));
     assert!(
         ![shown, logged]
             .iter()

@@ -44,12 +44,9 @@ fn statistics_count_the_exchange_and_overwrite_nothing_else() {
         ["flows", "flows_opened", "flows_openable", "text_bytes", "revealed_bytes"].map(count),
         [1, 1, 1, request.len(), 14]
     );
-    assert!(
-        stats["round_trips"]["4"] == 1
-            && count("prep_bytes") > 10_000
-            && count("overhead_bytes") > 100,
-        "{stats}"
-    );
+    assert!(stats["round_trips"]["4"] == 1, "{stats}");
+    assert!(count("prep_bytes") > 10_000, "{stats}");
+    assert!(count("overhead_bytes") > 100, "{stats}");
 
     for flags in ["--via screened --stats a.pcap", "--stats s.json", "--preset lean"] {
         dir.fails(&format!("{SCAN} {flags}"), "error");

@@ -126,11 +126,8 @@ fn compile_tells_the_price_and_whether_users_must_agree() {
     let dir = dir_with_keys();
     dir.write("a.rules", [GOOD, ON_BODY].concat());
     let output = dir.succeeds("compile --rules a.rules");
-    assert!(
-        output.contains("screened, table suite, exact-match")
-            && !output.contains("endpoints refuse"),
-        "{output}"
-    );
+    assert!(output.contains("screened, table suite, exact-match"), "{output}");
+    assert!(!output.contains("endpoints refuse"), "{output}");
     let output = dir.succeeds("compile --rules a.rules --privacy probable-cause");
     assert_contains(
         &output,

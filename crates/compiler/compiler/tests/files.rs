@@ -204,12 +204,10 @@ fn every_form_of_list_names_the_same_hosts() {
         "a.example\nb.example/path\nc.example\nbücher.example\ntwo words\nd.example\ne.example\nf.example\n10.0.0.0/8\ng.example/#/x",
     )]);
     let set = load(folder.path().join("list"), &[]);
-    assert!(
-        set.rules().count() == 3
-            && (causes(&set).len(), set.unsupported().count()) == (3, 1)
-            && causes(&set)[0].contains("xn--")
-            && causes(&set)[1].starts_with("5: ")
-    );
+    assert!(set.rules().count() == 3);
+    assert!((causes(&set).len(), set.unsupported().count()) == (3, 1));
+    assert!(causes(&set)[0].contains("xn--"));
+    assert!(causes(&set)[1].starts_with("5: "));
 }
 
 #[test]

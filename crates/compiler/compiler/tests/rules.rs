@@ -102,10 +102,8 @@ fn a_bad_line_names_its_cause_and_the_others_load() {
     ] {
         let set = load(&format!("alert tcp any any -> any any (content:\"good\"; sid:2;)\n{text}"));
         let message = set.bad_lines().first().map(ToString::to_string).unwrap_or_default();
-        assert!(
-            message.starts_with("test.rules:2: ") && message.contains(cause),
-            "{text}: {message}"
-        );
+        assert!(message.starts_with("test.rules:2: "), "{text}: {message}");
+        assert!(message.contains(cause), "{text}: {message}");
         assert_eq!(set.rules().count(), 1);
     }
 }
@@ -133,10 +131,8 @@ fn every_other_rule_is_unsupported_with_its_reason() {
     ] {
         let bundle = bundle(&text, |_| ());
         let unsupported = &bundle.secret().unsupported;
-        assert!(
-            unsupported.len() == 1 && unsupported[0].reason.contains(reason),
-            "{text}: {unsupported:?}"
-        );
+        assert!(unsupported.len() == 1, "{text}: {unsupported:?}");
+        assert!(unsupported[0].reason.contains(reason), "{text}: {unsupported:?}");
         assert!(bundle.secret().rules.is_empty());
     }
 }
@@ -237,17 +233,13 @@ fn probable_cause_is_asked_for_only_if_needed_and_signs_one_twin_for_each_rule()
         })
     };
     let exact = with_cause(r#"flow:to_server; content:"a long keyword";"#);
-    assert!(
-        exact.manifest().privacy == bb_manifest::Privacy::ExactMatch
-            && !exact.manifest().escrows_keys()
-    );
+    assert!(exact.manifest().privacy == bb_manifest::Privacy::ExactMatch);
+    assert!(!exact.manifest().escrows_keys());
     let opened = with_cause(r#"flow:to_server; content:"aaaaaaaa12345678"; pcre:"/x/";"#);
     let twins: Vec<_> =
         opened.secret().entries[1..].iter().filter(|entry| entry.lane().is_none()).collect();
-    assert!(
-        opened.manifest().escrows_keys()
-            && twins.len() == 1
-            && twins[0].block().starts_with(b"12345678")
-    );
+    assert!(opened.manifest().escrows_keys());
+    assert!(twins.len() == 1);
+    assert!(twins[0].block().starts_with(b"12345678"));
     assert!(with_cause(r#"content:"short"; pcre:"/x/";"#).secret().rules.is_empty());
 }

@@ -99,10 +99,8 @@ mod tests {
         )
         .unwrap();
         let own = Model::with_samples(&[dir.path().into()]).unwrap();
-        assert!(
-            own.rarity(Buffer::Body, word) < 0.0
-                && Model::default().rarity(Buffer::Body, word) > 30.0
-        );
+        assert!(own.rarity(Buffer::Body, word) < 0.0);
+        assert!(Model::default().rarity(Buffer::Body, word) > 30.0);
         assert!(own.rarity(Buffer::Body, b"%u9090%u9") > 10.0);
 
         let empty = tempfile::tempdir().unwrap();

@@ -62,12 +62,9 @@ async fn a_preview_can_pass_a_body_of_any_size_and_is_never_short() {
     rig.set_function(&service(PREVIEW, previewer).await);
     assert_reply(rig.get("/large").await, 200, &"x".repeat(1 << 20));
     let shown = rig.get("/late").await.unwrap();
-    assert!(
-        shown.contains("|2|la|7|te body|0|")
-            && !shown.contains("Preview")
-            && !shown.contains("Allow"),
-        "{shown}"
-    );
+    assert!(shown.contains("|2|la|7|te body|0|"), "{shown}");
+    assert!(!shown.contains("Preview"), "{shown}");
+    assert!(!shown.contains("Allow"), "{shown}");
     assert!(shown.contains(&format!("GET https://localhost:{port}/late ")), "{shown}");
 }
 
@@ -82,12 +79,9 @@ async fn a_changed_body_gets_its_true_length() {
     };
     rig.set_function(&service(PREVIEW, changer).await);
     let reply = rig.get("/page").await.unwrap().to_lowercase();
-    assert!(
-        reply.contains("content-length: 8\r\n")
-            && reply.ends_with("\r\nntegrity")
-            && !reply.contains("via"),
-        "{reply}"
-    );
+    assert!(reply.contains("content-length: 8\r\n"), "{reply}");
+    assert!(reply.ends_with("\r\nntegrity"), "{reply}");
+    assert!(!reply.contains("via"), "{reply}");
 }
 
 #[tokio::test]
@@ -173,10 +167,8 @@ async fn a_download_that_a_service_cuts_fails_and_is_logged_once() {
             rig.set_function(&format!("{function}{options}"));
             assert_not_whole(rig.get(path).await);
             let log = rig.lab.events.take_text();
-            assert!(
-                log.matches("function_failed.lone").count() == 1 && log.contains(&cause),
-                "{log}"
-            );
+            assert!(log.matches("function_failed.lone").count() == 1, "{log}");
+            assert!(log.contains(&cause), "{log}");
         }
     }
     rig.set_function(&cutter("RESPMOD", 1 << 20).await);

@@ -142,10 +142,8 @@ async fn a_site_gets_nothing_of_a_client_that_a_cache_did_not_see() {
         "GET / HTTP/1.1\r\nHost: localhost.:0{port}\r\nX-Forwarded-Host: evil\r\nConnection: close\r\n\r\n"
     );
     let reply = rig.send(&request).await.unwrap();
-    assert!(
-        reply.contains(&format!("Host: localhost:{port}\r\n")) && !reply.contains("evil"),
-        "{reply}"
-    );
+    assert!(reply.contains(&format!("Host: localhost:{port}\r\n")), "{reply}");
+    assert!(!reply.contains("evil"), "{reply}");
 }
 
 #[tokio::test]

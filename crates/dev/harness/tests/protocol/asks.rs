@@ -88,10 +88,8 @@ fn a_content_far_from_its_anchor_is_found_before_or_after_it_and_never_delivered
         ] {
             let (connection, _) = exchange(&lab, mode, &post(&body));
             let received = &connection.server.received;
-            assert!(
-                is_blocked(&connection)
-                    && !(contains(received, "y2") && contains(received, "body-mark"))
-            );
+            assert!(is_blocked(&connection));
+            assert!(!(contains(received, "y2") && contains(received, "body-mark")));
         }
         let request = post(&format!("{filler}zq-long-body-mark{filler}"));
         assert_eq!(sent(&lab, mode, &request).server.received, request.as_bytes());

@@ -18,10 +18,8 @@ fn a_server_name_or_an_address_blocks_before_the_handshake_ends() {
         let lab = with_keyword(rule);
         for mode in MODES {
             let mut connection = greeting(&lab, mode);
-            assert!(
-                is_blocked(connection.run()) && connection.server.received.is_empty(),
-                "{rule} {mode}"
-            );
+            assert!(is_blocked(connection.run()), "{rule} {mode}");
+            assert!(connection.server.received.is_empty(), "{rule} {mode}");
             assert_eq!(logged(&lab), ["1"]);
         }
     }

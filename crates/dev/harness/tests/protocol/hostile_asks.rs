@@ -427,11 +427,9 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
     let replies =
         ask(&lab, &[start, &more, &more], &[vec![body(1); affordable + 9], vec![body(2)]].concat());
     let is_opened = |nth: usize| matches!(replies[nth], Reply::Opened(_));
-    assert!(
-        is_opened(affordable - 1)
-            && replies[affordable + 8] == Reply::Refused
-            && is_opened(affordable + 9)
-    );
+    assert!(is_opened(affordable - 1));
+    assert!(replies[affordable + 8] == Reply::Refused);
+    assert!(is_opened(affordable + 9));
 }
 
 #[test]

@@ -193,10 +193,8 @@ fn an_endpoint_that_escrows_other_keys_or_masks_another_gets_nothing_through() {
     }
     let mut solo = lab.connect(Mode::Solo);
     solo.client.send(get("suspect!"));
-    assert!(
-        is_blocked(solo.alter(Hop::FromClient, spoil_escrow).run())
-            && solo.server.received.is_empty()
-    );
+    assert!(is_blocked(solo.alter(Hop::FromClient, spoil_escrow).run()));
+    assert!(solo.server.received.is_empty());
     assert_eq!(logged(&lab), ["undecided.not_decrypted"]);
 
     let mut paired = lab.connect(Mode::Paired);

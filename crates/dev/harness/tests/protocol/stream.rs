@@ -187,11 +187,9 @@ fn the_middlebox_receives_no_text_no_tls_secret_and_no_tag_twice() {
     }
     let secret = |line: &String| hex::decode(line.rsplit(' ').next().unwrap()).unwrap();
     let secrets = Vec::from_iter(secrets.0.lock().iter().map(secret));
-    assert!(
-        contains(&input, "localhost")
-            && !contains(&input, "private")
-            && !contains(&input, "harmless")
-    );
+    assert!(contains(&input, "localhost"));
+    assert!(!contains(&input, "private"));
+    assert!(!contains(&input, "harmless"));
     assert!(secrets.len() >= 16 && secrets.iter().all(|secret| !contains(&input, secret)));
     tags.sort();
     assert!(tags.len() > 8 * 800 && tags.windows(2).all(|pair| pair[0] != pair[1]));
@@ -208,10 +206,8 @@ fn a_weakened_drop_rule_only_alerts_unless_the_operator_says_otherwise() {
         let lab = Lab::under(&set, enforcement, bb_ruleset::Choices::classic());
         assert_eq!(sent(&lab, Mode::Solo, ATTACK).server.received.is_empty(), action == "blocked");
         let alert = lab.events.take().pop().unwrap()["alert"].take();
-        assert!(
-            alert["action"] == action && alert["metadata"]["blindbox_weakened"].is_array(),
-            "{alert}"
-        );
+        assert!(alert["action"] == action, "{alert}");
+        assert!(alert["metadata"]["blindbox_weakened"].is_array(), "{alert}");
     }
 }
 

@@ -121,9 +121,8 @@ mod tests {
         let [one, other] = ["a", "b"].map(|name| master.issue([name.into()]));
         for (mut pooled, lender) in [(one.clone(), &other), (other.clone(), &one)] {
             pooled.parts.extend(lender.parts.clone());
-            assert!(
-                !opens(&pooled, &master, "a and b") && !opens(&pooled, &master, "2 of (a, b, c)")
-            );
+            assert!(!opens(&pooled, &master, "a and b"));
+            assert!(!opens(&pooled, &master, "2 of (a, b, c)"));
         }
         assert!(opens(&master.issue(["a".into(), "b".into()]), &master, "a and b"));
     }
