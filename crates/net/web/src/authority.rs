@@ -154,8 +154,8 @@ impl Authority {
             let nobody = Issuer::new(ca_parameters(name), KeyPair::generate()?);
             return self.server(leaf.signed_by(&self.leaf_key, &nobody)?.into(), &[]);
         } else if flaw == Flaw::OutOfDate {
-            leaf.not_before = leaf.not_before - 14 * DAY;
-            leaf.not_after = leaf.not_after - 14 * DAY;
+            leaf.not_before -= 14 * DAY;
+            leaf.not_after -= 14 * DAY;
         }
         self.server(self.issue(&leaf)?, &self.intermediates)
     }

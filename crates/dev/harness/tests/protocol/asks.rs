@@ -73,7 +73,7 @@ fn only_the_field_that_a_rule_reads_is_opened_and_only_with_all_its_contents_in_
         assert_eq!(opened(&exchange(&lab, mode, &post("zq-card-number is =1234")).1), []);
         let (connection, asks) = exchange(&lab, mode, &post("zq-card-number=12x"));
         assert!(!is_blocked(&connection) && opened(&asks) == [Buffer::Body]);
-        assert!(is_blocked(&sent(&lab, mode, &post("zq-card-number=1234"))));
+        assert!(is_blocked(&sent(&lab, mode, post("zq-card-number=1234"))));
         assert_eq!(logged(&lab), ["probable_cause.1.2", "probable_cause.1.2", "2"]);
     }
 }
@@ -102,7 +102,7 @@ fn text_that_is_no_longer_retained_leaves_a_rule_undecided() {
     let lab = lab();
     let filler = " ".repeat(lab.bundle.manifest().asking.retained as usize + 100_000);
     for mode in MODES {
-        assert!(is_blocked(&sent(&lab, mode, &post(&format!("y2{filler}zq-long-body-mark")))));
+        assert!(is_blocked(&sent(&lab, mode, post(&format!("y2{filler}zq-long-body-mark")))));
         assert_eq!(undecided(&lab), ["blindbox.undecided.unanswered", "1:3", "endpoint_budget"]);
     }
 }
@@ -264,7 +264,7 @@ fn bits_are_seen_from_a_rule_with_no_anchor_and_an_undecided_setter_blocks_from_
     assert!(is_blocked(&sent(
         &lab,
         Mode::Solo,
-        &post(&format!("y2{}zq-second-mark", " ".repeat(2_300_000)))
+        post(&format!("y2{}zq-second-mark", " ".repeat(2_300_000)))
     )));
 }
 
@@ -313,6 +313,6 @@ fn a_negation_on_the_raw_stream_is_settled_by_its_messages_end() {
         [Lab::screened(rule, Privacy::ExactMatch), Lab::classic(&rule.replace("stop", "stop-here"))]
     {
         assert!(is_blocked(&sent(&lab, Mode::Solo, &(post("zq-anchor") + &get("/stop-here")))));
-        assert!(!is_blocked(&sent(&lab, Mode::Solo, &post("zq-anchor stop-here"))));
+        assert!(!is_blocked(&sent(&lab, Mode::Solo, post("zq-anchor stop-here"))));
     }
 }
