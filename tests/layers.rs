@@ -120,8 +120,11 @@ impl Visit<'_> for Paths {
             UseTree::Rename(rename) => Some(rename.ident.to_string()),
             UseTree::Glob(_) | UseTree::Group(_) => None,
         });
-        if !matches!(tree, UseTree::Path(_) | UseTree::Group(_)) {
-            self.imported.push(self.prefix.clone());
+        match tree {
+            UseTree::Name(_) | UseTree::Glob(_) => self.imported.push(self.prefix.clone()),
+            // The old name may be the file's own too, and `resolve` would follow it for ever.
+            UseTree::Rename(_) => self.inline.push(self.prefix.clone()),
+            UseTree::Path(_) | UseTree::Group(_) => {}
         }
         syn::visit::visit_use_tree(self, tree);
         self.prefix.truncate(outer);
