@@ -8,6 +8,8 @@ mod text;
 use bb_manifest::{Buffer, TlsPart};
 use bb_rule::{Rule, Variant, Weakness};
 
+pub use text::LINE_START;
+
 /// Adds the rule's variants for HTTP/2 and HTTP/3, and notes where it cannot run as written.
 pub fn apply(rule: &mut Rule) {
     if rule.variants.iter().any(wants_final_dot) {

@@ -5,8 +5,8 @@ use std::ops::Range;
 use bb_manifest::Buffer;
 use bb_rule::{BufferTests, Content, Keyword, Test, Transform, Value, Variant};
 
-/// What `pcre` makes of `^` under the flag `m`.
-const LINE_START: &[u8] = br"(?:\A|^(?!\z))";
+/// What `pcre` makes of `^` under the flag `m`. In PCRE a final line feed starts no new line.
+pub const LINE_START: &str = r"(?:\A|^(?!\z))";
 
 /// What one test of a rule looks for.
 pub struct Text {
@@ -129,7 +129,7 @@ impl Text {
 fn first_symbol(rest: &[u8]) -> (Symbol, usize) {
     let through = |ends: &[u8]| len_through(rest, ends);
     match rest {
-        _ if rest.starts_with(LINE_START) => (Symbol::Byte(b'\n'), LINE_START.len()),
+        _ if rest.starts_with(LINE_START.as_bytes()) => (Symbol::Byte(b'\n'), LINE_START.len()),
         [b'\\', b'x', high, low, ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
             let digits = String::from_utf8_lossy(&rest[2..4]);
             (u8::from_str_radix(&digits, 16).map_or(Symbol::Wildcard, Symbol::Byte), 4)

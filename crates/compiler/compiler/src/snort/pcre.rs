@@ -6,6 +6,7 @@ use bb_rule::Test;
 
 use super::buffers::{self, Named};
 use super::{Problem, syntax, unsupported};
+use crate::adapt::LINE_START;
 
 /// The test, and the buffer that a flag names.
 pub fn parse(value: &str) -> Result<(Test, Option<Named>), Problem> {
@@ -54,8 +55,7 @@ pub fn parse(value: &str) -> Result<(Test, Option<Named>), Problem> {
 }
 
 fn translate(mut rest: &[u8], flags: &str) -> String {
-    // In PCRE a final line feed starts no new line, and `$` also matches before it.
-    const LINE_START: &str = r"(?:\A|^(?!\z))";
+    // In PCRE `$` also matches before a final line feed.
     const LENIENT_END: &str = r"(?=\n?\z)";
     let mut out = String::new();
     let mut in_class = false;
