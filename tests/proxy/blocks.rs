@@ -20,6 +20,15 @@ async fn start(rules: &str, mode: Mode) -> Browser {
     Browser::start(&mut Lab::screened(rules, Privacy::ExactMatch), mode, true).await
 }
 
+/// A browser whose connection has set the bit, and a request on it that waits at the site.
+async fn with_a_bit_set(mode: Mode) -> (Browser, impl Future<Output = Response<Incoming>>) {
+    let browser = start(WITH_BITS, mode).await;
+    let beside = browser.get("/wait");
+    browser.site.arrival("/wait").await;
+    assert_eq!(browser.get("/zq-first-step").await.status(), 200);
+    (browser, beside)
+}
+
 async fn assert_interrupted(response: Response<Incoming>, advice: &str) {
     assert_eq!(response.status(), 502);
     assert_contains(&text(response).await.unwrap(), &[advice, "reference"]);
@@ -111,10 +120,7 @@ async fn a_response_that_is_blocked_for_its_label_is_not_asked_for_again() {
 #[tokio::test]
 async fn a_request_that_a_bit_has_blocked_never_reaches_the_site() {
     for mode in MODES {
-        let browser = start(WITH_BITS, mode).await;
-        let beside = browser.get("/wait");
-        browser.site.arrival("/wait").await;
-        assert_eq!(browser.get("/zq-first-step").await.status(), 200);
+        let (browser, beside) = with_a_bit_set(mode).await;
         assert_eq!(browser.get("/zq-second-step").await.status(), 403);
         browser.site.release();
         assert_eq!(beside.await.status(), 200);
@@ -125,10 +131,7 @@ async fn a_request_that_a_bit_has_blocked_never_reaches_the_site() {
 #[tokio::test]
 async fn nothing_is_repeated_once_the_connection_has_set_a_bit() {
     for mode in MODES {
-        let browser = start(WITH_BITS, mode).await;
-        let beside = browser.get("/wait");
-        browser.site.arrival("/wait").await;
-        assert_eq!(browser.get("/zq-first-step").await.status(), 200);
+        let (browser, beside) = with_a_bit_set(mode).await;
         assert_eq!(browser.get("/bad").await.status(), 403);
         assert_interrupted(beside.await, "may have reached the site").await;
         assert_eq!(browser.site.arrivals("/wait"), 1);
@@ -164,10 +167,8 @@ async fn assert_only_marked_requests_fail<F: Future<Output = Response<Incoming>>
             let page = text(response).await;
             // A block that comes after the head can only cut the body.
             let is_blocked = status == 403 || (status == 200 && page.is_none());
-            assert!(
-                if is_marked { is_blocked } else { status == 200 && !is_blocked },
-                "{nth}: {status} {page:?}"
-            );
+            let is_right = if is_marked { is_blocked } else { status == 200 && !is_blocked };
+            assert!(is_right, "{nth}: {status} {page:?}");
         }
     };
     stream::iter(0..200).for_each_concurrent(16, check).await;

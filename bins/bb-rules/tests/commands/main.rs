@@ -10,49 +10,42 @@ fn empty_dir() -> Workdir {
     Workdir::new(env!("CARGO_BIN_EXE_bb-rules"))
 }
 
-fn dir_with_keys() -> Workdir {
+/// A folder with new keys, and `rules` in `a.rules`.
+fn dir_with(rules: &[&str]) -> Workdir {
     let dir = empty_dir();
     dir.succeeds("keygen");
+    dir.write("a.rules", rules.concat());
     dir
 }
 
 #[test]
 fn every_rule_is_listed_with_its_status() {
-    let dir = dir_with_keys();
     let weak = "alert tcp any any -> any any (content:\"12345678\"; content:\"x\"; sid:2;)\n";
-    dir.write("a.rules", [GOOD, weak, "alert dns any any -> any any (sid:3;)\n"].concat());
+    let dir = dir_with(&[GOOD, weak, "alert dns any any -> any any (sid:3;)\n"]);
     dir.write("marks.txt", "\u{feff} A watermark \r\n\r\nshort\r\n");
     let output = dir.succeeds("compile --profile classic --rules . --keywords marks.txt");
-    assert_contains(
-        &output,
-        &["2 exact, 1 weakened, 2 unsupported", "warning: marks.txt:3: left out"],
-    );
+    let expected = ["2 exact, 1 weakened, 2 unsupported", "warning: marks.txt:3: left out"];
+    assert_contains(&output, &expected);
     let listing = dir.succeeds("inspect --rules");
     let rows: Vec<_> =
         listing.lines().map(|row| row.split('\t').take(2).collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(
-        rows,
-        ["1:1 exact", "1:2 weakened", "1:3 unsupported", "900:1 exact", "900:2 unsupported"]
-    );
+    let expected =
+        ["1:1 exact", "1:2 weakened", "1:3 unsupported", "900:1 exact", "900:2 unsupported"];
+    assert_eq!(rows, expected);
 }
 
 #[test]
 fn a_bad_line_warns_or_with_strict_fails_and_keeps_the_old_bundle() {
-    let dir = dir_with_keys();
-    dir.write("a.rules", [GOOD, "drop tcp any any -> any any (content:\"open; sid:2;)\n"].concat());
+    let dir = dir_with(&[GOOD, "drop tcp any any -> any any (content:\"open; sid:2;)\n"]);
     let warning = dir.succeeds("compile --rules a.rules");
     let pointer = format!("|{}^^^", " ".repeat(30));
     assert_contains(&warning, &["a quoted value is never closed", "a.rules:2:30\n", &pointer]);
     let old = dir.read("rules.bundle");
     dir.fails("compile --rules a.rules --strict", "leave out --strict");
-    dir.write(
-        "typo.rules",
-        [GOOD, &GOOD.replace("content", "contnet").replace("sid:1", "sid:2")].concat(),
-    );
-    dir.fails(
-        "compile --rules typo.rules --strict",
-        "typo.rules:2: left out, as the keyword `contnet`",
-    );
+    let typo = GOOD.replace("content", "contnet").replace("sid:1", "sid:2");
+    dir.write("typo.rules", [GOOD, &typo].concat());
+    let cause = "typo.rules:2: left out, as the keyword `contnet`";
+    dir.fails("compile --rules typo.rules --strict", cause);
     dir.write("empty.rules", "# nothing\n");
     dir.fails("compile --rules empty.rules", "no rule that can run");
     assert_eq!(dir.read("rules.bundle"), old);
@@ -60,8 +53,7 @@ fn a_bad_line_warns_or_with_strict_fails_and_keeps_the_old_bundle() {
 
 #[test]
 fn no_command_overwrites_a_key_or_an_input() {
-    let dir = dir_with_keys();
-    dir.write("a.rules", GOOD);
+    let dir = dir_with(&[GOOD]);
     let key = dir.read("signing.key");
     dir.fails("keygen", "never overwritten");
     dir.fails("compile --rules a.rules --out signing.key", "is not a bundle");
@@ -71,8 +63,7 @@ fn no_command_overwrites_a_key_or_an_input() {
 
 #[test]
 fn a_wrong_key_and_a_damaged_bundle_name_the_next_step() {
-    let dir = dir_with_keys();
-    dir.write("a.rules", GOOD);
+    let dir = dir_with(&[GOOD]);
     dir.fails("compile --rules a.rules --key middlebox.key", "give the signing.key");
     dir.fails("compile --rules a.rules --middlebox signing.pub", "give the middlebox.pub");
     dir.fails("compile --rules a.rules --deployment a/b", "letters, digits");
@@ -97,11 +88,8 @@ fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
         let report = dir.succeeds(&format!("report --rules a.rules --response-depth 2MB {flags}"));
         let found: Vec<_> = report.lines().filter_map(|line| line.split('\t').nth(1)).collect();
         assert_eq!(found.join(" "), statuses);
-        let shares: Vec<_> = report
-            .lines()
-            .filter(|line| line.starts_with("  Protocol"))
-            .filter_map(|line| line.split(' ').next_back())
-            .collect();
+        let protocols = report.lines().filter(|line| line.starts_with("  Protocol"));
+        let shares: Vec<_> = protocols.filter_map(|line| line.split(' ').next_back()).collect();
         assert_eq!(shares, ["33.33%", "66.67%", "100.00%"]);
         assert_contains(&report, &["all of an upload, 2 MiB of a response, 64 KiB of an image"]);
     }
@@ -112,7 +100,7 @@ fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
 
 #[test]
 fn a_list_is_strictly_fine_and_a_variable_is_checked() {
-    let dir = dir_with_keys();
+    let dir = dir_with(&[]);
     dir.write("hosts", "0.0.0.0 ads.example\n");
     dir.succeeds("compile --strict --rules hosts");
     dir.fails("compile --strict --rules hosts --var HOME_NTE=any", "nothing uses $HOME_NTE");
@@ -123,27 +111,21 @@ const ON_BODY: &str = "drop http any any -> any any (http.response_body; content
 
 #[test]
 fn compile_tells_the_price_and_whether_users_must_agree() {
-    let dir = dir_with_keys();
-    dir.write("a.rules", [GOOD, ON_BODY].concat());
+    let dir = dir_with(&[GOOD, ON_BODY]);
     let output = dir.succeeds("compile --rules a.rules");
     assert!(output.contains("screened, table suite, exact-match"), "{output}");
     assert!(!output.contains("endpoints refuse"), "{output}");
     let output = dir.succeeds("compile --rules a.rules --privacy probable-cause");
-    assert_contains(
-        &output,
-        &["2 exact", "MB for each preparation", "endpoints refuse this bundle"],
-    );
+    let expected = ["2 exact", "MB for each preparation", "endpoints refuse this bundle"];
+    assert_contains(&output, &expected);
     assert_contains(&output, &["about 3.0 bytes for each byte of a response"]);
     assert_contains(&output, &["Openable    to_client:http.response_body\n"]);
-    assert!(
-        dir.succeeds("compile --rules a.rules --privacy probable-cause --preset lean")
-            .contains("about 1.0 bytes")
-    );
+    let lean = dir.succeeds("compile --rules a.rules --privacy probable-cause --preset lean");
+    assert!(lean.contains("about 1.0 bytes"));
 }
 
 #[test]
 fn no_scan_or_opening_is_signed_for_what_is_common_here() {
-    let dir = dir_with_keys();
     let rule =
         |sid, tests| format!("alert http any any -> any any (file.data; {tests} sid:{sid};)\n");
     let common = [
@@ -151,14 +133,12 @@ fn no_scan_or_opening_is_signed_for_what_is_common_here() {
         rule(4, r#"content:"</script>"; pcre:"/x/";"#),
         r#"alert http any any -> any any (http.method; content:"POST"; http.request_body; content:"pw"; sid:5;)"#.into(),
     ];
-    dir.write("a.rules", [ON_BODY, &common.concat()].concat());
+    let dir = dir_with(&[ON_BODY, &common.concat()]);
     dir.write("page.html", "<a href=/zq-staff-portal>Staff</a>".repeat(5));
     let report = "report --summary --privacy probable-cause --rules a.rules";
     assert!(dir.succeeds(report).contains("1 exact, 0 weakened, 3 unsupported"));
-    assert!(
-        dir.succeeds(&format!("{report} --harmless page.html"))
-            .contains("0 exact, 0 weakened, 4 unsupported")
-    );
+    let sampled = dir.succeeds(&format!("{report} --harmless page.html"));
+    assert!(sampled.contains("0 exact, 0 weakened, 4 unsupported"));
     dir.write("pages.zip", b"PK\x03\x04...");
     dir.fails(&format!("{report} --harmless pages.zip"), "unpack it");
     dir.fails(&format!("{report} --harmless missing.pcap"), "missing.pcap");
@@ -166,8 +146,7 @@ fn no_scan_or_opening_is_signed_for_what_is_common_here() {
 
 #[test]
 fn verify_accepts_only_the_rules_that_the_manifest_commits_to() {
-    let dir = dir_with_keys();
-    dir.write("a.rules", [GOOD, ON_BODY].concat());
+    let dir = dir_with(&[GOOD, ON_BODY]);
     dir.write("hosts", "casino.example\n");
     dir.write("fewer.rules", GOOD);
     dir.write("other.rules", [GOOD, &ON_BODY.replace("portal", "portai")].concat());
@@ -186,22 +165,20 @@ fn verify_accepts_only_the_rules_that_the_manifest_commits_to() {
     }
     dir.fails("verify --rules ported.rules hosts", "does not commit to these rules");
     dir.fails("disclose --out rules.bundle", "is not a rule-opening");
-    let other = dir_with_keys();
+    let other = dir_with(&[]);
     dir.write("other.pub", other.read("signing.pub"));
     dir.fails("verify --rules a.rules hosts --trust other.pub", "not signed by the trusted key");
 }
 
 #[test]
 fn strict_fails_on_a_weakened_drop_unless_only_the_proxy_weakens_it() {
-    let dir = dir_with_keys();
+    let dir = dir_with(&[]);
     let write = |start: &str, options: &str| {
         dir.write("a.rules", format!("{start} any any -> any any ({options} sid:1;)"));
     };
     write("drop http", r#"file.data; content:"EVILMARKER123";"#);
-    dir.fails(
-        "compile --strict --rules a.rules",
-        "a.rules:1: this `drop` rule is weakened: to_server",
-    );
+    let cause = "a.rules:1: this `drop` rule is weakened: to_server";
+    dir.fails("compile --strict --rules a.rules", cause);
     assert!(!dir.path("rules.bundle").exists());
     write("drop http", r#"http.header; content:"USER-AGENT: zq-agent";"#);
     dir.fails("compile --strict --rules a.rules", "on HTTP/2 and HTTP/3 only");

@@ -148,6 +148,20 @@ impl Segment<'_> {
     const ECE: u8 = 0x40;
     const CWR: u8 = 0x80;
 
+    /// A segment with these flags, whose numbers and window are zero, with no options or payload.
+    pub fn bare(source: SocketAddr, destination: SocketAddr, flags: u8) -> Self {
+        Self {
+            source,
+            destination,
+            sequence: 0,
+            acknowledgement: 0,
+            window: 0,
+            flags,
+            options: &[],
+            payload: &[],
+        }
+    }
+
     /// Whether the segment has any of these flags.
     pub fn has(&self, flags: u8) -> bool {
         self.flags & flags != 0

@@ -61,11 +61,9 @@ impl Reassembler {
             evicted.close(report);
         }
         let known = self.connections.entry(key).or_insert_with(|| {
-            let (client, server) = if is_from_client(&segment) {
-                (source, destination)
-            } else {
-                (destination, source)
-            };
+            let is_client = is_from_client(&segment);
+            let (client, server) =
+                if is_client { (source, destination) } else { (destination, source) };
             self.count += 1;
             report(self.count, Event::Open(client, server));
             TrackedConnection {
@@ -130,16 +128,8 @@ mod tests {
         for &(source, sequence, flags, payload) in segments {
             let flags = flags.chars().map(|flag| 1 << "FSRPA".find(flag).unwrap()).sum();
             let destination = if source == LOW { HIGH } else { LOW };
-            let segment = Segment {
-                source,
-                destination,
-                sequence,
-                acknowledgement: 0,
-                window: 0,
-                flags,
-                options: &[],
-                payload: payload.as_bytes(),
-            };
+            let bare = Segment::bare(source, destination, flags);
+            let segment = Segment { sequence, payload: payload.as_bytes(), ..bare };
             reassembler.push(segment, Duration::ZERO, &mut report);
         }
         reassembler.finish(&mut report);
@@ -157,13 +147,8 @@ mod tests {
         ]);
         let first = [Event::Open(LOW, HIGH), Event::Data(ToServer, "early".into()), Event::Close];
         let second = [Event::Open(HIGH, LOW), Event::End(ToServer), Event::Close];
-        assert_eq!(
-            events,
-            [first.map(|event| (1, event)), second.map(|event| (2, event))]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-        );
+        let expected = [first.map(|event| (1, event)), second.map(|event| (2, event))];
+        assert_eq!(events, expected.as_flattened());
     }
 
     #[test]
@@ -175,10 +160,8 @@ mod tests {
     #[test]
     fn a_capture_may_start_in_mid_stream() {
         let events = run(&[(HIGH, 5, "A", ""), (HIGH, 6, "A", "HTTP/1.1 200")]);
-        assert_eq!(
-            events[..2],
-            [(1, Event::Open(LOW, HIGH)), (1, Event::Data(ToClient, "HTTP/1.1 200".into()))]
-        );
+        let data = Event::Data(ToClient, "HTTP/1.1 200".into());
+        assert_eq!(events[..2], [(1, Event::Open(LOW, HIGH)), (1, data)]);
         assert_eq!(run(&[(LOW, 6, "A", "other")])[0].1, Event::Open(HIGH, LOW));
     }
 }

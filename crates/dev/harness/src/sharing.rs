@@ -88,17 +88,10 @@ pub fn tcp_packet(
     payload: &[u8],
 ) -> Vec<u8> {
     let (source, destination) = FLOW.parties(direction);
-    let segment = Segment {
-        source,
-        destination,
-        sequence,
-        acknowledgement,
-        window: 999,
-        flags,
-        options: &[],
-        payload,
-    };
-    Packet::Tcp(segment).to_ip().unwrap()
+    let bare = Segment::bare(source, destination, flags);
+    Packet::Tcp(Segment { sequence, acknowledgement, window: 999, payload, ..bare })
+        .to_ip()
+        .unwrap()
 }
 
 /// A site that speaks TLS 1.3, and one that speaks only TLS 1.2.
@@ -124,13 +117,11 @@ impl Wire {
             Ok(if path == "policy" { classifier.into() } else { "secret ******".into() })
         };
         steering.classifier = Classifier::read("policy".as_ref(), &files).unwrap();
-        let gateway = Gateway::new(
-            lab.deployment().with_steering(steering).with_grantee(Some(GRANTEE.clone())),
-        );
+        let deployment = lab.deployment().with_steering(steering);
+        let gateway = Gateway::new(deployment.with_grantee(Some(GRANTEE.clone())));
         let (now, mut agent) = (Instant::now(), Granter::new(Some(PUBLIC.clone())));
-        agent.permissions.extend(
-            Permission::read("allow to=middlebox:lab access=read-write until=9999-01-01").unwrap(),
-        );
+        let permission = "allow to=middlebox:lab access=read-write until=9999-01-01";
+        agent.permissions.extend(Permission::read(permission).unwrap());
         let (passed, packets, collector) = Default::default();
         // The client's numbers soon wrap.
         let (next, acknowledged) = ([u32::MAX - 99, 7000].into(), [u32::MAX - 99, 7000].into());
@@ -140,10 +131,8 @@ impl Wire {
 
     /// Completes the TCP handshake.
     pub fn opened(mut self) -> Self {
-        for (direction, flags) in [
-            (Direction::ToServer, Segment::SYN),
-            (Direction::ToClient, Segment::SYN | Segment::ACK),
-        ] {
+        let flags = [Segment::SYN, Segment::SYN | Segment::ACK];
+        for (direction, flags) in Direction::BOTH.into_iter().zip(flags) {
             self.segment(direction, self.next[direction].wrapping_sub(1), flags, &[]);
         }
         self.send(Direction::ToServer, &[]);
@@ -195,10 +184,8 @@ impl Wire {
         let passed = &self.passed[direction];
         for packet in std::iter::repeat_n(passed, passed.len().min(4)).flatten() {
             if let Some(Packet::Tcp(segment)) = Packet::parse(packet) {
-                let new = segment
-                    .payload
-                    .get(expected.wrapping_sub(segment.sequence) as usize..)
-                    .unwrap_or_default();
+                let known = expected.wrapping_sub(segment.sequence) as usize;
+                let new = segment.payload.get(known..).unwrap_or_default();
                 *expected = expected.wrapping_add(new.len() as u32);
                 bytes.extend(new);
             }

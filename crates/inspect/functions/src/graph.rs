@@ -48,14 +48,12 @@ impl Graph {
             let start = line.trim_end().strip_suffix('\\');
             statement.extend(words::split(start.unwrap_or(line)).map_err(fault)?);
             if start.is_none() {
-                graph
-                    .statement(&std::mem::take(&mut statement), kinds, surroundings)
-                    .map_err(|cause| fault(&cause))?;
+                let words = std::mem::take(&mut statement);
+                graph.statement(&words, kinds, surroundings).map_err(|cause| fault(&cause))?;
             }
             count = number;
         }
-        let missing =
-            Direction::BOTH.into_iter().find(|&direction| graph.entries[direction].is_none());
+        let missing = Direction::BOTH.into_iter().find(|&each| graph.entries[each].is_none());
         match missing.map(|direction| ENTRIES[direction as usize]) {
             _ if !statement.is_empty() => {
                 Err(format!("{count}: the last line ends with a backslash"))
@@ -73,16 +71,12 @@ impl Graph {
 
     /// Lets each function do what is due.
     pub fn tick(&mut self, now: Instant) {
-        (0..self.nodes.len())
-            .for_each(|nth| self.call(nth, now, |function, out| function.tick(out)));
-        self.run(now);
+        self.call_each(now, |function, out| function.tick(out));
     }
 
     /// Tells each function that an agent has a session's secrets, or gives it the keys.
     pub fn hear(&mut self, subject: Subject, keys: Option<&Keys>, now: Instant) {
-        (0..self.nodes.len())
-            .for_each(|nth| self.call(nth, now, |function, out| function.hear(subject, keys, out)));
-        self.run(now);
+        self.call_each(now, |function, out| function.hear(subject, keys, out));
     }
 
     /// Has each function take over from the one of its name in `earlier`, so that flows go on.
@@ -111,6 +105,11 @@ impl Graph {
         self.under_way.clear();
     }
 
+    fn call_each(&mut self, now: Instant, work: impl Fn(&mut dyn Function, &mut Output)) {
+        (0..self.nodes.len()).for_each(|nth| self.call(nth, now, &work));
+        self.run(now);
+    }
+
     fn call(
         &mut self,
         nth: usize,
@@ -136,10 +135,8 @@ impl Graph {
         match words {
             [] => Ok(()),
             [first, name, kind, rest @ ..] if first == "function" => {
-                if self.next(name).is_ok()
-                    || ENTRIES.contains(&&**name)
-                    || self.nodes.len() == MAX_FUNCTIONS
-                {
+                let is_taken = self.next(name).is_ok() || ENTRIES.contains(&&**name);
+                if is_taken || self.nodes.len() == MAX_FUNCTIONS {
                     return Err(format!(
                         "the name `{}` is taken, or there are {MAX_FUNCTIONS} functions already",
                         name.escape_debug()
@@ -149,11 +146,8 @@ impl Graph {
                     unknown("kind", kind, &Vec::from_iter(kinds.0.keys().copied()))
                 })?;
                 let (name, function) = (words::name(name)?, build(rest, surroundings)?);
-                self.nodes.push(Node {
-                    name,
-                    function,
-                    edges: (0..*outputs).map(|_| PerDirection::default()).collect(),
-                });
+                let edges = (0..*outputs).map(|_| PerDirection::default()).collect();
+                self.nodes.push(Node { name, function, edges });
                 Ok(())
             }
             [first, ..] if first == "function" => Err("write `function NAME KIND ...`".into()),
@@ -194,13 +188,8 @@ impl Graph {
         let (mut reached, mut nth) = (vec![start], 0);
         while let Some(&next) = reached.get(nth) {
             if let Next::Node(node) = next {
-                let new = Vec::from_iter(
-                    self.nodes[node]
-                        .edges
-                        .iter()
-                        .filter_map(|edge| edge[direction])
-                        .filter(|each| !reached.contains(each)),
-                );
+                let next = self.nodes[node].edges.iter().filter_map(|edge| edge[direction]);
+                let new = Vec::from_iter(next.filter(|each| !reached.contains(each)));
                 reached.extend(new);
             }
             nth += 1;
@@ -214,11 +203,10 @@ impl Graph {
         match name {
             DELIVER => Ok(Next::Deliver),
             DISCARD => Ok(Next::Discard),
-            _ => names
-                .iter()
-                .position(|known| *known == name)
-                .map(Next::Node)
-                .ok_or_else(|| unknown("function", name, &names)),
+            _ => {
+                let nth = names.iter().position(|known| *known == name);
+                nth.map(Next::Node).ok_or_else(|| unknown("function", name, &names))
+            }
         }
     }
 

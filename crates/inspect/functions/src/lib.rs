@@ -96,6 +96,13 @@ impl Configuration {
         }
         Ok(configuration)
     }
+
+    /// Builds the configuration's graph. An error starts with the number of its line.
+    pub fn build(&self, kinds: &Kinds, log: EventLog) -> Result<Graph, String> {
+        let bundle = self.bundle.as_deref().map(|bytes| Bundle::open(bytes, &"its bundle"));
+        let bundle = bundle.transpose().map_err(|cause| format!("0: {cause}"))?;
+        Graph::read(&self.graph, kinds, &Surroundings { bundle, log })
+    }
 }
 
 /// Builds a function from the words after its kind.
@@ -114,19 +121,6 @@ impl Output {
 impl Default for Surroundings {
     fn default() -> Self {
         Self { bundle: None, log: EventLog::new(std::io::sink()) }
-    }
-}
-
-impl Configuration {
-    /// Builds the configuration's graph. An error starts with the number of its line.
-    pub fn build(&self, kinds: &Kinds, log: EventLog) -> Result<Graph, String> {
-        let bundle =
-            self.bundle.as_deref().map(|bytes| Bundle::open(bytes, &"its bundle")).transpose();
-        Graph::read(
-            &self.graph,
-            kinds,
-            &Surroundings { bundle: bundle.map_err(|cause| format!("0: {cause}"))?, log },
-        )
     }
 }
 

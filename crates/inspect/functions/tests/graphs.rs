@@ -27,16 +27,7 @@ fn send(
 ) -> Option<String> {
     let [source, destination] =
         if direction == ToServer { [own, far] } else { [far, own] }.map(|end| end.parse().unwrap());
-    let segment = Segment {
-        source,
-        destination,
-        sequence: 0,
-        acknowledgement: 0,
-        window: 0,
-        flags,
-        options: &[],
-        payload: &[],
-    };
+    let segment = Segment::bare(source, destination, flags);
     graph.take(direction, Packet::Tcp(segment).to_ip().unwrap(), now);
     Some(Packet::parse(&graph.delivered.pop()?.1)?.ends()?[1 - direction as usize].to_string())
 }
@@ -65,18 +56,12 @@ fn a_firewall_lets_replies_in_and_no_calls_unless_it_names_the_local_port() {
     );
     let mut passes =
         |direction, ends, flags| send(&mut graph, direction, ends, flags, Instant::now()).is_some();
-    assert!(
-        passes(ToServer, [OWN, "192.0.2.1:443"], Segment::SYN)
-            && passes(ToClient, [OWN, "192.0.2.1:443"], Segment::ACK)
-    );
-    assert!(
-        !passes(ToServer, [OWN, "192.0.2.9:443"], Segment::SYN)
-            && !passes(ToServer, [OWN, "192.0.2.1:80"], Segment::SYN)
-    );
-    assert!(
-        !passes(ToClient, [OWN, "192.0.2.1:443"], Segment::SYN)
-            && passes(ToClient, ["10.0.0.2:22", "192.0.2.1:9"], Segment::SYN)
-    );
+    assert!(passes(ToServer, [OWN, "192.0.2.1:443"], Segment::SYN));
+    assert!(passes(ToClient, [OWN, "192.0.2.1:443"], Segment::ACK));
+    assert!(!passes(ToServer, [OWN, "192.0.2.9:443"], Segment::SYN));
+    assert!(!passes(ToServer, [OWN, "192.0.2.1:80"], Segment::SYN));
+    assert!(!passes(ToClient, [OWN, "192.0.2.1:443"], Segment::SYN));
+    assert!(passes(ToClient, ["10.0.0.2:22", "192.0.2.1:9"], Segment::SYN));
     assert!(!passes(ToServer, ["10.0.0.2:22", "192.0.2.1:9"], Segment::SYN));
 }
 
@@ -99,10 +84,8 @@ fn a_limit_counts_each_host_by_itself_and_refills() {
     let mut count = |far, flags, now| {
         (0..99).filter_map(|_| send(&mut graph, ToServer, [OWN, far], flags, now)).count()
     };
-    assert_eq!(
-        [count("192.0.2.1:1", Segment::SYN, now), count("192.0.2.2:1", Segment::SYN, now)],
-        [10, 10]
-    );
+    assert_eq!(count("192.0.2.1:1", Segment::SYN, now), 10);
+    assert_eq!(count("192.0.2.2:1", Segment::SYN, now), 10);
     assert_eq!(count("192.0.2.1:1", Segment::ACK, now), 99);
     assert_eq!(count("192.0.2.1:1", Segment::SYN, now + Duration::from_millis(500)), 5);
 }

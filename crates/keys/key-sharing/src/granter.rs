@@ -19,6 +19,9 @@ use crate::{
     Secrets, authority, encode, limits,
 };
 
+/// The time by both clocks: the monotonic one for retries, and the calendar for expiry.
+type Now = (Instant, Timestamp);
+
 /// Answers middleboxes' asks under a user's permissions. `R` is the route back to a middlebox.
 pub struct Granter<R> {
     /// Without an authority, every certificate is refused.
@@ -140,7 +143,7 @@ impl<R: Clone + PartialEq> Granter<R> {
     }
 
     /// Stores a secret, and answers the asks that were waiting for it.
-    pub fn add(&mut self, entry: Entry, now: (Instant, Timestamp)) -> Subject {
+    pub fn add(&mut self, entry: Entry, now: Now) -> Subject {
         let subject = self.secrets.add(entry, now.1);
         self.secrets.forget_before(Timestamp(0));
         let is_due = |ask: &PendingAsk<R>| ask.subject == subject && ask.question.is_none();
@@ -158,17 +161,15 @@ impl<R: Clone + PartialEq> Granter<R> {
     ) -> Result<(), Refusal> {
         let hash = blake3::hash(&encode(certificate));
         if !self.authenticated.contains(&hash) {
-            self.authority
-                .as_ref()
-                .filter(|own| own.has_signed(certificate))
-                .ok_or(Refusal::Foreign)?;
+            let signer = self.authority.as_ref().filter(|own| own.has_signed(certificate));
+            signer.ok_or(Refusal::Foreign)?;
             self.authenticated.insert(hash);
         }
         (now < certificate.expires()).then_some(()).ok_or(Refusal::Expired)
     }
 
     /// Handles a middlebox's message that came by `route`.
-    pub fn handle_message(&mut self, route: R, message: Message, now: (Instant, Timestamp)) {
+    pub fn handle_message(&mut self, route: R, message: Message, now: Now) {
         match message {
             Message::Ask(ask) if ask.is_by(&ask.content.0.key()) => {
                 let (certificate, evidence, device) = ask.content;
@@ -226,7 +227,7 @@ impl<R: Clone + PartialEq> Granter<R> {
     }
 
     /// Answers the asks that waited on `question`. Put the user's choice in `permissions` first.
-    pub fn reconsider(&mut self, question: &Request, now: (Instant, Timestamp)) {
+    pub fn reconsider(&mut self, question: &Request, now: Now) {
         let prompts = std::mem::take(&mut self.prompts);
         let due = extract(&mut self.waiting, |ask| ask.question.as_ref() == Some(question));
         due.into_iter().for_each(|ask| self.answer(ask, now));
@@ -264,7 +265,7 @@ impl<R: Clone + PartialEq> Granter<R> {
         self.effects.pop_front()
     }
 
-    fn answer(&mut self, mut ask: PendingAsk<R>, now: (Instant, Timestamp)) {
+    fn answer(&mut self, mut ask: PendingAsk<R>, now: Now) {
         if let Err(refusal) = self.authenticate(&ask.certificate, now.1) {
             return self.refuse(ask, refusal);
         }
@@ -316,9 +317,8 @@ impl<R: Clone + PartialEq> Granter<R> {
         };
         let of_access = |access| {
             let mut policies = Vec::new();
-            for permission in
-                self.permissions.iter().filter(covers).filter(|each| each.access == access)
-            {
+            let covering = self.permissions.iter().filter(covers);
+            for permission in covering.filter(|each| each.access == access) {
                 policies
                     .extend((!policies.contains(&permission.to)).then(|| permission.to.clone()));
             }
@@ -335,13 +335,7 @@ impl<R: Clone + PartialEq> Granter<R> {
         audience.iter().any(|(_, policy)| is_asker(policy)).then_some(audience)
     }
 
-    fn share(
-        &mut self,
-        ask: PendingAsk<R>,
-        sharing: Sharing,
-        keys: &Keys,
-        now: (Instant, Timestamp),
-    ) {
+    fn share(&mut self, ask: PendingAsk<R>, sharing: Sharing, keys: &Keys, now: Now) {
         let (PendingAsk { route, subject, .. }, key) = (ask, sharing.request.middlebox.key());
         // A middlebox that asks twice may have had keys that do not fit what it has seen.
         let fits =
@@ -350,11 +344,9 @@ impl<R: Clone + PartialEq> Granter<R> {
             Some(sent) if fits(&sent) => (sent, false),
             earlier => {
                 let message = self.seal(subject, None, &sharing.audience, keys, now);
-                let recorded = earlier
-                    .filter(|sent| sent.audience == sharing.audience)
-                    .map(|sent| sent.recorded);
+                let earlier = earlier.filter(|sent| sent.audience == sharing.audience);
                 let audience = sharing.audience.clone();
-                let recorded = recorded.unwrap_or_default();
+                let recorded = earlier.map(|sent| sent.recorded).unwrap_or_default();
                 let askers = Vec::new();
                 (Sent { message, audience, askers, recorded, last: now.0, retries: 0 }, true)
             }
@@ -377,13 +369,7 @@ impl<R: Clone + PartialEq> Granter<R> {
         self.sent.insert(subject, sent);
     }
 
-    fn share_if_attested(
-        &mut self,
-        ask: PendingAsk<R>,
-        sharing: Sharing,
-        keys: &Keys,
-        now: (Instant, Timestamp),
-    ) {
+    fn share_if_attested(&mut self, ask: PendingAsk<R>, sharing: Sharing, keys: &Keys, now: Now) {
         let (Some((identity, point)), key) = (&ask.device, ask.certificate.key()) else {
             return self.refuse(ask, Refusal::NotAttested);
         };
@@ -415,16 +401,15 @@ impl<R: Clone + PartialEq> Granter<R> {
         recipient: Option<Point>,
         audience: &Audience,
         keys: &Keys,
-        now: (Instant, Timestamp),
+        now: Now,
     ) -> Vec<u8> {
         let envelope = |(access, policy): &(Access, Policy)| {
             let dated =
                 Policy::gate(2, vec![policy.clone(), Policy::attribute(authority::day(now.1))]);
             let authority = self.authority.as_ref()?;
-            let (_, capsule) = self
-                .capsules
-                .entry(dated)
-                .or_insert_with_key(|dated| (now.0, authority.abe.encapsulate(dated)));
+            let entry = self.capsules.entry(dated);
+            let (_, capsule) =
+                entry.or_insert_with_key(|dated| (now.0, authority.abe.encapsulate(dated)));
             let keys =
                 if *access == Access::Read { keys.clone().read_only() } else { keys.clone() };
             let Some(recipient) = recipient else {
@@ -441,9 +426,8 @@ impl<R: Clone + PartialEq> Granter<R> {
 
     fn handle_receipt(&mut self, receipt: &Signed<(Subject, Digest)>) {
         let (subject, digest) = receipt.content;
-        if let Some(sent) =
-            self.sent.get_mut(&subject).filter(|sent| message::digest(&sent.message) == digest)
-        {
+        let sent = self.sent.get_mut(&subject);
+        if let Some(sent) = sent.filter(|sent| message::digest(&sent.message) == digest) {
             sent.askers.retain(|(key, _)| !receipt.is_by(key));
         }
     }

@@ -25,6 +25,12 @@ pub struct Frame {
     pub stream: u32,
 }
 
+/// Encodes a whole frame: its header, and then `payload`.
+pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    let len = (payload.len() as u32).to_be_bytes();
+    [&len[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
 impl Frame {
     pub fn parse([l0, l1, l2, kind, flags, s0, s1, s2, s3]: [u8; FRAME_HEADER_LEN]) -> Self {
         let len = u32::from_be_bytes([0, l0, l1, l2]).into();

@@ -3,6 +3,10 @@ use bb_manifest::HeaderName;
 
 use super::*;
 
+fn marks(message: u64) -> [Step; 2] {
+    [Step::Begin(message, MessageKind::Http1), Step::End(message)]
+}
+
 #[test]
 fn a_request_gives_suricatas_buffers() {
     let summary = decode(
@@ -14,28 +18,17 @@ fn a_request_gives_suricatas_buffers() {
     assert_eq!(summary.text(0, Buffer::Uri), "/b?q=A");
     assert_eq!(summary.text(0, Buffer::Host), "example.com");
     assert_eq!(summary.text(0, Buffer::Header), "Host: Example.com:443\r\nContent-Length: 2\r\n");
-    assert_eq!(
-        summary.text(0, Buffer::RawHeader),
-        "Host:  Example.com:443\r\nCookie: c=1\r\nContent-Length: 2\r\n\r\n"
-    );
-    assert_eq!(
-        summary.text(0, Buffer::HeaderNames),
-        "\r\nHost\r\nCookie\r\nContent-Length\r\n\r\n"
-    );
+    let raw = "Host:  Example.com:443\r\nCookie: c=1\r\nContent-Length: 2\r\n\r\n";
+    assert_eq!(summary.text(0, Buffer::RawHeader), raw);
+    let names = "\r\nHost\r\nCookie\r\nContent-Length\r\n\r\n";
+    assert_eq!(summary.text(0, Buffer::HeaderNames), names);
     assert_eq!(summary.text(0, Buffer::Cookie), "c=1");
     assert_eq!(summary.text(0, Buffer::Value(HeaderName::ContentLength)), "2");
     assert_eq!(summary.text(0, Buffer::RawHost), "Example.com:443");
     assert_eq!(summary.text(1, Buffer::Start), "GET / HTTP/1.0\r\n\r\n");
     assert_eq!(summary.text(0, Buffer::Body), "hi");
-    assert_eq!(
-        summary.marks,
-        [
-            Step::Begin(0, MessageKind::Http1),
-            Step::End(0),
-            Step::Begin(1, MessageKind::Http1),
-            Step::End(1)
-        ]
-    );
+
+    assert_eq!(summary.marks, [0, 1].map(marks).concat());
 }
 
 #[test]
@@ -46,9 +39,7 @@ fn a_responses_length_follows_its_request_and_status() {
     let responses = "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n\
                      HTTP/1.1 304 Same\r\nContent-Length: 9\r\n\r\nHTTP/1.1 200 OK\r\n\r\nto the end";
     let summary = run(&mut decoder, ToClient, responses.as_bytes(), &[7]);
-    let expected =
-        [0, 0, 1, 2].map(|message| [Step::Begin(message, MessageKind::Http1), Step::End(message)]);
-    assert_eq!(summary.marks, expected.concat());
+    assert_eq!(summary.marks, [0, 0, 1, 2].map(marks).concat());
     assert_eq!(summary.text(2, Buffer::Body), "to the end");
 }
 
@@ -107,21 +98,15 @@ fn a_bad_start_line_is_noticed_before_a_server_could_answer_it() {
 fn a_server_cannot_leave_http_unasked_or_answer_a_head_request_in_advance() {
     for (header, notice) in [("Upgrade", Notice::Upgraded), ("Other", Notice::AmbiguousFraming)] {
         let mut decoder = fresh();
-        run(
-            &mut decoder,
-            ToServer,
-            format!("GET / HTTP/1.1\r\n{header}: x\r\n\r\n").as_bytes(),
-            &[9],
-        );
+        let request = format!("GET / HTTP/1.1\r\n{header}: x\r\n\r\n");
+        run(&mut decoder, ToServer, request.as_bytes(), &[9]);
         let responses = b"HTTP/1.1 101 Switching\r\n\r\nHTTP/1.1 200 OK\r\n\r\n";
         assert_eq!(run(&mut decoder, ToClient, responses, &[9]).notices(), [notice]);
     }
     let (mut decoder, out) = (fresh(), &mut Decoded::default());
     decoder.decode(ToClient, b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n", out).unwrap();
-    assert_eq!(
-        decoder.decode(ToServer, b"HEAD / HTTP/1.1\r\n\r\n", out),
-        Err(FramingError::EarlyResponse)
-    );
+    let outcome = decoder.decode(ToServer, b"HEAD / HTTP/1.1\r\n\r\n", out);
+    assert_eq!(outcome, Err(FramingError::EarlyResponse));
 }
 
 #[test]

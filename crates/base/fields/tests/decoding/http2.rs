@@ -1,13 +1,8 @@
+use bb_fields::http2_frame::{END_HEADERS, END_STREAM, frame};
+
 use super::*;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const END_STREAM: u8 = 1;
-const END_HEADERS: u8 = 4;
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
-        .concat()
-}
 
 /// Each line is a name, a space and a value.
 fn block(lines: &str) -> Vec<u8> {
@@ -33,60 +28,44 @@ fn interleaved_streams_give_suricatas_buffers() {
     // RFC 7541, C.4.1 and C.4.2: Huffman codes, and then the dynamic table.
     let first = b"\x82\x86\x84\x41\x8c\xf1\xe3\xc2\xe5\xf2\x3a\x6b\xa0\xab\x90\xf4\xff";
     let second = b"\x82\x86\x84\xbe\x58\x86\xa8\xeb\x10\x64\x9c\xbf";
-    let summary = decode(
-        ToServer,
-        requests(&[
-            frame(1, 0x28, 1, &[&[2, 0, 0, 0, 0, 9], &first[..5], &[0, 0]].concat()),
-            frame(9, END_HEADERS, 1, &first[5..]),
-            frame(1, END_HEADERS, 3, second),
-            frame(0, 0x08, 1, b"\x03keypad"),
-            frame(0, END_STREAM, 3, b"other"),
-            frame(0, 0, 1, b"word"),
-            head(1, END_STREAM, "x-trailer late"),
-            head(
-                5,
-                END_STREAM,
-                ":method GET|:path /a/../%62|:authority A.example.:8443|cookie a=1|cookie b=2",
-            ),
-        ]),
-    );
+    let third = ":method GET|:path /a/../%62|:authority A.example.:8443|cookie a=1|cookie b=2";
+    let frames = [
+        frame(1, 0x28, 1, &[&[2, 0, 0, 0, 0, 9], &first[..5], &[0, 0]].concat()),
+        frame(9, END_HEADERS, 1, &first[5..]),
+        frame(1, END_HEADERS, 3, second),
+        frame(0, 0x08, 1, b"\x03keypad"),
+        frame(0, END_STREAM, 3, b"other"),
+        frame(0, 0, 1, b"word"),
+        head(1, END_STREAM, "x-trailer late"),
+        head(5, END_STREAM, third),
+    ];
+    let summary = decode(ToServer, requests(&frames));
     assert_eq!(summary.text(1, Buffer::Host), "www.example.com");
     assert_eq!([0, 1].map(|message| summary.text(message, Buffer::Body)), ["keyword", "other"]);
     let fields = [Buffer::Uri, Buffer::Host, Buffer::Cookie, Buffer::StartLine]
         .map(|buffer| summary.text(2, buffer));
     assert_eq!(fields, ["/b", "a.example", "a=1; b=2", "GET /a/../%62 HTTP/2\r\n"]);
-    assert!(
-        summary.raw().contains("cache-control: no-cache\r\n")
-            && summary.raw().contains("x-trailer: late\r\n")
-    );
+    assert!(summary.raw().contains("cache-control: no-cache\r\n"));
+    assert!(summary.raw().contains("x-trailer: late\r\n"));
     assert_eq!(summary.notices(), [Notice::Http2, Notice::Trailer]);
 }
 
 #[test]
 fn a_server_may_speak_first_send_interim_responses_and_push() {
-    let summary = decode(
-        ToClient,
-        [
-            frame(4, 0, 0, &[0; 6]),
-            head(1, 0, ":status 103"),
-            frame(
-                5,
-                END_HEADERS,
-                1,
-                &[&[0, 0, 0, 2], &block(":method GET|:path /pushed")[..]].concat(),
-            ),
-            head(2, 0, ":status 200"),
-            head(1, 0, ":status 404|content-encoding br"),
-            frame(0, END_STREAM, 1, &encode("br", b"not found")),
-            frame(0, 0, 2, b"pushed"),
-            frame(3, 0, 2, &[0; 4]),
-        ]
-        .concat(),
-    );
-    assert_eq!(
-        [summary.text(0, Buffer::StatusCode), summary.text(0, Buffer::Body)],
-        ["404", "not found"]
-    );
+    let promise = [&[0, 0, 0, 2], &block(":method GET|:path /pushed")[..]].concat();
+    let frames = [
+        frame(4, 0, 0, &[0; 6]),
+        head(1, 0, ":status 103"),
+        frame(5, END_HEADERS, 1, &promise),
+        head(2, 0, ":status 200"),
+        head(1, 0, ":status 404|content-encoding br"),
+        frame(0, END_STREAM, 1, &encode("br", b"not found")),
+        frame(0, 0, 2, b"pushed"),
+        frame(3, 0, 2, &[0; 4]),
+    ];
+    let summary = decode(ToClient, frames.concat());
+    assert_eq!(summary.text(0, Buffer::StatusCode), "404");
+    assert_eq!(summary.text(0, Buffer::Body), "not found");
     assert_eq!(summary.text((1 << 30) + 1, Buffer::Body), "pushed");
     assert_eq!(decode(ToClient, b"\0\0\0\x01 another protocol").notices(), [Notice::NotHttp]);
 }
@@ -101,17 +80,10 @@ fn grpc_messages_are_inflated_one_by_one() {
         message(0x80, b"plain"),
         message(1, &encode("gzip", b"too")),
     ];
-    let summary = decode(
-        ToServer,
-        requests(&[
-            post(1, "|content-type application/grpc+proto|grpc-encoding gzip"),
-            frame(0, END_STREAM, 1, &body.concat()),
-        ]),
-    );
-    assert_eq!(
-        summary.text(0, Buffer::Body).replace(|c: char| !c.is_ascii_alphabetic(), ""),
-        "hiddenplaintoo"
-    );
+    let head = post(1, "|content-type application/grpc+proto|grpc-encoding gzip");
+    let summary = decode(ToServer, requests(&[head, frame(0, END_STREAM, 1, &body.concat())]));
+    let letters = summary.text(0, Buffer::Body).replace(|c: char| !c.is_ascii_alphabetic(), "");
+    assert_eq!(letters, "hiddenplaintoo");
     assert_eq!(summary.notices(), [Notice::Http2]);
 }
 
@@ -160,12 +132,8 @@ fn whatever_needs_a_guess_or_floods_is_a_notice() {
         (vec![many(257, &|stream| post(stream, ""))], Notice::TooManyStreams),
     ] {
         let summary = run(&mut fresh(), ToServer, &requests(&frames), &[16384]);
-        assert_eq!(
-            summary.notices(),
-            [Notice::Http2, notice],
-            "{:.99?}",
-            String::from_utf8_lossy(&frames.concat())
-        );
+        let shown = String::from_utf8_lossy(&frames.concat()).into_owned();
+        assert_eq!(summary.notices(), [Notice::Http2, notice], "{shown:.99?}");
     }
 }
 

@@ -37,11 +37,9 @@ fn encapsulate(head_kind: &str, body_kind: &str, head: &str) -> String {
 /// A reply with a response whose head states `len`, whatever the length of `body`.
 fn changed_response(len: usize, body: &str) -> String {
     let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {len}\r\nVia: ICAP/1.0 lab\r\n\r\n");
-    let sections = format!("Encapsulated: res-hdr=0, res-body={}", head.len());
-    format!(
-        "ICAP/1.0 200 OK\r\nX-Found: 1\r\n\tfolded\r\n{sections}\r\n\r\n{head}{:x}\r\n{body}\r\n0\r\n\r\n",
-        body.len()
-    )
+    let start =
+        encapsulate("res", "res", &head).replacen("\r\n", "\r\nX-Found: 1\r\n\tfolded\r\n", 1);
+    format!("{start}{:x}\r\n{body}\r\n0\r\n\r\n", body.len())
 }
 
 #[tokio::test]
@@ -52,11 +50,8 @@ async fn a_preview_can_pass_a_body_of_any_size_and_is_never_short() {
         let question = head + &read_until(&mut socket, LAST_CHUNK).await;
         let is_previewed =
             question.contains("Preview: 4\r\n") && question.ends_with("\r\n4\r\nxxxx\r\n0\r\n\r\n");
-        let reply = if is_previewed {
-            NO_CHANGE.into()
-        } else {
-            changed_response(3, &question.replace("\r\n", "|"))
-        };
+        let shown = question.replace("\r\n", "|");
+        let reply = if is_previewed { NO_CHANGE.into() } else { changed_response(3, &shown) };
         _ = socket.write_all(reply.as_bytes()).await;
     };
     rig.set_function(&service(PREVIEW, previewer).await);
@@ -130,11 +125,8 @@ async fn a_large_upload_that_is_echoed_keeps_its_length() {
     let head = format!("PUT / HTTP/1.1\r\nHost: localhost:{port}\r\nConnection: close\r\n");
     let upload = format!("{head}Content-Length: 400004\r\n\r\n{}last", "x".repeat(400_000));
     let reply = rig.send(&upload).await;
-    assert_reply(
-        reply.map(|reply| reply.to_lowercase().replacen("http", "HTTP", 1)),
-        200,
-        "content-length: 400004",
-    );
+    let reply = reply.map(|reply| reply.to_lowercase().replacen("http", "HTTP", 1));
+    assert_reply(reply, 200, "content-length: 400004");
 }
 
 /// A service for `method` that repeats each message's head, and returns only the first `kept` bytes of its

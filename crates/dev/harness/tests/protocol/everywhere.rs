@@ -2,6 +2,7 @@
 
 use bb_compiler::RuleSet;
 use bb_engine::{Enforcement, Finding, OnText};
+use bb_fields::http2_frame::frame;
 use bb_harness::FLOW;
 use bb_manifest::Direction;
 use bb_ruleset::Choices;
@@ -24,10 +25,8 @@ impl Everywhere {
         assert_eq!((set.bad_lines(), set.unsupported().next()), (&[][..], None));
         let labs = [Choices::default(), Choices::classic()]
             .map(|choices| Lab::probable_cause(set, Enforcement::Exact, choices));
-        Self {
-            plain: OnText::new(set.rules().cloned().collect(), Default::default()).unwrap(),
-            labs,
-        }
+        let plain = OnText::new(set.rules().cloned().collect(), Default::default()).unwrap();
+        Self { plain, labs }
     }
 
     /// Asserts the sids of the alerts, and whether the last write is blocked. No earlier one may be.
@@ -73,11 +72,6 @@ pub fn request(path: &str, headers: &str, body: &str) -> Write {
 
 pub fn response(body: &str) -> Write {
     (Direction::ToClient, http::ok(body).into())
-}
-
-pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
-        .concat()
 }
 
 pub fn http2_preface() -> Write {

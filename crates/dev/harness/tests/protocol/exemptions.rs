@@ -1,6 +1,7 @@
 //! A `pass` rule that reads a message exempts only its own exchange from keywords and lists.
 
 use bb_compiler::RuleSet;
+use bb_fields::http2_frame::frame;
 use bb_manifest::Direction::{ToClient, ToServer};
 
 use super::everywhere::*;

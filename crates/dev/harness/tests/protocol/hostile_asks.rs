@@ -12,6 +12,7 @@ use bb_manifest::{Hit, Privacy, Step};
 use bb_ruleset::{AskPlan, Source};
 use parking_lot::Mutex;
 
+use super::everywhere::{http2_head, http2_preface};
 use super::*;
 
 const RULES: &str = r#"
@@ -29,6 +30,7 @@ const HARMLESS: &str = "GET /a/zq-anchoR/?k=1&more&k=2&j=3 HTTP/1.1\r\nHost: h\r
 
 /// Holds every batch with a step, and asks its questions once `batches` of them have come. A
 /// question's batch counts from the first of those.
+#[derive(Default)]
 struct ScriptedJudge {
     questions: Vec<Question>,
     batches: u64,
@@ -61,11 +63,8 @@ impl TagJudge for ScriptedJudge {
     fn end_batch(&mut self, direction: Direction) -> Result<Verdicts, Error> {
         self.seen += u64::from(direction == ToServer);
         let Some(first) = self.first else { return Ok(Verdicts::PASS) };
-        let mut questions = if self.seen == first + self.batches {
-            std::mem::take(&mut self.questions)
-        } else {
-            Vec::new()
-        };
+        let is_due = self.seen == first + self.batches;
+        let mut questions = if is_due { std::mem::take(&mut self.questions) } else { Vec::new() };
         questions.iter_mut().for_each(|question| question.ask.batch += first);
         Ok(Verdicts { questions, passes: 0 })
     }
@@ -84,14 +83,8 @@ struct Outcome {
 
 /// Sends each of `batches` as one batch, and then has the middlebox ask `questions`.
 fn run_questions(lab: &Lab, mode: Mode, batches: &[&[u8]], questions: Vec<Question>) -> Outcome {
-    let replies = Arc::<Mutex<Vec<_>>>::default();
-    let judge = ScriptedJudge {
-        questions,
-        batches: batches.len() as u64,
-        seen: 0,
-        first: None,
-        replies: replies.clone(),
-    };
+    let judge = ScriptedJudge { questions, batches: batches.len() as u64, ..Default::default() };
+    let replies = judge.replies.clone();
     let mut connection = lab.connect_judged(mode, Box::new(judge));
     let answers = record(connection.run(), |hop, frame| match frame {
         Frame::Answer(_, answer) if hop == Hop::FromClient => Some(answer.clone()),
@@ -101,11 +94,8 @@ fn run_questions(lab: &Lab, mode: Mode, batches: &[&[u8]], questions: Vec<Questi
         connection.client.send(batch);
         connection.run();
     }
-    Outcome {
-        replies: replies.lock().clone(),
-        answers: answers.take(),
-        client: connection.client.outcome,
-    }
+    let replies = replies.lock().clone();
+    Outcome { replies, answers: answers.take(), client: connection.client.outcome }
 }
 
 /// Asks `questions` about `batches`, and returns the replies, which must be the same in both modes.
@@ -138,19 +128,13 @@ fn at(buffer: Buffer, offset: usize, len: u32) -> Location {
 }
 
 fn question(locations: Vec<Location>, want: Want, lock: u32) -> Question {
-    Question {
-        ask: Ask { direction: ToServer, batch: 0, message: Some(0), locations, want },
-        lock,
-        sought: Vec::new(),
-    }
+    let ask = Ask { direction: ToServer, batch: 0, message: Some(0), locations, want };
+    Question { ask, lock, sought: Vec::new() }
 }
 
 fn confirm(lab: &Lab, sid: usize, location: Location) -> Question {
-    question(
-        vec![location],
-        Want::Confirm,
-        lab.bundle.secret().screening.anchors[plan(lab, sid).anchor].lock.unwrap(),
-    )
+    let lock = lab.bundle.secret().screening.anchors[plan(lab, sid).anchor].lock.unwrap();
+    question(vec![location], Want::Confirm, lock)
 }
 
 /// A scan of the URI under the first rule's anchor, for the short contents of two rules.
@@ -167,18 +151,11 @@ fn scan(lab: &Lab) -> Question {
     scan
 }
 
-fn open(
-    lab: &Lab,
-    sid: usize,
-    locations: Vec<Location>,
-    (buffer, offset, len): (Buffer, usize, usize),
-) -> Question {
+fn open(lab: &Lab, sid: usize, locations: Vec<Location>, part: (Buffer, usize, usize)) -> Question {
+    let (buffer, offset, len) = part;
     let (terms, lock) = plan(lab, sid).opening.clone().unwrap();
-    question(
-        locations,
-        Want::Open(terms, vec![Part { buffer, offset: offset as u64, len: len as u32 }]),
-        lock,
-    )
+    let part = Part { buffer, offset: offset as u64, len: len as u32 };
+    question(locations, Want::Open(terms, vec![part]), lock)
 }
 
 fn open_uri(lab: &Lab) -> Question {
@@ -188,6 +165,11 @@ fn open_uri(lab: &Lab) -> Question {
 fn changed(mut question: Question, change: impl FnOnce(&mut Ask)) -> Question {
     change(&mut question.ask);
     question
+}
+
+/// Moves `question` to another batch and message.
+fn about(batch: u64, message: Option<u64>, question: Question) -> Question {
+    changed(question, |ask| (ask.batch, ask.message) = (batch, message))
 }
 
 fn with_terms(question: Question, change: impl FnOnce(&mut Terms, &mut Vec<Part>)) -> Question {
@@ -203,10 +185,8 @@ fn the_true_text_opens_its_locks_and_a_scan_finds_only_its_own_anchors_contents(
     let (scan, uri) = (scan(&lab), b"/a/zq-anchor/?k=1&more&k=2&j=3");
     let found = vec![(scan.sought[0], 14), (scan.sought[0], 23)];
     let questions = [confirm(&lab, 1, at(Uri, 2, 11)), scan, open_uri(&lab)];
-    assert_eq!(
-        ask(&lab, &[MATCHING], &questions),
-        [Reply::Found(vec![]), Reply::Found(found), Reply::Opened(uri.into())]
-    );
+    let expected = [Reply::Found(vec![]), Reply::Found(found), Reply::Opened(uri.into())];
+    assert_eq!(ask(&lab, &[MATCHING], &questions), expected);
 }
 
 #[test]
@@ -234,8 +214,7 @@ fn equal_text_never_gives_equal_answers_however_the_asks_are_repeated_or_ordered
         scan(&lab),
         open_uri(&lab),
     ];
-    let in_second =
-        wants.clone().map(|want| changed(want, |ask| (ask.batch, ask.message) = (1, Some(1))));
+    let in_second = wants.clone().map(|want| about(1, Some(1), want));
     let reversed = Vec::from_iter(wants.iter().rev().cloned());
     for mode in [MODES, MODES].concat() {
         let questions = [&wants[..], &wants, &reversed, &in_second].concat();
@@ -287,30 +266,23 @@ fn an_anchor_that_is_signed_at_a_fields_end_unlocks_nothing_elsewhere() {
     let (lab, tail) = (lab(), |offset, at_end| Location { at_end, ..at(Uri, offset, 7) });
     let questions =
         [tail(8, true), tail(1, true), tail(1, false)].map(|location| confirm(&lab, 6, location));
-    assert_eq!(
-        ask(&lab, &["GET /zq-tailzq-tail HTTP/1.1\r\n\r\n"], &questions),
-        [Reply::Found(vec![]), Reply::Refused, Reply::Locked]
-    );
+    let replies = ask(&lab, &["GET /zq-tailzq-tail HTTP/1.1\r\n\r\n"], &questions);
+    assert_eq!(replies, [Reply::Found(vec![]), Reply::Refused, Reply::Locked]);
 }
 
 #[test]
 fn another_field_or_port_is_refused_or_locked() {
     let lab = lab();
     let cookie = Part { buffer: Cookie, offset: 0, len: 6 };
+    let only_cookie = with_terms(open_uri(&lab), |_, parts| *parts = vec![cookie]);
     let other_port = open(&lab, 2, vec![at(Uri, 2, 11)], (Uri, 0, 30));
-    let mut scan_cookie = changed(scan(&lab), |ask| {
-        ask.want =
-            Want::Scan(Scan { buffer: Cookie, from: 0, count: 1, len: 2, fold: false, tag_len: 8 })
-    });
+    let mut scan_cookie = scan(&lab);
+    scan_cookie.ask.want =
+        Want::Scan(Scan { buffer: Cookie, from: 0, count: 1, len: 2, fold: false, tag_len: 8 });
     scan_cookie.sought = (0..lab.bundle.secret().entries.len() as u32).collect();
     let cases = [
         (with_terms(open_uri(&lab), |_, parts| parts.push(cookie)), Reply::Refused),
-        (
-            with_terms(open_uri(&lab), |terms, parts| {
-                (terms.buffers, *parts) = (vec![Cookie], vec![cookie])
-            }),
-            Reply::Locked,
-        ),
+        (with_terms(only_cookie, |terms, _| terms.buffers = vec![Cookie]), Reply::Locked),
         (with_terms(open_uri(&lab), |terms, _| terms.buffers.push(Host)), Reply::Refused),
         (confirm(&lab, 1, at(Host, 0, 1)), Reply::Refused),
         (confirm(&lab, 1, at(Raw, 6, 11)), Reply::Locked),
@@ -326,8 +298,7 @@ fn one_messages_anchor_opens_nothing_of_another() {
     let (lab, both) = (lab(), [MATCHING, HARMLESS].concat());
     let mark = || vec![at(Raw, MATCHING.find("zq-raw").unwrap(), 11)];
     let raw = |len| changed(open(&lab, 4, mark(), (Raw, 0, len)), |ask| ask.message = None);
-    let cookie =
-        |message| changed(open(&lab, 5, mark(), (Cookie, 0, 6)), |ask| ask.message = message);
+    let cookie = |message| about(0, message, open(&lab, 5, mark(), (Cookie, 0, 6)));
     let cases = [
         (changed(open_uri(&lab), |ask| ask.message = Some(1)), Reply::Locked),
         (changed(open_uri(&lab), |ask| ask.message = Some(2)), Reply::Refused),
@@ -342,22 +313,14 @@ fn one_messages_anchor_opens_nothing_of_another() {
 
 #[test]
 fn text_in_one_http2_stream_opens_nothing_of_another() {
-    let head = |stream: u8, cookie: &str, mark: &str| {
-        let headers = [(":method", "POST"), (":path", "/"), ("cookie", cookie), ("x", mark)];
-        let block = loona_hpack::Encoder::new()
-            .encode(headers.map(|(name, value)| (name.as_bytes(), value.as_bytes())));
-        [&[0, 0, block.len() as u8, 1, 4, 0, 0, 0, stream], &block[..]].concat()
-    };
-    let (lab, start) = (lab(), b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+    let head = |stream, cookie, mark| http2_head(stream, "/", &[("cookie", cookie), ("x", mark)]).1;
+    let (lab, start) = (lab(), http2_preface().1);
     // It tries every offset of the raw stream, for the first message's cookie.
     let opens_cookie = |heads: &[Vec<u8>]| {
-        let questions = (0..400)
-            .map(|offset| open(&lab, 5, vec![at(Raw, offset, 11)], (Cookie, 0, 6)))
-            .collect();
+        let from = |offset| open(&lab, 5, vec![at(Raw, offset, 11)], (Cookie, 0, 6));
         let stream = [&start[..], &heads.concat()].concat();
-        run_questions(&lab, Mode::Solo, &[&stream], questions)
-            .replies
-            .contains(&Reply::Opened("secret".into()))
+        let outcome = run_questions(&lab, Mode::Solo, &[&stream], (0..400).map(from).collect());
+        outcome.replies.contains(&Reply::Opened("secret".into()))
     };
     assert!(opens_cookie(&[head(1, "secret", "zq-raw-mark")]));
     assert!(!opens_cookie(&[head(1, "secret", ""), head(3, "public", "zq-raw-mark")]));
@@ -367,39 +330,22 @@ fn text_in_one_http2_stream_opens_nothing_of_another() {
 fn an_opening_of_the_raw_stream_shows_one_window() {
     let (lab, filler) = (lab(), "x".repeat(16_000));
     let batches = ["\0zq-raw-mark", &filler, &filler, &filler, &filler, &filler];
-    let raw = |offset, len| {
-        changed(open(&lab, 4, vec![at(Raw, 1, 11)], (Raw, offset, len)), |ask| {
-            (ask.batch, ask.message) = (5, None)
-        })
-    };
-    assert_eq!(
-        ask(&lab, &batches, &[raw(65_536, 1), raw(65_537, 1)]),
-        [Reply::Opened("x".into()), Reply::Refused]
-    );
+    let raw = |offset, len| about(5, None, open(&lab, 4, vec![at(Raw, 1, 11)], (Raw, offset, len)));
+    let replies = ask(&lab, &batches, &[raw(65_536, 1), raw(65_537, 1)]);
+    assert_eq!(replies, [Reply::Opened("x".into()), Reply::Refused]);
 }
 
 #[test]
 fn an_answer_knows_nothing_of_later_batches_or_of_messages_that_ended_earlier() {
     let lab = lab();
     let start = "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 8\r\n\r\n1234";
-    let body = |batch, len| {
-        changed(open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, len)), |ask| ask.batch = batch)
-    };
+    let body =
+        |batch, len| about(batch, Some(0), open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, len)));
     let early = changed(confirm(&lab, 1, at(Uri, 2, 11)), |ask| ask.message = Some(1));
-    assert_eq!(
-        ask(
-            &lab,
-            &[start, "5678", MATCHING],
-            &[body(0, 4), body(0, 5), body(1, 8), body(2, 8), early]
-        ),
-        [
-            Reply::Opened("1234".into()),
-            Reply::Refused,
-            Reply::Opened("12345678".into()),
-            Reply::Refused,
-            Reply::Refused
-        ]
-    );
+    let questions = [body(0, 4), body(0, 5), body(1, 8), body(2, 8), early];
+    let [half, whole] = ["1234", "12345678"].map(|text| Reply::Opened(text.into()));
+    let expected = [half, Reply::Refused, whole, Reply::Refused, Reply::Refused];
+    assert_eq!(ask(&lab, &[start, "5678", MATCHING], &questions), expected);
 }
 
 #[test]
@@ -407,22 +353,14 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
     let lab = lab();
     let asking = &lab.bundle.manifest().asking;
     let mut questions = vec![confirm(&lab, 1, at(Uri, 0, 1)); asking.weight_per_batch as usize / 2];
-    questions.extend([
-        open_uri(&lab),
-        changed(confirm(&lab, 1, at(Uri, 2, 11)), |ask| (ask.batch, ask.message) = (1, Some(1))),
-    ]);
-    assert_eq!(
-        ask(&lab, &[MATCHING; 2], &questions)[questions.len() - 3..],
-        [Reply::Locked, Reply::Refused, Reply::Found(vec![])]
-    );
+    questions.extend([open_uri(&lab), about(1, Some(1), confirm(&lab, 1, at(Uri, 2, 11)))]);
+    let expected = [Reply::Locked, Reply::Refused, Reply::Found(vec![])];
+    assert_eq!(ask(&lab, &[MATCHING; 2], &questions)[questions.len() - 3..], expected);
 
     let start = "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 99999\r\n\r\n";
     let more = "x".repeat(16_000);
-    let body = |batch| {
-        changed(open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, more.len())), |ask| {
-            ask.batch = batch
-        })
-    };
+    let whole = open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, more.len()));
+    let body = |batch| about(batch, Some(0), whole.clone());
     let affordable = asking.reserve as usize / 4 / more.len();
     let replies =
         ask(&lab, &[start, &more, &more], &[vec![body(1); affordable + 9], vec![body(2)]].concat());
@@ -436,7 +374,7 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
 fn an_ask_out_of_turn_ends_the_connection() {
     let lab = lab();
     // The receiver would spend the reserve in another order.
-    let later = changed(scan(&lab), |ask| (ask.batch, ask.message) = (1, Some(1)));
+    let later = about(1, Some(1), scan(&lab));
     assert_protocol_error(
         &run_questions(&lab, Mode::Paired, &[MATCHING.as_bytes(); 2], vec![later, scan(&lab)])
             .client,
@@ -456,10 +394,8 @@ fn an_ask_out_of_turn_ends_the_connection() {
 fn the_manifest_bounds_what_can_be_asked() {
     let (open_lab, closed) = (lab(), Lab::screened(RULES, Privacy::ExactMatch));
     assert_eq!(ask(&closed, &[MATCHING], &[open_uri(&open_lab)]), [Reply::Refused]);
-    assert_eq!(
-        ask(&super::lab(), &[MATCHING], &[confirm(&open_lab, 1, at(Raw, 0, 8))]),
-        [Reply::Refused]
-    );
+    let question = confirm(&open_lab, 1, at(Raw, 0, 8));
+    assert_eq!(ask(&super::lab(), &[MATCHING], &[question]), [Reply::Refused]);
 
     let mut understated = open_lab.bundle.manifest().clone();
     understated.privacy = Privacy::ExactMatch;

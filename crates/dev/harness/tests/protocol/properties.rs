@@ -2,7 +2,8 @@
 
 use bb_compiler::RuleSet;
 use bb_driver::{Actor, Hop};
-use bb_engine::{Enforcement, Finding, OnText};
+use bb_engine::{Enforcement, Finding, Gap, OnText};
+use bb_fields::http2_frame::frame;
 use bb_harness::FLOW;
 use bb_https::BlockCause;
 use bb_manifest::Direction::{self, ToClient, ToServer};
@@ -12,7 +13,6 @@ use proptest::sample::{Index, select};
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use super::everywhere::frame;
 use super::*;
 
 /// Few, overlapping and self-similar, so that rules often match and often just miss.
@@ -62,34 +62,23 @@ fn rule(profile: Profile) -> impl Strategy<Value = String> {
         1 => select(&[r#"pcre:"/a{9}/";"#, r#"pcre:"/^[.x]/R";"#, "byte_test:1,>,0x60,0,relative;"][..]).prop_map(String::from),
         1 => ("[<>]", 10..60).prop_map(|(sign, len)| format!("bsize:{sign}{len};")),
     ];
-    let content = (
-        prop::bool::weighted(0.15),
-        select(if profile == Profile::Classic {
-            [&WORDS[2..7], &WORDS[..1]].concat()
-        } else {
-            [&WORDS[2..], &WORDS[..1], &WORDS[4..6], &["ma.de", "ta/"]].concat()
-        }),
-        "(nocase;)?",
-        position,
-    )
-        .prop_map(|(not, word, case, position)| {
-            format!("content:{}\"{word}\"; {case} {position}", if not { "!" } else { "" })
-        });
+    let words = match profile {
+        Profile::Classic => [&WORDS[2..7], &WORDS[..1]].concat(),
+        _ => [&WORDS[2..], &WORDS[..1], &WORDS[4..6], &["ma.de", "ta/"]].concat(),
+    };
+    let parts = (prop::bool::weighted(0.15), select(words), "(nocase;)?", position);
+    let content = parts.prop_map(|(not, word, case, position)| {
+        format!("content:{}\"{word}\"; {case} {position}", if not { "!" } else { "" })
+    });
     let group = (buffer, prop::collection::vec(content, 1..3)).prop_map(|(buffer, all)| {
         // What the raw stream's window of text holds depends on where packets, or batches, end.
         let on_text = |content: &String| {
-            ["pcre", "byte_test", "endswith", "bsize", "isdataat"]
-                .iter()
-                .any(|word| content.contains(word))
-                || (content.contains('!')
-                    && !content.contains("within")
-                    && !content.contains("depth"))
+            let has = |words: &[&str]| words.iter().any(|word| content.contains(word));
+            has(&["pcre", "byte_test", "endswith", "bsize", "isdataat"])
+                || (has(&["!"]) && !has(&["within", "depth"]))
         };
-        let fields = if buffer == "pkt_data" && all.iter().any(on_text) {
-            "http.header.raw"
-        } else {
-            buffer
-        };
+        let needs_field = buffer == "pkt_data" && all.iter().any(on_text);
+        let fields = if needs_field { "http.header.raw" } else { buffer };
         format!("{fields}; {}", all.concat())
     });
     ("tcp|http", prop::collection::vec(group, 1..3)).prop_map(|(protocol, groups)| {
@@ -112,14 +101,10 @@ fn in_http1(start: &str, (header, coding, body, size): &Message) -> Vec<u8> {
     let Some(size) = size else {
         return [format!("{head}Content-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat();
     };
-    let chunks = body
-        .chunks(*size)
-        .flat_map(|c| [format!("{:x}\r\n", c.len()).as_bytes(), c, b"\r\n"].concat());
-    format!("{head}Transfer-Encoding: chunked\r\n\r\n")
-        .bytes()
-        .chain(chunks)
-        .chain(*b"0\r\n\r\n")
-        .collect()
+    let chunk = |c: &[u8]| [format!("{:x}\r\n", c.len()).as_bytes(), c, b"\r\n"].concat();
+    let chunks = body.chunks(*size).flat_map(chunk);
+    let head = format!("{head}Transfer-Encoding: chunked\r\n\r\n");
+    head.bytes().chain(chunks).chain(*b"0\r\n\r\n").collect()
 }
 
 /// All the heads, and then the bodies' frames in turns.
@@ -145,19 +130,15 @@ fn streams() -> impl Strategy<Value = [Vec<u8>; 2]> {
                 let requests = each.clone().flat_map(|(path, host, request, _)| {
                     in_http1(&format!("POST {path} HTTP/1.1\r\nHost: {host}"), request)
                 });
-                return [
-                    requests.collect(),
-                    each.flat_map(|(.., response)| in_http1("HTTP/1.1 200 OK", response)).collect(),
-                ];
+                let responses = each.flat_map(|(.., message)| in_http1("HTTP/1.1 200 OK", message));
+                return [requests.collect(), responses.collect()];
             }
             let requests = each.clone().map(|(path, host, request, _)| {
                 (vec![(":method", "POST"), (":path", path), (":authority", host)], request)
             });
             let responses = each.map(|(.., response)| (vec![(":status", "200")], response));
-            [
-                [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &in_http2(requests.collect())].concat(),
-                in_http2(responses.collect()),
-            ]
+            let preface = &b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..];
+            [[preface, &in_http2(requests.collect())].concat(), in_http2(responses.collect())]
         },
     )
 }
@@ -250,10 +231,8 @@ impl Case {
             for (offset, byte) in stream.iter().enumerate() {
                 for finding in plaintext.inspect(direction, &[*byte]).unwrap() {
                     let Finding::Alert { rule, .. } = finding else {
-                        assert!(
-                            matches!(finding, Finding::Gap { gap: bb_engine::Gap::Bypass(_), .. }),
-                            "{finding:?}"
-                        );
+                        let is_bypass = matches!(finding, Finding::Gap { gap: Gap::Bypass(_), .. });
+                        assert!(is_bypass, "{finding:?}");
                         continue;
                     };
                     alerts.push((direction, program.rules()[rule].sid.into(), offset));
@@ -285,9 +264,8 @@ fn check_verdicts(profile: Profile) {
         let (lab, set) = case.lab(Enforcement::Alert);
         let connection = case.run(&lab);
         assert_complete(&connection);
-        prop_assert!(
-            [&connection.server.received, &connection.client.received] == case.streams.each_ref()
-        );
+        let received = [&connection.server.received, &connection.client.received];
+        prop_assert!(received == case.streams.each_ref());
 
         let mut expected: Vec<_> =
             case.plaintext_alerts(&lab, &set).iter().map(|&(d, sid, _)| (d, sid)).collect();
@@ -300,13 +278,10 @@ fn check_verdicts(profile: Profile) {
             .map(|event| (direction(event), event["alert"]["signature_id"].as_u64().unwrap()))
             .collect();
         if events.iter().any(|event| event["anomaly"]["event"] == "blindbox.undecided.unanswered") {
-            prop_assert!(
-                case.may_be_undecided() && blind.iter().all(|alert| expected.contains(alert))
-            );
-            let is_mixed = |sid: u64| {
-                case.rules[sid as usize - 1].contains("pkt_data")
-                    && case.rules[sid as usize - 1].contains("http.")
-            };
+            prop_assert!(case.may_be_undecided());
+            prop_assert!(blind.iter().all(|alert| expected.contains(alert)));
+            let has = |sid: u64, word| case.rules[sid as usize - 1].contains(word);
+            let is_mixed = |sid| has(sid, "pkt_data") && has(sid, "http.");
             expected.retain(|alert| !is_mixed(alert.1));
             blind.retain(|alert| !is_mixed(alert.1));
         }

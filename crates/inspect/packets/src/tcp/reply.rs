@@ -7,7 +7,7 @@ use bb_classifier::Reply;
 use bb_fields::Decoder;
 use bb_fields::http2_frame::{
     CONTINUATION, DATA, END_HEADERS, END_STREAM, FRAME_HEADER_LEN, Frame, GOAWAY, HEADERS,
-    PUSH_PROMISE, SETTINGS,
+    PUSH_PROMISE, SETTINGS, frame,
 };
 use bb_manifest::{Depth, Direction, MessageKind, Notice, Step};
 use bb_page::Page;
@@ -59,9 +59,8 @@ impl Exchanges {
                 self.is_http2 = kind == MessageKind::Http2;
             }
             (Step::Begin(message, _), Direction::ToClient) => {
-                self.begun.extend(
-                    self.unanswered.take(&message).filter(|_| self.begun.len() < MAX_UNANSWERED),
-                );
+                let answered = self.unanswered.take(&message);
+                self.begun.extend(answered.filter(|_| self.begun.len() < MAX_UNANSWERED));
             }
             (Step::Notice(Notice::NotHttp | Notice::Upgraded | Notice::WebSocket), _) => {
                 self.is_lost = true
@@ -98,9 +97,8 @@ impl Exchanges {
         let last = self.unanswered.last().filter(|_| !self.is_lost)?;
         let (status, headers, body) = response(reply, reference);
         if !self.is_http2 {
-            let lines = String::from_iter(
-                headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")),
-            );
+            let lines = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
+            let lines = String::from_iter(lines);
             let text = format!("HTTP/1.1 {status}\r\n{lines}connection: close\r\n\r\n{body}");
             return (!self.is_in_response).then(|| text.into());
         }
@@ -141,11 +139,6 @@ fn response(reply: &Reply, reference: u64) -> (StatusCode, Vec<(String, String)>
         headers.push(("location".into(), address.clone()));
     }
     (status, headers, body)
-}
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
-        .concat()
 }
 
 /// A string of less than 16 kB, with no Huffman code (RFC 7541, section 5.2).

@@ -39,11 +39,8 @@ impl Gate {
     ) {
         let acknowledged =
             self.connection.offset(ToClient, segment.acknowledgement).unwrap_or(0) - *offset as i64;
-        let len = if segment.has(Segment::RST) {
-            bytes.len()
-        } else {
-            acknowledged.clamp(0, bytes.len() as i64) as usize
-        };
+        let taken = acknowledged.clamp(0, bytes.len() as i64) as usize;
+        let len = if segment.has(Segment::RST) { bytes.len() } else { taken };
         *offset += bytes.drain(..len).len() as u64;
         let is_data = !segment.payload.is_empty() || segment.has(Segment::FIN);
         if let Some(range) = self.range(ToServer, segment).filter(|_| is_data) {
@@ -90,11 +87,8 @@ impl Gate {
         let mut bytes = self.connection.copy(direction, range.clone());
         for (&offset, record) in self.sides[direction].edits.range(..range.end) {
             let skipped = record.iter().skip(range.start.saturating_sub(offset) as usize);
-            bytes
-                .iter_mut()
-                .skip(offset.saturating_sub(range.start) as usize)
-                .zip(skipped)
-                .for_each(|(byte, new)| *byte = *new);
+            let replaced = bytes.iter_mut().skip(offset.saturating_sub(range.start) as usize);
+            replaced.zip(skipped).for_each(|(byte, new)| *byte = *new);
         }
         bytes
     }
@@ -147,18 +141,10 @@ impl Gate {
         let window = self.sides[direction].window.unwrap_or(512);
         let numbers =
             self.sequence(direction, offset).zip(self.sequence(direction.reverse(), received));
+        let base =
+            Segment { window, options, payload, ..Segment::bare(source, destination, flags) };
         let segment = |(sequence, acknowledgement)| {
-            Packet::Tcp(Segment {
-                source,
-                destination,
-                sequence,
-                acknowledgement,
-                window,
-                flags,
-                options,
-                payload,
-            })
-            .to_ip()
+            Packet::Tcp(Segment { sequence, acknowledgement, ..base }).to_ip()
         };
         out.send(direction, numbers.and_then(segment));
     }
@@ -167,18 +153,8 @@ impl Gate {
 /// Answers a segment with a reset, as a host does that has no such connection.
 pub fn refuse(direction: Direction, segment: &Segment<'_>, out: &mut Outbox) {
     if segment.has(Segment::ACK) && !segment.has(Segment::RST) {
-        let (source, destination, sequence) =
-            (segment.destination, segment.source, segment.acknowledgement);
-        let reset = Segment {
-            source,
-            destination,
-            sequence,
-            acknowledgement: 0,
-            window: 0,
-            flags: Segment::RST,
-            options: &[],
-            payload: &[],
-        };
+        let bare = Segment::bare(segment.destination, segment.source, Segment::RST);
+        let reset = Segment { sequence: segment.acknowledgement, ..bare };
         out.send(direction.reverse(), Packet::Tcp(reset).to_ip());
     }
 }
