@@ -92,14 +92,11 @@ fn tag(criterion: &mut Criterion) {
     let mut shared = WORKLOAD.table(Kernel::best());
     shared.is_shared = true;
     let on_kernel = |kernel| {
-        [
-            (format!("classic, {kernel}"), WORKLOAD.classic(kernel, Workload::KEYWORDS)),
-            (format!("table, {kernel}"), WORKLOAD.table(kernel)),
-        ]
+        let classic = (format!("classic, {kernel}"), WORKLOAD.classic(kernel, Workload::KEYWORDS));
+        [classic, (format!("table, {kernel}"), WORKLOAD.table(kernel))]
     };
-    for (name, tagging) in
-        Kernel::available().flat_map(on_kernel).chain([("table, on all cores".into(), shared)])
-    {
+    let all = Kernel::available().flat_map(on_kernel);
+    for (name, tagging) in all.chain([("table, on all cores".into(), shared)]) {
         group.bench_function(name, |bencher| {
             bencher.iter(|| tagging.run(|tags| _ = black_box(tags)))
         });

@@ -85,21 +85,12 @@ fn preparation(mode: Mode) -> bool {
     let sent = first.1.iter().sum::<usize>() - second.1.iter().sum::<usize>();
     let per_entry = sent as f64 / f64::from(lab.bundle.manifest().entry_count) / 1e3;
     let set_up = second.1[Hop::FromClient as usize] + second.1[Hop::ToClient as usize];
-    let again = format!(
-        "{} ({set_up} bytes of set-up frames)",
-        if second.0 { "prepares" } else { "nothing" }
-    );
-    report(
-        &format!("preparation, {mode}"),
-        format!("{per_entry:.1} kB per entry"),
-        "at most 175 kB",
-        per_entry <= 175.0,
-    ) & report(
-        &format!("second connection prepares, {mode}"),
-        again,
-        "nothing",
-        first.0 && !second.0,
-    )
+    let again = if second.0 { "prepares" } else { "nothing" };
+    let again = format!("{again} ({set_up} bytes of set-up frames)");
+    let size = format!("{per_entry:.1} kB per entry");
+    let is_reused = first.0 && !second.0;
+    report(&format!("preparation, {mode}"), size, "at most 175 kB", per_entry <= 175.0)
+        & report(&format!("second connection prepares, {mode}"), again, "nothing", is_reused)
 }
 
 /// Times an `and` of eight attributes, the costliest policy to decrypt. Nothing is reused.

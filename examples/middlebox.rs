@@ -1,5 +1,5 @@
 //! A middlebox in your own program, which logs to standard output: `middlebox [PAIRED-HOST:PORT]`.
-//! It needs `rules.bundle` and `middlebox.key`, from `bb-rules`.
+//! This example needs `rules.bundle` and `middlebox.key`, from `bb-rules`.
 
 use anyhow::Result;
 use bb_engine::Enforcement;

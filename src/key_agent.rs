@@ -54,12 +54,8 @@ impl KeyAgent {
         shared_secret: &[u8],
         host: &str,
     ) -> io::Result<()> {
-        self.send(format_args!(
-            "{} SHARED_SECRET {} {}",
-            Hex(cookie),
-            Hex(shared_secret),
-            host.escape_default()
-        ))
+        let host = host.escape_default();
+        self.send(format_args!("{} SHARED_SECRET {} {host}", Hex(cookie), Hex(shared_secret)))
     }
 
     /// Registers the keys of an ESP association.

@@ -61,11 +61,9 @@ fn a_group_uses_only_the_groups_before_it() {
     let rank = |group: &str| GROUPS.iter().position(|known| *known == group).expect(group);
     for (name, Package { group, uses, .. }) in &packages {
         for (used, other) in uses.iter().filter_map(|used| packages.get_key_value(used)) {
-            assert!(
-                rank(&other.group) <= rank(group) && !APART.contains(&(group, &other.group)),
-                "{name} in {group} must not use {used} in {}",
-                other.group
-            );
+            let theirs = &other.group;
+            let is_allowed = rank(theirs) <= rank(group) && !APART.contains(&(group, theirs));
+            assert!(is_allowed, "{name} in {group} must not use {used} in {theirs}");
         }
     }
 }

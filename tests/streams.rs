@@ -83,11 +83,8 @@ async fn links_with_tiny_buffers_work() {
             tokio::spawn(async move {
                 serving.0.middlebox.serve(far, FLOW.client.ip(), serving.clone()).await
             });
-            let stream = network
-                .0
-                .client
-                .connect_over(near, "localhost:443".parse().unwrap(), "localhost")
-                .await;
+            let target = "localhost:443".parse().unwrap();
+            let stream = network.0.client.connect_over(near, target, "localhost").await;
             let text = sample_text(text_len);
             assert!(exchange(stream.unwrap(), &text).await.unwrap() == text);
         }

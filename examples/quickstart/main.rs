@@ -66,9 +66,8 @@ async fn main() -> Result<()> {
     let inspector =
         Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))?.watch(watched);
     let (listener, middlebox_address) = listen().await;
-    tokio::spawn(
-        Gateway::new(Deployment::new(middlebox, inspector)).serve(listener, Entrance::Explicit),
-    );
+    let gateway = Gateway::new(Deployment::new(middlebox, inspector));
+    tokio::spawn(gateway.serve(listener, Entrance::Explicit));
 
     // An ordinary HTTPS site, and the proxy on the user's machine.
     let site = Site::default();
@@ -78,18 +77,10 @@ async fn main() -> Result<()> {
     let (listener, proxy_address) = listen().await;
     let browser = web::Browser::new(proxy_address, authority.certificate_path())?;
     let client = Client::new(Trust::new(signing_key.public(), "quickstart"), site.client);
-    tokio::spawn(
-        Proxy::new(
-            client,
-            Routing::through(Location::At(middlebox_address.to_string())),
-            authority,
-        )
-        .run(listener),
-    );
-    println!(
-        "browser -> proxy {proxy_address} -> middlebox {middlebox_address} -> site {}",
-        origin.address
-    );
+    let routing = Routing::through(Location::At(middlebox_address.to_string()));
+    tokio::spawn(Proxy::new(client, routing, authority).run(listener));
+    let site = origin.address;
+    println!("browser -> proxy {proxy_address} -> middlebox {middlebox_address} -> site {site}");
     println!("A · is a byte that the middlebox could not read.");
 
     for (title, target, body, is_blocked) in REQUESTS {
@@ -102,19 +93,13 @@ async fn main() -> Result<()> {
         println!("  sent           {sent}");
         println!("  middlebox saw  {}", view.of(buffer));
         for event in events.take() {
-            println!(
-                "  alert          {}",
-                event["alert"]["signature"].as_str().unwrap_or_default()
-            );
+            let signature = event["alert"]["signature"].as_str().unwrap_or_default();
+            println!("  alert          {signature}");
         }
-        println!(
-            "  result         {status}; it {} the site",
-            if has_arrived { "reached" } else { "never reached" }
-        );
-        ensure!(
-            has_arrived != is_blocked && status.is_success() != is_blocked,
-            "that was the wrong result"
-        );
+        let reached = if has_arrived { "reached" } else { "never reached" };
+        println!("  result         {status}; it {reached} the site");
+        let is_right = has_arrived != is_blocked && status.is_success() != is_blocked;
+        ensure!(is_right, "that was the wrong result");
     }
 
     let input = input.lock();

@@ -73,14 +73,10 @@ impl Watcher for View {
         known.fields.entry(piece.buffer).or_default().resize(piece.end() as usize, '·');
         for hit in hits {
             let entry = known.entries[hit.entry as usize];
-            if let Some(Shape::Padded { width, .. }) =
-                entry.lane().map(|lane| known.lanes[usize::from(lane)].shape)
-            {
-                known.show(
-                    piece.buffer,
-                    hit.offset as i64 - i64::from(width),
-                    &entry.block()[..width.into()],
-                );
+            let shape = entry.lane().map(|lane| known.lanes[usize::from(lane)].shape);
+            if let Some(Shape::Padded { width, .. }) = shape {
+                let start = hit.offset as i64 - i64::from(width);
+                known.show(piece.buffer, start, &entry.block()[..width.into()]);
             }
         }
     }
@@ -93,9 +89,8 @@ impl Watcher for View {
 
     fn handle_reply(&self, direction: Direction, reply: &Reply) {
         let (Direction::ToServer, mut known) = (direction, self.0.lock()) else { return };
-        let (Some(Question { ask, lock, .. }), Reply::Found(found)) =
-            (known.asked.pop_front(), reply)
-        else {
+        let asked = known.asked.pop_front();
+        let (Some(Question { ask, lock, .. }), Reply::Found(found)) = (asked, reply) else {
             return;
         };
         let mut places = vec![(lock, ask.locations[0].buffer, ask.locations[0].offset)];

@@ -35,10 +35,8 @@ impl Origin {
                 let Ok(stream) = acceptor.accept(socket).await else { continue };
                 let origin = serving.clone();
                 let service = service_fn(move |request| origin.clone().respond(request));
-                tokio::spawn(
-                    server::conn::http1::Builder::new()
-                        .serve_connection(TokioIo::new(stream), service),
-                );
+                let http = server::conn::http1::Builder::new();
+                tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
             }
         });
         origin

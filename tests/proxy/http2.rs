@@ -32,10 +32,8 @@ async fn a_request_that_the_site_resets_is_tried_once_more_and_its_failure_is_lo
     assert_eq!(browser.get("/reset").await.status(), 502);
     assert_eq!(browser.site.arrivals("/reset"), 2);
     let log = log.take_text();
-    assert!(
-        log.lines().any(|line| line.contains("502 Bad Gateway") && line.contains("stream error")),
-        "{log}"
-    );
+    let is_failure = |line: &str| line.contains("502 Bad Gateway") && line.contains("stream error");
+    assert!(log.lines().any(is_failure), "{log}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -134,10 +134,8 @@ impl Fixture {
 #[track_caller]
 fn assert_cut(reply: io::Result<String>) {
     let error = reply.unwrap_err();
-    assert!(
-        matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset),
-        "{error}"
-    );
+    let kinds = [io::ErrorKind::UnexpectedEof, io::ErrorKind::ConnectionReset];
+    assert!(kinds.contains(&error.kind()), "{error}");
 }
 
 #[tokio::test]
@@ -215,20 +213,16 @@ async fn requests_keep_their_form_ask_only_for_what_is_decoded_and_outlive_an_id
                     GET /head HTTP/1.1\r\nAccept-Encoding: *\r\nConnection: close\r\n\r\n";
     let replies = fixture.send(requests).await.unwrap();
     assert_eq!(replies.matches("200 OK").count(), 2, "{replies}");
-    assert_contains(
-        &replies,
-        &["X-CaSe: 1\r\nAccept-Encoding: br, gzip;q=0.5\r\n", "Accept-Encoding: identity"],
-    );
+    let kept = "X-CaSe: 1\r\nAccept-Encoding: br, gzip;q=0.5\r\n";
+    assert_contains(&replies, &[kept, "Accept-Encoding: identity"]);
 }
 
 #[tokio::test]
 async fn an_upgraded_connection_is_still_inspected() {
     let fixture = Fixture::start(Mode::Solo).await;
     let mut stream = BufReader::new(fixture.open().await);
-    stream
-        .write_all(b"GET /upgrade HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n")
-        .await
-        .unwrap();
+    let upgrade = b"GET /upgrade HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n";
+    stream.write_all(upgrade).await.unwrap();
     let mut text = read_head(&mut stream).await;
     stream.write_all(b"ping\n").await.unwrap();
     stream.read_line(&mut text).await.unwrap();
@@ -270,10 +264,8 @@ async fn the_headers_that_stay_keep_their_order() {
             "GET {target}/head HTTP/1.1\r\nUser-Agent: a\r\n{removed}Host: {site}\r\nAccept: b\r\nX-C: c\r\nConnection: close\r\n\r\n"
         )
     };
-    let request = head(
-        &format!("http://{site}"),
-        "Proxy-Connection: keep-alive\r\nProxy-Authorization: x\r\n",
-    );
+    let removed = "Proxy-Connection: keep-alive\r\nProxy-Authorization: x\r\n";
+    let request = head(&format!("http://{site}"), removed);
     assert_reply(fixture.send_plain(request).await, 200, &head("", ""));
 }
 

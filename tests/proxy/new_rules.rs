@@ -28,20 +28,14 @@ fn lab() -> Lab {
 }
 
 /// Reloads the gateway with one more rule, and returns the new version.
-fn reload(
-    lab: &Lab,
-    gateway: &Gateway,
-    added: &str,
-    grace: Duration,
-    drain_timeout: Duration,
-) -> u64 {
+fn reload(lab: &Lab, gateway: &Gateway, added: &str, grace: Duration, drain: Duration) -> u64 {
     let rules = format!("{RULES}\n{added}");
     let bundle = lab.sign(&rules, Timestamp::now(), |settings| settings.grace = grace);
     let middlebox = bb_gateway::middlebox(&bundle, &lab.middlebox_key, Timestamp::now()).unwrap();
     let inspector =
         Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone())).unwrap();
     let mut policy: Policy = gateway.deployment().settings().policy.clone();
-    policy.drain_timeout = drain_timeout;
+    policy.drain_timeout = drain;
     let mut deployment =
         Deployment::new(middlebox.sharing_state_of(&lab.middlebox), inspector).with_policy(policy);
     if !grace.is_zero() {
@@ -137,10 +131,8 @@ async fn a_connection_does_not_outlive_its_bundles_expiry() {
     policy.drain_timeout = Duration::ZERO;
     network.gateway.replace(lab.deployment().with_policy(policy));
     let mut stream = network.connect_cleartext().await.unwrap();
-    stream
-        .write_all(b"PUT /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n")
-        .await
-        .unwrap();
+    let head = b"PUT /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n";
+    stream.write_all(head).await.unwrap();
     assert_ended_for_new_rules(timeout(CLIENT_TIMEOUT, stream.read(&mut [0])).await.unwrap());
 }
 

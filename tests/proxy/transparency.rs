@@ -31,11 +31,9 @@ async fn the_page_names_sites_and_fields_to_the_user_alone_and_keeps_no_text() {
     assert!(!shown.contains("<img"), "{shown}");
     assert!(shown.contains("frame-ancestors 'none'"));
     assert!(!shown.to_lowercase().contains("access-control"));
-    assert!(
-        ![shown, logged]
-            .iter()
-            .any(|text| text.contains("private-words") || text.contains("zq-anchor"))
-    );
+    for text in [shown, logged] {
+        assert!(!text.contains("private-words") && !text.contains("zq-anchor"));
+    }
 
     assert_reply(page("Host: rebound.example").await, 400, "not a site");
     assert_reply(page(&format!("{own}\r\nSec-Fetch-Site: cross-site")).await, 400, "Other sites");

@@ -25,6 +25,7 @@ const MAX_PER_PEER: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 const TEXT: &str = "text/plain; charset=utf-8";
+const PATHS: &str = "there are /metrics, /clients, /healthz and /readyz\n";
 const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub async fn serve(
@@ -66,11 +67,7 @@ fn respond(
             None => (StatusCode::OK, TEXT, "ready\n".into()),
             Some(why) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("not ready: {why}\n")),
         },
-        _ => (
-            StatusCode::NOT_FOUND,
-            TEXT,
-            "there are /metrics, /clients, /healthz and /readyz\n".into(),
-        ),
+        _ => (StatusCode::NOT_FOUND, TEXT, PATHS.into()),
     };
     let mut response = Response::new(body.into());
     *response.status_mut() = status;

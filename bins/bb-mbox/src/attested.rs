@@ -1,7 +1,7 @@
 //! Loads the files of the attested mode, and implements `verify-quote`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bb_key_sharing::attestation::{Appraisal, Enclave};
@@ -40,17 +40,11 @@ impl Attested {
             url.len() <= 1000 && url.parse().is_ok_and(is_web),
             "write functions_url like https://files.example/functions.published"
         );
-        ensure!(
-            self.attest_every >= Duration::from_secs(1),
-            "attest_every must be a second or more"
-        );
+        ensure!(self.attest_every.as_secs() >= 1, "attest_every must be a second or more");
         let appraisal = Appraisal::load(&self.attestation).map_err(anyhow::Error::msg)?;
         for device in appraisal.devices() {
-            let fits = |address: &std::net::IpAddr| {
-                self.tunnel_address
-                    .iter()
-                    .any(|own| own.contains(address) && own.addr() != *address)
-            };
+            let own = &self.tunnel_address;
+            let fits = |ip: &IpAddr| own.iter().any(|own| own.contains(ip) && own.addr() != *ip);
             let name = &device.name;
             ensure!(
                 !device.addresses.is_empty() && device.addresses.iter().all(fits),
@@ -81,10 +75,8 @@ pub fn verify(given: &Verify) -> Result<String> {
     let enclave = Enclave::verify(&quote, &collateral, given.at.unwrap_or_else(Timestamp::now))
         .with_context(unusable)?;
     if let Some(path) = &given.attestation {
-        Appraisal::load(path)
-            .map_err(anyhow::Error::msg)?
-            .check_enclave(&enclave)
-            .with_context(unusable)?;
+        let appraisal = Appraisal::load(path).map_err(anyhow::Error::msg)?;
+        appraisal.check_enclave(&enclave).with_context(unusable)?;
     }
     let platform = hex::encode(&enclave.platform);
     let measurement = hex::encode(enclave.measurement);

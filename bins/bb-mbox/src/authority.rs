@@ -22,11 +22,8 @@ pub struct Arguments {
 
 pub fn make(Arguments { split_ca, split_key, name }: &Arguments) -> Result<String> {
     for path in [split_ca, split_key] {
-        ensure!(
-            !path.exists(),
-            "{} exists already; name another file, or move it away",
-            path.display()
-        );
+        let name = path.display();
+        ensure!(!path.exists(), "{name} exists already; name another file, or move it away");
     }
     Authority::make(split_ca, split_key, name)?;
     Ok(format!(

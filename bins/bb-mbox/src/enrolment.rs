@@ -63,9 +63,8 @@ pub fn text(arguments: &Arguments) -> Result<String> {
         ("pass_through", list(&arguments.pass_through)),
         ("pin_paired", list(&arguments.pin_paired)),
     ];
-    let table = Table::from_iter(
-        settings.into_iter().filter_map(|(key, value)| Some((key.into(), value?))),
-    );
+    let given = settings.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
+    let table = Table::from_iter(given);
     Ok(format!("# To use this network: bb-proxy enrol THIS-FILE\n{table}"))
 }
 

@@ -83,14 +83,10 @@ pub fn text(given: Arguments) -> Result<String> {
         text += &format!("  {line}\n      not met: {unmet}\n");
     }
     let line = classifier.decide(&facts, &marks, now);
-    text += &format!(
-        "> {line}\n{}: {}\n",
-        line.treatment,
-        outcome(line, &facts, &given.settings.access())
-    );
-    if let Some(chain) =
-        classifier.chains().iter().find(|chain| Some(&chain.name) == line.chain.as_ref())
-    {
+    let outcome = outcome(line, &facts, &given.settings.access());
+    text += &format!("> {line}\n{}: {outcome}\n", line.treatment);
+    let chain = classifier.chains().iter().find(|chain| Some(&chain.name) == line.chain.as_ref());
+    if let Some(chain) = chain {
         text += &format!("The chain {} is: {}\n", chain.name, chain.functions.join(", "));
     }
     if facts.server.is_none() && classifier.reads_server() {

@@ -24,19 +24,15 @@ struct QueueRules {
 }
 
 pub fn rules(settings: &Settings) -> Result<String> {
-    let has_tunnels = !settings.attested.tunnel_only.is_empty();
-    if let Some(both) =
-        settings.fixed.inline.iter().find(|name| settings.attested.tunnel_only.contains(name))
-    {
+    let tunnel_only = &settings.attested.tunnel_only;
+    let has_tunnels = !tunnel_only.is_empty();
+    if let Some(both) = settings.fixed.inline.iter().find(|name| tunnel_only.contains(name)) {
         anyhow::bail!(
             "{both} is in both inline and tunnel_only, so its clients could go round their tunnels"
         );
     }
-    let inline = if has_tunnels && settings.fixed.inline.is_empty() {
-        String::new()
-    } else {
-        inline_rules(settings)?
-    };
+    let is_tunnels_only = has_tunnels && settings.fixed.inline.is_empty();
+    let inline = if is_tunnels_only { String::new() } else { inline_rules(settings)? };
     Ok(if has_tunnels { inline + &tunnel_rules(settings) } else { inline })
 }
 
@@ -51,11 +47,8 @@ fn tunnel_rules(settings: &Settings) -> String {
         )
     };
     let spoofed = |own: &ipnet::IpNet| {
-        format!(
-            "        iifname {{ {interfaces} }} {} saddr {} drop\n",
-            family(own.addr().is_ipv4()),
-            own.trunc()
-        )
+        let ip = family(own.addr().is_ipv4());
+        format!("        iifname {{ {interfaces} }} {ip} saddr {} drop\n", own.trunc())
     };
     format!(
         "table inet blindbox_tunnels
@@ -99,10 +92,8 @@ fn inline_rules(settings: &Settings) -> Result<String> {
     };
     let diversions: String = listeners.iter().map(divert).collect();
     let quic = Vec::from_iter(fixed.quic_ports.iter().map(u16::to_string)).join(", ");
-    let queued = settings
-        .layout()
-        .map(|layout| QueueRules::new(settings, &layout, &interfaces, &quic))
-        .transpose()?;
+    let queued = |layout| QueueRules::new(settings, &layout, &interfaces, &quic);
+    let queued = settings.layout().map(queued).transpose()?;
     let QueueRules { chains, picking, guarding } = queued.unwrap_or_default();
     Ok(format!(
         "# Loading this again replaces it in one step.
@@ -237,11 +228,8 @@ impl QueueRules {
 
 /// The rules that send a classifier line's connections to the queues, or leave them to the proxy.
 fn line_rules(line: &Line, mark: u32) -> String {
-    let action = if line.treatment == Treatment::SharedKeys {
-        format!("ct mark set {mark} return")
-    } else {
-        "return".into()
-    };
+    let is_queued = line.treatment == Treatment::SharedKeys;
+    let action = if is_queued { format!("ct mark set {mark} return") } else { "return".into() };
     let rule = |(version, start): (&str, &str)| {
         let tests = line.selectors().map(|selector| {
             match_expression(&selector, version == "ip", start.ends_with("!= esp"))

@@ -18,10 +18,8 @@ pub fn attested(_: Grantee) -> Result<Grantee> {
 
 impl Sockets {
     pub fn open(settings: &Settings) -> Result<Self> {
-        ensure!(
-            settings.layout().is_none() && settings.attested.tunnel_listen.is_none(),
-            "queues and tunnels need Linux"
-        );
+        let is_plain = settings.layout().is_none() && settings.attested.tunnel_listen.is_none();
+        ensure!(is_plain, "queues and tunnels need Linux");
         Ok(Self)
     }
 

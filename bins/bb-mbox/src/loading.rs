@@ -25,10 +25,12 @@ use crate::steering::LoadedClassifier;
 
 pub const ROLE: &str = "mbox";
 
+type MiddleboxKey = SecretKey<bb_manifest::Middlebox>;
+
 /// The key, the bundle and the classifier, loaded and checked against each other.
 pub struct Files {
     pub terms: Option<Terms>,
-    pub key: SecretKey<bb_manifest::Middlebox>,
+    pub key: MiddleboxKey,
     bundle: Bundle,
     middlebox: Middlebox,
     grantee: Option<Grantee>,
@@ -115,11 +117,8 @@ pub fn check(settings: &Settings) -> Result<String> {
     fixed.store()?;
     fixed.user.as_deref().map(crate::privileges::check_user).transpose()?;
     for log in fixed.eve.iter().chain(&fixed.fast_log) {
-        ensure!(
-            can_be_file(log),
-            "cannot log to {}: name a file in a folder that exists",
-            log.display()
-        );
+        let name = log.display();
+        ensure!(can_be_file(log), "cannot log to {name}: name a file in a folder that exists");
     }
     let (files, mut text) = (Files::read(settings)?, String::new());
     files.classifier.check(fixed, settings.layout().is_some())?;
@@ -140,16 +139,8 @@ impl PersistentState {
         let fleet = fixed.store()?.map(|address| Arc::new(Fleet::join(address, &files.key)));
         let memory = fleet.clone().map_or_else(Memory::default, |fleet| Memory::shared(fleet));
         let (fixtures, marks) = Default::default();
-        Ok(Self {
-            fixed: fixed.clone(),
-            has_queues,
-            logs,
-            fleet,
-            fixtures,
-            marks,
-            own,
-            memory: memory.into(),
-        })
+        let fixed = fixed.clone();
+        Ok(Self { fixed, has_queues, logs, fleet, fixtures, marks, own, memory: memory.into() })
     }
 
     /// Builds a deployment to replace `running`. This indexes the rules, which takes a while.
@@ -199,10 +190,8 @@ impl PersistentState {
             match bb_gateway::middlebox(earlier, &files.key, now) {
                 Ok(middlebox) => {
                     deployment = deployment.with_earlier(middlebox, inspector(earlier)?);
-                    tracing::info!(
-                        "version {version} works too, until {}",
-                        files.bundle.manifest().grace_ends()
-                    );
+                    let until = files.bundle.manifest().grace_ends();
+                    tracing::info!("version {version} works too, until {until}");
                 }
                 Err(cause) => tracing::warn!("version {version} gets no grace period: {cause}"),
             }
@@ -243,11 +232,7 @@ impl PersistentState {
     }
 }
 
-fn grantee(
-    path: &Path,
-    key: &SecretKey<bb_manifest::Middlebox>,
-    now: Timestamp,
-) -> Result<Grantee> {
+fn grantee(path: &Path, key: &MiddleboxKey, now: Timestamp) -> Result<Grantee> {
     let (name, grantee) = (path.display(), Grantee::new(key.clone(), Credential::load(path)?));
     let grantee = grantee
         .with_context(|| format!("cannot use {name}: it was issued for another middlebox.pub"))?;

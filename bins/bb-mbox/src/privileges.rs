@@ -26,9 +26,8 @@ fn find(name: &str) -> Result<User> {
 /// and one with queues `CAP_NET_ADMIN`, to give verdicts.
 /// The system calls change only one thread, so no other thread may exist yet.
 pub fn drop_privileges(user: Option<&str>, is_inline: bool, has_queues: bool) -> Result<()> {
-    if let Some(user) =
-        user.map(find).transpose()?.filter(|user| user.uid.as_raw() != geteuid().as_raw())
-    {
+    let found = user.map(find).transpose()?;
+    if let Some(user) = found.filter(|user| user.uid.as_raw() != geteuid().as_raw()) {
         let (uid, gid) = (Uid::from_raw(user.uid.as_raw()), Gid::from_raw(user.gid.as_raw()));
         thread::set_keep_capabilities(true)
             .and_then(|()| thread::set_thread_groups(&[]))
@@ -44,11 +43,8 @@ pub fn drop_privileges(user: Option<&str>, is_inline: bool, has_queues: bool) ->
         let mut kept = CapabilitySet::empty();
         kept.set(CapabilitySet::NET_RAW, is_inline);
         kept.set(CapabilitySet::NET_ADMIN, has_queues);
-        let sets = CapabilitySets {
-            effective: kept,
-            permitted: kept,
-            inheritable: CapabilitySet::empty(),
-        };
+        let inheritable = CapabilitySet::empty();
+        let sets = CapabilitySets { effective: kept, permitted: kept, inheritable };
         thread::set_capabilities(None, sets).context("cannot give up its capabilities")?;
     }
     Ok(thread::set_no_new_privs(true)?)

@@ -25,11 +25,8 @@ pub fn run(settings: Settings) -> Result<()> {
         fixed.chain_return.map(|address| bb_daemon::bind(address, "--chain-return")).transpose()?;
     let queues = linux::Sockets::open(&settings)?;
     let keeper = keeper::start(&settings)?;
-    privileges::drop_privileges(
-        fixed.user.as_deref(),
-        !fixed.inline.is_empty(),
-        settings.layout().is_some(),
-    )?;
+    let has_queues = settings.layout().is_some();
+    privileges::drop_privileges(fixed.user.as_deref(), !fixed.inline.is_empty(), has_queues)?;
     bb_daemon::run(serve(settings, sockets, queues, keeper, admin, returns))
 }
 
@@ -49,9 +46,8 @@ async fn serve(
         admin.iter().chain(&returns).filter_map(|socket| socket.local_addr().ok()?.as_socket());
     let persistent = PersistentState::open(&settings, &files, own.collect())?;
     if let Some(socket) = returns {
-        tokio::spawn(
-            persistent.fixtures.returns.clone().serve(bb_daemon::listen(socket, "return port")?),
-        );
+        let listener = bb_daemon::listen(socket, "return port")?;
+        tokio::spawn(persistent.fixtures.returns.clone().serve(listener));
     }
     let tunnelling = (files.key.clone(), files.terms.take(), persistent.logs.eve.clone());
     let gateway = Gateway::new(persistent.deploy(&settings, files, None)?);
@@ -67,12 +63,8 @@ async fn serve(
     };
     if let Some(socket) = admin {
         let listener = bb_daemon::listen(socket, "admin")?;
-        tokio::spawn(admin::serve(
-            listener,
-            gateway.clone(),
-            persistent.fleet.clone(),
-            services.clone(),
-        ));
+        let fleet = persistent.fleet.clone();
+        tokio::spawn(admin::serve(listener, gateway.clone(), fleet, services.clone()));
     }
 
     let mut warnings = interval(bb_daemon::WARNING_PERIOD);

@@ -65,10 +65,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let mut logs = Logs::new(EventLog::new(io::stdout()));
     logs.fast = arguments.fast_log.as_deref().map(EventLog::open_for_group).transpose()?;
-    ensure!(
-        arguments.stats.is_none() || arguments.via != Via::Plain,
-        "--stats measures a blind scan; add `--via screened`"
-    );
+    let is_measurable = arguments.stats.is_none() || arguments.via != Via::Plain;
+    ensure!(is_measurable, "--stats measures a blind scan; add `--via screened`");
     let secrets = read_secrets(&arguments.keylog)?;
     let set = arguments.rules.load()?;
     let (via, profile, privacy) = match arguments.via {
@@ -103,10 +101,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     match scanner.scan(capture, logs) {
         Ok((counts, stats)) => {
-            eprintln!(
-                "packets: {}, of which {} could not be read",
-                counts.packets, counts.unreadable
-            );
+            let (packets, unreadable) = (counts.packets, counts.unreadable);
+            eprintln!("packets: {packets}, of which {unreadable} could not be read");
             if let Some(mut file) = stats_file {
                 let json = format!("{:#}\n", serde_json::to_value(stats)?);
                 // A pipe has no length to cut.
@@ -154,14 +150,8 @@ fn open_stats(path: &Path) -> Result<File> {
             .is_ok_and(|old: serde_json::Value| old.get("flows_opened").is_some())
     };
     let len = fs::metadata(path).ok().filter(fs::Metadata::is_file).map_or(0, |old| old.len());
-    ensure!(
-        len == 0 || (len < 1 << 20 && fs::read(path).is_ok_and(is_stats)),
-        "{name} exists and holds no statistics; choose another name"
-    );
-    File::options()
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .open(path)
-        .with_context(|| format!("cannot write {name}"))
+    let may_overwrite = len == 0 || (len < 1 << 20 && fs::read(path).is_ok_and(is_stats));
+    ensure!(may_overwrite, "{name} exists and holds no statistics; choose another name");
+    let file = File::options().write(true).create(true).truncate(false).open(path);
+    file.with_context(|| format!("cannot write {name}"))
 }

@@ -372,13 +372,9 @@ impl Settings {
         let count = Some(fixed.queues.unwrap_or(by_default)).filter(|&count| count > 0)?;
         let [judged, offloaded, injected] =
             [1, 2, 3].map(|nth| fixed.inline_mark.get().wrapping_add(nth));
-        Some(Layout {
-            streams: first..first + count,
-            datagrams: first + count..first + 2 * count,
-            judged,
-            offloaded,
-            injected,
-        })
+        let streams = first..first + count;
+        let datagrams = streams.end..streams.end + count;
+        Some(Layout { streams, datagrams, judged, offloaded, injected })
     }
 
     pub fn budget(&self) -> Budget {
@@ -403,12 +399,9 @@ impl Fixed {
         let listeners = &self.inline_listen;
         let of_version =
             |is_ipv4| listeners.iter().filter(|address| address.is_ipv4() == is_ipv4).count();
+        let is_local = |address: &SocketAddr| address.ip().is_loopback() && address.port() != 0;
         ensure!(
-            of_version(true) <= 1
-                && of_version(false) <= 1
-                && listeners
-                    .iter()
-                    .all(|address| address.ip().is_loopback() && address.port() != 0),
+            of_version(true) <= 1 && of_version(false) <= 1 && listeners.iter().all(is_local),
             "inline_listen takes one loopback address and port for each IP version"
         );
         let mut all = Vec::new();

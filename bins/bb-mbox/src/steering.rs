@@ -22,11 +22,9 @@ impl LoadedClassifier {
     pub fn read(modes: &Modes) -> Result<Self> {
         let Some(path) = &modes.classifier else { return Ok(Self::default()) };
         let classifier = Classifier::load(path)?;
-        ensure!(
-            !classifier.lines().is_empty(),
-            "{} picks no mode; end it with a line such as `blind`",
-            path.display()
-        );
+        let name = path.display();
+        let has_lines = !classifier.lines().is_empty();
+        ensure!(has_lines, "{name} picks no mode; end it with a line such as `blind`");
         let first_with =
             |treatment| classifier.lines().iter().find(|line| line.treatment == treatment);
         if let (Some(line), None) = (first_with(Treatment::SharedKeys), &modes.credential) {
@@ -63,9 +61,8 @@ impl LoadedClassifier {
             }
         }
         for line in self.classifier.lines() {
-            if let Some(other) =
-                line.interfaces().find(|name| !fixed.inline.iter().any(|own| own == name))
-            {
+            let other = line.interfaces().find(|name| !fixed.inline.iter().any(|own| own == name));
+            if let Some(other) = other {
                 bail!("{line}: the gateway is not inline on {other:?}");
             }
         }

@@ -40,10 +40,8 @@ fn statistics_count_the_exchange_and_overwrite_nothing_else() {
     }
     let stats: serde_json::Value = serde_json::from_slice(&dir.read("s.json")).unwrap();
     let count = |key: &str| stats[key].as_u64().unwrap() as usize;
-    assert_eq!(
-        ["flows", "flows_opened", "flows_openable", "text_bytes", "revealed_bytes"].map(count),
-        [1, 1, 1, request.len(), 14]
-    );
+    let names = ["flows", "flows_opened", "flows_openable", "text_bytes", "revealed_bytes"];
+    assert_eq!(names.map(count), [1, 1, 1, request.len(), 14]);
     assert!(stats["round_trips"]["4"] == 1, "{stats}");
     assert!(count("prep_bytes") > 10_000, "{stats}");
     assert!(count("overhead_bytes") > 100, "{stats}");

@@ -49,11 +49,8 @@ pub fn make(arguments: &Make, out: &mut impl Write) -> Result<()> {
     let key = AuthorityKey(SecretKey::generate());
     key.0.save(&secret)?;
     key.public().save(&public)?;
-    writeln!(
-        out,
-        "wrote {} (secret: issues credentials, and can read all that is shared)",
-        secret.display()
-    )?;
+    let name = secret.display();
+    writeln!(out, "wrote {name} (secret: issues credentials, and can read all that is shared)")?;
     Ok(writeln!(out, "wrote {} (give this to every user's agent)", public.display())?)
 }
 
@@ -64,10 +61,7 @@ pub fn issue(arguments: &Issue, out: &mut impl Write) -> Result<()> {
         authority.issue(PublicKey::load(middlebox)?, name, attributes, [now, now + *valid_for])?;
     credential.save(path)?;
     let certificate = &credential.certificate;
-    Ok(writeln!(
-        out,
-        "wrote {} (secret: for bb-mbox): {certificate}, until {}",
-        path.display(),
-        certificate.expires()
-    )?)
+    let until = certificate.expires();
+    let name = path.display();
+    Ok(writeln!(out, "wrote {name} (secret: for bb-mbox): {certificate}, until {until}")?)
 }

@@ -92,9 +92,8 @@ pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
         (rule.action != Action::Alert && !rule.has_stand_in) || secret.rules.is_empty()
     };
     let missed: Vec<_> = secret.unsupported.iter().filter(is_missed).collect();
-    bb_rule_cli::warn(
-        missed.iter().map(|rule| format!("{}: left out, as {}", rule.place, rule.reason)),
-    );
+    let causes = missed.iter().map(|rule| format!("{}: left out, as {}", rule.place, rule.reason));
+    bb_rule_cli::warn(causes);
     // Only the operator knows whether clients use the proxy, and such a rule blocks where it matches.
     let is_fatal = |rule: &&Rule| rule.weakened.iter().any(|how| how.traffic != Traffic::Proxied);
     let is_weakened_drop = |rule: &&Rule| rule.action == Action::Drop && !rule.weakened.is_empty();

@@ -27,19 +27,12 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     let middleboxes: Vec<_> = manifest.middlebox_keys.iter().map(|key| key.fingerprint()).collect();
     identity(manifest, bundle.signed_manifest(), out)?;
     writeln!(out, "Valid       until {}{expired}", manifest.expires)?;
-    writeln!(
-        out,
-        "Keys        signed by {}, for {}",
-        bundle.signer().fingerprint(),
-        middleboxes.join(", ")
-    )?;
+    let signer = bundle.signer().fingerprint();
+    writeln!(out, "Keys        signed by {signer}, for {}", middleboxes.join(", "))?;
     profile(manifest, out)?;
     let megabytes = bundle.preparation_bytes() as f64 / 1e6;
-    writeln!(
-        out,
-        "Set-up      {} entries, {megabytes:.1} MB for each preparation",
-        manifest.entry_count
-    )?;
+    let entries = manifest.entry_count;
+    writeln!(out, "Set-up      {entries} entries, {megabytes:.1} MB for each preparation")?;
     overhead::print(manifest, out)?;
     for lane in &manifest.lanes {
         let shape = match lane.shape {
@@ -50,20 +43,15 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
             Shape::Domains => "domain".into(),
             Shape::Urls { .. } => "URL".into(),
         };
-        let ports = if lane.ports.is_empty() {
-            String::new()
-        } else {
-            format!(", on {} ports that are not the Web's", lane.ports.len())
+        let ports = match lane.ports.len() {
+            0 => String::new(),
+            count => format!(", on {count} ports that are not the Web's"),
         };
         let case = if lane.fold { "any" } else { "exact" };
         let fields: Vec<_> = lane.fields.iter().map(ToString::to_string).collect();
-        writeln!(
-            out,
-            "Lane        {shape} tokens, {case} case, {}-byte tags{}{ports}: {}",
-            lane.tag_len,
-            if lane.carries_key { " with a masked key" } else { "" },
-            fields.join(" ")
-        )?;
+        let key = if lane.carries_key { " with a masked key" } else { "" };
+        let tags = format!("{}-byte tags{key}{ports}", lane.tag_len);
+        writeln!(out, "Lane        {shape} tokens, {case} case, {tags}: {}", fields.join(" "))?;
     }
     if !manifest.asking.openable.is_empty() {
         let fields: Vec<_> = manifest.asking.openable.iter().map(ToString::to_string).collect();

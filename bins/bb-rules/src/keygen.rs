@@ -37,20 +37,12 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     bb_files::create_private_dir(&arguments.out)?;
     let expires = arguments.valid_for.map(|time| Timestamp::now() + time);
     if let Some(paths) = signing {
-        write_pair::<Signing>(
-            &paths,
-            expires,
-            ["secret: signs rules", "give this to every endpoint"],
-            out,
-        )?;
+        let uses = ["secret: signs rules", "give this to every endpoint"];
+        write_pair::<Signing>(&paths, expires, uses, out)?;
     }
     if let Some(paths) = middlebox {
-        write_pair::<Middlebox>(
-            &paths,
-            expires,
-            ["secret: for bb-mbox", "for bb-rules compile"],
-            out,
-        )?;
+        let uses = ["secret: for bb-mbox", "for bb-rules compile"];
+        write_pair::<Middlebox>(&paths, expires, uses, out)?;
     }
     Ok(())
 }
@@ -58,10 +50,8 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
 pub fn new_paths<R: Role>(folder: &Path) -> Result<[PathBuf; 2]> {
     let paths = ["key", "pub"].map(|extension| folder.join(R::FILE_STEM).with_extension(extension));
     if let Some(existing) = paths.iter().find(|path| path.exists()) {
-        bail!(
-            "{} exists, and keys are never overwritten; use it, or choose another --out",
-            existing.display()
-        );
+        let name = existing.display();
+        bail!("{name} exists, and keys are never overwritten; use it, or choose another --out");
     }
     Ok(paths)
 }

@@ -87,11 +87,8 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Manual(manual) => manual.write::<Command>(),
         Command::Disclose { bundle, out: path } => {
             Disclosure::of(&Bundle::load(&bundle)?).save(&path)?;
-            Ok(writeln!(
-                out,
-                "Wrote {}. Whoever has it can test guesses at the rules.",
-                path.display()
-            )?)
+            let name = path.display();
+            Ok(writeln!(out, "Wrote {name}. Whoever has it can test guesses at the rules.")?)
         }
         Command::Inspect { bundle, rules: true } => {
             let bundle = Bundle::load(&bundle)?;

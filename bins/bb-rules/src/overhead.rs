@@ -36,18 +36,13 @@ pub fn print(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
 
 fn tag_bytes(manifest: &Manifest, direction: Direction, message: &str) -> usize {
     let (mut decoded, mut tokens, mut bytes) = (Decoded::default(), Tokens::default(), 0);
-    _ = Decoder::new(manifest.depth).marking_copies().decode(
-        direction,
-        message.as_bytes(),
-        &mut decoded,
-    );
+    let mut decoder = Decoder::new(manifest.depth).marking_copies();
+    _ = decoder.decode(direction, message.as_bytes(), &mut decoded);
     let coverage = Coverage::new(manifest, 443);
     for (step, text) in decoded.iter() {
         let Step::Piece(piece) = step else { continue };
-        for (_, lane) in coverage
-            .lanes_of(Field { direction, buffer: piece.buffer })
-            .filter(|_| piece.offset == 0)
-        {
+        let field = Field { direction, buffer: piece.buffer };
+        for (_, lane) in coverage.lanes_of(field).filter(|_| piece.offset == 0) {
             let is_tagged = lane.tagged_in_raw(direction, &piece).is_some();
             Tokenizer::new(lane.shape, lane.fold).cut_piece(text, &piece, is_tagged, &mut tokens);
             bytes += tokens.bitmap.len() + tokens.texts.len() * lane.bytes_per_token();

@@ -50,10 +50,8 @@ pub struct Arguments {
 pub fn run(given: &Arguments, out: &mut impl Write) -> Result<()> {
     let signing = SecretKey::load(&given.key)?;
     let graph = bb_files::read_text(&given.graph, MAX_GRAPH_LEN)?;
-    let bundle = given
-        .bundle
-        .as_deref()
-        .map(|path| bb_files::read(path, limits::MAX_PUBLICATION_LEN as u64 - 2 * MAX_GRAPH_LEN));
+    let max_len = limits::MAX_PUBLICATION_LEN as u64 - 2 * MAX_GRAPH_LEN;
+    let bundle = given.bundle.as_deref().map(|path| bb_files::read(path, max_len));
     let configuration = Configuration { graph, bundle: bundle.transpose()? };
     if !given.unchecked {
         let built = configuration.build(&Kinds::standard(), EventLog::new(std::io::sink()));

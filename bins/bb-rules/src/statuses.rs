@@ -17,11 +17,8 @@ pub fn totals(
     let weakened = running.iter().filter(|rule| !rule.weakened.is_empty());
     let weakened_count = weakened.clone().count();
     let exact = running.len() - weakened_count;
-    writeln!(
-        out,
-        "Rules       {exact} exact, {weakened_count} weakened, {} unsupported",
-        unsupported.len()
-    )?;
+    let left = unsupported.len();
+    writeln!(out, "Rules       {exact} exact, {weakened_count} weakened, {left} unsupported")?;
     reasons("weakened", weakened.flat_map(|rule| &rule.weakened).map(ToString::to_string), out)?;
     reasons("unsupported", unsupported.iter().map(|rule| rule.reason.clone()), out)?;
     let drops = running.iter().filter(|rule| rule.action == Action::Drop);
@@ -46,12 +43,8 @@ pub fn each(running: &[Rule], unsupported: &[Unsupported], out: &mut impl Write)
     let mut rows: Vec<_> = running.chain(left_out).collect();
     rows.sort_by_key(|row| (row.0, row.1));
     for (gid, sid, status, place, detail) in rows {
-        writeln!(
-            out,
-            "{gid}:{sid}\t{status}\t{}\t{}",
-            printable(&place.to_string()),
-            printable(&detail)
-        )?;
+        let place = printable(&place.to_string());
+        writeln!(out, "{gid}:{sid}\t{status}\t{place}\t{}", printable(&detail))?;
     }
     Ok(())
 }

@@ -58,10 +58,8 @@ impl Agents {
     /// Sends `message` to the agents that claim `subject`. An agent that is not reading is dropped.
     pub fn send(&mut self, subject: Subject, message: &[u8]) {
         let bytes = frames::encode(message);
-        let is_sent = |agent: &Agent| {
-            send(&agent.socket, &bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
-                == Ok(bytes.len())
-        };
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let is_sent = |agent: &Agent| send(&agent.socket, &bytes, flags) == Ok(bytes.len());
         self.all.retain(|agent| !agent.claims.contains(&subject) || is_sent(agent));
     }
 }

@@ -34,11 +34,10 @@ impl Events {
         let queue = &mut *self.0.lock();
         let end = queue.lines.len().min(limits::EVENT_WINDOW);
         let start = std::mem::replace(&mut queue.sent, end);
-        (if again { 0 } else { start }..end)
-            .map(|nth| {
-                Control::Event(queue.first, queue.first + nth as u64, queue.lines[nth].clone())
-            })
-            .collect()
+        let first = queue.first;
+        let event =
+            |nth| Control::Event(first, first + nth as u64, String::clone(&queue.lines[nth]));
+        (if again { 0 } else { start }..end).map(event).collect()
     }
 
     pub fn acknowledge(&self, next: u64) {
@@ -59,9 +58,8 @@ impl io::Write for Events {
         } else if queue.lines.len() >= limits::MAX_UNSENT_EVENTS
             || line.len() > limits::MAX_DATAGRAM_LEN - 128
         {
-            return Err(io::Error::other(
-                "the gateway has not taken the events so far, or this one is too long",
-            ));
+            let cause = "the gateway has not taken the events so far, or this one is too long";
+            return Err(io::Error::other(cause));
         }
         queue.lines.push_back(line.into());
         Ok(bytes.len())
@@ -87,9 +85,7 @@ mod tests {
         assert_eq!(events.due(false).len(), 3);
         events.acknowledge(1);
         assert!(events.due(false).is_empty());
-        assert!(matches!(
-            &events.due(true)[..],
-            [Control::Event(1, 1, _), Control::Event(1, 2, _)]
-        ));
+        let due = events.due(true);
+        assert!(matches!(&due[..], [Control::Event(1, 1, _), Control::Event(1, 2, _)]));
     }
 }

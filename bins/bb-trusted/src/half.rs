@@ -86,10 +86,8 @@ impl<'a> Half<'a> {
                 let quote = self
                     .attester
                     .quote(&challenge, &wire::binding(PublicKey::from(&self.secret).as_bytes()));
-                let answer = quote.map_or_else(
-                    |cause| Admission::Refused(format!("no quote can be made: {cause}")),
-                    Admission::Quote,
-                );
+                let refuse = |cause| Admission::Refused(format!("no quote can be made: {cause}"));
+                let answer = quote.map_or_else(refuse, Admission::Quote);
                 frames::push(&mut self.output, &Frame::Admission(answer));
             }
             Frame::Admission(Admission::Admitted(key, _)) => {

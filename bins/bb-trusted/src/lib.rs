@@ -49,12 +49,8 @@ fn serve(kinds: &Kinds) -> Result<()> {
     loop {
         (&untrusted).write_all(&half.output)?;
         half.output.clear();
-        let mut sockets = Vec::from_iter(
-            [untrusted.as_fd()]
-                .into_iter()
-                .chain(agents.sockets())
-                .map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)),
-        );
+        let all = [untrusted.as_fd()].into_iter().chain(agents.sockets());
+        let mut sockets = Vec::from_iter(all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         rustix::io::retry_on_intr(|| poll(&mut sockets, Some(&timeout)))?;
         let [has_frames, has_agents] = [&sockets[..1], &sockets[1..]]
             .map(|each| each.iter().any(|socket| !socket.revents().is_empty()));

@@ -49,12 +49,9 @@ pub fn enter() -> Result<()> {
     let is_thread =
         SeccompCondition::new(0, SeccompCmpArgLen::Qword, SeccompCmpOp::MaskedEq(thread), thread)?;
     rules.insert(libc::SYS_clone, vec![SeccompRule::new(vec![is_thread])?]);
-    let filter = SeccompFilter::new(
-        rules,
-        SeccompAction::Errno(libc::ENOSYS as u32),
-        SeccompAction::Allow,
-        std::env::consts::ARCH.try_into()?,
-    )?;
+    let otherwise = SeccompAction::Errno(libc::ENOSYS as u32);
+    let arch = std::env::consts::ARCH.try_into()?;
+    let filter = SeccompFilter::new(rules, otherwise, SeccompAction::Allow, arch)?;
     seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?)?;
     ensure!(
         std::fs::File::open("/").is_err() && std::os::unix::net::UnixDatagram::unbound().is_err(),

@@ -53,10 +53,8 @@ impl Folder {
     /// The path of the state folder for the program called `role`.
     pub fn of(&self, role: &str) -> Result<PathBuf> {
         let default = || Some(dirs::data_local_dir()?.join("blindbox").join(role));
-        self.state
-            .clone()
-            .or_else(default)
-            .context("this user has no data folder; name one with --state")
+        let folder = self.state.clone().or_else(default);
+        folder.context("this user has no data folder; name one with --state")
     }
 
     /// Makes the folder if need be, and locks it. Fails while another copy of the program has it.
@@ -95,11 +93,8 @@ pub fn listen(socket: Socket, what: &str) -> Result<TcpListener> {
 
 /// Sends the log to standard error, raises the limit on open files, and disables core dumps.
 pub fn start() -> Result<()> {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    let logger = tracing_subscriber::fmt().with_writer(std::io::stderr);
+    logger.with_target(false).log_internal_errors(false).init();
     #[cfg(unix)]
     {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -121,12 +121,8 @@ fn identify(name: &str, place: &TpmPath) -> Result<()> {
     let name = bb_files::words::name(name).map_err(anyhow::Error::msg)?;
     let (point, certificate) = place.open()?.endorsement()?;
     let certificate = certificate.map(|bytes| format!(" certificate={}", hex::encode(bytes)));
-    Ok(writeln!(
-        io::stdout(),
-        "device {name} tpm={}{}",
-        hex::encode(point),
-        certificate.unwrap_or_default()
-    )?)
+    let certificate = certificate.unwrap_or_default();
+    Ok(writeln!(io::stdout(), "device {name} tpm={}{certificate}", hex::encode(point))?)
 }
 
 fn read(program: &Path) -> Result<(Vec<u8>, Measurement)> {
@@ -142,10 +138,8 @@ fn run(given: &Run) -> Result<()> {
     let mut copy =
         File::from(rustix::fs::memfd_create(given.program.file_name().unwrap_or_default(), flags)?);
     copy.write_all(&{ bytes })?;
-    rustix::fs::fcntl_add_seals(
-        &copy,
-        SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
-    )?;
+    let seals = SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
+    rustix::fs::fcntl_add_seals(&copy, seals)?;
 
     fs::create_dir_all(&given.runtime)
         .with_context(|| format!("cannot make {}", given.runtime.display()))?;

@@ -131,13 +131,10 @@ impl FromStr for Destination {
 
     fn from_str(text: &str) -> Result<Self, InvalidAddress> {
         let (subdomains, text) = text.strip_prefix("*.").map_or((false, text), |rest| (true, rest));
-        split_port(text)
-            .and_then(|(host, port)| {
-                Some(Self { host: Target::new(host, 0).ok()?.host, subdomains, port })
-            })
-            .ok_or(InvalidAddress(
-                "example.com, *.example.com, 192.0.2.1 or [::1], with an optional :PORT",
-            ))
+        let like = "example.com, *.example.com, 192.0.2.1 or [::1], with an optional :PORT";
+        let (host, port) = split_port(text).ok_or(InvalidAddress(like))?;
+        let host = Target::new(host, 0).map_err(|_| InvalidAddress(like))?.host;
+        Ok(Self { host, subdomains, port })
     }
 }
 

@@ -68,9 +68,8 @@ impl Stream {
     pub fn acknowledge(&mut self, sequence: u32) {
         let kept = self.unacknowledged();
         let offset = self.offset(sequence).and_then(|offset| u64::try_from(offset).ok());
-        if let Some(offset) =
-            offset.filter(|&offset| offset <= kept.end + u64::from(self.has_ended))
-        {
+        let end = kept.end + u64::from(self.has_ended);
+        if let Some(offset) = offset.filter(|&offset| offset <= end) {
             self.forget((offset.clamp(kept.start, kept.end) - kept.start) as usize);
         }
     }
@@ -179,10 +178,8 @@ mod tests {
         assert!(!stream.insert(2, b"cd", false) && stream.insert(1, b"bXde", true));
         assert_eq!(drain(&mut stream, false), []);
         let data = |text: &str| Part::Data(text.into());
-        assert_eq!(
-            drain(&mut stream, true),
-            [Part::Hole(1), data("b"), data("cd"), data("e"), Part::End]
-        );
+        let expected = [Part::Hole(1), data("b"), data("cd"), data("e"), Part::End];
+        assert_eq!(drain(&mut stream, true), expected);
     }
 
     #[test]

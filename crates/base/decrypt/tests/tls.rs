@@ -68,13 +68,11 @@ fn record(suite: SupportedCipherSuite) -> ([Vec<u8>; 2], HashMap<String, Vec<u8>
 
 #[test]
 fn handshakes_are_read_and_records_open_at_any_split_under_the_right_keys_alone() {
-    let suites = aws_lc_rs::ALL_CIPHER_SUITES
-        .iter()
-        .filter(|suite| suite.usable_for_signature_algorithm(rustls::SignatureAlgorithm::ECDSA));
+    let all = aws_lc_rs::ALL_CIPHER_SUITES;
+    let ecdsa = rustls::SignatureAlgorithm::ECDSA;
+    let suites = all.iter().filter(|suite| suite.usable_for_signature_algorithm(ecdsa));
     assert_eq!(suites.clone().count(), 6);
-    assert!(
-        aws_lc_rs::ALL_CIPHER_SUITES.iter().all(|suite| Suite::new(suite.suite().into()).is_ok())
-    );
+    assert!(all.iter().all(|suite| Suite::new(suite.suite().into()).is_ok()));
     for &suite in suites {
         let (sent, secrets) = record(suite);
         let (mut handshake, mut messages) = (Handshake::default(), Vec::new());
@@ -83,16 +81,14 @@ fn handshakes_are_read_and_records_open_at_any_split_under_the_right_keys_alone(
                 .chunks(7)
                 .for_each(|bytes| handshake.read(direction, bytes, &mut messages).unwrap());
         }
-        let hellos: Vec<_> = messages
-            .iter()
-            .filter_map(|m| if let Message::Hello(hello) = m { Some(hello) } else { None })
-            .collect();
+        let hellos = Vec::from_iter(messages.iter().filter_map(|message| match message {
+            Message::Hello(hello) => Some(hello),
+            _ => None,
+        }));
         assert_eq!(hellos[0].server_name.as_deref(), Some(&b"example.test"[..]));
         assert_eq!(handshake.version(), Some(suite.version().version.into()));
-        assert_eq!(
-            messages.iter().any(|m| matches!(m, Message::Certificates(_))),
-            suite.tls13().is_none()
-        );
+        let has_certificates = messages.iter().any(|m| matches!(m, Message::Certificates(_)));
+        assert_eq!(has_certificates, suite.tls13().is_none());
 
         let cipher = Suite::new(hellos[1].suites[0]).unwrap();
         let keys = match suite.tls13() {
@@ -100,13 +96,10 @@ fn handshakes_are_read_and_records_open_at_any_split_under_the_right_keys_alone(
                 cipher,
                 [&secrets["CLIENT_TRAFFIC_SECRET_0"], &secrets["SERVER_TRAFFIC_SECRET_0"]],
             ),
-            None => TrafficKeys::tls12(
-                cipher,
-                &secrets["CLIENT_RANDOM"],
-                &hellos[0].random,
-                &hellos[1].random,
-            )
-            .unwrap(),
+            None => {
+                let [client, server] = [0, 1].map(|nth| &hellos[nth].random);
+                TrafficKeys::tls12(cipher, &secrets["CLIENT_RANDOM"], client, server).unwrap()
+            }
         };
         for (direction, split) in [(ToServer, 1), (ToClient, 1), (ToServer, 9999), (ToClient, 9999)]
         {
@@ -118,17 +111,12 @@ fn handshakes_are_read_and_records_open_at_any_split_under_the_right_keys_alone(
         }
 
         let after_close = [&sent[0][..], b"\x17"].concat();
-        assert_eq!(
-            Opener::new(&keys, ToServer).unwrap().open(&after_close, &mut Vec::new()),
-            Err(DecryptError::Malformed)
-        );
+        let open = |bytes| Opener::new(&keys, ToServer).unwrap().open(bytes, &mut Vec::new());
+        assert_eq!(open(&after_close), Err(DecryptError::Malformed));
         let (mut wrong, mut altered) = (Opener::new(&keys, ToClient).unwrap(), sent[0].clone());
         _ = wrong.open(&sent[0], &mut Vec::new());
         assert!(!wrong.has_opened());
         *altered.last_mut().unwrap() ^= 1;
-        assert_eq!(
-            Opener::new(&keys, ToServer).unwrap().open(&altered, &mut Vec::new()),
-            Err(DecryptError::WrongKeys)
-        );
+        assert_eq!(open(&altered), Err(DecryptError::WrongKeys));
     }
 }

@@ -102,15 +102,15 @@ impl Decoder {
     /// Makes the decoder mark which pieces are [copies](bb_manifest::Piece::copy_of) of the raw
     /// stream. That shows where a body's chunks and frames end.
     pub fn marking_copies(mut self) -> Self {
-        Direction::BOTH
-            .into_iter()
-            .for_each(|direction| self.outputs[direction].marks_copies = true);
+        for direction in Direction::BOTH {
+            self.outputs[direction].marks_copies = true;
+        }
         self
     }
 
     /// Appends to `out` the fields of a direction's next bytes, and returns how many it took.
     ///
-    /// It stops early once `out` holds [`limits::FULL`] bytes. Given only the bytes that it took,
+    /// Decoding stops early once `out` holds [`limits::FULL`] bytes. Given only the bytes that it took,
     /// a decoder in the same state takes them all, with the same result. If there is a
     /// [backlog](Self::has_backlog), it works on that and takes nothing.
     pub fn decode(

@@ -69,10 +69,8 @@ impl<'a> Output<'a> {
 
     /// Adds to a field the `text` that the raw stream has just been given.
     pub fn copy(&mut self, message: u64, buffer: Buffer, offset: u64, text: &[u8]) {
-        if !self.output_state.marks_copies
-            || text.len() < limits::MIN_COPY_LEN
-            || !self.raw.ends_with(text)
-        {
+        let may_be_copy = self.output_state.marks_copies && text.len() >= limits::MIN_COPY_LEN;
+        if !may_be_copy || !self.raw.ends_with(text) {
             return self.extend(message, buffer, offset, text, false);
         }
         let copy_of = Some(self.output_state.raw_len + (self.raw.len() - text.len()) as u64);

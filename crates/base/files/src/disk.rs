@@ -91,11 +91,8 @@ pub fn append(path: &Path, access: Access) -> Result<File, FileError> {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, access.mode());
-    options
-        .create(true)
-        .append(true)
-        .open(path)
-        .map_err(|cause| FileError::new("open", path, cause))
+    let file = options.create(true).append(true).open(path);
+    file.map_err(|cause| FileError::new("open", path, cause))
 }
 
 /// Creates a folder and its parents. New folders are private to their owner.

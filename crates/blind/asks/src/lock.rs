@@ -95,10 +95,8 @@ mod tests {
         let mut blocks = Vec::from_iter(entries.as_flattened().iter().map(Entry::block));
         let stored = blake3::hash(blocks.as_flattened());
         let joined = blake3::hash(join_keys(&mut blocks).as_flattened());
-        assert_eq!(
-            [&stored.to_hex()[..16], &joined.to_hex()[..16]],
-            ["2abbb947e5e305cd", "e82dd9a40c4e6cfc"]
-        );
+        assert_eq!(&stored.to_hex()[..16], "2abbb947e5e305cd");
+        assert_eq!(&joined.to_hex()[..16], "e82dd9a40c4e6cfc");
     }
 
     #[test]

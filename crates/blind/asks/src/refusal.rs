@@ -51,30 +51,22 @@ pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> 
                 && ask.want.answer_len() <= limits::MAX_OPENED
         }
     };
-    require(
-        has_form && ask.locations.iter().all(|location| is_len(location.len)),
-        Refusal::Malformed,
-    )?;
+    let has_lens = ask.locations.iter().all(|location| is_len(location.len));
+    require(has_form && has_lens, Refusal::Malformed)?;
 
     let field = |buffer| Field { direction: ask.direction, buffer };
     require(ranges(ask).all(|(buffer, _)| asking.fields.contains(&field(buffer))), Refusal::Field)?;
-    require(
-        ask.locations.iter().all(|location| !location.at_start || location.offset == 0),
-        Refusal::Placement,
-    )?;
+    let is_placed = ask.locations.iter().all(|location| !location.at_start || location.offset == 0);
+    require(is_placed, Refusal::Placement)?;
     let Want::Open(terms, parts) = &ask.want else { return Ok(()) };
-    require(
-        terms.buffers.iter().all(|&buffer| asking.openable.contains(&field(buffer)))
-            && parts.iter().all(|part| terms.buffers.contains(&part.buffer)),
-        Refusal::Field,
-    )?;
+    let is_openable = terms.buffers.iter().all(|&buffer| asking.openable.contains(&field(buffer)));
+    let is_in_terms = parts.iter().all(|part| terms.buffers.contains(&part.buffer));
+    require(is_openable && is_in_terms, Refusal::Field)?;
     require(terms.ports.iter().any(|&(low, high)| (low..=high).contains(&port)), Refusal::Port)?;
     require(are_placed(terms, &ask.locations), Refusal::Placement)?;
     let opens_raw = parts.iter().any(|part| part.buffer == Buffer::Raw);
-    require(
-        !opens_raw || raw_extent(ask).is_some_and(|(low, high)| high - low <= RAW_WINDOW),
-        Refusal::Scope,
-    )
+    let fits = !opens_raw || raw_extent(ask).is_some_and(|(low, high)| high - low <= RAW_WINDOW);
+    require(fits, Refusal::Scope)
 }
 
 /// All the bytes that an ask touches.

@@ -124,10 +124,8 @@ impl Retained {
             require(is_closed && location.range().1.end == len, Refusal::Placement)?;
         }
         let Some((low, high)) = refusal::raw_extent(ask) else { return Ok(()) };
-        require(
-            window.is_none_or(|own| own.window <= low && ask.batch < own.shared_from),
-            Refusal::Scope,
-        )?;
+        let is_in_scope = window.is_none_or(|own| own.window <= low && ask.batch < own.shared_from);
+        require(is_in_scope, Refusal::Scope)?;
         let start = window.map_or(low, |own| own.window);
         let next_rest = self.rests.get(self.rests.partition_point(|&rest| rest <= start));
         require(next_rest.is_none_or(|&rest| high <= rest), Refusal::Scope)
@@ -149,15 +147,10 @@ impl Retained {
 
     fn begin(&mut self, count: u64) {
         let batch = self.batch();
-        self.messages.insert(
-            count,
-            Message {
-                first_batch: batch,
-                last_batch: u64::MAX,
-                window: self.last_rest,
-                shared_from: u64::MAX,
-            },
-        );
+        let window = self.last_rest;
+        let message =
+            Message { first_batch: batch, last_batch: u64::MAX, window, shared_from: u64::MAX };
+        self.messages.insert(count, message);
         for open in self.counts.open().filter(|_| self.counts.open().len() > 1) {
             self.messages
                 .entry(open)

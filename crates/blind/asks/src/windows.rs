@@ -28,10 +28,8 @@ pub fn hash_one(key: &[u8; 32], text: &[u8]) -> Hash {
 /// Hashes as many windows of `len` bytes as there are `hashes`, at most a [`RUN`].
 pub fn hash_each(kernel: Kernel, key: &[u8; 32], text: &[u8], len: usize, hashes: &mut [Hash]) {
     if len > BLOCK_LEN || hashes.len() < RUN / 8 {
-        return hashes
-            .iter_mut()
-            .zip(text.windows(len))
-            .for_each(|(hash, text)| *hash = hash_one(key, text));
+        let pairs = hashes.iter_mut().zip(text.windows(len));
+        return pairs.for_each(|(hash, text)| *hash = hash_one(key, text));
     }
     let (mut padded, used) = ([0; RUN + BLOCK_LEN], hashes.len() + len - 1);
     padded[..used].copy_from_slice(&text[..used]);

@@ -230,15 +230,11 @@ mod tests {
                 Cipher::new(Kernel::best(), &key).encrypt_one(Epoch::first(NONCE, 64).salt(0));
             [tag[0], tag[1], tag[2]]
         };
-        let targets: std::collections::HashMap<_, _> = keywords
-            .iter()
-            .zip(100..)
-            .map(|(&word, entry)| (first_tag(word), (word, entry)))
-            .collect();
-        let (decoy, &(keyword, entry)) = (0..u64::MAX)
-            .map(u64::to_le_bytes)
-            .find_map(|decoy| Some((decoy, targets.get(&first_tag(decoy))?)))
-            .unwrap();
+        let targets = keywords.iter().zip(100..).map(|(&word, nth)| (first_tag(word), (word, nth)));
+        let targets: std::collections::HashMap<_, _> = targets.collect();
+        let collision = |decoy| Some((decoy, targets.get(&first_tag(decoy))?));
+        let (decoy, &(keyword, entry)) =
+            (0..u64::MAX).map(u64::to_le_bytes).find_map(collision).unwrap();
 
         let mut tags = Vec::new();
         tagger.tag(&master, &[decoy, keyword, keyword], &mut tags).unwrap();

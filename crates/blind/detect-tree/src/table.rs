@@ -159,10 +159,8 @@ fn prefix(tag: &[u8]) -> u32 {
 /// so their own bits serve: the prefix's first six, its last six, and those after the first.
 #[inline(always)]
 fn in_filter(bytes: u64, tag_len: usize, words: usize) -> (usize, [u32; 2]) {
-    (
-        (bytes >> 6) as usize & (words - 1),
-        [bytes as u32, (bytes >> (8 * tag_len.min(4) - 6)) as u32],
-    )
+    let word = (bytes >> 6) as usize & (words - 1);
+    (word, [bytes as u32, (bytes >> (8 * tag_len.min(4) - 6)) as u32])
 }
 
 /// Probes the filter. The result's lowest bit says whether the tag gets past it.

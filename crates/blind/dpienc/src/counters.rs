@@ -144,10 +144,8 @@ impl<'a> Counting<'a> {
     pub fn step(&mut self, nth: usize) {
         let (tally, nth) = (&mut *self.tally, nth % RUN);
         let (token, slot) = (tally.tokens[nth], &mut self.slots[tally.homes[nth] as usize]);
-        let (held, count) = (
-            select_unpredictable(slot.count <= self.zero, token, slot.token),
-            slot.count.max(self.zero),
-        );
+        let held = select_unpredictable(slot.count <= self.zero, token, slot.token);
+        let count = slot.count.max(self.zero);
         *slot = Slot { token: held, count: count + u32::from(held == token) };
         (tally.earlier[nth], tally.collided[self.collisions % RUN]) = (count, nth as u8);
         self.collisions += usize::from(held != token);

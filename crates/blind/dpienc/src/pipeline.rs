@@ -46,11 +46,8 @@ impl Pipeline<'_> {
             || {
                 for coming in tokens.chunks(RUN) {
                     next.fill_entries(self.blank, coming);
-                    self.master.begin(
-                        &next.keys[..coming.len()],
-                        &mut pending,
-                        counters.finder(coming, &mut tally),
-                    );
+                    let finder = counters.finder(coming, &mut tally);
+                    self.master.begin(&next.keys[..coming.len()], &mut pending, finder);
                     let mut counting = counters.start(coming, &mut tally);
                     let (keys, tags, fetch) =
                         (&now.keys[..len], &mut now.tags[..len], self.master.fetcher(&pending));

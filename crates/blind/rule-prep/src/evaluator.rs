@@ -99,15 +99,9 @@ impl Chosen {
         let rows = plan.rows(*chunks);
         let (values, choices) = (ot.values(rows.clone()), &choices[rows]);
         self.cells.add(&values);
-        authorise::receive_share(
-            plan,
-            *chunks,
-            &self.hasher,
-            values,
-            choices,
-            message,
-            &mut self.sum,
-        )?;
+        let hasher = &self.hasher;
+        let sum = &mut self.sum;
+        authorise::receive_share(plan, *chunks, hasher, values, choices, message, sum)?;
         transcript.update(message);
         *chunks += 1;
         Ok(())
@@ -275,12 +269,8 @@ mod tests {
             for kernel in Kernel::available() {
                 let mut keys = all.clone();
                 Seed::new([1; 32]).keys(kernel, suite, endpoint.cells()).unwrap().derive(&mut keys);
-                assert!(
-                    keys.iter()
-                        .zip(&*guesses)
-                        .enumerate()
-                        .all(|(nth, (key, guess))| (key == guess) == (nth < 33))
-                );
+                let mut pairs = keys.iter().zip(&*guesses).enumerate();
+                assert!(pairs.all(|(nth, (key, guess))| (key == guess) == (nth < 33)));
             }
         }
     }

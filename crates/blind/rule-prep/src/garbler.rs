@@ -143,15 +143,9 @@ impl Sharing {
         }
         let zeros = ot.values(run.plan.rows(self.chunks));
         cells.add(&zeros);
-        let message = authorise::share(
-            &run.plan,
-            self.chunks,
-            hasher,
-            zeros,
-            &run.delta,
-            run.alpha(),
-            &mut self.sum,
-        );
+        let Self { chunks, sum, .. } = self;
+        let message =
+            authorise::share(&run.plan, *chunks, hasher, zeros, &run.delta, run.alpha(), sum);
         run.transcript.update(&message);
         self.chunks += 1;
         Some(message)

@@ -90,11 +90,8 @@ impl Plan {
     /// The scalars of the commitment that a chunk's bits make up: each one's number, and its bits
     /// counted from the chunk's start.
     pub(crate) fn scalars(&self, chunk: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let (bits, width) = if chunk < self.input_chunks() {
-            (self.rows(chunk).len() * 128, 248)
-        } else {
-            (252, 252)
-        };
+        let is_input = chunk < self.input_chunks();
+        let (bits, width) = if is_input { (self.rows(chunk).len() * 128, 248) } else { (252, 252) };
         let ranges = (0..bits).step_by(width).map(move |start| start..bits.min(start + width));
         (chunk * ROWS_PER_CHUNK * 128 / 248..).zip(ranges)
     }

@@ -41,10 +41,9 @@ pub fn solve(shape: TableShape, entries: &[Block], secret: &[u8; 32]) -> Option<
         cells[own] =
             all.iter().fold(fingerprint ^ cells[own], |sum, &cell| sum ^ cells[cell as usize]);
     }
-    let bytes: Vec<u8> = cells
-        .iter()
-        .flat_map(|cell| cell.to_le_bytes().into_iter().take(TableShape::CELL_BITS / 8))
-        .collect();
+    let cell_len = TableShape::CELL_BITS / 8;
+    let bytes: Vec<u8> =
+        cells.iter().flat_map(|cell| cell.to_le_bytes().into_iter().take(cell_len)).collect();
     Some(bytes.as_chunks().0.to_vec())
 }
 
@@ -53,10 +52,9 @@ pub fn solve(shape: TableShape, entries: &[Block], secret: &[u8; 32]) -> Option<
 fn peel(places: &[Place], cells: usize) -> Option<Vec<(usize, usize)>> {
     // For each cell, how many entries are left in it, and the sum of their numbers.
     let mut users = vec![(0u32, 0usize); cells];
-    for (entry, cell) in places
-        .iter()
-        .enumerate()
-        .flat_map(|(entry, place)| place.cells.map(|cell| (entry, cell as usize)))
+    let numbered = places.iter().enumerate();
+    for (entry, cell) in
+        numbered.flat_map(|(entry, place)| place.cells.map(|cell| (entry, cell as usize)))
     {
         users[cell] = (users[cell].0 + 1, users[cell].1 ^ entry);
     }

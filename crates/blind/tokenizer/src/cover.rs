@@ -54,10 +54,8 @@ mod tests {
         let fragments = vec![(0, *b"maliciou"), (3, *b"iciously")];
         let window = cover(Shape::Window, b"maliciously");
         assert_eq!(window, Some(Cover { fragments: fragments.clone(), anywhere: true }));
-        assert_eq!(
-            cover(Shape::Delimited, b"maliciously"),
-            Some(Cover { fragments, anywhere: false })
-        );
+        let expected = Cover { fragments, anywhere: false };
+        assert_eq!(cover(Shape::Delimited, b"maliciously"), Some(expected));
         assert!(cover(Shape::Delimited, b"/login.php?").unwrap().anywhere);
         assert_eq!(cover(Shape::Window, b"seven77"), None);
     }

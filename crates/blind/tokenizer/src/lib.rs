@@ -156,10 +156,9 @@ mod tests {
         };
         let into_word =
             |at: usize| text[..at].iter().rev().take_while(|&&b| !is_delimiter(b)).count();
+        let is_cut = |at| edge(at) || edge(at + 8) || into_word(at) % 8 == 0;
         (0..text.len().saturating_sub(7))
-            .filter(|&at| {
-                shape == Shape::Window || edge(at) || edge(at + 8) || into_word(at) % 8 == 0
-            })
+            .filter(|&at| shape == Shape::Window || is_cut(at))
             .map(|at| (at as u64, text[at..at + 8].try_into().unwrap()))
             .collect()
     }

@@ -51,11 +51,9 @@ impl Config {
             || !root["vars"].as_hash().into_iter().flatten().all(is_group)
         {
             let line = text.lines().position(|line| line.starts_with("vars:")).unwrap_or(0) + 1;
-            return Err((
-                line,
-                "`vars` must hold just `address-groups` and `port-groups`, with no `!include`"
-                    .into(),
-            ));
+            let cause =
+                "`vars` must hold just `address-groups` and `port-groups`, with no `!include`";
+            return Err((line, cause.into()));
         }
         for group in GROUPS {
             for (name, value) in root["vars"][group].as_hash().into_iter().flatten() {
@@ -151,16 +149,13 @@ impl Config {
                     (Some("by_dst"), Some(addresses)) => ["any", "any", "->", addresses, "any"],
                     (Some("by_either"), Some(addresses)) => [addresses, "any", "<>", "any", "any"],
                     _ => {
-                        return Err(
-                            "write `track by_src`, `by_dst` or `by_either`, and `ip ADDRESSES`"
-                                .into(),
-                        );
+                        let cause =
+                            "write `track by_src`, `by_dst` or `by_either`, and `ip ADDRESSES`";
+                        return Err(cause.into());
                     }
                 };
-                Tuning::Suppress(
-                    crate::header::parse_header(words, &self.variables)
-                        .map_err(|(_, cause)| cause)?,
-                )
+                let header = crate::header::parse_header(words, &self.variables);
+                Tuning::Suppress(header.map_err(|(_, cause)| cause)?)
             }
             _ => Tuning::Rate(snort::rate("threshold", &arguments)?),
         };

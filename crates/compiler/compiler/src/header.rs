@@ -152,10 +152,8 @@ fn parse_within<T: Element>(
         };
         inner(variables.get(name).ok_or_else(undefined)?)
     } else if let Some(list) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        split_outside_brackets(list, |c| c == ',')
-            .map(inner)
-            .collect::<Result<_, _>>()
-            .map(Set::List)
+        let items = split_outside_brackets(list, |c| c == ',').map(inner);
+        items.collect::<Result<_, _>>().map(Set::List)
     } else if text.eq_ignore_ascii_case("any") {
         Ok(Set::Any)
     } else {

@@ -96,10 +96,8 @@ impl Source {
         for entry in tar::Archive::new(bytes).entries()? {
             let mut entry = entry?;
             let inner = entry.path()?;
-            let path: PathBuf = archive
-                .components()
-                .chain(inner.components().filter(|part| matches!(part, Component::Normal(_))))
-                .collect();
+            let inner = inner.components().filter(|part| matches!(part, Component::Normal(_)));
+            let path: PathBuf = archive.components().chain(inner).collect();
             let is_script = path.extension().is_some_and(|extension| extension == "lua");
             let texts =
                 if is_script { Some(&mut self.packed_scripts) } else { self.texts_for(&path) };

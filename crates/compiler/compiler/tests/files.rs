@@ -31,11 +31,8 @@ fn causes(set: &RuleSet) -> Vec<String> {
 }
 
 fn applies(rule: &Rule, from: &str, port: u16) -> bool {
-    rule.header.matches(
-        (from.parse::<std::net::IpAddr>().unwrap(), 5000).into(),
-        ([192, 0, 2, 1], port).into(),
-        None,
-    )
+    let client = (from.parse::<std::net::IpAddr>().unwrap(), 5000);
+    rule.header.matches(client.into(), ([192, 0, 2, 1], port).into(), None)
 }
 
 #[test]
@@ -57,14 +54,11 @@ fn an_archive_gives_what_its_folder_gives() {
     std::fs::write(&archive, &bytes).unwrap();
     for path in [folder.path().into(), archive.clone()] {
         let set = load(path, &[]);
-        let found: Vec<_> = set
-            .rules()
-            .map(|rule| (&rule.category[..], rule.severity, rule.script.is_some()))
-            .collect();
-        assert_eq!(
-            (causes(&set), found),
-            (vec![], vec![("Bad, and worse", 1, false), ("Bad, and worse", 4, true)])
-        );
+        let describe = |rule: &Rule| (rule.category.clone(), rule.severity, rule.script.is_some());
+        let class = String::from("Bad, and worse");
+        assert_eq!(set.bad_lines(), []);
+        let found = Vec::from_iter(set.rules().map(describe));
+        assert_eq!(found, [(class.clone(), 1, false), (class, 4, true)]);
     }
     std::fs::write(&archive, &bytes[..bytes.len() / 2]).unwrap();
     let error = RuleSet::load(&Inputs { rules: vec![archive], ..Inputs::default() }).err().unwrap();
@@ -87,17 +81,8 @@ fn both_kinds_of_configuration_set_variables_and_http_ports_reach_https() {
         let set = load(folder.path().join("a.rules"), &[folder.path().join(config)]);
         let rule = set.rules().next().unwrap();
         assert_eq!((causes(&set), rule.severity), (vec![], 1), "{config}");
-        let cases = [
-            ("10.1.0.1", 80),
-            ("10.1.0.1", 443),
-            ("10.1.0.1", 22),
-            ("10.1.1.1", 80),
-            ("10.2.0.1", 80),
-        ];
-        assert_eq!(
-            cases.map(|(from, port)| applies(rule, from, port)),
-            [true, true, false, false, false]
-        );
+        assert_eq!([80, 443, 22].map(|port| applies(rule, "10.1.0.1", port)), [true, true, false]);
+        assert!(!applies(rule, "10.1.1.1", 80) && !applies(rule, "10.2.0.1", 80));
     }
 }
 
@@ -116,10 +101,8 @@ fn thresholds_are_tuned_and_what_cannot_be_used_is_said() {
         ("snort.lua", "HOME_NET = 'any'"),
         ("y", "vars: [\n"),
     ]);
-    let set = load(
-        folder.path().join("r"),
-        &["t.config", "loop", "snort.lua", "y"].map(|name| folder.path().join(name)),
-    );
+    let configs = ["t.config", "loop", "snort.lua", "y"].map(|name| folder.path().join(name));
+    let set = load(folder.path().join("r"), &configs);
     let rule = set.rules().next().unwrap();
     assert_eq!((rule.rates[0].count, rule.suppressed.len()), (3, 1));
     let expected = [
@@ -133,10 +116,9 @@ fn thresholds_are_tuned_and_what_cannot_be_used_is_said() {
         "in its rule file's folder",
     ];
     assert_eq!(causes(&set).len(), expected.len(), "{:?}", causes(&set));
-    causes(&set)
-        .iter()
-        .zip(expected)
-        .for_each(|(cause, part)| assert!(cause.contains(part), "{cause}"));
+    for (cause, part) in causes(&set).iter().zip(expected) {
+        assert!(cause.contains(part), "{cause}");
+    }
 }
 
 #[test]
@@ -148,19 +130,12 @@ fn a_folders_thresholds_use_the_variables_of_the_configuration_and_of_flags() {
         ("c", "ipvar HOME_NET 10.1.1.1\nipvar OTHER 10.9.9.9"),
     ]);
     let (rules, configs) = (vec![folder.path().join("r")], vec![folder.path().join("c")]);
-    let set = RuleSet::load(&Inputs {
-        rules,
-        configs,
-        variables: vec![("OTHER".into(), "10.2.2.2".into())],
-        ..Inputs::default()
-    })
-    .unwrap();
+    let variables = vec![("OTHER".into(), "10.2.2.2".into())];
+    let set = RuleSet::load(&Inputs { rules, configs, variables, ..Inputs::default() }).unwrap();
     let rule = set.rules().next().unwrap();
     let suppressed = Rule { header: rule.suppressed[0].clone(), ..rule.clone() };
-    assert_eq!(
-        ["10.1.1.1", "10.2.2.2", "10.9.9.9"].map(|from| applies(&suppressed, from, 1)),
-        [true, true, false]
-    );
+    let clients = ["10.1.1.1", "10.2.2.2", "10.9.9.9"];
+    assert_eq!(clients.map(|from| applies(&suppressed, from, 1)), [true, true, false]);
 }
 
 #[test]
@@ -174,28 +149,17 @@ fn every_form_of_list_names_the_same_hosts() {
         ("list.txt", "# mine\n*.a_b.example.\n  https://c.example:443/ \n"),
     ] {
         let folder = folder(&[(name, text)]);
-        let set = load(
-            if name.contains('/') { folder.path().into() } else { folder.path().join(name) },
-            &[],
-        );
+        let path = if name.contains('/') { folder.path().into() } else { folder.path().join(name) };
+        let set = load(path, &[]);
         assert_eq!((causes(&set), set.rules().count()), (vec![], 2));
         for rule in set.rules() {
             let [Test::Listed(domains)] = &rule.variants[0].buffer_tests[0].tests[..] else {
                 panic!("{rule:?}")
             };
-            let hosts = [
-                "a_b.example",
-                "WWW.c.example.",
-                "abc.example",
-                "example",
-                "c.example.org",
-                "localhost",
-                "0.0.0.0",
-            ];
-            assert_eq!(
-                hosts.map(|host| domains.covers(host.as_bytes())),
-                [true, true, false, false, false, false, false]
-            );
+            assert!(domains.covers(b"a_b.example") && domains.covers(b"WWW.c.example."));
+            for host in ["abc.example", "example", "c.example.org", "localhost", "0.0.0.0"] {
+                assert!(!domains.covers(host.as_bytes()), "{host}");
+            }
             assert!(rule.message.ends_with(name.trim_start_matches("ut1/")));
         }
     }

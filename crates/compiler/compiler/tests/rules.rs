@@ -43,17 +43,13 @@ fn the_three_dialects_give_one_rule() {
     assert_eq!(suricata, snort2);
     assert_eq!(suricata, snort3);
     let [variant] = &suricata.variants[..] else { panic!("a URI rule has one direction") };
-    let shape: Vec<_> = variant
-        .contents
-        .iter()
-        .map(|c| (c.buffer, c.negated, c.relative, c.from, c.span))
-        .collect();
+    let shape = variant.contents.iter().map(|c| (c.buffer, c.negated, c.relative, c.from, c.span));
     let expected = [
         (Buffer::Uri, false, false, 0, Some(9)),
         (Buffer::Uri, true, true, -1, Some(4)),
         (Buffer::Header, false, false, 0, None),
     ];
-    assert_eq!((variant.direction, &shape[..]), (ToServer, &expected[..]));
+    assert_eq!((variant.direction, Vec::from_iter(shape)), (ToServer, expected.into()));
 }
 
 #[test]
@@ -86,10 +82,7 @@ fn a_bad_line_names_its_cause_and_the_others_load() {
         (r#"alert tcp any -> any any (content:"a"; sid:1;)"#.into(), "ACTION PROTOCOL"),
         (r#"alert tcp $NOPE any -> any any (content:"a"; sid:1;)"#.into(), "--var"),
         (r#"alert tcp any 70000 -> any any (content:"a"; sid:1;)"#.into(), "not a port"),
-        (
-            r#"alert tcp any any -> any any (content:"a"; sid:2;)"#.into(),
-            "test.rules:1 has the same sid",
-        ),
+        (line(r#"content:"a";"#).replace("sid:1", "sid:2"), "test.rules:1 has the same sid"),
         (line(r#"content:"a;"#), "never closed"),
         (line(r#"content:"a" nocase;"#), "missing `;`"),
         (line(r#"content:"a" content:"b";"#), "missing `;`"),
@@ -147,19 +140,16 @@ fn a_weakened_rule_says_how_and_loses_what_counted_from_a_short_content() {
     let weakened = bundle(&text, |_| ());
     let weakened = &weakened.secret().rules[0];
     assert!(weakened.weakened[0].how.contains("shorter than 8"));
-    assert_eq!(
-        weakened.variants,
-        rule(r#"http.uri; content:"12345678"; content:"abcdefgh";"#).variants
-    );
+    let rest = rule(r#"http.uri; content:"12345678"; content:"abcdefgh";"#);
+    assert_eq!(weakened.variants, rest.variants);
     assert!(bundle(&text, |settings| settings.choices.exact_only = true).secret().rules.is_empty());
 }
 
 #[test]
 fn delimiter_tokens_weaken_only_what_a_longer_word_could_hide() {
     let weakened = |content: &str| {
-        let bundle = bundle(&line(&format!("content:\"{content}\";")), |s| {
-            s.choices.shape = Shape::Delimited
-        });
+        let text = line(&format!("content:\"{content}\";"));
+        let bundle = bundle(&text, |settings| settings.choices.shape = Shape::Delimited);
         !bundle.secret().rules[0].weakened.is_empty()
     };
     assert!(weakened("maliciously") && !weakened("/login.php?"));
@@ -182,11 +172,8 @@ fn a_keyword_with_a_hidden_character_is_a_bad_line() {
     let keywords: Vec<_> =
         set.rules().map(|rule| &rule.variants[0].contents[0].keyword.text[..]).collect();
     assert_eq!(keywords, [b"a watermark"]);
-    assert!(
-        set.bad_lines()[0]
-            .to_string()
-            .starts_with(r"list:3: the line has the control character '\t'")
-    );
+    let bad = set.bad_lines()[0].to_string();
+    assert!(bad.starts_with(r"list:3: the line has the control character '\t'"));
 }
 
 #[test]
@@ -227,11 +214,8 @@ fn a_bad_line_points_at_its_fault() {
 
 #[test]
 fn probable_cause_is_asked_for_only_if_needed_and_signs_one_twin_for_each_rule() {
-    let with_cause = |options| {
-        bundle(&line(options), |settings| {
-            settings.choices.privacy = bb_manifest::Privacy::ProbableCause
-        })
-    };
+    let privacy = bb_manifest::Privacy::ProbableCause;
+    let with_cause = |options| bundle(&line(options), |given| given.choices.privacy = privacy);
     let exact = with_cause(r#"flow:to_server; content:"a long keyword";"#);
     assert!(exact.manifest().privacy == bb_manifest::Privacy::ExactMatch);
     assert!(!exact.manifest().escrows_keys());

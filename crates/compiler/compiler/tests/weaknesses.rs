@@ -46,11 +46,8 @@ fn names_are_told_from_values() {
         (r#"content:"User-Agent: A"; nocase;"#, None),
     ] {
         let rule = on_headers(options);
-        assert_eq!(
-            (respelt(&rule).as_deref(), &rule.weakened[..]),
-            (expected, &[][..]),
-            "{options}"
-        );
+        assert_eq!(respelt(&rule).as_deref(), expected, "{options}");
+        assert_eq!(rule.weakened, [], "{options}");
     }
 }
 

@@ -93,22 +93,15 @@ mod tests {
     #[test]
     fn an_operators_samples_make_their_own_words_common() {
         let (dir, word) = (tempfile::tempdir().unwrap(), b"zyxqwv-intranet-portal");
-        std::fs::write(
-            dir.path().join("page"),
-            [&b"Welcome to the "[..], word, b". "].concat().repeat(9),
-        )
-        .unwrap();
+        let page = [&b"Welcome to the "[..], word, b". "].concat().repeat(9);
+        std::fs::write(dir.path().join("page"), page).unwrap();
         let own = Model::with_samples(&[dir.path().into()]).unwrap();
         assert!(own.rarity(Buffer::Body, word) < 0.0);
         assert!(Model::default().rarity(Buffer::Body, word) > 30.0);
         assert!(own.rarity(Buffer::Body, b"%u9090%u9") > 10.0);
 
         let empty = tempfile::tempdir().unwrap();
-        assert!(
-            Model::with_samples(&[empty.path().into()])
-                .unwrap_err()
-                .to_string()
-                .contains("no text")
-        );
+        let error = Model::with_samples(&[empty.path().into()]).unwrap_err();
+        assert!(error.to_string().contains("no text"));
     }
 }

@@ -68,11 +68,9 @@ fn add_path(
             fs::read_dir(path).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
         let mut entries = entries.map_err(unreadable)?;
         // A link could lead round in a circle, and a pipe never ends.
-        entries.retain(|entry| {
-            entry
-                .file_type()
-                .is_ok_and(|kind| kind.is_file() || (kind.is_dir() && depth < MAX_FOLDER_DEPTH))
-        });
+        let may_descend = depth < MAX_FOLDER_DEPTH;
+        let is_read = |kind: std::fs::FileType| kind.is_file() || (kind.is_dir() && may_descend);
+        entries.retain(|entry| entry.file_type().is_ok_and(is_read));
         entries.sort_by_key(fs::DirEntry::file_name);
         return entries
             .iter()
@@ -150,10 +148,8 @@ impl Connection {
                 Buffer::Body | Buffer::WebSocket => {
                     let body = self.bodies.entry((direction, piece.message)).or_default();
                     body.extend(text.iter().take(MAX_DOCUMENT as usize - body.len()));
-                    let whole = piece
-                        .closes
-                        .then(|| self.bodies.remove(&(direction, piece.message)))
-                        .flatten();
+                    let key = (direction, piece.message);
+                    let whole = piece.closes.then(|| self.bodies.remove(&key)).flatten();
                     if let Some(body) = whole.filter(|body| !body.is_empty()) {
                         trainer.add(Class::Body, source, &body);
                     }

@@ -51,10 +51,9 @@ impl Table {
             let (mut counts, longest, mut is_known) = ([total; ORDER + 1], end.min(ORDER), true);
             for len in 1..=longest {
                 let kept = self.count(class, &text[end - len..end]);
-                let guess = if len == 1 {
-                    0.0
-                } else {
-                    before[len - 1] + counts[len - 1] - before[len - 2] - ABSENCE
+                let guess = match len {
+                    1 => 0.0,
+                    _ => before[len - 1] + counts[len - 1] - before[len - 2] - ABSENCE,
                 };
                 counts[len] =
                     kept.unwrap_or(guess.min(cutoff)).min(before[len - 1]).min(counts[len - 1]);
@@ -70,11 +69,8 @@ impl Table {
     fn count(&self, class: Class, run: &[u8]) -> Option<f32> {
         let (starts, fingerprint) = self.place(class, run);
         // If two runs share a fingerprint, it is safer to take the commoner.
-        let slot = starts
-            .into_iter()
-            .flat_map(|at| self.bucket(at))
-            .filter(|slot| slot >> 5 == fingerprint)
-            .max()?;
+        let slots = starts.into_iter().flat_map(|at| self.bucket(at));
+        let slot = slots.filter(|slot| slot >> 5 == fingerprint).max()?;
         Some(f32::from(slot & 31) / STEPS_PER_BIT)
     }
 

@@ -41,9 +41,8 @@ impl Trainer {
             table.sizes[*class as usize] =
                 rarest.map(|rarest| (total.log2(), (rarest as f32).log2()));
         }
-        let mut all = Vec::from_iter(
-            kept.iter().flat_map(|(class, runs)| runs.iter().map(move |run| (*class, run))),
-        );
+        let all = kept.iter().flat_map(|(class, runs)| runs.iter().map(move |run| (*class, run)));
+        let mut all = Vec::from_iter(all);
         all.sort_by_key(|(_, run)| Reverse(run.worth));
         all.into_iter()
             .for_each(|(class, run)| table.insert(class, &run.bytes[..run.len.into()], run.count));

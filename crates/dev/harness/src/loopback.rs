@@ -76,12 +76,8 @@ impl Loopback {
                 }
             }
         }));
-        Self {
-            middlebox: middlebox.to_string(),
-            port: address.port(),
-            client: lab.client.clone(),
-            gateway,
-        }
+        let middlebox = middlebox.to_string();
+        Self { middlebox, port: address.port(), client: lab.client.clone(), gateway }
     }
 
     /// Connects to the server through the gateway.

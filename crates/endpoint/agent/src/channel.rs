@@ -50,10 +50,8 @@ impl Agent {
                 // Until the gateway is authenticated, it is not even told which sessions exist.
                 Some(Message::Greeting(certificate)) if certificate.key() == key => {
                     self.with(|state, (_, now)| {
-                        state
-                            .granter
-                            .authenticate(&certificate, now)
-                            .map(|()| state.open_channel(&sender))
+                        let authenticated = state.granter.authenticate(&certificate, now);
+                        authenticated.map(|()| state.open_channel(&sender))
                     })
                     .map_err(io::Error::other)?;
                     is_greeted = true;

@@ -87,12 +87,11 @@ impl Agent {
                 Log::Keys => match Entry::read(line) {
                     Ok(Some(entry)) => self.register(entry),
                     Ok(None) => {}
-                    Err(cause) => self.with(|state, _| {
-                        state.warn_once(format!(
-                            "a line of {} is passed over: {cause}",
-                            path.display()
-                        ))
-                    }),
+                    Err(cause) => {
+                        let warning =
+                            format!("a line of {} is passed over: {cause}", path.display());
+                        self.with(|state, _| state.warn_once(warning))
+                    }
                 },
             });
             if len == 0 {

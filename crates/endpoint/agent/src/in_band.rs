@@ -15,11 +15,8 @@ const BUFFER_LEN: usize = 1 << 20;
 impl Agent {
     /// Receives and answers in-band signals on a new thread. Needs `CAP_NET_RAW`.
     pub fn listen_in_band(&self) -> io::Result<()> {
-        let mut socket = Socket::new(
-            Domain::PACKET,
-            Type::DGRAM,
-            Some(Protocol::from(i32::from(ALL_PROTOCOLS.to_be()))),
-        )?;
+        let protocol = Protocol::from(i32::from(ALL_PROTOCOLS.to_be()));
+        let mut socket = Socket::new(Domain::PACKET, Type::DGRAM, Some(protocol))?;
         socket.attach_filter(&filter())?;
         socket.set_recv_buffer_size(BUFFER_LEN)?;
         _ = self.0.injector.set(Injector::open(None)?);
@@ -29,11 +26,8 @@ impl Agent {
             loop {
                 // A read fails when an interface goes down.
                 let len = socket.read(&mut buffer).unwrap_or(0);
-                let Some((packet, way)) = Packet::parse(&buffer[..len])
-                    .and_then(|packet| Some((packet, Way::back(&packet)?)))
-                else {
-                    continue;
-                };
+                let Some(packet) = Packet::parse(&buffer[..len]) else { continue };
+                let Some(way) = Way::back(&packet) else { continue };
                 if let Some(message) = collector.push(&packet) {
                     agent.handle_message(Route::InBand(way), message);
                 }

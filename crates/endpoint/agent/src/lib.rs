@@ -155,11 +155,8 @@ impl State {
 
     fn record(&mut self, sharing: &Sharing) {
         if sharing.is_promise() {
-            self.warn_once(format!(
-                "keys go to {}; {}",
-                sharing.request.middlebox,
-                Permission::PROMISE
-            ));
+            let middlebox = &sharing.request.middlebox;
+            self.warn_once(format!("keys go to {middlebox}; {}", Permission::PROMISE));
         }
         if let Err(cause) = self.ledger.record(sharing) {
             self.granter.withdraw();

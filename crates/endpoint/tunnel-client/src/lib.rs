@@ -85,10 +85,8 @@ pub async fn run(
         let hello = wire::encode(&admissions.recv().await.ok_or(io::ErrorKind::BrokenPipe)?);
         let mut last = None;
         loop {
-            let cause = shared
-                .stay_admitted(&settings, &hello, &mut admissions, &mut admitted)
-                .await?
-                .to_string();
+            let admission = shared.stay_admitted(&settings, &hello, &mut admissions, &mut admitted);
+            let cause = admission.await?.to_string();
             if last.replace(cause.clone()).as_ref() != Some(&cause) {
                 tracing::warn!(
                     "the gateway does not admit this client: {}; it is tried again",
@@ -202,9 +200,8 @@ impl Shared {
                         }
                     }
                     None => {
-                        return Err(io::Error::other(
-                            "it does not speak this version of the protocol",
-                        ));
+                        let cause = "it does not speak this version of the protocol";
+                        return Err(io::Error::other(cause));
                     }
                 }
             }

@@ -21,10 +21,9 @@ impl Line {
 
     /// Whether a diverted connection with these addresses meets the line. `None` if more must be known.
     fn is_met_by_addresses(&self, facts: &Facts) -> Option<bool> {
-        let (early, late): (Vec<_>, Vec<_>) = self
-            .conditions
-            .iter()
-            .partition(|condition| condition.reads_via() || condition.selector().is_some());
+        let all = self.conditions.iter();
+        let (early, late): (Vec<_>, Vec<_>) =
+            all.partition(|condition| condition.reads_via() || condition.selector().is_some());
         let is_possible = early.iter().all(|condition| condition.holds(facts, None));
         (!is_possible || (late.is_empty() && self.after.is_none())).then_some(is_possible)
     }
@@ -83,9 +82,8 @@ impl Classifier {
             let find = |wanted: &[Treatment]| {
                 possible.iter().find(|line| wanted.contains(&line.treatment))
             };
-            if let Some((shared, proxied)) =
-                find(&[Treatment::SharedKeys]).zip(find(&[Treatment::Blind, Treatment::Split]))
-            {
+            let proxied = find(&[Treatment::Blind, Treatment::Split]);
+            if let Some((shared, proxied)) = find(&[Treatment::SharedKeys]).zip(proxied) {
                 let other = match proxied.place {
                     Some(_) => format!("or else {proxied}"),
                     None => "or no line, and so be blind".into(),
@@ -103,29 +101,21 @@ impl Classifier {
 
     /// One connection of each kind that the selectors can tell apart.
     fn kinds(&self) -> Result<Vec<Facts>, String> {
-        let values = self
-            .lines
-            .iter()
-            .flat_map(|line| line.selectors())
-            .flat_map(|selector| selector.values);
-        let values = Vec::from_iter(values);
+        let selectors = self.lines.iter().flat_map(|line| line.selectors());
+        let values = Vec::from_iter(selectors.flat_map(|selector| selector.values));
         let mut kinds = Vec::new();
         for lowest in [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()] {
             let mut found = vec![diverted([lowest; 2], 0, "")];
             for dimension in 0..4 {
                 let mut distinct = BTreeMap::new();
                 for known in found {
-                    for facts in values
-                        .iter()
-                        .flat_map(|value| value.edges(dimension, &known))
-                        .chain([known.clone()])
-                    {
+                    let edges = values.iter().flat_map(|value| value.edges(dimension, &known));
+                    for facts in edges.chain([known.clone()]) {
                         let conditions = self.lines.iter().flat_map(|line| &line.conditions);
                         let early = conditions.filter(|condition| condition.selector().is_some());
-                        distinct.insert(
-                            Vec::from_iter(early.map(|condition| condition.holds(&facts, None))),
-                            facts,
-                        );
+                        let held =
+                            Vec::from_iter(early.map(|condition| condition.holds(&facts, None)));
+                        distinct.insert(held, facts);
                     }
                     if distinct.len() > MAX_KINDS {
                         return Err("with shared-keys, the policy has too many addresses and ports to check".into());
@@ -168,11 +158,8 @@ impl Value<'_> {
 }
 
 fn diverted([client, server]: [IpAddr; 2], port: u16, interface: &str) -> Facts {
-    let mut facts = Facts::new(
-        Target::from(std::net::SocketAddr::new(server, port)),
-        Via::Inline,
-        Protocol::Other,
-    );
+    let target = Target::from(std::net::SocketAddr::new(server, port));
+    let mut facts = Facts::new(target, Via::Inline, Protocol::Other);
     (facts.client, facts.interface) = (Some(client), Some(interface.into()));
     facts
 }

@@ -78,9 +78,8 @@ fn rewrites(path: &Path, files: Files<'_>) -> Result<Vec<[String; 2]>, String> {
             Ok([old, new]) if !old.is_empty() && old.len() == new.len() => pairs.push([old, new]),
             Err(words) if words.is_empty() => {}
             _ => {
-                return Err(fault(
-                    "write two texts of as many bytes, like \"top secret\" \"**********\"",
-                ));
+                let advice = "write two texts of as many bytes, like \"top secret\" \"**********\"";
+                return Err(fault(advice));
             }
         }
     }

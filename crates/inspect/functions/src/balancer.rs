@@ -64,10 +64,9 @@ impl Function for Balancer {
             Some(Packet::Udp(datagram)) => (&mut datagram.source, &mut datagram.destination, false),
             _ => return out.emit(0, direction, bytes),
         };
-        let (own, far) = if direction == Direction::ToServer {
-            (source, destination)
-        } else {
-            (destination, source)
+        let (own, far) = match direction {
+            Direction::ToServer => (source, destination),
+            Direction::ToClient => (destination, source),
         };
         let Some(new) = self.translate(direction, (*own, is_tcp), *far, out.now) else { return };
         if std::mem::replace(far, new) == new {

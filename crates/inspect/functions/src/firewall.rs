@@ -35,22 +35,18 @@ pub fn build(rules: &[String], surroundings: &Surroundings) -> Result<Box<dyn Fu
 impl Rule {
     fn read(text: &str) -> Result<Self, String> {
         let words = words::split(text)?;
-        let Some((action @ ("allow" | "deny"), settings)) =
-            words.split_first().map(|(first, rest)| (&**first, rest))
-        else {
+        let split = words.split_first().map(|(first, rest)| (&**first, rest));
+        let Some((action @ ("allow" | "deny"), settings)) = split else {
             return Err("put each rule in quotes, like \"allow protocol=tcp port=80,443\"".into());
         };
         let mut rule = Self { allows: action == "allow", ..Self::default() };
         Setting::each(settings, &["protocol", "host", "port", "local_port"], |setting| {
             for value in setting.plain_value()?.split(',') {
                 let ports = || words::range(value).ok_or("write ports like 443 or 8000-8999");
+                let known = PROTOCOLS.into_iter().find(|known| *known == value);
+                let protocol = || known.ok_or_else(|| unknown("protocol", value, &PROTOCOLS));
                 match setting.key {
-                    "protocol" => rule.protocols.push(
-                        PROTOCOLS
-                            .into_iter()
-                            .find(|known| *known == value)
-                            .ok_or_else(|| unknown("protocol", value, &PROTOCOLS))?,
-                    ),
+                    "protocol" => rule.protocols.push(protocol()?),
                     "host" => rule.hosts.push(value.parse()?),
                     "port" => rule.ports.push(ports()?),
                     _ => rule.local_ports.push(ports()?),
@@ -77,9 +73,8 @@ impl Firewall {
         let host = ends.map(|ends| ends[far].ip()).or_else(|| Some(Packet::hosts(bytes)?[far]))?;
         let is_syn = matches!(packet, Packet::Tcp(segment) if segment.has(Segment::SYN) && !segment.has(Segment::ACK));
         let has = |ports: &[RangeInclusive<u16>], end: usize| {
-            ports.is_empty()
-                || ends
-                    .is_some_and(|ends| ports.iter().any(|range| range.contains(&ends[end].port())))
+            let is_listed = |port| ports.iter().any(|range| range.contains(&port));
+            ports.is_empty() || ends.is_some_and(|ends| is_listed(ends[end].port()))
         };
         // Whoever opens a connection picks its own source port, so that port must not be what lets the SYN through.
         let is_for_replies = |rule: &Rule| match direction {

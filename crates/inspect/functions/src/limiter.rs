@@ -31,12 +31,8 @@ pub fn build(words: &[String], surroundings: &Surroundings) -> Result<Box<dyn Fu
     Setting::each(words, &[&UNITS[..], &["per"]].concat(), |setting| {
         match (UNITS.iter().position(|unit| *unit == setting.key), setting.plain_value()?) {
             (Some(nth), rate) => {
-                rates[nth] = Some(
-                    rate.parse()
-                        .ok()
-                        .filter(|&rate| rate > 0)
-                        .ok_or("write how many may pass in a second")?,
-                )
+                let rate = rate.parse().ok().filter(|&rate| rate > 0);
+                rates[nth] = Some(rate.ok_or("write how many may pass in a second")?)
             }
             (None, whom @ ("host" | "all")) => is_per_host = whom == "host",
             (None, _) => return Err("write host or all".into()),
@@ -44,30 +40,19 @@ pub fn build(words: &[String], surroundings: &Surroundings) -> Result<Box<dyn Fu
         Ok(())
     })?;
     rates.iter().flatten().next().ok_or("give a rate, like packets=1000")?;
-    Ok(Box::new(Limiter {
-        rates,
-        is_per_host,
-        debts: HashMap::default(),
-        reporter: Reporter::new(&surroundings.log, "rate_limited"),
-    }))
+    let reporter = Reporter::new(&surroundings.log, "rate_limited");
+    Ok(Box::new(Limiter { rates, is_per_host, debts: HashMap::default(), reporter }))
 }
 
 impl Function for Limiter {
     fn take(&mut self, direction: Direction, packet: Vec<u8>, out: &mut Output) {
-        let far = Packet::hosts(&packet)
-            .filter(|_| self.is_per_host)
-            .map(|hosts| hosts[1 - direction as usize]);
-        let key = (
-            direction,
-            far.filter(|_| {
-                self.debts.len() < MAX_HOSTS || self.debts.contains_key(&(direction, far))
-            }),
-        );
+        let hosts = Packet::hosts(&packet).filter(|_| self.is_per_host);
+        let far = hosts.map(|hosts| hosts[1 - direction as usize]);
+        let has_room = self.debts.len() < MAX_HOSTS || self.debts.contains_key(&(direction, far));
+        let key = (direction, far.filter(|_| has_room));
         let is_new = matches!(Packet::parse(&packet), Some(Packet::Tcp(segment)) if segment.has(Segment::SYN) && !segment.has(Segment::ACK));
-        let (debts, amounts) = (
-            self.debts.entry(key).or_insert([out.now; 3]),
-            [1, packet.len() as u32, is_new.into()],
-        );
+        let debts = self.debts.entry(key).or_insert([out.now; 3]);
+        let amounts = [1, packet.len() as u32, is_new.into()];
         let is_over = (0..3).any(|nth| amounts[nth] > 0 && debts[nth] >= out.now + BURST);
         if is_over {
             self.reporter.report(direction, &packet, out.now);

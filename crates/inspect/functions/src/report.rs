@@ -24,9 +24,8 @@ impl Reporter {
     /// Counts a refused packet, and logs it if an event is due. The event has only the packet's addresses.
     pub fn report(&mut self, direction: Direction, packet: &[u8], now: Instant) {
         self.count += 1;
-        let Some([source, destination]) =
-            Packet::hosts(packet).filter(|_| self.last.is_none_or(|last| now - last >= PERIOD))
-        else {
+        let is_due = self.last.is_none_or(|last| now - last >= PERIOD);
+        let Some([source, destination]) = Packet::hosts(packet).filter(|_| is_due) else {
             return;
         };
         let parsed = Packet::parse(packet);

@@ -64,11 +64,11 @@ impl Asks {
         let due = self.0.iter_mut().filter(|ask| {
             ask.next <= now && ask.count < limits::MAX_ASKS && !ask.message.is_empty()
         });
-        let take = |ask: &mut Ask| {
+        let mark_sent = |ask: &mut Ask| {
             (ask.next, ask.pause, ask.count) = (now + ask.pause, 2 * ask.pause, ask.count + 1);
             (ask.subject, ask.message.clone())
         };
-        due.map(take).collect()
+        due.map(mark_sent).collect()
     }
 
     /// The subject of an ask that has waited for `timeout`.

@@ -69,13 +69,8 @@ impl Path {
     pub fn grant(&mut self, subject: Subject, keys: &Keys, now: Instant) {
         self.set_time(now);
         for key in self.table.waiting_for(subject) {
-            self.step(key, |flow, out| {
-                flow.handle_keys(
-                    subject,
-                    Ok(Grant { keys: keys.clone(), access: Access::Read }),
-                    out,
-                )
-            });
+            let grant = Grant { keys: keys.clone(), access: Access::Read };
+            self.step(key, |flow, out| flow.handle_keys(subject, Ok(grant), out));
         }
     }
 
@@ -90,12 +85,9 @@ impl Path {
     /// Whether the packet is mid-connection QUIC with no flow here. If its client moved, another queue has the flow.
     pub fn is_stray(&self, arrival: &Arrival<'_>) -> bool {
         let is_stray = |packet: Packet<'_>| {
-            let is_short =
-                Header::parse(self.quic(&packet, &arrival.interfaces)?)?.kind == Kind::OneRtt;
-            Some(
-                is_short
-                    && self.find(&packet, Key::of(&packet, None)?, &arrival.interfaces).is_none(),
-            )
+            let header = Header::parse(self.quic(&packet, &arrival.interfaces)?)?;
+            let key = Key::of(&packet, None).filter(|_| header.kind == Kind::OneRtt)?;
+            Some(self.find(&packet, key, &arrival.interfaces).is_none())
         };
         Packet::parse(arrival.bytes).and_then(is_stray).unwrap_or(false)
     }
@@ -158,9 +150,8 @@ impl Path {
     fn dispatch(&mut self, packet: Option<Packet<'_>>, ticket: Ticket, place: Place) {
         self.out.is_tunnelled = place.tunnel.is_some();
         let within = place.tunnel.map(|(tunnel, ..)| [tunnel.client.ip(), tunnel.server.ip()]);
-        let Some((packet, key)) =
-            packet.and_then(|packet| Some((packet, Key::of(&packet, within)?)))
-        else {
+        let key = packet.and_then(|packet| Key::of(&packet, within));
+        let Some((packet, key)) = packet.zip(key) else {
             // A fragment could hide what the rules are for.
             let is_other = matches!(packet, Some(Packet::Other(_)));
             return self.out.judge(ticket, if is_other { Verdict::Accept } else { Verdict::Drop });
@@ -172,10 +163,8 @@ impl Path {
             self.table.remove(&known, &mut self.out);
             found = None;
         }
-        let (key, direction) = match found.map_or_else(
-            || self.admit(&packet, key, &place),
-            |found| found.map_err(|()| Verdict::Drop),
-        ) {
+        let found = found.map(|found| found.map_err(|()| Verdict::Drop));
+        let (key, direction) = match found.unwrap_or_else(|| self.admit(&packet, key, &place)) {
             Ok(found) => found,
             Err(verdict) => return self.out.judge(ticket, verdict),
         };
@@ -183,17 +172,14 @@ impl Path {
             return self.handle_signal(key, direction, &packet, ticket);
         }
         // A blocked connection is remembered for as long as its sender tries.
-        if let Some(entry) =
-            self.table.get(&key).filter(|entry| key.is_tcp || entry.flow.phase() != Phase::Over)
-        {
+        let entry = self.table.get(&key);
+        if let Some(entry) = entry.filter(|entry| key.is_tcp || entry.flow.phase() != Phase::Over) {
             entry.last = self.out.now;
         }
         self.step(key, |flow, out| flow.handle_packet(direction, &packet, ticket, out));
         if key.serial != 0 && self.out.is_authentic {
-            self.table.routes.add_ends(
-                key,
-                if direction == Direction::ToServer { ends } else { ends.reverse() },
-            );
+            let ends = if direction == Direction::ToServer { ends } else { ends.reverse() };
+            self.table.routes.add_ends(key, ends);
         }
     }
 
@@ -216,11 +202,8 @@ impl Path {
         let Some(payload) = self.quic(packet, interfaces) else {
             return self.table.find(key, &interfaces[0]);
         };
-        self.table.find_quic(
-            key,
-            Header::parse(payload).filter(|_| in_band::fragment(packet).is_none()),
-            &interfaces[0],
-        )
+        let header = Header::parse(payload).filter(|_| in_band::fragment(packet).is_none());
+        self.table.find_quic(key, header, &interfaces[0])
     }
 
     /// Creates a packet's flow, or returns the verdict for a packet that needs no flow or can have none.
@@ -234,6 +217,7 @@ impl Path {
         let quic = self.quic(packet, &place.interfaces);
         let connection = quic.and_then(quic::Connection::new);
         let kind = quic.and_then(Header::parse).map(|header| header.kind);
+        let is_opaque = matches!(kind, None | Some(Kind::OneRtt | Kind::Unknown));
         let is_first = match packet {
             _ if in_band::fragment(packet).is_some() => return Err(Verdict::Drop),
             Packet::Tcp(segment) if segment.has(Segment::SYN) && segment.has(Segment::ACK) => {
@@ -244,12 +228,7 @@ impl Path {
             Packet::Tcp(_) => false,
             // Only a client starts a QUIC flow. Early data that has overtaken its hello is sent again.
             _ if quic.is_some() && place.interfaces[0].is_none() => return Err(Verdict::Drop),
-            _ if quic.is_some()
-                && (connection.is_some()
-                    || matches!(kind, None | Some(Kind::OneRtt | Kind::Unknown))) =>
-            {
-                true
-            }
+            _ if quic.is_some() && (connection.is_some() || is_opaque) => true,
             _ if quic.is_some() => return Err(Verdict::Drop),
             _ if esp::carrier(packet).is_none() => return Err(Verdict::Accept),
             _ if tunnels >= bb_decrypt::limits::MAX_TUNNELS => return Err(Verdict::Drop),
@@ -331,18 +310,13 @@ impl Path {
 
     /// Sends a message to a flow's client, in band.
     fn signal(&mut self, root: Key, message: &[u8]) {
-        let Some(carrier) = self
-            .table
-            .get(&root)
-            .and_then(|entry| entry.flow.carrier())
-            .filter(|_| !self.out.is_local)
-        else {
+        let carrier = self.table.get(&root).and_then(|entry| entry.flow.carrier());
+        let Some(carrier) = carrier.filter(|_| !self.out.is_local) else {
             return;
         };
         let packets = Way { ends: [root.server, root.client], carrier }.packets(message);
-        self.out
-            .actions
-            .extend(packets.into_iter().map(|packet| Action::Send(Direction::ToClient, packet)));
+        let send = |packet| Action::Send(Direction::ToClient, packet);
+        self.out.actions.extend(packets.into_iter().map(send));
     }
 
     fn handle_signal(
@@ -382,9 +356,8 @@ impl Path {
         };
         keys.retain(|key| self.table.get(key).is_some_and(|entry| may_answer(entry.root)));
         let grantee = self.settings.grantee.as_ref().filter(|_| !keys.is_empty());
-        let Some(answer) =
-            grantee.and_then(|grantee| grantee.handle_message(message, sender, Timestamp::now()))
-        else {
+        let Some(grantee) = grantee else { return };
+        let Some(answer) = grantee.handle_message(message, sender, Timestamp::now()) else {
             return;
         };
         for key in keys {

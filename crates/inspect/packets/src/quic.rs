@@ -68,16 +68,13 @@ impl QuicFlow {
         out: &mut Outbox,
     ) -> Self {
         let state = match connection {
-            Some(connection) => State::Inspected(
-                Inspection {
-                    judge,
-                    connection,
-                    needs_keys: None,
-                    is_proving: false,
-                    has_passed_one: false,
-                }
-                .into(),
-            ),
+            Some(connection) => State::Inspected(Box::new(Inspection {
+                judge,
+                connection,
+                needs_keys: None,
+                is_proving: false,
+                has_passed_one: false,
+            })),
             None => match admit_unread(&mut judge, first) {
                 Ok(()) => {
                     judge.offload();
@@ -90,6 +87,15 @@ impl QuicFlow {
             },
         };
         Self { ends, state, held: Vec::new(), cannot_offload: out.is_tunnelled || out.is_local }
+    }
+
+    /// The connection, while it is inspected.
+    fn connection(&self) -> Option<&Connection> {
+        if let State::Inspected(inspection) = &self.state {
+            Some(&inspection.connection)
+        } else {
+            None
+        }
     }
 
     fn judge(
@@ -117,13 +123,10 @@ impl QuicFlow {
             }
             State::Blocked(endings, _) => {
                 // Each reply is smaller than what it answers, so two such parties cannot keep each other going.
-                let ending = endings[direction.reverse() as usize]
-                    .as_ref()
-                    .filter(|ending| ending.len() < bytes.len());
-                out.send(
-                    direction.reverse(),
-                    ending.and_then(|ending| packet(direction.reverse(), ending)),
-                );
+                let back = direction.reverse();
+                let ending = endings[back as usize].as_ref();
+                let ending = ending.filter(|ending| ending.len() < bytes.len());
+                out.send(back, ending.and_then(|ending| packet(back, ending)));
                 return out.drop_all(ticket);
             }
         };
@@ -149,10 +152,9 @@ impl QuicFlow {
         } else if is_racing && !payload.is_empty() {
             out.send(direction, packet(direction, payload));
         } else if !payload.is_empty() {
-            let verdict = if passing.is_some() {
-                packet(direction, payload).map_or(Verdict::Drop, Verdict::Replace)
-            } else {
-                Verdict::Accept
+            let verdict = match passing {
+                Some(_) => packet(direction, payload).map_or(Verdict::Drop, Verdict::Replace),
+                None => Verdict::Accept,
             };
             self.pass(direction, ticket.take(), verdict, || packet(direction, payload), out);
         }
@@ -185,7 +187,7 @@ impl QuicFlow {
         is_read: bool,
         out: &mut Outbox,
     ) {
-        let is_confirmed = matches!(&self.state, State::Inspected(inspection) if inspection.connection.is_confirmed());
+        let is_confirmed = self.connection().is_some_and(Connection::is_confirmed);
         let has_room = out.has_room(self.held.len())
             && (is_confirmed || self.held.len() < limits::MAX_EARLY_PACKETS);
         match has_room && !out.is_short_of_memory {
@@ -231,10 +233,8 @@ impl QuicFlow {
         };
         let endings = Direction::BOTH.map(|direction| inspection.connection.ending(direction));
         for (direction, ending) in Direction::BOTH.into_iter().zip(&endings) {
-            out.send(
-                direction,
-                ending.as_ref().and_then(|ending| ip_packet(self.ends, direction, ending)),
-            );
+            let packet = ending.as_ref().and_then(|ending| ip_packet(self.ends, direction, ending));
+            out.send(direction, packet);
         }
         self.state = State::Blocked(endings, inspection.connection.is_confirmed());
         inspection.judge.fail(error);
@@ -250,19 +250,15 @@ fn ip_packet(ends: bb_engine::Flow, direction: Direction, payload: &[u8]) -> Opt
 /// Classifies a datagram that starts no readable connection, and fails unless it may pass.
 fn admit_unread(judge: &mut Forwarded, first: &[u8]) -> Result<(), Error> {
     if Header::parse(first).is_some_and(|header| header.kind == Kind::OneRtt) {
-        return judge
-            .classify_as(Protocol::Running)
-            .and_then(|classified| judge.miss_start(&classified));
+        let classified = judge.classify_as(Protocol::Running)?;
+        return judge.miss_start(&classified);
     }
     // A hello in another version would get round the lines and the rules that read one.
     let classified = judge.classify_as(Protocol::Other)?;
-    match classified.line.treatment == Treatment::Pass && !classified.may_share_keys {
-        true => Ok(()),
-        false => {
-            Err(judge
-                .refuse("undecided.unsupported", "it does not start as QUIC of version 1 or 2"))
-        }
+    if classified.line.treatment == Treatment::Pass && !classified.may_share_keys {
+        return Ok(());
     }
+    Err(judge.refuse("undecided.unsupported", "it does not start as QUIC of version 1 or 2"))
 }
 
 impl Inspection {
@@ -289,22 +285,17 @@ impl Inspection {
         }
         // A datagram with an Initial packet must keep its size. Zeros after a short header would be a part of its packet.
         let ends_short = |passing: &Vec<u8>| {
-            quic::packets(passing)
-                .last()
-                .and_then(Header::parse)
-                .is_some_and(|last| last.kind == Kind::OneRtt)
+            let last = quic::packets(passing).last().and_then(Header::parse);
+            last.is_some_and(|last| last.kind == Kind::OneRtt)
         };
-        if let Some(passing) =
-            partition.passing.as_mut().filter(|passing| has_initial && !ends_short(passing))
-        {
+        let passing = partition.passing.as_mut();
+        if let Some(passing) = passing.filter(|passing| has_initial && !ends_short(passing)) {
             passing.resize(datagram.len(), 0);
         }
         partition.passing.take_if(|passing| passing == datagram);
-        out.ids.extend(
-            Direction::BOTH.into_iter().flat_map(|each| {
-                self.connection.new_ids(each).into_iter().map(move |id| (each, id))
-            }),
-        );
+        for each in Direction::BOTH {
+            out.ids.extend(self.connection.new_ids(each).into_iter().map(|id| (each, id)));
+        }
         Ok(partition)
     }
 
@@ -319,9 +310,8 @@ impl Inspection {
             Ok(outcome) => outcome,
             // Anyone can read an Initial packet, and no line lets two versions of a stream pass.
             Err(cause) if self.needs_keys != Some(true) || cause == DecryptError::Contradiction => {
-                return Err(self
-                    .judge
-                    .refuse(&format!("undecided.{}", cause.name()), &cause.to_string()));
+                let event = format!("undecided.{}", cause.name());
+                return Err(self.judge.refuse(&event, &cause.to_string()));
             }
             Err(cause) => self.give_up(&Unkeyed::Failed(cause)).map(|()| PacketOutcome::Passes)?,
         };
@@ -330,10 +320,8 @@ impl Inspection {
             (self.needs_keys, clear.first())
         {
             let classified = self.judge.classify_quic(hello)?;
-            (self.needs_keys, self.is_proving) = (
-                Some(classified.line.treatment == Treatment::SharedKeys),
-                classified.proof.is_some(),
-            );
+            self.needs_keys = Some(classified.line.treatment == Treatment::SharedKeys);
+            self.is_proving = classified.proof.is_some();
             out.proof = classified.proof;
         }
         self.inspect(direction, clear)?;
@@ -455,11 +443,7 @@ impl Flow for QuicFlow {
     }
 
     fn cost(&self) -> usize {
-        let own = if let State::Inspected(inspection) = &self.state {
-            inspection.connection.cost()
-        } else {
-            0
-        };
+        let own = self.connection().map_or(0, Connection::cost);
         own + self.held.iter().map(|held| held.bytes.len()).sum::<usize>()
     }
 

@@ -55,20 +55,12 @@ impl Entry {
         origin: Origin,
         root: Key,
         tunnels: usize,
-        now: Instant,
+        last: Instant,
     ) -> Self {
-        let (asks, signal_allowance) = (Asks::default(), limits::SIGNAL_ALLOWANCE);
-        Self {
-            flow,
-            origin,
-            root,
-            tunnels,
-            asks,
-            signal_allowance,
-            last: now,
-            phase: Phase::Opening,
-            cost: 0,
-        }
+        let asks = Asks::default();
+        let signal_allowance = limits::SIGNAL_ALLOWANCE;
+        let phase = Phase::Opening;
+        Self { flow, origin, root, tunnels, asks, signal_allowance, last, phase, cost: 0 }
     }
 }
 
@@ -81,11 +73,8 @@ impl Table {
     pub fn find(&self, key: Key, origin: &Origin) -> Option<Result<(Key, Direction), ()>> {
         let check = |key, direction| {
             let is_clients = self.entries.get(&key)?.origin == *origin;
-            Some(
-                (is_clients == (direction == Direction::ToServer))
-                    .then_some((key, direction))
-                    .ok_or(()),
-            )
+            let is_right = is_clients == (direction == Direction::ToServer);
+            Some(is_right.then_some((key, direction)).ok_or(()))
         };
         check(key, Direction::ToServer).or_else(|| check(key.reverse(), Direction::ToClient))
     }
@@ -122,11 +111,8 @@ impl Table {
     pub fn waiting_for(&self, subject: Subject) -> Vec<Key> {
         let lowest = SocketAddr::from(([0; 4], 0));
         let first = Key { client: lowest, server: lowest, is_tcp: false, within: None, serial: 0 };
-        self.waiting
-            .range((subject, first)..)
-            .take_while(|(each, _)| *each == subject)
-            .map(|&(_, key)| key)
-            .collect()
+        let waiting = self.waiting.range((subject, first)..);
+        waiting.take_while(|(each, _)| *each == subject).map(|&(_, key)| key).collect()
     }
 
     pub fn keys(&self) -> Vec<Key> {
@@ -143,11 +129,8 @@ impl Table {
 
     /// Whether there is, or can be made, room for a flow of `root`'s client.
     pub fn make_room(&mut self, root: Key, policy: &Policy, out: &mut Outbox) -> bool {
-        if self
-            .counts
-            .get(&network_of(root.client.ip()))
-            .is_some_and(|&count| count >= policy.max_connections_per_client.get())
-        {
+        let count = self.counts.get(&network_of(root.client.ip()));
+        if count.is_some_and(|&count| count >= policy.max_connections_per_client.get()) {
             return false;
         }
         while self.entries.len() >= policy.max_connections.get() || self.is_short_of_memory() {
@@ -209,9 +192,8 @@ impl Table {
             };
             out.now - entry.last >= timeout
         };
-        let due = Vec::from_iter(
-            self.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(&key, _)| key),
-        );
+        let due = self.entries.iter().filter(|(_, entry)| is_due(entry));
+        let due = Vec::from_iter(due.map(|(&key, _)| key));
         due.iter().for_each(|key| self.remove(key, out));
         let (mut expendable, mut seen) = (std::mem::take(&mut self.expendable), BTreeSet::new());
         expendable.retain(|key| self.is_expendable(key) && seen.insert(*key));
@@ -219,9 +201,7 @@ impl Table {
     }
 
     fn is_expendable(&self, key: &Key) -> bool {
-        self.entries
-            .get(key)
-            .is_some_and(|entry| matches!(entry.phase, Phase::Opening | Phase::Over))
+        self.entries.get(key).is_some_and(|entry| entry.phase != Phase::Established)
     }
 }
 

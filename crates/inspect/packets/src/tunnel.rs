@@ -53,13 +53,9 @@ impl Tunnel {
                 State::Blocked
             }
         };
-        Self {
-            state,
-            is_in_udp: ends.server.port() != 0,
-            associations: HashMap::new(),
-            has_opened: false,
-            lets_others_pass: None,
-        }
+        let is_in_udp = ends.server.port() != 0;
+        let associations = HashMap::new();
+        Self { state, is_in_udp, associations, has_opened: false, lets_others_pass: None }
     }
 
     fn handle_esp(&mut self, id: (Direction, u32), bytes: &[u8], ticket: Ticket, out: &mut Outbox) {
@@ -93,21 +89,17 @@ impl Tunnel {
     /// Logs the first packet of a protocol that could hide TCP from the rules.
     fn lets_pass(&mut self, protocol: u8) -> bool {
         let State::Inspected(judge) = &mut self.state else { return false };
-        let cause = || {
-            Unkeyed::Failed(DecryptError::unsupported(&format!(
-                "the IP protocol {protocol} in a tunnel"
-            )))
-        };
-        *self.lets_others_pass.get_or_insert_with(|| cause().report(judge).is_ok())
+        *self.lets_others_pass.get_or_insert_with(|| {
+            let what = format!("the IP protocol {protocol} in a tunnel");
+            Unkeyed::Failed(DecryptError::unsupported(&what)).report(judge).is_ok()
+        })
     }
 
     /// Makes room for another association. Anyone can make up an SPI, so the ones with keys are evicted last.
     fn make_room(&mut self) -> bool {
         if self.associations.len() >= limits::MAX_ASSOCIATIONS {
-            let settled = self
-                .associations
-                .iter()
-                .filter(|(_, (state, _))| !matches!(state, AssociationState::Waiting(..)));
+            let is_waiting = |state: &_| matches!(state, AssociationState::Waiting(..));
+            let settled = self.associations.iter().filter(|(_, (state, _))| !is_waiting(state));
             let quietest = settled.min_by_key(|(_, (state, last))| {
                 (matches!(state, AssociationState::Open(_)), *last)
             });
@@ -153,9 +145,8 @@ impl Flow for Tunnel {
     }
 
     fn handle_keys(&mut self, subject: Subject, answer: Result<Grant, Unkeyed>, out: &mut Outbox) {
-        let Some((id, first)) =
-            self.waiting().find(|((_, index), _)| Subject::of_esp(*index) == subject)
-        else {
+        let found = self.waiting().find(|((_, index), _)| Subject::of_esp(*index) == subject);
+        let Some((id, first)) = found else {
             return;
         };
         let opened = answer.and_then(|grant| grant.keys.open_esp(first).map_err(Unkeyed::Failed));
@@ -170,9 +161,8 @@ impl Flow for Tunnel {
                 AssociationState::Unkeyed(unkeyed.report(judge).is_ok(), out.now + limits::LINGER)
             }
         };
-        if let Some((AssociationState::Waiting(_, held), _)) =
-            self.associations.insert(id, (state, out.now))
-        {
+        let earlier = self.associations.insert(id, (state, out.now));
+        if let Some((AssociationState::Waiting(_, held), _)) = earlier {
             held.into_iter().for_each(|(ticket, bytes)| self.handle_esp(id, &bytes, ticket, out));
         }
     }
@@ -182,11 +172,8 @@ impl Flow for Tunnel {
     }
 
     fn is_uninspected(&self) -> bool {
-        matches!(self.state, State::Passing)
-            || self
-                .associations
-                .values()
-                .any(|(state, _)| matches!(state, AssociationState::Unkeyed(true, _)))
+        let passes = |(state, _): &(_, _)| matches!(state, AssociationState::Unkeyed(true, _));
+        matches!(self.state, State::Passing) || self.associations.values().any(passes)
     }
 
     fn phase(&self) -> Phase {

@@ -55,9 +55,8 @@ impl Recipient {
     /// Mixes `key` with the X25519 secret shared with `other`, so that decrypting needs both.
     pub fn join(&self, other: &Point, key: &SharedKey) -> Option<SharedKey> {
         let join = |shared: &[u8]| {
-            Ok(Zeroizing::new(
-                blake3::keyed_hash(key, &[b"blindbox v1 attested", shared].concat()).into(),
-            ))
+            let hash = blake3::keyed_hash(key, &[b"blindbox v1 attested", shared].concat());
+            Ok(Zeroizing::new(hash.into()))
         };
         agreement::agree(&self.0, UnparsedPublicKey::new(&X25519, other), (), join).ok()
     }

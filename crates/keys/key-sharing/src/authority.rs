@@ -178,12 +178,8 @@ impl Certificate {
 
 impl fmt::Display for Certificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} ({})",
-            self.name().escape_debug(),
-            self.attributes().join(", ").escape_debug()
-        )
+        let attributes = self.attributes().join(", ");
+        write!(f, "{} ({})", self.name().escape_debug(), attributes.escape_debug())
     }
 }
 

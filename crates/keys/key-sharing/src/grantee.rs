@@ -115,10 +115,8 @@ impl Grantee {
                 let keys = envelope.open(&key, *subject)?;
                 let receipt =
                     Signed::new((*subject, message::digest(&message.encode())), &self.key);
-                Some(Answer::Granted(
-                    Grant { keys, access: envelope.access }.into(),
-                    Message::Acknowledgement(receipt).encode(),
-                ))
+                let grant = Grant { keys, access: envelope.access };
+                Some(Answer::Granted(grant.into(), Message::Acknowledgement(receipt).encode()))
             }),
             _ => None,
         }

@@ -131,13 +131,10 @@ impl Collector {
         let (&[digest @ .., nth, count], part) =
             fragment(packet)?.split_first_chunk::<HEADER_LEN>()?;
         let (ends, nth, count) = (packet.ends()?, usize::from(nth), usize::from(count));
-        (nth < count
-            && part.len() <= limits::FRAGMENT_LEN
-            && count <= limits::MAX_MESSAGE_LEN.div_ceil(limits::FRAGMENT_LEN))
-        .then_some(())?;
-        let place = self
-            .partial
-            .iter()
+        let max_count = limits::MAX_MESSAGE_LEN.div_ceil(limits::FRAGMENT_LEN);
+        (nth < count && part.len() <= limits::FRAGMENT_LEN && count <= max_count).then_some(())?;
+        let mut partial = self.partial.iter();
+        let place = partial
             .position(|each| (each.ends, each.digest, each.parts.len()) == (ends, digest, count));
         let known = place.and_then(|place| self.partial.remove(place));
         let mut partial =

@@ -100,10 +100,8 @@ impl Message {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let rest =
             bytes.strip_prefix(&[VERSION]).filter(|_| bytes.len() <= limits::MAX_MESSAGE_LEN)?;
-        postcard::take_from_bytes(rest)
-            .ok()
-            .filter(|(_, rest)| rest.is_empty())
-            .map(|(message, _)| message)
+        let (message, rest) = postcard::take_from_bytes(rest).ok()?;
+        rest.is_empty().then_some(message)
     }
 
     /// The session that the message is about, if it is an agent's answer.

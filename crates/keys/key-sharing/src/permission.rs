@@ -152,10 +152,8 @@ impl fmt::Display for Permission {
         let destinations = list("destination", &self.destinations);
         let attested = if self.needs_attestation { " attested=yes" } else { "" };
         let aead = if self.covers_aead { "" } else { " aead=no" };
-        write!(
-            f,
-            "allow to=\"{to}\"{protocols}{destinations} access={access}{aead}{attested} until={until}"
-        )
+        let terms = format!("access={access}{aead}{attested} until={until}");
+        write!(f, "allow to=\"{to}\"{protocols}{destinations} {terms}")
     }
 }
 
@@ -182,10 +180,8 @@ impl FromStr for Access {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        [Self::Read, Self::ReadWrite]
-            .into_iter()
-            .find(|access| access.to_string() == text)
-            .ok_or("write read or read-write")
+        let mut all = [Self::Read, Self::ReadWrite].into_iter();
+        all.find(|access| access.to_string() == text).ok_or("write read or read-write")
     }
 }
 

@@ -95,11 +95,8 @@ impl Secrets {
                     let session = self.sessions.get(&Subject::of_ssh(cookie))?;
                     Some((session.ssh.as_ref()?, &session.hosts))
                 };
-                let (secret, hosts) = exchange
-                    .cookies()
-                    .into_iter()
-                    .find_map(known)
-                    .ok_or(DecryptError::Incomplete)?;
+                let found = exchange.cookies().into_iter().find_map(known);
+                let (secret, hosts) = found.ok_or(DecryptError::Incomplete)?;
                 Ok(Found::new(Keys::Ssh(exchange.keys(secret)?), Protocol::Ssh, hosts))
             }
             Evidence::Esp(packet) => self.try_esp(subject, packet),

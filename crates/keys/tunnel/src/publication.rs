@@ -89,11 +89,9 @@ impl Publication {
     pub fn save(&mut self, path: &Path, key: &SecretKey<Signing>) -> Result<(), String> {
         let earlier = Self::read_unchecked(path);
         if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.version >= self.version) {
-            return Err(format!(
-                "{} has the version {} already; publish a higher one",
-                path.display(),
-                earlier.version
-            ));
+            let name = path.display();
+            let version = earlier.version;
+            return Err(format!("{name} has the version {version} already; publish a higher one"));
         }
         // A new grace period must not bring back a version that was refused. One past deadline covers all older ones.
         for deadline in earlier.iter().flat_map(|earlier| &earlier.deadlines) {

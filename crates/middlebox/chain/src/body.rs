@@ -38,11 +38,9 @@ where
 
 /// Makes `body` fail before its last frame unless it has `len` bytes. hyper would truncate it.
 pub fn of_length(body: Body, len: u64) -> Body {
-    let wrong = || {
-        io::Error::other(
-            "it changed an upload's length; if it rewrites bodies, declare it with changes_content=yes",
-        )
-    };
+    let cause =
+        "it changed an upload's length; if it rewrites bodies, declare it with changes_content=yes";
+    let wrong = move || io::Error::other(cause);
     let size = |frame: &Frame<Bytes>| frame.data_ref().map_or(0, |data| data.len() as u64);
     unfold((body, len), move |(mut body, left)| async move {
         if left == 0 {

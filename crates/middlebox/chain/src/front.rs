@@ -77,9 +77,8 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
 
     let mut response = exchange.clone().advance(0, request).await;
     let bypassed = std::mem::take(&mut *exchange.bypassed.lock());
-    if let Some(mut switched) =
-        bypassed.switched.filter(|_| response.status() == StatusCode::NO_CONTENT)
-    {
+    let is_let_through = response.status() == StatusCode::NO_CONTENT;
+    if let Some(mut switched) = bypassed.switched.filter(|_| is_let_through) {
         *exchange.origin.upgrade.lock() = Some((upgrade, hyper::upgrade::on(&mut switched)));
         return switched;
     }
@@ -104,10 +103,8 @@ fn check(request: &mut Request, site: &Site) -> Result<(), Page> {
     if [Method::CONNECT, Method::TRACE].contains(request.method())
         || !request.uri().path().starts_with('/')
     {
-        return refuse(
-            StatusCode::NOT_IMPLEMENTED,
-            "CONNECT, TRACE and requests with no path do not pass this network's checks.",
-        );
+        let cause = "CONNECT, TRACE and requests with no path do not pass this network's checks.";
+        return refuse(StatusCode::NOT_IMPLEMENTED, cause);
     } else if has_mark(request.uri()) {
         return refuse(StatusCode::BAD_REQUEST, "Its address ends as only the gateway's own may.");
     }
@@ -120,10 +117,8 @@ fn check(request: &mut Request, site: &Site) -> Result<(), Page> {
         target.as_ref() == Some(&site.target)
     };
     if !request.headers().get_all(header::HOST).iter().all(names_site) {
-        return refuse(
-            StatusCode::MISDIRECTED_REQUEST,
-            "It names another host than its connection was made for.",
-        );
+        let cause = "It names another host than its connection was made for.";
+        return refuse(StatusCode::MISDIRECTED_REQUEST, cause);
     }
     // Use one spelling: a site may answer another differently, and a cache would store that for
     // all.

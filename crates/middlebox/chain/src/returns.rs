@@ -50,10 +50,8 @@ impl Returns {
         let answer = move |socket, _| {
             let mut server = http1::Builder::new();
             server.timer(TokioTimer::new()).header_read_timeout(RETURN_TIMEOUT);
-            server
-                .preserve_header_case(true)
-                .title_case_headers(true)
-                .max_headers(bb_web::MAX_HEADERS);
+            server.preserve_header_case(true).title_case_headers(true);
+            server.max_headers(bb_web::MAX_HEADERS);
             // A response that fails must not look whole, even to a proxy that speaks HTTP/1.0.
             let socket = bb_web::LocalSocket::new(socket, std::time::Duration::ZERO);
             let serving = server.serve_connection(TokioIo::new(socket), service.clone());
@@ -82,9 +80,8 @@ impl Returns {
             Some(OnReturn::Request(resume)) => resume(request.map(body::incoming)).await,
             None => {
                 let cause = "This port takes only requests that the gateway has handed to a function, each once.";
-                Page::of_gateway(StatusCode::FORBIDDEN, "This is not a proxy", cause)
-                    .to_response(false)
-                    .map(body::of_page)
+                let page = Page::of_gateway(StatusCode::FORBIDDEN, "This is not a proxy", cause);
+                page.to_response(false).map(body::of_page)
             }
         }
     }

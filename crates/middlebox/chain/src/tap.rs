@@ -70,10 +70,8 @@ impl bb_inspector::Tap for Tap {
     }
 
     fn mirror(&self, flow: Flow) -> Box<dyn bb_inspector::Mirror> {
-        Box::new(Mirror {
-            tap: self.clone(),
-            conversation: Conversation::new(flow.client, flow.server),
-        })
+        let conversation = Conversation::new(flow.client, flow.server);
+        Box::new(Mirror { tap: self.clone(), conversation })
     }
 
     /// Waits for room in the queue. After a timeout, the tap is down until its reader catches up.
@@ -125,10 +123,8 @@ impl Output {
         let mut failure = None;
         self.state.send_if_modified(|state| {
             let is_full = state.queued + blocks.len() > MAX_TAP_QUEUE;
-            failure = state
-                .failure
-                .clone()
-                .or_else(|| is_full.then(|| "its reader is too far behind".into()));
+            let overflow = || is_full.then(|| "its reader is too far behind".into());
+            failure = state.failure.clone().or_else(overflow);
             state.queued += if failure.is_none() { blocks.len() } else { 0 };
             false
         });

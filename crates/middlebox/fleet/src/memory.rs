@@ -34,12 +34,8 @@ fn millis(time: SystemTime) -> u64 {
 
 /// Encodes a bit at a fixed length, so that the store cannot tell whether it is set.
 fn encode(Remembered { value, written, expires }: Remembered) -> Vec<u8> {
-    let words = [
-        value.is_some().into(),
-        value.unwrap_or(0),
-        millis(written),
-        expires.map_or(NEVER, millis),
-    ];
+    let expires = expires.map_or(NEVER, millis);
+    let words = [value.is_some().into(), value.unwrap_or(0), millis(written), expires];
     words.map(u64::to_be_bytes).concat()
 }
 

@@ -80,10 +80,8 @@ mod tests {
         let sealed = name.seal(b"a secret value");
         assert_ne!(sealed, name.seal(b"a secret value"));
         assert!(!sealed.windows(6).any(|window| window == b"secret"));
-        assert_eq!(
-            **vault.name("bit", "192.0.2.1").open(sealed.clone()).unwrap(),
-            *b"a secret value"
-        );
+        let again = vault.name("bit", "192.0.2.1");
+        assert_eq!(**again.open(sealed.clone()).unwrap(), *b"a secret value");
         for wrong in [
             vault.name("bit", "192.0.2.2"),
             vault.name("other", "192.0.2.1"),

@@ -58,10 +58,8 @@ async fn read_header(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8
 }
 
 fn no_header() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        "it is listed as a balancer, and sent no valid PROXY protocol header",
-    )
+    let cause = "it is listed as a balancer, and sent no valid PROXY protocol header";
+    io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
 #[cfg(test)]

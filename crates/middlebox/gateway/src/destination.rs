@@ -96,10 +96,8 @@ mod tests {
             "[fe80::1]:443",
             "[fd00:ec2::254]:443",
         ] {
-            assert!(
-                decide("127.0.0.1", server, "127.0.0.1:8440").contains("link-local"),
-                "{server}"
-            );
+            let refusal = decide("127.0.0.1", server, "127.0.0.1:8440");
+            assert!(refusal.contains("link-local"), "{server}");
         }
     }
 

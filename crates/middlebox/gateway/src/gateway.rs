@@ -105,11 +105,8 @@ impl Gateway {
     /// Refreshes the gauges, and returns the gateway's metrics.
     pub fn metrics(&self) -> &Metrics {
         let (metrics, deployment) = (self.0.live.metrics(), self.deployment());
-        metrics.set_state(
-            self.connections(),
-            self.unreadiness().is_none(),
-            &deployment.settings.manifest,
-        );
+        let is_ready = self.unreadiness().is_none();
+        metrics.set_state(self.connections(), is_ready, &deployment.settings.manifest);
         metrics.set_functions(deployment.chains.health());
         metrics
     }

@@ -129,10 +129,8 @@ impl ChainClient {
 
 impl ClientConnection for ChainClient {
     fn chain(&self) -> Arc<Chain> {
-        let latest = self
-            .chain_name
-            .as_ref()
-            .and_then(|name| self.accepted.gateway.deployment().chains.chain(name));
+        let name = self.chain_name.as_ref();
+        let latest = name.and_then(|name| self.accepted.gateway.deployment().chains.chain(name));
         latest.unwrap_or_else(|| self.first_chain.clone())
     }
 
@@ -146,10 +144,8 @@ impl ClientConnection for ChainClient {
             let Some(tls) = &self.tls else {
                 return Ok(Channel { io: Box::new(socket), is_http2: false });
             };
-            let stream = tls
-                .connect(&self.accepted.connection, socket)
-                .await
-                .map_err(|refusal| refusal.page)?;
+            let connected = tls.connect(&self.accepted.connection, socket).await;
+            let stream = connected.map_err(|refusal| refusal.page)?;
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(bb_web::tls::HTTP2);
             Ok(Channel { io: Box::new(stream), is_http2 })
         })

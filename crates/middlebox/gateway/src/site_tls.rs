@@ -59,11 +59,8 @@ impl SiteTls {
             let name = ServerName::try_from(self.target.host().to_owned())
                 .map_err(std::io::Error::other)?;
             let connector = self.connector.with_alpn(self.protocols.clone());
-            connector
-                .connect_with(name, ReadAhead::buffering(socket), |tls| {
-                    tls.set_buffer_limit(Some(WRITE_LEN))
-                })
-                .await
+            let socket = ReadAhead::buffering(socket);
+            connector.connect_with(name, socket, |tls| tls.set_buffer_limit(Some(WRITE_LEN))).await
         };
         let cause = match timeout(SETUP_TIMEOUT, handshake).await.map_err(Into::into).flatten() {
             Ok(stream) => return Ok(stream),

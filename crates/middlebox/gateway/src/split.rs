@@ -36,10 +36,8 @@ pub async fn serve(
     let mut inspection = Inspection::new(connection, decided.decision, None)?.after(first_bytes);
     inspection.inspect(Direction::ToServer, &caller.start, false)?;
 
-    let http = tls::served_protocols(true)
-        .into_iter()
-        .filter(|name| offered.contains(name))
-        .collect::<Vec<_>>();
+    let mut http = tls::served_protocols(true);
+    http.retain(|name| offered.contains(name));
     let site_tls =
         SiteTls { connector: splitter.sites.clone(), target: target.clone(), protocols: offered };
     let mut site = match site_tls.connect(connection, server).await {
@@ -56,11 +54,8 @@ pub async fn serve(
     let state = site.get_ref().1;
     let (chosen, version) = (state.alpn_protocol().map(<[u8]>::to_vec), state.protocol_version());
     let certificates = bb_engine::listed(state.peer_certificates().unwrap_or_default());
-    inspection.inspect_server_handshake(
-        version.map_or(0, u16::from),
-        chosen.as_deref(),
-        &certificates,
-    )?;
+    let version = version.map_or(0, u16::from);
+    inspection.inspect_server_handshake(version, chosen.as_deref(), &certificates)?;
 
     // Where functions take the HTTP, each side gets its own best version. Otherwise bytes pass as they are.
     let is_http2 = chosen.as_deref() == Some(tls::HTTP2);
@@ -70,10 +65,9 @@ pub async fn serve(
     let mut client =
         accept(caller, splitter.authority.server_for(target.host()).ok(), protocols).await?;
     let mut start = Vec::new();
-    let is_http = is_http
-        || (has_functions
-            && chosen.is_none()
-            && starts_as_http(&mut client, &mut start, &mut site).await?);
+    let must_look = has_functions && chosen.is_none();
+    let is_http =
+        is_http || (must_look && starts_as_http(&mut client, &mut start, &mut site).await?);
 
     let handshakes = Some(Handshakes { inspection, site_tls, is_http2 });
     let mut client = ReadAhead::rewound(start, client);
@@ -101,9 +95,8 @@ async fn accept(
 /// Serves the error page to a client that goes on in spite of its certificate warning.
 async fn show(client: ClientStream, page: Page) {
     let service = service_fn(move |request: hyper::Request<_>| {
-        std::future::ready(Ok::<_, Infallible>(
-            page.to_response(rewrite::wants_html(request.headers())),
-        ))
+        let response = page.to_response(rewrite::wants_html(request.headers()));
+        std::future::ready(Ok::<_, Infallible>(response))
     });
     _ = bb_web::http::server().serve_connection(TokioIo::new(client), service).await;
 }

@@ -62,10 +62,9 @@ impl Tunnels {
         let Admission::Quote(quote) = receive(stream).await? else {
             return Err(io::ErrorKind::InvalidData.into());
         };
-        let attested = terms
-            .appraisal
-            .verify(pending, &quote, &wire::binding(&key), Timestamp::now())
-            .map_err(text);
+        let binding = wire::binding(&key);
+        let attested =
+            terms.appraisal.verify(pending, &quote, &binding, Timestamp::now()).map_err(text);
         Ok(attested.and_then(|attested| self.0.clients.lock().admit(key, attested)))
     }
 }

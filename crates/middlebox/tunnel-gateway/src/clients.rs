@@ -163,13 +163,9 @@ impl Clients {
             }
             return;
         } else if client.is_outdated {
-            (
-                "old_configuration",
-                format!(
-                    "it runs the version {}, and must have {}",
-                    client.version, self.terms.notice.version
-                ),
-            )
+            let needed = self.terms.notice.version;
+            let cause = format!("it runs the version {}, and must have {needed}", client.version);
+            ("old_configuration", cause)
         } else if client.attested.device.addresses.contains(&source) {
             return deliver(packet);
         } else {
@@ -181,10 +177,8 @@ impl Clients {
 
     /// Encrypts a packet into `scratch`, and returns the length and the client's endpoint.
     pub fn seal(&mut self, packet: &[u8], scratch: &mut [u8]) -> Option<(usize, SocketAddr)> {
-        let client = self
-            .all
-            .get_mut(self.by_address.get(&IpPacket::hosts(packet)?[1])?)
-            .filter(|client| !client.is_outdated)?;
+        let key = self.by_address.get(&IpPacket::hosts(packet)?[1])?;
+        let client = self.all.get_mut(key).filter(|client| !client.is_outdated)?;
         let TunnResult::WriteToNetwork(datagram) = client.tunnel.encapsulate(packet, scratch)
         else {
             return None;

@@ -106,12 +106,8 @@ macro_rules! raw_key_signatures {
             signature: &DigitallySignedStruct,
         ) -> Verified<HandshakeSignatureValid> {
             let algorithms = &PROVIDER.signature_verification_algorithms;
-            verify_tls13_signature_with_raw_key(
-                message,
-                &key.as_ref().into(),
-                signature,
-                algorithms,
-            )
+            let key = key.as_ref().into();
+            verify_tls13_signature_with_raw_key(message, &key, signature, algorithms)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

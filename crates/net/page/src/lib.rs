@@ -41,10 +41,9 @@ impl Page {
     /// The page as a whole text response, for a program that hyper is not serving.
     pub fn to_http(&self) -> Vec<u8> {
         let (status, text) = (self.status, self.text());
-        let headers = format!(
-            "Content-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
-            text.len()
-        );
+        let len = text.len();
+        let headers =
+            format!("Content-Type: text/plain\r\nContent-Length: {len}\r\nConnection: close");
         format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{text}").into_bytes()
     }
 
@@ -54,23 +53,17 @@ impl Page {
 
     fn text(&self) -> String {
         let printable = |paragraph: &str| paragraph.replace(char::is_control, " ") + "\n";
-        format!(
-            "BlindBox: {}\n{}",
-            self.title,
-            self.paragraphs().map(printable).collect::<String>()
-        )
+        let paragraphs = self.paragraphs().map(printable).collect::<String>();
+        format!("BlindBox: {}\n{}", self.title, paragraphs)
     }
 
     /// The page for a browser.
     pub fn html(&self) -> String {
         let paragraphs: String =
             self.paragraphs().map(|text| format!("<p>{}</p>\n", escape(text))).collect();
-        format!(
-            include_str!("page.html"),
-            title = escape(self.title),
-            paragraphs = paragraphs,
-            author = self.author
-        )
+        let title = escape(self.title);
+        let author = self.author;
+        format!(include_str!("page.html"), title = title, paragraphs = paragraphs, author = author)
     }
 }
 

@@ -32,11 +32,8 @@ impl Device {
             IpNet::V4(own) => builder.ipv4(own.addr(), own.prefix_len(), None),
             IpNet::V6(own) => builder.ipv6(own.addr(), own.prefix_len()),
         };
-        addresses
-            .iter()
-            .fold(DeviceBuilder::new().name(name).mtu(mtu).offload(true), add)
-            .build_sync()
-            .map(Self)
+        let builder = DeviceBuilder::new().name(name).mtu(mtu).offload(true);
+        addresses.iter().fold(builder, add).build_sync().map(Self)
     }
 
     /// Gives `visit` each batch of packets, until that or the device fails.
@@ -88,11 +85,8 @@ impl Batch {
     /// Writes the batch to `device`. A packet that the kernel refuses is lost, as any may be.
     pub fn flush(&mut self, device: &Device) {
         if self.len > 0 {
-            _ = device.0.send_multiple(
-                &mut self.table,
-                &mut self.buffers[..std::mem::take(&mut self.len)],
-                VIRTIO_NET_HDR_LEN,
-            );
+            let buffers = &mut self.buffers[..std::mem::take(&mut self.len)];
+            _ = device.0.send_multiple(&mut self.table, buffers, VIRTIO_NET_HDR_LEN);
         }
     }
 }

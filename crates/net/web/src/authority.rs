@@ -67,12 +67,11 @@ impl Authority {
             Self::load(&certificate, &key)
         };
         open().map_err(|error| match error {
-            SetupError::Contents(file, cause) => SetupError::Contents(
-                file,
-                format!(
-                    "{cause}; restore it, or remove both ca.key and ca.pem and trust the new ca.pem"
-                ),
-            ),
+            SetupError::Contents(file, cause) => {
+                let advice =
+                    "restore it, or remove both ca.key and ca.pem and trust the new ca.pem";
+                SetupError::Contents(file, format!("{cause}; {advice}"))
+            }
             other => other,
         })
     }

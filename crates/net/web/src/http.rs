@@ -44,17 +44,10 @@ where
 /// If a body fails, it resets its HTTP/2 stream, or drops the connection.
 pub fn server() -> auto::Builder<TokioExecutor> {
     let mut server = auto::Builder::new(TokioExecutor::new());
-    server
-        .http1()
-        .preserve_header_case(true)
-        .auto_date_header(false)
-        .half_close(true)
-        .max_headers(MAX_HEADERS);
-    server
-        .http2()
-        .auto_date_header(false)
-        .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(MAX_HEAD_LEN);
+    server.http1().preserve_header_case(true).auto_date_header(false);
+    server.http1().half_close(true).max_headers(MAX_HEADERS);
+    server.http2().auto_date_header(false);
+    server.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_LEN);
     server
 }
 

@@ -29,10 +29,9 @@ pub fn served_protocols(with_http2: bool) -> Vec<Vec<u8>> {
 pub fn client(ca_files: &[PathBuf]) -> Result<ClientConfig, SetupError> {
     let mut roots = RootCertStore::empty();
     let system = rustls_native_certs::load_native_certs();
-    system
-        .errors
-        .iter()
-        .for_each(|error| tracing::warn!("some system roots were not read: {error}"));
+    for error in &system.errors {
+        tracing::warn!("some system roots were not read: {error}");
+    }
     roots.add_parsable_certificates(system.certs);
     for path in ca_files {
         for certificate in certificates(path)? {
@@ -58,10 +57,8 @@ pub fn server(chain: &Path, key: &Path, with_http2: bool) -> Result<ServerConfig
     let der =
         der.map_err(|_| SetupError::contents(key, "it has no unencrypted PEM private key"))?;
     server_with(certificates(chain)?, der, with_http2).map_err(|error| {
-        SetupError::contents(
-            key,
-            format!("{error}; is it the key of the first certificate in {}?", chain.display()),
-        )
+        let hint = format!("is it the key of the first certificate in {}?", chain.display());
+        SetupError::contents(key, format!("{error}; {hint}"))
     })
 }
 

@@ -137,10 +137,9 @@ impl Connection {
         };
         for direction in Direction::BOTH {
             let (side, nth) = (&mut self.sides[direction], direction as usize);
-            side.handshake = keys
-                .handshake
-                .as_ref()
-                .and_then(|secrets| Protection::new(*version, suite, &secrets[nth]));
+            let secrets = keys.handshake.as_ref();
+            side.handshake =
+                secrets.and_then(|secrets| Protection::new(*version, suite, &secrets[nth]));
             side.data = keys.traffic[nth]
                 .as_ref()
                 .and_then(|traffic| Protection::new(*version, suite, &traffic.secret));
@@ -202,14 +201,8 @@ impl Connection {
     /// refusal under the Initial keys, or a stateless reset.
     pub fn ending(&self, direction: Direction) -> Option<Vec<u8>> {
         if let Some(token) = self.sides[direction.reverse()].ids.token() {
-            return Some(
-                [
-                    &[0x40 | bb_manifest::random::<1>()[0] & 0x3f][..],
-                    &bb_manifest::random::<26>(),
-                    &token,
-                ]
-                .concat(),
-            );
+            let first = 0x40 | bb_manifest::random::<1>()[0] & 0x3f;
+            return Some([&[first][..], &bb_manifest::random::<26>(), &token].concat());
         }
         // CONNECTION_CLOSE, with CONNECTION_REFUSED.
         let (([destination, source], version, seed), payload) =

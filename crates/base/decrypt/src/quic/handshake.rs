@@ -79,11 +79,8 @@ impl Handshake {
             } else if !hello.is_servers {
                 self.server_name.clone_from(&hello.server_name);
             } else if !hello.is_retry() {
-                self.suite = Some(
-                    Some(Suite::chosen(&hello)?)
-                        .filter(|suite| suite.is_tls13())
-                        .ok_or(Malformed)?,
-                );
+                let suite = Suite::chosen(&hello)?;
+                self.suite = Some(suite.is_tls13().then_some(suite).ok_or(Malformed)?);
             }
             self.counts[direction as usize] += 1;
             self.transcript.extend(bytes);

@@ -70,9 +70,8 @@ impl<'a> Header<'a> {
         }
         let number = be_u32(&mut rest)?;
         (header.destination, header.source) = (vector(&mut rest, 1)?, vector(&mut rest, 1)?);
-        let Some(version) =
-            [Version::One, Version::Two].into_iter().find(|&known| known as u32 == number)
-        else {
+        let mut versions = [Version::One, Version::Two].into_iter();
+        let Some(version) = versions.find(|&known| known as u32 == number) else {
             return Some(Self {
                 kind: if number == 0 { Kind::VersionNegotiation } else { Kind::Unknown },
                 ..header
@@ -116,10 +115,8 @@ pub fn version_negotiation(datagram: &[u8]) -> Option<Vec<u8>> {
     let header = Header::parse(datagram)
         .filter(|header| header.kind == Kind::Unknown && datagram.len() >= MIN_FIRST_LEN)?;
     let versions = [Version::One, Version::Two].map(|version| (version as u32).to_be_bytes());
-    Some(
-        [&[0xc0, 0, 0, 0, 0], &ids(header.source, header.destination)[..], versions.as_flattened()]
-            .concat(),
-    )
+    let ids = ids(header.source, header.destination);
+    Some([&[0xc0, 0, 0, 0, 0], &ids[..], versions.as_flattened()].concat())
 }
 
 /// A long header's two connection IDs.

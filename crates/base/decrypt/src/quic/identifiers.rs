@@ -27,11 +27,8 @@ impl Identifiers {
 
     /// The index and the length of each ID that a packet could be addressed to.
     pub fn fitting<'a>(&'a self, header: &'a Header<'_>) -> impl Iterator<Item = (usize, usize)> {
-        self.known
-            .iter()
-            .enumerate()
-            .filter(|(_, (id, _))| header.is_for(id))
-            .map(|(nth, (id, _))| (nth, id.len()))
+        let known = self.known.iter().enumerate();
+        known.filter(|(_, (id, _))| header.is_for(id)).map(|(nth, (id, _))| (nth, id.len()))
     }
 
     pub fn note_use(&mut self, nth: usize) {

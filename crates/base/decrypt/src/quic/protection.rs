@@ -164,9 +164,7 @@ mod tests {
         assert_eq!((opened.number, opened.payload), (654_360_564, vec![1]));
         packet[0] ^= KEY_PHASE;
         assert!(protection.open(&packet, 1, &mut 654_360_500).is_none());
-        assert!(
-            hex::encode(&*protection.next.unwrap().secret)
-                .starts_with("1223504755036d556342ee9361d25342")
-        );
+        let next = hex::encode(&*protection.next.unwrap().secret);
+        assert!(next.starts_with("1223504755036d556342ee9361d25342"));
     }
 }

@@ -158,10 +158,8 @@ impl Streams {
         if self.in_flight.len() >= limits::MAX_QUIC_IN_FLIGHT {
             self.in_flight.pop_front();
         }
-        self.in_flight.insert(
-            self.in_flight.partition_point(|(other, ..)| *other <= number),
-            (number, id, part),
-        );
+        let at = self.in_flight.partition_point(|(other, ..)| *other <= number);
+        self.in_flight.insert(at, (number, id, part));
     }
 }
 
@@ -184,12 +182,9 @@ mod tests {
         for &(number, offset, text, ends) in frames {
             streams.feed((number, 4), (offset, text.as_bytes(), ends), &mut clear)?;
         }
-        let text = |each| {
-            if let Clear::Data(_, bytes) = each {
-                String::from_utf8(bytes).unwrap()
-            } else {
-                ".".into()
-            }
+        let text = |each| match each {
+            Clear::Data(_, bytes) => String::from_utf8(bytes).unwrap(),
+            _ => ".".into(),
         };
         Ok(clear.into_iter().map(text).collect())
     }

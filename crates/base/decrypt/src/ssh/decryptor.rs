@@ -59,10 +59,8 @@ impl SshDecryptor {
 
     pub(crate) fn unlock(&mut self, keys: SshKeys) -> Result<(), DecryptError> {
         for direction in Direction::BOTH {
-            let next = Protection::new(
-                self.exchange.algorithms(direction)?,
-                &keys.sides[direction as usize],
-            );
+            let algorithms = self.exchange.algorithms(direction)?;
+            let next = Protection::new(algorithms, &keys.sides[direction as usize]);
             self.sides[direction].next = Some(next.ok_or(WrongKeys)?);
         }
         self.is_unlocked = true;
@@ -96,11 +94,8 @@ impl SshDecryptor {
                     return Err(Malformed);
                 }
                 _ => {
-                    if let Some(clear) = self
-                        .channels
-                        .handle_message(direction, &message)
-                        .ok_or(side.protection.fault())?
-                    {
+                    let handled = self.channels.handle_message(direction, &message);
+                    if let Some(clear) = handled.ok_or(side.protection.fault())? {
                         return Ok(Some(clear));
                     }
                 }

@@ -133,10 +133,8 @@ impl Exchange {
         let name = self.agreed(METHOD)?;
         let bare = name.split('@').next().unwrap_or_default();
         let is_hybrid = bare.starts_with("sntrup") || bare.starts_with("mlkem");
-        let is_known = is_hybrid
-            || ["curve", "ecdh-sha2-", "diffie-hellman-"]
-                .iter()
-                .any(|start| bare.starts_with(start));
+        let families = ["curve", "ecdh-sha2-", "diffie-hellman-"];
+        let is_known = is_hybrid || families.iter().any(|start| bare.starts_with(start));
         let hash = match bare.rsplit('-').next().filter(|_| is_known) {
             Some("sha1") => Hash::Sha1,
             Some("sha256" | "nistp256") => Hash::Sha256,

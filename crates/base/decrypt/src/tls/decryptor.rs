@@ -139,9 +139,8 @@ impl TlsDecryptor {
 
     pub(crate) fn evidence(&self) -> Option<Evidence> {
         let waiting = |direction| {
-            Some(&self.sides[direction])
-                .filter(|side| side.is_waiting)
-                .map(|side| side.records.rest())
+            let side = &self.sides[direction];
+            side.is_waiting.then(|| side.records.rest())
         };
         if self.is_running {
             let sample = |sender| {

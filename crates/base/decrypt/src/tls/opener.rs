@@ -42,10 +42,8 @@ impl Opener {
             let opened = may_open.then(|| self.protection.open(record)).flatten();
             // TLS 1.3's handshake is under other keys, so its end shows in the first record that opens.
             let Some((kind, content)) = opened else {
-                let skipped = self
-                    .skipped
-                    .map(|skipped| skipped + record.len())
-                    .filter(|&len| len <= limits::MAX_HANDSHAKE_LEN);
+                let skipped = self.skipped.map(|skipped| skipped + record.len());
+                let skipped = skipped.filter(|&len| len <= limits::MAX_HANDSHAKE_LEN);
                 self.skipped = Some(skipped.ok_or(DecryptError::WrongKeys)?)
                     .filter(|_| is_tls13 || record[0] != CHANGE_CIPHER_SPEC);
                 continue;

@@ -39,9 +39,8 @@ impl Sample {
         let update =
             |last: &Traffic| Some(Traffic::new(&protection::updated(suite, &last.secret)?));
         let generations = std::iter::successors(Some(first), update).take(limits::MAX_GENERATIONS);
-        let mut candidates = Vec::from_iter(
-            generations.filter_map(|traffic| Some((Protection::new(suite, &traffic)?, traffic))),
-        );
+        let protect = |traffic| Some((Protection::new(suite, &traffic)?, traffic));
+        let mut candidates = Vec::from_iter(generations.filter_map(protect));
         let mut attempt = |nth: usize, sequence: u64| {
             let (protection, traffic) = candidates.get_mut(nth)?;
             let sequence = match (suite.cipher, suite.is_tls13()) {

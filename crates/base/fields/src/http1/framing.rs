@@ -41,11 +41,8 @@ impl Framing {
     pub fn after(head: &Head<'_>, asked: RequestTraits) -> Self {
         let Start::Response { code, .. } = head.start else {
             let has_one_host = head.hosts().count() <= 1;
-            return if has_one_host {
-                stated(head).unwrap_or(Self::Sized(0))
-            } else {
-                Self::Ambiguous
-            };
+            let framing = has_one_host.then(|| stated(head).unwrap_or(Self::Sized(0)));
+            return framing.unwrap_or(Self::Ambiguous);
         };
         match code {
             // Some clients would skip a 101 that they did not ask for, and read another response.

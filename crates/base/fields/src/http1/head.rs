@@ -135,11 +135,8 @@ pub fn parse<T>(
             check(parser().parse_response(&mut response, bytes))?;
             let code = response.code.unwrap_or_default();
             let reason = response.reason.unwrap_or_default();
-            (
-                Start::Response { code, reason: reason.as_bytes() },
-                response.version,
-                response.headers,
-            )
+            let start = Start::Response { code, reason: reason.as_bytes() };
+            (start, response.version, response.headers)
         }
     };
     let from_start_line = bytes.trim_ascii_start();

@@ -126,20 +126,15 @@ impl Stream {
 
     fn to_http2(&self) -> Stop {
         let refusal = self.other_protocol.filter(|_| self.direction == Direction::ToClient);
-        let stream = http2::Stream::new(
-            self.direction,
-            self.depth,
-            refusal.unwrap_or(Notice::MalformedFrame),
-        );
+        let notice = refusal.unwrap_or(Notice::MalformedFrame);
+        let stream = http2::Stream::new(self.direction, self.depth, notice);
         Stop::Switch(Reader::Http2(Box::new(stream)))
     }
 
     fn to_websocket(&self, out: &mut Output<'_>) -> Stop {
         out.notice(Notice::WebSocket);
-        Stop::Switch(Reader::WebSocket(Box::new(websocket::Stream::new(
-            self.direction,
-            self.message,
-        ))))
+        let stream = websocket::Stream::new(self.direction, self.message);
+        Stop::Switch(Reader::WebSocket(Box::new(stream)))
     }
 
     fn begin(
@@ -148,11 +143,8 @@ impl Stream {
         requests: &mut Requests,
         out: &mut Output<'_>,
     ) -> Result<(), Stop> {
-        let answers = if head.is_request() {
-            RequestTraits::default()
-        } else {
-            requests.answer(self.message)
-        };
+        let answers = (!head.is_request()).then(|| requests.answer(self.message));
+        let answers = answers.unwrap_or_default();
         let asks = RequestTraits::by(head);
         requests.note(self.message, asks).map_err(Stop::Unframed)?;
         self.other_protocol = (asks.upgrade.is_some() || asks.connect).then_some(Notice::Upgraded);

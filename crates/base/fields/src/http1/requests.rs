@@ -29,9 +29,7 @@ impl Requests {
     pub fn answer(&mut self, message: u64) -> RequestTraits {
         self.answered = message + 1;
         while self.unanswered.pop_front_if(|(earlier, _)| *earlier < message).is_some() {}
-        self.unanswered
-            .front()
-            .filter(|(next, _)| *next == message)
-            .map_or_else(RequestTraits::default, |entry| entry.1)
+        let next = self.unanswered.front().filter(|(next, _)| *next == message);
+        next.map_or_else(RequestTraits::default, |entry| entry.1)
     }
 }

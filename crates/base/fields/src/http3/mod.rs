@@ -88,9 +88,8 @@ impl Streams {
         if !std::mem::replace(&mut self.has_begun, true) {
             out.notice(Notice::Http2);
         }
-        let Some((id, stream)) =
-            self.ready.first().and_then(|&id| Some((id, self.open.get_mut(&id)?)))
-        else {
+        let next = self.ready.first().and_then(|&id| Some((id, self.open.get_mut(&id)?)));
+        let Some((id, stream)) = next else {
             return self.ready.clear();
         };
         let before = stream.unread();

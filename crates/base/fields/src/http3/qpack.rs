@@ -86,16 +86,11 @@ impl Table {
         integer(input, 8)?;
         let is_below = input.first().is_some_and(|first| first & 0x80 != 0);
         let delta = integer(input, 7)?;
-        let base = if is_below {
-            required.checked_sub(delta + 1).ok_or(Malformed)?
-        } else {
-            required + delta
-        };
+        let base = if is_below { required.checked_sub(delta + 1) } else { Some(required + delta) };
+        let base = base.ok_or(Malformed)?;
         let absolute = |index: Option<u64>| {
-            index
-                .filter(|&index| index < required)
-                .ok_or(Malformed)
-                .and_then(|index| self.newest(self.inserted - 1 - index))
+            let index = index.filter(|&index| index < required).ok_or(Malformed)?;
+            self.newest(self.inserted - 1 - index)
         };
         let before_base = |index, is_static| {
             if is_static { static_entry(index) } else { absolute(base.checked_sub(index + 1)) }

@@ -73,10 +73,8 @@ impl Block {
                 if method.iter().chain(target).any(|byte| b" \t#".contains(byte)) {
                     return Err(Notice::MalformedHead);
                 }
-                (
-                    Start::Request { method, target },
-                    [method, target, protocol.as_bytes()].join(&b' '),
-                )
+                let line = [method, target, protocol.as_bytes()].join(&b' ');
+                (Start::Request { method, target }, line)
             }
             Direction::ToClient => {
                 let status = Some(self.only(":status")?).filter(|digits| digits.len() == 3);
@@ -88,10 +86,8 @@ impl Block {
         let headers = self.headers();
         let raw = [&lines_of(&headers)[..], b"\r\n"].concat();
         out.add_raw(&[&start_line[..], b"\r\n", &raw].concat());
-        Ok(then(
-            &Head { start, protocol, start_line: &start_line, raw: &raw, headers: &headers },
-            out,
-        ))
+        let head = Head { start, protocol, start_line: &start_line, raw: &raw, headers: &headers };
+        Ok(then(&head, out))
     }
 
     fn headers(&self) -> Vec<Header<'_>> {
@@ -110,9 +106,8 @@ impl Block {
 /// Whether a server that speaks HTTP/1 onward could frame or route the message in another way.
 pub fn is_ambiguous(head: &Head<'_>) -> bool {
     let first_host = head.hosts().next();
+    let is_other = |host| first_host.is_some_and(|first| !first.eq_ignore_ascii_case(host));
     head.length() == Length::Invalid
         || head.values("transfer-encoding").next().is_some()
-        || head
-            .hosts()
-            .any(|host| first_host.is_some_and(|first| !first.eq_ignore_ascii_case(host)))
+        || head.hosts().any(is_other)
 }

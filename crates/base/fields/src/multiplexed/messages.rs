@@ -63,15 +63,9 @@ impl Messages {
         } else {
             self.clock += 1;
             let body = head.body(number(stream), depth, out);
-            self.open.insert(
-                stream,
-                Message {
-                    body,
-                    promised,
-                    is_long_lived: head.is_long_lived(),
-                    last_active: self.clock,
-                },
-            );
+            let is_long_lived = head.is_long_lived();
+            let message = Message { body, promised, is_long_lived, last_active: self.clock };
+            self.open.insert(stream, message);
         }
         Ok(())
     }
@@ -121,11 +115,9 @@ impl Messages {
     /// At the limit, ends the message that has been quiet longest. A stream that the other side has
     /// reset never ends in this direction.
     fn make_room(&mut self, out: &mut Output<'_>) {
+        let activity = |(_, message): &(_, &Message)| (message.is_long_lived, message.last_active);
         if self.open.len() == limits::MAX_OPEN_MESSAGES
-            && let Some((&quietest, _)) = self
-                .open
-                .iter()
-                .min_by_key(|(_, message)| (message.is_long_lived, message.last_active))
+            && let Some((&quietest, _)) = self.open.iter().min_by_key(activity)
         {
             out.notice(Notice::TooManyStreams);
             self.reset(quietest, out);

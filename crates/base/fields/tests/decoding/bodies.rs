@@ -22,10 +22,8 @@ fn a_few_bytes_may_stand_for_megabytes_in_any_coding_and_over_several_members() 
     for codings in &CODINGS[1..] {
         let members = [encode(codings, b"hidden"), encode(codings, &text)].concat();
         let summary = decode(ToServer, upload(&codings.to_uppercase(), &members));
-        assert!(
-            summary.fields[&(0, Buffer::Body)] == ([b"hidden", &text[..]].concat(), true),
-            "{codings}"
-        );
+        let expected = ([b"hidden", &text[..]].concat(), true);
+        assert!(summary.fields[&(0, Buffer::Body)] == expected, "{codings}");
         assert_eq!(summary.notices(), [], "{codings}");
     }
 }
@@ -56,11 +54,8 @@ fn what_a_decoder_cannot_see_is_a_notice() {
         ("gzip", b"\x1f\x8b\x08\x08\0\0\0\0\0\x03&a=text in a name".to_vec()),
         ("gzip, br", encode("br", b"not gzip")),
     ] {
-        assert_eq!(
-            decode(ToServer, upload(codings, &body)).notices(),
-            [Notice::CorruptEncoding],
-            "{codings}"
-        );
+        let summary = decode(ToServer, upload(codings, &body));
+        assert_eq!(summary.notices(), [Notice::CorruptEncoding], "{codings}");
     }
 }
 
@@ -74,10 +69,8 @@ fn a_body_is_read_as_a_browser_reads_it() {
         let summary = decode(ToClient, message("HTTP/1.1 200 OK", codings, &body, 9));
         assert_eq!((summary.text(0, Buffer::Body), summary.notices()), ("text".into(), vec![]));
     }
-    let summary = decode(
-        ToClient,
-        message("HTTP/1.1 200 OK\r\ngrpc-encoding: gzip", "", b"\x01more text", 9),
-    );
+    let response = message("HTTP/1.1 200 OK\r\ngrpc-encoding: gzip", "", b"\x01more text", 9);
+    let summary = decode(ToClient, response);
     assert_eq!(summary.text(0, Buffer::Body), "\x01more text");
 }
 
@@ -97,10 +90,8 @@ fn depth_follows_the_direction_and_the_type_and_the_next_message_is_inspected() 
             message(start, "identity", b"next", 9),
         ];
         let summary = run(&mut fresh(), direction, &stream.concat(), &[16384]);
-        assert_eq!(
-            (summary.text(0, Buffer::Body).len(), &summary.text(1, Buffer::Body)[..]),
-            (len, "next")
-        );
+        assert_eq!(summary.text(0, Buffer::Body).len(), len);
+        assert_eq!(summary.text(1, Buffer::Body), "next");
         assert_eq!(summary.raw().contains("tail"), direction == ToServer);
         assert_eq!(summary.notices() == [Notice::PastDepth], direction == ToClient);
     }

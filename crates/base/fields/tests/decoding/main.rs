@@ -57,10 +57,8 @@ impl Summary {
     }
 
     fn notices(&self) -> Vec<Notice> {
-        self.marks
-            .iter()
-            .filter_map(|m| if let Step::Notice(n) = m { Some(*n) } else { None })
-            .collect()
+        let notice = |step: &Step| if let Step::Notice(n) = step { Some(*n) } else { None };
+        self.marks.iter().filter_map(notice).collect()
     }
 }
 

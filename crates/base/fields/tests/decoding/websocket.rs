@@ -39,10 +39,8 @@ fn messages_are_unmasked_joined_and_inflated() {
         masked(0xc1, &packed[1]),
     ];
     let summary = decode(ToServer, [UPGRADE, &frames.concat()].concat());
-    assert!(
-        [1, 2, 4].map(|message| summary.text(message, Buffer::WebSocket))
-            == ["keyword", "a keyword", &long]
-    );
+    let texts = [1, 2, 4].map(|message| summary.text(message, Buffer::WebSocket));
+    assert!(texts == ["keyword", "a keyword", &long]);
     assert!(summary.raw().contains("a ping"));
     assert_eq!(summary.notices(), [Notice::WebSocket]);
 }
@@ -66,10 +64,8 @@ fn a_frame_that_a_receiver_could_read_otherwise_is_a_notice() {
         masked(0x09, b""),
         masked(0x01, b"a").repeat(2),
     ] {
-        assert_eq!(
-            decode(ToServer, [UPGRADE, &frames].concat()).notices(),
-            [Notice::WebSocket, Notice::MalformedFrame]
-        );
+        let summary = decode(ToServer, [UPGRADE, &frames].concat());
+        assert_eq!(summary.notices(), [Notice::WebSocket, Notice::MalformedFrame]);
     }
     let flood = [UPGRADE, &masked(0x81, b"").repeat(3000)].concat();
     assert_eq!(run(&mut fresh(), ToServer, &flood, &[16384]).marks.len(), 6003);

@@ -66,14 +66,8 @@ fn every_kernel_places_entries_as_the_portable_one_does() {
             (TableShape { seed: [0; 16], segment_bits, segments }, blocks(1, len));
         let place = |kernel| {
             let (mut places, mut products) = (entries.clone(), entries.clone());
-            Cipher::new(kernel, &[9; 16]).place(
-                &shape,
-                &[0xe7; 16],
-                &entries,
-                &mut places,
-                &mut products,
-                drop,
-            );
+            let cipher = Cipher::new(kernel, &[9; 16]);
+            cipher.place(&shape, &[0xe7; 16], &entries, &mut places, &mut products, drop);
             (places, products)
         };
         for kernel in Kernel::available() {
@@ -90,13 +84,8 @@ fn every_kernel_garbles_as_the_portable_one_does() {
         let (mut permuted, mut output, mut rows) = <([[Wire; 2]; 2], _, _)>::default();
         (0..2).for_each(|nth| cipher.permute_both(&delta, &wires[nth], &mut permuted[nth]));
         let operands = [0, 1].map(|nth| Operand { zeros: &wires[nth], permuted: &permuted[nth] });
-        cipher.garble_and(
-            &delta,
-            (1 << 63) + u64::from(u32::MAX) - 20,
-            &operands,
-            &mut output,
-            &mut rows,
-        );
+        let first_gate = (1 << 63) + u64::from(u32::MAX) - 20;
+        cipher.garble_and(&delta, first_gate, &operands, &mut output, &mut rows);
         (output, rows)
     };
     for kernel in Kernel::available() {

@@ -144,10 +144,8 @@ impl Sender {
                 || {
                     for (tree, columns) in band.columns.chunks_mut(DEPTH).enumerate() {
                         let mut strip = Strip::default();
-                        strip
-                            .iter_mut()
-                            .zip(corrections)
-                            .for_each(|(block, row)| *block = row[tree]);
+                        let pairs = strip.iter_mut().zip(corrections);
+                        pairs.for_each(|(block, row)| *block = row[tree]);
                         for (level, column) in columns.iter_mut().enumerate() {
                             // Hidden from the compiler, which could branch on this bit of `Δ`.
                             let mask =

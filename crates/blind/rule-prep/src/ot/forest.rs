@@ -46,11 +46,8 @@ impl Forest {
         for start in rows.clone().step_by(BAND) {
             band.rows = start..rows.end.min(start + BAND);
             let counters: Strip = std::array::from_fn(|nth| ((start + nth) as u128).to_le_bytes());
-            let trees = self
-                .ciphers
-                .chunks(LEAVES)
-                .zip(band.sums.iter_mut())
-                .zip(band.columns.as_chunks_mut().0);
+            let columns = band.columns.as_chunks_mut().0;
+            let trees = self.ciphers.chunks(LEAVES).zip(band.sums.iter_mut()).zip(columns);
             self.kernel.vectorised(
                 #[inline(always)]
                 || {

@@ -107,15 +107,10 @@ fn read(
     options: &[&str],
     variables: &Variables,
 ) -> Result<Read, Problem> {
-    let has = |flag: &str| {
-        options
-            .iter()
-            .any(|option| option.split_whitespace().any(|word| word.eq_ignore_ascii_case(flag)))
-    };
-    let radix = [("hex", 16), ("oct", 8)]
-        .into_iter()
-        .find(|(flag, _)| has(flag))
-        .map_or(10, |(_, radix)| radix);
+    let words = || options.iter().flat_map(|option| option.split_whitespace());
+    let has = |flag: &str| words().any(|word| word.eq_ignore_ascii_case(flag));
+    let radix = [("hex", 16), ("oct", 8)].into_iter().find(|(flag, _)| has(flag));
+    let radix = radix.map_or(10, |(_, radix)| radix);
     let or = |option, default| {
         named(options, option).map_or(Ok(default), |text| integer(name, text).map(|n| n as u64))
     };

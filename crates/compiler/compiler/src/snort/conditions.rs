@@ -42,11 +42,10 @@ pub fn parse(name: &str, value: &str) -> Result<Condition, Problem> {
 fn flags(value: &str) -> Result<PacketTest, Problem> {
     let bits = |letters: &str| {
         let letters = letters.chars().filter(|letter| !" +*!0".contains(*letter));
-        letters
-            .map(|letter| {
-                "FSRPAUEC".find(letter.to_ascii_uppercase()).or("21".find(letter).map(|at| at + 6))
-            })
-            .try_fold(0u8, |bits, at| Some(bits | 1 << at?))
+        let bit = |letter: char| {
+            "FSRPAUEC".find(letter.to_ascii_uppercase()).or("21".find(letter).map(|at| at + 6))
+        };
+        letters.map(bit).try_fold(0u8, |bits, at| Some(bits | 1 << at?))
     };
     let (tested, ignored) = value.split_once(',').unwrap_or((value, ""));
     let (wanted, ignored) = bits(tested)

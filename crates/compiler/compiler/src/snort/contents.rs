@@ -88,10 +88,8 @@ impl Draft {
             "fast_pattern" => self.fast_pattern = true,
             "rawbytes" | "fast_pattern_offset" | "fast_pattern_length" => {}
             _ => {
-                return unsupported(format!(
-                    "the modifier `{}` is not supported",
-                    name.escape_debug()
-                ));
+                let name = name.escape_debug();
+                return unsupported(format!("the modifier `{name}` is not supported"));
             }
         }
         self.relative |= matches!(name, "distance" | "within");

@@ -77,11 +77,9 @@ fn conclude(
         return unsupported("it reads both a request and a response");
     };
     let is_raw = first.buffers().all(|buffer| buffer == Buffer::Raw);
+    let is_on_tls = |c: &Condition| matches!(c, Condition::TlsVersion(_) | Condition::TlsState(_));
     let reads_tls = first.buffers().any(|buffer| matches!(buffer, Buffer::Tls(_)))
-        || rule
-            .conditions
-            .iter()
-            .any(|c| matches!(c, Condition::TlsVersion(_) | Condition::TlsState(_)));
+        || rule.conditions.iter().any(is_on_tls);
     let reads_web = first.buffers().any(|buffer| !matches!(buffer, Buffer::Raw | Buffer::Tls(_)));
     match other_service {
         _ if reads_web && (reads_tls || rule.protocol == Protocol::Tls) => {
@@ -120,10 +118,8 @@ fn flow(element: &str, rule: &mut Rule, directions: &mut Vec<Direction>) -> Resu
         }
         "only_frag" => return unsupported("its `flow` is about IP fragments"),
         _ => {
-            return Err(format!(
-                "{element:?} is not a flow option; try `to_server` or `established`"
-            )
-            .into());
+            let advice = "try `to_server` or `established`";
+            return Err(format!("{element:?} is not a flow option; {advice}").into());
         }
     }
     Ok(())
@@ -147,18 +143,14 @@ fn script<'a>(
     let needs =
         bb_script::needs(&source).map_err(|error| format!("{name} cannot be used: {error}"))?;
     if needs.is_empty() {
-        return Err(format!(
-            "{name} names no field; have `init` return a table with a key such as \"http.uri\""
-        )
-        .into());
+        let advice = "have `init` return a table with a key such as \"http.uri\"";
+        return Err(format!("{name} names no field; {advice}").into());
     }
     let mut fields = Vec::new();
     for need in needs {
         let Some(named) = buffers::for_script(&need) else {
-            return unsupported(format!(
-                "its script needs `{}`, which is no buffer",
-                need.escape_debug()
-            ));
+            let need = need.escape_debug();
+            return unsupported(format!("its script needs `{need}`, which is no buffer"));
         };
         payload.require(named, text);
         fields.push((need, named.buffer()));

@@ -85,10 +85,8 @@ pub fn parse(
         }
         Err((_, problem)) => {
             let is_other_protocol = matches!(problem, Problem::OtherProtocol(_));
-            Ok((
-                rule.rev,
-                Err(Unsupported { is_other_protocol, ..rule.unsupported(problem.into_cause()) }),
-            ))
+            let unsupported = rule.unsupported(problem.into_cause());
+            Ok((rule.rev, Err(Unsupported { is_other_protocol, ..unsupported })))
         }
     }
 }
@@ -106,10 +104,8 @@ fn read<'a>(rule: &mut Rule, line: &'a str, context: &Context<'_>) -> Result<(),
     }
     if rule.sid == 0 {
         let end = &line[line.rfind(')').unwrap_or(0)..];
-        return Err((
-            end,
-            "the rule has no sid; add one, such as `sid:1000001;`, or the `;` before it".into(),
-        ));
+        let cause = "the rule has no sid; add one, such as `sid:1000001;`, or the `;` before it";
+        return Err((end, cause.into()));
     }
     // Even a rule that will not run must tell which bits it changes.
     let (stateful, detection): (Vec<_>, Vec<_>) =
@@ -175,10 +171,8 @@ fn header<'a>(
     };
     // Snort 3 lets a service rule leave out its addresses.
     if !rest.is_empty() {
-        let header = crate::header::parse_header(
-            rest.try_into().map_err(|_| misshapen())?,
-            context.variables,
-        );
+        let words = rest.try_into().map_err(|_| misshapen())?;
+        let header = crate::header::parse_header(words, context.variables);
         rule.header = header.map_err(|(word, cause)| (word, cause.into()))?;
     }
     rule.protocol = match protocol.to_ascii_lowercase().as_str() {

@@ -59,10 +59,9 @@ impl<'a> Payload<'a> {
     pub fn new(options: &[Opt<'_>]) -> Self {
         let is_old_buffer =
             |option: &Opt<'_>| buffers::lookup(&option.name).is_some_and(|(_, sticky)| !sticky);
-        let snort3 = options
-            .iter()
-            .take_while(|option| !option.name.ends_with("content"))
-            .any(is_old_buffer)
+        let mut before_contents =
+            options.iter().take_while(|option| !option.name.ends_with("content"));
+        let snort3 = before_contents.any(is_old_buffer)
             || (options.iter()).any(|Opt { name, value, .. }| {
                 name == "service" || (name == "content" && !value.ends_with('"'))
             });
@@ -93,20 +92,16 @@ impl<'a> Payload<'a> {
             }
             "pcre" => {
                 let (test, named) = pcre::parse(value)?;
-                (
-                    named.filter(|&named| named != sticky.named).map_or(sticky, View::from),
-                    Item::Test(test),
-                )
+                let view = named.filter(|&named| named != sticky.named).map_or(sticky, View::from);
+                (view, Item::Test(test))
             }
             "app-layer-event" if bb_fields::ODDITIES.contains(&value) => {
                 let draft = Draft::parse(&format!("\"|0a|{value}|0a|\""), &self.variables)?;
                 (Named::Any(Buffer::Oddities).into(), Item::Content(draft))
             }
             "app-layer-event" => {
-                return unsupported(format!(
-                    "the event `{}` is not supported",
-                    value.escape_debug()
-                ));
+                let event = value.escape_debug();
+                return unsupported(format!("the event `{event}` is not supported"));
             }
             "bufferlen" if value.contains("relative") => {
                 return unsupported("a relative `bufferlen` is not supported");
@@ -174,14 +169,10 @@ impl<'a> Payload<'a> {
             (Some((named, _)), _) => *last_content?.0 = named.into(),
             (_, Some(transform)) => self.sticky.transforms.push(transform),
             _ if name == "base64_data" => {
-                let decoding = self
-                    .items
-                    .iter()
-                    .rfind(|(_, item, _)| matches!(item, Item::Test(Test::Base64 { .. })));
-                self.sticky = decoding
-                    .ok_or("`base64_data` has no `base64_decode` before it; add one")?
-                    .0
-                    .clone();
+                let is_decoding = |item: &Item| matches!(item, Item::Test(Test::Base64 { .. }));
+                let decoding = self.items.iter().rfind(|(_, item, _)| is_decoding(item));
+                let cause = "`base64_data` has no `base64_decode` before it; add one";
+                self.sticky = decoding.ok_or(cause)?.0.clone();
             }
             _ => last_content?.1.modify(name, value, &self.variables)?,
         }
@@ -214,11 +205,8 @@ impl<'a> Payload<'a> {
             };
             // Groups run in order, so a variable must come from this one or an earlier one.
             let added = test.and_then(|test| {
-                let is_late = |value| {
-                    defined
-                        .iter()
-                        .any(|&(variable, by)| value == Value::Variable(variable) && by > index)
-                };
+                let later = || defined.iter().filter(|&&(_, by)| by > index);
+                let is_late = |value| later().any(|&(name, _)| value == Value::Variable(name));
                 if test.values().into_iter().any(is_late) {
                     return unsupported("a variable is used in a buffer that comes before its own");
                 }

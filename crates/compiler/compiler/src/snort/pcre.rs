@@ -48,10 +48,8 @@ pub fn parse(value: &str) -> Result<(Test, Option<Named>), Problem> {
     if fancy_regex::Expr::parse_tree(&pattern).is_err() {
         return unsupported("its pcre uses syntax that is not supported");
     }
-    Ok((
-        Test::Regex { pattern, negated: value.starts_with('!'), relative: flags.contains('R') },
-        named,
-    ))
+    let negated = value.starts_with('!');
+    Ok((Test::Regex { pattern, negated, relative: flags.contains('R') }, named))
 }
 
 fn translate(mut rest: &[u8], flags: &str) -> String {

@@ -57,10 +57,8 @@ pub fn split(line: &str) -> Result<Syntax<'_>, (&str, String)> {
         if let Some(after) = rest.strip_prefix(')') {
             let after = after.trim_start_matches(|c: char| c == ';' || c.is_whitespace());
             if !after.is_empty() && !after.starts_with('#') {
-                return Err((
-                    after,
-                    "text follows the rule's last `)`; put one rule on each line".into(),
-                ));
+                let cause = "text follows the rule's last `)`; put one rule on each line";
+                return Err((after, cause.into()));
             }
             return Ok(Syntax { header: header.collect(), options });
         }
@@ -68,10 +66,9 @@ pub fn split(line: &str) -> Result<Syntax<'_>, (&str, String)> {
         let (name, value) = option.split_once(':').unwrap_or((option, ""));
         let name = name.trim();
         if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
-            return Err((
-                name,
-                format!("{name:?} is not a keyword; is a `:` or `;` missing before or in it?"),
-            ));
+            let cause =
+                format!("{name:?} is not a keyword; is a `:` or `;` missing before or in it?");
+            return Err((name, cause));
         }
         if !name.is_empty() {
             options.push(Opt {
@@ -119,10 +116,8 @@ pub fn quoted(value: &str) -> Result<(&str, &str), String> {
 /// Removes backslashes from a message.
 pub fn unescape(text: &str) -> String {
     let mut chars = text.chars();
-    std::iter::from_fn(|| {
-        chars.next().map(|c| if c == '\\' { chars.next().unwrap_or(c) } else { c })
-    })
-    .collect()
+    let next = || chars.next().map(|c| if c == '\\' { chars.next().unwrap_or(c) } else { c });
+    std::iter::from_fn(next).collect()
 }
 
 /// The bytes of a content: text, with `|0d 0a|` for hexadecimal.
@@ -152,10 +147,9 @@ pub fn content_bytes(text: &str) -> Result<Vec<u8>, String> {
                         .collect();
                 for pair in digits.chunks(2) {
                     let [Some(high), Some(low)] = pair else {
-                        return Err(
-                            "a content has a bad byte between bars; write two hex digits for each"
-                                .into(),
-                        );
+                        let cause =
+                            "a content has a bad byte between bars; write two hex digits for each";
+                        return Err(cause.into());
                     };
                     bytes.push((high << 4 | low) as u8);
                 }

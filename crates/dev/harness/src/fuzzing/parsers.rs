@@ -83,9 +83,8 @@ pub fn fields(input: &[u8]) {
 pub fn rules(input: &[u8]) {
     let texts = Vec::from_iter(parts(input).into_iter().map(String::from_utf8_lossy));
     let mut set = RuleSet::default();
-    for (effect, text) in
-        [Effect::Disable, Effect::Enable, Effect::Drop].into_iter().zip(&texts[1..])
-    {
+    let effects = [Effect::Disable, Effect::Enable, Effect::Drop];
+    for (effect, text) in effects.into_iter().zip(&texts[1..]) {
         set.add_filters(effect, "fuzz.conf", text);
     }
     set.add_rules("fuzz.rules", &texts[0]);

@@ -115,10 +115,8 @@ pub fn connection(input: &[u8]) {
             sent.iter().zip([&connection.server.received, &connection.client.received])
         {
             assert!(sent.starts_with(received), "something was delivered that was not sent");
-            assert!(
-                !is_honest || is_logged || !contains(received, KEYWORD),
-                "the keyword passed unseen"
-            );
+            let has_keyword = contains(received, KEYWORD);
+            assert!(!is_honest || is_logged || !has_keyword, "the keyword passed unseen");
         }
     });
 }

@@ -67,16 +67,14 @@ pub fn captures() -> Vec<Vec<u8>> {
     let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
     let mut old = words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65535, 1]);
     let mut new = words(&[0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, !0, !0, 28, 1, 20, 1, 65535, 20]);
-    for mut packet in
-        [packet(2, 0, b""), packet(16, 5, b"/ HTTP/1.1\r\n\r\n"), packet(16, 1, b"GET ")]
-    {
+    let packets = [packet(2, 0, b""), packet(16, 5, b"/ HTTP/1.1\r\n\r\n"), packet(16, 1, b"GET ")];
+    for mut packet in packets {
         let len = packet.len() as u32;
         old.extend([words(&[1, 0, len, len]), packet.clone()].concat());
         packet.resize(packet.len().next_multiple_of(4), 0);
         let block_len = 32 + packet.len() as u32;
-        new.extend(
-            [words(&[6, block_len, 0, 0, 1, len, len]), packet, words(&[block_len])].concat(),
-        );
+        let header = words(&[6, block_len, 0, 0, 1, len, len]);
+        new.extend([header, packet, words(&[block_len])].concat());
     }
     vec![old, new]
 }

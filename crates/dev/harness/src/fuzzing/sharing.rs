@@ -51,21 +51,18 @@ pub fn segments(input: &[u8]) {
     static LAB: LazyLock<Lab> = LazyLock::new(Lab::default);
     let (mut wire, mut received) = (Wire::new(&LAB, "shared-keys").opened(), Vec::new());
     for part in parts(input) {
-        let Some((&[kind, flags, place], payload)) =
-            part.split_first_chunk().filter(|_| part.len() < 9999)
-        else {
+        let split = part.split_first_chunk().filter(|_| part.len() < 9999);
+        let Some((&[kind, flags, place], payload)) = split else {
             continue;
         };
         let direction = Direction::BOTH[usize::from(kind & 1)];
         match kind >> 1 & 3 {
             0 => wire.send(direction, payload),
             // After a SYN, the receiver would be in another connection.
-            1 => wire.segment(
-                direction,
-                wire.next[direction].wrapping_add_signed((place as i8).into()),
-                flags & !Segment::SYN,
-                payload,
-            ),
+            1 => {
+                let sequence = wire.next[direction].wrapping_add_signed((place as i8).into());
+                wire.segment(direction, sequence, flags & !Segment::SYN, payload)
+            }
             2 => wire.wait(Duration::from_millis(10 * u64::from(place))),
             _ => wire.passed[direction].clear(),
         }
@@ -84,10 +81,8 @@ pub fn key_seeds() -> Vec<Vec<u8>> {
         "01[CHD] SPI 0x1000, src 192.0.2.1 dst 192.0.2.2",
         r#"allow to="a and 2 of (b, c, d or e)" protocol=tls destination=*.example.com aead=no until=2030-01-01"#,
     ];
-    vec![
-        [lines.join("\n").as_bytes(), &Message::Claim(bb_decrypt::Subject([0; 16])).encode()]
-            .join(SEPARATOR),
-    ]
+    let claim = Message::Claim(bb_decrypt::Subject([0; 16])).encode();
+    vec![[lines.join("\n").as_bytes(), &claim].join(SEPARATOR)]
 }
 
 pub fn session_seeds() -> Vec<Vec<u8>> {
@@ -102,15 +97,9 @@ pub fn session_seeds() -> Vec<Vec<u8>> {
         let padding = 4 + (payload.len() + 9).next_multiple_of(8) - payload.len() - 9;
         with_len(&[&[padding as u8], payload, &vec![0; padding]].concat())
     };
+    let init = packet(&[&[20; 17][..], &lists].concat());
     let side = |step: &[u8]| {
-        [
-            b"SSH-2.0-x\r\n".into(),
-            packet(&[&[20; 17][..], &lists].concat()),
-            packet(step),
-            packet(&[21]),
-            vec![7; 99],
-        ]
-        .concat()
+        [&b"SSH-2.0-x\r\n"[..], &init, &packet(step), &packet(&[21]), &[7; 99]].concat()
     };
     let ssh = [
         format!("{} SHARED_SECRET 01", "14".repeat(16)).into(),

@@ -38,11 +38,8 @@ async fn a_name_is_found_in_any_records_and_must_be_the_tunnels() {
     let (by_address, by_name) = (format!("127.0.0.1:{}", rig.network.port), rig.target());
     assert!(is_answered(rig.tunnel(&by_address).await, &client_hello(&rig, "localhost")).await);
     assert!(!is_answered(rig.tunnel(&by_address).await, &in_records("evil.example")).await);
-    rig.assert_logged(&[
-        "classified.metadata",
-        "classified.block",
-        "policy:1: block name=evil.example",
-    ]);
+    let line = "policy:1: block name=evil.example";
+    rig.assert_logged(&["classified.metadata", "classified.block", line]);
     assert!(!is_answered(rig.tunnel(&by_name).await, &client_hello(&rig, "other.example")).await);
     rig.assert_logged(&["ended.wrong_name"]);
 }
@@ -61,10 +58,8 @@ async fn what_a_name_is_granted_holds_only_at_its_own_address() {
     });
     for (policy, is_reached) in [("pass name=localhost", false), ("pass", true)] {
         rig.set_policy(policy);
-        assert_eq!(
-            is_answered(rig.tunnel(&address).await, &client_hello(&rig, "localhost")).await,
-            is_reached
-        );
+        let hello = client_hello(&rig, "localhost");
+        assert_eq!(is_answered(rig.tunnel(&address).await, &hello).await, is_reached);
     }
 }
 
@@ -113,14 +108,10 @@ async fn plain_http_is_under_the_rules_in_every_mode_but_pass() {
         rig.set_policy(policy);
         for (path, is_passed) in [("/", true), ("/forbidden-word", policy == "pass")] {
             let request = format!("GET http://{site}{path} HTTP/1.1\r\nHost: {site}\r\n\r\n");
-            let reply =
-                round_trip(TcpStream::connect(&rig.network.middlebox).await.unwrap(), &request)
-                    .await;
-            assert_eq!(
-                reply.is_ok_and(|reply| reply.contains(&format!("GET {path} "))),
-                is_passed,
-                "{policy}"
-            );
+            let socket = TcpStream::connect(&rig.network.middlebox).await.unwrap();
+            let reply = round_trip(socket, &request).await;
+            let has_passed = reply.is_ok_and(|reply| reply.contains(&format!("GET {path} ")));
+            assert_eq!(has_passed, is_passed, "{policy}");
         }
     }
 }

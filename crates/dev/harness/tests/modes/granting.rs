@@ -31,9 +31,8 @@ fn handshake(site: &Site) -> (Evidence, Vec<String>) {
 
 fn agent(permission: &str, lines: &[String]) -> Granter<()> {
     let mut agent = Granter::new(Some(AUTHORITY.public()));
-    agent
-        .permissions
-        .extend(Permission::read(&format!("allow {permission} until=2030-01-01")).unwrap());
+    let permission = Permission::read(&format!("allow {permission} until=2030-01-01"));
+    agent.permissions.extend(permission.unwrap());
     for entry in lines.iter().filter_map(|line| Entry::read(line).unwrap()) {
         agent.add(entry, (Instant::now(), NOW));
     }
@@ -83,9 +82,8 @@ fn an_expired_or_foreign_certificate_gets_nothing_and_cannot_read_what_others_ge
         (middlebox(&["ids"]), Refusal::Expired),
         (grantee(&foreign, &["ids"], [NOW, later + DAY]), Refusal::Foreign),
     ] {
-        let [reply] = &replies(&mut agent, &asker.ask(evidence.clone()), later)[..] else {
-            panic!()
-        };
+        let ask = asker.ask(evidence.clone());
+        let [reply] = &replies(&mut agent, &ask, later)[..] else { panic!() };
         assert_eq!(read(&asker, reply).unwrap().err(), Some(refusal));
         assert!(read(&asker, &overheard).is_none());
     }
@@ -94,10 +92,8 @@ fn an_expired_or_foreign_certificate_gets_nothing_and_cannot_read_what_others_ge
 #[test]
 fn a_middlebox_cannot_rename_the_destination() {
     for site in sharing::sites() {
-        let ((Evidence::Tls(mut proof), lines), asker) = (handshake(&site), middlebox(&["ids"]))
-        else {
-            panic!()
-        };
+        let (Evidence::Tls(mut proof), lines) = handshake(&site) else { panic!() };
+        let asker = middlebox(&["ids"]);
         let mut agent = agent("to=ids destination=allowed.x", &lines);
         let honest = replies(&mut agent, &asker.ask(Evidence::Tls(proof.clone())), NOW);
         assert_eq!(read(&asker, &honest[0]).unwrap().err(), Some(Refusal::NotPermitted));
@@ -127,11 +123,8 @@ fn no_master_or_exporter_secret_is_shared() {
         let given =
             hex::encode(postcard::to_stdvec(&read(&asker, &reply).unwrap().unwrap().keys).unwrap());
         for line in lines {
-            assert_eq!(
-                given.contains(line.rsplit(' ').next().unwrap()),
-                line.contains("TRAFFIC"),
-                "{line}"
-            );
+            let secret = line.rsplit(' ').next().unwrap();
+            assert_eq!(given.contains(secret), line.contains("TRAFFIC"), "{line}");
         }
     }
 }
@@ -148,11 +141,8 @@ fn read_only_withholds_a_separate_mac_key() {
     // One block under a zero IV, whose padding must come out as at most 14 bytes.
     let packets = (0..=255).map(|byte| {
         let covered = [&[0, 0, 16, 0, 0, 0, 0, 1][..], &[0; 16], &[byte; 16]].concat();
-        [
-            &covered,
-            &hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &mac_key), &covered).as_ref()[..16],
-        ]
-        .concat()
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &mac_key), &covered);
+        [&covered, &tag.as_ref()[..16]].concat()
     });
     let (asker, packets) = (middlebox(&["ids"]), Vec::from_iter(packets));
     for access in [Access::Read, Access::ReadWrite] {

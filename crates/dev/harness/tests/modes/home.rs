@@ -21,10 +21,8 @@ fn gateway(variables: &[(&str, &str)]) -> (Lab, Gateway) {
     let set = RuleSet::load(&Inputs { rules: vec![path], variables, ..Inputs::default() }).unwrap();
     let lab = Lab::with(&set, Enforcement::Exact, |_| ());
     let mut policy = Policy::default();
-    policy.clients.extend(
-        ["100.64.0.0/10", "2001:db8::/32"]
-            .map(|text| text.parse::<bb_address::Addresses>().unwrap()),
-    );
+    let networks = ["100.64.0.0/10", "2001:db8::/32"];
+    policy.clients.extend(networks.map(|text| text.parse::<bb_address::Addresses>().unwrap()));
     let mut steering = Steering::default();
     steering.classifier =
         Classifier::read("policy".as_ref(), &|_, _| Ok("metadata".into())).unwrap();

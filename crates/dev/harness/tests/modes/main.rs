@@ -102,10 +102,9 @@ impl Rig {
     /// Sends [`UPLOAD_LEN`] bytes.
     async fn upload(&self, is_chunked: bool) -> io::Result<String> {
         let body = "x".repeat(UPLOAD_LEN);
+        let chunks = format!("{UPLOAD_LEN:x}\r\n{body}\r\n0\r\n\r\n");
         let framed = match is_chunked {
-            true => {
-                format!("Transfer-Encoding: chunked\r\n\r\n{UPLOAD_LEN:x}\r\n{body}\r\n0\r\n\r\n")
-            }
+            true => format!("Transfer-Encoding: chunked\r\n\r\n{chunks}"),
             false => format!("Content-Length: {UPLOAD_LEN}\r\n\r\n{body}"),
         };
         self.send(&format!("PUT / HTTP/1.1\r\nConnection: close\r\n{framed}")).await
@@ -130,16 +129,14 @@ async fn web(mut stream: Box<dyn Transport>) {
         io::Read::read_to_end(&mut encoder, &mut reply).unwrap();
         reply
     };
+    let page = "<p>integrity=a<SCRIPT src=b INTEGRITY='c'></SCRIPT>";
     let numbers = || gzipped(format!("{:?}", Vec::from_iter(0..999)).as_bytes());
     let reply = match head.split(' ').nth(1).unwrap_or_default() {
         "/cut" => "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nstart\r\n".into(),
         "/large" => sized("", &"x".repeat(1 << 20)),
         "/unsized" => format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(1 << 20)).into(),
         "/odd" => sized("Content-Encoding: lzma\r\n", "?"),
-        "/page" => sized(
-            "Content-Type: text/html\r\n",
-            "<p>integrity=a<SCRIPT src=b INTEGRITY='c'></SCRIPT>",
-        ),
+        "/page" => sized("Content-Type: text/html\r\n", page),
         "/late" => {
             let reply = sized("", "late body");
             let (start, rest) = reply.split_at(reply.len() - 7);

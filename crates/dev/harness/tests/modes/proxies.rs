@@ -23,11 +23,9 @@ async fn proxy<F: Future<Output = String> + Send + 'static>(
         let handle = handle.clone();
         async move {
             let head = read_head(&mut socket).await;
-            let is_probe = head.contains(".invalid");
-            let reply = if is_probe {
-                hand_back(returns, &head).await
-            } else {
-                handle(returns, head).await
+            let reply = match head.contains(".invalid") {
+                true => hand_back(returns, &head).await,
+                false => handle(returns, head).await,
             };
             _ = socket.write_all(reply.as_bytes()).await;
         }

@@ -35,13 +35,8 @@ impl Quic {
         let wire = Wire::new(lab, classifier);
         let (_, connection) =
             endpoints[ToServer].connect(wire.now, client, FLOW.server, "localhost").unwrap();
-        let mut quic = Self {
-            wire,
-            endpoints,
-            connections: [Some(connection), None].into(),
-            keys,
-            stream: None,
-        };
+        let connections = [Some(connection), None].into();
+        let mut quic = Self { wire, endpoints, connections, keys, stream: None };
         quic.run();
         quic
     }

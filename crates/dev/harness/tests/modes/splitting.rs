@@ -30,12 +30,8 @@ async fn another_protocol_passes_with_its_half_close_and_under_the_rules() {
     assert!(talk("a LOGIN\n").await.is_err());
     rig.set_function("proxy 127.0.0.1:1 on_failure=skip");
     assert!(talk("a LOGIN\n").await.is_ok());
-    rig.assert_logged(&[
-        "\"signature_id\":1",
-        "function_failed.lone",
-        "function_skipped.lone",
-        "only HTTP",
-    ]);
+    let alert = "\"signature_id\":1";
+    rig.assert_logged(&[alert, "function_failed.lone", "function_skipped.lone", "only HTTP"]);
 }
 
 #[tokio::test]

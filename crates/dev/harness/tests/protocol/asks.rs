@@ -56,11 +56,8 @@ fn short_and_negated_contents_are_decided_with_no_opening() {
             ("/ZQ-anchor/?k=1", false),
         ] {
             let (connection, asks) = exchange(&lab, mode, &get(path));
-            assert_eq!(
-                (is_blocked(&connection), connection.server.received.is_empty()),
-                (is_attack, is_attack),
-                "{path}"
-            );
+            assert_eq!(is_blocked(&connection), is_attack, "{path}");
+            assert_eq!(connection.server.received.is_empty(), is_attack, "{path}");
             assert!(!asks.is_empty() && opened(&asks).is_empty());
         }
         assert_eq!(exchange(&lab, mode, &get("/?k=1")).1, []);
@@ -131,10 +128,8 @@ fn a_download_of_the_rules_themselves_stays_in_the_budgets_and_is_logged() {
     let asking = &lab.bundle.manifest().asking;
     let answers = connection.bytes[Hop::FromServer as usize] - 4 * body.len();
     assert!(connection.client.received.ends_with(body.as_bytes()));
-    assert!(
-        (1 << 20..asking.reserve as usize / 4 + 5 * body.len()).contains(&answers),
-        "{answers}"
-    );
+    let most = asking.reserve as usize / 4 + 5 * body.len();
+    assert!((1 << 20..most).contains(&answers), "{answers}");
     assert!(logged(&lab).contains(&"undecided.unanswered".into()));
 }
 
@@ -151,10 +146,8 @@ fn later_batches_are_asked_about_while_the_first_waits_and_none_passes_it() {
 
 #[test]
 fn asks_are_answered_while_the_application_does_not_read() {
-    let lab = Lab::screened(
-        r#"alert tcp any any -> any any (content:"zq-anchor"; content:"k="; sid:1;)"#,
-        Privacy::ExactMatch,
-    );
+    let rule = r#"alert tcp any any -> any any (content:"zq-anchor"; content:"k="; sid:1;)"#;
+    let lab = Lab::screened(rule, Privacy::ExactMatch);
     for mode in MODES {
         let mut connection = lab.connect(mode);
         (connection.client.read_size, connection.server.read_size) = (0, 0);
@@ -261,24 +254,16 @@ fn bits_are_seen_from_a_rule_with_no_anchor_and_an_undecided_setter_blocks_from_
     let lab = Lab::screened(rules, Privacy::ProbableCause);
     exchange(&lab, Mode::Solo, &post("zq-first-mark 1"));
     assert_eq!(logged(&lab), ["probable_cause.1.2", "2"]);
-    assert!(is_blocked(&sent(
-        &lab,
-        Mode::Solo,
-        post(&format!("y2{}zq-second-mark", " ".repeat(2_300_000)))
-    )));
+    let request = post(&format!("y2{}zq-second-mark", " ".repeat(2_300_000)));
+    assert!(is_blocked(&sent(&lab, Mode::Solo, request)));
 }
 
 #[test]
 fn a_pass_rule_is_not_put_off_behind_a_drop() {
-    let rules = format!(
-        "{RULES}\npass http any any -> any any (http.cookie; content:\"zq-allowed\"; sid:9;)"
-    );
-    let lab = Lab::screened(&rules, Privacy::ProbableCause);
-    let request = post(&format!("zq-long-body-mark y2{}", " ".repeat(99_000))).replacen(
-        "\r\n",
-        "\r\nCookie: zq-allowed\r\n",
-        1,
-    );
+    let pass = r#"pass http any any -> any any (http.cookie; content:"zq-allowed"; sid:9;)"#;
+    let lab = Lab::screened(&format!("{RULES}\n{pass}"), Privacy::ProbableCause);
+    let request = post(&format!("zq-long-body-mark y2{}", " ".repeat(99_000)));
+    let request = request.replacen("\r\n", "\r\nCookie: zq-allowed\r\n", 1);
     let mut connection = lab.connect(Mode::Paired);
     connection.run().client.send(&request);
     while connection.step(bb_driver::Actor::Client)

@@ -8,11 +8,8 @@ const BODY_RULE: &str = r#"drop http any any -> any any (file.data; content:"for
 /// A message of about 100 bytes, whose body ends in `last` after 900 kB.
 fn message(start: &str, last: &str) -> Vec<u8> {
     let body = encode("br", (" ".repeat(900_000) + last).as_bytes());
-    [
-        format!("{start}\r\nContent-Encoding: br\r\nContent-Length: {}\r\n\r\n", body.len()).into(),
-        body,
-    ]
-    .concat()
+    let head = format!("{start}\r\nContent-Encoding: br\r\nContent-Length: {}\r\n\r\n", body.len());
+    [head.into(), body].concat()
 }
 
 #[test]
@@ -37,10 +34,8 @@ fn compressed_bytes_are_held_until_all_their_text_has_passed() {
             connection.run();
             if upload == download {
                 assert_complete(&connection);
-                assert_eq!(
-                    [&connection.server.received, &connection.client.received],
-                    [&request, &response]
-                );
+                assert_eq!(connection.server.received, request);
+                assert_eq!(connection.client.received, response);
             } else {
                 assert!(is_blocked(&connection) && connection.client.received.is_empty(), "{mode}");
             }

@@ -9,10 +9,8 @@ use bb_harness::fuzzing::TARGETS;
 #[test]
 fn seeds_and_findings_break_no_target() {
     let mut findings = BTreeMap::new();
-    for folder in
-        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../fuzz/findings")).unwrap()
-    {
-        let folder = folder.unwrap();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../fuzz/findings");
+    for folder in fs::read_dir(root).unwrap().map(Result::unwrap) {
         let files = fs::read_dir(folder.path()).unwrap();
         let inputs = Vec::from_iter(files.map(|file| fs::read(file.unwrap().path()).unwrap()));
         findings.insert(folder.file_name().into_string().unwrap(), inputs);

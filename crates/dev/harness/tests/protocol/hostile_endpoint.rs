@@ -14,11 +14,8 @@ const CIRCUIT_LEN: usize = 100_000;
 
 fn batch(steps: &[Step], tls: Vec<u8>) -> Frame {
     let tags = steps.iter().flat_map(|step| postcard::to_stdvec(step).unwrap()).collect();
-    Frame::Batch(Batch {
-        direction: ToServer,
-        payload: BatchPayload { tls, ..BatchPayload::default() },
-        tags,
-    })
+    let payload = BatchPayload { tls, ..BatchPayload::default() };
+    Frame::Batch(Batch { direction: ToServer, payload, tags })
 }
 
 /// How the relay of a new connection ends once its client has sent `frame`.
@@ -205,6 +202,7 @@ fn a_client_without_the_seed_cannot_use_anothers_preparation() {
 fn steps_that_do_not_follow_one_another_are_refused() {
     let piece =
         |message, buffer, offset, len| Step::Piece(Piece::new(message, buffer, offset, len, false));
+    let copy = Piece { copy_of: Some(0), ..Piece::new(Some(0), Buffer::Body, 0, 1, false) };
     let closing = Step::Piece(Piece::new(None, Buffer::Raw, 0, 0, true));
     let lab = lab();
     for steps in [
@@ -222,13 +220,7 @@ fn steps_that_do_not_follow_one_another_are_refused() {
         vec![Step::Begin(0, bb_manifest::MessageKind::Tls)],
         vec![Step::End(0)],
         vec![begin(0), piece(Some(0), Buffer::Uri, 0, 1)],
-        vec![
-            begin(0),
-            Step::Piece(Piece {
-                copy_of: Some(0),
-                ..Piece::new(Some(0), Buffer::Body, 0, 1, false)
-            }),
-        ],
+        vec![begin(0), Step::Piece(copy)],
         vec![begin(0), begin(0)],
     ] {
         assert_protocol_error(&outcome_of(&lab, Mode::Solo, batch(&steps, vec![])));

@@ -56,8 +56,8 @@ fn an_unsigned_manifest_is_refused_before_the_client_names_its_server() {
     let mut altered = lab.bundle.signed_manifest().clone();
     altered.body = self_signed.body.clone();
 
-    for (forged, victim) in
-        [self_signed, altered].iter().flat_map(|m| [(m, Hop::ToClient), (m, Hop::ToServer)])
+    let forgeries = [self_signed, altered];
+    for (forged, victim) in forgeries.iter().flat_map(|m| [(m, Hop::ToClient), (m, Hop::ToServer)])
     {
         let (mut connection, forged) = (greeting(&lab, Mode::Paired), forged.clone());
         connection.tamper(gets_nothing(move |hop, frame| match frame {
@@ -74,10 +74,8 @@ fn an_unsigned_manifest_is_refused_before_the_client_names_its_server() {
 fn a_middlebox_that_the_manifest_does_not_name_or_an_expired_one_is_refused() {
     let mut lab = lab();
     let key = std::mem::replace(&mut lab.middlebox_key, SecretKey::generate());
-    assert_error!(
-        lab.connect(Mode::Solo).run().client,
-        Error::Manifest(ManifestError::UnnamedMiddlebox(_))
-    );
+    let mut connection = lab.connect(Mode::Solo);
+    assert_error!(connection.run().client, Error::Manifest(ManifestError::UnnamedMiddlebox(_)));
     (lab.middlebox_key, lab.now) = (key, lab.bundle.manifest().expires);
     assert_error!(lab.connect(Mode::Solo).run().client, Error::Manifest(ManifestError::Expired(_)));
 }

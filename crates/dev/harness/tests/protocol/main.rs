@@ -153,8 +153,6 @@ fn undecided(lab: &Lab) -> [String; 3] {
 }
 
 fn is_blocked(connection: &Connection) -> bool {
-    matches!(
-        (&connection.relayed, connection.client.error()),
-        (Some(Err(Error::Blocked(_))), Some(Error::Blocked(_)))
-    )
+    matches!(connection.relayed, Some(Err(Error::Blocked(_))))
+        && matches!(connection.client.error(), Some(Error::Blocked(_)))
 }

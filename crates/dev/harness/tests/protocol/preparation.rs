@@ -39,10 +39,8 @@ fn concurrent_connections_share_one_preparation() {
             || connections.iter_mut().filter_map(|c| c.round().then_some(())).count() > 0;
         while round() || round() {}
         connections.iter().for_each(assert_complete);
-        assert_eq!(
-            connections.iter().filter(|c| c.client.details.as_ref().unwrap().prepared).count(),
-            1
-        );
+        let prepared = connections.iter().filter(|c| c.client.details.as_ref().unwrap().prepared);
+        assert_eq!(prepared.count(), 1);
     }
 }
 
@@ -148,10 +146,8 @@ fn a_new_bundle_is_prepared_anew_and_the_old_one_ends_with_the_grace_period() {
     lab.middlebox = older;
     assert!(!prepares(&lab, Mode::Solo));
     lab.now.0 += 60;
-    assert_error!(
-        lab.connect(Mode::Solo).run().client,
-        Error::Manifest(ManifestError::Replaced { .. })
-    );
+    let mut connection = lab.connect(Mode::Solo);
+    assert_error!(connection.run().client, Error::Manifest(ManifestError::Replaced { .. }));
 }
 
 #[test]

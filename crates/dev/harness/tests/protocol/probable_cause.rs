@@ -97,10 +97,8 @@ fn regexes_and_scripts_decide_after_a_suspicious_keyword_in_every_version_of_tls
             assert_eq!(is_blocked(connection.run()), expected.len() == 2, "{mode} {path} {body}");
             assert_eq!(logged(&lab), expected);
             let arrived = [&connection.server.received[..], &connection.client.received].concat();
-            assert_eq!(
-                contains(&arrived, get(path)) && contains(&arrived, http::ok(body)),
-                expected.len() < 2
-            );
+            let has_arrived = contains(&arrived, get(path)) && contains(&arrived, http::ok(body));
+            assert_eq!(has_arrived, expected.len() < 2);
         }
     }
 }
@@ -120,11 +118,8 @@ fn nothing_less_than_a_suspicious_token_unlocks_even_for_a_greedy_middlebox() {
             connection.client.send(get(&format!("x{path}x")));
             assert!(!connection.run().server.received.is_empty());
             let obtained = judge.0.lock();
-            assert_eq!(
-                (obtained.hits > 0, obtained.keys.is_some()),
-                (has_hits, unlocks),
-                "{mode} {path}"
-            );
+            assert_eq!(obtained.hits > 0, has_hits, "{mode} {path}");
+            assert_eq!(obtained.keys.is_some(), unlocks, "{mode} {path}");
         }
     }
 }
@@ -186,10 +181,9 @@ fn an_endpoint_that_escrows_other_keys_or_masks_another_gets_nothing_through() {
         }
     };
     for hop in [Hop::FromClient, Hop::FromServer] {
-        assert_aborted(
-            &greeting(&lab, Mode::Paired).alter(hop, spoil_escrow).run().relayed,
-            Reason::PreparationMismatch,
-        );
+        let mut connection = greeting(&lab, Mode::Paired);
+        connection.alter(hop, spoil_escrow);
+        assert_aborted(&connection.run().relayed, Reason::PreparationMismatch);
     }
     let mut solo = lab.connect(Mode::Solo);
     solo.client.send(get("suspect!"));

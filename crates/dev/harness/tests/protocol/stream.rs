@@ -84,11 +84,8 @@ fn a_slow_reader_holds_the_writer_back_and_not_the_other_direction() {
             reader.read_size = 0;
             parties(connection.run(), uploads)[1].send("still flowing");
             let [writer, reader] = parties(connection.run(), uploads);
-            assert!(
-                (limits::WINDOW / 2..2 * limits::WINDOW).contains(&writer.written()),
-                "{}",
-                writer.written()
-            );
+            let written = writer.written();
+            assert!((limits::WINDOW / 2..2 * limits::WINDOW).contains(&written), "{written}");
             assert_eq!(writer.received, b"still flowing");
             reader.read_size = 9999;
             assert!(parties(connection.run(), uploads)[1].received == text);
@@ -104,10 +101,8 @@ fn a_solo_client_holds_a_bounded_amount_for_verdicts_and_delivers_none_of_it() {
     assert_eq!(connection.run().client.received, b"");
     assert!(connection.client.error().is_none());
     let written = connection.server.written();
-    assert!(
-        (limits::MAX_HELD..limits::MAX_HELD + 2 * limits::WINDOW).contains(&written),
-        "{written}"
-    );
+    let bounds = limits::MAX_HELD..limits::MAX_HELD + 2 * limits::WINDOW;
+    assert!((bounds).contains(&written), "{written}");
 }
 
 #[test]
@@ -116,10 +111,8 @@ fn solo_works_over_tls_1_2_and_paired_does_not() {
     lab.site = tls12_site();
     lab.reset_endpoints();
     prepares(&lab, Mode::Solo);
-    assert_eq!(
-        lab.connect(Mode::Paired).run().client.error().unwrap().reason(),
-        Reason::CannotPair
-    );
+    let mut paired = lab.connect(Mode::Paired);
+    assert_eq!(paired.run().client.error().unwrap().reason(), Reason::CannotPair);
 }
 
 #[test]
@@ -200,9 +193,8 @@ fn a_weakened_drop_rule_only_alerts_unless_the_operator_says_otherwise() {
     let set = rule_set(
         r#"drop tcp any any -> any any (content:"forbidden-word"; content:"short"; sid:1;)"#,
     );
-    for (enforcement, action) in
-        [(Enforcement::Exact, "allowed"), (Enforcement::Weakened, "blocked")]
-    {
+    let cases = [(Enforcement::Exact, "allowed"), (Enforcement::Weakened, "blocked")];
+    for (enforcement, action) in cases {
         let lab = Lab::under(&set, enforcement, bb_ruleset::Choices::classic());
         assert_eq!(sent(&lab, Mode::Solo, ATTACK).server.received.is_empty(), action == "blocked");
         let alert = lab.events.take().pop().unwrap()["alert"].take();

@@ -79,8 +79,6 @@ fn drop_rules_that_do_not_block_are_counted_by_cause() {
     assert_eq!(count(Enforcement::Exact, &[]), [1, 0, 0, 1]);
     assert_eq!(count(Enforcement::Weakened, &[]), [1, 0, 0, 0]);
     assert_eq!(count(Enforcement::Alert, &[]), [1, 0, 3, 0]);
-    assert_eq!(
-        count(Enforcement::Exact, &[(2, Override::Alert), (5, Override::Drop)]),
-        [1, 1, 0, 2]
-    );
+    let overrides = [(2, Override::Alert), (5, Override::Drop)];
+    assert_eq!(count(Enforcement::Exact, &overrides), [1, 1, 0, 2]);
 }

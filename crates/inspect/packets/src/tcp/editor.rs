@@ -120,10 +120,8 @@ impl Editor {
 
     /// Notes that all before `cleared` is sent, and gives the records to send in place of the true ones.
     pub fn release(&mut self, direction: Direction, cleared: u64) -> Vec<(u64, Vec<u8>)> {
-        while let Some((_, text)) = self
-            .unsent
-            .pop_front_if(|(start, _)| direction == Direction::ToClient && start.offset < cleared)
-        {
+        let is_sent = |start: &Boundary| direction == Direction::ToClient && start.offset < cleared;
+        while let Some((_, text)) = self.unsent.pop_front_if(|(start, _)| is_sent(start)) {
             if let Some(exchanges) = &mut self.exchanges {
                 exchanges.feed(direction, &text);
             }
@@ -155,17 +153,11 @@ impl Editor {
                 return Err(BEGUN);
             }
             self.release(Direction::ToClient, cleared);
-            let from = self
-                .unsent
-                .front()
-                .map(|(start, _)| *start)
-                .or(session.boundary(Direction::ToClient));
+            let unsent = self.unsent.front().map(|(start, _)| *start);
+            let from = unsent.or(session.boundary(Direction::ToClient));
             let from = from.filter(|from| from.offset >= cleared).ok_or(BEGUN)?;
-            let text = self
-                .exchanges
-                .as_ref()
-                .and_then(|exchanges| exchanges.answer(&reply, reference))
-                .ok_or(BEGUN)?;
+            let text =
+                self.exchanges.as_ref().ok_or(BEGUN)?.answer(&reply, reference).ok_or(BEGUN)?;
             Ok((from.offset, session.forge(Direction::ToClient, from, &text).ok_or(BEGUN)?))
         };
         Some(attempt())

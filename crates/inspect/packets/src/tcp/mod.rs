@@ -42,12 +42,9 @@ impl TcpFlow {
     /// A flow that `has_start`, or else is joined in the middle of its connection.
     pub fn new(ends: bb_engine::Flow, judge: Forwarded, has_start: bool, out: &mut Outbox) -> Self {
         let state = State::Inspected(Streams::new(judge).into());
-        let mut flow = Self {
-            gate: Gate::new(ends),
-            state,
-            is_running: !has_start,
-            cannot_offload: out.is_tunnelled || out.is_local,
-        };
+        let cannot_offload = out.is_tunnelled || out.is_local;
+        let mut flow =
+            Self { gate: Gate::new(ends), state, is_running: !has_start, cannot_offload };
         if flow.is_running {
             flow.read(out, |streams, out| streams.join_running(out));
         }
@@ -129,20 +126,16 @@ impl TcpFlow {
         self.read(out, |streams, out| {
             let refuse = |streams: &Streams, name, cause| Err(streams.judge.refuse(name, cause));
             if segment.has(Segment::URG) {
-                return refuse(
-                    streams,
-                    "undecided.urgent_data",
-                    "hosts differ on which bytes urgent data leaves",
-                );
+                let cause = "hosts differ on which bytes urgent data leaves";
+                return refuse(streams, "undecided.urgent_data", cause);
             }
             events.into_iter().try_for_each(|event| match event {
                 Event::Data(direction, bytes) => streams.feed(direction, &bytes, out),
                 Event::End(direction) => streams.end(direction, out),
-                Event::Contradiction(_) => refuse(
-                    streams,
-                    "undecided.overlapping_segments",
-                    "a retransmission has other bytes",
-                ),
+                Event::Contradiction(_) => {
+                    let cause = "a retransmission has other bytes";
+                    refuse(streams, "undecided.overlapping_segments", cause)
+                }
                 Event::Hole(..) => {
                     refuse(streams, "undecided.missing_packets", "too much has come out of order")
                 }

@@ -124,19 +124,15 @@ impl Streams {
         if let Some(editor) = &mut self.editor {
             editor.tick();
         }
-        let is_stalled = self
-            .session
-            .as_ref()
-            .is_some_and(|session| session.is_waiting() && session.evidence().is_none());
+        let session = self.session.as_ref();
+        let is_stalled =
+            session.is_some_and(|session| session.is_waiting() && session.evidence().is_none());
         self.stalled = is_stalled.then(|| self.stalled.unwrap_or(out.now));
         if self.stalled.is_some_and(|since| out.now - since >= limits::OPENING_TIMEOUT) {
             return self.give_up(&Unkeyed::Failed(DecryptError::Incomplete));
         }
-        match self
-            .start
-            .as_ref()
-            .and_then(|start| Some((out.now - start.since?, start.is_doubtful)))
-        {
+        let waited = |start: &Start| Some((out.now - start.since?, start.is_doubtful));
+        match self.start.as_ref().and_then(waited) {
             Some((time, true)) if time >= SILENCE => self.open(FirstBytes::Other, out),
             Some((time, _)) if time >= limits::OPENING_TIMEOUT => Err(Error::TimedOut),
             _ => Ok(()),
@@ -169,37 +165,23 @@ impl Streams {
     pub fn progress(&mut self, direction: Direction) -> Progress {
         let (taken, is_ready) = (self.taken[direction], self.start.is_none() && !self.is_proving);
         let barrier = self.session.as_ref().and_then(|session| session.barrier(direction));
-        let boundary = self
-            .editor
-            .as_ref()
-            .zip(self.tls())
-            .and_then(|(editor, tls)| editor.boundary(tls, direction));
+        let editing = self.editor.as_ref().zip(self.tls());
+        let boundary = editing.and_then(|(editor, tls)| editor.boundary(tls, direction));
         // A record that is cut short for good can never be used.
         let limit = barrier.or(boundary.filter(|_| !self.has_fin[direction])).unwrap_or(taken);
         let cleared = self.cleared[direction].max(if is_ready { limit } else { 0 });
         self.cleared[direction] = cleared;
-        let is_steady = match &self.session {
-            Some(session) => {
-                self.editor.is_none()
-                    && self.tls().is_some_and(|tls| tls.boundary(direction).is_some())
-                    && session.has_opened()
-            }
-            None => true,
+        let has_boundary = self.tls().is_some_and(|tls| tls.boundary(direction).is_some());
+        let is_steady =
+            |session: &Decryptor| self.editor.is_none() && has_boundary && session.has_opened();
+        let lets_ahead = is_ready && self.session.as_ref().is_none_or(is_steady);
+        let wants_more = if self.start.is_some() {
+            direction == ToServer
+        } else {
+            is_ready && barrier.is_none()
         };
-        Progress {
-            cleared,
-            edits: self
-                .editor
-                .as_mut()
-                .map(|editor| editor.release(direction, cleared))
-                .unwrap_or_default(),
-            lets_ahead: is_ready && is_steady,
-            wants_more: if self.start.is_some() {
-                direction == ToServer
-            } else {
-                is_ready && barrier.is_none()
-            },
-        }
+        let edits = self.editor.as_mut().map(|editor| editor.release(direction, cleared));
+        Progress { cleared, edits: edits.unwrap_or_default(), lets_ahead, wants_more }
     }
 
     /// Whether the connection's packets must still come to the gateway.
@@ -217,10 +199,8 @@ impl Streams {
     }
 
     pub fn cost(&self) -> usize {
-        let start = self
-            .start
-            .as_ref()
-            .map_or(0, |start| start.bytes[ToServer].len() + start.bytes[ToClient].len());
+        let len = |start: &Start| start.bytes[ToServer].len() + start.bytes[ToClient].len();
+        let start = self.start.as_ref().map_or(0, len);
         start + self.session.as_ref().map_or(0, Decryptor::cost)
     }
 
@@ -261,9 +241,8 @@ impl Streams {
         if let Some(mut first) = self.client_start.take_if(|_| direction == ToServer) {
             first.extend(bytes.iter().take(ssh::GREETING.len()));
             if Decryptor::starting_with(&first).is_some() {
-                return self.give_up(&Unkeyed::Failed(DecryptError::unsupported(
-                    "a server that speaks before the handshake",
-                )));
+                let cause = DecryptError::unsupported("a server that speaks before the handshake");
+                return self.give_up(&Unkeyed::Failed(cause));
             }
             self.client_start = Some(first).filter(|first| first.len() < ssh::GREETING.len());
         }
@@ -310,9 +289,8 @@ impl Streams {
         unkeyed.report(&mut self.judge)?;
         // A retransmission would show what was replaced.
         if has_edited {
-            Err(self.judge.refuse("rewrite_failed", "it can no longer be decrypted"))
-        } else {
-            Ok(())
+            return Err(self.judge.refuse("rewrite_failed", "it can no longer be decrypted"));
         }
+        Ok(())
     }
 }

@@ -109,15 +109,13 @@ impl Ciphertext {
         let rows = rows(policy);
         let exponents = Vec::from_iter((0..repetitions(&rows)).map(|_| coins.scalar()));
         let powers = [secret].into_iter().chain(exponents.iter().map(|exponent| &**exponent));
-        let mut bytes = Vec::from_iter(
-            powers.flat_map(|power| (G2Projective::generator() * power).to_compressed()),
-        );
+        let points = powers.flat_map(|power| (G2Projective::generator() * power).to_compressed());
+        let mut bytes = Vec::from_iter(points);
         for ((attribute, repetition), share) in
             rows.into_iter().zip(shares::deal(policy, secret, coins))
         {
-            bytes.extend(
-                (*BASE * *share + hash(attribute) * *exponents[repetition]).to_compressed(),
-            );
+            let point = *BASE * *share + hash(attribute) * *exponents[repetition];
+            bytes.extend(point.to_compressed());
         }
         Self(bytes.into())
     }
@@ -172,11 +170,8 @@ impl Drop for AttributeKey {
 }
 
 fn hash(attribute: &str) -> G1Projective {
-    G1Projective::hash_to_curve(
-        attribute.as_bytes(),
-        b"BLINDBOX-V1-ABE-BLS12381G1_XMD:SHA-256_SSWU_RO_",
-        &[],
-    )
+    let domain = b"BLINDBOX-V1-ABE-BLS12381G1_XMD:SHA-256_SSWU_RO_";
+    G1Projective::hash_to_curve(attribute.as_bytes(), domain, &[])
 }
 
 /// Each leaf's attribute, and how often that has occurred before: the paper's `π` and `ρ`.

@@ -129,11 +129,8 @@ mod tests {
 
     #[test]
     fn another_authoritys_key_opens_nothing() {
-        assert!(!opens(
-            &MasterKey::new(&[2; 32]).issue(["a".into()]),
-            &MasterKey::new(&[1; 32]),
-            "a"
-        ));
+        let foreign = MasterKey::new(&[2; 32]).issue(["a".into()]);
+        assert!(!opens(&foreign, &MasterKey::new(&[1; 32]), "a"));
     }
 
     #[test]

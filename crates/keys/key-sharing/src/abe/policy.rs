@@ -145,11 +145,10 @@ impl fmt::Display for Policy {
         match needed {
             1 => f.write_str(&texts.join(" or ")),
             _ if needed == parts.len() => f.write_str(&texts.join(" and ")),
-            _ => write!(
-                f,
-                "{needed} of ({})",
-                Vec::from_iter(parts.iter().map(Self::to_string)).join(", ")
-            ),
+            _ => {
+                let parts = Vec::from_iter(parts.iter().map(Self::to_string));
+                write!(f, "{needed} of ({})", parts.join(", "))
+            }
         }
     }
 }

@@ -47,10 +47,8 @@ fn weigh(policy: &Policy, held: &dyn Fn(&str) -> bool, leaves: &mut usize) -> Op
         }
         Node::Gate(needed, parts) => (*needed, parts),
     };
-    let met = parts
-        .iter()
-        .enumerate()
-        .filter_map(|(nth, part)| Some((x_coordinate(nth), weigh(part, held, leaves)?)));
+    let each = parts.iter().enumerate();
+    let met = each.filter_map(|(nth, part)| Some((x_coordinate(nth), weigh(part, held, leaves)?)));
     let met = Vec::from_iter(met);
     let chosen = met.get(..needed)?;
     let mut all = Vec::new();

@@ -104,9 +104,8 @@ impl Appraisal {
                 .statement(&words::split(line).map_err(fault)?, folder)
                 .map_err(|cause| fault(&cause))?;
             let mut identifiers = appraisal.devices[known..].iter().flat_map(|new| {
-                [new.name.clone(), hex::encode(&new.key)]
-                    .into_iter()
-                    .chain(new.addresses.iter().map(IpAddr::to_string))
+                let addresses = new.addresses.iter().map(IpAddr::to_string);
+                [new.name.clone(), hex::encode(&new.key)].into_iter().chain(addresses)
             });
             if let Some(twice) = identifiers.find(|identifier| !taken.insert(identifier.clone())) {
                 return Err(fault(&format!("another device has {twice} already")));
@@ -131,10 +130,8 @@ impl Appraisal {
             Identity::Tpm { endorsement, attestation } => {
                 self.device(endorsement, false)?;
                 let credential = verifier::credential(endorsement, attestation, &nonce);
-                Challenge::Credential(
-                    credential
-                        .ok_or_else(|| Rejection::Invalid("its keys are not on P-256".into()))?,
-                )
+                let invalid = || Rejection::Invalid("its keys are not on P-256".into());
+                Challenge::Credential(credential.ok_or_else(invalid)?)
             }
         };
         Ok((challenge, Pending { nonce, identity }))
@@ -267,9 +264,8 @@ impl Appraisal {
             return false;
         };
         let has_signed = |maker: &Pem| {
-            maker
-                .parse_x509()
-                .is_ok_and(|maker| certificate.verify_signature(Some(maker.public_key())).is_ok())
+            let maker = maker.parse_x509();
+            maker.is_ok_and(|maker| certificate.verify_signature(Some(maker.public_key())).is_ok())
         };
         certificate.public_key().subject_public_key.data.strip_prefix(&[4]) == Some(point)
             && !certificate.issuer().to_string().contains("swtpm")
@@ -278,10 +274,8 @@ impl Appraisal {
 }
 
 fn bytes(digits: &str, len: usize) -> Result<Vec<u8>, String> {
-    hex::decode(digits)
-        .ok()
-        .filter(|bytes| bytes.len() == len)
-        .ok_or_else(|| format!("write {} hexadecimal digits", 2 * len))
+    let bytes = hex::decode(digits).ok().filter(|bytes| bytes.len() == len);
+    bytes.ok_or_else(|| format!("write {} hexadecimal digits", 2 * len))
 }
 
 #[cfg(test)]
@@ -308,9 +302,8 @@ mod tests {
             (&key, &simulator, false),
             (&key, &other, false),
         ] {
-            let certificate = hex::encode(
-                CertificateParams::default().signed_by(certified, issuer).unwrap().der(),
-            );
+            let signed = CertificateParams::default().signed_by(certified, issuer).unwrap();
+            let certificate = hex::encode(signed.der());
             let point = &key.public_key_raw()[1..];
             let text =
                 format!("tpm_ca ca\ndevice a tpm={} certificate={certificate}", hex::encode(point));
@@ -335,10 +328,8 @@ mod tests {
         };
         assert_eq!(check_enclave(2, "UpToDate", false), None);
         assert_eq!(check_enclave(3, "UpToDate", false), Some(Rejection::Measurement([3; 32])));
-        assert_eq!(
-            check_enclave(2, "OutOfDate", false),
-            Some(Rejection::Status("OutOfDate".into()))
-        );
+        let outdated = Rejection::Status("OutOfDate".into());
+        assert_eq!(check_enclave(2, "OutOfDate", false), Some(outdated));
         assert_eq!(check_enclave(2, "UpToDate", true), Some(Rejection::Debug));
     }
 }

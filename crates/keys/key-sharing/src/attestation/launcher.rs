@@ -21,10 +21,8 @@ impl Launcher {
     /// Opens the socket that the launcher has passed as standard input.
     pub fn of_this_process() -> io::Result<Self> {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-        socket
-            .peer_addr()
-            .map(|_| Self(socket))
-            .map_err(|_| io::Error::other("it must be started by bb-launch"))
+        socket.peer_addr().map_err(|_| io::Error::other("it must be started by bb-launch"))?;
+        Ok(Self(socket))
     }
 
     fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {

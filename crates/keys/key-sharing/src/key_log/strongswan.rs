@@ -41,10 +41,8 @@ impl StrongSwanLog {
         }
         let text = text.split_once(']').unwrap_or_default().1.trim();
         // With `ike_name`, the connection comes first.
-        let text = text
-            .strip_prefix('<')
-            .and_then(|rest| rest.split_once('>'))
-            .map_or(text, |(_, rest)| rest.trim());
+        let tagged = text.strip_prefix('<').and_then(|rest| rest.split_once('>'));
+        let text = tagged.map_or(text, |(_, rest)| rest.trim());
         let child =
             self.threads.entry(before.rsplit(' ').next().unwrap_or_default().into()).or_default();
         child.read(text).unwrap_or_default()

@@ -63,9 +63,8 @@ impl Exchange {
                 (Err(cause), _) => Err(HopError::new(cause, Some(request))),
                 (Ok(options), Kind::Icap(address, path)) => {
                     let service = Service { address, path };
-                    icap::Hop { exchange: &self, function, service, options }
-                        .pass(nth + 1, request)
-                        .await
+                    let hop = icap::Hop { exchange: &self, function, service, options };
+                    hop.pass(nth + 1, request).await
                 }
                 (Ok(_), _) => proxy::pass(&self, function, nth + 1, request).await,
             };
@@ -78,11 +77,8 @@ impl Exchange {
     }
 
     /// Logs a function's failure. Returns the message if it may go on, or else an error page.
-    pub fn recover<T>(
-        &self,
-        function: &Function,
-        HopError { cause, kept }: HopError<T>,
-    ) -> Result<T, Page> {
+    pub fn recover<T>(&self, function: &Function, error: HopError<T>) -> Result<T, Page> {
+        let HopError { cause, kept } = error;
         if self.is_cut.load(Ordering::Relaxed) {
             return Err(cut_short());
         }
@@ -94,11 +90,8 @@ impl Exchange {
 
     /// The page for a body that failed on its way back from a function.
     pub fn failure_response(&self) -> Response {
-        self.page_response(&if self.is_cut.load(Ordering::Relaxed) {
-            cut_short()
-        } else {
-            check_failed()
-        })
+        let is_cut = self.is_cut.load(Ordering::Relaxed);
+        self.page_response(&if is_cut { cut_short() } else { check_failed() })
     }
 
     pub fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error> {

@@ -48,9 +48,8 @@ pub async fn pass(
     // Some proxies go by this header.
     let authority = shown.uri.authority().and_then(|host| host.as_str().parse().ok());
     headers::set_host(&mut shown.headers, authority);
-    shown
-        .headers
-        .extend(site.client.to_string().parse().map(|client| (headers::FORWARDED_FOR, client)));
+    let client = site.client.to_string().parse();
+    shown.headers.extend(client.map(|client| (headers::FORWARDED_FOR, client)));
     let resumption = Resumption {
         timer: timer.clone(),
         function: function.clone(),

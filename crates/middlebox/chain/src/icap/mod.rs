@@ -29,18 +29,15 @@ pub(crate) struct Options {
 impl Service<'_> {
     pub async fn options(self) -> io::Result<Options> {
         let (mut reader, mut writer) = self.connect().await?;
-        writer
-            .write_all((self.head("OPTIONS") + "Encapsulated: null-body=0\r\n\r\n").as_bytes())
-            .await?;
+        let request = self.head("OPTIONS") + "Encapsulated: null-body=0\r\n\r\n";
+        writer.write_all(request.as_bytes()).await?;
         let reply = Reply::read(&mut reader).await?;
         let methods = reply.header("methods").unwrap_or_default().to_ascii_uppercase();
+        let preview = reply.header("preview").and_then(|len| len.parse().ok());
         let options = Options {
             supports_reqmod: methods.contains("REQMOD"),
             supports_respmod: methods.contains("RESPMOD"),
-            preview: reply
-                .header("preview")
-                .and_then(|len| len.parse().ok())
-                .filter(|&len| len <= MAX_HELD),
+            preview: preview.filter(|&len| len <= MAX_HELD),
         };
         match reply.status {
             200 if options.supports_reqmod || options.supports_respmod => Ok(options),

@@ -49,12 +49,9 @@ impl Reply {
             }
         }
         let mut slots = [httparse::EMPTY_HEADER; bb_web::MAX_HEADERS];
-        match httparse::parse_headers(&head, &mut slots) {
-            Ok(httparse::Status::Complete((_, lines))) => {
-                Ok(Self { status, headers: headers(lines)? })
-            }
-            _ => Err(malformed()),
-        }
+        let parsed = httparse::parse_headers(&head, &mut slots);
+        let Ok(httparse::Status::Complete((_, lines))) = parsed else { return Err(malformed()) };
+        Ok(Self { status, headers: headers(lines)? })
     }
 
     pub(super) fn header(&self, name: &str) -> Option<&str> {
@@ -119,9 +116,7 @@ fn chunked(reader: impl AsyncBufRead + Unpin + Send + 'static, keep: impl Send +
             };
         }
         let ready = reader.fill_buf().await?;
-        let data = Bytes::copy_from_slice(
-            &ready[..ready.len().min(left.try_into().unwrap_or(usize::MAX))],
-        );
+        let data = Bytes::copy_from_slice(&ready[..left.min(ready.len() as u64) as usize]);
         if data.is_empty() {
             return Err(malformed());
         }

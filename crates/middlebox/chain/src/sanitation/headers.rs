@@ -78,8 +78,6 @@ pub fn remove_pins(headers: &mut HeaderMap) {
 
 /// Removes the digests of a body that is about to change.
 pub fn remove_digests(headers: &mut HeaderMap) {
-    remove(
-        headers,
-        &["content-md5", "digest", "content-digest", "repr-digest", "unencoded-digest"],
-    );
+    let names = ["content-md5", "digest", "content-digest", "repr-digest", "unencoded-digest"];
+    remove(headers, &names);
 }

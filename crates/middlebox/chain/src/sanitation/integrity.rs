@@ -27,11 +27,8 @@ pub fn remove(mut response: Response) -> Response {
         headers.remove(header::LINK);
     }
     let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    let kind = kind
-        .and_then(|kind| kind.split(';').next())
-        .unwrap_or_default()
-        .trim()
-        .to_ascii_lowercase();
+    let kind = kind.and_then(|kind| kind.split(';').next()).unwrap_or_default();
+    let kind = kind.trim().to_ascii_lowercase();
     if is_part || !["text/html", "application/xhtml+xml"].contains(&&*kind) {
         return response;
     }

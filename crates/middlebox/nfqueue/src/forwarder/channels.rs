@@ -24,11 +24,9 @@ pub struct Claims(HashMap<Subject, Vec<Sender<Vec<u8>>>>);
 
 impl Claims {
     pub fn tell(&self, subject: Subject, message: &[u8]) {
-        self.0
-            .get(&subject)
-            .into_iter()
-            .flatten()
-            .for_each(|agent| _ = agent.try_send(message.into()));
+        for agent in self.0.get(&subject).into_iter().flatten() {
+            _ = agent.try_send(message.into());
+        }
     }
 
     fn add(&mut self, subject: Subject, agent: &Sender<Vec<u8>>) -> bool {
@@ -66,7 +64,7 @@ impl Forwarder {
         };
         let ((agent, outgoing), mut claimed) = (mpsc::channel(BACKLOG), VecDeque::new());
         _ = agent.try_send(Message::Greeting(grantee.certificate().clone().into()).encode());
-        let take = |bytes: &[u8]| {
+        let handle = |bytes: &[u8]| {
             match Message::decode(bytes).ok_or(io::ErrorKind::InvalidData)? {
                 Message::Claim(subject) => self.claim(subject, &agent, &mut claimed),
                 answer if answer.answers().is_some_and(|subject| claimed.contains(&subject)) => {
@@ -76,7 +74,7 @@ impl Forwarder {
             }
             Ok(())
         };
-        channel::exchange(channel, outgoing, limits::MAX_ANSWER_LEN, take).await;
+        channel::exchange(channel, outgoing, limits::MAX_ANSWER_LEN, handle).await;
         claimed.into_iter().for_each(|subject| self.0.claims.lock().remove(subject, &agent));
     }
 

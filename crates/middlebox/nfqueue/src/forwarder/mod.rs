@@ -65,11 +65,8 @@ impl Queues {
 impl Forwarder {
     /// A forwarder for the clients behind `interfaces`. It must be made within a runtime.
     pub fn new(live: LiveSettings, sockets: Queues, interfaces: Vec<String>) -> Self {
-        let paths = sockets
-            .queues
-            .iter()
-            .map(|_| Mutex::new(Path::new(live.clone(), Instant::now())))
-            .collect();
+        let new_path = |_| Mutex::new(Path::new(live.clone(), Instant::now()));
+        let paths = sockets.queues.iter().map(new_path).collect();
         Self(Arc::new(Shared {
             live,
             sockets,
@@ -112,12 +109,8 @@ impl Forwarder {
         let (queue, mut buffer, mut names) =
             (&self.0.sockets.queues[nth], vec![0; queue::BUFFER_LEN], HashMap::new());
         let mut name = |index| {
-            let look_up = || {
-                queue
-                    .interface_name(index)
-                    .filter(|name| self.0.interfaces.contains(name))
-                    .map(Arc::from)
-            };
+            let is_inline = |name: &String| self.0.interfaces.contains(name);
+            let look_up = || queue.interface_name(index).filter(is_inline).map(Arc::from);
             names.entry(index).or_insert_with(look_up).clone()
         };
         let takes_datagrams = self.0.sockets.layout.datagrams.contains(&queue.number);
@@ -132,11 +125,10 @@ impl Forwarder {
                     let arrival =
                         Arrival { ticket: queued.ticket, bytes: queued.bytes, interfaces };
                     match takes_datagrams && path.is_stray(&arrival) {
-                        true => strays.push((
-                            arrival.ticket,
-                            arrival.bytes.to_vec(),
-                            arrival.interfaces,
-                        )),
+                        true => {
+                            let Arrival { ticket, bytes, interfaces } = arrival;
+                            strays.push((ticket, bytes.to_vec(), interfaces))
+                        }
                         false => path.handle_packet(arrival, now),
                     }
                 }

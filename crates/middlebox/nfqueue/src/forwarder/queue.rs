@@ -86,10 +86,8 @@ impl Queue {
         loop {
             let message = queue.receive(&mut buffer, true)?.unwrap_or_default();
             if kind(message) == Some(ERROR) {
-                let code = message
-                    .get(HEADER_LEN..)
-                    .and_then(<[u8]>::first_chunk)
-                    .map(|code| i32::from_ne_bytes(*code));
+                let code = message.get(HEADER_LEN..).and_then(<[u8]>::first_chunk);
+                let code = code.map(|code| i32::from_ne_bytes(*code));
                 return code
                     .filter(|&code| code != 0)
                     .map_or(Ok(queue), |code| Err(io::Error::from_raw_os_error(-code)));

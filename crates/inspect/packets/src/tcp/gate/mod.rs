@@ -74,9 +74,8 @@ impl Gate {
         out: &Outbox,
     ) -> Option<Verdict> {
         let bare = |sequence, flags| {
-            Packet::Tcp(Segment { sequence, flags, payload: &[], ..*segment })
-                .to_ip()
-                .map_or(Verdict::Drop, Verdict::Replace)
+            let packet = Packet::Tcp(Segment { sequence, flags, payload: &[], ..*segment });
+            packet.to_ip().map_or(Verdict::Drop, Verdict::Replace)
         };
         if segment.has(Segment::SYN) {
             let (first, is_answer) = (segment.sequence.wrapping_add(1), segment.has(Segment::ACK));
@@ -103,16 +102,11 @@ impl Gate {
             // A running stream is joined at the offset that its receiver acknowledges.
             self.connection.start(direction.reverse(), segment.acknowledgement);
         }
-        let Some(range) = self
-            .range(direction, segment)
-            .filter(|_| self.sequence(direction.reverse(), 0).is_some())
-        else {
+        let range = self.range(direction, segment);
+        let Some(range) = range.filter(|_| self.sequence(direction.reverse(), 0).is_some()) else {
             // A keep-alive makes the receiver send such an acknowledgement.
-            return Some(if is_running {
-                bare(segment.sequence.wrapping_sub(1), Segment::ACK)
-            } else {
-                Verdict::Drop
-            });
+            let keep_alive = || bare(segment.sequence.wrapping_sub(1), Segment::ACK);
+            return Some(if is_running { keep_alive() } else { Verdict::Drop });
         };
         let kept = self.connection.unacknowledged(direction);
         let is_new =
@@ -136,9 +130,8 @@ impl Gate {
     pub fn acknowledges_unseen(&self, direction: Direction, segment: &Segment<'_>) -> bool {
         let other = direction.reverse();
         let passed = self.sides[other].passed + u64::from(self.sides[other].has_fin);
-        self.connection
-            .offset(other, segment.acknowledgement)
-            .is_some_and(|offset| offset > passed as i64)
+        let acknowledged = self.connection.offset(other, segment.acknowledgement);
+        acknowledged.is_some_and(|offset| offset > passed as i64)
     }
 
     /// Adds a segment that has been screened. A segment with data is held until [`clear`](Self::clear).
@@ -155,13 +148,10 @@ impl Gate {
         let is_window_new = side.window.replace(segment.window) != Some(segment.window);
         match segment.has(Segment::FIN) {
             false if range.is_empty() => out.judge(ticket, Verdict::Accept),
-            has_fin => side.held.push(Held {
-                ticket,
-                range,
-                has_fin,
-                since: out.now,
-                timestamps: segment.timestamps(),
-            }),
+            has_fin => {
+                let timestamps = segment.timestamps();
+                side.held.push(Held { ticket, range, has_fin, since: out.now, timestamps })
+            }
         }
         self.repair(direction.reverse(), segment, out);
         // A sender takes no window from an acknowledgement that is behind the gateway's.
@@ -208,17 +198,13 @@ impl Gate {
         }
         self.sides[direction].passed =
             self.sides[direction].passed.max(progress.cleared).max(passed as u64);
-        let end = if is_level {
-            self.sides[direction].carried.min(progress.cleared)
-        } else {
-            progress.cleared
-        };
+        let carried = self.sides[direction].carried;
+        let end = if is_level { carried.min(progress.cleared) } else { progress.cleared };
         self.send(direction, passed as u64..end, out);
         let side = &mut self.sides[direction];
         if progress.wants_more && !is_level && !out.is_tunnelled {
-            for begun in
-                side.held.extract_if(.., |held| held.range.start < cleared && !held.has_fin)
-            {
+            let has_begun = |held: &mut Held| held.range.start < cleared && !held.has_fin;
+            for begun in side.held.extract_if(.., has_begun) {
                 side.carried = side.carried.max(begun.range.end as u64);
                 out.judge(begun.ticket, Verdict::Drop);
             }
@@ -254,9 +240,8 @@ impl Gate {
 
     /// Whether no segment is held, and all promised bytes have been delivered.
     pub fn is_settled(&self) -> bool {
-        Direction::BOTH
-            .iter()
-            .all(|&direction| self.sides[direction].held.is_empty() && !self.owed(direction))
+        let is_settled = |direction| self.sides[direction].held.is_empty() && !self.owed(direction);
+        is_settled(ToServer) && is_settled(ToClient)
     }
 
     /// Whether the client has answered the server.
@@ -287,18 +272,14 @@ impl Gate {
     }
 
     pub fn carrier(&self) -> Option<Carrier> {
-        Some(Carrier::Tcp {
-            sequence: self.acknowledged(ToClient)?,
-            acknowledgement: self.acknowledged(ToServer)?,
-        })
+        let sequence = self.acknowledged(ToClient)?;
+        Some(Carrier::Tcp { sequence, acknowledgement: self.acknowledged(ToServer)? })
     }
 
     pub fn cost(&self) -> usize {
         let edits = |direction| self.sides[direction].edits.values().map(Vec::len).sum::<usize>();
-        Direction::BOTH
-            .iter()
-            .map(|&direction| self.connection.cost(direction) + edits(direction))
-            .sum()
+        let cost = |direction| self.connection.cost(direction) + edits(direction);
+        cost(ToServer) + cost(ToClient)
     }
 
     pub fn drop_held(&mut self, out: &mut Outbox) {
@@ -314,9 +295,8 @@ impl Gate {
     }
 
     fn range(&self, direction: Direction, segment: &Segment<'_>) -> Option<Range<i64>> {
-        self.connection
-            .offset(direction, segment.sequence)
-            .map(|start| start..start + segment.payload.len() as i64)
+        let start = self.connection.offset(direction, segment.sequence)?;
+        Some(start..start + segment.payload.len() as i64)
     }
 
     fn sequence(&self, direction: Direction, offset: u64) -> Option<u32> {

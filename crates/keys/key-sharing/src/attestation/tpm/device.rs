@@ -87,15 +87,10 @@ impl<T: Read + Write + Send> Tpm<T> {
         let (len, mut bytes) = (len.ok_or_else(malformed)?, Vec::new());
         for offset in (0..len).step_by(512) {
             let place = [(len - offset).min(512), offset].map(u16::to_be_bytes);
-            let part = self.command(
-                NV_READ,
-                &[ENDORSEMENT_CERTIFICATE; 2],
-                &[PASSWORD],
-                place.as_flattened(),
-            )?;
-            bytes.extend(
-                part.get(4..).and_then(|mut rest| vector(&mut rest, 2)).ok_or_else(malformed)?,
-            );
+            let handles = [ENDORSEMENT_CERTIFICATE; 2];
+            let part = self.command(NV_READ, &handles, &[PASSWORD], place.as_flattened())?;
+            let data = part.get(4..).and_then(|mut rest| vector(&mut rest, 2));
+            bytes.extend(data.ok_or_else(malformed)?);
         }
         Ok(bytes)
     }
@@ -138,11 +133,8 @@ impl<T: Read + Write + Send> Tpm<T> {
                 let keys = [attestation, endorsement];
                 let answer =
                     tpm.command(ACTIVATE_CREDENTIAL, &keys, &[PASSWORD, session], credential)?;
-                answer
-                    .get(4..)
-                    .and_then(|mut rest| vector(&mut rest, 2))
-                    .map(Vec::from)
-                    .ok_or_else(malformed)
+                let mut rest = answer.get(4..).ok_or_else(malformed)?;
+                vector(&mut rest, 2).map(Vec::from).ok_or_else(malformed)
             })
         })
     }
@@ -159,11 +151,9 @@ impl<T: Read + Write + Send> Tpm<T> {
             Vec::from_iter([code].iter().chain(handles).flat_map(|word| word.to_be_bytes()));
         if !sessions.is_empty() {
             body.extend((9 * sessions.len() as u32).to_be_bytes());
-            body.extend(
-                sessions
-                    .iter()
-                    .flat_map(|session| [&session.to_be_bytes()[..], &[0, 0, 1, 0, 0]].concat()),
-            );
+            for session in sessions {
+                body.extend([&session.to_be_bytes()[..], &[0, 0, 1, 0, 0]].concat());
+            }
         }
         let len = (6 + body.len() + parameters.len()) as u32;
         let tag = [0x80, 1 + u8::from(!sessions.is_empty())];
@@ -196,9 +186,8 @@ impl<T: Read + Write + Send> Tpm<T> {
 /// Reads two `TPM2B` numbers, and pads each to 32 bytes.
 fn pair(mut input: &[u8]) -> Option<Vec<u8>> {
     let mut next = || {
-        vector(&mut input, 2).and_then(|number| {
-            Some([&vec![0; 32_usize.checked_sub(number.len())?], number].concat())
-        })
+        let number = vector(&mut input, 2)?;
+        Some([&vec![0; 32_usize.checked_sub(number.len())?], number].concat())
     };
     Some([next()?, next()?].concat())
 }

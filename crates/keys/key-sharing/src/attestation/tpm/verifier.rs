@@ -33,14 +33,10 @@ pub fn credential(endorsement: &[u8], attestation: &[u8], secret: &[u8; 32]) -> 
     let cipher =
         UnboundCipherKey::new(&AES_128, &key(b"STORAGE\0", &name, 128).as_ref()[..16]).ok()?;
     let mut sealed = sized(secret);
-    EncryptingKey::cfb128(cipher)
-        .ok()?
-        .less_safe_encrypt(&mut sealed, EncryptionContext::Iv128([0; 16].into()))
-        .ok()?;
-    let tag = hmac::sign(
-        &hmac::Key::new(HMAC_SHA256, key(b"INTEGRITY\0", &[], 256).as_ref()),
-        &[&sealed[..], &name].concat(),
-    );
+    let cipher = EncryptingKey::cfb128(cipher).ok()?;
+    cipher.less_safe_encrypt(&mut sealed, EncryptionContext::Iv128([0; 16].into())).ok()?;
+    let mac_key = hmac::Key::new(HMAC_SHA256, key(b"INTEGRITY\0", &[], 256).as_ref());
+    let tag = hmac::sign(&mac_key, &[&sealed[..], &name].concat());
     Some([sized(&[sized(tag.as_ref()), sealed].concat()), sized(&point(&own_point))].concat())
 }
 
@@ -82,12 +78,8 @@ mod tests {
             let statement =
                 [QUOTE_START, &sized(b"name"), &sized(&[7; 32]), &[0; STATE_LEN], &end].concat();
             let signature = key.sign(&aws_lc_rs::rand::SystemRandom::new(), &statement).unwrap();
-            check_quote(
-                &key.public_key().as_ref()[1..],
-                [&statement, signature.as_ref()],
-                shown,
-                &[qualifier; 32],
-            )
+            let point = &key.public_key().as_ref()[1..];
+            check_quote(point, [&statement, signature.as_ref()], shown, &[qualifier; 32])
         };
         assert_eq!(check(15, &log, 7), Ok(()));
         assert_eq!(check(15, &log, 8), Err(Rejection::Unbound));

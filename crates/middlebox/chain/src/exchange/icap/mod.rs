@@ -63,9 +63,8 @@ impl Hop<'_> {
                 Adapted::Response(response) => {
                     _ = self.exchange.report(&self.function.declared.name, Event::Blocked);
                     let is_head = head.method == Method::HEAD;
-                    return Ok(Adapted::Response(
-                        self.reframe(response, is_head, None, &timer).await,
-                    ));
+                    let response = self.reframe(response, is_head, None, &timer).await;
+                    return Ok(Adapted::Response(response));
                 }
             },
         };

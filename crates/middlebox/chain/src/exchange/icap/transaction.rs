@@ -30,19 +30,14 @@ impl Hop<'_> {
         let start = held.start.clone();
         let is_whole = held.is_whole();
         // A scanner that is shown less than it wants may let the rest through unseen.
-        let preview = self
-            .options
-            .preview
-            .filter(|&len| !held.is_empty() && (is_whole || start.len() >= len));
+        let can_fill = |&len: &usize| !held.is_empty() && (is_whole || start.len() >= len);
+        let preview = self.options.preview.filter(can_fill);
         let preview = preview.map(|len| len.min(start.len()));
         let mut first_write = self.encapsulate(request_head, response_head, &held, preview);
         if let Some(len) = preview {
             first_write.extend(chunk(&start[..len]));
-            first_write.extend(if is_whole && len == start.len() {
-                &b"0; ieof\r\n\r\n"[..]
-            } else {
-                b"0\r\n\r\n"
-            });
+            let is_all = is_whole && len == start.len();
+            first_write.extend(if is_all { &b"0; ieof\r\n\r\n"[..] } else { b"0\r\n\r\n" });
         }
         let is_answered_now = preview.is_some() || held.is_empty();
         let begin = async {
