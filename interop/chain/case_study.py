@@ -10,6 +10,7 @@ from pathlib import Path
 from lab import functions
 from lab.operating import ATTACK
 from lab.origin import Sink
+from lab.processes import wait_until
 from lab.report import Report, require
 
 from .rig import BARE, FUNCTIONS, POLICY, WEB, Rig
@@ -116,10 +117,15 @@ def check_cache(report: Report, rig: Rig) -> None:
         for token in ([], ["-H", f"BlindBox-Token: {'0' * 32}"]):
             options = ["--proxy", functions.RETURN, *token]
             rig.user.expect(403, "not a proxy", f"http://{WEB}:443/", *options)
-        for port in (functions.RETURN_PORT, functions.CACHE, functions.SCANNER):
-            before = len(rig.box.anomalies("ended.destination_refused"))
+        ports = (functions.RETURN_PORT, functions.CACHE, functions.SCANNER)
+        expected = len(rig.box.anomalies("ended.destination_refused")) + len(ports)
+        for port in ports:
             rig.user.expect_cut(f"http://127.0.0.1:{port}/")
-            require(len(rig.box.anomalies("ended.destination_refused")) > before, port)
+        # The gateway closes a connection before it logs why.
+        wait_until(
+            lambda: len(rig.box.anomalies("ended.destination_refused")) >= expected,
+            "a refusal of each port in the log",
+        )
 
 
 def check_optimiser(report: Report, rig: Rig) -> None:

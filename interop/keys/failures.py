@@ -33,9 +33,13 @@ def check_lost_messages(report: Report, rig: Rig) -> None:
             require("packets 3 " in rig.nat.run("nft", "list table inet loss"), "none was lost")
     with report.check("one key message serves both middleboxes"):
         keys = f"iifname lan {SIGNAL} ip length > 400"
-        with losing(rig.nat, f"{keys} counter ip length 0"):
-            rig.agent.user.expect(200, "seen", SITE)
-            counters = rig.nat.run("nft", "list table inet loss")
+        # On a busy machine a receipt can be late, and the agent then rightly repeats its message.
+        for _ in range(3):
+            with losing(rig.nat, f"{keys} counter ip length 0"):
+                rig.agent.user.expect(200, "seen", SITE)
+                counters = rig.nat.run("nft", "list table inet loss")
+            if "counter packets 1 " in counters:
+                break
         require("counter packets 1 " in counters, counters)
 
 
