@@ -76,7 +76,7 @@ pub trait Flow: Send {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// The client's address may be forged, so the flow is evicted when the table is full.
-    Opening,
+    Starting,
     Established,
     /// The flow has ended, and is remembered only for its late packets.
     Over,

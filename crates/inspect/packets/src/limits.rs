@@ -24,7 +24,7 @@ pub const SMALL_FLOW: usize = 32 << 10;
 pub const MAX_WINDOW: u64 = 3 << 20;
 
 /// How long a flow has to reveal its protocol.
-pub const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
+pub const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long a flow is remembered once it is over.
 pub const LINGER: Duration = Duration::from_secs(10);

@@ -417,13 +417,15 @@ impl Flow for QuicFlow {
 
     fn phase(&self) -> Phase {
         match &self.state {
-            State::Inspected(inspection) if !inspection.connection.is_confirmed() => Phase::Opening,
+            State::Inspected(inspection) if !inspection.connection.is_confirmed() => {
+                Phase::Starting
+            }
             State::Inspected(inspection) if !inspection.connection.is_closed() => {
                 Phase::Established
             }
             State::Passing if self.cannot_offload => Phase::Established,
             // So a flood of hellos that are refused counts against its sender.
-            State::Blocked(_, false) => Phase::Opening,
+            State::Blocked(_, false) => Phase::Starting,
             _ => Phase::Over,
         }
     }

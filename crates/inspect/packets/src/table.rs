@@ -59,7 +59,7 @@ impl Entry {
     ) -> Self {
         let asks = Asks::default();
         let signal_allowance = limits::SIGNAL_ALLOWANCE;
-        let phase = Phase::Opening;
+        let phase = Phase::Starting;
         Self { flow, origin, root, tunnels, asks, signal_allowance, last, phase, cost: 0 }
     }
 }
@@ -186,7 +186,7 @@ impl Table {
     pub fn sweep(&mut self, policy: &Policy, out: &mut Outbox) {
         let is_due = |entry: &Entry| {
             let timeout = match entry.phase {
-                Phase::Opening => limits::OPENING_TIMEOUT,
+                Phase::Starting => limits::START_TIMEOUT,
                 Phase::Established => policy.idle_timeout.min(entry.flow.idle_timeout()),
                 Phase::Over => limits::LINGER,
             };

@@ -179,7 +179,7 @@ impl Flow for Tunnel {
     fn phase(&self) -> Phase {
         match self.state {
             State::Inspected(_) if self.has_opened || self.is_uninspected() => Phase::Established,
-            State::Inspected(_) => Phase::Opening,
+            State::Inspected(_) => Phase::Starting,
             _ => Phase::Over,
         }
     }

@@ -208,7 +208,7 @@ impl Flow for TcpFlow {
     fn phase(&self) -> Phase {
         match &self.state {
             State::Inspected(_) if self.gate.is_closed() => Phase::Over,
-            State::Inspected(_) if !self.gate.is_established() => Phase::Opening,
+            State::Inspected(_) if !self.gate.is_established() => Phase::Starting,
             State::Inspected(_) => Phase::Established,
             State::Passing if !self.gate.is_closed() && self.cannot_offload => Phase::Established,
             _ => Phase::Over,

@@ -128,13 +128,13 @@ impl Streams {
         let is_stalled =
             session.is_some_and(|session| session.is_waiting() && session.evidence().is_none());
         self.stalled = is_stalled.then(|| self.stalled.unwrap_or(out.now));
-        if self.stalled.is_some_and(|since| out.now - since >= limits::OPENING_TIMEOUT) {
+        if self.stalled.is_some_and(|since| out.now - since >= limits::START_TIMEOUT) {
             return self.give_up(&Unkeyed::Failed(DecryptError::Incomplete));
         }
         let waited = |start: &Start| Some((out.now - start.since?, start.is_doubtful));
         match self.start.as_ref().and_then(waited) {
             Some((time, true)) if time >= SILENCE => self.open(FirstBytes::Other, out),
-            Some((time, _)) if time >= limits::OPENING_TIMEOUT => Err(Error::TimedOut),
+            Some((time, _)) if time >= limits::START_TIMEOUT => Err(Error::TimedOut),
             _ => Ok(()),
         }
     }
