@@ -37,10 +37,10 @@ def score(corpus: Path, alerts: Alerts) -> tuple[Alerts, Alerts, Alerts]:
 
 def check_oracle(report: Report, workspace: Workspace, corpus: Path) -> None:
     rules, oracle = corpus / "rules" / RULE_SETS[0], corpus / "oracle"
-    with report.check("at least 99.5% of Suricata's alerts, and at most 0.5% extra"):
+    with report.check("all of Suricata's alerts, and no other"):
         expected, missed, extra = score(corpus, scan(workspace, rules, oracle / "aimed.pcap.gz"))
         report.figure(f"of {len(expected)} alerts, {len(missed)} missed; {len(extra)} extra")
-        require(max(len(missed), len(extra)) <= 0.005 * len(expected), (missed, extra))
+        require(expected and not missed and not extra, (missed, extra))
 
     with report.check("harmless documents raise nothing"):
         raised = scan(workspace, rules, oracle / "harmless.pcap.gz")

@@ -17,6 +17,15 @@ fn a_hosts_final_dot_changes_nothing() {
 }
 
 #[test]
+fn a_content_that_ends_with_a_dot_matches_a_hosts_final_one() {
+    let rules =
+        Everywhere::new(r#"drop http any any -> any any (http.host; content:"lookup."; sid:1;)"#);
+    for (host, sids) in [("lookup.test", &[1][..]), ("www.Lookup.:8443", &[1]), ("lookup", &[])] {
+        rules.assert(&[request("/", &format!("Host: {host}\r\n"), "")], sids, !sids.is_empty());
+    }
+}
+
+#[test]
 fn rules_and_lists_see_a_path_as_suricata_normalises_it() {
     let rule = r#"drop http any any -> any any (http.uri; content:"/admin/secret"; sid:1;)"#;
     for rules in [rule, "site.test/admin/secret", "site.test/admin%5csecret"].map(Everywhere::new) {
