@@ -13,6 +13,7 @@ mod keywords;
 pub mod limits;
 mod lists;
 mod load;
+mod rarity;
 mod selection;
 mod snort;
 mod sources;

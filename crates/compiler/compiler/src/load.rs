@@ -7,6 +7,7 @@ use bb_files::FileError;
 use bb_rule::{Action, Place, Rule, RuleId, Unsupported};
 
 use crate::config::{self, Config};
+use crate::rarity::Rarities;
 use crate::selection::{Candidate, Effect, Selection};
 use crate::snort::{self, Context, Parsed};
 use crate::sources::{self, Source};
@@ -38,6 +39,7 @@ pub struct RuleSet {
     keyword_count: u32,
     list_rule_count: u32,
     bad_lines: Vec<BadLine>,
+    rarities: Rarities,
 }
 
 /// A line that is not a well-formed rule, list entry or setting.
@@ -241,7 +243,8 @@ impl RuleSet {
                 self.disabled_setters = Vec::new();
             }
             for rule in needed {
-                let rule = Rule { action: Action::Alert, silent: true, ..rule };
+                let mut rule = Rule { action: Action::Alert, silent: true, ..rule };
+                self.rarities.rate(&mut rule);
                 self.by_id.entry(rule.id()).or_insert((rule.rev, Ok(rule)));
             }
         }
@@ -327,6 +330,7 @@ impl RuleSet {
         let (id, place) = identify(&parsed);
         if let Ok(rule) = &mut parsed.1 {
             self.config.tune(rule);
+            self.rarities.rate(rule);
         }
         match self.by_id.entry(id) {
             Entry::Vacant(slot) => _ = slot.insert(parsed),

@@ -188,6 +188,9 @@ pub struct Content {
     pub at_end: bool,
     /// Whether the rule's author marked the content with `fast_pattern`, as the most selective.
     pub fast_pattern: bool,
+    /// How rare the keyword is in this buffer of harmless traffic, if that has been estimated: `n`
+    /// is once in `2^n` messages. It guides the search, and never changes what matches.
+    pub rarity: Option<i8>,
 }
 
 impl Content {
@@ -202,6 +205,7 @@ impl Content {
             span: None,
             at_end: false,
             fast_pattern: false,
+            rarity: None,
         }
     }
 

@@ -88,8 +88,15 @@ impl Group {
             let span =
                 span.map_or(Some(None), |span| number(span).map(|span| Some(span as u32)))?;
             let (keyword, from, fast_pattern) = (keyword.clone(), number(from)?, *fast_pattern);
-            let content =
-                Content { keyword, buffer, negated, relative, from, span, at_end, fast_pattern };
+            let content = Content {
+                negated,
+                relative,
+                from,
+                span,
+                at_end,
+                fast_pattern,
+                ..Content::anywhere(keyword, buffer)
+            };
             let mut negations = contents.iter().rev().take_while(|earlier| earlier.negated);
             let waits_for_end =
                 negations.any(|earlier| earlier.relative && earlier.is_open_negation());

@@ -153,10 +153,29 @@ stored!(enum TlsPart => bb_manifest::TlsPart {
 });
 
 stored!(struct Keyword => bb_rule::Keyword { text: Vec<u8>, fold: bool });
-stored!(struct Content => bb_rule::Content {
-    keyword: Keyword, buffer: Buffer, negated: bool, relative: bool, from: i64, span: Option<u32>,
-    at_end: bool, fast_pattern: bool,
-});
+
+#[derive(Serialize, Deserialize)]
+pub struct Content {
+    keyword: Keyword,
+    buffer: Buffer,
+    negated: bool,
+    relative: bool,
+    from: i64,
+    span: Option<u32>,
+    at_end: bool,
+    fast_pattern: bool,
+}
+
+impl Convert for Content {
+    type Today = bb_rule::Content;
+
+    fn convert(self) -> Self::Today {
+        let Self { keyword, buffer, negated, relative, from, span, at_end, fast_pattern } = self;
+        let anywhere = bb_rule::Content::anywhere(keyword.convert(), buffer.convert());
+        bb_rule::Content { negated, relative, from, span, at_end, fast_pattern, ..anywhere }
+    }
+}
+
 stored!(struct Bounds => bb_rule::Bounds { range: (u64, u64), negated: bool });
 stored!(struct Passage => bb_rule::BufferTests {
     buffer: Buffer, transforms: Vec<Transform>, absence: Absence, tests: Vec<Test>,
