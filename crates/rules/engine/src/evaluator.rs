@@ -14,6 +14,7 @@ use crate::exemptions::Exemptions;
 use crate::facts::Facts;
 use crate::memory::{MatchContext, Memory};
 use crate::side::{Scope, Side};
+use crate::text::TextIndex;
 use crate::view::{Shown, Text};
 use crate::{Enforcement, Finding, Flow, Gap, Involvement, Limit, Occurrence, Program, limits};
 
@@ -62,6 +63,11 @@ impl Evaluator {
         }
     }
 
+    /// Makes the evaluator find keywords in each step's text, with the `index` of its program.
+    pub(crate) fn searching_text(self, index: &Arc<TextIndex>) -> Self {
+        Self { sides: PerDirection::new(|_| Side::with_index(index.clone())), ..self }
+    }
+
     /// Sets the time of the steps that follow, for thresholds and for bits that expire.
     pub fn set_time(&mut self, now: SystemTime) {
         self.now = now;
@@ -103,6 +109,9 @@ impl Evaluator {
         self.sides[direction.reverse()].end_turn();
         let side = &mut self.sides[direction];
         side.owners.follow(step);
+        let is_wanted = |clause: usize| {
+            self.flow.matches(&self.program.rule(&self.program.clauses[clause]).header, direction)
+        };
         let gap = match step {
             Step::Begin(message, kind) => {
                 side.begin(message, kind);
@@ -114,6 +123,7 @@ impl Evaluator {
                 &piece,
                 occurrences,
                 text,
+                &is_wanted,
             ),
             Step::Notice(notice) => side.protocol.notice(direction, notice, opposite),
             Step::HiddenBody(_) => None,
@@ -197,6 +207,13 @@ impl Evaluator {
     /// How much of its text an undecided clause has. `None` if it is too early to evaluate the
     /// clause, even if its contents hold.
     pub fn text_to_judge(&self, number: usize, direction: Direction, scope: Scope) -> Option<Text> {
+        let view = self.sides[direction].view(scope);
+        self.text_if_due(number, direction, scope)
+            .filter(|_| view.contents_hold(&self.program, &self.program.clauses[number]))
+    }
+
+    /// Like [`text_to_judge`](Self::text_to_judge), whether or not the clause's contents hold.
+    fn text_if_due(&self, number: usize, direction: Direction, scope: Scope) -> Option<Text> {
         let (clause, side) = (&self.program.clauses[number], &self.sides[direction]);
         let text = side.view(scope).readiness(&self.program, clause)?;
         // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
@@ -232,24 +249,25 @@ impl Evaluator {
         scope: Scope,
     ) -> Option<Finding> {
         let clause = &program.clauses[number];
-        let (rule, text) = (program.rule(clause), self.text_to_judge(number, direction, scope)?);
+        let (rule, text) = (program.rule(clause), self.text_if_due(number, direction, scope)?);
+        if !self.sides[direction].contents_hold(program, number, scope) {
+            return None;
+        }
         let shown = self.shown.remove(&(number, scope));
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
         let applies = applies && !(rule.is_from_list() && self.is_exempt(direction, scope));
         let side = &mut self.sides[direction];
-        let is_affordable = text == Text::All || !applies || side.may_search_early(scope);
         let outcome = match (applies, &shown) {
             (false, Some(Shown::Unsettled(_))) => return None,
             (false, _) => Ok(false),
-            _ if !is_affordable => Err(Gap::TooComplex(Limit::EarlySearch)),
             (_, Some(Shown::Unsettled(limit))) => Err(Gap::Unanswered(*limit)),
             // The rule's bit was set after its batch's asks, by another middlebox or connection.
             (_, Some(Shown::Contents)) => Err(Gap::Unanswered(Limit::LateBit)),
             (_, Some(Shown::Holds { sketch, .. })) => {
-                side.view(scope).text_holds(program, clause, sender, sketch)
+                side.text_holds(program, (number, scope), text, sender, sketch)
             }
-            (_, None) => side.view(scope).text_holds(program, clause, sender, &Sketch::new()),
+            (_, None) => side.text_holds(program, (number, scope), text, sender, &Sketch::new()),
         };
         if text == Text::Start && outcome == Ok(false) {
             return None;

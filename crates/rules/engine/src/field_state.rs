@@ -1,85 +1,130 @@
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+//! What is known of one field: its length, its keywords, and the text that buffer tests read.
+
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bb_manifest::limits::RAW_WINDOW;
 use bb_manifest::{Buffer, Field, Piece};
-use foldhash::HashMap;
 
-use crate::chain::{Evidence, Run};
+use crate::chain::{Extent, Run};
+use crate::occurrences::Occurrences;
+use crate::text::{History, Indexes, RawHits};
 use crate::{Occurrence, Program, limits};
 
 /// The progress of every chain in one field.
 #[derive(Default)]
 pub struct FieldState {
-    seen: Seen,
-    runs: BTreeMap<usize, Run>,
-    /// The occurrences in `seen`.
-    held: usize,
-    is_given_up: bool,
-    /// What is kept of the text, if a rule needs it.
-    pub(crate) text: Vec<u8>,
-    /// The part of the field that tests on text see. `text` is its start, or all of it.
+    extent: Extent,
+    keywords: Keywords,
+    /// What is kept of the window's text, if a rule needs it and the history doesn't have it.
+    text: Vec<u8>,
+    is_text_in_history: bool,
+    /// The part of the field that tests on text see.
     window: Range<u64>,
     /// Whether the field extends past `window`.
     pub(crate) is_text_cut: bool,
     /// Where the raw stream last had no message open. No match reaches back past it.
     pub rest: u64,
-    /// On the raw stream, where each keyword has last occurred since `rest`.
-    pub(crate) last_starts: HashMap<usize, u64>,
 }
 
+/// Where the field's keywords are known from.
 #[derive(Default)]
-struct Seen {
-    len: u64,
-    closed: bool,
-    /// For each keyword, the occurrences that a chain can still reach.
-    starts: HashMap<usize, VecDeque<i64>>,
+enum Keywords {
+    /// None has occurred.
+    #[default]
+    None,
+    Listed(Box<Occurrences>),
+    InText(Box<History>),
+    /// The field is over a limit, and is no longer followed.
+    GivenUp,
+}
+
+/// What fields hold in memory.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Held {
+    /// Keyword occurrences, or the cursors that stand for them.
+    pub occurrences: usize,
+    /// Bytes of history.
+    pub history: usize,
 }
 
 impl FieldState {
     /// Handles a piece, and adds to `watched` the clauses whose trigger newly holds.
-    pub fn advance(
+    pub(crate) fn feed_occurrences(
         &mut self,
         program: &Program,
         field: Field,
         piece: &Piece,
-        occurrences: &[Occurrence],
+        found: &[Occurrence],
         watched: &mut BTreeSet<usize>,
     ) {
-        if self.is_given_up {
-            return;
+        self.extend(piece);
+        if matches!(self.keywords, Keywords::None) && !found.is_empty() {
+            self.keywords = Keywords::Listed(Box::default());
         }
-        (self.seen.len, self.seen.closed) = (piece.end(), piece.closes);
-        for &Occurrence { keyword, start } in
-            occurrences.iter().filter(|found| found.start >= self.rest)
-        {
-            let Some(uses) = program.uses.get(&(field, keyword)) else { continue };
-            let starts = self.seen.starts.entry(keyword).or_insert_with(|| {
-                for &chain in &uses.chains {
-                    self.runs.entry(chain).or_insert_with(|| Run::new(&program.chains[chain], 0));
-                }
-                VecDeque::new()
-            });
-            starts.push_back(start as i64);
+        if let Keywords::Listed(occurrences) = &mut self.keywords {
+            let found = found.iter().copied().filter(|found| found.start >= self.rest);
+            occurrences.feed(program, field, piece, found, watched);
         }
-        for (&number, run) in self.runs.iter_mut().filter(|(_, run)| !run.holds) {
-            run.advance(&program.chains[number], &self.seen);
-            if run.holds {
-                watched.extend(&program.triggers[number]);
-            }
-        }
+    }
 
-        self.held = 0;
-        self.seen.starts.retain(|&keyword, starts| {
-            if let Some(&last) = starts.back().filter(|_| piece.message.is_none()) {
-                self.last_starts.insert(keyword, last as u64);
+    /// Handles a piece, and adds to `watched` the wanted clauses whose anchor has newly occurred.
+    /// With `has_tests`, the window's text is read from the history too.
+    pub(crate) fn feed_text(
+        &mut self,
+        indexes: Indexes<'_>,
+        (piece, text): (&Piece, &[u8]),
+        has_tests: bool,
+        raw_hits: &mut RawHits,
+        is_wanted: &impl Fn(usize) -> bool,
+        watched: &mut BTreeSet<usize>,
+    ) {
+        if matches!(self.keywords, Keywords::None) {
+            self.is_text_in_history = has_tests;
+        }
+        if let Some(history) = self.history() {
+            history.feed(indexes, (piece, text), raw_hits, is_wanted, watched);
+        }
+        self.extend(piece);
+    }
+
+    fn extend(&mut self, piece: &Piece) {
+        if !matches!(self.keywords, Keywords::GivenUp) {
+            self.extent = Extent { len: piece.end() as i64, is_closed: piece.closes };
+        }
+    }
+
+    /// The field's history, which is begun if need be.
+    fn history(&mut self) -> Option<&mut History> {
+        if matches!(self.keywords, Keywords::None) {
+            let history = History::starting_at(self.len(), self.extent.is_closed);
+            self.keywords = Keywords::InText(history.into());
+        }
+        match &mut self.keywords {
+            Keywords::InText(history) => Some(history),
+            _ => None,
+        }
+    }
+
+    /// Shortens the history of an open field, if that frees over `len` bytes.
+    pub(crate) fn shorten_history(
+        &mut self,
+        indexes: Indexes<'_>,
+        buffer: Buffer,
+        len: usize,
+        is_wanted: &impl Fn(usize) -> bool,
+    ) {
+        let is_raw = buffer == Buffer::Raw;
+        let keep = if is_raw && self.is_text_in_history { self.text().len() } else { 0 };
+        if let Keywords::InText(history) = &mut self.keywords
+            && !self.extent.is_closed
+            && history.has_excess(indexes.field, keep, len)
+        {
+            if !is_raw && std::mem::take(&mut self.is_text_in_history) {
+                self.text = history.text(self.window.clone()).to_vec();
             }
-            let oldest = piece.end().saturating_sub(program.uses[&(field, keyword)].reach) as i64;
-            starts.drain(..starts.partition_point(|&start| start < oldest));
-            starts.shrink_to(2 * starts.len());
-            self.held += starts.len();
-            !starts.is_empty()
-        });
+            history.shorten(indexes, keep, is_wanted);
+        }
     }
 
     /// Moves the window of text over `piece`. A message's field gains at most `room` bytes.
@@ -110,9 +155,17 @@ impl FieldState {
         self.window.clone()
     }
 
+    /// What is kept of the window's text: its start, or all of it.
+    pub(crate) fn text(&self) -> &[u8] {
+        match &self.keywords {
+            Keywords::InText(history) if self.is_text_in_history => history.text(self.window()),
+            _ => &self.text,
+        }
+    }
+
     /// The part of the window whose text is not kept.
     pub fn missing(&self) -> Range<u64> {
-        self.window.start + self.text.len() as u64..self.window.end
+        self.window.start + self.text().len() as u64..self.window.end
     }
 
     /// Keeps what the window lacks of `text`, which lies at `offset`. Returns how many bytes.
@@ -128,75 +181,106 @@ impl FieldState {
         len
     }
 
-    /// How many keyword occurrences are held in memory.
-    pub fn held(&self) -> usize {
-        self.held
+    pub(crate) fn held(&self) -> Held {
+        match &self.keywords {
+            Keywords::None | Keywords::GivenUp => Held::default(),
+            Keywords::Listed(listed) => Held { occurrences: listed.held, history: 0 },
+            Keywords::InText(history) => {
+                Held { occurrences: history.cursors(), history: history.len() }
+            }
+        }
     }
 
     /// The field's length so far.
     #[expect(clippy::len_without_is_empty, reason = "the length is used only as an offset")]
     pub fn len(&self) -> u64 {
-        self.seen.len
+        self.extent.len as u64
     }
 
     /// The field's length, if it is whole.
     pub fn final_len(&self) -> Option<u64> {
-        self.seen.closed.then_some(self.seen.len)
+        self.extent.is_closed.then_some(self.len())
     }
 
     /// The field's length, if it is still open.
     pub(crate) fn open_len(&self) -> Option<u64> {
-        (!self.seen.closed).then_some(self.seen.len)
+        (!self.extent.is_closed).then_some(self.len())
     }
 
-    /// Stops following the field, and frees its memory.
+    /// Stops following the field's keywords, and frees their memory.
     pub(crate) fn give_up(&mut self) {
-        (self.is_given_up, self.seen, self.runs, self.held) =
-            (true, Seen::default(), BTreeMap::new(), 0);
+        self.text = self.text().to_vec();
+        self.keywords = Keywords::GivenUp;
+        self.extent = Extent::default();
     }
 
-    /// Whether the chain of this number holds in the field.
-    pub fn holds(&self, program: &Program, chain: usize) -> bool {
-        match self.runs.get(&chain) {
+    /// Whether the chain of this number holds, by the occurrences that the field was fed.
+    pub(crate) fn holds(&self, program: &Program, chain: usize) -> bool {
+        match self.run(chain) {
             Some(run) => run.holds,
-            None => program.chains[chain].holds_untouched(&self.seen),
+            None => program.chains[chain].holds_untouched(self.extent),
         }
     }
 
-    /// Forgets every keyword of the raw stream, as no message is open.
+    /// Whether the chain of this number holds, by the text that the field was fed.
+    pub(crate) fn holds_in_text(&mut self, indexes: Indexes<'_>, chain: usize) -> bool {
+        match &mut self.keywords {
+            Keywords::InText(history) => history.holds(indexes, chain),
+            _ => indexes.program.chains[chain].holds_untouched(self.extent),
+        }
+    }
+
+    fn run(&self, chain: usize) -> Option<&Run> {
+        match &self.keywords {
+            Keywords::Listed(occurrences) => occurrences.runs.get(&chain),
+            _ => None,
+        }
+    }
+
+    /// Where a keyword last starts on the raw stream, since `rest`.
+    pub(crate) fn last_start(&self, indexes: Option<Indexes<'_>>, keyword: usize) -> Option<u64> {
+        match &self.keywords {
+            Keywords::Listed(occurrences) => occurrences.last_starts.get(&keyword).copied(),
+            Keywords::InText(history) => history.last_start(indexes?, keyword),
+            Keywords::None | Keywords::GivenUp => None,
+        }
+    }
+
+    /// Forgets every keyword of the raw stream, as no message is open. Its window must be empty.
     pub(crate) fn forget_keywords(&mut self) {
-        self.runs.clear();
-        self.seen.starts.clear();
-        self.last_starts.clear();
-        (self.rest, self.held) = (self.seen.len, 0);
+        if !matches!(self.keywords, Keywords::GivenUp) {
+            self.keywords = Keywords::None;
+        }
+        self.rest = self.len();
     }
 
     /// The offset that an occurrence must end after, to count for the chain's positive links.
     pub fn floor(&self, chain: usize) -> i64 {
-        self.runs.get(&chain).map_or(0, |run| run.floor)
+        self.run(chain).map_or(0, |run| run.floor)
     }
 
     /// Makes a chain that has held look for its text again, from here on.
-    pub(crate) fn rearm(&mut self, program: &Program, chain: usize) {
-        if !program.chains[chain].is_negation() {
-            self.runs.insert(chain, Run::new(&program.chains[chain], self.seen.len as i64));
+    pub(crate) fn rearm(&mut self, program: &Program, chain: usize, is_fed_text: bool) {
+        if program.chains[chain].is_negation() {
+            return;
+        }
+        if matches!(self.keywords, Keywords::None) && !is_fed_text {
+            self.keywords = Keywords::Listed(Box::default());
+        }
+        match &mut self.keywords {
+            Keywords::Listed(occurrences) => {
+                occurrences.runs.insert(chain, Run::new(&program.chains[chain], self.extent.len));
+            }
+            Keywords::InText(history) => history.rearm(program, chain),
+            Keywords::None | Keywords::GivenUp => {}
         }
     }
 }
 
-impl Evidence for Seen {
-    fn len(&self) -> i64 {
-        self.len as i64
-    }
-
-    fn is_closed(&self) -> bool {
-        self.closed
-    }
-
-    fn starts(&self, keyword: usize, lowest: i64) -> impl Iterator<Item = i64> {
-        let from_lowest = move |starts| {
-            VecDeque::range(starts, VecDeque::partition_point(starts, |&start| start < lowest)..)
-        };
-        self.starts.get(&keyword).into_iter().flat_map(from_lowest).copied()
+impl Held {
+    /// Accounts for a field that held `before`, and now holds `after`.
+    pub fn replace(&mut self, before: Self, after: Self) {
+        self.occurrences = self.occurrences + after.occurrences - before.occurrences;
+        self.history = self.history + after.history - before.history;
     }
 }

@@ -4,6 +4,16 @@
 /// very repetitive text and a very wide `within` to get here. Past it the field is undecided.
 pub const MAX_OCCURRENCES: usize = 1 << 20;
 
+/// Bytes of a field's plaintext that are kept to look contents up in, besides those within a rule's
+/// reach. Past it every rule is brought up to date, and the text is dropped. It is a little over the
+/// default depth of a response, which thus never needs that.
+pub const MAX_HISTORY: usize = 5 << 18;
+
+/// Bytes of such plaintext for all of one direction's fields. From a quarter of this on they keep
+/// little more than rules can reach, so it takes a very wide `within` in many open messages to get
+/// here. Past it the field is undecided.
+pub const MAX_HELD_HISTORY: usize = 64 << 20;
+
 /// Bytes kept of a field for tests that need its text. A rule that doesn't match in these is
 /// undecided if the field is longer.
 pub const MAX_TEXT: usize = 1 << 20;
@@ -11,8 +21,8 @@ pub const MAX_TEXT: usize = 1 << 20;
 /// Bytes kept for tests that need text, across all of one direction's open messages.
 pub const MAX_HELD_TEXT: usize = 16 << 20;
 
-/// Bytes that `drop` rules search in one message before it is whole. Each batch has them search
-/// from its start, so this takes a long body in small parts. Past it the rule is undecided.
+/// Bytes that `drop` rules search in one message before it is whole. Where a search cannot resume, each
+/// batch starts it anew, so this takes a long body in small parts. Past it the rule is undecided.
 pub const MAX_SEARCHED_EARLY: usize = 512 << 20;
 
 /// Bytes searched for one rule in one field, as it backtracks. Past it the rule is undecided.
@@ -28,6 +38,19 @@ pub const MAX_REGEX_BACKTRACKS: usize = 4 * MAX_TEXT;
 /// The cap on backtracking steps times text length, for a regular expression in which one step can
 /// scan the rest of the text, such as `(?=.*x)`.
 pub const MAX_REGEX_SCANNED: usize = 1 << 30;
+
+/// Bytes of states for the automaton that rules out a regular expression. Past it they are cleared.
+pub const MAX_DFA_CACHE: usize = 1 << 20;
+
+/// How often one scan clears its states before it leaves the answer to the full matcher.
+pub const MAX_DFA_CLEARS: usize = 8;
+
+/// Caches of states that each automaton keeps between searches.
+pub const MAX_IDLE_DFA_CACHES: usize = 8;
+
+/// Scans of one direction's unfinished messages that keep their states. Others read their partial
+/// match again with each batch.
+pub const MAX_PAUSED_SCANS: usize = 32;
 
 /// Hosts' bits, and counters of thresholds, that are remembered. Past it, expired ones are dropped,
 /// and then those that expire first.

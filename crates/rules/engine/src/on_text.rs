@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
-use aho_corasick::BuildError;
 use bb_manifest::Depth;
 use bb_rule::Rule;
+use std::convert::Infallible as BuildError;
 
-use crate::{Enforcement, Evaluator, Flow, Plaintext, Program, TextIndex};
+use crate::text::TextIndex;
+use crate::{Enforcement, Evaluator, Flow, Plaintext, Program};
 
 /// Rules, indexed for plaintext. Clones share them.
 #[derive(Clone)]
@@ -22,7 +23,7 @@ impl OnText {
 
     /// Indexes the keywords of `program`.
     pub fn of(program: Program, depth: Depth) -> Result<Self, BuildError> {
-        Ok(Self { index: TextIndex::new(&program)?.into(), program: program.into(), depth })
+        Ok(Self { index: TextIndex::new(&program).into(), program: program.into(), depth })
     }
 
     /// The rules that findings refer to.
@@ -37,10 +38,7 @@ impl OnText {
 
     /// Starts a connection.
     pub fn connect(&self, flow: Flow, enforcement: Enforcement) -> Plaintext {
-        Plaintext::new(
-            self.index.clone(),
-            Evaluator::new(self.program.clone(), flow, enforcement),
-            self.depth,
-        )
+        let evaluator = Evaluator::new(self.program.clone(), flow, enforcement);
+        Plaintext::new(evaluator.searching_text(&self.index), self.depth)
     }
 }

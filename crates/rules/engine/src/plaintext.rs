@@ -1,4 +1,3 @@
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use bb_decrypt::tls::{Handshake, Message};
@@ -6,8 +5,7 @@ use bb_fields::{Decoded, Decoder, FramingError, StreamPart};
 use bb_manifest::{Buffer, Depth, Direction, MessageKind, PerDirection, Piece, Step};
 use bb_rule::Packet;
 
-use crate::text_matcher::TextMatcher;
-use crate::{Evaluator, Finding, Gap, Involvement, TextIndex, handshake};
+use crate::{Evaluator, Finding, Gap, Involvement, handshake};
 
 /// Inspects one connection's plaintext. This is the reference that blind inspection must equal.
 pub struct Plaintext {
@@ -19,23 +17,21 @@ pub struct Plaintext {
     handshake: Handshake,
     /// Whether each direction starts as TLS does.
     is_tls: PerDirection<Option<bool>>,
-    matcher: TextMatcher,
     /// The evaluator that receives the decoded fields.
     pub evaluator: Evaluator,
 }
 
 impl Plaintext {
-    /// `index` must be that of the evaluator's program.
-    pub(crate) fn new(index: Arc<TextIndex>, evaluator: Evaluator, depth: Depth) -> Self {
+    /// The evaluator must be [searching text](Evaluator::searching_text).
+    pub(crate) fn new(evaluator: Evaluator, depth: Depth) -> Self {
         Self {
-            decoder: Decoder::new(depth),
+            decoder: Decoder::new(depth).marking_copies(),
             depth,
             decoded: Decoded::default(),
             decoded_len: 0,
             exchanges: 0,
             handshake: Handshake::default(),
             is_tls: PerDirection::default(),
-            matcher: TextMatcher::new(index),
             evaluator,
         }
     }
@@ -109,7 +105,11 @@ impl Plaintext {
 
     /// Switches to HTTP/3, which is fed through [`inspect_stream`](Self::inspect_stream).
     pub fn for_http3(self) -> Self {
-        Self { decoder: Decoder::for_http3(self.depth), is_tls: [Some(false); 2].into(), ..self }
+        Self {
+            decoder: Decoder::for_http3(self.depth).marking_copies(),
+            is_tls: [Some(false); 2].into(),
+            ..self
+        }
     }
 
     /// Inspects the next part of a QUIC stream.
@@ -229,10 +229,6 @@ impl Plaintext {
     ) {
         self.decoded_len = self.decoded_len.saturating_add(text.len());
         self.exchanges += u64::from(step.starts_exchange(direction));
-        let occurrences = match &step {
-            Step::Piece(piece) => self.matcher.find(direction, piece, text),
-            _ => Vec::new(),
-        };
-        self.evaluator.step(direction, step, &occurrences, text, findings);
+        self.evaluator.step(direction, step, &[], text, findings);
     }
 }

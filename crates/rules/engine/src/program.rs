@@ -1,8 +1,8 @@
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bb_manifest::{Buffer, Direction, Field, PerDirection};
 use bb_rule::{Action, Condition, Content, Keyword, Protocol, Rule, Variant};
+use foldhash::HashMap;
 
 use crate::buffer_tests::{self, Regexes};
 use crate::chain::{Chain, Link};
@@ -37,7 +37,6 @@ pub struct Program {
     pub(crate) uses: foldhash::HashMap<(Field, usize), Uses>,
     /// The fields whose text comes with their steps, as some rule needs it.
     pub(crate) texts: foldhash::HashSet<Field>,
-    pub(crate) regexes: Regexes,
     /// Whether any rule, at any stage, comes from a list of keywords, domains or URLs.
     pub(crate) has_lists: bool,
     /// The bits and counters of hosts.
@@ -61,6 +60,7 @@ pub struct Clause {
     pub reads_raw: bool,
     /// Whether the clause's buffer tests, if they hold in the start of a field, hold in all of it.
     pub is_monotone: bool,
+    pub(crate) regexes: Regexes,
 }
 
 /// What one keyword is needed for in one field.
@@ -74,7 +74,8 @@ pub(crate) struct Uses {
 impl Program {
     /// Indexes those of `rules` that are `wanted`. Programs with one `memory` share hosts' bits.
     pub fn new(rules: Arc<Vec<Rule>>, wanted: impl Fn(&Rule) -> bool, memory: Arc<Memory>) -> Self {
-        let (mut program, mut known_chains) = (Self { memory, ..Self::default() }, HashMap::new());
+        let (mut program, mut known_chains) =
+            (Self { memory, ..Self::default() }, HashMap::default());
         // `pass` goes first, and a rule that changes bits before one that tests them.
         let mut order: Vec<_> = rules.iter().enumerate().filter(|(_, rule)| wanted(rule)).collect();
         order.sort_by_key(|(_, rule)| {
@@ -114,7 +115,7 @@ impl Program {
         // Each chain, with the rank of its most selective content.
         let mut chains: Vec<(Chain, Option<(bool, usize)>)> = Vec::new();
         // For each buffer, the chain of its last positive content.
-        let mut open = HashMap::<Buffer, usize>::new();
+        let mut open = HashMap::<Buffer, usize>::default();
         let is_asked = variant.lead.is_some();
         for (index, content) in variant.contents.iter().enumerate() {
             let link = link(content, if is_asked { index } else { self.keyword(&content.keyword) });
@@ -157,9 +158,10 @@ impl Program {
         for buffer_tests in &variant.buffer_tests {
             self.texts
                 .extend((!is_asked).then_some(Field { direction, buffer: buffer_tests.buffer }));
-            self.regexes.add(buffer_tests);
         }
-        let chains: Vec<_> = numbered.into_iter().map(|(_, chain)| chain).collect();
+        let mut chains: Vec<_> = numbered.into_iter().map(|(_, chain)| chain).collect();
+        // A head is short, so it is the cheapest place for a clause to fail.
+        chains.sort_by_key(|&chain| self.chains[chain].buffer.is_streamed());
         self.clauses.push(Clause {
             rule: number,
             variant: nth,
@@ -172,6 +174,7 @@ impl Program {
             is_monotone: rule.script.is_none()
                 && (variant.buffer_tests.iter())
                     .all(|each| !each.buffer.is_streamed() || buffer_tests::is_monotone(each)),
+            regexes: Regexes::default(),
         });
     }
 
@@ -210,10 +213,12 @@ impl Program {
     }
 
     fn keyword(&mut self, keyword: &Keyword) -> usize {
-        *self.keyword_numbers.entry(keyword.clone()).or_insert_with(|| {
-            self.keywords.push(keyword.clone());
-            self.keywords.len() - 1
-        })
+        if let Some(&number) = self.keyword_numbers.get(keyword) {
+            return number;
+        }
+        self.keyword_numbers.insert(keyword.clone(), self.keywords.len());
+        self.keywords.push(keyword.clone());
+        self.keywords.len() - 1
     }
 }
 

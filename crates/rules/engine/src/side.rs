@@ -1,14 +1,18 @@
 //! Tracks one direction's fields, and which clauses may still match in them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
 
 use bb_manifest::{Buffer, Direction, Field, MessageKind, Piece};
 
-use crate::field_state::FieldState;
+use crate::buffer_tests::{Resumption, Sketch};
+use crate::field_state::{FieldState, Held};
 use crate::involvement::RawOwners;
 use crate::protocol_state::ProtocolState;
-use crate::view::View;
-use crate::{Gap, Occurrence, Program, limits};
+use crate::text::{Indexes, RawHits, TextIndex};
+use crate::view::{Text, View};
+use crate::{Gap, Limit, Occurrence, Program, limits};
 
 /// A message's number, or `None` for the raw stream.
 pub type Scope = Option<u64>;
@@ -16,15 +20,20 @@ pub type Scope = Option<u64>;
 /// The state of one direction: its raw stream, and its messages that have not ended.
 #[derive(Default)]
 pub struct Side {
+    /// The index that fields are searched with, if they are fed as text and not as occurrences.
+    index: Option<Arc<TextIndex>>,
     pub(crate) protocol: ProtocolState,
     pub(crate) owners: RawOwners,
     raw: FieldState,
+    raw_hits: RawHits,
     /// The clauses' progress on the raw stream, since the last message ended.
     progress: Progress,
     messages: BTreeMap<u64, Message>,
-    /// The keyword occurrences that all fields hold together.
-    occurrences: usize,
+    /// What all fields hold together.
+    held: Held,
     text_len: usize,
+    /// The scans of all messages that keep a cache.
+    paused_scans: usize,
     /// Whether the other side has sent since. The raw window is emptied only by the next piece, as
     /// its rules may still be waiting for answers.
     is_turn_over: bool,
@@ -34,12 +43,15 @@ struct Message {
     kind: MessageKind,
     fields: BTreeMap<Buffer, FieldState>,
     progress: Progress,
+    /// What searches have cost before the message was whole.
     searched_early: usize,
+    /// What those searches have learnt, for each clause.
+    resumptions: BTreeMap<usize, Resumption>,
 }
 
 #[derive(Default)]
 struct Progress {
-    /// The clauses whose trigger holds.
+    /// The clauses whose trigger holds, or whose anchor has occurred.
     watched: BTreeSet<usize>,
     decided: BTreeSet<usize>,
     /// The rules that have matched.
@@ -58,13 +70,25 @@ enum Arrived {
 }
 
 impl Side {
+    /// A side whose fields are fed as text.
+    pub(crate) fn with_index(index: Arc<TextIndex>) -> Self {
+        Self { index: Some(index), ..Self::default() }
+    }
+
     pub(crate) fn begin(&mut self, number: u64, kind: MessageKind) {
         let progress = Progress { arrived: Arrived::Text, ..Progress::default() };
-        self.messages
-            .insert(number, Message { kind, fields: BTreeMap::new(), progress, searched_early: 0 });
+        let message = Message {
+            kind,
+            fields: BTreeMap::new(),
+            progress,
+            searched_early: 0,
+            resumptions: BTreeMap::new(),
+        };
+        self.messages.insert(number, message);
         self.progress.arrived = Arrived::Text;
     }
 
+    /// Handles a piece. Its text is searched only for the clauses that are wanted.
     pub(crate) fn piece(
         &mut self,
         program: &Program,
@@ -72,6 +96,7 @@ impl Side {
         piece: &Piece,
         found: &[Occurrence],
         text: &[u8],
+        is_wanted: &impl Fn(usize) -> bool,
     ) -> Option<Gap> {
         if piece.message.is_none() && std::mem::take(&mut self.is_turn_over) {
             self.raw.empty_window();
@@ -83,27 +108,46 @@ impl Side {
                 (message.fields.entry(piece.buffer).or_default(), &mut message.progress)
             }
         };
-        let is_given = program.texts.contains(&field);
-        state.extend_window(
-            piece,
-            if is_given { limits::MAX_HELD_TEXT - self.text_len } else { usize::MAX },
-        );
-        if is_given {
-            let kept = state.keep(piece.offset, text);
-            self.text_len += if piece.message.is_some() { kept } else { 0 };
-        }
         let is_bare_end = piece.len == 0 && piece.message.is_none();
         progress.arrived =
             progress.arrived.max(if is_bare_end { Arrived::OnlyTheEnd } else { Arrived::Text });
 
-        self.occurrences -= state.held();
-        state.advance(program, field, piece, found, &mut progress.watched);
-        if self.occurrences + state.held() > limits::MAX_OCCURRENCES {
-            state.give_up();
-            return Some(Gap::TooManyOccurrences);
+        let has_tests = program.texts.contains(&field);
+        let (held, text_len) = (state.held(), state.text().len());
+        let indexes = indexes(&self.index, program, field);
+        let watched = &mut progress.watched;
+        match indexes {
+            Some(indexes) => state.feed_text(
+                indexes,
+                (piece, text),
+                has_tests,
+                &mut self.raw_hits,
+                is_wanted,
+                watched,
+            ),
+            None => state.feed_occurrences(program, field, piece, found, watched),
         }
-        self.occurrences += state.held();
-        None
+        let room = if has_tests { limits::MAX_HELD_TEXT - self.text_len } else { usize::MAX };
+        state.extend_window(piece, room);
+        if has_tests {
+            state.keep(piece.offset, text);
+            self.text_len += piece.message.map_or(0, |_| state.text().len() - text_len);
+        }
+        if let Some(indexes) = indexes {
+            let is_crowded = self.held.history > limits::MAX_HELD_HISTORY / 4;
+            let len = indexes.text.history_len / if is_crowded { 32 } else { 1 };
+            state.shorten_history(indexes, piece.buffer, len, is_wanted);
+        }
+
+        self.held.replace(held, state.held());
+        if self.held.occurrences <= limits::MAX_OCCURRENCES
+            && self.held.history <= limits::MAX_HELD_HISTORY
+        {
+            return None;
+        }
+        self.held.replace(state.held(), Held::default());
+        state.give_up();
+        Some(Gap::TooManyOccurrences)
     }
 
     /// Notes that the other side has sent data. Outside HTTP, that stands in for a packet's end.
@@ -116,18 +160,35 @@ impl Side {
     pub fn prepare_end(&mut self, program: &Program, direction: Direction) {
         if self.messages.len() == 1 && self.raw.open_len().is_some() {
             let closing = Piece::new(None, Buffer::Raw, self.raw.len(), 0, true);
-            self.occurrences -= self.raw.held();
             let field = Field { direction, buffer: Buffer::Raw };
-            self.raw.advance(program, field, &closing, &[], &mut self.progress.watched);
-            self.occurrences += self.raw.held();
+            let held = self.raw.held();
+            let watched = &mut self.progress.watched;
+            match indexes(&self.index, program, field) {
+                Some(indexes) => {
+                    let has_tests = program.texts.contains(&field);
+                    self.raw.feed_text(
+                        indexes,
+                        (&closing, &[]),
+                        has_tests,
+                        &mut self.raw_hits,
+                        &|_| true,
+                        watched,
+                    )
+                }
+                None => self.raw.feed_occurrences(program, field, &closing, &[], watched),
+            }
+            self.held.replace(held, self.raw.held());
             self.progress.arrived = self.progress.arrived.max(Arrived::OnlyTheEnd);
         }
     }
 
     pub(crate) fn end(&mut self, program: &Program, number: u64) {
         let Some(message) = self.messages.remove(&number) else { return };
-        self.occurrences -= message.fields.values().map(FieldState::held).sum::<usize>();
-        self.text_len -= message.fields.values().map(|field| field.text.len()).sum::<usize>();
+        for field in message.fields.values() {
+            self.held.replace(field.held(), Held::default());
+            self.text_len -= field.text().len();
+        }
+        self.paused_scans -= message.resumptions.values().map(Resumption::paused).sum::<usize>();
         self.raw.empty_window();
         self.progress.matched.clear();
         // A rule on addresses alone matches once.
@@ -141,14 +202,83 @@ impl Side {
             .chain(message.progress.decided)
             .for_each(|clause| self.rearm(program, clause));
         if self.messages.is_empty() {
-            self.occurrences -= self.raw.held();
+            self.held.replace(self.raw.held(), Held::default());
             self.raw.forget_keywords();
+            self.raw_hits = RawHits::default();
             self.owners.clear();
         }
+        // An anchor is reported only at its first occurrence, so its clauses stay watched.
+        let keeps_anchors = self.index.is_some() && !self.messages.is_empty();
         let Self { progress, raw, .. } = self;
         progress.watched.retain(|&clause| {
-            program.clauses[clause].trigger.is_some_and(|chain| raw.holds(program, chain))
+            keeps_anchors
+                || program.clauses[clause].trigger.is_some_and(|chain| raw.holds(program, chain))
         });
+    }
+
+    /// Whether a clause's contents hold. Fields that are fed as text are searched only now.
+    pub(crate) fn contents_hold(&mut self, program: &Program, number: usize, scope: Scope) -> bool {
+        let clause = &program.clauses[number];
+        if self.index.is_none() || clause.is_asked {
+            return self.view(scope).contents_hold(program, clause);
+        }
+        let direction = program.variant(clause).direction;
+        let mut message = scope.and_then(|number| self.messages.get_mut(&number));
+        for &chain in &clause.chains {
+            let buffer = program.chains[chain].buffer;
+            let state = match &mut message {
+                _ if buffer == Buffer::Raw => Some(&mut self.raw),
+                Some(message) => message.fields.get_mut(&buffer),
+                None => None,
+            };
+            let indexes = indexes(&self.index, program, Field { direction, buffer });
+            let Some((state, indexes)) = state.zip(indexes) else { return false };
+            let held = state.held();
+            let holds = state.holds_in_text(indexes, chain);
+            self.held.replace(held, state.held());
+            if !holds {
+                let is_final = buffer != Buffer::Raw && state.final_len().is_some();
+                if let Some(message) = message.filter(|_| is_final) {
+                    message.progress.watched.remove(&number);
+                }
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Whether the buffer tests and the script of a clause that is ready hold. A search of an
+    /// unfinished message is charged to that message, and the next one resumes it where it can.
+    pub(crate) fn text_holds(
+        &mut self,
+        program: &Program,
+        (number, scope): (usize, Scope),
+        text: Text,
+        sender: IpAddr,
+        sketch: &Sketch,
+    ) -> Result<bool, Gap> {
+        let message = scope.and_then(|number| self.messages.get_mut(&number));
+        let spent = message.as_ref().map_or(0, |message| message.searched_early);
+        let earlier = message.and_then(|message| message.resumptions.remove(&number));
+        let mut resumption = earlier.unwrap_or_default();
+        self.paused_scans -= resumption.paused();
+        resumption.is_early = text == Text::Start;
+        resumption.may_pause = self.paused_scans < limits::MAX_PAUSED_SCANS;
+        if resumption.is_early && spent > limits::MAX_SEARCHED_EARLY {
+            return Err(Gap::TooComplex(Limit::EarlySearch));
+        }
+        let clause = &program.clauses[number];
+        let holds = self.view(scope).text_holds(program, clause, sender, sketch, &mut resumption);
+        if let Some(message) = scope.and_then(|number| self.messages.get_mut(&number))
+            && resumption.is_early
+        {
+            message.searched_early += std::mem::take(&mut resumption.cost);
+            if holds == Ok(false) {
+                self.paused_scans += resumption.paused();
+                message.resumptions.insert(number, resumption);
+            }
+        }
+        holds
     }
 
     /// Keeps `text`, which was opened at `offset` of a field, if there is room for it.
@@ -165,11 +295,14 @@ impl Side {
 
     /// Where each positive content on the raw stream last occurs, for a clause that is not asked about.
     pub(crate) fn raw_starts(&self, program: &Program, clause: usize) -> Vec<u64> {
-        let contents = program.variant(&program.clauses[clause]).contents.iter();
-        contents
+        let variant = program.variant(&program.clauses[clause]);
+        let field = Field { direction: variant.direction, buffer: Buffer::Raw };
+        (variant.contents.iter())
             .filter(|content| content.buffer == Buffer::Raw && !content.negated)
             .filter_map(|content| program.keyword_numbers.get(&content.keyword))
-            .filter_map(|keyword| self.raw.last_starts.get(keyword).copied())
+            .filter_map(|&keyword| {
+                self.raw.last_start(indexes(&self.index, program, field), keyword)
+            })
             .collect()
     }
 
@@ -275,20 +408,13 @@ impl Side {
         self.progress_of(scope).matched.insert(rule) && !is_known
     }
 
-    /// Whether a message's budget allows one more search of its unfinished text.
-    pub(crate) fn may_search_early(&mut self, scope: Scope) -> bool {
-        scope.and_then(|number| self.messages.get_mut(&number)).is_some_and(|message| {
-            message.searched_early +=
-                message.fields.values().map(|field| field.text.len()).sum::<usize>();
-            message.searched_early <= limits::MAX_SEARCHED_EARLY
-        })
-    }
-
     /// Makes a clause look for its text on the raw stream again, from here on.
     pub(crate) fn rearm(&mut self, program: &Program, clause: usize) {
         for &chain in &program.clauses[clause].chains {
             if program.chains[chain].buffer == Buffer::Raw {
-                self.raw.rearm(program, chain);
+                let held = self.raw.held();
+                self.raw.rearm(program, chain, self.index.is_some());
+                self.held.replace(held, self.raw.held());
             }
         }
     }
@@ -297,4 +423,14 @@ impl Side {
         let message = scope.and_then(|number| self.messages.get_mut(&number));
         message.map_or(&mut self.progress, |message| &mut message.progress)
     }
+}
+
+/// The indexes for a field that is fed as text, if some rule has a content there.
+fn indexes<'a>(
+    index: &'a Option<Arc<TextIndex>>,
+    program: &'a Program,
+    field: Field,
+) -> Option<Indexes<'a>> {
+    let text = index.as_deref()?;
+    Some(Indexes { program, text, field: text.field(field)? })
 }

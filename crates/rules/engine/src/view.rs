@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use bb_manifest::{Buffer, MessageKind};
 use bb_rule::{Absence, Bounds, BufferTests, Script};
 
-use crate::buffer_tests::{self, Search, Sketch};
+use crate::buffer_tests::{self, Resumption, Search, Sketch};
 use crate::field_state::FieldState;
 use crate::program::Clause;
 use crate::protocol_state::{self, ProtocolState};
@@ -45,17 +45,23 @@ pub enum Shown {
 }
 
 impl<'a> View<'a> {
-    /// How much text the clause's buffer tests have. `None` if some have none, or its contents or
-    /// sizes do not hold. Contents that are decided by asks are assumed to hold.
+    /// Whether the clause's contents hold, by the occurrences that the fields were fed. Contents
+    /// that are decided by asks are assumed to hold.
+    pub(crate) fn contents_hold(&self, program: &Program, clause: &Clause) -> bool {
+        let holds = |&chain: &usize| {
+            self.field(program.chains[chain].buffer)
+                .is_some_and(|field| field.holds(program, chain))
+        };
+        clause.is_asked || clause.chains.iter().all(holds)
+    }
+
+    /// How much text the clause's buffer tests have. `None` if some have none, or its protocol or
+    /// sizes do not hold.
     pub(crate) fn readiness(&self, program: &Program, clause: &Clause) -> Option<Text> {
         let (protocol, variant) = (program.rule(clause).protocol, program.variant(clause));
         let applies = self.message.map_or(self.protocol.carries(protocol), |(kind, _)| {
             protocol_state::is_of(kind, protocol)
         });
-        let holds = |&chain: &usize| {
-            self.field(program.chains[chain].buffer)
-                .is_some_and(|field| field.holds(program, chain))
-        };
         let has_size = |(buffer, bounds): &(Buffer, Bounds)| {
             self.field(*buffer).is_some_and(|field| match field.final_len() {
                 Some(len) => bounds.contains(len),
@@ -64,7 +70,6 @@ impl<'a> View<'a> {
         };
         (applies
             && variant.versions.include(self.protocol.is_http2())
-            && (clause.is_asked || clause.chains.iter().all(holds))
             && variant.sizes.iter().all(has_size))
         .then_some(())?;
         variant.buffer_tests.iter().try_fold(Text::All, |least, buffer_tests| {
@@ -79,13 +84,16 @@ impl<'a> View<'a> {
         clause: &Clause,
         sender: IpAddr,
         sketch: &Sketch,
+        resumption: &mut Resumption,
     ) -> Result<bool, Gap> {
-        let (mut search, mut outcome) = (Search::new(&program.regexes, sender), Ok(true));
-        for buffer_tests in &program.variant(clause).buffer_tests {
+        let all = &program.variant(clause).buffer_tests;
+        let mut search = Search::new(clause.regexes.of(all), resumption, sender);
+        let mut outcome = Ok(true);
+        for (nth, buffer_tests) in all.iter().enumerate() {
             let Some(field) = self.field(buffer_tests.buffer) else { continue };
             let holds = match sketch.get(&buffer_tests.buffer) {
                 Some(keywords) => search.holds_in_sketch(buffer_tests, field.window(), keywords),
-                None => search.holds(buffer_tests, &field.text),
+                None => search.holds(nth, buffer_tests, field.text()),
             };
             match holds {
                 _ if buffer_tests.absence == Absence::Required => return Ok(false),
@@ -108,7 +116,7 @@ impl<'a> View<'a> {
             .fields
             .iter()
             .filter_map(|(name, buffer)| Some((name.as_str(), self.field(*buffer)?)));
-        let texts: Vec<_> = fields.clone().map(|(name, field)| (name, &field.text[..])).collect();
+        let texts: Vec<_> = fields.clone().map(|(name, field)| (name, field.text())).collect();
         let holds = bb_script::matches(&script.source, &texts)
             .map_err(|error| Gap::ScriptFailed(sid, error.limit.map(Limit::Script)))?
             != script.negated;

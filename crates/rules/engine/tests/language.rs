@@ -105,13 +105,72 @@ fn a_rule_over_a_limit_is_undecided_and_blocks() {
     );
     let nested = r#"content:"a"; content:"a"; distance:0; content:"a"; distance:0; pcre:"/^b/R";"#;
     let rescanning = r#"content:"a"; pcre:"/b/R"; pcre:"/x/R";"#;
-    assert_eq!(on_body(rescanning, &[&b"b"[..], &[b'a'; 50_000]].concat()), searches);
+    assert_eq!(on_body(rescanning, &[&b"xb"[..], &[b'a'; 50_000]].concat()), searches);
     assert_eq!(on_body(nested, &[b'a'; 200]), searches);
     assert_eq!(
         on_body(r#"pcre:"/b/";"#, &vec![b'a'; limits::MAX_TEXT + 1]),
         undecided(Gap::TextTooLong)
     );
     assert_eq!(on_body(r#"pcre:"/b/";"#, &vec![b'a'; limits::MAX_TEXT]), []);
+}
+
+/// A script in which each rule's content occurs thousands of times, and its `pcre` begins to match.
+fn long_script() -> String {
+    let line = |n| format!("var n{n}=1000+{n};for(i=0;i<n{n};i++){{t+=q[i]&0x1000000}}");
+    (0..12_000).map(line).collect()
+}
+
+/// Rules that take quadratic time on [`long_script`] if they are run naively, each with a match.
+const HARD: [(&str, &str); 4] = [
+    (r#"content:"+="; pcre:"/^\s*'try/R";"#, "+= 'try"),
+    (
+        r#"content:"var"; pcre:"/^\s+(?P<v>\w+)=\d{3,}.+?while\((?P=v)--/Rs";"#,
+        "var zz=500,y;while(zz--",
+    ),
+    (
+        r#"content:"0x1"; pcre:"/(?P<v>[^=\s]*)\s*=\s*0x1000000.+?<<12\+(?P=v)\|/s";"#,
+        " m=0x1000000,k<<12+m|",
+    ),
+    (r#"content:"for("; pcre:"/^i=0.*?(?<=[=+])spray\(/Rs";"#, "x=spray("),
+];
+
+#[test]
+fn a_long_script_is_decided_in_any_pieces() {
+    let script = long_script();
+    for (options, attack) in HARD {
+        let set = rules(&[&format!("http.request_body; {options}")]);
+        let blocked = [Finding::Alert { rule: 0, message: Some(0), blocks: true }];
+        let (start, end) = script.split_at(2000);
+        for (body, expected) in
+            [(script.clone(), &[][..]), ([start, attack, end].concat(), &blocked)]
+        {
+            let head = format!("PUT / HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len());
+            let request = head + &body;
+            for len in [300, request.len()] {
+                let writes = request.as_bytes().chunks(len).map(|write| (ToServer, write));
+                let findings = judge(&set, Enforcement::Exact, &Vec::from_iter(writes));
+                assert_eq!(findings, expected, "{options} in pieces of {len}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_resumed_search_blocks_at_the_byte_that_completes_a_match() {
+    let filler = "-".repeat(3000);
+    for (options, body) in [
+        (r#"pcre:"/id=\d{4}/i";"#, format!("{filler}id=12 ID=1234")),
+        (r#"pcre:"/abcdefgh|cdx/";"#, format!("{filler}abcdefgh")),
+        (r#"pcre:"/^-+x/";"#, format!("{filler}x")),
+        (r#"content:"<a"; pcre:"/^ .*z>/Rs";"#, format!("{filler}<a<a {filler}z z>")),
+        (r#"pcre:"/(\d)-+\1/";"#, format!("1{filler}2--2")),
+    ] {
+        let set = rules(&[&format!("http.request_body; {options}")]);
+        let mut connection = support::connector(&set, Enforcement::Exact)("10.0.0.1:1");
+        let request = format!("PUT / HTTP/1.1\r\nContent-Length: 9999\r\n\r\n{body}");
+        let blocks = |byte| !connection.inspect(ToServer, &[byte]).unwrap().is_empty();
+        assert_eq!(request.bytes().position(blocks), Some(request.len() - 1), "{options}");
+    }
 }
 
 #[test]
@@ -247,10 +306,12 @@ fn a_drop_rule_does_not_wait_for_the_end_of_a_body_unless_that_could_undo_its_ma
 
 #[test]
 fn a_sender_that_wears_out_the_early_search_is_undecided() {
-    let set = rules(&["http.request_body; isdataat:999999;"]);
+    let set = rules(&[
+        r#"http.request_body; content:"y"; byte_jump:1,0,relative; content:"z"; distance:0;"#,
+    ]);
     let mut writes = vec![
         (ToServer, "PUT / HTTP/1.1\r\nContent-Length: 999999\r\n\r\n".to_owned()),
-        (ToServer, "x".repeat(900_000)),
+        (ToServer, format!("zy{}", "x".repeat(900_000))),
     ];
     writes.extend(vec![(ToServer, "x".to_owned()); 600]);
     assert_eq!(
@@ -378,6 +439,7 @@ proptest! {
         parts in prop::collection::vec((prop::sample::select(&ATOMS[..]), r"(\*|\+|\?|\+\?|\{1,2\})?"), 1..4),
         flags in "i?s?m?",
         body in prop::collection::vec(prop::sample::select(&b"aaAbB1 \t\n\x0b\x1b\xff</[]{&-,."[..]), 1..7),
+        also_in_long_text in prop::bool::weighted(0.2),
     ) {
         let is_assertion = |atom: &str| ["^", "$", r"\b", r"\Z", ].contains(&atom) || (atom.starts_with("(?") && !atom.starts_with("(?P"));
         let part = |(atom, count): &(&str, String)| format!("{atom}{}", if is_assertion(atom) { "" } else { count });
@@ -390,5 +452,19 @@ proptest! {
         let findings = on_body(&format!("pcre:\"/{pattern}/{flags}\";"), &body);
         prop_assert!(findings.iter().all(|finding| matches!(finding, Finding::Alert { .. })), "{} is undecided", pattern);
         prop_assert_eq!(!findings.is_empty(), oracle.is_match(&body).unwrap(), "/{}/{}", pattern, flags);
+        if !also_in_long_text {
+            return Ok(());
+        }
+
+        // A long text is first screened by the relaxed pattern, which must lose no match.
+        let padding = [b'#'; 1100];
+        let long = [&padding[..], b"key", &body, if flags.is_empty() { &[] } else { &padding }].concat();
+        for (content, anchor, relative, seen) in [("", "", "", &long[..]), ("content:\"key\";", "\\A", "R", &long[1103..])] {
+            let oracle = pcre2::bytes::Regex::new(&format!("{anchor}(?{flags}:{pattern})")).unwrap();
+            let findings = on_body(&format!("{content} pcre:\"/{anchor}{pattern}/{flags}{relative}\";"), &long);
+            if findings.iter().all(|finding| matches!(finding, Finding::Alert { .. })) {
+                prop_assert_eq!(!findings.is_empty(), oracle.is_match(seen).unwrap(), "/{}/{}{}", pattern, flags, relative);
+            }
+        }
     }
 }

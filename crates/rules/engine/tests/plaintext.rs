@@ -109,16 +109,32 @@ fn websocket_needs_the_servers_consent_and_its_messages_are_not_http() {
 
 #[test]
 fn repetitive_text_costs_memory_only_within_a_rules_reach() {
-    let stream = format!("\n{}", "a".repeat(1_300_000));
-    let findings = |position: &str| {
-        let set = load(&format!(
-            r#"drop tcp any any -> any any (content:"b"; content:"a"; {position} sid:1;)"#
-        ));
+    let stream = format!("\nb{}", "a".repeat(1_400_000));
+    let findings = |contents: &str| {
+        let set = load(&format!("drop tcp any any -> any any ({contents} sid:1;)"));
         judge(&set, Enforcement::Exact, &[(ToServer, "x"), (ToServer, &stream)])[1..].to_vec()
     };
-    assert_eq!(findings("distance:0;"), []);
+    assert_eq!(findings(r#"content:"a"; content:"b"; distance:0;"#), []);
+    assert_eq!(findings(r#"content:"a"; content:"b"; distance:9; within:1000;"#), []);
     let undecided = Finding::Gap { gap: Gap::TooManyOccurrences, rule: Some(0), blocks: true };
-    assert_eq!(findings("distance:-200000; within:1000000;"), [undecided]);
+    let wide = r#"content:"a"; content:!"b"; distance:500000; within:1000000;"#;
+    assert_eq!(findings(wide), [undecided]);
+}
+
+#[test]
+fn contents_far_apart_match_after_the_text_between_them_is_dropped() {
+    let set = load(
+        r#"drop http any any -> any any (http.request_body; content:"a="; content:"1"; within:1;
+           content:"rare-marker"; distance:0; sid:1;)"#
+            .replace('\n', " ")
+            .as_str(),
+    );
+    let filler = "a=2 ".repeat(bb_engine::limits::MAX_HISTORY / 3);
+    for (start, expected) in [("a=1", &[alert(0, Some(0))][..]), ("a=3", &[])] {
+        let head = "PUT / HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n";
+        let writes = [head, start, &filler, "rare-", "marker"].map(|write| (ToServer, write));
+        assert_eq!(judge(&set, Enforcement::Exact, &writes), expected);
+    }
 }
 
 /// The rule language's meaning, written the obvious way.

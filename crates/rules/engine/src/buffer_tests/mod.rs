@@ -2,8 +2,11 @@
 //! places, each is tried as the cursor for the rest.
 
 mod analysis;
+mod automaton;
 mod formats;
 mod regexes;
+mod relaxed;
+mod screening;
 mod transform;
 
 use std::collections::HashMap;
@@ -13,11 +16,14 @@ use std::ops::Range;
 use bb_manifest::Buffer;
 use bb_rule::{BufferTests, Comparison, Jump, Keyword, Read, Test, Value};
 
+use crate::needle::Needle;
 use crate::{Gap, Limit, limits};
 use analysis::depends_on_cursor;
 pub use analysis::is_monotone;
 use formats::{calculate, decode_base64, digits};
+use regexes::Patterns;
 pub use regexes::Regexes;
+pub use screening::Resumption;
 
 /// For some buffers whose text is not known, where each keyword of their tests starts.
 pub type Sketch = HashMap<Buffer, Starts>;
@@ -25,30 +31,63 @@ type Starts = HashMap<Keyword, Vec<u64>>;
 
 /// A run of one rule's buffer tests, which share their variables and their budget.
 pub struct Search<'a> {
-    regexes: &'a Regexes,
+    /// The patterns of all the rule's buffer tests.
+    all_patterns: &'a [Box<Patterns>],
+    /// The patterns of the buffer tests that are running.
+    patterns: &'a Patterns,
+    resumption: &'a mut Resumption,
     sender: IpAddr,
-    variables: HashMap<usize, u64>,
-    budget: usize,
+    variables: foldhash::HashMap<usize, u64>,
+    budget: Budget,
     /// The keyword positions that replace the text under test, and that text's offset in its field.
     sketch: Option<(&'a Starts, u64)>,
 }
 
+/// What is left of [`limits::MAX_SEARCHED`].
+pub struct Budget(usize);
+
+/// A search's outcome: the start and the end of a match, and how many bytes it read.
+type Found = (Option<(usize, usize)>, usize);
+
+impl Budget {
+    fn spend(&mut self, cost: usize) -> Result<(), Gap> {
+        let left = self.0.checked_sub(cost);
+        self.0 = left.unwrap_or(0);
+        left.map(drop).ok_or(Gap::TooComplex(Limit::Search))
+    }
+}
+
 impl<'a> Search<'a> {
-    pub fn new(regexes: &'a Regexes, sender: IpAddr) -> Self {
+    pub fn new(
+        all_patterns: &'a [Box<Patterns>],
+        resumption: &'a mut Resumption,
+        sender: IpAddr,
+    ) -> Self {
         Self {
-            regexes,
+            all_patterns,
+            patterns: &[],
+            resumption,
             sender,
-            variables: HashMap::new(),
-            budget: limits::MAX_SEARCHED,
+            variables: Default::default(),
+            budget: Budget(limits::MAX_SEARCHED),
             sketch: None,
         }
     }
 
-    /// Whether `buffer_tests` hold in `text`, or in one of its items if it is a list.
-    pub fn holds(&mut self, buffer_tests: &BufferTests, text: &[u8]) -> Result<bool, Gap> {
+    /// Whether the rule's `nth` buffer tests hold in `text`, or in one of its items if it is a list.
+    pub fn holds(
+        &mut self,
+        nth: usize,
+        buffer_tests: &BufferTests,
+        text: &[u8],
+    ) -> Result<bool, Gap> {
+        self.patterns = &self.all_patterns[nth];
         for item in items(buffer_tests.buffer, text) {
             let item = transform::apply(&buffer_tests.transforms, item);
-            if self.run(&buffer_tests.tests, &item, 0)? {
+            self.resumption.cost += item.len() * buffer_tests.transforms.len();
+            let may_hold = item.len() < screening::MIN_LEN
+                || self.resumption.may_hold(nth, buffer_tests, self.patterns, &item);
+            if may_hold && self.run_charged(&buffer_tests.tests, &item)? {
                 return Ok(true);
             }
         }
@@ -63,15 +102,22 @@ impl<'a> Search<'a> {
         keywords: &'a Starts,
     ) -> Result<bool, Gap> {
         self.sketch = Some((keywords, window.start));
-        let holds =
-            self.run(&buffer_tests.tests, &vec![0; (window.end - window.start) as usize], 0);
+        let blank = vec![0; (window.end - window.start) as usize];
+        let holds = self.run_charged(&buffer_tests.tests, &blank);
         self.sketch = None;
+        holds
+    }
+
+    fn run_charged(&mut self, tests: &[Test], text: &[u8]) -> Result<bool, Gap> {
+        let before = self.budget.0;
+        let holds = self.run(tests, text, 0);
+        self.resumption.cost += before - self.budget.0;
         holds
     }
 
     fn run(&mut self, tests: &[Test], text: &[u8], cursor: usize) -> Result<bool, Gap> {
         let Some((test, rest)) = tests.split_first() else { return Ok(true) };
-        self.spend(limits::TEST_COST)?;
+        self.budget.spend(limits::TEST_COST)?;
         let base = |relative: bool| if relative { cursor } else { 0 };
         let next_cursor = match *test {
             Test::Content { ref keyword, negated, relative, from, span, at_end } => {
@@ -82,7 +128,8 @@ impl<'a> Search<'a> {
                 let sketch = self.sketch.map(|(keywords, origin)| {
                     (keywords.get(keyword).map_or(&[][..], |starts| starts), origin)
                 });
-                let find = |from: usize| {
+                let needle = Needle::new(keyword);
+                let find = |from: usize, _: &mut Budget| {
                     let found = match sketch {
                         Some((starts, origin)) => {
                             let next = starts
@@ -90,23 +137,20 @@ impl<'a> Search<'a> {
                             next.map(|start| (start - origin) as usize)
                                 .filter(|at| at + keyword.text.len() <= end)
                         }
-                        None => find(keyword, &text[..end], from),
+                        None => needle.find(&text[from..end]).map(|at| from + at),
                     };
-                    Ok(found.map(|at| (at, at + keyword.text.len())))
+                    let found = found.map(|at| (at, at + keyword.text.len()));
+                    Ok((found, found.map_or(end, |(_, end)| end) - from))
                 };
                 let window = clamp(start).max(lowest)..end;
                 return self.try_each(rest, text, cursor, window, negated, find);
             }
-            Test::Regex { ref pattern, negated, relative } => {
-                // A relative expression sees the text from the cursor on, so `^` anchors there.
-                let (regex, start) =
-                    (self.regexes.get(pattern, text.len() - base(relative))?, base(relative));
-                let find = |from: usize| {
-                    let found = regex
-                        .find_from_pos(&text[start..], from - start)
-                        .map_err(|_| Gap::TooComplex(Limit::Backtracking))?;
-                    Ok(found.map(|found| (start + found.start(), start + found.end())))
-                };
+            Test::Regex { negated, relative, .. } => {
+                let pattern = self.patterns[self.patterns.len() - tests.len()].as_deref();
+                let pattern = pattern.ok_or(Gap::TooComplex(Limit::RegexSize))?;
+                let start = base(relative);
+                let find =
+                    |from: usize, budget: &mut Budget| pattern.search(text, start, from, budget);
                 return self.try_each(rest, text, cursor, start..text.len(), negated, find);
             }
             Test::Compare { ref read, comparison, negated, value } => {
@@ -168,7 +212,7 @@ impl<'a> Search<'a> {
                 let decoded = decode_base64(
                     &encoded[..if len == 0 { encoded.len() } else { len.min(encoded.len()) }],
                 );
-                self.spend(decoded.len())?;
+                self.budget.spend(decoded.len())?;
                 return Ok(!decoded.is_empty() && self.run(rest, &decoded, 0)?);
             }
         };
@@ -183,11 +227,14 @@ impl<'a> Search<'a> {
         cursor: usize,
         mut window: Range<usize>,
         negated: bool,
-        find: impl Fn(usize) -> Result<Option<(usize, usize)>, Gap>,
+        find: impl Fn(usize, &mut Budget) -> Result<Found, Gap>,
     ) -> Result<bool, Gap> {
         loop {
-            let found = if window.start <= window.end { find(window.start)? } else { None };
-            self.spend(found.map_or(window.len(), |(_, end)| end - window.start))?;
+            let (found, read) = match window.start <= window.end {
+                true => find(window.start, &mut self.budget)?,
+                false => (None, 0),
+            };
+            self.budget.spend(read)?;
             match found {
                 _ if negated => return Ok(found.is_none() && self.run(rest, text, cursor)?),
                 Some((_, end)) if self.run(rest, text, end)? => return Ok(true),
@@ -195,11 +242,6 @@ impl<'a> Search<'a> {
                 _ => return Ok(false),
             }
         }
-    }
-
-    fn spend(&mut self, cost: usize) -> Result<(), Gap> {
-        self.budget = self.budget.checked_sub(cost).ok_or(Gap::TooComplex(Limit::Search))?;
-        Ok(())
     }
 
     fn value(&self, value: Value) -> i128 {
@@ -246,18 +288,4 @@ pub fn items(buffer: Buffer, mut text: &[u8]) -> Vec<&[u8]> {
                 .collect()
         }
     }
-}
-
-fn find(keyword: &Keyword, text: &[u8], from: usize) -> Option<usize> {
-    let (text, wanted) = (text.get(from..)?, &keyword.text);
-    let is_there = |&at: &usize| {
-        text[at..].get(..wanted.len()).is_some_and(|there| there.eq_ignore_ascii_case(wanted))
-    };
-    let found = match keyword.fold {
-        true => {
-            memchr::memchr2_iter(wanted[0], wanted[0].to_ascii_uppercase(), text).find(is_there)
-        }
-        false => memchr::memmem::find(text, wanted),
-    };
-    found.map(|at| from + at)
 }

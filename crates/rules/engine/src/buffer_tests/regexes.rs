@@ -1,65 +1,159 @@
-//! A program's regular expressions. Most never run, so each is compiled at its first use.
+//! A clause's regular expressions. Most never run, so each is compiled at its first use.
 
-use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use bb_rule::{BufferTests, Test};
-use fancy_regex::{BytesMode, Expr, Regex, RegexBuilder};
+use bb_rule::{BufferTests, Keyword, Test};
+use fancy_regex::{BytesMode, Error, Expr, Regex, RegexBuilder, RuntimeError};
 
+use super::automaton::Automaton;
+use super::{Budget, Found, relaxed, screening};
 use crate::{Gap, Limit, limits};
 
-/// The text lengths that expressions are compiled for. The backtracking limit is fixed at
-/// compilation. An expression whose steps can be long is thus compiled anew for texts of up to each
-/// of these lengths, and for longer ones.
-const TIERS: [usize; 4] = [1 << 10, 1 << 14, 1 << 17, limits::MAX_TEXT];
+/// The limits on backtracking that a search goes through. The matcher doesn't tell how many steps it
+/// took, so a search is charged the limit that it needed. Each limit takes a compilation of its own.
+const STEPS: [usize; 5] = [1 << 10, 1 << 13, 1 << 16, 1 << 20, limits::MAX_REGEX_BACKTRACKS];
 
+/// For each of a clause's buffer tests, the pattern of each test that is a `pcre`.
 #[derive(Default)]
-pub struct Regexes(HashMap<String, Compiled>);
+pub struct Regexes(OnceLock<Box<[Box<Patterns>]>>);
 
-#[derive(Default)]
-struct Compiled {
-    has_long_steps: OnceLock<bool>,
-    tiers: [OnceLock<Option<Box<Regex>>>; TIERS.len()],
+pub type Patterns = [Option<Box<Pattern>>];
+
+pub struct Pattern {
+    source: String,
+    is_relative: bool,
+    /// The content that the cursor follows, if it always does.
+    content: Option<Keyword>,
+    /// Whether a match can start only at the cursor, or if it is not relative at the text's start.
+    is_anchored: bool,
+    /// Whether the pattern needs the backtracking matcher.
+    pub backtracks: bool,
+    /// Whether one step of backtracking can scan the rest of the text.
+    has_long_steps: bool,
+    automaton: OnceLock<Option<Box<Automaton>>>,
+    compiled: [OnceLock<Option<Box<Regex>>>; STEPS.len()],
 }
 
 impl Regexes {
-    pub fn add(&mut self, buffer_tests: &BufferTests) {
-        for test in &buffer_tests.tests {
-            if let Test::Regex { pattern, .. } = test {
-                self.0.entry(pattern.clone()).or_default();
+    /// The patterns of `all`, which must be the same at each call.
+    pub fn of(&self, all: &[BufferTests]) -> &[Box<Patterns>] {
+        self.0.get_or_init(|| all.iter().map(|each| patterns(&each.tests)).collect())
+    }
+}
+
+fn patterns(tests: &[Test]) -> Box<Patterns> {
+    let mut content = None;
+    let pattern = |test| {
+        let pattern = match test {
+            &Test::Regex { ref pattern, relative, .. } => {
+                Some(Box::new(Pattern::new(pattern, relative, content)))
             }
+            _ => None,
+        };
+        content = match test {
+            Test::Content { keyword, negated: false, .. } => Some(keyword),
+            Test::Content { .. }
+            | Test::Regex { negated: true, .. }
+            | Test::Compare { .. }
+            | Test::DataAt { .. }
+            | Test::Size(_) => content,
+            _ => None,
+        };
+        pattern
+    };
+    tests.iter().map(pattern).collect()
+}
+
+impl Pattern {
+    pub fn new(source: &str, is_relative: bool, content: Option<&Keyword>) -> Self {
+        let expr = parse(source).unwrap_or(Expr::Empty);
+        let backtracks = |expr: &Expr| {
+            matches!(expr, Expr::LookAround(..) | Expr::Backref { .. } | Expr::AtomicGroup(_))
+        };
+        Self {
+            source: source.into(),
+            is_relative,
+            content: content.cloned(),
+            is_anchored: relaxed::is_anchored(&expr),
+            backtracks: expr.has_descendant_or_self(backtracks),
+            has_long_steps: scans_ahead(&expr, false),
+            automaton: OnceLock::new(),
+            compiled: Default::default(),
         }
     }
 
-    /// The expression for a text of `len` bytes.
-    pub fn get(&self, pattern: &str, len: usize) -> Result<&Regex, Gap> {
-        let compiled = self.0.get(pattern).ok_or(Gap::TooComplex(Limit::RegexSize))?;
-        let has_long_steps =
-            || Expr::parse_tree(pattern).is_ok_and(|tree| scans_ahead(&tree.expr, false));
-        let has_long_steps = *compiled.has_long_steps.get_or_init(has_long_steps);
-        let (tier, backtracks) = match has_long_steps {
-            false => (0, limits::MAX_REGEX_BACKTRACKS),
-            true => {
-                let tier = TIERS.partition_point(|&longest| longest < len).min(TIERS.len() - 1);
-                (tier, limits::MAX_REGEX_SCANNED / TIERS[tier])
-            }
-        };
-        let compile = || {
-            let mut builder = RegexBuilder::new(pattern);
-            // Seeking is experimental in fancy-regex, so it is used only where steps are scarce.
-            builder
-                .bytes_mode(BytesMode::Ascii)
-                .seek(has_long_steps)
-                .backtrack_limit(backtracks)
-                .build()
-                .ok()
-                .map(Box::new)
-        };
-        compiled.tiers[tier]
-            .get_or_init(compile)
-            .as_deref()
-            .ok_or(Gap::TooComplex(Limit::RegexSize))
+    /// The automaton that can rule the pattern out, if it has one.
+    pub fn automaton(&self) -> Option<&Automaton> {
+        let build =
+            || Automaton::new(&parse(&self.source)?, self.is_relative, self.content.as_ref());
+        self.automaton.get_or_init(|| build().map(Box::new)).as_deref()
     }
+
+    /// Finds the first match at `from` or later. The pattern sees the text from `start` on, so `^`
+    /// anchors there.
+    pub fn search(
+        &self,
+        text: &[u8],
+        start: usize,
+        from: usize,
+        budget: &mut Budget,
+    ) -> Result<Found, Gap> {
+        if self.is_anchored && from > start {
+            return Ok((None, 0));
+        }
+        let is_long = text.len() - start >= screening::MIN_LEN;
+        let automaton = (self.is_anchored && is_long).then(|| self.automaton()).flatten();
+        let attempt = automaton.and_then(|automaton| automaton.attempt(text, start));
+        let found = match &attempt {
+            Some(attempt) if !attempt.may_match => None,
+            _ => self.find(&text[start..], from - start, budget)?,
+        };
+        let found = found.map(|(first, end)| (start + first, start + end));
+        let up_to_match = found.map_or(text.len(), |(_, end)| end) - from;
+        Ok((found, attempt.map_or(up_to_match, |attempt| attempt.read)))
+    }
+
+    fn find(
+        &self,
+        text: &[u8],
+        from: usize,
+        budget: &mut Budget,
+    ) -> Result<Option<(usize, usize)>, Gap> {
+        let most = match self.has_long_steps {
+            true => limits::MAX_REGEX_SCANNED / text.len().max(1),
+            false => usize::MAX,
+        };
+        for (level, &steps) in STEPS.iter().enumerate() {
+            if level > 0 {
+                if steps > most {
+                    break;
+                }
+                budget.spend(steps)?;
+            }
+            match self.compiled(level)?.find_from_pos(text, from) {
+                Ok(found) => return Ok(found.map(|found| (found.start(), found.end()))),
+                Err(Error::RuntimeError(RuntimeError::BacktrackLimitExceeded)) => {}
+                Err(_) => break,
+            }
+        }
+        Err(Gap::TooComplex(Limit::Backtracking))
+    }
+
+    fn compiled(&self, level: usize) -> Result<&Regex, Gap> {
+        let compile = || {
+            // Seeking is experimental in fancy-regex, so it is used only where steps are scarce.
+            let mut builder = RegexBuilder::new(&self.source);
+            builder.bytes_mode(BytesMode::Ascii).seek(self.has_long_steps);
+            builder.backtrack_limit(STEPS[level]).build().ok().map(Box::new)
+        };
+        let compiled = self.compiled[level].get_or_init(compile);
+        compiled.as_deref().ok_or(Gap::TooComplex(Limit::RegexSize))
+    }
+}
+
+/// Parses a pattern as one on bytes, with no flag set.
+fn parse(source: &str) -> Option<Expr> {
+    Expr::parse_tree_with_flags(source, 0).ok().map(|tree| tree.expr)
 }
 
 /// Whether a look-around has an unbounded repetition, which runs as one step.

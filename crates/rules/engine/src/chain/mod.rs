@@ -4,9 +4,14 @@
 //! keeps the set of all such bases, *cursors*, for each link at once, and drops a cursor when its
 //! window has passed. The result is the same, with no text and in bounded memory.
 
+mod search;
+
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bb_manifest::Buffer;
+
+pub use search::Haystack;
 
 /// A content in a chain. Its positions count from a cursor.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,15 +44,44 @@ pub trait Evidence {
     fn starts(&self, keyword: usize, lowest: i64) -> impl Iterator<Item = i64>;
 }
 
+/// A field's length so far, and whether it has ended.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    pub len: i64,
+    pub is_closed: bool,
+}
+
+impl Extent {
+    fn of(field: &impl Evidence) -> Self {
+        Self { len: field.len(), is_closed: field.is_closed() }
+    }
+}
+
 impl Link {
+    /// Whether the keyword must be present, however far after the cursor.
+    fn is_unbounded(&self) -> bool {
+        !self.negated && self.span.is_none()
+    }
+
     fn is_open_negation(&self) -> bool {
         self.negated && self.span.is_none()
     }
 
     /// Whether no later byte can change what lies in the cursor's window.
-    fn is_settled(&self, cursor: i64, field: &impl Evidence) -> bool {
-        let passed = |span| cursor + self.from + span + i64::from(self.at_end) <= field.len();
-        field.is_closed() || self.span.is_some_and(passed)
+    fn is_settled(&self, cursor: i64, field: Extent) -> bool {
+        let passed = |span| cursor + self.from + span + i64::from(self.at_end) <= field.len;
+        field.is_closed || self.span.is_some_and(passed)
+    }
+
+    /// The offsets at which a match from `cursor` can start, in the field so far.
+    fn window(&self, cursor: i64, field: Extent) -> Range<i64> {
+        let end = self.span.map_or(field.len, |span| field.len.min(cursor + self.from + span));
+        let earliest = match (self.at_end, field.is_closed) {
+            (false, _) => 0,
+            (true, true) => field.len - self.len,
+            (true, false) => field.len,
+        };
+        earliest.max(cursor + self.from)..end - self.len + 1
     }
 
     /// The occurrences in the cursor's window that start at `lowest` or later.
@@ -85,6 +119,11 @@ impl Chain {
         self.links.iter().map(|link| link.keyword)
     }
 
+    /// The keywords that must be present.
+    pub(crate) fn needed_keywords(&self) -> impl Iterator<Item = usize> {
+        self.links.iter().filter(|link| !link.negated).map(|link| link.keyword)
+    }
+
     /// How far a cursor, and the window that it opens, can lag behind the field's end.
     pub(crate) fn reach(&self) -> u64 {
         let lag = |link: &Link| link.from.abs() + link.span.unwrap_or(0) + link.len;
@@ -97,7 +136,7 @@ impl Chain {
     }
 
     /// Whether the chain holds in a field where none of its keywords has occurred.
-    pub(crate) fn holds_untouched(&self, field: &impl Evidence) -> bool {
+    pub(crate) fn holds_untouched(&self, field: Extent) -> bool {
         self.is_negation() && self.links[0].is_settled(0, field)
     }
 }
@@ -114,15 +153,17 @@ pub struct Run {
 struct Stage {
     /// The cursors that wait at this link, in order.
     cursors: VecDeque<i64>,
-    /// Occurrences that start before this have been passed on already.
+    /// Occurrences that start before this have been dealt with already.
     next_start: i64,
 }
 
 impl Run {
     /// Starts a chain whose positive links count only occurrences that end after `floor`.
     pub fn new(chain: &Chain, floor: i64) -> Self {
-        let stage =
-            |link: &Link| Stage { cursors: VecDeque::new(), next_start: floor + 1 - link.len };
+        let stage = |link: &Link| Stage {
+            cursors: VecDeque::new(),
+            next_start: if link.negated { 0 } else { floor + 1 - link.len },
+        };
         let mut stages: Vec<Stage> = chain.links.iter().map(stage).collect();
         stages[0].cursors.push_back(0);
         Self { stages, holds: false, floor }
@@ -155,7 +196,7 @@ impl Stage {
                 passed.push(start + link.len);
                 self.next_start = start + 1;
             }
-            !link.is_settled(cursor, field)
+            !link.is_settled(cursor, Extent::of(field))
         });
     }
 
@@ -166,7 +207,7 @@ impl Stage {
         }
         self.cursors.retain(|&cursor| {
             let is_clear = link.matches(cursor, 0, field).next().is_none();
-            let is_settled = link.is_settled(cursor, field);
+            let is_settled = link.is_settled(cursor, Extent::of(field));
             if is_clear && is_settled {
                 passed.push(cursor);
             }
