@@ -13,7 +13,7 @@ async fn main() -> Result<()> {
     let bundle = Bundle::load("rules.bundle".as_ref())?;
     let key = SecretKey::load("middlebox.key".as_ref())?;
     let middlebox = bb_gateway::middlebox(&bundle, &key, Timestamp::now())?;
-    let inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(std::io::stdout()))?;
+    let inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(std::io::stdout()));
     let mut policy = Policy::default();
     policy.paired =
         std::env::args().skip(1).map(|server| server.parse()).collect::<Result<_, _>>()?;

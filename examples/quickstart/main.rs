@@ -64,7 +64,7 @@ async fn main() -> Result<()> {
     let middlebox = bb_gateway::middlebox(&bundle, &middlebox_key, Timestamp::now())?
         .danger_record_input(move |bytes| recorded.lock().extend_from_slice(bytes));
     let inspector =
-        Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone()))?.watch(watched);
+        Inspector::new(&bundle, Enforcement::Exact, EventLog::new(events.clone())).watch(watched);
     let (listener, middlebox_address) = listen().await;
     let gateway = Gateway::new(Deployment::new(middlebox, inspector));
     tokio::spawn(gateway.serve(listener, Entrance::Explicit));

@@ -97,8 +97,7 @@ fn an_upgraded_bundle_blocks_an_attack_under_the_same_keys() {
     let trust = Trust::new(PublicKey::load(&sample("signing.pub")).unwrap(), "default");
     lab.middlebox_key = SecretKey::load(&sample("middlebox.key")).unwrap();
     lab.middlebox = lab.new_middlebox(&bundle);
-    lab.inspector =
-        Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone())).unwrap();
+    lab.inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone()));
     lab.client = Client::new(trust, lab.site.client.clone());
 
     let mut connection = lab.connect(Mode::Solo);

@@ -32,8 +32,7 @@ fn reload(lab: &Lab, gateway: &Gateway, added: &str, grace: Duration, drain: Dur
     let rules = format!("{RULES}\n{added}");
     let bundle = lab.sign(&rules, Timestamp::now(), |settings| settings.grace = grace);
     let middlebox = bb_gateway::middlebox(&bundle, &lab.middlebox_key, Timestamp::now()).unwrap();
-    let inspector =
-        Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone())).unwrap();
+    let inspector = Inspector::new(&bundle, Enforcement::Exact, EventLog::new(lab.events.clone()));
     let mut policy: Policy = gateway.deployment().settings().policy.clone();
     policy.drain_timeout = drain;
     let mut deployment =

@@ -166,8 +166,8 @@ impl PersistentState {
         };
         let overrides = settings.overrides()?;
         let inspector = |bundle| {
-            let rules = RuleIndex::adjusted(bundle, overrides.clone(), self.memory.clone())?;
-            anyhow::Ok(Inspector::of(rules, settings.enforcement(), self.logs.clone()))
+            let rules = RuleIndex::adjusted(bundle, overrides.clone(), self.memory.clone());
+            Inspector::of(rules, settings.enforcement(), self.logs.clone())
         };
         let mut policy = settings.access();
         policy.forbidden.extend(self.own.iter().copied().chain(files.classifier.forbidden()));
@@ -175,12 +175,12 @@ impl PersistentState {
         let middlebox = middlebox.with_budget(settings.budget());
         let steering =
             std::mem::take(&mut files.classifier).start(&self.fixtures, self.marks.clone())?;
-        let mut deployment = Deployment::new(middlebox, inspector(&files.bundle)?)
+        let mut deployment = Deployment::new(middlebox, inspector(&files.bundle))
             .with_policy(policy)
             .with_steering(steering)
             .with_grantee(grantee.map(Arc::new));
         if self.has_queues {
-            deployment.settings().index_for_plaintext()?;
+            deployment.settings().index_for_plaintext();
         }
 
         let (folder, now) = (self.fixed.state.folder.of(ROLE)?, Timestamp::now());
@@ -189,7 +189,7 @@ impl PersistentState {
             let version = earlier.manifest().version;
             match bb_gateway::middlebox(earlier, &files.key, now) {
                 Ok(middlebox) => {
-                    deployment = deployment.with_earlier(middlebox, inspector(earlier)?);
+                    deployment = deployment.with_earlier(middlebox, inspector(earlier));
                     let until = files.bundle.manifest().grace_ends();
                     tracing::info!("version {version} works too, until {until}");
                 }

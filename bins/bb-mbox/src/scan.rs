@@ -80,7 +80,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     // Opened now, so that a wrong path doesn't cost a whole scan.
     let stats_file = arguments.stats.as_deref().map(open_stats).transpose()?;
     if stats_file.is_some() {
-        scanner = scanner.measuring()?;
+        scanner = scanner.measuring();
     }
     if !arguments.keylog.is_empty() {
         scanner = scanner

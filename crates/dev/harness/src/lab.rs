@@ -98,7 +98,7 @@ impl Lab {
             client,
             server,
             middlebox,
-            inspector: Inspector::new(&bundle, enforcement, EventLog::new(events.clone())).unwrap(),
+            inspector: Inspector::new(&bundle, enforcement, EventLog::new(events.clone())),
             signing_key,
             middlebox_key,
             bundle,

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use bb_engine::{Enforcement, IndexError, Memory, OnText, Overrides, Program};
+use bb_engine::{Enforcement, Memory, Overrides, Program, TextRules};
 use bb_manifest::Profile;
 use bb_rule::{Action, HomeNet, Protocol, Rule, Stage, Track};
 use bb_ruleset::Bundle;
@@ -16,9 +16,9 @@ pub struct RuleIndex {
     pub(crate) hits: Arc<HitIndex>,
     /// `None` unless the profile is `screened`.
     pub(crate) screening: Option<Arc<ScreeningIndex>>,
-    pub(crate) on_handshake: OnText,
+    pub(crate) on_handshake: TextRules,
     /// `None` unless some rule needs probable cause.
-    pub(crate) on_plaintext: Option<OnText>,
+    pub(crate) on_plaintext: Option<TextRules>,
     /// The index of the first screen. The bundle's rules come before it, and after the screens come copies
     /// that run beside the rules on plaintext.
     pub(crate) first_screen: usize,
@@ -27,21 +27,17 @@ pub struct RuleIndex {
     home_net: Option<HomeNet>,
     overrides: Overrides,
     /// Many middleboxes never see cleartext, so this index is built at its first use.
-    on_cleartext: OnceLock<Result<OnText, IndexError>>,
+    on_cleartext: OnceLock<TextRules>,
 }
 
 impl RuleIndex {
     /// Indexes the rules of `bundle`.
-    pub fn new(bundle: &Bundle) -> Result<Self, IndexError> {
+    pub fn new(bundle: &Bundle) -> Self {
         Self::adjusted(bundle, Overrides::default(), Arc::default())
     }
 
     /// Indexes the rules of `bundle` under the operator's `overrides`. `memory` can outlast the bundle.
-    pub fn adjusted(
-        bundle: &Bundle,
-        overrides: Overrides,
-        memory: Arc<Memory>,
-    ) -> Result<Self, IndexError> {
+    pub fn adjusted(bundle: &Bundle, overrides: Overrides, memory: Arc<Memory>) -> Self {
         let (secret, depth) = (bundle.secret(), bundle.manifest().depth);
         let mut rules = [&secret.rules[..], &secret.screens].concat();
         overrides.apply(&mut rules);
@@ -69,21 +65,20 @@ impl RuleIndex {
         });
         let screening =
             || ScreeningIndex::new(&on_tags, &secret.screening, &bundle.manifest().asking).into();
-        Ok(Self {
+        Self {
             hits: HitIndex::new(covers).into(),
             screening: (bundle.manifest().profile == Profile::Screened).then(screening),
             on_tags: on_tags.into(),
-            on_handshake: OnText::of(at(Stage::Handshake), depth)?,
+            on_handshake: TextRules::of(at(Stage::Handshake), depth),
             on_plaintext: (!secret.screens.is_empty())
-                .then(|| OnText::of(at(Stage::Plaintext), depth))
-                .transpose()?,
+                .then(|| TextRules::of(at(Stage::Plaintext), depth)),
             first_screen: secret.rules.len(),
             retained: Retention::default(),
             written: secret.written.clone(),
             home_net: secret.home_net.clone(),
             overrides,
             on_cleartext: OnceLock::new(),
-        })
+        }
     }
 
     /// The rules that a blind connection's findings refer to.
@@ -134,7 +129,7 @@ impl RuleIndex {
     }
 
     /// The rules on handshakes, for TLS of which nothing else is known.
-    pub fn on_handshake(&self) -> &OnText {
+    pub fn on_handshake(&self) -> &TextRules {
         &self.on_handshake
     }
 
@@ -144,7 +139,7 @@ impl RuleIndex {
     }
 
     /// All rules as they were written, for connections with no TLS. The first call is slow, as it indexes them.
-    pub fn on_cleartext(&self) -> Result<&OnText, IndexError> {
+    pub fn on_cleartext(&self) -> &TextRules {
         let index = || {
             let mut rules = self.written.clone();
             if !self.overrides.0.is_empty() {
@@ -152,9 +147,9 @@ impl RuleIndex {
             }
             let program =
                 Program::new(rules, |rule| self.overrides.keeps(rule), self.on_tags.memory.clone());
-            OnText::of(program, self.on_handshake.depth())
+            TextRules::of(program, self.on_handshake.depth())
         };
-        self.on_cleartext.get_or_init(index).as_ref().map_err(Clone::clone)
+        self.on_cleartext.get_or_init(index)
     }
 }
 

@@ -35,15 +35,14 @@ pub fn build(words: &[String], surroundings: &Surroundings) -> Result<Box<dyn Fu
         }
         Ok(())
     })?;
-    let inspector = Inspector::new(bundle, enforcement, surroundings.log.clone())
-        .map_err(|cause| cause.to_string())?;
+    let inspector = Inspector::new(bundle, enforcement, surroundings.log.clone());
     let mut settings = Settings::new(bundle.manifest().clone(), inspector);
     let classifier = Classifier::read("ips".as_ref(), &|_, _| Ok(line.clone()));
     settings.classifier = classifier.map_err(|cause| cause.to_string())?.into();
     settings.policy.clients = ["0.0.0.0/0", "::/0"].iter().flat_map(|all| all.parse()).collect();
     // All its flows are one client's.
     settings.policy.max_connections_per_client = settings.policy.max_connections;
-    settings.index_for_plaintext().map_err(|cause| cause.to_string())?;
+    settings.index_for_plaintext();
     let live = LiveSettings::new(settings.into());
     let path = Path::local(live.clone(), Instant::now());
     Ok(Box::new(Ips { live, path, interface: "tunnel".into(), held: HashMap::default(), count: 0 }))

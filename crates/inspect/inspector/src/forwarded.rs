@@ -134,7 +134,7 @@ impl Forwarded {
         let has_room = self.streams.open.len() <= 2 * limits::MAX_CHANNELS;
         self.streams.inspect(direction, &clear, is_http3, |is_http3| {
             has_room.then_some(()).ok_or(Error::Limit)?;
-            Ok(Rules::new(&self.connection, Reach::Anything)?.with_http3(is_http3))
+            Ok(Rules::new(&self.connection, Reach::Anything).with_http3(is_http3))
         })
     }
 
@@ -247,7 +247,7 @@ impl Forwarded {
         }
         connection.establish(address, decision.line.treatment.to_string());
         (self.wire, self.has_rules) =
-            (Inspection::new(&connection, decision, name)?, decision.runs_rules());
+            (Inspection::new(&connection, decision, name), decision.runs_rules());
         let needs_proof = is_named_only || decision.needs_name_proof();
         let may_share_keys =
             self.is_tunnelled || decision.settings.classifier.may_share_keys(&decision.facts);

@@ -28,21 +28,17 @@ impl Inspection {
     /// Inspects bytes as they are on the wire. With a `name`, they must be TLS for that server.
     ///
     /// The first call for a bundle can take a while, as it indexes the rules for plaintext.
-    pub fn new(
-        connection: &Arc<Connection>,
-        decision: &Decision,
-        name: Option<Target>,
-    ) -> Result<Self, Error> {
+    pub fn new(connection: &Arc<Connection>, decision: &Decision, name: Option<Target>) -> Self {
         let plan = Plan::of(decision);
         let tap = decision.tap().filter(|_| plan.is_tapped);
-        Ok(Self {
+        Self {
             handshake: HandshakeReader::default(),
             name_check: name.map(NameCheck::new),
             head_check: plan.checks_head.then(HeadCheck::default),
             taps: Vec::from_iter(tap.map(|tap| Mirroring::new(connection, tap))),
             analysis: plan.is_analysed.then(|| Analysis::new(connection, decision)),
-            rules: plan.rules.map(|reach| Rules::new(connection, reach)).transpose()?,
-        })
+            rules: plan.rules.map(|reach| Rules::new(connection, reach)),
+        }
     }
 
     /// Reads the handshake with the reader that has told the connection's protocol. The inspection must still
@@ -63,18 +59,15 @@ impl Inspection {
         decision: &Decision,
         handshake: Option<Self>,
         taps: impl IntoIterator<Item = Arc<dyn Tap>>,
-    ) -> Result<Self, Error> {
+    ) -> Self {
         let analysis = (handshake.and_then(|handshake| handshake.analysis))
             .unwrap_or_else(|| Analysis::new(connection, decision));
-        Ok(Self {
+        Self {
             taps: taps.into_iter().map(|tap| Mirroring::new(connection, &tap)).collect(),
             analysis: Some(analysis),
-            rules: decision
-                .runs_rules()
-                .then(|| Rules::new(connection, Reach::Anything))
-                .transpose()?,
+            rules: decision.runs_rules().then(|| Rules::new(connection, Reach::Anything)),
             ..Self::default()
-        })
+        }
     }
 
     /// Inspects the gateway's own handshake with the server of a split connection, which has succeeded.

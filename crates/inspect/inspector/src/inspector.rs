@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bb_asks::Reply;
 use bb_blind_engine::RuleIndex;
-use bb_engine::{Enforcement, IndexError};
+use bb_engine::Enforcement;
 use bb_files::EventLog;
 use bb_https::{Middlebox, Verdicts};
 use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
@@ -59,12 +59,8 @@ pub trait Watcher: Send + Sync {
 
 impl Inspector {
     /// Indexes the rules of `bundle`.
-    pub fn new(
-        bundle: &Bundle,
-        enforcement: Enforcement,
-        log: EventLog,
-    ) -> Result<Self, IndexError> {
-        Ok(Self::of(RuleIndex::new(bundle)?, enforcement, Logs::new(log)))
+    pub fn new(bundle: &Bundle, enforcement: Enforcement, log: EventLog) -> Self {
+        Self::of(RuleIndex::new(bundle), enforcement, Logs::new(log))
     }
 
     /// An inspector for rules that are indexed already.

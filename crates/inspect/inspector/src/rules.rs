@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bb_decrypt::tls::Message;
-use bb_engine::{Enforcement, Finding, FlowLogContext, Gap, OnText, Plaintext, StreamPart, listed};
+use bb_engine::{
+    Enforcement, Finding, FlowLogContext, Gap, Plaintext, StreamPart, TextRules, listed,
+};
 use bb_https::BlockScope;
 use bb_manifest::{Direction, Notice};
 use bb_rule::Packet;
@@ -15,7 +17,7 @@ use crate::{Connection, Error, Logs, StreamInspector};
 /// Runs rules on one readable stream, and logs what they find.
 pub struct Rules {
     plaintext: Plaintext,
-    rules: OnText,
+    rules: TextRules,
     reach: Reach,
     recorder: Recorder,
     logs_undecoded: bool,
@@ -23,23 +25,33 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub(crate) fn new(connection: &Arc<Connection>, reach: Reach) -> Result<Self, Error> {
+    pub(crate) fn new(connection: &Arc<Connection>, reach: Reach) -> Self {
         let inspector = connection.inspector();
         let rules = match reach {
             Reach::Handshake => inspector.rules.on_handshake(),
-            _ => inspector.rules.on_cleartext().map_err(|_| Error::Limit)?,
+            _ => inspector.rules.on_cleartext(),
         };
-        Ok(Self::start(rules, inspector.enforcement, reach, Recorder::of(connection)))
+        Self::start(rules, inspector.enforcement, reach, Recorder::of(connection))
     }
 
     /// Runs `rules` on a stream of a capture, where they only alert. A stream that `has_packets` is shown
     /// their headers through [`handle_packet`](Self::handle_packet); a decrypted one has none.
-    pub fn on_capture(rules: &OnText, logs: Logs, eve: FlowLogContext, has_packets: bool) -> Self {
+    pub fn on_capture(
+        rules: &TextRules,
+        logs: Logs,
+        eve: FlowLogContext,
+        has_packets: bool,
+    ) -> Self {
         let reach = if has_packets { Reach::Packets } else { Reach::Anything };
         Self::start(rules, Enforcement::Alert, reach, Recorder { logs, eve, connection: None })
     }
 
-    fn start(rules: &OnText, enforcement: Enforcement, reach: Reach, recorder: Recorder) -> Self {
+    fn start(
+        rules: &TextRules,
+        enforcement: Enforcement,
+        reach: Reach,
+        recorder: Recorder,
+    ) -> Self {
         let mut plaintext = rules.connect(recorder.eve.flow, enforcement);
         if matches!(reach, Reach::ClearPartOfTls | Reach::Handshake) {
             plaintext = plaintext.expecting_tls();

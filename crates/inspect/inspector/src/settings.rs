@@ -2,7 +2,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bb_classifier::{Classifier, Marks};
-use bb_engine::IndexError;
 use bb_https::Generation;
 use bb_key_sharing::Grantee;
 use bb_manifest::Manifest;
@@ -44,8 +43,8 @@ impl Settings {
     }
 
     /// Indexes the rules for plaintext now, so that no packet waits for that.
-    pub fn index_for_plaintext(&self) -> Result<(), IndexError> {
-        self.inspector.rules.on_cleartext().map(drop)
+    pub fn index_for_plaintext(&self) {
+        self.inspector.rules.on_cleartext();
     }
 
     pub(crate) fn bundle(&self, generation: Generation) -> (&Manifest, &Inspector) {

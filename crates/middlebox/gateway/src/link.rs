@@ -60,7 +60,7 @@ impl Network for Link {
         let judge: Box<dyn Judge> = if is_blind && matches!(mode, Mode::Solo | Mode::Paired) {
             connection.blind_judge(decision)
         } else {
-            Box::new(Inspection::new(connection, decision, is_own_tls.then(|| target.clone()))?)
+            Box::new(Inspection::new(connection, decision, is_own_tls.then(|| target.clone())))
         };
         accepted.deployment.middlebox.attach(socket, mode, judge).await
     }

@@ -39,11 +39,11 @@ struct ChainClient {
     first_chain: Arc<Chain>,
 }
 
-/// Indexes the rules for plaintext on the blocking pool. A failure shows when the rules are used.
+/// Indexes the rules for plaintext on the blocking pool.
 pub async fn index_rules(decided: &Decided<'_>) {
     let rules = decided.accepted.connection.inspector().rules.clone();
     if decided.decision.runs_rules() && !rules.has_cleartext_index() {
-        _ = tokio::task::spawn_blocking(move || rules.on_cleartext().is_ok()).await;
+        _ = tokio::task::spawn_blocking(move || _ = rules.on_cleartext()).await;
     }
 }
 
@@ -55,8 +55,8 @@ pub async fn forward(
 ) -> Result<(), Error> {
     index_rules(decided).await;
     let inspection = match decided.decision.line.treatment {
-        Treatment::Split => inspect(decided, None)?,
-        _ => Inspection::new(&decided.accepted.connection, decided.decision, None)?,
+        Treatment::Split => inspect(decided, None),
+        _ => Inspection::new(&decided.accepted.connection, decided.decision, None),
     };
     let first = Channel { io: Box::new(server), is_http2: false };
     ChainClient::new(decided, None).answer(&mut client, first, inspection).await
@@ -73,7 +73,7 @@ pub async fn serve(
     index_rules(decided).await;
     let is_http2 = handshakes.as_ref().is_some_and(|handshakes| handshakes.is_http2);
     let (handshake, tls) = handshakes.map(|done| (done.inspection, done.site_tls)).unzip();
-    let (inspection, chain) = (inspect(decided, handshake)?, decided.chain());
+    let (inspection, chain) = (inspect(decided, handshake), decided.chain());
     if is_http && !chain.functions.is_empty() {
         let first = Channel { io: Box::new(server), is_http2 };
         return ChainClient::new(decided, tls).answer(client, first, inspection).await;
@@ -89,7 +89,7 @@ pub async fn serve(
     relay::run(decided.accepted, client, server, inspection).await
 }
 
-fn inspect(decided: &Decided<'_>, handshake: Option<Inspection>) -> Result<Inspection, Error> {
+fn inspect(decided: &Decided<'_>, handshake: Option<Inspection>) -> Inspection {
     let taps = decided.chain().taps.clone().into_iter().map(|tap| Arc::new(tap) as Arc<dyn Tap>);
     Inspection::of_plaintext(&decided.accepted.connection, decided.decision, handshake, taps)
 }

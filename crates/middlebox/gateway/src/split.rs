@@ -33,7 +33,7 @@ pub async fn serve(
     let splitter = decided.deployment.splitter.as_ref().ok_or(Error::Forbidden)?;
     let FirstBytes::Tls(hello, _) = &first_bytes else { return Err(Error::Protocol) };
     let offered = Vec::from_iter(hello.protocols.iter().filter(|name| !name.is_empty()).cloned());
-    let mut inspection = Inspection::new(connection, decided.decision, None)?.after(first_bytes);
+    let mut inspection = Inspection::new(connection, decided.decision, None).after(first_bytes);
     inspection.inspect(Direction::ToServer, &caller.start, false)?;
 
     let mut http = tls::served_protocols(true);

@@ -215,6 +215,6 @@ async fn relay_connection(
         return plaintext::serve(decided, None, client, server, is_http).await;
     }
     plaintext::index_rules(decided).await;
-    let inspection = Inspection::new(&accepted.connection, decision, name)?.after(first_bytes);
+    let inspection = Inspection::new(&accepted.connection, decision, name).after(first_bytes);
     relay::run(accepted, client, server, inspection).await
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bb_compiler::{Model, RuleSet};
-use bb_engine::OnText;
+use bb_engine::TextRules;
 use bb_files::EventLog;
 use bb_inspector::Logs;
 use bb_key_sharing::Secrets;
@@ -44,7 +44,7 @@ pub enum Via {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ScanError {
-    /// The rules cannot be indexed or compiled.
+    /// The rules cannot be compiled.
     #[error("cannot use the rules: {0}")]
     Rules(String),
     /// The capture cannot be read.
@@ -58,7 +58,7 @@ pub enum ScanError {
 /// Rules, ready for captures. Nothing is blocked, so every match is logged.
 pub struct Scanner {
     /// The rules that read the captured bytes themselves.
-    on_capture: OnText,
+    on_capture: TextRules,
     replayer: Option<Replayer>,
     secrets: Option<Mutex<Secrets>>,
     /// The log of all that is decrypted.
@@ -74,7 +74,6 @@ impl Scanner {
         choices: &Choices,
         harmless: Model,
     ) -> Result<Self, ScanError> {
-        let unusable = |cause: &dyn std::error::Error| ScanError::Rules(cause.to_string());
         let (on_capture, replayer) = match via {
             Via::Plain => (rules.into_rules(), None),
             Via::Blind => {
@@ -83,11 +82,11 @@ impl Scanner {
                 outer.retain(|rule| rule.stage == Stage::Handshake);
                 outer.iter().for_each(|rule| rules.remove(rule));
                 let replayer = Replayer::new(&rules, *choices, harmless);
-                (outer, Some(replayer.map_err(|cause| unusable(&*cause))?))
+                (outer, Some(replayer.map_err(|cause| ScanError::Rules(cause.to_string()))?))
             }
         };
         Ok(Self {
-            on_capture: OnText::new(on_capture, choices.depth).map_err(|cause| unusable(&cause))?,
+            on_capture: TextRules::new(on_capture, choices.depth),
             replayer,
             secrets: None,
             plaintext: None,
@@ -95,13 +94,11 @@ impl Scanner {
     }
 
     /// Makes a blind scan collect [`Stats`] too.
-    pub fn measuring(mut self) -> Result<Self, ScanError> {
+    pub fn measuring(mut self) -> Self {
         if let Some(replayer) = &mut self.replayer {
-            let survey = Survey::new(&replayer.bundle);
-            replayer.survey =
-                Some(survey.map_err(|cause| ScanError::Rules(cause.to_string()))?.into());
+            replayer.survey = Some(Survey::new(&replayer.bundle).into());
         }
-        Ok(self)
+        self
     }
 
     /// Makes the scanner decrypt with `secrets`, and write all that it decrypts to `plaintext` as lines of JSON.

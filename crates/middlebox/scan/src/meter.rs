@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bb_asks::{Ask, Counts, Reply, Want};
 use bb_driver::{Connection, Hop};
-use bb_engine::{Enforcement, Finding, Flow, IndexError, OnText, Plaintext};
+use bb_engine::{Enforcement, Finding, Flow, Plaintext, TextRules};
 use bb_fields::Decoder;
 use bb_https::Verdicts;
 use bb_inspector::Watcher;
@@ -26,7 +26,7 @@ pub struct Survey {
     manifest: Manifest,
     entries: Vec<Entry>,
     /// A rule for each signed opening, which matches wherever a greedy middlebox could use it.
-    openings: OnText,
+    openings: TextRules,
 }
 
 /// One connection's counts. It knows the text, to tell true hits from chance ones.
@@ -60,11 +60,11 @@ struct Side {
 }
 
 impl Survey {
-    pub fn new(bundle: &Bundle) -> Result<Self, IndexError> {
+    pub fn new(bundle: &Bundle) -> Self {
         let (manifest, secret) = (bundle.manifest().clone(), bundle.secret());
         let openings = secret.rules.iter().flat_map(|rule| secret.screening.openings(rule));
-        let openings = OnText::new(openings.collect(), manifest.depth)?;
-        Ok(Self { manifest, entries: secret.entries.clone(), openings })
+        let openings = TextRules::new(openings.collect(), manifest.depth);
+        Self { manifest, entries: secret.entries.clone(), openings }
     }
 }
 

@@ -39,8 +39,7 @@ impl Replayer {
         (settings.choices, settings.harmless) = (choices, harmless);
         let bundle = bb_compiler::compile(rules, &settings, &signing_key)?;
         let trust = Trust::new(signing_key.public(), "scan").with_privacy(choices.privacy);
-        let inspector =
-            Inspector::new(&bundle, Enforcement::Alert, EventLog::new(std::io::sink()))?;
+        let inspector = Inspector::new(&bundle, Enforcement::Alert, EventLog::new(std::io::sink()));
         let middlebox = bb_inspector::middlebox(&bundle, &key, now)?;
         let parties = Parties::new(&trust, middlebox, key.public(), now);
         Ok(Self { bundle, survey: None, inspector, parties })

@@ -1,14 +1,14 @@
 //! Evaluates rules, on plaintext or on blind traffic, and formats their alerts.
 //!
 //! ```text
-//! plaintext ───────► Plaintext ───────┐
-//!                                     ├─► keyword occurrences ─► Evaluator ─► findings
-//! hits and answers ► bb-blind-engine ─┘
+//! plaintext ───────► Plaintext ───────► the text of fields ──┐
+//!                                                            ├─► Evaluator ─► findings
+//! hits and answers ► bb-blind-engine ─► keyword occurrences ─┘
 //! ```
 //!
-//! Contents are decided from occurrences alone, so they mean the same whichever side feeds them.
+//! Contents mean the same whether they are searched for in text or decided from occurrences.
 //! Tests that need a field's text, such as `pcre`, run only where the text is given. To run rules on
-//! plaintext, start at [`OnText`].
+//! plaintext, start at [`TextRules`].
 
 mod buffer_tests;
 mod chain;
@@ -26,13 +26,13 @@ pub mod limits;
 mod memory;
 mod needle;
 mod occurrences;
-mod on_text;
 mod overrides;
 mod plaintext;
 mod program;
 mod protocol_state;
 mod side;
 mod text;
+mod text_rules;
 mod view;
 
 pub use bb_fields::StreamPart;
@@ -46,10 +46,9 @@ pub use handshake::{Certificate, listed};
 pub use involvement::Involvement;
 pub use limit::Limit;
 pub use memory::{Memory, Remembered, SharedMemory};
-pub use on_text::OnText;
 pub use overrides::{Override, Overrides};
 pub use plaintext::Plaintext;
 pub use program::{Clause, Occurrence, Program};
 pub use side::{Scope, Side};
-pub use std::convert::Infallible as IndexError;
+pub use text_rules::TextRules;
 pub use view::{Shown, View};

@@ -6,7 +6,7 @@ use bb_classifier::{Classifier, Facts, Marks, Protocol, Via};
 use bb_compiler::{Effect, RuleSet, Settings};
 use bb_decrypt::Reassembler;
 use bb_decrypt::tls::{Handshake, Message};
-use bb_engine::{Certificate, Enforcement, OnText, fingerprint};
+use bb_engine::{Certificate, Enforcement, TextRules, fingerprint};
 use bb_fields::{Decoded, Decoder};
 use bb_https::wire::Frame;
 use bb_manifest::{Depth, Direction, Privacy, SecretKey, Timestamp};
@@ -91,12 +91,10 @@ pub fn rules(input: &[u8]) {
     if set.rules().next().is_none() {
         return;
     }
-    if let Ok(indexed) = OnText::new(set.rules().cloned().collect(), DEPTH) {
-        let mut connection = indexed.connect(FLOW, Enforcement::Exact);
-        for (direction, text) in Direction::BOTH.into_iter().zip([seeds::REQUEST, seeds::RESPONSE])
-        {
-            connection.inspect_relayed(direction, text.as_bytes()).unwrap();
-        }
+    let indexed = TextRules::new(set.rules().cloned().collect(), DEPTH);
+    let mut connection = indexed.connect(FLOW, Enforcement::Exact);
+    for (direction, text) in Direction::BOTH.into_iter().zip([seeds::REQUEST, seeds::RESPONSE]) {
+        connection.inspect_relayed(direction, text.as_bytes()).unwrap();
     }
     let mut settings =
         Settings::new("fuzz", vec![SecretKey::generate().public()], Timestamp::now());

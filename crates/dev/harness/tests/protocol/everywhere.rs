@@ -1,7 +1,7 @@
 //! Plays one conversation in plaintext, and blind under each profile and mode.
 
 use bb_compiler::RuleSet;
-use bb_engine::{Enforcement, Finding, OnText};
+use bb_engine::{Enforcement, Finding, TextRules};
 use bb_fields::http2_frame::frame;
 use bb_harness::FLOW;
 use bb_manifest::Direction;
@@ -12,7 +12,7 @@ use super::*;
 pub type Write = (Direction, Vec<u8>);
 
 pub struct Everywhere {
-    plain: OnText,
+    plain: TextRules,
     pub labs: [Lab; 2],
 }
 
@@ -25,7 +25,7 @@ impl Everywhere {
         assert_eq!((set.bad_lines(), set.unsupported().next()), (&[][..], None));
         let labs = [Choices::default(), Choices::classic()]
             .map(|choices| Lab::probable_cause(set, Enforcement::Exact, choices));
-        let plain = OnText::new(set.rules().cloned().collect(), Default::default()).unwrap();
+        let plain = TextRules::new(set.rules().cloned().collect(), Default::default());
         Self { plain, labs }
     }
 

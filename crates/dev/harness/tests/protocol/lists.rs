@@ -1,7 +1,7 @@
 //! Lists of domains and URLs are decided from tags alone.
 
 use bb_compiler::RuleSet;
-use bb_engine::{Enforcement, OnText};
+use bb_engine::{Enforcement, TextRules};
 use bb_harness::FLOW;
 use bb_manifest::Direction;
 use bb_ruleset::Choices;
@@ -13,7 +13,7 @@ fn hosts_and_urls_are_blocked_as_in_plaintext_with_no_ask() {
     let mut set = RuleSet::default();
     set.add_rules("domains", "casino.example\nbet.co.example\n");
     set.add_rules("urls", "news.example/Poker/*\nwww.a.b.example/x?game=1\n");
-    let plain = OnText::new(set.rules().cloned().collect(), Default::default()).unwrap();
+    let plain = TextRules::new(set.rules().cloned().collect(), Default::default());
     for choices in [Choices::default(), Choices::classic()] {
         let lab = Lab::under(&set, Enforcement::Exact, choices);
         assert_eq!(lab.bundle.secret().entries.len(), 5);

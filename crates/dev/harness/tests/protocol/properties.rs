@@ -2,7 +2,7 @@
 
 use bb_compiler::RuleSet;
 use bb_driver::{Actor, Hop};
-use bb_engine::{Enforcement, Finding, Gap, OnText};
+use bb_engine::{Enforcement, Finding, Gap, TextRules};
 use bb_fields::http2_frame::frame;
 use bb_harness::FLOW;
 use bb_https::BlockCause;
@@ -224,7 +224,7 @@ impl Case {
     fn plaintext_alerts(&self, lab: &Lab, set: &RuleSet) -> Vec<(Direction, u64, usize)> {
         let is_exact = |sid| lab.bundle.secret().rules.iter().any(|rule| rule.sid == sid);
         let exact = set.rules().filter(|rule| is_exact(rule.sid)).cloned().collect();
-        let program = OnText::new(exact, lab.bundle.manifest().depth).unwrap();
+        let program = TextRules::new(exact, lab.bundle.manifest().depth);
         let mut plaintext = program.connect(FLOW, Enforcement::Exact);
         let mut alerts = Vec::new();
         for (direction, stream) in Direction::BOTH.into_iter().zip(&self.streams) {

@@ -221,8 +221,7 @@ fn an_undecodable_body_is_blocked_and_logged() {
 fn an_alert_that_cannot_be_logged_does_not_pass() {
     let mut lab = lab();
     let full_disk = std::io::Cursor::new([0; 0]);
-    lab.inspector =
-        Inspector::new(&lab.bundle, Enforcement::Alert, EventLog::new(full_disk)).unwrap();
+    lab.inspector = Inspector::new(&lab.bundle, Enforcement::Alert, EventLog::new(full_disk));
     let connection = sent(&lab, Mode::Solo, ATTACK);
     assert_aborted(&connection.relayed, Reason::Storage);
     assert_eq!(connection.server.received, b"");

@@ -1,5 +1,5 @@
 use bb_compiler::RuleSet;
-use bb_engine::{Enforcement, Finding, Flow, OnText, Plaintext};
+use bb_engine::{Enforcement, Finding, Flow, Plaintext, TextRules};
 use bb_manifest::{Depth, Direction};
 
 pub fn load(rules: &str) -> RuleSet {
@@ -11,7 +11,7 @@ pub fn load(rules: &str) -> RuleSet {
 
 /// Makes connections from a given client, all under one program.
 pub fn connector(set: &RuleSet, enforcement: Enforcement) -> impl Fn(&str) -> Plaintext + use<> {
-    let rules = OnText::new(set.rules().cloned().collect(), Depth::default()).unwrap();
+    let rules = TextRules::new(set.rules().cloned().collect(), Depth::default());
     move |client| {
         let flow = Flow::new(client.parse().unwrap(), "192.0.2.1:443".parse().unwrap());
         rules.connect(flow, enforcement)

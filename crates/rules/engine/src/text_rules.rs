@@ -2,28 +2,27 @@ use std::sync::Arc;
 
 use bb_manifest::Depth;
 use bb_rule::Rule;
-use std::convert::Infallible as BuildError;
 
 use crate::text::TextIndex;
 use crate::{Enforcement, Evaluator, Flow, Plaintext, Program};
 
 /// Rules, indexed for plaintext. Clones share them.
 #[derive(Clone)]
-pub struct OnText {
+pub struct TextRules {
     program: Arc<Program>,
     index: Arc<TextIndex>,
     depth: Depth,
 }
 
-impl OnText {
+impl TextRules {
     /// Indexes rules, for connections whose bodies are inspected to `depth`.
-    pub fn new(rules: Vec<Rule>, depth: Depth) -> Result<Self, BuildError> {
+    pub fn new(rules: Vec<Rule>, depth: Depth) -> Self {
         Self::of(Program::new(rules.into(), |_| true, Arc::default()), depth)
     }
 
     /// Indexes the keywords of `program`.
-    pub fn of(program: Program, depth: Depth) -> Result<Self, BuildError> {
-        Ok(Self { index: TextIndex::new(&program).into(), program: program.into(), depth })
+    pub fn of(program: Program, depth: Depth) -> Self {
+        Self { index: TextIndex::new(&program).into(), program: program.into(), depth }
     }
 
     /// The rules that findings refer to.
