@@ -25,6 +25,11 @@ impl Pair {
             offsets.max_by_key(|&at| (text[at] != text[first], at != first, surprise(text[at])));
         Self([first as u16, second.unwrap_or(0) as u16])
     }
+
+    /// The two bytes themselves.
+    pub fn bytes(self, keyword: &Keyword) -> [u8; 2] {
+        self.0.map(|offset| keyword.text.get(usize::from(offset)).copied().unwrap_or(0))
+    }
 }
 
 impl<'a> Needle<'a> {
@@ -72,6 +77,25 @@ impl<'a> Needle<'a> {
         }
         (starts - starts % BLOCK..starts)
             .find(|&at| has_pair(firsts[at], seconds[at]) && is_there(at))
+    }
+}
+
+/// The bytes that a text has.
+pub struct ByteSet([bool; 256]);
+
+impl ByteSet {
+    pub fn of(text: &[u8]) -> Self {
+        let mut set = [false; 256];
+        for &byte in text {
+            set[usize::from(byte)] = true;
+        }
+        Self(set)
+    }
+
+    /// Whether the text may have `byte`, in either case.
+    pub fn may_have(&self, byte: u8) -> bool {
+        let other_case = if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { byte };
+        self.0[usize::from(byte)] | self.0[usize::from(other_case)]
     }
 }
 

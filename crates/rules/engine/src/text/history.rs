@@ -5,16 +5,25 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use bb_manifest::{Buffer, Piece};
-use foldhash::{HashMap, HashSet};
+use foldhash::fast::FixedState;
 
 use super::copies::Copied;
 use super::{FieldIndex, RawHits, TextIndex};
 use crate::Program;
 use crate::chain::{Extent, Haystack, Run};
-use crate::needle::Needle;
+use crate::needle::{ByteSet, Needle};
+
+// Each field of each message has these, and a random seed would cost more than their use. Their
+// keys are numbers that the rules fix.
+type HashMap<K, V> = std::collections::HashMap<K, V, FixedState>;
+type HashSet<K> = std::collections::HashSet<K, FixedState>;
 
 /// A search of fewer bytes costs less than remembering it.
 const SHORT_SEARCH: i64 = 256;
+
+/// With so many searched anchors, it pays to list the bytes of a piece of up to `SHORT_PIECE`.
+const MANY_ANCHORS: usize = 4;
+const SHORT_PIECE: usize = 1024;
 
 /// A field's recent text, and what is known of the keywords and chains in it.
 #[derive(Default)]
@@ -142,9 +151,16 @@ impl History {
     ) {
         let Text { bytes, start, .. } = &self.text;
         let old = piece.offset as i64;
+        // Most anchors have a byte that a short piece lacks, and one pass then rules them all out.
+        let recent =
+            &bytes[((old - start) as usize).saturating_sub(indexes.field.longest_searched)..];
+        let is_worthwhile =
+            indexes.field.searched.len() >= MANY_ANCHORS && recent.len() <= SHORT_PIECE;
+        let present = is_worthwhile.then(|| ByteSet::of(recent));
         let searched = indexes.field.searched.iter().enumerate();
         for (nth, anchor) in searched.take_while(|(_, anchor)| anchor.end > old) {
-            if self.settled_anchors.contains(&nth) {
+            let lacks = |set: &ByteSet| !anchor.rare_bytes.iter().all(|&byte| set.may_have(byte));
+            if present.as_ref().is_some_and(lacks) || self.settled_anchors.contains(&nth) {
                 continue;
             }
             let len = indexes.program.keywords[anchor.keyword].text.len() as i64;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use bb_manifest::{Buffer, Field, PerDirection};
-use bb_rule::Content;
+use bb_rule::{Content, Keyword};
 use foldhash::HashMap;
 
 use super::prefilter::{self, Prefilter};
@@ -38,6 +38,8 @@ pub struct FieldIndex {
     pub(super) tracked: HashMap<u32, Vec<u32>>,
     /// The anchors that are too short or too common for the prefilter, by falling `end`.
     pub(super) searched: Vec<SearchedAnchor>,
+    /// The length of the longest of those anchors.
+    pub(super) longest_searched: usize,
     /// The field's chains, each with the clause that has it, if only one can.
     pub(super) chains: Vec<(u32, Option<u32>)>,
     /// How far behind the field's end text can still matter to a chain.
@@ -47,6 +49,8 @@ pub struct FieldIndex {
 /// An anchor that is searched for by itself.
 pub(super) struct SearchedAnchor {
     pub keyword: usize,
+    /// Its two rarest bytes, which a piece must have.
+    pub rare_bytes: [u8; 2],
     /// The offset by which the anchor must end.
     pub end: i64,
     pub clauses: Vec<u32>,
@@ -100,12 +104,12 @@ impl TextIndex {
             let is_shared =
                 |field: &Field| field.direction == direction && field.buffer.is_streamed();
             let sharing = drafts.iter().filter(|(field, _)| is_shared(field));
-            prefilter(program, sharing.map(|(_, draft)| draft), true)
+            prefilter(program, sharing.map(|(_, draft)| draft))
         });
         let finish = |(field, draft): (Field, Draft)| {
             let prefilter = match field.buffer.is_streamed() {
                 true => for_streams[field.direction].clone(),
-                false => prefilter(program, [&draft].into_iter(), false),
+                false => prefilter(program, [&draft].into_iter()),
             };
             (field, draft.finish(program, prefilter))
         };
@@ -124,13 +128,18 @@ impl TextIndex {
 
 impl Draft {
     fn finish(self, program: &Program, prefilter: Arc<Prefilter>) -> FieldIndex {
-        let anchor = |((keyword, end), clauses)| SearchedAnchor { keyword, end, clauses };
+        let anchor = |((keyword, end), clauses)| {
+            let wanted: &Keyword = &program.keywords[keyword];
+            SearchedAnchor { keyword, rare_bytes: Pair::of(wanted).bytes(wanted), end, clauses }
+        };
         let mut searched = Vec::from_iter(self.searched.into_iter().map(anchor));
         searched.sort_unstable_by_key(|anchor| (Reverse(anchor.end), anchor.keyword));
         let mut chains = Vec::from_iter(self.chains);
         chains.sort_unstable();
         let reach = chains.iter().map(|&(chain, _)| program.chains[chain as usize].reach()).max();
+        let lens = searched.iter().map(|anchor| program.keywords[anchor.keyword].text.len());
         FieldIndex {
+            longest_searched: lens.max().unwrap_or(0),
             prefilter,
             tracked: self.tracked,
             searched,
@@ -140,16 +149,12 @@ impl Draft {
     }
 }
 
-fn prefilter<'a>(
-    program: &Program,
-    drafts: impl Iterator<Item = &'a Draft>,
-    is_streamed: bool,
-) -> Arc<Prefilter> {
+fn prefilter<'a>(program: &Program, drafts: impl Iterator<Item = &'a Draft>) -> Arc<Prefilter> {
     let numbers = drafts.flat_map(|draft| draft.tracked.keys());
     let mut numbers = Vec::from_iter(numbers.map(|&number| number as usize));
     numbers.sort_unstable();
     numbers.dedup();
-    Prefilter::new(&program.keywords, &numbers, is_streamed).into()
+    Prefilter::new(&program.keywords, &numbers).into()
 }
 
 fn candidates<'a>(program: &Program, contents: &'a [Content]) -> Vec<Candidate<'a>> {

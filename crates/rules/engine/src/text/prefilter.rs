@@ -14,18 +14,15 @@ pub const MIN_LEN: usize = 4;
 /// A keyword's grams lie in this many bytes at its end, so no more are read again with each piece.
 const TAIL: usize = 48;
 
-/// Slots of a filter for each gram in it, in a field that can be long. One probe in so many passes
-/// by chance.
-const SLOTS_PER_GRAM: usize = 48;
+/// Slots of a filter for each gram in it. Under one probe in a thousand then passes by chance.
+const SLOTS_PER_GRAM: usize = 8;
 
-/// The same for a field of a head, where memory counts for more.
-const SLOTS_PER_GRAM_IN_HEAD: usize = 8;
-
-/// The most slots in a filter. A larger one would miss the processor's cache too often.
-const MAX_SLOTS: usize = 1 << 20;
+/// The most slots in a filter, unless its grams are more. A larger one would miss the processor's
+/// cache too often.
+const MAX_SLOTS: usize = 1 << 16;
 
 /// Slots of a filter that share one list of grams.
-const SLOTS_PER_BUCKET: usize = 32;
+const SLOTS_PER_BUCKET: usize = 4;
 
 /// Keywords of at least [`MIN_LEN`] bytes, indexed by their grams.
 pub struct Prefilter {
@@ -37,9 +34,11 @@ pub struct Prefilter {
 }
 
 struct Tier<const WIDTH: usize, const STRIDE: usize> {
-    /// Whether some gram has each slot. Bytes take fewer instructions to test than bits do. The
-    /// length is a power of two.
-    filter: Vec<bool>,
+    /// For each slot, the bits that are clear in the hashes of all its grams. A hash that has one of
+    /// them is no gram's. The length is a power of two.
+    filter: Vec<u32>,
+    /// How far before a piece a gram can start, if its keyword ends in the piece.
+    lookback: usize,
     /// Where each bucket's grams start in `grams`, and where the last one's end.
     buckets: Vec<u32>,
     grams: Vec<Gram>,
@@ -58,18 +57,12 @@ struct Gram {
 
 impl Prefilter {
     /// Indexes the `keywords` that have these `numbers`.
-    pub fn new(keywords: &[Keyword], numbers: &[usize], is_streamed: bool) -> Self {
-        let slots_per_gram = if is_streamed { SLOTS_PER_GRAM } else { SLOTS_PER_GRAM_IN_HEAD };
-        let of_len = |lens: std::ops::Range<usize>| {
-            let all = numbers.iter().map(|&number| (number, &keywords[number].text[..]));
-            Vec::from_iter(all.filter(|(_, text)| lens.contains(&text.len())))
-        };
-        Self {
-            short: Tier::new(&of_len(MIN_LEN..7), slots_per_gram),
-            medium: Tier::new(&of_len(7..11), slots_per_gram),
-            long: Tier::new(&of_len(11..usize::MAX), slots_per_gram),
-            longest: numbers.iter().map(|&number| keywords[number].text.len()).max().unwrap_or(0),
-        }
+    pub fn new(keywords: &[Keyword], numbers: &[usize]) -> Self {
+        let mut rest = Vec::from_iter(numbers.iter().map(|&at| (at, &keywords[at].text[..])));
+        let longest = rest.iter().map(|(_, text)| text.len()).max().unwrap_or(0);
+        let long = Tier::take_from(&mut rest);
+        let medium = Tier::take_from(&mut rest);
+        Self { short: Tier::new(&rest), medium, long, longest }
     }
 
     /// Gives `found` the number and the start of each keyword that ends in `text[old..]`.
@@ -86,34 +79,48 @@ impl Prefilter {
                 found(number, start);
             }
         };
-        self.short.find(text, old.saturating_sub(7), &mut confirm);
-        self.medium.find(text, old.saturating_sub(11), &mut confirm);
-        self.long.find(text, old.saturating_sub(TAIL), &mut confirm);
+        self.short.find(text, old, &mut confirm);
+        self.medium.find(text, old, &mut confirm);
+        self.long.find(text, old, &mut confirm);
     }
 }
 
 impl<const WIDTH: usize, const STRIDE: usize> Tier<WIDTH, STRIDE> {
-    fn new(keywords: &[(usize, &[u8])], slots_per_gram: usize) -> Self {
-        let slots = (keywords.len() * STRIDE * slots_per_gram).next_power_of_two();
-        let slots = slots.clamp(SLOTS_PER_BUCKET, MAX_SLOTS);
+    /// Takes the keywords that are long enough, and need not be filed under padding.
+    fn take_from(keywords: &mut Vec<(usize, &[u8])>) -> Self {
+        let fits = |(_, text): &mut (usize, &[u8])| {
+            let mut runs = text[text.len().saturating_sub(TAIL)..].windows(WIDTH + STRIDE - 1);
+            runs.any(|run| !run.windows(WIDTH).any(is_padding))
+        };
+        Self::new(&Vec::from_iter(keywords.extract_if(.., fits)))
+    }
+
+    fn new(keywords: &[(usize, &[u8])]) -> Self {
+        let count = keywords.len() * STRIDE;
+        let slots = (count * SLOTS_PER_GRAM).clamp(SLOTS_PER_BUCKET, MAX_SLOTS.max(2 * count));
+        let slots = slots.next_power_of_two();
 
         // Keywords often share a part, such as `/wp-content/`, and traffic is then likely to have it too.
-        let counters = (keywords.len() * STRIDE * 32).next_power_of_two();
+        let counters = (count * 32).next_power_of_two();
         let mut sharing = vec![0_u8; counters];
-        let slot = |gram: &[u8]| Self::hash(word(gram)) as usize & (counters - 1);
+        let slot = |gram: &[u8]| slot_of(Self::hash(word(gram)), counters);
         for (_, text) in keywords {
             for gram in text[text.len().saturating_sub(TAIL)..].windows(WIDTH) {
                 sharing[slot(gram)] = sharing[slot(gram)].saturating_add(1);
             }
         }
         let worth = |gram: &[u8]| {
-            // A byte that repeats, as in padding, is no surprise the second time.
+            if is_padding(gram) {
+                return i32::MIN;
+            }
+            // A byte that repeats is no surprise the second time.
             let fresh = gram.windows(2).filter(|pair| pair[0] != pair[1]).map(|pair| pair[1]);
             let surprise: i32 = fresh.chain([gram[0]]).map(needle::surprise).map(i32::from).sum();
             surprise - 6 * sharing[slot(gram)].ilog2() as i32
         };
 
-        let mut grams = Vec::with_capacity(keywords.len() * STRIDE);
+        let mut grams = Vec::with_capacity(count);
+        let mut lookback = 0;
         let mut worths = Vec::new();
         for &(number, text) in keywords {
             let tail = text.len().saturating_sub(TAIL);
@@ -121,6 +128,7 @@ impl<const WIDTH: usize, const STRIDE: usize> Tier<WIDTH, STRIDE> {
             worths.extend(text[tail..].windows(WIDTH).map(worth));
             let runs = worths.windows(STRIDE).enumerate();
             let best = runs.max_by_key(|(_, run)| run.iter().min()).map_or(0, |(at, _)| at);
+            lookback = lookback.max(text.len() - tail - best);
             grams.extend((tail + best..).take(STRIDE).map(|offset| {
                 let is_near_start = offset < text.len() - WIDTH - offset;
                 let check_offset = if is_near_start { text.len() - 4 } else { 0 };
@@ -134,30 +142,30 @@ impl<const WIDTH: usize, const STRIDE: usize> Tier<WIDTH, STRIDE> {
             }));
         }
 
-        let slot = |gram: &Gram| gram.hash as usize & (slots - 1);
+        let slot = |gram: &Gram| slot_of(gram.hash, slots);
         grams.sort_unstable_by_key(slot);
-        let mut filter = vec![false; slots];
+        let mut filter = vec![u32::MAX; slots];
         let mut buckets = vec![0; slots / SLOTS_PER_BUCKET + 1];
         for gram in &grams {
-            filter[slot(gram)] = true;
+            filter[slot(gram)] &= !gram.hash;
             buckets[slot(gram) / SLOTS_PER_BUCKET + 1] += 1;
         }
         for nth in 1..buckets.len() {
             buckets[nth] += buckets[nth - 1];
         }
-        Self { filter, buckets, grams }
+        Self { filter, lookback, buckets, grams }
     }
 
-    /// Gives `confirm` each keyword that may have a gram at `from` or later, and where it would start.
-    fn find(&self, text: &[u8], from: usize, confirm: &mut impl FnMut(usize, usize)) {
+    /// Gives `confirm` each keyword that may end in `text[old..]`, and where it would start.
+    fn find(&self, text: &[u8], old: usize, confirm: &mut impl FnMut(usize, usize)) {
         /// Probes between two checks of the text's bounds.
         const PROBES: usize = 8;
         let filter = &self.filter[..];
         if self.grams.is_empty() || filter.is_empty() {
             return;
         }
-        let passes = |hash: u32| filter[hash as usize & (filter.len() - 1)];
-        let mut at = from;
+        let passes = |hash: u32| filter[slot_of(hash, filter.len())] & hash == 0;
+        let mut at = old.saturating_sub(self.lookback);
         while let Some(block) = text.get(at..at + (PROBES - 1) * STRIDE + 8) {
             for nth in 0..PROBES {
                 let hash = Self::hash(word(&block[nth * STRIDE..][..8]));
@@ -167,8 +175,12 @@ impl<const WIDTH: usize, const STRIDE: usize> Tier<WIDTH, STRIDE> {
             }
             at += PROBES * STRIDE;
         }
+        let last_word = word(&text[text.len().saturating_sub(8)..]);
         while at + WIDTH <= text.len() {
-            let hash = Self::hash(word(&text[at..]));
+            let hash = Self::hash(match text[at..].first_chunk() {
+                Some(bytes) => u64::from_le_bytes(*bytes),
+                None => last_word >> (8 * (at - text.len().saturating_sub(8))),
+            });
             if passes(hash) {
                 self.look_up(hash, text, at, confirm);
             }
@@ -179,7 +191,7 @@ impl<const WIDTH: usize, const STRIDE: usize> Tier<WIDTH, STRIDE> {
     #[cold]
     #[inline(never)]
     fn look_up(&self, hash: u32, text: &[u8], at: usize, confirm: &mut impl FnMut(usize, usize)) {
-        let bucket = (hash as usize & (self.filter.len() - 1)) / SLOTS_PER_BUCKET;
+        let bucket = slot_of(hash, self.filter.len()) / SLOTS_PER_BUCKET;
         let grams = &self.grams[self.buckets[bucket] as usize..self.buckets[bucket + 1] as usize];
         for gram in grams.iter().filter(|gram| gram.hash == hash) {
             if let Some(start) = at.checked_sub(gram.offset.into())
@@ -195,8 +207,19 @@ impl<const WIDTH: usize, const STRIDE: usize> Tier<WIDTH, STRIDE> {
     #[inline]
     fn hash(word: u64) -> u32 {
         // The shift drops the other bytes, and the top bits of the product depend on all that stay.
-        (fold(word).wrapping_mul(0x9e37_79b9_7f4a_7c15 << (64 - 8 * WIDTH)) >> 44) as u32
+        (fold(word).wrapping_mul(0x9e37_79b9_7f4a_7c15 << (64 - 8 * WIDTH)) >> 32) as u32
     }
+}
+
+/// A hash's slot in a table whose length is a power of two. The top bits are the best mixed.
+#[inline]
+fn slot_of(hash: u32, slots: usize) -> usize {
+    hash.rotate_left(16) as usize & (slots - 1)
+}
+
+/// Whether a gram is one byte over and over, once folded. Traffic has long runs of spaces and zeros.
+fn is_padding(gram: &[u8]) -> bool {
+    gram.iter().all(|&byte| fold(byte.into()) == fold(gram[0].into()))
 }
 
 /// The first 8 bytes of `text`, with zeros for those that it lacks.
@@ -225,7 +248,7 @@ mod tests {
             let (text, fold) = (&source[..len], len % 2 == 0);
             Keyword { text: if fold { text.to_ascii_lowercase() } else { text.into() }, fold }
         }));
-        let prefilter = Prefilter::new(&keywords, &Vec::from_iter(0..keywords.len()), true);
+        let prefilter = Prefilter::new(&keywords, &Vec::from_iter(0..keywords.len()));
         for before in 0..40 {
             let text = [&vec![b'.'; before][..], source, &source.to_ascii_uppercase()].concat();
             let mut expected = Vec::new();
