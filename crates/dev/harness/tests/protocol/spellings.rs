@@ -18,9 +18,12 @@ fn a_hosts_final_dot_changes_nothing() {
 
 #[test]
 fn a_content_that_ends_with_a_dot_matches_a_hosts_final_one() {
-    let rules =
-        Everywhere::new(r#"drop http any any -> any any (http.host; content:"lookup."; sid:1;)"#);
-    for (host, sids) in [("lookup.test", &[1][..]), ("www.Lookup.:8443", &[1]), ("lookup", &[])] {
+    let rules = Everywhere::new(
+        r#"drop http any any -> any any (http.host; content:"ip-lookup."; sid:1;)"#,
+    );
+    for (host, sids) in
+        [("ip-lookup.test", &[1][..]), ("www.IP-Lookup.:8443", &[1]), ("ip-lookup", &[])]
+    {
         rules.assert(&[request("/", &format!("Host: {host}\r\n"), "")], sids, !sids.is_empty());
     }
 }
