@@ -156,6 +156,20 @@ fn a_long_script_is_decided_in_any_pieces() {
 }
 
 #[test]
+fn a_tempered_dot_stops_at_its_delimiter() {
+    let options = r#"content:"<script"; pcre:"/^((?!<\/script>).)+?shell/Rsi";"#;
+    let page = "<script>if (a<b) c('</s</scrip')</SCRIPT><p>Some words.</p>".repeat(4000);
+    assert_eq!(on_body(options, format!("{page}shell").as_bytes()), []);
+    for inside in ["", "<", "</script", "</scrip></script <</"] {
+        assert_eq!(
+            on_body(options, format!("{page}<script>{inside}shell").as_bytes()),
+            [Finding::Alert { rule: 0, message: Some(0), blocks: true }],
+            "{inside}"
+        );
+    }
+}
+
+#[test]
 fn a_resumed_search_blocks_at_the_byte_that_completes_a_match() {
     let filler = "-".repeat(3000);
     for (options, body) in [
@@ -390,7 +404,7 @@ fn a_script_that_fails_is_undecided_and_a_suppressed_rule_is_quiet_unless_it_blo
 }
 
 /// Above all, the places where PCRE's syntax and Rust's differ.
-const ATOMS: [&str; 36] = [
+const ATOMS: [&str; 39] = [
     "a",
     "B",
     ".",
@@ -426,6 +440,9 @@ const ATOMS: [&str; 36] = [
     "(?=.*a)",
     "(?!.*B)",
     "(a|B1)",
+    "((?!aB).)",
+    "((?!aa).)",
+    "((?!<).)",
     r"(?P<n>.)(?P=n)",
 ];
 

@@ -14,8 +14,12 @@ use regex_automata::util::start;
 use regex_automata::{Anchored, MatchKind};
 use regex_syntax::hir::Hir;
 
+use super::hir::literal;
 use super::relaxed;
 use crate::limits;
+
+/// A shorter text needs no automaton, as even the worst case of its tests is cheap.
+pub const MIN_TEXT_LEN: usize = 1024;
 
 /// A scan that has a partial match of fewer bytes reads them again, rather than keep its states.
 const SHORT_MATCH: usize = 1024;
@@ -66,7 +70,7 @@ impl Automaton {
         let content = content.filter(|_| is_anchored && is_relative);
         let hir = relaxed::relax(expr)?;
         let hir = match content {
-            Some(Keyword { text, fold }) => Hir::concat(vec![relaxed::literal(text, *fold), hir]),
+            Some(Keyword { text, fold }) => Hir::concat(vec![literal(text, *fold), hir]),
             None if is_anchored => hir,
             None => relaxed::without_optional_start(hir),
         };

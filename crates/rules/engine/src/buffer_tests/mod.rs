@@ -4,9 +4,11 @@
 mod analysis;
 mod automaton;
 mod formats;
+mod hir;
 mod regexes;
 mod relaxed;
 mod screening;
+mod tempered;
 mod transform;
 
 use std::collections::HashMap;
@@ -85,7 +87,7 @@ impl<'a> Search<'a> {
         for item in items(buffer_tests.buffer, text) {
             let item = transform::apply(&buffer_tests.transforms, item);
             self.resumption.cost += item.len() * buffer_tests.transforms.len();
-            let may_hold = item.len() < screening::MIN_LEN
+            let may_hold = item.len() < automaton::MIN_TEXT_LEN
                 || self.resumption.may_hold(nth, buffer_tests, self.patterns, &item);
             if may_hold && self.run_charged(&buffer_tests.tests, &item)? {
                 return Ok(true);

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use bb_rule::{BufferTests, Keyword, Test};
 use fancy_regex::{BytesMode, Error, Expr, Regex, RegexBuilder, RuntimeError};
 
-use super::automaton::Automaton;
-use super::{Budget, Found, relaxed, screening};
+use super::automaton::{Automaton, MIN_TEXT_LEN};
+use super::{Budget, Found, relaxed};
 use crate::{Gap, Limit, limits};
 
 /// The limits on backtracking that a search goes through. The matcher doesn't tell how many steps it
@@ -101,7 +101,7 @@ impl Pattern {
         if self.is_anchored && from > start {
             return Ok((None, 0));
         }
-        let is_long = text.len() - start >= screening::MIN_LEN;
+        let is_long = text.len() - start >= MIN_TEXT_LEN;
         let automaton = (self.is_anchored && is_long).then(|| self.automaton()).flatten();
         let attempt = automaton.and_then(|automaton| automaton.attempt(text, start));
         let found = match &attempt {

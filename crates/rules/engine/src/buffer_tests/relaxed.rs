@@ -4,7 +4,10 @@
 
 use fancy_regex::{Assertion, Expr};
 use regex_syntax::ParserBuilder;
-use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Dot, Hir, HirKind, Repetition};
+use regex_syntax::hir::{Class, Dot, Hir, HirKind};
+
+use super::hir::{literal, repeat};
+use super::tempered;
 
 /// The relaxed form of `expr`, or `None` if it has a construct such as recursion.
 pub fn relax(expr: &Expr) -> Option<Hir> {
@@ -23,18 +26,6 @@ pub fn is_anchored(expr: &Expr) -> bool {
         Expr::AtomicGroup(inner) => is_anchored(inner),
         _ => false,
     }
-}
-
-/// The expression for these bytes.
-pub fn literal(bytes: &[u8], ignores_case: bool) -> Hir {
-    let one = |&byte: &u8| {
-        let mut class = ClassBytes::new([ClassBytesRange::new(byte, byte)]);
-        if ignores_case {
-            class.case_fold_simple();
-        }
-        Hir::class(Class::Bytes(class))
-    };
-    Hir::concat(bytes.iter().map(one).collect())
 }
 
 /// Drops the optional parts that `hir` starts with. Where a match may start anywhere, they change
@@ -63,6 +54,13 @@ struct Context<'a> {
 impl Context<'_> {
     fn relax(self, expr: &Expr) -> Option<Hir> {
         let all = |parts: &[Expr]| parts.iter().map(|part| self.relax(part)).collect::<Option<_>>();
+        // A copy in another case may have the delimiter that the original lacks.
+        if let Expr::Repeat { child, hi: usize::MAX, .. } = expr
+            && !self.ignores_case
+            && let Some(hir) = tempered::relax(child)
+        {
+            return Some(hir);
+        }
         Some(match expr {
             Expr::Empty | Expr::Assertion(_) | Expr::LookAround(..) => Hir::empty(),
             Expr::Any { newline: true, .. } => Hir::dot(Dot::AnyByte),
@@ -101,8 +99,4 @@ impl Context<'_> {
             _ => None,
         }
     }
-}
-
-fn repeat(hir: Hir, min: u32, max: Option<u32>) -> Hir {
-    Hir::repetition(Repetition { min, max, greedy: true, sub: hir.into() })
 }

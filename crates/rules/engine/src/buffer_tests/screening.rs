@@ -6,9 +6,6 @@ use foldhash::HashMap;
 use super::automaton::Scan;
 use super::regexes::Patterns;
 
-/// A shorter text goes straight to the tests, as even their worst case is cheap.
-pub const MIN_LEN: usize = 1024;
-
 /// What one clause's searches have learnt of fields that are still growing.
 #[derive(Default)]
 pub struct Resumption {
