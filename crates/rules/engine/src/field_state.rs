@@ -29,12 +29,16 @@ pub struct FieldState {
 
 /// Where the field's keywords are known from.
 #[derive(Default)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box for each field is a tenth of a request's cost"
+)]
 enum Keywords {
     /// None has occurred.
     #[default]
     None,
     Listed(Box<Occurrences>),
-    InText(Box<History>),
+    InText(History),
     /// The field is over a limit, and is no longer followed.
     GivenUp,
 }
@@ -98,7 +102,7 @@ impl FieldState {
     fn history(&mut self) -> Option<&mut History> {
         if matches!(self.keywords, Keywords::None) {
             let history = History::starting_at(self.len(), self.extent.is_closed);
-            self.keywords = Keywords::InText(history.into());
+            self.keywords = Keywords::InText(history);
         }
         match &mut self.keywords {
             Keywords::InText(history) => Some(history),

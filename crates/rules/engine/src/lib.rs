@@ -24,6 +24,7 @@ mod involvement;
 mod limit;
 pub mod limits;
 mod memory;
+mod message_fields;
 mod needle;
 mod occurrences;
 mod overrides;

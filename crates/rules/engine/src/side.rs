@@ -9,6 +9,7 @@ use bb_manifest::{Buffer, Direction, Field, MessageKind, Piece};
 use crate::buffer_tests::{Resumption, Sketch};
 use crate::field_state::{FieldState, Held};
 use crate::involvement::RawOwners;
+use crate::message_fields::MessageFields;
 use crate::protocol_state::ProtocolState;
 use crate::text::{Indexes, RawHits, TextIndex};
 use crate::view::{Text, View};
@@ -41,7 +42,7 @@ pub struct Side {
 
 struct Message {
     kind: MessageKind,
-    fields: BTreeMap<Buffer, FieldState>,
+    fields: MessageFields,
     progress: Progress,
     /// What searches have cost before the message was whole.
     searched_early: usize,
@@ -79,7 +80,7 @@ impl Side {
         let progress = Progress { arrived: Arrived::Text, ..Progress::default() };
         let message = Message {
             kind,
-            fields: BTreeMap::new(),
+            fields: MessageFields::new(),
             progress,
             searched_early: 0,
             resumptions: BTreeMap::new(),
@@ -105,7 +106,7 @@ impl Side {
             None => (&mut self.raw, &mut self.progress),
             Some(number) => {
                 let message = self.messages.get_mut(&number)?;
-                (message.fields.entry(piece.buffer).or_default(), &mut message.progress)
+                (message.fields.get_or_begin(piece.buffer), &mut message.progress)
             }
         };
         let is_bare_end = piece.len == 0 && piece.message.is_none();
@@ -184,7 +185,7 @@ impl Side {
 
     pub(crate) fn end(&mut self, program: &Program, number: u64) {
         let Some(message) = self.messages.remove(&number) else { return };
-        for field in message.fields.values() {
+        for (_, field) in message.fields.iter() {
             self.held.replace(field.held(), Held::default());
             self.text_len -= field.text().len();
         }
@@ -228,7 +229,7 @@ impl Side {
             let buffer = program.chains[chain].buffer;
             let state = match &mut message {
                 _ if buffer == Buffer::Raw => Some(&mut self.raw),
-                Some(message) => message.fields.get_mut(&buffer),
+                Some(message) => message.fields.get_mut(buffer),
                 None => None,
             };
             let indexes = indexes(&self.index, program, Field { direction, buffer });
@@ -286,7 +287,7 @@ impl Side {
         if buffer == Buffer::Raw {
             self.raw.keep(offset, text);
         } else if let Some(field) =
-            scope.and_then(|number| self.messages.get_mut(&number)?.fields.get_mut(&buffer))
+            scope.and_then(|number| self.messages.get_mut(&number)?.fields.get_mut(buffer))
             && self.text_len + text.len() <= limits::MAX_HELD_TEXT
         {
             self.text_len += field.keep(offset, text);
@@ -330,7 +331,7 @@ impl Side {
             .messages
             .iter()
             .flat_map(|(&number, message)| message.fields.iter().map(move |field| (number, field)));
-        let closing = |(number, (&buffer, field)): (u64, (&Buffer, &FieldState))| {
+        let closing = |(number, (buffer, field)): (u64, (Buffer, &FieldState))| {
             Some(Piece::new(Some(number), buffer, field.open_len()?, 0, true))
         };
         fields.filter_map(closing).collect()

@@ -21,7 +21,9 @@ impl TextRules {
     }
 
     /// Indexes the keywords of `program`.
-    pub fn of(program: Program, depth: Depth) -> Self {
+    pub fn of(mut program: Program, depth: Depth) -> Self {
+        // This is megabytes, and only an evaluator that is fed occurrences reads it.
+        program.uses = Default::default();
         Self { index: TextIndex::new(&program).into(), program: program.into(), depth }
     }
 

@@ -1,6 +1,5 @@
 //! Whether a clause holds in the fields of one message and the raw stream.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use bb_manifest::{Buffer, MessageKind};
@@ -8,6 +7,7 @@ use bb_rule::{Absence, Bounds, BufferTests, Script};
 
 use crate::buffer_tests::{self, Resumption, Search, Sketch};
 use crate::field_state::FieldState;
+use crate::message_fields::MessageFields;
 use crate::program::Clause;
 use crate::protocol_state::{self, ProtocolState};
 use crate::{Gap, Limit, Program};
@@ -18,7 +18,7 @@ pub struct View<'a> {
     /// The raw stream.
     pub raw: &'a FieldState,
     /// The message's kind and its fields, unless the scope is the raw stream.
-    pub message: Option<(MessageKind, &'a BTreeMap<Buffer, FieldState>)>,
+    pub message: Option<(MessageKind, &'a MessageFields)>,
 }
 
 /// How much there is of the text that a clause's buffer tests need.
@@ -146,6 +146,6 @@ impl<'a> View<'a> {
 
     /// The state of `buffer`, if it has begun.
     pub fn field(&self, buffer: Buffer) -> Option<&'a FieldState> {
-        if buffer == Buffer::Raw { Some(self.raw) } else { self.message?.1.get(&buffer) }
+        if buffer == Buffer::Raw { Some(self.raw) } else { self.message?.1.get(buffer) }
     }
 }

@@ -206,15 +206,16 @@ impl<const WIDTH: usize, const STRIDE: usize> Tier<WIDTH, STRIDE> {
     /// Hashes the first `WIDTH` bytes of `word`.
     #[inline]
     fn hash(word: u64) -> u32 {
-        // The shift drops the other bytes, and the top bits of the product depend on all that stay.
-        (fold(word).wrapping_mul(0x9e37_79b9_7f4a_7c15 << (64 - 8 * WIDTH)) >> 32) as u32
+        let others = u64::MAX.unbounded_shl(8 * WIDTH as u32);
+        // The middle bits of the product depend on every byte.
+        ((u128::from(fold(word) | others) * 0x9e37_79b9_7f4a_7c15) >> 64) as u32
     }
 }
 
-/// A hash's slot in a table whose length is a power of two. The top bits are the best mixed.
+/// A hash's slot in a table whose length is a power of two.
 #[inline]
 fn slot_of(hash: u32, slots: usize) -> usize {
-    hash.rotate_left(16) as usize & (slots - 1)
+    hash as usize & (slots - 1)
 }
 
 /// Whether a gram is one byte over and over, once folded. Traffic has long runs of spaces and zeros.
