@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from checks import conformance, hiding, scaling, traps
+from checks import conformance, evaluating, hiding, scaling, traps
 from lab import echoes, origin
 from lab.deployment import SITES, Deployment, deploy
 from lab.processes import Workspace
@@ -26,6 +26,7 @@ def check_captures(report: Report, workspace: Workspace, corpus: Path, is_short:
     conformance.check_cases(report, workspace, corpus)
     conformance.check_handshakes(report, workspace, corpus)
     scaling.check_memory(report, workspace, corpus)
+    evaluating.check(report, workspace, corpus, is_short)
     if not is_short:
         conformance.check_blind(report, workspace, corpus, "classic")
         scaling.check_growth(report, workspace, corpus)
@@ -79,7 +80,7 @@ def check_live(report: Report, workspace: Workspace, is_short: bool) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="leave out replays, growth and waits")
+    parser.add_argument("--short", action="store_true", help="leave out the slow checks")
     is_short = parser.parse_args().short
     report = Report()
     with tempfile.TemporaryDirectory() as folder:

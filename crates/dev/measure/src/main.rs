@@ -1,5 +1,6 @@
-//! The measuring half of `interop/run speed` and `stress`. It prints lines of JSON.
+//! The measuring half of `interop/run speed`, `stress` and `http`. It prints lines of JSON.
 
+mod download;
 mod flood;
 mod load;
 
@@ -18,6 +19,8 @@ enum Command {
     Load(load::Arguments),
     /// Ask a middlebox on loopback for one preparation after another, for two minutes
     Flood(flood::Arguments),
+    /// Inspect files as downloads, with every rule set to `drop`
+    Download(download::Arguments),
     /// Time the inner loops against plain AES
     Ratios {
         /// A `screened` bundle, for its table and its lane
@@ -33,6 +36,7 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Load(arguments) => load::run(arguments),
         Command::Flood(arguments) => flood::run(&arguments),
+        Command::Download(arguments) => download::run(arguments),
         Command::Ratios { bundle, text } => {
             let bundle = Bundle::load(&bundle)?;
             let workload = Workload::new(std::fs::read(text)?, bundle.manifest());
