@@ -84,7 +84,7 @@ fn each_program_links_only_what_its_job_needs() {
     for (program, unwanted) in [
         ("bb-trusted", &["hyper", "h2", "bb-compiler"][..]),
         ("bb-rules", &["hyper", "h2"]),
-        ("bb-proxy", &["bb-compiler", "bb-rule"]),
+        ("bb-proxy", &["bb-compiler"]),
     ] {
         let linked = linked(program);
         assert!(unwanted.iter().all(|name| !linked.contains(*name)), "{program} links {linked:?}");

@@ -123,6 +123,8 @@ fn manifest(suite: Suite, commitment: [u8; 32]) -> Manifest {
         depth: Depth { upload: 100, response: 200, media: 300 },
         entry_count: 2,
         commitment,
+        public_part: None,
+        is_tagged: true,
     }
 }
 

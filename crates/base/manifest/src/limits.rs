@@ -47,3 +47,6 @@ pub const MAX_MIDDLEBOX_KEYS: usize = 256;
 
 /// Characters in a deployment's name.
 pub const MAX_DEPLOYMENT_LEN: usize = 64;
+
+/// Bytes in the public part, as it is fetched and stored.
+pub const MAX_PUBLIC_PART_LEN: u32 = 12 << 20;

@@ -13,7 +13,7 @@ const PURPOSE: &str = "blindbox v1 manifest";
 /// The manifest's own format, apart from the `version` that orders a deployment's bundles.
 const FORMAT_VERSION: u32 = 2;
 
-/// The public part of a bundle: all that an endpoint learns of the rules.
+/// The signed terms of a bundle: all that an endpoint learns of the secret rules.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     /// The name that endpoints were set up with.
@@ -44,6 +44,27 @@ pub struct Manifest {
     pub entry_count: u32,
     /// A commitment to the bundle's entries.
     pub commitment: [u8; 32],
+    /// The public rules, if there are any.
+    pub public_part: Option<PartId>,
+    /// Whether endpoints prepare and send tags. They need not if no secret rule reads their traffic.
+    pub is_tagged: bool,
+}
+
+/// Names a bundle's public part: its public rules, in the form that endpoints fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartId {
+    /// The hash of the part's bytes.
+    pub hash: [u8; 32],
+    /// The number of the part's bytes.
+    pub len: u32,
+}
+
+impl PartId {
+    /// The id of the part that has these bytes.
+    pub fn of(bytes: &[u8]) -> Self {
+        let len = bytes.len().try_into().unwrap_or(u32::MAX);
+        Self { hash: blake3::derive_key("blindbox v2 public part", bytes), len }
+    }
 }
 
 /// How rules are decided.
@@ -101,7 +122,7 @@ pub enum Privacy {
     /// Where signed keywords occur.
     ExactMatch,
     /// Also text that comes with a suspicious keyword: under `screened`, the fields that its rule
-    /// reads; under `classic`, its whole connection.
+    /// reads; under `classic`, its whole connection. Public rules may have patterns and scripts.
     ProbableCause,
 }
 
@@ -217,6 +238,14 @@ impl Manifest {
             require(!self.escrows_keys(), "the table suite cannot carry keys in lanes")?;
         }
         require(self.lanes.len() <= limits::MAX_LANES, "it has too many lanes")?;
+        require(
+            self.public_part.is_none_or(|part| part.len <= limits::MAX_PUBLIC_PART_LEN),
+            "its public rules take over 12 MiB",
+        )?;
+        require(
+            self.is_tagged || (self.public_part.is_some() && self.lanes.is_empty()),
+            "it has no tags, and either has lanes or has no public rules",
+        )?;
         let asking = &self.asking;
         require(
             self.profile == Profile::Screened || *asking == Asking::default(),

@@ -127,6 +127,8 @@ mod tests {
             depth: crate::Depth::default(),
             entry_count: 1,
             commitment: [0; 32],
+            public_part: None,
+            is_tagged: true,
         }
     }
 

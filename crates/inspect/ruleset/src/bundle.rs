@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bb_files::{Access, FileError, Format, FormatError};
 use bb_manifest::{
-    Entry, Manifest, ManifestError, PublicKey, SecretKey, Signature, SignedManifest, Signing,
+    Entry, Manifest, ManifestError, PartId, PublicKey, SecretKey, Signature, SignedManifest, Signing,
 };
 use bb_rule::{HomeNet, Keyword, Rule, Unsupported};
 use bb_rule_prep::{Input, Opening, Plan};
@@ -26,8 +26,11 @@ pub struct Bundle {
 /// The part of a bundle that endpoints must not see.
 #[derive(Serialize, Deserialize)]
 pub struct Secret {
-    /// The rules as they run, exact or weakened, by group and number.
+    /// The rules as they run, exact or weakened, by group and number. Those that are
+    /// [public](Rule::is_public) are in the public part too, in the same order.
     pub rules: Vec<Rule>,
+    /// Secret copies of the public rules that secret rules depend on. They run on tags, and log only a `pass`.
+    pub copies: Vec<Rule>,
     /// For each rule that runs on plaintext, the keywords that are probable cause for it.
     pub screens: Vec<Rule>,
     /// The rules that were left out.
@@ -64,6 +67,9 @@ struct Stored {
     signer: PublicKey<Signing>,
     manifest: SignedManifest,
     secret: Secret,
+    /// Empty if there is no public rule. The manifest has its hash.
+    #[serde(with = "serde_bytes")]
+    public_part: Vec<u8>,
     /// Covers the manifest and the secret part together, so that neither can be swapped.
     signature: Signature,
 }
@@ -100,18 +106,18 @@ pub enum BundleError {
 }
 
 impl Bundle {
-    /// Signs a manifest, and the secret part that it was made from.
+    /// Signs a manifest, and the secret and public parts that it was made from.
     pub fn sign(
         manifest: Manifest,
         secret: Secret,
+        public_part: Vec<u8>,
         key: &SecretKey<Signing>,
     ) -> Result<Self, ManifestError> {
         let signed = manifest.sign(key)?;
         let signature = key.sign(PURPOSE, &FORMAT.seal(&(&signed, &secret)));
-        Ok(Self {
-            manifest,
-            stored: Stored { signer: key.public(), manifest: signed, secret, signature },
-        })
+        let stored =
+            Stored { signer: key.public(), manifest: signed, secret, public_part, signature };
+        Ok(Self { manifest, stored })
     }
 
     /// Reads a bundle, expired or not. Whether to trust its signer is for endpoints to say.
@@ -135,10 +141,12 @@ impl Bundle {
             return Err(BundleError::Signature(name()));
         }
         let manifest = stored.manifest.open(&stored.signer);
-        Ok(Self {
-            manifest: manifest.map_err(|cause| BundleError::Manifest(name(), cause))?,
-            stored,
-        })
+        let manifest = manifest.map_err(|cause| BundleError::Manifest(name(), cause))?;
+        let part = &stored.public_part;
+        if manifest.public_part != (!part.is_empty()).then(|| PartId::of(part)) {
+            return Err(BundleError::Signature(name()));
+        }
+        Ok(Self { manifest, stored })
     }
 
     /// Whether `bytes` are a bundle of an earlier release, which needs `bb-rules upgrade`.
@@ -156,14 +164,19 @@ impl Bundle {
         save_over_own_kind(path, FORMAT, &self.stored)
     }
 
-    /// The public part.
+    /// The manifest.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
 
-    /// The public part as endpoints get it.
+    /// The manifest as endpoints get it.
     pub fn signed_manifest(&self) -> &SignedManifest {
         &self.stored.manifest
+    }
+
+    /// The public rules as endpoints fetch them. Empty if there is none.
+    pub fn public_part(&self) -> &[u8] {
+        &self.stored.public_part
     }
 
     /// The secret part.
@@ -178,7 +191,8 @@ impl Bundle {
 
     /// About how many bytes a client's link carries for one preparation.
     pub fn preparation_bytes(&self) -> u64 {
-        Plan::new(&self.manifest, self.stored.manifest.digest()).bytes()
+        let plan = Plan::new(&self.manifest, self.stored.manifest.digest());
+        if self.manifest.is_tagged { plan.bytes() } else { 0 }
     }
 
     /// The key that signed the manifest and the secret part.

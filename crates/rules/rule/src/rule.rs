@@ -54,6 +54,8 @@ pub struct Rule {
     pub suppressed: Vec<Header>,
     /// What the rule runs on, if it is in a bundle.
     pub stage: Stage,
+    /// Whether the operator lets endpoints have the rule. All other rules are secret.
+    pub is_public: bool,
 }
 
 /// The protocol that a rule applies to.
@@ -77,7 +79,7 @@ impl Protocol {
     }
 }
 
-/// What a middlebox runs a rule on.
+/// What a rule runs on, on a blind connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     /// The hits among tags, and under `screened` the answers to asks.
@@ -86,6 +88,8 @@ pub enum Stage {
     Handshake,
     /// Plaintext. On a blind connection, that takes probable cause.
     Plaintext,
+    /// The plaintext that endpoints have. They report the matches. Only a public rule runs there.
+    Endpoints,
 }
 
 /// A Lua script.
@@ -280,6 +284,7 @@ impl Rule {
             weakened: Vec::new(),
             suppressed: Vec::new(),
             stage: Stage::Plaintext,
+            is_public: false,
         }
     }
 

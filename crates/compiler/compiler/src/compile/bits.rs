@@ -116,7 +116,7 @@ fn is_seen(
         _ if bit.track != Track::Connection => exact.is_some() && is_unordered,
         _ if is_apart(tester, written) || is_apart(written, tester) => true,
         // Each stage has its own bits. In plaintext, every rule that changes one runs for that.
-        Stage::Plaintext => {
+        Stage::Plaintext | Stage::Endpoints => {
             written.general_weaknesses().next().is_none()
                 && written.protocol != Protocol::Tls
                 && written.conditions.is_empty()

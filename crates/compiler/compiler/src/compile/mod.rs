@@ -139,8 +139,10 @@ pub(crate) fn sign(
         depth: settings.choices.depth,
         entry_count: secret.entries.len() as u32,
         commitment: input.commitment(),
+        public_part: None,
+        is_tagged: true,
     };
-    Ok(Bundle::sign(manifest, secret, key)?)
+    Ok(Bundle::sign(manifest, secret, Vec::new(), key)?)
 }
 
 /// Builds a bundle's secret part, with the lanes and the terms of asks that its manifest needs.
@@ -169,6 +171,7 @@ pub(crate) fn lay_out(
         if choices.profile == Profile::Classic { Asking::default() } else { leads.asking() };
     let secret = Secret {
         rules,
+        copies: Vec::new(),
         screens,
         unsupported,
         written: Vec::from_iter(set.rules().cloned()).into(),

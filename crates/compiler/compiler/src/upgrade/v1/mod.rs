@@ -111,6 +111,7 @@ fn rule(stored: layout::Rule, variables: &Variables) -> Result<Rule, FormatError
         weakened: stored.weakened.iter().map(|how| Weakness::everywhere(how)).collect(),
         suppressed: suppressed.collect::<Result<_, _>>()?,
         stage: stored.stage.convert(),
+        is_public: false,
     })
 }
 
