@@ -15,16 +15,25 @@ const MAX_WARNINGS: usize = 20;
 
 /// Which rules to load.
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("input").args(["rules", "keywords"]).multiple(true).required(true))]
+#[command(group = clap::ArgGroup::new("input").args(["rules", "keywords", "public_rules", "public_keywords"]).multiple(true).required(true))]
 pub struct RuleFlags {
-    /// Snort or Suricata rules, or lists of domains and URLs to block: files, folders or .tar.gz
+    /// Secret Snort or Suricata rules, or lists of domains and URLs to block: files, folders or .tar.gz
     #[arg(long, value_name = "PATH", num_args = 1..)]
     rules: Vec<PathBuf>,
 
-    /// Lists of keywords to block, such as document watermarks: one a line, of 5 bytes or more (8 under
+    /// Lists of secret keywords to block, such as document watermarks: one a line, of 5 bytes or more (8 under
     /// `lean` or `classic`)
     #[arg(long, value_name = "FILE", num_args = 1..)]
     keywords: Vec<PathBuf>,
+
+    /// Like --rules, for rules that users may read. Endpoints fetch and run them, so they need no tags.
+    /// Lists of domains stay on the middlebox
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    public_rules: Vec<PathBuf>,
+
+    /// Like --keywords, for keywords that users may read. They can have any length
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    public_keywords: Vec<PathBuf>,
 
     /// A suricata.yaml or snort.conf for its variables, a classification.config or a
     /// threshold.config. May be repeated. For `bb-rules`, a .toml file gives any of these flags
@@ -64,6 +73,8 @@ impl RuleFlags {
         let set = RuleSet::load(&Inputs {
             rules: self.rules.clone(),
             keywords: self.keywords.clone(),
+            public_rules: self.public_rules.clone(),
+            public_keywords: self.public_keywords.clone(),
             configs: self.config.iter().filter(|path| !bb_config::is_toml(path)).cloned().collect(),
             filters: filters
                 .iter()

@@ -15,7 +15,7 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 /// A rule that blocks `text`, in any case, wherever and however it is sent.
-pub fn rule(text: &str, place: Place, sid: u32) -> Result<Rule, Unsupported> {
+pub fn rule(text: &str, place: Place, sid: u32, is_public: bool) -> Result<Rule, Unsupported> {
     let keyword = Keyword { text: text.as_bytes().to_ascii_lowercase(), fold: true };
     let variant = |(direction, buffer)| {
         Variant::of(direction, vec![Content::anywhere(keyword.clone(), buffer)])
@@ -32,6 +32,8 @@ pub fn rule(text: &str, place: Place, sid: u32) -> Result<Rule, Unsupported> {
     // The keyword is itself the secret, so alerts only point to it.
     let line = place.line;
     let mut rule = Rule::of_list(place, (KEYWORDS_GID, sid), |list| {
+        // Endpoints read a public rule's message, and must not learn the operator's folders.
+        let list = if is_public { list.rsplit(['/', '\\']).next().unwrap_or(list) } else { list };
         format!("Keyword on line {line} of {list}")
     });
     rule.variants = places.map(variant).into();

@@ -16,10 +16,15 @@ use crate::{keywords, limits, lists};
 /// The files and variables that a [`RuleSet`] is loaded from.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
-    /// Rules, or lists of domains and URLs: files, folders or tar archives.
+    /// Secret rules, or lists of domains and URLs: files, folders or tar archives.
     pub rules: Vec<PathBuf>,
-    /// Keyword lists.
+    /// Lists of secret keywords.
     pub keywords: Vec<PathBuf>,
+    /// Public rules, or lists of URLs, which endpoints fetch and run. A file that is also among
+    /// `rules` or `keywords` stays secret.
+    pub public_rules: Vec<PathBuf>,
+    /// Lists of public keywords. A file that is also among `rules` or `keywords` stays secret.
+    pub public_keywords: Vec<PathBuf>,
     /// `suricata.yaml`, `snort.conf`, `classification.config` or `threshold.config`.
     pub configs: Vec<PathBuf>,
     /// Variables, which override those of the configuration and the defaults.
@@ -60,8 +65,8 @@ impl RuleSet {
     /// Loads the configuration, then the rules and the keywords.
     pub fn load(inputs: &Inputs) -> Result<Self, FileError> {
         let mut set = Self::default();
-        let sources =
-            inputs.rules.iter().map(|path| Source::open(path)).collect::<Result<Vec<_>, _>>()?;
+        let paths = inputs.rules.iter().chain(&inputs.public_rules);
+        let sources = paths.map(|path| Source::open(path)).collect::<Result<Vec<_>, _>>()?;
         let named = inputs
             .configs
             .iter()
@@ -100,16 +105,26 @@ impl RuleSet {
         for (effect, path) in &inputs.filters {
             set.add_filters(*effect, &path.display().to_string(), &sources::read_text(path)?);
         }
-        for source in &sources {
-            for (path, text) in &source.rules {
-                set.add_source(&path.display().to_string(), text, &|name| {
-                    source.script(path, name)
-                });
+        let (secret, public) = sources.split_at(inputs.rules.len());
+        let secret_files = secret.iter().flat_map(|source| source.rules.keys());
+        let secret_files =
+            HashSet::<_>::from_iter(secret_files.chain(&inputs.keywords).map(sources::real_path));
+        let may_be_public = |path: &PathBuf| !secret_files.contains(&sources::real_path(path));
+        for (sources, is_public) in [(secret, false), (public, true)] {
+            for source in sources {
+                let files = source.rules.iter();
+                for (path, text) in files.filter(|(path, _)| !is_public || may_be_public(path)) {
+                    let script = |name: &str| source.script(path, name);
+                    set.add_source(&path.display().to_string(), text, is_public, &script);
+                }
             }
         }
         set.enable_needed_setters();
         for path in &inputs.keywords {
             set.add_keywords(&path.display().to_string(), &sources::read_text(path)?);
+        }
+        for path in inputs.public_keywords.iter().filter(|path| may_be_public(path)) {
+            set.add_public_keywords(&path.display().to_string(), &sources::read_text(path)?);
         }
         Ok(set)
     }
@@ -135,26 +150,27 @@ impl RuleSet {
         }
     }
 
-    /// Adds the rules, or the list of domains and URLs, in `text`, which messages will call `file`.
+    /// Adds the secret rules, or the list of domains and URLs, in `text`, which messages will call
+    /// `file`.
     pub fn add_rules(&mut self, file: &str, text: &str) {
-        self.add_source(file, text, &|_| Err("only a rule in a file can call a script".into()));
+        self.add_source(file, text, false, &no_script);
     }
 
-    /// Adds the keywords in `text`, which messages will call `file`.
+    /// Adds public rules, as [`add_rules`](Self::add_rules) adds secret ones. Lists are numbered in
+    /// the order that they are added, so add the secret ones first.
+    pub fn add_public_rules(&mut self, file: &str, text: &str) {
+        self.add_source(file, text, true, &no_script);
+    }
+
+    /// Adds the secret keywords in `text`, which messages will call `file`.
     pub fn add_keywords(&mut self, file: &str, text: &str) {
-        for (line, keyword) in keywords::lines(text) {
-            self.keyword_count += 1;
-            let place = Place { file: file.into(), line };
-            // Unseen in an editor, it would keep the keyword from ever matching.
-            if let Some(control) = keyword.chars().find(|letter| letter.is_control()) {
-                let cause = format!(
-                    "the line has the control character {control:?}; put one plain keyword on it"
-                );
-                self.refuse(place, "", cause);
-                continue;
-            }
-            self.insert((1, keywords::rule(keyword, place, self.keyword_count)), "");
-        }
+        self.add_keyword_list(file, text, false);
+    }
+
+    /// Adds public keywords, as [`add_keywords`](Self::add_keywords) adds secret ones. Keywords are
+    /// numbered in the order that they are added, so add the secret ones first.
+    pub fn add_public_keywords(&mut self, file: &str, text: &str) {
+        self.add_keyword_list(file, text, true);
     }
 
     /// The rules that the plaintext evaluator can run, by group and number.
@@ -182,16 +198,34 @@ impl RuleSet {
         &self.bad_lines
     }
 
+    fn add_keyword_list(&mut self, file: &str, text: &str, is_public: bool) {
+        for (line, keyword) in keywords::lines(text) {
+            self.keyword_count += 1;
+            let place = Place { file: file.into(), line };
+            // Unseen in an editor, it would keep the keyword from ever matching.
+            if let Some(control) = keyword.chars().find(|letter| letter.is_control()) {
+                let cause = format!(
+                    "the line has the control character {control:?}; put one plain keyword on it"
+                );
+                self.refuse(place, "", cause);
+                continue;
+            }
+            let rule = keywords::rule(keyword, place, self.keyword_count, is_public);
+            self.insert(of_kind((1, rule), is_public), "");
+        }
+    }
+
     fn add_source(
         &mut self,
         file: &str,
         text: &str,
+        is_public: bool,
         script: &dyn Fn(&str) -> Result<String, String>,
     ) {
         let place = |line| Place { file: file.into(), line };
         if lists::is_list(text) {
             let list = lists::read(file, text, &mut self.list_rule_count);
-            list.rules.into_iter().for_each(|rule| self.insert((1, rule), ""));
+            list.rules.into_iter().for_each(|rule| self.insert(of_kind((1, rule), is_public), ""));
             list.bad_lines
                 .into_iter()
                 .for_each(|(line, text, cause)| self.refuse(place(line), text, cause));
@@ -204,7 +238,7 @@ impl RuleSet {
         for ((line, text), is_on) in lines {
             let Config { variables, classes, .. } = &self.config;
             match snort::parse(&text, place(line), &Context { variables, classes, script }) {
-                Ok(parsed) => self.select(parsed, file, &text, is_on),
+                Ok(parsed) => self.select(of_kind(parsed, is_public), file, &text, is_on),
                 Err(_) if !is_on => {}
                 Err((span, cause)) => {
                     self.bad_lines.push(BadLine { place: place(line), cause, text, span })
@@ -320,7 +354,7 @@ impl RuleSet {
         });
     }
 
-    /// Adds a rule. Of two rules with one number, the higher revision wins.
+    /// Adds a rule. Of two rules with one number, the higher revision wins, and keeps its own kind.
     fn insert(&mut self, mut parsed: Parsed, text: &str) {
         let identify = |(_, outcome): &Parsed| match outcome {
             Ok(Rule { gid, sid, place, .. }) | Err(Unsupported { gid, sid, place, .. }) => {
@@ -344,4 +378,14 @@ impl RuleSet {
             Entry::Occupied(_) => {}
         }
     }
+}
+
+fn of_kind(mut parsed: Parsed, is_public: bool) -> Parsed {
+    let (Ok(Rule { is_public: own, .. }) | Err(Unsupported { is_public: own, .. })) = &mut parsed.1;
+    *own = is_public;
+    parsed
+}
+
+fn no_script(_name: &str) -> Result<String, String> {
+    Err("only a rule in a file can call a script".into())
 }

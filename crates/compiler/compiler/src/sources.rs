@@ -112,6 +112,15 @@ impl Source {
     }
 }
 
+/// `path` with links and `..` resolved as far as it exists, so that two names of one file are equal.
+/// That holds for a file in an archive too.
+pub fn real_path(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    let resolve =
+        |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
+}
+
 pub fn read_text(path: &Path) -> Result<String, FileError> {
     decode(&bb_files::read(path, limits::MAX_FILE_LEN)?)
         .map_err(|cause| FileError::new("read", path, cause))

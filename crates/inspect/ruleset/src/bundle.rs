@@ -9,7 +9,7 @@ use bb_rule::{HomeNet, Keyword, Rule, Unsupported};
 use bb_rule_prep::{Input, Opening, Plan};
 use serde::{Deserialize, Serialize};
 
-use crate::{Choices, Picks, Screening};
+use crate::{Choices, KindNotes, Picks, Screening};
 
 /// The most bytes in a bundle.
 pub const MAX_BUNDLE_LEN: u64 = 512 << 20;
@@ -35,6 +35,8 @@ pub struct Secret {
     pub screens: Vec<Rule>,
     /// The rules that were left out.
     pub unsupported: Vec<Unsupported>,
+    /// What reports say about the kinds of some rules.
+    pub notes: KindNotes,
     /// Every rule that can run on plaintext, unchanged, for connections that have no TLS.
     pub written: Arc<Vec<Rule>>,
     /// `HOME_NET`, if the operator has set it.

@@ -5,10 +5,12 @@
 
 mod bundle;
 mod choices;
+mod kind_note;
 mod screening;
 
 pub use bundle::{
     Bundle, BundleError, Cover, MAX_BUNDLE_LEN, Secret, is_earlier, save_over_own_kind,
 };
 pub use choices::{Choices, Grid, Pick, Picks};
+pub use kind_note::{KindNote, KindNotes};
 pub use screening::{Anchor, AskPlan, ScanGroup, Screening, Source, location_of};

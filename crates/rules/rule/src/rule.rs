@@ -258,6 +258,8 @@ pub struct Unsupported {
     pub is_other_protocol: bool,
     /// Whether another rule does most of this rule's job.
     pub has_stand_in: bool,
+    /// Whether the rule would have been public.
+    pub is_public: bool,
 }
 
 impl Rule {
@@ -407,6 +409,7 @@ impl Rule {
             reason: reason.into(),
             is_other_protocol: false,
             has_stand_in: false,
+            is_public: self.is_public,
         }
     }
 }

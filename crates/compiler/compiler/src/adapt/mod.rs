@@ -8,6 +8,7 @@ mod text;
 
 use bb_rule::Rule;
 
+pub use proxy::note_changes_to_public_handshake;
 pub use text::LINE_START;
 
 /// Adds the rule's variants for HTTP/2 and HTTP/3, and notes where it cannot run as written.

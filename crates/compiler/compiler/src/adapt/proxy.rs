@@ -29,7 +29,7 @@ const KEPT_CODINGS: [&str; 5] = ["gzip", "deflate", "br", "zstd", "identity"];
 pub fn note_changes(rule: &mut Rule) {
     for variant in rule.variants.clone() {
         let changes = match (rule.protocol, variant.direction) {
-            (Protocol::Tls, _) => in_handshake(rule, &variant),
+            (Protocol::Tls, _) => in_handshake(rule, &variant, false),
             (_, Direction::ToServer) => in_request(&variant),
             (_, Direction::ToClient) => Vec::new(),
         };
@@ -39,14 +39,28 @@ pub fn note_changes(rule: &mut Rule) {
     }
 }
 
-fn in_handshake(rule: &Rule, variant: &Variant) -> Vec<String> {
+/// Notes anew what the proxy changes for a public rule on a handshake. The proxy runs such a rule
+/// on the program's own hello and on the site's certificates, so those are as good as unchanged.
+pub fn note_changes_to_public_handshake(rule: &mut Rule) {
+    if rule.protocol != Protocol::Tls {
+        return;
+    }
+    rule.weakened.retain(|weakness| ![OWN_HELLO, HIDDEN_CERTIFICATE].contains(&&*weakness.how));
+    for variant in rule.variants.clone() {
+        for how in in_handshake(rule, &variant, true) {
+            rule.weaken(variant.direction, Weakness::missing(Traffic::Proxied, &how));
+        }
+    }
+}
+
+fn in_handshake(rule: &Rule, variant: &Variant, is_run_by_proxy: bool) -> Vec<String> {
     let of_buffer = |buffer| match buffer {
         Buffer::Tls(TlsPart::ServerName) => None,
         // A server's hello answers the proxy's, so it differs too.
         Buffer::Tls(TlsPart::Ja3Text | TlsPart::Ja3Hash | TlsPart::Ja4 | TlsPart::Protocols) => {
-            Some(OWN_HELLO)
+            (!is_run_by_proxy || variant.direction == Direction::ToClient).then_some(OWN_HELLO)
         }
-        Buffer::Tls(_) => Some(HIDDEN_CERTIFICATE),
+        Buffer::Tls(_) => (!is_run_by_proxy).then_some(HIDDEN_CERTIFICATE),
         _ => Some(OWN_HELLO),
     };
     let of_condition = |condition: &Condition| match condition {

@@ -3,28 +3,29 @@
 use std::collections::{HashMap, HashSet};
 
 use bb_manifest::{Direction, Profile};
-use bb_rule::{
-    Action, BitOperation, BitUse, Protocol, Rule, Stage, Track, Traffic, Unsupported, Weakness,
-};
+use bb_rule::{Action, BitOperation, BitUse, Protocol, Rule, Stage, Track, Traffic, Weakness};
 use bb_ruleset::Choices;
 
 use super::classic;
-use crate::RuleSet;
+use super::stage::Fitted;
 
 const UNSURE: &str =
     "it tests a bit that may be changed out of order, or by a rule that is not exact";
 
 const INHERITED: &str = "it tests a bit that a rule changes which is weakened there";
 
-type Fitted = Result<Rule, Unsupported>;
-
-/// `fitted` follows the order of the set's rules. Under `classic`, a rule on tags that cannot rely on
-/// its bits moves to plaintext if it may.
-pub fn weaken_dependants(set: &RuleSet, fitted: &mut [Fitted], choices: &Choices) {
-    let (written, is_classic) = (Vec::from_iter(set.rules()), choices.profile == Profile::Classic);
-    let lost: HashSet<_> = set.unsupported().flat_map(|rule| &rule.changed_bits).collect();
+/// `fitted` follows the order of the `written` rules, which include all that change their bits, but
+/// for the `lost` bits of rules that could not be read. Under `classic`, a rule on tags that cannot
+/// rely on its bits moves to plaintext if it may.
+pub fn weaken_dependants(
+    written: &[&Rule],
+    lost: &HashSet<&String>,
+    fitted: &mut [Fitted],
+    choices: &Choices,
+) {
+    let is_classic = choices.profile == Profile::Classic;
     let mut changers = HashMap::<&String, Vec<(usize, &Rule, &BitUse)>>::new();
-    for (nth, rule) in set.rules().enumerate() {
+    for (nth, rule) in written.iter().enumerate() {
         for bit in rule.bits.iter().filter(|bit| !bit.operation.is_test()) {
             bit.names
                 .iter()
@@ -116,12 +117,12 @@ fn is_seen(
         _ if bit.track != Track::Connection => exact.is_some() && is_unordered,
         _ if is_apart(tester, written) || is_apart(written, tester) => true,
         // Each stage has its own bits. In plaintext, every rule that changes one runs for that.
-        Stage::Plaintext | Stage::Endpoints => {
+        Stage::Plaintext => {
             written.general_weaknesses().next().is_none()
                 && written.protocol != Protocol::Tls
                 && written.conditions.is_empty()
         }
-        Stage::Handshake => exact.is_some_and(|rule| rule.stage == Stage::Handshake),
+        Stage::Handshake | Stage::Endpoints => exact.is_some_and(|rule| rule.stage == tester.stage),
         // Under `screened` one evaluator tries all rules, in the order that plaintext has.
         Stage::Tags => {
             exact.is_some_and(|rule| rule.stage == Stage::Tags) && (is_unordered || !is_classic)

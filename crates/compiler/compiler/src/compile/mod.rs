@@ -3,20 +3,27 @@
 mod bits;
 mod classic;
 mod fit;
+mod kinds;
 mod layout;
 mod needs;
 pub(crate) mod pick;
+mod public;
 mod screened;
+mod secret;
+mod stage;
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use bb_harmless::Model;
+use bb_manifest::limits::MAX_PUBLIC_PART_LEN;
 use bb_manifest::{
-    Asking, Entry, Lane, Manifest, ManifestError, Middlebox, Privacy, Profile, PublicKey,
+    Asking, Entry, Lane, Manifest, ManifestError, Middlebox, PartId, Privacy, Profile, PublicKey,
     SecretKey, Signing, Suite, Timestamp,
 };
+use bb_public::{limits::MAX_UNPACKED_LEN, part};
 use bb_rule_prep::Input;
+use postcard::ser_flavors::Size;
 
 pub(crate) use fit::fit_with;
 pub use fit::{Fitting, fit};
@@ -24,7 +31,7 @@ use layout::Layout;
 pub use layout::lane_sizes;
 
 use crate::RuleSet;
-use bb_rule::Stage;
+use bb_rule::{Rule, Stage};
 use bb_ruleset::{Bundle, Choices, Secret};
 
 /// What the rule generator chooses besides the rules.
@@ -85,6 +92,18 @@ pub enum CompileError {
     /// Probable cause under the `classic` profile is unsafe with a table. See [`Choices::uses_table`].
     #[error("under the classic profile, probable cause needs `--suite garbled`")]
     UnsafeSuite,
+    /// The public part is larger than an endpoint will fetch, or unpack.
+    #[error(
+        "the public rules take {len} bytes {form}, and endpoints accept {limit}; publish fewer rules, or shorter lists"
+    )]
+    PublicPartTooLarge {
+        /// `packed` or `unpacked`.
+        form: &'static str,
+        /// The part's bytes in that form.
+        len: usize,
+        /// The most bytes that it may have.
+        limit: usize,
+    },
     /// The settings give an invalid manifest.
     #[error(transparent)]
     Manifest(#[from] ManifestError),
@@ -109,6 +128,9 @@ pub(crate) fn sign(
     let (secret, lanes, asking) = lay_out(set, fitting, &settings.choices, settings.epoch_tokens);
     let opens = !secret.screens.is_empty() || !asking.openable.is_empty();
     let privacy = if opens { Privacy::ProbableCause } else { Privacy::ExactMatch };
+    let public = Vec::from_iter(secret.rules.iter().filter(|rule| rule.is_public));
+    let privacy = privacy.max(part::privacy_of(public.iter().copied()));
+    let public_part = if public.is_empty() { None } else { Some(pack(&public)?) };
     if secret.entries.len() > bb_manifest::limits::MAX_TABLE_ENTRIES as usize {
         return Err(CompileError::TooManyEntries);
     }
@@ -139,10 +161,31 @@ pub(crate) fn sign(
         depth: settings.choices.depth,
         entry_count: secret.entries.len() as u32,
         commitment: input.commitment(),
-        public_part: None,
-        is_tagged: true,
+        public_part: public_part.as_deref().map(PartId::of),
+        is_tagged: is_tagged(&secret),
     };
-    Ok(Bundle::sign(manifest, secret, Vec::new(), key)?)
+    Ok(Bundle::sign(manifest, secret, public_part.unwrap_or_default(), key)?)
+}
+
+/// Whether endpoints must prepare and send tags. With no public rule they always do.
+pub(crate) fn is_tagged(secret: &Secret) -> bool {
+    let needs_tags = |rule: &Rule| matches!(rule.stage, Stage::Tags | Stage::Plaintext);
+    secret.rules.iter().all(|rule| !rule.is_public)
+        || secret.rules.iter().chain(&secret.copies).any(needs_tags)
+}
+
+/// The public part that holds `rules`, if endpoints will accept one of its size.
+fn pack(rules: &[&Rule]) -> Result<Vec<u8>, CompileError> {
+    let check = |form, len, limit| match len <= limit {
+        true => Ok(()),
+        false => Err(CompileError::PublicPartTooLarge { form, len, limit }),
+    };
+    let published = Vec::from_iter(rules.iter().copied().map(part::published));
+    let unpacked_len = postcard::serialize_with_flavor(&published, Size::default());
+    check("unpacked", unpacked_len.expect("counting cannot fail"), MAX_UNPACKED_LEN)?;
+    let packed = part::pack(&published);
+    check("packed", packed.len(), MAX_PUBLIC_PART_LEN as usize)?;
+    Ok(packed)
 }
 
 /// Builds a bundle's secret part, with the lanes and the terms of asks that its manifest needs.
@@ -152,10 +195,10 @@ pub(crate) fn lay_out(
     choices: &Choices,
     epoch_tokens: Option<u32>,
 ) -> (Secret, Vec<Lane>, Asking) {
-    let Fitting { mut rules, screens, unsupported, picks } = fitting;
+    let Fitting { mut rules, mut copies, screens, unsupported, notes, picks } = fitting;
     let (mut layout, mut leads, mut covered) =
         (Layout::new(), screened::Leads::default(), HashSet::new());
-    for rule in rules.iter_mut().filter(|rule| rule.stage == Stage::Tags) {
+    for rule in rules.iter_mut().chain(&mut copies).filter(|rule| rule.stage == Stage::Tags) {
         match picks.get(&rule.id()) {
             _ if layout.add_list(rule) => {}
             Some(picks) => leads.add(rule, picks, &mut layout),
@@ -169,12 +212,14 @@ pub(crate) fn lay_out(
     let lanes = layout.lanes(epoch_tokens);
     let asking =
         if choices.profile == Profile::Classic { Asking::default() } else { leads.asking() };
+    let written = Vec::from_iter(set.rules().map(|rule| fit::with_kind(rule, &notes).into_owned()));
     let secret = Secret {
         rules,
-        copies: Vec::new(),
+        copies,
         screens,
         unsupported,
-        written: Vec::from_iter(set.rules().cloned()).into(),
+        written: written.into(),
+        notes,
         home_net: set.home_net(),
         covers: layout.covers,
         screening: leads.screening,

@@ -4,15 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use bb_asks::{Lock, Placement, Terms};
 use bb_manifest::{Asking, Buffer, Direction, Entry, Field, Privacy};
-use bb_rule::{
-    Condition, Content, Keyword, Rule, Stage, Traffic, Unsupported, Variant, Versions, Weakness,
-};
+use bb_rule::{Content, Keyword, Rule, Stage, Unsupported, Variant};
 use bb_ruleset::{Anchor, AskPlan, Choices, Grid, Pick, Picks, ScanGroup, Screening, Source};
 use bb_tokenizer::padded;
 
 use super::layout::{LaneKind, Layout};
 use super::needs::{opened_buffers, shows_all, sketched};
 use super::pick::{self, Picker};
+use super::stage::{keep_variants, refuse_handshake_tests};
 
 /// The budgets of a manifest. Twice the usual depth of a response is retained, and the reserve pays
 /// for about eight scans of one.
@@ -34,15 +33,10 @@ pub fn fit(
     picker: Picker<'_>,
     picks: &mut Picks,
 ) -> Result<Rule, Unsupported> {
-    let pick = |(nth, variant): (usize, &Variant)| {
+    refuse_handshake_tests(rule)?;
+    let pick = |nth, variant: &Variant| {
         let on_raw = || variant.buffer_tests.iter().filter(|tests| tests.buffer == Buffer::Raw);
-        if rule
-            .conditions
-            .iter()
-            .any(|condition| !matches!(condition, Condition::Packet(_) | Condition::StreamSize(..)))
-        {
-            Err("it tests the TLS handshake beside the text")
-        } else if !needs_anchor(variant) {
+        if !needs_anchor(variant) {
             Ok(None)
         } else if on_raw().any(|tests| !tests.transforms.is_empty()) {
             Err("it transforms the raw stream")
@@ -54,24 +48,13 @@ pub fn fit(
             is_allowed.then_some(Some(pick)).ok_or("it needs the text itself, as for `pcre` or a script, and so `--privacy probable-cause`")
         }
     };
-    let (mut kept, mut picked, mut lost) = (Vec::new(), Vec::new(), Vec::new());
-    for (nth, variant) in rule.variants.iter().enumerate() {
-        let outcome = pick((nth, variant));
-        match outcome {
-            Ok(_) => kept.push(variant.clone()),
-            // The compiler added this variant, and the written ones can run without it.
-            Err(reason) if variant.versions == Versions::Http2 => {
-                lost.push((variant.direction, Weakness::missing(Traffic::Http2, reason)))
-            }
-            Err(reason) => return Err(rule.unsupported(reason)),
-        }
-        picked.push(outcome.unwrap_or_default());
-    }
+    let mut picked = Vec::new();
+    let fitted = keep_variants(rule, Stage::Tags, |nth, variant| {
+        let outcome = pick(nth, variant);
+        picked.push(outcome.clone().unwrap_or_default());
+        outcome.map(drop)
+    })?;
     picks.insert(rule.id(), picked);
-    let mut fitted = Rule { stage: Stage::Tags, variants: kept, ..rule.clone() };
-    for (direction, weakness) in lost {
-        fitted.weaken(direction, weakness);
-    }
     Ok(fitted)
 }
 

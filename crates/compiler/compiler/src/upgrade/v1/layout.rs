@@ -125,10 +125,18 @@ stored!(struct Pick => bb_ruleset::Pick {
 });
 stored!(struct Grid => bb_ruleset::Grid { width: u8, stride: u8, tag_len: u8, is_streamed: bool });
 
-stored!(struct Unsupported => bb_rule::Unsupported {
-    place: Place, gid: u32, sid: u32, action: Action, changed_bits: Vec<String>, reason: String,
-    is_other_protocol: bool, has_stand_in: bool,
-});
+#[derive(Serialize, Deserialize)]
+pub struct Unsupported {
+    pub place: Place,
+    pub gid: u32,
+    pub sid: u32,
+    pub action: Action,
+    pub changed_bits: Vec<String>,
+    pub reason: String,
+    pub is_other_protocol: bool,
+    pub has_stand_in: bool,
+}
+
 stored!(struct Place => bb_rule::Place { file: String, line: usize });
 stored!(enum Action => bb_rule::Action { Alert, Drop, Pass });
 stored!(enum Protocol => bb_rule::Protocol { Any, Http, Http1, Http2, WebSocket, Tls });

@@ -54,7 +54,7 @@ pub(super) fn open(bytes: &[u8]) -> Result<Earlier, UpgradeError> {
         settings,
         written,
         running: rules(secret.rules)?,
-        unsupported: secret.unsupported.convert(),
+        unsupported: secret.unsupported.into_iter().map(unsupported).collect(),
         picks: secret.picks.into_iter().map(Convert::convert).collect(),
     })
 }
@@ -81,6 +81,20 @@ fn read_as_today(rule: &mut Rule) {
         }
     }
     crate::adapt::apply(rule);
+}
+
+fn unsupported(stored: layout::Unsupported) -> bb_rule::Unsupported {
+    bb_rule::Unsupported {
+        place: stored.place.convert(),
+        gid: stored.gid,
+        sid: stored.sid,
+        action: stored.action.convert(),
+        changed_bits: stored.changed_bits,
+        reason: stored.reason,
+        is_other_protocol: stored.is_other_protocol,
+        has_stand_in: stored.has_stand_in,
+        is_public: false,
+    }
 }
 
 fn rule(stored: layout::Rule, variables: &Variables) -> Result<Rule, FormatError> {
