@@ -10,7 +10,7 @@ use bb_rule_cli::{ProfileFlags, RuleFlags};
 use bb_ruleset::Bundle;
 use humantime::parse_duration;
 
-use crate::inspect;
+use crate::{inspect, overhead};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -87,7 +87,7 @@ pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
     let set = arguments.rules.load()?;
     let bundle = bb_compiler::compile(&set, &settings, &key)?;
     let secret = bundle.secret();
-    // Public rule sets have thousands of unsupported alerts, but someone relies on each other rule.
+    // Community rule sets have thousands of unsupported alerts, but someone relies on each other rule.
     let is_missed = |rule: &&Unsupported| {
         (rule.action != Action::Alert && !rule.has_stand_in) || secret.rules.is_empty()
     };
@@ -111,6 +111,7 @@ pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
         );
     }
     inspect::summary(&bundle, out)?;
+    overhead::print_saving(&bundle, out)?;
     if !set.bad_lines().is_empty() {
         writeln!(out, "Skipped     {} bad lines", set.bad_lines().len())?;
     }

@@ -4,7 +4,8 @@ use bb_manifest::{Manifest, Privacy, Shape, SignedManifest, Timestamp};
 use bb_rule::Action;
 use bb_ruleset::Bundle;
 
-use crate::{overhead, statuses};
+use crate::overhead;
+use crate::statuses::Statuses;
 
 pub fn identity(
     manifest: &Manifest,
@@ -20,6 +21,18 @@ pub fn profile(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "Profile     {profile}, {suite} suite, {privacy} privacy")
 }
 
+/// Prints the size of a public part, and says so if endpoints need nothing else.
+pub fn public_part(part: &[u8], is_tagged: bool, out: &mut impl Write) -> io::Result<()> {
+    if !is_tagged {
+        writeln!(out, "Set-up      no preparation and no tags, as no secret rule reads traffic")?;
+    }
+    let size = match part.len() as f64 {
+        len @ ..1e6 => format!("{:.1} kB", len / 1e3),
+        len => format!("{:.2} MB", len / 1e6),
+    };
+    writeln!(out, "Download    {size} of public rules, which each endpoint fetches once")
+}
+
 pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     let (manifest, secret) = (bundle.manifest(), bundle.secret());
     let expired =
@@ -30,10 +43,18 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     let signer = bundle.signer().fingerprint();
     writeln!(out, "Keys        signed by {signer}, for {}", middleboxes.join(", "))?;
     profile(manifest, out)?;
-    let megabytes = bundle.preparation_bytes() as f64 / 1e6;
-    let entries = manifest.entry_count;
-    writeln!(out, "Set-up      {entries} entries, {megabytes:.1} MB for each preparation")?;
-    overhead::print(manifest, out)?;
+    if manifest.is_tagged {
+        let megabytes = bundle.preparation_bytes() as f64 / 1e6;
+        writeln!(
+            out,
+            "Set-up      {} entries, {megabytes:.1} MB for each preparation",
+            manifest.entry_count
+        )?;
+        overhead::print(manifest, out)?;
+    }
+    if manifest.public_part.is_some() {
+        public_part(bundle.public_part(), manifest.is_tagged, out)?;
+    }
     for lane in &manifest.lanes {
         let shape = match lane.shape {
             Shape::Window => "window".into(),
@@ -59,7 +80,7 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     }
 
     writeln!(out, "Depth       {}", manifest.depth)?;
-    statuses::totals(&secret.rules, &secret.unsupported, out)?;
+    Statuses::from(secret).totals(out)?;
     if secret.rules.iter().all(|rule| rule.action != Action::Drop) {
         writeln!(out, "Note        no rule says `drop`, so this bundle alerts and never blocks")?;
     }

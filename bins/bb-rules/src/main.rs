@@ -20,6 +20,8 @@ use bb_compiler::Disclosure;
 use bb_ruleset::Bundle;
 use clap::Parser;
 
+use crate::statuses::Statuses;
+
 /// Makes BlindBox's keys, and compiles rules into a signed bundle for `bb-mbox`.
 #[derive(Parser)]
 #[command(name = "bb-rules", version)]
@@ -38,7 +40,7 @@ enum Command {
         #[arg(default_value = "rules.bundle")]
         bundle: PathBuf,
 
-        /// Instead, list each rule as exact, weakened (how) or unsupported (why), with tabs between columns
+        /// Instead, list each rule as exact, weakened (how) or unsupported (why), and as public or secret, with tabs between columns
         #[arg(long)]
         rules: bool,
     },
@@ -87,12 +89,15 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Manual(manual) => manual.write::<Command>(),
         Command::Disclose { bundle, out: path } => {
             Disclosure::of(&Bundle::load(&bundle)?).save(&path)?;
-            let name = path.display();
-            Ok(writeln!(out, "Wrote {name}. Whoever has it can test guesses at the rules.")?)
+            Ok(writeln!(
+                out,
+                "Wrote {}. Whoever has it can test guesses at the secret rules.",
+                path.display()
+            )?)
         }
         Command::Inspect { bundle, rules: true } => {
             let bundle = Bundle::load(&bundle)?;
-            Ok(statuses::each(&bundle.secret().rules, &bundle.secret().unsupported, out)?)
+            Ok(Statuses::from(bundle.secret()).each(out)?)
         }
         Command::Inspect { bundle, rules: false } => {
             Ok(inspect::summary(&Bundle::load(&bundle)?, out)?)

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use bb_fields::{Decoded, Decoder};
-use bb_manifest::{Coverage, Direction, Field, Manifest, Step};
+use bb_manifest::{Coverage, Direction, Entry, Field, Manifest, Shape, Step};
+use bb_ruleset::Bundle;
 use bb_tokenizer::{Tokenizer, Tokens};
 
 const REQUEST: &str = "GET /articles/2026/a-long-story.html?from=front-page HTTP/1.1\r\n\
@@ -17,21 +18,50 @@ const REQUEST: &str = "GET /articles/2026/a-long-story.html?from=front-page HTTP
 
 const BODY_LEN: usize = 16_000;
 
+/// From so many bytes of a preparation, or of tags for each byte of a body, secret rules are dear.
+const DEAR_PREPARATION: f64 = 1e6;
+const DEAR_TAGS: f64 = 1.0;
+
 /// Prints the size of the tags for a sample request and body. Asks add to that.
 pub fn print(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
-    let of_body = |direction, start: &str| {
-        let message =
-            |len| format!("{start}\r\nContent-Length: {len:05}\r\n\r\n{}", "x".repeat(len));
-        let [full, empty] = [BODY_LEN, 0].map(|len| tag_bytes(manifest, direction, &message(len)));
-        full.saturating_sub(empty) as f64 / BODY_LEN as f64
-    };
     writeln!(
         out,
         "Overhead    about {:.1} bytes for each byte of a response, {:.1} of an upload, and {:.1} kB for a browser's request",
-        of_body(Direction::ToClient, "HTTP/1.1 200 OK"),
-        of_body(Direction::ToServer, "POST / HTTP/1.1"),
+        per_body_byte(manifest, Direction::ToClient),
+        per_body_byte(manifest, Direction::ToServer),
         tag_bytes(manifest, Direction::ToServer, REQUEST) as f64 / 1e3,
     )
+}
+
+/// Prints what making the secret rules public would save, if that is much.
+pub fn print_saving(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
+    let (manifest, entries) = (bundle.manifest(), &bundle.secret().entries);
+    // Lists of domains cannot be public. Their tags are on no body.
+    let is_domain = |entry: &&Entry| {
+        entry.lane().is_some_and(|lane| manifest.lanes[usize::from(lane)].shape == Shape::Domains)
+    };
+    let kept = entries.iter().filter(is_domain).count() as f64 / entries.len() as f64;
+    let preparation = bundle.preparation_bytes() as f64 * (1.0 - kept);
+    let response = per_body_byte(manifest, Direction::ToClient);
+    let upload = per_body_byte(manifest, Direction::ToServer);
+    if preparation < DEAR_PREPARATION && response.max(upload) < DEAR_TAGS {
+        return Ok(());
+    }
+    writeln!(
+        out,
+        "Note        if users may read the secret rules, --public-rules or --public-keywords would save {:.1} MB of each preparation, {response:.1} bytes of tags for each byte of a response, and {upload:.1} of an upload",
+        preparation / 1e6
+    )
+}
+
+fn per_body_byte(manifest: &Manifest, direction: Direction) -> f64 {
+    let start = match direction {
+        Direction::ToServer => "POST / HTTP/1.1",
+        Direction::ToClient => "HTTP/1.1 200 OK",
+    };
+    let message = |len| format!("{start}\r\nContent-Length: {len:05}\r\n\r\n{}", "x".repeat(len));
+    let [full, empty] = [BODY_LEN, 0].map(|len| tag_bytes(manifest, direction, &message(len)));
+    full.saturating_sub(empty) as f64 / BODY_LEN as f64
 }
 
 fn tag_bytes(manifest: &Manifest, direction: Direction, message: &str) -> usize {

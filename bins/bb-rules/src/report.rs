@@ -2,12 +2,13 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use bb_compiler::RuleSet;
+use bb_compiler::{Fitting, RuleSet};
 use bb_manifest::{Buffer, Direction, Field, Privacy};
 use bb_rule::{Protocol, Rule, Traffic, Variant};
 use bb_rule_cli::{ProfileFlags, RuleFlags};
 
-use crate::statuses;
+use crate::inspect;
+use crate::statuses::Statuses;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,28 +44,36 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     };
     let (choices, harmless) = arguments.choices.choices(blind, Privacy::ExactMatch)?;
     let set = arguments.rules.load()?;
-    let (profile, running, unsupported) = match arguments.profile {
-        Profile::Plain => {
-            ("plain".into(), set.rules().cloned().collect(), set.unsupported().cloned().collect())
-        }
-        Profile::Screened | Profile::Classic => {
-            let fitting = bb_compiler::fit(&set, &choices, &harmless);
-            (format!("{blind}, {} privacy", choices.privacy), fitting.rules, fitting.unsupported)
-        }
+    let mut fitting = Fitting::default();
+    let profile = if arguments.profile == Profile::Plain {
+        fitting.rules.extend(set.rules().cloned());
+        fitting.unsupported.extend(set.unsupported().cloned());
+        "plain".into()
+    } else {
+        fitting = bb_compiler::fit(&set, &choices, &harmless);
+        format!("{blind}, {} privacy", choices.privacy)
     };
+    let statuses = Statuses::from(&fitting);
     if !arguments.summary {
-        statuses::each(&running, &unsupported, out)?;
+        statuses.each(out)?;
         writeln!(out)?;
     }
     writeln!(out, "Profile     {profile}")?;
+    if arguments.profile != Profile::Plain {
+        match fitting.public_part() {
+            Ok(Some(part)) => inspect::public_part(&part, fitting.is_tagged(), out)?,
+            Ok(None) => {}
+            Err(error) => eprintln!("warning: {error}"),
+        }
+    }
     writeln!(out, "Depth       {}", choices.depth)?;
-    statuses::totals(&running, &unsupported, out)?;
-    let others = unsupported.iter().filter(|rule| rule.is_other_protocol).count();
+    statuses.totals(out)?;
+    let others = fitting.unsupported.iter().filter(|rule| rule.is_other_protocol).count();
     writeln!(
         out,
         "Protocols   {others} of the unsupported rules are for protocols that are not inspected"
     )?;
-    Ok(table_1(&set, &running, out)?)
+    Ok(table_1(&set, &fitting.rules, out)?)
 }
 
 /// Prints the shares of rules as the paper's Table 1 counts them, ignoring that a token has 8 bytes,

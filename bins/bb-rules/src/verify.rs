@@ -29,11 +29,14 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let (manifest, rules) = disclosure.verify(&set, &signer)?;
     inspect::identity(&manifest, disclosure.signed_manifest(), out)?;
     inspect::profile(&manifest, out)?;
+    let total = set.rules().count() + set.unsupported().count();
+    let public = rules.iter().filter(|rule| rule.is_public).count();
+    let secret = rules.len() - public;
+    let in_part =
+        if public > 0 { format!("to a public part with {public} others, ") } else { String::new() };
     Ok(writeln!(
         out,
-        "\nThe manifest commits to the keywords of {} of these {} rules, and to nothing else.\n\
-         Compare its hash with the one on bb-proxy's transparency page.",
-        rules.len(),
-        set.rules().count() + set.unsupported().count()
+        "\nThe manifest commits to the keywords of {secret} of these {total} rules, {in_part}and to nothing else.\n\
+         Compare its hash with the one on bb-proxy's transparency page."
     )?)
 }

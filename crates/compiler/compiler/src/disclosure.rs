@@ -1,9 +1,11 @@
 //! Lets someone who has the rules check what a manifest commits to.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use bb_files::{FileError, Format};
 use bb_manifest::{Lane, Manifest, ManifestError, PublicKey, SignedManifest, Signing};
+use bb_public::part::{self, PartError};
 use bb_rule::Rule;
 use bb_rule_prep::{Input, Opening};
 use bb_ruleset::{Bundle, BundleError, Choices, Picks, is_earlier, save_over_own_kind};
@@ -14,11 +16,12 @@ use crate::compile::{fit_with, lay_out, pick};
 
 const FORMAT: Format = Format { name: "rule-opening", version: 2 };
 
-/// A manifest, the opening of its commitment, and the compiler's choices. It holds no rule's text,
-/// but whoever has it can test guesses at the rules.
+/// A manifest, its public part, the opening of its commitment, and the compiler's choices. It holds
+/// no secret rule's text, but whoever has it can test guesses at those rules.
 #[derive(Serialize, Deserialize)]
 pub struct Disclosure {
     manifest: SignedManifest,
+    public_part: Vec<u8>,
     opening: Opening,
     choices: Choices,
     picks: Picks,
@@ -39,6 +42,21 @@ pub enum Mismatch {
     /// The manifest has endpoints tag or reveal more than the rules need.
     #[error("the manifest's lanes or fields are not those that these rules need")]
     Lanes,
+    /// The disclosure's public part is not the manifest's, or endpoints would refuse it.
+    #[error(transparent)]
+    Part(#[from] PartError),
+    /// The public part and the given public rules differ, first in this rule.
+    #[error(
+        "the public part does not hold these public rules: rule {gid}:{sid} {how}; give the same files as public and as secret, with the same variables and filters"
+    )]
+    PublicRule {
+        /// The rule's group.
+        gid: u32,
+        /// The rule's number in its group.
+        sid: u32,
+        /// How it differs.
+        how: &'static str,
+    },
 }
 
 impl Disclosure {
@@ -47,6 +65,7 @@ impl Disclosure {
         let secret = bundle.secret();
         Self {
             manifest: bundle.signed_manifest().clone(),
+            public_part: bundle.public_part().into(),
             opening: secret.opening,
             choices: secret.choices,
             picks: secret.picks.clone(),
@@ -75,8 +94,8 @@ impl Disclosure {
         &self.manifest
     }
 
-    /// Checks that `signer` signed the manifest, and that all its entries come from the rules of
-    /// `set`. Returns it, with the rules that run.
+    /// Checks that `signer` signed the manifest, and that all its entries and its public part come
+    /// from the rules of `set`. Returns it, with the rules that run.
     ///
     /// The picks only choose among a rule's own contents. Whether those are rare is not checked.
     pub fn verify(
@@ -90,6 +109,12 @@ impl Disclosure {
             pick.filter(|pick| pick::suits(pick, rule, &rule.variants[nth], self.choices.is_lean))
                 .ok_or("it was left out")
         });
+        let published = match manifest.public_part {
+            Some(_) => part::unpack(&self.public_part, &manifest)?,
+            None => Vec::new(),
+        };
+        compare_public(published, fitting.public_rules())?;
+        let is_tagged = fitting.is_tagged();
         let (secret, lanes, asking) = lay_out(set, fitting, &self.choices, None);
         let input = Input::new(manifest.suite, &secret.entries, &self.opening);
         if input.is_none_or(|input| input.commitment() != manifest.commitment) {
@@ -98,9 +123,32 @@ impl Disclosure {
         let cut = |lane: &Lane| {
             (lane.fields.clone(), lane.ports.clone(), lane.shape, lane.fold, lane.carries_key)
         };
-        let is_same = lanes.iter().map(cut).eq(manifest.lanes.iter().map(cut))
+        let is_same = is_tagged == manifest.is_tagged
+            && lanes.iter().map(cut).eq(manifest.lanes.iter().map(cut))
             && (asking.fields, asking.openable)
                 == (manifest.asking.fields.clone(), manifest.asking.openable.clone());
         if is_same { Ok((manifest, secret.rules)) } else { Err(Mismatch::Lanes) }
     }
+}
+
+/// Checks that a part's `published` rules are just those that are `expected`.
+fn compare_public<'a>(
+    published: Vec<Rule>,
+    expected: impl Iterator<Item = &'a Rule>,
+) -> Result<(), Mismatch> {
+    let mismatch = |(gid, sid), how| Err(Mismatch::PublicRule { gid, sid, how });
+    let mut expected = BTreeMap::from_iter(expected.map(|rule| (rule.id(), rule)));
+    for rule in published {
+        let Some(mut own) = expected.remove(&rule.id()).map(part::published) else {
+            return mismatch(rule.id(), "is in the part, and is not among them");
+        };
+        // A list's message has its file's name, and the auditor's copy may have another.
+        if own.is_from_list() {
+            own.message.clone_from(&rule.message);
+        }
+        if own != rule {
+            return mismatch(rule.id(), "is different in the part");
+        }
+    }
+    expected.into_keys().next().map_or(Ok(()), |id| mismatch(id, "is missing from the part"))
 }

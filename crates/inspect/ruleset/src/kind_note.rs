@@ -23,13 +23,6 @@ pub enum KindNote {
     WouldRunIfPublic,
 }
 
-impl KindNote {
-    /// Whether the rule was given as public, and is secret nonetheless.
-    pub fn is_kept_secret(self) -> bool {
-        self != Self::WouldRunIfPublic
-    }
-}
-
 impl fmt::Display for KindNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

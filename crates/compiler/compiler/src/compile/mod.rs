@@ -6,6 +6,7 @@ mod fit;
 mod kinds;
 mod layout;
 mod needs;
+mod part;
 pub(crate) mod pick;
 mod public;
 mod screened;
@@ -16,14 +17,12 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use bb_harmless::Model;
-use bb_manifest::limits::MAX_PUBLIC_PART_LEN;
 use bb_manifest::{
     Asking, Entry, Lane, Manifest, ManifestError, Middlebox, PartId, Privacy, Profile, PublicKey,
     SecretKey, Signing, Suite, Timestamp,
 };
-use bb_public::{limits::MAX_UNPACKED_LEN, part};
+use bb_public::part::privacy_of;
 use bb_rule_prep::Input;
-use postcard::ser_flavors::Size;
 
 pub(crate) use fit::fit_with;
 pub use fit::{Fitting, fit};
@@ -31,7 +30,7 @@ use layout::Layout;
 pub use layout::lane_sizes;
 
 use crate::RuleSet;
-use bb_rule::{Rule, Stage};
+use bb_rule::Stage;
 use bb_ruleset::{Bundle, Choices, Secret};
 
 /// What the rule generator chooses besides the rules.
@@ -125,12 +124,13 @@ pub(crate) fn sign(
     settings: &Settings,
     key: &SecretKey<Signing>,
 ) -> Result<Bundle, CompileError> {
+    let public_part = fitting.public_part()?;
+    let public_privacy = privacy_of(fitting.public_rules());
+    let is_tagged = fitting.is_tagged();
     let (secret, lanes, asking) = lay_out(set, fitting, &settings.choices, settings.epoch_tokens);
     let opens = !secret.screens.is_empty() || !asking.openable.is_empty();
     let privacy = if opens { Privacy::ProbableCause } else { Privacy::ExactMatch };
-    let public = Vec::from_iter(secret.rules.iter().filter(|rule| rule.is_public));
-    let privacy = privacy.max(part::privacy_of(public.iter().copied()));
-    let public_part = if public.is_empty() { None } else { Some(pack(&public)?) };
+    let privacy = privacy.max(public_privacy);
     if secret.entries.len() > bb_manifest::limits::MAX_TABLE_ENTRIES as usize {
         return Err(CompileError::TooManyEntries);
     }
@@ -162,30 +162,9 @@ pub(crate) fn sign(
         entry_count: secret.entries.len() as u32,
         commitment: input.commitment(),
         public_part: public_part.as_deref().map(PartId::of),
-        is_tagged: is_tagged(&secret),
+        is_tagged,
     };
     Ok(Bundle::sign(manifest, secret, public_part.unwrap_or_default(), key)?)
-}
-
-/// Whether endpoints must prepare and send tags. With no public rule they always do.
-pub(crate) fn is_tagged(secret: &Secret) -> bool {
-    let needs_tags = |rule: &Rule| matches!(rule.stage, Stage::Tags | Stage::Plaintext);
-    secret.rules.iter().all(|rule| !rule.is_public)
-        || secret.rules.iter().chain(&secret.copies).any(needs_tags)
-}
-
-/// The public part that holds `rules`, if endpoints will accept one of its size.
-fn pack(rules: &[&Rule]) -> Result<Vec<u8>, CompileError> {
-    let check = |form, len, limit| match len <= limit {
-        true => Ok(()),
-        false => Err(CompileError::PublicPartTooLarge { form, len, limit }),
-    };
-    let published = Vec::from_iter(rules.iter().copied().map(part::published));
-    let unpacked_len = postcard::serialize_with_flavor(&published, Size::default());
-    check("unpacked", unpacked_len.expect("counting cannot fail"), MAX_UNPACKED_LEN)?;
-    let packed = part::pack(&published);
-    check("packed", packed.len(), MAX_PUBLIC_PART_LEN as usize)?;
-    Ok(packed)
 }
 
 /// Builds a bundle's secret part, with the lanes and the terms of asks that its manifest needs.
