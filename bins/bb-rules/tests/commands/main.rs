@@ -1,5 +1,6 @@
 //! The commands as an operator types them.
 
+mod public;
 mod upgrade;
 
 use bb_harness::{Workdir, assert_contains};
