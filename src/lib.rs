@@ -45,8 +45,8 @@
 //! # }
 //! ```
 //!
-//! The first connection *prepares* the rules, which sends about 8 kB for each rule.
-//! Later ones reuse that. To keep it over a restart, give [`Preparations`] a [`DirStore`], or a
+//! The first connection *prepares* the secret rules, which sends about 8 kB for each rule, and fetches the
+//! public ones, which the endpoint runs itself. Later connections reuse both. To keep them over a restart, give [`Preparations`] a [`DirStore`], or a
 //! [`Store`] of your own.
 //!
 //! The protocol has no proof and no outside audit.
@@ -57,8 +57,8 @@ mod key_agent;
 pub use bb_address::{Destination, InvalidAddress, InvalidHost, Target};
 pub use bb_https::{
     AskKind, Asked, Block, BlockCause, Budget, Client, Delivery, Details, DirStore, Error,
-    Interruption, MemoryStore, Mode, Monitor, Preparations, Progress, Readiness, Reason,
-    RulesInForce, Server, Store, StoreKey, Stream,
+    Interruption, MemoryStore, Mode, Monitor, Preparations, Progress, PublicRule, PublicRules,
+    Readiness, Reason, Reported, RulesInForce, Server, Store, StoreKey, Stream,
 };
 pub use bb_manifest::{
     Buffer, Direction, Field, KeyError, ManifestError, Privacy, Profile, PublicKey, Signing,

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use bb_address::Target;
-use bb_classifier::{Classifier, Facts, Line, Marks, Protocol, Treatment, Trigger, Via};
+use bb_classifier::{Classifier, Facts, Line, MarkScope, Marks, Protocol, Treatment, Trigger, Via};
 use bb_gateway::{Bypass, Policy};
 
 use crate::settings::Settings;
@@ -75,7 +75,7 @@ pub fn text(given: Arguments) -> Result<String> {
     (facts.protocols, facts.has_ech, facts.ja3, facts.ja4) =
         (given.alpn, given.ech, given.ja3, given.ja4);
     let (marks, now) = (Marks::default(), Instant::now());
-    given.after.into_iter().for_each(|trigger| _ = marks.set(trigger, &facts, now));
+    given.after.into_iter().for_each(|trigger| _ = marks.set(MarkScope::All, trigger, &facts, now));
 
     let mut text =
         String::from_iter(classifier.label(&facts).map(|label| format!("Its label is {label}.\n")));

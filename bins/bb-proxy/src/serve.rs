@@ -77,9 +77,11 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         bb_daemon::listen(bb_daemon::bind(arguments.listen, "--listen")?, "paired server")?;
     let public_port = arguments.public_port.unwrap_or(listener.local_addr()?.port());
     tokio::spawn(settings::keep_warning(trust.clone()));
+    let reports = log.clone();
     let server = Server::new(trust, site, public_port)
         .with_preparations(preparations)
         .on_ask(move |asked| log.record(asked))
+        .on_report(move |reported| reports.record_report(reported))
         .on_progress(move |progress| preparing.report(progress));
     Front::new(server, backend).run(listener).await;
     Ok(())

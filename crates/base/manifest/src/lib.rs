@@ -23,7 +23,9 @@ pub use field::{Buffer, Direction, Field, HeaderName, PerDirection, TlsPart};
 pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
 pub use lane::{Lane, Shape};
 pub use listed::{listed_forms, most_listed_forms};
-pub use manifest::{Manifest, ManifestError, PartId, Privacy, Profile, SignedManifest, Suite, TableShape};
+pub use manifest::{
+    Manifest, ManifestError, PartId, Privacy, Profile, SignedManifest, Suite, TableShape,
+};
 pub use step::{MessageKind, Notice, Piece, Step};
 pub use time::Timestamp;
 pub use trust::{SeenVersions, Trust};

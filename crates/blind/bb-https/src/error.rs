@@ -51,6 +51,9 @@ pub enum Error {
     /// The record of rule versions that guards against rollback could not be kept.
     #[error("cannot keep the record of rule versions: {0}; repair or remove it")]
     Store(Arc<io::Error>),
+    /// This endpoint refused the middlebox's public rules.
+    #[error("{0}; the middlebox's operator must load its bundle again")]
+    PublicRules(#[from] bb_public::part::PartError),
 }
 
 /// The middlebox's block of a connection. It names no rule, as endpoints must not learn the rules.
@@ -185,7 +188,7 @@ impl Error {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Aborted(reason) | Self::Ended(reason) => *reason,
-            Self::Manifest(_) => Reason::ManifestRefused,
+            Self::Manifest(_) | Self::PublicRules(_) => Reason::ManifestRefused,
             Self::Protocol(_) | Self::InvalidHost(_) => Reason::Protocol,
             Self::Tls(_) => Reason::TlsFailed,
             Self::Store(_) => Reason::Storage,

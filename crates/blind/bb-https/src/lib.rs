@@ -22,15 +22,16 @@ mod store;
 pub mod wire;
 
 pub use bb_decrypt::tls::TrafficKeys;
+pub use bb_public::{PublicRule, PublicRules};
 pub use budget::Budget;
 pub use endpoint::{
     AskKind, Asked, Client, Delivery, Details, EndpointConnection, Interruption, Progress,
-    Readiness, RulesInForce, Server,
+    Readiness, Reported, RulesInForce, Server,
 };
 pub use error::{Block, BlockCause, Error, Reason};
 pub use middlebox::{
-    BlockScope, Dialled, Generation, IdleState, Judge, Middlebox, Network, Relay, TagJudge,
-    Verdicts,
+    BlockScope, Dialled, Generation, IdleState, Judge, Middlebox, Network, Relay, ReportJudge,
+    TagJudge, Verdicts,
 };
 pub use mode::{INLINE_PORT, Mode};
 pub use net::{Monitor, Stream};

@@ -92,3 +92,22 @@ pub const LINGER: Duration = Duration::from_secs(60);
 /// How long input is discarded after [`LINGER`]. Closing a socket with unread input would reset it,
 /// and lose what the peer had not yet read.
 pub const DRAIN: Duration = Duration::from_secs(5);
+
+/// Reports in one frame.
+pub const MAX_FRAME_REPORTS: usize = 1024;
+
+/// How long the middlebox waits, after a cut, for an endpoint's next frame of its last reports.
+pub const LAST_REPORTS_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a batch's patterns may run on a runtime's own thread. The rest run off it.
+pub const INLINE_WORK: Duration = Duration::from_millis(1);
+
+/// The time that a paired server spends on one client's patterns and scripts, before the client's
+/// bytes have earned more.
+pub const WORK_BURST: Duration = Duration::from_secs(5);
+
+/// The time that each byte earns.
+pub const WORK_PER_BYTE: Duration = Duration::from_micros(1);
+
+/// The share of the time that passes which a client earns anyway: one part in this many.
+pub const WORK_SHARE: u32 = 20;

@@ -7,6 +7,7 @@ use bb_manifest::{Direction, SignedManifest};
 use serde::{Deserialize, Serialize};
 
 pub use bb_asks::{Answer, Ask};
+pub use bb_public::{Report, ReportTerms, Subject};
 
 use crate::{Block, Error, Mode, Reason, limits};
 use bb_address::Target;
@@ -108,6 +109,29 @@ pub enum Frame {
     Stop(Stop),
     /// To a client: the middlebox has other rules or settings now, so new requests belong on a new connection.
     Outdated,
+    /// From an endpoint, before it opens or accepts: it lacks the manifest's public part.
+    WantPublicPart,
+    /// The public part's next bytes. The manifest says how many there are.
+    PublicPart(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// A `Ready` for a connection on which the endpoint must run the public rules.
+    ReadyWith(ReportTerms),
+    /// From an endpoint: what its public rules have found.
+    Reports(Timing, Vec<Report>),
+    /// To an endpoint: its `Reports` frame with this number, among those of [`Timing::Alone`], has passed.
+    Cleared(u64),
+    /// From an endpoint: it has judged all that it sent and received, and makes no more reports.
+    Judged,
+}
+
+/// When reports are judged, and how their endpoint learns that they have passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Timing {
+    /// With the endpoint's next batch of their direction, after its secret rules. They share its verdict.
+    WithBatch,
+    /// At once. The endpoint holds what it has received until they are `Cleared`.
+    Alone,
+    /// At once, with no answer. They are about messages that a cut has left unfinished.
+    AfterCut,
 }
 
 /// Why a client's batches are no longer forwarded, and what that means for its requests.
@@ -176,7 +200,7 @@ pub struct Forward {
     pub payload: BatchPayload,
     /// What the middlebox asked about the batch.
     pub asks: Vec<Ask>,
-    /// The running digest of all that the verdicts used.
+    /// The running digest of all that the verdicts used. It is zero on a connection with no tags.
     pub digest: Digest,
 }
 
@@ -227,6 +251,9 @@ impl Frame {
                 Err(Error::Protocol("a frame holds too many TLS bytes"))
             }
             Ok((Self::Escrow(sealed), _)) if sealed.len() > limits::MAX_ESCROW_LEN => Err(TOO_LONG),
+            Ok((Self::Reports(_, reports), _)) if reports.len() > limits::MAX_FRAME_REPORTS => {
+                Err(TOO_LONG)
+            }
             Ok((frame, [])) => Ok(frame),
             _ => Err(Error::Protocol("a frame is malformed")),
         }
@@ -245,7 +272,12 @@ impl Frame {
         let payload = match self {
             Self::Hello(manifest) | Self::Earlier(manifest, _) => manifest.body.len(),
             Self::Stop(stop) => size_of_val(&stop.messages[..]),
+            Self::ReadyWith(terms) => size_of_val(&terms.overrides[..]),
+            Self::Reports(_, reports) => {
+                reports.iter().map(|report| size_of::<Report>() + 8 * report.involved.len()).sum()
+            }
             Self::Tls(bytes)
+            | Self::PublicPart(bytes)
             | Self::Preparation(bytes)
             | Self::Escrow(bytes)
             | Self::Answer(_, Answer::Sealed(bytes)) => bytes.len(),

@@ -64,7 +64,7 @@ pub struct Connection {
     pub bytes: [usize; 4],
     /// The end-to-end TLS bytes on each hop.
     pub tls_bytes: [usize; 4],
-    /// The bytes of preparation frames on each hop.
+    /// The bytes of preparation frames, and of the public part, on each hop.
     pub preparation_bytes: [usize; 4],
     middlebox: Stage,
     /// Where each hop's frames come from. A plain server has no wire.
@@ -220,6 +220,14 @@ impl Connection {
         }
     }
 
+    /// Lets the middlebox's wait for the endpoints' last reports run out.
+    pub fn time_out(&mut self) -> &mut Self {
+        if let Stage::Relaying(relay) = &mut self.middlebox {
+            relay.stop_waiting();
+        }
+        self.run()
+    }
+
     /// Puts a frame on a hop, as if its sender had.
     pub fn inject(&mut self, hop: Hop, frame: Frame) {
         let mut bytes = Vec::new();
@@ -231,7 +239,9 @@ impl Connection {
             | Frame::Forward(Forward { payload: BatchPayload { tls, .. }, .. }) => {
                 self.tls_bytes[hop as usize] += tls.len()
             }
-            Frame::Preparation(_) => self.preparation_bytes[hop as usize] += bytes.len(),
+            Frame::Preparation(_) | Frame::PublicPart(_) => {
+                self.preparation_bytes[hop as usize] += bytes.len()
+            }
             _ => {}
         }
         match (self.sink(hop), Frame::decode(&bytes[4..])) {

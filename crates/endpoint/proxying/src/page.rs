@@ -27,7 +27,7 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
                 },
                 match (name, privacy) {
                     (None, _) => "It was sent with no encryption, so the network's middlebox read it.",
-                    (_, Privacy::ExactMatch) => "The network's middlebox did not decrypt it. It saw only the site's name, and where the keywords of its signed rules occur.",
+                    (_, Privacy::ExactMatch) => "The network's middlebox did not decrypt it. It saw only the site's name, where the keywords of its secret rules occur, and which of its public rules match.",
                     _ => "You allow the network's middlebox to read traffic that has a rule's keywords, so it may have read some of this. The proxy's own address has a page on what it asked.",
                 }.into(),
                 format!("If this is a mistake, give the network's operator the reference {}.", block.reference),
@@ -48,7 +48,7 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
             "The site could not be loaded",
             "If it runs BlindBox, the middlebox must list it with --paired under this very name. Otherwise, it does not offer the version of HTTP that your program speaks.",
         ),
-        Error::Manifest(_) => {
+        Error::Manifest(_) | Error::PublicRules(_) => {
             failure(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")
         }
         Error::Ended(Reason::DestinationRefused) => failure(

@@ -134,8 +134,14 @@ impl Router {
         self.routing.pass_through.iter().any(|destination| destination.matches(target))
     }
 
-    pub async fn connect(&self, site: &Site, wants_http2: bool) -> Result<Channel, Error> {
-        let client = &self.clients[usize::from(wants_http2)];
+    /// Opens a connection to `site`. The public rules run on the program's `hello` too, unless that is empty.
+    pub async fn connect(
+        &self,
+        site: &Site,
+        wants_http2: bool,
+        hello: Arc<[u8]>,
+    ) -> Result<Channel, Error> {
+        let client = &self.clients[usize::from(wants_http2)].clone().with_program_hello(hello);
         let Site { target, name, is_local } = site;
         let inspected = |middlebox: String| async move {
             match name {

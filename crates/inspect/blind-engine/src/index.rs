@@ -3,6 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use bb_engine::{Enforcement, Memory, Overrides, Program, TextRules};
 use bb_manifest::Profile;
+use bb_public::ReportIndex;
 use bb_rule::{Action, HomeNet, Protocol, Rule, Stage, Track};
 use bb_ruleset::Bundle;
 
@@ -19,8 +20,10 @@ pub struct RuleIndex {
     pub(crate) on_handshake: TextRules,
     /// `None` unless some rule needs probable cause.
     pub(crate) on_plaintext: Option<TextRules>,
-    /// The index of the first screen. The bundle's rules come before it, and after the screens come copies
-    /// that run beside the rules on plaintext.
+    /// `None` unless the bundle has public rules.
+    pub(crate) reports: Option<Arc<ReportIndex>>,
+    /// The index of the first screen. The bundle's rules and its secret copies come before it, and after the
+    /// screens come copies that run beside the rules on plaintext.
     pub(crate) first_screen: usize,
     pub(crate) retained: Retention,
     written: Arc<Vec<Rule>>,
@@ -41,12 +44,12 @@ impl RuleIndex {
         let (secret, depth) = (bundle.secret(), bundle.manifest().depth);
         let mut rules = [&secret.rules[..], &secret.screens].concat();
         overrides.apply(&mut rules);
+        // An override is for the public rule. Its copy must still only change bits.
+        rules.splice(secret.rules.len()..secret.rules.len(), secret.copies.iter().cloned());
         if !secret.screens.is_empty() {
             rules.extend(for_their_bits(&secret.written, &secret.rules));
             // Plaintext is judged before its tags come, and a `pass` rule must still go first.
-            let passes = secret
-                .rules
-                .iter()
+            let passes = (secret.rules.iter().chain(&secret.copies))
                 .filter(|rule| (rule.action, rule.stage) == (Action::Pass, Stage::Tags));
             rules.extend(passes.map(|rule| Rule { stage: Stage::Plaintext, ..rule.clone() }));
         }
@@ -72,7 +75,9 @@ impl RuleIndex {
             on_handshake: TextRules::of(at(Stage::Handshake), depth),
             on_plaintext: (!secret.screens.is_empty())
                 .then(|| TextRules::of(at(Stage::Plaintext), depth)),
-            first_screen: secret.rules.len(),
+            reports: (bundle.manifest().public_part)
+                .map(|_| ReportIndex::new(rules.clone(), &overrides, memory.clone()).into()),
+            first_screen: secret.rules.len() + secret.copies.len(),
             retained: Retention::default(),
             written: secret.written.clone(),
             home_net: secret.home_net.clone(),
@@ -84,6 +89,11 @@ impl RuleIndex {
     /// The rules that a blind connection's findings refer to.
     pub fn rules(&self) -> &[Rule] {
         self.on_tags.rules()
+    }
+
+    /// What judges the reports on public rules, if the bundle has any.
+    pub fn reports(&self) -> Option<&Arc<ReportIndex>> {
+        self.reports.as_ref()
     }
 
     /// `HOME_NET`, if the operator has set it.
@@ -169,6 +179,6 @@ fn for_their_bits<'a>(written: &'a [Rule], running: &'a [Rule]) -> impl Iterator
     });
     needed.cloned().map(|mut rule| {
         rule.bits.retain(|bit| bit.track == Track::Connection || bit.operation.is_test());
-        Rule { action: Action::Alert, silent: true, rates: Vec::new(), ..rule }
+        Rule { action: Action::Alert, silent: true, rates: Vec::new(), is_public: false, ..rule }
     })
 }

@@ -18,7 +18,7 @@ pub use condition::{Selector, Value};
 pub use facts::{Facts, Protocol, Via};
 pub use function::{Chain, Function, Kind, OnFailure};
 pub use line::{Line, Treatment};
-pub use marks::{Marks, Trigger};
+pub use marks::{MarkScope, Marks, Trigger};
 pub use reading::Fault;
 pub use sharing::{Reply, Sharing};
 

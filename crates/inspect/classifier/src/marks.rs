@@ -28,7 +28,17 @@ pub enum Trigger {
 }
 
 /// A mark with an address holds only there, as any client can give any name to a server of its own.
-type Mark = (Trigger, Target, Option<IpAddr>);
+/// The second address is that of the one client that the mark holds for.
+type Mark = (Trigger, Target, Option<IpAddr>, Option<IpAddr>);
+
+/// Whose connections a mark holds for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MarkScope {
+    /// Every client's.
+    All,
+    /// Only those of the client that caused it, as its cause rests on one endpoint's word.
+    Client,
+}
 
 /// When each destination last had each trigger. Marks outlast a reload.
 #[derive(Default)]
@@ -36,26 +46,30 @@ pub struct Marks(Mutex<HashMap<Mark, Instant>>);
 
 impl Marks {
     /// Records a trigger for a connection's destination. Returns whether other marks were evicted for it.
-    pub fn set(&self, trigger: Trigger, facts: &Facts, now: Instant) -> bool {
+    pub fn set(&self, scope: MarkScope, trigger: Trigger, facts: &Facts, now: Instant) -> bool {
         let mut marks = self.0.lock();
         let is_full = marks.len() >= MAX_MARKS;
+        let is_narrow = |mark: &Mark| mark.2.is_some() || mark.3.is_some();
         let with_address =
-            if is_full { marks.keys().filter(|mark| mark.2.is_some()).count() } else { 0 };
+            if is_full { marks.keys().filter(|mark| is_narrow(mark)).count() } else { 0 };
         if with_address >= MAX_MARKS / 2 {
-            marks.retain(|mark, _| mark.2.is_none());
+            marks.retain(|mark, _| !is_narrow(mark));
         } else if is_full {
             let mut times = Vec::from_iter(marks.values().copied());
             let middle = *times.select_nth_unstable(MAX_MARKS / 2).1;
             marks.retain(|_, time| *time > middle);
         }
         let only_at = facts.server.filter(|_| facts.is_name_unproven);
-        marks.insert((trigger, facts.target.clone(), only_at), now);
+        let only_for = facts.client.filter(|_| scope == MarkScope::Client);
+        marks.insert((trigger, facts.target.clone(), only_at, only_for), now);
         is_full
     }
 
     pub(crate) fn age(&self, trigger: &Trigger, facts: &Facts, now: Instant) -> Option<Duration> {
         let marks = self.0.lock();
-        let at = |address| marks.get(&(trigger.clone(), facts.target.clone(), address));
+        let of =
+            |address, client| marks.get(&(trigger.clone(), facts.target.clone(), address, client));
+        let at = |address| of(address, None).max(of(address, facts.client));
         at(None).max(at(facts.server)).map(|&time| now.saturating_duration_since(time))
     }
 }

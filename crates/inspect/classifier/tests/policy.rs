@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use bb_classifier::{Classifier, Facts, Marks, Protocol, Treatment, Trigger, Via};
+use bb_classifier::{Classifier, Facts, MarkScope, Marks, Protocol, Treatment, Trigger, Via};
 
 fn read(policy: &str) -> Result<Classifier, String> {
     let files = |path: &Path, _| match path.to_str().unwrap() {
@@ -83,14 +83,14 @@ fn a_mark_moves_one_destination_for_its_time_and_never_past_an_earlier_line() {
     };
     let [bank, site, other] = ["bank.example:443", "a.example:443", "a.example:8443"].map(to);
     assert!(classifier.reacts_to(&alert) && !classifier.reacts_to(&"alert:8".parse().unwrap()));
-    [&bank, &site].into_iter().for_each(|facts| _ = marks.set(alert.clone(), facts, now));
+    [&bank, &site].into_iter().for_each(|facts| _ = marks.set(MarkScope::All, alert.clone(), facts, now));
     let modes = [mode(&bank, 1), mode(&site, 9), mode(&site, 10), mode(&other, 1)];
     assert_eq!(modes, [Treatment::Metadata, Treatment::Split, Treatment::Blind, Treatment::Blind]);
 
     let [mut forged, mut honest] = ["b.example:443"; 2].map(to);
     (forged.server, honest.server) = ("192.0.2.66".parse().ok(), "192.0.2.1".parse().ok());
     forged.is_name_unproven = true;
-    marks.set(alert, &forged, now);
+    marks.set(MarkScope::All, alert, &forged, now);
     assert_eq!([mode(&forged, 1), mode(&honest, 1)], [Treatment::Split, Treatment::Blind]);
 }
 

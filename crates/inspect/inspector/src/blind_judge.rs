@@ -5,8 +5,9 @@ use std::sync::Arc;
 use bb_asks::Reply;
 use bb_blind_engine::{Blind, Evaluation};
 use bb_engine::FlowLogContext;
-use bb_https::{BlockScope, Error, Judge, Reason, TagJudge, TrafficKeys, Verdicts};
+use bb_https::{BlockScope, Error, Judge, Reason, ReportJudge, TagJudge, TrafficKeys, Verdicts};
 use bb_manifest::{Direction, Hit, Step};
+use bb_public::{Report, ReportTerms, Tally};
 
 use crate::mirroring::Mirroring;
 use crate::recorder::Recorder;
@@ -33,6 +34,8 @@ impl Connection {
 
 struct BlindJudge {
     blind: Blind,
+    /// `None` unless the bundle has public rules.
+    tally: Option<Tally>,
     inspector: Inspector,
     recorder: Recorder,
     /// Whether the clock has been read for this batch.
@@ -46,8 +49,12 @@ struct BlindJudge {
 impl BlindJudge {
     fn new(inspector: &Inspector, recorder: Recorder) -> Self {
         let blind = Blind::new(inspector.rules.clone(), recorder.eve.flow, inspector.enforcement);
+        let tally = |index: &Arc<_>| {
+            Tally::new(Arc::clone(index), recorder.eve.flow, inspector.enforcement)
+        };
         Self {
             blind,
+            tally: inspector.rules.reports().map(tally),
             inspector: inspector.clone(),
             recorder,
             knows_time: false,
@@ -58,9 +65,7 @@ impl BlindJudge {
     }
 
     fn record(&mut self, findings: bb_blind_engine::Findings) -> Result<(), Error> {
-        self.has_blocked_download |= findings
-            .iter()
-            .any(|(direction, finding)| *direction == Direction::ToClient && finding.blocks());
+        self.has_blocked_download |= blocks_download(&findings);
         let mut verdict = self.recorder.record(self.inspector.rules.rules(), findings);
         if let Some(mirroring) = &mut self.mirroring {
             let mut texts = self.blind.take_decrypted().into_iter();
@@ -90,6 +95,9 @@ impl BlindJudge {
 impl Judge for BlindJudge {
     fn handle_bytes(&mut self, direction: Direction, bytes: &[u8], _: bool) -> Result<(), Error> {
         self.blind.set_time(self.inspector.logs.now());
+        if let Some(tally) = &mut self.tally {
+            tally.count_bytes(bytes.len());
+        }
         let findings = self.blind.handle_bytes(direction, bytes);
         self.record(findings)
     }
@@ -98,13 +106,18 @@ impl Judge for BlindJudge {
         Some(self)
     }
 
+    fn report_judge(&mut self) -> Option<&mut dyn ReportJudge> {
+        if self.tally.is_some() { Some(self) } else { None }
+    }
+
     fn cut(&mut self) {
         let findings = self.blind.cut();
         _ = self.record(findings);
     }
 
     fn block_scope(&self) -> BlockScope {
-        let involvement = self.blind.involvement();
+        let mut involvement = self.blind.involvement();
+        involvement.merge(self.tally.as_ref().map(Tally::involvement).unwrap_or_default());
         BlockScope {
             messages: involvement.messages(),
             has_bits: involvement.has_bits,
@@ -144,4 +157,51 @@ impl TagJudge for BlindJudge {
         let evaluation = self.blind.handle_reply(direction, reply);
         self.follow(direction, evaluation)
     }
+}
+
+const HAS_TALLY: &str = "only a judge with a tally is given reports";
+
+impl ReportJudge for BlindJudge {
+    fn start(&mut self, is_paired: bool) -> ReportTerms {
+        let tally = self.tally.as_mut().expect(HAS_TALLY);
+        tally.is_paired = is_paired;
+        tally.terms()
+    }
+
+    fn admit(&mut self, reporter: Direction, reports: &[Report]) -> Result<(), Error> {
+        self.show(|watcher| watcher.handle_reports(reports));
+        let tally = self.tally.as_mut().expect(HAS_TALLY);
+        if !reports.iter().all(|report| tally.index().is_possible(report)) {
+            return Err(Error::Protocol("a report fits no public rule"));
+        }
+        let has_budget = tally.spend(reporter, reports.len() as u32, self.inspector.logs.now());
+        if has_budget { Ok(()) } else { Err(Reason::Limit.into()) }
+    }
+
+    fn handle_reports(
+        &mut self,
+        reporter: Direction,
+        reports: &[Report],
+        can_block: bool,
+    ) -> Result<(), Error> {
+        let tally = self.tally.as_mut().expect(HAS_TALLY);
+        let now = self.inspector.logs.now();
+        let reports = reports.iter().filter(|report| !self.blind.makes_needless(report));
+        let findings = Vec::from_iter(reports.filter_map(|report| {
+            Some((report.direction, tally.judge(reporter, report, can_block, now)?))
+        }));
+        self.has_blocked_download |= blocks_download(&findings);
+        Ok(self.recorder.record_reported(self.inspector.rules.rules(), reporter, findings)?)
+    }
+
+    fn handle_silence(&mut self, reporter: Direction) {
+        let eve = self.recorder.labelled_with(reporter);
+        _ = self.inspector.logs.note(&eve, reporter, "undecided.not_judged", false);
+    }
+}
+
+fn blocks_download(findings: &[(Direction, bb_engine::Finding)]) -> bool {
+    findings
+        .iter()
+        .any(|(direction, finding)| *direction == Direction::ToClient && finding.blocks())
 }

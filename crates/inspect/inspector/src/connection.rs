@@ -3,7 +3,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bb_address::Target;
-use bb_classifier::{Facts, Protocol, Treatment, Trigger, Via};
+use bb_classifier::{Facts, MarkScope, Protocol, Treatment, Trigger, Via};
 use bb_engine::{Flow, FlowLogContext};
 use bb_https::{Error as LinkError, Generation, Reason};
 use bb_manifest::{Direction, Timestamp};
@@ -201,12 +201,16 @@ impl Connection {
 
     /// Tells the classifier of a result of analysis. Fails if a new connection would be treated differently.
     pub fn reclassify(&self, trigger: Trigger) -> Result<(), Error> {
+        self.reclassify_for(MarkScope::All, trigger)
+    }
+
+    pub(crate) fn reclassify_for(&self, scope: MarkScope, trigger: Trigger) -> Result<(), Error> {
         let latest = self.latest();
         let Some(decision) = self.decision().filter(|_| latest.classifier.reacts_to(&trigger))
         else {
             return Ok(());
         };
-        if latest.marks.set(trigger, &decision.facts, Instant::now()) {
+        if latest.marks.set(scope, trigger, &decision.facts, Instant::now()) {
             self.note("results_forgotten", None, false)?;
         }
         let line = latest.classify(&decision.facts);

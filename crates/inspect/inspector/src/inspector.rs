@@ -6,6 +6,7 @@ use bb_engine::Enforcement;
 use bb_files::EventLog;
 use bb_https::{Middlebox, Verdicts};
 use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
+use bb_public::Report;
 use bb_ruleset::Bundle;
 
 use crate::Logs;
@@ -24,7 +25,8 @@ pub fn middlebox(
         &secret.entries,
         bundle.input().ok_or(ManifestError::Invalid("its table is not that of its entries"))?,
         key,
-    ))
+    )
+    .with_public_part(bundle.public_part()))
 }
 
 /// A bundle's indexed rules, with how they are enforced and logged. It makes each connection's judge.
@@ -52,6 +54,9 @@ pub trait Watcher: Send + Sync {
 
     /// Called with the reply to the oldest open question.
     fn handle_reply(&self, direction: Direction, reply: &Reply) {}
+
+    /// Called with the reports on public rules, as they arrive.
+    fn handle_reports(&self, reports: &[Report]) {}
 
     /// Called when the middlebox obtains the traffic keys, under Protocol III.
     fn handle_keys(&self) {}

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use bb_decrypt::tls::Message;
-use bb_engine::{
-    Enforcement, Finding, FlowLogContext, Gap, Plaintext, StreamPart, TextRules, listed,
-};
+use bb_engine::{Enforcement, Finding, FlowLogContext, Gap, Plaintext, StreamPart, TextRules};
 use bb_https::BlockScope;
 use bb_manifest::{Direction, Notice};
 use bb_rule::Packet;
@@ -93,15 +91,10 @@ impl Rules {
         self.record(direction, findings)
     }
 
-    /// Inspects the certificates of a server whose bytes the rules have not seen. They are framed as TLS 1.2
-    /// would send them, so that a rule with a `content` on the raw handshake matches them too.
+    /// Inspects the certificates of a server whose bytes the rules have not seen.
     pub(crate) fn inspect_certificates(&mut self, certificates: &[u8]) -> Result<(), Error> {
-        const CERTIFICATE: u8 = 11;
-        let message = [vec![CERTIFICATE], listed(&[listed(&[certificates])])].concat();
-        let record =
-            |part: &[u8]| [&[22, 3, 3], &(part.len() as u16).to_be_bytes()[..], part].concat();
-        let records = Vec::from_iter(message.chunks(1 << 14).flat_map(record));
-        self.handle_bytes(Direction::ToClient, &records, false)
+        let findings = self.engine().inspect_certificates(certificates);
+        self.record(Direction::ToClient, findings)
     }
 
     pub(crate) fn cut(&mut self) {

@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use bb_files::{Access, FileError, Format, FormatError};
 use bb_manifest::{
-    Entry, Manifest, ManifestError, PartId, PublicKey, SecretKey, Signature, SignedManifest, Signing,
+    Entry, Manifest, ManifestError, PartId, PublicKey, SecretKey, Signature, SignedManifest,
+    Signing,
 };
 use bb_rule::{HomeNet, Keyword, Rule, Unsupported};
 use bb_rule_prep::{Input, Opening, Plan};

@@ -8,6 +8,7 @@ use bb_driver::{Connection, Hop};
 use bb_engine::{Enforcement, Finding, Flow, Plaintext, TextRules};
 use bb_fields::Decoder;
 use bb_https::Verdicts;
+use bb_https::wire::Report;
 use bb_inspector::Watcher;
 use bb_manifest::{
     Buffer, Direction, Entry, Hit, Manifest, PerDirection, Piece, Shape, Step, TOKEN_LEN,
@@ -38,6 +39,7 @@ pub struct Meter {
     sides: PerDirection<Side>,
     is_opened: bool,
     asks: u64,
+    reports: u64,
 }
 
 #[derive(Default)]
@@ -113,6 +115,7 @@ impl Meter {
         stats.flows_openable += u64::from(self.is_openable || self.is_opened);
         stats.flows_opened += u64::from(self.is_opened);
         stats.asks += self.asks;
+        stats.reports += self.reports;
         for side in Direction::BOTH.map(|direction| &self.sides[direction]) {
             stats.text_bytes += if side.text_bytes == 0 { side.raw_bytes } else { side.text_bytes };
             stats.revealed_bytes += side.revealed.len() as u64;
@@ -151,6 +154,7 @@ impl SharedMeter {
             sides: PerDirection::default(),
             is_opened: false,
             asks: 0,
+            reports: 0,
         })))
     }
 }
@@ -241,6 +245,10 @@ impl Watcher for SharedMeter {
                 .iter()
                 .for_each(|&(_, start)| side.reveal(name(scan.buffer), start, scan.len.into()));
         }
+    }
+
+    fn handle_reports(&self, reports: &[Report]) {
+        self.0.lock().reports += reports.len() as u64;
     }
 
     fn handle_keys(&self) {

@@ -17,12 +17,14 @@ pub struct Stats {
     pub text_bytes: u64,
     /// The bytes that true hits and scans showed. A byte of a head counts for each field that shows it.
     pub revealed_bytes: u64,
-    /// The bytes of the one preparation, on the client's link.
+    /// The bytes of the one preparation and of the public rules, on the client's link.
     pub prep_bytes: u64,
     /// All other bytes of frames on that link, both ways, beyond the end-to-end TLS records.
     pub overhead_bytes: u64,
     /// The number of asks.
     pub asks: u64,
+    /// The number of reports on public rules.
+    pub reports: u64,
     /// For each number of round trips, the messages whose slowest batch took so many for its verdict.
     pub round_trips: BTreeMap<u32, u64>,
 }

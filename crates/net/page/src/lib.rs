@@ -89,9 +89,9 @@ pub fn response(status: StatusCode, kind: &'static str, body: String) -> Respons
     response
 }
 
-/// Escapes text for the inside of an HTML element.
+/// Escapes text for the inside of an HTML element, or of an attribute in double quotes.
 pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 #[cfg(test)]

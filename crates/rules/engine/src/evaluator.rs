@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bb_manifest::{Buffer, Direction, Field, PerDirection, Piece, Step};
-use bb_rule::{Action, Packet, Protocol, Rule, Track};
+use bb_rule::{Action, BitUse, Packet, Protocol, Rule, Stage, Track};
 
 use crate::buffer_tests::Sketch;
 use crate::exemptions::Exemptions;
@@ -16,7 +16,9 @@ use crate::memory::{MatchContext, Memory};
 use crate::side::{Scope, Side};
 use crate::text::TextIndex;
 use crate::view::{Shown, Text};
-use crate::{Enforcement, Finding, Flow, Gap, Involvement, Limit, Occurrence, Program, limits};
+use crate::{
+    Endpoint, Enforcement, Finding, Flow, Gap, Involvement, Limit, Occurrence, Program, limits,
+};
 
 /// Evaluates rules on one connection, from the steps of its fields and the keywords in them.
 ///
@@ -42,6 +44,12 @@ pub struct Evaluator {
     gap_rules: HashMap<(Direction, Gap), Option<usize>>,
     /// For each rule that has blocked, the messages that were involved.
     pub involved: BTreeMap<usize, BTreeSet<u64>>,
+    /// The message in which a `pass` rule first matched.
+    pub first_pass: Option<(Direction, u64)>,
+    /// The rules on handshakes that have matched, whether or not they alerted.
+    pub handshake_matches: BTreeSet<(usize, Direction)>,
+    /// `Some` if the evaluator runs on an endpoint.
+    pub endpoint: Option<Endpoint>,
 }
 
 impl Evaluator {
@@ -60,6 +68,9 @@ impl Evaluator {
             exemptions: None,
             gap_rules: HashMap::new(),
             involved: BTreeMap::new(),
+            first_pass: None,
+            handshake_matches: BTreeSet::new(),
+            endpoint: None,
         }
     }
 
@@ -224,8 +235,27 @@ impl Evaluator {
 
     /// Whether a match of `rule` in `direction` blocks.
     pub fn drops(&self, rule: &Rule, direction: Direction) -> bool {
-        self.enforcement.drops(rule, direction, self.sides[direction].protocol.is_http2())
+        self.action(rule) == Action::Drop
+            && self.enforcement.enforces(rule, direction, self.is_http2(direction))
             && (self.exemptions.is_none() || rule.is_from_list())
+    }
+
+    /// Whether a direction carries HTTP/2 or HTTP/3.
+    pub fn is_http2(&self, direction: Direction) -> bool {
+        self.sides[direction].protocol.is_http2()
+    }
+
+    fn action(&self, rule: &Rule) -> Action {
+        self.endpoint.as_ref().map_or(rule.action, |endpoint| endpoint.overrides.action(rule))
+    }
+
+    /// Whether a `pass` rule has exempted a message from a rule that runs elsewhere, which may be a list's.
+    /// That rule's match may be told late, so a message that came before the `pass` is never exempt.
+    pub fn exempts(&self, direction: Direction, message: Scope, is_from_list: bool) -> bool {
+        let is_earlier = (self.first_pass.zip(message))
+            .is_some_and(|((passed_in, first), message)| passed_in == direction && message < first);
+        let is_covered = !is_from_list || (message.is_some() && self.is_exempt(direction, message));
+        !is_earlier && (self.has_passed || (self.exemptions.is_some() && is_covered))
     }
 
     /// Whether a `pass` rule has exempted `scope` from keywords and lists.
@@ -258,16 +288,26 @@ impl Evaluator {
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
         let applies = applies && !(rule.is_from_list() && self.is_exempt(direction, scope));
         let side = &mut self.sides[direction];
+        let has_tests = rule.script.is_some() || !program.variant(clause).buffer_tests.is_empty();
+        let is_large = rule.script.is_some() || side.text_len() > limits::SMALL_TEXT;
+        let mut text_holds = |sketch: &Sketch| {
+            let mut holds = Ok(false);
+            let mut test =
+                || holds = side.text_holds(program, (number, scope), text, sender, sketch);
+            match self.endpoint.as_ref().filter(|_| has_tests) {
+                Some(endpoint) => endpoint.scheduler.run(is_large, &mut test),
+                None => test(),
+            }
+            holds
+        };
         let outcome = match (applies, &shown) {
             (false, Some(Shown::Unsettled(_))) => return None,
             (false, _) => Ok(false),
             (_, Some(Shown::Unsettled(limit))) => Err(Gap::Unanswered(*limit)),
             // The rule's bit was set after its batch's asks, by another middlebox or connection.
             (_, Some(Shown::Contents)) => Err(Gap::Unanswered(Limit::LateBit)),
-            (_, Some(Shown::Holds { sketch, .. })) => {
-                side.text_holds(program, (number, scope), text, sender, sketch)
-            }
-            (_, None) => side.text_holds(program, (number, scope), text, sender, &Sketch::new()),
+            (_, Some(Shown::Holds { sketch, .. })) => text_holds(sketch),
+            (_, None) => text_holds(&Sketch::new()),
         };
         if text == Text::Start && outcome == Ok(false) {
             return None;
@@ -310,12 +350,35 @@ impl Evaluator {
         let context = self.context(direction);
         self.concerns(rule, direction)
             && self.facts.allow(rule, direction)
-            && rule.bits.iter().all(|bit| self.memory(bit.track).allows(bit, &context))
+            && self.own_bits(rule).all(|bit| self.memory(bit.track).allows(bit, &context))
     }
 
     fn context(&self, direction: Direction) -> MatchContext {
-        let (sender, receiver) = self.flow.parties(direction);
-        MatchContext { now: self.now, source: sender.ip(), destination: receiver.ip() }
+        let context = MatchContext::new(self.now, &self.flow, direction);
+        // What a client has reported of its downloads holds for its connections in cleartext too.
+        if self.program.has_public {
+            context.reported_by(self.flow.client.ip(), false)
+        } else {
+            context
+        }
+    }
+
+    /// The rule's tests and changes of bits, but for those that an endpoint leaves to the middlebox.
+    fn own_bits<'a>(&self, rule: &'a Rule) -> impl Iterator<Item = &'a BitUse> + use<'a> {
+        let keeps_all = self.endpoint.is_none();
+        rule.bits.iter().filter(move |bit| keeps_all || bit.track == Track::Connection)
+    }
+
+    /// Whether a match that does not block gives no alert.
+    fn is_quiet(&self, rule: &Rule, direction: Direction) -> bool {
+        let changes_host =
+            |bit: &BitUse| bit.track != Track::Connection && !bit.operation.is_test();
+        match &self.endpoint {
+            Some(endpoint) => {
+                endpoint.overrides.is_silent(rule) && !rule.bits.iter().any(changes_host)
+            }
+            None => rule.silent || self.flow.suppresses(rule, direction),
+        }
     }
 
     /// Applies a matched rule's bit changes, thresholds and action.
@@ -324,7 +387,10 @@ impl Evaluator {
         let program = self.program.clone();
         let rule = &program.rules()[number];
         let blocks = self.drops(rule, direction);
-        rule.bits.iter().for_each(|bit| self.memory(bit.track).change(bit, context));
+        if rule.stage == Stage::Handshake {
+            self.handshake_matches.insert((number, direction));
+        }
+        self.own_bits(rule).for_each(|bit| self.memory(bit.track).change(bit, context));
         let counts = (rule.rates.iter().enumerate())
             .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, context));
         if counts && rule.action == Action::Pass {
@@ -334,8 +400,7 @@ impl Evaluator {
         if self.exemptions.is_some() && !rule.is_from_list() {
             return None;
         }
-        let is_quiet = rule.silent
-            || rule.suppressed.iter().any(|header| self.flow.matches(header, direction));
+        let is_quiet = self.is_quiet(rule, direction);
         let message = scope.filter(|_| rule.protocol != Protocol::Tls);
         (counts && (blocks || !is_quiet)).then_some(Finding::Alert {
             rule: number,
@@ -346,6 +411,7 @@ impl Evaluator {
 
     /// Exempts the exchange or the connection that a `pass` rule matched, and returns which as a gap.
     fn pass(&mut self, rule: &Rule, direction: Direction, scope: Scope) -> Gap {
+        self.first_pass.get_or_insert((direction, scope.unwrap_or(0)));
         if self.program.has_lists && Exemptions::is_for_exchange(rule, &self.sides[direction]) {
             if self.exemptions.is_none() {
                 // Fewer rules can block from here on, so the cached ones may be wrong.
@@ -390,7 +456,7 @@ impl Evaluator {
             .program
             .rules()
             .iter()
-            .any(|rule| rule.action == Action::Drop && !rule.bits.is_empty());
+            .any(|rule| !rule.bits.is_empty() && self.action(rule) == Action::Drop);
         let hidden = self.program.clauses.iter().find(|clause| {
             let (rule, reads) = (self.program.rule(clause), self.program.variant(clause).direction);
             let mut buffers = self.program.variant(clause).buffers();

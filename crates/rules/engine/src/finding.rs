@@ -2,7 +2,8 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use bb_manifest::{Direction, Notice};
-use bb_rule::{Action, Header, Rule};
+use bb_rule::{Header, Rule};
+use serde::{Deserialize, Serialize};
 
 use crate::Limit;
 
@@ -24,9 +25,14 @@ impl Flow {
     }
 
     /// Whether a rule's header applies to what is sent in `direction`.
-    pub(crate) fn matches(&self, header: &Header, direction: Direction) -> bool {
+    pub fn matches(&self, header: &Header, direction: Direction) -> bool {
         let (sender, receiver) = self.parties(direction);
         header.matches(sender, receiver, self.is_admitted.then(|| self.client.ip()))
+    }
+
+    /// Whether `suppress` keeps the matches of `rule` in `direction` out of the log.
+    pub fn suppresses(&self, rule: &Rule, direction: Direction) -> bool {
+        rule.suppressed.iter().any(|header| self.matches(header, direction))
     }
 
     /// The sender and the receiver in one direction.
@@ -39,7 +45,7 @@ impl Flow {
 }
 
 /// Which matches end a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Enforcement {
     /// No match blocks: everything is only logged.
     Alert,
@@ -50,13 +56,13 @@ pub enum Enforcement {
 }
 
 impl Enforcement {
-    pub(crate) fn drops(self, rule: &Rule, direction: Direction, is_http2: bool) -> bool {
-        rule.action == Action::Drop
-            && match self {
-                Self::Alert => false,
-                Self::Exact => rule.is_reliable(direction, is_http2),
-                Self::Weakened => true,
-            }
+    /// Whether a match of `rule` blocks, if its action is `drop`.
+    pub fn enforces(self, rule: &Rule, direction: Direction, is_http2: bool) -> bool {
+        match self {
+            Self::Alert => false,
+            Self::Exact => rule.is_reliable(direction, is_http2),
+            Self::Weakened => true,
+        }
     }
 }
 
@@ -98,7 +104,7 @@ impl Finding {
 }
 
 /// Why some traffic could not be judged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Gap {
     /// The traffic is another protocol, or lies outside what is inspected. Each kind is reported once.
     Bypass(Notice),

@@ -12,6 +12,7 @@
 
 mod buffer_tests;
 mod chain;
+mod endpoint;
 mod evaluator;
 mod eve;
 mod exemptions;
@@ -39,6 +40,7 @@ mod view;
 pub use bb_fields::StreamPart;
 pub use buffer_tests::Sketch;
 pub use chain::{Chain, Evidence, Run};
+pub use endpoint::{Endpoint, Scheduler};
 pub use evaluator::Evaluator;
 pub use eve::FlowLogContext;
 pub use field_state::FieldState;
@@ -46,7 +48,7 @@ pub use finding::{Enforcement, Finding, Flow, Gap};
 pub use handshake::{Certificate, listed};
 pub use involvement::Involvement;
 pub use limit::Limit;
-pub use memory::{Memory, Remembered, SharedMemory};
+pub use memory::{MatchContext, Memory, Remembered, SharedMemory};
 pub use overrides::{Override, Overrides};
 pub use plaintext::Plaintext;
 pub use program::{Clause, Occurrence, Program};

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use bb_script::ScriptLimit;
+use serde::{Deserialize, Serialize};
 
 use crate::limits;
 
 /// Why a rule could not be decided on traffic that is well formed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Limit {
     /// A head has too many bytes or lines.
     Head,

@@ -93,3 +93,6 @@ pub const MAX_UNANSWERED_LOGGED: usize = 8;
 /// Messages of one connection that a `pass` rule has exempted from keywords and lists. Past it, the
 /// oldest one that is not being read loses its exemption.
 pub const MAX_EXEMPT_MESSAGES: usize = 4096;
+
+/// An endpoint searches this much text of a direction without leaving its runtime's thread.
+pub const SMALL_TEXT: usize = 128 * 1024;

@@ -5,15 +5,18 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bb_manifest::Direction;
 use bb_rule::{BitOperation, BitUse, Rate, RateKind, Rule, Track};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::limits;
+use crate::{Flow, limits};
 
 /// The bits and threshold counters of rules. Each connection has its own, and all share one for hosts.
 #[derive(Default)]
 pub struct Memory {
     own: Mutex<HashMap<Key, Remembered>>,
+    /// What holds for one reporter only. It is kept apart, so that it can evict nothing else.
+    confined: Mutex<HashMap<Key, Remembered>>,
     shared: Option<Arc<dyn SharedMemory>>,
 }
 
@@ -41,8 +44,9 @@ pub struct Remembered {
     pub expires: Option<SystemTime>,
 }
 
+/// What is remembered, for whom, and the one reporter that it holds for, if it is confined.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key(Subject, Owner);
+struct Key(Subject, Owner, Option<IpAddr>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Subject {
@@ -56,12 +60,37 @@ type Owner = [Option<IpAddr>; 2];
 /// When a rule matched, and between whom.
 #[derive(Clone, Copy)]
 pub struct MatchContext {
-    pub now: SystemTime,
-    pub source: IpAddr,
-    pub destination: IpAddr,
+    now: SystemTime,
+    source: IpAddr,
+    destination: IpAddr,
+    reporter: Option<IpAddr>,
+    is_confined: bool,
 }
 
 impl MatchContext {
+    /// A match in `direction` that the evaluator has seen for itself.
+    pub fn new(now: SystemTime, flow: &Flow, direction: Direction) -> Self {
+        let (source, destination) = flow.parties(direction);
+        Self {
+            now,
+            source: source.ip(),
+            destination: destination.ip(),
+            reporter: None,
+            is_confined: false,
+        }
+    }
+
+    /// The match as the endpoint at `reporter` tells of it. Its tests also see what is confined to that
+    /// endpoint. If the match `is_confined`, no other endpoint's tests see its changes and counts.
+    pub fn reported_by(self, reporter: IpAddr, is_confined: bool) -> Self {
+        Self { reporter: Some(reporter), is_confined, ..self }
+    }
+
+    /// The key that a change or a count is written under.
+    fn key(&self, subject: Subject, track: Track) -> Key {
+        Key(subject, self.owner(track), self.reporter.filter(|_| self.is_confined))
+    }
+
     fn owner(&self, track: Track) -> Owner {
         match track {
             Track::Connection | Track::Everyone => [None, None],
@@ -89,10 +118,11 @@ impl Key {
     fn name(&self) -> String {
         let [source, destination] =
             self.1.map(|host| host.map(|host| host.to_string()).unwrap_or_default());
+        let reporter = self.2.map(|reporter| format!("by {reporter} ")).unwrap_or_default();
         match &self.0 {
-            Subject::Bit(name) => format!("{source} {destination} bit {name}"),
+            Subject::Bit(name) => format!("{reporter}{source} {destination} bit {name}"),
             Subject::Counter((gid, sid), nth) => {
-                format!("{source} {destination} counter {gid} {sid} {nth}")
+                format!("{reporter}{source} {destination} counter {gid} {sid} {nth}")
             }
         }
     }
@@ -105,12 +135,8 @@ impl Memory {
     }
 
     /// Whether `bit`'s test holds. An operation that changes a bit always passes.
-    pub(crate) fn allows(&self, bit: &BitUse, context: &MatchContext) -> bool {
-        let value = |name: &String| {
-            let key = Key(Subject::Bit(name.clone()), context.owner(bit.track));
-            self.refresh(&key, context.now);
-            self.own.lock().get(&key).filter(|bit| bit.is_live(context.now))?.value
-        };
+    pub fn allows(&self, bit: &BitUse, context: &MatchContext) -> bool {
+        let value = |name: &String| self.latest(name, bit.track, context)?.value;
         bit.names.iter().any(|name| match bit.operation {
             BitOperation::IsSet => value(name).is_some(),
             BitOperation::IsNotSet => value(name).is_none(),
@@ -120,20 +146,23 @@ impl Memory {
     }
 
     /// The names of the bits that are set, for any owner.
-    pub(crate) fn set_bits(&self) -> Vec<String> {
-        let name = |(Key(subject, _), remembered): (&Key, &Remembered)| match subject {
+    pub fn set_bits(&self) -> Vec<String> {
+        let name = |(Key(subject, ..), remembered): (&Key, &Remembered)| match subject {
             Subject::Bit(name) => remembered.value.map(|_| name.clone()),
             Subject::Counter(..) => None,
         };
         self.own.lock().iter().filter_map(name).collect()
     }
 
-    pub(crate) fn change(&self, bit: &BitUse, context: &MatchContext) {
+    /// Makes `bit`'s change. An operation that tests a bit does nothing.
+    pub fn change(&self, bit: &BitUse, context: &MatchContext) {
         for name in bit.names.iter().filter(|_| !bit.operation.is_test()) {
-            let key = Key(Subject::Bit(name.clone()), context.owner(bit.track));
-            self.refresh(&key, context.now);
-            let mut own = self.own_with_room(context.now);
-            let old = own.get(&key).copied().filter(|old| old.is_live(context.now));
+            let key = context.key(Subject::Bit(name.clone()), bit.track);
+            let seen = self.latest(name, bit.track, context);
+            let mut own = self.own_with_room(&key, context.now);
+            // Another connection may have changed the bit since it was read.
+            let stored = own.get(&key).copied().filter(|old| old.is_live(context.now));
+            let old = seen.into_iter().chain(stored).max_by_key(|old| old.written);
             let value = match (bit.operation, old.and_then(|old| old.value)) {
                 (BitOperation::Set, _) | (BitOperation::Toggle, None) => Some(1),
                 (BitOperation::Assign(value), _) => Some(value),
@@ -167,19 +196,19 @@ impl Memory {
 
     /// Counts a match of `rule` under its `nth` rate, and says whether it counts. Where a rate only
     /// keeps the log short, a match that `blocks` always does.
-    pub(crate) fn count(
+    pub fn count(
         &self,
         (rule, nth): (&Rule, usize),
         rate: &Rate,
         blocks: bool,
         context: &MatchContext,
     ) -> bool {
-        let key = Key(Subject::Counter(rule.id(), nth), context.owner(rate.track));
+        let key = context.key(Subject::Counter(rule.id(), nth), rate.track);
         let of_all =
             self.shared.as_ref().and_then(|shared| shared.count(&key.name(), rate.seconds));
         let fresh =
             Remembered { value: None, written: context.now, expires: context.after(rate.seconds) };
-        let mut own = self.own_with_room(context.now);
+        let mut own = self.own_with_room(&key, context.now);
         let counter = own.entry(key).or_insert(fresh);
         if !counter.is_live(context.now) {
             *counter = fresh;
@@ -194,18 +223,37 @@ impl Memory {
         }
     }
 
+    /// The later of a bit's common value and the value that is confined to the match's reporter.
+    fn latest(&self, name: &str, track: Track, context: &MatchContext) -> Option<Remembered> {
+        let live = |reporter| {
+            let key = Key(Subject::Bit(name.into()), context.owner(track), reporter);
+            self.refresh(&key, context.now);
+            self.table(&key).lock().get(&key).copied().filter(|bit| bit.is_live(context.now))
+        };
+        let reporters = [None].into_iter().chain(context.reporter.map(Some));
+        reporters.filter_map(live).max_by_key(|bit| bit.written)
+    }
+
+    fn table(&self, key: &Key) -> &Mutex<HashMap<Key, Remembered>> {
+        if key.2.is_some() { &self.confined } else { &self.own }
+    }
+
     /// Replaces the local copy of a bit with the shared one, if that was written later.
     fn refresh(&self, key: &Key, now: SystemTime) {
         if let Some(theirs) = self.shared.as_ref().and_then(|shared| shared.get(&key.name())) {
-            let mut own = self.own_with_room(now);
+            let mut own = self.own_with_room(key, now);
             if own.get(key).is_none_or(|ours| ours.written < theirs.written) {
                 own.insert(key.clone(), theirs);
             }
         }
     }
 
-    fn own_with_room(&self, now: SystemTime) -> MutexGuard<'_, HashMap<Key, Remembered>> {
-        let mut own = self.own.lock();
+    fn own_with_room(
+        &self,
+        key: &Key,
+        now: SystemTime,
+    ) -> MutexGuard<'_, HashMap<Key, Remembered>> {
+        let mut own = self.table(key).lock();
         if own.len() >= limits::MAX_REMEMBERED {
             let mut expiries: Vec<_> = own.values().map(|remembered| remembered.expires).collect();
             let middle = *expiries.select_nth_unstable(limits::MAX_REMEMBERED / 2).1;

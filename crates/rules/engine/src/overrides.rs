@@ -1,9 +1,10 @@
 use std::collections::HashMap;
 
 use bb_rule::{Action, Rule, RuleId};
+use serde::{Deserialize, Serialize};
 
 /// An operator's change to a signed rule's action. No override shows the middlebox more traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Override {
     /// The rule neither alerts nor blocks. It still sets its bits, which other rules may need.
     Silence,
@@ -45,12 +46,16 @@ impl Overrides {
         }
     }
 
+    /// Whether `rule` logs nothing.
+    pub fn is_silent(&self, rule: &Rule) -> bool {
+        rule.silent || self.of(rule) == Some(Override::Silence)
+    }
+
     /// Gives each of `rules` its action under the overrides.
     pub fn apply(&self, rules: &mut [Rule]) {
         for rule in rules {
-            let Some(change) = self.of(rule) else { continue };
+            rule.silent = self.is_silent(rule);
             rule.action = self.action(rule);
-            rule.silent |= change == Override::Silence;
         }
     }
 

@@ -156,6 +156,18 @@ impl Plaintext {
         found
     }
 
+    /// Inspects the [`listed`](crate::listed) certificates of a server whose bytes the rules have not seen.
+    /// They are framed as TLS 1.2 would send them, so that a `content` on the raw handshake matches them too.
+    pub fn inspect_certificates(&mut self, certificates: &[u8]) -> Vec<Finding> {
+        const CERTIFICATE: u8 = 11;
+        let body = handshake::listed(&[handshake::listed(&[certificates])]);
+        let message = [vec![CERTIFICATE], body].concat();
+        let record =
+            |part: &[u8]| [&[22, 3, 3], &(part.len() as u16).to_be_bytes()[..], part].concat();
+        let records = Vec::from_iter(message.chunks(1 << 14).flat_map(record));
+        self.inspect_handshake(Direction::ToClient, &records)
+    }
+
     /// Inspects a handshake message that is not visible in a TCP stream.
     pub fn inspect_message(&mut self, direction: Direction, message: Message) -> Vec<Finding> {
         let mut findings = Vec::new();

@@ -39,6 +39,8 @@ pub struct Program {
     pub(crate) texts: foldhash::HashSet<Field>,
     /// Whether any rule, at any stage, comes from a list of keywords, domains or URLs.
     pub(crate) has_lists: bool,
+    /// Whether any rule, at any stage, is public.
+    pub(crate) has_public: bool,
     /// The bits and counters of hosts.
     pub memory: Arc<Memory>,
 }
@@ -86,7 +88,8 @@ impl Program {
             (0..rule.variants.len())
                 .for_each(|nth| program.add((number, nth), rule, &mut known_chains));
         }
-        Self { has_lists: rules.iter().any(Rule::is_from_list), rules, ..program }
+        let has_public = rules.iter().any(|rule| rule.is_public);
+        Self { has_lists: rules.iter().any(Rule::is_from_list), has_public, rules, ..program }
     }
 
     /// The rules, in the order that findings refer to.

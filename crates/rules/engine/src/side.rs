@@ -315,6 +315,11 @@ impl Side {
         of_contents.chain(scope).chain(completing).collect()
     }
 
+    /// The bytes of text that are kept for buffer tests.
+    pub(crate) fn text_len(&self) -> usize {
+        self.text_len + self.raw.text().len()
+    }
+
     /// The numbers of the messages that have begun and not ended.
     pub fn open_messages(&self) -> impl Iterator<Item = u64> {
         self.messages.keys().copied()

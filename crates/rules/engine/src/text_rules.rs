@@ -39,7 +39,11 @@ impl TextRules {
 
     /// Starts a connection.
     pub fn connect(&self, flow: Flow, enforcement: Enforcement) -> Plaintext {
-        let evaluator = Evaluator::new(self.program.clone(), flow, enforcement);
-        Plaintext::new(evaluator.searching_text(&self.index), self.depth)
+        Plaintext::new(self.evaluator(flow, enforcement), self.depth)
+    }
+
+    /// Starts a connection whose fields the caller decodes. Each step must come with its text.
+    pub fn evaluator(&self, flow: Flow, enforcement: Enforcement) -> Evaluator {
+        Evaluator::new(self.program.clone(), flow, enforcement).searching_text(&self.index)
     }
 }

@@ -1,7 +1,26 @@
-//! Public rules, which run on the endpoints.
+//! Public rules. Endpoints run them on their own plaintext, and report the matches to the middlebox.
+//!
+//! ```text
+//! rule generator ─► part ─► PublicRules ─► Reporter ─► Report ─► Tally ─► findings
+//!                           └────── on an endpoint ──────┘       on the middlebox
+//! ```
+//!
+//! The middlebox gets neither text nor tags for these rules. It keeps the policy, the thresholds, the
+//! bits of hosts and the log.
 
 mod bits;
+mod budget;
+mod describe;
 pub mod limits;
 pub mod part;
+mod report;
+mod reporter;
+mod rules;
+mod tally;
 
+pub use bb_engine::{Gap, Scheduler};
 pub use bits::MiddleboxBits;
+pub use report::{Report, ReportTerms, Subject};
+pub use reporter::Reporter;
+pub use rules::{PublicRule, PublicRules};
+pub use tally::{ReportIndex, Tally};

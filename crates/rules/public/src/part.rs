@@ -20,7 +20,9 @@ pub enum PartError {
     NotSigned,
     #[error("the public rules cannot be decoded")]
     Malformed,
-    #[error("the public rules have patterns or scripts, which the manifest's privacy level forbids")]
+    #[error(
+        "the public rules have patterns or scripts, which the manifest's privacy level forbids"
+    )]
     OverPrivacy,
 }
 

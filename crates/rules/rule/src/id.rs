@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// A rule's group and number, written `SID` or `GID:SID`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct RuleId(pub u32, pub u32);
 
 impl FromStr for RuleId {

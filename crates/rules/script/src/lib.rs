@@ -28,7 +28,9 @@ pub struct ScriptError {
 }
 
 /// One of the [`limits`] of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum ScriptLimit {
     #[error("the script took too long: over {} instructions", limits::MAX_STEPS)]

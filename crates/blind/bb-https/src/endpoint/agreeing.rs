@@ -56,7 +56,7 @@ pub(super) async fn agree(
             Some(record) => record,
             None => {
                 // One connection prepares, and those that wait for it find its result.
-                port.allow(super::preparation_time(&setup.plan()));
+                port.allow(super::transfer_time(setup.plan().bytes()));
                 let turn = preparations.turn(&keys[0]).await;
                 match stored() {
                     Some(record) => record,

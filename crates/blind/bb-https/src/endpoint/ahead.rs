@@ -70,7 +70,9 @@ fn use_earlier(earlier: Setup<'_>) -> Setup<'_> {
 }
 
 fn only_first_is_prepared(first: &Setup<'_>, second: &Setup<'_>) -> bool {
-    second.newest_solo().is_none() && first.newest_solo().is_some()
+    let is_prepared =
+        |setup: &Setup<'_>| !setup.manifest.is_tagged || setup.newest_solo().is_some();
+    !is_prepared(second) && is_prepared(first)
 }
 
 impl Client {
@@ -137,7 +139,14 @@ impl Client {
             if let Some(ageing) = ageing {
                 party = Party::Ahead(Some(ageing.id));
             }
+            setup.public_rules().await?;
             port.send(Frame::OpenNothing);
+            if !setup.manifest.is_tagged {
+                self.versions.note_use(setup.rules());
+                let prepared_until = setup.manifest.expires;
+                let next_due = postponed.unwrap_or(prepared_until);
+                return Ok(Readiness { rules: setup.rules(), prepared_until, next_due, refusal });
+            }
             let (record, _) = agree(&setup, &setup.solo_keys(), party).await?;
             self.versions.note_use(setup.rules());
             let newest = setup.newest_solo().unwrap_or_else(|| record.clone());
@@ -158,7 +167,7 @@ impl Client {
         let (issued, end) = (current.manifest.issued, current.manifest.grace_ends());
         let time = end.min(earlier.manifest.expires).after(issued);
         let renewal = earlier.newest_solo().map(|record| self.renewal_due(earlier, &record));
-        (issued + time.mul_f64(self.jitter / 2.0)).min(renewal.unwrap_or(issued))
+        (issued + time.mul_f64(self.jitter / 2.0)).min(renewal.unwrap_or(end))
     }
 
     /// When to renew a preparation: between a quarter and an eighth of a lifetime before it

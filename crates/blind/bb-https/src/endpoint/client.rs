@@ -9,14 +9,14 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
 use super::agreeing::{Party, agree};
-use super::established::{Established, Terms};
+use super::established::{Established, TagKeys, Terms};
 use super::pairing::{self, Pairing};
 use super::tls::Tls;
 use super::versions::Versions;
-use super::{Asked, EndpointConnection, Progress, RulesInForce, Settings, Setup};
+use super::{Asked, EndpointConnection, Progress, Reported, RulesInForce, Settings, Setup};
 use crate::net::Spare;
 use crate::wire::{self, Frame, receive};
-use crate::{Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey};
+use crate::{Error, LinkInfo, Mode, Port, Preparations, PublicRules, Reason, StoreKey};
 
 /// Makes inspected connections. Clones share their preparations, so keep one and reuse it.
 #[derive(Clone)]
@@ -28,6 +28,7 @@ pub struct Client {
     solo_tls: Arc<ClientConfig>,
     paired_tls: Arc<ClientConfig>,
     pins: Vec<Destination>,
+    program_hello: Arc<[u8]>,
     pub(crate) spare: Option<Spare>,
 }
 
@@ -46,6 +47,7 @@ impl Client {
             solo_tls: solo.into(),
             paired_tls: paired.into(),
             pins: Vec::new(),
+            program_hello: Arc::default(),
             spare: None,
         }
     }
@@ -82,6 +84,18 @@ impl Client {
         self
     }
 
+    /// For a proxy that ends a program's TLS: runs the public rules on the `records` that hold the
+    /// program's own hello too, since the middlebox sees only this client's.
+    pub fn with_program_hello(mut self, records: Arc<[u8]>) -> Self {
+        self.program_hello = records;
+        self
+    }
+
+    /// The public rules that this client or a clone used last, if its bundle has any.
+    pub fn public_rules(&self) -> Option<Arc<PublicRules>> {
+        self.settings.public_parts.latest()
+    }
+
     /// Whose rules the client accepts.
     pub fn trust(&self) -> &Trust {
         &self.settings.trust
@@ -114,6 +128,12 @@ impl Client {
         self
     }
 
+    /// Calls `report` with each report on a public rule, before that leaves. It must not block for long.
+    pub fn on_report(mut self, report: impl Fn(&Reported) + Send + Sync + 'static) -> Self {
+        self.settings.on_report = Arc::new(report);
+        self
+    }
+
     /// The set-up of a connection to `target`, whose certificate must be for `name`. Polling it
     /// computes, and may block on the store.
     pub async fn start(
@@ -134,11 +154,12 @@ impl Client {
         };
         let established = super::close_on_error(&port, established.await)?;
         let mut connection = EndpointConnection::new(port, established);
+        connection.inspect_hello(&self.program_hello);
         // A solo handshake is the first data on the connection.
         poll_fn(|cx| {
             while connection.advance(cx.waker()) {}
             match connection.error() {
-                _ if !connection.is_handshaking() => Poll::Ready(Ok(())),
+                _ if !connection.is_starting() => Poll::Ready(Ok(())),
                 Some(error) => Poll::Ready(Err(error.clone())),
                 None => Poll::Pending,
             }
@@ -159,7 +180,9 @@ impl Client {
     ) -> Result<EndpointConnection, Error> {
         let established = async {
             // With no tags there is nothing to prepare.
-            let rules = self.receive_offers(&port, &link, now).await?.newest().rules();
+            let setup = self.receive_offers(&port, &link, now).await?.newest();
+            setup.require_public_part().await?;
+            let rules = setup.rules();
             let version = rules.version;
             if self.versions.in_use().is_none() {
                 self.versions.note_use(rules);
@@ -189,30 +212,39 @@ impl Client {
         let name = ServerName::try_from(named.host().to_owned());
         let name = name.map_err(|_| Error::InvalidHost(named.host().into()))?;
         let escrows = setup.manifest.escrows_keys();
-        let terms = |mode, record, prepared, nonces| {
-            let (site, dialled_port) = (target.to_string(), target.port());
-            Terms { mode, sends: ToServer, site, dialled_port, record, prepared, nonces }
+        let is_tagged = setup.manifest.is_tagged;
+        let public_rules = setup.public_rules().await?;
+        let terms = |mode, keys| Terms {
+            mode,
+            sends: ToServer,
+            site: target.to_string(),
+            dialled_port: target.port(),
+            keys,
+            public_rules,
+            budget: None,
         };
-        let solo_terms =
-            |record, prepared| terms(Mode::Solo, record, prepared, PerDirection::new(|_| random()));
-
+        let solo_keys = |(record, prepared)| TagKeys {
+            record,
+            prepared,
+            nonces: PerDirection::new(|_| random()),
+        };
         // Most connections are solo and prepared, and presuming so spares them two round trips.
-        let presumed =
-            setup.newest_solo().filter(|_| !is_pinned).map(|record| solo_terms(record, false));
+        let presumed = (is_tagged && !is_pinned).then(|| setup.newest_solo()).flatten();
+        let presumed = presumed.map(|record| solo_keys((record, false)));
         port.send(match &presumed {
-            Some(terms) => Frame::Reopen(
+            Some(keys) => Frame::Reopen(
                 target.clone(),
-                terms.record.id,
-                Direction::BOTH.map(|d| terms.start(d)),
+                keys.record.id,
+                Direction::BOTH.map(|d| keys.start(d)),
             ),
             None => Frame::Open(target.clone()),
         });
         let mode = match (port.recv().await?, presumed) {
-            (Frame::Ready, Some(terms)) => {
-                let tls = Tls::client(self.solo_tls.clone(), name, escrows)?;
-                return Established::new(setup, tls, terms, None);
-            }
             (Frame::Mode(mode), _) => mode,
+            (ready, Some(keys)) => {
+                let tls = Tls::client(self.solo_tls.clone(), name, escrows)?;
+                return Established::new(setup, tls, terms(Mode::Solo, Some(keys)), None, ready);
+            }
             _ => return Err(wire::UNEXPECTED),
         };
         let config = match mode {
@@ -223,30 +255,28 @@ impl Client {
         };
         let mut tls = Tls::client(config.clone(), name, escrows)?;
 
-        let terms = match mode == Mode::Paired {
-            false => {
-                let (record, prepared) = agree(&setup, &setup.solo_keys(), Party::Solo).await?;
-                solo_terms(record, prepared)
+        let mut pairing = None;
+        if mode == Mode::Paired {
+            let pairing = pairing.insert(Pairing::handshake(&setup, &mut tls, ToServer).await?);
+            pairing.state_port(port, target.port());
+            if pairing.stated_port(port, &mut tls).await? != target.port() {
+                return Err(Reason::WrongPort.into());
             }
-            true => {
-                let mut pairing = Pairing::handshake(&setup, &mut tls, ToServer).await?;
-                pairing.state_port(port, target.port());
-                if pairing.stated_port(port, &mut tls).await? != target.port() {
-                    return Err(Reason::WrongPort.into());
-                }
+        }
+        let keys = match &mut pairing {
+            _ if !is_tagged => None,
+            None => Some(solo_keys(agree(&setup, &setup.solo_keys(), Party::Solo).await?)),
+            Some(pairing) => {
                 // A seed is never used with a server other than the one that it was made with.
                 let leaf = tls.state().peer_certificates().and_then(<[_]>::first);
                 let key = StoreKey::new(
                     "paired client",
                     &((setup.digest, setup.link.middlebox), &named, leaf.map(|der| der.to_vec())),
                 );
-                let (record, prepared) = agree(&setup, &[key], Party::Paired(&mut pairing)).await?;
-                let nonces = PerDirection::new(|direction: Direction| {
-                    pairing.nonce(&record.seed, direction)
-                });
-                terms(mode, record, prepared, nonces)
+                let agreed = agree(&setup, &[key], Party::Paired(pairing)).await?;
+                Some(pairing.tag_keys(agreed))
             }
         };
-        Established::start(setup, tls, terms).await
+        Established::start(setup, tls, terms(mode, keys)).await
     }
 }

@@ -10,8 +10,8 @@ use bytes::BufMut;
 use super::established::Established;
 use super::tagging::Tagged;
 use super::tls::Carrier;
-use super::{Details, Interruption, pairing};
-use crate::wire::{self, Ask, Batch, Frame, Stop};
+use super::{Details, Interruption, pairing, reporting};
+use crate::wire::{self, Ask, Batch, Frame, Stop, Timing};
 use crate::{Error, Mode, Port, Reason, limits};
 
 /// An endpoint's state machine once data may flow: a byte stream in each direction.
@@ -35,11 +35,18 @@ pub struct EndpointConnection {
     interruption: Option<Arc<Interruption>>,
     is_outdated: bool,
     error: Option<Error>,
+    /// Whether the public rules have yet to see a client's handshake.
+    awaits_chain: bool,
+    /// Whether the middlebox still waits for this endpoint to say that it has judged everything.
+    owes_reports: bool,
 }
 
 impl EndpointConnection {
-    pub(super) fn new(port: Port, state: Established) -> Self {
+    pub(super) fn new(port: Port, mut state: Established) -> Self {
+        let has_reports = state.tagging.reporting().is_some();
         Self {
+            awaits_chain: has_reports && state.sends == Direction::ToServer,
+            owes_reports: has_reports,
             port,
             state,
             used: 0,
@@ -121,14 +128,22 @@ impl EndpointConnection {
                 Err(error) => _ = self.abort(error),
             }
         }
-        if self.error.is_some() && !self.state.inbound.has_unchecked() {
-            return false;
+        if self.error.is_some() {
+            self.handle_late_frames();
+            if !self.state.inbound.has_unchecked() {
+                self.send_last_reports();
+                return false;
+            }
         }
         let Established { tls, tagging, inbound, .. } = &mut self.state;
-        let worked = inbound.step(&self.port, tls, tagging);
+        let is_ending = self.error.is_some() || inbound.has_end();
+        let worked = inbound.step(&self.port, tls, tagging, self.owes_reports && is_ending);
         let outcome = self.send_owed().and_then(|sent| Ok(worked? || sent));
         match outcome.and_then(|worked| self.check_open().map(|()| worked)) {
-            Ok(worked) => worked,
+            Ok(worked) => {
+                self.send_due_reports();
+                worked
+            }
             Err(error) => {
                 self.abort(error);
                 false
@@ -144,7 +159,7 @@ impl EndpointConnection {
 
     pub(crate) fn read_into(&mut self, buffer: &mut impl BufMut) -> Result<Option<usize>, Error> {
         match (self.state.inbound.read(buffer), &self.error) {
-            (None, Some(error)) if !self.state.inbound.has_unchecked() => Err(error.clone()),
+            (None, Some(error)) if !self.state.inbound.has_more() => Err(error.clone()),
             (read, _) => Ok(read),
         }
     }
@@ -183,6 +198,7 @@ impl EndpointConnection {
         if self.has_room()? && !self.finished {
             self.finished = true;
             self.send_batch(&[], true).map_err(|error| self.abort(error))?;
+            self.send_due_reports();
         }
         Ok(false)
     }
@@ -192,8 +208,65 @@ impl EndpointConnection {
         self.state.inbound.is_full()
     }
 
-    pub(super) fn is_handshaking(&self) -> bool {
+    /// Whether a client's handshake, or the verdict on its reports about that, is still to come.
+    pub(super) fn is_starting(&self) -> bool {
         self.state.tls.state().is_some_and(|state| state.is_handshaking())
+            || self.awaits_chain
+            || self.state.inbound.awaits_clearance()
+    }
+
+    /// Runs the public rules on the `records` with a program's own hello, if there are any.
+    pub(super) fn inspect_hello(&mut self, records: &[u8]) {
+        if let Some(rules) = self.state.tagging.reporting().filter(|_| !records.is_empty()) {
+            self.state.inbound.report(&self.port, &rules.inspect_hello(records));
+        }
+    }
+
+    /// Reports on the server's certificates once they are known, and says when both directions are judged.
+    fn send_due_reports(&mut self) {
+        let Established { tls, tagging, inbound, .. } = &mut self.state;
+        if let Some((rules, tls)) = tagging.reporting().zip(tls.state())
+            && !tls.is_handshaking()
+            && std::mem::take(&mut self.awaits_chain)
+        {
+            inbound.report(&self.port, &rules.inspect_chain(tls));
+        }
+        if self.finished && inbound.has_inspected_end {
+            self.send_last_reports();
+        }
+    }
+
+    /// Judges any unfinished messages, and tells the middlebox that no report will follow.
+    fn send_last_reports(&mut self) {
+        let is_owed = std::mem::take(&mut self.owes_reports);
+        let Some(rules) = self.state.tagging.reporting().filter(|_| is_owed) else { return };
+        // A block leaves nothing to judge, and nor do requests that were not forwarded.
+        let is_blocked = matches!(self.error, Some(Error::Blocked(_)));
+        for direction in Direction::BOTH.into_iter().filter(|_| !is_blocked) {
+            if direction == Direction::ToClient || self.interruption.is_none() {
+                reporting::send(&self.port, Timing::AfterCut, &rules.cut(direction));
+            }
+        }
+        self.port.send(Frame::Judged);
+    }
+
+    /// Handles the verdicts that a paired receiver still gets after the connection has ended.
+    fn handle_late_frames(&mut self) {
+        let inbound = &mut self.state.inbound;
+        while inbound.awaits_clearance() && inbound.has_more() {
+            match self.port.try_recv() {
+                Ok(None) => return,
+                Ok(Some(Frame::Block(block))) => {
+                    self.error = Some(Error::Blocked(block));
+                    inbound.discard();
+                }
+                Ok(Some(frame @ Frame::Cleared(_))) => {
+                    inbound.handle(frame).unwrap_or_else(|_| inbound.discard())
+                }
+                Ok(Some(_)) => {}
+                Err(_) => inbound.discard(),
+            }
+        }
     }
 
     /// Fails once nothing more can come that the application may read.
@@ -207,6 +280,7 @@ impl EndpointConnection {
             _ if self.error.is_some() => Ok(()),
             Some(interruption) => {
                 let awaits_response = inbound.has_unchecked()
+                    || inbound.awaits_clearance()
                     || tagging.has_backlog(Direction::ToClient)
                     || tagging
                         .requests()
@@ -241,7 +315,8 @@ impl EndpointConnection {
 
     fn send_batch(&mut self, text: &[u8], end: bool) -> Result<usize, Error> {
         let Established { sends, tls, tagging, macs, .. } = &mut self.state;
-        let Tagged { taken, tags, mut payload } = tagging.tag(*sends, text, end)?;
+        let Tagged { taken, tags, mut payload, reports } = tagging.tag(*sends, text, end)?;
+        reporting::send(&self.port, Timing::WithBatch, &reports);
         payload.tls = tls.send(&text[..taken], end)?;
         payload.mac = macs.as_mut().map(|macs| macs.next(&payload));
         self.used += wire::cost(&payload.tls);
@@ -276,9 +351,11 @@ impl EndpointConnection {
         while let Some(frame) = self.port.try_recv()? {
             match frame {
                 Frame::Block(block) => return Err(Error::Blocked(block)),
-                Frame::Stop(stop @ Stop { forwarded, .. })
+                Frame::Stop(mut stop @ Stop { forwarded, .. })
                     if sends == Direction::ToServer && forwarded == self.passed =>
                 {
+                    stop.has_bits |=
+                        self.state.tagging.reporting().is_some_and(|rules| rules.has_bits());
                     let requests = self.state.tagging.requests();
                     self.interruption = Some(Interruption::new(stop, requests).into());
                 }
@@ -292,7 +369,9 @@ impl EndpointConnection {
                 }
                 Frame::Verdict(direction, _) => {
                     self.state.inbound.handle(frame)?;
-                    self.state.tagging.pass(direction);
+                    if self.state.tagging.needs_verdicts() {
+                        self.state.tagging.pass(direction);
+                    }
                 }
                 Frame::Credit(amount) => {
                     self.used = self.used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
@@ -322,8 +401,16 @@ impl EndpointConnection {
     }
 
     fn abort(&mut self, error: Error) -> Error {
-        self.port.send(Frame::Close(error.reason()));
+        self.error = Some(error.clone());
         self.state.inbound.discard();
-        self.error.insert(error).clone()
+        self.send_last_reports();
+        self.port.send(Frame::Close(error.reason()));
+        error
+    }
+}
+
+impl Drop for EndpointConnection {
+    fn drop(&mut self) {
+        self.send_last_reports();
     }
 }

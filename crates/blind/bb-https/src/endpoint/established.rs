@@ -5,15 +5,19 @@ use std::sync::Arc;
 use bb_asks::Respondent;
 use bb_dpienc::{Nonce, canary_tag};
 use bb_manifest::{Direction, Entry, PerDirection, random};
+use bb_public::PublicRules;
 
 use super::answering::Answering;
 use super::inbound::{Inbound, Verifier};
-use super::tagging::Tagging;
+use super::reporting::Reporting;
+use super::tagging::{Blind, Tagging};
 use super::tls::{Carrier, Tls};
+use super::work::WorkBudgets;
 use super::{Record, Setup};
+use crate::budget::Peer;
 use crate::digest::{PayloadMacs, RunningDigest};
 use crate::escrow::EscrowKey;
-use crate::wire::{Frame, Start, receive};
+use crate::wire::{self, Frame, Start};
 use crate::{Error, Mode, limits};
 
 pub struct Established {
@@ -37,23 +41,33 @@ pub struct Terms {
     /// The server as the transparency log names it, and the port that the client dialled.
     pub site: String,
     pub dialled_port: u16,
+    /// `None` if the bundle has no tags.
+    pub keys: Option<TagKeys>,
+    pub public_rules: Option<Arc<PublicRules>>,
+    /// A paired server's budgets for public rules, and the client that pays.
+    pub budget: Option<(WorkBudgets, Peer)>,
+}
+
+/// What a connection's tags are made with.
+pub struct TagKeys {
     pub record: Arc<Record>,
     /// Whether `record` was prepared for this connection.
     pub prepared: bool,
     pub nonces: PerDirection<Nonce>,
 }
 
-impl Terms {
+impl TagKeys {
     pub fn start(&self, direction: Direction) -> Start {
-        let (master, nonce, mut key) =
-            (&self.record.keys, self.nonces[direction], [Entry::CANARY.block()]);
+        let master = &self.record.keys;
+        let nonce = self.nonces[direction];
+        let mut key = [Entry::CANARY.block()];
         master.derive(&mut key);
         Start { direction, nonce, canary: canary_tag(master.kernel(), key[0], nonce) }
     }
 }
 
 impl Established {
-    /// Sends the canaries, and waits for the middlebox to be ready.
+    /// Sends any canaries, and waits for the middlebox to be ready.
     pub async fn start(setup: Setup<'_>, mut tls: Tls, terms: Terms) -> Result<Self, Error> {
         let (port, is_paired) = (setup.port, terms.mode == Mode::Paired);
         port.allow(limits::SETUP_TIMEOUT);
@@ -62,21 +76,31 @@ impl Established {
             let key = escrow.insert(EscrowKey::new(tls.export("escrow", &setup.digest)?));
             port.send(Frame::Escrow(key.seal(&tls.take_keys()?)));
         }
-        for direction in Direction::BOTH.into_iter().filter(|&d| d == terms.sends || !is_paired) {
-            port.send(Frame::Start(terms.start(direction)));
+        if let Some(keys) = &terms.keys {
+            let tagged = Direction::BOTH.into_iter().filter(|&d| d == terms.sends || !is_paired);
+            tagged.for_each(|direction| port.send(Frame::Start(keys.start(direction))));
         }
-        receive!(port, Frame::Ready => Self::new(setup, tls, terms, escrow))
+        Self::new(setup, tls, terms, escrow, port.recv().await?)
     }
 
-    /// Finishes the set-up. `escrow` is a paired connection's key; a solo client draws its own.
+    /// Finishes the set-up with the middlebox's `ready` frame. `escrow` is a paired connection's key; a
+    /// solo client draws its own.
     pub fn new(
         setup: Setup<'_>,
         tls: Tls,
         terms: Terms,
         escrow: Option<EscrowKey>,
+        ready: Frame,
     ) -> Result<Self, Error> {
-        let Terms { mode, sends, site, dialled_port, record, prepared, nonces } = terms;
-        let (master, is_paired) = (record.keys.clone(), mode == Mode::Paired);
+        let Terms { mode, sends, site, dialled_port, keys, public_rules, budget } = terms;
+        let reporting = match (ready, public_rules) {
+            (Frame::Ready, _) => None,
+            (Frame::ReadyWith(terms), Some(rules)) => {
+                Some(Reporting::new(&setup, (rules, terms), (site.clone(), dialled_port), budget))
+            }
+            _ => return Err(wire::UNEXPECTED),
+        };
+        let is_paired = mode == Mode::Paired;
         let escrow =
             escrow.or_else(|| setup.manifest.escrows_keys().then(|| EscrowKey::new(random())));
         let receives = sends.reverse();
@@ -85,18 +109,20 @@ impl Established {
                 || tls.export(&format!("mac-{direction}"), &setup.digest).map(PayloadMacs::new);
             (is_paired && escrow.is_some()).then(key).transpose()
         };
-        let digest = RunningDigest::new(&setup.digest, receives, nonces[receives], dialled_port);
-        let respondents = PerDirection::new(|direction| {
-            Respondent::new(
-                setup.manifest.asking.clone(),
-                direction,
-                nonces[direction],
-                dialled_port,
-                master.clone(),
-            )
+        let digest = keys.as_ref().map(|keys| {
+            RunningDigest::new(&setup.digest, receives, keys.nonces[receives], dialled_port)
         });
-        let answering =
-            Answering::new(respondents, setup.settings.on_ask.clone(), site, setup.digest);
+        let prepared = keys.as_ref().is_some_and(|keys| keys.prepared);
+        let blind = keys.map(|TagKeys { record, nonces, .. }| {
+            let master = record.keys.clone();
+            let respondents = PerDirection::new(|direction| {
+                let asking = setup.manifest.asking.clone();
+                Respondent::new(asking, direction, nonces[direction], dialled_port, master.clone())
+            });
+            let answering =
+                Answering::new(respondents, setup.settings.on_ask.clone(), site, setup.digest);
+            Blind::new(&setup.manifest, dialled_port, master, nonces, escrow.as_ref(), answering)
+        });
         Ok(Self {
             mode,
             prepared,
@@ -107,14 +133,7 @@ impl Established {
                 is_paired.then_some(Verifier::new(digest, macs(receives)?)),
             ),
             macs: macs(sends)?,
-            tagging: Tagging::new(
-                &setup.manifest,
-                dialled_port,
-                master,
-                nonces,
-                escrow.as_ref(),
-                answering,
-            ),
+            tagging: Tagging::new(&setup.manifest, blind, reporting),
             tls: Carrier::Tls(tls.into()),
             escrow: escrow.filter(|_| !is_paired),
         })

@@ -5,16 +5,36 @@ use std::collections::VecDeque;
 use bb_manifest::Direction;
 use bytes::{BufMut, Bytes};
 
+use super::reporting;
 use super::tagging::{Tagged, Tagging};
 use super::tls::Carrier;
 use crate::digest::{self, PayloadMacs, RunningDigest};
-use crate::wire::{self, Ask, Batch, BatchPayload, Forward, Frame};
+use crate::wire::{self, Ask, Batch, BatchPayload, Forward, Frame, Report, Timing};
 use crate::{Error, Port, Reason, limits};
 
-/// Plaintext that the middlebox has passed. Only a verdict or a matching digest makes one.
+/// Plaintext that the middlebox has passed. Only [`Inbound::release`] makes one.
 struct Cleared {
     text: Bytes,
     end: bool,
+}
+
+/// Plaintext that has been inspected, and may not be released yet.
+struct Held {
+    text: Bytes,
+    end: bool,
+    /// Whether the text decompresses to more, which is not inspected yet.
+    continues: bool,
+    /// What the middlebox must have answered first.
+    awaits: Answers,
+}
+
+/// Counts of what this endpoint has sent about its receiving, or of the middlebox's answers to that.
+#[derive(Clone, Copy, Default)]
+struct Answers {
+    /// A solo client's batches.
+    batches: u64,
+    /// Frames of reports that are judged alone.
+    reports: u64,
 }
 
 pub struct Inbound {
@@ -26,6 +46,12 @@ pub struct Inbound {
     /// The weight of the asks that wait to be checked, and of those checked since the last credit.
     unchecked_weight: usize,
     checked_weight: usize,
+    held: VecDeque<Held>,
+    held_cost: usize,
+    sent: Answers,
+    answered: Answers,
+    /// Whether the peer's clean end has been inspected.
+    pub has_inspected_end: bool,
     cleared: VecDeque<Cleared>,
     /// Bytes of the first cleared text that the application has read.
     read: usize,
@@ -36,16 +62,15 @@ pub struct Inbound {
 enum Check {
     /// The middlebox has passed what arrives, and the digest shows that it saw the true tags.
     Paired { arrived: VecDeque<Forward>, verifier: Box<Verifier>, has_end: bool },
-    /// The client tags what arrives, and holds it until the verdict.
+    /// The client tags what arrives, if there are secret rules, and holds it until the verdict.
     Solo(Solo),
 }
 
 /// Checks a paired direction's batches, in order.
 pub struct Verifier {
-    digest: RunningDigest,
+    /// `None` if the connection has no tags.
+    digest: Option<RunningDigest>,
     macs: Option<PayloadMacs>,
-    /// The text of batches that continue, withheld until the last of them is checked.
-    withheld: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -56,10 +81,6 @@ struct Solo {
     /// Whether that end of the TCP stream is a clean one.
     has_fin: bool,
     untagged: Bytes,
-    has_end: bool,
-    held: VecDeque<(Bytes, bool)>,
-    held_cost: usize,
-    passed: u64,
 }
 
 impl Inbound {
@@ -80,6 +101,11 @@ impl Inbound {
             owed: 0,
             unchecked_weight: 0,
             checked_weight: 0,
+            held: VecDeque::new(),
+            held_cost: 0,
+            sent: Answers::default(),
+            answered: Answers::default(),
+            has_inspected_end: false,
             cleared: VecDeque::new(),
             read: 0,
             buffered: 0,
@@ -108,16 +134,30 @@ impl Inbound {
             }
             (Check::Solo(solo), Frame::Fin) => solo.has_fin = true,
             (Check::Solo(solo), Frame::Cut(_)) => solo.is_cut = true,
-            (Check::Solo(solo), Frame::Verdict(_, number)) if number == solo.passed => {
-                let (text, end) = solo.held.pop_front().ok_or(wire::UNEXPECTED)?;
-                solo.passed += 1;
-                solo.held_cost -= wire::cost(&text);
-                self.buffered += wire::cost(&text);
-                self.cleared.push_back(Cleared { text, end });
+            (Check::Solo(_), Frame::Verdict(_, number))
+                if number == self.answered.batches && number < self.sent.batches =>
+            {
+                self.answered.batches += 1
+            }
+            (_, Frame::Cleared(number))
+                if number == self.answered.reports && number < self.sent.reports =>
+            {
+                self.answered.reports += 1
             }
             _ => return Err(wire::UNEXPECTED),
         }
+        self.release();
         Ok(())
+    }
+
+    /// Sends reports that are judged alone. No later text is released until they are cleared.
+    pub fn report(&mut self, port: &Port, reports: &[Report]) {
+        self.sent.reports += reporting::send(port, Timing::Alone, reports);
+    }
+
+    /// Whether the middlebox has yet to clear some report.
+    pub fn awaits_clearance(&self) -> bool {
+        self.answered.reports < self.sent.reports
     }
 
     /// Whether this endpoint tags what it receives.
@@ -127,24 +167,30 @@ impl Inbound {
 
     /// Whether the peer's clean end has arrived, read or not.
     pub fn has_end(&self) -> bool {
-        matches!(
-            self.check,
-            Check::Paired { has_end: true, .. } | Check::Solo(Solo { has_end: true, .. })
-        )
+        match self.check {
+            Check::Paired { has_end, .. } => has_end,
+            Check::Solo(_) => self.has_inspected_end,
+        }
     }
 
     /// Whether a solo server's stream has ended uncleanly, and all that came before has passed.
     pub fn is_cut(&self, tls: &Carrier) -> bool {
         matches!(&self.check, Check::Solo(solo) if solo.is_cut
-            && !(solo.has_end || solo.has_fin || tls.peer_has_closed())
+            && !(self.has_inspected_end || solo.has_fin || tls.peer_has_closed())
             && solo.arrived.is_empty()
             && solo.untagged.is_empty()
-            && solo.held.is_empty())
+            && self.held.is_empty())
     }
 
     /// Whether data that the middlebox passed is still to be checked.
     pub fn has_unchecked(&self) -> bool {
         matches!(&self.check, Check::Paired { arrived, .. } if !arrived.is_empty())
+    }
+
+    /// Whether more may yet be released, even after the connection has ended.
+    pub fn has_more(&self) -> bool {
+        self.has_unchecked()
+            || (!self.is_solo() && self.awaits_clearance() && !self.held.is_empty())
     }
 
     pub fn is_full(&self) -> bool {
@@ -153,6 +199,9 @@ impl Inbound {
 
     /// Drops all that is not yet cleared.
     pub fn discard(&mut self) {
+        self.held.clear();
+        self.held_cost = 0;
+        self.has_inspected_end = false;
         match &mut self.check {
             Check::Paired { arrived, has_end, .. } => {
                 (*arrived, *has_end) = (VecDeque::new(), false)
@@ -161,48 +210,79 @@ impl Inbound {
         }
     }
 
-    /// Does one batch's work, if the application has room for it, and says whether it did.
+    /// Holds inspected text, until all that has been sent about it is answered.
+    fn hold(&mut self, text: Bytes, payload: &BatchPayload, awaits: Answers) {
+        self.has_inspected_end = payload.end;
+        self.held_cost += wire::cost(&text);
+        self.held.push_back(Held { text, end: payload.end, continues: payload.continues, awaits });
+        self.release();
+    }
+
+    /// Clears the held text whose answers have come, up to the last that doesn't continue.
+    fn release(&mut self) {
+        let answered = self.held.partition_point(|Held { awaits, .. }| {
+            awaits.batches <= self.answered.batches && awaits.reports <= self.answered.reports
+        });
+        let last = self.held.range(..answered).rposition(|held| !held.continues);
+        for Held { text, end, .. } in self.held.drain(..last.map_or(0, |last| last + 1)) {
+            self.held_cost -= wire::cost(&text);
+            self.buffered += wire::cost(&text);
+            self.cleared.push_back(Cleared { text, end });
+        }
+    }
+
+    /// Does one batch's work, if there is room for it, and says whether it did. If the middlebox `awaits_all`
+    /// of this endpoint's reports, there always is: at most a window of data is left.
     pub fn step(
         &mut self,
         port: &Port,
         tls: &mut Carrier,
         tagging: &mut Tagging,
+        awaits_all: bool,
     ) -> Result<bool, Error> {
-        if self.is_full() {
+        // A backlog is still inspected, as the held text waits for it.
+        let has_backlog = tagging.has_backlog(self.direction);
+        let holds_enough = self.held_cost >= limits::MAX_HELD && !has_backlog;
+        if (self.is_full() || holds_enough) && !awaits_all {
             return Ok(false);
         }
         let direction = self.direction;
         match &mut self.check {
             Check::Paired { arrived, verifier, .. } => {
                 let Some(forward) = arrived.pop_front() else { return Ok(false) };
-                let cleared = verifier.verify(&forward, direction, tls, tagging)?;
+                let (text, reports) = verifier.verify(&forward, direction, tls, tagging)?;
                 self.owed += wire::cost(&forward.payload.tls);
                 self.unchecked_weight -= forward.ask_weight();
                 self.checked_weight += forward.ask_weight();
-                self.buffered += wire::cost(&cleared.text);
-                self.cleared.push_back(cleared);
+                self.report(port, &reports);
+                self.hold(text, &forward.payload, self.sent);
             }
             Check::Solo(solo)
                 if !solo.untagged.is_empty()
-                    || tagging.has_backlog(direction)
-                    || (tls.peer_has_closed() && !solo.has_end) =>
+                    || has_backlog
+                    || (tls.peer_has_closed() && !self.has_inspected_end) =>
             {
-                // A backlog is still tagged, as the held batches' verdicts wait for it.
-                let holds_enough =
-                    solo.held_cost >= limits::MAX_HELD && !tagging.has_backlog(direction);
-                if holds_enough
-                    || port.backlog() >= limits::OUTBOX_LEN
-                    || tagging.is_congested(direction)
-                {
+                if port.backlog() >= limits::OUTBOX_LEN || tagging.is_congested(direction) {
                     return Ok(false);
                 }
-                let Tagged { taken, tags, payload } =
+                let Tagged { taken, tags, payload, reports } =
                     tagging.tag(direction, &solo.untagged, tls.peer_has_closed())?;
                 let text = solo.untagged.split_to(taken);
-                solo.has_end = payload.end;
-                solo.held_cost += wire::cost(&text);
-                solo.held.push_back((text, solo.has_end));
-                port.send(Frame::Batch(Batch { direction, payload, tags }));
+                let needs_verdict = tagging.needs_verdicts();
+                if needs_verdict {
+                    reporting::send(port, Timing::WithBatch, &reports);
+                } else {
+                    self.report(port, &reports);
+                    tagging.pass(direction);
+                }
+                // With no tags, the middlebox needs to know only of the end.
+                let sends_batch = needs_verdict || payload.end;
+                self.sent.batches += u64::from(sends_batch);
+                let batches = if needs_verdict { self.sent.batches } else { 0 };
+                self.hold(text, &payload, Answers { batches, ..self.sent });
+                if sends_batch {
+                    port.send(Frame::Batch(Batch { direction, payload, tags }));
+                }
             }
             Check::Solo(solo) => match solo.arrived.pop_front() {
                 Some(bytes) => {
@@ -245,18 +325,19 @@ impl Inbound {
 }
 
 impl Verifier {
-    pub fn new(digest: RunningDigest, macs: Option<PayloadMacs>) -> Self {
-        Self { digest, macs, withheld: Vec::new() }
+    pub fn new(digest: Option<RunningDigest>, macs: Option<PayloadMacs>) -> Self {
+        Self { digest, macs }
     }
 
-    /// Recomputes from the plaintext all that the middlebox's verdict used.
+    /// Recomputes from the plaintext all that the middlebox's verdict used. Returns the plaintext, and this
+    /// endpoint's own reports on it.
     fn verify(
         &mut self,
         forward: &Forward,
         direction: Direction,
         tls: &mut Carrier,
         tagging: &mut Tagging,
-    ) -> Result<Cleared, Error> {
+    ) -> Result<(Bytes, Vec<Report>), Error> {
         let Forward { payload, asks, digest } = forward;
         if let Some(ours) = self.macs.as_mut().map(|macs| macs.next(payload))
             && !payload.mac.is_some_and(|theirs| digest::equal(&ours, &theirs))
@@ -265,7 +346,7 @@ impl Verifier {
         }
         let mut text = Vec::new();
         tls.receive(&payload.tls, &mut text)?;
-        let Tagged { taken, tags, payload: BatchPayload { end, continues, .. } } =
+        let Tagged { taken, tags, payload: BatchPayload { end, continues, .. }, reports } =
             tagging.tag(direction, &text, tls.peer_has_closed())?;
         let answer = |ask: &Ask| match ask.direction == direction {
             true => Ok(digest::answer(&tagging.answer(ask)?)),
@@ -273,19 +354,14 @@ impl Verifier {
         };
         let answers = asks.iter().map(answer).collect::<Result<Vec<_>, Error>>()?;
         tagging.pass(direction);
-        let ours = self.digest.add(&digest::batch(&tags, payload), asks, &answers);
+        let running = self.digest.as_mut();
+        let ours = running.map(|ours| ours.add(&digest::batch(&tags, payload), asks, &answers));
         if (taken, end, end, continues)
             != (text.len(), tls.peer_has_closed(), payload.end, payload.continues)
-            || !digest::equal(&ours, digest)
+            || ours.is_some_and(|ours| !digest::equal(&ours, digest))
         {
             return Err(Reason::TagsMismatch.into());
         }
-        if continues || !self.withheld.is_empty() {
-            self.withheld.append(&mut text);
-        }
-        if !continues && text.is_empty() {
-            text = std::mem::take(&mut self.withheld);
-        }
-        Ok(Cleared { text: text.into(), end })
+        Ok((text.into(), reports))
     }
 }

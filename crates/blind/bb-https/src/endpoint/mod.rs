@@ -10,11 +10,14 @@ mod inbound;
 mod key_catcher;
 mod pairing;
 mod preparing;
+mod public_part;
+mod reporting;
 mod requests;
 mod server;
 mod tagging;
 mod tls;
 mod versions;
+pub(crate) mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +32,7 @@ pub use ahead::Readiness;
 pub use answering::{AskKind, Asked};
 pub use client::Client;
 pub use connection::EndpointConnection;
+pub use reporting::Reported;
 pub use requests::{Delivery, Interruption};
 pub use server::Server;
 
@@ -80,6 +84,8 @@ pub struct RulesInForce {
     pub manifest: [u8; 32],
     /// When the rules expire.
     pub expires: Timestamp,
+    /// Whether any secret rule reads the traffic. If none does, there is no preparation, no tag and no ask.
+    pub has_secret_rules: bool,
 }
 
 /// The settings that a client and a server share.
@@ -91,6 +97,8 @@ struct Settings {
     kernel: Kernel,
     on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
     on_ask: answering::OnAsk,
+    public_parts: Arc<public_part::PublicParts>,
+    on_report: reporting::OnReport,
 }
 
 impl Settings {
@@ -102,6 +110,8 @@ impl Settings {
             kernel: Kernel::best(),
             on_progress: Arc::new(drop),
             on_ask: Arc::new(|_| ()),
+            public_parts: Arc::default(),
+            on_report: Arc::new(|_| ()),
         }
     }
 }
@@ -132,7 +142,15 @@ impl<'a> Setup<'a> {
     fn rules(&self) -> RulesInForce {
         let Manifest { version, profile, privacy, expires, .. } = self.manifest;
         let deployment = self.manifest.deployment.clone();
-        RulesInForce { deployment, version, profile, privacy, manifest: self.digest, expires }
+        RulesInForce {
+            deployment,
+            version,
+            profile,
+            privacy,
+            manifest: self.digest,
+            expires,
+            has_secret_rules: self.manifest.is_tagged,
+        }
     }
 
     fn load(&self, key: &StoreKey) -> Option<Arc<Record>> {
@@ -159,9 +177,9 @@ impl<'a> Setup<'a> {
     }
 }
 
-/// The time for waiting on another party's preparation.
-pub(crate) fn preparation_time(plan: &Plan) -> Duration {
-    limits::SETUP_TIMEOUT + Duration::from_secs(plan.bytes() / limits::MIN_PREPARATION_RATE)
+/// The time for waiting on a preparation, or on a public part, of so many bytes.
+pub(crate) fn transfer_time(bytes: u64) -> Duration {
+    limits::SETUP_TIMEOUT + Duration::from_secs(bytes / limits::MIN_PREPARATION_RATE)
 }
 
 /// An endpoint's side of a preparation.

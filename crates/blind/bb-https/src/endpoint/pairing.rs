@@ -1,11 +1,13 @@
 //! What paired endpoints establish between themselves, out of the middlebox's reach.
 
-use bb_dpienc::Nonce;
-use bb_manifest::Direction;
+use std::sync::Arc;
+
+use bb_manifest::{Direction, PerDirection};
 use bb_rule_prep::Seed;
 use rustls::ProtocolVersion;
 use zeroize::Zeroizing;
 
+use super::established::TagKeys;
 use super::tls::Tls;
 use super::{Record, Setup};
 use crate::wire::{self, Digest, Frame, receive};
@@ -129,9 +131,11 @@ impl Pairing {
         })
     }
 
-    /// Both endpoints derive each nonce, so neither takes one from a peer.
-    pub fn nonce(&self, seed: &Seed, direction: Direction) -> Nonce {
-        seed.derive(&format!("nonce {direction}"), &self.binding)
+    /// The keys of a preparation that may be new. Both endpoints derive each nonce, so neither takes one
+    /// from a peer.
+    pub fn tag_keys(&self, (record, prepared): (Arc<Record>, bool)) -> TagKeys {
+        let nonce = |direction| record.seed.derive(&format!("nonce {direction}"), &self.binding);
+        TagKeys { nonces: PerDirection::new(nonce), record, prepared }
     }
 
     fn proof_by(&self, sender: Direction, record: &Record) -> Digest {

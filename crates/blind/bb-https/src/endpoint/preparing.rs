@@ -90,7 +90,7 @@ pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<St
     }
     let cells = Blocks(garbler.cells());
     // A paired server's digests can be far ahead of the client's circuits.
-    port.allow(super::preparation_time(&plan));
+    port.allow(super::transfer_time(plan.bytes()));
     let id = receive!(port, Frame::Prepared(id) => id);
     report(plan.bytes());
     Ok(Stored { id, seed, cells })

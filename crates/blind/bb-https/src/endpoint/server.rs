@@ -1,14 +1,15 @@
 use std::sync::Arc;
 
 use bb_manifest::Direction::ToClient;
-use bb_manifest::{PerDirection, Timestamp, Trust};
+use bb_manifest::{Timestamp, Trust};
 use rustls::ServerConfig;
 
 use super::established::{Established, Terms};
 use super::pairing::{self, Pairing};
 use super::preparing::{self, Role};
 use super::tls::Tls;
-use super::{Asked, EndpointConnection, Progress, Record, Settings, Setup};
+use super::work::WorkBudgets;
+use super::{Asked, EndpointConnection, Progress, Record, Reported, Settings, Setup};
 use crate::budget::{Ledger, Peer};
 use crate::wire::{self, Frame, PreparationId, receive};
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason, StoreKey, limits};
@@ -20,6 +21,7 @@ pub struct Server {
     tls: Arc<ServerConfig>,
     public_port: u16,
     ledger: Arc<Ledger>,
+    work: WorkBudgets,
     pub(crate) link_tls: Arc<ServerConfig>,
 }
 
@@ -38,6 +40,7 @@ impl Server {
             tls: tls.into(),
             public_port,
             ledger: Arc::default(),
+            work: WorkBudgets::default(),
             link_tls: crate::net::link::server_toward_middlebox(),
         }
     }
@@ -66,6 +69,12 @@ impl Server {
         self
     }
 
+    /// Calls `report` with each report on a public rule, before that leaves. It must not block for long.
+    pub fn on_report(mut self, report: impl Fn(&Reported) + Send + Sync + 'static) -> Self {
+        self.settings.on_report = Arc::new(report);
+        self
+    }
+
     /// The set-up of a connection. Polling it computes, and may block on the store.
     pub async fn start(
         self,
@@ -84,6 +93,7 @@ impl Server {
     async fn establish(&self, setup: Setup<'_>) -> Result<Established, Error> {
         let port = setup.port;
         let peer = receive!(port, Frame::Incoming(peer) => peer);
+        let public_rules = setup.public_rules().await?;
         port.send(Frame::Accept);
         let mut tls = Tls::server(self.tls.clone(), setup.manifest.escrows_keys())?;
         let mut pairing = Pairing::handshake(&setup, &mut tls, ToClient).await?;
@@ -92,17 +102,18 @@ impl Server {
         }
         pairing.state_port(port, self.public_port);
 
-        let (record, prepared) = self.agree(&setup, peer, &mut pairing).await?;
-        let nonces = PerDirection::new(|direction| pairing.nonce(&record.seed, direction));
-        let (site, dialled_port) = (format!(":{}", self.public_port), self.public_port);
+        let keys = match setup.manifest.is_tagged {
+            true => Some(self.agree(&setup, peer, &mut pairing).await?),
+            false => None,
+        };
         let terms = Terms {
             mode: Mode::Paired,
             sends: ToClient,
-            site,
-            dialled_port,
-            record,
-            prepared,
-            nonces,
+            site: format!(":{}", self.public_port),
+            dialled_port: self.public_port,
+            keys: keys.map(|agreed| pairing.tag_keys(agreed)),
+            public_rules,
+            budget: Some((self.work.clone(), peer)),
         };
         Established::start(setup, tls, terms).await
     }
@@ -116,7 +127,7 @@ impl Server {
     ) -> Result<(Arc<Record>, bool), Error> {
         let port = setup.port;
         let key = |id: PreparationId| StoreKey::new("paired server", &(setup.digest, id));
-        port.allow(super::preparation_time(&setup.plan()));
+        port.allow(super::transfer_time(setup.plan().bytes()));
         for _ in 0..=limits::MAX_OFFERS {
             let Some((id, proof)) = receive!(port, Frame::Offer(offer) => offer) else {
                 let _permit = self.ledger.admit(peer, setup.now)?;

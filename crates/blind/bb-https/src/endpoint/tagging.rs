@@ -1,5 +1,5 @@
-//! Turns plaintext into the steps and tags of a batch. A sender runs this to make a batch, and a
-//! paired receiver runs it again to check one.
+//! Turns plaintext into the steps and tags of a batch, and into reports. A sender runs this to make a
+//! batch, and a paired receiver runs it again to check one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,16 +12,17 @@ use bb_manifest::{
 use bb_tokenizer::{Tokenizer, Tokens};
 
 use super::answering::Answering;
+use super::reporting::Reporting;
 use super::requests::Requests;
 use crate::escrow::EscrowKey;
-use crate::wire::{self, Answer, Ask, BatchPayload};
+use crate::wire::{self, Answer, Ask, BatchPayload, Report};
 use crate::{Error, Reason, limits};
 
 /// From this offset on, a field is tagged on several cores.
 const LARGE_FIELD: u64 = 256 * 1024;
 
 pub enum Tagging {
-    Blind(Box<Blind>),
+    Decoding(Box<Decoding>),
     /// The middlebox is given the bytes themselves.
     Cleartext,
 }
@@ -33,17 +34,26 @@ pub struct Tagged {
     pub tags: Vec<u8>,
     /// The batch's payload, with its flags set and its TLS bytes still empty.
     pub payload: BatchPayload,
+    pub reports: Vec<Report>,
 }
 
+pub struct Decoding {
+    decoder: Decoder,
+    decoded: Decoded,
+    requests: Requests,
+    /// `None` if no secret rule reads the traffic.
+    blind: Option<Blind>,
+    /// `None` if no public rule does.
+    reporting: Option<Reporting>,
+}
+
+/// Makes the tags for secret rules, and answers the asks about them.
 pub struct Blind {
     coverage: Coverage,
     master: Arc<EntryKeys>,
-    decoder: Decoder,
     sides: PerDirection<Side>,
-    decoded: Decoded,
     tokens: Tokens,
     answering: Answering,
-    requests: Requests,
 }
 
 struct Side {
@@ -54,6 +64,103 @@ struct Side {
 }
 
 impl Tagging {
+    pub fn new(manifest: &Manifest, blind: Option<Blind>, reporting: Option<Reporting>) -> Self {
+        let decoder = Decoder::new(manifest.depth);
+        let marks_copies = manifest.profile == Profile::Screened || blind.is_none();
+        Self::Decoding(Box::new(Decoding {
+            decoder: if marks_copies { decoder.marking_copies() } else { decoder },
+            decoded: Decoded::default(),
+            requests: Requests::default(),
+            blind,
+            reporting,
+        }))
+    }
+
+    /// Whether the last batch [continues](BatchPayload::continues). The next then takes no text.
+    pub fn has_backlog(&self, direction: Direction) -> bool {
+        self.decoding().is_some_and(|decoding| decoding.decoder.has_backlog(direction))
+    }
+
+    /// Whether the middlebox judges each batch by itself: from its tags, or from its bytes in cleartext.
+    pub fn needs_verdicts(&self) -> bool {
+        self.decoding().is_none_or(|decoding| decoding.blind.is_some())
+    }
+
+    /// Tags as much of `text` as fits a batch. If `ends`, and all of it fits, the stream ends after it.
+    pub fn tag(&mut self, direction: Direction, text: &[u8], ends: bool) -> Result<Tagged, Error> {
+        let batch = &text[..text.len().min(limits::MAX_BATCH_TEXT)];
+        let Self::Decoding(decoding) = self else {
+            let payload =
+                BatchPayload { end: ends && batch.len() == text.len(), ..BatchPayload::default() };
+            return Ok(Tagged {
+                taken: batch.len(),
+                tags: Vec::new(),
+                payload,
+                reports: Vec::new(),
+            });
+        };
+        let Decoding { decoder, decoded, requests, blind, reporting } = &mut **decoding;
+        decoded.clear();
+        let taken = decoder.decode(direction, batch, decoded).map_err(|_| Reason::Unframed)?;
+        let continues = decoder.has_backlog(direction);
+        // The end goes in a batch of its own, as it can close many messages and complete a head.
+        let end = ends && text.is_empty() && decoded.iter().next().is_none() && !continues;
+        if end {
+            decoder.finish(direction, decoded);
+        }
+        requests.add(direction, decoded.iter());
+        let tags = blind.as_mut().map(|blind| blind.encode(direction, decoded)).transpose()?;
+        let reports = reporting.as_mut().map(|rules| rules.inspect(direction, decoded, taken));
+        Ok(Tagged {
+            taken,
+            tags: tags.unwrap_or_default(),
+            payload: BatchPayload { end, continues, ..BatchPayload::default() },
+            reports: reports.transpose()?.unwrap_or_default(),
+        })
+    }
+
+    /// The answer to an ask about a batch that has no verdict yet.
+    pub fn answer(&mut self, ask: &Ask) -> Result<Answer, Error> {
+        let blind = self.decoding_mut().and_then(|decoding| decoding.blind.as_mut());
+        blind.ok_or(wire::UNEXPECTED)?.answering.answer(ask)
+    }
+
+    /// Frees what is kept for a direction's oldest batch, which has its verdict.
+    pub fn pass(&mut self, direction: Direction) {
+        let Some(Decoding { requests, blind, .. }) = self.decoding_mut() else { return };
+        requests.pass(direction);
+        if let Some(blind) = blind {
+            blind.answering.respondents[direction].pass();
+        }
+    }
+
+    /// How far the connection's requests have come, unless it is not decoded.
+    pub fn requests(&self) -> Option<&Requests> {
+        Some(&self.decoding()?.requests)
+    }
+
+    /// The public rules, if they run on the connection.
+    pub fn reporting(&mut self) -> Option<&mut Reporting> {
+        self.decoding_mut()?.reporting.as_mut()
+    }
+
+    /// Whether new text must wait for verdicts. A backlog never does, as its verdicts wait for it.
+    pub fn is_congested(&self, direction: Direction) -> bool {
+        let blind = self.decoding().and_then(|decoding| decoding.blind.as_ref());
+        blind.is_some_and(|blind| blind.answering.respondents[direction].is_congested())
+            && !self.has_backlog(direction)
+    }
+
+    fn decoding(&self) -> Option<&Decoding> {
+        if let Self::Decoding(decoding) = self { Some(decoding) } else { None }
+    }
+
+    fn decoding_mut(&mut self) -> Option<&mut Decoding> {
+        if let Self::Decoding(decoding) = self { Some(decoding) } else { None }
+    }
+}
+
+impl Blind {
     pub fn new(
         manifest: &Manifest,
         port: u16,
@@ -75,82 +182,17 @@ impl Tagging {
                 tokenizers: BTreeMap::new(),
             }
         };
-        let decoder = Decoder::new(manifest.depth);
-        Self::Blind(Box::new(Blind {
+        Self {
             sides: PerDirection::new(side),
-            decoder: if manifest.profile == Profile::Screened {
-                decoder.marking_copies()
-            } else {
-                decoder
-            },
             answering,
-            requests: Requests::default(),
             coverage: Coverage::new(manifest, port),
             master,
-            decoded: Decoded::default(),
             tokens: Tokens::default(),
-        }))
-    }
-
-    /// Whether the last batch [continues](BatchPayload::continues). The next then takes no text.
-    pub fn has_backlog(&self, direction: Direction) -> bool {
-        matches!(self, Self::Blind(blind) if blind.decoder.has_backlog(direction))
-    }
-
-    /// Tags as much of `text` as fits a batch. If `ends`, and all of it fits, the stream ends after it.
-    pub fn tag(&mut self, direction: Direction, text: &[u8], ends: bool) -> Result<Tagged, Error> {
-        let batch = &text[..text.len().min(limits::MAX_BATCH_TEXT)];
-        let Self::Blind(blind) = self else {
-            let payload =
-                BatchPayload { end: ends && batch.len() == text.len(), ..BatchPayload::default() };
-            return Ok(Tagged { taken: batch.len(), tags: Vec::new(), payload });
-        };
-        let Blind { decoder, decoded, answering, requests, .. } = &mut **blind;
-        decoded.clear();
-        let taken = decoder.decode(direction, batch, decoded).map_err(|_| Reason::Unframed)?;
-        let continues = decoder.has_backlog(direction);
-        // The end goes in a batch of its own, as it can close many messages and complete a head.
-        let end = ends && text.is_empty() && decoded.iter().next().is_none() && !continues;
-        if end {
-            decoder.finish(direction, decoded);
-        }
-        answering.respondents[direction].add(decoded.iter());
-        requests.add(direction, decoded.iter());
-        Ok(Tagged {
-            taken,
-            tags: blind.encode(direction)?,
-            payload: BatchPayload { end, continues, ..BatchPayload::default() },
-        })
-    }
-
-    /// The answer to an ask about a batch that has no verdict yet.
-    pub fn answer(&mut self, ask: &Ask) -> Result<Answer, Error> {
-        let Self::Blind(blind) = self else { return Err(wire::UNEXPECTED) };
-        blind.answering.answer(ask)
-    }
-
-    /// Frees what is kept for a direction's oldest batch, which has its verdict.
-    pub fn pass(&mut self, direction: Direction) {
-        if let Self::Blind(blind) = self {
-            blind.answering.respondents[direction].pass();
-            blind.requests.pass(direction);
         }
     }
 
-    /// How far the connection's requests have come, unless it has no tags.
-    pub fn requests(&self) -> Option<&Requests> {
-        if let Self::Blind(blind) = self { Some(&blind.requests) } else { None }
-    }
-
-    /// Whether new text must wait for verdicts. A backlog never does, as its verdicts wait for it.
-    pub fn is_congested(&self, direction: Direction) -> bool {
-        matches!(self, Self::Blind(blind) if blind.answering.respondents[direction].is_congested())
-            && !self.has_backlog(direction)
-    }
-}
-
-impl Blind {
-    fn encode(&mut self, direction: Direction) -> Result<Vec<u8>, Error> {
+    fn encode(&mut self, direction: Direction, decoded: &Decoded) -> Result<Vec<u8>, Error> {
+        self.answering.respondents[direction].add(decoded.iter());
         let Side { taggers, tokenizers } = &mut self.sides[direction];
         let lanes_of = |buffer| self.coverage.lanes_of(Field { direction, buffer });
         let size = |(step, text): (Step, &[u8])| match step {
@@ -159,12 +201,12 @@ impl Blind {
             }
             _ => 16,
         };
-        let mut tags = Vec::with_capacity(self.decoded.iter().map(size).sum());
-        let is_large = self.decoded.iter().any(|(step, _)| {
+        let mut tags = Vec::with_capacity(decoded.iter().map(size).sum());
+        let is_large = decoded.iter().any(|(step, _)| {
             matches!(step, Step::Piece(piece) if piece.message.is_some() && piece.offset >= LARGE_FIELD)
         });
         taggers.iter_mut().for_each(|tagger| tagger.share_work(is_large));
-        for (step, text) in self.decoded.iter() {
+        for (step, text) in decoded.iter() {
             let Step::Piece(piece) = step else {
                 wire::put(&step, &mut tags);
                 continue;

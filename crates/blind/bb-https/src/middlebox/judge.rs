@@ -1,9 +1,11 @@
 use bb_asks::{Question, Reply};
 use bb_manifest::{Direction, Hit, Step};
 
+use crate::wire::{Report, ReportTerms};
 use crate::{Error, TrafficKeys};
 
-/// Decides on one connection. Its arguments, with its [`TagJudge`]'s, are all that the middlebox learns.
+/// Decides on one connection. Its arguments, with its [`TagJudge`]'s and its [`ReportJudge`]'s, are
+/// all that the middlebox learns.
 pub trait Judge: Send + Sync {
     /// Handles a direction's next bytes as they are relayed, and whether its sender `ends` it
     /// there. They come before their tags. An error ends the connection.
@@ -12,6 +14,11 @@ pub trait Judge: Send + Sync {
 
     /// The judge of the connection's tags. With none, each well-formed batch passes.
     fn tag_judge(&mut self) -> Option<&mut dyn TagJudge>;
+
+    /// The judge of the endpoints' reports. With none, they do not run the public rules.
+    fn report_judge(&mut self) -> Option<&mut dyn ReportJudge> {
+        None
+    }
 
     /// Handles the connection's failure, other than by a block. What was passed of an unfinished
     /// message may have been delivered.
@@ -37,6 +44,27 @@ pub trait TagJudge {
 
     /// Handles the reply to a direction's oldest open question, and decides again.
     fn handle_reply(&mut self, direction: Direction, reply: Reply) -> Result<Verdicts, Error>;
+}
+
+/// Decides on what a connection's endpoints report of the public rules. A `reporter` is the endpoint
+/// that sends in that direction. An error ends the connection.
+pub trait ReportJudge {
+    /// Starts the connection, and returns what its endpoints must be told.
+    fn start(&mut self, is_paired: bool) -> ReportTerms;
+
+    /// Checks reports as they arrive, and charges them to their endpoint's budget.
+    fn admit(&mut self, reporter: Direction, reports: &[Report]) -> Result<(), Error>;
+
+    /// Judges reports that have been admitted. After a cut nothing `can_block`.
+    fn handle_reports(
+        &mut self,
+        reporter: Direction,
+        reports: &[Report],
+        can_block: bool,
+    ) -> Result<(), Error>;
+
+    /// Handles a paired endpoint that has not said that it has judged its unfinished messages.
+    fn handle_silence(&mut self, reporter: Direction);
 }
 
 /// What a block involves. By default nothing is known, so no request is sent again.

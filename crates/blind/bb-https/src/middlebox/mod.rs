@@ -5,6 +5,7 @@ mod judge;
 mod observer;
 mod preparing;
 mod relay;
+mod reporters;
 mod setup;
 mod unlocker;
 
@@ -17,7 +18,7 @@ use bb_dpienc::Kernel;
 use bb_manifest::{Entry, Manifest, SecretKey, SignedManifest, Timestamp};
 use bb_rule_prep::Input;
 
-pub use judge::{BlockScope, Judge, TagJudge, Verdicts};
+pub use judge::{BlockScope, Judge, ReportJudge, TagJudge, Verdicts};
 pub use relay::Relay;
 
 use crate::budget::{Ledger, Peer};
@@ -100,6 +101,7 @@ pub struct Middlebox {
     /// The number of each suspicious entry, and that of its cause twin.
     twins: Arc<[(u32, usize)]>,
     input: Arc<Input>,
+    public_part: Arc<[u8]>,
     kernel: Kernel,
     preparations: Preparations,
     in_use: InUse<observer::Keys>,
@@ -133,6 +135,7 @@ impl Middlebox {
             manifest: manifest.into(),
             lanes: entries.iter().map(Entry::lane).collect(),
             input: input.into(),
+            public_part: Arc::default(),
             kernel: Kernel::best(),
             preparations: Preparations::default(),
             in_use: InUse::default(),
@@ -142,6 +145,12 @@ impl Middlebox {
             is_urgent: false,
             links,
         }
+    }
+
+    /// Gives endpoints these bytes as the manifest's public part.
+    pub fn with_public_part(mut self, bytes: &[u8]) -> Self {
+        self.public_part = bytes.into();
+        self
     }
 
     /// Keeps preparations in `preparations`, for instance on disk.

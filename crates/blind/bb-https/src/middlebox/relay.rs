@@ -11,10 +11,13 @@ use bb_manifest::limits::MAX_ASK_WEIGHT;
 
 use super::exchanges::Exchanges;
 use super::observer::Observer;
+use super::reporters::Reporters;
 use super::unlocker::Unlocker;
 use super::{BlockScope, Dialled, Judge, Verdicts};
 use crate::digest::{self, RunningDigest};
-use crate::wire::{self, Answer, Ask, Batch, BatchPayload, Digest, Forward, Frame, Stop};
+use crate::wire::{
+    self, Answer, Ask, Batch, BatchPayload, Digest, Forward, Frame, Report, Stop, Timing,
+};
 use crate::{Error, Port, Reason, limits};
 
 /// Frames handled before the relay lets other connections run.
@@ -46,6 +49,9 @@ pub struct Relay {
     has_moved: bool,
     /// Why the client's batches are no longer forwarded, while responses go on.
     stopped: Option<Error>,
+    reporters: Reporters,
+    /// How the connection has ended, while endpoints still make their last reports.
+    outcome: Option<Result<(), Error>>,
 }
 
 #[derive(Default)]
@@ -70,6 +76,8 @@ struct Held {
     asks: Vec<Ask>,
     weight: usize,
     answers: Vec<Digest>,
+    /// The reports on the batch, until they are judged.
+    reports: Vec<Report>,
 }
 
 impl Flow {
@@ -94,8 +102,10 @@ impl Flow {
 }
 
 impl Relay {
-    pub(super) fn new(client: Port, server: Dialled, tag_reader: Option<TagReader>) -> Self {
+    pub(super) fn new(client: Port, mut server: Dialled, tag_reader: Option<TagReader>) -> Self {
         Self {
+            reporters: Reporters::new(&mut *server.judge, server.link.is_some()),
+            outcome: None,
             senders: PerDirection::from([client, server.port]),
             is_paired: server.link.is_some(),
             judge: server.judge,
@@ -109,31 +119,99 @@ impl Relay {
         }
     }
 
-    /// Relays until both directions have ended cleanly or the connection fails. The endpoints are
-    /// told of a failure. Once it is ready, drop the relay.
+    /// Relays until both directions have ended cleanly or the connection fails, and the endpoints have made
+    /// their last reports. They are told of a failure. Once it is ready, drop the relay.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let outcome = ready!(self.turn(cx));
-        Poll::Ready(
-            outcome.err().or(self.stopped.clone()).map_or(Ok(()), |error| Err(self.fail(error))),
-        )
+        if self.outcome.is_none() {
+            match ready!(self.turn(cx)).err().or(self.stopped.clone()) {
+                Some(error) => self.fail(error),
+                None => self.outcome = Some(Ok(())),
+            }
+        }
+        for reporter in Direction::BOTH {
+            self.take_last_reports(reporter, cx);
+        }
+        let is_waiting = Direction::BOTH.iter().any(|&sends| self.reporters.is_awaited[sends]);
+        self.outcome.clone().filter(|_| !is_waiting).map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Ends the connection, and tells the endpoints why. Then drop the relay.
-    pub fn fail(&mut self, error: Error) -> Error {
+    /// Ends the connection, and tells the endpoints why. Go on polling it, for their last reports.
+    pub fn fail(&mut self, error: Error) {
         let error = match self.stopped.take() {
             Some(first) if !matches!(error, Error::Blocked(_)) => first,
             _ => error,
         };
+        Direction::BOTH.into_iter().for_each(|direction| self.judge_undelivered(direction));
         self.send_stop(&error);
         if !matches!(error, Error::Blocked(_)) {
             self.judge.cut();
+        } else if !self.is_paired {
+            // A solo client releases nothing more, and so has nothing left to report.
+            self.reporters.is_awaited[ToServer] = false;
         }
+        self.end_with(error);
+    }
+
+    /// How the connection has ended, if the relay only waits for the endpoints' last reports.
+    pub fn outcome(&self) -> Option<&Result<(), Error>> {
+        self.outcome.as_ref()
+    }
+
+    /// Stops waiting for the endpoints' last reports, and logs that they are missing.
+    pub fn stop_waiting(&mut self) {
+        Direction::BOTH.into_iter().for_each(|reporter| self.give_up_on(reporter));
+    }
+
+    fn give_up_on(&mut self, reporter: Direction) {
+        // A block leaves no message to be judged.
+        let is_blocked = matches!(self.outcome, Some(Err(Error::Blocked(_))));
+        let has_data = Direction::BOTH.iter().any(|&direction| self.flows[direction].passed > 0);
+        self.reporters.give_up(&mut *self.judge, reporter, has_data && !is_blocked);
+    }
+
+    fn end_with(&mut self, error: Error) {
         let frame = Frame::ending(&error);
         self.senders[ToServer].send(frame.clone());
         if self.is_paired {
             self.senders[ToClient].send(frame);
         }
-        error
+        if matches!((&self.outcome, &error), (None | Some(Ok(())), _) | (_, Error::Blocked(_))) {
+            self.outcome = Some(Err(error));
+        }
+    }
+
+    /// Handles an endpoint's frames after the connection's end. A paired receiver may still be judging
+    /// what it was forwarded, and releases that only once its reports are cleared.
+    fn take_last_reports(&mut self, reporter: Direction, cx: &mut Context<'_>) {
+        for _ in 0..FRAMES_PER_TURN {
+            let port = &self.senders[reporter];
+            if !self.reporters.is_awaited[reporter] {
+                return;
+            }
+            let handled = match port.poll_recv(cx) {
+                Poll::Pending => return,
+                Poll::Ready(Ok(
+                    frame @ (Frame::Reports(Timing::Alone | Timing::AfterCut, _) | Frame::Judged),
+                )) => self.reporters.handle(&mut *self.judge, (reporter, port), frame),
+                Poll::Ready(Ok(_)) => Ok(()),
+                Poll::Ready(Err(_)) => return self.give_up_on(reporter),
+            };
+            self.has_moved = true;
+            if let Err(error) = handled {
+                self.send_stop(&error);
+                self.end_with(error);
+                self.give_up_on(reporter);
+            }
+        }
+        cx.waker().wake_by_ref();
+    }
+
+    /// Logs the reports on a direction's batches that will never pass.
+    fn judge_undelivered(&mut self, direction: Direction) {
+        let held = self.flows[direction].held.iter_mut().map(|held| &mut held.reports);
+        let all = held.chain([&mut self.reporters.on_next_batch[direction]]);
+        let reports = Vec::from_iter(all.flat_map(std::mem::take));
+        _ = self.reporters.judge_batch(&mut *self.judge, direction, &reports);
     }
 
     /// Whether only the responses to forwarded requests still pass.
@@ -213,7 +291,11 @@ impl Relay {
             Frame::Batch(Batch { direction: ToServer, .. }) | Frame::Answer(ToServer, _)
                 if sends == ToServer && self.stopped.is_some() =>
             {
+                self.reporters.on_next_batch[ToServer].clear();
                 Ok(())
+            }
+            Frame::Reports(..) | Frame::Judged => {
+                self.reporters.handle(&mut *self.judge, (sends, &self.senders[sends]), frame)
             }
             Frame::Batch(batch) if tags(batch.direction) => {
                 let direction = batch.direction;
@@ -249,11 +331,15 @@ impl Relay {
             }
             _ => error.reason() == Reason::RulesChanged,
         };
-        let is_multiplexed =
-            self.tag_reader.as_ref().is_some_and(|tag_reader| tag_reader.exchanges.is_multiplexed);
+        let is_multiplexed = self.reporters.is_multiplexed
+            || self
+                .tag_reader
+                .as_ref()
+                .is_some_and(|tag_reader| tag_reader.exchanges.is_multiplexed);
         if !(direction == ToServer && is_multiplexed && spares_responses) {
             return Err(error);
         }
+        self.judge_undelivered(ToServer);
         let flow = &mut self.flows[ToServer];
         flow.held.clear();
         flow.asked.clear();
@@ -281,6 +367,7 @@ impl Relay {
         if flow.has_end
             || (direction != sends && !payload.tls.is_empty())
             || (payload.end && payload.continues)
+            || (self.tag_reader.is_none() && !tags.is_empty())
         {
             return Err(wire::UNEXPECTED);
         }
@@ -297,7 +384,8 @@ impl Relay {
         if let Some(TagReader { observers, unlocker, exchanges, .. }) = &mut self.tag_reader {
             observers[direction].read(&tags, unlocker, exchanges, self.judge.tag_judge())?;
         }
-        let hash = if self.is_paired { digest::batch(&tags, &payload) } else { Digest::default() };
+        let has_digest = self.is_paired && self.tag_reader.is_some();
+        let hash = if has_digest { digest::batch(&tags, &payload) } else { Digest::default() };
         flow.has_end = payload.end;
         flow.held.push_back(Held {
             payload,
@@ -305,6 +393,7 @@ impl Relay {
             asks: Vec::new(),
             weight: 0,
             answers: Vec::new(),
+            reports: std::mem::take(&mut self.reporters.on_next_batch[direction]),
         });
         let judge = self.judge.tag_judge();
         let verdicts = judge.map_or(Ok(Verdicts::PASS), |judge| judge.end_batch(direction))?;
@@ -337,9 +426,15 @@ impl Relay {
             flow.asked.push_back(question);
             self.tagger(direction).send(Frame::Ask(ask));
         }
-        self.flows[direction].approved += verdicts.passes;
+        let Flow { held, approved, .. } = &mut self.flows[direction];
+        let judged = held.iter_mut().skip(*approved).take(verdicts.passes).try_for_each(|held| {
+            let reports = std::mem::take(&mut held.reports);
+            self.reporters
+                .judge_batch(&mut *self.judge, direction, &reports)
+                .map(|()| *approved += 1)
+        });
         self.release(direction);
-        Ok(())
+        judged
     }
 
     /// Releases the batches that have passed, up to the last that doesn't continue.
@@ -363,8 +458,10 @@ impl Relay {
             self.tagger(direction).send(Frame::Verdict(direction, self.flows[direction].passed));
             self.flows[direction].passed += 1;
             let receiver = &self.senders[direction.reverse()];
-            if let Some(TagReader { digests: Some(running), .. }) = &mut self.tag_reader {
-                let digest = running[direction].add(&hash, &asks, &answers);
+            if self.is_paired {
+                let digests = self.tag_reader.as_mut().and_then(|reader| reader.digests.as_mut());
+                let digest = digests.map(|running| running[direction].add(&hash, &asks, &answers));
+                let digest = digest.unwrap_or_default();
                 receiver.send(Frame::Forward(Forward { payload, asks, digest }));
             } else if direction == ToServer {
                 let cost = wire::cost(&payload.tls);

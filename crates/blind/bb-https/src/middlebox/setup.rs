@@ -51,6 +51,7 @@ impl<N: Network> Setup<'_, N> {
             Frame::OpenPassThrough(target) => {
                 return self.open_bare(&target, Mode::PassThrough, server).await;
             }
+            Frame::OpenNothing if !self.middlebox.manifest.is_tagged => return Ok(None),
             Frame::OpenNothing => return self.agree(endpoints).await.map(|_| None),
             _ => return Err(wire::UNEXPECTED),
         };
@@ -61,7 +62,7 @@ impl<N: Network> Setup<'_, N> {
             let tag_reader = match resumed {
                 Some((prepared, starts)) => {
                     let unlocker = self.unlocker(&prepared.1);
-                    self.tag_reader(endpoints, &target, prepared, unlocker, starts)?
+                    Some(self.tag_reader(endpoints, &target, prepared, unlocker, starts)?)
                 }
                 None => {
                     self.client.send(Frame::Mode(mode));
@@ -69,9 +70,9 @@ impl<N: Network> Setup<'_, N> {
                 }
             };
             // The server is dialled last, as it would not wait out a preparation.
-            *server = Some(network.dial(&target, mode, generation).await?);
-            endpoints.tell(&Frame::Ready);
-            return Ok(Some(tag_reader));
+            let dialled = server.insert(network.dial(&target, mode, generation).await?);
+            endpoints.tell(&ready(&mut *dialled.judge, mode));
+            return Ok(tag_reader);
         }
 
         let Dialled { port, link, judge } =
@@ -79,12 +80,14 @@ impl<N: Network> Setup<'_, N> {
         endpoints.server = Some((port, link.as_ref().ok_or(Reason::ServerHasNoLink)?));
         port.send(self.middlebox.hello());
         port.send(Frame::Incoming(self.peer));
-        receive!(port, Frame::Accept => ());
+        if self.serve_public_part(port, port.recv().await?).await? != Frame::Accept {
+            return Err(wire::UNEXPECTED);
+        }
         self.client.send(Frame::Mode(mode));
         relay_handshake(self.client, port, target.port(), &mut **judge).await?;
         let tag_reader = self.negotiate(endpoints, &target).await?;
-        endpoints.tell(&Frame::Ready);
-        Ok(Some(tag_reader))
+        endpoints.tell(&ready(&mut **judge, mode));
+        Ok(tag_reader)
     }
 
     /// Offers the bundles that are in force, takes up the client's choice, and returns its opening.
@@ -108,7 +111,20 @@ impl<N: Network> Setup<'_, N> {
             self.generation = Generation::Earlier;
             opening = self.client.recv().await?;
         }
-        Ok(opening)
+        self.serve_public_part(self.client, opening).await
+    }
+
+    /// Sends the public part if an endpoint's `frame` asks for it. Returns the endpoint's first other frame.
+    async fn serve_public_part(&self, endpoint: &Port, frame: Frame) -> Result<Frame, Error> {
+        if frame != Frame::WantPublicPart {
+            return Ok(frame);
+        }
+        let part = &self.middlebox.public_part;
+        self.client.allow(crate::endpoint::transfer_time(part.len() as u64));
+        for chunk in part.chunks(limits::MAX_TLS_LEN) {
+            endpoint.send_bulk(Frame::PublicPart(chunk.to_vec())).await?;
+        }
+        endpoint.recv().await
     }
 
     /// Opens a connection that has no tags.
@@ -126,13 +142,16 @@ impl<N: Network> Setup<'_, N> {
         Ok(None)
     }
 
-    /// Gets the keys, and each direction's start.
+    /// Gets the keys, and each direction's start, unless the bundle has no tags.
     async fn negotiate(
         &self,
         endpoints: Endpoints<'_>,
         target: &Target,
-    ) -> Result<TagReader, Error> {
+    ) -> Result<Option<TagReader>, Error> {
         let manifest = &self.middlebox.manifest;
+        if !manifest.is_tagged {
+            return Ok(None);
+        }
         let prepared = self.agree(endpoints).await?;
         self.client.allow(limits::SETUP_TIMEOUT);
         let mut unlocker = self.unlocker(&prepared.1);
@@ -148,7 +167,7 @@ impl<N: Network> Setup<'_, N> {
         let to_client_tagger = endpoints.server.unwrap_or(endpoints.client).0;
         let to_server = receive!(self.client, Frame::Start(start) => start);
         let to_client = receive!(to_client_tagger, Frame::Start(start) => start);
-        self.tag_reader(endpoints, target, prepared, unlocker, [to_server, to_client])
+        self.tag_reader(endpoints, target, prepared, unlocker, [to_server, to_client]).map(Some)
     }
 
     fn unlocker(&self, keys: &Keys) -> Unlocker {
@@ -225,7 +244,7 @@ impl<N: Network> Setup<'_, N> {
             self.middlebox;
         let (client, server) = (self.client, endpoints.server.map(|(port, _)| port));
         let plan = Plan::new(manifest, signed.digest());
-        client.allow(crate::endpoint::preparation_time(&plan));
+        client.allow(crate::endpoint::transfer_time(plan.bytes()));
 
         let mut offers = 0..limits::MAX_OFFERS;
         while let Some((id, proof)) = receive!(client, Frame::Offer(offer) => offer) {
@@ -271,6 +290,12 @@ impl<N: Network> Setup<'_, N> {
         client.send(Frame::Prepared(id));
         Ok((key, self.ready(key, keys).ok_or(Reason::Storage)?))
     }
+}
+
+/// The frame that ends the set-up of a connection with TLS of its own.
+fn ready(judge: &mut dyn Judge, mode: Mode) -> Frame {
+    let terms = judge.report_judge().map(|judge| judge.start(mode == Mode::Paired));
+    terms.map_or(Frame::Ready, Frame::ReadyWith)
 }
 
 /// Passes the end-to-end handshake along, up to each endpoint's statement of the port.

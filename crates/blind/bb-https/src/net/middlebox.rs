@@ -7,7 +7,7 @@ use std::time::Duration;
 use bb_manifest::Timestamp;
 use bb_net::Transport;
 use futures_util::FutureExt;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::link::{self, Side};
 use super::offload::set_up;
@@ -30,6 +30,7 @@ impl Middlebox {
         let mut outdated = pin!(network.outdated().fuse());
         let mut quiet_time = Duration::ZERO;
         let mut stopped_time = Duration::ZERO;
+        let mut ended_at = None;
         loop {
             let relaying = poll_fn(|cx| {
                 if outdated.as_mut().poll(cx).is_ready() {
@@ -42,6 +43,17 @@ impl Middlebox {
             }
             quiet_time =
                 if relay.rest_if_quiet() { quiet_time + limits::QUIET } else { Duration::ZERO };
+            if let Some(outcome) = relay.outcome() {
+                // After a clean end, a receiver on a slow link may still have a window of data to get.
+                let is_silent = outcome.is_err() && quiet_time >= limits::LAST_REPORTS_TIMEOUT;
+                if ended_at.is_none() {
+                    quiet_time = Duration::ZERO;
+                    ended_at = Some(Instant::now());
+                } else if is_silent || ended_at.is_some_and(|at| at.elapsed() >= limits::LINGER) {
+                    relay.stop_waiting();
+                }
+                continue;
+            }
             if relay.is_stopped() {
                 stopped_time += limits::QUIET;
             }
@@ -49,7 +61,7 @@ impl Middlebox {
                 IdleState { time: quiet_time, is_between_messages: relay.is_between_messages() };
             let is_late = stopped_time >= limits::RESPONSE_TIMEOUT;
             if let Some(reason) = network.dismissal(quiet).or(is_late.then_some(Reason::TimedOut)) {
-                return Err(relay.fail(reason.into()));
+                relay.fail(reason.into());
             }
         }
     }

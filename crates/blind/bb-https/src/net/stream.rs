@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::{fmt, io};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 
 use super::Monitor;
+use crate::endpoint::work::blocking;
 use crate::{Details, EndpointConnection, Error, limits};
 
 /// Steps of the connection, each a batch's work at most, before other tasks run. Their frames then
@@ -36,10 +37,15 @@ struct Shared {
     writer: Option<Waker>,
 }
 
+/// Locks a connection. A long pattern may hold the lock, and waiting for that must stall no other task.
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.try_lock_for(4 * limits::INLINE_WORK).unwrap_or_else(|| blocking(|| shared.lock()))
+}
+
 /// Handles verdicts, credit and asks even while the application is idle, until `is_done`.
 async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shared) -> bool) {
     poll_fn(|cx| {
-        let mut shared = shared.lock();
+        let mut shared = lock(shared);
         let has_more = (0..STEPS_PER_TURN).all(|_| shared.connection.advance(cx.waker()));
         monitor.observe(&shared.connection);
         if is_done(&shared) {
@@ -91,7 +97,7 @@ impl Stream {
         cx: &mut Context<'_>,
         operation: impl FnOnce(&mut EndpointConnection) -> Result<Option<T>, Error>,
     ) -> Poll<io::Result<T>> {
-        let mut shared = self.shared.lock();
+        let mut shared = lock(&self.shared);
         let outcome = operation(&mut shared.connection)?;
         self.monitor.note_sent(shared.connection.sent());
         if outcome.is_none() {
@@ -110,7 +116,7 @@ impl AsyncRead for Stream {
         if buffer.remaining() == 0 {
             return Poll::Ready(Ok(()));
         }
-        let mut shared = self.shared.lock();
+        let mut shared = lock(&self.shared);
         let was_full = shared.connection.is_full();
         let read = shared.connection.read_into(buffer)?;
         if was_full
@@ -149,7 +155,7 @@ impl AsyncWrite for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let mut shared = self.shared.lock();
+        let mut shared = lock(&self.shared);
         shared.is_dropped = true;
         if let Some(driver) = shared.driver.take() {
             driver.wake();

@@ -102,6 +102,14 @@ impl Preparations {
         Some(value)
     }
 
+    /// Loads bytes that were [`put`](Self::put), and keeps no copy. Bytes that are lost or damaged give `None`.
+    pub(crate) fn load_bytes(&self, key: &StoreKey) -> Option<Vec<u8>> {
+        let loaded = self.get::<(Timestamp, serde_bytes::ByteBuf)>(key, PREPARATION);
+        let (_, bytes) =
+            loaded.inspect_err(|error| tracing::warn!("{error}; fetching again")).ok()??;
+        Some(bytes.into_vec())
+    }
+
     /// Stores a preparation, and returns when it expires.
     pub(crate) fn save(
         &self,
@@ -124,7 +132,7 @@ impl Preparations {
         }
     }
 
-    fn put(&self, key: &StoreKey, record: &impl Serialize, expires: Timestamp) {
+    pub(crate) fn put(&self, key: &StoreKey, record: &impl Serialize, expires: Timestamp) {
         if let Err(error) = self.store.put(key, &PREPARATION.seal(&(expires, record)), expires) {
             tracing::warn!("{error}; the next connection will have to prepare again");
         }

@@ -60,8 +60,13 @@ struct Tries {
 }
 
 impl Origin {
-    pub fn new(router: Arc<Router>, preparing: Arc<Preparing>, site: Site) -> Self {
-        Self { upstream: Upstream::new(router, preparing, site) }
+    pub fn new(
+        router: Arc<Router>,
+        preparing: Arc<Preparing>,
+        site: Site,
+        hello: Arc<[u8]>,
+    ) -> Self {
+        Self { upstream: Upstream::new(router, preparing, site, hello) }
     }
 
     pub fn site(&self) -> &Site {

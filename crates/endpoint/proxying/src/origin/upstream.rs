@@ -12,6 +12,7 @@ use http_body_util::Either;
 use hyper::body::{Frame, Incoming};
 use hyper::client::conn::http1;
 use hyper::{Request, Response, Version};
+use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use super::http2;
@@ -30,6 +31,8 @@ pub struct Upstream {
     pool: Pool<Upload, http2::Sender, Arc<Usage>>,
     /// Locked while connecting for HTTP/2, so that a page's requests don't each open a connection.
     http2: tokio::sync::Mutex<Http2State>,
+    /// The records with the program's own TLS hello, until the middlebox has passed a link that had them.
+    hello: Mutex<Arc<[u8]>>,
 }
 
 enum Http2State {
@@ -74,8 +77,20 @@ pub enum Failure {
 pub type Outcome = Result<(Response<SiteBody>, InFlight), Failure>;
 
 impl Upstream {
-    pub fn new(router: Arc<Router>, preparing: Arc<Preparing>, site: Site) -> Self {
-        Self { router, preparing, site, pool: Pool::default(), http2: Http2State::Possible.into() }
+    pub fn new(
+        router: Arc<Router>,
+        preparing: Arc<Preparing>,
+        site: Site,
+        hello: Arc<[u8]>,
+    ) -> Self {
+        Self {
+            router,
+            preparing,
+            site,
+            pool: Pool::default(),
+            http2: Http2State::Possible.into(),
+            hello: hello.into(),
+        }
     }
 
     /// Sends a request, on a new connection if `needs_new`. Sets `is_sent` once it has a connection.
@@ -194,11 +209,16 @@ impl Upstream {
     }
 
     async fn connect(&self, wants_http2: bool) -> Result<Connection, Error> {
-        let (router, site) = (self.router.clone(), self.site.clone());
-        let task = tokio::spawn(async move { router.connect(&site, wants_http2).await });
+        let router = self.router.clone();
+        let site = self.site.clone();
+        let hello = self.hello.lock().clone();
+        let task = tokio::spawn(async move { router.connect(&site, wants_http2, hello).await });
         let _attempt = Attempt(task.abort_handle(), &self.preparing);
         let Channel { io, is_http2, monitor, rules_version } =
             task.await.map_err(|_| Error::Cut)??;
+        if monitor.is_some() {
+            *self.hello.lock() = Arc::default();
+        }
         let sender = match is_http2 {
             true => http2::Sender::start(io).await.map(Sender::Http2).ok(),
             false => bb_web::http::start_http1(io).await.map(Sender::Http1).ok(),

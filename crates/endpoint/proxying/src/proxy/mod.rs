@@ -20,10 +20,12 @@ use hyper::service::service_fn;
 use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use rustls::server::Acceptor;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
-use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::{LazyConfigAcceptor, StartHandshake};
+use tokio_util::io::InspectReader;
 
 use crate::caller::{Caller, Ends};
 use crate::origin::Origin;
@@ -71,8 +73,8 @@ struct Running {
 
 /// What a program's connection turns out to hold.
 enum Payload {
-    /// HTTP requests, with their site if they come through a tunnel.
-    Requests(Box<dyn Transport>, Option<Site>),
+    /// HTTP requests, with their site if they come through a tunnel, and the records of any TLS hello.
+    Requests(Box<dyn Transport>, Option<Site>, Vec<u8>),
     /// A tunnel to this machine's loopback, which is spliced directly.
     Local(Program, Target),
     PassThrough(Program, Target),
@@ -97,11 +99,14 @@ impl Proxy {
         Self { allowed_users, ..self }
     }
 
-    /// Records the middlebox's asks in `log`. If the proxy listens on loopback, it shows them to a
+    /// Records the middlebox's asks and the proxy's reports in `log`. If the proxy listens on loopback, it shows them to a
     /// browser that opens its address.
     pub fn with_transparency(self, log: TransparencyLog) -> Self {
         let transparency = Some(log.clone());
-        Self { client: self.client.on_ask(move |asked| log.record(asked)), transparency, ..self }
+        let reports = log.clone();
+        let client = (self.client.on_ask(move |asked| log.record(asked)))
+            .on_report(move |reported| reports.record_report(reported));
+        Self { client, transparency, ..self }
     }
 
     /// Makes the proxy prepare at the start and before each expiry, rather than while a program waits.
@@ -145,8 +150,8 @@ impl Running {
             return;
         };
         match timeout(HANDSHAKE_TIMEOUT, self.open(program, ends)).await {
-            Ok(Ok(Some(Payload::Requests(io, tunnel)))) => {
-                self.answer(io, tunnel, ends, caller).await
+            Ok(Ok(Some(Payload::Requests(io, tunnel, hello)))) => {
+                self.answer(io, tunnel, hello, ends, caller).await
             }
             Ok(Ok(Some(Payload::Local(program, target)))) => {
                 splice(program, routing::dial(&target).await, &target).await;
@@ -190,10 +195,12 @@ impl Running {
         self: Arc<Self>,
         io: Box<dyn Transport>,
         tunnel: Option<Site>,
+        hello: Vec<u8>,
         ends: Ends,
         caller: Caller,
     ) {
         let last = Mutex::new(None::<Arc<Origin>>);
+        let hello = Mutex::new(hello);
         let service = service_fn(move |request: Request<Incoming>| {
             let own_page = (tunnel.is_none() && request.uri().host().is_none())
                 .then(|| own_pages::respond(&self, ends, caller, &request));
@@ -201,7 +208,10 @@ impl Running {
                 .map(|site| {
                     let mut last = last.lock();
                     last.take_if(|origin| *origin.site() != site);
-                    let origin = || Origin::new(self.router.clone(), self.preparing.clone(), site);
+                    let origin = || {
+                        let hello = std::mem::take(&mut *hello.lock()).into();
+                        Origin::new(self.router.clone(), self.preparing.clone(), site, hello)
+                    };
                     last.get_or_insert_with(|| Arc::new(origin())).clone()
                 });
             async move {
@@ -216,7 +226,8 @@ impl Running {
     }
 
     async fn open(&self, mut program: Program, ends: Ends) -> io::Result<Option<Payload>> {
-        let requests = |io: Box<dyn Transport>, site| Ok(Some(Payload::Requests(io, site)));
+        let requests =
+            |io: Box<dyn Transport>, site| Ok(Some(Payload::Requests(io, site, Vec::new())));
         let target = match tunnel::negotiate(&mut program).await? {
             ProxyRequest::Refused => return Ok(None),
             ProxyRequest::Requests(start) => {
@@ -238,7 +249,10 @@ impl Running {
             }
             ProxyRequest::Tls(target) => target,
         };
-        let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), program).await?;
+        let mut records = Vec::new();
+        let recorded = InspectReader::new(&mut program, |bytes| records.extend_from_slice(bytes));
+        let accepted = LazyConfigAcceptor::new(Acceptor::default(), recorded).await?.accepted;
+        let start = StartHandshake::from_parts(accepted, program);
         // The origin is checked for the very name that the program is given a certificate for.
         let hello = start.client_hello();
         let name = Target::new(hello.server_name().unwrap_or(target.host()), target.port())
@@ -255,7 +269,8 @@ impl Running {
                     tracing::warn!("a program gave up on {name} ({error}); does it trust {ca}, or does it pin certificates?");
                 }
             })?;
-        requests(Box::new(tls), Some(Site { target, name: Some(name), is_local: false }))
+        let site = Site { target, name: Some(name), is_local: false };
+        Ok(Some(Payload::Requests(Box::new(tls), Some(site), records)))
     }
 }
 

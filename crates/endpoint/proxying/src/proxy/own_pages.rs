@@ -1,4 +1,4 @@
-//! The proxy's own pages: the PAC file, the status and the transparency page.
+//! The proxy's own pages: the PAC file, the status and the transparency pages.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -28,6 +28,8 @@ pub(super) fn respond<B>(
     let is_from_user =
         header("sec-fetch-site").is_none_or(|site| site == "none" || site == "same-origin");
     let found = |kind, body| bb_page::response(StatusCode::OK, kind, body);
+    let client = proxy.router.client();
+    let query = request.uri().query().unwrap_or_default();
     match (request.uri().path(), &proxy.transparency) {
         _ if request.method() != Method::GET => page::not_a_site().to_response(false),
         _ if !is_from_user => {
@@ -39,8 +41,12 @@ pub(super) fn respond<B>(
             let status = serde_json::json!(proxy.preparing.status(&proxy.router));
             found("application/json", format!("{status}\n"))
         }
-        ("/", Some(log)) if is_private => {
-            found(bb_page::HTML, transparency::html(log, proxy.router.client().rules_in_force()))
+        ("/", Some(log)) if is_private => found(bb_page::HTML, transparency::html(log, client)),
+        ("/rules", _) if is_private => {
+            found(bb_page::HTML, transparency::rules_html(client, query))
+        }
+        ("/reports", Some(log)) if is_private => {
+            found(bb_page::HTML, transparency::reports_html(log, query))
         }
         _ => page::not_a_site().to_response(false),
     }

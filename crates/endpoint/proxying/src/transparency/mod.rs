@@ -1,5 +1,8 @@
-//! The user's own record of what the middlebox has asked. It holds no message text.
+//! The user's own record of what the middlebox has asked, and of what it has been told in reports.
+//! It holds no message text.
 
+mod frame;
+mod lists;
 mod page;
 
 use std::collections::HashSet;
@@ -8,11 +11,12 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use bb_files::{Access, EventLog, FileError};
-use bb_https::{AskKind, Asked};
+use bb_https::{AskKind, Asked, Reported};
 use bb_manifest::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use lists::{reports_html, rules_html};
 pub(crate) use page::html;
 
 /// The size at which the log is rotated. One older file is kept.
@@ -21,10 +25,19 @@ const MAX_LEN: u64 = 4 << 20;
 /// How many pairs of site and field keep their latest `open` line across a rotation.
 const MAX_CARRIED: usize = 10_000;
 
+/// How many pairs of site and rule keep their latest `report` line across a rotation.
+const MAX_CARRIED_REPORTS: usize = 5_000;
+
+/// The characters of a rule's message that a line has.
+const MAX_SIGNATURE_LEN: usize = 160;
+
+/// The `ask` of a report's line. Its `field` is the direction of the traffic.
+const REPORT: &str = "report";
+
 const NAMES: [&str; 2] = ["transparency.old.jsonl", "transparency.jsonl"];
 
-/// A private file with a line of JSON for each kind of ask about each field of a connection.
-/// Clones share it.
+/// A private file with a line of JSON for each kind of ask about each field of a connection, and one
+/// for each report. Clones share it.
 #[derive(Clone)]
 pub struct TransparencyLog(Arc<Mutex<Log>>);
 
@@ -43,6 +56,13 @@ struct Line {
     field: String,
     refused: bool,
     manifest: String,
+    /// For a report: the rule's `gid:sid` and its message, and why the traffic was not judged, if it was not.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    rule: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    signature: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    gap: String,
 }
 
 impl TransparencyLog {
@@ -68,16 +88,37 @@ impl TransparencyLog {
             AskKind::Scan => "scan",
             _ => "open",
         };
-        let line = Line {
+        self.write(&Line {
             time: Timestamp::now().to_string(),
             site: asked.site.clone(),
             ask: ask.into(),
             field: asked.field.to_string(),
             refused: asked.is_refused,
             manifest: hex::encode(asked.manifest),
-        };
+            ..Line::default()
+        });
+    }
+
+    /// Appends the line for a report on a public rule.
+    pub fn record_report(&self, reported: &Reported) {
+        let rule = reported.rule.as_ref();
+        let message = rule.map_or("", |(.., message)| message);
+        self.write(&Line {
+            time: Timestamp::now().to_string(),
+            site: reported.site.clone(),
+            ask: REPORT.into(),
+            field: reported.direction.to_string(),
+            refused: false,
+            manifest: hex::encode(reported.manifest),
+            rule: rule.map(|(gid, sid, _)| format!("{gid}:{sid}")).unwrap_or_default(),
+            signature: message.chars().take(MAX_SIGNATURE_LEN).collect(),
+            gap: reported.gap.clone().unwrap_or_default(),
+        });
+    }
+
+    fn write(&self, line: &Line) {
         let mut log = self.0.lock();
-        if let Err(error) = log.append(&line)
+        if let Err(error) = log.append(line)
             && log.failure.replace(error.to_string()).is_none()
         {
             tracing::error!(
@@ -95,12 +136,19 @@ impl TransparencyLog {
 }
 
 impl Log {
-    /// Rotates the log. Old `open` lines are kept, or a flood of other asks could push them out.
+    /// Rotates the log. Old `open` and `report` lines are kept, or a flood of others could push them out.
     fn rotate(&self) -> io::Result<()> {
-        let (mut seen, mut kept) = (HashSet::new(), Vec::new());
-        let newest_first = self.lines(NAMES[0]).into_iter().rev();
-        for line in newest_first.filter(|line| line.ask == "open" && !line.refused) {
-            if seen.len() < MAX_CARRIED && seen.insert((line.site.clone(), line.field.clone())) {
+        let mut opened = HashSet::new();
+        let mut reported = HashSet::new();
+        let mut kept = Vec::new();
+        for line in self.lines(NAMES[0]).into_iter().rev() {
+            let (seen, most) = match &line.ask[..] {
+                "open" if !line.refused => (&mut opened, MAX_CARRIED),
+                REPORT => (&mut reported, MAX_CARRIED_REPORTS),
+                _ => continue,
+            };
+            let key = (line.site.clone(), line.field.clone(), line.rule.clone());
+            if seen.len() < most && seen.insert(key) {
                 kept.push(format!("{}\n", serde_json::to_string(&line)?).into_bytes());
             }
         }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bb_https::RulesInForce;
+use bb_https::{Client, RulesInForce};
 use bb_manifest::{Privacy, Profile};
 use bb_page::escape;
 
-use super::{Line, TransparencyLog};
+use super::{Line, REPORT, TransparencyLog, frame};
 
 /// The most sites that the page shows. The log has the rest.
 const MAX_SITES: usize = 500;
@@ -19,8 +19,15 @@ struct Site<'a> {
     refused: usize,
 }
 
-pub fn html(log: &TransparencyLog, rules: Option<RulesInForce>) -> String {
-    let (lines, failure) = log.read();
+pub fn html(log: &TransparencyLog, client: &Client) -> String {
+    let (mut lines, failure) = log.read();
+    let reports = lines.extract_if(.., |line| line.ask == REPORT).count();
+    let public = match (client.public_rules().map_or(0, |rules| rules.iter().len()), reports) {
+        (0, 0) => String::new(),
+        (rules, _) => format!(
+            "Public rules run on this computer, and the middlebox learns only which of them match. <a href=\"/rules\">Public rules in force: {rules}</a>. <a href=\"/reports\">Reports made: {reports}</a>."
+        ),
+    };
     let mut sites = BTreeMap::<&str, Site<'_>>::new();
     for Line { time, site, ask, field, refused, .. } in &lines {
         let site = sites.entry(site).or_default();
@@ -43,20 +50,20 @@ pub fn html(log: &TransparencyLog, rules: Option<RulesInForce>) -> String {
     if sites.len() > MAX_SITES {
         summary += &format!(" The first {MAX_SITES} are shown.");
     }
-    summary.extend(
-        failure.map(|cause| {
-            format!(" Some asks are missing, as the log could not be written: {cause}.")
-        }),
-    );
+    summary.extend(failure.map(|cause| {
+        format!(" Some asks and reports are missing, as the log could not be written: {cause}.")
+    }));
     let rows: String = sites.iter().take(MAX_SITES).map(|(name, site)| row(name, site)).collect();
-    format!(
+    let body = format!(
         include_str!("page.html"),
-        rules = describe(rules),
+        rules = describe(client.rules_in_force()),
+        public = public,
         summary = escape(&summary),
         hidden = if sites.is_empty() { " hidden" } else { "" },
         rows = rows,
         path = escape(&log.path().display().to_string()),
-    )
+    );
+    frame::html("/", &body)
 }
 
 fn describe(rules: Option<RulesInForce>) -> String {
@@ -64,6 +71,9 @@ fn describe(rules: Option<RulesInForce>) -> String {
         return "No rules have been accepted since the proxy started.".into();
     };
     let power = match (rules.profile, rules.privacy) {
+        _ if !rules.has_secret_rules => {
+            "No secret rule reads your HTTPS traffic, so the middlebox can ask nothing about it."
+        }
         (_, Privacy::ExactMatch) => {
             "The middlebox can learn where its signed keywords occur. It can open nothing."
         }

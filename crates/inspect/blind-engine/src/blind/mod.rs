@@ -14,6 +14,7 @@ use crate::hit_matcher::HitMatcher;
 use crate::retention::Retained;
 use crate::screened::AskQueue;
 use crate::{Evaluation, Findings, RuleIndex};
+use bb_public::Report;
 use cause::Decryption;
 
 /// Plaintext that was decrypted after probable cause, in order.
@@ -176,6 +177,16 @@ impl Blind {
         findings
     }
 
+    /// Whether a report needs no judging: a `pass` rule has exempted its traffic, or the middlebox has seen
+    /// its match in the handshake for itself.
+    pub fn makes_needless(&self, report: &Report) -> bool {
+        let Some(index) = &self.rules.reports else { return false };
+        let seen = &self.on_handshake.evaluator.handshake_matches;
+        let message = report.message.or(report.involved.iter().copied().min());
+        index.number_of(report).is_some_and(|rule| seen.contains(&(rule, report.direction)))
+            || self.on_tags.exempts(report.direction, message, index.concerns_list(report))
+    }
+
     /// The messages and bits that the blocking findings involve.
     pub fn involvement(&self) -> Involvement {
         let mut involvement = self.on_tags.involvement();
@@ -220,6 +231,10 @@ impl Blind {
                 let rule = Some(queues[direction].deferred_rule?);
                 Some((direction, Finding::Gap { gap, rule, blocks: false }))
             }));
+        }
+        if let Some(Decryption::Active(opened)) = &self.cause {
+            self.on_tags.first_pass =
+                self.on_tags.first_pass.or(opened.plaintext.evaluator.first_pass);
         }
         let found = || findings.iter().map(|(_, finding)| finding);
         if found().any(|finding| matches!(finding, Finding::Gap { gap: Gap::Passed, .. })) {

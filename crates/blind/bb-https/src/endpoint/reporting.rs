@@ -1,0 +1,123 @@
+//! Runs the public rules on an endpoint's connection, and tells its user of each report.
+
+use std::sync::Arc;
+
+use bb_fields::Decoded;
+use bb_manifest::Direction;
+use bb_public::{PublicRules, Reporter};
+use rustls::{CommonState, ProtocolVersion};
+
+use super::Setup;
+use super::work::{WorkBudgets, WorkMeter};
+use crate::budget::Peer;
+use crate::wire::{Frame, Report, ReportTerms, Subject, Timing};
+use crate::{Error, Port, limits};
+
+/// A report that an endpoint makes to the middlebox, as the endpoint's user is told of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reported {
+    /// The server as the client dialled it. A server reports only its port, after a colon.
+    pub site: String,
+    /// The [hash](crate::RulesInForce::manifest) of the rules' manifest.
+    pub manifest: [u8; 32],
+    /// The direction of the traffic.
+    pub direction: Direction,
+    /// The `gid`, the `sid` and the message of the rule that matched, or that was at stake.
+    pub rule: Option<(u32, u32, String)>,
+    /// Why the traffic was not judged, as the middlebox's log names it. `None` for a match.
+    pub gap: Option<String>,
+}
+
+pub type OnReport = Arc<dyn Fn(&Reported) + Send + Sync>;
+
+pub struct Reporting {
+    reporter: Reporter,
+    on_report: OnReport,
+    site: String,
+    manifest: [u8; 32],
+    meter: Arc<WorkMeter>,
+    /// A paired server's budgets, and the client that pays.
+    budget: Option<(WorkBudgets, Peer)>,
+}
+
+impl Reporting {
+    pub fn new(
+        setup: &Setup<'_>,
+        (rules, terms): (Arc<PublicRules>, ReportTerms),
+        (site, dialled_port): (String, u16),
+        budget: Option<(WorkBudgets, Peer)>,
+    ) -> Self {
+        let meter = Arc::new(WorkMeter::default());
+        let is_tagged = setup.manifest.is_tagged;
+        Self {
+            reporter: Reporter::new(rules, terms, dialled_port, is_tagged, meter.clone()),
+            on_report: setup.settings.on_report.clone(),
+            site,
+            manifest: setup.digest,
+            meter,
+            budget,
+        }
+    }
+
+    /// Inspects what a direction's next `len` bytes have been decoded to.
+    pub fn inspect(
+        &mut self,
+        direction: Direction,
+        decoded: &Decoded,
+        len: usize,
+    ) -> Result<Vec<Report>, Error> {
+        let reports = self.reporter.inspect(direction, decoded.iter());
+        let work = self.meter.take();
+        if let Some((budgets, peer)) = &self.budget {
+            budgets.charge(*peer, work, len)?;
+        }
+        Ok(self.announce(reports))
+    }
+
+    /// Inspects the records with a program's own hello.
+    pub fn inspect_hello(&self, records: &[u8]) -> Vec<Report> {
+        self.announce(self.reporter.inspect_handshake(records, &[] as &[&[u8]]))
+    }
+
+    /// Inspects the server's certificates, unless the middlebox has seen them in the clear.
+    pub fn inspect_chain(&self, tls: &CommonState) -> Vec<Report> {
+        let is_hidden = tls.protocol_version() == Some(ProtocolVersion::TLSv1_3);
+        let chain = tls.peer_certificates().filter(|_| is_hidden);
+        chain.map_or(Vec::new(), |chain| self.announce(self.reporter.inspect_handshake(&[], chain)))
+    }
+
+    /// Inspects a direction's unfinished messages, once the connection has been cut.
+    pub fn cut(&mut self, direction: Direction) -> Vec<Report> {
+        let reports = self.reporter.cut(direction);
+        self.announce(reports)
+    }
+
+    /// Whether the connection has set a bit that a rule tests.
+    pub fn has_bits(&self) -> bool {
+        self.reporter.has_bits()
+    }
+
+    fn announce(&self, reports: Vec<Report>) -> Vec<Report> {
+        for report in &reports {
+            let rule = report.subject.rule().and_then(|index| self.reporter.rules().get(index));
+            (self.on_report)(&Reported {
+                site: self.site.clone(),
+                manifest: self.manifest,
+                direction: report.direction,
+                rule: rule.map(|rule| (rule.id().0, rule.id().1, rule.message().to_owned())),
+                gap: match report.subject {
+                    Subject::Match(_) => None,
+                    Subject::Gap { gap, .. } => Some(gap.to_string()),
+                },
+            });
+        }
+        reports
+    }
+}
+
+/// Sends `reports`, if there are any, and returns how many frames that took.
+pub fn send(port: &Port, timing: Timing, reports: &[Report]) -> u64 {
+    let frames = reports.chunks(limits::MAX_FRAME_REPORTS);
+    frames.map(|part| port.send(Frame::Reports(timing, part.to_vec()))).count() as u64
+}

@@ -1,0 +1,64 @@
+//! What an endpoint and the middlebox tell each other about public rules.
+
+use std::net::{IpAddr, SocketAddr};
+
+use bb_engine::{Enforcement, Gap, Override};
+use bb_manifest::Direction;
+use bb_rule::RuleId;
+use serde::{Deserialize, Serialize};
+
+/// What the middlebox tells an endpoint at set-up, as public rules depend on it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReportTerms {
+    /// The client's address and port.
+    pub client: SocketAddr,
+    /// The server's address. Its port is the one that was dialled.
+    pub server: IpAddr,
+    /// Whether the client counts as being in the default `HOME_NET`.
+    pub is_admitted: bool,
+    /// Which matches of `drop` rules block.
+    pub enforcement: Enforcement,
+    /// The operator's changes to the public rules' actions.
+    pub overrides: Vec<(RuleId, Override)>,
+}
+
+/// An endpoint's word that a public rule has matched, or could not be decided. It has no text and no offset.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// What is reported.
+    pub subject: Subject,
+    /// The direction of the traffic.
+    pub direction: Direction,
+    /// The number of the message that matched, unless the rule reads the raw stream alone.
+    pub message: Option<u64>,
+    /// The messages that the match lies in. It is empty if the endpoint cannot tell.
+    pub involved: Vec<u64>,
+    /// Whether the traffic is HTTP/2, on which some rules are weakened.
+    pub is_http2: bool,
+}
+
+/// What a report is about. A rule is named by its index in the public part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Subject {
+    /// This rule has matched, as far as an endpoint can tell.
+    Match(u32),
+    /// Some traffic was not judged.
+    Gap {
+        /// The cause.
+        gap: Gap,
+        /// The rule at stake.
+        rule: Option<u32>,
+        /// Whether a `drop` rule might have matched.
+        blocks: bool,
+    },
+}
+
+impl Subject {
+    /// The index of the rule that the report names, if it names one.
+    pub fn rule(self) -> Option<usize> {
+        match self {
+            Self::Match(rule) => Some(rule as usize),
+            Self::Gap { rule, .. } => rule.map(|rule| rule as usize),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Runs the public rules on one endpoint's connection, and turns their findings into reports.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bb_engine::{
+    Endpoint, Enforcement, Evaluator, Finding, Flow, Gap, Overrides, Plaintext, Scheduler, listed,
+};
+use bb_manifest::{Direction, PerDirection, Step};
+
+use crate::{PublicRules, Report, ReportTerms, Subject, limits};
+
+/// The public rules on one connection, in both directions.
+pub struct Reporter {
+    rules: Arc<PublicRules>,
+    flow: Flow,
+    enforcement: Enforcement,
+    evaluator: Evaluator,
+    /// The message that each direction's last step belonged to.
+    latest: PerDirection<Option<u64>>,
+    /// Whether the middlebox sees the connection's steps, and so logs what was not decoded.
+    is_tagged: bool,
+}
+
+impl Reporter {
+    /// Starts a connection to the server's `dialled_port`.
+    pub fn new(
+        rules: Arc<PublicRules>,
+        terms: ReportTerms,
+        dialled_port: u16,
+        is_tagged: bool,
+        scheduler: Arc<dyn Scheduler>,
+    ) -> Self {
+        let ReportTerms { client, server, is_admitted, enforcement, overrides } = terms;
+        let flow = Flow { client, server: SocketAddr::new(server, dialled_port), is_admitted };
+        let mut evaluator = rules.on_text.evaluator(flow, enforcement);
+        let overrides = Overrides(overrides.into_iter().collect());
+        evaluator.endpoint = Some(Endpoint { overrides, scheduler });
+        Self { rules, flow, enforcement, evaluator, latest: PerDirection::default(), is_tagged }
+    }
+
+    /// The rules that the reports refer to.
+    pub fn rules(&self) -> &PublicRules {
+        &self.rules
+    }
+
+    /// Inspects a direction's next steps, each with its text.
+    pub fn inspect<'a>(
+        &mut self,
+        direction: Direction,
+        steps: impl Iterator<Item = (Step, &'a [u8])>,
+    ) -> Vec<Report> {
+        let mut findings = Vec::new();
+        let mut reports = Vec::new();
+        for (step, text) in steps {
+            self.latest[direction] = match step {
+                Step::Begin(message, _) | Step::End(message) => Some(message),
+                Step::Piece(piece) => piece.message.or(self.latest[direction]),
+                _ => self.latest[direction],
+            };
+            self.evaluator.step(direction, step, &[], text, &mut findings);
+            reports.extend(findings.drain(..).filter_map(|found| self.report(direction, found)));
+        }
+        self.evaluator.settle(direction, &mut findings);
+        reports.extend(findings.into_iter().filter_map(|found| self.report(direction, found)));
+        reports
+    }
+
+    /// Inspects a direction's unfinished messages as they stand, once the connection has been cut.
+    pub fn cut(&mut self, direction: Direction) -> Vec<Report> {
+        let findings = self.evaluator.cut(direction);
+        findings.into_iter().filter_map(|found| self.report(direction, found)).collect()
+    }
+
+    /// Inspects what the middlebox cannot see of a handshake: the records with the hello that a program
+    /// sent to its proxy, and the server's certificates. Either may be empty.
+    pub fn inspect_handshake(&self, hello: &[u8], chain: &[impl AsRef<[u8]>]) -> Vec<Report> {
+        let mut handshake: Plaintext =
+            self.rules.on_handshake.connect(self.flow, self.enforcement).expecting_tls();
+        handshake.evaluator.endpoint = self.evaluator.endpoint.clone();
+        let mut findings = PerDirection::<Vec<Finding>>::default();
+        findings[Direction::ToServer] = handshake.inspect_handshake(Direction::ToServer, hello);
+        if !chain.is_empty() {
+            findings[Direction::ToClient] = handshake.inspect_certificates(&listed(chain));
+        }
+        let reports = |direction| {
+            findings[direction].iter().filter_map(move |&finding| {
+                let (subject, _) = subject_of(finding)?;
+                let involved = Vec::new();
+                Some(Report { subject, direction, message: None, involved, is_http2: false })
+            })
+        };
+        Direction::BOTH.into_iter().flat_map(reports).collect()
+    }
+
+    /// Whether the connection has set a bit that a rule tests. A new connection would escape it.
+    pub fn has_bits(&self) -> bool {
+        self.evaluator.involvement().has_bits
+    }
+
+    fn report(&self, direction: Direction, finding: Finding) -> Option<Report> {
+        let (subject, message) = subject_of(finding)?;
+        if let Finding::Gap { gap: Gap::Bypass(_) | Gap::Undecoded(_), blocks: false, .. } = finding
+            && self.is_tagged
+        {
+            return None;
+        }
+        let involved = match subject.rule().filter(|_| finding.blocks()) {
+            Some(rule) => (self.evaluator.involved.get(&rule))
+                .filter(|messages| messages.len() <= limits::MAX_INVOLVED)
+                .map_or(Vec::new(), |messages| messages.iter().copied().collect()),
+            None => Vec::from_iter(message.or(self.latest[direction])),
+        };
+        let is_http2 = self.evaluator.is_http2(direction);
+        Some(Report { subject, direction, message, involved, is_http2 })
+    }
+}
+
+/// What a finding is about, and its message.
+fn subject_of(finding: Finding) -> Option<(Subject, Option<u64>)> {
+    match finding {
+        Finding::Alert { rule, message, .. } => Some((Subject::Match(rule as u32), message)),
+        Finding::Gap { gap, rule, blocks } => {
+            Some((Subject::Gap { gap, rule: rule.map(|rule| rule as u32), blocks }, None))
+        }
+        Finding::Opened { .. } => None,
+    }
+}
