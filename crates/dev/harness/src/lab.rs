@@ -68,6 +68,16 @@ impl Lab {
         })
     }
 
+    /// An enforcing deployment of `public` and `secret` rules, at the privacy level `probable-cause`.
+    pub fn public(public: &str, secret: &str) -> Self {
+        let mut set = rule_set(secret);
+        set.add_public_rules("public.rules", public);
+        assert_eq!(set.bad_lines(), []);
+        let lab = Self::probable_cause(&set, Enforcement::Exact, Choices::default());
+        assert_eq!(lab.bundle.secret().unsupported, []);
+        lab
+    }
+
     /// A deployment of `set` under `choices`, at the privacy level `probable-cause`.
     pub fn probable_cause(set: &RuleSet, enforcement: Enforcement, mut choices: Choices) -> Self {
         choices.privacy = Privacy::ProbableCause;
@@ -162,9 +172,14 @@ impl Lab {
 
     /// The judge that the real middlebox would give a connection.
     pub fn judge(&self) -> Box<dyn Judge> {
+        self.judge_of(FLOW)
+    }
+
+    /// The judge that the real middlebox would give a connection with these addresses.
+    pub fn judge_of(&self, flow: Flow) -> Box<dyn Judge> {
         self.inspector.judge(FlowLogContext {
             flow_id: 1,
-            flow: FLOW,
+            flow,
             carrier: Some("tls"),
             labels: Vec::new(),
         })

@@ -31,7 +31,9 @@ impl fmt::Display for KindNote {
                 "kept secret: endpoints would run it only with `--privacy probable-cause`"
             }
             Self::TestsSecretBit => "kept secret: it tests a bit that a secret rule changes",
-            Self::SharesHostBit => "kept secret: it tests a host's bit that a secret rule depends on",
+            Self::SharesHostBit => {
+                "kept secret: it tests a host's bit that a secret rule depends on"
+            }
             Self::WouldRunIfPublic => "unsupported only as secret: it would run as a public rule",
         })
     }

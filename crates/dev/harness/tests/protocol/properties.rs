@@ -37,6 +37,9 @@ const BUFFERS: [&str; 7] = [
     "http.response_body",
 ];
 
+const ALL_PUBLIC: Option<usize> = Some(1);
+const HALF_PUBLIC: Option<usize> = Some(2);
+
 fn config(seed: u64, cases: u32) -> ProptestConfig {
     ProptestConfig {
         rng_seed: RngSeed::Fixed(seed),
@@ -146,6 +149,8 @@ fn streams() -> impl Strategy<Value = [Vec<u8>; 2]> {
 #[derive(Clone, Debug)]
 struct Case {
     rules: Vec<String>,
+    /// Each rule whose sid is a multiple of this is public.
+    public_every: Option<usize>,
     profile: Profile,
     /// Under `screened`, delimiter tokens stand for the `lean` preset.
     shape: Shape,
@@ -163,7 +168,7 @@ fn size() -> impl Strategy<Value = usize> {
 }
 
 prop_compose! {
-    fn case(profile: Profile, rule_count: usize)(
+    fn case(profile: Profile, rule_count: usize, public_every: Option<usize>)(
         rules in prop::collection::vec(rule(profile), rule_count),
         shape in select(&[Shape::Window, Shape::Window, Shape::Delimited][..]),
         privacy in select(&[Privacy::ExactMatch, Privacy::ProbableCause][..]),
@@ -173,14 +178,20 @@ prop_compose! {
         streams in streams(),
         schedule in prop::collection::vec((select(&Actor::ALL[..]), size(), size()), 1..40),
     ) -> Case {
-        Case { rules, profile, shape, privacy, depth, epoch_tokens, mode, streams, schedule }
+        Case { rules, public_every, profile, shape, privacy, depth, epoch_tokens, mode, streams, schedule }
     }
 }
 
 impl Case {
     fn lab(&self, enforcement: Enforcement) -> (Lab, RuleSet) {
-        let lines = (1..).zip(&self.rules).map(|(sid, rule)| format!("{rule} sid:{sid};)\n"));
-        let set = rule_set(&String::from_iter(lines));
+        let lines = |is_public: bool| {
+            let is_wanted =
+                |sid: usize| self.public_every.is_some_and(|n| sid.is_multiple_of(n)) == is_public;
+            let wanted = (1..).zip(&self.rules).filter(|(sid, _)| is_wanted(*sid));
+            String::from_iter(wanted.map(|(sid, rule)| format!("{rule} sid:{sid};)\n")))
+        };
+        let mut set = rule_set(&lines(false));
+        set.add_public_rules("public.rules", &lines(true));
         let lab = Lab::with(&set, enforcement, |settings| {
             settings.epoch_tokens = Some(self.epoch_tokens);
             let choices = &mut settings.choices;
@@ -195,7 +206,9 @@ impl Case {
 
     /// An endpoint refuses an ask that joins a message's field to a raw stream that others share.
     fn may_be_undecided(&self) -> bool {
-        self.profile == Profile::Screened && self.streams[0].starts_with(b"PRI ")
+        self.profile == Profile::Screened
+            && self.public_every != ALL_PUBLIC
+            && self.streams[0].starts_with(b"PRI ")
     }
 
     /// Sends both streams at once.
@@ -245,20 +258,38 @@ impl Case {
 
 #[test]
 fn classic_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
-    check_verdicts(Profile::Classic);
+    check_verdicts(Profile::Classic, None, 160);
 }
 
 #[test]
 fn screened_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
-    check_verdicts(Profile::Screened);
+    check_verdicts(Profile::Screened, None, 160);
+}
+
+#[test]
+fn public_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
+    check_verdicts(Profile::Screened, ALL_PUBLIC, 160);
+}
+
+#[test]
+fn mixed_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
+    check_verdicts(Profile::Screened, HALF_PUBLIC, 96);
+    check_verdicts(Profile::Classic, HALF_PUBLIC, 64);
 }
 
 #[test]
 fn the_byte_that_completes_a_drop_match_is_never_delivered() {
-    [Profile::Classic, Profile::Screened].into_iter().for_each(check_blocks);
+    check_blocks(Profile::Classic, None);
+    check_blocks(Profile::Screened, None);
 }
 
-fn check_verdicts(profile: Profile) {
+#[test]
+fn the_byte_that_completes_a_public_drop_match_is_never_delivered() {
+    check_blocks(Profile::Screened, ALL_PUBLIC);
+    check_blocks(Profile::Screened, HALF_PUBLIC);
+}
+
+fn check_verdicts(profile: Profile, public_every: Option<usize>, cases: u32) {
     let alert_count = std::cell::Cell::new(0);
     let check = |case: Case| {
         let (lab, set) = case.lab(Enforcement::Alert);
@@ -291,11 +322,15 @@ fn check_verdicts(profile: Profile) {
         prop_assert_eq!(blind, expected);
         Ok(())
     };
-    TestRunner::new(config(4, 160)).run(&case(profile, 40), check).unwrap();
-    assert!(alert_count.get() > 500, "only {} alerts were compared", alert_count.get());
+    TestRunner::new(config(4, cases)).run(&case(profile, 40, public_every), check).unwrap();
+    assert!(
+        alert_count.get() > 3 * cases as usize,
+        "only {} alerts were compared",
+        alert_count.get()
+    );
 }
 
-fn check_blocks(profile: Profile) {
+fn check_blocks(profile: Profile, public_every: Option<usize>) {
     let block_count = std::cell::Cell::new(0);
     let check = |case: Case| {
         let (lab, set) = case.lab(Enforcement::Exact);
@@ -319,7 +354,7 @@ fn check_blocks(profile: Profile) {
         block_count.set(block_count.get() + usize::from(!alerts.is_empty()));
         Ok(())
     };
-    TestRunner::new(config(5, 96)).run(&case(profile, 5), check).unwrap();
+    TestRunner::new(config(5, 96)).run(&case(profile, 5, public_every), check).unwrap();
     assert!((20..90).contains(&block_count.get()), "{} of 96 were blocked", block_count.get());
 }
 
