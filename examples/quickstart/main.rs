@@ -1,4 +1,4 @@
-//! Starts every party on loopback, sends three requests, and shows what the middlebox saw.
+//! Starts every party on loopback, sends four requests, and shows what the middlebox saw.
 
 mod view;
 mod web;
@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use view::View;
 
 /// Each request: its title, its target, its body, and whether the rules block it.
-const REQUESTS: [(&str, &str, &str, bool); 3] = [
+const REQUESTS: [(&str, &str, &str, bool); 4] = [
     ("A harmless page", "/search?q=symptoms+of+a+private+matter", "", false),
     ("An attack", "/download?user=alice&file=../../etc/passwd", "", true),
     (
@@ -29,17 +29,18 @@ const REQUESTS: [(&str, &str, &str, bool); 3] = [
         "Merger terms. WM-7f3a9c21-CONFIDENTIAL. Price: 40M.",
         true,
     ),
+    ("An attack that a public rule knows", "/team/roadmap/.git/config", "", true),
 ];
 
-/// Parts of those requests that no rule names.
-const PRIVATE: [&str; 3] = ["symptoms", "user=alice", "Merger terms"];
+/// Parts of those requests that no secret rule names.
+const PRIVATE: [&str; 4] = ["symptoms", "user=alice", "Merger terms", "/.git/"];
 
 const NEXT_STEPS: &str = "\
 To do the same with your own browser, in this folder:
 
   cargo install --locked --git \"file://$PWD\" bb-proxy bb-mbox bb-rules
   bb-rules keygen
-  bb-rules compile --rules rules --keywords rules/watermarks.txt
+  bb-rules compile --rules rules --keywords rules/watermarks.txt --public-rules public-rules
   bb-mbox run &
   bb-proxy run --trust signing.pub
 
@@ -49,13 +50,23 @@ and open any https:// address with ?file=/etc/passwd at its end. docs/proxy.md h
 #[tokio::main]
 async fn main() -> Result<()> {
     // The rule generator signs the rules, and is then out of the picture.
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("rules");
-    let keywords = vec![folder.join("watermarks.txt")];
-    let rules = RuleSet::load(&Inputs { rules: vec![folder], keywords, ..Inputs::default() })?;
+    let path = |name| vec![Path::new(env!("CARGO_MANIFEST_DIR")).join(name)];
+    let rules = RuleSet::load(&Inputs {
+        rules: path("rules"),
+        keywords: path("rules/watermarks.txt"),
+        public_rules: path("public-rules"),
+        ..Inputs::default()
+    })?;
     let (signing_key, middlebox_key) = (SecretKey::generate(), SecretKey::generate());
     let settings = Settings::new("quickstart", vec![middlebox_key.public()], Timestamp::now());
     let bundle = bb_compiler::compile(&rules, &settings, &signing_key)?;
-    println!("Signed the {} rules in rules/.", bundle.secret().rules.len());
+    let count =
+        |is_public| bundle.secret().rules.iter().filter(|rule| rule.is_public == is_public).count();
+    println!(
+        "Signed {} secret rules, which the middlebox matches on encrypted tokens,",
+        count(false)
+    );
+    println!("and {} public rules, which the proxy runs itself and reports on.", count(true));
 
     // The middlebox, with all that it receives and all that it learns on record.
     let (input, view, events) =
@@ -93,8 +104,13 @@ async fn main() -> Result<()> {
         println!("  sent           {sent}");
         println!("  middlebox saw  {}", view.of(buffer));
         for event in events.take() {
-            let signature = event["alert"]["signature"].as_str().unwrap_or_default();
-            println!("  alert          {signature}");
+            let alert = &event["alert"];
+            let is_reported = alert["metadata"].get("blindbox_reporter").is_some();
+            let kind = if is_reported { "public, reported by the proxy" } else { "secret" };
+            println!(
+                "  alert          {} ({kind})",
+                alert["signature"].as_str().unwrap_or_default()
+            );
         }
         let reached = if has_arrived { "reached" } else { "never reached" };
         println!("  result         {status}; it {reached} the site");
@@ -107,7 +123,7 @@ async fn main() -> Result<()> {
     ensure!(is_in_input("localhost"), "the record of the middlebox's input is incomplete");
     ensure!(!PRIVATE.into_iter().any(is_in_input), "the middlebox received plaintext");
     println!(
-        "\nThe middlebox received {:.1} MB: one preparation of the rules, then tags and TLS records.\n\
+        "\nThe middlebox received {:.1} MB: one preparation of the secret rules, then tags, a report and TLS records.\n\
          The site's name is in there, and none of {PRIVATE:?}.\n\n{NEXT_STEPS}",
         input.len() as f64 / 1e6,
     );
