@@ -12,9 +12,11 @@ RULE_SETS = ["et-suricata-2025", "et-2015", "snort2-community", "snort3-communit
 Alerts = set[tuple[int, int]]
 
 
-def scan(workspace: Workspace, rules: Path, capture: Path, *options: Argument) -> Alerts:
+def scan(
+    workspace: Workspace, rules: Path, capture: Path, *options: Argument, flag: str = "--rules"
+) -> Alerts:
     """Each alert's client port and sid."""
-    output = workspace.run("bb-mbox", "scan", "--rules", rules, "--pcap", capture, *options)
+    output = workspace.run("bb-mbox", "scan", flag, rules, "--pcap", capture, *options)
     events = [json.loads(line) for line in output.splitlines()]
     return {
         (max(event["src_port"], event["dest_port"]), event["alert"]["signature_id"])

@@ -37,6 +37,8 @@ class Bench:
     report: Report
     workspace: Workspace
     corpus: Path
+    # The flag that gives the rules, as secret or as public ones.
+    flag: str = "--rules"
 
     @property
     def rules(self) -> Path:
@@ -68,7 +70,7 @@ class Bench:
 
     def scan(self, capture: Path, *options: str) -> tuple[dict[str, Any], conformance.Alerts]:
         via = ["--via", "screened", "--stats", "stats.json", *options]
-        alerts = conformance.scan(self.workspace, self.rules, capture, *via)
+        alerts = conformance.scan(self.workspace, self.rules, capture, *via, flag=self.flag)
         return json.loads((self.workspace.folder / "stats.json").read_text()), alerts
 
     def scan_made(self, exchanges: list[captures.Exchange], *options: str) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def race_quic(track: Track, server: Workspace, client: Workspace) -> None:
             track.scores.add(name, ours, plain, unit)
 
 
-def race(track: Track, server: Workspace, rules: Path) -> None:
+def race(track: Track, server: Workspace, rules: Path, mitmproxy: Contestant) -> None:
     sharing.make_keys(server, ["keys"], "--rules", rules, "--out", "keys.bundle")
     with (
         router.row(server, 1) as (client, gateway),
@@ -115,6 +115,8 @@ def race(track: Track, server: Workspace, rules: Path) -> None:
                 track.scores.report.figure(
                     f"{title}, {each.name}: {spread(megabits(runs), 'Mbit/s')}"
                 )
+        text, theirs = track.race("text", [ours, mitmproxy], *track.text_options())
+        track.scores.add("keys_text", megabits(text), megabits(theirs), "Mbit/s")
         race_quic(track, server, agent.host)
         notes = {each["anomaly"]["event"] for each in box.events() if "anomaly" in each}
         require(all(".bypass." in note or ".classified." in note for note in notes), notes)

@@ -73,8 +73,8 @@ def race(track: Track, origin: Daemon, mitmproxy: Contestant, sslsplit: Contesta
         results = track.race("new connections", [judged, mitmproxy], *options)
         waits = [[1000 * run.first_byte for run in runs] for runs in results]
         track.scores.add("split_connect", waits[0], waits[1], "ms")
-        text = track.race("text", [judged, split], *track.text_options())[0]
-        track.scores.report.figure(f"split under the rules: {spread(megabits(text), 'Mbit/s')}")
+        text, theirs, _ = track.race("text", [judged, mitmproxy, split], *track.text_options())
+        track.scores.add("split_text", megabits(text), megabits(theirs), "Mbit/s")
 
 
 def chain_latency(track: Track, origin: Daemon, browser: Browser, longest: int) -> Latencies:

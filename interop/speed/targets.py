@@ -23,9 +23,15 @@ AT_MOST = {
     "keys_connect": 0.5,
     "quic_page": 1.3,
     "quic_bulk": 2,
+    "public_mbox_cpu": 1,
+    "public_page_far": 1.2,
+    # These two are in megabytes and in seconds, and are no ratios.
+    "public_idle_memory": 100,
+    "public_start": 1,
 }
 AT_LEAST = {"text_lean": 1, "text": 0.5, "media": 1.2, "requests": 10}
 AT_LEAST |= {"split_bulk": 1.2, "metadata_bulk": 0.9, "attested_bulk": 0.85}
+AT_LEAST |= {"public_text": 2.5, "public_requests": 15, "split_text": 2.5, "keys_text": 2.5}
 
 Result = TypeVar("Result")
 
@@ -51,11 +57,19 @@ class Scores:
     ratios: dict[str, float] = field(default_factory=dict)
 
     def add(self, name: str, ours: Sequence[float], theirs: Sequence[float], unit: str) -> None:
-        """A target with two races keeps the worse ratio."""
         ratio = median(ours) / median(theirs)
-        worse = max if name in AT_MOST else min
-        self.ratios[name] = worse(ratio, self.ratios.get(name, ratio))
+        self.keep(name, ratio)
         self.report.figure(f"{name} {ratio:.3g}: {spread(ours, unit)} to {spread(theirs, unit)}")
+
+    def add_figure(self, name: str, values: Sequence[float], unit: str) -> None:
+        """For a target that no peer sets."""
+        self.keep(name, median(values))
+        self.report.figure(f"{name}: {spread(values, unit)}")
+
+    def keep(self, name: str, score: float) -> None:
+        """A target with two races keeps the worse score."""
+        worse = max if name in AT_MOST else min
+        self.ratios[name] = worse(score, self.ratios.get(name, score))
 
     def finish(self, path: Path) -> None:
         rounded = {name: round(ratio, 3) for name, ratio in self.ratios.items()}

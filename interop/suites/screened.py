@@ -1,4 +1,4 @@
-"""The screened profile: its targets on captures, and then Chromium under whole public sets."""
+"""The screened profile: its targets on captures, and then Chromium under whole rule sets."""
 
 import argparse
 import os
@@ -36,8 +36,8 @@ def check_captures(bench: price.Bench, is_short: bool) -> None:
         conformance.check_blind(bench.report, bench.workspace, bench.corpus, "screened")
 
 
-def check_public_rules(report: Report, lab: Deployment, rules: Path, mode: str, site: str) -> None:
-    with report.check(f"{mode}: a public rule's regex decides Chromium's request"):
+def check_whole_set(report: Report, lab: Deployment, rules: Path, mode: str, site: str) -> None:
+    with report.check(f"{mode}: a regex of Emerging Threats decides Chromium's request"):
         before = len(lab.events())
         lab.chromium(site + SQL_PATH)
         events = lab.events()[before:]
@@ -89,7 +89,7 @@ def check_rules_live(
             browsing.check_curl(report, lab, mode, site)
             browsing.check_chromium(report, lab, mode, site)
             if rules:
-                check_public_rules(report, lab, rules, mode, site)
+                check_whole_set(report, lab, rules, mode, site)
         check_transparency(report, lab)
         if not is_short:
             browsing.check_bulk(report, lab, 100)
@@ -147,7 +147,7 @@ def main() -> int:
             check_captures(bench, is_short)
         else:
             report.not_run(
-                "the targets, the public rules and the UT1 lists", "BB_CORPUS is not set"
+                "the targets, Emerging Threats and the UT1 lists", "BB_CORPUS is not set"
             )
 
         workspace.set_up_network(origin.HOSTS | dict(zip(names, addresses, strict=False)))

@@ -13,7 +13,7 @@ from lab.browser import open_browser
 from lab.deployment import trust_in_chromium
 from lab.processes import Workspace
 from lab.report import Report
-from speed import attested, contestants, growth, keys, modes, plots, site
+from speed import attested, contestants, growth, keys, modes, plots, public, site
 from speed.contestants import Contestant
 from speed.races import Effort, Track
 from speed.targets import Scores
@@ -22,8 +22,8 @@ TARGET = Path(__file__).resolve().parents[2] / "target"
 WHOLE = Effort(rounds=5, passes=10, small_requests=8000, connections=50, video_len=10**9)
 SHORT = Effort(rounds=1, passes=1, small_requests=500, connections=10, video_len=2 * 10**8)
 RACES = ["loops", "prepare", "text", "media", "requests", "connect", "pages", "growth"]
-RACES += ["modes", "chain", "keys", "attested"]
-NEAR, FAR = "BlindBox, near", "BlindBox, far and lean"
+RACES += ["public", "modes", "chain", "keys", "attested"]
+NEAR, FAR, PUBLIC = "BlindBox, near", "BlindBox, far and lean", "BlindBox, far and public"
 
 
 def race_pages(track: Track, workspace: Workspace, proxies: dict[str, Contestant]) -> None:
@@ -36,6 +36,7 @@ def race_pages(track: Track, workspace: Workspace, proxies: dict[str, Contestant
     times = pages["bundled"]
     track.scores.add("page_near", times[NEAR], times["direct"], "s")
     track.scores.add("page_far", times[FAR], times["direct"], "s")
+    track.scores.add("public_page_far", pages["split"][PUBLIC], pages["split"]["direct"], "s")
     plots.page_load(TARGET / "page-load.svg", pages)
 
 
@@ -56,6 +57,7 @@ def run(
         start(site.nginx(workspace, site.FAR, *enter))
         nginx = start(site.nginx(workspace, site.NEAR))
         as_lean = ["--rules", str(rules), "--preset", "lean"]
+        as_public = ["--public-rules", str(rules)]
         ours = start(contestants.blindbox(workspace, nginx, "default", "--rules", rules))
         lean = start(contestants.blindbox(workspace, nginx, "lean", *as_lean))
         mitmproxy = start(contestants.mitmproxy(workspace, nginx))
@@ -67,9 +69,20 @@ def run(
 
         def pages() -> None:
             shallow = [*as_lean, "--response-depth", "100kB"]
-            with contestants.blindbox(workspace, nginx, "behind", *shallow, enter=enter) as far:
-                race_pages(track, workspace, {"mitmproxy": mitmproxy, NEAR: ours, FAR: far})
+            with (
+                contestants.blindbox(workspace, nginx, "behind", *shallow, enter=enter) as far,
+                contestants.blindbox(workspace, nginx, "afar", *as_public, enter=enter) as afar,
+            ):
+                proxies = {"mitmproxy": mitmproxy, NEAR: ours, FAR: far, PUBLIC: afar}
+                race_pages(track, workspace, proxies)
                 far.require_inspected()
+                afar.require_inspected()
+
+        def public_rules() -> None:
+            with contestants.blindbox(workspace, nginx, "public", *as_public) as reporting:
+                reporting.load("/small.json")
+                public.race(track, reporting, mitmproxy, sslsplit)
+                reporting.require_inspected()
 
         def rule_counts() -> None:
             counts = [1000, 3000, 10_000, 17_000, sys.maxsize] if effort is WHOLE else [300, 1000]
@@ -91,9 +104,10 @@ def run(
             "connect": lambda: track.connect([ours, *peers]),
             "pages": pages,
             "growth": rule_counts,
+            "public": public_rules,
             "modes": lambda: modes.race(track, nginx, mitmproxy, sslsplit),
             "chain": chain,
-            "keys": lambda: keys.race(track, workspace, rules),
+            "keys": lambda: keys.race(track, workspace, rules, mitmproxy),
             "attested": lambda: attested.race(track, workspace, few_rules),
         }
         for name in races:
