@@ -27,6 +27,7 @@ pub fn public_part(part: &[u8], is_tagged: bool, out: &mut impl Write) -> io::Re
         writeln!(out, "Set-up      no preparation and no tags, as no secret rule reads traffic")?;
     }
     let size = match part.len() as f64 {
+        len @ ..1e3 => format!("{len} bytes"),
         len @ ..1e6 => format!("{:.1} kB", len / 1e3),
         len => format!("{:.2} MB", len / 1e6),
     };

@@ -25,7 +25,7 @@ fn reports_count_each_kind_and_list_each_rule_once() {
                 "Secret      3 exact, 0 weakened, 1 unsupported\n",
                 "2 kept secret: lists of domains",
                 "1 unsupported only as secret: it would run as a public rule",
-                "kB of public rules",
+                "bytes of public rules",
             ],
         );
         assert!(!output.contains("no preparation"), "{output}");
