@@ -1,6 +1,6 @@
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 use bb_address::{Destination, Target};
 use bb_manifest::Direction::{self, ToServer};
@@ -154,8 +154,10 @@ impl Client {
         };
         let established = super::close_on_error(&port, established.await)?;
         let mut connection = EndpointConnection::new(port, established);
+        // A solo handshake is the first data on the connection. Its hello goes before any report on the
+        // program's, so that the middlebox logs a match of both only once.
+        connection.advance(Waker::noop());
         connection.inspect_hello(&self.program_hello);
-        // A solo handshake is the first data on the connection.
         poll_fn(|cx| {
             while connection.advance(cx.waker()) {}
             match connection.error() {

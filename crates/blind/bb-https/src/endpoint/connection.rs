@@ -217,7 +217,8 @@ impl EndpointConnection {
 
     /// Runs the public rules on the `records` with a program's own hello, if there are any.
     pub(super) fn inspect_hello(&mut self, records: &[u8]) {
-        if let Some(rules) = self.state.tagging.reporting().filter(|_| !records.is_empty()) {
+        let is_due = self.owes_reports && !records.is_empty();
+        if let Some(rules) = self.state.tagging.reporting().filter(|_| is_due) {
             self.state.inbound.report(&self.port, &rules.inspect_hello(records));
         }
     }

@@ -113,7 +113,7 @@ pub fn best(
         let grids = grids_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean);
         let rarity = rarity_of(anchor, model);
         let widened = || {
-            (grids == [STREAM] && anchor.keyword.text.len() + 1 == STREAM.width.into())
+            (grids == [STREAM] && anchor.keyword.text.len() + 1 == usize::from(STREAM.width))
                 .then(|| (STREAM, Vec::new(), rarity))
         };
         let Some((grid, windows, window_rarity)) =

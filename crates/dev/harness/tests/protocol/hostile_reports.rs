@@ -102,13 +102,12 @@ fn a_receiver_releases_nothing_from_its_report_on_until_that_is_cleared() {
 
 #[test]
 fn an_unfinished_message_is_judged_after_a_cut_or_else_logged_as_undecided() {
-    let rule = r#"alert http any any -> any any (http.request_body; content:"curious"; sid:2;)"#;
+    let rule =
+        r#"alert http any any -> any any (http.request_body; content:"curious"; endswith; sid:2;)"#;
     let unfinished = "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\ncurious";
     for lab in paired_labs(rule) {
-        sent(&lab, Mode::Paired, unfinished).client.crash();
-        assert_eq!(alerts(&lab), [""; 0]);
-
         let mut connection = sent(&lab, Mode::Paired, unfinished);
+        assert_eq!(alerts(&lab), [""; 0]);
         connection.client.crash();
         connection.run();
         assert_eq!(alerts(&lab), ["2 allowed client"]);

@@ -195,7 +195,7 @@ fn a_threshold_counts_each_match_once() {
 #[test]
 fn the_operators_overrides_reach_the_endpoints() {
     let with = |change| {
-        let mut lab = Lab::public(ALERT, "");
+        let mut lab = Lab::public(&ALERT.replace("sid", r#"pcre:"/cur+ious/"; sid"#), "");
         let overrides = Overrides([(RuleId(1, 2), change)].into());
         let rules = RuleIndex::adjusted(&lab.bundle, overrides, Arc::default());
         lab.inspector =
