@@ -40,7 +40,8 @@ def following(host: Workspace, *lines: str) -> Iterator[None]:
 def fresh(outer: Workspace, name: str) -> Workspace:
     """An empty home, on a system that trusts the site."""
     (outer.folder / name).mkdir()
-    shutil.copytree(ROOT / "rules", outer.folder / name / "rules")
+    for samples in ("rules", "public-rules"):
+        shutil.copytree(ROOT / samples, outer.folder / name / samples)
     authority = str(outer.folder / "site-ca.pem")
     host = Workspace(outer.folder / name)
     return host.with_environment(SSL_CERT_FILE=authority, CURL_CA_BUNDLE=authority)
@@ -62,13 +63,14 @@ def check_links(report: Report) -> None:
 
 
 def check_uses(report: Report, outer: Workspace) -> None:
-    ids, parental, watermark, trial = blocks("docs/guide.md")
+    watermark, ids, parental, trial = blocks("docs/guide.md")
     site, mark = "https://example.com", "WM-7f3a9c21-CONFIDENTIAL"
     for name, lines, attack in (
         ("readme", blocks("README.md")[1], [f"{site}/?file=/etc/passwd"]),
         ("ids", ids, [f"{site}/?file=/etc/passwd"]),
         ("filter", parental, ["https://www.games.example/"]),
         ("watermark", watermark, [site, "--data", f"terms, {mark}"]),
+        ("public-rules", blocks("docs/public-rules.md")[0], [f"{site}/.git/config"]),
     ):
         host = fresh(outer, name)
         # The suite `screened` runs the true one.
