@@ -126,7 +126,7 @@ def messages() -> Rows:
         "`Stop` for a rule's block 7 in message 2, after 3 batches",
         enc(34, 1, 0, 7, 3, [2], False),
     )
-    yield "`Outdated`, the last frame", enc(35)
+    yield "`Outdated`, which has no fields", enc(35)
     name = "The step for a closing piece of a `user-agent`"
     yield name, enc(1, (1, 3), (17, 9), 200, 7, True, (1, 4))
     first = derive("running digest", enc(bytes([5] * 32), 1, NONCE, 443))
