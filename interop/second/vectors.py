@@ -31,7 +31,9 @@ def manifest(suite: str, format_version: int) -> bytes:
     asking = ([URI], [URI], 1000, 100, 4000, 2)
     commitment = preparation.commitment(INPUTS[suite])
     head = (format_version, "default", 5, 1000, 2000, (60, 0), [bytes([9] * 32)], 1, shape, 1)
-    return enc(head, [lane], asking, (100, 200, 300), 2, commitment, 0, True)
+    # No public part, and tags. The format 1 has neither field.
+    public = () if format_version == 1 else (0, True)
+    return enc(head, [lane], asking, (100, 200, 300), 2, commitment, *public)
 
 
 @cache

@@ -131,8 +131,9 @@ fn manifest(suite: Suite, commitment: [u8; 32]) -> Manifest {
 /// All that an endpoint sends in answer to the second implementation's middlebox.
 fn prepare(manifest: &Manifest, stored: &[u8]) -> (Garbler, Vec<u8>) {
     let mut signed = manifest.sign(&SecretKey::generate()).unwrap();
-    // The stored messages are bound to the digest of a manifest in the format 1.
+    // The stored messages are bound to the digest of a manifest in the format 1, which ends at the commitment.
     signed.body[0] = 1;
+    signed.body.truncate(signed.body.len() - 2);
     let digest = signed.digest();
     let mut messages = from_bytes::<Vec<&[u8]>>(stored).unwrap().into_iter();
     let mut next = || messages.next().unwrap();

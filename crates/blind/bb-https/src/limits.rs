@@ -96,6 +96,9 @@ pub const DRAIN: Duration = Duration::from_secs(5);
 /// Reports in one frame.
 pub const MAX_FRAME_REPORTS: usize = 1024;
 
+/// Reports of one connection that wait for their batch, or for its verdict.
+pub const MAX_WAITING_REPORTS: usize = 16 * 1024;
+
 /// How long the middlebox waits, after a cut, for an endpoint's next frame of its last reports.
 pub const LAST_REPORTS_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -128,8 +128,9 @@ pub enum Frame {
 pub enum Timing {
     /// With the endpoint's next batch of their direction, after its secret rules. They share its verdict.
     WithBatch,
-    /// At once. The endpoint holds what it has received until they are `Cleared`.
-    Alone,
+    /// At once. The endpoint holds what it has received until they are `Cleared`. A paired receiver names
+    /// the batch that they are about.
+    Alone(Option<u64>),
     /// At once, with no answer. They are about messages that a cut has left unfinished.
     AfterCut,
 }

@@ -35,7 +35,7 @@ pub struct Front {
 impl Front {
     /// Creates a front that accepts connections as `server`, and relays them to `backend`.
     pub fn new(server: Server, backend: Backend) -> Self {
-        Self { server, backend }
+        Self { server: server.offloading_writes(), backend }
     }
 
     /// Serves middleboxes' connections until the future is dropped.

@@ -7,7 +7,7 @@ use bb_blind_engine::{Blind, Evaluation};
 use bb_engine::FlowLogContext;
 use bb_https::{BlockScope, Error, Judge, Reason, ReportJudge, TagJudge, TrafficKeys, Verdicts};
 use bb_manifest::{Direction, Hit, Step};
-use bb_public::{Report, ReportTerms, Tally};
+use bb_public::{Position, Report, ReportTerms, Tally};
 
 use crate::mirroring::Mirroring;
 use crate::recorder::Recorder;
@@ -182,13 +182,13 @@ impl ReportJudge for BlindJudge {
         &mut self,
         reporter: Direction,
         reports: &[Report],
-        can_block: bool,
+        position: Position,
     ) -> Result<(), Error> {
         let tally = self.tally.as_mut().expect(HAS_TALLY);
         let now = self.inspector.logs.now();
-        let reports = reports.iter().filter(|report| !self.blind.makes_needless(report));
+        let reports = reports.iter().filter(|report| !self.blind.makes_needless(report, position));
         let findings = Vec::from_iter(reports.filter_map(|report| {
-            Some((report.direction, tally.judge(reporter, report, can_block, now)?))
+            Some((report.direction, tally.judge(reporter, report, position, now)?))
         }));
         self.has_blocked_download |= blocks_download(&findings);
         Ok(self.recorder.record_reported(self.inspector.rules.rules(), reporter, findings)?)

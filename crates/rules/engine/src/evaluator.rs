@@ -10,7 +10,7 @@ use bb_manifest::{Buffer, Direction, Field, PerDirection, Piece, Step};
 use bb_rule::{Action, BitUse, Packet, Protocol, Rule, Stage, Track};
 
 use crate::buffer_tests::Sketch;
-use crate::exemptions::Exemptions;
+use crate::exemptions::{Exemptions, PassPoint};
 use crate::facts::Facts;
 use crate::memory::{MatchContext, Memory};
 use crate::side::{Scope, Side};
@@ -44,8 +44,10 @@ pub struct Evaluator {
     gap_rules: HashMap<(Direction, Gap), Option<usize>>,
     /// For each rule that has blocked, the messages that were involved.
     pub involved: BTreeMap<usize, BTreeSet<u64>>,
-    /// The message in which a `pass` rule first matched.
-    pub first_pass: Option<(Direction, u64)>,
+    /// How many batches of each direction have been evaluated. The caller counts them, if it has any.
+    pub batches: PerDirection<u64>,
+    /// Where a `pass` rule first matched.
+    pub first_pass: Option<PassPoint>,
     /// The rules on handshakes that have matched, whether or not they alerted.
     pub handshake_matches: BTreeSet<(usize, Direction)>,
     /// `Some` if the evaluator runs on an endpoint.
@@ -68,6 +70,7 @@ impl Evaluator {
             exemptions: None,
             gap_rules: HashMap::new(),
             involved: BTreeMap::new(),
+            batches: PerDirection::default(),
             first_pass: None,
             handshake_matches: BTreeSet::new(),
             endpoint: None,
@@ -250,10 +253,15 @@ impl Evaluator {
     }
 
     /// Whether a `pass` rule has exempted a message from a rule that runs elsewhere, which may be a list's.
-    /// That rule's match may be told late, so a message that came before the `pass` is never exempt.
-    pub fn exempts(&self, direction: Direction, message: Scope, is_from_list: bool) -> bool {
-        let is_earlier = (self.first_pass.zip(message))
-            .is_some_and(|((passed_in, first), message)| passed_in == direction && message < first);
+    /// That rule's match may be told late, so one in a `batch` from before the `pass` is never exempt.
+    pub fn exempts(
+        &self,
+        direction: Direction,
+        (batch, message): (Option<u64>, Scope),
+        is_from_list: bool,
+    ) -> bool {
+        let is_earlier = (self.first_pass.zip(batch))
+            .is_some_and(|(pass, batch)| pass.comes_after(direction, batch, message));
         let is_covered = !is_from_list || (message.is_some() && self.is_exempt(direction, message));
         !is_earlier && (self.has_passed || (self.exemptions.is_some() && is_covered))
     }
@@ -356,11 +364,7 @@ impl Evaluator {
     fn context(&self, direction: Direction) -> MatchContext {
         let context = MatchContext::new(self.now, &self.flow, direction);
         // What a client has reported of its downloads holds for its connections in cleartext too.
-        if self.program.has_public {
-            context.reported_by(self.flow.client.ip(), false)
-        } else {
-            context
-        }
+        if self.program.has_public { context.seen_by(self.flow.client.ip()) } else { context }
     }
 
     /// The rule's tests and changes of bits, but for those that an endpoint leaves to the middlebox.
@@ -411,7 +415,8 @@ impl Evaluator {
 
     /// Exempts the exchange or the connection that a `pass` rule matched, and returns which as a gap.
     fn pass(&mut self, rule: &Rule, direction: Direction, scope: Scope) -> Gap {
-        self.first_pass.get_or_insert((direction, scope.unwrap_or(0)));
+        let message = scope.map(|message| (direction, message));
+        self.first_pass.get_or_insert(PassPoint { batches: self.batches, message });
         if self.program.has_lists && Exemptions::is_for_exchange(rule, &self.sides[direction]) {
             if self.exemptions.is_none() {
                 // Fewer rules can block from here on, so the cached ones may be wrong.

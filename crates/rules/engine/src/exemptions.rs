@@ -9,6 +9,25 @@ use bb_rule::{Action, Protocol, Rule};
 use crate::limits;
 use crate::side::{Scope, Side};
 
+/// Where in a connection a `pass` rule has matched.
+#[derive(Clone, Copy)]
+pub struct PassPoint {
+    /// How many batches of each direction came before.
+    pub batches: PerDirection<u64>,
+    /// The message that matched, if the rule reads one.
+    pub message: Option<(Direction, u64)>,
+}
+
+impl PassPoint {
+    /// Whether the point comes after a match in this batch and message.
+    pub(crate) fn comes_after(&self, direction: Direction, batch: u64, message: Scope) -> bool {
+        let is_later_message = self.message.is_some_and(|(own_direction, own)| {
+            own_direction == direction && message.is_none_or(|message| message < own)
+        });
+        batch < self.batches[direction] || (batch == self.batches[direction] && is_later_message)
+    }
+}
+
 /// The messages that keywords and lists skip. A connection has this from its first such match.
 #[derive(Default)]
 pub struct Exemptions(BTreeSet<(u64, Direction)>);

@@ -43,6 +43,7 @@ pub use chain::{Chain, Evidence, Run};
 pub use endpoint::{Endpoint, Scheduler};
 pub use evaluator::Evaluator;
 pub use eve::FlowLogContext;
+pub use exemptions::PassPoint;
 pub use field_state::FieldState;
 pub use finding::{Enforcement, Finding, Flow, Gap};
 pub use handshake::{Certificate, listed};

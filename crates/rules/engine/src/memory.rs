@@ -15,8 +15,8 @@ use crate::{Flow, limits};
 #[derive(Default)]
 pub struct Memory {
     own: Mutex<HashMap<Key, Remembered>>,
-    /// What holds for one reporter only. It is kept apart, so that it can evict nothing else.
-    confined: Mutex<HashMap<Key, Remembered>>,
+    /// What reports have written. It is kept apart, so that false ones can evict nothing else.
+    reported: Mutex<HashMap<Key, Remembered>>,
     shared: Option<Arc<dyn SharedMemory>>,
 }
 
@@ -63,7 +63,9 @@ pub struct MatchContext {
     now: SystemTime,
     source: IpAddr,
     destination: IpAddr,
-    reporter: Option<IpAddr>,
+    /// The endpoint whose confined bits the match's tests see too.
+    viewer: Option<IpAddr>,
+    is_reported: bool,
     is_confined: bool,
 }
 
@@ -75,20 +77,26 @@ impl MatchContext {
             now,
             source: source.ip(),
             destination: destination.ip(),
-            reporter: None,
+            viewer: None,
+            is_reported: false,
             is_confined: false,
         }
     }
 
-    /// The match as the endpoint at `reporter` tells of it. Its tests also see what is confined to that
-    /// endpoint. If the match `is_confined`, no other endpoint's tests see its changes and counts.
+    /// The match, with tests that also see what is confined to the endpoint at `viewer`.
+    pub(crate) fn seen_by(self, viewer: IpAddr) -> Self {
+        Self { viewer: Some(viewer), ..self }
+    }
+
+    /// The match as the endpoint at `reporter` tells of it. If it `is_confined`, no other endpoint's tests
+    /// see its changes and counts.
     pub fn reported_by(self, reporter: IpAddr, is_confined: bool) -> Self {
-        Self { reporter: Some(reporter), is_confined, ..self }
+        Self { is_reported: true, is_confined, ..self.seen_by(reporter) }
     }
 
     /// The key that a change or a count is written under.
     fn key(&self, subject: Subject, track: Track) -> Key {
-        Key(subject, self.owner(track), self.reporter.filter(|_| self.is_confined))
+        Key(subject, self.owner(track), self.viewer.filter(|_| self.is_confined))
     }
 
     fn owner(&self, track: Track) -> Owner {
@@ -151,7 +159,9 @@ impl Memory {
             Subject::Bit(name) => remembered.value.map(|_| name.clone()),
             Subject::Counter(..) => None,
         };
-        self.own.lock().iter().filter_map(name).collect()
+        let set_in =
+            |is_reported| Vec::from_iter(self.table(is_reported).lock().iter().filter_map(name));
+        [false, true].map(set_in).concat()
     }
 
     /// Makes `bit`'s change. An operation that tests a bit does nothing.
@@ -159,7 +169,7 @@ impl Memory {
         for name in bit.names.iter().filter(|_| !bit.operation.is_test()) {
             let key = context.key(Subject::Bit(name.clone()), bit.track);
             let seen = self.latest(name, bit.track, context);
-            let mut own = self.own_with_room(&key, context.now);
+            let mut own = self.with_room(context.is_reported, context.now);
             // Another connection may have changed the bit since it was read.
             let stored = own.get(&key).copied().filter(|old| old.is_live(context.now));
             let old = seen.into_iter().chain(stored).max_by_key(|old| old.written);
@@ -208,7 +218,8 @@ impl Memory {
             self.shared.as_ref().and_then(|shared| shared.count(&key.name(), rate.seconds));
         let fresh =
             Remembered { value: None, written: context.now, expires: context.after(rate.seconds) };
-        let mut own = self.own_with_room(&key, context.now);
+        // A public rule has one count, for the matches that are reported and for those in cleartext.
+        let mut own = self.with_room(rule.is_public, context.now);
         let counter = own.entry(key).or_insert(fresh);
         if !counter.is_live(context.now) {
             *counter = fresh;
@@ -223,37 +234,38 @@ impl Memory {
         }
     }
 
-    /// The later of a bit's common value and the value that is confined to the match's reporter.
+    /// The latest of a bit's values that hold for everyone, or for the match's viewer.
     fn latest(&self, name: &str, track: Track, context: &MatchContext) -> Option<Remembered> {
-        let live = |reporter| {
-            let key = Key(Subject::Bit(name.into()), context.owner(track), reporter);
-            self.refresh(&key, context.now);
-            self.table(&key).lock().get(&key).copied().filter(|bit| bit.is_live(context.now))
+        let live = |holder: Option<IpAddr>| {
+            let key = Key(Subject::Bit(name.into()), context.owner(track), holder);
+            self.refresh(&key, context.is_reported || holder.is_some(), context.now);
+            [false, true].map(|is_reported| self.table(is_reported).lock().get(&key).copied())
         };
-        let reporters = [None].into_iter().chain(context.reporter.map(Some));
-        reporters.filter_map(live).max_by_key(|bit| bit.written)
+        let holders = [None].into_iter().chain(context.viewer.map(Some));
+        let values = holders.flat_map(live).flatten();
+        values.filter(|bit| bit.is_live(context.now)).max_by_key(|bit| bit.written)
     }
 
-    fn table(&self, key: &Key) -> &Mutex<HashMap<Key, Remembered>> {
-        if key.2.is_some() { &self.confined } else { &self.own }
+    fn table(&self, is_reported: bool) -> &Mutex<HashMap<Key, Remembered>> {
+        if is_reported { &self.reported } else { &self.own }
     }
 
     /// Replaces the local copy of a bit with the shared one, if that was written later.
-    fn refresh(&self, key: &Key, now: SystemTime) {
+    fn refresh(&self, key: &Key, is_reported: bool, now: SystemTime) {
         if let Some(theirs) = self.shared.as_ref().and_then(|shared| shared.get(&key.name())) {
-            let mut own = self.own_with_room(key, now);
+            let mut own = self.with_room(is_reported, now);
             if own.get(key).is_none_or(|ours| ours.written < theirs.written) {
                 own.insert(key.clone(), theirs);
             }
         }
     }
 
-    fn own_with_room(
+    fn with_room(
         &self,
-        key: &Key,
+        is_reported: bool,
         now: SystemTime,
     ) -> MutexGuard<'_, HashMap<Key, Remembered>> {
-        let mut own = self.table(key).lock();
+        let mut own = self.table(is_reported).lock();
         if own.len() >= limits::MAX_REMEMBERED {
             let mut expiries: Vec<_> = own.values().map(|remembered| remembered.expires).collect();
             let middle = *expiries.select_nth_unstable(limits::MAX_REMEMBERED / 2).1;

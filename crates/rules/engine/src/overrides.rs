@@ -20,7 +20,10 @@ pub struct Overrides(pub HashMap<RuleId, Override>);
 
 impl Overrides {
     fn of(&self, rule: &Rule) -> Option<Override> {
-        self.for_id(RuleId(rule.gid, rule.sid), rule.action)
+        // Endpoints would report a public rule that was signed only to set a bit.
+        let is_allowed =
+            |change: &Override| *change != Override::Drop || !(rule.is_public && rule.silent);
+        self.for_id(RuleId(rule.gid, rule.sid), rule.action).filter(is_allowed)
     }
 
     /// The change to the rule with this id, which was signed with `action`.

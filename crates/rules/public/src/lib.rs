@@ -11,6 +11,7 @@
 mod bits;
 mod budget;
 mod describe;
+mod index;
 pub mod limits;
 pub mod part;
 mod report;
@@ -20,7 +21,8 @@ mod tally;
 
 pub use bb_engine::{Gap, Scheduler};
 pub use bits::MiddleboxBits;
-pub use report::{Report, ReportTerms, Subject};
+pub use index::ReportIndex;
+pub use report::{Position, Report, ReportTerms, Subject};
 pub use reporter::Reporter;
-pub use rules::{PublicRule, PublicRules};
-pub use tally::{ReportIndex, Tally};
+pub use rules::{PublicRule, PublicRules, runs_on_clients_handshake};
+pub use tally::Tally;

@@ -53,6 +53,24 @@ pub enum Subject {
     },
 }
 
+/// Where in its direction a report belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// With the batch of this number.
+    Batch(u64),
+    /// With no batch: the report is on a handshake, or on a solo client's download that has no tags.
+    Apart,
+    /// After a cut, when nothing is left to block.
+    AfterCut,
+}
+
+impl Position {
+    /// The number of the report's batch, if it has one.
+    pub fn batch(self) -> Option<u64> {
+        if let Self::Batch(number) = self { Some(number) } else { None }
+    }
+}
+
 impl Subject {
     /// The index of the rule that the report names, if it names one.
     pub fn rule(self) -> Option<usize> {

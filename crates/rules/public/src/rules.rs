@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bb_engine::{Program, TextRules};
-use bb_manifest::Manifest;
+use bb_manifest::{Direction, Manifest};
 use bb_rule::{Action, Protocol, Rule, Stage, Track};
 
 use crate::part::{self, PartError};
@@ -18,6 +18,17 @@ pub struct PublicRules {
 /// One public rule, as an endpoint's user can read it.
 #[derive(Clone, Copy)]
 pub struct PublicRule<'a>(&'a Rule);
+
+/// Whether a client runs a public rule on its program's hello and on the server's certificates. Those are
+/// judged apart from each other and from the text, so the rule must neither pass, nor need the hello's bits.
+pub fn runs_on_clients_handshake(rule: &Rule) -> bool {
+    let tests_own_bit =
+        rule.bits.iter().any(|bit| bit.track == Track::Connection && bit.operation.is_test());
+    let reads_server = rule.directions().any(|direction| direction == Direction::ToClient);
+    rule.protocol == Protocol::Tls
+        && rule.action != Action::Pass
+        && !(tests_own_bit && reads_server)
+}
 
 impl PublicRules {
     /// Checks that `bytes` are the public part of `manifest`, and indexes its rules.
@@ -36,7 +47,7 @@ impl PublicRules {
         };
         Ok(Self {
             on_text: index(|rule| rule.stage == Stage::Endpoints),
-            on_handshake: index(|rule| rule.protocol == Protocol::Tls),
+            on_handshake: index(runs_on_clients_handshake),
         })
     }
 

@@ -7,32 +7,16 @@
 //!
 //! An endpoint is named by the direction in which it sends.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bb_engine::{
-    Enforcement, Finding, Flow, Gap, Involvement, MatchContext, Memory, Override, Overrides,
-};
+use bb_engine::{Enforcement, Finding, Flow, Involvement, MatchContext, Memory};
 use bb_manifest::{Direction, PerDirection};
-use bb_rule::{Action, BitUse, Rule, RuleId, Track};
+use bb_rule::{Action, Track};
 
-use crate::budget::Budgets;
-use crate::{MiddleboxBits, Report, ReportTerms, Subject, limits};
-
-/// What a middlebox needs to judge the reports under one bundle. All connections share one.
-pub struct ReportIndex {
-    rules: Arc<Vec<Rule>>,
-    /// For each rule of the public part, its index in `rules`.
-    numbers: Vec<usize>,
-    bits: MiddleboxBits,
-    /// The hosts' bits that secret rules test. No report changes them: secret copies of its rule do.
-    secret_bits: HashSet<String>,
-    has_lists: bool,
-    overrides: Vec<(RuleId, Override)>,
-    hosts: Arc<Memory>,
-    budgets: Budgets,
-}
+use crate::index::is_of_host;
+use crate::{Position, Report, ReportIndex, ReportTerms, Subject, limits};
 
 /// The reports of one connection.
 pub struct Tally {
@@ -52,78 +36,21 @@ struct EndpointState {
     /// The connection's bits and counts, by this endpoint's reports.
     memory: Memory,
     /// The reports that the other endpoint has not made too.
-    unmatched: PerDirection<VecDeque<Unmatched>>,
+    unmatched: PerDirection<VecDeque<Judged>>,
     /// Whether this endpoint, as a receiver, has left the sequence of the sender's reports.
     has_diverged: bool,
     /// The reports that the connection's own bytes have paid for.
     spent: u64,
 }
 
-struct Unmatched {
-    subject: Subject,
-    message: Option<u64>,
+/// A report that has been judged, and what became of it.
+struct Judged {
+    /// What the other endpoint's report of the same match would have in common with this one.
+    key: (Subject, Option<u64>, Position),
     /// Whether the rule's tests of hosts' bits held for the other endpoint, before this report's changes.
     held_for_other: bool,
     has_changed_hosts: bool,
-    logged: Option<Finding>,
-}
-
-impl ReportIndex {
-    /// Indexes the public ones among `rules`, to which `overrides` have been applied.
-    pub fn new(rules: Arc<Vec<Rule>>, overrides: &Overrides, hosts: Arc<Memory>) -> Self {
-        let public = || rules.iter().filter(|rule| rule.is_public);
-        let secret_uses = rules.iter().filter(|rule| !rule.is_public).flat_map(|rule| &rule.bits);
-        let secret_tests = secret_uses.filter(|bit| is_of_host(bit) && bit.operation.is_test());
-        let change = |rule: &Rule| {
-            let id = RuleId(rule.gid, rule.sid);
-            Some((id, overrides.for_id(id, rule.action)?))
-        };
-        Self {
-            numbers: (0..rules.len()).filter(|&number| rules[number].is_public).collect(),
-            bits: MiddleboxBits::of(public()),
-            secret_bits: secret_tests.flat_map(|bit| bit.names.iter().cloned()).collect(),
-            has_lists: public().any(Rule::is_from_list),
-            overrides: public().filter_map(change).collect(),
-            hosts,
-            budgets: Budgets::default(),
-            rules,
-        }
-    }
-
-    /// The index among the middlebox's rules of the rule that `report` names, if it names one.
-    pub fn number_of(&self, report: &Report) -> Option<usize> {
-        self.numbers.get(report.subject.rule()?).copied()
-    }
-
-    /// Whether a list of keywords or URLs may be at stake in `report`.
-    pub fn concerns_list(&self, report: &Report) -> bool {
-        match report.subject {
-            Subject::Gap { gap: Gap::Undecoded(_) | Gap::TooManyOccurrences, .. } => self.has_lists,
-            _ => self.number_of(report).is_some_and(|number| self.rules[number].is_from_list()),
-        }
-    }
-
-    /// Whether an endpoint that runs these rules could have made `report`.
-    pub fn is_possible(&self, report: &Report) -> bool {
-        let rule = self.number_of(report).map(|number| &self.rules[number]);
-        let is_pass = rule.is_some_and(|rule| rule.action == Action::Pass);
-        report.involved.len() <= limits::MAX_INVOLVED
-            && rule.is_some() == report.subject.rule().is_some()
-            && match report.subject {
-                Subject::Match(_) => {
-                    !is_pass
-                        && rule.is_some_and(|rule| rule.directions().any(|d| d == report.direction))
-                }
-                Subject::Gap { gap: Gap::Passed | Gap::ExchangePassed, blocks, .. } => {
-                    is_pass && !blocks
-                }
-                Subject::Gap {
-                    gap: Gap::NotRetained | Gap::NotDecrypted | Gap::Unanswered(_),
-                    ..
-                } => false,
-                Subject::Gap { blocks, .. } => rule.is_some() || !blocks,
-            }
-    }
+    finding: Option<Finding>,
 }
 
 impl Tally {
@@ -171,86 +98,97 @@ impl Tally {
         rest == 0 || self.index.budgets.spend(self.flow.client.ip(), server, rest, now)
     }
 
-    /// Judges a [possible](ReportIndex::is_possible) report, and returns what must be logged. After a cut
-    /// nothing `can_block`.
+    /// Judges a [possible](ReportIndex::is_possible) report, and returns what must be logged.
     pub fn judge(
         &mut self,
         reporter: Direction,
         report: &Report,
-        can_block: bool,
+        position: Position,
         now: SystemTime,
     ) -> Option<Finding> {
-        let Report { subject, direction, message, .. } = *report;
-        let index = self.index.clone();
-        let number = index.number_of(report);
-        let twin = self.take_twin(reporter, report);
-        let context = |endpoint: Direction| {
+        let key = (report.subject, report.message, position);
+        let mut judged =
+            Judged { key, held_for_other: false, has_changed_hosts: false, finding: None };
+        let is_made_by_both = self.is_paired && position != Position::Apart;
+        let twin =
+            is_made_by_both.then(|| self.take_twin(reporter, report.direction, &judged)).flatten();
+        let can_block = position != Position::AfterCut && self.enforcement != Enforcement::Alert;
+        judged.finding = match report.subject {
+            Subject::Gap { gap, blocks, .. } => {
+                let rule = self.index.number_of(report);
+                Some(Finding::Gap { gap, rule, blocks: blocks && can_block })
+            }
+            Subject::Match(_) => {
+                self.judge_match((reporter, report), twin.as_ref(), can_block, now, &mut judged)
+            }
+        };
+        // A block stands whatever its twin did: a sender may report bytes only once they have left.
+        let is_logged = twin.as_ref().is_some_and(|twin| twin.finding.is_some());
+        let finding = judged.finding.filter(|finding| finding.blocks() || !is_logged);
+        if is_made_by_both && twin.is_none() {
+            let unmatched = &mut self.endpoints[reporter].unmatched[report.direction];
+            unmatched.push_back(judged);
+            unmatched.drain(..unmatched.len().saturating_sub(limits::MAX_UNMATCHED));
+        }
+        if finding.is_some_and(|finding| finding.blocks()) {
+            self.involved.push(report.involved.iter().copied().collect());
+        }
+        finding
+    }
+
+    /// Makes the tests, the changes and the counts that the endpoint has left to the middlebox.
+    fn judge_match(
+        &self,
+        (reporter, report): (Direction, &Report),
+        twin: Option<&Judged>,
+        can_block: bool,
+        now: SystemTime,
+        judged: &mut Judged,
+    ) -> Option<Finding> {
+        let Report { direction, message, is_http2, .. } = *report;
+        let number = self.index.number_of(report)?;
+        let rule = &self.index.rules[number];
+        let own = &self.endpoints[reporter];
+        let context_of = |endpoint: Direction| {
             let address = self.flow.parties(endpoint).0.ip();
             MatchContext::new(now, &self.flow, direction)
                 .reported_by(address, endpoint != direction)
         };
-        let mut judged = Unmatched {
-            subject,
+        let context = context_of(reporter);
+        let hosts_allow = |endpoint| {
+            let mut of_hosts = rule.bits.iter().filter(|bit| is_of_host(bit));
+            of_hosts.all(|bit| self.index.hosts.allows(bit, &context_of(endpoint)))
+        };
+        let own_bits =
+            || rule.bits.iter().filter(|bit| !is_of_host(bit) && self.index.bits.include(bit));
+        judged.held_for_other = self.is_paired && hosts_allow(reporter.reverse());
+        // The sender's later reports may have changed the bits by the time that the receiver's comes.
+        let held_then = twin.filter(|_| !own.has_diverged).map(|twin| twin.held_for_other);
+        let applies = self.flow.matches(&rule.header, direction)
+            && held_then.unwrap_or_else(|| hosts_allow(reporter))
+            && own_bits().all(|bit| own.memory.allows(bit, &context));
+        if !applies {
+            return None;
+        }
+        own_bits().for_each(|bit| own.memory.change(bit, &context));
+        if reporter == direction || !twin.is_some_and(|twin| twin.has_changed_hosts) {
+            self.index.change_hosts(rule, &context);
+            judged.has_changed_hosts = true;
+        }
+        let blocks = can_block
+            && rule.action == Action::Drop
+            && self.enforcement.enforces(rule, direction, is_http2);
+        let counts = rule.rates.iter().enumerate().all(|(nth, rate)| {
+            let memory =
+                if rate.track == Track::Connection { &own.memory } else { &*self.index.hosts };
+            memory.count((rule, nth), rate, blocks, &context)
+        });
+        let is_quiet = rule.silent || self.flow.suppresses(rule, direction);
+        (counts && (blocks || !is_quiet)).then_some(Finding::Alert {
+            rule: number,
             message,
-            held_for_other: false,
-            has_changed_hosts: false,
-            logged: None,
-        };
-        let finding = match subject {
-            Subject::Gap { gap, blocks, .. } => {
-                let blocks = blocks && can_block && self.enforcement != Enforcement::Alert;
-                Some(Finding::Gap { gap, rule: number, blocks })
-            }
-            Subject::Match(_) => {
-                let number = number?;
-                let rule = &index.rules[number];
-                let own = &self.endpoints[reporter];
-                let hosts_allow = |endpoint| {
-                    let mut tests = rule.bits.iter().filter(|bit| is_of_host(bit));
-                    tests.all(|bit| index.hosts.allows(bit, &context(endpoint)))
-                };
-                judged.held_for_other = self.is_paired && hosts_allow(reporter.reverse());
-                // The sender's later reports may have changed the bits by the time that the receiver's comes.
-                let in_sequence = twin.as_ref().filter(|_| !own.has_diverged);
-                let context = context(reporter);
-                let own_bits =
-                    || rule.bits.iter().filter(|bit| !is_of_host(bit) && index.bits.include(bit));
-                let applies = self.flow.matches(&rule.header, direction)
-                    && in_sequence
-                        .map_or_else(|| hosts_allow(reporter), |twin| twin.held_for_other)
-                    && own_bits().all(|bit| own.memory.allows(bit, &context));
-                applies.then_some(()).and_then(|()| {
-                    own_bits().for_each(|bit| own.memory.change(bit, &context));
-                    if reporter == direction || !twin.as_ref().is_some_and(|t| t.has_changed_hosts)
-                    {
-                        index.change_hosts(rule, &context);
-                        judged.has_changed_hosts = true;
-                    }
-                    let blocks = can_block
-                        && rule.action == Action::Drop
-                        && self.enforcement.enforces(rule, direction, report.is_http2);
-                    let counts = rule.rates.iter().enumerate().all(|(nth, rate)| {
-                        let is_own = rate.track == Track::Connection;
-                        let memory = if is_own { &own.memory } else { &*index.hosts };
-                        memory.count((rule, nth), rate, blocks, &context)
-                    });
-                    let is_quiet = rule.silent || self.flow.suppresses(rule, direction);
-                    let alert = Finding::Alert { rule: number, message, blocks };
-                    (counts && (blocks || !is_quiet)).then_some(alert)
-                })
-            }
-        };
-        judged.logged = finding;
-        let logged = twin.as_ref().and_then(|twin| twin.logged);
-        if twin.is_none() && self.is_paired {
-            self.keep_unmatched(reporter, direction, judged);
-        }
-        let finding =
-            finding.filter(|new| logged.is_none_or(|old| new.blocks() && !old.blocks()))?;
-        if finding.blocks() {
-            self.involved.push(report.involved.iter().copied().collect());
-        }
-        Some(finding)
+            blocks,
+        })
     }
 
     /// The messages and bits that the blocking findings involve.
@@ -263,38 +201,18 @@ impl Tally {
     }
 
     /// Removes the other endpoint's report of the same match, if it has made one.
-    fn take_twin(&mut self, reporter: Direction, report: &Report) -> Option<Unmatched> {
-        let others = &mut self.endpoints[reporter.reverse()].unmatched[report.direction];
-        let is_twin =
-            |other: &Unmatched| (other.subject, other.message) == (report.subject, report.message);
-        let place = others.iter().position(is_twin);
+    fn take_twin(
+        &mut self,
+        reporter: Direction,
+        direction: Direction,
+        report: &Judged,
+    ) -> Option<Judged> {
+        let others = &mut self.endpoints[reporter.reverse()].unmatched[direction];
+        let place = others.iter().position(|other| other.key == report.key);
         let twin = place.and_then(|place| others.remove(place));
         // A sender's report comes first, unless it is one about an unfinished message.
-        let is_in_sequence =
-            if reporter == report.direction { place.is_none() } else { place == Some(0) };
-        self.endpoints[reporter].has_diverged |= !is_in_sequence;
+        let expected = (reporter != direction).then_some(0);
+        self.endpoints[reporter].has_diverged |= place != expected;
         twin
     }
-
-    fn keep_unmatched(&mut self, reporter: Direction, direction: Direction, report: Unmatched) {
-        let unmatched = &mut self.endpoints[reporter].unmatched[direction];
-        unmatched.push_back(report);
-        if unmatched.len() > limits::MAX_UNMATCHED {
-            unmatched.pop_front();
-        }
-    }
-}
-
-impl ReportIndex {
-    fn change_hosts(&self, rule: &Rule, context: &MatchContext) {
-        let is_public =
-            |bit: &BitUse| !bit.names.iter().any(|name| self.secret_bits.contains(name));
-        for bit in rule.bits.iter().filter(|bit| is_of_host(bit) && is_public(bit)) {
-            self.hosts.change(bit, context);
-        }
-    }
-}
-
-fn is_of_host(bit: &BitUse) -> bool {
-    bit.track != Track::Connection
 }

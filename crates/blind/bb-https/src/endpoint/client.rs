@@ -128,6 +128,13 @@ impl Client {
         self
     }
 
+    /// Lets a write's long patterns hand the runtime's other tasks to another thread, as those on received
+    /// text always do. The streams must then not be used in a `LocalSet`, where tokio would panic.
+    pub fn offloading_writes(mut self) -> Self {
+        self.settings.offloads_writes = true;
+        self
+    }
+
     /// Calls `report` with each report on a public rule, before that leaves. It must not block for long.
     pub fn on_report(mut self, report: impl Fn(&Reported) + Send + Sync + 'static) -> Self {
         self.settings.on_report = Arc::new(report);

@@ -97,6 +97,11 @@ impl EndpointConnection {
         self.is_outdated
     }
 
+    /// Whether the application's own calls may [leave their runtime's thread](super::work::offloading).
+    pub(crate) fn offloads_writes(&self) -> bool {
+        self.state.offloads_writes
+    }
+
     /// How many batches have been sent.
     pub(crate) fn sent(&self) -> u64 {
         self.sent
@@ -219,7 +224,7 @@ impl EndpointConnection {
     pub(super) fn inspect_hello(&mut self, records: &[u8]) {
         let is_due = self.owes_reports && !records.is_empty();
         if let Some(rules) = self.state.tagging.reporting().filter(|_| is_due) {
-            self.state.inbound.report(&self.port, &rules.inspect_hello(records));
+            self.state.inbound.report(&self.port, None, &rules.inspect_hello(records));
         }
     }
 
@@ -230,7 +235,7 @@ impl EndpointConnection {
             && !tls.is_handshaking()
             && std::mem::take(&mut self.awaits_chain)
         {
-            inbound.report(&self.port, &rules.inspect_chain(tls));
+            inbound.report(&self.port, None, &rules.inspect_chain(tls));
         }
         if self.finished && inbound.has_inspected_end {
             self.send_last_reports();
@@ -241,12 +246,17 @@ impl EndpointConnection {
     fn send_last_reports(&mut self) {
         let is_owed = std::mem::take(&mut self.owes_reports);
         let Some(rules) = self.state.tagging.reporting().filter(|_| is_owed) else { return };
-        // A block leaves nothing to judge, and nor do requests that were not forwarded.
-        let is_blocked = matches!(self.error, Some(Error::Blocked(_)));
-        for direction in Direction::BOTH.into_iter().filter(|_| !is_blocked) {
-            if direction == Direction::ToClient || self.interruption.is_none() {
-                reporting::send(&self.port, Timing::AfterCut, &rules.cut(direction));
-            }
+        // What was blocked has not been delivered. But a paired receiver has released what came before, and
+        // the block may rest on its sender's false report.
+        let is_blocked = |error: Option<Error>| matches!(error, Some(Error::Blocked(_)));
+        let has_ended_by_block = is_blocked(self.error.clone());
+        let is_stopped_by_block = is_blocked(self.interruption.as_ref().map(|stop| stop.cause()));
+        let sends = self.state.sends;
+        let sent = (!has_ended_by_block && !is_stopped_by_block).then_some(sends);
+        let received =
+            (!has_ended_by_block || !self.state.inbound.is_solo()).then_some(sends.reverse());
+        for direction in sent.into_iter().chain(received) {
+            reporting::send(&self.port, Timing::AfterCut, &rules.cut(direction));
         }
         self.port.send(Frame::Judged);
     }

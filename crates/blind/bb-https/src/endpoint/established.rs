@@ -27,6 +27,7 @@ pub struct Established {
     pub sends: Direction,
     pub tls: Carrier,
     pub tagging: Tagging,
+    pub offloads_writes: bool,
     pub inbound: Inbound,
     /// The MACs for the batches that this endpoint sends.
     pub macs: Option<PayloadMacs>,
@@ -134,6 +135,7 @@ impl Established {
             ),
             macs: macs(sends)?,
             tagging: Tagging::new(&setup.manifest, blind, reporting),
+            offloads_writes: setup.settings.offloads_writes,
             tls: Carrier::Tls(tls.into()),
             escrow: escrow.filter(|_| !is_paired),
         })
@@ -148,6 +150,7 @@ impl Established {
             sends: Direction::ToServer,
             tls: Carrier::Cleartext { peer_has_closed: false },
             tagging: Tagging::Cleartext,
+            offloads_writes: false,
             inbound: Inbound::new(Direction::ToClient, None),
             macs: None,
             escrow: None,

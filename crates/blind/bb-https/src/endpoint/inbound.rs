@@ -71,6 +71,8 @@ pub struct Verifier {
     /// `None` if the connection has no tags.
     digest: Option<RunningDigest>,
     macs: Option<PayloadMacs>,
+    /// How many batches have been checked.
+    count: u64,
 }
 
 #[derive(Default)]
@@ -151,8 +153,8 @@ impl Inbound {
     }
 
     /// Sends reports that are judged alone. No later text is released until they are cleared.
-    pub fn report(&mut self, port: &Port, reports: &[Report]) {
-        self.sent.reports += reporting::send(port, Timing::Alone, reports);
+    pub fn report(&mut self, port: &Port, batch: Option<u64>, reports: &[Report]) {
+        self.sent.reports += reporting::send(port, Timing::Alone(batch), reports);
     }
 
     /// Whether the middlebox has yet to clear some report.
@@ -254,7 +256,8 @@ impl Inbound {
                 self.owed += wire::cost(&forward.payload.tls);
                 self.unchecked_weight -= forward.ask_weight();
                 self.checked_weight += forward.ask_weight();
-                self.report(port, &reports);
+                let batch = verifier.count - 1;
+                self.report(port, Some(batch), &reports);
                 self.hold(text, &forward.payload, self.sent);
             }
             Check::Solo(solo)
@@ -272,7 +275,7 @@ impl Inbound {
                 if needs_verdict {
                     reporting::send(port, Timing::WithBatch, &reports);
                 } else {
-                    self.report(port, &reports);
+                    self.report(port, None, &reports);
                     tagging.pass(direction);
                 }
                 // With no tags, the middlebox needs to know only of the end.
@@ -326,7 +329,7 @@ impl Inbound {
 
 impl Verifier {
     pub fn new(digest: Option<RunningDigest>, macs: Option<PayloadMacs>) -> Self {
-        Self { digest, macs }
+        Self { digest, macs, count: 0 }
     }
 
     /// Recomputes from the plaintext all that the middlebox's verdict used. Returns the plaintext, and this
@@ -362,6 +365,7 @@ impl Verifier {
         {
             return Err(Reason::TagsMismatch.into());
         }
+        self.count += 1;
         Ok((text.into(), reports))
     }
 }

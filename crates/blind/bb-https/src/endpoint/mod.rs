@@ -99,6 +99,7 @@ struct Settings {
     on_ask: answering::OnAsk,
     public_parts: Arc<public_part::PublicParts>,
     on_report: reporting::OnReport,
+    offloads_writes: bool,
 }
 
 impl Settings {
@@ -112,6 +113,7 @@ impl Settings {
             on_ask: Arc::new(|_| ()),
             public_parts: Arc::default(),
             on_report: Arc::new(|_| ()),
+            offloads_writes: false,
         }
     }
 }

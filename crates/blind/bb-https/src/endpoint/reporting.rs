@@ -11,7 +11,7 @@ use super::Setup;
 use super::work::{WorkBudgets, WorkMeter};
 use crate::budget::Peer;
 use crate::wire::{Frame, Report, ReportTerms, Subject, Timing};
-use crate::{Error, Port, limits};
+use crate::{Error, Port, Reason, limits};
 
 /// A report that an endpoint makes to the middlebox, as the endpoint's user is told of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,10 +68,7 @@ impl Reporting {
         len: usize,
     ) -> Result<Vec<Report>, Error> {
         let reports = self.reporter.inspect(direction, decoded.iter());
-        let work = self.meter.take();
-        if let Some((budgets, peer)) = &self.budget {
-            budgets.charge(*peer, work, len)?;
-        }
+        self.charge(len)?;
         Ok(self.announce(reports))
     }
 
@@ -90,12 +87,19 @@ impl Reporting {
     /// Inspects a direction's unfinished messages, once the connection has been cut.
     pub fn cut(&mut self, direction: Direction) -> Vec<Report> {
         let reports = self.reporter.cut(direction);
+        // Any debt counts against the peer's other connections.
+        _ = self.charge(0);
         self.announce(reports)
     }
 
     /// Whether the connection has set a bit that a rule tests.
     pub fn has_bits(&self) -> bool {
         self.reporter.has_bits()
+    }
+
+    fn charge(&self, len: usize) -> Result<(), Reason> {
+        let work = self.meter.take();
+        self.budget.iter().try_for_each(|(budgets, peer)| budgets.charge(*peer, work, len))
     }
 
     fn announce(&self, reports: Vec<Report>) -> Vec<Report> {

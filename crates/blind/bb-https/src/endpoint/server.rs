@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use bb_manifest::Direction::ToClient;
 use bb_manifest::{Timestamp, Trust};
@@ -69,6 +70,13 @@ impl Server {
         self
     }
 
+    /// Lets a write's long patterns hand the runtime's other tasks to another thread, as those on received
+    /// text always do. The streams must then not be used in a `LocalSet`, where tokio would panic.
+    pub fn offloading_writes(mut self) -> Self {
+        self.settings.offloads_writes = true;
+        self
+    }
+
     /// Calls `report` with each report on a public rule, before that leaves. It must not block for long.
     pub fn on_report(mut self, report: impl Fn(&Reported) + Send + Sync + 'static) -> Self {
         self.settings.on_report = Arc::new(report);
@@ -93,6 +101,7 @@ impl Server {
     async fn establish(&self, setup: Setup<'_>) -> Result<Established, Error> {
         let port = setup.port;
         let peer = receive!(port, Frame::Incoming(peer) => peer);
+        self.work.charge(peer, Duration::ZERO, 0)?;
         let public_rules = setup.public_rules().await?;
         port.send(Frame::Accept);
         let mut tls = Tls::server(self.tls.clone(), setup.manifest.escrows_keys())?;

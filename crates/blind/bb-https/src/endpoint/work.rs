@@ -1,5 +1,6 @@
 //! The time that an endpoint spends on the patterns and scripts of public rules.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -35,10 +36,22 @@ impl Scheduler for WorkMeter {
     }
 }
 
+thread_local! {
+    static MAY_OFFLOAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls `work`, in which [`blocking`] takes effect if it `is_allowed`. It must not be inside a `LocalSet`.
+pub fn offloading<T>(is_allowed: bool, work: impl FnOnce() -> T) -> T {
+    let before = MAY_OFFLOAD.replace(is_allowed);
+    let outcome = work();
+    MAY_OFFLOAD.set(before);
+    outcome
+}
+
 /// Calls `work`, while another thread takes over the runtime's other tasks, if it has threads to spare.
 pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        Ok(RuntimeFlavor::MultiThread) if MAY_OFFLOAD.get() => tokio::task::block_in_place(work),
         _ => work(),
     }
 }

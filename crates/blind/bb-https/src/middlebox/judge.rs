@@ -1,5 +1,6 @@
 use bb_asks::{Question, Reply};
 use bb_manifest::{Direction, Hit, Step};
+use bb_public::Position;
 
 use crate::wire::{Report, ReportTerms};
 use crate::{Error, TrafficKeys};
@@ -55,12 +56,12 @@ pub trait ReportJudge {
     /// Checks reports as they arrive, and charges them to their endpoint's budget.
     fn admit(&mut self, reporter: Direction, reports: &[Report]) -> Result<(), Error>;
 
-    /// Judges reports that have been admitted. After a cut nothing `can_block`.
+    /// Judges reports that have been admitted.
     fn handle_reports(
         &mut self,
         reporter: Direction,
         reports: &[Report],
-        can_block: bool,
+        position: Position,
     ) -> Result<(), Error>;
 
     /// Handles a paired endpoint that has not said that it has judged its unfinished messages.

@@ -141,11 +141,15 @@ impl Relay {
             Some(first) if !matches!(error, Error::Blocked(_)) => first,
             _ => error,
         };
-        Direction::BOTH.into_iter().for_each(|direction| self.judge_undelivered(direction));
+        let error =
+            Direction::BOTH.into_iter().fold(error, |error, d| self.judge_undelivered(d, error));
         self.send_stop(&error);
-        if !matches!(error, Error::Blocked(_)) {
+        let is_blocked = matches!(error, Error::Blocked(_));
+        // A report may be false, so its block must not spare an unfinished message from the secret rules.
+        if !is_blocked || self.reporters.has_blocked {
             self.judge.cut();
-        } else if !self.is_paired {
+        }
+        if is_blocked && !self.is_paired {
             // A solo client releases nothing more, and so has nothing left to report.
             self.reporters.is_awaited[ToServer] = false;
         }
@@ -191,7 +195,8 @@ impl Relay {
             let handled = match port.poll_recv(cx) {
                 Poll::Pending => return,
                 Poll::Ready(Ok(
-                    frame @ (Frame::Reports(Timing::Alone | Timing::AfterCut, _) | Frame::Judged),
+                    frame
+                    @ (Frame::Reports(Timing::Alone(_) | Timing::AfterCut, _) | Frame::Judged),
                 )) => self.reporters.handle(&mut *self.judge, (reporter, port), frame),
                 Poll::Ready(Ok(_)) => Ok(()),
                 Poll::Ready(Err(_)) => return self.give_up_on(reporter),
@@ -200,18 +205,27 @@ impl Relay {
             if let Err(error) = handled {
                 self.send_stop(&error);
                 self.end_with(error);
-                self.give_up_on(reporter);
             }
         }
         cx.waker().wake_by_ref();
     }
 
-    /// Logs the reports on a direction's batches that will never pass.
-    fn judge_undelivered(&mut self, direction: Direction) {
-        let held = self.flows[direction].held.iter_mut().map(|held| &mut held.reports);
-        let all = held.chain([&mut self.reporters.on_next_batch[direction]]);
-        let reports = Vec::from_iter(all.flat_map(std::mem::take));
-        _ = self.reporters.judge_batch(&mut *self.judge, direction, &reports);
+    /// Logs the reports on a direction's batches that `error` keeps from passing. Returns the error, or else
+    /// their block: what the log calls blocked must not be sent again.
+    fn judge_undelivered(&mut self, direction: Direction, mut error: Error) -> Error {
+        let Flow { held, passed, .. } = &mut self.flows[direction];
+        let next = std::mem::take(&mut self.reporters.on_next_batch[direction]);
+        let batches = held.iter_mut().map(|held| std::mem::take(&mut held.reports)).chain([next]);
+        for (number, reports) in (*passed..).zip(batches) {
+            let verdict =
+                self.reporters.judge_batch(&mut *self.judge, (direction, number), reports);
+            if let Err(block @ Error::Blocked(_)) = verdict
+                && !matches!(error, Error::Blocked(_))
+            {
+                error = block;
+            }
+        }
+        error
     }
 
     /// Whether only the responses to forwarded requests still pass.
@@ -291,7 +305,7 @@ impl Relay {
             Frame::Batch(Batch { direction: ToServer, .. }) | Frame::Answer(ToServer, _)
                 if sends == ToServer && self.stopped.is_some() =>
             {
-                self.reporters.on_next_batch[ToServer].clear();
+                self.reporters.skip_batch(ToServer);
                 Ok(())
             }
             Frame::Reports(..) | Frame::Judged => {
@@ -339,7 +353,7 @@ impl Relay {
         if !(direction == ToServer && is_multiplexed && spares_responses) {
             return Err(error);
         }
-        self.judge_undelivered(ToServer);
+        let error = self.judge_undelivered(ToServer, error);
         let flow = &mut self.flows[ToServer];
         flow.held.clear();
         flow.asked.clear();
@@ -426,12 +440,11 @@ impl Relay {
             flow.asked.push_back(question);
             self.tagger(direction).send(Frame::Ask(ask));
         }
-        let Flow { held, approved, .. } = &mut self.flows[direction];
+        let Flow { held, approved, passed, .. } = &mut self.flows[direction];
         let judged = held.iter_mut().skip(*approved).take(verdicts.passes).try_for_each(|held| {
+            let batch = (direction, *passed + *approved as u64);
             let reports = std::mem::take(&mut held.reports);
-            self.reporters
-                .judge_batch(&mut *self.judge, direction, &reports)
-                .map(|()| *approved += 1)
+            self.reporters.judge_batch(&mut *self.judge, batch, reports).map(|()| *approved += 1)
         });
         self.release(direction);
         judged

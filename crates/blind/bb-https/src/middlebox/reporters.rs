@@ -3,10 +3,11 @@
 
 use bb_manifest::Direction::{self, ToServer};
 use bb_manifest::PerDirection;
+use bb_public::Position;
 
 use super::Judge;
 use crate::wire::{self, Frame, Report, Timing};
-use crate::{Error, Port};
+use crate::{Error, Port, Reason, limits};
 
 /// The endpoints that run public rules. Each is named by the direction in which it sends.
 #[derive(Default)]
@@ -18,6 +19,10 @@ pub struct Reporters {
     cleared: PerDirection<u64>,
     /// For each direction of traffic, the reports about its next batch.
     pub on_next_batch: PerDirection<Vec<Report>>,
+    /// How many reports have come with batches, and are not judged yet.
+    waiting: usize,
+    /// Whether a report has blocked.
+    pub has_blocked: bool,
     /// Whether a report has said that the client speaks HTTP/2.
     pub is_multiplexed: bool,
 }
@@ -29,62 +34,107 @@ impl Reporters {
         Self { is_paired, is_awaited, ..Self::default() }
     }
 
-    /// Handles a `Reports` or `Judged` frame that has come on the `port` of `reporter`.
+    /// Handles a `Reports` or `Judged` frame that has come on the `port` of `reporter`. After a failure that
+    /// endpoint is heard no more, or the answer to its next frame would seem to clear this one.
     pub fn handle(
         &mut self,
         judge: &mut dyn Judge,
         (reporter, port): (Direction, &Port),
         frame: Frame,
     ) -> Result<(), Error> {
-        let judge = judge.report_judge().filter(|_| self.is_awaited[reporter]);
-        let judge = judge.ok_or(wire::UNEXPECTED)?;
+        if !self.is_awaited[reporter] {
+            return Err(wire::UNEXPECTED);
+        }
         let Frame::Reports(timing, reports) = frame else {
             self.is_awaited[reporter] = false;
             return Ok(());
         };
+        self.handle_reports(judge, (reporter, port), timing, reports).inspect_err(|error| {
+            self.give_up(judge, reporter, !matches!(error, Error::Blocked(_)));
+        })
+    }
+
+    fn handle_reports(
+        &mut self,
+        judge: &mut dyn Judge,
+        (reporter, port): (Direction, &Port),
+        timing: Timing,
+        reports: Vec<Report>,
+    ) -> Result<(), Error> {
+        // An endpoint names a batch only for what it receives. The middlebox numbers those that it sends.
+        let fits = |report: &Report| match timing {
+            Timing::WithBatch => !self.is_paired || report.direction == reporter,
+            Timing::Alone(Some(_)) => self.is_paired && report.direction != reporter,
+            Timing::Alone(None) | Timing::AfterCut => true,
+        };
         // An empty frame would cost its sender no budget.
-        reports.first().ok_or(wire::UNEXPECTED)?;
-        judge.admit(reporter, &reports)?;
+        if reports.is_empty() || !reports.iter().all(fits) {
+            return Err(wire::UNEXPECTED);
+        }
+        judge.report_judge().ok_or(wire::UNEXPECTED)?.admit(reporter, &reports)?;
         match timing {
+            Timing::WithBatch if self.waiting + reports.len() > limits::MAX_WAITING_REPORTS => {
+                return Err(Reason::Limit.into());
+            }
             Timing::WithBatch => {
+                self.waiting += reports.len();
                 for report in reports {
-                    if self.is_paired && report.direction != reporter {
-                        return Err(wire::UNEXPECTED);
-                    }
                     self.is_multiplexed |= report.direction == ToServer && report.is_http2;
                     self.on_next_batch[report.direction].push(report);
                 }
             }
-            Timing::Alone => {
-                // Its later reports are about text that it will never release.
-                judge.handle_reports(reporter, &reports, true).inspect_err(|_| {
-                    self.is_awaited[reporter] = false;
-                })?;
+            Timing::Alone(batch) => {
+                self.judge(
+                    judge,
+                    reporter,
+                    &reports,
+                    batch.map_or(Position::Apart, Position::Batch),
+                )?;
                 port.send(Frame::Cleared(self.cleared[reporter]));
                 self.cleared[reporter] += 1;
             }
-            Timing::AfterCut => judge.handle_reports(reporter, &reports, false)?,
+            Timing::AfterCut => self.judge(judge, reporter, &reports, Position::AfterCut)?,
         }
         Ok(())
     }
 
-    /// Judges the reports that came with a batch of `direction`.
+    /// Judges the reports that came with the batch of this `number` in `direction`.
     pub fn judge_batch(
-        &self,
+        &mut self,
         judge: &mut dyn Judge,
-        direction: Direction,
-        reports: &[Report],
+        (direction, number): (Direction, u64),
+        reports: Vec<Report>,
     ) -> Result<(), Error> {
+        self.waiting -= reports.len();
         let reporter = if self.is_paired { direction } else { ToServer };
-        let judge = judge.report_judge().filter(|_| !reports.is_empty());
-        judge.map_or(Ok(()), |judge| judge.handle_reports(reporter, reports, true))
+        self.judge(judge, reporter, &reports, Position::Batch(number))
     }
 
-    /// Stops waiting for an endpoint's last reports. They are missed only if the connection `has_data`.
-    pub fn give_up(&mut self, judge: &mut dyn Judge, reporter: Direction, has_data: bool) {
+    /// Drops the reports on a direction's next batch, which is ignored.
+    pub fn skip_batch(&mut self, direction: Direction) {
+        self.waiting -= std::mem::take(&mut self.on_next_batch[direction]).len();
+    }
+
+    fn judge(
+        &mut self,
+        judge: &mut dyn Judge,
+        reporter: Direction,
+        reports: &[Report],
+        position: Position,
+    ) -> Result<(), Error> {
+        let Some(judge) = judge.report_judge().filter(|_| !reports.is_empty()) else {
+            return Ok(());
+        };
+        let verdict = judge.handle_reports(reporter, reports, position);
+        self.has_blocked |= matches!(verdict, Err(Error::Blocked(_)));
+        verdict
+    }
+
+    /// Stops waiting for an endpoint's last reports. If they `are_missed`, the judge is told.
+    pub fn give_up(&mut self, judge: &mut dyn Judge, reporter: Direction, are_missed: bool) {
         let was_awaited = std::mem::take(&mut self.is_awaited[reporter]);
         if let Some(judge) =
-            judge.report_judge().filter(|_| was_awaited && self.is_paired && has_data)
+            judge.report_judge().filter(|_| was_awaited && self.is_paired && are_missed)
         {
             judge.handle_silence(reporter);
         }

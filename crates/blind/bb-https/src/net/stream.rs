@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 
 use super::Monitor;
-use crate::endpoint::work::blocking;
+use crate::endpoint::work::{blocking, offloading};
 use crate::{Details, EndpointConnection, Error, limits};
 
 /// Steps of the connection, each a batch's work at most, before other tasks run. Their frames then
@@ -27,6 +27,7 @@ pub struct Stream {
     shared: Arc<Mutex<Shared>>,
     details: Details,
     monitor: Monitor,
+    offloads: bool,
 }
 
 struct Shared {
@@ -38,15 +39,17 @@ struct Shared {
 }
 
 /// Locks a connection. A long pattern may hold the lock, and waiting for that must stall no other task.
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
-    shared.try_lock_for(4 * limits::INLINE_WORK).unwrap_or_else(|| blocking(|| shared.lock()))
+fn lock(shared: &Mutex<Shared>, offloads: bool) -> MutexGuard<'_, Shared> {
+    let wait = || offloading(offloads, || blocking(|| shared.lock()));
+    shared.try_lock_for(4 * limits::INLINE_WORK).unwrap_or_else(wait)
 }
 
 /// Handles verdicts, credit and asks even while the application is idle, until `is_done`.
 async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shared) -> bool) {
     poll_fn(|cx| {
-        let mut shared = lock(shared);
-        let has_more = (0..STEPS_PER_TURN).all(|_| shared.connection.advance(cx.waker()));
+        let mut shared = lock(shared, true);
+        let turn = || (0..STEPS_PER_TURN).all(|_| shared.connection.advance(cx.waker()));
+        let has_more = offloading(true, turn);
         monitor.observe(&shared.connection);
         if is_done(&shared) {
             return Poll::Ready(());
@@ -67,9 +70,11 @@ impl Stream {
     pub(super) fn new(connection: EndpointConnection) -> Self {
         let (details, monitor) = (connection.details(), Monitor::default());
         monitor.observe(&connection);
+        let offloads = connection.offloads_writes();
         let shared =
             Shared { connection, is_dropped: false, driver: None, reader: None, writer: None };
-        let stream = Self { shared: Arc::new(shared.into()), details, monitor: monitor.clone() };
+        let stream =
+            Self { shared: Arc::new(shared.into()), details, monitor: monitor.clone(), offloads };
         let shared = stream.shared.clone();
         tokio::spawn(async move {
             drive(&shared, &monitor, |shared| shared.is_dropped).await;
@@ -77,6 +82,8 @@ impl Stream {
             let judging = drive(&shared, &monitor, |shared| shared.connection.is_judged());
             _ = timeout(limits::DRAIN, judging).await;
             monitor.close();
+            // Dropping the connection judges its unfinished messages.
+            offloading(true, || drop(shared));
         });
         stream
     }
@@ -97,8 +104,8 @@ impl Stream {
         cx: &mut Context<'_>,
         operation: impl FnOnce(&mut EndpointConnection) -> Result<Option<T>, Error>,
     ) -> Poll<io::Result<T>> {
-        let mut shared = lock(&self.shared);
-        let outcome = operation(&mut shared.connection)?;
+        let mut shared = lock(&self.shared, self.offloads);
+        let outcome = offloading(self.offloads, || operation(&mut shared.connection))?;
         self.monitor.note_sent(shared.connection.sent());
         if outcome.is_none() {
             shared.writer = Some(cx.waker().clone());
@@ -116,7 +123,7 @@ impl AsyncRead for Stream {
         if buffer.remaining() == 0 {
             return Poll::Ready(Ok(()));
         }
-        let mut shared = lock(&self.shared);
+        let mut shared = lock(&self.shared, self.offloads);
         let was_full = shared.connection.is_full();
         let read = shared.connection.read_into(buffer)?;
         if was_full
@@ -155,7 +162,7 @@ impl AsyncWrite for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let mut shared = lock(&self.shared);
+        let mut shared = lock(&self.shared, self.offloads);
         shared.is_dropped = true;
         if let Some(driver) = shared.driver.take() {
             driver.wake();

@@ -42,7 +42,7 @@ pub fn note_changes(rule: &mut Rule) {
 /// Notes anew what the proxy changes for a public rule on a handshake. The proxy runs such a rule
 /// on the program's own hello and on the site's certificates, so those are as good as unchanged.
 pub fn note_changes_to_public_handshake(rule: &mut Rule) {
-    if rule.protocol != Protocol::Tls {
+    if !bb_public::runs_on_clients_handshake(rule) {
         return;
     }
     rule.weakened.retain(|weakness| ![OWN_HELLO, HIDDEN_CERTIFICATE].contains(&&*weakness.how));

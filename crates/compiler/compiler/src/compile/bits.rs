@@ -113,10 +113,8 @@ fn is_seen(
         bit.operation == BitOperation::Set && written.directions().all(|own| own != direction);
     let is_apart =
         |one: &Rule, other: &Rule| one.protocol == Protocol::Tls && other.protocol.is_web();
-    // An endpoint reports matches in plaintext's order, once for each message. On a stream that has no
-    // messages it would report only the first, which may come before the bit is set.
+    // An endpoint reports matches in the order that plaintext has.
     let is_reported_in_order = tester.stage == Stage::Endpoints
-        && tester.protocol.is_web()
         && exact.is_some_and(|rule| rule.stage == Stage::Endpoints);
     match tester.stage {
         _ if bit.track != Track::Connection => {

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use bb_manifest::{Direction, Privacy};
+use bb_manifest::{Buffer, Direction, Privacy};
 use bb_public::MiddleboxBits;
 use bb_public::part::needs_probable_cause;
 use bb_rule::{
-    Action, BitOperation, Rate, RateKind, Rule, Stage, Track, Traffic, Unsupported, Weakness,
+    Action, BitOperation, Rate, RateKind, Rule, Stage, Track, Traffic, Unsupported, Variant,
+    Weakness,
 };
 
 use super::stage::{Fitted, fit_outside_tls, keep_variants, refuse_handshake_tests};
@@ -18,6 +19,8 @@ const PASS_WITH_RATE: &str =
     "an endpoint decides a public `pass` rule by itself, and only the middlebox counts thresholds";
 const PASS_WITH_HOST_BIT: &str =
     "an endpoint decides a public `pass` rule by itself, and only the middlebox knows hosts' bits";
+const FIRST_MATCH_ONLY: &str =
+    "outside HTTP only its first match is reported, which may come before its host's bit is set";
 const OWN_COUNT: &str = "without a paired server, each client's downloads are counted apart";
 const OWN_BIT: &str =
     "without a paired server, a download changes a server's bit only for that client";
@@ -36,10 +39,18 @@ pub fn fit(rule: &Rule, privacy: Privacy, shared: &MiddleboxBits) -> Fitted {
         return Ok(fitted);
     }
     refuse_handshake_tests(rule)?;
-    keep_variants(rule, Stage::Endpoints, |_, variant| {
+    let mut fitted = keep_variants(rule, Stage::Endpoints, |_, variant| {
         let is_allowed = privacy > Privacy::ExactMatch || !needs_probable_cause(rule, variant);
         is_allowed.then_some(()).ok_or(NEEDS_CAUSE)
-    })
+    })?;
+    let reads_stream = |variant: &Variant| variant.buffers().all(|buffer| buffer == Buffer::Raw);
+    if !rule.protocol.is_web()
+        && shared.are_tested_by(rule)
+        && rule.variants.iter().any(reads_stream)
+    {
+        fitted.weakened.push(Weakness::missing(Traffic::All, FIRST_MATCH_ONLY));
+    }
+    Ok(fitted)
 }
 
 /// The refusal of a public `pass` rule, unless its secret `copy` passes just the same traffic.

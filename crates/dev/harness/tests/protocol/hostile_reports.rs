@@ -24,13 +24,33 @@ fn silence(connection: &mut Connection, direction: Direction) {
     });
 }
 
+fn report(subject: Subject, direction: Direction) -> Report {
+    Report { subject, direction, message: Some(0), involved: vec![0], is_http2: false }
+}
+
+/// Keeps back all that the server sends, and drops the client's reports.
+fn delay_server(connection: &mut Connection) -> Rc<RefCell<Vec<Frame>>> {
+    withhold(connection.run(), |hop, frame| {
+        hop == Hop::FromServer || matches!(frame, Frame::Reports(..))
+    })
+}
+
+/// Delivers the server's reports that [`delay_server`] has kept back, and its last word.
+fn resume_server(connection: &mut Connection, delayed: &RefCell<Vec<Frame>>) {
+    connection.run().tamper(|_, frame| vec![frame]);
+    let frames = delayed.take().into_iter();
+    let own =
+        frames.filter(|frame| matches!(frame, Frame::Reports(Timing::Alone(_), _) | Frame::Judged));
+    own.for_each(|frame| connection.inject(Hop::FromServer, frame));
+    connection.run();
+}
+
 /// Makes the endpoint that sends in the direction `reporter` claim `subject` for traffic in `direction`.
 fn claim(connection: &mut Connection, reporter: Direction, subject: Subject, direction: Direction) {
-    let report =
-        Report { subject, direction, message: Some(0), involved: vec![0], is_http2: false };
+    let report = report(subject, direction);
     // The answer is for a report that the endpoint itself knows nothing of.
     withhold(connection.run(), |_, frame| matches!(frame, Frame::Cleared(_)));
-    connection.inject(hop_from(reporter), Frame::Reports(Timing::Alone, vec![report]));
+    connection.inject(hop_from(reporter), Frame::Reports(Timing::Alone(None), vec![report]));
     connection.run().tamper(|_, frame| vec![frame]);
 }
 
@@ -258,4 +278,116 @@ fn a_middlebox_that_swaps_or_withholds_the_part_gets_no_traffic() {
             }
         }
     }
+}
+
+const ATTACK_RULE: &str = r#"drop http any any -> any any (http.uri; content:"attack"; sid:1;)"#;
+
+#[test]
+fn a_senders_late_report_does_not_get_the_receivers_cleared() {
+    for timing in [Timing::Alone(None), Timing::Alone(Some(0)), Timing::WithBatch] {
+        let lab = Lab::public(ATTACK_RULE, "");
+        let mut connection = lab.connect(Mode::Paired);
+        let delayed = delay_server(&mut connection);
+        connection.client.send(get("/attack"));
+        let late = Frame::Reports(timing, vec![report(Subject::Match(0), ToServer)]);
+        connection.run().inject(Hop::FromClient, late);
+        connection.client.crash();
+        resume_server(&mut connection, &delayed);
+        assert_eq!(connection.server.received, b"");
+        assert!(alerts(&lab).contains(&"1 blocked server".into()));
+    }
+}
+
+#[test]
+fn a_senders_early_report_does_not_fix_the_bits_for_the_receivers() {
+    let rules = r#"
+        drop http any any -> any any (http.uri; content:"/fire"; xbits:isset,armed,track ip_src; sid:1;)
+        alert http any any -> any any (http.uri; content:"/arm"; xbits:set,armed,track ip_src; sid:2;)"#;
+    let lab = Lab::public(rules, "");
+    let mut connection = lab.connect(Mode::Paired);
+    let early = Frame::Reports(Timing::WithBatch, vec![report(Subject::Match(0), ToServer)]);
+    connection.run().inject(Hop::FromClient, early);
+    connection.client.send("G");
+    silence(connection.run(), ToServer);
+    exchange(&mut lab.connect(Mode::Paired), "/arm", "");
+    connection.client.send(&get("/fire")[1..]);
+    assert!(is_blocked(connection.run()));
+    assert_eq!(connection.server.received, b"G");
+}
+
+#[test]
+fn a_later_pass_does_not_cancel_the_receivers_report() {
+    let pass = r#"pass http any any -> any any (http.header; content:"zq-health-check"; sid:9;)"#;
+    let lab = Lab::public(RULES, pass);
+    let mut connection = lab.connect(Mode::Paired);
+    let delayed = delay_server(&mut connection);
+    for part in ["GET /forbidden-word HTTP/1.1\r\n", "X: zq-health-check\r\n\r\n"] {
+        connection.client.send(part);
+        connection.run();
+    }
+    resume_server(&mut connection, &delayed);
+    assert_eq!(connection.server.received, b"");
+    assert_eq!(alerts(&lab), ["bypass.pass_rule", "1 blocked server"]);
+}
+
+#[test]
+fn a_refused_frame_of_reports_is_not_cleared_by_the_next() {
+    let lab = Lab::public(ATTACK_RULE, "");
+    let mut connection = lab.connect(Mode::Paired);
+    let delayed = delay_server(&mut connection);
+    connection.client.send(get("/attack"));
+    let harmless = Subject::Gap { gap: Gap::TextTooLong, rule: None, blocks: false };
+    connection.run();
+    let frames = [Subject::Match(7), harmless]
+        .map(|subject| Frame::Reports(Timing::Alone(Some(0)), vec![report(subject, ToServer)]));
+    delayed.replace(frames.into());
+    resume_server(&mut connection, &delayed);
+    assert!(connection.server.received.is_empty() && connection.server.error().is_some());
+}
+
+#[test]
+fn a_false_block_does_not_spare_an_unfinished_message() {
+    let rule = |sid| {
+        format!(
+            r#"alert http any any -> any any (http.request_body; content:"zq-curious-text"; endswith; sid:{sid};)"#
+        )
+    };
+    let lab = Lab::public(
+        &rule(1),
+        &rule(2).replace(r#"content:"zq-curious-text"; endswith"#, "bsize:15"),
+    );
+    let mut connection =
+        sent(&lab, Mode::Paired, "POST / HTTP/1.1\r\nContent-Length: 99\r\n\r\nzq-curious-text");
+    claim(
+        &mut connection,
+        ToServer,
+        Subject::Gap { gap: Gap::TextTooLong, rule: Some(0), blocks: true },
+        ToServer,
+    );
+    assert_eq!(alerts(&lab), ["undecided.text_too_long", "2 allowed tags", "1 allowed server"]);
+}
+
+#[test]
+fn reports_that_wait_for_a_batch_are_bounded() {
+    let lab = Lab::public(&ALERT.replace("sid", "noalert; sid"), "");
+    let mut connection = lab.connect(Mode::Solo);
+    for _ in 0..=bb_https::limits::MAX_WAITING_REPORTS / 1000 {
+        let reports = vec![report(Subject::Match(0), ToClient); 1000];
+        connection.run().inject(Hop::FromClient, Frame::Reports(Timing::WithBatch, reports));
+    }
+    assert_aborted(&connection.run().relayed, Reason::Limit);
+}
+
+#[test]
+fn a_middlebox_cannot_make_a_rule_report_that_only_sets_a_bit() {
+    let lab = Lab::public(&ALERT.replace("sid", "flowbits:set,seen; noalert; sid"), "");
+    let mut connection = lab.connect(Mode::Solo);
+    connection.tamper(|_, mut frame| {
+        assert!(!matches!(frame, Frame::Reports(..)));
+        if let Frame::ReadyWith(terms) = &mut frame {
+            terms.overrides.push((bb_rule::RuleId(1, 2), bb_engine::Override::Drop));
+        }
+        vec![frame]
+    });
+    assert!(contains(&exchange(&mut connection, "/", "curious").client.received, "curious"));
 }

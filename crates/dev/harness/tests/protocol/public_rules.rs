@@ -342,3 +342,23 @@ async fn the_middlebox_receives_no_text_and_the_user_hears_of_each_report() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_search_of_what_is_written_works_in_a_local_set() {
+    let rule = r#"drop http any any -> any any (http.request_body; content:"curious"; pcre:"/\d{6}/"; sid:1;)"#;
+    let lab = Lab::public(rule, "");
+    let network = Loopback::start(&lab, Mode::Solo, |mut stream| async move {
+        _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+    })
+    .await;
+    let body = format!("{} curious 123456", " ".repeat(300_000));
+    let upload = async move {
+        let mut stream = network.connect().await.unwrap();
+        let head = format!("POST / HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len());
+        stream.write_all([head, body].concat().as_bytes()).await?;
+        stream.shutdown().await
+    };
+    let tasks = tokio::task::LocalSet::new();
+    let error = tasks.run_until(tasks.spawn_local(upload)).await.unwrap().unwrap_err();
+    assert!(matches!(Error::find(&error), Some(Error::Blocked(_))), "{error}");
+}

@@ -84,7 +84,7 @@ impl Proxy {
     /// Creates a proxy that reaches sites as `client`. It replaces the client's progress callback.
     pub fn new(client: Client, routing: Routing, authority: Authority) -> Self {
         Self {
-            client,
+            client: client.offloading_writes(),
             routing,
             authority,
             transparency: None,

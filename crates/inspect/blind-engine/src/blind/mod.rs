@@ -7,14 +7,16 @@ use std::time::SystemTime;
 
 use bb_asks::Reply;
 use bb_decrypt::tls::TrafficKeys;
-use bb_engine::{Enforcement, Evaluator, Finding, Flow, Gap, Involvement, Limit, Plaintext};
+use bb_engine::{
+    Enforcement, Evaluator, Finding, Flow, Gap, Involvement, Limit, PassPoint, Plaintext,
+};
 use bb_manifest::{Direction, Hit, PerDirection, Step};
 
 use crate::hit_matcher::HitMatcher;
 use crate::retention::Retained;
 use crate::screened::AskQueue;
 use crate::{Evaluation, Findings, RuleIndex};
-use bb_public::Report;
+use bb_public::{Position, Report};
 use cause::Decryption;
 
 /// Plaintext that was decrypted after probable cause, in order.
@@ -131,7 +133,10 @@ impl Blind {
     pub fn settle(&mut self, direction: Direction) -> Evaluation {
         match &mut self.queues {
             Some(queues) => queues[direction].end_batch(),
-            None => self.on_tags.settle(direction, &mut self.pending),
+            None => {
+                self.on_tags.settle(direction, &mut self.pending);
+                self.on_tags.batches[direction] += 1;
+            }
         }
         self.advance(direction)
     }
@@ -179,12 +184,16 @@ impl Blind {
 
     /// Whether a report needs no judging: a `pass` rule has exempted its traffic, or the middlebox has seen
     /// its match in the handshake for itself.
-    pub fn makes_needless(&self, report: &Report) -> bool {
+    pub fn makes_needless(&self, report: &Report, position: Position) -> bool {
         let Some(index) = &self.rules.reports else { return false };
         let seen = &self.on_handshake.evaluator.handshake_matches;
         let message = report.message.or(report.involved.iter().copied().min());
         index.number_of(report).is_some_and(|rule| seen.contains(&(rule, report.direction)))
-            || self.on_tags.exempts(report.direction, message, index.concerns_list(report))
+            || self.on_tags.exempts(
+                report.direction,
+                (position.batch(), message),
+                index.concerns_list(report),
+            )
     }
 
     /// The messages and bits that the blocking findings involve.
@@ -232,12 +241,17 @@ impl Blind {
                 Some((direction, Finding::Gap { gap, rule, blocks: false }))
             }));
         }
-        if let Some(Decryption::Active(opened)) = &self.cause {
-            self.on_tags.first_pass =
-                self.on_tags.first_pass.or(opened.plaintext.evaluator.first_pass);
-        }
         let found = || findings.iter().map(|(_, finding)| finding);
-        if found().any(|finding| matches!(finding, Finding::Gap { gap: Gap::Passed, .. })) {
+        let is_pass = |finding: &Finding| matches!(finding, Finding::Gap { gap: Gap::Passed, .. });
+        if self.on_tags.first_pass.is_none() && found().any(is_pass) {
+            let on_plaintext = match &self.cause {
+                Some(Decryption::Active(opened)) => opened.plaintext.evaluator.first_pass,
+                _ => None,
+            };
+            let message = on_plaintext.and_then(|pass| pass.message);
+            self.on_tags.first_pass = Some(PassPoint { batches: self.on_tags.batches, message });
+        }
+        if found().any(is_pass) {
             (self.has_passed, self.cause, self.keys) = (true, None, None);
             self.on_tags.has_passed = true;
         }

@@ -168,6 +168,7 @@ impl AskQueue {
                 break;
             }
             self.batches.pop_front();
+            evaluator.batches[self.direction] += 1;
             (self.first, self.confirming) = (self.first + 1, self.confirming - 1);
         }
         Evaluation {

@@ -1,0 +1,98 @@
+//! The public rules as the middlebox holds them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bb_engine::{Gap, MatchContext, Memory, Override, Overrides};
+use bb_rule::{Action, BitUse, Rule, RuleId, Stage, Track};
+
+use crate::budget::Budgets;
+use crate::{MiddleboxBits, Report, Subject, limits, runs_on_clients_handshake};
+
+/// What a middlebox needs to judge the reports under one bundle. All connections share one.
+pub struct ReportIndex {
+    pub(crate) rules: Arc<Vec<Rule>>,
+    /// For each rule of the public part, its index in `rules`.
+    numbers: Vec<usize>,
+    pub(crate) bits: MiddleboxBits,
+    /// The hosts' bits that secret rules test. No report changes them: secret copies of its rule do.
+    secret_bits: HashSet<String>,
+    has_lists: bool,
+    pub(crate) overrides: Vec<(RuleId, Override)>,
+    pub(crate) hosts: Arc<Memory>,
+    pub(crate) budgets: Budgets,
+}
+
+impl ReportIndex {
+    /// Indexes the public ones among `rules`, to which `overrides` have been applied.
+    pub fn new(rules: Arc<Vec<Rule>>, overrides: &Overrides, hosts: Arc<Memory>) -> Self {
+        let public = || rules.iter().filter(|rule| rule.is_public);
+        let secret_uses = rules.iter().filter(|rule| !rule.is_public).flat_map(|rule| &rule.bits);
+        let secret_tests = secret_uses.filter(|bit| is_of_host(bit) && bit.operation.is_test());
+        let change = |rule: &Rule| {
+            let id = RuleId(rule.gid, rule.sid);
+            Some((id, overrides.for_id(id, rule.action)?))
+        };
+        Self {
+            numbers: (0..rules.len()).filter(|&number| rules[number].is_public).collect(),
+            bits: MiddleboxBits::of(public()),
+            secret_bits: secret_tests.flat_map(|bit| bit.names.iter().cloned()).collect(),
+            has_lists: public().any(Rule::is_from_list),
+            overrides: public().filter_map(change).collect(),
+            hosts,
+            budgets: Budgets::default(),
+            rules,
+        }
+    }
+
+    /// The index among the middlebox's rules of the rule that `report` names, if it names one.
+    pub fn number_of(&self, report: &Report) -> Option<usize> {
+        self.numbers.get(report.subject.rule()?).copied()
+    }
+
+    /// Whether a list of keywords or URLs may be at stake in `report`.
+    pub fn concerns_list(&self, report: &Report) -> bool {
+        match report.subject {
+            Subject::Gap { gap: Gap::Undecoded(_) | Gap::TooManyOccurrences, .. } => self.has_lists,
+            _ => self.number_of(report).is_some_and(|number| self.rules[number].is_from_list()),
+        }
+    }
+
+    /// Whether an endpoint that runs these rules could have made `report`.
+    pub fn is_possible(&self, report: &Report) -> bool {
+        let rule = self.number_of(report).map(|number| &self.rules[number]);
+        let is_pass = rule.is_some_and(|rule| rule.action == Action::Pass);
+        report.involved.len() <= limits::MAX_INVOLVED
+            && rule.is_none_or(|rule| {
+                rule.stage == Stage::Endpoints || runs_on_clients_handshake(rule)
+            })
+            && rule.is_some() == report.subject.rule().is_some()
+            && match report.subject {
+                Subject::Match(_) => {
+                    !is_pass
+                        && rule.is_some_and(|rule| rule.directions().any(|d| d == report.direction))
+                }
+                Subject::Gap { gap: Gap::Passed | Gap::ExchangePassed, blocks, .. } => {
+                    is_pass && !blocks
+                }
+                Subject::Gap {
+                    gap: Gap::NotRetained | Gap::NotDecrypted | Gap::Unanswered(_),
+                    ..
+                } => false,
+                Subject::Gap { blocks, .. } => rule.is_some() || !blocks,
+            }
+    }
+
+    /// Makes a reported match's changes to hosts' bits.
+    pub(crate) fn change_hosts(&self, rule: &Rule, context: &MatchContext) {
+        let is_public =
+            |bit: &BitUse| !bit.names.iter().any(|name| self.secret_bits.contains(name));
+        for bit in rule.bits.iter().filter(|bit| is_of_host(bit) && is_public(bit)) {
+            self.hosts.change(bit, context);
+        }
+    }
+}
+
+pub fn is_of_host(bit: &BitUse) -> bool {
+    bit.track != Track::Connection
+}
