@@ -16,13 +16,21 @@ drop http any any -> any any (http.uri; content:"/zq-second-step"; flowbits:isse
 drop http any any -> any any (http.response_body; content:"forbidden-word"; sid:3;)
 "#;
 
-async fn start(rules: &str, mode: Mode) -> Browser {
-    Browser::start(&mut Lab::screened(rules, Privacy::ExactMatch), mode, true).await
+/// A mode, and whether the rules are public.
+type Setup = (Mode, bool);
+
+const SETUPS: [Setup; 4] =
+    [(Mode::Solo, false), (Mode::Paired, false), (Mode::Solo, true), (Mode::Paired, true)];
+
+async fn start(rules: &str, (mode, is_public): Setup) -> Browser {
+    let mut lab =
+        if is_public { Lab::public(rules, "") } else { Lab::screened(rules, Privacy::ExactMatch) };
+    Browser::start(&mut lab, mode, true).await
 }
 
 /// A browser whose connection has set the bit, and a request on it that waits at the site.
-async fn with_a_bit_set(mode: Mode) -> (Browser, impl Future<Output = Response<Incoming>>) {
-    let browser = start(WITH_BITS, mode).await;
+async fn with_a_bit_set(setup: Setup) -> (Browser, impl Future<Output = Response<Incoming>>) {
+    let browser = start(WITH_BITS, setup).await;
     let beside = browser.get("/wait");
     browser.site.arrival("/wait").await;
     assert_eq!(browser.get("/zq-first-step").await.status(), 200);
@@ -36,8 +44,8 @@ async fn assert_interrupted(response: Response<Incoming>, advice: &str) {
 
 #[tokio::test]
 async fn after_a_blocked_upload_the_forwarded_requests_finish() {
-    for mode in MODES {
-        let browser = start(RULES, mode).await;
+    for setup in SETUPS {
+        let browser = start(RULES, setup).await;
         let waiting = ["GET", "POST"]
             .map(|method| browser.send(method, &format!("/wait-{method}"), String::new()));
         let begun = browser.begin("/changing").await;
@@ -57,7 +65,7 @@ async fn after_a_blocked_upload_the_forwarded_requests_finish() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_download_that_outlasts_its_window_survives_a_blocked_upload() {
-    let browser = start(RULES, Mode::Solo).await;
+    let browser = start(RULES, (Mode::Solo, false)).await;
     let begun = browser.begin("/large").await;
     let paused = browser.begin("/changing").await;
     assert_eq!(browser.get("/forbidden-word").await.status(), 403);
@@ -70,8 +78,8 @@ async fn a_download_that_outlasts_its_window_survives_a_blocked_upload() {
 
 #[tokio::test]
 async fn after_a_blocked_download_only_what_is_safe_is_repeated() {
-    for mode in MODES {
-        let browser = start(RULES, mode).await;
+    for setup in SETUPS {
+        let browser = start(RULES, setup).await;
         let [get, post] = ["GET", "POST"]
             .map(|method| browser.send(method, &format!("/wait-{method}"), String::new()));
         let same = browser.begin("/half").await;
@@ -92,8 +100,8 @@ async fn after_a_blocked_download_only_what_is_safe_is_repeated() {
 
 #[tokio::test]
 async fn a_download_survives_a_second_block_while_it_is_being_resumed() {
-    for mode in MODES {
-        let browser = start(RULES, mode).await;
+    for setup in SETUPS {
+        let browser = start(RULES, setup).await;
         let begun = browser.begin("/slowing").await;
         assert_eq!(browser.get("/bad").await.status(), 403);
         browser.site.nth_arrival("/slowing", 2).await;
@@ -107,8 +115,8 @@ async fn a_download_survives_a_second_block_while_it_is_being_resumed() {
 #[tokio::test]
 async fn a_response_that_is_blocked_for_its_label_is_not_asked_for_again() {
     let rule = r#"drop http any any -> any any (http.content_type; content:"application/x-program"; http.response_body; content:"forbidden-word"; sid:1;)"#;
-    for mode in MODES {
-        let browser = start(rule, mode).await;
+    for setup in SETUPS {
+        let browser = start(rule, setup).await;
         let begun = browser.begin("/program").await;
         assert_eq!(browser.get("/beside").await.status(), 200);
         browser.site.release();
@@ -119,8 +127,8 @@ async fn a_response_that_is_blocked_for_its_label_is_not_asked_for_again() {
 
 #[tokio::test]
 async fn a_request_that_a_bit_has_blocked_never_reaches_the_site() {
-    for mode in MODES {
-        let (browser, beside) = with_a_bit_set(mode).await;
+    for setup in SETUPS {
+        let (browser, beside) = with_a_bit_set(setup).await;
         assert_eq!(browser.get("/zq-second-step").await.status(), 403);
         browser.site.release();
         assert_eq!(beside.await.status(), 200);
@@ -130,8 +138,8 @@ async fn a_request_that_a_bit_has_blocked_never_reaches_the_site() {
 
 #[tokio::test]
 async fn nothing_is_repeated_once_the_connection_has_set_a_bit() {
-    for mode in MODES {
-        let (browser, beside) = with_a_bit_set(mode).await;
+    for setup in SETUPS {
+        let (browser, beside) = with_a_bit_set(setup).await;
         assert_eq!(browser.get("/bad").await.status(), 403);
         assert_interrupted(beside.await, "may have reached the site").await;
         assert_eq!(browser.site.arrivals("/wait"), 1);
@@ -140,7 +148,7 @@ async fn nothing_is_repeated_once_the_connection_has_set_a_bit() {
 
 #[tokio::test]
 async fn a_request_that_a_block_kept_back_is_told_so() {
-    let browser = start(WITH_BITS, Mode::Solo).await;
+    let browser = start(WITH_BITS, (Mode::Solo, false)).await;
     assert_eq!(browser.get("/zq-first-step").await.status(), 200);
     let [marked, behind] = ["/zq-second-step", "/behind"].map(|path| browser.get(path));
     assert_eq!(marked.await.status(), 403);
@@ -148,10 +156,15 @@ async fn a_request_that_a_block_kept_back_is_told_so() {
     assert_eq!(browser.site.arrivals("/behind"), 0);
 }
 
-fn labs() -> [Lab; 3] {
+fn labs() -> [Lab; 4] {
     let mut keywords = RuleSet::default();
     keywords.add_keywords("marks.txt", "forbidden-word");
-    [Lab::with(&keywords, Enforcement::Exact, |_| ()), Lab::default(), Lab::classic(RULES)]
+    [
+        Lab::with(&keywords, Enforcement::Exact, |_| ()),
+        Lab::default(),
+        Lab::classic(RULES),
+        Lab::public(RULES, ""),
+    ]
 }
 
 /// Sends 200 requests, 16 at a time, of which every 33rd is marked. Each must get its own outcome.

@@ -288,3 +288,17 @@ async fn a_paired_destination_is_not_reached_in_cleartext() {
 async fn a_body_that_is_blocked_from_its_start_gives_the_block_page() {
     assert_reply(Fixture::start(Mode::Solo).await.get("/head-first").await, 403, "Blocked");
 }
+
+#[tokio::test]
+async fn a_public_rule_reads_the_programs_own_hello() {
+    let lab = Lab::public(
+        r#"drop tls any any -> any any (tls.alpn; content:"odd-protocol"; sid:1;)"#,
+        "",
+    );
+    let mut fixture = Fixture::new(Loopback::start(&lab, Mode::Solo, origin).await).await;
+    assert_reply(fixture.get("/whole").await, 200, "the start");
+    fixture.tls.alpn_protocols = vec![b"odd-protocol".to_vec(), b"http/1.1".to_vec()];
+    let twice = "GET / HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\nConnection: close\r\n\r\n";
+    let replies = fixture.send(twice).await.unwrap();
+    assert!(replies.starts_with("HTTP/1.1 403") && !replies.contains("200 OK"), "{replies}");
+}

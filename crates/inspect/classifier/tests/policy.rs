@@ -83,9 +83,16 @@ fn a_mark_moves_one_destination_for_its_time_and_never_past_an_earlier_line() {
     };
     let [bank, site, other] = ["bank.example:443", "a.example:443", "a.example:8443"].map(to);
     assert!(classifier.reacts_to(&alert) && !classifier.reacts_to(&"alert:8".parse().unwrap()));
-    [&bank, &site].into_iter().for_each(|facts| _ = marks.set(MarkScope::All, alert.clone(), facts, now));
+    [&bank, &site]
+        .into_iter()
+        .for_each(|facts| _ = marks.set(MarkScope::All, alert.clone(), facts, now));
     let modes = [mode(&bank, 1), mode(&site, 9), mode(&site, 10), mode(&other, 1)];
     assert_eq!(modes, [Treatment::Metadata, Treatment::Split, Treatment::Blind, Treatment::Blind]);
+
+    let [mut reporter, mut bystander] = ["c.example:443"; 2].map(to);
+    (reporter.client, bystander.client) = ("10.0.0.1".parse().ok(), "10.0.0.2".parse().ok());
+    marks.set(MarkScope::Client, alert.clone(), &reporter, now);
+    assert_eq!([mode(&reporter, 1), mode(&bystander, 1)], [Treatment::Split, Treatment::Blind]);
 
     let [mut forged, mut honest] = ["b.example:443"; 2].map(to);
     (forged.server, honest.server) = ("192.0.2.66".parse().ok(), "192.0.2.1".parse().ok());
