@@ -2,13 +2,13 @@
 
 use bb_harness::assert_contains;
 
-use super::{GOOD, ON_BODY, dir_with_keys};
+use super::{GOOD, ON_BODY, dir_with};
 
 const SHORT: &str = "alert http any any -> any any (http.uri; content:\"a\"; sid:3;)\n";
 
 #[test]
 fn reports_count_each_kind_and_list_each_rule_once() {
-    let dir = dir_with_keys();
+    let dir = dir_with(&[]);
     dir.write("secret.rules", [&GOOD.replace("sid", "flowbits:isset,a; sid"), SHORT].concat());
     let setter = GOOD.replace("sid:1", "flowbits:set,a; sid:4");
     dir.write("public.rules", [ON_BODY, &setter, "alert dns any any -> any any (sid:5;)"].concat());
@@ -53,7 +53,7 @@ fn reports_count_each_kind_and_list_each_rule_once() {
 
 #[test]
 fn compile_says_what_publishing_would_save_and_publishing_saves_it() {
-    let dir = dir_with_keys();
+    let dir = dir_with(&[]);
     dir.write("a.rules", ON_BODY);
     let secret = dir.succeeds("compile --privacy probable-cause --rules a.rules");
     assert_contains(&secret, &["would save", "3.0 bytes of tags for each byte of a response"]);
@@ -69,7 +69,7 @@ fn compile_says_what_publishing_would_save_and_publishing_saves_it() {
 
 #[test]
 fn strict_fails_on_a_public_drop_rule_that_cannot_run() {
-    let dir = dir_with_keys();
+    let dir = dir_with(&[]);
     dir.write("a.rules", [GOOD, ON_BODY].concat());
     dir.fails("compile --strict --public-rules a.rules", "`--privacy probable-cause`");
     dir.succeeds("compile --strict --public-rules a.rules --privacy probable-cause");
@@ -77,7 +77,7 @@ fn strict_fails_on_a_public_drop_rule_that_cannot_run() {
 
 #[test]
 fn a_settings_file_names_public_files_from_its_own_folder() {
-    let dir = dir_with_keys();
+    let dir = dir_with(&[]);
     std::fs::create_dir(dir.path("etc")).unwrap();
     dir.write("etc/a.rules", GOOD);
     dir.write("etc/b.rules", SHORT);
@@ -91,7 +91,7 @@ fn a_settings_file_names_public_files_from_its_own_folder() {
 
 #[test]
 fn verify_names_the_public_rule_that_differs() {
-    let dir = dir_with_keys();
+    let dir = dir_with(&[]);
     dir.write("marks", "watermark-1\n");
     dir.write("words", "ab\n");
     dir.write("renamed", "ab\n");
