@@ -10,7 +10,9 @@ from .targets import spread
 
 def race(track: Track, ours: BlindBox, mitmproxy: Contestant, sslsplit: Contestant) -> None:
     scores = track.scores
-    scores.add_figure("public_start", [start_seconds(ours) for _ in range(track.effort.rounds)], "s")
+    scores.add_figure(
+        "public_start", [start_seconds(ours) for _ in range(track.effort.rounds)], "s"
+    )
     scores.add_figure("public_idle_memory", [ours.daemons["bb-proxy"].megabytes()], "MB")
 
     text, theirs, split = track.race("text", [ours, mitmproxy, sslsplit], *track.text_options())

@@ -79,7 +79,9 @@ def check_recorded(report: Report, lab: Deployment) -> None:
         lab.expect(200, "", f"{SITES['solo']}/upload", "--data-binary", "@body")
         received = record.read_bytes()
         require(origin.SOLO.encode() in received, "the record is incomplete")
-        require(not re.search(f"{browsing.MARKER}|passwd|UNION|unescape".encode(), received), "text")
+        require(
+            not re.search(f"{browsing.MARKER}|passwd|UNION|unescape".encode(), received), "text"
+        )
         require(len(text) < len(received) - before < 1.03 * len(text), len(received) - before)
 
 
