@@ -111,10 +111,13 @@ fn an_upgraded_bundle_is_accepted_exactly_when_the_original_would_be() {
     let start = bytes.strip_prefix(b"blindbox bundle v1\n").unwrap();
     let ((signer, signed), _): ((_, SignedManifest), _) = postcard::take_from_bytes(start).unwrap();
     assert_eq!(signed.open(&signer), Err(ManifestError::Format(1)));
-    // The format 1 has the same fields, after its number.
-    let original: Manifest = postcard::from_bytes(&signed.body[1..]).unwrap();
+    // The format 1 starts with the same fields, after its number.
+    let ((deployment, version, issued, expires, grace), _) =
+        postcard::take_from_bytes(&signed.body[1..]).unwrap();
     let upgraded = upgraded_bundle();
-    assert_eq!(upgraded.manifest().expires, original.expires);
+    let original =
+        Manifest { deployment, version, issued, expires, grace, ..upgraded.manifest().clone() };
+    assert_eq!(upgraded.manifest(), &original);
 
     let (mut seen, later) = (SeenVersions::default(), original.grace_ends());
     seen.admit(&original, later).unwrap();
