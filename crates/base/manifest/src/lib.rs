@@ -1,6 +1,7 @@
 //! What all parties agree on: field names, lanes, entries, keys and the signed manifest.
 
 mod asking;
+mod code;
 mod coverage;
 mod depth;
 mod entry;
@@ -16,6 +17,7 @@ mod time;
 mod trust;
 
 pub use asking::Asking;
+pub use code::CodeShape;
 pub use coverage::Coverage;
 pub use depth::Depth;
 pub use entry::{Entry, Hit, TOKEN_LEN, Token};

@@ -5,8 +5,17 @@ use std::ops::RangeInclusive;
 /// Entries in a bundle, the canary included. Garbling this many sends 22 GB.
 pub const MAX_GARBLED_ENTRIES: u32 = 1 << 17;
 
-/// Entries in a bundle of the `table` suite. This many take 1 GB to send and 19 MB to keep.
-pub const MAX_TABLE_ENTRIES: u32 = 1 << 20;
+/// Entries in a bundle of the `table` suite. This many take 405 MB to send and 76 MB to keep.
+pub const MAX_TABLE_ENTRIES: u32 = 1 << 22;
+
+/// Cells in a table. The most entries need nine tenths of this.
+pub const MAX_TABLE_CELLS: u32 = MAX_TABLE_ENTRIES + MAX_TABLE_ENTRIES / 4;
+
+/// Columns in a codeword. A bundle stores 32 bytes for each.
+pub const MAX_CODE_LENGTH: u32 = 1 << 17;
+
+/// Bits in all the columns that one preparation checks. An endpoint holds and sends 16 bytes for each.
+pub const MAX_CHECKED_BITS: u64 = 1 << 21;
 
 /// Lanes in a manifest. Each has its own counters in each direction.
 pub const MAX_LANES: usize = 16;

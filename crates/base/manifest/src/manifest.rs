@@ -4,8 +4,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Asking, Depth, Field, Lane, Middlebox, PublicKey, SecretKey, Signature, Signing, Timestamp,
-    limits,
+    Asking, CodeShape, Depth, Field, Lane, Middlebox, PublicKey, SecretKey, Signature, Signing,
+    Timestamp, limits,
 };
 
 const PURPOSE: &str = "blindbox v1 manifest";
@@ -42,7 +42,9 @@ pub struct Manifest {
     pub depth: Depth,
     /// The entries that get a key, the canary included.
     pub entry_count: u32,
-    /// A commitment to the bundle's entries.
+    /// How the entries, or their table, are encoded for the authorisation check.
+    pub code: CodeShape,
+    /// The root of a Merkle tree over the commitments to the codeword's columns.
     pub commitment: [u8; 32],
     /// The public rules, if there are any.
     pub public_part: Option<PartId>,
@@ -112,6 +114,16 @@ impl Suite {
     /// The most entries that an endpoint prepares under this suite.
     pub fn max_entries(&self) -> u32 {
         if *self == Self::Garbled { limits::MAX_GARBLED_ENTRIES } else { limits::MAX_TABLE_ENTRIES }
+    }
+
+    /// The cells in the middlebox's input, if it has `entries` entries. Under `garbled` each is a cell.
+    pub fn cells(&self, entries: usize) -> usize {
+        if let Self::Table(shape) = self { shape.cells() } else { entries }
+    }
+
+    /// Bits in a cell.
+    pub fn cell_bits(&self) -> usize {
+        if *self == Self::Garbled { 128 } else { TableShape::CELL_BITS }
     }
 }
 
@@ -228,7 +240,7 @@ impl Manifest {
             "it has too many entries, or none",
         )?;
         if let Suite::Table(shape) = self.suite {
-            let most_segments = || (2 * limits::MAX_TABLE_ENTRIES) >> shape.segment_bits;
+            let most_segments = || limits::MAX_TABLE_CELLS >> shape.segment_bits;
             require(
                 (4..=16).contains(&shape.segment_bits)
                     && (3..=most_segments()).contains(&shape.segments),
@@ -237,6 +249,8 @@ impl Manifest {
             // A middlebox can search for an accidental entry, which must not be one that unlocks.
             require(!self.escrows_keys(), "the table suite cannot carry keys in lanes")?;
         }
+        let cells = self.suite.cells(self.entry_count as usize);
+        self.code.check(cells, self.suite.cell_bits()).map_err(ManifestError::Invalid)?;
         require(self.lanes.len() <= limits::MAX_LANES, "it has too many lanes")?;
         require(
             self.public_part.is_none_or(|part| part.len <= limits::MAX_PUBLIC_PART_LEN),

@@ -126,6 +126,7 @@ mod tests {
             asking: crate::Asking::default(),
             depth: crate::Depth::default(),
             entry_count: 1,
+            code: crate::CodeShape::new(1, 1),
             commitment: [0; 32],
             public_part: None,
             is_tagged: true,

@@ -1,101 +1,79 @@
+//! Pedersen commitments to columns: `C = r·H_0 + Σ v_i·H_i`, for a blinding `r` and the column's bytes
+//! cut into scalars `v_i`. Every sum is in constant time.
+
 use bb_dpienc::Block;
-use bb_manifest::{Entry, Suite, random};
-use curve25519_dalek::traits::VartimeMultiscalarMul;
+use curve25519_dalek::ristretto::RistrettoBasepointTable;
+use curve25519_dalek::traits::MultiscalarMul;
 use curve25519_dalek::{RistrettoPoint, Scalar};
 use zeroize::Zeroizing;
 
-use crate::plan::BLINDING_ROWS;
-use crate::{Plan, bit, generators, table};
+use crate::seed::hash;
 
-/// Scalars in one multiplication. With fewer each costs more, and more would stall the peer.
-const SCALARS_AT_ONCE: usize = 2048;
+/// Bytes in a blinding. The group's order is so near 2^252 that they give a uniform scalar.
+pub const BLINDING_LEN: usize = 32;
 
-/// The random bits that hide the entries in a commitment. The lowest 252 count.
-pub type Opening = [u8; 32];
+/// Bytes of a column in one scalar. They are below the group's order, so a scalar fixes them.
+const SCALAR_LEN: usize = 31;
 
-/// The middlebox's secret input: the entries or their table, and then the opening, in rows of 128 bits.
-pub struct Input {
-    pub(crate) entries: Vec<Block>,
-    rows: Vec<Block>,
+/// A commitment to one column of the codeword: a compressed point of ristretto255.
+pub type Commitment = [u8; 32];
+
+/// The generators `H_i` for columns of one length. Nobody knows a logarithm of any.
+pub struct Generators(Vec<RistrettoPoint>);
+
+/// Commits to columns of one length.
+pub enum Committer {
+    /// For one column, which would not repay the tables.
+    Plain(Generators),
+    /// With the multiples of each generator.
+    Tables(Vec<RistrettoBasepointTable>),
 }
 
-impl Input {
-    /// Lays out `entries` and `opening` as choice bits. `None` if they do not fit a table's shape.
-    pub fn new(suite: Suite, entries: &[Entry], opening: &Opening) -> Option<Self> {
-        let entries: Vec<_> = entries.iter().map(Entry::block).collect();
-        let mut rows = match suite {
-            Suite::Table(shape) => table::solve(shape, &entries, opening)?,
-            _ => entries.clone(),
+impl Generators {
+    /// The generators for a blinding and `column_len` bytes.
+    pub fn new(column_len: usize) -> Self {
+        let generator = |number: usize| {
+            RistrettoPoint::from_uniform_bytes(&hash(
+                "generator",
+                &[&(number as u64).to_le_bytes()],
+            ))
         };
-        rows.extend(opening.as_chunks().0);
-        Some(Self { entries, rows })
+        Self((0..=column_len.div_ceil(SCALAR_LEN)).map(generator).collect())
     }
 
-    /// The Pedersen commitment `C = Σ v_i·H_i` that the rule generator signs.
-    pub fn commitment(&self) -> [u8; 32] {
-        let plan = Plan::for_rows(self.input_rows(), [0; 32], [0; 32]);
-        let mut sum = WeightedSum::new(RistrettoPoint::default());
-        for chunk in 0..plan.ot_chunks() {
-            let bits = self.rows[plan.rows(chunk)].as_flattened();
-            let value = |index| u128::from(bit(bits, index)).to_le_bytes();
-            sum.add(&plan, chunk, &Vec::from_iter((0..8 * bits.len()).map(value)));
-        }
-        sum.total().compress().to_bytes()
+    /// Weights one number for each bit of a blinding and a column as a commitment weights the bits.
+    /// With shares of `α·bit`, the result is a share of `α` times the commitment.
+    pub fn weighted_sum(&self, values: &[Block]) -> RistrettoPoint {
+        let (blinding, column) = values.split_at(8 * BLINDING_LEN);
+        self.sum([blinding].into_iter().chain(column.chunks(8 * SCALAR_LEN)).map(binary_sum))
     }
 
-    pub(crate) fn input_rows(&self) -> usize {
-        self.rows.len() - BLINDING_ROWS
-    }
-
-    pub(crate) fn rows(&self) -> &[Block] {
-        &self.rows
-    }
-
-    #[cfg(test)]
-    pub(crate) fn flip(&mut self, bit: usize) {
-        self.rows.as_flattened_mut()[bit / 8] ^= 1 << (bit % 8);
+    fn sum(&self, scalars: impl Iterator<Item = Scalar>) -> RistrettoPoint {
+        RistrettoPoint::multiscalar_mul(Zeroizing::new(Vec::from_iter(scalars)).iter(), &self.0)
     }
 }
 
-/// `Σ_i (Σ_j 2^j·value(i, j))·H_i`. With bits as the values this is the commitment; with shares of
-/// `α·bit` it is a share of `α` times that.
-///
-/// Many scalars are multiplied at once by Pippenger's method, which is several times as fast as
-/// one in constant time. So that its running time says nothing of them, it is given only their
-/// products with a fresh, secret factor. Its memory accesses still depend on their ratios.
-pub(crate) struct WeightedSum {
-    done: RistrettoPoint,
-    scalars: Zeroizing<Vec<Scalar>>,
-    generators: Vec<RistrettoPoint>,
-}
-
-impl WeightedSum {
-    pub fn new(start: RistrettoPoint) -> Self {
-        Self {
-            done: start,
-            scalars: Vec::with_capacity(2 * SCALARS_AT_ONCE).into(),
-            generators: Vec::new(),
+impl Committer {
+    /// A committer for `count` columns of `column_len` bytes.
+    pub fn new(column_len: usize, count: usize) -> Self {
+        let generators = Generators::new(column_len);
+        match count {
+            1 => Self::Plain(generators),
+            _ => Self::Tables(generators.0.iter().map(RistrettoBasepointTable::create).collect()),
         }
     }
 
-    /// Adds a chunk's values, which are little-endian numbers.
-    pub fn add(&mut self, plan: &Plan, chunk: usize, values: &[Block]) {
-        for (number, bits) in plan.scalars(chunk) {
-            self.scalars.push(binary_sum(&values[bits]));
-            self.generators.push(generators::get(number));
-        }
-        if self.scalars.len() >= SCALARS_AT_ONCE {
-            self.done = self.total();
-            self.scalars.clear();
-            self.generators.clear();
-        }
-    }
-
-    pub fn total(&self) -> RistrettoPoint {
-        let factor = Zeroizing::new(Scalar::from_bytes_mod_order_wide(&random()));
-        let hidden = self.scalars.iter().map(|scalar| scalar * *factor);
-        self.done
-            + RistrettoPoint::vartime_multiscalar_mul(hidden, &self.generators) * factor.invert()
+    pub fn commit(&self, blinding: &[u8; BLINDING_LEN], column: &[u8]) -> Commitment {
+        let scalars = [&blinding[..]].into_iter().chain(column.chunks(SCALAR_LEN)).map(|bytes| {
+            let mut padded = [0; 32];
+            padded[..bytes.len()].copy_from_slice(bytes);
+            Scalar::from_bytes_mod_order(padded)
+        });
+        let sum: RistrettoPoint = match self {
+            Self::Plain(generators) => generators.sum(scalars),
+            Self::Tables(tables) => tables.iter().zip(scalars).map(|(h, v)| h * &v).sum(),
+        };
+        sum.compress().to_bytes()
     }
 }
 
@@ -134,20 +112,19 @@ mod tests {
     }
 
     #[test]
-    fn every_bit_of_every_entry_lies_in_exactly_one_scalar() {
-        for entries in [1, 2, 30, 31, 32, 62, 100] {
-            let plan = Plan::for_rows(entries, [0; 32], [0; 32]);
-            let mut numbers = Vec::new();
-            let mut next_bit = 0;
-            for chunk in 0..plan.ot_chunks() {
-                for (number, bits) in plan.scalars(chunk) {
-                    assert_eq!(plan.rows(chunk).start * 128 + bits.start, next_bit);
-                    next_bit += bits.len();
-                    numbers.push(number);
-                }
-            }
-            assert_eq!(next_bit, entries * 128 + 252);
-            assert!(numbers.windows(2).all(|pair| pair[0] < pair[1]));
+    fn a_commitment_depends_on_every_bit_and_is_the_weighted_sum_of_the_bits() {
+        let (plain, tables) = (Committer::new(65, 1), Committer::new(65, 2));
+        let (generators, mut seen) = (Generators::new(65), std::collections::HashSet::new());
+        for flipped in 0..8 * (BLINDING_LEN + 65) {
+            let mut bytes = [0xff; BLINDING_LEN + 65];
+            bytes[flipped / 8] ^= 1 << (flipped % 8);
+            let (blinding, column) = bytes.split_first_chunk().unwrap();
+            let commitment = plain.commit(blinding, column);
+            assert_eq!(tables.commit(blinding, column), commitment);
+            let value = |index| u128::from(crate::bit(&bytes, index)).to_le_bytes();
+            let sum = generators.weighted_sum(&Vec::from_iter((0..8 * bytes.len()).map(value)));
+            assert_eq!(sum.compress().to_bytes(), commitment);
+            assert!(seen.insert(commitment));
         }
     }
 }

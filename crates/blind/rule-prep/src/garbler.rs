@@ -1,17 +1,17 @@
 //! The endpoint's side. Each state consumes the one before, and only the last can garble.
 
-use bb_dpienc::{Block, Cipher, Kernel, Scratch};
-use curve25519_dalek::Scalar;
+use bb_dpienc::{Block, Cipher, Kernel, Scratch, times, xor};
+use bb_manifest::Suite;
 use curve25519_dalek::ristretto::CompressedRistretto;
+use curve25519_dalek::{RistrettoPoint, Scalar};
 use zeroize::Zeroizing;
 
 use crate::authorise::{self, Claim};
-use crate::commitment::WeightedSum;
 use crate::garble::CIRCUITS_PER_MESSAGE;
-use crate::ot::base;
-use crate::ot::extension::{Expectation, Sender};
-use crate::table::Cells;
-use crate::{Error, Plan, Seed, garble, generators, items};
+use crate::ot::extension::{Correction, Sender};
+use crate::ot::{BAND, base};
+use crate::values::Values;
+use crate::{Error, Plan, Seed, bit, code, garble, items, merkle};
 
 /// What every state carries.
 struct Run {
@@ -20,6 +20,14 @@ struct Run {
     seed: Seed,
     delta: Zeroizing<Block>,
     transcript: blake3::Hasher,
+}
+
+/// The endpoint's side of the OTs.
+struct Transfers {
+    sender: Sender,
+    values: Values,
+    /// The corrections of the rows that get a circuit. Their labels would take eight times the room.
+    corrections: Vec<Correction>,
 }
 
 /// The endpoint once it has sent the base OT request.
@@ -31,37 +39,42 @@ pub struct Offered {
 /// The endpoint while it receives the middlebox's corrections.
 pub struct Extending {
     run: Run,
-    ot: Sender,
-    chunks: usize,
+    ots: Transfers,
+    rows_done: usize,
 }
 
 /// The endpoint once it has sent the challenge of the consistency check.
 pub struct Challenged {
     run: Run,
-    ot: Sender,
-    expectation: Option<Expectation>,
+    ots: Transfers,
+}
+
+/// The endpoint once the OTs have proved consistent, and it has named the columns to check.
+pub struct Sampling {
+    run: Run,
+    ots: Transfers,
 }
 
 /// The endpoint while it sends shares, and then runs the equality test.
 pub struct Sharing {
     garbler: Garbler,
-    chunks: usize,
-    sum: WeightedSum,
+    /// The signed commitment to each sampled column.
+    commitments: Vec<RistrettoPoint>,
+    encoding_hash: [u8; 32],
+    shares_done: usize,
     test: Option<(Claim, [u8; 32])>,
 }
 
 /// The endpoint once the middlebox's bits are proved signed. It makes the circuits or its cells.
 pub struct Garbler {
     run: Run,
-    ot: Sender,
+    ots: Transfers,
     hasher: Cipher,
-    cells: Cells,
 }
 
 impl Offered {
     /// Starts a run, and returns its first message. A seed must never start two.
     pub fn new(kernel: Kernel, plan: Plan, seed: Seed) -> (Self, Vec<u8>) {
-        generators::make_ahead(plan.scalar_count());
         let delta = seed.delta();
         let (base, request) = Sender::request(&seed, &delta);
         let mut transcript = authorise::transcript(&plan);
@@ -73,22 +86,29 @@ impl Offered {
     pub fn accept(self, reply: &[u8]) -> Result<Extending, Error> {
         let Self { mut run, base } = self;
         run.transcript.update(reply);
-        Ok(Extending { ot: Sender::new(run.kernel, base, &run.delta, reply)?, run, chunks: 0 })
+        let sender =
+            Sender::new(run.kernel, base, &run.delta, &run.challenge(), run.plan.rows(), reply)?;
+        let ots = Transfers { sender, values: Values::new(run.plan), corrections: Vec::new() };
+        Ok(Extending { run, ots, rows_done: 0 })
     }
 }
 
 impl Extending {
-    /// Whether another chunk of corrections is due.
+    /// Whether another message of corrections is due.
     pub fn wants_more(&self) -> bool {
-        self.run.plan.correction_rows(self.chunks).is_some()
+        self.run.plan.next_rows(self.rows_done).is_some()
     }
 
-    /// Handles the next chunk of corrections.
+    /// Handles the next message of corrections.
     pub fn correct(&mut self, message: &[u8]) -> Result<(), Error> {
-        let rows = self.run.plan.correction_rows(self.chunks).ok_or(Error::Malformed)?;
-        self.ot.correct(rows.len(), message)?;
-        self.run.transcript.update(message);
-        self.chunks += 1;
+        let Self { run, ots, rows_done } = self;
+        let rows = run.plan.next_rows(*rows_done).ok_or(Error::Malformed)?;
+        let corrections = items(message, rows.len())?;
+        ots.sender.correct(rows.start, corrections, |values| ots.values.add(values));
+        let for_circuits = run.plan.circuits().saturating_sub(rows.start);
+        ots.corrections.extend(corrections.iter().take(for_circuits));
+        run.transcript.update(message);
+        *rows_done = rows.end;
         Ok(())
     }
 
@@ -97,10 +117,10 @@ impl Extending {
         if self.wants_more() {
             return Err(Error::Malformed);
         }
-        let Self { mut run, ot, .. } = self;
+        let Self { mut run, ots, .. } = self;
         let challenge = run.challenge();
         run.transcript.update(&challenge);
-        Ok((Challenged { run, ot, expectation: None }, challenge.to_vec()))
+        Ok((Challenged { run, ots }, challenge.to_vec()))
     }
 }
 
@@ -111,21 +131,45 @@ impl Challenged {
         self.run.digest()
     }
 
-    /// Computes the endpoint's side of the consistency check while the middlebox computes its own.
-    pub fn work_ahead(&mut self) {
-        self.expectation = Some(self.ot.expectation(&self.run.challenge()));
+    /// Checks the middlebox's response, and only then returns the message that names the columns.
+    pub fn check(self, response: &[u8]) -> Result<(Sampling, Vec<u8>), Error> {
+        let Self { mut run, ots } = self;
+        ots.sender.check(response)?;
+        let name = run.sample_name();
+        run.transcript.update(response).update(&name);
+        Ok((Sampling { run, ots }, name.to_vec()))
+    }
+}
+
+impl Sampling {
+    /// See [`Challenged::transcript`].
+    pub fn transcript(&self) -> [u8; 32] {
+        self.run.digest()
     }
 
-    /// Checks the middlebox's response.
-    pub fn check(self, response: &[u8]) -> Result<Sharing, Error> {
-        let Self { mut run, ot, expectation } = self;
-        ot.check(expectation.unwrap_or_else(|| ot.expectation(&run.challenge())), response)?;
-        run.transcript.update(response);
-        let commitment = CompressedRistretto(run.plan.commitment).decompress();
-        let start = commitment.ok_or(Error::Unauthorised)? * Scalar::from(run.alpha());
-        let (sum, cells) = (WeightedSum::new(start), Cells::new(&run.plan));
+    /// Handles the named columns' commitments, their Merkle paths, and their masked bits.
+    pub fn accept(self, message: &[u8]) -> Result<Sharing, Error> {
+        let Self { mut run, mut ots } = self;
+        let plan = run.plan;
+        if message.len() != plan.sample_len() {
+            return Err(Error::Malformed);
+        }
+        let columns = code::sample(plan.code, &run.sample_name());
+        let (proofs, masked_bits) = message.split_at(columns.len() * plan.proof_len());
+        let commitments = (columns.iter().zip(proofs.chunks(plan.proof_len())))
+            .map(|(&column, proof)| signed_commitment(&plan, column, proof))
+            .collect::<Option<_>>()
+            .ok_or(Error::Unauthorised)?;
+
+        // Where a bit differs from its random choice, the OT's two values swap their meaning.
+        for (index, zero) in ots.values.extra.iter_mut().enumerate() {
+            *zero = xor(*zero, times(bit(masked_bits, index), &run.delta));
+        }
+        let encoding_hash = authorise::encoding_hash(run.kernel, &plan, &ots.values, &columns);
+        run.transcript.update(message);
         let hasher = authorise::hasher(run.kernel, &run.transcript);
-        Ok(Sharing { garbler: Garbler { run, ot, hasher, cells }, chunks: 0, sum, test: None })
+        let garbler = Garbler { run, ots, hasher };
+        Ok(Sharing { garbler, commitments, encoding_hash, shares_done: 0, test: None })
     }
 }
 
@@ -135,19 +179,14 @@ impl Sharing {
         self.garbler.run.digest()
     }
 
-    /// The next chunk of shares, until all are sent.
+    /// The next message of shares, until all are sent.
     pub fn next_shares(&mut self) -> Option<Vec<u8>> {
-        let Garbler { run, ot, hasher, cells } = &mut self.garbler;
-        if self.chunks == run.plan.ot_chunks() {
-            return None;
-        }
-        let zeros = ot.values(run.plan.rows(self.chunks));
-        cells.add(&zeros);
-        let Self { chunks, sum, .. } = self;
+        let Garbler { run, ots, hasher } = &mut self.garbler;
+        let next = run.plan.next_shares(self.shares_done)?;
+        self.shares_done = next.end;
         let message =
-            authorise::share(&run.plan, *chunks, hasher, zeros, &run.delta, run.alpha(), sum);
+            authorise::share(hasher, &mut ots.values.extra, next, &run.delta, run.alpha());
         run.transcript.update(&message);
-        self.chunks += 1;
         Some(message)
     }
 
@@ -157,11 +196,14 @@ impl Sharing {
         link_exporter: &[u8; 32],
         commitment: &[u8],
     ) -> Result<Vec<u8>, Error> {
-        let run = &self.garbler.run;
-        if self.chunks != run.plan.ot_chunks() || self.test.is_some() {
+        let Garbler { run, ots, .. } = &self.garbler;
+        if self.shares_done != run.plan.sampled_bits() || self.test.is_some() {
             return Err(Error::Malformed);
         }
-        let claim = Claim::new(self.sum.total(), &run.transcript, link_exporter);
+        let alpha = Zeroizing::new(Scalar::from(run.alpha()));
+        let offsets = self.commitments.iter().map(|commitment| commitment * *alpha);
+        let sums_hash = authorise::sums_hash(&run.plan, &ots.values.extra, offsets);
+        let claim = Claim::new(&self.encoding_hash, &sums_hash, &run.transcript, link_exporter);
         let (claim, _) = self.test.insert((claim, items(commitment, 1)?[0]));
         Ok(claim.digest().to_vec())
     }
@@ -175,34 +217,46 @@ impl Sharing {
 }
 
 impl Garbler {
-    /// The endpoint's cells, which it must keep beside its seed. The garbled suite has none.
-    pub fn cells(&self) -> Zeroizing<Vec<Block>> {
-        self.cells.finished.clone()
-    }
-
     /// Each message of circuits, garbled when it is asked for.
     pub fn circuits(&self) -> impl Iterator<Item = Vec<u8>> {
-        let Self { run, ot, hasher, .. } = self;
-        let chunks = if run.plan.circuits() > 0 { run.plan.input_chunks() } else { 0 };
+        let Self { run, ots, hasher } = self;
         let mut circuits = garble::Circuits::new(hasher, &run.seed.master_key(), &run.delta);
-        let (mut labels, mut chunk_of_labels) = (Scratch::default(), None);
-        let firsts = |chunk| {
-            run.plan.rows(chunk).step_by(CIRCUITS_PER_MESSAGE).map(move |first| (chunk, first))
-        };
-        (0..chunks).flat_map(firsts).map(move |(chunk, first)| {
-            let rows = run.plan.rows(chunk);
-            if chunk_of_labels.replace(chunk) != Some(chunk) {
-                labels = ot.values(rows.clone());
+        let mut labels = Scratch::default();
+        (0..run.plan.circuits()).step_by(CIRCUITS_PER_MESSAGE).map(move |first| {
+            if first % BAND == 0 {
+                let rest = &ots.corrections[first..];
+                labels = ots.sender.values(first, &rest[..rest.len().min(BAND)]);
             }
-            let own = &labels[128 * (first - rows.start)..];
+            let own = &labels[128 * (first % BAND)..];
             circuits.garble(first, &own[..own.len().min(128 * CIRCUITS_PER_MESSAGE)])
         })
     }
+
+    /// The table's cells, which the endpoint must keep beside its seed. The garbled suite needs none.
+    pub fn into_cells(self) -> Zeroizing<Vec<Block>> {
+        if self.run.plan.suite == Suite::Garbled {
+            Vec::new().into()
+        } else {
+            self.ots.values.cells
+        }
+    }
+}
+
+/// The commitment at the start of `proof`, if the rest is its Merkle path as that of `column`.
+fn signed_commitment(plan: &Plan, column: usize, proof: &[u8]) -> Option<RistrettoPoint> {
+    let (commitment, path) = proof.as_chunks().0.split_first()?;
+    let is_signed = merkle::verifies(&plan.merkle_root, column, commitment, path);
+    CompressedRistretto(*commitment).decompress().filter(|_| is_signed)
 }
 
 impl Run {
     fn challenge(&self) -> Block {
         self.seed.derive("challenge", &[])
+    }
+
+    /// The random bytes from which both sides derive the columns to check.
+    fn sample_name(&self) -> Block {
+        self.seed.derive("columns", &[])
     }
 
     fn alpha(&self) -> u64 {

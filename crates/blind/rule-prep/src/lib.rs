@@ -1,9 +1,12 @@
 //! Rule preparation: gives the middlebox `key(x)` for each signed entry `x` and nothing else,
 //! while the endpoint, which can compute any key, learns nothing of the entries.
 //!
-//! The middlebox gets labels for its input bits by oblivious transfer ([`ot`]), proves that those
-//! bits are the ones in the signed commitment ([`authorise`]), and then evaluates one garbled AES
-//! circuit per entry ([`garble`]) or adds up cells of a [`table`]. [`Garbler`] and [`Evaluator`] run those steps in order.
+//! The rule generator encodes the middlebox's [`Input`] with an error-correcting [`code`], commits to
+//! each column of the codeword ([`commitment`]), and signs the root of a [`merkle`] tree over those.
+//!
+//! The middlebox gets labels for its input bits by oblivious transfer ([`ot`]). It proves that a random
+//! sample of its codeword's columns are the signed ones ([`authorise`]). It then evaluates one garbled AES
+//! circuit per entry ([`garble`]) or adds up cells of a [`table`]. [`Offered`] and [`Evaluator`] run those steps in order.
 //!
 //! The endpoint's messages are a function of its [`Seed`] and of what the middlebox sent, so two
 //! endpoints with one seed check each other. Only the equality test differs from link to link.
@@ -13,20 +16,27 @@
 #![allow(rustdoc::private_intra_doc_links)]
 
 mod authorise;
+mod code;
 mod commitment;
 mod evaluator;
 pub mod garble;
 mod garbler;
-mod generators;
+mod input;
+mod merkle;
 mod ot;
 mod plan;
 mod seed;
 mod table;
+#[cfg(test)]
+mod tests;
+mod values;
 
-pub use commitment::{Input, Opening};
-pub use evaluator::{Authorised, Chosen, EqualityTest, Evaluator};
-pub use garbler::{Challenged, Extending, Garbler, Offered, Sharing};
-pub use plan::Plan;
+pub use commitment::Commitment;
+pub use evaluator::{Authorised, Chosen, EqualityTest, Evaluator, Responded};
+pub use garbler::{Challenged, Extending, Garbler, Offered, Sampling, Sharing};
+pub use input::{Input, Opening, commit};
+pub use merkle::root as merkle_root;
+pub use plan::{Plan, code_shape_for};
 pub use seed::Seed;
 pub use table::shape_for as table_shape_for;
 
@@ -40,7 +50,7 @@ pub enum Error {
     /// The middlebox's side of the OT extension is inconsistent.
     #[error("the middlebox's oblivious transfers are inconsistent")]
     Inconsistent,
-    /// The equality test failed.
+    /// A column's Merkle path is wrong, or the equality test failed.
     #[error("the middlebox's input is not the one that the rule generator signed")]
     Unauthorised,
 }

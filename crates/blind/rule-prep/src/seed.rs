@@ -1,3 +1,5 @@
+use std::sync::LazyLock;
+
 use bb_dpienc::{Block, Cipher, EntryKeys, Kernel, KeyTable};
 use bb_manifest::Suite;
 use serde::{Deserialize, Serialize};
@@ -15,7 +17,9 @@ impl Seed {
 
     /// A pseudorandom function of `purpose` and `input`.
     pub fn derive<const N: usize>(&self, purpose: &str, input: &[u8]) -> [u8; N] {
-        expand(blake3::Hasher::new_keyed(&self.0), purpose, &[input])
+        let mut output = [0; N];
+        expand(&mut blake3::Hasher::new_keyed(&self.0), purpose, &[input], &mut output);
+        output
     }
 
     /// The secret from which the key of any entry is derived. `None` if `cells` do not fit `suite`.
@@ -47,14 +51,22 @@ impl Seed {
 
 /// A hash of `parts`, domain-separated from that of any other purpose or any other division into parts.
 pub(crate) fn hash<const N: usize>(purpose: &str, parts: &[&[u8]]) -> [u8; N] {
-    expand(blake3::Hasher::new_derive_key("blindbox v1 rule preparation"), purpose, parts)
+    let mut output = [0; N];
+    hash_into(purpose, parts, &mut output);
+    output
 }
 
-fn expand<const N: usize>(mut hasher: blake3::Hasher, purpose: &str, parts: &[&[u8]]) -> [u8; N] {
+/// Like [`hash`], for an output of any length.
+pub(crate) fn hash_into(purpose: &str, parts: &[&[u8]], output: &mut [u8]) {
+    // Hashing the context takes as long as hashing a tree's node.
+    static START: LazyLock<blake3::Hasher> =
+        LazyLock::new(|| blake3::Hasher::new_derive_key("blindbox v1 rule preparation"));
+    expand(&mut START.clone(), purpose, parts, output);
+}
+
+fn expand(hasher: &mut blake3::Hasher, purpose: &str, parts: &[&[u8]], output: &mut [u8]) {
     for part in [purpose.as_bytes()].iter().chain(parts) {
         hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
     }
-    let mut output = [0; N];
-    hasher.finalize_xof().fill(&mut output);
-    output
+    hasher.finalize_xof().fill(output);
 }

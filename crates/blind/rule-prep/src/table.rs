@@ -6,11 +6,10 @@
 //! other they are off by a multiple of `Δ`.
 
 use bb_dpienc::{Block, Kernel, Place, TableHash};
-use bb_manifest::{Suite, TableShape};
-use zeroize::Zeroizing;
+use bb_manifest::TableShape;
 
-use crate::Plan;
-use crate::seed::hash;
+use crate::seed::hash_into;
+use crate::xor_into;
 
 /// A shape in which `entries`, which are distinct, can be solved.
 pub fn shape_for(entries: &[Block]) -> TableShape {
@@ -33,18 +32,16 @@ pub fn shape_for(entries: &[Block]) -> TableShape {
 /// guess as the opening.
 pub fn solve(shape: TableShape, entries: &[Block], secret: &[u8; 32]) -> Option<Vec<Block>> {
     let places = TableHash::new(Kernel::best(), shape).places(entries);
-    let mut cells: Vec<u64> = (0..shape.cells() as u32)
-        .map(|cell| u64::from_le_bytes(hash("cell", &[secret, &cell.to_le_bytes()])))
-        .collect();
+    let mut rows = vec![[0; 16]; shape.cells() * TableShape::CELL_BITS / 128];
+    hash_into("cells", &[secret], rows.as_flattened_mut());
+    let (cells, _) = rows.as_flattened_mut().as_chunks_mut::<{ TableShape::CELL_BITS / 8 }>();
     for (entry, own) in peel(&places, cells.len())?.into_iter().rev() {
         let Place { cells: all, fingerprint } = places[entry];
-        cells[own] =
-            all.iter().fold(fingerprint ^ cells[own], |sum, &cell| sum ^ cells[cell as usize]);
+        let mut error = fingerprint.to_le_bytes();
+        all.iter().for_each(|&cell| xor_into(&mut error, &cells[cell as usize]));
+        xor_into(&mut cells[own], &error);
     }
-    let cell_len = TableShape::CELL_BITS / 8;
-    let bytes: Vec<u8> =
-        cells.iter().flat_map(|cell| cell.to_le_bytes().into_iter().take(cell_len)).collect();
-    Some(bytes.as_chunks().0.to_vec())
+    Some(rows)
 }
 
 /// Orders the entries so that each has a cell that no later entry uses, and pairs it with that
@@ -68,49 +65,6 @@ fn peel(places: &[Place], cells: usize) -> Option<Vec<(usize, usize)>> {
         }
     }
     (order.len() == places.len()).then_some(order)
-}
-
-/// Turns the OTs' values, as they come, into each cell's `Σ X^j·value_j`.
-pub struct Cells {
-    pub finished: Zeroizing<Vec<Block>>,
-    wanted: usize,
-    /// The values of a cell that a chunk ended in.
-    started: Zeroizing<Vec<Block>>,
-}
-
-impl Cells {
-    /// Starts with no cell finished. The garbled suite needs none.
-    pub fn new(plan: &Plan) -> Self {
-        let wanted = if let Suite::Table(shape) = plan.suite { shape.cells() } else { 0 };
-        let started = Vec::with_capacity(TableShape::CELL_BITS).into();
-        Self { finished: Vec::with_capacity(wanted).into(), wanted, started }
-    }
-
-    /// Adds the next OTs' values. Those past the last cell are ignored.
-    pub fn add(&mut self, mut values: &[Block]) {
-        while !values.is_empty() && self.finished.len() < self.wanted {
-            let missing = TableShape::CELL_BITS - self.started.len();
-            let taken;
-            (taken, values) = values.split_at(missing.min(values.len()));
-            if taken.len() < TableShape::CELL_BITS {
-                self.started.extend(taken);
-            }
-            if let Some(bits) = taken.first_chunk().or(self.started.first_chunk()) {
-                self.finished.push(cell(bits));
-                self.started.clear();
-            }
-        }
-    }
-}
-
-fn cell(bits: &[Block; TableShape::CELL_BITS]) -> Block {
-    // The two halves of the values, summed without reduction.
-    let (mut low, mut high) = (0u128, 0u128);
-    for value in bits.iter().rev().map(|&value| u128::from_le_bytes(value)) {
-        (low, high) = (low << 1 ^ u128::from(value as u64), high << 1 ^ value >> 64);
-    }
-    let overflow = high >> 64;
-    (low ^ high << 64 ^ overflow ^ overflow << 1 ^ overflow << 2 ^ overflow << 7).to_le_bytes()
 }
 
 #[cfg(test)]

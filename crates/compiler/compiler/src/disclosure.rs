@@ -7,7 +7,7 @@ use bb_files::{FileError, Format};
 use bb_manifest::{Lane, Manifest, ManifestError, PublicKey, SignedManifest, Signing};
 use bb_public::part::{self, PartError};
 use bb_rule::Rule;
-use bb_rule_prep::{Input, Opening};
+use bb_rule_prep::{Opening, commit, merkle_root};
 use bb_ruleset::{Bundle, BundleError, Choices, Picks, is_earlier, save_over_own_kind};
 use serde::{Deserialize, Serialize};
 
@@ -116,8 +116,10 @@ impl Disclosure {
         compare_public(published, fitting.public_rules())?;
         let is_tagged = fitting.is_tagged();
         let (secret, lanes, asking) = lay_out(set, fitting, &self.choices, None);
-        let input = Input::new(manifest.suite, &secret.entries, &self.opening);
-        if input.is_none_or(|input| input.commitment() != manifest.commitment) {
+        if secret.entries.len() != manifest.entry_count as usize
+            || commit(manifest.suite, manifest.code, &secret.entries, &self.opening)
+                .is_none_or(|commitments| merkle_root(&commitments) != manifest.commitment)
+        {
             return Err(Mismatch::Entries);
         }
         let cut = |lane: &Lane| {

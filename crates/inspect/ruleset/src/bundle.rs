@@ -7,7 +7,7 @@ use bb_manifest::{
     Signing,
 };
 use bb_rule::{HomeNet, Keyword, Rule, Unsupported};
-use bb_rule_prep::{Input, Opening, Plan};
+use bb_rule_prep::{Commitment, Input, Opening, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::{Choices, KindNotes, Picks, Screening};
@@ -48,8 +48,10 @@ pub struct Secret {
     pub screening: Screening,
     /// The entries, the canary first.
     pub entries: Vec<Entry>,
-    /// The opening of the manifest's commitment to the entries.
+    /// The secret from which the commitments' blindings are derived.
     pub opening: Opening,
+    /// The commitment to each column of the entries' codeword. The manifest has their Merkle root.
+    pub commitments: Vec<Commitment>,
     /// The rule generator's choices.
     pub choices: Choices,
     /// The compiler's choices.
@@ -189,7 +191,9 @@ impl Bundle {
 
     /// The middlebox's input to a preparation. `None` if the manifest is not that of the entries.
     pub fn input(&self) -> Option<Input> {
-        Input::new(self.manifest.suite, &self.secret().entries, &self.secret().opening)
+        let Secret { entries, opening, commitments, .. } = self.secret();
+        Input::new(self.manifest.suite, entries, opening, commitments)
+            .filter(|input| input.merkle_root() == self.manifest.commitment)
     }
 
     /// About how many bytes a client's link carries for one preparation.

@@ -53,25 +53,34 @@ pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<St
     let (total, is_ahead) = (plan.bytes(), matches!(role, Role::SoloAhead));
     let report = |done| (setup.settings.on_progress)(Progress { done, total, is_ahead });
     report(0);
+    let mut done = 0;
+    let mut count = |message: &[u8]| {
+        done += message.len() as u64;
+        report(done.min(total - 1));
+    };
 
     let (offered, request) = Offered::new(setup.settings.kernel, plan, seed.clone());
     role.send(port, request).await?;
     let mut extending = offered.accept(&message(port).await?)?;
     while extending.wants_more() {
-        extending.correct(&message(port).await?)?;
+        let corrections = message(port).await?;
+        extending.correct(&corrections)?;
+        count(&corrections);
     }
 
-    let (mut challenged, challenge) = extending.challenge()?;
+    let (challenged, challenge) = extending.challenge()?;
     role.confirm(port, "choices", challenged.transcript()).await?;
     role.send(port, challenge).await?;
-    challenged.work_ahead();
-    let mut sharing = challenged.check(&message(port).await?)?;
-    role.confirm(port, "consistent", sharing.transcript()).await?;
-    let mut done = 0;
+    let (sampling, columns) = challenged.check(&message(port).await?)?;
+    role.confirm(port, "consistent", sampling.transcript()).await?;
+    role.send(port, columns).await?;
+
+    let sample = message(port).await?;
+    let mut sharing = sampling.accept(&sample)?;
+    count(&sample);
+    role.confirm(port, "sampled", sharing.transcript()).await?;
     while let Some(shares) = sharing.next_shares() {
-        // The corrections were a quarter as long.
-        done += shares.len() as u64 * 5 / 4;
-        report(done.min(plan.bytes() - 1));
+        count(&shares);
         role.send(port, shares).await?;
     }
 
@@ -84,11 +93,10 @@ pub async fn prepare(setup: &Setup<'_>, role: Role<'_>, seed: Seed) -> Result<St
     role.confirm(port, "authorised", transcript).await?;
 
     for circuits in garbler.circuits() {
-        done += circuits.len() as u64;
+        count(&circuits);
         role.send(port, circuits).await?;
-        report(done.min(plan.bytes() - 1));
     }
-    let cells = Blocks(garbler.cells());
+    let cells = Blocks(garbler.into_cells());
     // A paired server's digests can be far ahead of the client's circuits.
     port.allow(super::transfer_time(plan.bytes()));
     let id = receive!(port, Frame::Prepared(id) => id);

@@ -70,8 +70,11 @@ pub async fn prepare(
     }
 
     endpoints.relay_confirmations().await?;
-    let (mut chosen, response) = evaluator.respond(&endpoints.receive().await?)?;
+    let (responded, response) = evaluator.respond(&endpoints.receive().await?)?;
     endpoints.send(response).await?;
+    endpoints.relay_confirmations().await?;
+    let (mut chosen, sample) = responded.sample(&endpoints.receive().await?)?;
+    endpoints.send(sample).await?;
     endpoints.relay_confirmations().await?;
     while chosen.wants_more() {
         chosen.receive_shares(&endpoints.receive().await?)?;
@@ -89,7 +92,7 @@ pub async fn prepare(
     }
     endpoints.relay_confirmations().await?;
 
-    let mut authorised = chosen.finish(input);
+    let mut authorised = chosen.finish();
     while authorised.wants_more() {
         authorised.evaluate(&endpoints.receive().await?)?;
     }

@@ -15,6 +15,7 @@ use schedule::SCHEDULE;
 
 /// Circuits in one message. A message of circuits has 655 kB, which stays in the cache.
 pub const CIRCUITS_PER_MESSAGE: usize = 4;
+const _: () = assert!(crate::ot::BAND.is_multiple_of(CIRCUITS_PER_MESSAGE));
 
 /// The AND gates in one circuit.
 pub const AND_GATES_PER_ENTRY: usize = ROUNDS * 16 * sbox::AND_GATES;

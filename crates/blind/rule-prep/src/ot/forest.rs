@@ -12,6 +12,10 @@ pub const BAND: usize = 32;
 /// One column's blocks in a band of rows.
 pub type Strip = [Block; BAND];
 
+/// A tree is summed as 16 groups of 16 leaves, so that the streams in use fit the first-level cache.
+const GROUP_DEPTH: usize = DEPTH / 2;
+const GROUP: usize = 1 << GROUP_DEPTH;
+
 /// A stream for each leaf of each tree.
 pub struct Forest {
     kernel: Kernel,
@@ -42,21 +46,26 @@ impl Forest {
     pub fn expand(&self, rows: Range<usize>, mut visit: impl FnMut(&mut Band)) {
         let mut band =
             Band { sums: Scratch::zeros(TREES), columns: Scratch::zeros(128), rows: 0..0 };
-        let mut streams = Scratch::<Strip>::zeros(LEAVES);
+        let mut scratch = Scratch::<[Strip; GROUP]>::zeros(2);
+        let [streams, group_sums] = scratch.first_chunk_mut().expect("it has that length");
         for start in rows.clone().step_by(BAND) {
             band.rows = start..rows.end.min(start + BAND);
+            band.columns.fill(Strip::default());
             let counters: Strip = std::array::from_fn(|nth| ((start + nth) as u128).to_le_bytes());
-            let columns = band.columns.as_chunks_mut().0;
+            let columns = band.columns.as_chunks_mut().0.as_chunks_mut().0;
             let trees = self.ciphers.chunks(LEAVES).zip(band.sums.iter_mut()).zip(columns);
             self.kernel.vectorised(
                 #[inline(always)]
                 || {
-                    for ((ciphers, sum), columns) in trees {
-                        for (cipher, stream) in ciphers.iter().zip(streams.iter_mut()) {
-                            *stream = counters;
-                            cipher.encrypt(stream);
+                    for ((ciphers, sum), [low_columns, high_columns]) in trees {
+                        for (ciphers, group_sum) in ciphers.chunks(GROUP).zip(&mut *group_sums) {
+                            for (cipher, stream) in ciphers.iter().zip(&mut *streams) {
+                                *stream = counters;
+                                cipher.encrypt(stream);
+                            }
+                            add_up(streams, group_sum, low_columns);
                         }
-                        add_up(streams.first_chunk().expect("it has that length"), sum, columns);
+                        add_up(group_sums, sum, high_columns);
                     }
                 },
             );
@@ -65,30 +74,32 @@ impl Forest {
     }
 }
 
-/// Sums one tree's streams into its columns. The upper half of the leaves has the highest bit set. Its
-/// sum is that bit's column, and adding it to the lower half leaves the same problem with one bit less.
+/// Sums a group of streams, and adds each to the columns of its number's set bits. The upper half has the
+/// highest bit set. Its sum goes to that bit's column, and adding it to the lower half leaves the same
+/// problem with one bit less.
 #[inline(always)]
-fn add_up(streams: &[Strip; LEAVES], sum: &mut Strip, columns: &mut [Strip; DEPTH]) {
+fn add_up(streams: &[Strip; GROUP], sum: &mut Strip, columns: &mut [Strip; GROUP_DEPTH]) {
     for at in 0..size_of::<Strip>() {
-        let mut rest = [0; LEAVES];
-        for leaf in 0..LEAVES {
+        let mut rest = [0; GROUP];
+        for leaf in 0..GROUP {
             rest[leaf] = streams[leaf].as_flattened()[at];
         }
-        for level in (0..DEPTH).rev() {
+        for level in (0..GROUP_DEPTH).rev() {
             let mut column = 0;
             for lower in 0..1 << level {
                 column ^= rest[lower + (1 << level)];
                 rest[lower] ^= rest[lower + (1 << level)];
             }
-            columns[level].as_flattened_mut()[at] = column;
+            columns[level].as_flattened_mut()[at] ^= column;
         }
         sum.as_flattened_mut()[at] = rest[0];
     }
 }
 
 impl Band {
-    /// Appends each OT's value, for which it transposes each row's 128 × 128 bits.
-    pub fn append_values(&mut self, kernel: Kernel, values: &mut Vec<Block>) {
+    /// Replaces `values` by those of the band's OTs, for which it transposes each row's 128 × 128 bits.
+    pub fn transpose_into(&mut self, kernel: Kernel, values: &mut Vec<Block>) {
+        values.clear();
         let columns: &mut [Strip; 128] =
             self.columns.first_chunk_mut().expect("it has that length");
         kernel.vectorised(

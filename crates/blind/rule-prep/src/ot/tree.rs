@@ -1,8 +1,8 @@
-//! All-but-one OT of 16 seeds from 4 base OTs, by a GGM tree, with SoftSpoken's check that the
+//! All-but-one OT of 256 seeds from 8 base OTs, by a GGM tree, with SoftSpoken's check that the
 //! middlebox built the tree honestly.
 //!
 //! Bit `l` of a leaf's number is the branch taken at level `l`. The endpoint misses the leaf whose
-//! number is its 4 bits of `Δ`. It keeps each node at its number XOR those bits, so that the
+//! number is its 8 bits of `Δ`. It keeps each node at its number XOR those bits, so that the
 //! missing one is always at 0 and no memory access depends on `Δ`.
 
 use bb_dpienc::{Block, times, xor};
@@ -30,10 +30,10 @@ pub fn build(keys: &[[Block; 2]], message: &mut Vec<u8>) -> [Block; LEAVES] {
         }
         message.extend(sums.as_flattened());
     }
-    let proofs = nodes.map(|node| proof(&node));
+    let proofs = into_leaves(&mut nodes);
     message.extend(sum(&proofs));
     message.extend(hash::<32>("tree proofs", &[proofs.as_flattened()]));
-    nodes.map(|node| leaf(&node))
+    nodes
 }
 
 /// The endpoint's side: leaf `x ⊕ missing` at each `x` but 0, which holds nothing useful.
@@ -57,14 +57,15 @@ pub fn puncture(
         nodes[1 << level] = sibling;
     }
 
-    let mut proofs = nodes.map(|node| proof(&node));
+    let mut proofs = into_leaves(&mut nodes);
     proofs[0] = words[DEPTH];
     proofs[0] = sum(&proofs);
     for level in 0..DEPTH {
+        let branch = Choice::from(missing >> level & 1);
         for low in (0..LEAVES).filter(|at| at >> level & 1 == 0) {
             let (before, after) = proofs.split_at_mut(low + (1 << level));
             for (a, b) in before[low].iter_mut().zip(&mut after[0]) {
-                u8::conditional_swap(a, b, Choice::from(missing >> level & 1));
+                u8::conditional_swap(a, b, branch);
             }
         }
     }
@@ -72,7 +73,7 @@ pub fn puncture(
     if !bool::from(expected.ct_eq(&words[DEPTH + 1])) {
         return Err(Error::Inconsistent);
     }
-    Ok(nodes.map(|node| leaf(&node)))
+    Ok(nodes)
 }
 
 /// Orders a pair so that element `first` comes first, with no branch.
@@ -82,15 +83,19 @@ fn order(first: u8, [left, right]: [Block; 2]) -> [Block; 2] {
 }
 
 fn children(node: &Block) -> [Block; 2] {
-    [hash("tree left", &[node]), hash("tree right", &[node])]
+    let both: [u8; 32] = hash("tree children", &[node]);
+    std::array::from_fn(|side| both.as_chunks().0[side])
 }
 
-fn proof(node: &Block) -> Proof {
-    hash("tree proof", &[node])
-}
-
-fn leaf(node: &Block) -> Block {
-    hash("tree leaf", &[node])
+/// Replaces each node of the last level by its leaf, and returns their proofs.
+fn into_leaves(nodes: &mut [Block; LEAVES]) -> [Proof; LEAVES] {
+    let mut proofs = [[0; 32]; LEAVES];
+    for (node, proof) in nodes.iter_mut().zip(&mut proofs) {
+        let both: [u8; 48] = hash("tree leaf", &[node]);
+        node.copy_from_slice(&both[..16]);
+        proof.copy_from_slice(&both[16..]);
+    }
+    proofs
 }
 
 fn sum(proofs: &[Proof]) -> Proof {
@@ -105,7 +110,8 @@ mod tests {
 
     #[test]
     fn the_endpoint_gets_every_leaf_but_one() {
-        let keys: Vec<[Block; 2]> = (0..4).map(|n| [[2 * n; 16], [2 * n + 1; 16]]).collect();
+        let keys: Vec<[Block; 2]> =
+            (0..DEPTH as u8).map(|n| [[2 * n; 16], [2 * n + 1; 16]]).collect();
         let mut message = Vec::new();
         let leaves = build(&keys, &mut message);
         for missing in 0..LEAVES {

@@ -22,7 +22,6 @@ use bb_manifest::{
     SecretKey, Signing, Suite, Timestamp,
 };
 use bb_public::part::privacy_of;
-use bb_rule_prep::Input;
 
 pub(crate) use fit::fit_with;
 pub use fit::{Fitting, fit};
@@ -127,7 +126,8 @@ pub(crate) fn sign(
     let public_part = fitting.public_part()?;
     let public_privacy = privacy_of(fitting.public_rules());
     let is_tagged = fitting.is_tagged();
-    let (secret, lanes, asking) = lay_out(set, fitting, &settings.choices, settings.epoch_tokens);
+    let (mut secret, lanes, asking) =
+        lay_out(set, fitting, &settings.choices, settings.epoch_tokens);
     let opens = !secret.screens.is_empty() || !asking.openable.is_empty();
     let privacy = if opens { Privacy::ProbableCause } else { Privacy::ExactMatch };
     let privacy = privacy.max(public_privacy);
@@ -144,8 +144,9 @@ pub(crate) fn sign(
     if secret.entries.len() > suite.max_entries() as usize {
         return Err(CompileError::TooManyEntries);
     }
-    let input =
-        Input::new(suite, &secret.entries, &secret.opening).expect("the shape was made for them");
+    let code = bb_rule_prep::code_shape_for(suite, secret.entries.len());
+    secret.commitments = bb_rule_prep::commit(suite, code, &secret.entries, &secret.opening)
+        .expect("the shapes were made for them");
     let manifest = Manifest {
         deployment: settings.deployment.clone(),
         version: settings.version,
@@ -160,7 +161,8 @@ pub(crate) fn sign(
         asking,
         depth: settings.choices.depth,
         entry_count: secret.entries.len() as u32,
-        commitment: input.commitment(),
+        code,
+        commitment: bb_rule_prep::merkle_root(&secret.commitments),
         public_part: public_part.as_deref().map(PartId::of),
         is_tagged,
     };
@@ -204,6 +206,7 @@ pub(crate) fn lay_out(
         screening: leads.screening,
         entries: layout.entries,
         opening: bb_manifest::random(),
+        commitments: Vec::new(),
         choices: *choices,
         picks,
     };
