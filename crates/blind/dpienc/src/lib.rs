@@ -18,7 +18,7 @@ mod tagger;
 
 pub use counters::Counters;
 pub use gates::{Operand, WIDTH, Wire};
-pub use kernel::{Cipher, Kernel, NoSuchKernel};
+pub use kernel::{Cipher, Kernel, NoSuchKernel, STREAM_BITS, STRIP_LEN, Streams, Strip};
 pub use keys::{EntryKeys, KeyTable, Place, TableHash};
 pub use salt::{Epoch, Exhausted, Nonce, canary_tag, mask};
 pub use scratch::{Scratch, wipe};

@@ -14,8 +14,8 @@ use crate::{Store, StoreKey};
 /// The expiry comes first and has a fixed width, so a sweep reads only a file's start.
 const FORMAT: Format = Format { name: "stored-value", version: 1 };
 
-/// The keys of the largest bundle take 2 MB.
-const MAX_FILE_LEN: u64 = 16 << 20;
+/// The cells of the largest table take 16 bytes each. The rest of a preparation is small.
+const MAX_FILE_LEN: u64 = 16 * bb_manifest::limits::MAX_TABLE_CELLS as u64 + (1 << 20);
 
 /// A temporary file this old was left by a crash.
 const STALE: Duration = Duration::from_secs(600);

@@ -2,6 +2,7 @@
 
 mod cipher;
 mod portable;
+mod streams;
 #[cfg(test)]
 pub(crate) mod tests;
 #[cfg(target_arch = "x86_64")]
@@ -13,6 +14,7 @@ use std::sync::LazyLock;
 
 use crate::Block;
 pub use cipher::Cipher;
+pub use streams::{STREAM_BITS, STRIP_LEN, Streams, Strip};
 
 /// An implementation of AES that this processor can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

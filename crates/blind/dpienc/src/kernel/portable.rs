@@ -4,7 +4,7 @@ use aes::cipher::{BlockEncrypt, KeyInit};
 use bb_manifest::TableShape;
 
 use crate::gates::{Operand, WIDTH};
-use crate::{Block, Wire, times, xor};
+use crate::{Block, STREAM_BITS, Strip, Wire, times, xor};
 
 pub type Schedule = aes::Aes128Enc;
 
@@ -68,6 +68,26 @@ fn finish_hashes(schedule: &Schedule, once: &[Block], tweaks: &mut [Block]) {
     tweaks.iter_mut().zip(once).for_each(|(tweak, once)| *tweak = xor(*tweak, *once));
     encrypt(schedule, tweaks);
     tweaks.iter_mut().zip(once).for_each(|(twice, once)| *twice = xor(*twice, *once));
+}
+
+pub fn sum_streams(
+    schedules: &[Schedule],
+    first: u64,
+    all: &mut Strip,
+    by_bit: &mut [Strip; STREAM_BITS],
+) {
+    let add = |sum: &mut Strip, strip: &Strip| {
+        sum.iter_mut().zip(strip).for_each(|(sum, block)| *sum = xor(*sum, *block));
+    };
+    let counters: Strip = std::array::from_fn(|nth| u128::from(first + nth as u64).to_le_bytes());
+    (*all, *by_bit) = Default::default();
+    for (count, schedule) in (1usize..).zip(schedules) {
+        let mut stream = counters;
+        encrypt(schedule, &mut stream);
+        add(all, &stream);
+        let multiples = by_bit.iter_mut().take(count.trailing_zeros() as usize + 1);
+        multiples.for_each(|sum| add(sum, all));
+    }
 }
 
 /// The cells and the fingerprint come from separate bits of a 128-bit hash.

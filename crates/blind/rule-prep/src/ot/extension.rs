@@ -11,13 +11,13 @@
 use std::hint::black_box;
 use std::ops::Range;
 
-use bb_dpienc::{Block, Kernel, Scratch, times, xor};
+use bb_dpienc::{Block, Kernel, Scratch, Strip, times, xor};
 use polyval::Polyval;
 use polyval::universal_hash::UniversalHash;
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use super::forest::{BAND, Band, Forest, Strip};
+use super::forest::{BAND, Band, Forest};
 use super::{CORRECTION_LEN_PER_ROW, DEPTH, TREES, base, tree};
 use crate::seed::hash;
 use crate::{Error, bit, items};

@@ -2,24 +2,17 @@
 
 use std::ops::Range;
 
-use bb_dpienc::{Block, Cipher, Kernel, Scratch};
+use bb_dpienc::{Block, Kernel, STRIP_LEN, Scratch, Streams, Strip};
 
-use super::{DEPTH, LEAVES, TREES};
+use super::{LEAVES, TREES};
 
-/// Rows that are worked on together: a whole number of the widest kernel's groups.
-pub const BAND: usize = 32;
-
-/// One column's blocks in a band of rows.
-pub type Strip = [Block; BAND];
-
-/// A tree is summed as 16 groups of 16 leaves, so that the streams in use fit the first-level cache.
-const GROUP_DEPTH: usize = DEPTH / 2;
-const GROUP: usize = 1 << GROUP_DEPTH;
+/// Rows that are worked on together. A [`Strip`] holds one column's blocks in such a band.
+pub const BAND: usize = STRIP_LEN;
 
 /// A stream for each leaf of each tree.
 pub struct Forest {
     kernel: Kernel,
-    ciphers: Vec<Cipher>,
+    trees: Vec<Streams>,
 }
 
 /// What the streams give for a band of rows.
@@ -34,8 +27,7 @@ pub struct Band {
 
 impl Forest {
     pub fn new(kernel: Kernel, leaves: &[[Block; LEAVES]]) -> Self {
-        let ciphers = leaves.as_flattened().iter().map(|leaf| Cipher::new(kernel, leaf)).collect();
-        Self { kernel, ciphers }
+        Self { kernel, trees: leaves.iter().map(|keys| Streams::new(kernel, keys)).collect() }
     }
 
     pub fn kernel(&self) -> Kernel {
@@ -46,53 +38,14 @@ impl Forest {
     pub fn expand(&self, rows: Range<usize>, mut visit: impl FnMut(&mut Band)) {
         let mut band =
             Band { sums: Scratch::zeros(TREES), columns: Scratch::zeros(128), rows: 0..0 };
-        let mut scratch = Scratch::<[Strip; GROUP]>::zeros(2);
-        let [streams, group_sums] = scratch.first_chunk_mut().expect("it has that length");
         for start in rows.clone().step_by(BAND) {
             band.rows = start..rows.end.min(start + BAND);
-            band.columns.fill(Strip::default());
-            let counters: Strip = std::array::from_fn(|nth| ((start + nth) as u128).to_le_bytes());
-            let columns = band.columns.as_chunks_mut().0.as_chunks_mut().0;
-            let trees = self.ciphers.chunks(LEAVES).zip(band.sums.iter_mut()).zip(columns);
-            self.kernel.vectorised(
-                #[inline(always)]
-                || {
-                    for ((ciphers, sum), [low_columns, high_columns]) in trees {
-                        for (ciphers, group_sum) in ciphers.chunks(GROUP).zip(&mut *group_sums) {
-                            for (cipher, stream) in ciphers.iter().zip(&mut *streams) {
-                                *stream = counters;
-                                cipher.encrypt(stream);
-                            }
-                            add_up(streams, group_sum, low_columns);
-                        }
-                        add_up(group_sums, sum, high_columns);
-                    }
-                },
-            );
+            let outputs = band.sums.iter_mut().zip(band.columns.as_chunks_mut().0);
+            for (tree, (sum, columns)) in self.trees.iter().zip(outputs) {
+                tree.sum(start as u64, sum, columns);
+            }
             visit(&mut band);
         }
-    }
-}
-
-/// Sums a group of streams, and adds each to the columns of its number's set bits. The upper half has the
-/// highest bit set. Its sum goes to that bit's column, and adding it to the lower half leaves the same
-/// problem with one bit less.
-#[inline(always)]
-fn add_up(streams: &[Strip; GROUP], sum: &mut Strip, columns: &mut [Strip; GROUP_DEPTH]) {
-    for at in 0..size_of::<Strip>() {
-        let mut rest = [0; GROUP];
-        for leaf in 0..GROUP {
-            rest[leaf] = streams[leaf].as_flattened()[at];
-        }
-        for level in (0..GROUP_DEPTH).rev() {
-            let mut column = 0;
-            for lower in 0..1 << level {
-                column ^= rest[lower + (1 << level)];
-                rest[lower] ^= rest[lower + (1 << level)];
-            }
-            columns[level].as_flattened_mut()[at] ^= column;
-        }
-        sum.as_flattened_mut()[at] = rest[0];
     }
 }
 

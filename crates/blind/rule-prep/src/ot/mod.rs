@@ -12,7 +12,7 @@ pub mod tree;
 pub use forest::BAND;
 
 /// Bits of `Δ` per tree: SoftSpoken's `k`.
-const DEPTH: usize = 8;
+const DEPTH: usize = bb_dpienc::STREAM_BITS;
 const TREES: usize = 128 / DEPTH;
 const LEAVES: usize = 1 << DEPTH;
 

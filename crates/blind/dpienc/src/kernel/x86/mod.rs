@@ -26,6 +26,7 @@ macro_rules! in_groups {
 
 mod aes;
 mod gates;
+mod streams;
 mod table;
 mod vector;
 
@@ -35,8 +36,8 @@ use bb_manifest::TableShape;
 use zeroize::Zeroizing;
 
 use crate::gates::Operand;
-use crate::{Block, Wire};
-use aes::RoundKeys;
+use crate::{Block, STREAM_BITS, Strip, Wire};
+pub use aes::RoundKeys;
 
 pub type Schedule = Zeroizing<RoundKeys>;
 
@@ -136,6 +137,7 @@ impl Unit {
         fn aes::encrypt_each<S>(keys: &[Block], blocks: &mut [Block], side: S, meanwhile: impl Fn(&mut S, usize)) -> S;
         fn aes::hash(keys: &RoundKeys, first_tweak: u64, blocks: &mut [Block]);
         fn aes::hash_tweaked(keys: &RoundKeys, blocks: &[Block], tweaks: &mut [Block], meanwhile: impl FnMut(usize));
+        fn streams::sum_streams(schedules: &[RoundKeys], first: u64, all: &mut Strip, by_bit: &mut [Strip; STREAM_BITS]);
         fn table::place(
             keys: &RoundKeys, table: (&TableShape, &Block),
             entries: &[Block], places: &mut [Block], products: &mut [Block],
