@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from .processes import Daemon, Workspace
 
 NEAR_ADDRESS, FAR_ADDRESS = "10.77.0.1", "10.77.0.2"
+NEAR_DEVICE = "near"
 DOWN_BITS, UP_BITS, ROUND_TRIP = 50e6, 10e6, 0.020
 
 # A packet that would wait longer than this for its turn is lost, as in a home router.
@@ -54,7 +55,7 @@ def open_device(name: str) -> int:
 
 
 def carry() -> None:
-    near, far = open_device("near"), open_device("far")
+    near, far = open_device(NEAR_DEVICE), open_device("far")
     ways, end = [Way(near, far, UP_BITS), Way(far, near, DOWN_BITS)], time.monotonic() + LIFETIME
     print("carrying", flush=True)
     while (now := time.monotonic()) < end:
@@ -79,7 +80,10 @@ def far_network(workspace: Workspace) -> Iterator[list[str]]:
         enter = ["nsenter", "--net", "--target", str(far.process.pid)]
         workspace.run("ip", "link", "set", "far", "netns", str(far.process.pid))
         workspace.run(*enter, "ip", "link", "set", "lo", "up")
-        for there, device, address in (([], "near", NEAR_ADDRESS), (enter, "far", FAR_ADDRESS)):
+        for there, device, address in (
+            ([], NEAR_DEVICE, NEAR_ADDRESS),
+            (enter, "far", FAR_ADDRESS),
+        ):
             workspace.run(*there, "ip", "address", "add", f"{address}/24", "dev", device)
             workspace.run(*there, "ip", "link", "set", device, "up")
             # Otherwise one load would start with what an earlier one had learnt of the line.

@@ -13,7 +13,7 @@ from lab import line
 from lab.processes import Argument, Daemon, Workspace, cpu_seconds
 from lab.report import require
 
-from .site import HOSTS, NEAR
+from .site import FAR, HOSTS, NEAR
 
 PORTS = count(9000)
 
@@ -37,10 +37,11 @@ class Contestant:
     authority: str
     is_proxy: bool
     daemons: dict[str, Daemon] = field(default_factory=dict)
+    host: str = NEAR
 
     def load(self, *options: Argument) -> Run:
         command = ["bb-measure", "load", "--address", self.address, "--ca", self.authority]
-        command += ["--host", NEAR, *["--tunnel"] * self.is_proxy]
+        command += ["--host", self.host, *["--tunnel"] * self.is_proxy]
         with Popen(
             [*self.workspace.enter, *command, *options],
             cwd=self.workspace.folder,
@@ -65,18 +66,28 @@ class Contestant:
 
 
 @dataclass
+class Preparation:
+    """A first request's time, and the bytes that a network device carried for it."""
+
+    seconds: float
+    received: int
+    sent: int
+
+
+@dataclass
 class BlindBox(Contestant):
-    def prepare_anew(self) -> tuple[float, int]:
-        """Restarts the proxy with nothing stored. Gives its first request's time, and the bytes
-        that loopback carried for it."""
+    def prepare_anew(self, device: str = "lo") -> Preparation:
+        """Restarts the proxy with nothing stored, and times its first request."""
         proxy, middlebox = self.daemons["bb-proxy"], self.daemons["bb-mbox"]
         proxy.stop()
         shutil.rmtree(self.workspace.folder / Path(self.authority).parent / "preparations")
         proxy.start()
-        before, sent = middlebox.log().count("INFO prepared"), loopback_bytes()
+        before = middlebox.log().count("INFO prepared")
+        received, sent = device_bytes(device)
         seconds = self.load("--reconnect", "0", "/small.json").first_byte
         require(middlebox.log().count("INFO prepared") == before + 1, "it did not prepare")
-        return seconds, loopback_bytes() - sent
+        now_received, now_sent = device_bytes(device)
+        return Preparation(seconds, now_received - received, now_sent - sent)
 
     def require_inspected(self) -> None:
         """Nothing was blocked, left undecided or cut short, any of which could save time."""
@@ -86,8 +97,10 @@ class BlindBox(Contestant):
         require(all(".bypass." in note or ".probable_cause." in note for note in notes), notes)
 
 
-def loopback_bytes() -> int:
-    return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
+def device_bytes(device: str) -> tuple[int, int]:
+    """The bytes that a network device has received, and those that it has sent."""
+    counters = Path("/proc/net/dev").read_text().split(f" {device}:")[1].split()
+    return int(counters[0]), int(counters[8])
 
 
 def direct(workspace: Workspace, origin: Daemon) -> Contestant:
@@ -113,14 +126,6 @@ def blindbox(
     proxy += ["--privacy", "probable-cause", "--listen", address, "--state", f"{name}-proxy"]
     proxy.append("--prepare-on-demand")
     if enter:
-        # Over the line, the preparation would take two minutes. Both sides keep this one.
-        near = f"127.0.0.1:{port}"
-        with (
-            Daemon(workspace, name, "listening on", *(near if w == link else w for w in middlebox)),
-            Daemon(workspace, f"{name}-proxy", "listening on", *proxy, "--middlebox", near),
-        ):
-            early = Contestant(name, workspace, address, f"{name}-proxy/ca.pem", True)
-            early.load("/small.json")
         # Behind the line, the site has the middlebox's own address, which `*` leaves out.
         middlebox += ["--allow-destinations", line.FAR_ADDRESS]
     with (
@@ -128,7 +133,8 @@ def blindbox(
         Daemon(workspace, f"{name}-proxy", "listening on", *proxy, "--middlebox", link) as local,
     ):
         daemons = {"bb-proxy": local, "bb-mbox": box, "nginx": origin}
-        yield BlindBox(name, workspace, address, f"{name}-proxy/ca.pem", True, daemons)
+        host = FAR if enter else NEAR
+        yield BlindBox(name, workspace, address, f"{name}-proxy/ca.pem", True, daemons, host)
 
 
 @contextmanager

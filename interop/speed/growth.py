@@ -29,8 +29,8 @@ def measure(
             runs = [ours.load(*track.text_options()) for _ in range(track.effort.rounds)]
             ours.require_inspected()
         costs[count] = {
-            "Preparation, MB": preparations[0][1] / 1e6,
-            "Preparation, s": median(seconds for seconds, _ in preparations),
+            "Preparation, MB": preparations[0].sent / 1e6,
+            "Preparation, s": median(each.seconds for each in preparations),
             "bb-proxy, CPU ns per byte": median(cpu_per_byte(runs, "bb-proxy")),
             "bb-mbox, CPU ns per byte": median(cpu_per_byte(runs, "bb-mbox")),
         }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
+from lab import line
 from lab.browser import Browser
 from lab.report import require
 
@@ -60,15 +61,12 @@ class Track:
         for name, times in measured["ratios"].items():
             self.scores.add(name, times["ours"], times["theirs"], "ns")
 
-    def prepare(self, ours: BlindBox, direct: Contestant) -> None:
-        size = min(ours.prepare_anew()[1], self.effort.video_len)
-        turns = {
-            "ours": lambda: ours.prepare_anew()[0],
-            "plain": lambda: direct.load(f"--range={size}", "/video.mp4").seconds,
-        }
-        self.scores.report.figure(f"plain TLS sends {size / 1e6:.1f} MB")
-        prepared, plain = interleave(self.effort.rounds, turns).values()
-        self.scores.add("prepare", prepared, plain, "s")
+    def prepare(self, far: BlindBox) -> None:
+        """The bytes are those of the line's packets, with their headers and acknowledgements."""
+        runs = [far.prepare_anew(line.NEAR_DEVICE) for _ in range(self.effort.rounds)]
+        self.scores.add_figure("prepare_far", [run.seconds for run in runs], "s")
+        self.scores.add_figure("prepare_far_down", [run.received / 1e6 for run in runs], "MB")
+        self.scores.add_figure("prepare_far_up", [run.sent / 1e6 for run in runs], "MB")
 
     def text(self, contestants: list[Contestant]) -> None:
         ours, lean, mitmproxy, sslsplit, *_ = self.race("text", contestants, *self.text_options())

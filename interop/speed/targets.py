@@ -14,7 +14,6 @@ AT_MOST = {
     "tag_table": 18,
     "detect_growth": 2.5,
     "garble": 10,
-    "prepare": 6,
     "mbox_cpu": 1,
     "connect": 1,
     "page_near": 1.2,

@@ -67,12 +67,21 @@ def run(
         for contestant in (ours, lean, *peers):
             contestant.load("/small.json")
 
+        def prepare() -> None:
+            with contestants.blindbox(
+                workspace, nginx, "setting-up", "--rules", rules, enter=enter
+            ) as far:
+                track.prepare(far)
+
         def pages() -> None:
             shallow = [*as_lean, "--response-depth", "100kB"]
             with (
                 contestants.blindbox(workspace, nginx, "behind", *shallow, enter=enter) as far,
                 contestants.blindbox(workspace, nginx, "afar", *as_public, enter=enter) as afar,
             ):
+                # A browser would be shown the preparation's progress in place of the page.
+                for behind in (far, afar):
+                    behind.load("/small.json")
                 proxies = {"mitmproxy": mitmproxy, NEAR: ours, FAR: far, PUBLIC: afar}
                 race_pages(track, workspace, proxies)
                 far.require_inspected()
@@ -97,7 +106,7 @@ def run(
 
         starts: dict[str, Callable[[], None]] = {
             "loops": lambda: track.inner_loops(ours),
-            "prepare": lambda: track.prepare(ours, direct),
+            "prepare": prepare,
             "text": lambda: track.text([ours, lean, *peers]),
             "media": lambda: track.media([ours, *peers]),
             "requests": lambda: track.requests([ours, *peers]),
