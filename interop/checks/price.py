@@ -106,7 +106,8 @@ def check_harmless(bench: Bench) -> None:
     bench.at_most("by a greedy middlebox", 100 * stats["flows_openable"] / stats["flows"], 10, "%")
     bench.at_most("bytes revealed", 100 * stats["revealed_bytes"] / stats["text_bytes"], 0.2, "%")
     bench.at_most("overhead", stats["overhead_bytes"] / stats["text_bytes"], 5, " bytes a byte")
-    bench.at_most("set-up", stats["prep_bytes"] / 1e6, 200, " MB")
+    bench.at_most("set-up", stats["prep_bytes"] / 1e6, 20, " MB")
+    bench.at_most("set-up from the client", stats["prep_upload_bytes"] / 1e6, 3, " MB")
     bench.check_round_trips("harmless", stats)
 
 

@@ -109,6 +109,7 @@ impl Meter {
         };
         let preparation = on_link(&connection.preparation_bytes);
         stats.prep_bytes += preparation;
+        stats.prep_upload_bytes += connection.preparation_bytes[Hop::FromClient as usize] as u64;
         stats.overhead_bytes +=
             on_link(&connection.bytes) - on_link(&connection.tls_bytes) - preparation;
         stats.flows += 1;

@@ -19,6 +19,8 @@ pub struct Stats {
     pub revealed_bytes: u64,
     /// The bytes of the one preparation and of the public rules, on the client's link.
     pub prep_bytes: u64,
+    /// Those of them that the client sent.
+    pub prep_upload_bytes: u64,
     /// All other bytes of frames on that link, both ways, beyond the end-to-end TLS records.
     pub overhead_bytes: u64,
     /// The number of asks.
