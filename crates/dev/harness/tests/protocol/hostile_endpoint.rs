@@ -128,7 +128,7 @@ fn a_paired_endpoint_that_garbles_wrongly_is_caught() {
 
 #[test]
 fn the_middlebox_compares_each_message_before_it_reacts() {
-    // The request, the challenge, two chunks of shares, and the circuits.
+    // The request, the challenge, the columns, the shares, and the circuits.
     for target in 0..5 {
         let (mut connection, mut seen) = (greeting(&lab(), Mode::Paired), 0);
         connection.tamper(move |hop, mut frame| {

@@ -29,7 +29,8 @@ fn a_middlebox_that_flips_one_input_bit_gets_no_circuit() {
         assert!(entries[1] == Entry::token(0, *b"forbidde"));
         entries[1] = Entry::token(0, *b"gorbidde");
         let (signed, manifest) = (bundle.signed_manifest().clone(), bundle.manifest().clone());
-        let input = bb_rule_prep::Input::new(manifest.suite, &entries, &bundle.secret().opening);
+        let bb_ruleset::Secret { opening, commitments, .. } = bundle.secret();
+        let input = bb_rule_prep::Input::new(manifest.suite, &entries, opening, commitments);
         lab.middlebox =
             Middlebox::new(signed, manifest, &entries, input.unwrap(), &lab.middlebox_key);
 
@@ -200,7 +201,7 @@ fn endpoints_that_were_sent_different_choices_send_nothing_more() {
 /// The middlebox could otherwise learn `α` from one endpoint's answer, and pass with the other.
 #[test]
 fn no_circuit_is_sent_until_both_endpoints_have_confirmed_a_pass() {
-    for stage in 1..=3 {
+    for stage in 1..=4 {
         let (mut connection, mut own, mut count) = (greeting(&lab(), Mode::Paired), None, 0);
         connection.tamper(gets_nothing(move |hop, frame| match (hop, frame) {
             (Hop::FromClient, Frame::Confirm(mac)) => (own, count) = (Some(*mac), count + 1),

@@ -9,6 +9,7 @@ macro_rules! assert_error {
 }
 
 mod asks;
+mod authorisation;
 mod damaged_state;
 mod everywhere;
 mod exemptions;
