@@ -55,7 +55,7 @@ def check_vectors(report: Report) -> None:
     with report.check("a second implementation gives the wire reference's vectors"):
         require(notation.PAGE.read_text().endswith(table := vectors.table()), table)
         for suite in vectors.INPUTS:
-            stored = (SAMPLES / f"{suite}.messages").read_bytes()
+            stored = (ROOT / f"tests/compatibility/v2/{suite}.messages").read_bytes()
             require(stored == vectors.middlebox_messages(suite), suite)
 
 

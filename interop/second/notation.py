@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cache, reduce
 from pathlib import Path
+from typing import TypeVar
 
 from blake3 import blake3
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
@@ -10,6 +11,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/wire.md"
+
+Sliced = TypeVar("Sliced", bytes, list[int], list[tuple[int, int]])
 
 
 def le(value: int, length: int = 16) -> bytes:
@@ -26,6 +29,14 @@ def joined(blocks: Iterable[int]) -> bytes:
 
 def xor(values: Iterable[int]) -> int:
     return reduce(int.__xor__, values, 0)
+
+
+def bits_of(data: bytes) -> list[int]:
+    return [byte >> bit & 1 for byte in data for bit in range(8)]
+
+
+def pieces(whole: Sliced, length: int) -> list[Sliced]:
+    return [whole[at : at + length] for at in range(0, len(whole), length)]
 
 
 def enc(*values: object) -> bytes:
@@ -62,6 +73,14 @@ def keyed(key: bytes, message: bytes, length: int = 32) -> bytes:
     return blake3(message, key=key).digest(length)
 
 
+def framed(purpose: str, *parts: bytes) -> bytes:
+    return b"".join(le(len(part), 8) + part for part in (purpose.encode(), *parts))
+
+
+def hashed(length: int, purpose: str, *parts: bytes) -> bytes:
+    return derive("rule preparation", framed(purpose, *parts), length)
+
+
 @cache
 def _cipher(key: int) -> CipherContext:
     return Cipher(algorithms.AES(le(key)), modes.ECB()).encryptor()
@@ -69,6 +88,11 @@ def _cipher(key: int) -> CipherContext:
 
 def aes(key: int, block: int) -> int:
     return number(_cipher(key).update(le(block)))
+
+
+def stream(key: int, blocks: int) -> bytes:
+    """AES of each number from 0."""
+    return _cipher(key).update(joined(range(blocks)))
 
 
 def tweaked(key: int, block: int, tweak: int) -> int:

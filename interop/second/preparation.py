@@ -4,19 +4,28 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from . import circuit, group
-from .notation import aes, derive, joined, keyed, le, number, times, tweaked, xor
+from .codeword import Codeword, weighted
+from .notation import (
+    aes,
+    bits_of,
+    derive,
+    framed,
+    hashed,
+    joined,
+    keyed,
+    le,
+    number,
+    pieces,
+    stream,
+    times,
+    tweaked,
+    xor,
+)
 
-SEED, EXPORTER, OPENING = bytes([1] * 32), bytes([2] * 32), bytes([3] * 32)
-# What a middlebox would draw at random.
-SECRET, RANDOM_ROWS = 2**200 + 4, [2**127 + 5, 2**120 + 6, 2**110 + 7]
-
-
-def framed(purpose: str, *parts: bytes) -> bytes:
-    return b"".join(le(len(part), 8) + part for part in (purpose.encode(), *parts))
-
-
-def hashed(length: int, purpose: str, *parts: bytes) -> bytes:
-    return derive("rule preparation", framed(purpose, *parts), length)
+SEED, EXPORTER = bytes([1] * 32), bytes([2] * 32)
+# What a middlebox would draw at random: its base OTs' secret, the key of its random rows, and `r`.
+SECRET, ROWS_KEY, CLAIM_OPENING = 2**200 + 4, 5, bytes([3] * 32)
+MODULUS = 1 << 128 | 0x87
 
 
 def seeded(length: int, purpose: str, part: bytes = b"") -> bytes:
@@ -24,31 +33,6 @@ def seeded(length: int, purpose: str, part: bytes = b"") -> bytes:
 
 
 DELTA = number(seeded(16, "delta")) | 1
-
-
-def chunks(rows: int) -> list[range]:
-    """Of the input's rows, and then of the commitment's random ones."""
-    return [*(range(at, min(at + 31, rows)) for at in range(0, rows, 31)), range(rows, rows + 2)]
-
-
-def weighted(rows: int, values: list[int]) -> bytes:
-    total = bytes(32)
-    for nth, chunk in enumerate(chunks(rows)):
-        own = values[128 * chunk.start : 128 * chunk.stop]
-        scalars = [own[at : at + 248] for at in range(0, len(own), 248)]
-        for index, bits in enumerate([own[:252]] if chunk.start == rows else scalars):
-            generator = group.mapped(hashed(64, "generator", le(16 * nth + index, 8)))
-            scalar = sum(value << place for place, value in enumerate(bits))
-            total = group.add(total, group.multiple(scalar, generator))
-    return total
-
-
-def bits_of(rows: list[int]) -> list[int]:
-    return [row >> bit & 1 for row in rows + RANDOM_ROWS for bit in range(128)]
-
-
-def commitment(rows: list[int]) -> bytes:
-    return weighted(len(rows), bits_of(rows))
 
 
 def offset(index: int, choice: int, other: bytes) -> bytes:
@@ -70,19 +54,21 @@ def plant(pairs: list[list[bytes]], digest: bytes) -> tuple[bytes, list[list[int
     """The reply to a request, and each tree's keys of streams."""
     reply = public = group.multiple(SECRET)
     forest = []
-    for tree in range(32):
+    for tree in range(16):
         nodes = [le(tree)]
-        for index in range(4 * tree, 4 * tree + 4):
-            sides = [[hashed(16, f"tree {side}", n) for n in nodes] for side in ("left", "right")]
+        for index in range(8 * tree, 8 * tree + 8):
+            both = [hashed(32, "tree children", node) for node in nodes]
+            sides = [[two[:16] for two in both], [two[16:] for two in both]]
             for choice, children in enumerate(sides):
                 own, other = pairs[index][choice], pairs[index][1 - choice]
                 shared = group.multiple(SECRET, group.add(own, offset(index, choice, other)))
                 key = hashed(16, "base key", digest, public, bytes([index, choice]), shared)
                 reply += le(xor(map(number, [key, *children])))
             nodes = sides[0] + sides[1]
-        proofs = [hashed(32, "tree proof", node) for node in nodes]
+        leaves = [hashed(48, "tree leaf", node) for node in nodes]
+        proofs = [leaf[16:] for leaf in leaves]
         reply += le(xor(map(number, proofs)), 32) + hashed(32, "tree proofs", b"".join(proofs))
-        forest.append([number(hashed(16, "tree leaf", node)) for node in nodes])
+        forest.append([number(leaf[:16]) for leaf in leaves])
     return reply, forest
 
 
@@ -93,15 +79,49 @@ def column_hash(challenge: int, blocks: list[int]) -> int:
     return reduce(lambda sum, new: times(sum ^ new, factor, modulus), blocks[:-1], 0) ^ blocks[-1]
 
 
+def fold(values: list[int]) -> int:
+    return reduce(lambda total, value: times(2, total, MODULUS) ^ value, reversed(values), 0)
+
+
+def blocks_of(streams: int, rows: int) -> list[int]:
+    return [number(block) for block in pieces(le(streams, 16 * rows), 16)]
+
+
+def extend(forest: list[list[int]], rows: int) -> tuple[list[list[int]], list[list[int]]]:
+    """The blocks of the XOR of each tree's streams, and those of each of the 128 OT columns."""
+    sums, columns = [], []
+    for tree in forest:
+        streams = [number(stream(key, rows)) for key in tree]
+        sums.append(blocks_of(xor(streams), rows))
+        for level in range(8):
+            chosen = (own for leaf, own in enumerate(streams) if leaf >> level & 1)
+            columns.append(blocks_of(xor(chosen), rows))
+    return sums, columns
+
+
+def transposed(columns: list[list[int]]) -> list[int]:
+    digits = ["".join(f"{block:0128b}"[::-1] for block in column) for column in reversed(columns)]
+    return [int("".join(value), 2) for value in zip(*digits, strict=True)]
+
+
+def encoding_hash(code: Codeword, sampled: list[int], values: list[int], extra: list[int]) -> bytes:
+    cells = [fold(own) for own in pieces(values, code.cell_bits)]
+    sums: list[int] = []
+    for column, own in zip(sampled, pieces(extra, code.column_bits), strict=True):
+        forms = code.encode(cells, column), map(fold, pieces(own[256:], code.cell_bits))
+        sums += map(xor, zip(*forms, strict=True))
+    return hashed(32, "encoding", joined(sums))
+
+
 @dataclass
 class Run:
     endpoint: list[bytes] = field(default_factory=list)
     middlebox: list[bytes] = field(default_factory=list)
-    # The endpoint's side of each OT.
+    # The endpoint's side of each OT of the input.
     zeros: list[int] = field(default_factory=list)
 
 
-def run(manifest_digest: bytes, rows: list[int], garbles: bool) -> Run:
+def run(manifest_digest: bytes, code: Codeword) -> Run:
     done, transcript = Run(), [manifest_digest]
 
     def send(sender: list[bytes], message: bytes) -> None:
@@ -111,45 +131,52 @@ def run(manifest_digest: bytes, rows: list[int], garbles: bool) -> Run:
     def digest() -> bytes:
         return derive("preparation transcript", b"".join(transcript))
 
-    pairs, choices, bits = request(), rows + RANDOM_ROWS, bits_of(rows)
+    rows = [number(row) for row in pieces(code.input, 16)]
+    input_bits, extra_bits = 128 * len(rows), code.samples * code.column_bits
+    random_rows = stream(ROWS_KEY, -(-extra_bits // 128) + 1)
+    pairs, choices = request(), rows + [number(row) for row in pieces(random_rows, 16)]
     send(done.endpoint, b"".join(map(b"".join, pairs)))
     reply, forest = plant(pairs, hashed(32, "base request", done.endpoint[0]))
     send(done.middlebox, reply)
-    streams = [[[aes(k, row) for k in tree] for tree in forest] for row in range(len(choices))]
-    for chunk in [*chunks(len(rows)), range(len(choices) - 1, len(choices))]:
-        send(done.middlebox, joined(xor(t) ^ choices[row] for row in chunk for t in streams[row]))
-    columns = [
-        [xor(row[nth // 4][leaf] for leaf in range(16) if leaf >> nth % 4 & 1) for row in streams]
-        for nth in range(128)
-    ]
+    sums, columns = extend(forest, len(choices))
+    for some in pieces(list(enumerate(choices)), 256):
+        send(done.middlebox, joined(tree[row] ^ choice for row, choice in some for tree in sums))
     send(done.endpoint, challenge := seeded(16, "challenge"))
     hashes = joined(column_hash(number(challenge), blocks) for blocks in [choices, *columns])
     send(done.middlebox, hashes[:16] + hashed(32, "column hashes", hashes[16:]))
 
+    send(done.endpoint, name := seeded(16, "columns"))
+    sampled = code.sample(name)
+    opened = b"".join(map(code.opened, sampled))
+    masked = bytes(byte ^ mask for byte, mask in zip(opened, random_rows, strict=False))
+    send(done.middlebox, b"".join(map(code.proof, sampled)) + masked)
+
+    # The middlebox's values stay as they are, and stand for the columns' bits from here on.
+    values, bits = transposed(columns)[: input_bits + extra_bits], bits_of(code.input + opened)
+    zeros = [value ^ bit * DELTA for value, bit in zip(values, bits, strict=True)]
+    encoding = encoding_hash(code, sampled, values[:input_bits], values[input_bits:])
+    done.zeros, bits = zeros[:input_bits], bits[input_bits:]
+
     key, alpha = number(hashed(16, "hash key", digest())), number(seeded(8, "alpha"))
-    done.zeros = [
-        sum((column[j // 128] >> j % 128 & 1) << nth for nth, column in enumerate(columns))
-        ^ bit * DELTA
-        for j, bit in enumerate(bits)
-    ]
-    sides = [[tweaked(key, q ^ d, j) for d in (0, DELTA)] for j, q in enumerate(done.zeros)]
+    sides = [[tweaked(key, q ^ d, j) for d in (0, DELTA)] for j, q in enumerate(zeros[input_bits:])]
     shares = [(zero + alpha - one) % 2**128 for zero, one in sides]
-    for chunk in chunks(len(rows)):
-        send(done.endpoint, joined(shares[128 * chunk.start : 128 * chunk.stop]))
+    for message in pieces(shares, 4096):
+        send(done.endpoint, joined(message))
     received = [(sides[j][bit] + bit * shares[j]) % 2**128 for j, bit in enumerate(bits)]
-    claim = hashed(32, "claim", weighted(len(rows), received), digest(), EXPORTER)
-    done.middlebox += [hashed(32, "claim commitment", claim, OPENING), OPENING]
+    weights = hashed(32, "sums", b"".join(map(weighted, pieces(received, code.column_bits))))
+    claim = hashed(32, "claim", encoding, weights, digest(), EXPORTER)
+    done.middlebox += [hashed(32, "claim commitment", claim, CLAIM_OPENING), CLAIM_OPENING]
     done.endpoint.append(hashed(32, "claim digest", claim))
     master = number(seeded(16, "master key"))
-    for entry in range(len(rows) if garbles else 0):
+    for entry in range(len(rows) if code.cell_bits == 128 else 0):
         done.endpoint.append(circuit.garble(entry, done.zeros[128 * entry :], master, DELTA, key))
     return done
 
 
 def table_key(seed: bytes, size: int, segments: int, zeros: list[int], entry: int) -> int:
     placing, finishing = (aes(number(seed), number(bytes([nth] * 16))) for nth in (0, 1))
-    y, modulus = aes(placing, entry) ^ entry, 1 << 128 | 0x87
+    y = aes(placing, entry) ^ entry
     first = y % 2**32 * (segments - 2) * size >> 32
     cells = [first, (first + size) ^ (y >> 32) % size, (first + 2 * size) ^ (y >> 48) % size]
-    total = xor(times(1 << j, zeros[40 * cell + j], modulus) for cell in cells for j in range(40))
-    return tweaked(finishing, total ^ times(y >> 88, DELTA, modulus), entry)
+    total = xor(fold(zeros[40 * cell : 40 * cell + 40]) for cell in cells)
+    return tweaked(finishing, total ^ times(y >> 88, DELTA, MODULUS), entry)

@@ -8,7 +8,8 @@ from blake3 import blake3
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from . import preparation, tokens
-from .notation import aes, derive, enc, keyed, le, number, seal, sized, tweaked
+from .codeword import Codeword
+from .notation import aes, derive, enc, joined, keyed, le, number, seal, sized, stream, tweaked
 
 Rows = Iterator[tuple[str, bytes]]
 NONCE, MASTER, TABLE_SEED = b"0123456789", number(bytes([7] * 16)), bytes([6] * 16)
@@ -17,30 +18,33 @@ FIELD = b"/Login.php?token=0123456789abcdefghij&x"
 # The `uri` of requests, and a part of it in lower case.
 URI, ANCHOR = (0, 1), (1, 1, 9, True, False, False)
 CONFIRM = (0, 0, (1, 0), [ANCHOR], 0)
-# A canary and an entry; or any 112 cells.
-INPUTS = {"garbled": [1 << 120, ENTRY], "table": [aes(MASTER, row) for row in range(35)]}
+# A canary and an entry in one column; or any 112 cells in columns of 3.
+INPUTS = {"garbled": (joined([1 << 120, ENTRY]), 128, 2), "table": (stream(MASTER, 35), 40, 3)}
 
 
 def short(message: bytes) -> bytes:
     return blake3(message).digest(16)
 
 
-def manifest(suite: str, format_version: int) -> bytes:
+@cache
+def codeword(suite: str) -> Codeword:
+    return Codeword(*INPUTS[suite])
+
+
+def manifest(suite: str) -> bytes:
     shape = (1, TABLE_SEED, 4, 7) if suite == "table" else 0
     lane = ([URI], [443], (2, 6, 2), True, 3, 4096, False)
     asking = ([URI], [URI], 1000, 100, 4000, 2)
-    commitment = preparation.commitment(INPUTS[suite])
-    head = (format_version, "default", 5, 1000, 2000, (60, 0), [bytes([9] * 32)], 1, shape, 1)
-    # No public part, and tags. The format 1 has neither field.
-    public = () if format_version == 1 else (0, True)
-    return enc(head, [lane], asking, (100, 200, 300), 2, commitment, *public)
+    head = (2, "default", 5, 1000, 2000, (60, 0), [bytes([9] * 32)], 1, shape, 1)
+    code = codeword(suite)
+    commitment = (code.height, code.width, code.length, code.root)
+    # No public part, and tags.
+    return enc(head, [lane], asking, (100, 200, 300), 2, commitment, 0, True)
 
 
 @cache
 def prepared(suite: str) -> preparation.Run:
-    # The stored messages of the middlebox are bound to this digest.
-    digest = derive("manifest digest", manifest(suite, 1))
-    return preparation.run(digest, INPUTS[suite], suite == "garbled")
+    return preparation.run(derive("manifest digest", manifest(suite)), codeword(suite))
 
 
 def middlebox_messages(suite: str) -> bytes:
@@ -103,7 +107,7 @@ def answers() -> Rows:
 
 
 def preparations() -> Rows:
-    body = manifest("table", 2)
+    body = manifest("table")
     signer = Ed25519PrivateKey.from_private_bytes(bytes([8] * 32))
     yield "A manifest's body", body
     yield "Its signer's public key", signer.public_key().public_bytes_raw()

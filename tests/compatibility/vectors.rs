@@ -8,10 +8,10 @@ use bb_dpienc::{Cipher, EntryKeys, Epoch, Kernel, canary_tag};
 use bb_https::wire::{Batch, BatchPayload, Frame, Start, Stop};
 use bb_key_sharing::{Message, abe, attestation};
 use bb_manifest::{
-    Asking, Buffer, Depth, Entry, Field, HeaderName, Lane, Manifest, MessageKind, Piece, Privacy,
-    Profile, SecretKey, Shape, SignedManifest, Step, Suite, TableShape, Timestamp,
+    Asking, Buffer, CodeShape, Depth, Entry, Field, HeaderName, Lane, Manifest, MessageKind, Piece,
+    Privacy, Profile, SecretKey, Shape, SignedManifest, Step, Suite, TableShape, Timestamp,
 };
-use bb_rule_prep::{Garbler, Input, Offered, Plan, Seed};
+use bb_rule_prep::{Garbler, Offered, Plan, Seed, commit, merkle_root};
 use bb_tokenizer::{Tokenizer, Tokens};
 use bb_tunnel::wire::{self, Admission, Control};
 use blindbox::{Direction, Mode, Reason, Target};
@@ -103,7 +103,7 @@ fn answers() {
     }
 }
 
-fn manifest(suite: Suite, commitment: [u8; 32]) -> Manifest {
+fn manifest(suite: Suite, code: CodeShape, commitment: [u8; 32]) -> Manifest {
     let (fields, shape) = (vec![URI], Shape::Padded { width: 6, stride: 2 });
     let (ports, epoch_tokens) = (vec![443], 4096);
     let lane =
@@ -122,6 +122,7 @@ fn manifest(suite: Suite, commitment: [u8; 32]) -> Manifest {
         asking: asking(),
         depth: Depth { upload: 100, response: 200, media: 300 },
         entry_count: 2,
+        code,
         commitment,
         public_part: None,
         is_tagged: true,
@@ -130,11 +131,7 @@ fn manifest(suite: Suite, commitment: [u8; 32]) -> Manifest {
 
 /// All that an endpoint sends in answer to the second implementation's middlebox.
 fn prepare(manifest: &Manifest, stored: &[u8]) -> (Garbler, Vec<u8>) {
-    let mut signed = manifest.sign(&SecretKey::generate()).unwrap();
-    // The stored messages are bound to the digest of a manifest in the format 1, which ends at the commitment.
-    signed.body[0] = 1;
-    signed.body.truncate(signed.body.len() - 2);
-    let digest = signed.digest();
+    let digest = manifest.sign(&SecretKey::generate()).unwrap().digest();
     let mut messages = from_bytes::<Vec<&[u8]>>(stored).unwrap().into_iter();
     let mut next = || messages.next().unwrap();
     let (offered, mut sent) =
@@ -144,8 +141,9 @@ fn prepare(manifest: &Manifest, stored: &[u8]) -> (Garbler, Vec<u8>) {
         extending.correct(next()).unwrap();
     }
     let (challenged, challenge) = extending.challenge().unwrap();
-    let mut sharing = challenged.check(next()).unwrap();
-    sent.extend(challenge);
+    let (sampling, columns) = challenged.check(next()).unwrap();
+    let mut sharing = sampling.accept(next()).unwrap();
+    sent.extend([challenge, columns].concat());
     sent.extend(std::iter::from_fn(|| sharing.next_shares()).flatten());
     sent.extend(sharing.answer(&[2; 32], next()).unwrap());
     let garbler = sharing.authorise(next()).unwrap();
@@ -159,22 +157,21 @@ fn a_manifest_and_its_table() {
     let signed = SignedManifest { body: listed("A manifest's"), signature };
     let opened = signed.open(&from_bytes(&listed("Its signer's")).unwrap()).unwrap();
     let suite = Suite::Table(TableShape { seed: [6; 16], segment_bits: 4, segments: 7 });
-    assert_eq!(opened, manifest(suite, opened.commitment));
+    assert_eq!(opened, manifest(suite, CodeShape::new(112, 3), opened.commitment));
 
-    let (garbler, sent) = prepare(&opened, include_bytes!("v1/table.messages"));
+    let (garbler, sent) = prepare(&opened, include_bytes!("v2/table.messages"));
     assert_listed("The endpoint's messages under `table`", hashed(&sent));
     let mut key = [Entry::token(2, *b"password").block()];
-    Seed::new([1; 32]).keys(Kernel::best(), suite, garbler.cells()).unwrap().derive(&mut key);
+    Seed::new([1; 32]).keys(Kernel::best(), suite, garbler.into_cells()).unwrap().derive(&mut key);
     assert_listed("The key of that entry", key[0]);
 }
 
 #[test]
 fn garbled_circuits() {
-    let opening = [(1u128 << 127) + 5, (1 << 120) + 6].map(u128::to_le_bytes);
-    let (entries, opening) = ([Entry::CANARY, Entry::token(2, *b"password")], opening.concat());
-    let input = Input::new(Suite::Garbled, &entries, opening.first_chunk().unwrap()).unwrap();
-    let manifest = manifest(Suite::Garbled, input.commitment());
-    let (_, sent) = prepare(&manifest, include_bytes!("v1/garbled.messages"));
+    let (entries, code) = ([Entry::CANARY, Entry::token(2, *b"password")], CodeShape::new(2, 2));
+    let commitments = commit(Suite::Garbled, code, &entries, &[4; 32]).unwrap();
+    let manifest = manifest(Suite::Garbled, code, merkle_root(&commitments));
+    let (_, sent) = prepare(&manifest, include_bytes!("v2/garbled.messages"));
     assert_listed("The endpoint's messages under `garbled`", hashed(&sent));
 }
 
