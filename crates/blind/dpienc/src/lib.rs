@@ -14,14 +14,16 @@ mod keys;
 mod pipeline;
 mod salt;
 mod scratch;
+mod strip;
 mod tagger;
 
 pub use counters::Counters;
 pub use gates::{Operand, WIDTH, Wire};
-pub use kernel::{Cipher, Kernel, NoSuchKernel, STREAM_BITS, STRIP_LEN, Streams, Strip};
+pub use kernel::{Cipher, Kernel, NoSuchKernel, Streams};
 pub use keys::{EntryKeys, KeyTable, Place, TableHash};
 pub use salt::{Epoch, Exhausted, Nonce, canary_tag, mask};
 pub use scratch::{Scratch, wipe};
+pub use strip::{STREAM_BITS, STRIP_LEN, Strip};
 pub use tagger::Tagger;
 
 /// An AES block or key.

@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 
 use crate::Block;
 pub use cipher::Cipher;
-pub use streams::{STREAM_BITS, STRIP_LEN, Streams, Strip};
+pub use streams::Streams;
 
 /// An implementation of AES that this processor can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

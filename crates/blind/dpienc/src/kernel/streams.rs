@@ -3,16 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 use super::x86;
 use super::{Backend, Kernel, portable};
-use crate::Block;
-
-/// Bits in a stream's number.
-pub const STREAM_BITS: usize = 8;
-
-/// Blocks of each stream that are summed at once: a whole number of every kernel's groups.
-pub const STRIP_LEN: usize = 32;
-
-/// Consecutive blocks of a stream, or of a sum of streams.
-pub type Strip = [Block; STRIP_LEN];
+use crate::{Block, STREAM_BITS, Strip};
 
 /// A stream for each number of [`STREAM_BITS`] bits: AES of a counter, under that number's key.
 pub struct Streams(Schedules);
@@ -53,7 +44,7 @@ impl Streams {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Cipher, xor};
+    use crate::{Cipher, STRIP_LEN, xor};
 
     #[test]
     fn every_kernel_gives_the_sums_of_single_blocks() {
