@@ -18,17 +18,30 @@ use table::Table;
 /// Keys whose first tags are made at once.
 const KEYS_PER_PASS: usize = 256;
 
-/// The entries of one lane, and the key that preparation gave the middlebox for each.
-#[derive(Default)]
+/// The entries of one lane, and the keys that one preparation gave the middlebox.
 pub struct LaneKeys {
-    entries: Vec<u32>,
-    keys: Vec<Block>,
+    entries: Arc<[u32]>,
+    keys: Arc<dyn AsRef<[Block]> + Send + Sync>,
 }
 
-impl FromIterator<(u32, Block)> for LaneKeys {
-    fn from_iter<I: IntoIterator<Item = (u32, Block)>>(pairs: I) -> Self {
-        let (entries, keys) = pairs.into_iter().unzip();
-        Self { entries, keys }
+impl LaneKeys {
+    /// `keys` has a key for each entry of the bundle. Neither list is copied, so all preparations can share
+    /// `entries`, and all lanes `keys`. It gives `None` if an entry has no key.
+    pub fn new(entries: Arc<[u32]>, keys: Arc<dyn AsRef<[Block]> + Send + Sync>) -> Option<Self> {
+        let count = (*keys).as_ref().len();
+        entries.iter().all(|&entry| (entry as usize) < count).then_some(Self { entries, keys })
+    }
+
+    fn all(&self) -> &[Block] {
+        (*self.keys).as_ref()
+    }
+}
+
+/// The keys of a bundle that has only one lane.
+impl FromIterator<Block> for LaneKeys {
+    fn from_iter<I: IntoIterator<Item = Block>>(keys: I) -> Self {
+        let keys = Vec::from_iter(keys);
+        Self { entries: (0..keys.len() as u32).collect(), keys: Arc::new(keys) }
     }
 }
 
@@ -51,11 +64,20 @@ pub struct Detector {
     epoch: Epoch,
     /// The expected tags. The first rows are each key's tag for the count 0.
     table: Table,
-    /// The key and the count of each row after the first rows.
-    later: Vec<(usize, u32)>,
+    /// The rows after the first rows, from which a freed table is rebuilt.
+    later: Vec<LaterRow>,
     /// A bit for each row whose next count is in the table too.
     followed: Vec<u64>,
     found: Vec<usize>,
+}
+
+/// The tag that is expected of an entry after a hit.
+#[derive(Clone, Copy)]
+struct LaterRow {
+    entry: u32,
+    count: u32,
+    /// The row that was hit.
+    after: u32,
 }
 
 impl Detector {
@@ -81,7 +103,6 @@ impl Detector {
             let (len, fresh) = self.epoch.advance(total - index)?;
             if fresh {
                 self.later.clear();
-                self.followed.clear();
             }
             if fresh || self.table.is_freed() {
                 self.fill_table();
@@ -108,45 +129,78 @@ impl Detector {
     /// Frees the table, which is most of the detector's memory. The next tag rebuilds it.
     pub fn rest(&mut self) {
         self.table.free();
+        self.followed = Vec::new();
+        self.later.shrink_to_fit();
+    }
+
+    /// The bytes that [`rest`](Self::rest) frees.
+    pub fn table_memory(&self) -> usize {
+        self.table.memory() + self.followed.capacity() * size_of::<u64>()
+    }
+
+    /// The bytes that record this epoch's hits, which cannot be rebuilt.
+    pub fn hit_memory(&self) -> usize {
+        self.later.capacity() * size_of::<LaterRow>()
     }
 
     fn fill_table(&mut self) {
-        let (kernel, keys, salt) = (self.kernel, &self.keys.keys, self.epoch.salt(0));
-        self.table.clear(keys.len());
+        let (kernel, entries, all) = (self.kernel, &self.keys.entries, self.keys.all());
+        let salt = self.epoch.salt(0);
+        let keys = &mut [Block::default(); KEYS_PER_PASS];
+        self.table.clear(entries.len() + self.later.len());
         kernel.vectorised(
             #[inline(always)]
             || {
-                for keys in keys.chunks(KEYS_PER_PASS) {
-                    let tags = &mut [salt; KEYS_PER_PASS][..keys.len()];
-                    kernel.encrypt_each(keys, tags);
+                for entries in entries.chunks(KEYS_PER_PASS) {
+                    let tags = &mut [salt; KEYS_PER_PASS][..entries.len()];
+                    keys.iter_mut().zip(entries).for_each(|(key, &at)| *key = all[at as usize]);
+                    kernel.encrypt_each(&keys[..entries.len()], tags);
                     self.table.fill(tags);
                 }
             },
         );
-        for &(key, count) in &self.later {
-            let mut tag = [self.epoch.salt(count)];
-            kernel.encrypt_each(&[keys[key]], &mut tag);
-            self.table.push(tag[0]);
+        self.followed.clear();
+        for rows in self.later.chunks(KEYS_PER_PASS) {
+            let tags = &mut [salt; KEYS_PER_PASS][..rows.len()];
+            for ((key, tag), row) in keys.iter_mut().zip(&mut *tags).zip(rows) {
+                (*key, *tag) = (all[row.entry as usize], self.epoch.salt(row.count));
+                set_bit(&mut self.followed, row.after as usize);
+            }
+            kernel.encrypt_each(&keys[..rows.len()], tags);
+            self.table.fill(tags);
         }
+        bb_dpienc::wipe(keys);
     }
 
     /// If `tag` is the row's own, returns its entry and its count, and expects its next occurrence.
     fn record_hit(&mut self, row: usize, tag: &[u8]) -> Option<(u32, u32)> {
-        let first_rows = self.keys.keys.len();
-        let (key, count) = row.checked_sub(first_rows).map_or((row, 0), |later| self.later[later]);
+        let entries = &self.keys.entries;
+        let (entry, count) = match row.checked_sub(entries.len()) {
+            Some(later) => (self.later[later].entry, self.later[later].count),
+            None => (entries[row], 0),
+        };
         let mut tags = [count, count + 1].map(|count| self.epoch.salt(count));
-        self.kernel.encrypt_each(&[self.keys.keys[key]; 2], &mut tags);
+        self.kernel.encrypt_each(&[self.keys.all()[entry as usize]; 2], &mut tags);
         if !tags[0].starts_with(tag) {
             return None;
         }
-        self.followed.resize(self.followed.len().max(row / 64 + 1), 0);
-        if self.followed[row / 64] >> (row % 64) & 1 == 0 {
-            self.followed[row / 64] |= 1 << (row % 64);
-            self.table.push(tags[1]);
-            self.later.push((key, count + 1));
+        if set_bit(&mut self.followed, row) {
+            self.later.push(LaterRow { entry, count: count + 1, after: row as u32 });
+            match self.table.is_full() {
+                true => self.fill_table(),
+                false => self.table.fill(&tags[1..]),
+            }
         }
-        Some((self.keys.entries[key], count))
+        Some((entry, count))
     }
+}
+
+/// Sets a bit, and returns whether it was clear.
+fn set_bit(bits: &mut Vec<u64>, nth: usize) -> bool {
+    bits.resize(bits.len().max(nth / 64 + 1), 0);
+    let before = bits[nth / 64];
+    bits[nth / 64] |= 1 << (nth % 64);
+    bits[nth / 64] != before
 }
 
 #[cfg(test)]
@@ -174,8 +228,10 @@ mod tests {
         };
         let master = Cipher::new(Kernel::best(), &[1; 16]);
         let keys = keywords.iter().map(|&word| master.encrypt_one(Entry::token(0, word).block()));
-        let keys = Arc::new((100..).zip(keys).collect());
-        let detector = Detector::new(Kernel::best(), keys, &lane, NONCE);
+        // The bundle's first hundred entries are another lane's.
+        let keys = Vec::from_iter([[0; 16]; 100].into_iter().chain(keys));
+        let keys = LaneKeys::new((100..keys.len() as u32).collect(), Arc::new(keys)).unwrap();
+        let detector = Detector::new(Kernel::best(), keys.into(), &lane, NONCE);
         (EntryKeys::Garbled(master.into()), Tagger::new(0, &lane, NONCE), detector)
     }
 
@@ -205,6 +261,33 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn hits_that_outgrow_the_table_are_all_found() {
+        let (master, mut tagger, mut detector) = parties(&[*b"attack!!"], 9, 1 << 18);
+        let mut tags = Vec::new();
+        tagger.tag(&master, &[*b"attack!!"; 20_000], &mut tags).unwrap();
+        assert!(matches(&mut detector, &tags).into_iter().eq((0..20_000).map(|at| (at, 100))));
+    }
+
+    #[test]
+    fn a_rest_frees_the_table_and_a_repeated_tag_adds_no_row() {
+        let (master, mut tagger, mut detector) = parties(&[*b"attack!!"], 9, 1000);
+        let mut tags = Vec::new();
+        tagger.tag(&master, &[*b"attack!!"], &mut tags).unwrap();
+        for _ in 0..3 {
+            assert_eq!(matches(&mut detector, &tags), [(0, 100)]);
+            assert!(detector.table_memory() > 0);
+            detector.rest();
+            assert_eq!(detector.table_memory(), 0);
+            assert_eq!(detector.hit_memory(), size_of::<LaterRow>());
+        }
+    }
+
+    #[test]
+    fn an_entry_with_no_key_makes_no_lane() {
+        assert!(LaneKeys::new([0, 2].into(), Arc::new(vec![[0; 16]; 2])).is_none());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use bb_dpienc::Block;
 
-/// Tags per 64-bit word of the filter, at most. About 1 in 200 other tags then gets past it.
+/// Tags per 64-bit word of a new filter, at most. About 1 in 200 other tags then gets past it.
 const TAGS_PER_WORD: usize = 2;
 
 /// The filter's smallest size: an eighth of the first-level cache, which costs nothing.
@@ -18,7 +18,11 @@ const MAX_WORDS: usize = 1 << 18;
 /// Tags that are screened between two branches.
 const GROUP: usize = 8;
 
-const END: u32 = u32::MAX;
+/// The bits of a row's number. There is a row for each entry, and one for each hit in an epoch.
+const NUMBER_BITS: u32 = 21;
+
+/// The number that ends a chain.
+const END: u32 = (1 << NUMBER_BITS) - 1;
 
 /// The expected tags, in rows that are numbered in the order that they were added.
 pub struct Table {
@@ -31,11 +35,9 @@ pub struct Table {
     rows: Vec<Row>,
 }
 
+/// The number of the chain's next row, below some bits of the hash of this row's prefix.
 #[derive(Clone, Copy)]
-struct Row {
-    prefix: u32,
-    next: u32,
-}
+struct Row(u32);
 
 impl Table {
     pub fn new(tag_len: usize) -> Self {
@@ -57,35 +59,41 @@ impl Table {
         self.filter.is_empty()
     }
 
+    pub fn memory(&self) -> usize {
+        self.filter.capacity() * size_of::<u64>()
+            + self.heads.capacity() * size_of::<u32>()
+            + self.rows.capacity() * size_of::<Row>()
+    }
+
+    /// Whether so many rows were added that the table should be cleared and filled anew.
+    pub fn is_full(&self) -> bool {
+        self.filter.len() < MAX_WORDS && self.rows.len() >= 2 * TAGS_PER_WORD * self.filter.len()
+    }
+
     /// Removes all rows, and makes room for `len`.
     pub fn clear(&mut self, len: usize) {
         self.rows.clear();
-        self.rows.reserve(len + len / 8);
-        self.empty_index(len);
+        self.rows.reserve_exact(len + len / 16);
+        self.filter.clear();
+        self.filter.resize(words_for(len), 0);
+        self.heads.clear();
+        self.heads.resize(words_for(len), END);
     }
 
-    /// Adds a row for each tag, in the room that [`clear`](Self::clear) made.
+    /// Adds a row for each tag. The table must have been [cleared](Self::clear).
     #[inline(always)]
     pub fn fill(&mut self, tags: &[Block]) {
-        let (mask, first) = (u32::MAX >> (32 - 8 * self.tag_len.min(4)), self.rows.len());
-        let row = |&tag| Row { prefix: u128::from_le_bytes(tag) as u32 & mask, next: END };
-        self.rows.extend(tags.iter().map(row));
-        self.index_from(first);
-    }
-
-    pub fn push(&mut self, tag: Block) {
-        if words_for(self.rows.len()) > self.filter.len() {
-            self.empty_index(self.rows.len());
-            self.index_from(0);
-        }
-        self.fill(&[tag]);
-    }
-
-    fn empty_index(&mut self, rows: usize) {
-        self.filter.clear();
-        self.filter.resize(words_for(rows), 0);
-        self.heads.clear();
-        self.heads.resize(words_for(rows), END);
+        let (words, multiplier, tag_len) = (self.filter.len(), self.multiplier, self.tag_len);
+        let (filter, heads) = (&mut self.filter[..words], &mut self.heads[..words]);
+        let (mask, first) = (u32::MAX >> (32 - 8 * tag_len.min(4)), self.rows.len());
+        assert!(first + tags.len() <= END as usize, "a manifest's limits keep the rows fewer");
+        self.rows.extend(tags.iter().zip(first as u32..).map(|(&tag, number)| {
+            let prefix = u128::from_le_bytes(tag) as u32 & mask;
+            let (word, [one, other]) = in_filter(prefix.into(), tag_len, words);
+            filter[word] |= 1u64.wrapping_shl(one) | 1u64.wrapping_shl(other);
+            let (chain, check) = hash(prefix, multiplier, words);
+            Row(check | std::mem::replace(&mut heads[chain], number))
+        }));
     }
 
     /// The first index in `range` whose tag gets past the filter.
@@ -122,27 +130,15 @@ impl Table {
         start
     }
 
-    /// Appends to `rows` each row that has the prefix of `tag`.
+    /// Appends to `rows` each row that has the prefix of `tag`, and rarely another.
     pub fn find(&self, tag: &[u8], rows: &mut Vec<usize>) {
-        let prefix = prefix(tag);
-        let mut number = self.heads[chain(prefix, self.multiplier, self.heads.len())] as usize;
-        while let Some(row) = self.rows.get(number) {
-            if row.prefix == prefix {
+        let (chain, check) = hash(prefix(tag), self.multiplier, self.heads.len());
+        let mut number = self.heads[chain] as usize;
+        while let Some(&Row(row)) = self.rows.get(number) {
+            if row & !END == check {
                 rows.push(number);
             }
-            number = row.next as usize;
-        }
-    }
-
-    /// Adds the rows from `first` on to the filter and the chains.
-    #[inline(always)]
-    fn index_from(&mut self, first: usize) {
-        let (words, multiplier, tag_len) = (self.filter.len(), self.multiplier, self.tag_len);
-        let (filter, heads) = (&mut self.filter[..words], &mut self.heads[..words]);
-        for (row, number) in self.rows[first..].iter_mut().zip(first as u32..) {
-            let (word, [one, other]) = in_filter(row.prefix.into(), tag_len, words);
-            filter[word] |= 1u64.wrapping_shl(one) | 1u64.wrapping_shl(other);
-            row.next = std::mem::replace(&mut heads[chain(row.prefix, multiplier, words)], number);
+            number = (row & END) as usize;
         }
     }
 }
@@ -170,7 +166,9 @@ fn probe(filter: &[u64], bytes: u64, tag_len: usize) -> u64 {
     filter[word].wrapping_shr(one) & filter[word].wrapping_shr(other)
 }
 
+/// A prefix's chain, and the bits above [`END`] that tell it from others there.
 #[inline(always)]
-fn chain(prefix: u32, multiplier: u64, chains: usize) -> usize {
-    (u64::from(prefix).wrapping_mul(multiplier) >> 32) as usize & (chains - 1)
+fn hash(prefix: u32, multiplier: u64, chains: usize) -> (usize, u32) {
+    let hash = (u64::from(prefix).wrapping_mul(multiplier) >> 32) as u32;
+    (hash as usize & (chains - 1), hash & !END)
 }

@@ -85,7 +85,7 @@ impl Workload {
         let absent = |nth: usize| Entry::token(1, (nth as u64).to_le_bytes()).block();
         let mut keys: Vec<_> = (0..entries).map(absent).collect();
         tagging.keys.derive(&mut keys);
-        Detection { kernel, keys: Arc::new((0..).zip(keys).collect()), lane: tagging.lane, tags }
+        Detection { kernel, keys: Arc::new(keys.into_iter().collect()), lane: tagging.lane, tags }
     }
 
     fn tagging(&self, keys: EntryKeys, lane: Lane) -> Tagging<'_> {

@@ -2,6 +2,7 @@
 
 mod exchanges;
 mod judge;
+mod keys;
 mod observer;
 mod preparing;
 mod relay;
@@ -96,15 +97,14 @@ pub struct Dialled {
 pub struct Middlebox {
     signed: Arc<SignedManifest>,
     manifest: Arc<Manifest>,
-    /// The lane of each entry.
-    lanes: Arc<[Option<u8>]>,
-    /// The number of each suspicious entry, and that of its cause twin.
+    lanes: Arc<keys::LaneEntries>,
+    /// The number of each suspicious entry, and that of its cause twin, in order.
     twins: Arc<[(u32, usize)]>,
     input: Arc<Input>,
     public_part: Arc<[u8]>,
     kernel: Kernel,
     preparations: Preparations,
-    in_use: InUse<observer::Keys>,
+    in_use: InUse<keys::Keys>,
     ledger: Arc<Ledger>,
     pseudonym_key: [u8; 32],
     earlier: Option<Arc<Self>>,
@@ -132,8 +132,8 @@ impl Middlebox {
                 .filter_map(|(number, entry)| Some((number, *numbers.get(&entry.cause())?)))
                 .collect(),
             signed,
+            lanes: keys::LaneEntries::new(entries, manifest.lanes.len()).into(),
             manifest: manifest.into(),
-            lanes: entries.iter().map(Entry::lane).collect(),
             input: input.into(),
             public_part: Arc::default(),
             kernel: Kernel::best(),

@@ -5,18 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bb_asks::Reader;
-use bb_detect_tree::{Detector, LaneKeys, Match};
+use bb_detect_tree::{Detector, Match};
 use bb_dpienc::{Block, Kernel, Nonce};
 use bb_manifest::{
-    Buffer, Coverage, Direction, Field, Hit, Lane, Manifest, MessageKind, Piece, Shape, Step,
+    Buffer, Coverage, Direction, Field, Hit, Lane, MessageKind, Piece, Shape, Step,
 };
 use bb_tokenizer::Layout;
 use foldhash::{HashMap, HashMapExt};
 
 use super::TagJudge;
 use super::exchanges::Exchanges;
+use super::keys::Keys;
 use super::unlocker::Unlocker;
-use crate::store::Blocks;
 use crate::{Error, Reason, limits};
 
 const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed");
@@ -26,28 +26,6 @@ const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed"
 const NOTICES_PER_MESSAGE: u64 = 3;
 
 const USUAL_FIELDS: usize = 24;
-
-/// A preparation's keys. Its open connections share them.
-pub struct Keys {
-    pub all: Blocks,
-    lanes: Vec<Arc<LaneKeys>>,
-}
-
-impl Keys {
-    /// Sorts a preparation's keys by lane. `lanes` has the lane of each entry.
-    pub fn new(all: Blocks, lanes: &[Option<u8>], manifest: &Manifest) -> Self {
-        let mut by_lane = vec![Vec::new(); manifest.lanes.len()];
-        for ((entry, &key), lane) in (0..).zip(all.0.iter()).zip(lanes) {
-            if let Some(keys) = lane.and_then(|lane| by_lane.get_mut(usize::from(lane))) {
-                keys.push((entry, key));
-            }
-        }
-        Self {
-            all,
-            lanes: by_lane.into_iter().map(|keys| Arc::new(LaneKeys::from_iter(keys))).collect(),
-        }
-    }
-}
 
 pub struct Observer {
     coverage: Arc<Coverage>,

@@ -11,7 +11,8 @@ use bb_manifest::{Coverage, Direction, PerDirection, Timestamp};
 use bb_rule_prep::Plan;
 
 use super::exchanges::Exchanges;
-use super::observer::{Keys, Observer};
+use super::keys::Keys;
+use super::observer::Observer;
 use super::preparing::{self, Endpoints};
 use super::relay::TagReader;
 use super::unlocker::Unlocker;
@@ -171,11 +172,7 @@ impl<N: Network> Setup<'_, N> {
     }
 
     fn unlocker(&self, keys: &Keys) -> Unlocker {
-        let twin_key = |&(entry, twin): &(u32, usize)| Some((entry, *keys.all.0.get(twin)?));
-        Unlocker::new(
-            self.middlebox.kernel,
-            self.middlebox.twins.iter().filter_map(twin_key).collect(),
-        )
+        Unlocker::new(self.middlebox.kernel, keys.all.clone(), self.middlebox.twins.clone())
     }
 
     /// Checks each direction's canary against the keys.
@@ -234,8 +231,8 @@ impl<N: Network> Setup<'_, N> {
     }
 
     fn ready(&self, key: StoreKey, keys: Blocks) -> Option<Arc<Keys>> {
-        let Middlebox { manifest, lanes, in_use, .. } = self.middlebox;
-        in_use.get_or_make(key, || Some(Keys::new(keys, lanes, manifest)))
+        let Middlebox { lanes, in_use, .. } = self.middlebox;
+        in_use.get_or_make(key, || Keys::new(keys, lanes))
     }
 
     /// Settles on a preparation that every party has stored, or runs a new one.

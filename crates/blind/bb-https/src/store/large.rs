@@ -13,6 +13,12 @@ use crate::StoreKey;
 /// Secret blocks, stored as one run of bytes.
 pub struct Blocks(pub Zeroizing<Vec<Block>>);
 
+impl AsRef<[Block]> for Blocks {
+    fn as_ref(&self) -> &[Block] {
+        &self.0
+    }
+}
+
 impl Serialize for Blocks {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(self.0.as_flattened())
