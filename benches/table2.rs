@@ -154,7 +154,8 @@ fn detect(criterion: &mut Criterion) {
         let master = EntryKeys::Garbled(master.into());
         Tagger::new(0, &lane, NONCE).tag(&master, &tokens, &mut tags).unwrap();
         // The detector's time includes its resets.
-        let mut detector = Detector::new(kernel, Arc::new(keys.into_iter().collect()), &lane, NONCE);
+        let mut detector =
+            Detector::new(kernel, Arc::new(keys.into_iter().collect()), &lane, NONCE);
         for (name, count) in [("1 token", 1), ("1 packet", PACKET)] {
             let mut group =
                 criterion.benchmark_group(format!("table 2, detect {rules} rules in {name}"));

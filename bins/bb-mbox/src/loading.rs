@@ -202,6 +202,7 @@ impl PersistentState {
         if let Some(fleet) = &self.fleet {
             fleet.rekey(&files.key);
         }
+        deployment.middlebox().set_connection_memory(settings.connection_memory());
         self.logs.metrics.set_key_expiry(files.key.public().expires());
         tracing::info!("{}", files.summary(settings));
         let unenforced = UnenforcedDrops::count(&files.bundle, settings.enforcement(), &overrides);

@@ -18,6 +18,9 @@ use ipnet::IpNet;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:8440";
 
+const DEFAULT_MEBIBYTES: u32 = (bb_https::limits::CONNECTION_MEMORY >> 20) as u32;
+const MIN_MEBIBYTES: i64 = (bb_https::limits::MIN_CONNECTION_MEMORY >> 20) as i64;
+
 #[derive(Args)]
 pub struct Settings {
     /// A TOML file with any of these flags as keys. A flag replaces its key
@@ -176,6 +179,11 @@ pub struct Limits {
     /// The most connections at one time from one IPv4 address or IPv6 /64; more are closed
     #[arg(long, value_name = "N", default_value = "1024")]
     max_connections_per_client: NonZeroUsize,
+
+    /// The memory that all connections from `bb-proxy` and the library may hold for their traffic. Past
+    /// it they are slowed
+    #[arg(long, value_name = "MiB", default_value_t = DEFAULT_MEBIBYTES, value_parser = clap::value_parser!(u32).range(MIN_MEBIBYTES..))]
+    connection_memory: u32,
 
     /// The most preparations at one time
     #[arg(long, value_name = "N", default_value_t = Budget::default().running)]
@@ -375,6 +383,11 @@ impl Settings {
         let streams = first..first + count;
         let datagrams = streams.end..streams.end + count;
         Some(Layout { streams, datagrams, judged, offloaded, injected })
+    }
+
+    /// The bytes that linked connections may hold.
+    pub fn connection_memory(&self) -> usize {
+        (self.limits.connection_memory as usize).saturating_mul(1 << 20)
     }
 
     pub fn budget(&self) -> Budget {

@@ -14,6 +14,7 @@ mod endpoint;
 mod error;
 mod escrow;
 pub mod limits;
+mod memory;
 mod middlebox;
 mod mode;
 mod net;

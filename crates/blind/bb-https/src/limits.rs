@@ -114,3 +114,21 @@ pub const WORK_PER_BYTE: Duration = Duration::from_micros(1);
 
 /// The share of the time that passes which a client earns anyway: one part in this many.
 pub const WORK_SHARE: u32 = 20;
+
+/// Bytes that the middlebox's linked connections hold together, unless it is given another total: their
+/// frames, their held batches, the state of their asks, and their detectors' tables.
+pub const CONNECTION_MEMORY: usize = 256 << 20;
+
+/// The least such total. It leaves room for a few connections beside [`MAX_OVERDRAFT`].
+pub const MIN_CONNECTION_MEMORY: usize = 64 << 20;
+
+/// Bytes that a connection may borrow when its client's share is used up: a [`WINDOW`] of held batches,
+/// and the frames behind them, which it must read to get the answers that release them.
+pub const OVERDRAFT: usize = 2 * WINDOW;
+
+/// Bytes that one connection at a time may borrow: the largest frame, and all else that an honest endpoint
+/// can make the middlebox hold. Past it the connection is ended.
+pub const MAX_OVERDRAFT: usize = MAX_FRAME_LEN + (12 << 20);
+
+/// Bytes that the middlebox reads from a socket at once when memory is short. It can always read so many.
+pub const MIN_READ_LEN: usize = 16 * 1024;

@@ -7,8 +7,10 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bb_manifest::{Middlebox, PublicKey};
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 
+use crate::memory::{Account, Charge, GRANULE, Need, Reservation, trim};
 use crate::wire::Frame;
 use crate::{Error, limits};
 
@@ -34,6 +36,14 @@ type Shared = Arc<Mutex<State>>;
 struct State {
     inbox: Queue,
     outbox: Queue,
+    /// The inbox takes frames while it weighs less than this.
+    inbox_limit: usize,
+    /// The weight of the frames that the transport has taken and not yet written.
+    writing: usize,
+    /// The bytes that the transport has read ahead of its frames.
+    read_ahead: usize,
+    /// At the middlebox, the charge for all of those.
+    charge: Option<Charge>,
     /// Why no more frames will come in.
     ended: Option<Error>,
     /// Whether frames can no longer leave.
@@ -45,6 +55,27 @@ struct State {
     machine: Option<Waker>,
     reader: Option<Waker>,
     writer: Option<Waker>,
+}
+
+impl State {
+    fn update_charge(&mut self) {
+        if let Some(charge) = &mut self.charge {
+            charge.set(self.inbox.weight + self.outbox.weight + self.writing + self.read_ahead);
+        }
+    }
+
+    fn account(&self) -> Option<&Account> {
+        self.charge.as_ref().map(Charge::account)
+    }
+
+    /// Waits for room for `len` more bytes in a queue. A queue of a few small frames needs none.
+    fn reserve(&self, queued: usize, len: usize) -> Option<Reservation> {
+        Some(self.account().filter(|_| queued + len >= GRANULE)?.reserve(Need::Frame(len)))
+    }
+}
+
+async fn granted(room: Option<Reservation>) -> Result<Option<Reservation>, Error> {
+    Ok(OptionFuture::from(room.map(Reservation::granted)).await.transpose()?)
 }
 
 #[derive(Default)]
@@ -60,6 +91,7 @@ impl Queue {
     }
 
     fn pop(&mut self) -> Option<Frame> {
+        trim(&mut self.frames);
         self.frames.pop_front().inspect(|frame| self.weight -= frame.weight())
     }
 }
@@ -73,8 +105,30 @@ fn wake(waker: &mut Option<Waker>) {
 impl Port {
     /// A port, and its other end.
     pub fn new() -> (Self, Wire) {
+        let (port, wire) = Self::paused();
+        port.limit_inbox(limits::INBOX_LEN);
+        (port, wire)
+    }
+
+    /// A port of the middlebox, which takes no frame before it [has an account](Self::charge_to).
+    pub(crate) fn paused() -> (Self, Wire) {
         let shared = Shared::default();
         (Self(shared.clone()), Wire(shared))
+    }
+
+    /// Charges the port's memory to `account`, and makes its transport wait for room there.
+    pub(crate) fn charge_to(&self, account: &Account) {
+        self.0.lock().charge = Some(account.charge());
+        self.limit_inbox(limits::INBOX_LEN);
+    }
+
+    /// Makes the transport deliver frames only while less than `weight` waits.
+    pub(crate) fn limit_inbox(&self, weight: usize) {
+        let mut state = self.0.lock();
+        let before = std::mem::replace(&mut state.inbox_limit, weight);
+        if (before..weight).contains(&state.inbox.weight) {
+            wake(&mut state.reader);
+        }
     }
 
     pub(crate) fn send(&self, frame: Frame) {
@@ -82,13 +136,18 @@ impl Port {
         state.sent += 1;
         if !state.broken {
             state.outbox.push(frame);
+            state.update_charge();
             wake(&mut state.writer);
         }
     }
 
     /// Sends a large frame, and waits until there is room for another.
     pub(crate) async fn send_bulk(&self, frame: Frame) -> Result<(), Error> {
+        let queued = self.unwritten();
+        let room = self.0.lock().reserve(queued, frame.weight());
+        let room = granted(room).await?;
         self.send(frame);
+        drop(room);
         poll_fn(|cx| {
             self.watch(cx.waker());
             let state = self.0.lock();
@@ -111,13 +170,26 @@ impl Port {
     /// The next frame, if one has come. The link's end, and a `Close`, are errors.
     pub(crate) fn try_recv(&self) -> Result<Option<Frame>, Error> {
         let mut state = self.0.lock();
+        let was_full = state.inbox.weight >= state.inbox_limit;
         match state.inbox.pop() {
             Some(Frame::Close(reason)) => Err(Error::Ended(reason)),
             Some(frame) => {
-                wake(&mut state.reader);
+                state.update_charge();
+                if was_full {
+                    wake(&mut state.reader);
+                }
                 Ok(Some(frame))
             }
             None => state.ended.clone().map_or(Ok(None), Err),
+        }
+    }
+
+    /// Whether a frame has come. The link's end is an error, once no frame is left.
+    pub(crate) fn has_frame(&self) -> Result<bool, Error> {
+        let state = self.0.lock();
+        match state.inbox.frames.is_empty() {
+            true => state.ended.clone().map_or(Ok(false), Err),
+            false => Ok(true),
         }
     }
 
@@ -133,6 +205,12 @@ impl Port {
     /// The weight of the frames that the transport has not taken.
     pub(crate) fn backlog(&self) -> usize {
         self.0.lock().outbox.weight
+    }
+
+    /// The weight of the frames that the transport has not written.
+    pub(crate) fn unwritten(&self) -> usize {
+        let state = self.0.lock();
+        state.outbox.weight + state.writing
     }
 
     /// How many frames have been sent, and how many of those the transport has written.
@@ -159,6 +237,7 @@ impl Drop for Port {
     fn drop(&mut self) {
         let mut state = self.0.lock();
         (state.abandoned, state.inbox) = (true, Queue::default());
+        state.update_charge();
         wake(&mut state.reader);
         wake(&mut state.writer);
         wake(&mut state.machine);
@@ -170,7 +249,35 @@ impl Wire {
     pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.0.lock();
         state.reader = Some(cx.waker().clone());
-        if state.inbox.weight < limits::INBOX_LEN { Poll::Ready(()) } else { Poll::Pending }
+        let has_room = state.inbox.weight < state.inbox_limit || state.abandoned;
+        if has_room { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Waits until the connection's account has room for a frame of `len` bytes. Keep the result until
+    /// the frame is delivered.
+    pub(crate) async fn reserve(&self, len: usize) -> Result<Option<Reservation>, Error> {
+        let room = {
+            let state = self.0.lock();
+            if state.abandoned && state.charge.is_none() && state.inbox_limit == 0 {
+                return Err(Error::Cut);
+            }
+            state.reserve(state.inbox.weight, len)
+        };
+        granted(room).await
+    }
+
+    /// The most bytes that the transport should read at once.
+    pub(crate) fn read_len(&self) -> usize {
+        let state = self.0.lock();
+        let len = state.account().map_or(state.inbox_limit, |own| own.pressure().buffer_len);
+        len.max(limits::MIN_READ_LEN)
+    }
+
+    /// States how many bytes the transport holds that it has read ahead of its frames.
+    pub(crate) fn set_read_ahead(&self, len: usize) {
+        let mut state = self.0.lock();
+        state.read_ahead = len.saturating_sub(limits::MIN_READ_LEN);
+        state.update_charge();
     }
 
     /// Gives the machine a frame.
@@ -178,6 +285,7 @@ impl Wire {
         let mut state = self.0.lock();
         if !state.abandoned {
             state.inbox.push(frame);
+            state.update_charge();
             wake(&mut state.machine);
         }
     }
@@ -198,6 +306,7 @@ impl Wire {
                 Poll::Pending
             }
             frame => {
+                state.writing += frame.as_ref().map_or(0, Frame::weight);
                 wake(&mut state.machine);
                 Poll::Ready(frame)
             }
@@ -208,13 +317,16 @@ impl Wire {
     pub fn confirm_written(&self) {
         let mut state = self.0.lock();
         state.written = state.sent - state.outbox.frames.len() as u64;
+        state.writing = 0;
+        state.update_charge();
         wake(&mut state.machine);
     }
 
     /// Tells the machine that no more frames can leave.
     pub fn break_output(&self) {
         let mut state = self.0.lock();
-        (state.broken, state.outbox) = (true, Queue::default());
+        (state.broken, state.outbox, state.writing) = (true, Queue::default(), 0);
+        state.update_charge();
         wake(&mut state.machine);
     }
 

@@ -45,6 +45,11 @@ impl HitMatcher {
         Self { index, recent: BTreeMap::new() }
     }
 
+    /// About how many bytes the open fields' hits take.
+    pub fn memory(&self) -> usize {
+        self.recent.values().map(|hits| hits.capacity() * size_of::<Hit>()).sum()
+    }
+
     /// The keyword occurrences that `hits` complete. `hits` are the hits of `piece` in all its lanes.
     pub fn find(&mut self, direction: Direction, piece: &Piece, hits: &[Hit]) -> Vec<Occurrence> {
         if hits.is_empty() && self.recent.is_empty() {

@@ -115,6 +115,10 @@ impl Judge for BlindJudge {
         _ = self.record(findings);
     }
 
+    fn memory(&self) -> usize {
+        self.blind.memory()
+    }
+
     fn block_scope(&self) -> BlockScope {
         let mut involvement = self.blind.involvement();
         involvement.merge(self.tally.as_ref().map(Tally::involvement).unwrap_or_default());

@@ -37,6 +37,7 @@ struct Series {
     preparations: Counter,
     log_failures: Counter,
     open: Gauge,
+    memory: Gauge,
     ready: Gauge,
     version: Gauge,
     bundle_expiry: Gauge,
@@ -71,6 +72,11 @@ impl Metrics {
         }
     }
 
+    /// Sets how many bytes the linked connections hold of their budget.
+    pub fn set_connection_memory(&self, bytes: usize) {
+        self.0.memory.set(signed(bytes));
+    }
+
     /// Sets when the middlebox's key expires.
     pub fn set_key_expiry(&self, expires: Option<Timestamp>) {
         *self.0.key_expiry.lock() = expires;
@@ -91,6 +97,7 @@ impl Metrics {
         add(registry, "connections_ended", "Connections that the middlebox ended", &all.ended);
         add(registry, "connections_refused", "Connections that got no link", &all.refused);
         add(registry, "connections_open", "Connections now", &all.open);
+        add(registry, "connection_memory_bytes", "What links hold of their budget", &all.memory);
         add(registry, "alerts", "Matches of rules", &all.alerts);
         add(registry, "bypasses", "TLS connections that avoided BlindBox", &all.bypasses);
         add(registry, "decisions", "What the classifier picked", &all.decisions);

@@ -107,6 +107,7 @@ impl Gateway {
         let (metrics, deployment) = (self.0.live.metrics(), self.deployment());
         let is_ready = self.unreadiness().is_none();
         metrics.set_state(self.connections(), is_ready, &deployment.settings.manifest);
+        metrics.set_connection_memory(deployment.middlebox.connection_memory_used());
         metrics.set_functions(deployment.chains.health());
         metrics
     }

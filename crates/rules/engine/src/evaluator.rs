@@ -170,6 +170,11 @@ impl Evaluator {
         Some(Finding::Gap { gap, rule, blocks: rule.is_some() })
     }
 
+    /// About how many bytes the evaluator holds for the connection's text and open messages.
+    pub fn memory_used(&self) -> usize {
+        Direction::BOTH.into_iter().map(|direction| self.sides[direction].memory()).sum()
+    }
+
     /// The messages and bits that the blocking findings involve.
     pub fn involvement(&self) -> Involvement {
         let set = self.memory.set_bits();

@@ -31,6 +31,11 @@ impl MessageFields {
         &mut self.0[nth].1
     }
 
+    /// The bytes of the one allocation.
+    pub fn memory(&self) -> usize {
+        self.0.capacity() * size_of::<(Buffer, FieldState)>()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Buffer, &FieldState)> {
         self.0.iter().map(|(buffer, state)| (*buffer, state))
     }

@@ -133,6 +133,11 @@ impl Plaintext {
         self.evaluator.involvement()
     }
 
+    /// About how many bytes are held for the connection's handshake, text and open messages.
+    pub fn memory(&self) -> usize {
+        self.handshake.memory() + self.evaluator.memory_used()
+    }
+
     /// How many [exchanges have started](Step::starts_exchange).
     pub fn exchanges(&self) -> u64 {
         self.exchanges

@@ -151,6 +151,16 @@ impl Side {
         Some(Gap::TooManyOccurrences)
     }
 
+    /// About how many bytes the open messages and the raw stream hold.
+    pub(crate) fn memory(&self) -> usize {
+        let message = |message: &Message| size_of::<Message>() + message.fields.memory();
+        self.messages.values().map(message).sum::<usize>()
+            + self.held.occurrences * size_of::<u64>()
+            + self.held.history
+            + self.text_len
+            + self.raw.text().len()
+    }
+
     /// Notes that the other side has sent data. Outside HTTP, that stands in for a packet's end.
     pub(crate) fn end_turn(&mut self) {
         self.is_turn_over |= self.messages.is_empty();

@@ -50,6 +50,10 @@ impl Framer {
         &self.bytes[self.read - len..self.read]
     }
 
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     /// Frees the buffer if it is empty, so that an idle connection costs little.
     pub fn shrink(&mut self) {
         if self.rest().is_empty() {

@@ -118,6 +118,12 @@ impl Message {
 }
 
 impl Handshake {
+    /// The bytes that are held of unfinished records and messages.
+    pub fn memory(&self) -> usize {
+        let of_side = |side: &Side| side.records.memory() + side.messages.memory();
+        Direction::BOTH.into_iter().map(|direction| of_side(&self.sides[direction])).sum()
+    }
+
     /// Whether a stream that starts with this byte may be TLS.
     pub fn starts_with(byte: u8) -> bool {
         // A receiver ignores a warning alert before the hello.

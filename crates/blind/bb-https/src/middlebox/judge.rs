@@ -25,6 +25,12 @@ pub trait Judge: Send + Sync {
     /// message may have been delivered.
     fn cut(&mut self);
 
+    /// About how many bytes the judge holds for unjudged batches and open messages. They are charged to the
+    /// connection.
+    fn memory(&self) -> usize {
+        0
+    }
+
     /// What the judge's blocks so far involve.
     fn block_scope(&self) -> BlockScope {
         BlockScope::default()

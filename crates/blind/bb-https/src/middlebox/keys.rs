@@ -32,7 +32,7 @@ impl Keys {
     /// `None` if there are too few keys for the lanes.
     pub fn new(all: Blocks, lanes: &LaneEntries) -> Option<Self> {
         let all = Arc::new(all);
-        let lane = |entries: &Arc<_>| LaneKeys::new(entries.clone(), all.clone()).map(Arc::new);
+        let lane = |entries: &Arc<[u32]>| LaneKeys::new(entries.clone(), all.clone()).map(Arc::new);
         Some(Self { lanes: lanes.0.iter().map(lane).collect::<Option<_>>()?, all })
     }
 }

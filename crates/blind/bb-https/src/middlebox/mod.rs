@@ -4,6 +4,7 @@ mod exchanges;
 mod judge;
 mod keys;
 mod observer;
+mod pacing;
 mod preparing;
 mod relay;
 mod reporters;
@@ -23,6 +24,7 @@ pub use judge::{BlockScope, Judge, ReportJudge, TagJudge, Verdicts};
 pub use relay::Relay;
 
 use crate::budget::{Ledger, Peer};
+use crate::memory::MemoryBudget;
 use crate::net::link::MiddleboxLinks;
 use crate::store::InUse;
 use crate::wire::Frame;
@@ -106,6 +108,7 @@ pub struct Middlebox {
     preparations: Preparations,
     in_use: InUse<keys::Keys>,
     ledger: Arc<Ledger>,
+    memory: MemoryBudget,
     pseudonym_key: [u8; 32],
     earlier: Option<Arc<Self>>,
     /// Whether these rules differ from the earlier ones in what they block.
@@ -140,6 +143,7 @@ impl Middlebox {
             preparations: Preparations::default(),
             in_use: InUse::default(),
             ledger: Arc::default(),
+            memory: MemoryBudget::default(),
             pseudonym_key: bb_manifest::random(),
             earlier: None,
             is_urgent: false,
@@ -165,11 +169,24 @@ impl Middlebox {
         self
     }
 
-    /// Shares the store, the budget and the recording of `other`, as at a change of bundles.
+    /// Sets the bytes that all connections may hold, also for each middlebox that shares this one's state. The
+    /// default is [`CONNECTION_MEMORY`](crate::limits::CONNECTION_MEMORY), and a total under
+    /// [`MIN_CONNECTION_MEMORY`](crate::limits::MIN_CONNECTION_MEMORY) counts as that.
+    pub fn set_connection_memory(&self, total: usize) {
+        self.memory.resize(total);
+    }
+
+    /// The bytes that connections hold of that total.
+    pub fn connection_memory_used(&self) -> usize {
+        self.memory.used()
+    }
+
+    /// Shares the store, the budgets and the recording of `other`, as at a change of bundles.
     pub fn sharing_state_of(mut self, other: &Self) -> Self {
         self.preparations = other.preparations.clone();
         self.in_use = other.in_use.clone();
         self.ledger = other.ledger.clone();
+        self.memory = other.memory.clone();
         self.pseudonym_key = other.pseudonym_key;
         self.links.tap = other.links.tap.clone();
         self
@@ -198,6 +215,9 @@ impl Middlebox {
         network: Arc<impl Network>,
         now: Timestamp,
     ) -> Result<Relay, Error> {
+        let peer = self.peer(address);
+        let account = self.memory.open(peer);
+        client.charge_to(&account);
         let mut server = None;
         let setup = setup::Setup {
             middlebox: &self,
@@ -205,11 +225,12 @@ impl Middlebox {
             network: &*network,
             client: &client,
             link: &link,
-            peer: self.peer(address),
+            peer,
+            account: &account,
             now,
         };
         match (setup.run(&mut server).await, server) {
-            (Ok(tag_reader), Some(server)) => Ok(Relay::new(client, server, tag_reader)),
+            (Ok(tag_reader), Some(server)) => Ok(Relay::new(client, server, tag_reader, &account)),
             // A client that wanted only to prepare needs no further frame.
             (Ok(_), None) => Err(Error::Cut),
             (outcome, server) => {

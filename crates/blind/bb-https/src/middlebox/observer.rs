@@ -7,9 +7,7 @@ use std::sync::Arc;
 use bb_asks::Reader;
 use bb_detect_tree::{Detector, Match};
 use bb_dpienc::{Block, Kernel, Nonce};
-use bb_manifest::{
-    Buffer, Coverage, Direction, Field, Hit, Lane, MessageKind, Piece, Shape, Step,
-};
+use bb_manifest::{Buffer, Coverage, Direction, Field, Hit, Lane, MessageKind, Piece, Shape, Step};
 use bb_tokenizer::Layout;
 use foldhash::{HashMap, HashMapExt};
 
@@ -75,7 +73,17 @@ impl Observer {
     /// Frees the memory that can be rebuilt.
     pub fn rest(&mut self) {
         self.detectors.iter_mut().for_each(Detector::rest);
-        self.raw = Default::default();
+    }
+
+    /// The bytes that [`rest`](Self::rest) frees.
+    pub fn table_memory(&self) -> usize {
+        self.detectors.iter().map(Detector::table_memory).sum()
+    }
+
+    /// About how many other bytes the direction's hits and open messages take.
+    pub fn memory(&self) -> usize {
+        let message = 2 * USUAL_FIELDS * size_of::<(Buffer, Option<u64>)>();
+        self.detectors.iter().map(Detector::hit_memory).sum::<usize>() + self.open.len() * message
     }
 
     /// Checks each step of a batch, and shows it to `judge`.
@@ -88,7 +96,6 @@ impl Observer {
     ) -> Result<(), Error> {
         let (mut steps, mut field_bytes) = (0, 0);
         let mut hits = Vec::new();
-        self.raw = Default::default();
         while !tags.is_empty() {
             let step;
             (step, tags) = postcard::take_from_bytes(tags).map_err(|_| MALFORMED)?;
@@ -115,6 +122,7 @@ impl Observer {
                 judge.handle_step(self.direction, step, &hits);
             }
         }
+        self.raw = Default::default();
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Relays one connection once its set-up is done. Each batch's tags go to the judge, and its TLS
-//! bytes are held until the judge passes it and its asks are answered. Credit bounds what is held.
+//! bytes are held until the judge passes it and its asks are answered. Credit bounds what one
+//! connection holds, and [`Pacing`] what all hold.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
@@ -11,10 +12,12 @@ use bb_manifest::limits::MAX_ASK_WEIGHT;
 
 use super::exchanges::Exchanges;
 use super::observer::Observer;
+use super::pacing::Pacing;
 use super::reporters::Reporters;
 use super::unlocker::Unlocker;
 use super::{BlockScope, Dialled, Judge, Verdicts};
 use crate::digest::{self, RunningDigest};
+use crate::memory::{Account, trim};
 use crate::wire::{
     self, Answer, Ask, Batch, BatchPayload, Digest, Forward, Frame, Report, Stop, Timing,
 };
@@ -22,6 +25,9 @@ use crate::{Error, Port, Reason, limits};
 
 /// Frames handled before the relay lets other connections run.
 const FRAMES_PER_TURN: usize = 64;
+
+/// About the memory for each unit of an ask's weight: the ask, its question and its answer's digest.
+const MEMORY_PER_WEIGHT: usize = 4 * limits::LEN_PER_ASK_WEIGHT;
 
 /// What a set-up leaves for a blind connection.
 pub struct TagReader {
@@ -44,7 +50,9 @@ pub struct Relay {
     flows: PerDirection<Flow>,
     /// For a solo server: the credit tied up in each frame that is not yet written to it.
     unwritten: VecDeque<(u64, usize)>,
-    owed: usize,
+    pacing: Pacing,
+    /// The direction of the last batch.
+    last_tagged: Direction,
     told_undeliverable: bool,
     has_moved: bool,
     /// Why the client's batches are no longer forwarded, while responses go on.
@@ -58,7 +66,11 @@ pub struct Relay {
 struct Flow {
     /// Credit that the sender has used and not got back.
     used: usize,
+    /// The part of that which is due back.
+    owed: usize,
     held: VecDeque<Held>,
+    /// The [memory](Held::memory) of those.
+    held_memory: usize,
     /// The unanswered questions, oldest first.
     asked: VecDeque<Question>,
     /// How many batches have been released. `approved` counts the held ones that the judge has passed.
@@ -80,6 +92,12 @@ struct Held {
     reports: Vec<Report>,
 }
 
+impl Held {
+    fn memory(&self) -> usize {
+        size_of::<Self>() + self.payload.tls.len() + self.weight * MEMORY_PER_WEIGHT
+    }
+}
+
 impl Flow {
     fn forget_forwarded(&mut self, mut credit: usize) {
         while let Some((cost, weight)) = self.forwarded.pop_front_if(|(cost, _)| *cost <= credit) {
@@ -97,12 +115,20 @@ impl Flow {
             self.forwarded_weight += held.weight;
         }
         self.approved -= 1;
+        self.held_memory -= held.memory();
+        trim(&mut self.held);
+        trim(&mut self.asked);
         Some(held)
     }
 }
 
 impl Relay {
-    pub(super) fn new(client: Port, mut server: Dialled, tag_reader: Option<TagReader>) -> Self {
+    pub(super) fn new(
+        client: Port,
+        mut server: Dialled,
+        tag_reader: Option<TagReader>,
+        account: &Account,
+    ) -> Self {
         Self {
             reporters: Reporters::new(&mut *server.judge, server.link.is_some()),
             outcome: None,
@@ -112,7 +138,8 @@ impl Relay {
             tag_reader,
             flows: PerDirection::default(),
             unwritten: VecDeque::new(),
-            owed: 0,
+            pacing: Pacing::new(account),
+            last_tagged: ToServer,
             told_undeliverable: false,
             has_moved: true,
             stopped: None,
@@ -123,7 +150,9 @@ impl Relay {
     /// their last reports. They are told of a failure. Once it is ready, drop the relay.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if self.outcome.is_none() {
-            match ready!(self.turn(cx)).err().or(self.stopped.clone()) {
+            let turn = self.turn(cx);
+            self.end_turn();
+            match ready!(turn).err().or(self.stopped.clone()) {
                 Some(error) => self.fail(error),
                 None => self.outcome = Some(Ok(())),
             }
@@ -137,6 +166,7 @@ impl Relay {
 
     /// Ends the connection, and tells the endpoints why. Go on polling it, for their last reports.
     pub fn fail(&mut self, error: Error) {
+        self.pacing.stop_waiting();
         let error = match self.stopped.take() {
             Some(first) if !matches!(error, Error::Blocked(_)) => first,
             _ => error,
@@ -238,15 +268,34 @@ impl Relay {
         self.senders[ToServer].send(Frame::Outdated);
     }
 
-    /// If no frame has come since the last call, frees the memory that can be rebuilt and returns true.
+    /// If no frame has come since the last call, [rests](Self::rest). Returns whether the connection is quiet,
+    /// which it is not while a frame waits for memory.
     pub fn rest_if_quiet(&mut self) -> bool {
-        let is_quiet = !std::mem::take(&mut self.has_moved);
-        if let Some(tag_reader) = self.tag_reader.as_mut().filter(|_| is_quiet) {
-            Direction::BOTH
-                .into_iter()
-                .for_each(|direction| tag_reader.observers[direction].rest());
+        let is_still = !std::mem::take(&mut self.has_moved);
+        if is_still {
+            self.rest();
         }
-        is_quiet
+        is_still && !self.pacing.account().pressure().is_waiting
+    }
+
+    /// Frees the memory that can be rebuilt.
+    pub fn rest(&mut self) {
+        if let Some(TagReader { observers, .. }) = &mut self.tag_reader {
+            Direction::BOTH.into_iter().for_each(|direction| observers[direction].rest());
+            self.pacing.account().keep_tables(0);
+        }
+    }
+
+    /// About how many bytes the relay and its judge hold for batches and messages, besides what a rest frees.
+    pub fn memory(&self) -> usize {
+        let of_direction = |direction| {
+            let observer = self.tag_reader.as_ref().map(|reader| &reader.observers[direction]);
+            self.flows[direction].held_memory + observer.map_or(0, Observer::memory)
+        };
+        of_direction(ToServer)
+            + of_direction(ToClient)
+            + self.reporters.memory()
+            + self.judge.memory()
     }
 
     /// Whether each request is known to have had its whole response.
@@ -257,6 +306,7 @@ impl Relay {
 
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Direction::BOTH.into_iter().for_each(|direction| self.senders[direction].watch(cx.waker()));
+        self.pacing.begin_turn();
         for _ in 0..FRAMES_PER_TURN {
             let mut is_idle = true;
             for direction in Direction::BOTH {
@@ -266,17 +316,7 @@ impl Relay {
                 {
                     return Poll::Ready(Ok(()));
                 }
-                // A link is always read. A solo server is read only as the client has room.
-                let is_bare = direction == ToClient && !self.is_paired;
-                if (!is_bare || self.flows[ToClient].used < limits::WINDOW)
-                    && let Some(frame) = self.senders[direction].try_recv()?
-                {
-                    (is_idle, self.has_moved) = (false, true);
-                    match is_bare {
-                        true => self.pass_to_solo_client(frame)?,
-                        false => self.handle(direction, frame)?,
-                    }
-                }
+                is_idle &= !self.take_frame(direction, cx)?;
                 if self.senders[direction].backlog() > limits::MAX_BACKLOG {
                     return Poll::Ready(Err(Reason::Limit.into()));
                 }
@@ -284,12 +324,66 @@ impl Relay {
             if !self.is_paired {
                 self.follow_solo_server();
             }
+            Direction::BOTH.into_iter().for_each(|direction| self.return_credit(direction));
             if is_idle {
                 return Poll::Pending;
             }
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    /// Handles the next frame from a direction's sender, if it has come and there is room. Says whether it did.
+    fn take_frame(&mut self, direction: Direction, cx: &mut Context<'_>) -> Result<bool, Error> {
+        // A link is read whatever its credit. A solo server is read only as the client has room.
+        let is_bare = direction == ToClient && !self.is_paired;
+        let sender = &self.senders[direction];
+        if (is_bare && self.flows[ToClient].used >= limits::WINDOW) || !sender.has_frame()? {
+            return Ok(false);
+        }
+        let Poll::Ready(_room) = self.pacing.poll_room(cx)? else { return Ok(false) };
+        let Some(frame) = sender.try_recv()? else { return Ok(false) };
+        self.has_moved = true;
+        let handled = match is_bare {
+            true => self.pass_to_solo_client(frame),
+            false => self.handle(direction, frame),
+        };
+        self.pacing.hold(self.memory());
+        handled.map(|()| true)
+    }
+
+    /// Frees the tables unless there is room to keep them, and says how far a solo server may be read.
+    fn end_turn(&mut self) {
+        if let Some(TagReader { observers, .. }) = &mut self.tag_reader {
+            let account = self.pacing.account();
+            let fit = |observers: &PerDirection<Observer>| {
+                account.keep_tables(
+                    observers[ToServer].table_memory() + observers[ToClient].table_memory(),
+                )
+            };
+            // The next batch is most likely in the direction of the last.
+            for direction in [self.last_tagged.reverse(), self.last_tagged] {
+                if fit(observers) {
+                    break;
+                }
+                observers[direction].rest();
+            }
+        }
+        if !self.is_paired {
+            let credit = limits::WINDOW.saturating_sub(self.flows[ToClient].used);
+            let room = self.pacing.room_toward(&self.senders[ToServer]);
+            self.senders[ToClient].limit_inbox(room.min(credit));
+        }
+    }
+
+    /// Returns the credit that a direction's sender is owed. A solo client gets it in a few large parts.
+    fn return_credit(&mut self, direction: Direction) {
+        let (flow, least) =
+            (&mut self.flows[direction], if self.is_paired { 1 } else { limits::WINDOW / 4 });
+        if flow.owed >= least && !self.pacing.is_draining(&self.senders[direction.reverse()]) {
+            self.senders[direction].send(Frame::Credit(flow.owed as u32));
+            flow.used -= std::mem::take(&mut flow.owed);
+        }
     }
 
     /// The port of the endpoint that tags a direction.
@@ -322,12 +416,16 @@ impl Relay {
                 self.tag_reader.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.receive_escrow(sealed)
             }
             Frame::Credit(amount) => {
-                let used = &mut self.flows[sends.reverse()].used;
-                *used = used.checked_sub(amount as usize).ok_or(wire::UNEXPECTED)?;
-                if self.is_paired {
-                    self.flows[sends.reverse()].forget_forwarded(amount as usize);
-                    self.senders[sends.reverse()].send(frame);
+                let (flow, amount) = (&mut self.flows[sends.reverse()], amount as usize);
+                if amount > flow.used - flow.owed {
+                    return Err(wire::UNEXPECTED);
+                } else if self.is_paired {
+                    flow.owed += amount;
+                    flow.forget_forwarded(amount);
+                    self.return_credit(sends.reverse());
                     self.release(sends.reverse());
+                } else {
+                    flow.used -= amount;
                 }
                 Ok(())
             }
@@ -357,7 +455,7 @@ impl Relay {
         let flow = &mut self.flows[ToServer];
         flow.held.clear();
         flow.asked.clear();
-        flow.approved = 0;
+        (flow.approved, flow.held_memory) = (0, 0);
         self.send_stop(&error);
         self.stopped = Some(error);
         Ok(())
@@ -401,14 +499,17 @@ impl Relay {
         let has_digest = self.is_paired && self.tag_reader.is_some();
         let hash = if has_digest { digest::batch(&tags, &payload) } else { Digest::default() };
         flow.has_end = payload.end;
-        flow.held.push_back(Held {
+        self.last_tagged = direction;
+        let held = Held {
             payload,
             hash,
             asks: Vec::new(),
             weight: 0,
             answers: Vec::new(),
             reports: std::mem::take(&mut self.reporters.on_next_batch[direction]),
-        });
+        };
+        flow.held_memory += held.memory();
+        flow.held.push_back(held);
         let judge = self.judge.tag_judge();
         let verdicts = judge.map_or(Ok(Verdicts::PASS), |judge| judge.end_batch(direction))?;
         self.follow(direction, verdicts)
@@ -436,6 +537,7 @@ impl Relay {
                 .filter(|held| held.weight + ask.weight() <= MAX_ASK_WEIGHT as usize)
                 .ok_or(Reason::Limit)?;
             held.weight += ask.weight();
+            flow.held_memory += ask.weight() * MEMORY_PER_WEIGHT;
             held.asks.push(ask.clone());
             flow.asked.push_back(question);
             self.tagger(direction).send(Frame::Ask(ask));
@@ -506,11 +608,7 @@ impl Relay {
         let (client, server) = (&self.senders[ToServer], &self.senders[ToClient]);
         let written = server.progress().1;
         while let Some((_, cost)) = self.unwritten.pop_front_if(|(frame, _)| *frame <= written) {
-            self.owed += cost;
-        }
-        if self.owed >= limits::WINDOW / 4 {
-            client.send(Frame::Credit(self.owed as u32));
-            self.flows[ToServer].used -= std::mem::take(&mut self.owed);
+            self.flows[ToServer].owed += cost;
         }
         if server.is_broken() && !std::mem::replace(&mut self.told_undeliverable, true) {
             client.send(Frame::Cut(ToServer));

@@ -34,6 +34,11 @@ impl Reporters {
         Self { is_paired, is_awaited, ..Self::default() }
     }
 
+    /// About how many bytes the reports take that wait for their batch's verdict.
+    pub fn memory(&self) -> usize {
+        2 * self.waiting * size_of::<Report>()
+    }
+
     /// Handles a `Reports` or `Judged` frame that has come on the `port` of `reporter`. After a failure that
     /// endpoint is heard no more, or the answer to its next frame would seem to clear this one.
     pub fn handle(

@@ -19,6 +19,7 @@ use super::unlocker::Unlocker;
 use super::{Dialled, Generation, Judge, Middlebox, Network};
 use crate::budget::Peer;
 use crate::digest::{self, RunningDigest};
+use crate::memory::Account;
 use crate::store::Blocks;
 use crate::wire::{self, Frame, PreparationId, Start, receive};
 use crate::{Error, LinkInfo, Mode, Port, Reason, StoreKey, limits};
@@ -31,6 +32,7 @@ pub struct Setup<'a, N> {
     pub client: &'a Port,
     pub link: &'a LinkInfo,
     pub peer: Peer,
+    pub account: &'a Account,
     pub now: Timestamp,
 }
 
@@ -41,7 +43,6 @@ impl<N: Network> Setup<'_, N> {
     /// Runs the set-up, and leaves the server's connection in `server` to be told of a failure.
     pub async fn run(mut self, server: &mut Option<Dialled>) -> Result<Option<TagReader>, Error> {
         let opening = self.greet().await?;
-        let (network, generation) = (self.network, self.generation);
         let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
         let (target, held) = match opening {
             Frame::Open(target) => (target, None),
@@ -57,7 +58,7 @@ impl<N: Network> Setup<'_, N> {
             _ => return Err(wire::UNEXPECTED),
         };
 
-        let mode = network.mode(&target);
+        let mode = self.network.mode(&target);
         if mode == Mode::Solo {
             let resumed = held.and_then(|(id, starts)| Some((self.load(endpoints, id)?, starts)));
             let tag_reader = match resumed {
@@ -71,13 +72,12 @@ impl<N: Network> Setup<'_, N> {
                 }
             };
             // The server is dialled last, as it would not wait out a preparation.
-            let dialled = server.insert(network.dial(&target, mode, generation).await?);
+            let dialled = server.insert(self.dial(&target, mode).await?);
             endpoints.tell(&ready(&mut *dialled.judge, mode));
             return Ok(tag_reader);
         }
 
-        let Dialled { port, link, judge } =
-            server.insert(network.dial(&target, mode, generation).await?);
+        let Dialled { port, link, judge } = server.insert(self.dial(&target, mode).await?);
         endpoints.server = Some((port, link.as_ref().ok_or(Reason::ServerHasNoLink)?));
         port.send(self.middlebox.hello());
         port.send(Frame::Incoming(self.peer));
@@ -128,6 +128,12 @@ impl<N: Network> Setup<'_, N> {
         endpoint.recv().await
     }
 
+    async fn dial(&self, target: &Target, mode: Mode) -> Result<Dialled, Error> {
+        let dialled = self.network.dial(target, mode, self.generation).await?;
+        dialled.port.charge_to(self.account);
+        Ok(dialled)
+    }
+
     /// Opens a connection that has no tags.
     async fn open_bare(
         &self,
@@ -138,7 +144,7 @@ impl<N: Network> Setup<'_, N> {
         if self.network.mode(target) == Mode::Paired {
             return Err(Reason::OnlyPaired.into());
         }
-        *server = Some(self.network.dial(target, mode, self.generation).await?);
+        *server = Some(self.dial(target, mode).await?);
         self.client.send(Frame::Ready);
         Ok(None)
     }

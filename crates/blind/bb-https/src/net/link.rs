@@ -13,6 +13,7 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
+use super::metered::Metered;
 use super::pump::{self, Tap};
 use crate::wire::{ALPN, Frame, OLD_ALPN};
 use crate::{Error, LinkInfo, Port, Reason};
@@ -68,8 +69,10 @@ pub async fn open(
     side: Side,
     own: Option<&MiddleboxLinks>,
 ) -> Result<(Port, LinkInfo), Error> {
+    let (port, wire) = if own.is_some() { Port::paused() } else { Port::new() };
+    let io = ReadAhead::buffering(Metered { io, wire: wire.clone() });
     // A write of frames is bounded already, and then takes one system call.
-    let (io, unlimited) = (ReadAhead::buffering(io), None);
+    let unlimited = None;
     let old_peer = match (own, &side) {
         (None, _) => Reason::OldMiddlebox,
         (Some(_), Side::Accept(_)) => Reason::OldClient,
@@ -110,7 +113,7 @@ pub async fn open(
     let (stream, info) =
         outcome.unwrap_or_else(|late| Err(late.into())).map_err(|e| Error::NoLink(Arc::new(e)))?;
     let is_old = stream.get_ref().1.alpn_protocol() != Some(ALPN);
-    let port = pump::framed(stream, own.and_then(|own| own.tap.clone()));
+    pump::framed(stream, wire, own.and_then(|own| own.tap.clone()));
     if is_old {
         port.send(match own.and_then(|own| own.manifest.as_deref()) {
             Some(manifest) => Frame::Hello(manifest.clone()),

@@ -3,6 +3,7 @@
 mod ahead;
 mod endpoints;
 pub(crate) mod link;
+mod metered;
 mod middlebox;
 mod monitor;
 mod offload;

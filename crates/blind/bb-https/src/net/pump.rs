@@ -9,11 +9,11 @@ use std::task::{Context, Poll, Waker};
 
 use bb_files::frames;
 use bb_manifest::Direction;
-use bb_net::{Transport, channel, poll_read_chunk};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use bb_net::{Transport, poll_read_chunk};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
-use tokio_util::codec::LengthDelimitedCodecError;
 
+use crate::memory::GRANULE;
 use crate::wire::{Frame, TOO_LONG};
 use crate::{Error, Port, Wire, limits};
 
@@ -23,9 +23,8 @@ pub type Tap = Arc<dyn Fn(&[u8]) + Send + Sync>;
 /// Small frames are joined into writes of about this size.
 const WRITE_LEN: usize = 192 * 1024;
 
-/// A port for a link.
-pub fn framed(io: impl Transport, tap: Option<Tap>) -> Port {
-    let (port, wire) = Port::new();
+/// Moves the frames of a link.
+pub fn framed(io: impl Transport, wire: Wire, tap: Option<Tap>) {
     tokio::spawn(async move {
         let (mut input, output) = tokio::io::split(io);
         let reading = async {
@@ -39,27 +38,16 @@ pub fn framed(io: impl Transport, tap: Option<Tap>) -> Port {
         };
         run(&wire, reading, write(output, &wire, encode)).await;
     });
-    port
 }
 
 /// A port for a solo server, whose TLS bytes have no frames around them.
 pub fn bare(io: impl Transport, tap: Option<Tap>) -> Port {
-    let (port, wire) = Port::new();
+    let (port, wire) = Port::paused();
     tokio::spawn(async move {
         let (mut input, output) = tokio::io::split(io);
         let reading = async {
-            while let Ok(bytes) =
-                poll_fn(|cx| poll_read_chunk(&mut input, cx, limits::MAX_TLS_LEN)).await
-            {
-                if bytes.is_empty() {
-                    wire.deliver(Frame::Fin);
-                    break;
-                }
-                if let Some(tap) = &tap {
-                    tap(&bytes);
-                }
-                wire.deliver(Frame::Tls(bytes));
-                poll_fn(|cx| wire.poll_room(cx)).await;
+            if read_bytes(&mut input, &wire, tap).await.is_ok() {
+                wire.deliver(Frame::Fin);
             }
             wire.deliver(Frame::Cut(Direction::ToClient));
         };
@@ -104,16 +92,54 @@ async fn read_frames(
     wire: &Wire,
     tap: Option<Tap>,
 ) -> Result<std::convert::Infallible, Error> {
-    let mut input = channel::framed(input, limits::MAX_FRAME_LEN);
     loop {
         poll_fn(|cx| wire.poll_room(cx)).await;
-        let body = channel::receive(&mut input).await.map_err(|error| {
-            error.downcast::<LengthDelimitedCodecError>().map_or(Error::Cut, |_| TOO_LONG)
-        })?;
+        let len = input.read_u32().await.map_err(|_| Error::Cut)? as usize;
+        if len > limits::MAX_FRAME_LEN {
+            return Err(TOO_LONG);
+        }
+        let _room = wire.reserve(len).await?;
+        let mut body = Vec::with_capacity(len);
+        let mut rest = input.take(len as u64);
+        while body.len() < len {
+            rest.read_buf(&mut body).await.ok().filter(|&read| read > 0).ok_or(Error::Cut)?;
+        }
         if let Some(tap) = &tap {
             tap(&frames::encode(&body));
         }
-        wire.deliver(Frame::decode(&body)?);
+        let frame = Frame::decode(&body)?;
+        // A list of reports takes many times its encoded size, which must not be held during a wait.
+        let growth = frame.weight().saturating_sub(len);
+        if growth < GRANULE {
+            wire.deliver(frame);
+        } else {
+            drop(frame);
+            let _more_room = wire.reserve(growth).await?;
+            wire.deliver(Frame::decode(&body)?);
+        }
+    }
+}
+
+/// Delivers a solo server's bytes, up to their clean end.
+async fn read_bytes(
+    input: &mut (impl AsyncRead + Unpin),
+    wire: &Wire,
+    tap: Option<Tap>,
+) -> Result<(), Error> {
+    loop {
+        poll_fn(|cx| wire.poll_room(cx)).await;
+        let len = || wire.read_len().min(limits::MAX_TLS_LEN);
+        let bytes =
+            poll_fn(|cx| poll_read_chunk(input, cx, len())).await.map_err(|_| Error::Cut)?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        if let Some(tap) = &tap {
+            tap(&bytes);
+        }
+        // Room is reserved after the read, so that a silent server holds none.
+        let _room = wire.reserve(bytes.len()).await?;
+        wire.deliver(Frame::Tls(bytes));
     }
 }
 
@@ -139,6 +165,8 @@ async fn write(
             flow = encode(&frame, &mut bytes);
         }
         output.write_all(&bytes).await?;
+        // TLS has its own copy, and a slow link may take long to flush that.
+        drop(bytes);
         output.flush().await?;
         wire.confirm_written();
     }

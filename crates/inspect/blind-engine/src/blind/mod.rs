@@ -196,6 +196,17 @@ impl Blind {
             )
     }
 
+    /// About how many bytes are held for unjudged batches and open messages. What is kept for probable cause
+    /// has its own budget, and is not counted.
+    pub fn memory(&self) -> usize {
+        let queues =
+            self.queues.iter().flat_map(|queues| Direction::BOTH.map(|each| &queues[each]));
+        queues.map(AskQueue::memory).sum::<usize>()
+            + self.matcher.memory()
+            + self.on_tags.memory_used()
+            + self.on_handshake.memory()
+    }
+
     /// The messages and bits that the blocking findings involve.
     pub fn involvement(&self) -> Involvement {
         let mut involvement = self.on_tags.involvement();

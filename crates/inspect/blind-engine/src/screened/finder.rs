@@ -44,6 +44,12 @@ impl CandidateFinder {
         }
     }
 
+    /// About how many bytes the open fields' hits and awaited anchors take.
+    pub fn memory(&self) -> usize {
+        let awaited: usize = self.awaited.values().map(BTreeSet::len).sum();
+        self.matcher.memory() + 2 * awaited * size_of::<(usize, u64)>()
+    }
+
     /// The candidates that a step completes, for the anchors that are `wanted`.
     pub fn find(
         &mut self,

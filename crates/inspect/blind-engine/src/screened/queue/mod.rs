@@ -64,6 +64,9 @@ enum OpenAsk {
 /// The weight of the ask that confirms an anchor.
 const CONFIRM_WEIGHT: usize = 2;
 
+/// About the bytes that are stored for an anchor or a scan, besides its occurrences.
+const ANSWERS_ENTRY_LEN: usize = 256;
+
 impl AskQueue {
     pub fn new(index: Arc<ScreeningIndex>, direction: Direction) -> Self {
         Self {
@@ -187,6 +190,20 @@ impl AskQueue {
         self.resolve(evaluator, false);
         evaluator.settle(self.direction, &mut findings);
         findings
+    }
+
+    /// About how many bytes the waiting batches, the open asks and the answers take. Collections are taken
+    /// to be half empty.
+    pub fn memory(&self) -> usize {
+        let answers = |answers: &Answers| {
+            (answers.anchors.len() + answers.scans.len()) * ANSWERS_ENTRY_LEN
+                + 2 * (answers.held + answers.guards.len()) * size_of::<u64>()
+        };
+        self.finder.memory()
+            + 2 * self.waiting * size_of::<(Step, Vec<Occurrence>, usize)>()
+            + 2 * self.batches.len() * size_of::<Batch>()
+            + 2 * self.asked.len() * size_of::<OpenAsk>()
+            + self.answers.values().map(answers).sum::<usize>()
     }
 
     /// How many candidates a batch may confirm. A third of its budget is kept for scans and openings.
