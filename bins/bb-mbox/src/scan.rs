@@ -1,5 +1,6 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +12,9 @@ use bb_rule_cli::{ProfileFlags, RuleFlags};
 use bb_scan::{ScanError, Scanner};
 
 const MAX_KEY_LOG_LEN: u64 = 256 << 20;
+
+const DEFAULT_MEBIBYTES: NonZeroUsize =
+    NonZeroUsize::new(bb_scan::limits::FLOW_MEMORY >> 20).unwrap();
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,6 +47,10 @@ pub struct Arguments {
     /// Write what a blind scan cost, and what its middlebox learnt, to this file as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
+
+    /// The memory that the open flows may hold. Past it the quietest is closed, and that is logged
+    #[arg(long, value_name = "MiB", default_value_t = DEFAULT_MEBIBYTES)]
+    flow_memory: NonZeroUsize,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -76,7 +84,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let (choices, harmless) = arguments.profile.choices(profile, privacy)?;
     let all = set.rules().count() + set.unsupported().count();
-    let mut scanner = Scanner::new(set, via, &choices, harmless)?;
+    let flow_memory = arguments.flow_memory.get().saturating_mul(1 << 20);
+    let mut scanner = Scanner::new(set, via, &choices, harmless)?.with_flow_memory(flow_memory);
     // Opened now, so that a wrong path doesn't cost a whole scan.
     let stats_file = arguments.stats.as_deref().map(open_stats).transpose()?;
     if stats_file.is_some() {

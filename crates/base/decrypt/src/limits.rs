@@ -11,7 +11,7 @@ pub const SEGMENT_COST: usize = 64;
 /// A connection with no packet for this long is forgotten.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Connections that are followed at once. Past it, one is taken as closed for each new one.
+/// Connections that are remembered at once. Past it the closed ones are forgotten, and then some open ones.
 pub const MAX_CONNECTIONS: usize = 1 << 20;
 
 /// Bytes in a TLS record's payload: the most that TLS 1.2 allows.

@@ -25,13 +25,14 @@ struct TrackedConnection {
 }
 
 impl Reassembler {
-    /// Handles a segment seen at `now`, and reports events with their connection's number.
+    /// Handles a segment seen at `now`, and reports events with their connection's number. If the
+    /// segment's connection is open, it returns that number, and how many bytes are held for it.
     pub fn push(
         &mut self,
         segment: Segment<'_>,
         now: Duration,
         report: &mut impl FnMut(u64, Event),
-    ) {
+    ) -> Option<(u64, usize)> {
         // Time in a merged capture can run backwards.
         self.latest = self.latest.max(now);
         let now = self.latest;
@@ -43,7 +44,7 @@ impl Reassembler {
             self.connections.extract_if(.., is_idle).for_each(|(_, mut idle)| idle.close(report));
         }
         let Segment { source, destination, payload, .. } = segment;
-        let key = [source.min(destination), source.max(destination)];
+        let key = key([source, destination]);
         if let Some(old) = self.connections.get_mut(&key)
             && old.connection.is_replaced_by(old.direction(source), &segment)
         {
@@ -52,13 +53,11 @@ impl Reassembler {
         }
         if !segment.has(Segment::SYN) && payload.is_empty() && !self.connections.contains_key(&key)
         {
-            return;
+            return None;
         }
-        if self.connections.len() >= limits::MAX_CONNECTIONS
-            && !self.connections.contains_key(&key)
-            && let Some((_, mut evicted)) = self.connections.pop_first()
+        if self.connections.len() >= limits::MAX_CONNECTIONS && !self.connections.contains_key(&key)
         {
-            evicted.close(report);
+            self.make_room(report);
         }
         let known = self.connections.entry(key).or_insert_with(|| {
             let is_client = is_from_client(&segment);
@@ -80,6 +79,26 @@ impl Reassembler {
         }
         if known.connection.is_closed() {
             known.connection.forget();
+            return None;
+        }
+        let held: usize = Direction::BOTH.into_iter().map(|each| known.connection.cost(each)).sum();
+        Some((id, size_of_val(&key) + size_of_val(known) + held))
+    }
+
+    /// Closes the connection between these `ends` and forgets it. Its next segment starts a new one.
+    pub fn evict(&mut self, ends: [SocketAddr; 2], report: &mut impl FnMut(u64, Event)) {
+        if let Some(mut evicted) = self.connections.remove(&key(ends)) {
+            evicted.close(report);
+        }
+    }
+
+    /// Forgets the closed connections. Open ones go too only if they fill over three quarters of the limit.
+    fn make_room(&mut self, report: &mut impl FnMut(u64, Event)) {
+        self.connections.retain(|_, known| !known.connection.is_closed());
+        while self.connections.len() > limits::MAX_CONNECTIONS / 4 * 3
+            && let Some((_, mut evicted)) = self.connections.pop_first()
+        {
+            evicted.close(report);
         }
     }
 
@@ -87,6 +106,10 @@ impl Reassembler {
     pub fn finish(self, report: &mut impl FnMut(u64, Event)) {
         self.connections.into_values().for_each(|mut connection| connection.close(report));
     }
+}
+
+fn key([one, other]: [SocketAddr; 2]) -> [SocketAddr; 2] {
+    [one.min(other), one.max(other)]
 }
 
 /// With no handshake to go by, a client is taken to be whoever isn't answering from a low port.

@@ -140,6 +140,10 @@ impl Stream {
                 .then(|| self.skip_to(offset));
         }
         let bytes = first.remove();
+        if self.held.is_empty() {
+            // An emptied map keeps its root.
+            self.held = BTreeMap::new();
+        }
         self.held_cost -= limits::SEGMENT_COST + bytes.len();
         self.delivered += bytes.len() as u64;
         self.unacknowledged.extend(&bytes);

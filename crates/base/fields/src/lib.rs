@@ -159,6 +159,23 @@ impl Decoder {
         self.readers[direction].has_backlog()
     }
 
+    /// About how many bytes are held for unfinished heads, header tables and compressed bodies.
+    pub fn memory(&self) -> usize {
+        let of_direction = |direction| {
+            // A header table holds no more than has been sent, and nor does an unfinished block.
+            let most = limits::MAX_HPACK_TABLE_LEN + limits::MAX_HEAD_LEN;
+            let headers = self.outputs[direction].raw_len.min(most as u64) as usize;
+            match &self.readers[direction] {
+                Reader::Http1(stream) => stream.memory(),
+                Reader::Http2(stream) => headers + stream.memory(),
+                Reader::Http3(streams) => headers + streams.memory(),
+                Reader::WebSocket(stream) => stream.memory(),
+                Reader::Opaque => 0,
+            }
+        };
+        Direction::BOTH.into_iter().map(of_direction).sum()
+    }
+
     /// Appends to `out` what the clean end of a direction completes. It must have no backlog.
     pub fn finish(&mut self, direction: Direction, out: &mut Decoded) {
         let mut out = Output::new(out, &mut self.outputs[direction]);

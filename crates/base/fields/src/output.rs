@@ -5,7 +5,7 @@ use crate::{Decoded, ExpansionBudget, limits};
 /// What a direction's readers share from call to call.
 #[derive(Default)]
 pub struct OutputState {
-    raw_len: u64,
+    pub raw_len: u64,
     pub expansion: ExpansionBudget,
     pub marks_copies: bool,
 }

@@ -44,6 +44,11 @@ impl Stream {
         Self { direction, number, header: Vec::new(), frame: None, message: None, inflater: None }
     }
 
+    pub fn memory(&self) -> usize {
+        self.inflater.as_ref().map_or(0, |_| crate::body::CODER_MEMORY)
+            + self.message.as_ref().map_or(0, |message| message.body.memory_used())
+    }
+
     pub fn has_backlog(&self) -> bool {
         self.message.as_ref().is_some_and(|message| message.body.has_backlog())
     }

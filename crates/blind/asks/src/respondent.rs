@@ -85,6 +85,11 @@ impl Respondent {
         }
     }
 
+    /// The bytes of text that are retained for asks.
+    pub fn memory(&self) -> usize {
+        self.retained.memory()
+    }
+
     /// Adds the steps of the next batch, with their text.
     pub fn add<'a>(&mut self, steps: impl Iterator<Item = (Step, &'a [u8])>) {
         let is_askable = |(step, _): &(Step, &[u8])| match step {

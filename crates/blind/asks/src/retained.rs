@@ -85,6 +85,10 @@ impl Retained {
         }
     }
 
+    pub fn memory(&self) -> usize {
+        self.fields.values().map(|kept| size_of::<RetainedField>() + kept.text.capacity()).sum()
+    }
+
     /// Frees what only the oldest batch could name.
     pub fn pass(&mut self) {
         let Some(Changes { marked, mut ended }) = self.changes.pop_front() else { return };

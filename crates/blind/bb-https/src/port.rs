@@ -219,6 +219,13 @@ impl Port {
         (state.sent, state.written)
     }
 
+    /// Frees the queues' spare room.
+    pub(crate) fn rest(&self) {
+        let mut state = self.0.lock();
+        state.inbox.frames.shrink_to_fit();
+        state.outbox.frames.shrink_to_fit();
+    }
+
     pub(crate) fn is_broken(&self) -> bool {
         self.0.lock().broken
     }

@@ -11,6 +11,9 @@ const SPARSENESS: usize = 2;
 /// An epoch has fewer tokens than this.
 const COUNTS: u32 = 1 << 19;
 
+/// The most tokens that a rest packs. Spreading them out takes about as long as tagging a packet.
+const MAX_PACKED: usize = 8 * 1024;
+
 /// Counts each token's occurrences in an epoch, in a table that grows with the distinct tokens.
 ///
 /// The count must be exact: if two tokens shared a counter, a sender could use one to push the
@@ -18,6 +21,8 @@ const COUNTS: u32 = 1 << 19;
 pub struct Counters {
     /// Open addressing with linear probing.
     slots: Vec<Slot>,
+    /// Whether `slots` has only the tokens, with no room between them. They then spread out before any count.
+    is_packed: bool,
     distinct: usize,
     /// The value of a count of 0. A reset raises it past every count, and so need not touch them.
     zero: u32,
@@ -54,7 +59,7 @@ impl Default for Tally {
 impl Default for Counters {
     fn default() -> Self {
         let multiplier = u64::from_ne_bytes(bb_manifest::random()) | 1;
-        Self { slots: Vec::new(), distinct: 0, zero: 0, multiplier }
+        Self { slots: Vec::new(), is_packed: false, distinct: 0, zero: 0, multiplier }
     }
 }
 
@@ -66,6 +71,21 @@ impl Counters {
             self.slots.fill(Slot::default());
         }
         self.distinct = 0;
+    }
+
+    /// Frees the empty slots, unless there are so many tokens that spreading them out again would be slow.
+    pub fn rest(&mut self) {
+        if self.distinct <= MAX_PACKED {
+            // A copy, as a table that is shrunk in place leaves a hole that the next one does not fit.
+            let mut packed = Vec::with_capacity(self.distinct);
+            packed.extend(self.slots.iter().filter(|slot| slot.count > self.zero));
+            (self.slots, self.is_packed) = (packed, true);
+        }
+    }
+
+    /// The bytes of the table.
+    pub fn memory(&self) -> usize {
+        self.slots.capacity() * size_of::<Slot>()
     }
 
     /// Counts `tokens`, and writes to `earlier` how often each had occurred before.
@@ -115,12 +135,13 @@ impl Counters {
     #[inline]
     pub(crate) fn reserve(&mut self, more: usize) {
         let needed = (self.distinct + more + 1) * SPARSENESS;
-        if needed > self.slots.len() {
+        if needed > self.slots.len() || self.is_packed {
             self.grow(needed.next_power_of_two().ilog2().max(8));
         }
     }
 
     fn grow(&mut self, bits: u32) {
+        self.is_packed = false;
         let old = std::mem::replace(&mut self.slots, vec![Slot::default(); 1 << bits]);
         for slot in old.into_iter().filter(|slot| slot.count > self.zero) {
             let home = slot.token.wrapping_mul(self.multiplier) >> (64 - bits);
@@ -181,6 +202,24 @@ fn find(slots: &mut [Slot], mut at: usize, token: u64, zero: u32) -> &mut Slot {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rest_keeps_only_the_tokens_and_changes_no_count() {
+        let tokens = Vec::from_iter((0..3000u64).map(|n| (n * n % 1009).to_le_bytes()));
+        let (mut rested, mut plain) = (Counters::default(), Counters::default());
+        for (nth, run) in tokens.chunks(100).enumerate() {
+            let mut counts = [[0; 100]; 2];
+            rested.count(run, &mut counts[0]);
+            plain.count(run, &mut counts[1]);
+            assert_eq!(counts[0], counts[1], "run {nth}");
+            rested.rest();
+            assert_eq!(rested.memory(), plain.distinct * size_of::<Slot>());
+            if nth % 11 == 10 {
+                rested.reset();
+                plain.reset();
+            }
+        }
+    }
 
     #[test]
     fn no_count_outlives_a_reset_even_when_their_number_wraps() {

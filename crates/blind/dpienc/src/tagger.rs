@@ -40,6 +40,16 @@ impl Tagger {
         self.shares_work = shares_work;
     }
 
+    /// Frees the room that is kept for more tokens.
+    pub fn rest(&mut self) {
+        self.counters.rest();
+    }
+
+    /// The bytes that this epoch's counts take.
+    pub fn memory(&self) -> usize {
+        self.counters.memory()
+    }
+
     /// Appends to `out` the tags of `tokens`, and then any masked keys.
     pub fn tag(
         &mut self,

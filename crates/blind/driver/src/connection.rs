@@ -220,6 +220,22 @@ impl Connection {
         }
     }
 
+    /// Makes each party free the memory that only speeds up a busy connection.
+    pub fn rest(&mut self) {
+        self.client.rest();
+        self.server.rest();
+        self.plain_input.shrink_to_fit();
+        if let Stage::Relaying(relay) = &mut self.middlebox {
+            relay.rest();
+        }
+    }
+
+    /// About how many bytes the parties hold for their counters and open messages.
+    pub fn memory(&self) -> usize {
+        let relay = if let Stage::Relaying(relay) = &self.middlebox { relay.memory() } else { 0 };
+        self.client.memory() + relay + self.server.memory()
+    }
+
     /// Lets the middlebox's wait for the endpoints' last reports run out.
     pub fn time_out(&mut self) -> &mut Self {
         if let Stage::Relaying(relay) = &mut self.middlebox {

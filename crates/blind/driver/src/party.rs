@@ -80,6 +80,19 @@ impl Party {
         self.state = State::Absent;
     }
 
+    pub(crate) fn rest(&mut self) {
+        self.send([]);
+        self.outgoing.shrink_to_fit();
+        self.received.shrink_to_fit();
+        if let State::Running(connection) = &mut self.state {
+            connection.rest();
+        }
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        if let State::Running(connection) = &self.state { connection.memory() } else { 0 }
+    }
+
     pub(crate) fn start(&mut self, setup: Starting<EndpointConnection>) {
         self.state = State::Starting(setup);
     }

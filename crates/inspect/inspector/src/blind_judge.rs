@@ -119,6 +119,10 @@ impl Judge for BlindJudge {
         self.blind.memory()
     }
 
+    fn rest(&mut self) {
+        self.blind.rest();
+    }
+
     fn block_scope(&self) -> BlockScope {
         let mut involvement = self.blind.involvement();
         involvement.merge(self.tally.as_ref().map(Tally::involvement).unwrap_or_default());

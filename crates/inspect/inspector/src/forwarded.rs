@@ -260,7 +260,6 @@ impl Forwarded {
 /// Whatever is unfinished is judged as it stands.
 impl Drop for Forwarded {
     fn drop(&mut self) {
-        let streams = self.streams.open.values_mut().map(|(rules, _)| rules);
-        streams.chain(&mut self.wire.rules).for_each(Rules::cut);
+        self.streams.iter_mut().chain(&mut self.wire.rules).for_each(Rules::cut);
     }
 }

@@ -73,6 +73,16 @@ impl Rules {
         self.has_passed
     }
 
+    /// Frees the room that is kept for a busy stream. It changes no finding.
+    pub fn rest(&mut self) {
+        self.plaintext.rest();
+    }
+
+    /// About how many bytes are held for the stream's handshake, text and open messages.
+    pub fn memory(&self) -> usize {
+        self.plaintext.memory()
+    }
+
     /// Inspects a packet's header. Its data, if any, must follow.
     pub fn handle_packet(&mut self, direction: Direction, packet: Packet) -> Result<(), Error> {
         let findings = self.engine().packet(direction, packet);

@@ -27,7 +27,8 @@ pub trait StreamInspector {
 /// The open streams of a decrypted connection.
 pub struct Streams<S> {
     /// Each stream's inspector, and its ends. The streams of HTTP/3 share the one under `None`.
-    pub(crate) open: BTreeMap<Option<u64>, (S, PerDirection<bool>)>,
+    /// They are boxed, since a node of the map has room for eleven, and most connections have one.
+    pub(crate) open: BTreeMap<Option<u64>, (Box<S>, PerDirection<bool>)>,
 }
 
 impl<S> Default for Streams<S> {
@@ -37,6 +38,16 @@ impl<S> Default for Streams<S> {
 }
 
 impl<S: StreamInspector> Streams<S> {
+    /// The inspectors of the open streams.
+    pub fn iter(&self) -> impl Iterator<Item = &S> {
+        self.open.values().map(|(inspector, _)| &**inspector)
+    }
+
+    /// The inspectors of the open streams, to change them.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut S> {
+        self.open.values_mut().map(|(inspector, _)| &mut **inspector)
+    }
+
     /// Gives `clear` to its stream's inspector. If there is none yet, `open` makes one, and is told whether
     /// it is for HTTP/3. A handshake message belongs to no stream, so the caller must inspect it.
     pub fn inspect(
@@ -55,7 +66,9 @@ impl<S: StreamInspector> Streams<S> {
         let key = (!is_http3 || stream == quic::Connection::DATAGRAMS).then_some(stream);
         let (inspector, has_ended) = match self.open.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert((open(key.is_none())?, PerDirection::default())),
+            Entry::Vacant(new) => {
+                new.insert((open(key.is_none())?.into(), PerDirection::default()))
+            }
         };
         match part {
             _ if key.is_none() => inspector.handle_http3(direction, stream, part),

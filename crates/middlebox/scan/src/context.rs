@@ -52,6 +52,10 @@ impl Context<'_> {
         _ = self.logs.note_sealed(eve, cause.name(), cause, false);
     }
 
+    pub fn log_eviction(&self, eve: &FlowLogContext) {
+        _ = self.logs.note(eve, Direction::ToServer, "undecided.flow_evicted", false);
+    }
+
     pub fn log_failure(&self) -> Option<ErrorKind> {
         let logs = [Some(&self.logs.eve), self.logs.fast.as_ref(), self.scanner.plaintext.as_ref()];
         logs.into_iter().flatten().find_map(|log| log.failure())

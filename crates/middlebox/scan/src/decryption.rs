@@ -10,7 +10,7 @@ use crate::stream::Stream;
 
 pub struct Decryption<'a> {
     context: &'a Context<'a>,
-    eve: FlowLogContext,
+    pub eve: FlowLogContext,
     /// The evidence that keys were last looked up with, so that it is not tried again.
     pub tried: Option<Evidence>,
     streams: Streams<Stream<'a>>,
@@ -49,6 +49,15 @@ impl<'a> Decryption<'a> {
                 Ok(Stream::new(context, eve.clone(), rules))
             }),
         };
+    }
+
+    pub fn rest(&mut self) {
+        self.streams.iter_mut().for_each(Stream::rest);
+    }
+
+    pub fn memory(&self) -> usize {
+        let stream = |stream: &Stream| size_of::<Stream>() + stream.memory();
+        size_of::<Self>() + self.streams.iter().map(stream).sum::<usize>()
     }
 
     pub fn fail(&self, cause: &DecryptError) {

@@ -2,8 +2,10 @@
 
 mod context;
 mod decryption;
+pub mod limits;
 mod meter;
 mod quic;
+mod recency;
 mod replay;
 mod stats;
 mod stream;
@@ -63,6 +65,7 @@ pub struct Scanner {
     secrets: Option<Mutex<Secrets>>,
     /// The log of all that is decrypted.
     plaintext: Option<EventLog>,
+    flow_memory: usize,
 }
 
 impl Scanner {
@@ -90,6 +93,7 @@ impl Scanner {
             replayer,
             secrets: None,
             plaintext: None,
+            flow_memory: limits::FLOW_MEMORY,
         })
     }
 
@@ -104,6 +108,12 @@ impl Scanner {
     /// Makes the scanner decrypt with `secrets`, and write all that it decrypts to `plaintext` as lines of JSON.
     pub fn decrypting(self, secrets: Secrets, plaintext: Option<EventLog>) -> Self {
         Self { secrets: Some(secrets.into()), plaintext, ..self }
+    }
+
+    /// Lets the open flows hold `total` bytes. Past it, the one that has been quiet longest is closed, and
+    /// that is logged. The default is [`limits::FLOW_MEMORY`].
+    pub fn with_flow_memory(self, total: usize) -> Self {
+        Self { flow_memory: total, ..self }
     }
 
     /// The rules that run.

@@ -1,6 +1,6 @@
 //! A capture's QUIC connections.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::SocketAddr;
 
 use bb_decrypt::quic::{self, Connection, Header, Kind, PacketOutcome};
@@ -11,20 +11,28 @@ use bb_manifest::Direction::{self, ToClient, ToServer};
 
 use crate::context::Context;
 use crate::decryption::Decryption;
-
-/// Connections that are followed at once. Past it, the oldest is taken as closed.
-const MAX_CONNECTIONS: usize = 1 << 14;
+use crate::limits::MAX_QUIC_ROUTES;
 
 /// The first flow ID of a QUIC connection, far from the IDs of TCP connections.
 const FIRST_ID: u64 = 1 << 40;
 
+/// About the length of a packet that waits for keys.
+const DATAGRAM_LEN: usize = 1200;
+
 #[derive(Default)]
 pub struct Quic<'a> {
-    open: BTreeMap<u64, QuicFlow<'a>>,
-    /// The flow ID and direction for a packet's source and destination.
-    by_ends: HashMap<[SocketAddr; 2], (u64, Direction)>,
-    by_id: HashMap<Vec<u8>, (u64, Direction)>,
+    open: BTreeMap<u64, Box<QuicFlow<'a>>>,
+    /// The flow ID and direction of the packets that take each route.
+    routes: HashMap<Route, (u64, Direction)>,
     count: u64,
+}
+
+/// What a packet's connection is known by.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Route {
+    /// A source and a destination.
+    Ends([SocketAddr; 2]),
+    ConnectionId(Vec<u8>),
 }
 
 struct QuicFlow<'a> {
@@ -33,32 +41,75 @@ struct QuicFlow<'a> {
     waiting: Vec<(Direction, Vec<u8>)>,
     handshake: Rules,
     decryption: Decryption<'a>,
+    /// The routes that have led to this connection, oldest first.
+    routes: VecDeque<Route>,
 }
 
 impl<'a> Quic<'a> {
-    pub fn handle_datagram(&mut self, context: &'a Context<'a>, datagram: Datagram<'_>) {
-        let found = self.find(&datagram).or_else(|| self.start(context, &datagram));
-        let Some((id, direction)) = found else { return };
-        let Some(flow) = self.open.get_mut(&id) else { return };
+    /// Handles a datagram, and returns the flow ID of its connection, if it has one.
+    pub fn handle_datagram(
+        &mut self,
+        context: &'a Context<'a>,
+        datagram: Datagram<'_>,
+    ) -> Option<u64> {
+        let (id, direction) = self.find(&datagram).or_else(|| self.start(context, &datagram))?;
+        let flow = self.open.get_mut(&id)?;
+        let mut routes = vec![
+            (Route::Ends([datagram.source, datagram.destination]), direction),
+            (Route::Ends([datagram.destination, datagram.source]), direction.reverse()),
+        ];
         if let Some(mut connection) = flow.connection.take() {
             match flow.read(&mut connection, direction, datagram.payload) {
                 Ok(()) => {
                     for each in Direction::BOTH {
-                        let ids = connection.new_ids(each);
-                        self.by_id.extend(ids.into_iter().map(|new| (new, (id, each))));
+                        let ids = connection.new_ids(each).into_iter();
+                        routes.extend(ids.map(|new| (Route::ConnectionId(new), each)));
                     }
                     flow.connection = Some(connection);
                 }
                 Err(cause) => flow.decryption.fail(&cause),
             }
         }
-        self.by_ends.insert([datagram.source, datagram.destination], (id, direction));
-        self.by_ends.insert([datagram.destination, datagram.source], (id, direction.reverse()));
+        for (route, direction) in routes {
+            if self.routes.insert(route.clone(), (id, direction)).is_none_or(|(old, _)| old != id) {
+                flow.routes.push_back(route);
+            }
+        }
+        let excess = flow.routes.len().saturating_sub(MAX_QUIC_ROUTES);
+        forget(&mut self.routes, id, flow.routes.drain(..excess));
+        Some(id)
+    }
+
+    pub fn rest(&mut self, id: u64) {
+        if let Some(flow) = self.open.get_mut(&id) {
+            flow.handshake.rest();
+            flow.decryption.rest();
+        }
+    }
+
+    /// About how many bytes a connection holds.
+    pub fn memory(&self, id: u64) -> usize {
+        self.open.get(&id).map_or(0, |flow| {
+            size_of::<QuicFlow>()
+                + flow.connection.as_ref().map_or(0, Connection::cost)
+                + flow.waiting.len() * DATAGRAM_LEN
+                + flow.routes.len() * 3 * size_of::<Route>()
+                + flow.handshake.memory()
+                + flow.decryption.memory()
+        })
+    }
+
+    /// Closes a connection to make room, and logs that.
+    pub fn evict(&mut self, context: &Context<'_>, id: u64) {
+        if let Some(mut flow) = self.open.remove(&id) {
+            context.log_eviction(&flow.decryption.eve);
+            forget(&mut self.routes, id, flow.routes.drain(..));
+        }
     }
 
     fn find(&self, datagram: &Datagram<'_>) -> Option<(u64, Direction)> {
         let header = Header::parse(datagram.payload)?;
-        let by_ends = self.by_ends.get(&[datagram.source, datagram.destination]);
+        let by_ends = self.routes.get(&Route::Ends([datagram.source, datagram.destination]));
         let owns = |(id, direction): &&(u64, Direction)| {
             self.open.get(id).is_some_and(|open| {
                 open.connection
@@ -67,8 +118,9 @@ impl<'a> Quic<'a> {
             })
         };
         let by_id = || {
-            (4..=header.destination.len())
-                .find_map(|len| self.by_id.get(&header.destination[..len]).filter(owns))
+            (4..=header.destination.len()).find_map(|len| {
+                self.routes.get(&Route::ConnectionId(header.destination[..len].into())).filter(owns)
+            })
         };
         by_ends
             .filter(owns)
@@ -83,17 +135,29 @@ impl<'a> Quic<'a> {
         datagram: &Datagram<'_>,
     ) -> Option<(u64, Direction)> {
         let connection = Some(Connection::new(datagram.payload)?);
-        if self.open.len() >= MAX_CONNECTIONS {
-            self.open.pop_first();
-        }
         self.count += 1;
         let id = FIRST_ID + self.count;
         let flow = Flow::new(datagram.source, datagram.destination);
         let eve = FlowLogContext { carrier: Some("quic"), ..FlowLogContext::new(id, flow) };
         let handshake = context.rules(&eve, true);
         let decryption = Decryption::new(context, eve);
-        self.open.insert(id, QuicFlow { connection, waiting: Vec::new(), handshake, decryption });
+        let (waiting, routes) = Default::default();
+        self.open
+            .insert(id, QuicFlow { connection, waiting, handshake, decryption, routes }.into());
         Some((id, ToServer))
+    }
+}
+
+/// Forgets those of `old` that still lead to the connection `id`.
+fn forget(
+    routes: &mut HashMap<Route, (u64, Direction)>,
+    id: u64,
+    old: impl Iterator<Item = Route>,
+) {
+    for route in old {
+        if routes.get(&route).is_some_and(|&(owner, _)| owner == id) {
+            routes.remove(&route);
+        }
     }
 }
 
@@ -108,7 +172,7 @@ impl QuicFlow<'_> {
             self.read_packet(connection, direction, packet)?;
         }
         let Some(keys) = self.decryption.new_keys(connection.evidence())? else {
-            let has_room = self.waiting.len() * 1200 < limits::MAX_OUT_OF_ORDER;
+            let has_room = self.waiting.len() * DATAGRAM_LEN < limits::MAX_OUT_OF_ORDER;
             return has_room.then_some(()).ok_or(DecryptError::Incomplete);
         };
         let mut clear = Vec::new();

@@ -16,6 +16,9 @@ use bb_ruleset::{Bundle, Choices};
 use crate::Stats;
 use crate::meter::{SharedMeter, Survey};
 
+/// About the bytes that three parties hold for a connection that has carried nothing.
+const PARTIES_MEMORY: usize = 64 * 1024;
+
 /// A deployment under keys of its own. All connections share it, and so one preparation.
 pub struct Replayer {
     pub bundle: Bundle,
@@ -78,6 +81,16 @@ impl Replay {
             None => sender.finishes = true,
         }
         !matches!(self.connection.run().relayed, Some(Err(_)))
+    }
+
+    pub fn rest(&mut self) {
+        self.connection.client.received.clear();
+        self.connection.server.received.clear();
+        self.connection.rest();
+    }
+
+    pub fn memory(&self) -> usize {
+        PARTIES_MEMORY + self.connection.memory()
     }
 
     pub fn add_to(&self, stats: &mut Stats) {

@@ -39,6 +39,18 @@ impl<'a> Stream<'a> {
         _ = self.context.logs.note(&self.eve, direction, name, false);
     }
 
+    pub fn rest(&mut self) {
+        self.rules.rest();
+        if let Some(replay) = &mut self.replay {
+            replay.rest();
+        }
+    }
+
+    /// About how many bytes the stream holds, besides its own size.
+    pub fn memory(&self) -> usize {
+        self.rules.memory() + self.replay.as_ref().map_or(0, Replay::memory)
+    }
+
     /// Inspects a direction's next bytes, or with `None` its clean end.
     pub fn feed(&mut self, direction: Direction, bytes: Option<&[u8]>) {
         if self.is_lost || self.has_ended[direction] {

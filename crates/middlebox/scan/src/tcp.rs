@@ -7,17 +7,15 @@ use bb_rule::Packet;
 
 use crate::context::Context;
 use crate::decryption::Decryption;
+use crate::limits::MAX_FILL;
 use crate::stream::Stream;
-
-/// A connection's holes are filled with up to this many zeros, which keeps a body's framing.
-const MAX_FILL: u64 = 1 << 20;
 
 pub struct TcpFlow<'a> {
     context: &'a Context<'a>,
     /// `None` if the connection is not decrypted, or once that has failed.
     decryptor: Option<Decryptor>,
     /// Comes before `wire`, so that the decrypted streams end first.
-    decryption: Option<Decryption<'a>>,
+    decryption: Option<Box<Decryption<'a>>>,
     wire: Stream<'a>,
     has_data: bool,
     filled: u64,
@@ -32,7 +30,7 @@ impl<'a> TcpFlow<'a> {
     /// Handles an event, given the `header` of the segment that caused it. Returns whether the connection goes on.
     pub fn handle_event(&mut self, event: Event, header: Packet) -> bool {
         match event {
-            Event::Open(..) => {}
+            Event::Open(..) | Event::Close => {}
             Event::Segment(direction) => _ = self.wire.rules.handle_packet(direction, header),
             Event::Data(direction, bytes) => self.feed(direction, &bytes),
             Event::End(direction) => self.wire.feed(direction, None),
@@ -45,9 +43,26 @@ impl<'a> TcpFlow<'a> {
             Event::Contradiction(direction) => {
                 self.wire.note(direction, "undecided.overlapping_segments")
             }
-            Event::Close => return false,
         }
         !self.wire.is_lost
+    }
+
+    pub fn log_eviction(&self) {
+        self.context.log_eviction(&self.wire.eve);
+    }
+
+    pub fn rest(&mut self) {
+        self.wire.rest();
+        if let Some(decryption) = &mut self.decryption {
+            decryption.rest();
+        }
+    }
+
+    /// About how many bytes the connection holds, besides its own size.
+    pub fn memory(&self) -> usize {
+        self.wire.memory()
+            + self.decryptor.as_ref().map_or(0, Decryptor::cost)
+            + self.decryption.as_deref().map_or(0, Decryption::memory)
     }
 
     fn feed(&mut self, direction: Direction, bytes: &[u8]) {
@@ -69,7 +84,7 @@ impl<'a> TcpFlow<'a> {
         if let Some(decryptor) = &self.decryptor {
             let eve =
                 FlowLogContext { carrier: Some(decryptor.protocol()), ..self.wire.eve.clone() };
-            self.decryption = Some(Decryption::new(self.context, eve));
+            self.decryption = Some(Decryption::new(self.context, eve).into());
             self.wire.mark_ciphertext();
         }
     }

@@ -1,6 +1,7 @@
-//! Sorts a capture's packets into connections, through any tunnels.
+//! Sorts a capture's packets into connections, through any tunnels, and keeps those within their memory.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bb_decrypt::esp::{self, Association};
@@ -9,32 +10,48 @@ use bb_engine::{Flow, FlowLogContext};
 use bb_manifest::Direction;
 
 use crate::context::Context;
+use crate::limits::MAX_ASSOCIATIONS;
 use crate::quic::Quic;
+use crate::recency::Recency;
 use crate::tcp::TcpFlow;
 
-/// Past this, what is known of ESP associations is forgotten and found again.
-const MAX_ASSOCIATIONS: usize = 1 << 16;
+/// About the bytes that a flow takes in the maps, and in small allocations that are not counted.
+const FLOW_OVERHEAD: usize = 1024;
 
 pub struct Scan<'a> {
     context: &'a Context<'a>,
     reassembler: Reassembler,
     tcp: TcpFlows<'a>,
     quic: Quic<'a>,
+    recency: Recency,
     /// For each SPI: the keys that worked last, and whether a failure has been logged.
     associations: HashMap<u32, (Option<Association>, bool)>,
 }
 
 struct TcpFlows<'a> {
-    open: HashMap<u64, TcpFlow<'a>>,
+    open: HashMap<u64, Box<Reassembled<'a>>>,
     /// The header of the segment being reassembled.
     header: bb_rule::Packet,
+    /// The connections that have closed since the scan last looked.
+    closed: Vec<u64>,
+}
+
+/// A connection that the reassembler follows.
+struct Reassembled<'a> {
+    ends: [SocketAddr; 2],
+    /// The bytes that the reassembler holds for it.
+    held: usize,
+    /// `None` once its inspection is over.
+    flow: Option<TcpFlow<'a>>,
 }
 
 impl<'a> Scan<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
-        let tcp = TcpFlows { open: HashMap::new(), header: bb_rule::Packet::DATA };
+        let tcp =
+            TcpFlows { open: HashMap::new(), header: bb_rule::Packet::DATA, closed: Vec::new() };
+        let recency = Recency::new(context.scanner.flow_memory);
         let (reassembler, quic, associations) = Default::default();
-        Self { context, reassembler, tcp, quic, associations }
+        Self { context, reassembler, tcp, quic, recency, associations }
     }
 
     /// Handles a packet that was found inside so many `tunnels`.
@@ -43,8 +60,16 @@ impl<'a> Scan<'a> {
         if let Packet::Tcp(segment) = packet {
             let Segment { flags, sequence, acknowledgement, window, .. } = segment;
             self.tcp.header = bb_rule::Packet { flags, sequence, acknowledgement, window };
-            self.reassembler
+            let open = self
+                .reassembler
                 .push(segment, time, &mut |id, event| self.tcp.handle(context, id, event));
+            self.tcp.closed.drain(..).for_each(|id| self.recency.remove(id));
+            if let Some((id, held)) = open
+                && let Some(connection) = self.tcp.open.get_mut(&id)
+            {
+                connection.held = held;
+                self.note_packet(id);
+            }
         } else if context.scanner.secrets.is_none() {
             // Anything else is read only to be decrypted.
         } else if let Some(outer) = esp::carrier(&packet)
@@ -55,13 +80,45 @@ impl<'a> Scan<'a> {
             self.handle_packet(packet, time, tunnels + 1);
         } else if let (Packet::Udp(datagram), None) = (packet, &context.scanner.replayer) {
             // Blind mode has no QUIC, so only a plain scan reads it.
-            self.quic.handle_datagram(context, datagram);
+            if let Some(id) = self.quic.handle_datagram(context, datagram) {
+                self.note_packet(id);
+            }
         }
     }
 
     /// Ends the connections that are still open: TCP's, and then QUIC's as they are dropped.
     pub fn finish(mut self) {
         self.reassembler.finish(&mut |id, event| self.tcp.handle(self.context, id, event));
+    }
+
+    /// Makes a flow the latest. Another may have to rest for it, and others be closed.
+    fn note_packet(&mut self, id: u64) {
+        if let Some(quiet) = self.recency.touch(id, self.memory(id)) {
+            match self.tcp.open.get_mut(&quiet) {
+                Some(connection) => connection.flow.iter_mut().for_each(TcpFlow::rest),
+                None => self.quic.rest(quiet),
+            }
+            self.recency.resize(quiet, self.memory(quiet));
+        }
+        while let Some(oldest) = self.recency.evict() {
+            let Some(connection) = self.tcp.open.get(&oldest) else {
+                self.quic.evict(self.context, oldest);
+                continue;
+            };
+            if let Some(flow) = &connection.flow {
+                flow.log_eviction();
+            }
+            let ends = connection.ends;
+            self.reassembler.evict(ends, &mut |id, event| self.tcp.handle(self.context, id, event));
+        }
+    }
+
+    fn memory(&self, id: u64) -> usize {
+        let of_tcp = |Reassembled { held, flow, .. }: &Reassembled| {
+            size_of::<Reassembled>() + held + flow.as_ref().map_or(0, TcpFlow::memory)
+        };
+        FLOW_OVERHEAD
+            + self.tcp.open.get(&id).map_or_else(|| self.quic.memory(id), |tcp| of_tcp(tcp))
     }
 
     fn open_esp(&mut self, outer: Datagram<'_>) -> Option<esp::Inner> {
@@ -97,10 +154,13 @@ impl<'a> TcpFlows<'a> {
             return;
         } else if let Event::Open(client, server) = event {
             let eve = FlowLogContext::new(id, Flow::new(client, server));
-            self.open.insert(id, TcpFlow::new(context, eve));
-        }
-        if self.open.get_mut(&id).is_some_and(|flow| !flow.handle_event(event, self.header)) {
+            let flow = Some(TcpFlow::new(context, eve));
+            self.open.insert(id, Reassembled { ends: [client, server], held: 0, flow }.into());
+        } else if event == Event::Close {
             self.open.remove(&id);
+            self.closed.push(id);
+        } else if let Some(connection) = self.open.get_mut(&id) {
+            connection.flow.take_if(|flow| !flow.handle_event(event, self.header));
         }
     }
 }

@@ -170,6 +170,11 @@ impl Evaluator {
         Some(Finding::Gap { gap, rule, blocks: rule.is_some() })
     }
 
+    /// Frees the room that is kept for a busy connection. It changes no finding.
+    pub fn rest(&mut self) {
+        Direction::BOTH.into_iter().for_each(|direction| self.sides[direction].rest());
+    }
+
     /// About how many bytes the evaluator holds for the connection's text and open messages.
     pub fn memory_used(&self) -> usize {
         Direction::BOTH.into_iter().map(|direction| self.sides[direction].memory()).sum()

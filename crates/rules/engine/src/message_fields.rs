@@ -31,6 +31,10 @@ impl MessageFields {
         &mut self.0[nth].1
     }
 
+    pub fn shrink(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
     /// The bytes of the one allocation.
     pub fn memory(&self) -> usize {
         self.0.capacity() * size_of::<(Buffer, FieldState)>()

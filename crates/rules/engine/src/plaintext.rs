@@ -135,7 +135,13 @@ impl Plaintext {
 
     /// About how many bytes are held for the connection's handshake, text and open messages.
     pub fn memory(&self) -> usize {
-        self.handshake.memory() + self.evaluator.memory_used()
+        self.handshake.memory() + self.decoder.memory() + self.evaluator.memory_used()
+    }
+
+    /// Frees the room that is kept for a busy connection. It changes no finding.
+    pub fn rest(&mut self) {
+        self.decoded = Decoded::default();
+        self.evaluator.rest();
     }
 
     /// How many [exchanges have started](Step::starts_exchange).

@@ -29,7 +29,8 @@ pub struct Side {
     raw_hits: RawHits,
     /// The clauses' progress on the raw stream, since the last message ended.
     progress: Progress,
-    messages: BTreeMap<u64, Message>,
+    /// Boxed, since a node of the map has room for eleven, and most connections have one.
+    messages: BTreeMap<u64, Box<Message>>,
     /// What all fields hold together.
     held: Held,
     text_len: usize,
@@ -85,7 +86,7 @@ impl Side {
             searched_early: 0,
             resumptions: BTreeMap::new(),
         };
-        self.messages.insert(number, message);
+        self.messages.insert(number, message.into());
         self.progress.arrived = Arrived::Text;
     }
 
@@ -153,12 +154,19 @@ impl Side {
 
     /// About how many bytes the open messages and the raw stream hold.
     pub(crate) fn memory(&self) -> usize {
-        let message = |message: &Message| size_of::<Message>() + message.fields.memory();
-        self.messages.values().map(message).sum::<usize>()
+        self.messages.values().map(|own| size_of::<Message>() + own.fields.memory()).sum::<usize>()
             + self.held.occurrences * size_of::<u64>()
             + self.held.history
             + self.text_len
             + self.raw.text().len()
+    }
+
+    /// Frees the room that is kept for more fields and messages.
+    pub(crate) fn rest(&mut self) {
+        self.messages.values_mut().for_each(|message| message.fields.shrink());
+        if self.messages.is_empty() {
+            self.messages = BTreeMap::new();
+        }
     }
 
     /// Notes that the other side has sent data. Outside HTTP, that stands in for a packet's end.
@@ -373,7 +381,8 @@ impl Side {
             raw_only.into_iter().filter(|clause| !self.progress.decided.contains(clause));
         let mut candidates: BTreeSet<_> = undecided.map(|clause| (clause, None)).collect();
 
-        for (&number, Message { progress, .. }) in &mut self.messages {
+        for (&number, message) in &mut self.messages {
+            let progress = &mut message.progress;
             let arrived = std::mem::take(&mut progress.arrived);
             let waits = |clause: &&usize| {
                 arrived != Arrived::Nothing

@@ -15,7 +15,8 @@ pub struct Reporter {
     rules: Arc<PublicRules>,
     flow: Flow,
     enforcement: Enforcement,
-    evaluator: Evaluator,
+    /// The evaluator of the connection.
+    pub evaluator: Evaluator,
     /// The message that each direction's last step belonged to.
     latest: PerDirection<Option<u64>>,
     /// Whether the middlebox sees the connection's steps, and so logs what was not decoded.

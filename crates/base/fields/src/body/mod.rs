@@ -10,6 +10,9 @@ pub use stack::Stack;
 
 use crate::output::{Output, split_off};
 
+/// About the bytes that a decoder takes before it has produced any.
+pub const CODER_MEMORY: usize = 64 * 1024;
+
 pub struct Body {
     message: u64,
     buffer: Buffer,
@@ -37,6 +40,14 @@ impl Body {
     /// Whether the bytes consumed so far may decode to more than there was room for.
     pub fn has_backlog(&self) -> bool {
         self.has_backlog
+    }
+
+    /// About how many bytes the body's decoders have filled.
+    pub fn memory_used(&self) -> usize {
+        match self.memory() {
+            0 => 0,
+            windows => CODER_MEMORY + windows.min(self.len) as usize,
+        }
     }
 
     /// The most bytes that [`add`](Self::add) accepts next.

@@ -46,6 +46,10 @@ impl HeadReader {
         Err(other_protocol.filter(|_| !may_be_http).unwrap_or(Notice::HeadTooLarge))
     }
 
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     /// The notice to give if the stream ends here.
     pub fn unfinished(&self, other_protocol: Option<Notice>) -> Option<Notice> {
         if self.has_start_line {

@@ -55,6 +55,15 @@ impl Stream {
         }
     }
 
+    pub fn memory(&self) -> usize {
+        match &self.state {
+            State::Head(reader) => reader.memory(),
+            State::Sized(body, _) | State::Chunked(body, _) | State::UntilClose(body) => {
+                body.memory_used()
+            }
+        }
+    }
+
     /// Reads a line, or some of a body.
     pub fn read(
         &mut self,

@@ -78,6 +78,10 @@ impl Stream {
         }
     }
 
+    pub fn memory(&self) -> usize {
+        self.messages.memory()
+    }
+
     pub fn has_backlog(&self) -> bool {
         matches!(self.expects, Part::Data { frame, .. } if self.messages.has_backlog(frame.stream))
     }

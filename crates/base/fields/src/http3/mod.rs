@@ -79,6 +79,10 @@ impl Streams {
         self.ready.insert(id);
     }
 
+    pub fn memory(&self) -> usize {
+        self.unread + self.open.len() * size_of::<Stream>() + self.shared.messages.memory()
+    }
+
     pub fn has_backlog(&self) -> bool {
         !self.ready.is_empty()
     }

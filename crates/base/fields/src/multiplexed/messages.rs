@@ -70,6 +70,10 @@ impl Messages {
         Ok(())
     }
 
+    pub fn memory(&self) -> usize {
+        self.open.values().map(|message| size_of::<Message>() + message.body.memory_used()).sum()
+    }
+
     /// Notes that `len` more bytes of a body follow, and whether they are its last.
     pub fn expect(
         &mut self,

@@ -97,6 +97,17 @@ impl EndpointConnection {
         self.is_outdated
     }
 
+    /// Frees the memory that only speeds up a busy connection.
+    pub fn rest(&mut self) {
+        self.state.tagging.rest();
+        self.port.rest();
+    }
+
+    /// About how many bytes the connection holds for its counters and its open messages.
+    pub fn memory(&self) -> usize {
+        self.state.tagging.memory()
+    }
+
     /// Whether the application's own calls may [leave their runtime's thread](super::work::offloading).
     pub(crate) fn offloads_writes(&self) -> bool {
         self.state.offloads_writes

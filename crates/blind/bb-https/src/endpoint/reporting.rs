@@ -42,6 +42,14 @@ pub struct Reporting {
 }
 
 impl Reporting {
+    pub fn rest(&mut self) {
+        self.reporter.evaluator.rest();
+    }
+
+    pub fn memory(&self) -> usize {
+        self.reporter.evaluator.memory_used()
+    }
+
     pub fn new(
         setup: &Setup<'_>,
         (rules, terms): (Arc<PublicRules>, ReportTerms),

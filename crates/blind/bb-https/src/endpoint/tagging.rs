@@ -151,6 +151,35 @@ impl Tagging {
             && !self.has_backlog(direction)
     }
 
+    /// Frees the room that is kept for the next batch.
+    pub fn rest(&mut self) {
+        let Some(Decoding { decoded, blind, reporting, .. }) = self.decoding_mut() else { return };
+        *decoded = Decoded::default();
+        if let Some(Blind { sides, tokens, .. }) = blind {
+            *tokens = Tokens::default();
+            for direction in Direction::BOTH {
+                sides[direction].taggers.iter_mut().for_each(Tagger::rest);
+            }
+        }
+        if let Some(reporting) = reporting {
+            reporting.rest();
+        }
+    }
+
+    /// About how many bytes the counters and the open messages take.
+    pub fn memory(&self) -> usize {
+        let Some(Decoding { decoder, blind, reporting, .. }) = self.decoding() else { return 0 };
+        let of_direction = |direction| {
+            blind.as_ref().map_or(0, |Blind { sides, answering, .. }| {
+                let counters: usize = sides[direction].taggers.iter().map(Tagger::memory).sum();
+                counters + answering.respondents[direction].memory()
+            })
+        };
+        Direction::BOTH.into_iter().map(of_direction).sum::<usize>()
+            + decoder.memory()
+            + reporting.as_ref().map_or(0, Reporting::memory)
+    }
+
     fn decoding(&self) -> Option<&Decoding> {
         if let Self::Decoding(decoding) = self { Some(decoding) } else { None }
     }

@@ -31,6 +31,9 @@ pub trait Judge: Send + Sync {
         0
     }
 
+    /// Frees the memory that only speeds up a busy connection.
+    fn rest(&mut self) {}
+
     /// What the judge's blocks so far involve.
     fn block_scope(&self) -> BlockScope {
         BlockScope::default()

@@ -280,10 +280,17 @@ impl Relay {
 
     /// Frees the memory that can be rebuilt.
     pub fn rest(&mut self) {
+        for direction in Direction::BOTH {
+            self.senders[direction].rest();
+            self.flows[direction].held.shrink_to_fit();
+            self.flows[direction].asked.shrink_to_fit();
+        }
+        self.judge.rest();
         if let Some(TagReader { observers, .. }) = &mut self.tag_reader {
             Direction::BOTH.into_iter().for_each(|direction| observers[direction].rest());
             self.pacing.account().keep_tables(0);
         }
+        self.pacing.hold(self.memory());
     }
 
     /// About how many bytes the relay and its judge hold for batches and messages, besides what a rest frees.

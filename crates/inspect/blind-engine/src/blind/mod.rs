@@ -196,6 +196,12 @@ impl Blind {
             )
     }
 
+    /// Frees the room that is kept for a busy connection.
+    pub fn rest(&mut self) {
+        self.on_tags.rest();
+        self.on_handshake.rest();
+    }
+
     /// About how many bytes are held for unjudged batches and open messages. What is kept for probable cause
     /// has its own budget, and is not counted.
     pub fn memory(&self) -> usize {

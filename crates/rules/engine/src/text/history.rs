@@ -33,6 +33,13 @@ pub struct History {
     runs: HashMap<usize, Run>,
     /// The cursors in `runs`.
     cursors: usize,
+    /// Made when it is first needed, as most fields are short and come whole.
+    long: Option<Box<LongField>>,
+}
+
+/// What only a field of several pieces needs.
+#[derive(Default)]
+struct LongField {
     /// Which of the field's searched anchors need no more searching.
     settled_anchors: HashSet<usize>,
     /// The last start of some keywords, in the text that has been dropped.
@@ -160,7 +167,9 @@ impl History {
         let searched = indexes.field.searched.iter().enumerate();
         for (nth, anchor) in searched.take_while(|(_, anchor)| anchor.end > old) {
             let lacks = |set: &ByteSet| !anchor.rare_bytes.iter().all(|&byte| set.may_have(byte));
-            if present.as_ref().is_some_and(lacks) || self.settled_anchors.contains(&nth) {
+            let is_settled =
+                || self.long.as_ref().is_some_and(|long| long.settled_anchors.contains(&nth));
+            if present.as_ref().is_some_and(lacks) || is_settled() {
                 continue;
             }
             let len = indexes.program.keywords[anchor.keyword].text.len() as i64;
@@ -171,7 +180,9 @@ impl History {
                 && !anchor.clauses.iter().any(|&clause| is_wanted(clause as usize));
             if is_needless || indexes.needle(anchor.keyword).find(part).is_some() {
                 watch(&anchor.clauses);
-                self.settled_anchors.extend((!piece.closes).then_some(nth));
+                if !piece.closes {
+                    self.long.get_or_insert_default().settled_anchors.insert(nth);
+                }
             }
         }
     }
@@ -235,7 +246,10 @@ impl History {
         }
         for keyword in raw_keywords {
             let last = self.last_start(indexes, keyword);
-            self.dropped_starts.extend(last.map(|start| (keyword, start)));
+            self.long
+                .get_or_insert_default()
+                .dropped_starts
+                .extend(last.map(|start| (keyword, start)));
         }
         self.cursors = self.runs.values().map(Run::waiting).sum();
 
@@ -263,7 +277,8 @@ impl History {
             std::iter::successors(next(from), |at| next(at + 1)).last()
         };
         let last = (lowest..bytes.len()).step_by(PART).rev().find_map(last_in_part);
-        last.map(|at| *start as u64 + at as u64).or(self.dropped_starts.get(&keyword).copied())
+        last.map(|at| *start as u64 + at as u64)
+            .or_else(|| self.long.as_ref()?.dropped_starts.get(&keyword).copied())
     }
 
     /// The text at these offsets of the field, which must not have been dropped.
