@@ -1,10 +1,9 @@
 """What a scan costs, and how that grows with the rules and with the capture."""
 
 import gzip
-import os
 import re
 import string
-import subprocess
+import sys
 from pathlib import Path
 
 from lab.processes import Workspace
@@ -16,17 +15,21 @@ PCAP_HEADER_LEN = 24
 FACTOR = 10
 # Caches make ten times the work cost somewhat more than ten times as much. Quadratic would be 100.
 MOST_GROWTH = 15
+# A child's peak starts at its parent's memory, so a small process must start the scan.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
-def cost(workspace: Workspace, rules: Path, capture: Path) -> tuple[float, float]:
+def cost(workspace: Workspace, rules: Path, capture: Path, *options: str) -> tuple[float, float]:
     """A scan's processor seconds and peak megabytes."""
     command = ["bb-mbox", "scan", "--strict", "--rules", str(rules), "--pcap", str(capture)]
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen(command, env=workspace.environment, stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    require(process.returncode == 0, command)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+    command += options
+    seconds, kibibytes = workspace.run(sys.executable, "-c", MEASURE, *command).split()
+    return float(seconds), int(kibibytes) * 1024 / 1e6
 
 
 def disguise(rules: str, shift: int) -> str:

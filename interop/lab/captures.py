@@ -18,8 +18,13 @@ def write(path: Path, exchanges: list[Exchange]) -> None:
     write_turns(path, [[(1, request), (-1, response)] for request, response in exchanges])
 
 
-def write_turns(path: Path, connections: list[list[tuple[int, bytes]]]) -> None:
-    """Each is from a client at home to a server outside. A turn has 1 if it is the client's."""
+def write_turns(
+    path: Path, connections: list[list[tuple[int, bytes]]], *, at_once: bool = False
+) -> None:
+    """Each is from a client at home to a server outside. A turn has 1 if it is the client's.
+
+    If they are `at_once`, the connections take turns with their packets, and so are all open together.
+    """
     packets = []
     for port, turns in enumerate(connections, 20_000):
         segments, sent = [(1, 0, SYN, b""), (-1, 0, SYN_ACK, b"")], {1: 1, -1: 1}
@@ -28,10 +33,10 @@ def write_turns(path: Path, connections: list[list[tuple[int, bytes]]]) -> None:
             segments += [(way, sent[way] + at, DATA, text[at : at + SEGMENT_LEN]) for at in starts]
             sent[way] += len(text)
         segments += [(way, sequence, FIN_ACK, b"") for way, sequence in sent.items()]
-        for way, sequence, flags, data in segments:
+        for nth, (way, sequence, flags, data) in enumerate(segments):
             tcp = struct.pack(">HHIIBBHI", *[port, 80][::way], sequence, 1, 0x50, flags, 65535, 0)
-            packets.append((way, TCP, tcp + data))
-    write_packets(path, packets)
+            packets.append((nth if at_once else 0, (way, TCP, tcp + data)))
+    write_packets(path, [packet for _, packet in sorted(packets, key=lambda each: each[0])])
 
 
 def write_datagrams(path: Path, turns: list[tuple[int, bytes]]) -> None:

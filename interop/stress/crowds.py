@@ -18,7 +18,8 @@ CLIENTS = 10
 TRIM_SECONDS = 20
 IDLE = 10_000
 IDLE_KILOBYTES = 100
-BUSY_MEGABYTES = 1500
+CLIENT_MEGABYTES = 4
+BUSY_MEGABYTES = 600
 # What a slow reader, or input past a limit, may add to a program.
 SLACK_MEGABYTES = 64
 MIDDLEBOX = ("127.0.0.1", 8440)
@@ -27,7 +28,7 @@ MIDDLEBOX = ("127.0.0.1", 8440)
 def measure_clients(report: Report, rig: Rig) -> None:
     """What docs/fleet.md counts for each client."""
     with (
-        report.check(f"{CLIENTS} new clients prepare, and each keeps a connection"),
+        report.check(f"{CLIENTS} new clients take at most {CLIENT_MEGABYTES} MB each while online"),
         ExitStack() as stack,
     ):
         time.sleep(TRIM_SECONDS)
@@ -43,6 +44,7 @@ def measure_clients(report: Report, rig: Rig) -> None:
             f"a client: {seconds:.2f} s of bb-mbox's CPU to prepare, {stored / 1e6:.1f} MB stored,"
             f" {memory:.1f} MB in memory with 4 idle connections"
         )
+        require(memory <= CLIENT_MEGABYTES, memory)
 
 
 def check_idle(report: Report, rig: Rig) -> None:
@@ -67,8 +69,10 @@ def check_busy(report: Report, rig: Rig) -> None:
     with report.check(f"{count} busy connections stay under {BUSY_MEGABYTES} MB"):
         rig.box.forget_peak()
         with rig.connected(count, 12 * count, *rig.documents):
-            pass
+            seconds = cpu_seconds(rig.box.process)
+        each = (cpu_seconds(rig.box.process) - seconds) * 1000 / (12 * count)
         report.figure(f"busy: bb-mbox peaked at {rig.box.peak_megabytes():.0f} MB")
+        report.figure(f"busy: {each:.2f} ms of its CPU for each document")
         require(rig.box.peak_megabytes() <= BUSY_MEGABYTES, rig.box.peak_megabytes())
 
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from checks import conformance, evaluating, hiding, scaling, traps
+from checks import conformance, evaluating, hiding, open_flows, scaling, traps
 from lab import echoes, origin
 from lab.deployment import SITES, Deployment, deploy
 from lab.processes import Workspace
@@ -26,6 +26,7 @@ def check_captures(report: Report, workspace: Workspace, corpus: Path, is_short:
     conformance.check_cases(report, workspace, corpus)
     conformance.check_handshakes(report, workspace, corpus)
     scaling.check_memory(report, workspace, corpus)
+    open_flows.check(report, workspace, corpus, "plain", is_short)
     evaluating.check(report, workspace, corpus, is_short)
     if not is_short:
         conformance.check_blind(report, workspace, corpus, "classic")

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from checks import browsing, conformance, price
+from checks import browsing, open_flows, conformance, price
 from lab import origin
 from lab.deployment import PROXY, SITES, Deployment, deploy
 from lab.processes import Workspace
@@ -145,6 +145,8 @@ def main() -> int:
         bench = price.Bench(report, workspace, corpus) if corpus else None
         if bench:
             check_captures(bench, is_short)
+            if corpus and not is_short:
+                open_flows.check(report, workspace, corpus, "screened", is_short)
         else:
             report.not_run(
                 "the targets, Emerging Threats and the UT1 lists", "BB_CORPUS is not set"

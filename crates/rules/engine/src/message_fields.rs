@@ -32,7 +32,12 @@ impl MessageFields {
     }
 
     pub fn shrink(&mut self) {
-        self.0.shrink_to_fit();
+        // A copy, as a list that is shrunk in place leaves a hole that the next one does not fit.
+        if self.0.len() < self.0.capacity() {
+            let mut exact = Vec::with_capacity(self.0.len());
+            exact.append(&mut self.0);
+            self.0 = exact;
+        }
     }
 
     /// The bytes of the one allocation.

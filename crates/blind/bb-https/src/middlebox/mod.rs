@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bb_dpienc::Kernel;
-use bb_manifest::{Entry, Manifest, SecretKey, SignedManifest, Timestamp};
+use bb_manifest::{Coverage, Entry, Manifest, SecretKey, SignedManifest, Timestamp};
 use bb_rule_prep::Input;
 
 pub use judge::{BlockScope, Judge, ReportJudge, TagJudge, Verdicts};
@@ -107,6 +107,8 @@ pub struct Middlebox {
     kernel: Kernel,
     preparations: Preparations,
     in_use: InUse<keys::Keys>,
+    /// The manifest's coverage of each server port that has a connection.
+    coverages: InUse<Coverage, u16>,
     ledger: Arc<Ledger>,
     memory: MemoryBudget,
     pseudonym_key: [u8; 32],
@@ -142,6 +144,7 @@ impl Middlebox {
             kernel: Kernel::best(),
             preparations: Preparations::default(),
             in_use: InUse::default(),
+            coverages: InUse::default(),
             ledger: Arc::default(),
             memory: MemoryBudget::default(),
             pseudonym_key: bb_manifest::random(),

@@ -28,7 +28,8 @@ const USUAL_FIELDS: usize = 24;
 pub struct Observer {
     coverage: Arc<Coverage>,
     direction: Direction,
-    detectors: Vec<Detector>,
+    /// Each is made at its lane's first tag, as most lanes are for other ports or the other direction.
+    detectors: Vec<Option<Box<Detector>>>,
     kernel: Kernel,
     keys: Arc<Keys>,
     nonce: Nonce,
@@ -48,13 +49,10 @@ impl Observer {
         direction: Direction,
         nonce: Nonce,
     ) -> Self {
-        let lanes = coverage.lanes.iter().zip(&keys.lanes);
-        let detectors =
-            lanes.map(|(lane, keys)| Detector::new(kernel, keys.clone(), lane, nonce)).collect();
         Self {
+            detectors: coverage.lanes.iter().map(|_| None).collect(),
             coverage,
             direction,
-            detectors,
             kernel,
             keys,
             nonce,
@@ -72,18 +70,19 @@ impl Observer {
 
     /// Frees the memory that can be rebuilt.
     pub fn rest(&mut self) {
-        self.detectors.iter_mut().for_each(Detector::rest);
+        self.detectors.iter_mut().flatten().for_each(|detector| detector.rest());
     }
 
     /// The bytes that [`rest`](Self::rest) frees.
     pub fn table_memory(&self) -> usize {
-        self.detectors.iter().map(Detector::table_memory).sum()
+        self.detectors.iter().flatten().map(|detector| detector.table_memory()).sum()
     }
 
     /// About how many other bytes the direction's hits and open messages take.
     pub fn memory(&self) -> usize {
         let message = 2 * USUAL_FIELDS * size_of::<(Buffer, Option<u64>)>();
-        self.detectors.iter().map(Detector::hit_memory).sum::<usize>() + self.open.len() * message
+        self.detectors.iter().flatten().map(|detector| detector.hit_memory()).sum::<usize>()
+            + self.open.len() * message
     }
 
     /// Checks each step of a batch, and shows it to `judge`.
@@ -193,7 +192,10 @@ impl Observer {
                 .split_off(..count * usize::from(lane.carries_key) * Lane::SHARE_LEN)
                 .ok_or(MALFORMED)?;
             let mut offsets = layout.offsets(bitmap);
-            self.detectors[number].detect(tags, |found| {
+            let detector = self.detectors[number].get_or_insert_with(|| {
+                Detector::new(self.kernel, self.keys.lanes[number].clone(), lane, self.nonce).into()
+            });
+            detector.detect(tags, |found| {
                 hits.push(Hit { offset: offsets.of(found.index), entry: found.entry });
                 if let Some(&share) = shares.as_chunks().0.get(found.index) {
                     on_share(found, share);

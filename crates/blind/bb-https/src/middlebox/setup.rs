@@ -190,7 +190,7 @@ impl<N: Network> Setup<'_, N> {
         unlocker: Unlocker,
         starts: [Start; 2],
     ) -> Result<TagReader, Error> {
-        let Middlebox { manifest, signed, kernel, preparations, .. } = self.middlebox;
+        let Middlebox { manifest, signed, kernel, preparations, coverages, .. } = self.middlebox;
         if starts.map(|start| start.direction) != Direction::BOTH {
             return Err(wire::UNEXPECTED);
         }
@@ -206,7 +206,8 @@ impl<N: Network> Setup<'_, N> {
         }
         let nonces = PerDirection::from(starts.map(|start| start.nonce));
 
-        let coverage = Arc::new(Coverage::new(manifest, target.port()));
+        let cover = || Some(Coverage::new(manifest, target.port()));
+        let coverage = coverages.get_or_make(target.port(), cover).expect("it is always made");
         let observer = |direction| {
             Observer::new(coverage.clone(), *kernel, keys.clone(), direction, nonces[direction])
         };

@@ -1,6 +1,7 @@
 //! Stores a preparation's megabytes of keys quickly, and keeps only one copy in memory.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
 use bb_dpienc::Block;
@@ -32,25 +33,28 @@ impl<'de> Deserialize<'de> for Blocks {
 }
 
 /// Weak references through which open connections share one copy of a value. Clones share them.
-pub struct InUse<T>(Arc<Mutex<HashMap<StoreKey, Weak<T>>>>);
+pub struct InUse<T, K = StoreKey>(Arc<Mutex<HashMap<K, Weak<T>>>>);
 
-impl<T> InUse<T> {
-    pub fn get_or_make(&self, key: StoreKey, make: impl FnOnce() -> Option<T>) -> Option<Arc<T>> {
+impl<T, K: Eq + Hash> InUse<T, K> {
+    pub fn get_or_make(&self, key: K, make: impl FnOnce() -> Option<T>) -> Option<Arc<T>> {
         let mut held = self.0.lock();
+        if let Some(value) = held.get(&key).and_then(Weak::upgrade) {
+            return Some(value);
+        }
         held.retain(|_, value| value.strong_count() > 0);
-        let value = held.get(&key).and_then(Weak::upgrade).or_else(|| make().map(Arc::new))?;
+        let value = Arc::new(make()?);
         held.insert(key, Arc::downgrade(&value));
         Some(value)
     }
 }
 
-impl<T> Default for InUse<T> {
+impl<T, K> Default for InUse<T, K> {
     fn default() -> Self {
         Self(Arc::default())
     }
 }
 
-impl<T> Clone for InUse<T> {
+impl<T, K> Clone for InUse<T, K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }

@@ -30,16 +30,16 @@ const SHORT_PIECE: usize = 1024;
 pub struct History {
     text: Text,
     copied: Copied,
+    /// Made when it is first needed, as the prefilter alone settles most fields.
+    searches: Option<Box<Searches>>,
+}
+
+/// What searches of a field have found.
+#[derive(Default)]
+struct Searches {
     runs: HashMap<usize, Run>,
     /// The cursors in `runs`.
     cursors: usize,
-    /// Made when it is first needed, as most fields are short and come whole.
-    long: Option<Box<LongField>>,
-}
-
-/// What only a field of several pieces needs.
-#[derive(Default)]
-struct LongField {
     /// Which of the field's searched anchors need no more searching.
     settled_anchors: HashSet<usize>,
     /// The last start of some keywords, in the text that has been dropped.
@@ -91,9 +91,12 @@ impl History {
         watched: &mut BTreeSet<usize>,
     ) {
         // The raw stream closes at a message's end, and opens again.
-        if std::mem::replace(&mut self.text.is_closed, piece.closes) && !piece.closes {
-            self.runs.clear();
-            self.cursors = 0;
+        if std::mem::replace(&mut self.text.is_closed, piece.closes)
+            && !piece.closes
+            && let Some(searches) = &mut self.searches
+        {
+            searches.runs.clear();
+            searches.cursors = 0;
         }
         if bytes.is_empty() {
             return;
@@ -167,8 +170,11 @@ impl History {
         let searched = indexes.field.searched.iter().enumerate();
         for (nth, anchor) in searched.take_while(|(_, anchor)| anchor.end > old) {
             let lacks = |set: &ByteSet| !anchor.rare_bytes.iter().all(|&byte| set.may_have(byte));
-            let is_settled =
-                || self.long.as_ref().is_some_and(|long| long.settled_anchors.contains(&nth));
+            let is_settled = || {
+                self.searches
+                    .as_ref()
+                    .is_some_and(|searches| searches.settled_anchors.contains(&nth))
+            };
             if present.as_ref().is_some_and(lacks) || is_settled() {
                 continue;
             }
@@ -181,7 +187,7 @@ impl History {
             if is_needless || indexes.needle(anchor.keyword).find(part).is_some() {
                 watch(&anchor.clauses);
                 if !piece.closes {
-                    self.long.get_or_insert_default().settled_anchors.insert(nth);
+                    self.searches.get_or_insert_default().settled_anchors.insert(nth);
                 }
             }
         }
@@ -194,26 +200,25 @@ impl History {
         if chain.needed_keywords().any(|keyword| searcher.has_not_occurred(keyword)) {
             return false;
         }
-        let run = match self.runs.entry(number) {
-            Entry::Occupied(run) => {
-                self.cursors -= run.get().waiting();
-                run.into_mut()
-            }
-            Entry::Vacant(slot) => match chain.decide_at_once(&mut searcher) {
-                Some(holds) => return holds,
-                None => slot.insert(Run::new(chain, 0)),
-            },
-        };
+        if self.searches.as_ref().is_none_or(|searches| !searches.runs.contains_key(&number))
+            && let Some(holds) = chain.decide_at_once(&mut searcher)
+        {
+            return holds;
+        }
+        let Searches { runs, cursors, .. } = &mut **self.searches.get_or_insert_default();
+        let run = runs.entry(number).and_modify(|run| *cursors -= run.waiting());
+        let run = run.or_insert_with(|| Run::new(chain, 0));
         run.catch_up(chain, &mut searcher);
-        self.cursors += run.waiting();
+        *cursors += run.waiting();
         run.holds
     }
 
     /// Makes a chain count only the occurrences that end after the text so far.
     pub fn rearm(&mut self, program: &Program, chain: usize) {
         let run = Run::new(&program.chains[chain], self.text.end());
-        self.cursors += run.waiting();
-        self.cursors -= self.runs.insert(chain, run).map_or(0, |old| old.waiting());
+        let Searches { runs, cursors, .. } = &mut **self.searches.get_or_insert_default();
+        *cursors += run.waiting();
+        *cursors -= runs.insert(chain, run).map_or(0, |old| old.waiting());
     }
 
     /// Whether [`shorten`](Self::shorten) would drop over `len` bytes, and half of what it keeps.
@@ -239,19 +244,21 @@ impl History {
             {
                 continue;
             }
-            let entry = self.runs.entry(number as usize);
+            let entry = self.searches.get_or_insert_default().runs.entry(number as usize);
             let run = entry.or_insert_with(|| Run::new(chain, 0));
             run.catch_up(chain, &mut searcher);
             raw_keywords.extend(chain.needed_keywords().filter(|_| owner.is_some()));
         }
         for keyword in raw_keywords {
             let last = self.last_start(indexes, keyword);
-            self.long
+            self.searches
                 .get_or_insert_default()
                 .dropped_starts
                 .extend(last.map(|start| (keyword, start)));
         }
-        self.cursors = self.runs.values().map(Run::waiting).sum();
+        if let Some(searches) = &mut self.searches {
+            searches.cursors = searches.runs.values().map(Run::waiting).sum();
+        }
 
         let dropped = self.len().saturating_sub(keep.max(indexes.field.reach));
         self.text.bytes.drain(..dropped);
@@ -278,7 +285,7 @@ impl History {
         };
         let last = (lowest..bytes.len()).step_by(PART).rev().find_map(last_in_part);
         last.map(|at| *start as u64 + at as u64)
-            .or_else(|| self.long.as_ref()?.dropped_starts.get(&keyword).copied())
+            .or_else(|| self.searches.as_ref()?.dropped_starts.get(&keyword).copied())
     }
 
     /// The text at these offsets of the field, which must not have been dropped.
@@ -294,7 +301,7 @@ impl History {
 
     /// The positions that chains hold in memory.
     pub fn cursors(&self) -> usize {
-        self.cursors
+        self.searches.as_ref().map_or(0, |searches| searches.cursors)
     }
 }
 
