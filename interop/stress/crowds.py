@@ -20,6 +20,7 @@ IDLE = 10_000
 IDLE_KILOBYTES = 100
 CLIENT_MEGABYTES = 4
 BUSY_MEGABYTES = 600
+LEAST_MEBIBYTES = 64
 # What a slow reader, or input past a limit, may add to a program.
 SLACK_MEGABYTES = 64
 MIDDLEBOX = ("127.0.0.1", 8440)
@@ -74,6 +75,25 @@ def check_busy(report: Report, rig: Rig) -> None:
         report.figure(f"busy: bb-mbox peaked at {rig.box.peak_megabytes():.0f} MB")
         report.figure(f"busy: {each:.2f} ms of its CPU for each document")
         require(rig.box.peak_megabytes() <= BUSY_MEGABYTES, rig.box.peak_megabytes())
+
+
+def check_least_memory(report: Report, rig: Rig) -> None:
+    count = 500 if rig.is_whole else 60
+    with report.check(f"with {LEAST_MEBIBYTES} MiB for them, {count} busy connections are served"):
+        rig.box.reload(connection_memory=LEAST_MEBIBYTES)
+        try:
+            time.sleep(TRIM_SECONDS if rig.is_whole else 0)
+            before, events = rig.box.megabytes(), len(rig.box.events())
+            rig.box.forget_peak()
+            with rig.connected(count, 4 * count, *rig.documents):
+                rig.require_working()
+            grown = rig.box.peak_megabytes() - before
+            names = {each.get("anomaly", {}).get("event", "") for each in rig.box.events()[events:]}
+        finally:
+            rig.box.reload()
+        report.figure(f"least memory: bb-mbox grew by {grown:.0f} MB")
+        require(not any(".undecided." in name for name in names), names)
+        require(grown <= LEAST_MEBIBYTES * 2**20 / 1e6 + count * IDLE_KILOBYTES / 1000, grown)
 
 
 def check_slow_reader(report: Report, rig: Rig) -> None:

@@ -67,6 +67,7 @@ def run(report: Report, rig: Rig) -> None:
         crowds.measure_clients(report, rig)
     crowds.check_idle(report, rig)
     crowds.check_busy(report, rig)
+    crowds.check_least_memory(report, rig)
     crowds.check_floods(report, rig)
     crowds.check_no_descriptors(report, rig)
     crowds.check_oversize(report, rig)

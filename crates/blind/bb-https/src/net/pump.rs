@@ -177,7 +177,31 @@ async fn write(
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
+    use crate::memory::MemoryBudget;
+
+    #[tokio::test]
+    async fn a_frame_is_not_read_before_there_is_room_for_its_stated_length() {
+        let budget = MemoryBudget::default();
+        let mut bytes = (limits::MAX_FRAME_LEN as u32).to_be_bytes().to_vec();
+        bytes.resize(100, 0);
+        let mut links = [1, 2].map(|client| {
+            let (port, wire) = Port::paused();
+            port.charge_to(&budget.open([client; 16]));
+            let (silent, peer) = tokio::io::duplex(1);
+            ((port, peer), wire, (&bytes[..]).chain(silent))
+        });
+        let mut reads = Vec::from_iter(
+            links.iter_mut().map(|(_, wire, input)| Box::pin(read_frames(input, wire, None))),
+        );
+        assert!(reads.iter_mut().all(|read| read.now_or_never().is_none()));
+        assert_eq!(budget.used(), limits::MAX_FRAME_LEN);
+        drop(reads);
+        assert_eq!(links.map(|(.., input)| input.get_ref().0.len()), [0, 96]);
+        assert_eq!(budget.used(), 0);
+    }
 
     #[tokio::test]
     async fn a_length_over_the_limit_is_a_protocol_error_and_a_partial_frame_is_a_cut() {
