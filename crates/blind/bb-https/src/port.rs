@@ -53,6 +53,8 @@ struct State {
     written: u64,
     allowance: Option<Duration>,
     machine: Option<Waker>,
+    /// Whether the transport's progress in writing leaves the machine asleep.
+    ignores_writes: bool,
     reader: Option<Waker>,
     writer: Option<Waker>,
 }
@@ -61,6 +63,12 @@ impl State {
     fn update_charge(&mut self) {
         if let Some(charge) = &mut self.charge {
             charge.set(self.inbox.weight + self.outbox.weight + self.writing + self.read_ahead);
+        }
+    }
+
+    fn wake_for_write(&mut self) {
+        if !self.ignores_writes {
+            wake(&mut self.machine);
         }
     }
 
@@ -164,7 +172,16 @@ impl Port {
 
     /// Registers `waker` to be woken at the next change on this port.
     pub(crate) fn watch(&self, waker: &Waker) {
-        self.0.lock().machine = Some(waker.clone());
+        let mut state = self.0.lock();
+        state.ignores_writes = false;
+        if !state.machine.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            state.machine = Some(waker.clone());
+        }
+    }
+
+    /// Until the next [`watch`](Self::watch), frames that leave do not wake the machine.
+    pub(crate) fn ignore_writes(&self) {
+        self.0.lock().ignores_writes = true;
     }
 
     /// The next frame, if one has come. The link's end, and a `Close`, are errors.
@@ -314,7 +331,7 @@ impl Wire {
             }
             frame => {
                 state.writing += frame.as_ref().map_or(0, Frame::weight);
-                wake(&mut state.machine);
+                state.wake_for_write();
                 Poll::Ready(frame)
             }
         }
@@ -326,7 +343,7 @@ impl Wire {
         state.written = state.sent - state.outbox.frames.len() as u64;
         state.writing = 0;
         state.update_charge();
-        wake(&mut state.machine);
+        state.wake_for_write();
     }
 
     /// Tells the machine that no more frames can leave.

@@ -147,8 +147,12 @@ fn words_for(rows: usize) -> usize {
     (rows / TAGS_PER_WORD + 1).next_power_of_two().clamp(MIN_WORDS, MAX_WORDS)
 }
 
+#[inline(always)]
 fn prefix(tag: &[u8]) -> u32 {
-    u32::from_le_bytes(std::array::from_fn(|at| tag.get(at).copied().unwrap_or(0)))
+    match *tag {
+        [a, b, c, d, ..] => u32::from_le_bytes([a, b, c, d]),
+        _ => tag.iter().rev().fold(0, |high, &byte| high << 8 | u32::from(byte)),
+    }
 }
 
 /// The word for the tag that `bytes` start with, and its two bits there, modulo 64. Tags are random,

@@ -39,6 +39,10 @@ pub struct Observer {
     open: BTreeMap<Option<u64>, HashMap<Buffer, Option<u64>>>,
     has_left_http: bool,
     notices_left: u64,
+    /// The bytes that [`rest`](Self::rest) frees.
+    pub table_memory: usize,
+    /// About how many other bytes the direction's hits and open messages take.
+    pub memory: usize,
 }
 
 impl Observer {
@@ -60,6 +64,8 @@ impl Observer {
             open: BTreeMap::from([(None, HashMap::default())]),
             has_left_http: false,
             notices_left: NOTICES_PER_MESSAGE,
+            table_memory: 0,
+            memory: 0,
         }
     }
 
@@ -71,18 +77,16 @@ impl Observer {
     /// Frees the memory that can be rebuilt.
     pub fn rest(&mut self) {
         self.detectors.iter_mut().flatten().for_each(|detector| detector.rest());
+        self.measure();
     }
 
-    /// The bytes that [`rest`](Self::rest) frees.
-    pub fn table_memory(&self) -> usize {
-        self.detectors.iter().flatten().map(|detector| detector.table_memory()).sum()
-    }
-
-    /// About how many other bytes the direction's hits and open messages take.
-    pub fn memory(&self) -> usize {
+    fn measure(&mut self) {
         let message = 2 * USUAL_FIELDS * size_of::<(Buffer, Option<u64>)>();
-        self.detectors.iter().flatten().map(|detector| detector.hit_memory()).sum::<usize>()
-            + self.open.len() * message
+        (self.table_memory, self.memory) = (0, self.open.len() * message);
+        for detector in self.detectors.iter().flatten() {
+            self.table_memory += detector.table_memory();
+            self.memory += detector.hit_memory();
+        }
     }
 
     /// Checks each step of a batch, and shows it to `judge`.
@@ -122,6 +126,7 @@ impl Observer {
             }
         }
         self.raw = Default::default();
+        self.measure();
         Ok(())
     }
 

@@ -26,6 +26,9 @@ use crate::{Error, Port, Reason, limits};
 /// Frames handled before the relay lets other connections run.
 const FRAMES_PER_TURN: usize = 64;
 
+/// The least credit that a solo client is returned at once.
+const CREDIT_STEP: usize = limits::WINDOW / 4;
+
 /// About the memory for each unit of an ask's weight: the ask, its question and its answer's digest.
 const MEMORY_PER_WEIGHT: usize = 4 * limits::LEN_PER_ASK_WEIGHT;
 
@@ -297,7 +300,7 @@ impl Relay {
     pub fn memory(&self) -> usize {
         let of_direction = |direction| {
             let observer = self.tag_reader.as_ref().map(|reader| &reader.observers[direction]);
-            self.flows[direction].held_memory + observer.map_or(0, Observer::memory)
+            self.flows[direction].held_memory + observer.map_or(0, |observer| observer.memory)
         };
         of_direction(ToServer)
             + of_direction(ToClient)
@@ -348,7 +351,7 @@ impl Relay {
         if (is_bare && self.flows[ToClient].used >= limits::WINDOW) || !sender.has_frame()? {
             return Ok(false);
         }
-        let Poll::Ready(_room) = self.pacing.poll_room(cx)? else { return Ok(false) };
+        let Poll::Ready(_room) = self.pacing.poll_room(direction, cx)? else { return Ok(false) };
         let Some(frame) = sender.try_recv()? else { return Ok(false) };
         self.has_moved = true;
         let handled = match is_bare {
@@ -359,13 +362,14 @@ impl Relay {
         handled.map(|()| true)
     }
 
-    /// Frees the tables unless there is room to keep them, and says how far a solo server may be read.
+    /// Frees the tables unless there is room to keep them, and says how far a solo server may be read. A write
+    /// wakes the relay only if credit or reading waits for it.
     fn end_turn(&mut self) {
         if let Some(TagReader { observers, .. }) = &mut self.tag_reader {
             let account = self.pacing.account();
             let fit = |observers: &PerDirection<Observer>| {
                 account.keep_tables(
-                    observers[ToServer].table_memory() + observers[ToClient].table_memory(),
+                    observers[ToServer].table_memory + observers[ToClient].table_memory,
                 )
             };
             // The next batch is most likely in the direction of the last.
@@ -376,17 +380,23 @@ impl Relay {
                 observers[direction].rest();
             }
         }
+        let mut awaits_writes =
+            PerDirection::new(|sends: Direction| self.flows[sends.reverse()].owed > 0);
         if !self.is_paired {
             let credit = limits::WINDOW.saturating_sub(self.flows[ToClient].used);
             let room = self.pacing.room_toward(&self.senders[ToServer]);
-            self.senders[ToClient].limit_inbox(room.min(credit));
+            self.senders[ToClient].limit_inbox(room.unwrap_or(0).min(credit));
+            awaits_writes = [room.is_none(), self.flows[ToServer].used >= CREDIT_STEP].into();
+        }
+        for sends in Direction::BOTH.into_iter().filter(|&sends| !awaits_writes[sends]) {
+            self.senders[sends].ignore_writes();
         }
     }
 
-    /// Returns the credit that a direction's sender is owed. A solo client gets it in a few large parts.
+    /// Returns the credit that a direction's sender is owed.
     fn return_credit(&mut self, direction: Direction) {
         let (flow, least) =
-            (&mut self.flows[direction], if self.is_paired { 1 } else { limits::WINDOW / 4 });
+            (&mut self.flows[direction], if self.is_paired { 1 } else { CREDIT_STEP });
         if flow.owed >= least && !self.pacing.is_draining(&self.senders[direction.reverse()]) {
             self.senders[direction].send(Frame::Credit(flow.owed as u32));
             flow.used -= std::mem::take(&mut flow.owed);

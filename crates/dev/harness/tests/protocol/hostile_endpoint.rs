@@ -237,8 +237,8 @@ fn what_a_sender_controls_has_a_budget() {
         assert_aborted(&outcome_of(&lab, Mode::Solo, batch(&steps, vec![])), Reason::Limit);
     }
 
-    let flood = |frame: Frame, times| {
-        let mut connection = lab.connect(Mode::Paired);
+    let flood_in = |mode, frame: Frame, times| {
+        let mut connection = lab.connect(mode);
         connection.run();
         for _ in 0..times {
             connection.inject(Hop::FromClient, frame.clone());
@@ -246,6 +246,7 @@ fn what_a_sender_controls_has_a_budget() {
         }
         connection.relayed
     };
+    let flood = |frame, times| flood_in(Mode::Paired, frame, times);
     assert_protocol_error(&flood(batch(&[], vec![0; limits::MAX_TLS_LEN]), 20));
     assert_protocol_error(&flood(batch(&[], vec![0; limits::MAX_TLS_LEN + 1]), 1));
     let buffers = vec![Buffer::Raw; limits::MAX_SMALL_FRAME_LEN];
@@ -254,7 +255,11 @@ fn what_a_sender_controls_has_a_budget() {
     let ask = Ask { direction: ToServer, batch: 0, message: None, want, locations: vec![] };
     assert!(Frame::decode(&frame_body(&Frame::Ask(ask))).is_err());
     assert_protocol_error(&flood(Frame::Credit(1), 1));
-    assert_aborted(&flood(Frame::Credit(0), limits::MAX_BACKLOG / 32), Reason::Limit);
+
+    // These batches need no credit, and their verdicts pile up for a client that does not read.
+    let empty =
+        Frame::Batch(Batch { direction: ToClient, payload: Default::default(), tags: vec![] });
+    assert_aborted(&flood_in(Mode::Solo, empty, limits::MAX_BACKLOG / 32), Reason::Limit);
 }
 
 fn begin(message: u64) -> Step {
