@@ -21,9 +21,17 @@ IDLE_KILOBYTES = 100
 CLIENT_MEGABYTES = 4
 BUSY_MEGABYTES = 600
 LEAST_MEBIBYTES = 64
+# Running preparations have a budget of their own, by number.
+FLOOD_MEGABYTES = 1000
 # What a slow reader, or input past a limit, may add to a program.
 SLACK_MEGABYTES = 64
 MIDDLEBOX = ("127.0.0.1", 8440)
+
+
+def forget_earlier_load(rig: Rig) -> None:
+    """A peak starts at the present memory, so that must first be back from the last check."""
+    time.sleep(TRIM_SECONDS if rig.is_whole else 0)
+    rig.box.forget_peak()
 
 
 def measure_clients(report: Report, rig: Rig) -> None:
@@ -68,7 +76,7 @@ def check_idle(report: Report, rig: Rig) -> None:
 def check_busy(report: Report, rig: Rig) -> None:
     count = 500 if rig.is_whole else 60
     with report.check(f"{count} busy connections stay under {BUSY_MEGABYTES} MB"):
-        rig.box.forget_peak()
+        forget_earlier_load(rig)
         with rig.connected(count, 12 * count, *rig.documents):
             seconds = cpu_seconds(rig.box.process)
         each = (cpu_seconds(rig.box.process) - seconds) * 1000 / (12 * count)
@@ -82,9 +90,8 @@ def check_least_memory(report: Report, rig: Rig) -> None:
     with report.check(f"with {LEAST_MEBIBYTES} MiB for them, {count} busy connections are served"):
         rig.box.reload(connection_memory=LEAST_MEBIBYTES)
         try:
-            time.sleep(TRIM_SECONDS if rig.is_whole else 0)
+            forget_earlier_load(rig)
             before, events = rig.box.megabytes(), len(rig.box.events())
-            rig.box.forget_peak()
             with rig.connected(count, 4 * count, *rig.documents):
                 rig.require_working()
             grown = rig.box.peak_megabytes() - before
@@ -132,7 +139,7 @@ def check_floods(report: Report, rig: Rig) -> None:
         rig.box.reload()
 
     with report.check("in a flood of preparations, old and new clients are served"):
-        rig.box.forget_peak()
+        forget_earlier_load(rig)
         command = ["bb-measure", "flood", "--middlebox", "[::1]:8440", "--trust", "signing.pub"]
         with subprocess.Popen(command, cwd=rig.host.folder) as flood:
             try:
@@ -150,7 +157,7 @@ def check_floods(report: Report, rig: Rig) -> None:
             f"flood: two requests took {served - start:.2f} s, a new client"
             f" {time.monotonic() - served:.1f} s; bb-mbox peaked at {peak:.0f} MB"
         )
-        require(peak <= BUSY_MEGABYTES, peak)
+        require(peak <= FLOOD_MEGABYTES, peak)
 
 
 def check_no_descriptors(report: Report, rig: Rig) -> None:

@@ -12,6 +12,7 @@ use crate::settings::Settings;
 use crate::{Command, admin, keeper, linux, privileges};
 
 pub fn run(settings: Settings) -> Result<()> {
+    bb_daemon::return_large_blocks();
     bb_daemon::start()?;
     let (fixed, mut sockets) = (&settings.fixed, Vec::new());
     for address in fixed.explicit_listeners() {

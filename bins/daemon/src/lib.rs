@@ -117,6 +117,13 @@ pub fn run(program: impl Future<Output = Result<()>>) -> Result<()> {
     outcome
 }
 
+/// Makes the allocator return large blocks to the system as soon as they are freed. Call it before any thread
+/// is started.
+pub fn return_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    trimming::fix_thresholds();
+}
+
 /// Runs a `program` that has nothing to reload, until it fails or is told to stop.
 pub fn run_until_stopped(program: impl Future<Output = Result<()>>) -> Result<()> {
     start()?;
