@@ -53,7 +53,9 @@ def check_each(report: Report, workspace: Workspace, rules: Path, via: str) -> N
         where = "in the middle of a response" if is_cut else "between exchanges"
         with report.check(f"{via}: a flow that is open {where} takes at most {most} kB"):
             few, many = (
-                cost(workspace, rules, write(workspace, flows, BODY, is_cut=is_cut), "--via", via)[1]
+                cost(workspace, rules, write(workspace, flows, BODY, is_cut=is_cut), "--via", via)[
+                    1
+                ]
                 for flows in (FEWER[via], MORE[via])
             )
             each = (many - few) * 1000 / (MORE[via] - FEWER[via])

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from checks import browsing, open_flows, conformance, price
+from checks import browsing, conformance, open_flows, price
 from lab import origin
 from lab.deployment import PROXY, SITES, Deployment, deploy
 from lab.processes import Workspace

@@ -87,13 +87,15 @@ impl Table {
         let (filter, heads) = (&mut self.filter[..words], &mut self.heads[..words]);
         let (mask, first) = (u32::MAX >> (32 - 8 * tag_len.min(4)), self.rows.len());
         assert!(first + tags.len() <= END as usize, "a manifest's limits keep the rows fewer");
-        self.rows.extend(tags.iter().zip(first as u32..).map(|(&tag, number)| {
+        // A plain loop, since `extend` is not inlined and would lack the kernel's instructions.
+        self.rows.resize(first + tags.len(), Row(END));
+        for ((row, &tag), number) in self.rows[first..].iter_mut().zip(tags).zip(first as u32..) {
             let prefix = u128::from_le_bytes(tag) as u32 & mask;
             let (word, [one, other]) = in_filter(prefix.into(), tag_len, words);
             filter[word] |= 1u64.wrapping_shl(one) | 1u64.wrapping_shl(other);
             let (chain, check) = hash(prefix, multiplier, words);
-            Row(check | std::mem::replace(&mut heads[chain], number))
-        }));
+            *row = Row(check | std::mem::replace(&mut heads[chain], number));
+        }
     }
 
     /// The first index in `range` whose tag gets past the filter.

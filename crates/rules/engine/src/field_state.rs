@@ -29,10 +29,6 @@ pub struct FieldState {
 
 /// Where the field's keywords are known from.
 #[derive(Default)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a box for each field is a tenth of a request's cost"
-)]
 enum Keywords {
     /// None has occurred.
     #[default]
