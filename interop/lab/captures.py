@@ -23,7 +23,7 @@ def write_turns(
 ) -> None:
     """Each is from a client at home to a server outside. A turn has 1 if it is the client's.
 
-    If they are `at_once`, the connections take turns with their packets, and so are all open together.
+    If they are `at_once`, their packets are interleaved, and so all are open together.
     """
     packets = []
     for port, turns in enumerate(connections, 20_000):

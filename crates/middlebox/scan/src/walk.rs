@@ -152,7 +152,8 @@ impl<'a> TcpFlows<'a> {
     fn handle(&mut self, context: &'a Context<'a>, id: u64, event: Event) {
         if context.log_failure().is_some() {
             return;
-        } else if let Event::Open(client, server) = event {
+        }
+        if let Event::Open(client, server) = event {
             let eve = FlowLogContext::new(id, Flow::new(client, server));
             let flow = Some(TcpFlow::new(context, eve));
             self.open.insert(id, Reassembled { ends: [client, server], held: 0, flow }.into());
