@@ -137,7 +137,7 @@ fn answer(criterion: &mut Criterion) {
     };
     let answer = || {
         let asking = SCREENED.bundle.manifest().asking.clone();
-        let mut respondent = Respondent::new(asking, direction, NONCE, 443, keys.clone());
+        let mut respondent = Respondent::new(asking, &[], direction, NONCE, 443, keys.clone());
         let begin = Step::Begin(0, bb_manifest::MessageKind::Http1);
         respondent.add([(begin, &[][..]), (Step::Piece(piece), text)].into_iter());
         respondent.answer(&ask).unwrap().unwrap()

@@ -72,7 +72,7 @@ fn batching(workload: &Workload) -> bool {
 fn inner_loops(workload: &Workload) -> bool {
     let judge = |(ratio, most): (Ratio, f64)| report_ratio(ratio.name, ratio.medians(), "ns", most);
     let ratios = bb_measure::ratios(Kernel::best(), workload).into_iter();
-    ratios.zip([12.0, 18.0, 2.5, 10.0]).map(judge).fold(true, BitAnd::bitand)
+    ratios.zip([12.0, 16.0, 2.5, 10.0]).map(judge).fold(true, BitAnd::bitand)
 }
 
 fn preparation(mode: Mode) -> bool {

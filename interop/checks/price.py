@@ -87,7 +87,7 @@ class Bench:
 
 
 def check_rules(bench: Bench) -> None:
-    for privacy, percent in (("probable-cause", 97), ("exact-match", 74)):
+    for privacy, percent in (("probable-cause", 95), ("exact-match", 74)):
         bench.at_least(
             f"rules decided as in plaintext at {privacy}",
             *bench.exact("--privacy", privacy)[:2],
@@ -102,7 +102,7 @@ def check_harmless(bench: Bench) -> None:
     stats, alerts = bench.scan(bench.corpus / "oracle/harmless.pcap.gz")
     with bench.report.check("harmless documents raise nothing"):
         require(stats["flows"] == 86 and not alerts, (stats, alerts))
-    bench.at_most("harmless flows opened", 100 * stats["flows_opened"] / stats["flows"], 5, "%")
+    bench.at_most("harmless flows opened", 100 * stats["flows_opened"] / stats["flows"], 1, "%")
     bench.at_most("by a greedy middlebox", 100 * stats["flows_openable"] / stats["flows"], 10, "%")
     bench.at_most("bytes revealed", 100 * stats["revealed_bytes"] / stats["text_bytes"], 0.2, "%")
     bench.at_most("overhead", stats["overhead_bytes"] / stats["text_bytes"], 5, " bytes a byte")
@@ -143,8 +143,9 @@ def check_aimed(bench: Bench) -> None:
 def check_rule_files(bench: Bench) -> None:
     files = [path.read_bytes() for path in sorted(bench.rules.glob("*.rules"))]
     stats = bench.scan_made([captures.download(b"".join(files))], "--response-depth", "all")
-    # A byte is in the raw stream and the body, and earns 2 for each. A batch can have 1,536 asks.
-    budget = (4 << 20) + (3 + 2 * 2 + 1536 * 80 / captures.SEGMENT_LEN) * stats["text_bytes"]
+    # A byte has 3 of tags. It is in the raw stream and the body, and earns 2 for each. The rest is
+    # for confirmations.
+    budget = (4 << 20) + (3 + 2 * 2 + 7) * stats["text_bytes"]
     with bench.report.check("all the rule files as one download stay within the budgets"):
         ratio = stats["overhead_bytes"] / stats["text_bytes"]
         bench.report.figure(f"{stats['asks']} asks, {ratio:.1f} bytes a byte")

@@ -9,6 +9,7 @@ Exchange = tuple[bytes, bytes]
 
 CLIENT, SERVER = bytes([192, 168, 1, 10]), bytes([203, 0, 113, 7])
 SEGMENT_LEN = 16_000
+FIRST_PORT = 20_000
 RAW_IP, ETHERNET = 101, 1
 TCP, UDP = 6, 17
 SYN, FIN_ACK, SYN_ACK, DATA = 0x02, 0x11, 0x12, 0x18
@@ -26,7 +27,7 @@ def write_turns(
     If they are `at_once`, their packets are interleaved, and so all are open together.
     """
     packets = []
-    for port, turns in enumerate(connections, 20_000):
+    for port, turns in enumerate(connections, FIRST_PORT):
         segments, sent = [(1, 0, SYN, b""), (-1, 0, SYN_ACK, b"")], {1: 1, -1: 1}
         for way, text in turns:
             starts = range(0, len(text), SEGMENT_LEN)

@@ -2,7 +2,7 @@
 
 import re
 
-from .notation import keyed, le
+from .notation import keyed, le, number
 
 
 def window(field: bytes, start: int, end: int) -> bytes:
@@ -30,13 +30,18 @@ def padded(field: bytes, start: int, end: int, width: int, stride: int) -> bytes
     marked = b"S" * width + field.lower() + b"E" * width
     ends = [*range(start + 1, min(start + width, end + 1)), *range(start + width, end + 1, stride)]
     ends += range(end + 1, end + width) if end == len(field) else []
-    return b"".join(marked[at : at + width].ljust(8, b"\0") for at in ends)
+    return b"".join(token(marked[at : at + width]) for at in ends)
 
 
-def listed(host: bytes, labels: int = 127, path: bytes = b"") -> bytes:
+def token(text: bytes) -> bytes:
+    if len(text) <= 8:
+        return text.ljust(8, b"\0")
+    return le(number(text[:8]) ^ number(text[-4:]) * 0x9E3779B97F4A7C15 % 2**64, 8)
+
+
+def listed(host: bytes, labels: int, path: bytes) -> bytes:
     parts = host.split(b".")
-    forms = [b".".join(parts[-count:]) for count in range(2, min(labels, len(parts)) + 1)]
-    if path:
-        forms = [form + b"\n" + path[:cut] for form in forms for cut in range(2, len(path) + 1)]
+    domains = [b".".join(parts[-count:]) for count in range(2, min(labels, len(parts)) + 1)]
+    forms = [domain + b"\n" + path[:cut] for domain in domains for cut in range(2, len(path) + 1)]
     hashes = (keyed(b"blindbox v1 a listed name or URL", form, 8) for form in forms)
     return le(len(forms), 2) + b"".join(hashes)

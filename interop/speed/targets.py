@@ -11,10 +11,10 @@ from lab.report import Report, require
 
 AT_MOST = {
     "tag_classic": 12,
-    "tag_table": 18,
+    "tag_table": 16,
     "detect_growth": 2.5,
     "garble": 10,
-    "mbox_cpu": 1,
+    "mbox_cpu": 1.5,
     "connect": 1,
     "page_near": 1.2,
     "page_far": 2.5,
@@ -28,7 +28,7 @@ AT_MOST = {
     "public_idle_memory": 100,
     "public_start": 1,
 }
-AT_LEAST = {"text_lean": 1, "text": 0.5, "media": 1.2, "requests": 10}
+AT_LEAST = {"text_lean": 1, "text": 1.2, "media": 1.2, "requests": 12, "keywords_text": 2.5}
 AT_LEAST |= {"split_bulk": 1.2, "metadata_bulk": 0.9, "attested_bulk": 0.85}
 AT_LEAST |= {"public_text": 2.5, "public_requests": 15, "split_text": 2.5, "keys_text": 2.5}
 

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from checks import browsing, conformance, open_flows, price
+from checks import browsing, conformance, lists, open_flows, price, unseen
 from lab import origin
 from lab.deployment import PROXY, SITES, Deployment, deploy
 from lab.processes import Workspace
@@ -29,6 +29,8 @@ fetch("http://{PROXY}/").then(reply => reply.text()).catch(() => "unreadable")
 def check_captures(bench: price.Bench, is_short: bool) -> None:
     price.check_rules(bench)
     price.check_harmless(bench)
+    unseen.check(bench, is_short)
+    lists.check_keywords(bench, is_short)
     if not is_short:
         price.check_other_traffic(bench)
         price.check_aimed(bench)
@@ -95,24 +97,24 @@ def check_rules_live(
             browsing.check_bulk(report, lab, 100)
 
 
-def listed_urls(lists: Path) -> list[str]:
+def listed_urls(folder: Path) -> list[str]:
     """Two URLs on different hosts, whose domains are not listed."""
-    domains = {name for path in lists.glob("*/domains") for name in path.read_text().split()}
-    urls = sorted(url for path in lists.glob("*/urls") for url in path.read_text().split())
+    domains = {name for path in folder.glob("*/domains") for name in path.read_text().split()}
+    urls = sorted(url for path in folder.glob("*/urls") for url in path.read_text().split())
     simple = (url for url in urls if re.fullmatch(r"[a-z]+\.com/[a-z]+/?", url))
     by_host = {url.split("/")[0]: url for url in simple}
     return [url for host, url in by_host.items() if host not in domains][:2]
 
 
-def check_lists_live(report: Report, workspace: Workspace, lists: Path) -> None:
-    summary = workspace.run("bb-rules", "compile", "--rules", lists)
-    with report.check("the UT1 lists take at most 100 MB of set-up"):
+def check_lists_live(report: Report, workspace: Workspace, folder: Path) -> None:
+    summary = workspace.run("bb-rules", "compile", "--rules", folder)
+    with report.check("the UT1 lists take at most 1 MB of set-up, for their URLs"):
         megabytes = float(re.findall(r"([\d.]+) MB for each", summary)[0])
         report.figure(f"{megabytes} MB")
-        require(megabytes <= 100 and " 0 weakened" in summary, summary)
+        require(megabytes <= 1 and " 0 weakened" in summary, summary)
 
-    urls = listed_urls(lists)
-    domain = next(lists.glob("*/domains")).read_text().split()[-1]
+    urls = listed_urls(folder)
+    domain = next(folder.glob("*/domains")).read_text().split()[-1]
     with deploy(workspace, "--paired", urls[1].split("/")[0]) as lab:
         for (mode, site), url in zip(SITES.items(), urls, strict=True):
             with report.check(f"{mode}: Chromium gets a host's front page, and not its listed URL"):
@@ -158,6 +160,7 @@ def main() -> int:
         workspace.run("bb-rules", "keygen")
         with origin.serve(workspace, *names):
             check_rules_live(report, workspace, bench.rules if bench else None, is_short)
+            lists.check_domains(report, workspace, 10_000 if is_short else 5_000_000)
             if corpus:
                 (workspace.folder / "proxy/transparency.jsonl").unlink()
                 check_lists_live(report, workspace, corpus / "rules/ut1")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from checks.lists import watermarks
 from lab import line, origin
 from lab.browser import open_browser
 from lab.deployment import trust_in_chromium
@@ -15,14 +16,14 @@ from lab.processes import Workspace
 from lab.report import Report
 from speed import attested, contestants, growth, keys, modes, plots, public, site
 from speed.contestants import Contestant
-from speed.races import Effort, Track
+from speed.races import Effort, Track, megabits
 from speed.targets import Scores
 
 TARGET = Path(__file__).resolve().parents[2] / "target"
 WHOLE = Effort(rounds=5, passes=10, small_requests=8000, connections=50, video_len=10**9)
 SHORT = Effort(rounds=1, passes=1, small_requests=500, connections=10, video_len=2 * 10**8)
 RACES = ["loops", "prepare", "text", "media", "requests", "connect", "pages", "growth"]
-RACES += ["public", "modes", "chain", "keys", "attested"]
+RACES += ["keywords", "public", "modes", "chain", "keys", "attested"]
 NEAR, FAR, PUBLIC = "BlindBox, near", "BlindBox, far and lean", "BlindBox, far and public"
 
 
@@ -93,6 +94,15 @@ def run(
                 public.race(track, reporting, mitmproxy, sslsplit)
                 reporting.require_inspected()
 
+        def keywords() -> None:
+            (workspace.folder / "marks.txt").write_text("\n".join(watermarks(100)))
+            as_keywords = ["--keywords", "marks.txt"]
+            with contestants.blindbox(workspace, nginx, "keywords", *as_keywords) as marked:
+                marked.load("/small.json")
+                text, theirs = track.race("text", [marked, mitmproxy], *track.text_options())
+                scores.add("keywords_text", megabits(text), megabits(theirs), "Mbit/s")
+                marked.require_inspected()
+
         def rule_counts() -> None:
             counts = [1000, 3000, 10_000, 17_000, sys.maxsize] if effort is WHOLE else [300, 1000]
             costs = growth.measure(track, workspace, nginx, all_rules, counts)
@@ -113,6 +123,7 @@ def run(
             "connect": lambda: track.connect([ours, *peers]),
             "pages": pages,
             "growth": rule_counts,
+            "keywords": keywords,
             "public": public_rules,
             "modes": lambda: modes.race(track, nginx, mitmproxy, sslsplit),
             "chain": chain,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb_asks::{Ask, Location, Part, Placement, Respondent, Scan, Terms, Want};
+use bb_asks::{AnchorKind, Ask, Location, Part, Placement, Respondent, Scan, Terms, Want};
 use bb_dpienc::{Cipher, EntryKeys, Epoch, Kernel, canary_tag};
 use bb_https::wire::{Batch, BatchPayload, Frame, Start, Stop};
 use bb_key_sharing::{Message, abe, attestation};
@@ -71,9 +71,12 @@ fn tokens() {
     assert_listed("Window", hashed(&cut(Shape::Window, &pieces)));
     assert_listed("Delimited", hashed(&cut(Shape::Delimited, &pieces)));
     assert_listed("Padded", hashed(&cut(Shape::Padded { width: 6, stride: 2 }, &pieces)));
-    assert_listed("The count and", cut(Shape::Domains, &[b"www.example.com"]));
+    assert_listed(
+        "Those of width 12",
+        hashed(&cut(Shape::Padded { width: 12, stride: 13 }, &pieces)),
+    );
     let urls = Shape::Urls { labels: 2, path_len: 4 };
-    assert_listed("Its URLs", cut(urls, &[b"www.example.com\n/a/b/c"]));
+    assert_listed("The count and", cut(urls, &[b"www.example.com\n/a/b/c"]));
 }
 
 fn asking() -> Asking {
@@ -84,30 +87,41 @@ fn asking() -> Asking {
 #[test]
 fn answers() {
     let Field { direction, buffer } = URI;
-    let mut respondent = Respondent::new(asking(), direction, NONCE, 443, Arc::new(keys()));
+    let mut respondent = Respondent::new(asking(), &[], direction, NONCE, 443, Arc::new(keys()));
     let piece = Step::Piece(Piece::new(Some(0), buffer, 0, FIELD.len(), true));
     respondent.add([(Step::Begin(0, MessageKind::Http1), &[][..]), (piece, FIELD)].into_iter());
     let anchor = Location { buffer, offset: 1, len: 9, fold: true, at_start: false, at_end: false };
     let ask = |want| Ask { direction, batch: 0, message: Some(0), locations: vec![anchor], want };
-    assert_listed("`Ask` to", to_stdvec(&Frame::Ask(ask(Want::Confirm))).unwrap());
+    let confirm = Want::Confirm(AnchorKind::Content);
+    assert_listed("`Ask` to", to_stdvec(&Frame::Ask(ask(confirm.clone()))).unwrap());
 
     let scan = Scan { buffer, from: 11, count: 3, len: 5, fold: false, tag_len: 2 };
     let placements = vec![Placement { relative: false, from: 1, span: Some(20) }];
     let terms = Terms { buffers: vec![buffer], placements, ports: vec![(1, 500)] };
     for (name, want) in [
-        ("Its sealed", Want::Confirm),
+        ("Its answer", confirm),
         ("The answer to a scan", Want::Scan(scan)),
         ("The answer to an opening", Want::Open(terms, vec![Part { buffer, offset: 11, len: 5 }])),
     ] {
         assert_listed(name, respondent.answer(&ask(want)).unwrap().unwrap());
     }
+    let twice = Ask { locations: vec![anchor; 2], ..ask(Want::Confirm(AnchorKind::Keyword)) };
+    assert_listed("The answer for it as", respondent.answer(&twice).unwrap().unwrap());
 }
 
 fn manifest(suite: Suite, code: CodeShape, commitment: [u8; 32]) -> Manifest {
     let (fields, shape) = (vec![URI], Shape::Padded { width: 6, stride: 2 });
     let (ports, epoch_tokens) = (vec![443], 4096);
-    let lane =
-        Lane { fields, ports, shape, fold: true, tag_len: 3, epoch_tokens, carries_key: false };
+    let lane = Lane {
+        fields,
+        ports,
+        shape,
+        fold: true,
+        tag_len: 3,
+        epoch_tokens,
+        carries_key: false,
+        places: 4,
+    };
     Manifest {
         deployment: "default".into(),
         version: 5,
@@ -120,12 +134,13 @@ fn manifest(suite: Suite, code: CodeShape, commitment: [u8; 32]) -> Manifest {
         privacy: Privacy::ProbableCause,
         lanes: vec![lane],
         asking: asking(),
-        depth: Depth { upload: 100, response: 200, media: 300 },
+        depth: Depth { upload: 100, response: 200, media: 300, keywords: 400 },
         entry_count: 2,
         code,
         commitment,
         public_part: None,
         is_tagged: true,
+        host_reports: bb_manifest::HostReports::Once,
     }
 }
 

@@ -88,9 +88,7 @@ pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
     let bundle = bb_compiler::compile(&set, &settings, &key)?;
     let secret = bundle.secret();
     // Community rule sets have thousands of unsupported alerts, but someone relies on each other rule.
-    let is_missed = |rule: &&Unsupported| {
-        (rule.action != Action::Alert && !rule.has_stand_in) || secret.rules.is_empty()
-    };
+    let is_missed = |rule: &&Unsupported| rule.action != Action::Alert || secret.rules.is_empty();
     let missed: Vec<_> = secret.unsupported.iter().filter(is_missed).collect();
     let causes = missed.iter().map(|rule| format!("{}: left out, as {}", rule.place, rule.reason));
     bb_rule_cli::warn(causes);

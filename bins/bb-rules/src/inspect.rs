@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use bb_manifest::{Manifest, Privacy, Shape, SignedManifest, Timestamp};
 use bb_rule::Action;
-use bb_ruleset::Bundle;
+use bb_ruleset::{Bundle, PriceCause, PriceSetter};
 
 use crate::overhead;
 use crate::statuses::Statuses;
@@ -56,13 +56,12 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     if manifest.public_part.is_some() {
         public_part(bundle.public_part(), manifest.is_tagged, out)?;
     }
-    for lane in &manifest.lanes {
+    for (number, lane) in manifest.lanes.iter().enumerate() {
         let shape = match lane.shape {
             Shape::Window => "window".into(),
             Shape::Delimited => "delimiter".into(),
             Shape::Padded { width, stride: 1 } => format!("{width}-byte"),
             Shape::Padded { width, stride } => format!("one in {stride} of the {width}-byte"),
-            Shape::Domains => "domain".into(),
             Shape::Urls { .. } => "URL".into(),
         };
         let ports = match lane.ports.len() {
@@ -74,6 +73,9 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
         let key = if lane.carries_key { " with a masked key" } else { "" };
         let tags = format!("{}-byte tags{key}{ports}", lane.tag_len);
         writeln!(out, "Lane        {shape} tokens, {case} case, {tags}: {}", fields.join(" "))?;
+        if let Some(Some(setter)) = secret.screening.price_setters.get(number) {
+            writeln!(out, "            {}", price(setter))?;
+        }
     }
     if !manifest.asking.openable.is_empty() {
         let fields: Vec<_> = manifest.asking.openable.iter().map(ToString::to_string).collect();
@@ -92,4 +94,19 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// Says why a lane has no fewer tags.
+fn price(PriceSetter { place, len, cause }: &PriceSetter) -> String {
+    let place = bb_rule_cli::printable(&place.to_string());
+    let why = match cause {
+        PriceCause::Length => "",
+        PriceCause::Common => ", some of which are common in harmless traffic",
+        PriceCause::Shared => ", some of which many other anchors have too",
+        PriceCause::Limit => {
+            return "its price is set by --max-stride or by the limit on entries, and by no anchor"
+                .into();
+        }
+    };
+    format!("its price is set by {place}, whose anchor has {len} bytes{why}")
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use bb_fields::{Decoded, Decoder};
-use bb_manifest::{Coverage, Direction, Entry, Field, Manifest, Shape, Step};
+use bb_manifest::{Coverage, Direction, Field, Manifest, Step};
 use bb_ruleset::Bundle;
 use bb_tokenizer::{Tokenizer, Tokens};
 
@@ -35,13 +35,7 @@ pub fn print(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
 
 /// Prints what making the secret rules public would save, if that is much.
 pub fn print_saving(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
-    let (manifest, entries) = (bundle.manifest(), &bundle.secret().entries);
-    // Lists of domains cannot be public. Their tags are on no body.
-    let is_domain = |entry: &&Entry| {
-        entry.lane().is_some_and(|lane| manifest.lanes[usize::from(lane)].shape == Shape::Domains)
-    };
-    let kept = entries.iter().filter(is_domain).count() as f64 / entries.len() as f64;
-    let preparation = bundle.preparation_bytes() as f64 * (1.0 - kept);
+    let (manifest, preparation) = (bundle.manifest(), bundle.preparation_bytes() as f64);
     let response = per_body_byte(manifest, Direction::ToClient);
     let upload = per_body_byte(manifest, Direction::ToServer);
     if preparation < DEAR_PREPARATION && response.max(upload) < DEAR_TAGS {

@@ -50,7 +50,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         fitting.unsupported.extend(set.unsupported().cloned());
         "plain".into()
     } else {
-        fitting = bb_compiler::fit(&set, &choices, &harmless);
+        fitting = bb_compiler::fit(&set, &choices, &harmless)?;
         format!("{blind}, {} privacy", choices.privacy)
     };
     let statuses = Statuses::from(&fitting);
@@ -66,7 +66,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
             Err(error) => eprintln!("warning: {error}"),
         }
     }
-    writeln!(out, "Depth       {}", choices.depth)?;
+    writeln!(out, "Depth       {}", bb_rule::depth_for(set.rules(), choices.depth))?;
     statuses.totals(out)?;
     let others = fitting.unsupported.iter().filter(|rule| rule.is_other_protocol).count();
     writeln!(

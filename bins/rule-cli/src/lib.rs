@@ -15,16 +15,20 @@ const MAX_WARNINGS: usize = 20;
 
 /// Which rules to load.
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("input").args(["rules", "keywords", "public_rules", "public_keywords"]).multiple(true).required(true))]
+#[command(group = clap::ArgGroup::new("input").args(["rules", "keywords", "upload_keywords", "public_rules", "public_keywords"]).multiple(true).required(true))]
 pub struct RuleFlags {
     /// Secret Snort or Suricata rules, or lists of domains and URLs to block: files, folders or .tar.gz
     #[arg(long, value_name = "PATH", num_args = 1..)]
     rules: Vec<PathBuf>,
 
     /// Lists of secret keywords to block, such as document watermarks: one a line, of 5 bytes or more (8 under
-    /// `lean` or `classic`)
+    /// `lean` or `classic`). They cost far less if all have 16 or more
     #[arg(long, value_name = "FILE", num_args = 1..)]
     keywords: Vec<PathBuf>,
+
+    /// Like --keywords, but only for what clients send. Downloads cost nothing, and may have the keywords
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    upload_keywords: Vec<PathBuf>,
 
     /// Like --rules, for rules that users may read. Endpoints fetch and run them, so they need no tags.
     /// Lists of domains stay on the middlebox
@@ -73,6 +77,7 @@ impl RuleFlags {
         let set = RuleSet::load(&Inputs {
             rules: self.rules.clone(),
             keywords: self.keywords.clone(),
+            upload_keywords: self.upload_keywords.clone(),
             public_rules: self.public_rules.clone(),
             public_keywords: self.public_keywords.clone(),
             configs: self.config.iter().filter(|path| !bb_config::is_toml(path)).cloned().collect(),

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use bb_compiler::Model;
+use bb_manifest::limits::MAX_STRIDE;
 use bb_manifest::{Depth, Privacy, Profile, Shape};
 use bb_ruleset::Choices;
 
@@ -17,6 +18,11 @@ pub struct ProfileFlags {
     /// Under `screened`: how many tags a body gets [default: full]
     #[arg(long, value_enum)]
     preset: Option<Preset>,
+
+    /// Under `screened`: the widest stride at which tags are cut. A stride saves tags, and lets an
+    /// endpoint that knows a part of a keyword learn the rest; 1 prevents that [default: 32]
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_STRIDE)))]
+    max_stride: Option<u8>,
 
     /// Under `screened`: samples of this network's harmless traffic, so that text that is common there
     /// is not mistaken for rare. Documents, captures of HTTP with no TLS, or folders of them
@@ -46,6 +52,10 @@ pub struct ProfileFlags {
     /// How much of an image, audio or video response is inspected
     #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = size)]
     media_depth: u64,
+
+    /// How much of a response that starts as text is searched for the keywords of lists, if that is more
+    #[arg(long, value_name = "SIZE", default_value = "all", value_parser = size)]
+    keyword_depth: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -81,8 +91,9 @@ impl ProfileFlags {
             "--tokens is for the classic profile; leave it out, or choose that"
         );
         ensure!(
-            !is_classic || (self.preset.is_none() && self.harmless.is_empty()),
-            "--preset and --harmless are for the screened profile; leave them out, or choose that"
+            !is_classic
+                || (self.preset.is_none() && self.max_stride.is_none() && self.harmless.is_empty()),
+            "--preset, --max-stride and --harmless are for the screened profile; leave them out, or choose that"
         );
         let mut choices = if is_classic { Choices::classic() } else { Choices::default() };
         (choices.privacy, choices.exact_only) = (self.privacy.unwrap_or(usual), self.exact_only);
@@ -90,8 +101,10 @@ impl ProfileFlags {
             upload: self.upload_depth,
             response: self.response_depth,
             media: self.media_depth,
+            keywords: self.keyword_depth,
         };
         choices.is_lean = self.preset == Some(Preset::Lean);
+        choices.max_stride = self.max_stride.unwrap_or(choices.max_stride);
         choices.uses_table = self.suite.map_or(choices.uses_table, |suite| suite == Suite::Table);
         if self.tokens == Some(Tokens::Delimiter) {
             choices.shape = Shape::Delimited;

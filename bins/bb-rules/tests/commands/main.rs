@@ -77,7 +77,7 @@ fn a_wrong_key_and_a_damaged_bundle_name_the_next_step() {
 #[test]
 fn a_report_needs_no_key_and_follows_the_profile_and_the_privacy_level() {
     let dir = empty_dir();
-    let regex = GOOD.replace("sid:1", "pcre:\"/x/\"; sid:2");
+    let regex = GOOD.replace("sid:1", "content:\"qzx7_kw93\"; pcre:\"/x/\"; sid:2");
     let short = GOOD.replace("sid:1", "content:\"x\"; sid:3");
     dir.write("a.rules", [GOOD, &regex, &short, "alert dns any any -> any any (sid:4;)"].concat());
     for (flags, statuses) in [
@@ -160,7 +160,8 @@ fn verify_accepts_only_the_rules_that_the_manifest_commits_to() {
         dir.succeeds("disclose");
         let hash = compiled.lines().find(|line| line.starts_with("Manifest")).unwrap();
         assert!(dir.succeeds("verify --rules a.rules hosts").contains(hash));
-        for rules in ["a.rules", "fewer.rules hosts", "other.rules hosts"] {
+        dir.fails("verify --rules a.rules", "give the same domain lists");
+        for rules in ["fewer.rules hosts", "other.rules hosts"] {
             dir.fails(&format!("verify --rules {rules}"), "does not commit to these rules");
         }
     }

@@ -1,6 +1,6 @@
 //! The budget that stops decompression bombs.
 
-use crate::limits::{FREE_EXPANSION, MAX_EXPANSION_RATIO};
+use crate::limits::{FREE_EXPANSION, MAX_EXPANSION_RATIO, MAX_HEAD_EXPANSION_RATIO};
 
 /// The bytes that may still be decoded. It starts at [`FREE_EXPANSION`], and compressed bytes refill
 /// it. By default it never holds more than at the start.
@@ -21,10 +21,18 @@ impl ExpansionBudget {
         Self { capacity: u64::MAX, ..Self::default() }
     }
 
-    /// Adds [`MAX_EXPANSION_RATIO`] for each compressed byte.
+    /// Adds [`MAX_EXPANSION_RATIO`] for each compressed byte of a body.
     pub fn earn(&mut self, compressed_len: u64) {
-        self.room =
-            self.room.saturating_add(compressed_len * MAX_EXPANSION_RATIO).min(self.capacity);
+        self.add(compressed_len * MAX_EXPANSION_RATIO);
+    }
+
+    /// Adds [`MAX_HEAD_EXPANSION_RATIO`] for each compressed byte of a head.
+    pub(crate) fn earn_for_head(&mut self, compressed_len: u64) {
+        self.add(compressed_len * MAX_HEAD_EXPANSION_RATIO);
+    }
+
+    fn add(&mut self, len: u64) {
+        self.room = self.room.saturating_add(len).min(self.capacity);
     }
 
     /// Counts as much of `len` as there is room for, and returns that.

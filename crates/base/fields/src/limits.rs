@@ -37,8 +37,18 @@ pub const DECODE_STEP: u64 = 128;
 /// Bytes that a direction may expand to at once, whatever the ratio. All its messages share this.
 pub const FREE_EXPANSION: u64 = 16 << 20;
 
-/// What each compressed byte gives back of [`FREE_EXPANSION`]. Text expands less than 30 times.
-pub const MAX_EXPANSION_RATIO: u64 = 200;
+/// What each compressed byte gives back of [`FREE_EXPANSION`]. One layer of gzip expands at most
+/// 1,032 times, so it never runs out.
+pub const MAX_EXPANSION_RATIO: u64 = 1100;
+
+/// What each byte of an HTTP/2 or HTTP/3 head gives back. A head is in many fields, so its bytes cost more.
+pub const MAX_HEAD_EXPANSION_RATIO: u64 = 200;
+
+/// The first bytes of a body, which tell whether it is text.
+pub const SNIFFED_LEN: u64 = 512;
+
+/// Text may have one stray control character in this many of those bytes. Compressed data has one in ten.
+pub const BYTES_PER_CONTROL: u64 = 64;
 
 /// The logarithm of the largest zstd window, as in RFC 9659.
 pub const MAX_ZSTD_WINDOW_LOG: u32 = 23;

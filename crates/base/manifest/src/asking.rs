@@ -11,7 +11,7 @@ pub struct Asking {
     pub openable: Vec<Field>,
     /// How many of a field's last bytes an ask can still name.
     pub retained: u32,
-    /// The most weight of one batch's asks. Each weighs one, plus one for each item that it lists.
+    /// The most weight of one batch's asks. An ask weighs more the more items it lists.
     pub weight_per_batch: u32,
     /// The most that scans and openings can have saved up, in bytes of answers. A direction starts
     /// with a quarter of it.

@@ -16,7 +16,7 @@ impl Coverage {
         let mut shown: HashMap<_, _> =
             manifest.asking.fields.iter().map(|&field| (field, Vec::new())).collect();
         for (number, lane) in manifest.lanes.iter().enumerate() {
-            if lane.ports.is_empty() || lane.ports.contains(&port) {
+            if lane.is_on(port) {
                 lane.fields.iter().for_each(|&field| shown.entry(field).or_default().push(number));
             }
         }

@@ -11,6 +11,9 @@ pub struct Depth {
     pub response: u64,
     /// The depth of a response that calls itself an image, audio or video, if less than `response`.
     pub media: u64,
+    /// The depth to which keyword lists read a response that starts as text. What lies past the
+    /// response's own depth is in [`Buffer::BodyRest`](crate::Buffer::BodyRest).
+    pub keywords: u64,
 }
 
 impl Depth {
@@ -20,22 +23,27 @@ impl Depth {
 
 impl Default for Depth {
     fn default() -> Self {
-        Self { upload: Self::ALL, response: 1 << 20, media: 64 << 10 }
+        Self { upload: Self::ALL, response: 1 << 20, media: 64 << 10, keywords: Self::ALL }
     }
 }
 
 impl fmt::Display for Depth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [upload, response, media] = [self.upload, self.response, self.media.min(self.response)]
-            .map(|len| match len {
-                Self::ALL => "all".into(),
-                1.. if len.is_multiple_of(1 << 20) => format!("{} MiB", len >> 20),
-                1.. if len.is_multiple_of(1 << 10) => format!("{} KiB", len >> 10),
-                _ => format!("{len} bytes"),
-            });
+        let size = |len: u64| match len {
+            Self::ALL => "all".into(),
+            1.. if len.is_multiple_of(1 << 20) => format!("{} MiB", len >> 20),
+            1.. if len.is_multiple_of(1 << 10) => format!("{} KiB", len >> 10),
+            _ => format!("{len} bytes"),
+        };
+        let least = self.media.min(self.response);
+        let [upload, response, media] = [self.upload, self.response, least].map(size);
         write!(
             f,
             "{upload} of an upload, {response} of a response, {media} of an image, audio or video"
-        )
+        )?;
+        if self.keywords > least {
+            write!(f, "; for keywords, {} of a response that starts as text", size(self.keywords))?;
+        }
+        Ok(())
     }
 }

@@ -115,6 +115,12 @@ pub enum Buffer {
     WebSocket,
     /// A part of a TLS handshake. It travels in the clear, so no endpoint tags it.
     Tls(TlsPart),
+    /// What follows the depth in a response's body that starts as text. It begins with the last
+    /// bytes before the depth, so that no keyword is split. Only keyword lists read it.
+    BodyRest,
+    /// The host that the client asked the middlebox to reach. Only lists of domains read it, and no
+    /// endpoint tags it.
+    DialledHost,
 }
 
 impl Buffer {
@@ -129,7 +135,7 @@ impl Buffer {
 
     /// Whether the buffer can grow over many steps, rather than arriving whole with the head.
     pub fn is_streamed(self) -> bool {
-        matches!(self, Self::Raw | Self::Body | Self::WebSocket)
+        matches!(self, Self::Raw | Self::Body | Self::BodyRest | Self::WebSocket)
     }
 }
 
@@ -208,11 +214,13 @@ impl fmt::Display for Field {
             (Buffer::Uri, _) => "http.uri",
             (Buffer::RawUri, _) => "http.uri.raw",
             (Buffer::Host, _) => "http.host",
+            (Buffer::DialledHost, _) => "dialled_host",
             (Buffer::Url, _) => "url",
             (Buffer::Header, _) => "http.header",
             (Buffer::RawHeader, _) => "http.header.raw",
             (Buffer::Body, Direction::ToServer) => "http.request_body",
             (Buffer::Body, Direction::ToClient) => "http.response_body",
+            (Buffer::BodyRest, _) => "http.response_body.rest",
             (Buffer::StartLine, Direction::ToServer) => "http.request_line",
             (Buffer::StartLine, Direction::ToClient) => "http.response_line",
             (Buffer::Start, _) => "http.start",

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{Buffer, Direction, Field, Piece, TOKEN_LEN, limits};
+use crate::{Buffer, Direction, Field, Piece, limits};
 
 /// Which tokens an endpoint cuts and tags. A lane is named by its index in the manifest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,11 +19,24 @@ pub struct Lane {
     pub epoch_tokens: u32,
     /// Whether each token also carries the connection's escrow key, masked (Protocol III).
     pub carries_key: bool,
+    /// The most places that one window can stand for, each [charged by its length](Self::charge).
+    /// Each tag earns the middlebox that many confirmations.
+    pub places: u8,
 }
 
 impl Lane {
     /// Bytes in a masked escrow key.
     pub const SHARE_LEN: usize = 16;
+
+    /// How many confirmations a place of `len` bytes counts as.
+    pub fn charge(len: u32) -> u32 {
+        len.div_ceil(limits::LEN_PER_CONFIRMATION)
+    }
+
+    /// Whether tokens are cut on connections to the server's `port`.
+    pub fn is_on(&self, port: u16) -> bool {
+        self.ports.is_empty() || self.ports.contains(&port)
+    }
 
     /// What each token adds to a batch.
     pub fn bytes_per_token(&self) -> usize {
@@ -45,9 +58,8 @@ impl Lane {
             Shape::Window | Shape::Delimited => true,
             _ if !self.fold || self.carries_key => false,
             Shape::Padded { width, stride } => {
-                (3..=TOKEN_LEN as u8).contains(&width) && (1..=width).contains(&stride)
+                limits::WINDOW_WIDTH.contains(&width) && (1..=limits::MAX_STRIDE).contains(&stride)
             }
-            Shape::Domains => is_only(Buffer::Host),
             Shape::Urls { labels, path_len } => {
                 is_only(Buffer::Url)
                     && labels <= limits::MAX_URL_LABELS
@@ -66,13 +78,11 @@ pub enum Shape {
     Delimited,
     /// In the field with markers before and after it, so that short text at an edge fills a token.
     Padded {
-        /// Bytes in a token.
+        /// Bytes in a window.
         width: u8,
         /// At least one of any `stride` consecutive offsets has a token.
         stride: u8,
     },
-    /// A hash of a host, and of each domain that it lies under.
-    Domains,
     /// A hash of each domain that a URL's host lies under, with each start of the path.
     Urls {
         /// The most labels in the domain.

@@ -24,9 +24,10 @@ pub use entry::{Entry, Hit, TOKEN_LEN, Token};
 pub use field::{Buffer, Direction, Field, HeaderName, PerDirection, TlsPart};
 pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
 pub use lane::{Lane, Shape};
-pub use listed::{listed_forms, most_listed_forms};
+pub use listed::{MAX_DOMAIN_LEN, domains_of, forms_of_url};
 pub use manifest::{
-    Manifest, ManifestError, PartId, Privacy, Profile, SignedManifest, Suite, TableShape,
+    HostReports, Manifest, ManifestError, PartId, Privacy, Profile, SignedManifest, Suite,
+    TableShape,
 };
 pub use step::{MessageKind, Notice, Piece, Step};
 pub use time::Timestamp;

@@ -18,7 +18,22 @@ pub const MAX_CODE_LENGTH: u32 = 1 << 17;
 pub const MAX_CHECKED_BITS: u64 = 1 << 21;
 
 /// Lanes in a manifest. Each has its own counters in each direction.
-pub const MAX_LANES: usize = 16;
+pub const MAX_LANES: usize = 24;
+
+/// Bytes in a window of a padded lane.
+pub const WINDOW_WIDTH: RangeInclusive<u8> = 3..=12;
+
+/// A lane's stride. Each step costs an entry for each anchor, and past this saves few tags.
+pub const MAX_STRIDE: u8 = 32;
+
+/// The places that one window can stand for.
+pub const MAX_PLACES: u8 = 8;
+
+/// A place counts as one confirmation for each this many bytes.
+pub const LEN_PER_CONFIRMATION: u32 = 512;
+
+/// Bytes in a keyword or a content.
+pub const MAX_CONTENT_LEN: usize = 4096;
 
 /// Bytes of a field that an endpoint retains for asks.
 pub const MAX_RETAINED: u32 = 4 << 20;

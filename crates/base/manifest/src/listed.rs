@@ -1,31 +1,25 @@
 //! The forms in which a host or a URL can be on a list.
 
-use crate::Shape;
-
 /// The most bytes in a domain name (RFC 1035).
-const MAX_DOMAIN_LEN: usize = 253;
+pub const MAX_DOMAIN_LEN: usize = 253;
 
-/// Calls `visit` with each form of a field that a list of this shape may hold: in lower case, and
-/// for a URL with a line feed before its path.
-pub fn listed_forms(shape: Shape, text: &[u8], mut visit: impl FnMut(&[u8])) {
-    let text = text.to_ascii_lowercase();
-    let (host, path) =
-        text.split_at(text.iter().position(|&byte| byte == b'\n').unwrap_or(text.len()));
+/// The domains that a list may hold for `host`: itself and each that it lies under, the shortest first.
+/// A listed domain has two labels or more.
+pub fn domains_of(host: &[u8]) -> impl Iterator<Item = &[u8]> {
     let host = host.strip_suffix(b".").unwrap_or(host);
     let starts = (host.len().saturating_sub(MAX_DOMAIN_LEN)..host.len()).rev();
-    let domains = starts.filter(|&at| at == 0 || host[at - 1] == b'.').map(|at| &host[at..]);
-    // A listed domain has two labels or more, and a listed path more than its slash.
-    let Shape::Urls { labels, path_len } = shape else { return domains.skip(1).for_each(visit) };
-    for domain in domains.take(labels.into()).skip(1) {
-        let url = [domain, &path[..path.len().min(1 + usize::from(path_len))]].concat();
-        (domain.len() + 3..=url.len()).for_each(|len| visit(&url[..len]));
-    }
+    starts.filter(|&at| at == 0 || host[at - 1] == b'.').map(|at| &host[at..]).skip(1)
 }
 
-/// The most forms that a field has.
-pub fn most_listed_forms(shape: Shape) -> usize {
-    match shape {
-        Shape::Urls { labels, path_len } => usize::from(labels) * usize::from(path_len),
-        _ => MAX_DOMAIN_LEN,
+/// Calls `visit` with each form of a [URL](crate::Buffer::Url) that a list may hold, if its hosts have at
+/// most so many `labels` and its paths so many bytes. A form is in lower case.
+pub fn forms_of_url(url: &[u8], labels: u8, path_len: u16, mut visit: impl FnMut(&[u8])) {
+    let url = url.to_ascii_lowercase();
+    let (host, path) =
+        url.split_at(url.iter().position(|&byte| byte == b'\n').unwrap_or(url.len()));
+    for domain in domains_of(host).take(usize::from(labels).saturating_sub(1)) {
+        let form = [domain, &path[..path.len().min(1 + usize::from(path_len))]].concat();
+        // A listed path has more than its slash.
+        (domain.len() + 3..=form.len()).for_each(|len| visit(&form[..len]));
     }
 }

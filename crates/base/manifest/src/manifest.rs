@@ -50,6 +50,20 @@ pub struct Manifest {
     pub public_part: Option<PartId>,
     /// Whether endpoints prepare and send tags. They need not if no secret rule reads their traffic.
     pub is_tagged: bool,
+    /// What endpoints tell the middlebox of their requests' hosts.
+    pub host_reports: HostReports,
+}
+
+/// When endpoints report a request's host, if it is not the name in their hello. The middlebox matches lists
+/// of domains against it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostReports {
+    /// The bundle has no such list.
+    Never,
+    /// For the first request of a connection that has that host.
+    Once,
+    /// For every request, as a `pass` rule can exempt one request and not the next.
+    Always,
 }
 
 /// Names a bundle's public part: its public rules, in the form that endpoints fetch.
@@ -202,6 +216,11 @@ impl Manifest {
         self.lanes.iter().enumerate().filter(move |(_, lane)| lane.fields.contains(&field))
     }
 
+    /// Whether endpoints send reports: on public rules, or of hosts.
+    pub fn has_reports(&self) -> bool {
+        self.public_part.is_some() || self.host_reports != HostReports::Never
+    }
+
     /// Whether a suspicious keyword gives the middlebox a connection's traffic keys (Protocol III).
     pub fn escrows_keys(&self) -> bool {
         self.lanes.iter().any(|lane| lane.carries_key)
@@ -257,8 +276,8 @@ impl Manifest {
             "its public rules take over 12 MiB",
         )?;
         require(
-            self.is_tagged || (self.public_part.is_some() && self.lanes.is_empty()),
-            "it has no tags, and either has lanes or has no public rules",
+            self.is_tagged || (self.has_reports() && self.lanes.is_empty()),
+            "it has no tags, and either has lanes or has nothing to report",
         )?;
         let asking = &self.asking;
         require(
@@ -278,6 +297,7 @@ impl Manifest {
         )?;
         for lane in &self.lanes {
             require(lane.is_well_shaped(), "a lane's shape is out of range")?;
+            require(lane.places <= limits::MAX_PLACES, "a window stands for too many places")?;
             require(limits::TAG_LEN.contains(&lane.tag_len), "a tag length is out of range")?;
             require(limits::EPOCH_TOKENS.contains(&lane.epoch_tokens), "an epoch is out of range")?;
             require(

@@ -116,6 +116,8 @@ pub enum Notice {
     PastDepth,
     /// A message was ended to make room for another. If it goes on, that is a malformed frame.
     TooManyStreams,
+    /// A body goes on past the depth that rules read, and keyword lists read on.
+    PastRuleDepth,
 }
 
 impl Notice {
@@ -127,7 +129,7 @@ impl Notice {
 
     /// Whether the notice names a stated bound on what is inspected, rather than a fault of the stream.
     pub fn is_by_design(self) -> bool {
-        matches!(self, Self::Trailer | Self::PastDepth | Self::TooManyStreams)
+        matches!(self, Self::Trailer | Self::PastDepth | Self::PastRuleDepth | Self::TooManyStreams)
     }
 
     /// Whether no message is decoded after this notice.
@@ -152,7 +154,7 @@ impl fmt::Display for Notice {
             Self::CorruptEncoding => "corrupt_encoding",
             Self::CompressionBomb => "compression_bomb",
             Self::Trailer => "trailer",
-            Self::PastDepth => "past_depth",
+            Self::PastDepth | Self::PastRuleDepth => "past_depth",
             Self::TooManyStreams => "too_many_streams",
         })
     }

@@ -130,6 +130,7 @@ mod tests {
             commitment: [0; 32],
             public_part: None,
             is_tagged: true,
+            host_reports: crate::HostReports::Never,
         }
     }
 

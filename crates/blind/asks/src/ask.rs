@@ -1,7 +1,9 @@
 use std::ops::Range;
 
-use bb_manifest::{Buffer, Direction};
+use bb_manifest::{Buffer, Direction, Lane};
 use serde::{Deserialize, Serialize};
+
+use crate::limits;
 
 /// A question about a direction's stream up to a batch. The ask and its answer precede that batch's
 /// verdict, and are covered by the digest.
@@ -13,14 +15,14 @@ pub struct Ask {
     pub batch: u64,
     /// The ask's message, as the number that began before it. `None` for the raw stream alone.
     pub message: Option<u64>,
-    /// Where the text lies whose hash locks the answer.
+    /// Where the text lies whose hash locks the answer. In a confirmation, each has a lock of its own.
     pub locations: Vec<Location>,
     /// What the answer is to contain.
     pub want: Want,
 }
 
 /// Some bytes of a field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Location {
     /// The field's buffer.
     pub buffer: Buffer,
@@ -39,12 +41,21 @@ pub struct Location {
 /// What an ask requests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Want {
-    /// A scan of no position: the answer says only whether the one location holds an anchor.
-    Confirm,
+    /// A tag for each location, which says only whether it holds an anchor of this kind.
+    Confirm(AnchorKind),
     /// A scan for the other contents of an anchor's rules. The one location holds the anchor.
     Scan(Scan),
     /// The text of these parts of the terms' fields. The locations are all of a rule's contents.
     Open(Terms, Vec<Part>),
+}
+
+/// Where an anchor comes from, which decides what its lock is good for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum AnchorKind {
+    /// A content of a rule. Its lock holds in one field, and also opens that rule's scans.
+    Content,
+    /// A line of a keyword list. Its lock holds in every field of a direction, and opens no scan.
+    Keyword,
 }
 
 /// A request for a tag of the text at each position in a range.
@@ -102,7 +113,7 @@ pub struct Part {
 pub enum Answer {
     /// The ask is not allowed.
     Refused,
-    /// The requested data, sealed under the lock's key.
+    /// The requested data, sealed under the lock's key; or a confirmation's tags.
     Sealed(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
@@ -110,22 +121,48 @@ pub enum Answer {
 pub(crate) type FieldRange = (Buffer, Range<u64>);
 
 impl Ask {
-    /// The ask's cost against its batch's budget: one, plus one for each item that it lists.
+    /// The ask's cost against its batch's budget: one, plus one for each item that it lists. The
+    /// locations of a confirmation count one for [many](limits::PLACES_PER_WEIGHT).
     pub fn weight(&self) -> usize {
-        let listed = match &self.want {
-            Want::Confirm | Want::Scan(_) => 0,
+        1 + match &self.want {
+            Want::Confirm(_) => self.locations.len().div_ceil(limits::PLACES_PER_WEIGHT),
+            Want::Scan(_) => self.locations.len(),
             Want::Open(Terms { buffers, placements, ports }, parts) => {
-                buffers.len() + placements.len() + ports.len() + parts.len()
+                self.locations.len() + buffers.len() + placements.len() + ports.len() + parts.len()
             }
-        };
-        1 + self.locations.len() + listed
+        }
     }
 
     /// The buffers that the answer reveals something about.
     pub fn buffers(&self) -> Vec<Buffer> {
-        match &self.want {
-            Want::Confirm => self.locations.iter().map(|location| location.buffer).collect(),
+        let mut buffers: Vec<_> = match &self.want {
+            Want::Confirm(_) => self.locations.iter().map(|location| location.buffer).collect(),
             want => want.ranges().into_iter().map(|(buffer, _)| buffer).collect(),
+        };
+        buffers.dedup();
+        buffers
+    }
+
+    /// The length of the answer before it is sealed.
+    pub fn answer_len(&self) -> u64 {
+        match &self.want {
+            Want::Confirm(_) => (self.locations.len() * limits::CONFIRMATION_LEN) as u64,
+            Want::Scan(scan) => u64::from(scan.count) * u64::from(scan.tag_len),
+            Want::Open(_, parts) => parts.iter().map(|part| u64::from(part.len)).sum(),
+        }
+    }
+
+    /// The cost against the ask's reserve: a number of confirmations, or else the answer's length, or a
+    /// scan's hashing if that is more.
+    pub(crate) fn cost(&self) -> u64 {
+        match &self.want {
+            Want::Confirm(_) => {
+                self.locations.iter().map(|location| u64::from(Lane::charge(location.len))).sum()
+            }
+            Want::Scan(scan) => {
+                self.answer_len().max(u64::from(scan.count) * u64::from(2 + scan.len / 64))
+            }
+            Want::Open(..) => self.answer_len(),
         }
     }
 }
@@ -137,29 +174,10 @@ impl Location {
 }
 
 impl Want {
-    /// The length of the answer before it is sealed.
-    pub fn answer_len(&self) -> u64 {
-        match self {
-            Self::Confirm => 0,
-            Self::Scan(scan) => u64::from(scan.count) * u64::from(scan.tag_len),
-            Self::Open(_, parts) => parts.iter().map(|part| u64::from(part.len)).sum(),
-        }
-    }
-
-    /// The cost against the reserve: the answer's length, or a scan's hashing if that is more.
-    pub(crate) fn cost(&self) -> u64 {
-        match self {
-            Self::Scan(scan) => {
-                self.answer_len().max(u64::from(scan.count) * u64::from(2 + scan.len / 64))
-            }
-            _ => self.answer_len(),
-        }
-    }
-
     /// The byte ranges that the answer is computed from.
     pub(crate) fn ranges(&self) -> Vec<FieldRange> {
         match self {
-            Self::Confirm => Vec::new(),
+            Self::Confirm(_) => Vec::new(),
             Self::Scan(scan) => {
                 let len = (u64::from(scan.count) + u64::from(scan.len)).saturating_sub(1);
                 vec![range(scan.buffer, scan.from, len)]

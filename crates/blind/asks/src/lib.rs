@@ -8,17 +8,19 @@
 //! own. It has no proof and no outside audit.
 
 mod ask;
+mod confirmation;
 mod counts;
 pub mod limits;
 mod lock;
 mod reader;
 mod refusal;
+mod reserve;
 mod respondent;
 mod retained;
 mod seal;
 mod windows;
 
-pub use ask::{Answer, Ask, Location, Part, Placement, Scan, Terms, Want};
+pub use ask::{AnchorKind, Answer, Ask, Location, Part, Placement, Scan, Terms, Want};
 pub use counts::Counts;
 pub use lock::{Lock, Triple};
 pub use reader::{Question, Reader, Reply};

@@ -6,7 +6,7 @@ use bb_dpienc::{Block, Cipher, Kernel};
 use bb_manifest::{Buffer, Direction, Entry};
 
 use crate::windows::{self, Hash, RUN};
-use crate::{Location, Terms, encode};
+use crate::{AnchorKind, Location, Terms, encode};
 
 /// Three independent hashes of one thing. In the `table` suite 2^40 hashes find an entry that was
 /// not signed; three at once take 2^120.
@@ -20,7 +20,7 @@ pub struct Lock([u8; 32]);
 pub struct Finder([u8; 32]);
 
 impl Lock {
-    /// The lock of an opening under `terms`, or of an anchor if there are none. Offsets are not hashed.
+    /// The lock of an opening under `terms`, or of a rule's anchor if there are none. Offsets are not hashed.
     pub fn new<'a>(
         direction: Direction,
         terms: Option<&Terms>,
@@ -33,6 +33,23 @@ impl Lock {
             hasher.update(&if fold { text.to_ascii_lowercase() } else { text.to_vec() });
         }
         Self(hasher.finalize().into())
+    }
+
+    /// The lock of an anchor whose `text` is at `location`.
+    pub fn of_anchor(
+        direction: Direction,
+        kind: AnchorKind,
+        location: Location,
+        text: &[u8],
+    ) -> Self {
+        match kind {
+            AnchorKind::Content => Self::new(direction, None, [(location, text)]),
+            AnchorKind::Keyword => {
+                let mut hasher = blake3::Hasher::new_derive_key("blindbox v1 keyword lock");
+                hasher.update(&[direction as u8]).update(&text.to_ascii_lowercase());
+                Self(hasher.finalize().into())
+            }
+        }
     }
 
     /// The three entries whose keys together open the lock.

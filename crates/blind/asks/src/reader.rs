@@ -1,8 +1,9 @@
 use bb_dpienc::{Block, Cipher, Kernel, Nonce};
+use zeroize::Zeroizing;
 
 use crate::lock::join_keys;
 use crate::seal::AskContext;
-use crate::{Answer, Ask, Scan, Want};
+use crate::{Answer, Ask, Scan, Want, confirmation};
 
 /// Positions of a scan per pass through the kernel.
 const RUN: usize = 256;
@@ -12,9 +13,9 @@ const RUN: usize = 256;
 pub struct Question {
     /// What the endpoint is sent.
     pub ask: Ask,
-    /// The triple of the lock that should be at the ask's locations.
-    pub lock: u32,
-    /// The triples of the texts that a scan looks for.
+    /// The triple of the lock that should seal the answer. A confirmation has none.
+    pub lock: Option<u32>,
+    /// The triples of the texts that a scan looks for, or of the locks that a confirmation does.
     pub sought: Vec<u32>,
 }
 
@@ -25,7 +26,8 @@ pub enum Reply {
     Refused,
     /// The text at the locations is not the lock's.
     Locked,
-    /// The lock opened. For a scan, this lists each sought triple that was found, with its position.
+    /// Each sought triple that was found: with its position for a scan, and for a confirmation with the
+    /// index of its location.
     Found(Vec<(u32, u64)>),
     /// The lock opened, and these are the requested parts, end to end.
     Opened(Vec<u8>),
@@ -56,13 +58,27 @@ impl Reader<'_> {
     /// Reads the answer to `question`, which came after `earlier_asks` about the same batch.
     pub fn read(&self, question: &Question, earlier_asks: usize, answer: Answer) -> Reply {
         let Answer::Sealed(sealed) = answer else { return Reply::Refused };
-        let (want, context) =
-            (&question.ask.want, AskContext::new(self.nonce, earlier_asks, &question.ask));
-        let opened = self.key(question.lock).and_then(|key| context.open(&key, sealed));
+        let ask = &question.ask;
+        let context = AskContext::new(self.nonce, earlier_asks, ask);
+        let opened = match (&ask.want, question.lock) {
+            (Want::Confirm(_), _) => Some(sealed),
+            (_, lock) => lock.and_then(|lock| context.open(&self.key(lock)?, sealed)),
+        };
         let Some(answer) = opened else { return Reply::Locked };
-        match want {
-            _ if answer.len() as u64 != want.answer_len() => Reply::Refused,
-            Want::Confirm => Reply::Found(Vec::new()),
+        match &ask.want {
+            _ if answer.len() as u64 != ask.answer_len() => Reply::Refused,
+            Want::Confirm(_) => {
+                let (sought, mut found) = (&question.sought, Vec::new());
+                let mut keys = self.triples(sought);
+                confirmation::read(
+                    self.kernel,
+                    &context,
+                    join_keys(&mut keys),
+                    &answer,
+                    |nth, place| found.push((sought[nth], place as u64)),
+                );
+                Reply::Found(found)
+            }
             Want::Open(..) => Reply::Opened(answer),
             Want::Scan(scan) => {
                 let mut found = Vec::new();
@@ -75,6 +91,13 @@ impl Reader<'_> {
                 Reply::Found(found)
             }
         }
+    }
+
+    /// The first key of each triple, then each second, then each third.
+    fn triples(&self, triples: &[u32]) -> Zeroizing<Vec<Block>> {
+        let key = |entry: usize| self.keys.get(entry).copied().unwrap_or_default();
+        let keys = (0..3).flat_map(|nth| triples.iter().map(move |&first| first as usize + nth));
+        Zeroizing::new(keys.map(key).collect())
     }
 
     fn key(&self, triple: u32) -> Option<Block> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use bb_manifest::limits::RAW_WINDOW;
+use bb_manifest::limits::{MAX_CONTENT_LEN, RAW_WINDOW};
 use bb_manifest::{Asking, Buffer, Field};
 
 use crate::ask::FieldRange;
@@ -34,9 +34,9 @@ pub fn require(holds: bool, refusal: Refusal) -> Result<(), Refusal> {
 
 /// Runs the checks that do not depend on the stream.
 pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> {
-    let is_len = |len| (1..=limits::MAX_TEXT_LEN).contains(&len);
+    let is_len = |len| (1..=MAX_CONTENT_LEN as u32).contains(&len);
     let has_form = match &ask.want {
-        Want::Confirm => ask.locations.len() == 1,
+        Want::Confirm(_) => (1..=limits::MAX_CONFIRMED).contains(&ask.locations.len()),
         Want::Scan(scan) => {
             ask.locations.len() == 1
                 && is_len(scan.len)
@@ -48,7 +48,7 @@ pub fn check_form(ask: &Ask, asking: &Asking, port: u16) -> Result<(), Refusal> 
                 && parts.iter().all(|part| part.len > 0)
                 && !ask.locations.is_empty()
                 && ask.locations.len() == terms.placements.len()
-                && ask.want.answer_len() <= limits::MAX_OPENED
+                && ask.answer_len() <= limits::MAX_OPENED
         }
     };
     let has_lens = ask.locations.iter().all(|location| is_len(location.len));

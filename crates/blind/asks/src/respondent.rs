@@ -3,16 +3,18 @@ use std::sync::Arc;
 
 use bb_dpienc::{EntryKeys, Nonce, Scratch};
 use bb_manifest::limits::MAX_ASK_WEIGHT;
-use bb_manifest::{Asking, Buffer, Direction, Entry, Step};
-use foldhash::HashSet;
+use bb_manifest::{Asking, Buffer, Direction, Entry, Lane, Piece, Shape, Step};
+use bb_tokenizer::padded::Windows;
+use foldhash::HashMap;
 use zeroize::Zeroizing;
 
 use crate::lock::join_keys;
 use crate::refusal::{self, Refusal, require};
+use crate::reserve::Reserve;
 use crate::retained::Retained;
 use crate::seal::AskContext;
 use crate::windows::RUN;
-use crate::{Ask, Lock, Scan, Want, limits};
+use crate::{Ask, Lock, Scan, Want, confirmation, limits};
 
 /// Answers the asks about one direction. Its sender runs one, and a paired receiver another.
 ///
@@ -20,8 +22,8 @@ use crate::{Ask, Lock, Scan, Want, limits};
 /// and those before it.
 pub struct Respondent {
     asking: Asking,
-    /// The buffers that asks may name in this direction.
-    askable: HashSet<Buffer>,
+    /// The buffers that asks may name in this direction, each with the shape and the places of its lanes.
+    askable: HashMap<Buffer, Vec<(Shape, u8)>>,
     direction: Direction,
     nonce: Nonce,
     port: u16,
@@ -31,23 +33,24 @@ pub struct Respondent {
     unjudged: VecDeque<PendingBatch>,
     first: u64,
     unjudged_size: u64,
-    field_bytes: u64,
-    reserve: Reserve,
+    earned: Earned,
+    confirmations: Reserve,
+    /// The budget for scans and openings, in bytes.
+    answer_bytes: Reserve,
 }
 
 struct PendingBatch {
     asks: usize,
     weight: usize,
     size: u64,
-    /// The field bytes in the stream up to this batch's end.
-    field_bytes: u64,
+    /// What the stream has earned up to this batch's end.
+    earned: Earned,
 }
 
-/// The budget left for scans and openings, as of the last batch that had one.
-struct Reserve {
-    left: u64,
-    batch: u64,
-    field_bytes: u64,
+#[derive(Clone, Copy, Default)]
+struct Earned {
+    confirmations: u64,
+    answer_bytes: u64,
 }
 
 /// An ask that no honest middlebox sends, and that ends the connection.
@@ -59,20 +62,26 @@ impl Respondent {
     /// Starts a direction of a connection to the server's `port`.
     pub fn new(
         asking: Asking,
+        lanes: &[Lane],
         direction: Direction,
         nonce: Nonce,
         port: u16,
         keys: Arc<EntryKeys>,
     ) -> Self {
+        let askable =
+            asking.fields.iter().filter(|field| field.direction == direction).map(|field| {
+                let own =
+                    lanes.iter().filter(|lane| lane.is_on(port) && lane.fields.contains(field));
+                (field.buffer, own.map(|lane| (lane.shape, lane.places)).collect())
+            });
         Self {
             retained: Retained::new(asking.retained),
-            reserve: Reserve { left: u64::from(asking.reserve / 4), batch: 0, field_bytes: 0 },
-            askable: asking
-                .fields
-                .iter()
-                .filter(|field| field.direction == direction)
-                .map(|field| field.buffer)
-                .collect(),
+            confirmations: Reserve::new(
+                limits::FIRST_CONFIRMATIONS,
+                limits::MAX_SAVED_CONFIRMATIONS,
+            ),
+            answer_bytes: Reserve::new((asking.reserve / 4).into(), asking.reserve.into()),
+            askable: askable.collect(),
             asking,
             direction,
             nonce,
@@ -81,7 +90,7 @@ impl Respondent {
             unjudged: VecDeque::new(),
             first: 0,
             unjudged_size: 0,
-            field_bytes: 0,
+            earned: Earned::default(),
         }
     }
 
@@ -92,22 +101,20 @@ impl Respondent {
 
     /// Adds the steps of the next batch, with their text.
     pub fn add<'a>(&mut self, steps: impl Iterator<Item = (Step, &'a [u8])>) {
-        let is_askable = |(step, _): &(Step, &[u8])| match step {
-            Step::Piece(piece) => self.askable.contains(&piece.buffer),
-            _ => true,
-        };
         let mut size = 0;
-        let counted = steps.inspect(|_| size += limits::STEP_COST).filter(is_askable);
-        let before = self.field_bytes;
-        self.retained.add(counted.inspect(|(_, text)| self.field_bytes += text.len() as u64));
-        size += self.field_bytes - before;
-        self.unjudged_size += size;
-        self.unjudged.push_back(PendingBatch {
-            asks: 0,
-            weight: 0,
-            size,
-            field_bytes: self.field_bytes,
+        let askable = steps.filter(|(step, text)| {
+            size += limits::STEP_COST;
+            let Step::Piece(piece) = step else { return true };
+            let Some(lanes) = self.askable.get(&piece.buffer) else { return false };
+            size += text.len() as u64;
+            self.earned.answer_bytes += text.len() as u64 * u64::from(self.asking.refill);
+            self.earned.confirmations +=
+                lanes.iter().map(|&lane| confirmations_for(piece, lane)).sum::<u64>();
+            true
         });
+        self.retained.add(askable);
+        self.unjudged_size += size;
+        self.unjudged.push_back(PendingBatch { asks: 0, weight: 0, size, earned: self.earned });
     }
 
     /// Frees the oldest batch, which has its verdict.
@@ -132,32 +139,29 @@ impl Respondent {
         let context = AskContext::new(self.nonce, batch.asks, ask);
         batch.asks += 1;
         batch.weight += ask.weight();
-        // A receiver sees the asks batch by batch, and must find the reserve as the sender did.
-        let is_late = ask.want != Want::Confirm && ask.batch < self.reserve.batch;
-        if is_late || batch.weight > MAX_ASK_WEIGHT as usize {
+        let (reserve, earned) = match ask.want {
+            Want::Confirm(_) => (&mut self.confirmations, batch.earned.confirmations),
+            _ => (&mut self.answer_bytes, batch.earned.answer_bytes),
+        };
+        if reserve.is_past(ask.batch) || batch.weight > MAX_ASK_WEIGHT as usize {
             return Err(Misuse);
         }
-        let (weight, field_bytes) = (batch.weight, batch.field_bytes);
-        Ok(self.admit(ask, weight, field_bytes).map(|()| self.seal(ask, &context)))
-    }
-
-    fn admit(&mut self, ask: &Ask, weight: usize, field_bytes: u64) -> Result<(), Refusal> {
-        refusal::check_form(ask, &self.asking, self.port)?;
-        require(weight <= self.asking.weight_per_batch as usize, Refusal::Budget)?;
-        self.retained.check(ask)?;
-        if ask.want != Want::Confirm {
-            let refill =
-                (field_bytes - self.reserve.field_bytes).saturating_mul(self.asking.refill.into());
-            let left = self.reserve.left.saturating_add(refill).min(self.asking.reserve.into());
-            self.reserve = Reserve { left, batch: ask.batch, field_bytes };
-            self.reserve.left = left.checked_sub(ask.want.cost()).ok_or(Refusal::Budget)?;
-        }
-        Ok(())
+        let mut admit = || {
+            refusal::check_form(ask, &self.asking, self.port)?;
+            require(batch.weight <= self.asking.weight_per_batch as usize, Refusal::Budget)?;
+            self.retained.check(ask)?;
+            reserve.spend(ask.cost(), ask.batch, earned)
+        };
+        Ok(admit().map(|()| self.seal(ask, &context)))
     }
 
     fn seal(&self, ask: &Ask, context: &AskContext) -> Vec<u8> {
         let text = |range| self.retained.text(ask, range);
         let texts = ask.locations.iter().map(|&location| (location, text(location.range())));
+        if let Want::Confirm(kind) = ask.want {
+            let lock = |(location, text)| Lock::of_anchor(self.direction, kind, location, text);
+            return confirmation::answer(&self.keys, context, &Vec::from_iter(texts.map(lock)));
+        }
         let lock = Lock::new(self.direction, ask.want.terms(), texts);
         let mut keys = Zeroizing::new(lock.entries().each_ref().map(Entry::block));
         self.keys.derive(&mut *keys);
@@ -193,4 +197,11 @@ impl Respondent {
         }
         answer
     }
+}
+
+/// The confirmations that a piece's tags earn in a lane.
+fn confirmations_for(piece: &Piece, (shape, places): (Shape, u8)) -> u64 {
+    let Shape::Padded { width, stride } = shape else { return 0 };
+    let tags = Windows::of(width, stride, piece, false).count() as u64;
+    tags * u64::from(places) + tags.div_ceil(limits::TAGS_PER_SPARE_CONFIRMATION)
 }

@@ -14,11 +14,17 @@ impl AskContext {
         Self(blake3::derive_key("blindbox v1 ask", &encode(&(nonce, earlier_asks, ask))))
     }
 
+    /// The `nth` salt for the tags of this ask.
+    #[inline]
+    pub fn salt(&self, nth: usize) -> Block {
+        let first = u128::from_le_bytes(std::array::from_fn(|at| self.0[at]));
+        (first ^ nth as u128).to_le_bytes()
+    }
+
     /// Writes the salts of a scan's positions from `start` on.
     pub fn salts(&self, start: usize, salts: &mut [Block]) {
-        let first = u128::from_le_bytes(std::array::from_fn(|at| self.0[at]));
         for (nth, salt) in salts.iter_mut().enumerate() {
-            *salt = (first ^ (start + nth) as u128).to_le_bytes();
+            *salt = self.salt(start + nth);
         }
     }
 

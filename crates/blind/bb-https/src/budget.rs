@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use bb_manifest::Timestamp;
@@ -11,6 +12,10 @@ const HOUR: u64 = 60 * 60;
 /// How many runs in an hour count as few: enough for a new bundle, a restart and a retry.
 const FEW: usize = 3;
 
+/// How many of a peer's runs in an hour may fail the equality test. A modified client can learn a bit of the
+/// middlebox's input in each run, and fails half of those. An honest one fails none.
+const MOST_FAILED: usize = 2;
+
 /// How many preparations a middlebox or a paired server runs. Past any of these it answers
 /// [`Reason::Busy`]. A peer is a client's IPv4 address or IPv6 /64.
 ///
@@ -20,7 +25,7 @@ const FEW: usize = 3;
 pub struct Budget {
     /// The most preparations at one time for one peer. By default 8.
     pub running_per_peer: usize,
-    /// The most preparations at one time. Each holds a few megabytes. By default 32.
+    /// The most preparations at one time. Each holds about 30 bytes for each entry. By default 32.
     pub running: usize,
     /// The most preparations started in an hour for one peer. By default 120.
     pub hourly_per_peer: usize,
@@ -49,10 +54,21 @@ struct Run {
     peer: Peer,
     started: Timestamp,
     permit: Weak<()>,
+    has_failed: Arc<AtomicBool>,
 }
 
 /// A run counts as running until this is dropped.
-pub struct Permit(#[expect(dead_code, reason = "held for its count")] Arc<()>);
+pub struct Permit {
+    _running: Arc<()>,
+    has_failed: Arc<AtomicBool>,
+}
+
+impl Permit {
+    /// Notes that the peer has failed the equality test.
+    pub fn fail(&self) {
+        self.has_failed.store(true, Relaxed);
+    }
+}
 
 impl Ledger {
     pub fn new(budget: Budget) -> Self {
@@ -73,14 +89,17 @@ impl Ledger {
         let share = |total: usize| if has_few_runs { total } else { total.div_ceil(2) };
         if runs.len() >= share(self.budget.hourly)
             || own().count() >= self.budget.hourly_per_peer
+            || own().filter(|run| run.has_failed.load(Relaxed)).count() >= MOST_FAILED
             || runs.iter().filter(|run| is_running(run)).count() >= share(self.budget.running)
             || own().filter(|run| is_running(run)).count() >= self.budget.running_per_peer
         {
             return Err(Reason::Busy);
         }
-        let permit = Arc::new(());
-        runs.push_back(Run { peer, started: now, permit: Arc::downgrade(&permit) });
-        Ok(Permit(permit))
+        let running = Arc::new(());
+        let has_failed = Arc::<AtomicBool>::default();
+        let permit = Arc::downgrade(&running);
+        runs.push_back(Run { peer, started: now, permit, has_failed: has_failed.clone() });
+        Ok(Permit { _running: running, has_failed })
     }
 }
 

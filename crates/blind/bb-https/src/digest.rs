@@ -92,8 +92,13 @@ mod tests {
         let (at_start, at_end) = (false, false);
         let locations =
             vec![Location { buffer: Uri, offset: 1, len: 9, fold: true, at_start, at_end }];
-        let ask =
-            Ask { direction: ToServer, batch: 0, message: Some(0), locations, want: Want::Confirm };
+        let ask = Ask {
+            direction: ToServer,
+            batch: 0,
+            message: Some(0),
+            locations,
+            want: Want::Confirm(bb_asks::AnchorKind::Content),
+        };
         let answers = [answer(&Answer::Sealed(b"sealed".into()))];
         let mut running = RunningDigest::new(&[5; 32], ToClient, *b"0123456789", 443);
         let running = running.add(&batch(b"tags", &payload), &[ask], &answers);

@@ -17,7 +17,7 @@ pub const MAX_BATCH_STEPS: usize = 16 * 1024;
 /// Bytes in a frame: the largest batch at the manifest's highest tag cost.
 pub const MAX_FRAME_LEN: usize = 36 << 20;
 
-/// Bytes in any frame but a batch, an answer or a message of a preparation.
+/// Bytes in any frame but a batch, forwarded or not, an answer or a message of a preparation.
 pub const MAX_SMALL_FRAME_LEN: usize = 256 * 1024;
 
 /// The credit that a sender starts with. It bounds the data held for a slow reader, and fills a
@@ -30,12 +30,18 @@ pub const FRAME_COST: usize = 256;
 /// Batches of one direction that wait for a verdict.
 pub const MAX_PENDING_BATCHES: usize = 2 * WINDOW / FRAME_COST;
 
-/// The most bytes that an ask has for each unit of its weight.
-pub const LEN_PER_ASK_WEIGHT: usize = 40;
+/// Bytes in a forwarded batch: its TLS bytes, and asks of the highest weight.
+pub const MAX_FORWARD_LEN: usize = 3 << 20;
+
+/// The most bytes that an ask has for each unit of its weight, besides its locations.
+pub const LEN_PER_ASK_WEIGHT: usize = 32;
+
+/// The usual bytes of an ask's location.
+pub const LEN_PER_LOCATION: usize = 8;
 
 /// The weight of the asks that a paired receiver has been forwarded and not yet checked. The
 /// middlebox holds further batches back.
-pub const MAX_FORWARDED_WEIGHT: usize = 16 * 1024;
+pub const MAX_FORWARDED_WEIGHT: usize = 8 * 1024;
 
 /// Plaintext that an endpoint decodes ahead of its application.
 pub const READ_AHEAD: usize = 256 * 1024;
@@ -93,8 +99,8 @@ pub const LINGER: Duration = Duration::from_secs(60);
 /// and lose what the peer had not yet read.
 pub const DRAIN: Duration = Duration::from_secs(5);
 
-/// Reports in one frame.
-pub const MAX_FRAME_REPORTS: usize = 1024;
+/// Reports in one frame. They fit a small one even if each has a host.
+pub const MAX_FRAME_REPORTS: usize = 512;
 
 /// Reports of one connection that wait for their batch, or for its verdict.
 pub const MAX_WAITING_REPORTS: usize = 16 * 1024;

@@ -213,19 +213,23 @@ impl Forward {
 
 pub(crate) const TOO_LONG: Error = Error::Protocol("a frame is too long");
 
-/// The first bytes of the frames that may be large.
-static BULK_KINDS: LazyLock<[u8; 3]> = LazyLock::new(|| {
-    let batch =
-        Batch { direction: Direction::ToServer, payload: BatchPayload::default(), tags: vec![] };
+/// The first byte of each frame that may be large, with its limit.
+static BULK_KINDS: LazyLock<[(u8, usize); 4]> = LazyLock::new(|| {
+    let (direction, payload) = (Direction::ToServer, BatchPayload::default);
+    let forward = Forward { payload: payload(), asks: vec![], digest: Digest::default() };
     [
-        Frame::Preparation(vec![]),
-        Frame::Batch(batch),
-        Frame::Answer(Direction::ToServer, Answer::Refused),
+        (Frame::Preparation(vec![]), limits::MAX_FRAME_LEN),
+        (
+            Frame::Batch(Batch { direction, payload: payload(), tags: vec![] }),
+            limits::MAX_FRAME_LEN,
+        ),
+        (Frame::Answer(direction, Answer::Refused), limits::MAX_FRAME_LEN),
+        (Frame::Forward(forward), limits::MAX_FORWARD_LEN),
     ]
-    .map(|frame| {
+    .map(|(frame, most)| {
         let mut bytes = Vec::new();
         put(&frame, &mut bytes);
-        bytes[0]
+        (bytes[0], most)
     })
 });
 
@@ -239,7 +243,8 @@ impl Frame {
     /// Decodes what follows a length.
     pub fn decode(body: &[u8]) -> Result<Self, Error> {
         // A list of asks takes many times its encoded size, so the length is checked first.
-        if body.len() > limits::MAX_SMALL_FRAME_LEN && !BULK_KINDS.contains(&body[0]) {
+        let is_allowed = |&(kind, most): &(u8, usize)| kind == body[0] && body.len() <= most;
+        if body.len() > limits::MAX_SMALL_FRAME_LEN && !BULK_KINDS.iter().any(is_allowed) {
             return Err(TOO_LONG);
         }
         match postcard::take_from_bytes(body) {
@@ -275,7 +280,9 @@ impl Frame {
             Self::Stop(stop) => size_of_val(&stop.messages[..]),
             Self::ReadyWith(terms) => size_of_val(&terms.overrides[..]),
             Self::Reports(_, reports) => {
-                reports.iter().map(|report| size_of::<Report>() + 8 * report.involved.len()).sum()
+                let host = |report: &Report| report.host.as_ref().map_or(0, String::len);
+                let len = |report: &Report| size_of_val(&report.involved[..]) + host(report);
+                size_of_val(&reports[..]) + reports.iter().map(len).sum::<usize>()
             }
             Self::Tls(bytes)
             | Self::PublicPart(bytes)
@@ -283,14 +290,19 @@ impl Frame {
             | Self::Escrow(bytes)
             | Self::Answer(_, Answer::Sealed(bytes)) => bytes.len(),
             Self::Batch(batch) => batch.payload.tls.len() + batch.tags.len(),
-            Self::Ask(ask) => ask.weight() * limits::LEN_PER_ASK_WEIGHT,
+            Self::Ask(ask) => len_of(ask),
             Self::Forward(forward) => {
-                forward.payload.tls.len() + forward.ask_weight() * limits::LEN_PER_ASK_WEIGHT
+                forward.payload.tls.len() + forward.asks.iter().map(len_of).sum::<usize>()
             }
             _ => 0,
         };
         size_of::<Self>() + payload
     }
+}
+
+/// About how many bytes `ask` takes.
+fn len_of(ask: &Ask) -> usize {
+    ask.weight() * limits::LEN_PER_ASK_WEIGHT + ask.locations.len() * limits::LEN_PER_LOCATION
 }
 
 /// The credit that a data frame with these TLS bytes takes.

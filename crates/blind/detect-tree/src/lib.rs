@@ -225,6 +225,7 @@ mod tests {
             tag_len,
             epoch_tokens,
             carries_key: false,
+            places: 0,
         };
         let master = Cipher::new(Kernel::best(), &[1; 16]);
         let keys = keywords.iter().map(|&word| master.encrypt_one(Entry::token(0, word).block()));

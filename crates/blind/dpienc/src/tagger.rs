@@ -118,6 +118,7 @@ mod tests {
             tag_len,
             epoch_tokens,
             carries_key: false,
+            places: 0,
         }
     }
 

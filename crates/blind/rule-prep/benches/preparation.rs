@@ -88,6 +88,7 @@ fn measure(count: u64) -> Result<(), Error> {
         commitment: input.merkle_root(),
         public_part: None,
         is_tagged: true,
+        host_reports: bb_manifest::HostReports::Never,
     };
     let runs = (0..RUNS).map(|_| prepare(Plan::new(&manifest, [0; 32]), &input));
     let mut runs = runs.collect::<Result<Vec<_>, _>>()?;

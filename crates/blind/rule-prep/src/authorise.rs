@@ -17,7 +17,7 @@ use subtle::ConstantTimeEq;
 use crate::commitment::{BLINDING_LEN, Generators};
 use crate::seed::hash;
 use crate::values::{Values, fold};
-use crate::{Error, Plan, bit, code, items, xor_into};
+use crate::{Error, Plan, code, items, secret_bit, xor_into};
 
 /// The hash of the sampled columns' cells, each as the sum of its two forms. The sums must never be sent:
 /// under a wrong input, one of the endpoint's would give away `Δ`.
@@ -63,7 +63,7 @@ pub fn receive_share(
     let values = &mut extra[ots.clone()];
     hasher.hash(ots.start as u64, values);
     for ((index, value), difference) in ots.zip(values).zip(differences) {
-        let chosen = u128::from_le_bytes(times(bit(bits, index), difference));
+        let chosen = u128::from_le_bytes(times(secret_bit(bits, index), difference));
         *value = u128::from_le_bytes(*value).wrapping_add(chosen).to_le_bytes();
     }
     Ok(())

@@ -69,6 +69,12 @@ fn bit(bytes: &[u8], index: usize) -> u8 {
     bytes[index / 8] >> (index % 8) & 1
 }
 
+/// Like [`bit`], behind a barrier that keeps the compiler from branching on it.
+#[inline]
+fn secret_bit(bytes: &[u8], index: usize) -> u8 {
+    std::hint::black_box(bit(bytes, index))
+}
+
 #[inline]
 fn xor_into(target: &mut [u8], source: &[u8]) {
     target.iter_mut().zip(source).for_each(|(target, source)| *target ^= source);

@@ -43,7 +43,7 @@ impl Layout {
     pub fn bitmap_len(&self) -> usize {
         match self.shape {
             Shape::Window | Shape::Padded { .. } => 0,
-            Shape::Domains | Shape::Urls { .. } => size_of::<u16>(),
+            Shape::Urls { .. } => size_of::<u16>(),
             Shape::Delimited => self.width().div_ceil(8),
         }
     }
@@ -55,9 +55,9 @@ impl Layout {
         }
         match (self.shape, bitmap) {
             (Shape::Delimited, _) => {}
-            (_, &[low, high]) => {
+            (Shape::Urls { labels, path_len }, &[low, high]) => {
                 let count = usize::from(u16::from_le_bytes([low, high]));
-                return (count <= bb_manifest::most_listed_forms(self.shape)).then_some(count);
+                return (count <= usize::from(labels) * usize::from(path_len)).then_some(count);
             }
             _ => return Some(self.padded.as_ref().map_or(self.width(), Windows::count)),
         }
@@ -86,7 +86,7 @@ impl Offsets<'_> {
     pub fn of(&mut self, nth: usize) -> u64 {
         match self.layout {
             Layout { padded: Some(windows), .. } => return windows.end_of(nth),
-            Layout { shape: Shape::Domains | Shape::Urls { .. }, .. } => return 0,
+            Layout { shape: Shape::Urls { .. }, .. } => return 0,
             _ => {}
         }
         while let Some((&byte, rest)) = self.bitmap.split_first() {

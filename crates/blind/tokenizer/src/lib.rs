@@ -8,10 +8,13 @@ mod layout;
 pub mod listed;
 pub mod padded;
 
-use bb_manifest::{Buffer, Piece, Shape, TOKEN_LEN, Token};
+use bb_manifest::{Buffer, Piece, Shape, TOKEN_LEN, Token, limits};
 
 pub use cover::{Cover, cover};
 pub use layout::{Layout, Offsets};
+
+/// The bytes before a piece that its first token can reach back to.
+const TAIL_LEN: usize = *limits::WINDOW_WIDTH.end() as usize;
 
 /// The tokens that one piece of a field completes.
 #[derive(Default)]
@@ -19,7 +22,7 @@ pub struct Tokens {
     /// The tokens, in the order of their offsets.
     pub texts: Vec<Token>,
     /// For [`Shape::Delimited`], which of the [`Layout`]'s offsets have a token: one bit each,
-    /// lowest first. For a list's shape, how many tokens there are.
+    /// lowest first. For [`Shape::Urls`], how many tokens there are.
     pub bitmap: Vec<u8>,
     /// The field's last bytes and the piece, joined and folded.
     joined: Vec<u8>,
@@ -31,7 +34,7 @@ pub struct Tokenizer {
     fold: bool,
     len: u64,
     /// The field's last bytes, right-aligned.
-    tail: Token,
+    tail: [u8; TAIL_LEN],
     /// How many bytes of a word precede the next token's start, modulo the token's length.
     word_phase: usize,
     /// Whether the last token is to be cut only if a word ends with it.
@@ -45,7 +48,7 @@ impl Tokenizer {
             shape,
             fold,
             len: 0,
-            tail: [padded::START; TOKEN_LEN],
+            tail: [padded::START; TAIL_LEN],
             word_phase: 0,
             undecided: false,
         }
@@ -75,18 +78,18 @@ impl Tokenizer {
         texts.clear();
         bitmap.clear();
         bitmap.resize(layout.bitmap_len(), 0);
-        let text = &joined[TOKEN_LEN - kept..];
+        let text = &joined[TAIL_LEN - kept..];
         match self.shape {
             Shape::Window => texts.extend(text.array_windows().copied()),
             Shape::Delimited => {
                 self.cut_at_words(text, kept == TOKEN_LEN, piece.closes, texts, bitmap)
             }
             Shape::Padded { width, stride } => {
-                joined.extend([padded::END; TOKEN_LEN]);
+                joined.extend([padded::END; TAIL_LEN]);
                 padded::Windows::of(width, stride, piece, is_tagged).cut(joined, texts);
             }
-            Shape::Domains | Shape::Urls { .. } => {
-                bb_manifest::listed_forms(self.shape, bytes, |form| {
+            Shape::Urls { labels, path_len } => {
+                bb_manifest::forms_of_url(bytes, labels, path_len, |form| {
                     texts.push(listed::token(form))
                 });
                 bitmap.copy_from_slice(&(texts.len() as u16).to_le_bytes());

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use bb_manifest::{Piece, TOKEN_LEN, Token};
 
+use crate::TAIL_LEN;
+
 /// The marker before a field's first byte. Folded text has no capital letter, so no byte can fake it.
 pub const START: u8 = b'S';
 
@@ -57,8 +59,14 @@ impl Windows {
         self.offset + end as u64
     }
 
-    /// Cuts the windows from `joined`: the 8 bytes before the piece, the piece, and 8 end markers.
+    /// Cuts the windows from `joined`: the [`TAIL_LEN`] bytes before the piece, the piece, and as many end markers.
     pub(crate) fn cut(&self, joined: &[u8], tokens: &mut Vec<Token>) {
+        if self.width > TOKEN_LEN {
+            let inside = self.inside.clone().step_by(self.stride);
+            let ends = self.leading.clone().chain(inside).chain(self.trailing.clone());
+            let windows = ends.map(|end| &joined[TAIL_LEN + end - self.width..][..self.width]);
+            return tokens.extend(windows.map(token));
+        }
         let spare_bits = 8 * (TOKEN_LEN - self.width);
         let cut = move |text: &[u8]| {
             let eight = text.first_chunk().expect("markers follow the piece");
@@ -66,7 +74,7 @@ impl Windows {
         };
         for (ends, stride) in [(&self.leading, 1), (&self.inside, self.stride), (&self.trailing, 1)]
         {
-            let text = &joined[ends.start..][..ends.len() + TOKEN_LEN - 1];
+            let text = &joined[TAIL_LEN - TOKEN_LEN + ends.start..][..ends.len() + TOKEN_LEN - 1];
             match stride {
                 // Eight at a time need one bounds check.
                 1 => {
@@ -95,8 +103,19 @@ pub fn marked(text: &[u8], at_start: bool, at_end: bool, markers: usize) -> Vec<
 }
 
 /// The token of one window of [`marked`] text.
+///
+/// A window of over 8 bytes is hashed to fit. Two windows with one token cost only a needless ask.
+#[inline]
 pub fn token(window: &[u8]) -> Token {
-    std::array::from_fn(|at| window.get(at).copied().unwrap_or(0))
+    /// An odd number with well mixed bits: 2^64 divided by the golden ratio.
+    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    match (window.first_chunk(), window.last_chunk()) {
+        (Some(&first), Some(&last)) if window.len() > TOKEN_LEN => {
+            let spread = u64::from(u32::from_le_bytes(last)).wrapping_mul(MULTIPLIER);
+            (u64::from_le_bytes(first) ^ spread).to_le_bytes()
+        }
+        _ => std::array::from_fn(|at| window.get(at).copied().unwrap_or(0)),
+    }
 }
 
 #[cfg(test)]
@@ -109,7 +128,7 @@ mod tests {
     #[test]
     fn at_every_split_each_window_is_its_text_and_no_gap_exceeds_the_stride() {
         let text = b"The Quick brown fox jumps over it";
-        for (width, stride) in [(4, 1), (6, 1), (6, 2), (8, 4)] {
+        for (width, stride) in [(4, 1), (6, 1), (6, 2), (8, 4), (12, 1), (12, 13)] {
             let whole = marked(text, true, true, usize::from(width) - 1);
             for split in 1..=text.len() {
                 let (mut tokenizer, mut tokens) =

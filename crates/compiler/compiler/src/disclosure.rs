@@ -42,6 +42,9 @@ pub enum Mismatch {
     /// The manifest has endpoints tag or reveal more than the rules need.
     #[error("the manifest's lanes or fields are not those that these rules need")]
     Lanes,
+    /// The manifest has endpoints report hosts other than as the domain lists need.
+    #[error("the manifest's reports of hosts do not fit these rules; give the same domain lists")]
+    HostReports,
     /// The disclosure's public part is not the manifest's, or endpoints would refuse it.
     #[error(transparent)]
     Part(#[from] PartError),
@@ -106,7 +109,7 @@ impl Disclosure {
         let manifest = self.manifest.open(signer)?;
         let fitting = fit_with(set, &self.choices, &|rule, nth| {
             let pick = self.picks.get(&rule.id()).and_then(|picks| picks.get(nth)?.clone());
-            pick.filter(|pick| pick::suits(pick, rule, &rule.variants[nth], self.choices.is_lean))
+            pick.filter(|pick| pick::suits(pick, rule, &rule.variants[nth], &self.choices))
                 .ok_or("it was left out")
         });
         let published = match manifest.public_part {
@@ -114,7 +117,7 @@ impl Disclosure {
             None => Vec::new(),
         };
         compare_public(published, fitting.public_rules())?;
-        let is_tagged = fitting.is_tagged();
+        let (is_tagged, host_reports) = (fitting.is_tagged(), fitting.host_reports());
         let (secret, lanes, asking) = lay_out(set, fitting, &self.choices, None);
         if secret.entries.len() != manifest.entry_count as usize
             || commit(manifest.suite, manifest.code, &secret.entries, &self.opening)
@@ -122,9 +125,10 @@ impl Disclosure {
         {
             return Err(Mismatch::Entries);
         }
-        let cut = |lane: &Lane| {
-            (lane.fields.clone(), lane.ports.clone(), lane.shape, lane.fold, lane.carries_key)
-        };
+        if host_reports != manifest.host_reports {
+            return Err(Mismatch::HostReports);
+        }
+        let cut = |lane: &Lane| Lane { tag_len: 0, epoch_tokens: 0, ..lane.clone() };
         let is_same = is_tagged == manifest.is_tagged
             && lanes.iter().map(cut).eq(manifest.lanes.iter().map(cut))
             && (asking.fields, asking.openable)

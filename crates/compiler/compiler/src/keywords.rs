@@ -14,21 +14,31 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
+/// Who may read a list, and which traffic it is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ListKind {
+    Secret,
+    /// A secret list for what clients send.
+    Upload,
+    Public,
+}
+
+/// The buffers that a keyword is looked for in.
+const PLACES: [(Direction, Buffer); 8] = [
+    (Direction::ToServer, Buffer::Raw),
+    (Direction::ToServer, Buffer::Uri),
+    (Direction::ToServer, Buffer::Body),
+    (Direction::ToServer, Buffer::WebSocket),
+    (Direction::ToClient, Buffer::Raw),
+    (Direction::ToClient, Buffer::WebSocket),
+    (Direction::ToClient, Buffer::Body),
+    (Direction::ToClient, Buffer::BodyRest),
+];
+
 /// A rule that blocks `text`, in any case, wherever and however it is sent.
-pub fn rule(text: &str, place: Place, sid: u32, is_public: bool) -> Result<Rule, Unsupported> {
+pub fn rule(text: &str, place: Place, sid: u32, kind: ListKind) -> Result<Rule, Unsupported> {
     let keyword = Keyword { text: text.as_bytes().to_ascii_lowercase(), fold: true };
-    let variant = |(direction, buffer)| {
-        Variant::of(direction, vec![Content::anywhere(keyword.clone(), buffer)])
-    };
-    let places = [
-        (Direction::ToServer, Buffer::Raw),
-        (Direction::ToServer, Buffer::Uri),
-        (Direction::ToServer, Buffer::Body),
-        (Direction::ToServer, Buffer::WebSocket),
-        (Direction::ToClient, Buffer::Raw),
-        (Direction::ToClient, Buffer::WebSocket),
-        (Direction::ToClient, Buffer::Body),
-    ];
+    let is_public = kind == ListKind::Public;
     // The keyword is itself the secret, so alerts only point to it.
     let line = place.line;
     let mut rule = Rule::of_list(place, (KEYWORDS_GID, sid), |list| {
@@ -36,16 +46,24 @@ pub fn rule(text: &str, place: Place, sid: u32, is_public: bool) -> Result<Rule,
         let list = if is_public { list.rsplit(['/', '\\']).next().unwrap_or(list) } else { list };
         format!("Keyword on line {line} of {list}")
     });
-    rule.variants = places.map(variant).into();
-    rule.variants.extend(in_path(&keyword));
-    if text.len() > bb_rule::MAX_CONTENT_LEN {
+    rule.variants = variants(&keyword, kind != ListKind::Upload);
+    if text.len() > bb_manifest::limits::MAX_CONTENT_LEN {
         return Err(rule.unsupported("the keyword is longer than 4096 bytes"));
     }
     Ok(rule)
 }
 
+/// The variants that find `keyword` in what clients send, and perhaps `in_downloads`.
+pub fn variants(keyword: &Keyword, in_downloads: bool) -> Vec<Variant> {
+    let variant = |(direction, buffer)| {
+        Variant::of(direction, vec![Content::anywhere(keyword.clone(), buffer)])
+    };
+    let places = PLACES.into_iter().filter(|place| in_downloads || place.0 == Direction::ToServer);
+    places.map(variant).chain(in_path(keyword)).collect()
+}
+
 /// The variant that finds a keyword in a request's path, if normalising a path changes it.
-pub fn in_path(keyword: &Keyword) -> Option<Variant> {
+fn in_path(keyword: &Keyword) -> Option<Variant> {
     let plain = bb_fields::plain_path_characters(&keyword.text);
     let (text, buffer) = match plain.len() >= keyword.text.len().min(TOKEN_LEN) {
         _ if plain == keyword.text => return None,

@@ -3,6 +3,9 @@
 /// Bytes in one rule file, list or unpacked archive. The largest file of Emerging Threats has 10 MB.
 pub const MAX_FILE_LEN: u64 = 256 << 20;
 
+/// Secret keywords under the `screened` profile. This many take about 80 MB to prepare.
+pub const MAX_SECRET_KEYWORDS: usize = 50_000;
+
 /// Contents in a rule.
 pub const MAX_CONTENTS: usize = 128;
 

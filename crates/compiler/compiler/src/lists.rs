@@ -2,9 +2,12 @@
 
 use bb_manifest::Direction::ToServer;
 use bb_manifest::limits::{MAX_URL_LABELS, MAX_URL_PATH};
-use bb_manifest::{Buffer, Shape, TlsPart};
+use bb_manifest::{Buffer, TlsPart};
 use bb_rule::list_line::{entries, lines};
-use bb_rule::{BufferTests, LISTS_GID, Listing, Place, Protocol, Rule, Test, Unsupported, Variant};
+use bb_rule::{
+    BufferTests, Domains, DomainsBuilder, LISTS_GID, Listing, Place, Protocol, Rule, Test,
+    Unsupported, Urls, Variant,
+};
 
 /// A list's rules, and the number, text and fault of each line that gave none.
 pub struct List<'a> {
@@ -26,12 +29,12 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
         Rule::of_list(place, (LISTS_GID, *last_sid), |list| format!("{what} listed in {list}"))
     };
     let mut list = List { rules: Vec::new(), bad_lines: Vec::new() };
-    let (mut domains, mut urls) = (Vec::new(), Vec::new());
+    let (mut domains, mut urls) = (DomainsBuilder::default(), Vec::new());
     for (number, line) in lines(text) {
         let found = entries(line).inspect_err(|cause| list.bad_lines.push((number, line, cause)));
         for (host, path) in found.unwrap_or_default() {
             let Some(path) = path else {
-                domains.push(host.into_bytes());
+                domains.add(host.as_bytes());
                 continue;
             };
             let size = (host.split('.').count(), path.len());
@@ -46,18 +49,31 @@ pub fn read<'a>(file: &str, text: &'a str, last_sid: &mut u32) -> List<'a> {
             list.rules.push(Err(rule(number, "URL").unsupported(refusal)));
         }
     }
-    let domains = Listing::new(Shape::Domains, domains);
-    let urls = Listing::of_urls(urls);
-    for (what, protocol, buffer, listing) in [
-        ("Server name", Protocol::Tls, Buffer::Tls(TlsPart::ServerName), &domains),
-        ("Host", Protocol::Http, Buffer::Host, &domains),
-        ("URL", Protocol::Http, Buffer::Url, &urls),
-    ] {
-        if listing.items().len() > 0 {
-            let buffer_tests = vec![BufferTests::of(buffer, vec![Test::Listed(listing.clone())])];
-            let variants = vec![Variant { buffer_tests, ..Variant::of(ToServer, Vec::new()) }];
+    let domains = domains.finish();
+    if !domains.is_empty() {
+        for (what, protocol, buffer) in [
+            ("Server name", Protocol::Tls, Buffer::Tls(TlsPart::ServerName)),
+            ("Host", Protocol::Http, Buffer::Host),
+        ] {
+            let variants = domain_variants(buffer, &domains);
             list.rules.push(Ok(Rule { protocol, variants, ..rule(1, what) }));
         }
     }
+    if !urls.is_empty() {
+        let variants = vec![variant(Buffer::Url, Listing::Urls(Urls::new(urls)))];
+        list.rules.push(Ok(Rule { protocol: Protocol::Http, variants, ..rule(1, "URL") }));
+    }
     list
+}
+
+/// The variants that look for `domains` in `buffer`, and in the host that was dialled.
+pub fn domain_variants(buffer: Buffer, domains: &Domains) -> Vec<Variant> {
+    [buffer, Buffer::DialledHost]
+        .map(|buffer| variant(buffer, Listing::Domains(domains.clone())))
+        .into()
+}
+
+fn variant(buffer: Buffer, listing: Listing) -> Variant {
+    let buffer_tests = vec![BufferTests::of(buffer, vec![Test::Listed(listing)])];
+    Variant { buffer_tests, ..Variant::of(ToServer, Vec::new()) }
 }

@@ -7,6 +7,7 @@ use bb_files::FileError;
 use bb_rule::{Action, Place, Rule, RuleId, Unsupported};
 
 use crate::config::{self, Config};
+use crate::keywords::ListKind;
 use crate::rarity::Rarities;
 use crate::selection::{Candidate, Effect, Selection};
 use crate::snort::{self, Context, Parsed};
@@ -20,10 +21,12 @@ pub struct Inputs {
     pub rules: Vec<PathBuf>,
     /// Lists of secret keywords.
     pub keywords: Vec<PathBuf>,
-    /// Public rules, or lists of URLs, which endpoints fetch and run. A file that is also among
-    /// `rules` or `keywords` stays secret.
+    /// Lists of secret keywords that are looked for only in what clients send.
+    pub upload_keywords: Vec<PathBuf>,
+    /// Public rules, or lists of URLs, which endpoints fetch and run. A file that is also given as
+    /// secret stays so.
     pub public_rules: Vec<PathBuf>,
-    /// Lists of public keywords. A file that is also among `rules` or `keywords` stays secret.
+    /// Lists of public keywords. A file that is also given as secret stays so.
     pub public_keywords: Vec<PathBuf>,
     /// `suricata.yaml`, `snort.conf`, `classification.config` or `threshold.config`.
     pub configs: Vec<PathBuf>,
@@ -107,8 +110,8 @@ impl RuleSet {
         }
         let (secret, public) = sources.split_at(inputs.rules.len());
         let secret_files = secret.iter().flat_map(|source| source.rules.keys());
-        let secret_files =
-            HashSet::<_>::from_iter(secret_files.chain(&inputs.keywords).map(sources::real_path));
+        let secret_files = secret_files.chain(&inputs.keywords).chain(&inputs.upload_keywords);
+        let secret_files = HashSet::<_>::from_iter(secret_files.map(sources::real_path));
         let may_be_public = |path: &PathBuf| !secret_files.contains(&sources::real_path(path));
         for (sources, is_public) in [(secret, false), (public, true)] {
             for source in sources {
@@ -120,11 +123,12 @@ impl RuleSet {
             }
         }
         set.enable_needed_setters();
-        for path in &inputs.keywords {
-            set.add_keywords(&path.display().to_string(), &sources::read_text(path)?);
-        }
-        for path in inputs.public_keywords.iter().filter(|path| may_be_public(path)) {
-            set.add_public_keywords(&path.display().to_string(), &sources::read_text(path)?);
+        let secret = inputs.keywords.iter().map(|path| (path, ListKind::Secret));
+        let upload = inputs.upload_keywords.iter().map(|path| (path, ListKind::Upload));
+        let public = inputs.public_keywords.iter().filter(|path| may_be_public(path));
+        for (path, kind) in secret.chain(upload).chain(public.map(|path| (path, ListKind::Public)))
+        {
+            set.add_keyword_list(&path.display().to_string(), &sources::read_text(path)?, kind);
         }
         Ok(set)
     }
@@ -164,13 +168,18 @@ impl RuleSet {
 
     /// Adds the secret keywords in `text`, which messages will call `file`.
     pub fn add_keywords(&mut self, file: &str, text: &str) {
-        self.add_keyword_list(file, text, false);
+        self.add_keyword_list(file, text, ListKind::Secret);
+    }
+
+    /// Adds secret keywords that are looked for only in what clients send.
+    pub fn add_upload_keywords(&mut self, file: &str, text: &str) {
+        self.add_keyword_list(file, text, ListKind::Upload);
     }
 
     /// Adds public keywords, as [`add_keywords`](Self::add_keywords) adds secret ones. Keywords are
     /// numbered in the order that they are added, so add the secret ones first.
     pub fn add_public_keywords(&mut self, file: &str, text: &str) {
-        self.add_keyword_list(file, text, true);
+        self.add_keyword_list(file, text, ListKind::Public);
     }
 
     /// The rules that the plaintext evaluator can run, by group and number.
@@ -198,7 +207,7 @@ impl RuleSet {
         &self.bad_lines
     }
 
-    fn add_keyword_list(&mut self, file: &str, text: &str, is_public: bool) {
+    fn add_keyword_list(&mut self, file: &str, text: &str, kind: ListKind) {
         for (line, keyword) in keywords::lines(text) {
             self.keyword_count += 1;
             let place = Place { file: file.into(), line };
@@ -210,8 +219,8 @@ impl RuleSet {
                 self.refuse(place, "", cause);
                 continue;
             }
-            let rule = keywords::rule(keyword, place, self.keyword_count, is_public);
-            self.insert(of_kind((1, rule), is_public), "");
+            let rule = keywords::rule(keyword, place, self.keyword_count, kind);
+            self.insert(of_kind((1, rule), kind == ListKind::Public), "");
         }
     }
 

@@ -94,7 +94,7 @@ fn rules_that_the_proxy_defeats_say_why_and_stay_in_force() {
     ] {
         let set = load(&format!("{start} any any -> any any ({options} sid:1;)"));
         let choices = Choices { exact_only: true, ..Choices::default() };
-        let fitting = fit(&set, &choices, &Model::default());
+        let fitting = fit(&set, &choices, &Model::default()).unwrap();
         let [rule] = &fitting.rules[..] else { panic!("{options}: {:?}", fitting.unsupported) };
         let [weakness] = &rule.weakened[..] else { panic!("{options}: {:?}", rule.weakened) };
         assert!(weakness.traffic == Traffic::Proxied && weakness.how.contains(reason), "{options}");
@@ -110,7 +110,7 @@ fn a_test_of_a_bit_is_weakened_where_the_rule_that_sets_it_is() {
         r#"alert http any any -> any any (flow:to_server; http.uri; content:"/zq-marked"; http.header; content:!"Connection: "; flowbits:set,a; sid:1;)
            drop http any any -> any any (http.response_body; content:"EVILMARKER123"; flowbits:isset,a; sid:2;)"#,
     );
-    let tester = &fit(&set, &Choices::default(), &Model::default()).rules[1];
+    let tester = &fit(&set, &Choices::default(), &Model::default()).unwrap().rules[1];
     assert!(tester.is_reliable(ToClient, false) && !tester.is_reliable(ToClient, true));
 }
 

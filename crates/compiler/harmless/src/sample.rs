@@ -109,7 +109,12 @@ fn add_capture(trainer: &mut Trainer, capture: impl Read) -> Result<(), CaptureE
     let mut handle = |id: u64, event: Event| match event {
         _ if trainer.len() > MAX_TEXT => {}
         Event::Open(..) => {
-            let depth = Depth { upload: MAX_DOCUMENT, response: MAX_DOCUMENT, ..Depth::default() };
+            let depth = Depth {
+                upload: MAX_DOCUMENT,
+                response: MAX_DOCUMENT,
+                keywords: 0,
+                ..Depth::default()
+            };
             open.insert(id, Connection { decoder: Decoder::new(depth), bodies: HashMap::new() });
         }
         Event::Data(direction, bytes) => {

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use bb_engine::{Enforcement, Memory, Overrides, Program, TextRules};
-use bb_manifest::Profile;
+use bb_manifest::{HostReports, Profile};
 use bb_public::ReportIndex;
 use bb_rule::{Action, HomeNet, Protocol, Rule, Stage, Track};
 use bb_ruleset::Bundle;
@@ -20,7 +20,9 @@ pub struct RuleIndex {
     pub(crate) on_handshake: TextRules,
     /// `None` unless some rule needs probable cause.
     pub(crate) on_plaintext: Option<TextRules>,
-    /// `None` unless the bundle has public rules.
+    /// `None` unless the bundle has a list of domains.
+    pub(crate) on_hosts: Option<TextRules>,
+    /// `None` unless the bundle has public rules, or such a list.
     pub(crate) reports: Option<Arc<ReportIndex>>,
     /// The index of the first screen. The bundle's rules and its secret copies come before it, and after the
     /// screens come copies that run beside the rules on plaintext.
@@ -75,8 +77,10 @@ impl RuleIndex {
             on_handshake: TextRules::of(at(Stage::Handshake), depth),
             on_plaintext: (!secret.screens.is_empty())
                 .then(|| TextRules::of(at(Stage::Plaintext), depth)),
-            reports: (bundle.manifest().public_part)
-                .map(|_| ReportIndex::new(rules.clone(), &overrides, memory.clone()).into()),
+            on_hosts: (bundle.manifest().host_reports != HostReports::Never)
+                .then(|| TextRules::of(at(Stage::Hosts), depth)),
+            reports: (bundle.manifest().has_reports())
+                .then(|| ReportIndex::new(rules.clone(), &overrides, memory.clone()).into()),
             first_screen: secret.rules.len() + secret.copies.len(),
             retained: Retention::default(),
             written: secret.written.clone(),
@@ -91,7 +95,7 @@ impl RuleIndex {
         self.on_tags.rules()
     }
 
-    /// What judges the reports on public rules, if the bundle has any.
+    /// What judges the reports, if endpoints make any.
     pub fn reports(&self) -> Option<&Arc<ReportIndex>> {
         self.reports.as_ref()
     }

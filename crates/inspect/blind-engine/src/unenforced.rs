@@ -26,8 +26,7 @@ impl UnenforcedDrops {
             action == Action::Drop || change(gid, sid, action) == Some(Override::Drop)
         };
         let left_out = bundle.secret().unsupported.iter();
-        let left_out =
-            left_out.filter(|rule| !rule.has_stand_in && is_drop(rule.gid, rule.sid, rule.action));
+        let left_out = left_out.filter(|rule| is_drop(rule.gid, rule.sid, rule.action));
         let mut counts = Self { unsupported: left_out.count(), ..Self::default() };
         let running = bundle.secret().rules.iter();
         for rule in running.filter(|rule| is_drop(rule.gid, rule.sid, rule.action)) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bb_address::{Addresses, Destination};
 use bb_files::words::{Setting, range, yes_or_no};
-use bb_rule::Listing;
+use bb_rule::Domains;
 
 use crate::{Facts, Protocol, Via};
 
@@ -49,7 +49,7 @@ enum Test {
     Protocol(Protocol),
     Name(Destination),
     NoName,
-    Listed(Arc<Listing>),
+    Listed(Arc<Domains>),
     Offers(String),
     OffersNothing,
     Ech(bool),
@@ -85,7 +85,7 @@ impl Condition {
     /// Parses a setting whose key is in [`KEYS`] or [`LATE_KEYS`], or is `label`. `list` loads a domain list.
     pub fn new(
         setting: &Setting<'_>,
-        mut list: impl FnMut(&str) -> Result<Arc<Listing>, String>,
+        mut list: impl FnMut(&str) -> Result<Arc<Domains>, String>,
     ) -> Result<Self, String> {
         let test = |value: &str| {
             Ok(match setting.key {

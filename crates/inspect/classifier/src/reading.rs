@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bb_files::words::{self, Setting, likeliest, unknown, yes_or_no};
-use bb_rule::Listing;
+use bb_rule::Domains;
 
 use crate::condition::{Condition, KEYS, LATE_KEYS};
 use crate::function::parse_time;
@@ -24,7 +24,7 @@ pub struct Fault(String);
 struct Reader<'a> {
     classifier: Classifier,
     files: Files<'a>,
-    lists: HashMap<PathBuf, Arc<Listing>>,
+    lists: HashMap<PathBuf, Arc<Domains>>,
 }
 
 impl Classifier {
@@ -206,11 +206,11 @@ impl Reader<'_> {
         declared("label", label, self.classifier.labels.iter().map(|(known, _)| &**known)).map(drop)
     }
 
-    fn list(&mut self, path: PathBuf) -> Result<Arc<Listing>, String> {
+    fn list(&mut self, path: PathBuf) -> Result<Arc<Domains>, String> {
         if let Some(list) = self.lists.get(&path) {
             return Ok(list.clone());
         }
-        let list = Listing::of_domains(&(self.files)(&path, MAX_LIST_LEN)?);
+        let list = Domains::parse(&(self.files)(&path, MAX_LIST_LEN)?);
         let list =
             list.map_err(|(number, cause)| format!("{}:{number}: {cause}", path.display()))?;
         Ok(self.lists.entry(path).or_insert(list.into()).clone())

@@ -34,7 +34,7 @@ impl Connection {
 
 struct BlindJudge {
     blind: Blind,
-    /// `None` unless the bundle has public rules.
+    /// `None` unless endpoints make reports.
     tally: Option<Tally>,
     inspector: Inspector,
     recorder: Recorder,
@@ -48,7 +48,12 @@ struct BlindJudge {
 
 impl BlindJudge {
     fn new(inspector: &Inspector, recorder: Recorder) -> Self {
-        let blind = Blind::new(inspector.rules.clone(), recorder.eve.flow, inspector.enforcement);
+        let blind = Blind::new(
+            inspector.rules.clone(),
+            recorder.eve.flow,
+            recorder.dialled_host(),
+            inspector.enforcement,
+        );
         let tally = |index: &Arc<_>| {
             Tally::new(Arc::clone(index), recorder.eve.flow, inspector.enforcement)
         };
@@ -194,10 +199,21 @@ impl ReportJudge for BlindJudge {
     ) -> Result<(), Error> {
         let tally = self.tally.as_mut().expect(HAS_TALLY);
         let now = self.inspector.logs.now();
-        let reports = reports.iter().filter(|report| !self.blind.makes_needless(report, position));
-        let findings = Vec::from_iter(reports.filter_map(|report| {
-            Some((report.direction, tally.judge(reporter, report, position, now)?))
-        }));
+        self.blind.set_time(now);
+        let mut findings = Vec::new();
+        for report in reports {
+            if self.blind.makes_needless(report, position) {
+                continue;
+            }
+            let mut found = tally.judge(reporter, report, position, now);
+            let mut listed = Vec::new();
+            // No request begins after a cut, and nothing is left to block.
+            if position != Position::AfterCut {
+                found = found.map(|own| self.blind.with_hosts_at_stake(report.direction, own));
+                listed = self.blind.judge_host(report);
+            }
+            findings.extend(found.into_iter().chain(listed).map(|own| (report.direction, own)));
+        }
         self.has_blocked_download |= blocks_download(&findings);
         Ok(self.recorder.record_reported(self.inspector.rules.rules(), reporter, findings)?)
     }

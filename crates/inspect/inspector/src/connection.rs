@@ -24,7 +24,7 @@ pub struct Connection {
     /// Where the client was diverted from, or `None` if it connected to the gateway itself.
     pub diversion: Option<Diversion>,
     flow_id: u64,
-    target: OnceLock<Target>,
+    pub(crate) target: OnceLock<Target>,
     decision: OnceLock<Decision>,
     server: OnceLock<Server>,
 }

@@ -21,6 +21,11 @@ impl Recorder {
         Self { logs, eve: connection.log_context(), connection: Some(connection.clone()) }
     }
 
+    /// The host that the connection's client asked for.
+    pub fn dialled_host(&self) -> Option<&str> {
+        Some(self.connection.as_ref()?.target.get()?.host())
+    }
+
     /// Logs `findings`, tells the classifier of each alert, and returns the first reason to end the connection.
     pub fn record(
         &self,

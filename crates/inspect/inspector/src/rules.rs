@@ -50,7 +50,8 @@ impl Rules {
         reach: Reach,
         recorder: Recorder,
     ) -> Self {
-        let mut plaintext = rules.connect(recorder.eve.flow, enforcement);
+        let plaintext = rules.connect(recorder.eve.flow, enforcement);
+        let mut plaintext = plaintext.dialled_as(recorder.dialled_host());
         if matches!(reach, Reach::ClearPartOfTls | Reach::Handshake) {
             plaintext = plaintext.expecting_tls();
         }

@@ -6,11 +6,11 @@ use bb_manifest::{
     Entry, Manifest, ManifestError, PartId, PublicKey, SecretKey, Signature, SignedManifest,
     Signing,
 };
-use bb_rule::{HomeNet, Keyword, Rule, Unsupported};
+use bb_rule::{DomainHashes, HomeNet, Keyword, Rule, Unsupported};
 use bb_rule_prep::{Commitment, Input, Opening, Plan};
 use serde::{Deserialize, Serialize};
 
-use crate::{Choices, KindNotes, Picks, Screening};
+use crate::{Choices, KindNotes, Picks, Screening, domain_lists};
 
 /// The most bytes in a bundle.
 pub const MAX_BUNDLE_LEN: u64 = 512 << 20;
@@ -75,6 +75,8 @@ struct Stored {
     /// Empty if there is no public rule. The manifest has its hash.
     #[serde(with = "serde_bytes")]
     public_part: Vec<u8>,
+    /// The lists of domains. Their rules have their hashes.
+    domain_lists: Vec<DomainHashes>,
     /// Covers the manifest and the secret part together, so that neither can be swapped.
     signature: Signature,
 }
@@ -120,8 +122,15 @@ impl Bundle {
     ) -> Result<Self, ManifestError> {
         let signed = manifest.sign(key)?;
         let signature = key.sign(PURPOSE, &FORMAT.seal(&(&signed, &secret)));
-        let stored =
-            Stored { signer: key.public(), manifest: signed, secret, public_part, signature };
+        let domain_lists = domain_lists::detach(&secret.written);
+        let stored = Stored {
+            signer: key.public(),
+            manifest: signed,
+            secret,
+            public_part,
+            domain_lists,
+            signature,
+        };
         Ok(Self { manifest, stored })
     }
 
@@ -139,7 +148,7 @@ impl Bundle {
         if Self::is_outdated(bytes) {
             return Err(BundleError::Outdated(name()));
         }
-        let stored: Stored =
+        let mut stored: Stored =
             FORMAT.open(bytes).map_err(|cause| BundleError::Format(name(), cause))?;
         let signed = FORMAT.seal(&(&stored.manifest, &stored.secret));
         if !stored.signer.verifies(PURPOSE, &signed, &stored.signature) {
@@ -147,8 +156,12 @@ impl Bundle {
         }
         let manifest = stored.manifest.open(&stored.signer);
         let manifest = manifest.map_err(|cause| BundleError::Manifest(name(), cause))?;
+        let Secret { rules, written, .. } = &mut stored.secret;
+        let rules = rules.iter_mut().chain(Arc::make_mut(written));
         let part = &stored.public_part;
-        if manifest.public_part != (!part.is_empty()).then(|| PartId::of(part)) {
+        if manifest.public_part != (!part.is_empty()).then(|| PartId::of(part))
+            || domain_lists::attach(rules, &stored.domain_lists).is_none()
+        {
             return Err(BundleError::Signature(name()));
         }
         Ok(Self { manifest, stored })
@@ -189,7 +202,8 @@ impl Bundle {
         &self.stored.secret
     }
 
-    /// The middlebox's input to a preparation. `None` if the manifest is not that of the entries.
+    /// The middlebox's input to a preparation. `None` if the entries do not fit the manifest's table, or if
+    /// the stored commitments are not the manifest's.
     pub fn input(&self) -> Option<Input> {
         let Secret { entries, opening, commitments, .. } = self.secret();
         Input::new(self.manifest.suite, entries, opening, commitments)

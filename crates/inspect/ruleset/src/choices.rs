@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use bb_manifest::{Depth, Privacy, Profile, Shape};
+use bb_manifest::{Depth, Privacy, Profile, Shape, limits};
 use serde::{Deserialize, Serialize};
 
 /// The options that decide which rules run, and how exactly.
@@ -13,6 +13,8 @@ pub struct Choices {
     pub profile: Profile,
     /// Under `screened`, whether bodies get a third as many bytes of tags, and so need longer anchors.
     pub is_lean: bool,
+    /// Under `screened`, the widest stride of a lane. By default the widest that endpoints accept.
+    pub max_stride: u8,
     /// Under `classic`, where tokens are cut. By default at every offset.
     pub shape: Shape,
     /// The most that endpoints are asked to allow. By default `exact-match`.
@@ -31,6 +33,7 @@ impl Default for Choices {
         Self {
             profile: Profile::Screened,
             is_lean: false,
+            max_stride: limits::MAX_STRIDE,
             shape: Shape::Window,
             privacy: Privacy::ExactMatch,
             depth: Depth::default(),
@@ -65,7 +68,7 @@ pub struct Pick {
 }
 
 /// How a lane cuts text into windows, and how long their tags are.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Grid {
     /// Bytes in a window.
     pub width: u8,
@@ -73,6 +76,21 @@ pub struct Grid {
     pub stride: u8,
     /// Bytes in a tag.
     pub tag_len: u8,
-    /// Whether the lane is for bodies and streams, rather than heads.
-    pub is_streamed: bool,
+    /// What the lane is for.
+    pub purpose: LanePurpose,
+}
+
+/// Keeps lanes apart that have the same windows, so that each is cut only where it is needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum LanePurpose {
+    /// The fields of heads, in one direction.
+    Heads,
+    /// Bodies and streams, in one direction.
+    Streams,
+    /// The part of responses that only keyword lists read, if their keywords have no lane of their own.
+    BodyRest,
+    /// The long keywords that are looked for in both directions. The two share their entries.
+    Keywords,
+    /// The long keywords that are looked for only in what clients send.
+    UploadKeywords,
 }

@@ -5,12 +5,15 @@
 
 mod bundle;
 mod choices;
+mod domain_lists;
 mod kind_note;
 mod screening;
 
 pub use bundle::{
     Bundle, BundleError, Cover, MAX_BUNDLE_LEN, Secret, is_earlier, save_over_own_kind,
 };
-pub use choices::{Choices, Grid, Pick, Picks};
+pub use choices::{Choices, Grid, LanePurpose, Pick, Picks};
 pub use kind_note::{KindNote, KindNotes};
-pub use screening::{Anchor, AskPlan, ScanGroup, Screening, Source, location_of};
+pub use screening::{
+    Anchor, AskPlan, PriceCause, PriceSetter, ScanGroup, Screening, Source, location_of,
+};

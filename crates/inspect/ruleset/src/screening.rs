@@ -2,9 +2,9 @@
 //!
 //! A lock, and a keyword that a scan can find, each have three entries and are named by the first one's number.
 
-use bb_asks::{Location, Terms};
-use bb_manifest::{Buffer, Field};
-use bb_rule::{Content, Header, Keyword, Rule, Variant};
+use bb_asks::{AnchorKind, Location, Terms};
+use bb_manifest::{Buffer, Direction};
+use bb_rule::{Content, Header, Keyword, Place, Rule, Variant};
 use serde::{Deserialize, Serialize};
 
 /// How the variants of a `screened` bundle are found.
@@ -16,14 +16,42 @@ pub struct Screening {
     pub anchors: Vec<Anchor>,
     /// The scans that are signed under the anchors.
     pub scan_groups: Vec<ScanGroup>,
+    /// For each lane of windows, the anchor that keeps it from having fewer tags.
+    pub price_setters: Vec<Option<PriceSetter>>,
+}
+
+/// The anchor of a lane that allows it the least stride.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PriceSetter {
+    /// Where the anchor's rule or keyword was written.
+    pub place: Place,
+    /// The anchor's length in bytes.
+    pub len: usize,
+    /// Why the stride is no wider.
+    pub cause: PriceCause,
+}
+
+/// Why a lane's stride is no wider.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PriceCause {
+    /// The anchor is too short.
+    Length,
+    /// Some of the anchor's windows are common in harmless traffic.
+    Common,
+    /// Some of the anchor's windows already stand for too many places.
+    Shared,
+    /// Every anchor would allow more, and the chosen stride or the number of entries does not.
+    Limit,
 }
 
 /// A content whose windows tags can show: a rule's rarest, or one of its guards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Anchor {
-    /// The field that the anchor must be in.
-    pub field: Field,
-    /// The anchor's location in an ask, except for the offset.
+    /// The direction that the anchor must be in.
+    pub direction: Direction,
+    /// Whether the anchor is a rule's content, or a list's keyword.
+    pub kind: AnchorKind,
+    /// The anchor's location in an ask, except for the offset. A keyword can be in other buffers too.
     pub location: Location,
     /// Alternative sets of windows, as end offset and entry. The anchor may be present if all of one set hit.
     pub covers: Vec<Vec<(u32, u32)>>,
@@ -49,6 +77,8 @@ pub struct ScanGroup {
 pub struct AskPlan {
     /// The anchor's number.
     pub anchor: usize,
+    /// The buffer that the anchor must be in.
+    pub buffer: Buffer,
     /// The numbers of other contents in the anchor's field, whose windows must hit before any scan.
     pub guards: Vec<usize>,
     /// Where each content's occurrences come from.

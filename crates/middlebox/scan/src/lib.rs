@@ -81,7 +81,8 @@ impl Scanner {
             Via::Plain => (rules.into_rules(), None),
             Via::Blind => {
                 // Rules on handshakes must see the capture's packets and handshakes, and not the replay's.
-                let mut outer = bb_compiler::fit(&rules, choices, &harmless).rules;
+                let fitting = bb_compiler::fit(&rules, choices, &harmless);
+                let mut outer = fitting.map_err(|cause| ScanError::Rules(cause.to_string()))?.rules;
                 outer.retain(|rule| rule.stage == Stage::Handshake);
                 outer.iter().for_each(|rule| rules.remove(rule));
                 let replayer = Replayer::new(&rules, *choices, harmless);

@@ -10,11 +10,12 @@ use bb_fields::Decoder;
 use bb_https::Verdicts;
 use bb_https::wire::Report;
 use bb_inspector::Watcher;
+use bb_manifest::limits::WINDOW_WIDTH;
 use bb_manifest::{
     Buffer, Direction, Entry, Hit, Manifest, PerDirection, Piece, Shape, Step, TOKEN_LEN,
 };
 use bb_ruleset::Bundle;
-use bb_tokenizer::padded::{END, START};
+use bb_tokenizer::padded::{self, END, START};
 use parking_lot::Mutex;
 
 use crate::Stats;
@@ -84,7 +85,8 @@ impl Meter {
             message.is_none_or(|count| side.sent.open().any(|open| open == count))
         });
         for (start, text) in side.texts.values_mut() {
-            *start += text.drain(..text.len().saturating_sub(TOKEN_LEN)).len() as u64;
+            *start +=
+                text.drain(..text.len().saturating_sub((*WINDOW_WIDTH.end()).into())).len() as u64;
         }
         // The scan itself reports a stream that cannot be framed.
         let _ = self.decoder.decode_all(direction, bytes.unwrap_or_default(), |step, text| {
@@ -95,7 +97,7 @@ impl Meter {
             side.texts.entry((message, buffer)).or_default().1.extend(text.to_ascii_lowercase());
             match buffer {
                 Buffer::Raw => side.raw_bytes += text.len() as u64,
-                Buffer::Start | Buffer::Body | Buffer::WebSocket => {
+                Buffer::Start | Buffer::Body | Buffer::BodyRest | Buffer::WebSocket => {
                     side.text_bytes += text.len() as u64
                 }
                 _ => {}
@@ -196,11 +198,8 @@ impl Watcher for SharedMeter {
                     text.get((at as u64).wrapping_sub(*start) as usize).copied().unwrap_or(END)
                 }
             };
-            if (offset..)
-                .map(byte)
-                .zip(&entry.block()[..len])
-                .all(|(there, wanted)| there == *wanted)
-            {
+            let window = Vec::from_iter((offset..).map(byte).take(len));
+            if entry.block().starts_with(&padded::token(&window)) {
                 let first = offset.max(0) as u64;
                 side.reveal(name, first, hit.offset.min(piece.end()) - first);
             }
@@ -238,9 +237,13 @@ impl Watcher for SharedMeter {
         let name = |buffer| (ask.message.filter(|_| buffer != Buffer::Raw), buffer);
         meter.is_opened |= matches!(reply, Reply::Opened(_));
         let Reply::Found(found) = reply else { return };
-        ask.locations.iter().for_each(|location| {
-            side.reveal(name(location.buffer), location.offset, location.len.into())
-        });
+        let shown = match ask.want {
+            Want::Confirm(_) => found.iter().map(|&(_, nth)| ask.locations[nth as usize]).collect(),
+            _ => ask.locations.clone(),
+        };
+        for location in shown {
+            side.reveal(name(location.buffer), location.offset, location.len.into());
+        }
         if let Want::Scan(scan) = ask.want {
             found
                 .iter()

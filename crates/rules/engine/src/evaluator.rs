@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bb_manifest::{Buffer, Direction, Field, PerDirection, Piece, Step};
+use bb_manifest::{Buffer, Direction, Field, Notice, PerDirection, Piece, Step};
 use bb_rule::{Action, BitUse, Packet, Protocol, Rule, Stage, Track};
 
 use crate::buffer_tests::Sketch;
@@ -139,6 +139,8 @@ impl Evaluator {
                 text,
                 &is_wanted,
             ),
+            // No rule has missed anything.
+            Step::Notice(Notice::PastRuleDepth) if self.program.has_only_lists => None,
             Step::Notice(notice) => side.protocol.notice(direction, notice, opposite),
             Step::HiddenBody(_) => None,
             Step::End(message) => {

@@ -130,6 +130,8 @@ pub enum Gap {
     Passed,
     /// A `pass` rule matched a message. Keywords and lists still apply to the other exchanges.
     ExchangePassed,
+    /// A request's host is no name and no address, so its endpoint has not reported it for the lists of domains.
+    InvalidHost,
 }
 
 impl Gap {
@@ -161,6 +163,7 @@ impl fmt::Display for Gap {
             Self::NotRetained => f.write_str("undecided.not_retained"),
             Self::NotDecrypted => f.write_str("undecided.not_decrypted"),
             Self::Unanswered(_) => f.write_str("undecided.unanswered"),
+            Self::InvalidHost => f.write_str("undecided.invalid_host"),
             Self::Passed | Self::ExchangePassed => f.write_str("bypass.pass_rule"),
         }
     }

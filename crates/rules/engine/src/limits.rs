@@ -69,12 +69,16 @@ pub const MAX_RETAINED_PER_CLIENT: usize = 128 << 20;
 /// Ciphertext that is kept for all connections together.
 pub const MAX_RETAINED_IN_ALL: usize = 1 << 30;
 
-/// Steps and possible anchors of one direction that wait for answers. An honest endpoint stops
+/// Steps, listed items and found anchors of one direction that wait for answers. An honest endpoint stops
 /// tagging before half as many steps wait.
 pub const MAX_WAITING: usize = 1 << 19;
 
-/// Unanswered questions about anchors, past which those of later batches are held back.
-pub const MAX_OPEN_QUESTIONS: usize = 2048;
+/// Hits of one direction whose places wait to be asked about. Past it their anchors are undecided. An honest
+/// endpoint stops tagging first, unless a quarter of its windows hit.
+pub const MAX_WAITING_HITS: usize = 1 << 21;
+
+/// Places that wait to be confirmed, past which those of later batches are held back.
+pub const MAX_OPEN_PLACES: usize = 1 << 15;
 
 /// Field bytes for which the scans of a rule that only alerts are put off, while later batches wait.
 pub const MAX_DEFERRED: u64 = 256 << 10;
@@ -96,3 +100,6 @@ pub const MAX_EXEMPT_MESSAGES: usize = 4096;
 
 /// An endpoint searches this much text of a direction without leaving its runtime's thread.
 pub const SMALL_TEXT: usize = 128 * 1024;
+
+/// Reported hosts of one connection that are remembered, so that one which both endpoints report is logged once.
+pub const MAX_JUDGED_HOSTS: usize = 256;

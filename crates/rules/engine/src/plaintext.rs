@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use bb_decrypt::tls::{Handshake, Message};
 use bb_fields::{Decoded, Decoder, FramingError, StreamPart};
-use bb_manifest::{Buffer, Depth, Direction, MessageKind, PerDirection, Piece, Step};
+use bb_manifest::{Buffer, Depth, Direction, Field, MessageKind, PerDirection, Piece, Step};
 use bb_rule::Packet;
 
 use crate::{Evaluator, Finding, Gap, Involvement, handshake};
@@ -17,6 +17,7 @@ pub struct Plaintext {
     handshake: Handshake,
     /// Whether each direction starts as TLS does.
     is_tls: PerDirection<Option<bool>>,
+    dialled_host: Option<Box<[u8]>>,
     /// The evaluator that receives the decoded fields.
     pub evaluator: Evaluator,
 }
@@ -32,8 +33,16 @@ impl Plaintext {
             exchanges: 0,
             handshake: Handshake::default(),
             is_tls: PerDirection::default(),
+            dialled_host: None,
             evaluator,
         }
+    }
+
+    /// Has lists of domains read `host` too, as a field of the client's hello and of each request.
+    pub fn dialled_as(self, host: Option<&str>) -> Self {
+        let field = Field { direction: Direction::ToServer, buffer: Buffer::DialledHost };
+        let is_read = self.evaluator.program.texts.contains(&field);
+        Self { dialled_host: host.filter(|_| is_read).map(|host| host.as_bytes().into()), ..self }
     }
 
     /// Inspects a packet's header. Its data, if any, must follow.
@@ -253,5 +262,11 @@ impl Plaintext {
         self.decoded_len = self.decoded_len.saturating_add(text.len());
         self.exchanges += u64::from(step.starts_exchange(direction));
         self.evaluator.step(direction, step, &[], text, findings);
+        if let (Some(host), Direction::ToServer, Step::Begin(message, _)) =
+            (&self.dialled_host, direction, step)
+        {
+            let piece = Piece::new(Some(message), Buffer::DialledHost, 0, host.len(), true);
+            self.evaluator.step(direction, Step::Piece(piece), &[], host, findings);
+        }
     }
 }

@@ -39,6 +39,8 @@ pub struct Program {
     pub(crate) texts: foldhash::HashSet<Field>,
     /// Whether any rule, at any stage, comes from a list of keywords, domains or URLs.
     pub(crate) has_lists: bool,
+    /// Whether every rule comes from such a list.
+    pub(crate) has_only_lists: bool,
     /// Whether any rule, at any stage, is public.
     pub(crate) has_public: bool,
     /// The bits and counters of hosts.
@@ -89,7 +91,9 @@ impl Program {
                 .for_each(|nth| program.add((number, nth), rule, &mut known_chains));
         }
         let has_public = rules.iter().any(|rule| rule.is_public);
-        Self { has_lists: rules.iter().any(Rule::is_from_list), has_public, rules, ..program }
+        let has_lists = rules.iter().any(Rule::is_from_list);
+        let has_only_lists = rules.iter().all(Rule::is_from_list);
+        Self { has_lists, has_only_lists, has_public, rules, ..program }
     }
 
     /// The rules, in the order that findings refer to.

@@ -32,6 +32,7 @@ impl ProtocolState {
             Notice::Http2 => Carried::Http2,
             Notice::WebSocket => Carried::WebSocket,
             Notice::NotHttp | Notice::Upgraded => Carried::Other,
+            Notice::PastRuleDepth => return Some(Gap::Bypass(Notice::PastDepth)),
             _ if notice.is_by_design() => return Some(Gap::Bypass(notice)),
             _ => return Some(Gap::Undecoded(notice)),
         };

@@ -17,6 +17,7 @@ pub struct TextRules {
 impl TextRules {
     /// Indexes rules, for connections whose bodies are inspected to `depth`.
     pub fn new(rules: Vec<Rule>, depth: Depth) -> Self {
+        let depth = bb_rule::depth_for(&rules, depth);
         Self::of(Program::new(rules.into(), |_| true, Arc::default()), depth)
     }
 

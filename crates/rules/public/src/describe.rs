@@ -1,7 +1,7 @@
 //! Writes a rule's tests out for people, in words close to those of Suricata's rules.
 
 use bb_manifest::{Buffer, Direction, Field};
-use bb_rule::{BufferTests, Content, Keyword, Rule, Test, Variant};
+use bb_rule::{BufferTests, Content, Keyword, Listing, Rule, Test, Variant};
 
 /// A line for each variant, then one for the rule's bits and one for its script, if it has them.
 pub fn tests(rule: &Rule) -> Vec<String> {
@@ -47,8 +47,8 @@ fn on_text(tests: &BufferTests) -> String {
     let test = |test: &Test| match test {
         Test::Content { keyword: sought, negated, .. } => keyword(sought, *negated),
         Test::Regex { pattern, negated, .. } => format!("{}/{pattern}/", not(*negated)),
-        Test::Listed(listing) => {
-            let items = listing.items().map(|item| String::from_utf8_lossy(item).replace('\n', ""));
+        Test::Listed(Listing::Urls(urls)) => {
+            let items = urls.items().map(|item| String::from_utf8_lossy(item).replace('\n', ""));
             format!("is one of {}", Vec::from_iter(items).join(" "))
         }
         other => format!("{other:?}"),

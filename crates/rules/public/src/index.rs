@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bb_engine::{Gap, MatchContext, Memory, Override, Overrides};
+use bb_manifest::Direction;
 use bb_rule::{Action, BitUse, Rule, RuleId, Stage, Track};
 
 use crate::budget::Budgets;
-use crate::{MiddleboxBits, Report, Subject, limits, runs_on_clients_handshake};
+use crate::{MiddleboxBits, Report, Subject, hosts, limits, runs_on_clients_handshake};
 
 /// What a middlebox needs to judge the reports under one bundle. All connections share one.
 pub struct ReportIndex {
@@ -17,7 +18,9 @@ pub struct ReportIndex {
     pub(crate) bits: MiddleboxBits,
     /// The hosts' bits that secret rules test. No report changes them: secret copies of its rule do.
     secret_bits: HashSet<String>,
+    /// Whether any list depends on reports.
     has_lists: bool,
+    has_domains: bool,
     pub(crate) overrides: Vec<(RuleId, Override)>,
     pub(crate) hosts: Arc<Memory>,
     pub(crate) budgets: Budgets,
@@ -33,11 +36,13 @@ impl ReportIndex {
             let id = RuleId(rule.gid, rule.sid);
             Some((id, overrides.for_id(id, rule.action)?))
         };
+        let has_domains = rules.iter().any(|rule| rule.stage == Stage::Hosts);
         Self {
             numbers: (0..rules.len()).filter(|&number| rules[number].is_public).collect(),
             bits: MiddleboxBits::of(public()),
             secret_bits: secret_tests.flat_map(|bit| bit.names.iter().cloned()).collect(),
-            has_lists: public().any(Rule::is_from_list),
+            has_lists: public().any(Rule::is_from_list) || has_domains,
+            has_domains,
             overrides: public().filter_map(change).collect(),
             hosts,
             budgets: Budgets::default(),
@@ -50,9 +55,10 @@ impl ReportIndex {
         self.numbers.get(report.subject.rule()?).copied()
     }
 
-    /// Whether a list of keywords or URLs may be at stake in `report`.
+    /// Whether a list may be at stake in `report`.
     pub fn concerns_list(&self, report: &Report) -> bool {
         match report.subject {
+            Subject::Host | Subject::Gap { gap: Gap::InvalidHost, .. } => true,
             Subject::Gap { gap: Gap::Undecoded(_) | Gap::TooManyOccurrences, .. } => self.has_lists,
             _ => self.number_of(report).is_some_and(|number| self.rules[number].is_from_list()),
         }
@@ -67,7 +73,14 @@ impl ReportIndex {
                 rule.stage == Stage::Endpoints || runs_on_clients_handshake(rule)
             })
             && rule.is_some() == report.subject.rule().is_some()
+            && report.host.is_some() == (report.subject == Subject::Host)
             && match report.subject {
+                Subject::Host => {
+                    self.has_domains
+                        && (report.direction, report.message.is_some())
+                            == (Direction::ToServer, true)
+                        && report.host.as_deref().is_some_and(hosts::is_valid)
+                }
                 Subject::Match(_) => {
                     !is_pass
                         && rule.is_some_and(|rule| rule.directions().any(|d| d == report.direction))

@@ -11,6 +11,7 @@
 mod bits;
 mod budget;
 mod describe;
+mod hosts;
 mod index;
 pub mod limits;
 pub mod part;
@@ -21,6 +22,7 @@ mod tally;
 
 pub use bb_engine::{Gap, Scheduler};
 pub use bits::MiddleboxBits;
+pub use hosts::HostWatch;
 pub use index::ReportIndex;
 pub use report::{Position, Report, ReportTerms, Subject};
 pub use reporter::Reporter;

@@ -21,3 +21,6 @@ pub const MAX_BUDGETS: usize = 65_536;
 /// A paired endpoint's reports that wait for the other endpoint's report of the same match. Past this,
 /// a match may be logged twice.
 pub const MAX_UNMATCHED: usize = 4_096;
+
+/// Hosts that are remembered as reported, for one connection. Any more are reported with each request.
+pub const MAX_REMEMBERED_HOSTS: usize = 256;

@@ -22,7 +22,8 @@ pub struct ReportTerms {
     pub overrides: Vec<(RuleId, Override)>,
 }
 
-/// An endpoint's word that a public rule has matched, or could not be decided. It has no text and no offset.
+/// An endpoint's word that a public rule has matched or could not be decided, or that a request is for
+/// another host. It has no offset, and no text but that host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     /// What is reported.
@@ -35,6 +36,8 @@ pub struct Report {
     pub involved: Vec<u64>,
     /// Whether the traffic is HTTP/2, on which some rules are weakened.
     pub is_http2: bool,
+    /// The request's host, if that is the [subject](Subject::Host).
+    pub host: Option<String>,
 }
 
 /// What a report is about. A rule is named by its index in the public part.
@@ -51,6 +54,8 @@ pub enum Subject {
         /// Whether a `drop` rule might have matched.
         blocks: bool,
     },
+    /// A request's host is not the name in the hello.
+    Host,
 }
 
 /// Where in its direction a report belongs.
@@ -77,6 +82,7 @@ impl Subject {
         match self {
             Self::Match(rule) => Some(rule as usize),
             Self::Gap { rule, .. } => rule.map(|rule| rule as usize),
+            Self::Host => None,
         }
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bb_engine::{
     Endpoint, Enforcement, Evaluator, Finding, Flow, Gap, Overrides, Plaintext, Scheduler, listed,
 };
-use bb_manifest::{Direction, PerDirection, Step};
+use bb_manifest::{Buffer, Direction, PerDirection, Piece, Step};
 
-use crate::{PublicRules, Report, ReportTerms, Subject, limits};
+use crate::{HostWatch, PublicRules, Report, ReportTerms, Subject, limits};
 
 /// The public rules on one connection, in both directions.
 pub struct Reporter {
@@ -21,6 +21,7 @@ pub struct Reporter {
     latest: PerDirection<Option<u64>>,
     /// Whether the middlebox sees the connection's steps, and so logs what was not decoded.
     is_tagged: bool,
+    hosts: HostWatch,
 }
 
 impl Reporter {
@@ -30,6 +31,7 @@ impl Reporter {
         terms: ReportTerms,
         dialled_port: u16,
         is_tagged: bool,
+        hosts: HostWatch,
         scheduler: Arc<dyn Scheduler>,
     ) -> Self {
         let ReportTerms { client, server, is_admitted, enforcement, overrides } = terms;
@@ -37,7 +39,15 @@ impl Reporter {
         let mut evaluator = rules.on_text.evaluator(flow, enforcement);
         let overrides = Overrides(overrides.into_iter().collect());
         evaluator.endpoint = Some(Endpoint { overrides, scheduler });
-        Self { rules, flow, enforcement, evaluator, latest: PerDirection::default(), is_tagged }
+        Self {
+            rules,
+            flow,
+            enforcement,
+            evaluator,
+            latest: PerDirection::default(),
+            is_tagged,
+            hosts,
+        }
     }
 
     /// The rules that the reports refer to.
@@ -61,6 +71,9 @@ impl Reporter {
             };
             self.evaluator.step(direction, step, &[], text, &mut findings);
             reports.extend(findings.drain(..).filter_map(|found| self.report(direction, found)));
+            if let Step::Piece(Piece { buffer: Buffer::Host, message, .. }) = step {
+                reports.extend(self.report_host(message, text));
+            }
         }
         self.evaluator.settle(direction, &mut findings);
         reports.extend(findings.into_iter().filter_map(|found| self.report(direction, found)));
@@ -88,7 +101,14 @@ impl Reporter {
             findings[direction].iter().filter_map(move |&finding| {
                 let (subject, _) = subject_of(finding)?;
                 let involved = Vec::new();
-                Some(Report { subject, direction, message: None, involved, is_http2: false })
+                Some(Report {
+                    subject,
+                    direction,
+                    message: None,
+                    involved,
+                    is_http2: false,
+                    host: None,
+                })
             })
         };
         Direction::BOTH.into_iter().flat_map(reports).collect()
@@ -113,7 +133,24 @@ impl Reporter {
             None => Vec::from_iter(message.or(self.latest[direction])),
         };
         let is_http2 = self.evaluator.is_http2(direction);
-        Some(Report { subject, direction, message, involved, is_http2 })
+        Some(Report { subject, direction, message, involved, is_http2, host: None })
+    }
+
+    fn report_host(&mut self, message: Option<u64>, host: &[u8]) -> Option<Report> {
+        let (subject, host) = match self.hosts.check(host)? {
+            Ok(host) => (Subject::Host, Some(host)),
+            Err(_) => (Subject::Gap { gap: Gap::InvalidHost, rule: None, blocks: false }, None),
+        };
+        let direction = Direction::ToServer;
+        let is_http2 = self.evaluator.is_http2(direction);
+        Some(Report {
+            subject,
+            direction,
+            message,
+            involved: Vec::from_iter(message),
+            is_http2,
+            host,
+        })
     }
 }
 

@@ -1,9 +1,9 @@
 //! The public rules as an endpoint holds them.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bb_engine::{Program, TextRules};
-use bb_manifest::{Direction, Manifest};
+use bb_manifest::{Depth, Direction, Manifest};
 use bb_rule::{Action, Protocol, Rule, Stage, Track};
 
 use crate::part::{self, PartError};
@@ -49,6 +49,15 @@ impl PublicRules {
             on_text: index(|rule| rule.stage == Stage::Endpoints),
             on_handshake: index(runs_on_clients_handshake),
         })
+    }
+
+    /// No rules, for a bundle under which endpoints report only hosts.
+    pub fn none() -> Arc<Self> {
+        static NONE: LazyLock<Arc<PublicRules>> = LazyLock::new(|| {
+            let empty = TextRules::new(Vec::new(), Depth::default());
+            PublicRules { on_text: empty.clone(), on_handshake: empty }.into()
+        });
+        NONE.clone()
     }
 
     /// The rules, by group and number.

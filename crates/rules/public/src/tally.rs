@@ -118,6 +118,8 @@ impl Tally {
                 let rule = self.index.number_of(report);
                 Some(Finding::Gap { gap, rule, blocks: blocks && can_block })
             }
+            // Lists of domains are no public rules.
+            Subject::Host => return None,
             Subject::Match(_) => {
                 self.judge_match((reporter, report), twin.as_ref(), can_block, now, &mut judged)
             }

@@ -3,7 +3,7 @@
 use bb_manifest::Buffer;
 use serde::{Deserialize, Serialize};
 
-use crate::{Keyword, Listing};
+use crate::{Domains, Keyword, Urls};
 
 /// Tests on one buffer, in order. Each may move a cursor that relative ones count from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -189,6 +189,24 @@ pub enum Test {
     FtpBounce,
     /// The text is a host or a URL that a list covers.
     Listed(Listing),
+}
+
+/// A list that a host or a URL is looked up in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is what its type says")]
+pub enum Listing {
+    Domains(Domains),
+    Urls(Urls),
+}
+
+impl Listing {
+    /// Whether the list covers `text`, which is a host or a URL as the list's items are.
+    pub fn covers(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Domains(domains) => domains.covers(text),
+            Self::Urls(urls) => urls.covers(text),
+        }
+    }
 }
 
 impl Test {

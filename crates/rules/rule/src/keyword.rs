@@ -1,8 +1,5 @@
 use serde::{Deserialize, Serialize};
 
-/// The most bytes in a content or keyword.
-pub const MAX_CONTENT_LEN: usize = 4096;
-
 /// Text to look for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Keyword {

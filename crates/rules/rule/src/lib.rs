@@ -6,26 +6,28 @@
 
 mod buffer_tests;
 mod condition;
+mod domains;
 mod header;
 mod id;
 mod keyword;
 pub mod list_line;
-mod listing;
 mod rule;
 mod state;
+mod urls;
 mod weakness;
 
 pub use buffer_tests::{
-    Absence, Bounds, BufferTests, Comparison, Jump, Operator, Read, Test, Transform, Value,
+    Absence, Bounds, BufferTests, Comparison, Jump, Listing, Operator, Read, Test, Transform, Value,
 };
 pub use condition::{Condition, Packet, PacketTest, Sender};
+pub use domains::{DomainHashes, Domains, DomainsBuilder};
 pub use header::{Header, HomeNet, Ports, Set};
 pub use id::RuleId;
-pub use keyword::{Keyword, MAX_CONTENT_LEN};
-pub use listing::Listing;
+pub use keyword::Keyword;
 pub use rule::{
     Action, Content, KEYWORDS_GID, LISTS_GID, Place, Protocol, Rule, Script, Stage, Unsupported,
-    Variant, Versions,
+    Variant, Versions, depth_for,
 };
 pub use state::{BitOperation, BitUse, Rate, RateKind, Track};
+pub use urls::Urls;
 pub use weakness::{Traffic, Weakness};

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::MAX_CONTENT_LEN;
+use bb_manifest::limits::MAX_CONTENT_LEN;
 
 /// The names that hosts files give the machine itself.
 const OWN_NAMES: [&str; 4] = ["localhost.localdomain", "0.0.0.0", "127.0.0.1", "::1"];

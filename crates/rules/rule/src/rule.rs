@@ -1,9 +1,12 @@
 use std::fmt;
 
-use bb_manifest::{Buffer, Direction};
+use bb_manifest::{Buffer, Depth, Direction};
 use serde::{Deserialize, Serialize};
 
-use crate::{BitUse, Bounds, BufferTests, Condition, Header, Keyword, Rate, Traffic, Weakness};
+use crate::{
+    BitUse, Bounds, BufferTests, Condition, Domains, Header, Keyword, Listing, Rate, Traffic, Urls,
+    Weakness,
+};
 
 /// The group of the rules made from lists of keywords. No public rule set uses it.
 pub const KEYWORDS_GID: u32 = 900;
@@ -90,6 +93,8 @@ pub enum Stage {
     Plaintext,
     /// The plaintext that endpoints have. They report the matches. Only a public rule runs there.
     Endpoints,
+    /// The hosts of requests, which endpoints report. Only a list of domains runs there.
+    Hosts,
 }
 
 /// A Lua script.
@@ -256,8 +261,6 @@ pub struct Unsupported {
     pub reason: String,
     /// Whether the reason is that the rule is for a protocol that is not decoded.
     pub is_other_protocol: bool,
-    /// Whether another rule does most of this rule's job.
-    pub has_stand_in: bool,
     /// Whether the rule would have been public.
     pub is_public: bool,
 }
@@ -321,6 +324,26 @@ impl Rule {
     /// Whether the rule comes from a list of keywords, domains or URLs.
     pub fn is_from_list(&self) -> bool {
         [KEYWORDS_GID, LISTS_GID].contains(&self.gid)
+    }
+
+    /// The domains that the rule lists, if it comes from such a list.
+    pub fn domains(&self) -> Option<&Domains> {
+        match self.listing()? {
+            Listing::Domains(domains) => Some(domains),
+            _ => None,
+        }
+    }
+
+    /// The URLs that the rule lists, if it comes from such a list.
+    pub fn urls(&self) -> Option<&Urls> {
+        match self.listing()? {
+            Listing::Urls(urls) => Some(urls),
+            _ => None,
+        }
+    }
+
+    fn listing(&self) -> Option<&Listing> {
+        self.variants.first()?.buffer_tests.first()?.listing()
     }
 
     /// Whether the rule tests a bit that `other` changes.
@@ -408,8 +431,14 @@ impl Rule {
             changed_bits: self.bit_names(false).cloned().collect(),
             reason: reason.into(),
             is_other_protocol: false,
-            has_stand_in: false,
             is_public: self.is_public,
         }
     }
+}
+
+/// The `chosen` depth as far as `rules` need it: no body is decoded for keywords if none reads that far.
+pub fn depth_for<'a>(rules: impl IntoIterator<Item = &'a Rule>, chosen: Depth) -> Depth {
+    let variants = rules.into_iter().flat_map(|rule| &rule.variants);
+    let reads_rest = variants.flat_map(Variant::buffers).any(|buffer| buffer == Buffer::BodyRest);
+    Depth { keywords: if reads_rest { chosen.keywords } else { 0 }, ..chosen }
 }

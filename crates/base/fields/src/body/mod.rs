@@ -1,6 +1,7 @@
 //! Turns a body's bytes, without their framing, into its field.
 
 mod coder;
+mod rest;
 mod stack;
 
 use bb_manifest::{Buffer, Notice};
@@ -8,7 +9,9 @@ use bb_manifest::{Buffer, Notice};
 pub use coder::{Coder, Coding, Progress};
 pub use stack::Stack;
 
+use crate::limits;
 use crate::output::{Output, split_off};
+use rest::Rest;
 
 /// About the bytes that a decoder takes before it has produced any.
 pub const CODER_MEMORY: usize = 64 * 1024;
@@ -18,6 +21,10 @@ pub struct Body {
     buffer: Buffer,
     len: u64,
     depth: u64,
+    /// `None` unless keyword lists may read on past `depth`.
+    rest: Option<Box<Rest>>,
+    /// Once the body is past its depth, how many more bytes the raw stream gets, to end the decoding step.
+    raw_left: Option<u64>,
     state: State,
     has_backlog: bool,
 }
@@ -27,14 +34,27 @@ enum State {
     Encoded(Stack),
     /// The rest cannot be decoded.
     Failed,
-    /// The field is closed. The raw stream gets this many more bytes, to end the decoding step.
-    PastDepth(u64),
+    Closed,
 }
 
 impl Body {
     pub fn new(message: u64, buffer: Buffer, depth: u64, stack: Option<Stack>) -> Self {
         let state = stack.map_or(State::Identity, State::Encoded);
-        Self { message, buffer, len: 0, depth, state, has_backlog: false }
+        Self {
+            message,
+            buffer,
+            len: 0,
+            depth,
+            rest: None,
+            raw_left: None,
+            state,
+            has_backlog: false,
+        }
+    }
+
+    /// If the body starts as text, makes it go on to `depth` in [`Buffer::BodyRest`].
+    pub fn with_rest(self, depth: u64) -> Self {
+        Self { rest: (depth > self.depth).then(|| Rest::new(self.depth, depth).into()), ..self }
     }
 
     /// Whether the bytes consumed so far may decode to more than there was room for.
@@ -52,36 +72,39 @@ impl Body {
 
     /// The most bytes that [`add`](Self::add) accepts next.
     pub fn step_left(&self) -> u64 {
-        match &self.state {
+        let own = match &self.state {
             State::Identity => (self.depth - self.len).max(1),
             State::Encoded(stack) => stack.step_left(),
-            State::PastDepth(shown @ 1..) => *shown,
-            State::Failed | State::PastDepth(_) => u64::MAX,
-        }
+            State::Failed | State::Closed => u64::MAX,
+        };
+        self.raw_left.filter(|&left| left > 0).map_or(own, |left| own.min(left))
     }
 
     /// Works on the backlog, or else consumes some of `input`, no more than `left`, and shortens both.
     pub fn read(&mut self, left: &mut u64, input: &mut &[u8], out: &mut Output<'_>) {
         let most = if self.has_backlog { 0 } else { self.step_left().min(*left) };
-        let bytes = match self.state {
-            State::PastDepth(0) => split_off(input, most),
+        let bytes = match (self.raw_left, &self.state) {
+            (Some(0), State::Closed) => split_off(input, most),
+            (Some(0), _) => split_off(input, most.min(limits::FULL as u64)),
             _ => out.consume(input, most),
         };
         *left -= bytes.len() as u64;
+        self.raw_left = self.raw_left.map(|left| left.saturating_sub(bytes.len() as u64));
         self.add(bytes, out);
     }
 
     /// Decodes the backlog and `bytes`, as far as there is room.
     pub fn add(&mut self, bytes: &[u8], out: &mut Output<'_>) {
         match &mut self.state {
-            State::Identity if bytes.len() as u64 <= self.depth - self.len => {
+            State::Identity
+                if self.raw_left.is_none() && bytes.len() as u64 <= self.depth - self.len =>
+            {
                 out.copy(self.message, self.buffer, self.len, bytes);
-                self.len += bytes.len() as u64;
+                self.advance(bytes);
             }
             State::Identity => self.emit(bytes, 0, out),
             State::Encoded(stack) => stack.push(bytes, &mut out.output_state.expansion),
-            State::PastDepth(shown) => *shown = shown.saturating_sub(bytes.len() as u64),
-            State::Failed => {}
+            State::Failed | State::Closed => {}
         }
         self.has_backlog = false;
         while let State::Encoded(stack) = &mut self.state {
@@ -90,7 +113,7 @@ impl Body {
                 return;
             }
             let mut text = [0; stack::PORTION];
-            let step_left = stack.step_left() % crate::limits::DECODE_STEP;
+            let step_left = stack.step_left() % limits::DECODE_STEP;
             match stack.pull(&mut text, &mut out.output_state.expansion) {
                 Ok(0) => return,
                 Ok(len) => self.emit(&text[..len], step_left, out),
@@ -118,8 +141,8 @@ impl Body {
 
     /// Closes the field. Returns its decoders, if they could go on.
     pub fn close(&mut self, out: &mut Output<'_>) -> Option<Stack> {
-        let stack = match std::mem::replace(&mut self.state, State::PastDepth(0)) {
-            State::PastDepth(_) => return None,
+        let stack = match std::mem::replace(&mut self.state, State::Closed) {
+            State::Closed => return None,
             State::Encoded(stack) => Some(stack),
             State::Identity | State::Failed => None,
         };
@@ -133,10 +156,26 @@ impl Body {
     fn emit(&mut self, mut text: &[u8], step_left: u64, out: &mut Output<'_>) {
         let within = split_off(&mut text, self.depth - self.len);
         out.extend(self.message, self.buffer, self.len, within, !text.is_empty());
-        self.len += within.len() as u64;
-        if !text.is_empty() {
-            out.notice(Notice::PastDepth);
-            self.state = State::PastDepth(step_left);
+        self.advance(within);
+        if text.is_empty() {
+            return;
         }
+        self.raw_left.get_or_insert(step_left);
+        let Some((overlap, depth)) = self.rest.take().and_then(|rest| rest.begin()) else {
+            out.notice(Notice::PastDepth);
+            self.state = State::Closed;
+            return;
+        };
+        out.notice(Notice::PastRuleDepth);
+        (self.buffer, self.len, self.depth) = (Buffer::BodyRest, 0, depth);
+        self.emit(&[&overlap, text].concat(), step_left, out);
+    }
+
+    /// Moves past `text`, which the field has been given.
+    fn advance(&mut self, text: &[u8]) {
+        if let Some(rest) = &mut self.rest {
+            rest.follow(self.len, text);
+        }
+        self.len += text.len() as u64;
     }
 }

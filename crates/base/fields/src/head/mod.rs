@@ -98,16 +98,17 @@ impl Head<'_> {
 
     /// Starts the body that follows. A body in an unknown encoding is taken as it is, with a notice.
     pub fn body(&self, message: u64, depth: Depth, out: &mut Output<'_>) -> Body {
-        let depth = match self.is_request() {
-            true => depth.upload,
-            false if self.is_media() => depth.media.min(depth.response),
-            false => depth.response,
+        let (own, rest) = match self.is_request() {
+            true => (depth.upload, 0),
+            false if self.is_media() => (depth.media.min(depth.response), depth.keywords),
+            false => (depth.response, depth.keywords),
         };
         let coders = self.coders().unwrap_or_else(|| {
             out.notice(Notice::UnknownEncoding);
             Vec::new()
         });
-        Body::new(message, Buffer::Body, depth, (!coders.is_empty()).then(|| Stack::new(coders)))
+        let stack = (!coders.is_empty()).then(|| Stack::new(coders));
+        Body::new(message, Buffer::Body, own, stack).with_rest(rest)
     }
 
     pub fn is_request(&self) -> bool {

@@ -29,7 +29,7 @@ impl Lines {
 
     /// Checks the lines. `sent_len` is the block's encoded length with its frame's header.
     pub fn finish(self, sent_len: usize, out: &mut Output<'_>) -> Result<Block, Notice> {
-        out.output_state.expansion.earn(sent_len as u64);
+        out.output_state.expansion.earn_for_head(sent_len as u64);
         if !self.fits() || out.output_state.expansion.spend(self.len) < self.len {
             return Err(Notice::HeadTooLarge);
         }

@@ -30,7 +30,7 @@ fn a_few_bytes_may_stand_for_megabytes_in_any_coding_and_over_several_members() 
 
 #[test]
 fn bombs_stop_at_the_limit_which_all_messages_share() {
-    for codings in ["gzip", "br", "zstd", "gzip, gzip"] {
+    for codings in ["br", "zstd", "gzip, gzip"] {
         let bomb = encode(codings, &vec![0; 8 << 20]);
         for stream in [upload(codings, &bomb.repeat(40)), upload(codings, &bomb).repeat(8)] {
             let summary = run(&mut fresh(), ToServer, &stream, &[16384]);
@@ -93,8 +93,40 @@ fn depth_follows_the_direction_and_the_type_and_the_next_message_is_inspected() 
         assert_eq!(summary.text(0, Buffer::Body).len(), len);
         assert_eq!(summary.text(1, Buffer::Body), "next");
         assert_eq!(summary.raw().contains("tail"), direction == ToServer);
-        assert_eq!(summary.notices() == [Notice::PastDepth], direction == ToClient);
+        assert_eq!(summary.notices() == [Notice::PastRuleDepth], direction == ToClient);
+        let rest = summary.fields.get(&(0, Buffer::BodyRest));
+        let expected = (direction == ToClient).then(|| (text[len - 4095..].into(), true));
+        assert!(rest == expected.as_ref());
     }
+}
+
+#[test]
+fn only_a_body_that_starts_as_text_is_read_past_its_depth() {
+    let rest = "t".repeat(70_000);
+    for (start, is_text) in [
+        ("caf\u{e9}\t\r\n\x0c\x1b".repeat(50), true),
+        ("\0".repeat(8), true),
+        ("\0".repeat(9), false),
+        ("t".repeat(512) + &"\0".repeat(999), true),
+    ] {
+        let head = "HTTP/1.1 200 OK\r\nContent-Type: image/gif";
+        let body = encode("gzip", (start + &rest).as_bytes());
+        let summary = decode(ToClient, message(head, "gzip", &body, 50));
+        assert_eq!(summary.fields.contains_key(&(0, Buffer::BodyRest)), is_text);
+        assert_eq!(
+            summary.notices(),
+            [if is_text { Notice::PastRuleDepth } else { Notice::PastDepth }]
+        );
+    }
+}
+
+#[test]
+fn one_layer_of_gzip_is_never_a_bomb() {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    std::io::Write::write_all(&mut encoder, &vec![b' '; 48 << 20]).unwrap();
+    let stream = upload("gzip", &encoder.finish().unwrap());
+    assert!(stream.len() < (48 << 20) / 1000);
+    assert_eq!(run(&mut fresh(), ToServer, &stream, &[16384]).notices(), []);
 }
 
 proptest! {
@@ -107,6 +139,9 @@ proptest! {
         let stream = message("HTTP/1.1 200 OK", codings, &encode(codings, text.as_bytes()), chunk).repeat(2);
         if let Some(summary) = decode_damaged(ToClient, stream, damage) {
             prop_assert_eq!(summary.text(1, Buffer::Body), &text[..text.len().min(9000)]);
+            if text.len() > 9000 {
+                prop_assert_eq!(summary.text(1, Buffer::BodyRest), &text[9000 - 4095..text.len().min(12_000)]);
+            }
         }
     }
 }

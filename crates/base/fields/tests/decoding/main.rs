@@ -140,7 +140,7 @@ fn decode_damaged(
     (damage, splits): Damage,
 ) -> Option<Summary> {
     damage.iter().for_each(|(place, byte)| *place.get_mut(&mut stream) = *byte);
-    let depth = Depth { upload: 9000, response: 9000, media: 1 };
+    let depth = Depth { upload: 9000, response: 9000, media: 1, keywords: 12_000 };
     let [whole, split] = [&[usize::MAX][..], &splits]
         .map(|splits| run(&mut Decoder::new(depth), direction, &stream, splits));
     // The text just before a fault may differ, and so whether it reaches the depth.

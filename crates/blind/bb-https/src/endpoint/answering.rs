@@ -65,7 +65,7 @@ impl Answering {
     pub fn answer(&mut self, ask: &Ask) -> Result<Answer, Error> {
         let outcome = self.respondents[ask.direction].answer(ask)?;
         let kind = match ask.want {
-            Want::Confirm => AskKind::Confirm,
+            Want::Confirm(_) => AskKind::Confirm,
             Want::Scan(_) => AskKind::Scan,
             Want::Open(..) => AskKind::Open,
         };

@@ -401,7 +401,7 @@ impl EndpointConnection {
                 Frame::Cut(direction) if direction == sends => self.undeliverable = true,
                 Frame::Ask(ask) => {
                     self.answer(&ask)?;
-                    if ask.want.answer_len() > limits::MAX_BATCH_TEXT as u64 {
+                    if ask.answer_len() > limits::MAX_BATCH_TEXT as u64 {
                         return Ok(true);
                     }
                 }

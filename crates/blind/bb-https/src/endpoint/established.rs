@@ -94,10 +94,12 @@ impl Established {
         ready: Frame,
     ) -> Result<Self, Error> {
         let Terms { mode, sends, site, dialled_port, keys, public_rules, budget } = terms;
-        let reporting = match (ready, public_rules) {
-            (Frame::Ready, _) => None,
-            (Frame::ReadyWith(terms), Some(rules)) => {
-                Some(Reporting::new(&setup, (rules, terms), (site.clone(), dialled_port), budget))
+        let reporting = match ready {
+            Frame::Ready => None,
+            Frame::ReadyWith(terms) if setup.manifest.has_reports() => {
+                let rules = public_rules.unwrap_or_else(PublicRules::none);
+                let server = (site.clone(), dialled_port);
+                Some(Reporting::new(&setup, (rules, terms), server, tls.hello_name(), budget))
             }
             _ => return Err(wire::UNEXPECTED),
         };
@@ -118,7 +120,8 @@ impl Established {
             let master = record.keys.clone();
             let respondents = PerDirection::new(|direction| {
                 let asking = setup.manifest.asking.clone();
-                Respondent::new(asking, direction, nonces[direction], dialled_port, master.clone())
+                let (lanes, nonce) = (&setup.manifest.lanes, nonces[direction]);
+                Respondent::new(asking, lanes, direction, nonce, dialled_port, master.clone())
             });
             let answering =
                 Answering::new(respondents, setup.settings.on_ask.clone(), site, setup.digest);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bb_fields::Decoded;
 use bb_manifest::Direction;
-use bb_public::{PublicRules, Reporter};
+use bb_public::{HostWatch, PublicRules, Reporter};
 use rustls::{CommonState, ProtocolVersion};
 
 use super::Setup;
@@ -27,6 +27,8 @@ pub struct Reported {
     pub rule: Option<(u32, u32, String)>,
     /// Why the traffic was not judged, as the middlebox's log names it. `None` for a match.
     pub gap: Option<String>,
+    /// The host of a request, if that was reported for the middlebox's lists of domains.
+    pub host: Option<String>,
 }
 
 pub type OnReport = Arc<dyn Fn(&Reported) + Send + Sync>;
@@ -54,12 +56,14 @@ impl Reporting {
         setup: &Setup<'_>,
         (rules, terms): (Arc<PublicRules>, ReportTerms),
         (site, dialled_port): (String, u16),
+        hello_name: Option<&str>,
         budget: Option<(WorkBudgets, Peer)>,
     ) -> Self {
+        let hosts = HostWatch::new(setup.manifest.host_reports, hello_name);
         let meter = Arc::new(WorkMeter::default());
         let is_tagged = setup.manifest.is_tagged;
         Self {
-            reporter: Reporter::new(rules, terms, dialled_port, is_tagged, meter.clone()),
+            reporter: Reporter::new(rules, terms, dialled_port, is_tagged, hosts, meter.clone()),
             on_report: setup.settings.on_report.clone(),
             site,
             manifest: setup.digest,
@@ -119,9 +123,10 @@ impl Reporting {
                 direction: report.direction,
                 rule: rule.map(|rule| (rule.id().0, rule.id().1, rule.message().to_owned())),
                 gap: match report.subject {
-                    Subject::Match(_) => None,
+                    Subject::Match(_) | Subject::Host => None,
                     Subject::Gap { gap, .. } => Some(gap.to_string()),
                 },
+                host: report.host.clone(),
             });
         }
         reports

@@ -14,6 +14,8 @@ use crate::Error;
 
 pub struct Tls {
     connection: Connection,
+    /// The name that a client puts in its hello.
+    sent_name: Option<String>,
     peer_has_closed: bool,
     /// Collects the traffic keys under Protocol III, until they are taken.
     catcher: Option<Arc<KeyCatcher>>,
@@ -32,7 +34,9 @@ impl Tls {
         escrows: bool,
     ) -> Result<Self, Error> {
         let catcher = escrows.then(|| KeyCatcher::install(&mut Arc::make_mut(&mut config).key_log));
-        Ok(Self::new(ClientConnection::new(config, name)?.into(), catcher))
+        let is_sent = config.enable_sni && matches!(name, ServerName::DnsName(_));
+        let sent_name = is_sent.then(|| name.to_str().into_owned());
+        Ok(Self { sent_name, ..Self::new(ClientConnection::new(config, name)?.into(), catcher) })
     }
 
     pub fn server(mut config: Arc<ServerConfig>, escrows: bool) -> Result<Self, Error> {
@@ -43,7 +47,15 @@ impl Tls {
     fn new(mut connection: Connection, catcher: Option<Arc<KeyCatcher>>) -> Self {
         // Batches bound what is buffered.
         connection.set_buffer_limit(None);
-        Self { connection, peer_has_closed: false, catcher }
+        Self { connection, sent_name: None, peer_has_closed: false, catcher }
+    }
+
+    /// The server name in the client's hello. A server knows it once it has read that.
+    pub fn hello_name(&self) -> Option<&str> {
+        match &self.connection {
+            Connection::Client(_) => self.sent_name.as_deref(),
+            Connection::Server(server) => server.server_name(),
+        }
     }
 
     /// Takes the traffic keys. This works only once, after the handshake.

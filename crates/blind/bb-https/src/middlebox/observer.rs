@@ -19,9 +19,9 @@ use crate::{Error, Reason, limits};
 
 const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed");
 
-/// The notices that each message may add: for its encoding, its depth, and its trailer or its end.
+/// The notices that each message may add: for its encoding, its two depths, and its trailer or its end.
 /// A stream starts with as many, for changing its protocol.
-const NOTICES_PER_MESSAGE: u64 = 3;
+const NOTICES_PER_MESSAGE: u64 = 4;
 
 const USUAL_FIELDS: usize = 24;
 

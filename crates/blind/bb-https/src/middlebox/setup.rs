@@ -273,14 +273,19 @@ impl<N: Network> Setup<'_, N> {
             return Ok(prepared);
         }
 
-        let _permit = ledger.admit(self.peer, self.now)?;
+        let permit = ledger.admit(self.peer, self.now)?;
         client.allow(limits::SETUP_TIMEOUT);
         if let Some(server) = server {
             server.send(Frame::Offer(None));
             receive!(server, Frame::Offer(None) => ());
         }
         endpoints.tell(&Frame::Prepare);
-        let keys = Blocks(preparing::prepare(endpoints, *kernel, plan, input).await?);
+        let keys = preparing::prepare(endpoints, *kernel, plan, input).await;
+        // A paired client's shares are checked against the server's, so a failure may be the server's.
+        if server.is_none() && matches!(keys, Err(Error::Aborted(Reason::Unauthorised))) {
+            permit.fail();
+        }
+        let keys = Blocks(keys?);
         // The middlebox names it, or an endpoint could replace checked keys with unchecked ones.
         let id = bb_manifest::random();
         let key = self.stored_as(endpoints, id);

@@ -9,7 +9,7 @@ mod schedule;
 
 use bb_dpienc::{Block, Cipher, Operand, Scratch, WIDTH, Wire, times, xor};
 
-use crate::{Error, bit, items};
+use crate::{Error, items, secret_bit};
 use aes::{Gates, ROUNDS, place_of};
 use schedule::SCHEDULE;
 
@@ -35,7 +35,7 @@ impl<'a> Circuits<'a> {
         let mut round_keys = Scratch::<[Wire; 8]>::zeros(ROUNDS + 1);
         for (wires, key) in round_keys.iter_mut().zip(aes::round_keys(key).iter()) {
             for (index, at) in (0..128).map(|index| (index, index / 8)) {
-                wires[index % 8].0[place_of(at)] = times(bit(key, index), delta);
+                wires[index % 8].0[place_of(at)] = times(secret_bit(key, index), delta);
             }
         }
         let (permuted, tables) = (Scratch::zeros(SCHEDULE.slots), Vec::new());
@@ -183,7 +183,7 @@ mod tests {
             let zeros: Vec<Block> =
                 (0..128 * inputs.len()).map(|n| hash("label", &[&n.to_le_bytes()])).collect();
             let labels: Vec<Block> = (zeros.iter().enumerate())
-                .map(|(n, zero)| xor(*zero, times(bit(inputs.as_flattened(), n), &DELTA)))
+                .map(|(n, zero)| xor(*zero, times(secret_bit(inputs.as_flattened(), n), &DELTA)))
                 .collect();
             let tables = Circuits::new(&Cipher::new(Kernel::best(), &[3; 16]), &blocks[0], &DELTA)
                 .garble(5, &zeros);

@@ -6,7 +6,7 @@
 //!
 //! Expanding the streams is most of a preparation's work. The endpoint does it once, as it knows its
 //! challenge from the start. The middlebox does it again when it learns the challenge, since keeping the
-//! columns would take 16 bytes for each OT.
+//! columns would take 16 bytes for each OT. Under `garbled`, each does it once more for the circuits' labels.
 
 use std::hint::black_box;
 use std::ops::Range;
@@ -20,7 +20,7 @@ use zeroize::Zeroizing;
 use super::forest::{BAND, Band, Forest};
 use super::{CORRECTION_LEN_PER_ROW, DEPTH, TREES, base, tree};
 use crate::seed::hash;
-use crate::{Error, bit, items};
+use crate::{Error, bit, items, secret_bit};
 
 /// Bytes in the middlebox's reply to the base OT request.
 const REPLY_LEN: usize = base::REPLY_LEN + TREES * tree::MESSAGE_LEN;
@@ -146,7 +146,7 @@ impl Sender {
         let (choice_hash, expected) = response.split_first_chunk().ok_or(Error::Malformed)?;
         let mut columns = self.hashes.finish();
         for (index, column) in columns.iter_mut().enumerate() {
-            *column = xor(*column, times(bit(&*self.delta, index), choice_hash));
+            *column = xor(*column, times(secret_bit(&*self.delta, index), choice_hash));
         }
         let ours = hash::<32>("column hashes", &[columns.as_flattened()]);
         if ours.ct_eq(expected).into() { Ok(()) } else { Err(Error::Inconsistent) }

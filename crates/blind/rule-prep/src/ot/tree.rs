@@ -78,7 +78,7 @@ pub fn puncture(
 
 /// Orders a pair so that element `first` comes first, with no branch.
 fn order(first: u8, [left, right]: [Block; 2]) -> [Block; 2] {
-    let swap = times(first, &xor(left, right));
+    let swap = times(std::hint::black_box(first), &xor(left, right));
     [xor(left, swap), xor(right, swap)]
 }
 

@@ -186,3 +186,22 @@ fn the_middlebox_gets_one_guess_on_one_link_and_must_commit_to_it_first() {
         Some(Error::Malformed)
     );
 }
+
+#[test]
+fn every_sampled_column_counts_in_both_hashes() {
+    let [.., Signed { plan, .. }] = all_signed();
+    let columns = code::sample(plan.code, &[5; 16]);
+    let hashes = |changed: Option<usize>| {
+        let mut values = values::Values::new(plan);
+        values.add(&vec![[1; 16]; 128 * plan.rows()]);
+        changed.into_iter().for_each(|nth| values.extra.0[(nth + 1) * plan.column_bits() - 1][0] ^= 1);
+        let offsets = std::iter::repeat_with(Default::default);
+        let sums = authorise::sums_hash(&plan, &values.extra, offsets);
+        (authorise::encoding_hash(Kernel::best(), &plan, &values, &columns), sums)
+    };
+    let unchanged = hashes(None);
+    for nth in [0, columns.len() / 2, columns.len() - 1] {
+        let changed = hashes(Some(nth));
+        assert!(changed.0 != unchanged.0 && changed.1 != unchanged.1, "column {nth}");
+    }
+}

@@ -127,7 +127,9 @@ fn is_seen(
                 && written.protocol != Protocol::Tls
                 && written.conditions.is_empty()
         }
-        Stage::Handshake | Stage::Endpoints => exact.is_some_and(|rule| rule.stage == tester.stage),
+        Stage::Handshake | Stage::Endpoints | Stage::Hosts => {
+            exact.is_some_and(|rule| rule.stage == tester.stage)
+        }
         // Under `screened` one evaluator tries all rules, in the order that plaintext has.
         Stage::Tags => {
             exact.is_some_and(|rule| rule.stage == Stage::Tags) && (is_unordered || !is_classic)

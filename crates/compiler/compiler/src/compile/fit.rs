@@ -1,15 +1,15 @@
 //! Decides for each rule what it runs on, and what that changes.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use bb_harmless::Model;
 use bb_public::MiddleboxBits;
 use bb_rule::{Action, Rule, Stage, Unsupported};
-use bb_ruleset::{Choices, KindNote, KindNotes, Picks};
+use bb_ruleset::{Choices, KindNote, KindNotes, Picks, PriceSetter};
 
+use super::grids::LaneId;
 use super::kinds::{self, Dependencies};
-use super::pick::{self, Picker};
+use super::pick::Picker;
 use super::stage::{Fitted, is_on_handshake};
 use super::{bits, classic, public, secret};
 use crate::RuleSet;
@@ -28,15 +28,10 @@ pub struct Fitting {
     /// Why rules that were given as public are secret, and which secret ones would run as public.
     pub notes: KindNotes,
     pub(crate) picks: Picks,
+    pub(crate) price_setters: HashMap<LaneId, PriceSetter>,
 }
 
-/// Fits each rule to the chosen profile and privacy level. Anchors are those that are rare by `harmless`.
-pub fn fit(set: &RuleSet, choices: &Choices, harmless: &Model) -> Fitting {
-    fit_with(set, choices, &|rule, nth| {
-        pick::best(rule, &rule.variants[nth], choices.is_lean, harmless)
-    })
-}
-
+/// Fits each rule to the chosen profile and privacy level, with the anchors that `picker` gives.
 pub fn fit_with(set: &RuleSet, choices: &Choices, picker: Picker<'_>) -> Fitting {
     let shared = MiddleboxBits::of(set.rules().filter(|rule| rule.is_public));
     let fit_public = |rule: &Rule| public::fit(rule, choices.privacy, &shared);
@@ -96,7 +91,7 @@ pub fn fit_with(set: &RuleSet, choices: &Choices, picker: Picker<'_>) -> Fitting
     unsupported.sort_by_key(|rule| (rule.gid, rule.sid));
     let on_plaintext = rules.iter().chain(&copies).filter(|rule| rule.stage == Stage::Plaintext);
     let screens = on_plaintext.filter_map(classic::screen).collect();
-    Fitting { rules, copies, screens, unsupported, notes, picks }
+    Fitting { rules, copies, screens, unsupported, notes, picks, price_setters: HashMap::new() }
 }
 
 /// A written rule, made secret if `notes` say that it is kept so.

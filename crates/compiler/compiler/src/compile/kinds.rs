@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use bb_manifest::{Privacy, Shape};
+use bb_manifest::Privacy;
 use bb_public::part::privacy_of;
 use bb_rule::{Action, Rule, Track};
 use bb_ruleset::{KindNote, KindNotes};
@@ -112,8 +112,7 @@ pub fn kept_secret(
 
 /// Why a rule cannot be public, whatever the other rules are.
 pub fn bar(rule: &Rule, privacy: Privacy) -> Option<KindNote> {
-    let tests = rule.variants.iter().flat_map(|variant| &variant.buffer_tests);
-    if tests.filter_map(|tests| tests.listing()).any(|listing| listing.shape == Shape::Domains) {
+    if rule.domains().is_some() {
         return Some(KindNote::ListsDomains);
     }
     (is_on_handshake(rule) && privacy_of([rule]) > privacy).then_some(KindNote::NeedsProbableCause)

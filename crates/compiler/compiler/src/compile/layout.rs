@@ -3,16 +3,20 @@
 use std::collections::{BTreeSet, HashMap};
 
 use bb_asks::Triple;
-use bb_manifest::{Direction, Entry, Field, Lane, Shape};
-use bb_rule::{Content, Keyword, Rule};
-use bb_ruleset::{Cover, Grid};
+use bb_manifest::{Buffer, Direction, Entry, Field, Lane, Shape};
+use bb_rule::{Content, Keyword, Rule, Variant};
+use bb_ruleset::{Cover, Grid, PriceSetter};
 use bb_tokenizer::listed;
+
+use super::grids::LaneId;
+use super::places::Places;
 
 pub struct Layout {
     lanes: Vec<LaneUse>,
     pub entries: Vec<Entry>,
     numbers: HashMap<Entry, u32>,
     pub covers: Vec<Cover>,
+    pub places: Places,
 }
 
 /// What a lane tags. There is one lane for each distinct value in use.
@@ -20,10 +24,14 @@ pub struct Layout {
 pub enum LaneKind {
     /// Keyword fragments in this shape, with case folded or not.
     Fragments(Shape, bool),
-    /// A middlebox expects a tag for every entry of a lane, so each direction has its own.
-    Windows(Grid, Direction),
-    Domains,
+    Windows(LaneId),
     Urls,
+}
+
+impl LaneKind {
+    fn id(self) -> Option<LaneId> {
+        if let Self::Windows(id) = self { Some(id) } else { None }
+    }
 }
 
 struct LaneUse {
@@ -42,6 +50,7 @@ impl Layout {
             entries: vec![Entry::CANARY],
             numbers: HashMap::new(),
             covers: Vec::new(),
+            places: Places::default(),
         }
     }
 
@@ -81,36 +90,39 @@ impl Layout {
         triple.map(|entry| self.number(entry))[0]
     }
 
-    /// If `rule` is a list's, turns its list into a keyword that a hit on any item stands for.
-    pub fn add_list(&mut self, rule: &mut Rule) -> bool {
+    /// If `rule` lists URLs, turns them into a keyword that a hit on any one stands for.
+    pub fn add_urls(&mut self, rule: &mut Rule) -> bool {
+        let Some(urls) = rule.urls() else { return false };
         let keyword = Keyword { text: format!("list {}", rule.sid).into(), fold: false };
-        let [variant] = &mut rule.variants[..] else { return false };
-        let Some(tests) = variant.buffer_tests.pop_if(|tests| tests.listing().is_some()) else {
-            return false;
-        };
-        let listing = tests.listing().expect("it was taken for that");
-        let kind = if listing.shape == Shape::Domains { LaneKind::Domains } else { LaneKind::Urls };
-        let lane = self.lane(kind, Field { direction: variant.direction, buffer: tests.buffer });
-        if let Shape::Urls { labels, path_len } = listing.shape {
-            let size = &mut self.lanes[usize::from(lane)].url_size;
-            *size = (size.0.max(labels), size.1.max(path_len));
-        }
-        for item in listing.items() {
-            let fragments = vec![(0, self.number(Entry::token(lane, listed::token(item))))];
+        let (direction, buffer) = (Direction::ToServer, Buffer::Url);
+        let lane = self.lane(LaneKind::Urls, Field { direction, buffer });
+        let size = &mut self.lanes[usize::from(lane)].url_size;
+        *size = (size.0.max(urls.labels), size.1.max(urls.path_len));
+        for url in urls.items() {
+            let fragments = vec![(0, self.number(Entry::token(lane, listed::token(url))))];
             self.covers.push(Cover { keyword: keyword.clone(), fragments });
         }
-        variant.contents.push(Content::anywhere(keyword, tests.buffer));
+        rule.variants = vec![Variant::of(direction, vec![Content::anywhere(keyword, buffer)])];
         true
+    }
+
+    /// Puts `setters` in the order of the lanes.
+    pub fn price_setters(
+        &self,
+        mut setters: HashMap<LaneId, PriceSetter>,
+    ) -> Vec<Option<PriceSetter>> {
+        self.lanes.iter().map(|lane| setters.remove(&lane.kind.id()?)).collect()
     }
 
     pub fn lanes(&self, chosen_epoch: Option<u32>) -> Vec<Lane> {
         let standing = self.entries.iter().filter(|entry| entry.lane().is_some()).count();
         let (tag_len, epoch_tokens) = lane_sizes(standing, self.lanes.len(), chosen_epoch);
+        let places = self.places.by_lane();
         let lane =
             |(number, LaneUse { kind, fields, ports, carries_key, url_size }): (u8, &LaneUse)| {
                 let epoch_tokens = match kind {
                     // Lanes of windows differ a hundredfold in size. At a stride, endpoints have time to spare.
-                    LaneKind::Windows(grid, _) if chosen_epoch.is_none() => {
+                    LaneKind::Windows((grid, _)) if chosen_epoch.is_none() => {
                         let own = self.entries.iter().filter(|entry| entry.lane() == Some(number));
                         balanced_epoch(own.count() * usize::from(grid.stride)).min(1 << 17)
                     }
@@ -118,10 +130,9 @@ impl Layout {
                 };
                 let (shape, fold, tag_len) = match *kind {
                     LaneKind::Fragments(shape, fold) => (shape, fold, tag_len),
-                    LaneKind::Windows(Grid { width, stride, tag_len, .. }, _) => {
+                    LaneKind::Windows((Grid { width, stride, tag_len, .. }, _)) => {
                         (Shape::Padded { width, stride }, true, tag_len)
                     }
-                    LaneKind::Domains => (Shape::Domains, true, tag_len),
                     LaneKind::Urls => {
                         (Shape::Urls { labels: url_size.0, path_len: url_size.1 }, true, tag_len)
                     }
@@ -134,6 +145,7 @@ impl Layout {
                     tag_len,
                     epoch_tokens,
                     carries_key: *carries_key,
+                    places: kind.id().and_then(|id| places.get(&id).copied()).unwrap_or(0),
                 }
             };
         (0..).zip(&self.lanes).map(lane).collect()

@@ -3,33 +3,37 @@
 mod bits;
 mod classic;
 mod fit;
+mod grids;
 mod kinds;
 mod layout;
 mod needs;
 mod part;
 pub(crate) mod pick;
+mod places;
 mod public;
 mod screened;
 mod secret;
 mod stage;
+pub(crate) mod strides;
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use bb_harmless::Model;
+use bb_manifest::limits::{MAX_GARBLED_ENTRIES, MAX_TABLE_ENTRIES};
 use bb_manifest::{
     Asking, Entry, Lane, Manifest, ManifestError, Middlebox, PartId, Privacy, Profile, PublicKey,
     SecretKey, Signing, Suite, Timestamp,
 };
 use bb_public::part::privacy_of;
 
+pub use fit::Fitting;
 pub(crate) use fit::fit_with;
-pub use fit::{Fitting, fit};
 use layout::Layout;
 pub use layout::lane_sizes;
 
-use crate::RuleSet;
-use bb_rule::Stage;
+use crate::{RuleSet, limits};
+use bb_rule::{KEYWORDS_GID, Stage};
 use bb_ruleset::{Bundle, Choices, Secret};
 
 /// What the rule generator chooses besides the rules.
@@ -83,10 +87,21 @@ impl Settings {
 #[non_exhaustive]
 pub enum CompileError {
     /// The rules need more entries than an endpoint will prepare.
+    #[error("the secret rules need {needed} entries, and an endpoint prepares {limit}; {advice}")]
+    TooManyEntries {
+        /// The entries that the rules need.
+        needed: usize,
+        /// The most that the suite allows.
+        limit: u32,
+        /// What the operator can do.
+        advice: &'static str,
+    },
+    /// The lists have more secret keywords than the `screened` profile takes.
     #[error(
-        "the rules need more entries than an endpoint prepares; use fewer rules, or `--suite table` if you did not"
+        "the lists have {0} secret keywords, and the limit is {limit}; give those that users may read with --public-keywords, or list a part that many of them share",
+        limit = limits::MAX_SECRET_KEYWORDS
     )]
-    TooManyEntries,
+    TooManyKeywords(usize),
     /// Probable cause under the `classic` profile is unsafe with a table. See [`Choices::uses_table`].
     #[error("under the classic profile, probable cause needs `--suite garbled`")]
     UnsafeSuite,
@@ -113,7 +128,18 @@ pub fn compile(
     settings: &Settings,
     key: &SecretKey<Signing>,
 ) -> Result<Bundle, CompileError> {
-    sign(set, fit(set, &settings.choices, &settings.harmless), settings, key)
+    sign(set, fit(set, &settings.choices, &settings.harmless)?, settings, key)
+}
+
+/// Fits each rule to the chosen profile and privacy level. Anchors are those that are rare by `harmless`.
+pub fn fit(set: &RuleSet, choices: &Choices, harmless: &Model) -> Result<Fitting, CompileError> {
+    let keywords = set.rules().filter(|rule| rule.gid == KEYWORDS_GID && !rule.is_public).count();
+    if keywords > limits::MAX_SECRET_KEYWORDS && choices.profile == Profile::Screened {
+        return Err(CompileError::TooManyKeywords(keywords));
+    }
+    Ok(strides::fit(set, choices, harmless, &|rule, nth| {
+        pick::best(rule, &rule.variants[nth], choices, harmless)
+    }))
 }
 
 /// Signs a bundle of the rules of `set` as they have been fitted.
@@ -126,13 +152,18 @@ pub(crate) fn sign(
     let public_part = fitting.public_part()?;
     let public_privacy = privacy_of(fitting.public_rules());
     let is_tagged = fitting.is_tagged();
+    let host_reports = fitting.host_reports();
     let (mut secret, lanes, asking) =
         lay_out(set, fitting, &settings.choices, settings.epoch_tokens);
     let opens = !secret.screens.is_empty() || !asking.openable.is_empty();
     let privacy = if opens { Privacy::ProbableCause } else { Privacy::ExactMatch };
     let privacy = privacy.max(public_privacy);
-    if secret.entries.len() > bb_manifest::limits::MAX_TABLE_ENTRIES as usize {
-        return Err(CompileError::TooManyEntries);
+    let (limit, advice) = match settings.choices.uses_table {
+        true => (MAX_TABLE_ENTRIES, "use fewer rules, or give some with --public-rules"),
+        false => (MAX_GARBLED_ENTRIES, "use `--suite table`, or fewer rules"),
+    };
+    if secret.entries.len() > limit as usize {
+        return Err(CompileError::TooManyEntries { needed: secret.entries.len(), limit, advice });
     }
     let suite = match settings.choices.uses_table {
         true if !secret.screens.is_empty() => return Err(CompileError::UnsafeSuite),
@@ -141,9 +172,6 @@ pub(crate) fn sign(
         ))),
         false => Suite::Garbled,
     };
-    if secret.entries.len() > suite.max_entries() as usize {
-        return Err(CompileError::TooManyEntries);
-    }
     let code = bb_rule_prep::code_shape_for(suite, secret.entries.len());
     secret.commitments = bb_rule_prep::commit(suite, code, &secret.entries, &secret.opening)
         .expect("the shapes were made for them");
@@ -159,12 +187,13 @@ pub(crate) fn sign(
         privacy,
         lanes,
         asking,
-        depth: settings.choices.depth,
+        depth: bb_rule::depth_for(set.rules(), settings.choices.depth),
         entry_count: secret.entries.len() as u32,
         code,
         commitment: bb_rule_prep::merkle_root(&secret.commitments),
         public_part: public_part.as_deref().map(PartId::of),
         is_tagged,
+        host_reports,
     };
     Ok(Bundle::sign(manifest, secret, public_part.unwrap_or_default(), key)?)
 }
@@ -176,12 +205,13 @@ pub(crate) fn lay_out(
     choices: &Choices,
     epoch_tokens: Option<u32>,
 ) -> (Secret, Vec<Lane>, Asking) {
-    let Fitting { mut rules, mut copies, screens, unsupported, notes, picks } = fitting;
+    let Fitting { mut rules, mut copies, screens, unsupported, notes, picks, price_setters } =
+        fitting;
     let (mut layout, mut leads, mut covered) =
         (Layout::new(), screened::Leads::default(), HashSet::new());
     for rule in rules.iter_mut().chain(&mut copies).filter(|rule| rule.stage == Stage::Tags) {
         match picks.get(&rule.id()) {
-            _ if layout.add_list(rule) => {}
+            _ if layout.add_urls(rule) => {}
             Some(picks) => leads.add(rule, picks, &mut layout),
             None => classic::lay_out(rule, choices.shape, &mut layout, &mut covered),
         }
@@ -191,6 +221,7 @@ pub(crate) fn lay_out(
         classic::lay_out_causes(screen, choices.shape, &mut layout);
     }
     let lanes = layout.lanes(epoch_tokens);
+    leads.screening.price_setters = layout.price_setters(price_setters);
     let asking =
         if choices.profile == Profile::Classic { Asking::default() } else { leads.asking() };
     let written = Vec::from_iter(set.rules().map(|rule| fit::with_kind(rule, &notes).into_owned()));

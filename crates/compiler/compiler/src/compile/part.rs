@@ -1,9 +1,10 @@
-//! What endpoints need for a fitted rule set: its public part, and whether they send tags.
+//! What endpoints need for a fitted rule set: its public part, and whether they send tags and hosts.
 
+use bb_manifest::HostReports;
 use bb_manifest::limits::MAX_PUBLIC_PART_LEN;
 use bb_public::limits::MAX_UNPACKED_LEN;
 use bb_public::part;
-use bb_rule::{Rule, Stage};
+use bb_rule::{Action, Rule, Stage};
 use postcard::ser_flavors::Size;
 
 use super::{CompileError, Fitting};
@@ -23,11 +24,28 @@ impl Fitting {
         pack(&published, MAX_UNPACKED_LEN, MAX_PUBLIC_PART_LEN as usize).map(Some)
     }
 
-    /// Whether endpoints must prepare and send tags. With no public rule, they always do.
+    /// Whether endpoints must prepare and send tags. If they have nothing to report, they always do.
     pub fn is_tagged(&self) -> bool {
-        let needs_tags = |rule: &Rule| matches!(rule.stage, Stage::Tags | Stage::Plaintext);
-        self.public_rules().next().is_none()
-            || self.rules.iter().chain(&self.copies).any(needs_tags)
+        let has_reports =
+            self.public_rules().next().is_some() || self.host_reports() != HostReports::Never;
+        !has_reports || self.on_tags().next().is_some()
+    }
+
+    /// When endpoints report the hosts of requests.
+    pub fn host_reports(&self) -> HostReports {
+        if self.rules.iter().all(|rule| rule.stage != Stage::Hosts) {
+            HostReports::Never
+        } else if self.on_tags().any(|rule| rule.action == Action::Pass) {
+            HostReports::Always
+        } else {
+            HostReports::Once
+        }
+    }
+
+    /// The rules and copies that need tags.
+    fn on_tags(&self) -> impl Iterator<Item = &Rule> {
+        let running = self.rules.iter().chain(&self.copies);
+        running.filter(|rule| matches!(rule.stage, Stage::Tags | Stage::Plaintext))
     }
 }
 

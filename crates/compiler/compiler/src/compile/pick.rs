@@ -6,34 +6,32 @@
 use std::collections::HashSet;
 
 use bb_harmless::{Model, usual_len_bits};
-use bb_manifest::Buffer;
 use bb_rule::{Action, Content, Rule, Variant};
-use bb_ruleset::{Grid, Pick};
+use bb_ruleset::{Choices, Grid, LanePurpose, Pick};
 use bb_tokenizer::padded::marked;
 
+use super::grids::{self, OFF_WEB, STREAM, text_of};
 use super::needs::{needs_scan, opened_buffers};
 
 /// The two refusals that depend on the model of harmless traffic.
 pub const COMMON: &str = "its contents are common in harmless traffic";
 pub const OFTEN_OPENED: &str = "harmless traffic would often be opened for it";
 
+/// The refusal of an anchor whose windows stand for too many places already.
+pub const SHARED: &str =
+    "each part of its text is also in eight other keywords or contents, of other lengths";
+
 /// The least rarity of an anchor with a scan under it.
 const MIN_ANCHOR: f32 = 4.0;
 
-/// The least rarity of an opening's contents together.
-const MIN_OPENING: f32 = 9.0;
+/// The least rarity of an opening's contents together. In a body, that is 40 bits of surprise.
+const MIN_OPENING: f32 = 24.0;
 
 /// The least rarity of a guard's window.
 const MIN_GUARD: f32 = 7.0;
 
 /// The bits that a window of letters in a body loses, as some trade may use that word far more than the samples.
 const WORD_PENALTY: f32 = 2.0;
-
-/// The ports on which a lane that doubles the raw stream's tags would be felt.
-const WEB_PORTS: [u16; 5] = [80, 443, 8000, 8080, 8443];
-
-/// The most ports that a rule can have and still get a lane for those ports alone.
-const MAX_OWN_PORTS: usize = 16;
 
 const MAX_GUARDS: usize = 2;
 
@@ -43,47 +41,21 @@ const RARE_ENOUGH: f32 = 24.0;
 /// Gives the pick for a rule's nth variant, or why there is none.
 pub type Picker<'a> = &'a dyn Fn(&Rule, usize) -> Result<Pick, &'static str>;
 
-const STREAM: Grid = Grid { width: 6, stride: 1, tag_len: 3, is_streamed: true };
-const LEAN_STREAM: Grid = Grid { stride: 3, ..STREAM };
-/// The grid for the raw stream outside the Web. It is tagged only on the ports of its rules.
-pub const OFF_WEB: Grid = Grid { width: 3, ..STREAM };
-const HEAD: Grid = Grid { width: 6, stride: 1, tag_len: 3, is_streamed: false };
-const NARROW: Grid = Grid { width: 4, ..HEAD };
-const TINY: Grid = Grid { width: 3, ..HEAD };
-const SPARSE: Grid = Grid { width: 6, stride: 4, ..HEAD };
-
-/// The grids that a buffer may be in, the most private first.
-fn grids_for(buffer: Buffer, is_off_web: bool, is_lean: bool) -> &'static [Grid] {
-    match buffer {
-        Buffer::Raw if is_off_web && is_lean => &[LEAN_STREAM, OFF_WEB],
-        Buffer::Raw if is_off_web => &[STREAM, OFF_WEB],
-        _ if buffer.is_streamed() && is_lean => &[LEAN_STREAM],
-        _ if buffer.is_streamed() => &[STREAM],
-        // Each of these is the whole head once more.
-        Buffer::Start | Buffer::RawHeader | Buffer::HeaderLines => &[SPARSE],
-        Buffer::Header | Buffer::HeaderNames => &[HEAD],
-        Buffer::Method | Buffer::StatusCode => &[HEAD, TINY],
-        _ => &[HEAD, NARROW],
-    }
-}
+/// Whether these windows of a content can be signed in a grid.
+pub type HasRoom<'a> = &'a dyn Fn(&Content, Grid, &[usize]) -> bool;
 
 /// The least rarity of an anchor's first window, and of any more.
 fn least_rarities(grid: Grid) -> (f32, f32) {
-    match grid.is_streamed {
+    match grid.purpose {
         // The model knows only the Web, where three bytes are seldom rare.
         _ if grid == OFF_WEB => (-6.0, 11.0),
-        true => (1.0, 11.0),
-        false => (2.0, 14.0),
+        LanePurpose::Heads => (2.0, 14.0),
+        _ => (1.0, 11.0),
     }
 }
 
-/// The text that an anchor's windows are cut from.
-pub fn text_of(grid: Grid, anchor: &Content) -> Vec<u8> {
-    marked(&anchor.keyword.text, anchor.is_at_start(), anchor.at_end, usize::from(grid.width) - 1)
-}
-
 /// Whether `pick` could have been made for `variant`.
-pub fn suits(pick: &Pick, rule: &Rule, variant: &Variant, is_lean: bool) -> bool {
+pub fn suits(pick: &Pick, rule: &Rule, variant: &Variant, choices: &Choices) -> bool {
     let Some(anchor) = variant.contents.get(pick.content) else { return false };
     let width = usize::from(pick.grid.width);
     let has_windows = |content: &Content, windows: &[usize]| {
@@ -93,7 +65,10 @@ pub fn suits(pick: &Pick, rule: &Rule, variant: &Variant, is_lean: bool) -> bool
             && (!windows.is_empty() || len + 1 == width)
             && windows.iter().all(|&start| start.saturating_add(width) <= len)
     };
-    grids_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean).contains(&pick.grid)
+    let stride = pick.grid.stride.clamp(1, choices.max_stride.max(1));
+    let is_allowed =
+        |narrow: Grid| [narrow, grids::wide(rule, variant, narrow, stride)].contains(&pick.grid);
+    grids::narrow(rule, variant, anchor.buffer, choices).into_iter().any(is_allowed)
         && has_windows(anchor, &pick.windows)
         && pick.guards.iter().all(|(nth, windows)| {
             variant.contents.get(*nth).is_some_and(|guard| has_windows(guard, windows))
@@ -103,21 +78,39 @@ pub fn suits(pick: &Pick, rule: &Rule, variant: &Variant, is_lean: bool) -> bool
 pub fn best(
     rule: &Rule,
     variant: &Variant,
-    is_lean: bool,
+    choices: &Choices,
     model: &Model,
+) -> Result<Pick, &'static str> {
+    best_with_room(rule, variant, choices, model, &|_, _, _| true)
+}
+
+/// Like [`best`], among the windows that have room.
+pub fn best_with_room(
+    rule: &Rule,
+    variant: &Variant,
+    choices: &Choices,
+    model: &Model,
+    has_room: HasRoom<'_>,
 ) -> Result<Pick, &'static str> {
     let positive = || variant.contents.iter().enumerate().filter(|(_, content)| !content.negated);
     let mut options = Vec::new();
     let mut refusal = "no content is long enough to look for: that takes 3 to 9 bytes by its buffer, or fewer with `startswith` or `endswith`";
     for (content, anchor) in positive() {
-        let grids = grids_for(anchor.buffer, own_ports(rule, variant).is_some(), is_lean);
+        let grids = grids::narrow(rule, variant, anchor.buffer, choices);
         let rarity = rarity_of(anchor, model);
-        let widened = || {
-            (grids == [STREAM] && anchor.keyword.text.len() + 1 == usize::from(STREAM.width))
-                .then(|| (STREAM, Vec::new(), rarity))
+        let after_any_byte = || match grids[..] {
+            [grid @ Grid { stride: 1, width, .. }]
+                if anchor.buffer.is_streamed()
+                    && anchor.keyword.text.len() + 1 == usize::from(width) =>
+            {
+                Some((grid, Vec::new(), rarity))
+            }
+            _ => None,
         };
-        let Some((grid, windows, window_rarity)) =
-            grids.iter().find_map(|&grid| best_windows(anchor, grid, model)).or_else(widened)
+        let Some((grid, windows, window_rarity)) = (grids.iter())
+            .find_map(|&grid| best_windows(anchor, grid, model, has_room))
+            .or_else(after_any_byte)
+            .filter(|(grid, windows, _)| has_room(anchor, *grid, windows))
         else {
             continue;
         };
@@ -130,7 +123,7 @@ pub fn best(
             continue;
         }
         // An anchor in a head would have a whole body scanned, with no guard.
-        let reach = if grid.is_streamed { RARE_ENOUGH / 2.0 } else { 0.0 };
+        let reach = if anchor.buffer.is_streamed() { RARE_ENOUGH / 2.0 } else { 0.0 };
         let cost = match (windows.len(), grid.width < STREAM.width) {
             (0, _) => 3.0 * RARE_ENOUGH,
             (_, is_narrow) => 8.0 * f32::from(is_narrow),
@@ -149,7 +142,7 @@ pub fn best(
 }
 
 /// Picks other contents whose rarest windows must hit before a scan, as scanning a body costs more than its tags.
-fn guards(variant: &Variant, pick: &Pick, model: &Model) -> Vec<(usize, Vec<usize>)> {
+pub fn guards(variant: &Variant, pick: &Pick, model: &Model) -> Vec<(usize, Vec<usize>)> {
     let anchor = &variant.contents[pick.content];
     let others = variant.contents.iter().enumerate().filter(|(_, other)| {
         anchor.buffer.is_streamed()
@@ -167,25 +160,24 @@ fn guards(variant: &Variant, pick: &Pick, model: &Model) -> Vec<(usize, Vec<usiz
     guards.into_iter().take(MAX_GUARDS).map(|(_, content, windows)| (content, windows)).collect()
 }
 
-/// The server ports of a rule that has only a few, none of them the Web's.
-pub fn own_ports(rule: &Rule, variant: &Variant) -> Option<Vec<u16>> {
-    let ranges = rule.header.server_ports(variant.direction);
-    let ports = Vec::from_iter(
-        ranges.into_iter().flat_map(|(low, high)| low..=high).take(MAX_OWN_PORTS + 1),
-    );
-    ((1..=MAX_OWN_PORTS).contains(&ports.len())
-        && !ports.iter().any(|port| WEB_PORTS.contains(port)))
-    .then_some(ports)
-}
-
 /// The windows of `anchor` to sign, and the rarity of their hits. `None` if it is too short.
-fn best_windows(anchor: &Content, grid: Grid, model: &Model) -> Option<(Grid, Vec<usize>, f32)> {
-    let (rarities, stride) = (rarities(anchor, grid, model), usize::from(grid.stride));
-    let (first, best) = rarest_run(&rarities, grid)?;
+fn best_windows(
+    anchor: &Content,
+    grid: Grid,
+    model: &Model,
+    has_room: HasRoom<'_>,
+) -> Option<(Grid, Vec<usize>, f32)> {
+    let (mut rarities, stride) = (rarities(anchor, grid, model), usize::from(grid.stride));
+    for (start, rarity) in rarities.iter_mut().enumerate() {
+        if !has_room(anchor, grid, &[start]) {
+            *rarity = f32::NEG_INFINITY;
+        }
+    }
+    let (first, best) = rarest_run(&rarities, grid).filter(|(_, best)| best.is_finite())?;
     let mut windows = Vec::from_iter(first..first + stride);
 
     // One short tag often matches by chance. More windows spare an ask, and each shows more text.
-    let most = if grid.is_streamed && best < RARE_ENOUGH / 2.0 { 3 } else { 2 };
+    let most = if anchor.buffer.is_streamed() && best < RARE_ENOUGH / 2.0 { 3 } else { 2 };
     let least = least_rarities(grid).1;
     while stride == 1 && windows.len() < most {
         let novelty = |start: usize| {
@@ -212,7 +204,7 @@ fn best_windows(anchor: &Content, grid: Grid, model: &Model) -> Option<(Grid, Ve
 }
 
 /// The rarity of each window of a content.
-fn rarities(content: &Content, grid: Grid, model: &Model) -> Vec<f32> {
+pub fn rarities(content: &Content, grid: Grid, model: &Model) -> Vec<f32> {
     let rarity = |window: &[u8]| {
         // The model knows a field's edge by one marker.
         let repeats = |pair: &&[u8; 2]| pair[0] == pair[1] && pair[0].is_ascii_uppercase();
@@ -227,10 +219,13 @@ fn rarities(content: &Content, grid: Grid, model: &Model) -> Vec<f32> {
 
 /// The first of the best windows in a row of which one is sure to be cut, and the least rarity there.
 fn rarest_run(rarities: &[f32], grid: Grid) -> Option<(usize, f32)> {
-    let runs = rarities
-        .windows(grid.stride.into())
-        .map(|run| run.iter().copied().fold(f32::MAX, f32::min));
-    runs.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))
+    runs(rarities, grid).max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+/// The first of each run of a stride's windows, and the least rarity there.
+pub fn runs(rarities: &[f32], grid: Grid) -> impl Iterator<Item = (usize, f32)> {
+    let runs = rarities.windows(grid.stride.into());
+    runs.map(|run| run.iter().copied().fold(f32::MAX, f32::min)).enumerate()
 }
 
 /// The rarity of all contents in their places. They tend to come together, so all but the rarest count half.

@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use bb_asks::{Lock, Placement, Terms};
+use bb_asks::{AnchorKind, Location, Lock, Placement, Terms};
+use bb_manifest::limits::MAX_CONTENT_LEN;
 use bb_manifest::{Asking, Buffer, Direction, Entry, Field, Privacy};
 use bb_rule::{Content, Keyword, Rule, Stage, Unsupported, Variant};
-use bb_ruleset::{Anchor, AskPlan, Choices, Grid, Pick, Picks, ScanGroup, Screening, Source};
-use bb_tokenizer::padded;
+use bb_ruleset::{Anchor, AskPlan, Choices, Pick, Picks, ScanGroup, Screening, Source};
 
+use super::grids;
 use super::layout::{LaneKind, Layout};
 use super::needs::{opened_buffers, shows_all, sketched};
-use super::pick::{self, Picker};
+use super::pick::Picker;
+use super::places::Placed;
 use super::stage::{keep_variants, refuse_handshake_tests};
+
+const WEIGHT_PER_BATCH: u32 = 3072;
 
 /// The budgets of a manifest. Twice the usual depth of a response is retained, and the reserve pays
 /// for about eight scans of one.
@@ -19,9 +23,19 @@ const BUDGETS: Asking = Asking {
     fields: Vec::new(),
     openable: Vec::new(),
     retained: 2 << 20,
-    weight_per_batch: 3072,
+    weight_per_batch: WEIGHT_PER_BATCH,
     reserve: 16 << 20,
     refill: 2,
+};
+
+/// The budgets of a manifest whose rules need no scan and no opening.
+const CONFIRMING: Asking = Asking {
+    fields: Vec::new(),
+    openable: Vec::new(),
+    retained: MAX_CONTENT_LEN as u32,
+    weight_per_batch: WEIGHT_PER_BATCH,
+    reserve: 0,
+    refill: 0,
 };
 
 /// The most port ranges in an opening's terms. With more, the last range is widened to cover the rest.
@@ -101,10 +115,11 @@ impl Leads {
     }
 
     pub fn asking(&self) -> Asking {
+        let only_confirms = self.screening.scan_groups.is_empty() && self.openable.is_empty();
         Asking {
             fields: self.fields.iter().copied().collect(),
             openable: self.openable.iter().copied().collect(),
-            ..BUDGETS
+            ..if only_confirms { CONFIRMING } else { BUDGETS }
         }
     }
 
@@ -117,18 +132,30 @@ impl Leads {
     ) -> AskPlan {
         let (direction, content) = (variant.direction, &variant.contents[pick.content]);
         let field = Field { direction, buffer: content.buffer };
-        let lock = lock_of(direction, None, [content]);
-        let lane = layout.lane(LaneKind::Windows(pick.grid, direction), field);
-        if pick.grid == pick::OFF_WEB {
-            layout.add_ports(lane, pick::own_ports(rule, variant).unwrap_or_default());
+        let kind = grids::kind_of(rule, variant);
+        let location_of = |content: &Content| {
+            let buffer = if kind == AnchorKind::Keyword { Buffer::Raw } else { content.buffer };
+            Location { buffer, ..bb_ruleset::location_of(content, 0) }
+        };
+        let lock_of = |content: &Content| {
+            Lock::of_anchor(direction, kind, location_of(content), &content.keyword.text)
+        };
+        let lock = lock_of(content);
+        let lane = layout.lane(LaneKind::Windows(grids::lane_id(pick.grid, direction)), field);
+        if pick.grid == grids::OFF_WEB {
+            layout.add_ports(lane, grids::own_ports(rule, variant).unwrap_or_default());
         }
+        layout.places.add(Placed { content, direction, kind }, pick.grid, &pick.windows);
         let mut number = |content: &Content, windows: &Vec<usize>, is_guard: bool| {
-            let lock = lock_of(direction, None, [content]);
+            let lock = lock_of(content);
             *self.anchors.entry((lock, lane, windows.clone(), is_guard)).or_insert_with(|| {
-                let location = bb_ruleset::location_of(content, 0);
-                let covers = covers(content, pick.grid, windows, lane, layout);
+                let mut sign = |(end, token)| (end, layout.number(Entry::token(lane, token)));
+                let covers = grids::covers(content, pick.grid, windows).into_iter();
+                let covers =
+                    covers.map(|cover| cover.into_iter().map(&mut sign).collect()).collect();
                 let lock = (!is_guard).then(|| layout.triple(lock.entries()));
-                self.screening.anchors.push(Anchor { field, location, covers, lock });
+                let location = location_of(content);
+                self.screening.anchors.push(Anchor { direction, kind, location, covers, lock });
                 self.screening.anchors.len() - 1
             })
         };
@@ -173,10 +200,12 @@ impl Leads {
                 ports.truncate(MAX_PORT_RANGES);
             }
             let terms = Terms { buffers, placements, ports };
-            let lock = layout.triple(lock_of(direction, Some(&terms), positive()).entries());
+            let texts =
+                positive().map(|own| (bb_ruleset::location_of(own, 0), &own.keyword.text[..]));
+            let lock = layout.triple(Lock::new(direction, Some(&terms), texts).entries());
             (terms, lock)
         });
-        AskPlan { anchor, guards, contents, sketched, opening }
+        AskPlan { anchor, buffer: content.buffer, guards, contents, sketched, opening }
     }
 
     fn scan(&mut self, anchor: usize, buffer: Buffer, keyword: &Keyword, sought: u32) -> Source {
@@ -191,41 +220,4 @@ impl Leads {
         }
         Source::Scan { group: sweep, sought }
     }
-}
-
-fn lock_of<'a>(
-    direction: Direction,
-    terms: Option<&Terms>,
-    contents: impl IntoIterator<Item = &'a Content>,
-) -> Lock {
-    Lock::new(
-        direction,
-        terms,
-        contents
-            .into_iter()
-            .map(|content| (bb_ruleset::location_of(content, 0), &content.keyword.text[..])),
-    )
-}
-
-fn covers(
-    anchor: &Content,
-    grid: Grid,
-    windows: &[usize],
-    lane: u8,
-    layout: &mut Layout,
-) -> Vec<Vec<(u32, u32)>> {
-    let (text, width) = (pick::text_of(grid, anchor), grid.width.into());
-    let mut sign = |end: usize, window: &[u8]| {
-        (end as u32, layout.number(Entry::token(lane, padded::token(window))))
-    };
-    if windows.is_empty() {
-        // The byte after a keyword is often the start of a secret, and the one before it seldom is.
-        let before = (0..=u8::MAX).filter(|byte| !byte.is_ascii_uppercase()).chain([padded::START]);
-        return before.map(|byte| vec![sign(text.len(), &[&[byte], &text[..]].concat())]).collect();
-    }
-    let markers = if anchor.is_at_start() { width - 1 } else { 0 };
-    let windows = Vec::from_iter(
-        windows.iter().map(|&start| sign(start + width - markers, &text[start..][..width])),
-    );
-    windows.chunks(if grid.stride == 1 { windows.len() } else { 1 }).map(<[_]>::to_vec).collect()
 }

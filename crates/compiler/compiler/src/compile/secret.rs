@@ -1,15 +1,15 @@
 //! Secret rules: the middlebox runs them, on tags or after probable cause.
 
 use bb_manifest::{Buffer, Profile};
-use bb_rule::{Action, Rule, Stage, Unsupported, Variant};
+use bb_rule::{Action, Rule, Stage, Variant};
 use bb_ruleset::{Choices, Picks};
 
 use super::pick::Picker;
 use super::stage::{Fitted, fit_outside_tls};
 use super::{classic, screened};
 
-/// Items of all lists that get an entry, under the `table` suite and under `garbled`.
-const MAX_LISTED: [usize; 2] = [750_000, 1024];
+/// The URLs of all lists that get an entry, under the `table` suite and under `garbled`.
+const MAX_URLS: [usize; 2] = [750_000, 1024];
 
 /// Fits each of `rules` by itself, and adds the anchors that it gets to `picks`.
 pub fn fit_each(
@@ -18,9 +18,9 @@ pub fn fit_each(
     picker: Picker<'_>,
     picks: &mut Picks,
 ) -> Vec<Fitted> {
-    let mut list_room = MAX_LISTED[usize::from(!choices.uses_table)];
+    let mut url_room = MAX_URLS[usize::from(!choices.uses_table)];
     let fit = |rule: &&Rule| {
-        fit_in_any_profile(rule, &mut list_room).unwrap_or_else(|| match choices.profile {
+        fit_in_any_profile(rule, &mut url_room).unwrap_or_else(|| match choices.profile {
             Profile::Classic => classic::fit(rule, choices),
             _ => screened::fit(rule, choices, picker, picks),
         })
@@ -29,7 +29,7 @@ pub fn fit_each(
 }
 
 /// Fits a rule that runs alike under every profile. `None` for any other rule.
-fn fit_in_any_profile(rule: &Rule, list_room: &mut usize) -> Option<Fitted> {
+fn fit_in_any_profile(rule: &Rule, url_room: &mut usize) -> Option<Fitted> {
     if let Some(fitted) = fit_outside_tls(rule) {
         return Some(fitted);
     }
@@ -41,16 +41,14 @@ fn fit_in_any_profile(rule: &Rule, list_room: &mut usize) -> Option<Fitted> {
             rule.unsupported("a `pass` rule can read only a head, so other rules still apply")
         ));
     }
-    let tests = rule.variants.first()?.buffer_tests.first()?;
-    Some(match list_room.checked_sub(tests.listing()?.items().len()) {
+    if rule.domains().is_some() {
+        return Some(Ok(Rule { stage: Stage::Hosts, ..rule.clone() }));
+    }
+    Some(match url_room.checked_sub(rule.urls()?.items().len()) {
         Some(left) => {
-            *list_room = left;
+            *url_room = left;
             Ok(Rule { stage: Stage::Tags, ..rule.clone() })
         }
-        None if tests.buffer == Buffer::Host => {
-            let reason = "the lists are too long for this suite, so inside TLS only the server name is matched, and not each Host";
-            Err(Unsupported { has_stand_in: true, ..rule.unsupported(reason) })
-        }
-        None => Err(rule.unsupported("the lists are too long for this suite")),
+        None => Err(rule.unsupported("the lists of URLs are too long for this suite")),
     })
 }

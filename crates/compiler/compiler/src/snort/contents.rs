@@ -39,7 +39,7 @@ impl Draft {
         if text.is_empty() {
             return Err("a content is empty; give it text or remove it".into());
         }
-        if text.len() > bb_rule::MAX_CONTENT_LEN {
+        if text.len() > bb_manifest::limits::MAX_CONTENT_LEN {
             return unsupported("it has a content of over 4096 bytes");
         }
         let mut draft = Self {

@@ -13,7 +13,7 @@ use bb_manifest::{ManifestError, PublicKey, SecretKey, Signing, Timestamp};
 use bb_rule::{Rule, Unsupported, Variant};
 use bb_ruleset::{Bundle, Pick, Picks};
 
-use crate::compile::{self, fit_with, pick};
+use crate::compile::{self, pick, strides};
 use crate::{CompileError, RuleSet, Settings};
 pub use changes::Change;
 
@@ -90,14 +90,12 @@ pub fn upgrade(
 
     // The samples of harmless traffic are not in a bundle, so what they decided is taken over.
     let Settings { choices, harmless, .. } = &earlier.settings;
-    let fitting = fit_with(&set, choices, &|rule, nth| {
+    let fitting = strides::fit(&set, choices, harmless, &|rule, nth| {
         let refusals = [pick::COMMON, pick::OFTEN_OPENED];
         match refusals.into_iter().find(|refusal| reasons.get(&rule.id()) == Some(refusal)) {
             Some(refusal) => Err(refusal),
-            None => earlier_pick(&earlier, rule, &rule.variants[nth]).map_or_else(
-                || pick::best(rule, &rule.variants[nth], choices.is_lean, harmless),
-                Ok,
-            ),
+            None => earlier_pick(&earlier, rule, &rule.variants[nth])
+                .map_or_else(|| pick::best(rule, &rule.variants[nth], choices, harmless), Ok),
         }
     });
     let changes = changes::between(&earlier, &fitting);
@@ -114,5 +112,5 @@ fn earlier_pick(earlier: &Earlier, rule: &Rule, variant: &Variant) -> Option<Pic
     let (_, pick) = picks.find(|(written, _)| {
         written.direction == variant.direction && contents(written) == contents(variant)
     })?;
-    pick.clone().filter(|pick| pick::suits(pick, rule, variant, earlier.settings.choices.is_lean))
+    pick.clone().filter(|pick| pick::suits(pick, rule, variant, &earlier.settings.choices))
 }

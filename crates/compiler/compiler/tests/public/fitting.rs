@@ -39,7 +39,7 @@ fn a_public_keyword_has_no_least_length() {
     let mut set = RuleSet::default();
     set.add_keywords("secret", "ab\n");
     set.add_public_keywords("public", "ab\n");
-    let fitting = fit(&set, &Choices::default(), &Model::default());
+    let fitting = fit(&set, &Choices::default(), &Model::default()).unwrap();
     assert!(!left_out(&fitting, 1).is_public);
     assert_eq!(running(&fitting, 2).stage, Stage::Endpoints);
 }

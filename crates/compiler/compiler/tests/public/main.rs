@@ -44,7 +44,7 @@ fn fitted(secret: &[String], public: &[String]) -> Fitting {
 }
 
 fn fitted_under(choices: Choices, secret: &[String], public: &[String]) -> Fitting {
-    fit(&load(secret, public), &choices, &Model::default())
+    fit(&load(secret, public), &choices, &Model::default()).unwrap()
 }
 
 #[track_caller]

@@ -16,7 +16,7 @@ use http_body_util::BodyExt;
 use super::{parts, seeds, with_checksum};
 use crate::{FLOW, frame_body};
 
-const DEPTH: Depth = Depth { upload: 1 << 18, response: 1 << 18, media: 64 };
+const DEPTH: Depth = Depth { upload: 1 << 18, response: 1 << 18, media: 64, keywords: 1 << 19 };
 
 /// Checks that a frame that decodes survives a round trip through its encoding.
 pub fn frames(input: &[u8]) {

@@ -147,7 +147,10 @@ async fn web(mut stream: Box<dyn Transport>) {
         }
         "/zipped" => numbers(),
         "/half-zipped" => numbers()[..numbers().len() / 2].into(),
-        "/bomb" => gzipped(&vec![0; 40 << 20]),
+        "/bomb" => {
+            let head = b"HTTP/1.1 200 OK\r\nContent-Encoding: zstd\r\n\r\n";
+            [&head[..], &zstd::encode_all(&vec![0; 40 << 20][..], 3).unwrap()].concat()
+        }
         _ => sized("", &head),
     };
     _ = stream.write_all(&reply).await;

@@ -105,11 +105,25 @@ fn text_that_is_no_longer_retained_leaves_a_rule_undecided() {
 }
 
 #[test]
-fn anchors_past_the_budget_do_not_hide_a_match() {
+fn many_near_misses_do_not_hide_a_match() {
     let lab = Lab::screened(SHORT_ANCHOR, Privacy::ExactMatch);
     let (connection, asks) = exchange(&lab, Mode::Paired, &("zqxjvk".repeat(2000) + "zqXjvk"));
-    assert!(is_blocked(&connection) && asks.iter().map(Ask::weight).sum::<usize>() <= 3072);
-    assert_eq!(undecided(&lab), ["blindbox.undecided.unanswered", "1:1", "ask_weight"]);
+    assert!(is_blocked(&connection) && asks.len() == 1);
+    assert_eq!(logged(&lab), ["1"]);
+}
+
+#[test]
+fn a_refused_confirmation_leaves_its_rule_undecided() {
+    let lab = Lab::screened(SHORT_ANCHOR, Privacy::ExactMatch);
+    let mut connection = lab.connect(Mode::Solo);
+    connection.alter(Hop::FromClient, |frame| {
+        if let Frame::Answer(_, answer) = frame {
+            *answer = Answer::Refused;
+        }
+    });
+    connection.client.send("zqXjvk");
+    assert!(is_blocked(connection.run()));
+    assert_eq!(undecided(&lab), ["blindbox.undecided.unanswered", "1:1", "endpoint_budget"]);
 }
 
 #[test]

@@ -107,3 +107,32 @@ fn a_manifest_with_an_unsound_code_is_refused() {
     let refusal = manifest.sign(&lab.signing_key).unwrap_err().to_string();
     assert!(refusal.contains("too short"), "{refusal}");
 }
+
+#[test]
+fn an_endpoint_refuses_an_unsound_code_that_was_signed_all_the_same() {
+    let lab = sampled_lab();
+    let open = |shortfall| {
+        let mut manifest = lab.bundle.manifest().clone();
+        manifest.code.length -= shortfall;
+        let body = postcard::to_stdvec(&(2u32, manifest)).unwrap();
+        let signature = lab.signing_key.sign("blindbox v1 manifest", &body);
+        bb_manifest::SignedManifest { body, signature }.open(&lab.signing_key.public())
+    };
+    assert!(open(0).is_ok() && open(1).unwrap_err().to_string().contains("too short"));
+}
+
+#[test]
+fn a_client_that_fails_the_equality_test_twice_prepares_no_more_for_an_hour() {
+    let mut lab = Lab::default();
+    for expected in [Reason::Unauthorised, Reason::Unauthorised, Reason::Busy] {
+        let mut connection = lab.connect(Mode::Solo);
+        // The endpoint's hash is its only message of that length.
+        connection.alter(Hop::FromClient, |frame| match frame {
+            Frame::Preparation(digest) if digest.len() == 32 => digest[0] ^= 1,
+            _ => {}
+        });
+        assert_aborted(&connection.run().relayed, expected);
+    }
+    lab.now.0 += 3600;
+    assert!(prepares(&lab, Mode::Solo));
+}

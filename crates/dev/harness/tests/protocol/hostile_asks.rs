@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use bb_asks::{Location, Part, Question, Reply, Scan, Terms, Want};
+use bb_asks::{AnchorKind, Location, Part, Question, Reply, Scan, Terms, Want};
 use bb_https::wire::{Answer, Ask, Frame};
 use bb_https::{Judge, TagJudge, Verdicts};
 use bb_manifest::Buffer::{self, Body, Cookie, Host, Raw, Uri};
@@ -34,6 +34,8 @@ const HARMLESS: &str = "GET /a/zq-anchoR/?k=1&more&k=2&j=3 HTTP/1.1\r\nHost: h\r
 struct ScriptedJudge {
     questions: Vec<Question>,
     batches: u64,
+    /// Whether the batches are the server's.
+    is_download: bool,
     seen: u64,
     first: Option<u64>,
     replies: Arc<Mutex<Vec<Reply>>>,
@@ -61,7 +63,7 @@ impl TagJudge for ScriptedJudge {
     }
 
     fn end_batch(&mut self, direction: Direction) -> Result<Verdicts, Error> {
-        self.seen += u64::from(direction == ToServer);
+        self.seen += u64::from((direction == ToServer) != self.is_download);
         let Some(first) = self.first else { return Ok(Verdicts::PASS) };
         let is_due = self.seen == first + self.batches;
         let mut questions = if is_due { std::mem::take(&mut self.questions) } else { Vec::new() };
@@ -129,13 +131,26 @@ fn at(buffer: Buffer, offset: usize, len: u32) -> Location {
 
 fn question(locations: Vec<Location>, want: Want, lock: u32) -> Question {
     let ask = Ask { direction: ToServer, batch: 0, message: Some(0), locations, want };
-    Question { ask, lock, sought: Vec::new() }
+    Question { ask, lock: Some(lock), sought: Vec::new() }
+}
+
+fn anchor_lock(lab: &Lab, sid: usize) -> u32 {
+    lab.bundle.secret().screening.anchors[plan(lab, sid).anchor].lock.unwrap()
 }
 
 fn confirm(lab: &Lab, sid: usize, location: Location) -> Question {
-    let lock = lab.bundle.secret().screening.anchors[plan(lab, sid).anchor].lock.unwrap();
-    question(vec![location], Want::Confirm, lock)
+    let lock = anchor_lock(lab, sid);
+    let question = question(vec![location], Want::Confirm(AnchorKind::Content), lock);
+    Question { sought: vec![lock], ..question }
 }
+
+/// The reply to a confirmation whose one place has the anchor of rule `sid`.
+fn confirmed(lab: &Lab, sid: usize) -> Reply {
+    Reply::Found(vec![(anchor_lock(lab, sid), 0)])
+}
+
+/// The reply to a confirmation that has found no anchor.
+const NONE: Reply = Reply::Found(Vec::new());
 
 /// A scan of the URI under the first rule's anchor, for the short contents of two rules.
 fn scan(lab: &Lab) -> Question {
@@ -185,7 +200,7 @@ fn the_true_text_opens_its_locks_and_a_scan_finds_only_its_own_anchors_contents(
     let (scan, uri) = (scan(&lab), b"/a/zq-anchor/?k=1&more&k=2&j=3");
     let found = vec![(scan.sought[0], 14), (scan.sought[0], 23)];
     let questions = [confirm(&lab, 1, at(Uri, 2, 11)), scan, open_uri(&lab)];
-    let expected = [Reply::Found(vec![]), Reply::Found(found), Reply::Opened(uri.into())];
+    let expected = [confirmed(&lab, 1), Reply::Found(found), Reply::Opened(uri.into())];
     assert_eq!(ask(&lab, &[MATCHING], &questions), expected);
 }
 
@@ -194,9 +209,11 @@ fn no_key_of_the_bundle_reads_an_answer_about_other_text_and_sizes_tell_nothing(
     let lab = lab();
     let wants = [confirm(&lab, 1, at(Uri, 2, 11)), scan(&lab), open_uri(&lab)];
     let locks = 0..lab.bundle.secret().entries.len() as u32;
+    let with = |lock, want| Question { lock: Some(lock), sought: vec![lock], ..want };
     let questions =
-        Vec::from_iter(locks.flat_map(|lock| wants.clone().map(|want| Question { lock, ..want })));
-    assert!(ask(&lab, &[HARMLESS], &questions).iter().all(|reply| *reply == Reply::Locked));
+        Vec::from_iter(locks.flat_map(|lock| wants.clone().map(|want| with(lock, want))));
+    let replies = ask(&lab, &[HARMLESS], &questions);
+    assert!(replies.chunks(3).all(|three| three == [NONE, Reply::Locked, Reply::Locked]));
 
     let sizes = |text: &str| {
         let answers = run_questions(&lab, Mode::Solo, &[text.as_bytes()], wants.to_vec()).answers;
@@ -221,7 +238,7 @@ fn equal_text_never_gives_equal_answers_however_the_asks_are_repeated_or_ordered
         answers.extend(run_questions(&lab, mode, &[HARMLESS.as_bytes(); 2], questions).answers);
     }
     let start = |answer: &Answer| {
-        if let Answer::Sealed(sealed) = answer { sealed[..12].to_vec() } else { panic!() }
+        if let Answer::Sealed(sealed) = answer { sealed[..8].to_vec() } else { panic!() }
     };
     assert_eq!(HashSet::<_>::from_iter(answers.iter().map(start)).len(), 4 * 16);
 }
@@ -267,7 +284,7 @@ fn an_anchor_that_is_signed_at_a_fields_end_unlocks_nothing_elsewhere() {
     let questions =
         [tail(8, true), tail(1, true), tail(1, false)].map(|location| confirm(&lab, 6, location));
     let replies = ask(&lab, &["GET /zq-tailzq-tail HTTP/1.1\r\n\r\n"], &questions);
-    assert_eq!(replies, [Reply::Found(vec![]), Reply::Refused, Reply::Locked]);
+    assert_eq!(replies, [confirmed(&lab, 6), Reply::Refused, NONE]);
 }
 
 #[test]
@@ -285,7 +302,7 @@ fn another_field_or_port_is_refused_or_locked() {
         (with_terms(only_cookie, |terms, _| terms.buffers = vec![Cookie]), Reply::Locked),
         (with_terms(open_uri(&lab), |terms, _| terms.buffers.push(Host)), Reply::Refused),
         (confirm(&lab, 1, at(Host, 0, 1)), Reply::Refused),
-        (confirm(&lab, 1, at(Raw, 6, 11)), Reply::Locked),
+        (confirm(&lab, 1, at(Raw, 6, 11)), NONE),
         (scan_cookie, Reply::Found(vec![])),
         (other_port.clone(), Reply::Refused),
         (with_terms(other_port, |terms, _| terms.ports = vec![(443, 443)]), Reply::Locked),
@@ -352,9 +369,10 @@ fn an_answer_knows_nothing_of_later_batches_or_of_messages_that_ended_earlier() 
 fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
     let lab = lab();
     let asking = &lab.bundle.manifest().asking;
-    let mut questions = vec![confirm(&lab, 1, at(Uri, 0, 1)); asking.weight_per_batch as usize / 2];
+    let small_scan = changed(scan(&lab), |ask| ask.locations[0].offset = 0);
+    let mut questions = vec![small_scan; asking.weight_per_batch as usize / 2];
     questions.extend([open_uri(&lab), about(1, Some(1), confirm(&lab, 1, at(Uri, 2, 11)))]);
-    let expected = [Reply::Locked, Reply::Refused, Reply::Found(vec![])];
+    let expected = [Reply::Locked, Reply::Refused, confirmed(&lab, 1)];
     assert_eq!(ask(&lab, &[MATCHING; 2], &questions)[questions.len() - 3..], expected);
 
     let start = "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 99999\r\n\r\n";
@@ -374,11 +392,11 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
 fn an_ask_out_of_turn_ends_the_connection() {
     let lab = lab();
     // The receiver would spend the reserve in another order.
-    let later = about(1, Some(1), scan(&lab));
-    assert_protocol_error(
-        &run_questions(&lab, Mode::Paired, &[MATCHING.as_bytes(); 2], vec![later, scan(&lab)])
-            .client,
-    );
+    for question in [scan(&lab), confirm(&lab, 1, at(Uri, 2, 11))] {
+        let questions = vec![about(1, Some(1), question.clone()), question];
+        let outcome = run_questions(&lab, Mode::Paired, &[MATCHING.as_bytes(); 2], questions);
+        assert_protocol_error(&outcome.client);
+    }
 
     let changes: [fn(&mut Ask); 3] =
         [|_| (), |ask| ask.batch = 9, |ask| ask.direction = Direction::ToClient];
@@ -400,4 +418,120 @@ fn the_manifest_bounds_what_can_be_asked() {
     let mut understated = open_lab.bundle.manifest().clone();
     understated.privacy = Privacy::ExactMatch;
     assert!(understated.sign(&open_lab.signing_key).is_err());
+}
+
+const MARK: &str = "zq-7f3a9c21-watermark-xj";
+
+/// A deployment of [`MARK`] as a keyword, beside rules that make more fields askable.
+fn keyword_lab(rules: &str, add: fn(&mut bb_compiler::RuleSet, &str, &str)) -> Lab {
+    let mut set = rule_set(rules);
+    add(&mut set, "marks", MARK);
+    Lab::probable_cause(&set, bb_engine::Enforcement::Exact, Default::default())
+}
+
+/// A confirmation of these places, which tries every key of the bundle on them.
+fn greedy(lab: &Lab, kind: AnchorKind, locations: Vec<Location>) -> Question {
+    let sought = (0..lab.bundle.secret().entries.len() as u32).collect();
+    Question { sought, ..question(locations, Want::Confirm(kind), 0) }
+}
+
+fn places_found(reply: &Reply) -> Vec<u64> {
+    let Reply::Found(found) = reply else { panic!("{reply:?}") };
+    found.iter().map(|&(_, place)| place).collect()
+}
+
+fn upload(body: &str) -> String {
+    format!("POST / HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+}
+
+#[test]
+fn the_places_of_one_confirmation_do_not_show_where_unsigned_text_repeats() {
+    let lab = keyword_lab("", bb_compiler::RuleSet::add_keywords);
+    let other = MARK.replace('7', "8");
+    let request = upload(&[&other, MARK, &other, &other, MARK].concat());
+    let places = Vec::from_iter((0..5).map(|nth| at(Body, 24 * nth, 24)));
+    let question = greedy(&lab, AnchorKind::Keyword, places);
+    let outcome = run_questions(&lab, Mode::Solo, &[request.as_bytes()], vec![question]);
+    assert_eq!(places_found(&outcome.replies[0]), [1, 4]);
+    let [Answer::Sealed(tags)] = &outcome.answers[..] else { panic!() };
+    assert_eq!(HashSet::<_>::from_iter(tags.chunks(8)).len(), 5);
+}
+
+#[test]
+fn confirmations_stop_at_what_the_tags_have_earned_and_a_long_place_costs_more() {
+    let lab = keyword_lab("", bb_compiler::RuleSet::add_keywords);
+    assert!(lab.bundle.manifest().lanes.iter().all(|lane| lane.places == 1));
+    // The body and the raw stream have about 1,000 tags each.
+    let request = upload(&"x".repeat(13_000));
+    let is_answered = |count, len| {
+        let places = Vec::from_iter((0..count).map(|offset| at(Body, offset, len)));
+        ask(&lab, &[&request], &[greedy(&lab, AnchorKind::Keyword, places)]) == [NONE]
+    };
+    assert!(is_answered(2000, 24) && !is_answered(2600, 24));
+    assert!(is_answered(250, 4096) && !is_answered(350, 4096));
+
+    let mut generous = lab.bundle.manifest().clone();
+    generous.lanes[0].places = 9;
+    assert!(generous.sign(&lab.signing_key).is_err());
+}
+
+#[test]
+fn a_keywords_lock_opens_no_scan_and_a_contents_lock_holds_in_no_other_field() {
+    let lab = keyword_lab(RULES, bb_compiler::RuleSet::add_keywords);
+    let request = upload(&format!("{MARK}/zq-anchor/"));
+    let mark = Location { fold: true, ..at(Body, 0, 24) };
+    let scan = Scan { buffer: Body, from: 0, count: 9, len: 2, fold: false, tag_len: 8 };
+    let locks = 0..lab.bundle.secret().entries.len() as u32;
+    let scans = Vec::from_iter(locks.map(|lock| question(vec![mark], Want::Scan(scan), lock)));
+    assert!(ask(&lab, &[&request], &scans).iter().all(|reply| *reply == Reply::Locked));
+
+    let kinds = [AnchorKind::Keyword, AnchorKind::Content];
+    let questions = kinds.map(|kind| greedy(&lab, kind, vec![mark, at(Body, 24, 11)]));
+    let found = Vec::from_iter(ask(&lab, &[&request], &questions).iter().map(places_found));
+    assert_eq!(found, [vec![0], vec![]]);
+}
+
+/// Asks about a paired server's response, whose last byte must be in its first batch.
+fn ask_server(lab: &Lab, response: &str, mut question: Question) -> Reply {
+    question.ask.direction = Direction::ToClient;
+    let judge = ScriptedJudge {
+        questions: vec![question],
+        batches: 1,
+        is_download: true,
+        ..Default::default()
+    };
+    let replies = judge.replies.clone();
+    let mut connection = lab.connect_judged(Mode::Paired, Box::new(judge));
+    connection.run().server.send(response);
+    connection.run();
+    replies.lock().remove(0)
+}
+
+#[test]
+fn an_upload_keyword_is_not_confirmed_in_a_download() {
+    let rule = r#"drop http any any -> any any (http.response_body; content:"zq-anchor"; sid:1;)"#;
+    let adds = [bb_compiler::RuleSet::add_keywords, bb_compiler::RuleSet::add_upload_keywords];
+    let found = adds.map(|add| {
+        let lab = keyword_lab(rule, add);
+        let question = greedy(&lab, AnchorKind::Keyword, vec![at(Body, 0, 24)]);
+        places_found(&ask_server(&lab, &http::ok(MARK), question))
+    });
+    assert_eq!(found, [vec![0], vec![]]);
+}
+
+#[test]
+fn a_rules_ask_stops_at_its_depth_although_keywords_read_on() {
+    let mut set = rule_set(
+        r#"drop http any any -> any any (http.response_body; content:"zq-anchor"; sid:1;)"#,
+    );
+    set.add_keywords("marks", MARK);
+    let lab = Lab::with(&set, bb_engine::Enforcement::Exact, |settings| {
+        settings.choices.depth.response = 20
+    });
+    let response = http::ok(&format!("zq-anchor{:11}zq-anchor", ""));
+    let reply = |buffer, offset| {
+        ask_server(&lab, &response, greedy(&lab, AnchorKind::Content, vec![at(buffer, offset, 9)]))
+    };
+    assert_eq!(places_found(&reply(Body, 0)), [0]);
+    assert_eq!([reply(Body, 20), reply(Buffer::BodyRest, 20)], [Reply::Refused, NONE]);
 }

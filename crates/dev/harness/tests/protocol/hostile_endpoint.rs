@@ -216,7 +216,7 @@ fn steps_that_do_not_follow_one_another_are_refused() {
         vec![begin(0), piece(Some(0), Buffer::Body, 0, 1), Step::End(0)],
         vec![Step::Notice(Notice::NotHttp); 2],
         vec![Step::Notice(Notice::NotHttp), begin(0)],
-        vec![Step::Notice(Notice::UnknownEncoding); 4],
+        vec![Step::Notice(Notice::UnknownEncoding); 5],
         vec![Step::Begin(0, bb_manifest::MessageKind::Tls)],
         vec![Step::End(0)],
         vec![begin(0), piece(Some(0), Buffer::Uri, 0, 1)],

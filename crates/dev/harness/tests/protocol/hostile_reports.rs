@@ -25,7 +25,7 @@ fn silence(connection: &mut Connection, direction: Direction) {
 }
 
 fn report(subject: Subject, direction: Direction) -> Report {
-    Report { subject, direction, message: Some(0), involved: vec![0], is_http2: false }
+    Report { subject, direction, message: Some(0), involved: vec![0], is_http2: false, host: None }
 }
 
 /// Keeps back all that the server sends, and drops the client's reports.
@@ -245,11 +245,12 @@ fn a_flood_of_reports_ends_the_connection() {
         message: None,
         involved: vec![],
         is_http2: false,
+        host: None,
     };
     let mut frames = 0;
     while connection.run().relayed.is_none() && frames < 1000 {
         connection
-            .inject(Hop::FromClient, Frame::Reports(Timing::AfterCut, vec![report.clone(); 1000]));
+            .inject(Hop::FromClient, Frame::Reports(Timing::AfterCut, vec![report.clone(); 500]));
         frames += 1;
     }
     assert_aborted(&connection.relayed, Reason::Limit);
@@ -371,8 +372,8 @@ fn a_false_block_does_not_spare_an_unfinished_message() {
 fn reports_that_wait_for_a_batch_are_bounded() {
     let lab = Lab::public(&ALERT.replace("sid", "noalert; sid"), "");
     let mut connection = lab.connect(Mode::Solo);
-    for _ in 0..=bb_https::limits::MAX_WAITING_REPORTS / 1000 {
-        let reports = vec![report(Subject::Match(0), ToClient); 1000];
+    for _ in 0..=bb_https::limits::MAX_WAITING_REPORTS / 500 {
+        let reports = vec![report(Subject::Match(0), ToClient); 500];
         connection.run().inject(Hop::FromClient, Frame::Reports(Timing::WithBatch, reports));
     }
     assert_aborted(&connection.run().relayed, Reason::Limit);

@@ -21,6 +21,7 @@ mod hostile_asks;
 mod hostile_endpoint;
 mod hostile_middlebox;
 mod hostile_reports;
+mod keywords;
 mod lists;
 mod operating;
 mod preparation;

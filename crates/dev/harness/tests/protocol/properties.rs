@@ -149,6 +149,7 @@ fn streams() -> impl Strategy<Value = [Vec<u8>; 2]> {
 #[derive(Clone, Debug)]
 struct Case {
     rules: Vec<String>,
+    keywords: Vec<String>,
     /// Each rule whose sid is a multiple of this is public.
     public_every: Option<usize>,
     profile: Profile,
@@ -178,7 +179,7 @@ prop_compose! {
         streams in streams(),
         schedule in prop::collection::vec((select(&Actor::ALL[..]), size(), size()), 1..40),
     ) -> Case {
-        Case { rules, public_every, profile, shape, privacy, depth, epoch_tokens, mode, streams, schedule }
+        Case { rules, keywords: Vec::new(), public_every, profile, shape, privacy, depth, epoch_tokens, mode, streams, schedule }
     }
 }
 
@@ -192,6 +193,7 @@ impl Case {
         };
         let mut set = rule_set(&lines(false));
         set.add_public_rules("public.rules", &lines(true));
+        set.add_keywords("keywords", &self.keywords.join("\n"));
         let lab = Lab::with(&set, enforcement, |settings| {
             settings.epoch_tokens = Some(self.epoch_tokens);
             let choices = &mut settings.choices;
@@ -275,6 +277,38 @@ fn public_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
 fn mixed_verdicts_equal_plaintext_ones_and_bytes_are_preserved() {
     check_verdicts(Profile::Screened, HALF_PUBLIC, 96);
     check_verdicts(Profile::Classic, HALF_PUBLIC, 64);
+}
+
+#[test]
+fn verdicts_under_a_stride_and_past_the_depth_equal_plaintext_ones() {
+    let word = select(&WORDS[..6]);
+    let keyword = prop::collection::vec(word, 2..4).prop_map(|words| words.concat());
+    let keywords = prop::collection::vec(keyword, 1..12);
+    let cases = (case(Profile::Screened, 0, None), keywords)
+        .prop_map(|(case, keywords)| Case { keywords, ..case });
+    let (alerts, strided) = (std::cell::Cell::new(0), std::cell::Cell::new(0));
+    let check = |case: Case| {
+        let (lab, set) = case.lab(Enforcement::Exact);
+        let is_wide =
+            |lane: &bb_manifest::Lane| matches!(lane.shape, Shape::Padded { width: 12, .. });
+        strided.set(strided.get() + usize::from(lab.bundle.manifest().lanes.iter().any(is_wide)));
+        let (connection, expected) = (case.run(&lab), case.plaintext_alerts(&lab, &set));
+        prop_assert_eq!(
+            matches!(connection.relayed, Some(Err(Error::Blocked(_)))),
+            !expected.is_empty()
+        );
+        for (direction, receiver) in
+            [(ToServer, &connection.server), (ToClient, &connection.client)]
+        {
+            let first = expected.iter().find(|alert| alert.0 == direction);
+            prop_assert!(first.is_none_or(|&(.., offset)| receiver.received.len() <= offset));
+        }
+        prop_assert!(!logged(&lab).iter().any(|event| event.starts_with("undecided")));
+        alerts.set(alerts.get() + usize::from(!expected.is_empty()));
+        Ok(())
+    };
+    TestRunner::new(config(7, 160)).run(&cases, check).unwrap();
+    assert!((30..150).contains(&alerts.get()) && strided.get() > 30, "{alerts:?} {strided:?}");
 }
 
 #[test]

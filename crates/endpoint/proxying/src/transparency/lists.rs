@@ -50,18 +50,24 @@ pub fn rules_html(client: &Client, query: &str) -> String {
 /// The page with the reports in `log`, the newest first.
 pub fn reports_html(log: &TransparencyLog, query: &str) -> String {
     let search = Search::parse(query);
-    let introduction = "Each row is a report to the middlebox: a public rule matched, or some traffic could not be judged. A report names the rule and the message, and has none of its text.";
-    let text = |line: &Line| format!("{} {} {} {}", line.site, line.rule, line.signature, line.gap);
+    let introduction = "Each row is a report to the middlebox: a public rule matched, some traffic could not be judged, or a request was for another host than its connection. A report has no text of the message, except for such a host.";
+    let text = |line: &Line| {
+        format!("{} {} {} {} {}", line.site, line.rule, line.signature, line.gap, line.host)
+    };
     let lines = log.read().0.into_iter().rev();
     let found = lines.filter(|line| line.ask == REPORT && search.finds(|| text(line)));
     let row = |line: Line| {
-        let outcome = if line.gap.is_empty() { "matched" } else { &line.gap };
+        let outcome = match (&line.host[..], &line.gap[..]) {
+            ("", "") => "matched".into(),
+            ("", gap) => gap.into(),
+            (host, _) => format!("named the host {host}"),
+        };
         format!(
             "<td>{}<th scope=row>{}<td>{}<td>{}<td class=text><a href=\"/rules?{}\">{}</a> {}",
             escape(&line.time.replace('T', " ").replace('Z', "")),
             escape(&line.site),
             if line.field == "to_server" { "sent" } else { "received" },
-            escape(outcome),
+            escape(&outcome),
             link(&line.rule, 0),
             escape(&line.rule),
             escape(&line.signature),

@@ -63,6 +63,9 @@ struct Line {
     signature: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     gap: String,
+    /// For a report of a request's host, that host.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    host: String,
 }
 
 impl TransparencyLog {
@@ -99,7 +102,7 @@ impl TransparencyLog {
         });
     }
 
-    /// Appends the line for a report on a public rule.
+    /// Appends the line for a report.
     pub fn record_report(&self, reported: &Reported) {
         let rule = reported.rule.as_ref();
         let message = rule.map_or("", |(.., message)| message);
@@ -113,6 +116,7 @@ impl TransparencyLog {
             rule: rule.map(|(gid, sid, _)| format!("{gid}:{sid}")).unwrap_or_default(),
             signature: message.chars().take(MAX_SIGNATURE_LEN).collect(),
             gap: reported.gap.clone().unwrap_or_default(),
+            host: reported.host.clone().unwrap_or_default(),
         });
     }
 
@@ -147,7 +151,7 @@ impl Log {
                 REPORT => (&mut reported, MAX_CARRIED_REPORTS),
                 _ => continue,
             };
-            let key = (line.site.clone(), line.field.clone(), line.rule.clone());
+            let key = (line.site.clone(), line.field.clone(), line.rule.clone(), line.host.clone());
             if seen.len() < most && seen.insert(key) {
                 kept.push(format!("{}\n", serde_json::to_string(&line)?).into_bytes());
             }

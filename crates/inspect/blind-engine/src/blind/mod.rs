@@ -1,6 +1,7 @@
 //! Inspection of a connection that stays encrypted, unless there is probable cause.
 
 mod cause;
+mod hosts;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -18,6 +19,7 @@ use crate::screened::AskQueue;
 use crate::{Evaluation, Findings, RuleIndex};
 use bb_public::{Position, Report};
 use cause::Decryption;
+use hosts::Hosts;
 
 /// Plaintext that was decrypted after probable cause, in order.
 pub type Decrypted = Vec<(Direction, Vec<u8>)>;
@@ -33,6 +35,8 @@ pub struct Blind {
     /// Under the `screened` profile, the queues that hold steps back until their asks are answered.
     queues: Option<PerDirection<AskQueue>>,
     on_handshake: Plaintext,
+    /// `None` if the bundle has no list of domains.
+    hosts: Option<Box<Hosts>>,
     /// `None` if no rule needs plaintext.
     cause: Option<Decryption>,
     keys: Option<TrafficKeys>,
@@ -44,8 +48,14 @@ pub struct Blind {
 }
 
 impl Blind {
-    /// Starts inspecting a connection.
-    pub fn new(rules: Arc<RuleIndex>, flow: Flow, enforcement: Enforcement) -> Self {
+    /// Starts inspecting a connection. `dialled_host` is the host that its client asked for.
+    pub fn new(
+        rules: Arc<RuleIndex>,
+        flow: Flow,
+        dialled_host: Option<&str>,
+        enforcement: Enforcement,
+    ) -> Self {
+        let on_handshake = rules.on_handshake.connect(flow, enforcement);
         Self {
             flow,
             enforcement,
@@ -55,7 +65,9 @@ impl Blind {
             queues: rules.screening.as_ref().map(|screening| {
                 PerDirection::new(|direction| AskQueue::new(screening.clone(), direction))
             }),
-            on_handshake: rules.on_handshake.connect(flow, enforcement).expecting_tls(),
+            on_handshake: on_handshake.expecting_tls().dialled_as(dialled_host),
+            hosts: (rules.on_hosts.as_ref())
+                .map(|lists| Hosts::new(lists.evaluator(flow, enforcement)).into()),
             cause: rules.on_plaintext.as_ref().map(|_| {
                 Decryption::Retaining(Retained::new(rules.retained.clone(), flow.client.ip()))
             }),
@@ -77,6 +89,9 @@ impl Blind {
         self.now = now;
         self.on_tags.set_time(now);
         self.on_handshake.set_time(now);
+        if let Some(hosts) = &mut self.hosts {
+            hosts.evaluator.set_time(now);
+        }
         if let Some(Decryption::Active(opened)) = &mut self.cause {
             opened.plaintext.set_time(now);
         }
@@ -121,9 +136,7 @@ impl Blind {
                 _ => Vec::new(),
             };
             match &mut self.queues {
-                Some(queues) => {
-                    queues[direction].handle_step(&self.on_tags, step, hits, occurrences)
-                }
+                Some(queues) => queues[direction].handle_step(step, hits, occurrences),
                 None => self.on_tags.step(direction, step, &occurrences, &[], &mut self.pending),
             }
         }
@@ -159,7 +172,7 @@ impl Blind {
                 Finding::Alert { rule, blocks, .. } if rule >= self.rules.first_screen => {
                     self.open(direction, rule, blocks, &mut findings)
                 }
-                other => findings.push((direction, other)),
+                other => findings.push((direction, self.with_hosts_at_stake(direction, other))),
             }
         }
         Evaluation { findings: self.conclude(findings), ..evaluation }
@@ -196,6 +209,19 @@ impl Blind {
             )
     }
 
+    /// Matches the lists of domains against the host in `report`, if it has one.
+    pub fn judge_host(&mut self, report: &Report) -> Vec<Finding> {
+        match (&mut self.hosts, report.message, &report.host) {
+            (Some(hosts), Some(message), Some(host)) => hosts.judge(message, host),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Makes `finding` block, if it is a gap that may hide a request's host from a list of domains.
+    pub fn with_hosts_at_stake(&mut self, direction: Direction, finding: Finding) -> Finding {
+        self.hosts.as_mut().map_or(finding, |hosts| hosts.put_at_stake(direction, finding))
+    }
+
     /// Frees the room that is kept for a busy connection.
     pub fn rest(&mut self) {
         self.on_tags.rest();
@@ -216,6 +242,9 @@ impl Blind {
     /// The messages and bits that the blocking findings involve.
     pub fn involvement(&self) -> Involvement {
         let mut involvement = self.on_tags.involvement();
+        if let Some(hosts) = &self.hosts {
+            involvement.merge(hosts.evaluator.involvement());
+        }
         if let Some(Decryption::Active(opened)) = &self.cause {
             involvement.merge(opened.plaintext.involvement());
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use bb_asks::{Reply, Scan};
 use bb_engine::Limit;
+use bb_manifest::Buffer;
 
 use super::ranges::Ranges;
 
@@ -14,7 +15,8 @@ pub const FULL_TAG_LEN: u8 = 8;
 
 #[derive(Default)]
 pub struct Answers {
-    pub anchors: BTreeMap<usize, AnchorHits>,
+    /// What is known of each anchor in each buffer.
+    pub anchors: BTreeMap<(usize, Buffer), AnchorHits>,
     /// The guards whose windows have hit.
     pub guards: HashSet<usize>,
     pub scans: HashMap<usize, ScanResults>,
@@ -48,11 +50,10 @@ pub struct ScanResults {
 
 impl Answers {
     /// Records an anchor's start, or the limit that leaves its position unknown.
-    pub fn add_anchor(&mut self, anchor: usize, start: Result<u64, Limit>) {
+    pub fn add_anchor(&mut self, anchor: (usize, Buffer), start: Result<u64, Limit>) {
         let anchored = self.anchors.entry(anchor).or_default();
-        anchored.starts.extend(start);
+        self.held += usize::from(start.is_ok_and(|start| anchored.starts.insert(start)));
         anchored.incomplete = anchored.incomplete.or(start.err());
-        self.held += usize::from(start.is_ok());
     }
 
     /// Records the reply to a scan, unless it has more occurrences than there is `room` for.

@@ -3,33 +3,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bb_asks::Counts;
+use bb_asks::{AnchorKind, Counts};
 use bb_engine::Scope;
 use bb_manifest::{Buffer, Direction, Hit, Piece, Step};
 
 use super::ScreeningIndex;
 use crate::hit_matcher::HitMatcher;
 
-/// A position where an anchor's windows have hit, and where all of the anchor's bytes have arrived.
+/// A position where the windows of a set of anchors have hit, and where all of their bytes have arrived.
 #[derive(Clone, Copy)]
 pub struct Candidate {
-    pub anchor: usize,
+    pub set: usize,
     pub start: u64,
-    pub scope: Scope,
-    /// The message's number, as an ask counts messages.
-    pub message: Option<u64>,
-    pub is_asked: bool,
 }
 
 pub struct CandidateFinder {
     matcher: HitMatcher,
-    /// In each open field, the anchors whose last bytes are still to come, and their starts.
+    /// In each open field, the sets of anchors whose last bytes are still to come, and their starts.
     awaited: BTreeMap<(Scope, Buffer), BTreeSet<(usize, u64)>>,
-    counts: Counts,
+    /// The message counts as of the steps that the finder has seen.
+    pub counts: Counts,
     raw_len: u64,
     rest: u64,
-    /// How many messages have ended.
-    pub ends: u64,
 }
 
 impl CandidateFinder {
@@ -40,7 +35,6 @@ impl CandidateFinder {
             counts: Counts::default(),
             raw_len: 0,
             rest: 0,
-            ends: 0,
         }
     }
 
@@ -50,17 +44,16 @@ impl CandidateFinder {
         self.matcher.memory() + 2 * awaited * size_of::<(usize, u64)>()
     }
 
-    /// The candidates that a step completes, for the anchors that are `wanted`.
+    /// The candidates that a step completes, for the sets that are `wanted` in its buffer.
     pub fn find(
         &mut self,
         index: &ScreeningIndex,
         direction: Direction,
         step: Step,
         hits: &[Hit],
-        mut wanted: impl FnMut(usize) -> bool,
+        mut wanted: impl FnMut(usize, Buffer) -> bool,
     ) -> Vec<Candidate> {
         self.counts.follow(step);
-        self.ends += u64::from(matches!(step, Step::End(_)));
         if matches!(step, Step::End(_)) && self.counts.is_at_rest() {
             self.rest = self.raw_len;
         }
@@ -72,16 +65,16 @@ impl CandidateFinder {
         }
         let mut awaited = self.awaited.remove(&(scope, buffer)).unwrap_or_default();
         for found in self.matcher.find(direction, &piece, hits) {
-            if index.screening.anchors[found.keyword].field.buffer == buffer
-                && wanted(found.keyword)
-            {
+            let set = &index.sets[found.keyword];
+            let may_be_here = set.kind == AnchorKind::Keyword || set.location.buffer == buffer;
+            if may_be_here && wanted(found.keyword, buffer) {
                 awaited.insert((found.keyword, found.start));
             }
         }
 
-        let (mut candidates, message) = (Vec::new(), self.counts.of(scope));
-        awaited.retain(|&(anchor, start)| {
-            let location = index.screening.anchors[anchor].location;
+        let mut candidates = Vec::new();
+        awaited.retain(|&(set, start)| {
+            let location = index.sets[set].location;
             let end = start + u64::from(location.len);
             let is_whole = if location.at_end {
                 piece.closes && end == piece.end()
@@ -92,7 +85,7 @@ impl CandidateFinder {
                 && (!location.at_start || start == 0)
                 && (scope.is_some() || start >= self.rest)
             {
-                candidates.push(Candidate { anchor, start, scope, message, is_asked: false });
+                candidates.push(Candidate { set, start });
             }
             !is_whole && !piece.closes && end >= piece.end()
         });

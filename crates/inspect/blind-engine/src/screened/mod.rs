@@ -1,7 +1,7 @@
 //! The `screened` profile: from hits, by way of asks, to what the evaluator needs.
 //!
 //! ```text
-//! hits ─► candidates ─► confirm each anchor ─► scan for other contents ─► open ─► Evaluator
+//! hits ─► candidates ─► confirm each place  ─► scan for other contents ─► open ─► Evaluator
 //! ```
 //!
 //! Anchors are asked about as soon as their batch comes. The rest goes batch by batch, as it depends
@@ -16,9 +16,12 @@ mod ranges;
 
 use std::sync::Arc;
 
+use bb_asks::{AnchorKind, Location};
 use bb_engine::Program;
-use bb_manifest::{Asking, TOKEN_LEN};
+use bb_manifest::limits::WINDOW_WIDTH;
+use bb_manifest::{Asking, Buffer, Direction};
 use bb_ruleset::{AskPlan, Screening};
+use foldhash::HashMap;
 
 use crate::hit_matcher::HitIndex;
 pub use queue::AskQueue;
@@ -27,11 +30,22 @@ pub struct ScreeningIndex {
     screening: Screening,
     /// For each anchor, the clauses that it leads to or guards.
     clauses: Vec<Vec<usize>>,
-    /// Matches hits to anchors: its keyword numbers are anchor numbers.
+    sets: Vec<AnchorSet>,
+    /// Matches hits to anchors: its keyword numbers are indexes of `sets`.
     hits: Arc<HitIndex>,
+    /// The anchors that have each lock.
+    by_lock: HashMap<u32, Vec<usize>>,
     /// The clauses that change a bit, and need no anchor.
     unasked_setters: Vec<usize>,
     weight_per_batch: usize,
+}
+
+/// The anchors that the same hits put in the same place. One confirmation serves them all.
+struct AnchorSet {
+    kind: AnchorKind,
+    location: Location,
+    are_guards: bool,
+    anchors: Vec<usize>,
 }
 
 impl ScreeningIndex {
@@ -43,21 +57,37 @@ impl ScreeningIndex {
                 clauses[anchor].push(number);
             }
         }
-        let covers = screening.anchors.iter().enumerate().flat_map(|(number, anchor)| {
-            anchor
-                .covers
-                .iter()
-                .map(move |cover| (number, anchor.location.len as usize + TOKEN_LEN, &cover[..]))
-        });
+        let (mut sets, mut covers) = (Vec::new(), Vec::new());
+        let mut numbers = HashMap::default();
+        let mut by_lock = HashMap::<_, Vec<_>>::default();
+        for (number, anchor) in screening.anchors.iter().enumerate() {
+            let (kind, location, are_guards) =
+                (anchor.kind, anchor.location, anchor.lock.is_none());
+            for cover in &anchor.covers {
+                let set =
+                    *numbers.entry((kind, location, are_guards, cover)).or_insert_with(|| {
+                        let reach = location.len as usize + usize::from(*WINDOW_WIDTH.end());
+                        covers.push((sets.len(), reach, &cover[..]));
+                        sets.push(AnchorSet { kind, location, are_guards, anchors: Vec::new() });
+                        sets.len() - 1
+                    });
+                sets[set].anchors.push(number);
+            }
+            if let Some(lock) = anchor.lock {
+                by_lock.entry(lock).or_default().push(number);
+            }
+        }
         let is_unasked_setter = |&number: &usize| {
             let clause = &program.clauses[number];
             !clause.is_asked && program.rule(clause).bits.iter().any(|bit| !bit.operation.is_test())
         };
         Self {
             unasked_setters: (0..program.clauses.len()).filter(is_unasked_setter).collect(),
-            hits: HitIndex::new(covers).into(),
+            hits: HitIndex::new(covers.into_iter()).into(),
             screening: screening.clone(),
             clauses,
+            sets,
+            by_lock,
             weight_per_batch: asking.weight_per_batch as usize,
         }
     }
@@ -66,7 +96,19 @@ impl ScreeningIndex {
         self.screening.plan(program.variant(&program.clauses[clause])).expect("an anchor led to it")
     }
 
-    fn is_guard(&self, anchor: usize) -> bool {
-        self.screening.anchors[anchor].lock.is_none()
+    /// The anchors of a set that are in `direction`.
+    fn anchors_of(&self, set: usize, direction: Direction) -> impl Iterator<Item = usize> {
+        let anchors = self.sets[set].anchors.iter().copied();
+        anchors.filter(move |&anchor| self.screening.anchors[anchor].direction == direction)
+    }
+
+    /// The clauses that an anchor in `buffer` leads to or guards.
+    fn clauses_of(
+        &self,
+        program: &Program,
+        (anchor, buffer): (usize, Buffer),
+    ) -> impl Iterator<Item = usize> {
+        let clauses = self.clauses[anchor].iter().copied();
+        clauses.filter(move |&clause| self.plan_of(program, clause).buffer == buffer)
     }
 }

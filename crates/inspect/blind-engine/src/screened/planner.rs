@@ -227,8 +227,7 @@ impl Planner<'_> {
                 self.unscanned(source, reach(content.keyword.text.len()))
             })
             .collect();
-        let is_anchor_gone = self.index.screening.anchors[self.plan.anchor].field.buffer
-            == Buffer::Raw
+        let is_anchor_gone = self.plan.buffer == Buffer::Raw
             && self.anchored.starts.last().is_none_or(|&start| start < raw_floor);
         if !to_scan.is_empty() && !is_anchor_gone {
             self.scans(to_scan)

@@ -37,7 +37,7 @@ pub struct Exchanges {
 impl Default for Exchanges {
     fn default() -> Self {
         Self {
-            decoder: Decoder::new(Depth { upload: 0, response: 0, media: 0 }),
+            decoder: Decoder::new(Depth { upload: 0, response: 0, media: 0, keywords: 0 }),
             unanswered: BTreeSet::new(),
             begun: BTreeSet::new(),
             is_http2: false,

@@ -110,20 +110,46 @@ pub struct Listing {
     pub spans: Vec<(u32, u32)>,
 }
 
-stored!(struct Choices => bb_ruleset::Choices {
-    profile: Profile, is_lean: bool, shape: Shape, privacy: Privacy, depth: Depth,
-    uses_table: bool, exact_only: bool,
-});
+#[derive(Serialize, Deserialize)]
+pub struct Choices {
+    pub profile: Profile,
+    pub is_lean: bool,
+    pub shape: Shape,
+    pub privacy: Privacy,
+    pub depth: Depth,
+    pub uses_table: bool,
+    pub exact_only: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Shape {
+    Window,
+    Delimited,
+    Padded { width: u8, stride: u8 },
+    Domains,
+    Urls { labels: u8, path_len: u16 },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Depth {
+    pub upload: u64,
+    pub response: u64,
+    pub media: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Grid {
+    pub width: u8,
+    pub stride: u8,
+    pub tag_len: u8,
+    pub is_streamed: bool,
+}
+
 stored!(enum Profile => bb_manifest::Profile { Classic, Screened });
 stored!(enum Privacy => bb_manifest::Privacy { ExactMatch, ProbableCause });
-stored!(struct Depth => bb_manifest::Depth { upload: u64, response: u64, media: u64 });
-stored!(enum Shape => bb_manifest::Shape {
-    Window, Delimited, Padded { width: u8, stride: u8 }, Domains, Urls { labels: u8, path_len: u16 },
-});
 stored!(struct Pick => bb_ruleset::Pick {
     content: usize, grid: Grid, windows: Vec<usize>, guards: Vec<(usize, Vec<usize>)>,
 });
-stored!(struct Grid => bb_ruleset::Grid { width: u8, stride: u8, tag_len: u8, is_streamed: bool });
 
 #[derive(Serialize, Deserialize)]
 pub struct Unsupported {

@@ -4,11 +4,12 @@ mod convert;
 mod layout;
 
 use bb_files::{Format, FormatError};
-use bb_manifest::{Direction, Shape, Timestamp};
-use bb_rule::{Header, Listing, Rule, Variant, Weakness};
+use bb_manifest::{Depth, Direction, Shape, Timestamp};
+use bb_rule::{DomainsBuilder, Header, Listing, Rule, Urls, Variant, Weakness};
+use bb_ruleset::{Choices, Grid, LanePurpose};
 
 use super::{Earlier, UpgradeError};
-use crate::{Settings, Variables, classes, keywords};
+use crate::{Settings, Variables, classes, keywords, lists};
 use convert::Convert;
 use layout::Set;
 
@@ -63,7 +64,11 @@ pub(super) fn open(bytes: &[u8]) -> Result<Earlier, UpgradeError> {
 fn read_as_today(rule: &mut Rule) {
     if rule.gid == bb_rule::KEYWORDS_GID {
         let content = rule.variants.first().and_then(|variant| variant.contents.first());
-        rule.variants.extend(content.and_then(|content| keywords::in_path(&content.keyword)));
+        rule.variants = content.map_or(Vec::new(), |own| keywords::variants(&own.keyword, true));
+    }
+    let first_buffer = rule.variants.iter().flat_map(Variant::buffers).next();
+    if let Some((domains, buffer)) = rule.domains().zip(first_buffer) {
+        rule.variants = lists::domain_variants(buffer, domains);
     }
     if rule.is_from_list() {
         return;
@@ -92,7 +97,6 @@ fn unsupported(stored: layout::Unsupported) -> bb_rule::Unsupported {
         changed_bits: stored.changed_bits,
         reason: stored.reason,
         is_other_protocol: stored.is_other_protocol,
-        has_stand_in: stored.has_stand_in,
         is_public: false,
     }
 }
@@ -159,16 +163,50 @@ fn written<T>(set: &Set<T>, element: &dyn Fn(&T) -> String) -> String {
     }
 }
 
+impl Convert for layout::Choices {
+    type Today = Choices;
+
+    fn convert(self) -> Choices {
+        let layout::Depth { upload, response, media } = self.depth;
+        Choices {
+            profile: self.profile.convert(),
+            is_lean: self.is_lean,
+            shape: if matches!(self.shape, layout::Shape::Delimited) {
+                Shape::Delimited
+            } else {
+                Shape::Window
+            },
+            privacy: self.privacy.convert(),
+            depth: Depth { upload, response, media, ..Depth::default() },
+            uses_table: self.uses_table,
+            exact_only: self.exact_only,
+            ..Choices::default()
+        }
+    }
+}
+
+impl Convert for layout::Grid {
+    type Today = Grid;
+
+    fn convert(self) -> Grid {
+        let Self { width, stride, tag_len, is_streamed } = self;
+        let purpose = if is_streamed { LanePurpose::Streams } else { LanePurpose::Heads };
+        Grid { width, stride, tag_len, purpose }
+    }
+}
+
 impl Convert for layout::Listing {
     type Today = Listing;
 
     fn convert(self) -> Listing {
         let item = |&(start, end): &(u32, u32)| self.text.get(start as usize..end as usize);
         let items = self.spans.iter().filter_map(item);
-        match self.shape {
-            layout::Shape::Urls { .. } => Listing::of_urls(items.map(normalise_again).collect()),
-            _ => Listing::new(Shape::Domains, items.map(<[u8]>::to_vec).collect()),
+        if matches!(self.shape, layout::Shape::Urls { .. }) {
+            return Listing::Urls(Urls::new(items.map(normalise_again).collect()));
         }
+        let mut domains = DomainsBuilder::default();
+        items.for_each(|domain| domains.add(domain));
+        Listing::Domains(domains.finish())
     }
 }
 

@@ -41,7 +41,7 @@ impl AskQueue {
                     None,
                     parts.iter().map(|part| (part.buffer, part.offset, part.len)).collect(),
                 )),
-                Want::Confirm => true,
+                Want::Confirm(_) => true,
             });
             needs.into_iter().for_each(|(clause, need)| self.ask(evaluator, clause, need));
             if self.batches.front().is_some_and(|batch| batch.unanswered > 0) {
@@ -86,8 +86,7 @@ impl AskQueue {
                 || (!rule(clause).bits.is_empty()
                     && others.any(|other| rule(clause).tests_bit_of(rule(other))));
             let plan = self.index.plan_of(&program, clause);
-            let anchors_scope = scope
-                .filter(|_| self.index.screening.anchors[plan.anchor].field.buffer != Buffer::Raw);
+            let anchors_scope = scope.filter(|_| plan.buffer != Buffer::Raw);
             let planner = Planner {
                 program: &program,
                 index: &self.index,
@@ -95,7 +94,7 @@ impl AskQueue {
                 variant: program.variant(&program.clauses[clause]),
                 plan,
                 view: evaluator.sides[direction].view(scope),
-                anchored: &self.answers[&anchors_scope].anchors[&plan.anchor],
+                anchored: &self.answers[&anchors_scope].anchors[&(plan.anchor, plan.buffer)],
                 answers: self.answers.get(&scope).unwrap_or(&empty),
             };
             let visited = self.answers[&anchors_scope].visited + planner.cost();
@@ -114,14 +113,14 @@ impl AskQueue {
     fn triggered(&self, evaluator: &Evaluator) -> BTreeSet<(usize, Scope)> {
         let mut triggered = BTreeSet::new();
         for (&scope, answers) in &self.answers {
-            let is_clear = |clause: &&usize| {
-                let plan = self.index.plan_of(&evaluator.program, **clause);
+            let is_clear = |clause: &usize| {
+                let plan = self.index.plan_of(&evaluator.program, *clause);
                 plan.guards.iter().all(|guard| answers.guards.contains(guard))
             };
-            for &clause in answers
+            for clause in answers
                 .anchors
                 .keys()
-                .flat_map(|&anchor| &self.index.clauses[anchor])
+                .flat_map(|&anchor| self.index.clauses_of(&evaluator.program, anchor))
                 .filter(is_clear)
             {
                 if scope.is_none() && evaluator.program.clauses[clause].reads_message {
@@ -164,7 +163,7 @@ impl AskQueue {
         let sought = group
             .map(|group| self.index.screening.scan_groups[group].sought.clone())
             .unwrap_or_default();
-        self.outbox.push(Question { ask, lock, sought });
+        self.outbox.push(Question { ask, lock: Some(lock), sought });
     }
 
     pub(super) fn record_reply(
