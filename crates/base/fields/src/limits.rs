@@ -22,8 +22,8 @@ pub const MAX_HPACK_TABLE_LEN: usize = 64 * 1024;
 /// Decoding pauses once it has produced this many bytes.
 pub const FULL: usize = 64 * 1024;
 
-/// Decoding also pauses after this many steps.
-pub const FULL_STEPS: usize = 8 * 1024;
+/// Decoding also pauses after this many steps. A batch's asks then suffice for a near miss in each.
+pub const FULL_STEPS: usize = 1024;
 
 /// A shorter piece is not marked as a copy, as a step of its own would cost more than its tags.
 pub const MIN_COPY_LEN: usize = 32;

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use bb_dpienc::{Block, Cipher, Kernel, Nonce};
 use zeroize::Zeroizing;
 
@@ -15,8 +17,20 @@ pub struct Question {
     pub ask: Ask,
     /// The triple of the lock that should seal the answer. A confirmation has none.
     pub lock: Option<u32>,
-    /// The triples of the texts that a scan looks for, or of the locks that a confirmation does.
-    pub sought: Vec<u32>,
+    /// The triples of the texts that a scan looks for, or of the locks that a confirmation does. A list
+    /// may have thousands, so questions share the lists.
+    pub sought: Vec<Arc<[u32]>>,
+}
+
+impl Question {
+    /// Each sought triple, once.
+    fn sought(&self) -> Vec<u32> {
+        let mut triples = self.sought.concat();
+        // Each list is in order, and a stable sort only merges those.
+        triples.sort();
+        triples.dedup();
+        triples
+    }
 }
 
 /// All that a middlebox learns from an answer.
@@ -68,8 +82,8 @@ impl Reader<'_> {
         match &ask.want {
             _ if answer.len() as u64 != ask.answer_len() => Reply::Refused,
             Want::Confirm(_) => {
-                let (sought, mut found) = (&question.sought, Vec::new());
-                let mut keys = self.triples(sought);
+                let (sought, mut found) = (question.sought(), Vec::new());
+                let mut keys = self.triples(&sought);
                 confirmation::read(
                     self.kernel,
                     &context,
@@ -82,8 +96,10 @@ impl Reader<'_> {
             Want::Open(..) => Reply::Opened(answer),
             Want::Scan(scan) => {
                 let mut found = Vec::new();
-                for (sought, key) in
-                    question.sought.iter().filter_map(|&sought| Some((sought, self.key(sought)?)))
+                for (sought, key) in question
+                    .sought()
+                    .into_iter()
+                    .filter_map(|sought| Some((sought, self.key(sought)?)))
                 {
                     let cipher = Cipher::new(self.kernel, &key);
                     search(&cipher, &context, scan, &answer, |at| found.push((sought, at)));

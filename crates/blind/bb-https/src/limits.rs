@@ -11,7 +11,7 @@ pub const MAX_TLS_LEN: usize = 64 * 1024;
 /// Field bytes in one batch: the decoder's pause, the raw stream, and a head in eight buffers.
 pub const MAX_BATCH_FIELD_BYTES: u64 = 640 * 1024;
 
-/// Steps in one batch. The decoder pauses at half as many.
+/// Steps in one batch. The decoder pauses long before.
 pub const MAX_BATCH_STEPS: usize = 16 * 1024;
 
 /// Bytes in a frame: the largest batch at the manifest's highest tag cost.
@@ -138,3 +138,6 @@ pub const MAX_OVERDRAFT: usize = MAX_FRAME_LEN + (12 << 20);
 
 /// Bytes that the middlebox reads from a socket at once when memory is short. It can always read so many.
 pub const MIN_READ_LEN: usize = 16 * 1024;
+
+/// How long a connection may keep others waiting for memory, while it holds one overdraft or is quiet.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(20);

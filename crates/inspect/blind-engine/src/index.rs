@@ -1,13 +1,14 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use bb_engine::{Enforcement, Memory, Overrides, Program, TextRules};
+use bb_engine::{Enforcement, Finding, Flow, Memory, Overrides, Program, TextRules};
 use bb_manifest::{HostReports, Profile};
 use bb_public::ReportIndex;
 use bb_rule::{Action, HomeNet, Protocol, Rule, Stage, Track};
 use bb_ruleset::Bundle;
 
 use crate::hit_matcher::HitIndex;
+use crate::hosts::Hosts;
 use crate::retention::Retention;
 use crate::screened::ScreeningIndex;
 
@@ -98,6 +99,12 @@ impl RuleIndex {
     /// What judges the reports, if endpoints make any.
     pub fn reports(&self) -> Option<&Arc<ReportIndex>> {
         self.reports.as_ref()
+    }
+
+    /// Matches only the lists of domains against `host`.
+    pub fn judge_host(&self, flow: Flow, enforcement: Enforcement, host: &str) -> Vec<Finding> {
+        let lists = self.on_hosts.as_ref().map(|lists| lists.evaluator(flow, enforcement));
+        lists.map(|lists| Hosts::new(lists).judge(0, host)).unwrap_or_default()
     }
 
     /// `HOME_NET`, if the operator has set it.

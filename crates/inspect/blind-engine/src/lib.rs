@@ -7,6 +7,7 @@
 mod blind;
 mod evaluation;
 mod hit_matcher;
+mod hosts;
 mod index;
 mod retention;
 mod screened;

@@ -22,6 +22,17 @@ pub struct Rules {
     has_passed: bool,
 }
 
+impl Connection {
+    /// Matches the lists of domains against the dialled host, for a protocol with no hello and no request.
+    pub fn inspect_dialled_host(self: &Arc<Self>) -> Result<(), Error> {
+        let (inspector, recorder) = (self.inspector(), Recorder::of(self));
+        let Some(host) = recorder.dialled_host() else { return Ok(()) };
+        let findings = inspector.rules.judge_host(recorder.eve.flow, inspector.enforcement, host);
+        let findings = findings.into_iter().map(|finding| (Direction::ToServer, finding));
+        recorder.record(inspector.rules.rules(), findings)
+    }
+}
+
 impl Rules {
     pub(crate) fn new(connection: &Arc<Connection>, reach: Reach) -> Self {
         let inspector = connection.inspector();

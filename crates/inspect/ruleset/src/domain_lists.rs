@@ -13,7 +13,10 @@ pub fn detach(rules: &[Rule]) -> Vec<DomainHashes> {
 }
 
 /// Gives each rule its list again. `None` if one is missing, or has been changed.
-pub fn attach<'a>(rules: impl Iterator<Item = &'a mut Rule>, stored: &[DomainHashes]) -> Option<()> {
+pub fn attach<'a>(
+    rules: impl Iterator<Item = &'a mut Rule>,
+    stored: &[DomainHashes],
+) -> Option<()> {
     let lists = stored.iter().cloned().map(Domains::from);
     let lists = BTreeMap::from_iter(lists.map(|list| (list.id(), list)));
     let buffer_tests =

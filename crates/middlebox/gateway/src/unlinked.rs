@@ -206,6 +206,10 @@ async fn relay_connection(
     name: Option<Target>,
 ) -> Result<(), Error> {
     let Decided { accepted, decision, .. } = decided;
+    if ![Protocol::Tls, Protocol::Http].contains(&decision.facts.protocol) && decision.runs_rules()
+    {
+        accepted.connection.inspect_dialled_host()?;
+    }
     if decision.passes_as_other_protocol() && !caller.start.starts_with(HTTP2_PREFACE) {
         accepted.connection.note("bypass.other_protocol", None, false)?;
     }

@@ -39,7 +39,7 @@ impl Rest {
     }
 
     fn is_text(&self) -> bool {
-        self.controls * BYTES_PER_CONTROL <= self.start.min(SNIFFED_LEN)
+        self.controls * BYTES_PER_CONTROL <= SNIFFED_LEN
     }
 }
 

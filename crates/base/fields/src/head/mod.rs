@@ -103,6 +103,8 @@ impl Head<'_> {
             false if self.is_media() => (depth.media.min(depth.response), depth.keywords),
             false => (depth.response, depth.keywords),
         };
+        // The body's own field must hold the bytes that tell whether it is text.
+        let own = own.max(rest.min(limits::SNIFFED_LEN));
         let coders = self.coders().unwrap_or_else(|| {
             out.notice(Notice::UnknownEncoding);
             Vec::new()
@@ -129,6 +131,13 @@ impl Head<'_> {
 
     pub fn hosts(&self) -> impl Iterator<Item = &[u8]> {
         self.values(":authority").chain(self.values("host"))
+    }
+
+    /// Whether an absolute target names another host than a header does. Servers differ on which counts.
+    pub fn has_other_host_in_target(&self) -> bool {
+        let Start::Request { target, .. } = self.start else { return false };
+        let Some(authority) = uri::split(target).0 else { return false };
+        self.hosts().any(|host| uri::host(host) != uri::host(authority))
     }
 
     pub fn length(&self) -> Length {

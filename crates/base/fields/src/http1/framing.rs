@@ -40,7 +40,7 @@ impl Framing {
     /// The framing of what follows `head`. For a response, `asked` comes from its request.
     pub fn after(head: &Head<'_>, asked: RequestTraits) -> Self {
         let Start::Response { code, .. } = head.start else {
-            let has_one_host = head.hosts().count() <= 1;
+            let has_one_host = head.hosts().count() <= 1 && !head.has_other_host_in_target();
             let framing = has_one_host.then(|| stated(head).unwrap_or(Self::Sized(0)));
             return framing.unwrap_or(Self::Ambiguous);
         };

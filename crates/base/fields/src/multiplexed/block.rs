@@ -110,4 +110,5 @@ pub fn is_ambiguous(head: &Head<'_>) -> bool {
     head.length() == Length::Invalid
         || head.values("transfer-encoding").next().is_some()
         || head.hosts().any(is_other)
+        || head.has_other_host_in_target()
 }

@@ -32,6 +32,9 @@ const BUFFERS_IN_ROOM: usize = 512;
 /// the searches' cost for each byte.
 const FREED_PER_WAITER: usize = 256;
 
+/// A connection with fewer bytes of the pool delays nobody.
+const NOTABLE_SHARE: usize = 128 * 1024;
+
 /// What a reservation is for.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
@@ -59,6 +62,17 @@ pub struct Pressure {
     pub is_overdrawn: bool,
     /// Whether one of its reservations waits.
     pub is_waiting: bool,
+    /// What it holds that others wait for, unless it waits itself.
+    pub withheld: Option<Withheld>,
+}
+
+/// Memory that one connection holds while others wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Withheld {
+    /// Much of the pool.
+    Pool,
+    /// An overdraft, with a number that differs each time that one is lent.
+    Overdraft(u64),
 }
 
 /// The parts of a total.
@@ -109,6 +123,8 @@ struct Balance {
     pool: usize,
     tables: usize,
     overdraft: Option<Overdraft>,
+    /// How often its overdraft has changed.
+    loans: u64,
     /// The bytes that it holds under its overdraft.
     borrowed: usize,
     /// Its granted reservations. They keep its overdraft, while bytes move from one charge to another.
@@ -200,7 +216,12 @@ impl Ledger {
     pub fn pressure(&self, id: u64) -> Pressure {
         let balance = &self.balances[&id];
         let room = self.room(balance, 0).filter(|_| balance.overdraft.is_none()).unwrap_or(0);
+        let held = match balance.overdraft {
+            Some(_) => Some(Withheld::Overdraft(balance.loans)),
+            None => (balance.pool >= NOTABLE_SHARE).then_some(Withheld::Pool),
+        };
         Pressure {
+            withheld: held.filter(|_| balance.tickets.is_empty() && !self.queue.is_empty()),
             buffer_len: (room / BUFFERS_IN_ROOM).max(limits::MIN_READ_LEN),
             is_overdrawn: balance.overdraft.is_some(),
             is_waiting: !balance.tickets.is_empty(),
@@ -390,6 +411,7 @@ impl Ledger {
         if before == overdraft {
             return;
         }
+        balance.loans += 1;
         let small = |overdraft| usize::from(overdraft == Some(Overdraft::Small));
         for used in uses {
             used.overdrafts = used.overdrafts - small(before) + small(overdraft);

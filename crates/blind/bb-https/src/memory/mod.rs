@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
 
-pub use ledger::{Need, Pressure};
+pub use ledger::{Need, Pressure, Withheld};
 
 use crate::budget::Peer;
 use crate::{Reason, limits};

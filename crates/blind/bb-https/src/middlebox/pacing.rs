@@ -1,10 +1,11 @@
 //! Slows a relay to the memory that its connection may have.
 
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bb_manifest::{Direction, PerDirection};
 
-use crate::memory::{Account, Charge, Need, Pressure, Reservation};
+use crate::memory::{Account, Charge, Need, Pressure, Reservation, Withheld};
 use crate::{Error, Port, limits};
 
 /// Frames that wait for a slow client may take this many times a read buffer's size.
@@ -17,6 +18,8 @@ pub struct Pacing {
     awaited: PerDirection<Option<Reservation>>,
     /// As it was at the start of this turn.
     pressure: Pressure,
+    /// What the connection has kept others waiting for, and for how long.
+    withheld: Option<(Withheld, Duration)>,
 }
 
 impl Pacing {
@@ -25,6 +28,7 @@ impl Pacing {
             charge: account.charge(),
             awaited: PerDirection::default(),
             pressure: Pressure::default(),
+            withheld: None,
         }
     }
 
@@ -47,6 +51,17 @@ impl Pacing {
             self.awaited[direction].get_or_insert_with(|| account.reserve(Need::Handling)).poll(cx)
         )?;
         Poll::Ready(Ok(self.awaited[direction].take()))
+    }
+
+    /// Call this once in each [`limits::QUIET`]. Says whether the connection has kept others waiting for too
+    /// long, with one overdraft or while it `is_quiet`.
+    pub fn has_stalled_others(&mut self, is_quiet: bool) -> bool {
+        let now = self.account().pressure().withheld;
+        let now = now.filter(|&withheld| is_quiet || withheld != Withheld::Pool);
+        let before = self.withheld.filter(|(before, _)| Some(*before) == now);
+        let time = before.map_or(Duration::ZERO, |(_, time)| time + limits::QUIET);
+        self.withheld = now.map(|withheld| (withheld, time));
+        time >= limits::STALL_TIMEOUT
     }
 
     pub fn stop_waiting(&mut self) {
@@ -73,5 +88,24 @@ impl Pacing {
             false => (client.unwritten() < BUFFERS_FOR_CLIENT * buffer_len)
                 .then_some(buffer_len.min(limits::INBOX_LEN)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::MemoryBudget;
+
+    #[test]
+    fn a_frame_that_never_comes_loses_its_overdraft_only_if_others_wait() {
+        let budget = MemoryBudget::default();
+        let [stalled, other] = [1, 2].map(|client| budget.open([client; 16]));
+        let mut pacing = Pacing::new(&stalled);
+        let _room = stalled.reserve(Need::Frame(limits::MAX_FRAME_LEN));
+        let mut ticks_until_ended = || (0..100).find(|_| pacing.has_stalled_others(false));
+        assert_eq!(ticks_until_ended(), None);
+        let _waiting = other.reserve(Need::Frame(limits::MAX_FRAME_LEN));
+        assert_eq!(ticks_until_ended(), Some(limits::STALL_TIMEOUT.as_secs()));
+        assert_eq!(other.pressure().withheld, None);
     }
 }

@@ -281,6 +281,11 @@ impl Relay {
         is_still && !self.pacing.account().pressure().is_waiting
     }
 
+    /// See [`Pacing::has_stalled_others`].
+    pub(crate) fn has_stalled_others(&mut self, is_quiet: bool) -> bool {
+        self.pacing.has_stalled_others(is_quiet)
+    }
+
     /// Frees the memory that can be rebuilt.
     pub fn rest(&mut self) {
         for direction in Direction::BOTH {

@@ -60,7 +60,9 @@ impl Middlebox {
             let quiet =
                 IdleState { time: quiet_time, is_between_messages: relay.is_between_messages() };
             let is_late = stopped_time >= limits::RESPONSE_TIMEOUT;
-            if let Some(reason) = network.dismissal(quiet).or(is_late.then_some(Reason::TimedOut)) {
+            let has_stalled = relay.has_stalled_others(!quiet_time.is_zero());
+            let own = is_late.then_some(Reason::TimedOut).or(has_stalled.then_some(Reason::Busy));
+            if let Some(reason) = network.dismissal(quiet).or(own) {
                 relay.fail(reason.into());
             }
         }

@@ -194,7 +194,9 @@ fn every_sampled_column_counts_in_both_hashes() {
     let hashes = |changed: Option<usize>| {
         let mut values = values::Values::new(plan);
         values.add(&vec![[1; 16]; 128 * plan.rows()]);
-        changed.into_iter().for_each(|nth| values.extra.0[(nth + 1) * plan.column_bits() - 1][0] ^= 1);
+        changed
+            .into_iter()
+            .for_each(|nth| values.extra.0[(nth + 1) * plan.column_bits() - 1][0] ^= 1);
         let offsets = std::iter::repeat_with(Default::default);
         let sums = authorise::sums_hash(&plan, &values.extra, offsets);
         (authorise::encoding_hash(Kernel::best(), &plan, &values, &columns), sums)

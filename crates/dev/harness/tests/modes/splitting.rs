@@ -82,3 +82,19 @@ async fn rules_on_the_handshake_see_the_sites_own_certificate() {
         rig.assert_logged(&["\"signature_id\":7"]);
     }
 }
+
+#[tokio::test]
+async fn a_listed_domain_is_blocked_in_a_protocol_that_names_no_host() {
+    for (listed, greeting) in [("other.example", "* OK\n"), ("localhost", "")] {
+        let mut set = bb_compiler::RuleSet::default();
+        set.add_rules("domains", &format!("casino.example\n{listed}\n"));
+        let lab = Lab::under(&set, bb_engine::Enforcement::Exact, Default::default());
+        let rig = Rig::start(lab, greeter).await;
+        rig.set_policy("metadata");
+        let mut socket = rig.tunnel(&rig.target()).await;
+        socket.write_all(b"\0").await.unwrap();
+        socket.shutdown().await.unwrap();
+        let got = round_trip(socket, "").await.unwrap_or_default();
+        assert_eq!(got.trim_end_matches('\0'), greeting);
+    }
+}

@@ -141,7 +141,7 @@ fn anchor_lock(lab: &Lab, sid: usize) -> u32 {
 fn confirm(lab: &Lab, sid: usize, location: Location) -> Question {
     let lock = anchor_lock(lab, sid);
     let question = question(vec![location], Want::Confirm(AnchorKind::Content), lock);
-    Question { sought: vec![lock], ..question }
+    Question { sought: vec![[lock].into()], ..question }
 }
 
 /// The reply to a confirmation whose one place has the anchor of rule `sid`.
@@ -157,12 +157,11 @@ fn scan(lab: &Lab) -> Question {
     let mut scan = confirm(lab, 1, at(Uri, 2, 11));
     scan.ask.want =
         Want::Scan(Scan { buffer: Uri, from: 0, count: 29, len: 2, fold: false, tag_len: 8 });
-    scan.sought = [1, 6]
-        .map(|sid| match plan(lab, sid).contents[1] {
-            Source::Scan { sought, .. } => sought,
-            Source::Anchor => panic!("it is the anchor"),
-        })
-        .into();
+    let sought = [1, 6].map(|sid| match plan(lab, sid).contents[1] {
+        Source::Scan { sought, .. } => sought,
+        Source::Anchor => panic!("it is the anchor"),
+    });
+    scan.sought = vec![sought.into()];
     scan
 }
 
@@ -198,7 +197,7 @@ fn with_terms(question: Question, change: impl FnOnce(&mut Terms, &mut Vec<Part>
 fn the_true_text_opens_its_locks_and_a_scan_finds_only_its_own_anchors_contents() {
     let lab = lab();
     let (scan, uri) = (scan(&lab), b"/a/zq-anchor/?k=1&more&k=2&j=3");
-    let found = vec![(scan.sought[0], 14), (scan.sought[0], 23)];
+    let found = vec![(scan.sought[0][0], 14), (scan.sought[0][0], 23)];
     let questions = [confirm(&lab, 1, at(Uri, 2, 11)), scan, open_uri(&lab)];
     let expected = [confirmed(&lab, 1), Reply::Found(found), Reply::Opened(uri.into())];
     assert_eq!(ask(&lab, &[MATCHING], &questions), expected);
@@ -209,7 +208,7 @@ fn no_key_of_the_bundle_reads_an_answer_about_other_text_and_sizes_tell_nothing(
     let lab = lab();
     let wants = [confirm(&lab, 1, at(Uri, 2, 11)), scan(&lab), open_uri(&lab)];
     let locks = 0..lab.bundle.secret().entries.len() as u32;
-    let with = |lock, want| Question { lock: Some(lock), sought: vec![lock], ..want };
+    let with = |lock, want| Question { lock: Some(lock), sought: vec![[lock].into()], ..want };
     let questions =
         Vec::from_iter(locks.flat_map(|lock| wants.clone().map(|want| with(lock, want))));
     let replies = ask(&lab, &[HARMLESS], &questions);
@@ -296,7 +295,7 @@ fn another_field_or_port_is_refused_or_locked() {
     let mut scan_cookie = scan(&lab);
     scan_cookie.ask.want =
         Want::Scan(Scan { buffer: Cookie, from: 0, count: 1, len: 2, fold: false, tag_len: 8 });
-    scan_cookie.sought = (0..lab.bundle.secret().entries.len() as u32).collect();
+    scan_cookie.sought = vec![(0..lab.bundle.secret().entries.len() as u32).collect()];
     let cases = [
         (with_terms(open_uri(&lab), |_, parts| parts.push(cookie)), Reply::Refused),
         (with_terms(only_cookie, |terms, _| terms.buffers = vec![Cookie]), Reply::Locked),
@@ -431,7 +430,7 @@ fn keyword_lab(rules: &str, add: fn(&mut bb_compiler::RuleSet, &str, &str)) -> L
 
 /// A confirmation of these places, which tries every key of the bundle on them.
 fn greedy(lab: &Lab, kind: AnchorKind, locations: Vec<Location>) -> Question {
-    let sought = (0..lab.bundle.secret().entries.len() as u32).collect();
+    let sought = vec![(0..lab.bundle.secret().entries.len() as u32).collect()];
     Question { sought, ..question(locations, Want::Confirm(kind), 0) }
 }
 

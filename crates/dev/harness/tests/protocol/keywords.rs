@@ -237,3 +237,29 @@ fn too_many_keywords_are_refused_with_the_limit() {
     assert!(matches!(error, CompileError::TooManyKeywords(given) if given == count));
     assert!(error.to_string().contains(&format!("the limit is {}", count - 1)), "{error}");
 }
+
+#[test]
+fn a_near_miss_in_each_of_many_small_messages_passes() {
+    let lab = lab_of(&list(&MARK[..16]));
+    let frame = |text: &str| [&[0x81, 16], text.as_bytes()].concat();
+    let near_misses = frame(&format!("{}!", &MARK[..15])).repeat(3000);
+    for mode in MODES {
+        let mut connection = sent(&lab, mode, "GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n");
+        connection.server.send([b"HTTP/1.1 101 OK\r\n\r\n", &near_misses[..]].concat());
+        assert!(connection.run().client.received.ends_with(&near_misses));
+        assert_eq!(logged(&lab), [""; 0]);
+        connection.server.send(frame(&MARK[..16]));
+        assert!(is_blocked(connection.run()) && logged(&lab) == ["1"]);
+    }
+}
+
+#[test]
+fn a_body_that_is_not_text_has_no_rest_even_at_a_depth_of_zero() {
+    let mut choices = Choices::default();
+    choices.depth.media = 0;
+    let lab = Lab::under(&list(MARK), Enforcement::Exact, choices);
+    let video = response("video/mp4", "identity", [&[0; 600], MARK.as_bytes()].concat());
+    assert!(download(&lab, Mode::Solo, &video).client.received == video);
+    let text = response("video/mp4", "identity", "text ".repeat(200) + MARK);
+    assert!(is_blocked(&download(&lab, Mode::Solo, &text)));
+}

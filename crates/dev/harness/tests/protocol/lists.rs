@@ -117,9 +117,13 @@ fn a_head_that_hides_its_host_is_blocked_with_tags_and_without() {
         .flat_map(|rules| MODES.map(|mode| (rules.to_owned(), mode)))
     {
         let lab = domain_lab(&rules, Enforcement::Exact);
-        let connection = sent(&lab, mode, get("localhost\r\nHost: casino.example"));
-        assert!(is_blocked(&connection) && connection.server.received.is_empty());
-        assert_eq!(logged(&lab), ["undecided.ambiguous_framing"]);
+        let behind = |target| get("casino.example").replace("GET /", target);
+        let two_headers = get("localhost\r\nHost: casino.example");
+        for request in [two_headers, behind("GET https://localhost/"), behind("GET http:///")] {
+            let connection = sent(&lab, mode, request);
+            assert!(is_blocked(&connection) && connection.server.received.is_empty());
+            assert_eq!(logged(&lab), ["undecided.ambiguous_framing"]);
+        }
     }
 }
 

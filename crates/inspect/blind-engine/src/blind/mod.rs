@@ -1,7 +1,6 @@
 //! Inspection of a connection that stays encrypted, unless there is probable cause.
 
 mod cause;
-mod hosts;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -14,12 +13,12 @@ use bb_engine::{
 use bb_manifest::{Direction, Hit, PerDirection, Step};
 
 use crate::hit_matcher::HitMatcher;
+use crate::hosts::Hosts;
 use crate::retention::Retained;
 use crate::screened::AskQueue;
 use crate::{Evaluation, Findings, RuleIndex};
 use bb_public::{Position, Report};
 use cause::Decryption;
-use hosts::Hosts;
 
 /// Plaintext that was decrypted after probable cause, in order.
 pub type Decrypted = Vec<(Direction, Vec<u8>)>;

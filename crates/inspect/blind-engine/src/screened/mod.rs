@@ -14,12 +14,13 @@ mod planner;
 mod queue;
 mod ranges;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bb_asks::{AnchorKind, Location};
 use bb_engine::Program;
 use bb_manifest::limits::WINDOW_WIDTH;
-use bb_manifest::{Asking, Buffer, Direction};
+use bb_manifest::{Asking, Buffer, Direction, PerDirection};
 use bb_ruleset::{AskPlan, Screening};
 use foldhash::HashMap;
 
@@ -46,6 +47,8 @@ struct AnchorSet {
     location: Location,
     are_guards: bool,
     anchors: Vec<usize>,
+    /// The locks of the anchors in each direction.
+    locks: PerDirection<Arc<[u32]>>,
 }
 
 impl ScreeningIndex {
@@ -68,7 +71,8 @@ impl ScreeningIndex {
                     *numbers.entry((kind, location, are_guards, cover)).or_insert_with(|| {
                         let reach = location.len as usize + usize::from(*WINDOW_WIDTH.end());
                         covers.push((sets.len(), reach, &cover[..]));
-                        sets.push(AnchorSet { kind, location, are_guards, anchors: Vec::new() });
+                        let (anchors, locks) = Default::default();
+                        sets.push(AnchorSet { kind, location, are_guards, anchors, locks });
                         sets.len() - 1
                     });
                 sets[set].anchors.push(number);
@@ -76,6 +80,13 @@ impl ScreeningIndex {
             if let Some(lock) = anchor.lock {
                 by_lock.entry(lock).or_default().push(number);
             }
+        }
+        for set in &mut sets {
+            set.locks = PerDirection::new(|direction| {
+                let anchors = set.anchors.iter().map(|&anchor| &screening.anchors[anchor]);
+                let own = anchors.filter(|anchor| anchor.direction == direction);
+                BTreeSet::from_iter(own.filter_map(|anchor| anchor.lock)).into_iter().collect()
+            });
         }
         let is_unasked_setter = |&number: &usize| {
             let clause = &program.clauses[number];

@@ -130,11 +130,8 @@ impl AskQueue {
         batch.weight += ask.weight();
         batch.unanswered += 1;
         self.open_places += ask.locations.len();
-        let anchors = sets.iter().flat_map(|&set| self.index.anchors_of(set, self.direction));
-        let mut sought =
-            Vec::from_iter(anchors.filter_map(|anchor| self.index.screening.anchors[anchor].lock));
-        sought.sort_unstable();
-        sought.dedup();
+        let locks = |&set: &usize| self.index.sets[set].locks[self.direction].clone();
+        let sought = sets.iter().map(locks).collect();
         let starts = ask.locations.iter().map(|location| location.offset).collect();
         self.asked.push_back(OpenAsk::Confirm(Confirmation {
             batch: ask.batch,
@@ -152,6 +149,11 @@ impl AskQueue {
         sets: BTreeSet<usize>,
         start: Result<u64, Limit>,
     ) {
+        // A set may have thousands of anchors, and a batch hundreds of steps.
+        self.is_overloaded |= self.waiting > limits::MAX_WAITING;
+        if self.is_overloaded {
+            return;
+        }
         let anchors = sets.into_iter().flat_map(|set| self.index.anchors_of(set, self.direction));
         let anchors = BTreeSet::from_iter(anchors);
         self.waiting += anchors.len();

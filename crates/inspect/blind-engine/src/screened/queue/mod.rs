@@ -35,6 +35,8 @@ pub struct AskQueue {
     confirming: usize,
     /// The number of steps, listed items and found anchors that wait in batches.
     waiting: usize,
+    /// Whether some anchors were not noted, as too many wait. No batch may pass after that.
+    is_overloaded: bool,
     /// The number of hits that the finder has not seen.
     waiting_hits: usize,
     /// The number of places in the confirmations that have no answer.
@@ -91,6 +93,7 @@ impl AskQueue {
             first: 0,
             confirming: 0,
             waiting: 0,
+            is_overloaded: false,
             waiting_hits: 0,
             open_places: 0,
             asked: VecDeque::new(),
@@ -140,7 +143,8 @@ impl AskQueue {
         let first = self.first;
         loop {
             self.confirm_anchors(evaluator);
-            if self.batches.front().is_none_or(|batch| batch.unanswered > 0)
+            if self.is_overloaded
+                || self.batches.front().is_none_or(|batch| batch.unanswered > 0)
                 || findings.iter().any(Finding::blocks)
                 || !self.evaluate_first(evaluator, findings)
             {
@@ -153,7 +157,7 @@ impl AskQueue {
         Evaluation {
             questions: std::mem::take(&mut self.outbox),
             passes: (self.first - first) as usize,
-            is_overloaded: self.waiting > limits::MAX_WAITING,
+            is_overloaded: self.is_overloaded || self.waiting > limits::MAX_WAITING,
             ..Evaluation::default()
         }
     }

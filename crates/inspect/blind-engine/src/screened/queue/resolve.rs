@@ -160,9 +160,8 @@ impl AskQueue {
         };
         (batch.weight, batch.unanswered) = (batch.weight + ask.weight(), batch.unanswered + 1);
         self.asked.push_back(OpenAsk::Follow { scope, clause, group, want: ask.want.clone() });
-        let sought = group
-            .map(|group| self.index.screening.scan_groups[group].sought.clone())
-            .unwrap_or_default();
+        let sought = group.map(|group| self.index.screening.scan_groups[group].sought[..].into());
+        let sought = Vec::from_iter(sought);
         self.outbox.push(Question { ask, lock: Some(lock), sought });
     }
 
