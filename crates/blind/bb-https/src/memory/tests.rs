@@ -73,7 +73,7 @@ fn connections_that_never_free_anything_stay_within_the_total() {
         let all = flood(&budget, clients, connections);
         let tables = all.iter().filter(|each| each.charge.account().keep_tables(3 << 20)).count();
         let held = all.iter().map(|holder| holder.held).sum::<usize>() + tables * (3 << 20);
-        assert!(held <= CONNECTION_MEMORY && held >= CONNECTION_MEMORY / 4, "{held}");
+        assert!((CONNECTION_MEMORY / 4..=CONNECTION_MEMORY).contains(&held), "{held}");
         drop(all);
         assert_eq!(budget.used(), 0);
     }

@@ -18,14 +18,14 @@ use super::stage::{keep_variants, refuse_handshake_tests};
 const WEIGHT_PER_BATCH: u32 = 3072;
 
 /// The budgets of a manifest. Twice the usual depth of a response is retained, and the reserve pays
-/// for about eight scans of one.
+/// for at least eight scans of one. A manual that mentions PowerShell can need as many.
 const BUDGETS: Asking = Asking {
     fields: Vec::new(),
     openable: Vec::new(),
     retained: 2 << 20,
     weight_per_batch: WEIGHT_PER_BATCH,
-    reserve: 16 << 20,
-    refill: 2,
+    reserve: 32 << 20,
+    refill: 8,
 };
 
 /// The budgets of a manifest whose rules need no scan and no opening.

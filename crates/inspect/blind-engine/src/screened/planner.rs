@@ -21,6 +21,10 @@ use super::contents::{self, KnownOccurrences};
 /// Up to this many positions, a second round trip costs more than full tags do.
 const SMALL_SCAN: u64 = 1024;
 
+/// A negated content is first sought in this many bytes of a field's start. Rules negate what harmless text has
+/// early, such as `<html`, and finding that spares every other scan.
+const PROBE_LEN: u64 = 32 * 1024;
+
 /// The tag length of the first pass of a longer scan.
 const SHORT_TAG_LEN: u8 = 2;
 
@@ -267,15 +271,20 @@ impl Planner<'_> {
         })
     }
 
-    /// Asks for the small scans first, or else for one keyword not yet found, as its absence spares the rest.
+    /// Asks for the small scans first, then for the probes, or else for one keyword not yet found, as its
+    /// absence spares the rest.
     fn scans(&self, mut to_scan: Vec<Unscanned>) -> NextStep {
         let Some(&start) = self.anchored.starts.last() else {
             return self.anchored.incomplete.map_or(NextStep::Nothing, NextStep::unsettled);
         };
-        let is_needed = |unscanned: &&Unscanned| {
+        let serves = |unscanned: &Unscanned, negated: bool| {
             let contents = self.variant.contents.iter().zip(&self.plan.contents);
-            let mut positive = contents.filter(|(content, _)| !content.negated);
-            !unscanned.is_found && positive.any(|(_, source)| matches!(source, Source::Scan { group, .. } if *group == unscanned.group))
+            let mut own = contents.filter(|(content, _)| content.negated == negated);
+            own.any(|(_, source)| matches!(source, Source::Scan { group, .. } if *group == unscanned.group))
+        };
+        let is_needed = |unscanned: &&Unscanned| !unscanned.is_found && serves(unscanned, false);
+        let is_probed = |unscanned: &Unscanned| {
+            serves(unscanned, true) && unscanned.ranges[0].start < PROBE_LEN
         };
         let longest = to_scan
             .iter()
@@ -283,6 +292,12 @@ impl Planner<'_> {
             .max_by_key(|unscanned| self.index.screening.scan_groups[unscanned.group].len);
         if to_scan.iter().any(|unscanned| unscanned.is_small) {
             to_scan.retain(|unscanned| unscanned.is_small);
+        } else if to_scan.iter().any(is_probed) {
+            to_scan.retain(is_probed);
+            for Unscanned { ranges, .. } in &mut to_scan {
+                ranges.retain(|range| range.start < PROBE_LEN);
+                ranges.iter_mut().for_each(|range| range.end = range.end.min(PROBE_LEN));
+            }
         } else if let Some(&Unscanned { group, .. }) = longest {
             to_scan.retain(|unscanned| unscanned.group == group);
         }
