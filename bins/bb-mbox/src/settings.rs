@@ -111,6 +111,10 @@ pub struct Modes {
     #[arg(long, value_name = "FILE")]
     pub origin_ca: Vec<PathBuf>,
 
+    /// Make `split` refuse the sites' certificates that this revocation list names. PEM or DER. May be repeated
+    #[arg(long, value_name = "FILE")]
+    pub origin_crl: Vec<PathBuf>,
+
     /// The credential with which `shared-keys` asks for keys, from `bb-rules issue`
     #[arg(long, value_name = "FILE")]
     pub credential: Option<PathBuf>,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bb_chain::{Chains, Fixtures};
 use bb_classifier::{Classifier, Kind, Marks, Treatment};
 use bb_gateway::{Splitter, Steering};
-use bb_web::{Authority, tls};
+use bb_web::{Authority, Sites};
 
 use crate::settings::{Fixed, Modes, can_be_file};
 
@@ -34,7 +34,7 @@ impl LoadedClassifier {
             if !modes.split_ca.exists() {
                 bail!("{line}: there is no {}; make it with `bb-mbox make-ca`, or name yours with split_ca", modes.split_ca.display());
             }
-            Ok(Splitter::new(Authority::load(&modes.split_ca, &modes.split_key)?, tls::client(&modes.origin_ca)?))
+            Ok(Splitter::new(Authority::load(&modes.split_ca, &modes.split_key)?, Sites::load(&modes.origin_ca, &modes.origin_crl, &[])?))
         });
         Ok(Self { splitter: splitter.transpose()?, classifier })
     }

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bb_https::Client;
 use bb_manifest::Trust;
-use bb_proxying::{AllowedUsers, Authority, Location, Proxy, Routing, TransparencyLog, tls};
+use bb_proxying::{
+    AllowedUsers, Authority, Identity, Location, Proxy, Routing, Sites, TransparencyLog,
+};
 use clap::Args;
 
 use crate::settings::{self, DEFAULT_LISTEN, Endpoint, ROLE, RouteFlags, WhenUnreachable};
@@ -29,9 +31,17 @@ pub struct Arguments {
     #[arg(long, value_name = "USER", value_parser = allowed_users::parse)]
     allow_user: Vec<AllowedUsers>,
 
-    /// Trust the authorities in this PEM file for sites, beside the system's. May be repeated
+    /// Trust the authorities and self-signed certificates in this PEM file for sites, beside the system's. May be repeated
     #[arg(long, value_name = "FILE")]
     origin_ca: Vec<PathBuf>,
+
+    /// Refuse the sites' certificates that this revocation list names. PEM or DER. May be repeated
+    #[arg(long, value_name = "FILE")]
+    origin_crl: Vec<PathBuf>,
+
+    /// Show HOST this PEM certificate when it asks for one. The key is in the same file, or in KEY. May be repeated
+    #[arg(long, value_name = "HOST=FILE[,KEY]")]
+    client_certificate: Vec<Identity>,
 
     /// Send connections for localhost through the middlebox too, as for a trial on one machine
     #[arg(long)]
@@ -45,23 +55,28 @@ pub struct Arguments {
 impl Arguments {
     /// Reads the files that the settings name.
     pub fn check(&self) -> Result<Trust> {
-        tls::client(&self.origin_ca)?;
+        self.sites()?;
         self.endpoint.trust()
+    }
+
+    fn sites(&self) -> Result<Sites> {
+        Ok(Sites::load(&self.origin_ca, &self.origin_crl, &self.client_certificate)?)
     }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { endpoint, route, listen, .. } = &arguments;
-    let (trust, sites) = (endpoint.trust()?, tls::client(&arguments.origin_ca)?);
+    let (trust, sites) = (endpoint.trust()?, arguments.sites()?);
     let _lock = endpoint.state.folder.lock(ROLE)?;
     let mut routing = Routing::through(route.middlebox());
     routing.when_unreachable =
-        (route.when_unreachable == WhenUnreachable::Direct).then(|| sites.clone());
+        (route.when_unreachable == WhenUnreachable::Direct).then(|| sites.config().clone());
+    routing.sites = Some(sites.clone());
     routing.loopback_is_direct = !arguments.inspect_loopback;
     routing.pass_through.clone_from(&route.pass_through);
 
-    let mut client =
-        Client::new(trust.clone(), sites).with_preparations(endpoint.preparations(ROLE)?);
+    let mut client = Client::new(trust.clone(), sites.config().clone())
+        .with_preparations(endpoint.preparations(ROLE)?);
     client = route.pin_paired.iter().cloned().fold(client, Client::pin_paired);
     // Through an inline gateway, a link leads to one site only.
     if matches!(routing.middlebox, Location::At(_)) {

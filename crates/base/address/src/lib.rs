@@ -4,4 +4,4 @@ mod networks;
 mod target;
 
 pub use networks::{Addresses, network_of};
-pub use target::{Destination, InvalidAddress, InvalidHost, Target};
+pub use target::{Destination, InvalidAddress, InvalidHost, Target, replace_at_label_edges};

@@ -25,7 +25,7 @@ impl Target {
         let host = match bare.strip_suffix('.').unwrap_or(bare).parse::<IpAddr>() {
             Ok(address) => address.to_canonical().to_string(),
             Err(_) => Some(host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase())
-                .filter(|name| !name.ends_with('.') && ServerName::try_from(name.as_str()).is_ok())
+                .filter(|name| !name.ends_with('.') && ServerName::try_from(stand_in(name)).is_ok())
                 .ok_or_else(|| InvalidHost(host.chars().take(255).collect()))?,
         };
         Ok(Self { host, port })
@@ -34,6 +34,16 @@ impl Target {
     /// The name in lower case, or the address without brackets.
     pub fn host(&self) -> &str {
         &self.host
+    }
+
+    /// Whether a label of the host starts or ends with a hyphen. Browsers allow that, and rustls does not.
+    pub fn has_edge_hyphen(&self) -> bool {
+        stand_in(&self.host) != self.host
+    }
+
+    /// The host as rustls accepts it, with an underscore for each hyphen at a label's edge.
+    pub fn tls_name(&self) -> ServerName<'static> {
+        stand_in(&self.host).try_into().expect("a target is made only of such a name")
     }
 
     /// The port.
@@ -136,6 +146,23 @@ impl FromStr for Destination {
         let host = Target::new(host, 0).map_err(|_| InvalidAddress(like))?.host;
         Ok(Self { host, subdomains, port })
     }
+}
+
+/// Replaces each `from` that starts or ends a label of `name`.
+pub fn replace_at_label_edges(name: &mut [u8], from: u8, to: u8) {
+    for label in name.split_mut(|&byte| byte == b'.') {
+        for edge in [0, label.len().saturating_sub(1)] {
+            if label.get(edge) == Some(&from) {
+                label[edge] = to;
+            }
+        }
+    }
+}
+
+fn stand_in(name: &str) -> String {
+    let mut bytes = name.as_bytes().to_vec();
+    replace_at_label_edges(&mut bytes, b'-', b'_');
+    String::from_utf8_lossy(&bytes).into()
 }
 
 fn split_port(text: &str) -> Option<(&str, Option<u16>)> {

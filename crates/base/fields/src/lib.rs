@@ -1,12 +1,15 @@
 //! Cuts a plaintext stream into the named fields that rules match: the raw stream, HTTP/1, 2 and 3,
-//! and WebSocket, with bodies in gzip, deflate, brotli and zstd.
+//! and WebSocket, with bodies in gzip, deflate, brotli, zstd, snappy and `aws-chunked`.
 //!
 //! Fields are a function of the bytes alone, never of how they were split, so the receiver of a
 //! stream can recompute what its sender tagged. Whatever cannot be decoded without a guess is a
 //! [`Notice`]. The one exception is the text just before the fault in a corrupt body, which a
 //! decoder may or may not produce. The notice comes either way.
+//!
+//! Responses can also be [read leniently](Decoder::set_reading), if a [`Cleaner`] delivers them.
 
 mod body;
+mod cleaner;
 mod decoded;
 mod expansion;
 mod head;
@@ -18,13 +21,15 @@ mod multiplexed;
 mod output;
 mod websocket;
 
-use bb_manifest::{Depth, Direction, Notice, PerDirection, Step};
+use bb_manifest::{Depth, Direction, Notice, PerDirection, Reading, Step};
 
 pub use body::{Coder, Coding, Progress};
+pub use cleaner::{Cleaner, Refusal, RequestLines};
 pub use decoded::Decoded;
 pub use expansion::ExpansionBudget;
 pub use head::{ODDITIES, normalise_uri, plain_path_characters};
-pub use http2::frame as http2_frame;
+pub use http1::header_slots;
+pub use http2::{Hpack, frame as http2_frame};
 pub use http3::StreamPart;
 use output::{Output, OutputState};
 
@@ -108,6 +113,18 @@ impl Decoder {
         self
     }
 
+    /// Sets how responses are read, before their first byte. Only a program that gets them from a
+    /// [`Cleaner`] reads them leniently.
+    pub fn set_reading(&mut self, reading: Reading) {
+        self.outputs[Direction::ToClient].reading = reading;
+    }
+
+    /// Whether responses are read leniently, and the connection's end would complete one.
+    pub fn response_ends_at_close(&self) -> bool {
+        self.outputs[Direction::ToClient].reading == Reading::Lenient
+            && matches!(&self.readers[Direction::ToClient], Reader::Http1(stream) if stream.ends_at_close())
+    }
+
     /// Appends to `out` the fields of a direction's next bytes, and returns how many it took.
     ///
     /// Decoding stops early once `out` holds [`limits::FULL`] bytes. Given only the bytes that it took,
@@ -127,7 +144,14 @@ impl Decoder {
             match reader.read(&mut rest, &mut self.requests, &mut out) {
                 Ok(()) => {}
                 Err(Stop::Switch(next)) => *reader = next,
-                Err(Stop::GiveUp(notice)) => {
+                Err(Stop::GiveUp(mut notice)) => {
+                    if let Reader::Http1(stream) = reader
+                        && out.is_lenient()
+                        && !matches!(notice, Notice::Upgraded | Notice::AmbiguousFraming)
+                    {
+                        stream.finish(&mut out);
+                        notice = Notice::RefusedResponse;
+                    }
                     out.notice(notice);
                     *reader = Reader::Opaque;
                 }

@@ -1,14 +1,17 @@
 //! Budgets for what a stream's sender controls. Both endpoints must agree on them, so they are
 //! part of the protocol.
 
-/// Bytes in a head or a trailer; in HTTP/2, both before and after HPACK. Common servers allow less.
-pub const MAX_HEAD_LEN: usize = 64 * 1024;
+/// Bytes in a head or a trailer; in HTTP/2, both before and after HPACK. Chromium takes as many.
+pub const MAX_HEAD_LEN: usize = 256 * 1024;
 
-/// Header lines in a head.
-pub const MAX_HEADERS: usize = 256;
+/// Header lines in a head. The longest head has so many only if they average 16 bytes.
+pub const MAX_HEADERS: usize = 16 * 1024;
 
-/// Bytes in a chunk's size line, extensions included.
-pub const MAX_CHUNK_LINE_LEN: usize = 4096;
+/// Stray bytes before a status line that a lenient client skips, as Chromium does.
+pub const MAX_STRAY_LEN: usize = 4;
+
+/// Bytes in a chunk's size line, extensions included. Chromium takes as many.
+pub const MAX_CHUNK_LINE_LEN: usize = 16 * 1024;
 
 /// `HEAD`, `CONNECT` and upgrade requests that are not yet answered.
 pub const MAX_UNANSWERED: usize = 4096;
@@ -50,8 +53,11 @@ pub const SNIFFED_LEN: u64 = 512;
 /// Text may have one stray control character in this many of those bytes. Compressed data has one in ten.
 pub const BYTES_PER_CONTROL: u64 = 64;
 
-/// The logarithm of the largest zstd window, as in RFC 9659.
-pub const MAX_ZSTD_WINDOW_LOG: u32 = 23;
+/// The logarithm of the largest zstd window, which is what `zstd --long` and `--ultra -22` write.
+pub const MAX_ZSTD_WINDOW_LOG: u32 = 27;
+
+/// How far back a copy in snappy may reach. The usual encoders stay within 64 KiB.
+pub const MAX_SNAPPY_WINDOW: usize = 8 << 20;
 
 /// Bytes in the windows of all open bodies of one direction.
 pub const MAX_WINDOW_MEMORY: u64 = 128 << 20;

@@ -1,4 +1,4 @@
-use bb_manifest::{Buffer, MessageKind, Notice, Piece, Step};
+use bb_manifest::{Buffer, MessageKind, Notice, Piece, Reading, Step};
 
 use crate::{Decoded, ExpansionBudget, limits};
 
@@ -8,6 +8,9 @@ pub struct OutputState {
     pub raw_len: u64,
     pub expansion: ExpansionBudget,
     pub marks_copies: bool,
+    pub reading: Reading,
+    /// What the program is to get. If this is set, no fields are made.
+    pub delivered: Option<Vec<u8>>,
 }
 
 /// Where a reader puts what it finds.
@@ -53,7 +56,26 @@ impl<'a> Output<'a> {
     }
 
     pub fn add_raw(&mut self, bytes: &[u8]) {
-        self.raw.extend_from_slice(bytes);
+        if self.makes_fields() {
+            self.raw.extend_from_slice(bytes);
+        }
+    }
+
+    pub fn makes_fields(&self) -> bool {
+        self.output_state.delivered.is_none()
+    }
+
+    pub fn is_lenient(&self) -> bool {
+        self.output_state.reading == Reading::Lenient
+    }
+
+    /// Adds to the clean form of a lenient reading.
+    pub fn deliver(&mut self, bytes: &[u8]) {
+        if let (Some(delivered), Reading::Lenient) =
+            (&mut self.output_state.delivered, self.output_state.reading)
+        {
+            delivered.extend_from_slice(bytes);
+        }
     }
 
     pub fn begin(&mut self, message: u64, kind: MessageKind, fields: &[(Buffer, Vec<u8>)]) {

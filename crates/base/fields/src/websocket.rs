@@ -1,6 +1,6 @@
 //! WebSocket frames (RFC 6455), and their compression (RFC 7692).
 
-use bb_manifest::{Buffer, Depth, Direction, MessageKind, Notice};
+use bb_manifest::{Buffer, Depth, Direction, MessageKind, Notice, Reading};
 
 use crate::body::{Body, Coder, Coding, Stack};
 use crate::limits;
@@ -117,7 +117,7 @@ impl Stream {
 
     fn begin_message(&mut self, is_compressed: bool, out: &mut Output<'_>) {
         out.begin(self.number, MessageKind::WebSocket, &[]);
-        let fresh = || Stack::new(vec![Coder::new(Coding::BareDeflate)]);
+        let fresh = || Stack::new(vec![Coder::new(Coding::BareDeflate, Reading::Strict)]);
         let stack = is_compressed.then(|| self.inflater.take().unwrap_or_else(fresh));
         let body = Body::new(self.number, Buffer::WebSocket, Depth::ALL, stack);
         self.message = Some(Message {

@@ -29,7 +29,7 @@ pub use manifest::{
     HostReports, Manifest, ManifestError, PartId, Privacy, Profile, SignedManifest, Suite,
     TableShape,
 };
-pub use step::{MessageKind, Notice, Piece, Step};
+pub use step::{MessageKind, Notice, Piece, Reading, Step};
 pub use time::Timestamp;
 pub use trust::{SeenVersions, Trust};
 

@@ -83,6 +83,16 @@ impl Piece {
     }
 }
 
+/// How a client reads its responses, which decides what has only one reading.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reading {
+    /// An unknown program gets the bytes unchanged, so whatever breaks HTTP's grammar is undecided.
+    #[default]
+    Strict,
+    /// Responses are read as a browser reads them, and the program gets that reading in clean form.
+    Lenient,
+}
+
 /// A change of protocol, or why part of a stream was not decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Notice {
@@ -118,18 +128,30 @@ pub enum Notice {
     TooManyStreams,
     /// A body goes on past the depth that rules read, and keyword lists read on.
     PastRuleDepth,
+    /// A response is a range of an encoded object, so only a part that starts it can be decoded.
+    EncodedRange,
+    /// A [lenient](Reading::Lenient) client cannot read a response, and delivers no more.
+    RefusedResponse,
 }
 
 impl Notice {
     /// Whether the notice is about one message's body.
     pub fn is_about_body(self) -> bool {
         matches!(self, Self::UnknownEncoding | Self::CorruptEncoding | Self::CompressionBomb)
-            || self.is_by_design()
+            || (self.is_by_design() && self != Self::RefusedResponse)
     }
 
     /// Whether the notice names a stated bound on what is inspected, rather than a fault of the stream.
     pub fn is_by_design(self) -> bool {
-        matches!(self, Self::Trailer | Self::PastDepth | Self::PastRuleDepth | Self::TooManyStreams)
+        matches!(
+            self,
+            Self::Trailer
+                | Self::PastDepth
+                | Self::PastRuleDepth
+                | Self::TooManyStreams
+                | Self::EncodedRange
+                | Self::RefusedResponse
+        )
     }
 
     /// Whether no message is decoded after this notice.
@@ -156,6 +178,8 @@ impl fmt::Display for Notice {
             Self::Trailer => "trailer",
             Self::PastDepth | Self::PastRuleDepth => "past_depth",
             Self::TooManyStreams => "too_many_streams",
+            Self::EncodedRange => "encoded_range",
+            Self::RefusedResponse => "refused_response",
         })
     }
 }

@@ -1,5 +1,5 @@
 use bb_dpienc::Nonce;
-use bb_manifest::Direction;
+use bb_manifest::{Direction, Reading};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
@@ -13,9 +13,15 @@ use crate::wire::{self, Answer, Ask, BatchPayload, Digest};
 pub struct RunningDigest(Digest);
 
 impl RunningDigest {
-    pub fn new(manifest: &Digest, direction: Direction, nonce: Nonce, port: u16) -> Self {
+    pub fn new(
+        manifest: &Digest,
+        direction: Direction,
+        nonce: Nonce,
+        port: u16,
+        reading: Reading,
+    ) -> Self {
         let mut start = Vec::new();
-        wire::put(&(manifest, direction, nonce, port), &mut start);
+        wire::put(&(manifest, direction, nonce, port, reading), &mut start);
         Self(blake3::derive_key("blindbox v1 running digest", &start))
     }
 
@@ -100,7 +106,8 @@ mod tests {
             want: Want::Confirm(bb_asks::AnchorKind::Content),
         };
         let answers = [answer(&Answer::Sealed(b"sealed".into()))];
-        let mut running = RunningDigest::new(&[5; 32], ToClient, *b"0123456789", 443);
+        let mut running =
+            RunningDigest::new(&[5; 32], ToClient, *b"0123456789", 443, Reading::Lenient);
         let running = running.add(&batch(b"tags", &payload), &[ask], &answers);
         for value in [running, PayloadMacs::new([5; 32]).next(&payload)] {
             let hex = blake3::Hash::from(value).to_hex();

@@ -8,13 +8,14 @@ pub const MAX_BATCH_TEXT: usize = 16 * 1024;
 /// TLS bytes in one frame. Small records make a batch's ciphertext larger than its text.
 pub const MAX_TLS_LEN: usize = 64 * 1024;
 
-/// Field bytes in one batch: the decoder's pause, the raw stream, and a head in eight buffers.
-pub const MAX_BATCH_FIELD_BYTES: u64 = 640 * 1024;
+/// Field bytes in one batch: the decoder's pause, the raw stream, and a head in ten buffers.
+pub const MAX_BATCH_FIELD_BYTES: u64 = 3 << 20;
 
 /// Steps in one batch. The decoder pauses long before.
 pub const MAX_BATCH_STEPS: usize = 16 * 1024;
 
-/// Bytes in a frame: the largest batch at the manifest's highest tag cost.
+/// Bytes in a frame: a batch with a head of 64 KiB at the highest tag cost, or with the largest
+/// head at a quarter of that.
 pub const MAX_FRAME_LEN: usize = 36 << 20;
 
 /// Bytes in any frame but a batch, forwarded or not, an answer or a message of a preparation.

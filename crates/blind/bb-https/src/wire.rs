@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use bb_dpienc::Nonce;
-use bb_manifest::{Direction, SignedManifest};
+use bb_manifest::{Direction, Reading, SignedManifest};
 use serde::{Deserialize, Serialize};
 
 pub use bb_asks::{Answer, Ask};
@@ -49,8 +49,8 @@ pub enum Frame {
     Mode(Mode),
     /// A paired handshake, relayed; or what a solo server sent, for credit.
     Tls(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// Relayed: the port that the client dialled, with a MAC on it and the manifest.
-    Statement(u16, Digest),
+    /// Relayed: the port that the client dialled and how it reads, with a MAC on those and the manifest.
+    Statement(u16, Reading, Digest),
 
     /// From an endpoint: the preparation that it holds, and if paired its proof to the other.
     Offer(Option<(PreparationId, Option<Digest>)>),
@@ -121,6 +121,8 @@ pub enum Frame {
     Cleared(u64),
     /// From an endpoint: it has judged all that it sent and received, and makes no more reports.
     Judged,
+    /// From a client, just before it opens: it reads responses [leniently](Reading::Lenient).
+    Lenient,
 }
 
 /// When reports are judged, and how their endpoint learns that they have passed.

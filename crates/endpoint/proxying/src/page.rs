@@ -36,7 +36,7 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
         Error::Tls(rustls::Error::InvalidCertificate(_)) => failure(
             StatusCode::BAD_GATEWAY,
             "This site's certificate is not valid",
-            "Nothing was sent to the site. If it uses a private authority that you trust, name that with bb-proxy's --origin-ca. A certificate that is itself an authority cannot serve a site.",
+            "Nothing was sent to the site. If you trust its authority, or its own self-signed certificate, name that with bb-proxy's --origin-ca.",
         ),
         Error::Unreachable { .. } | Error::NoLink(_) => failure(
             StatusCode::BAD_GATEWAY,
@@ -47,6 +47,11 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
             StatusCode::BAD_GATEWAY,
             "The site could not be loaded",
             "If it runs BlindBox, the middlebox must list it with --paired under this very name. Otherwise, it does not offer the version of HTTP that your program speaks.",
+        ),
+        Error::Tls(cause) if let Some(need) = bb_web::unsupported_tls(cause) => failure(
+            StatusCode::BAD_GATEWAY,
+            "No secure connection to this site could be made",
+            &format!("{need} A client certificate is given with bb-proxy's --client-certificate. For anything else, the host must be in pass_through, both in this proxy's settings and in the middlebox's."),
         ),
         Error::Manifest(_) | Error::PublicRules(_) => {
             failure(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")
@@ -78,7 +83,8 @@ pub fn preparing(progress: Progress) -> Response<Full<Bytes>> {
     response
 }
 
-pub fn bad_response(error: &dyn std::fmt::Display, site: &Target) -> Page {
+pub fn bad_response(error: &(dyn std::error::Error + 'static), site: &Target) -> Page {
+    let error = bb_web::http::root_cause(error);
     let cause = format!("{site} gave no valid HTTP response: {error}.");
     page(StatusCode::BAD_GATEWAY, "The site could not be loaded", vec![cause])
 }

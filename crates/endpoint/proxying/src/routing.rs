@@ -8,8 +8,9 @@ use std::time::Duration;
 use bb_address::{Destination, Target};
 use bb_https::{Client, Error, INLINE_PORT, Monitor, Reason, Stream};
 use bb_net::Transport;
+use bb_net::edge_hyphens::Renaming;
+use bb_web::Sites;
 use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
@@ -41,6 +42,9 @@ pub struct Routing {
     pub loopback_is_direct: bool,
     /// Hosts to which a program's own TLS is passed, if the middlebox allows it.
     pub pass_through: Vec<Destination>,
+    /// What the client's TLS settings were made from. With it, missing issuers are fetched, and a site can get
+    /// settings of its own.
+    pub sites: Option<Sites>,
 }
 
 impl Routing {
@@ -51,6 +55,7 @@ impl Routing {
             when_unreachable: None,
             loopback_is_direct: false,
             pass_through: Vec::new(),
+            sites: None,
         }
     }
 }
@@ -80,7 +85,6 @@ pub struct Site {
 pub struct Router {
     /// The first client offers sites only HTTP/1.1, and the second HTTP/2 too.
     clients: [Client; 2],
-    direct: Option<[TlsConnector; 2]>,
     pub routing: Routing,
     /// Set while the middlebox is unreachable, so that connections go directly without waiting for it.
     is_away: Arc<AtomicBool>,
@@ -99,15 +103,7 @@ pub struct Channel {
 impl Router {
     pub fn new(client: &Client, routing: Routing) -> Self {
         let both = [false, true].map(tls::protocols);
-        let connectors = |config: &ClientConfig| {
-            both.clone().map(|protocols| {
-                let mut config = config.clone();
-                config.alpn_protocols = protocols;
-                Arc::new(config).into()
-            })
-        };
         Self {
-            direct: routing.when_unreachable.as_ref().map(connectors),
             clients: both.map(|protocols| client.clone().with_protocols(protocols)),
             routing,
             is_away: Arc::default(),
@@ -141,8 +137,41 @@ impl Router {
         wants_http2: bool,
         hello: Arc<[u8]>,
     ) -> Result<Channel, Error> {
-        let client = &self.clients[usize::from(wants_http2)].clone().with_program_hello(hello);
+        let named =
+            Target::new(site.name.as_deref().unwrap_or(site.target.host()), site.target.port())?;
+        let mut fetches = 0..Sites::MAX_FETCHES;
+        loop {
+            let outcome = self.connect_once(site, &named, wants_http2, hello.clone()).await;
+            let (Err(Error::Tls(error)), Some(sites), Some(_)) =
+                (&outcome, &self.routing.sites, fetches.next())
+            else {
+                return outcome;
+            };
+            // The site has chosen this address, so it is never one that bypasses the middlebox.
+            let dial = |target: Target| async move {
+                let is_allowed = !self.is_away() || !target.is_loopback();
+                let issuer = Site { target: target.clone(), name: None, is_local: false };
+                let opened = is_allowed
+                    .then(|| self.connect_once(&issuer, &target, false, Arc::default()))?;
+                Some(opened.await.ok()?.io)
+            };
+            if !sites.fetch_issuer(error, &named, dial).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn connect_once(
+        &self,
+        site: &Site,
+        named: &Target,
+        wants_http2: bool,
+        hello: Arc<[u8]>,
+    ) -> Result<Channel, Error> {
         let Site { target, name, is_local } = site;
+        let special = self.routing.sites.as_ref().and_then(|sites| sites.special_config(named));
+        let client = self.clients[usize::from(wants_http2)].clone().with_program_hello(hello);
+        let client = &special.clone().into_iter().fold(client, Client::with_tls);
         let inspected = |middlebox: String| async move {
             match name {
                 Some(name) => client.connect_as(&middlebox, target.clone(), name).await,
@@ -162,14 +191,15 @@ impl Router {
         }
         let direct = |io, is_http2| Channel { io, is_http2, monitor: None, rules_version: None };
         let socket = dial(target).await?;
-        let Some(name) = name else {
+        if name.is_none() {
             return Ok(direct(Box::new(socket), wants_http2));
-        };
-        let connector =
-            &self.direct.as_ref().ok_or(Reason::DestinationRefused)?[usize::from(wants_http2)];
-        let name =
-            ServerName::try_from(name.clone()).map_err(|_| Error::InvalidHost(name.clone()))?;
-        let tls = timeout(HANDSHAKE_TIMEOUT, connector.connect(name, socket)).await;
+        }
+        let mut config =
+            special.or(self.routing.when_unreachable.clone()).ok_or(Reason::DestinationRefused)?;
+        config.alpn_protocols = tls::protocols(wants_http2);
+        let connecting = TlsConnector::from(Arc::new(config))
+            .connect(named.tls_name(), Renaming::new(socket, named));
+        let tls = timeout(HANDSHAKE_TIMEOUT, connecting).await;
         let tls = tls
             .map_err(|_| Reason::TimedOut)?
             .map_err(|error| error.downcast::<rustls::Error>().map_or(Error::Cut, Error::Tls))?;
@@ -195,7 +225,8 @@ impl Router {
         target: &Target,
         connect: impl FnOnce(String) -> F,
     ) -> Result<Option<Stream>, Error> {
-        let may_go_directly = self.direct.is_some() && !self.client().is_pinned(target);
+        let may_go_directly =
+            self.routing.when_unreachable.is_some() && !self.client().is_pinned(target);
         if may_go_directly && self.is_away() {
             return Ok(None);
         }

@@ -6,7 +6,7 @@ use bb_asks::Reply;
 use bb_blind_engine::{Blind, Evaluation};
 use bb_engine::FlowLogContext;
 use bb_https::{BlockScope, Error, Judge, Reason, ReportJudge, TagJudge, TrafficKeys, Verdicts};
-use bb_manifest::{Direction, Hit, Step};
+use bb_manifest::{Direction, Hit, Reading, Step};
 use bb_public::{Position, Report, ReportTerms, Tally};
 
 use crate::mirroring::Mirroring;
@@ -105,6 +105,10 @@ impl Judge for BlindJudge {
         }
         let findings = self.blind.handle_bytes(direction, bytes);
         self.record(findings)
+    }
+
+    fn set_reading(&mut self, reading: Reading) {
+        self.blind.reading = reading;
     }
 
     fn tag_judge(&mut self) -> Option<&mut dyn TagJudge> {

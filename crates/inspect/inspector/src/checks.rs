@@ -2,7 +2,7 @@
 
 use bb_address::Target;
 use bb_decrypt::tls::{Hello, Message};
-use bb_fields::limits::{MAX_HEAD_LEN, MAX_HEADERS};
+use bb_fields::limits::MAX_HEAD_LEN;
 use bb_manifest::Direction;
 
 use crate::Error;
@@ -50,7 +50,7 @@ impl HeadCheck {
             return Ok(());
         }
         self.start.extend(bytes);
-        let mut slots = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut slots = bb_fields::header_slots(&self.start);
         match httparse::Request::new(&mut slots).parse(&self.start) {
             Ok(httparse::Status::Complete(_)) => (self.start, self.has_head) = (Vec::new(), true),
             Ok(_) if self.start.len() <= MAX_HEAD_LEN => {}

@@ -8,7 +8,7 @@ use bb_classifier::{Facts, Protocol};
 use bb_decrypt::ssh;
 use bb_decrypt::tls::{Handshake, Hello, Message};
 use bb_engine::fingerprint;
-use bb_fields::limits::{MAX_HEAD_LEN, MAX_HEADERS};
+use bb_fields::limits::MAX_HEAD_LEN;
 use bb_manifest::Direction;
 use http::uri::Authority;
 
@@ -144,7 +144,7 @@ impl HandshakeReader {
 }
 
 fn head(start: &[u8]) -> Result<Sniffed, Error> {
-    let mut slots = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut slots = bb_fields::header_slots(start);
     let mut request = httparse::Request::new(&mut slots);
     let parsed = request.parse(&start[..start.len().min(MAX_HEAD_LEN)]);
     let has_line = request.version.is_some();

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bb_address::Target;
 use bb_https::{BlockScope, Judge, TagJudge};
-use bb_manifest::Direction;
+use bb_manifest::{Direction, Reading};
 
 use crate::analysis::Analysis;
 use crate::checks::{HeadCheck, NameCheck};
@@ -131,6 +131,12 @@ impl Judge for Inspection {
         ends: bool,
     ) -> Result<(), bb_https::Error> {
         Ok(self.inspect(direction, bytes, ends)?)
+    }
+
+    fn set_reading(&mut self, reading: Reading) {
+        if let Some(rules) = &mut self.rules {
+            rules.set_reading(reading);
+        }
     }
 
     fn tag_judge(&mut self) -> Option<&mut dyn TagJudge> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bb_decrypt::tls::Message;
 use bb_engine::{Enforcement, Finding, FlowLogContext, Gap, Plaintext, StreamPart, TextRules};
 use bb_https::BlockScope;
-use bb_manifest::{Direction, Notice};
+use bb_manifest::{Direction, Notice, Reading};
 use bb_rule::Packet;
 
 use crate::plan::Reach;
@@ -117,6 +117,12 @@ impl Rules {
     pub(crate) fn inspect_certificates(&mut self, certificates: &[u8]) -> Result<(), Error> {
         let findings = self.engine().inspect_certificates(certificates);
         self.record(Direction::ToClient, findings)
+    }
+
+    pub(crate) fn set_reading(&mut self, reading: Reading) {
+        if matches!(self.reach, Reach::Anything | Reach::HttpOnly) {
+            self.plaintext.set_reading(reading);
+        }
     }
 
     pub(crate) fn cut(&mut self) {

@@ -7,13 +7,12 @@ use bb_address::Target;
 use bb_inspector::Error;
 use bb_net::Transport;
 use bb_page::Page;
-use bb_web::rewrite;
+use bb_web::{rewrite, target};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::http::uri::Authority;
 use hyper::service::service_fn;
 use hyper::{Method, StatusCode, Version};
-use hyper_util::rt::TokioIo;
 
 use crate::body::{self, Request, Response};
 use crate::exchange::{Exchange, Origin, has_mark};
@@ -36,7 +35,7 @@ pub async fn serve(
         async move { Ok::<_, Infallible>(respond(origin, request).await) }
     });
     let server = bb_web::http::server();
-    let served = server.serve_connection_with_upgrades(TokioIo::new(io), service).await;
+    let served = server.serve_connection_with_upgrades(bb_web::http::client_io(io), service).await;
     served.map_err(|_| Error::PeerLost)?;
     let upgrade = origin.upgrade.lock().take();
     if let Some((client, site)) = upgrade {
@@ -70,6 +69,9 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
         headers::set(request.headers_mut(), header::CACHE_CONTROL, "no-cache, no-store");
     }
     let chain = origin.client.chain();
+    if !chain.functions.is_empty() {
+        target::percent_encode(request.uri_mut());
+    }
     let bypassed = Default::default();
     let is_cut = Default::default();
     let exchange =

@@ -112,7 +112,7 @@ pub async fn send(
     spare: Option<Held>,
     token: &TokenGuard,
 ) -> io::Result<Response> {
-    let connect = async {
+    let connect = |_| async {
         let address = function.declared.address().map(ToString::to_string).unwrap_or_default();
         Ok(Channel { io: Box::new(bb_net::dial(&address).await?), is_http2: false })
     };

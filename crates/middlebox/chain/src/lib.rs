@@ -39,8 +39,8 @@ pub trait ClientConnection: Send + Sync + 'static {
     /// The chain for the next request.
     fn chain(&self) -> Arc<Chain>;
 
-    /// Opens another connection to the site, checked as the first was.
-    fn connect(&self) -> BoxFuture<'_, Result<Channel, Page>>;
+    /// Opens another connection to the site, checked as the first was. It is for HTTP/2 only if that is allowed.
+    fn connect(&self, allows_http2: bool) -> BoxFuture<'_, Result<Channel, Page>>;
 
     /// Logs what a function did. After an error, the message must not pass.
     fn report(&self, function: &str, event: Event<'_>) -> Result<(), Error>;

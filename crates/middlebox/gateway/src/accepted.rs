@@ -1,8 +1,9 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use bb_address::Target;
 use bb_chain::Chain;
-use bb_classifier::Facts;
+use bb_classifier::{Facts, Protocol, Treatment, Via};
 use bb_https::IdleState;
 use bb_https::limits::QUIET;
 use bb_inspector::{Connection, Decision, Error, Policy};
@@ -74,6 +75,14 @@ impl Accepted {
     pub async fn connect_again(&self) -> Result<TcpStream, Error> {
         let (latest, address) = (self.connection.latest(), self.connection.server());
         Ok(self.route(&latest.policy, None).connect(address.as_slice()).await?.0)
+    }
+
+    /// Connects to `target` for a request of the gateway's own, if the client could make that request too.
+    pub async fn connect_for_itself(&self, target: Target) -> Option<TcpStream> {
+        let facts = self.connection.facts(target, Via::Proxy, Protocol::Http);
+        let decision = self.decide(&self.gateway.deployment(), facts).await.ok()?;
+        (decision.line.treatment != Treatment::Block).then_some(())?;
+        Some(self.connect(&decision, true).await.ok()?.0)
     }
 
     /// Records that the connection's set-up is done.

@@ -7,9 +7,11 @@ use bb_address::Target;
 use bb_chain::{Chain, Channel, ClientConnection, Event, Site};
 use bb_classifier::{Treatment, Trigger};
 use bb_inspector::{Error, Inspection, Tap};
+use bb_manifest::Reading;
 use bb_net::Transport;
 use bb_page::Page;
 use bb_web::LocalSocket;
+use bb_web::tls::HTTP2;
 use futures_util::future::BoxFuture;
 use hyper::StatusCode;
 
@@ -86,7 +88,8 @@ pub async fn serve(
             "it takes only HTTP",
         )?;
     }
-    relay::run(decided.accepted, client, server, inspection).await
+    let reading = if is_http { Reading::Lenient } else { Reading::Strict };
+    relay::run(decided.accepted, client, server, inspection, reading).await
 }
 
 fn inspect(decided: &Decided<'_>, handshake: Option<Inspection>) -> Inspection {
@@ -120,7 +123,7 @@ impl ChainClient {
         };
         // A failing chain ends both in one poll, before the relay can take its end for a clean one.
         let both = tokio::try_join!(
-            relay::run(&accepted, client, near, inspection),
+            relay::run(&accepted, client, near, inspection, Reading::Lenient),
             bb_chain::serve(far, site, first, Arc::new(self)),
         );
         both.map(drop)
@@ -134,19 +137,20 @@ impl ClientConnection for ChainClient {
         latest.unwrap_or_else(|| self.first_chain.clone())
     }
 
-    fn connect(&self) -> BoxFuture<'_, Result<Channel, Page>> {
-        Box::pin(async {
+    fn connect(&self, allows_http2: bool) -> BoxFuture<'_, Result<Channel, Page>> {
+        Box::pin(async move {
             let socket = self.accepted.connect_again().await.map_err(|cause| {
                 let cause = format!("The request to {} failed: {cause}.", self.target);
                 Page::of_gateway(StatusCode::BAD_GATEWAY, "The site could not be loaded", cause)
             })?;
             let socket = LocalSocket::new(socket, Duration::ZERO);
-            let Some(tls) = &self.tls else {
+            let Some(mut tls) = self.tls.clone() else {
                 return Ok(Channel { io: Box::new(socket), is_http2: false });
             };
-            let connected = tls.connect(&self.accepted.connection, socket).await;
-            let stream = connected.map_err(|refusal| refusal.page)?;
-            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(bb_web::tls::HTTP2);
+            tls.protocols.retain(|name| allows_http2 || name != HTTP2);
+            let stream =
+                tls.connect(&self.accepted, socket).await.map_err(|refusal| refusal.page)?;
+            let is_http2 = stream.state().alpn_protocol() == Some(HTTP2);
             Ok(Channel { io: Box::new(stream), is_http2 })
         })
     }

@@ -1,20 +1,26 @@
-//! Copies both directions of a connection, each byte after it has been inspected.
+//! Copies both directions of a connection, each byte after it has been inspected. Under a lenient reading,
+//! responses go on in their clean form.
 
+use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
+use bb_fields::{Cleaner, Refusal};
 use bb_https::limits::QUIET;
 use bb_https::{IdleState, Judge};
 use bb_inspector::{Error, Inspection, Tap};
-use bb_manifest::Direction;
+use bb_manifest::{Direction, Reading};
 use bb_net::Transport;
+use bb_page::Page;
 use bb_web::DeferWriteError;
 use futures_util::FutureExt;
+use hyper::StatusCode;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::accepted::Accepted;
+use crate::site_tls;
 
 /// The least and the most bytes in a direction's buffer. It grows while reads fill it, and shrinks again when
 /// the direction is quiet.
@@ -27,19 +33,32 @@ struct Relay {
 
 struct State {
     inspection: Inspection,
+    cleaner: Option<Cleaner>,
     last_moved: Instant,
     /// Whether the inspection has had the connection's end, or has ended it.
     is_concluded: bool,
+}
+
+/// What the receiver gets for some bytes.
+struct Delivery {
+    /// What stands in for them, unless they pass as they are.
+    clean: Option<Vec<u8>>,
+    /// How the direction ends after that, if it does.
+    end: Option<Result<(), Error>>,
 }
 
 pub async fn run(
     accepted: &Accepted,
     client: &mut impl Transport,
     server: impl Transport,
-    inspection: Inspection,
+    mut inspection: Inspection,
+    reading: Reading,
 ) -> Result<(), Error> {
+    inspection.set_reading(reading);
+    let cleaner = (reading == Reading::Lenient).then(Cleaner::default);
     let taps = inspection.taps();
-    let state = Mutex::new(State { inspection, last_moved: Instant::now(), is_concluded: false });
+    let state =
+        Mutex::new(State { inspection, cleaner, last_moved: Instant::now(), is_concluded: false });
     let relay = Relay { state, taps };
     let dismissal = async {
         let quiet = || IdleState {
@@ -98,10 +117,11 @@ impl Relay {
                 let Some(read) = pin!(from.read_buf(&mut buffer)).now_or_never() else { break };
                 last = read;
             }
-            self.inspect(direction, &buffer, matches!(last, Ok(0)))?;
-            to.write_all(&buffer).await.map_err(lost)?;
+            let Delivery { clean, end } = self.inspect(direction, &buffer, last)?;
+            to.write_all(clean.as_deref().unwrap_or(&buffer)).await.map_err(lost)?;
             to.flush().await.map_err(lost)?;
-            if last.map_err(lost)? == 0 {
+            if let Some(end) = end {
+                end?;
                 return to.shutdown().await.map_err(lost);
             } else if buffer.len() == buffer.capacity() && buffer.len() < BUFFER_LENS[1] {
                 buffer = Vec::with_capacity(4 * buffer.len());
@@ -110,10 +130,51 @@ impl Relay {
         }
     }
 
-    fn inspect(&self, direction: Direction, bytes: &[u8], ends: bool) -> Result<(), Error> {
-        let mut state = self.state.lock();
-        state.last_moved = Instant::now();
-        state.inspection.inspect(direction, bytes, ends)
+    /// Inspects the bytes of some reads, of which `last` is the outcome of the last.
+    fn inspect(
+        &self,
+        direction: Direction,
+        bytes: &[u8],
+        last: io::Result<usize>,
+    ) -> Result<Delivery, Error> {
+        let State { inspection, cleaner, last_moved, .. } = &mut *self.state.lock();
+        *last_moved = Instant::now();
+        inspection.inspect(direction, bytes, matches!(last, Ok(0)))?;
+        let end = match last {
+            Ok(len) => (len == 0).then_some(Ok(())),
+            Err(_) => Some(Err(Error::PeerLost)),
+        };
+        let mut delivery = Delivery { clean: None, end };
+        match (cleaner, direction) {
+            (Some(cleaner), Direction::ToServer) => cleaner.note_sent(bytes),
+            (Some(cleaner), Direction::ToClient) => delivery.clean_with(cleaner, bytes, last),
+            (None, _) => {}
+        }
+        Ok(delivery)
+    }
+}
+
+impl Delivery {
+    fn clean_with(&mut self, cleaner: &mut Cleaner, bytes: &[u8], last: io::Result<usize>) {
+        self.clean = cleaner.clean(bytes);
+        let page = match (cleaner.refusal(), last) {
+            (None, Ok(1..)) => return,
+            (None, Ok(0)) => return self.append(bytes, &cleaner.finish()),
+            (Some(Refusal::Unrequested), _) => return self.end = Some(Ok(())),
+            (None, Err(error)) => {
+                site_tls::late_failure(&error).filter(|_| cleaner.awaits_response())
+            }
+            (Some(refusal), _) => refusal.is_of_head().then(|| {
+                let cause = format!("The site gave no valid HTTP response: {refusal}.");
+                Page::of_gateway(StatusCode::BAD_GATEWAY, "The site could not be loaded", cause)
+            }),
+        };
+        self.end =
+            Some(page.map(|page| self.append(bytes, &page.to_http())).ok_or(Error::PeerLost));
+    }
+
+    fn append(&mut self, bytes: &[u8], more: &[u8]) {
+        self.clean.get_or_insert_with(|| bytes.into()).extend_from_slice(more);
     }
 }
 

@@ -3,16 +3,17 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use bb_address::Target;
 use bb_https::limits::SETUP_TIMEOUT;
 use bb_inspector::{Error, FirstBytes, Inspection};
 use bb_manifest::Direction;
 use bb_net::ReadAhead;
+use bb_net::edge_hyphens::Renaming;
 use bb_page::Page;
 use bb_web::{LocalSocket, rewrite, tls};
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use rustls::ServerConfig;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, server};
 
@@ -21,7 +22,7 @@ use crate::caller::{Caller, read_first_bytes};
 use crate::plaintext::{self, Handshakes};
 use crate::site_tls::{Refusal, SiteStream, SiteTls, WRITE_LEN};
 
-type ClientStream = server::TlsStream<ReadAhead<ReadAhead<LocalSocket>>>;
+type ClientStream = server::TlsStream<Renaming<ReadAhead<ReadAhead<LocalSocket>>>>;
 
 pub async fn serve(
     decided: &Decided<'_>,
@@ -39,35 +40,40 @@ pub async fn serve(
     let mut http = tls::served_protocols(true);
     http.retain(|name| offered.contains(name));
     let site_tls =
-        SiteTls { connector: splitter.sites.clone(), target: target.clone(), protocols: offered };
-    let mut site = match site_tls.connect(connection, server).await {
+        SiteTls { sites: splitter.sites.clone(), target: target.clone(), protocols: offered };
+    let mut site = match site_tls.connect(decided.accepted, server).await {
         Ok(site) => site,
         Err(refusal) => {
             let Refusal { flaw, page } = *refusal;
-            let config = splitter.authority.flawed_server_for(target.host(), flaw);
-            if let Ok(client) = accept(caller, config.ok(), http).await {
+            let config = match flaw {
+                Some(flaw) => splitter.authority.flawed_server_for(target.host(), flaw),
+                None => splitter.authority.server_for(target.host()),
+            };
+            if let Ok(client) = accept(caller, target, config.ok(), http).await {
                 _ = timeout(SETUP_TIMEOUT, show(client, page)).await;
             }
             return Ok(());
         }
     };
-    let state = site.get_ref().1;
+    let state = site.state();
     let (chosen, version) = (state.alpn_protocol().map(<[u8]>::to_vec), state.protocol_version());
     let certificates = bb_engine::listed(state.peer_certificates().unwrap_or_default());
     let version = version.map_or(0, u16::from);
     inspection.inspect_server_handshake(version, chosen.as_deref(), &certificates)?;
 
-    // Where functions take the HTTP, each side gets its own best version. Otherwise bytes pass as they are.
+    // Where functions take the HTTP, each side gets its own best version. Otherwise both have the site's.
     let is_http2 = chosen.as_deref() == Some(tls::HTTP2);
     let has_functions = !decided.chain().functions.is_empty();
     let is_http = !http.is_empty() && chosen.as_ref().is_none_or(|chosen| http.contains(chosen));
     let protocols = if is_http && has_functions { http } else { Vec::from_iter(chosen.clone()) };
     let mut client =
-        accept(caller, splitter.authority.server_for(target.host()).ok(), protocols).await?;
-    let mut start = Vec::new();
-    let must_look = has_functions && chosen.is_none();
-    let is_http =
-        is_http || (must_look && starts_as_http(&mut client, &mut start, &mut site).await?);
+        accept(caller, target, splitter.authority.server_for(target.host()).ok(), protocols)
+            .await?;
+    let (mut start, mut greeting) = (Vec::new(), Vec::new());
+    let is_http = is_http
+        || (chosen.is_none()
+            && starts_as_http((&mut client, &mut start), (&mut site, &mut greeting)).await?);
+    let site = ReadAhead::rewound(greeting, site);
 
     let handshakes = Some(Handshakes { inspection, site_tls, is_http2 });
     let mut client = ReadAhead::rewound(start, client);
@@ -81,6 +87,7 @@ pub async fn serve(
 
 async fn accept(
     caller: Caller,
+    target: &Target,
     config: Option<Arc<ServerConfig>>,
     protocols: Vec<Vec<u8>>,
 ) -> Result<ClientStream, Error> {
@@ -88,29 +95,29 @@ async fn accept(
     config.alpn_protocols = protocols;
     let limit = |tls: &mut rustls::ServerConnection| tls.set_buffer_limit(Some(WRITE_LEN));
     let accepting = TlsAcceptor::from(Arc::new(config))
-        .accept_with(ReadAhead::buffering(caller.into_stream()), limit);
+        .accept_with(Renaming::new(ReadAhead::buffering(caller.into_stream()), target), limit);
     timeout(SETUP_TIMEOUT, accepting).await.ok().and_then(Result::ok).ok_or(Error::ClientRefused)
 }
 
-/// Serves the error page to a client that goes on in spite of its certificate warning.
+/// Serves the error page. If the certificate is flawed, the client has gone on in spite of its warning.
 async fn show(client: ClientStream, page: Page) {
     let service = service_fn(move |request: hyper::Request<_>| {
         let response = page.to_response(rewrite::wants_html(request.headers()));
         std::future::ready(Ok::<_, Infallible>(response))
     });
-    _ = bb_web::http::server().serve_connection(TokioIo::new(client), service).await;
+    _ = bb_web::http::server().serve_connection(bb_web::http::client_io(client), service).await;
 }
 
 /// Whether a connection with no ALPN is HTTP. Only the first bytes tell, and they may be the site's.
+/// Each side comes with the place for the bytes that are read of it.
 async fn starts_as_http(
-    client: &mut ClientStream,
-    start: &mut Vec<u8>,
-    site: &mut SiteStream,
+    (client, start): (&mut ClientStream, &mut Vec<u8>),
+    (site, greeting): (&mut SiteStream, &mut Vec<u8>),
 ) -> Result<bool, Error> {
     tokio::select! {
         first_bytes = timeout(SETUP_TIMEOUT, read_first_bytes(client, start)) => {
-            Ok(matches!(first_bytes.map_err(|_| Error::PeerLost)??, FirstBytes::Http(_)))
+            Ok(matches!(first_bytes, Ok(Ok(FirstBytes::Http(_)))))
         }
-        greeting = site.fill_buf() => greeting.ok().filter(|bytes| !bytes.is_empty()).map(|_| false).ok_or(Error::PeerLost),
+        read = site.read_buf(greeting) => read.map(|_| false).map_err(|_| Error::PeerLost),
     }
 }

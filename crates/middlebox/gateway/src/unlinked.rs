@@ -11,6 +11,7 @@ use bb_decrypt::tls::Handshake;
 use bb_https::limits::SETUP_TIMEOUT;
 use bb_https::{ALPN, OLD_ALPN};
 use bb_inspector::{Bypass, Decision, Error, FirstBytes, Inspection, SILENCE};
+use bb_manifest::Reading;
 use bb_net::ReadAhead;
 use bb_page::Page;
 use bb_web::{LocalSocket, tunnel};
@@ -220,5 +221,5 @@ async fn relay_connection(
     }
     plaintext::index_rules(decided).await;
     let inspection = Inspection::new(&accepted.connection, decision, name).after(first_bytes);
-    relay::run(accepted, client, server, inspection).await
+    relay::run(accepted, client, server, inspection, Reading::Strict).await
 }

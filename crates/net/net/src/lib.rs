@@ -2,6 +2,7 @@
 //! middlebox's key.
 
 pub mod channel;
+pub mod edge_hyphens;
 mod limiter;
 pub mod raw_keys;
 mod read_ahead;

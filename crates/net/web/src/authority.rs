@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bb_address::Target;
 use bb_files::Access;
+use bb_net::edge_hyphens;
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -131,7 +133,7 @@ impl Authority {
             return Ok(config.clone());
         }
         let leaf = self.issue(&leaf_parameters(host)?)?;
-        let config = self.server(leaf, &self.intermediates)?;
+        let config = self.server(host, leaf, &self.intermediates)?;
         let mut leaves = leaves();
         if leaves.len() >= MAX_CACHED {
             leaves.clear();
@@ -151,12 +153,12 @@ impl Authority {
         if flaw == Flaw::Untrusted {
             let name = "Not trusted: the site's own certificate failed BlindBox's check";
             let nobody = Issuer::new(ca_parameters(name), KeyPair::generate()?);
-            return self.server(leaf.signed_by(&self.leaf_key, &nobody)?.into(), &[]);
+            return self.server(host, leaf.signed_by(&self.leaf_key, &nobody)?.into(), &[]);
         } else if flaw == Flaw::OutOfDate {
             leaf.not_before -= 14 * DAY;
             leaf.not_after -= 14 * DAY;
         }
-        self.server(self.issue(&leaf)?, &self.intermediates)
+        self.server(host, self.issue(&leaf)?, &self.intermediates)
     }
 
     /// Signs a leaf. rcgen keeps one of each kind of part of an issuer's name, and a company's
@@ -189,11 +191,19 @@ impl Authority {
 
     fn server(
         &self,
+        host: &str,
         leaf: CertificateDer<'static>,
         rest: &[CertificateDer<'static>],
     ) -> Result<Arc<ServerConfig>, SetupError> {
         let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
-        Ok(Arc::new(tls::server_with([&[leaf], rest].concat(), key.into(), true)?))
+        let target =
+            Target::new(host, 0).map_err(|error| rustls::Error::General(error.to_string()))?;
+        Ok(Arc::new(tls::server_with(
+            edge_hyphens::provider_for(&target),
+            [&[leaf], rest].concat(),
+            key.into(),
+            true,
+        )?))
     }
 }
 

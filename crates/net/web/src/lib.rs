@@ -3,21 +3,28 @@
 mod authority;
 mod defer_write_error;
 pub mod http;
+mod issuers;
 pub mod pool;
+mod program_stream;
 pub mod rewrite;
+mod site_stream;
+mod sites;
 mod socket;
+pub mod target;
 pub mod tls;
 pub mod tunnel;
+mod verifier;
 
 pub use authority::{Authority, Flaw};
 pub use defer_write_error::DeferWriteError;
+pub use sites::{Identity, Sites, unsupported_tls};
 pub use socket::LocalSocket;
 
 /// The most bytes in a head: as many as `bb-fields` decodes.
-pub const MAX_HEAD_LEN: u32 = 64 * 1024;
+pub const MAX_HEAD_LEN: u32 = bb_fields::limits::MAX_HEAD_LEN as u32;
 
 /// The most header lines in a head.
-pub const MAX_HEADERS: usize = 256;
+pub const MAX_HEADERS: usize = bb_fields::limits::MAX_HEADERS;
 
 /// Why a proxy could not be set up.
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,8 @@
 //! The few changes that a request needs on its way.
 
+use hyper::body::Body;
 use hyper::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Request, Uri, Version};
+use hyper::{Method, Request, Uri, Version};
 
 /// The content encodings that `bb-fields` decodes.
 const DECODED: [&str; 5] = ["gzip", "deflate", "br", "zstd", "identity"];
@@ -72,6 +73,19 @@ pub fn for_http1<B>(request: &mut Request<B>) {
     if request.version() == Version::HTTP_2 {
         *request.version_mut() = Version::HTTP_11;
     }
+}
+
+/// States the framing of a request for HTTP/1. hyper omits a length of 0, which some sites need, and drops a
+/// `GET`'s body of unknown length.
+pub fn set_framing(request: &mut Request<impl Body>) {
+    let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(request.method());
+    let (len, headers) = (request.body().size_hint().exact(), request.headers_mut());
+    match len {
+        _ if headers.contains_key(header::CONTENT_LENGTH) => None,
+        Some(0) if !expects_body => None,
+        Some(len) => headers.insert(header::CONTENT_LENGTH, len.into()),
+        None => headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
+    };
 }
 
 /// The elements of a comma-separated header. A line that is not text is given as `?`.

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::crypto::aws_lc_rs;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
-use crate::SetupError;
+use crate::{SetupError, Sites};
 
 const MAX_PEM_LEN: u64 = 8 << 20;
 
@@ -27,47 +27,33 @@ pub fn served_protocols(with_http2: bool) -> Vec<Vec<u8>> {
 
 /// A client that trusts the system's roots, and those in `ca_files`.
 pub fn client(ca_files: &[PathBuf]) -> Result<ClientConfig, SetupError> {
-    let mut roots = RootCertStore::empty();
-    let system = rustls_native_certs::load_native_certs();
-    for error in &system.errors {
-        tracing::warn!("some system roots were not read: {error}");
-    }
-    roots.add_parsable_certificates(system.certs);
-    for path in ca_files {
-        for certificate in certificates(path)? {
-            roots
-                .add(certificate)
-                .map_err(|error| SetupError::contents(path, error.to_string()))?;
-        }
-    }
-    if roots.is_empty() {
-        return Err(SetupError::NoRoots);
-    }
-    let mut config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.alpn_protocols = protocols(false);
-    Ok(config)
+    Ok(Sites::load(ca_files, &[], &[])?.config().clone())
 }
 
 /// A server with the certificate chain and the private key in these files.
 pub fn server(chain: &Path, key: &Path, with_http2: bool) -> Result<ServerConfig, SetupError> {
-    let der = PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes());
-    let der =
-        der.map_err(|_| SetupError::contents(key, "it has no unencrypted PEM private key"))?;
-    server_with(certificates(chain)?, der, with_http2).map_err(|error| {
-        let hint = format!("is it the key of the first certificate in {}?", chain.display());
-        SetupError::contents(key, format!("{error}; {hint}"))
-    })
+    let provider = aws_lc_rs::default_provider().into();
+    server_with(provider, certificates(chain)?, private_key(key)?, with_http2)
+        .map_err(|error| wrong_key(&error, chain, key))
+}
+
+pub(crate) fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, SetupError> {
+    let der = PrivateKeyDer::from_pem_slice(read_pem(path)?.as_bytes());
+    der.map_err(|_| SetupError::contents(path, "it has no unencrypted PEM private key"))
+}
+
+pub(crate) fn wrong_key(error: &rustls::Error, chain: &Path, key: &Path) -> SetupError {
+    let hint = format!("is it the key of the first certificate in {}?", chain.display());
+    SetupError::contents(key, format!("{error}; {hint}"))
 }
 
 pub(crate) fn server_with(
+    provider: Arc<CryptoProvider>,
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
     with_http2: bool,
 ) -> Result<ServerConfig, rustls::Error> {
-    let mut config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+    let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;

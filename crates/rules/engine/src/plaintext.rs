@@ -2,7 +2,9 @@ use std::time::SystemTime;
 
 use bb_decrypt::tls::{Handshake, Message};
 use bb_fields::{Decoded, Decoder, FramingError, StreamPart};
-use bb_manifest::{Buffer, Depth, Direction, Field, MessageKind, PerDirection, Piece, Step};
+use bb_manifest::{
+    Buffer, Depth, Direction, Field, MessageKind, PerDirection, Piece, Reading, Step,
+};
 use bb_rule::Packet;
 
 use crate::{Evaluator, Finding, Gap, Involvement, handshake};
@@ -43,6 +45,11 @@ impl Plaintext {
         let field = Field { direction: Direction::ToServer, buffer: Buffer::DialledHost };
         let is_read = self.evaluator.program.texts.contains(&field);
         Self { dialled_host: host.filter(|_| is_read).map(|host| host.as_bytes().into()), ..self }
+    }
+
+    /// See [`Decoder::set_reading`].
+    pub fn set_reading(&mut self, reading: Reading) {
+        self.decoder.set_reading(reading);
     }
 
     /// Inspects a packet's header. Its data, if any, must follow.

@@ -1,72 +1,36 @@
 //! Decodes one content encoding, a buffer at a time.
 
-use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
-use flate2::{Decompress, FlushDecompress, Status};
-use zstd::stream::raw::{DParameter, Decoder as Zstd, Operation};
+use bb_manifest::Reading;
 
-use crate::limits;
-
-const DEFLATE_WINDOW_BITS: u8 = 15;
-const BROTLI_WINDOW_BITS: u8 = 24;
+use super::member::Member;
+use super::{Coding, Progress, gzip};
 
 /// The length of a gRPC message's prefix: a flag for compression, and a length.
 const GRPC_PREFIX_LEN: usize = 5;
 
-/// A content encoding.
-#[derive(Clone, Copy)]
-#[allow(missing_docs, reason = "each is named as in HTTP")]
-pub enum Coding {
-    Gzip,
-    /// Deflate with zlib's wrapper, as RFC 9110 says, or without, as some servers send it.
-    Deflate,
-    BareDeflate,
-    Brotli,
-    Zstd,
-}
-
-impl Coding {
-    /// The encoding with this name in HTTP, which must be in lower case.
-    pub fn named(name: &[u8]) -> Option<Self> {
-        Some(match name {
-            b"gzip" | b"x-gzip" => Self::Gzip,
-            b"deflate" | b"x-deflate" => Self::Deflate,
-            b"br" => Self::Brotli,
-            b"zstd" => Self::Zstd,
-            _ => return None,
-        })
-    }
-
-    pub(crate) fn window_len(self) -> u64 {
-        match self {
-            Self::Brotli => 1 << BROTLI_WINDOW_BITS,
-            Self::Zstd => 1 << limits::MAX_ZSTD_WINDOW_LOG,
-            _ => 1 << DEFLATE_WINDOW_BITS,
-        }
-    }
-}
-
-/// What one run of a [`Coder`] did.
-#[derive(Default)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct Progress {
-    pub taken: usize,
-    pub produced: usize,
-    pub is_corrupt: bool,
-}
-
 /// Undoes one content encoding.
+///
+/// A body may hold several members, and each is decoded. Bytes that start none are a fault in a strict
+/// reading. A lenient one takes them, and all that follows, as they are.
 pub struct Coder {
     pub(crate) coding: Coding,
-    /// The member being read. A body may hold several, and each is decoded.
-    member: Option<Member>,
+    reading: Reading,
+    state: State,
+    /// The bytes that have told what follows, and that are still to be read as that.
+    start: Vec<u8>,
+    has_ended_member: bool,
+    /// Whether the open member has given any text.
+    has_text: bool,
     /// Set if the coding applies to each gRPC message, rather than to the whole body.
     grpc: Option<GrpcMessage>,
 }
 
-enum Member {
-    Flate(Decompress),
-    Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
-    Zstd(Zstd<'static>),
+enum State {
+    Between,
+    GzipHeader(gzip::Header),
+    Member(Coding, Member),
+    GzipTrailer(usize),
+    Unencoded,
 }
 
 #[derive(Default)]
@@ -77,54 +41,73 @@ struct GrpcMessage {
 
 impl Coder {
     /// Starts a body.
-    pub fn new(coding: Coding) -> Self {
-        Self { coding, member: None, grpc: None }
+    pub fn new(coding: Coding, reading: Reading) -> Self {
+        Self {
+            coding,
+            reading,
+            state: State::Between,
+            start: Vec::new(),
+            has_ended_member: false,
+            has_text: false,
+            grpc: None,
+        }
     }
 
     pub(crate) fn for_grpc(coding: Coding) -> Self {
-        Self { grpc: Some(GrpcMessage::default()), ..Self::new(coding) }
+        Self { grpc: Some(GrpcMessage::default()), ..Self::new(coding, Reading::Strict) }
     }
 
     /// Whether the coder may have consumed bytes that it has not decoded: zstd waits for a whole block,
-    /// and much plain text passes for the start of brotli. Servers do leave off gzip's trailer.
+    /// and much plain text passes for the start of brotli.
     pub(crate) fn holds_input(&self) -> bool {
-        self.member.as_ref().is_some_and(|member| !matches!(member, Member::Flate(flate) if flate.total_out() > 0 || matches!(self.coding, Coding::BareDeflate)))
+        match &self.state {
+            State::Between => !self.start.is_empty() && self.reading == Reading::Strict,
+            State::GzipHeader(_) | State::Member(Coding::Zstd, _) => true,
+            State::Member(Coding::Brotli, _) => !self.has_text || self.reading == Reading::Strict,
+            State::Member(..) => !self.has_text && self.coding != Coding::BareDeflate,
+            State::GzipTrailer(_) | State::Unencoded => false,
+        }
     }
 
-    /// Whether the input so far ends where a body may.
+    /// Whether the input so far ends where a body may. Servers do leave off gzip's trailer.
     pub fn has_ended(&self) -> bool {
-        self.member.is_none()
+        match &self.state {
+            State::Member(coding, _) => *coding == Coding::Snappy,
+            State::GzipHeader(_) => false,
+            State::Between | State::GzipTrailer(_) | State::Unencoded => true,
+        }
+    }
+
+    /// Whether the last output was bytes that follow the encoded ones, which a browser drops.
+    pub fn is_past_end(&self) -> bool {
+        self.has_ended_member && matches!(self.state, State::Unencoded)
     }
 
     /// Decodes some of `input` to `out`, which is not empty. No progress means that it needs more.
     pub fn run(&mut self, input: &[u8], out: &mut [u8]) -> Progress {
-        let Some(mut message) = self.grpc.take() else { return self.run_member(input, out) };
+        let Some(mut message) = self.grpc.take() else { return self.run_members(input, out) };
         let progress = self.run_grpc(&mut message, input, out);
         self.grpc = Some(message);
         progress
     }
 
     fn run_grpc(&mut self, message: &mut GrpcMessage, input: &[u8], out: &mut [u8]) -> Progress {
-        let copy = |bytes: &[u8], out: &mut [u8]| {
-            let len = bytes.len().min(out.len());
-            out[..len].copy_from_slice(&bytes[..len]);
-            Progress { taken: len, produced: len, is_corrupt: false }
-        };
         if let [flags, _, _, _, _] = message.prefix[..] {
             let payload = &input[..input.len().min(message.left)];
-            let mut progress =
-                if flags & 1 == 0 { copy(payload, out) } else { self.run_member(payload, out) };
+            let progress = match flags & 1 {
+                0 => Progress::copied(payload, usize::MAX, out),
+                _ => self.run_members(payload, out),
+            };
             message.left -= progress.taken;
-            if message.left > 0 || progress.taken + progress.produced > 0 {
+            if message.left > 0 || !progress.is_none() {
                 return progress;
+            } else if progress.is_corrupt || !self.has_ended() {
+                return Progress::CORRUPT;
             }
-            if progress.is_corrupt || self.member.is_some() {
-                progress.is_corrupt = true;
-                return progress;
-            }
+            *self = Self::new(self.coding, self.reading);
             message.prefix.clear();
         }
-        let progress = copy(&input[..input.len().min(GRPC_PREFIX_LEN - message.prefix.len())], out);
+        let progress = Progress::copied(input, GRPC_PREFIX_LEN - message.prefix.len(), out);
         message.prefix.extend_from_slice(&input[..progress.taken]);
         if let [_, a, b, c, d] = message.prefix[..] {
             message.left = u32::from_be_bytes([a, b, c, d]) as usize;
@@ -132,83 +115,97 @@ impl Coder {
         progress
     }
 
-    fn run_member(&mut self, input: &[u8], out: &mut [u8]) -> Progress {
-        if self.member.is_none() {
-            let Some(&first) = input.first() else { return Progress::default() };
-            // Servers' scripts leave these bytes after a body, and no gzip member starts with one.
-            if matches!(self.coding, Coding::Gzip) && (first == 0 || first.is_ascii_whitespace()) {
-                return Progress { taken: 1, ..Progress::default() };
-            }
-            self.member = Member::start(self.coding, first);
-        }
-        let Some((progress, has_ended)) = self.member.as_mut().map(|member| member.run(input, out))
-        else {
-            return Progress { is_corrupt: true, ..Progress::default() };
-        };
-        if has_ended {
-            self.member = None;
-            if progress.taken + progress.produced == 0 {
-                return self.run_member(input, out);
+    fn run_members(&mut self, input: &[u8], out: &mut [u8]) -> Progress {
+        while !self.start.is_empty() && !matches!(self.state, State::Between) {
+            let mut start = std::mem::take(&mut self.start);
+            let progress = self.step(&start, out);
+            start.drain(..progress.taken);
+            self.start.extend(start);
+            if progress.produced > 0 || progress.taken == 0 {
+                return Progress { taken: 0, ..progress };
             }
         }
-        progress
+        self.step(input, out)
+    }
+
+    fn step(&mut self, input: &[u8], out: &mut [u8]) -> Progress {
+        match (&mut self.state, input.first()) {
+            (State::Member(format, member), _) => {
+                let (progress, has_ended) = member.run(input, out);
+                self.has_text |= progress.produced > 0;
+                if !has_ended {
+                    return progress;
+                }
+                self.state = match format {
+                    Coding::Gzip => State::GzipTrailer(gzip::TRAILER_LEN),
+                    _ => State::Between,
+                };
+                self.has_ended_member = true;
+                if progress.is_none() { self.step(input, out) } else { progress }
+            }
+            (_, None) => Progress::default(),
+            (State::Between, Some(&byte)) => self.look(byte),
+            (State::GzipHeader(header), Some(&byte)) => match header.feed(byte) {
+                Some(true) => self.begin(Coding::Gzip),
+                Some(false) => Progress::skipped(1),
+                None => Progress::CORRUPT,
+            },
+            (State::GzipTrailer(left), _) => {
+                let taken = input.len().min(*left);
+                *left -= taken;
+                if *left == 0 {
+                    self.state = State::Between;
+                }
+                Progress::skipped(taken)
+            }
+            (State::Unencoded, _) => Progress::copied(input, usize::MAX, out),
+        }
+    }
+
+    /// Takes one byte between members, and starts what it begins once that is clear.
+    fn look(&mut self, byte: u8) -> Progress {
+        // Servers' scripts leave these bytes around a body, and no gzip member starts with one.
+        if self.coding == Coding::Gzip
+            && self.start.is_empty()
+            && (byte == 0 || byte.is_ascii_whitespace())
+        {
+            return Progress::skipped(1);
+        }
+        self.start.push(byte);
+        // No client looks for a second member in these, but some tell gzip from zlib by the content.
+        let is_over = self.has_ended_member && self.reading == Reading::Lenient;
+        match (self.coding, &self.start[..]) {
+            (Coding::Deflate | Coding::Brotli, _) if is_over => self.state = State::Unencoded,
+            (Coding::Gzip | Coding::Deflate, &[first])
+                if first == gzip::MAGIC[0] || may_be_zlib(first) => {}
+            (Coding::Gzip | Coding::Deflate, start) if start == gzip::MAGIC => {
+                self.start.clear();
+                self.state = State::GzipHeader(gzip::Header::default());
+            }
+            (Coding::Gzip | Coding::Deflate, &[first, second])
+                if !is_over
+                    && may_be_zlib(first)
+                    && u16::from_be_bytes([first, second]).is_multiple_of(31) =>
+            {
+                return self.begin(Coding::Deflate);
+            }
+            (Coding::Gzip, _) if self.reading == Reading::Lenient => self.state = State::Unencoded,
+            (Coding::Gzip, _) => return Progress::CORRUPT,
+            (Coding::Deflate, _) => return self.begin(Coding::BareDeflate),
+            (coding, _) => return self.begin(coding),
+        }
+        Progress::skipped(1)
+    }
+
+    /// Starts a member, after one more byte of input.
+    fn begin(&mut self, format: Coding) -> Progress {
+        let Some(member) = Member::start(format) else { return Progress::CORRUPT };
+        (self.state, self.has_text) = (State::Member(format, member), false);
+        Progress::skipped(1)
     }
 }
 
-impl Member {
-    fn start(coding: Coding, first_byte: u8) -> Option<Self> {
-        Some(match coding {
-            Coding::Gzip => Self::Flate(Decompress::new_gzip(DEFLATE_WINDOW_BITS)),
-            // RFC 1950's first byte. As bare deflate it would have a padding bit set.
-            Coding::Deflate => Self::Flate(Decompress::new(first_byte & 0x8f == 8)),
-            Coding::BareDeflate => Self::Flate(Decompress::new(false)),
-            Coding::Brotli => {
-                let alloc = StandardAlloc::default;
-                Self::Brotli(Box::new(BrotliState::new_strict(alloc(), alloc(), alloc())))
-            }
-            Coding::Zstd => {
-                let mut zstd = Zstd::new().ok()?;
-                zstd.set_parameter(DParameter::WindowLogMax(limits::MAX_ZSTD_WINDOW_LOG)).ok()?;
-                Self::Zstd(zstd)
-            }
-        })
-    }
-
-    /// Decodes some of `input`, and also says whether the member has ended.
-    fn run(&mut self, input: &[u8], out: &mut [u8]) -> (Progress, bool) {
-        let (taken, produced, has_ended) = match self {
-            Self::Flate(flate) => {
-                let before = (flate.total_in(), flate.total_out());
-                let status = flate.decompress(input, out, FlushDecompress::None).ok();
-                let (taken, produced) = (flate.total_in() - before.0, flate.total_out() - before.1);
-                (taken as usize, produced as usize, status.map(|s| s == Status::StreamEnd))
-            }
-            Self::Brotli(state) => {
-                let (mut taken, mut produced) = (0, 0);
-                let (mut unread, mut room) = (input.len(), out.len());
-                let result = BrotliDecompressStream(
-                    &mut unread,
-                    &mut taken,
-                    input,
-                    &mut room,
-                    &mut produced,
-                    out,
-                    &mut 0,
-                    state,
-                );
-                let has_ended = match result {
-                    BrotliResult::ResultFailure => None,
-                    other => Some(matches!(other, BrotliResult::ResultSuccess)),
-                };
-                (taken, produced, has_ended)
-            }
-            Self::Zstd(zstd) => match zstd.run_on_buffers(input, out) {
-                Ok(status) => {
-                    (status.bytes_read, status.bytes_written, Some(status.remaining == 0))
-                }
-                Err(_) => (0, 0, None),
-            },
-        };
-        (Progress { taken, produced, is_corrupt: has_ended.is_none() }, has_ended == Some(true))
-    }
+/// Whether zlib's header may start with `byte` (RFC 1950, section 2.2).
+fn may_be_zlib(byte: u8) -> bool {
+    byte & 0x8f == 8
 }

@@ -1,12 +1,20 @@
 //! Turns a body's bytes, without their framing, into its field.
 
+mod aws_chunked;
 mod coder;
+mod coding;
+mod gzip;
+mod member;
+mod progress;
 mod rest;
+mod snappy;
 mod stack;
 
 use bb_manifest::{Buffer, Notice};
 
-pub use coder::{Coder, Coding, Progress};
+pub use coder::Coder;
+pub use coding::Coding;
+pub use progress::Progress;
 pub use stack::Stack;
 
 use crate::limits;
@@ -27,6 +35,8 @@ pub struct Body {
     raw_left: Option<u64>,
     state: State,
     has_backlog: bool,
+    /// Whether the bytes may start and end anywhere in their encoding.
+    is_range: bool,
 }
 
 enum State {
@@ -49,7 +59,18 @@ impl Body {
             raw_left: None,
             state,
             has_backlog: false,
+            is_range: false,
         }
+    }
+
+    /// A body of which only the framing is followed.
+    pub fn unread() -> Self {
+        Self { raw_left: Some(0), state: State::Closed, ..Self::new(0, Buffer::Body, 0, None) }
+    }
+
+    /// If the body `is_range`, makes it go on as it is from where it cannot be decoded.
+    pub fn with_range(self, is_range: bool) -> Self {
+        Self { is_range, ..self }
     }
 
     /// If the body starts as text, makes it go on to `depth` in [`Buffer::BodyRest`].
@@ -117,6 +138,7 @@ impl Body {
             match stack.pull(&mut text, &mut out.output_state.expansion) {
                 Ok(0) => return,
                 Ok(len) => self.emit(&text[..len], step_left, out),
+                Err(Notice::CorruptEncoding) if self.is_range => self.state = State::Identity,
                 Err(notice) => self.fail(notice, out),
             }
         }
@@ -146,7 +168,7 @@ impl Body {
             State::Encoded(stack) => Some(stack),
             State::Identity | State::Failed => None,
         };
-        if stack.as_ref().is_some_and(Stack::holds_input) {
+        if stack.as_ref().is_some_and(Stack::holds_input) && !self.is_range {
             out.notice(Notice::CorruptEncoding);
         }
         out.extend(self.message, self.buffer, self.len, &[], true);

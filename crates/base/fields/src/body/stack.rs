@@ -97,7 +97,7 @@ fn pull(
         let input = &stage.input[stage.read..];
         let progress = stage.coder.run(input, out);
         let len = expansion.spend(progress.produced);
-        stage.is_drained = progress.taken + progress.produced == 0;
+        stage.is_drained = progress.is_none();
         if len < progress.produced {
             stage.failure = Some(Notice::CompressionBomb);
         } else if progress.is_corrupt || (stage.is_drained && !input.is_empty()) {

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 
 use bb_manifest::{Buffer, HeaderName};
+use foldhash::{HashMap, HashMapExt};
 use httparse::Header;
 
 /// The buffers that are made of headers. `cookie` names this direction's cookie header.
@@ -13,8 +14,10 @@ pub fn of_headers(
     cookie_separator: &[u8],
 ) -> Vec<(Buffer, Vec<u8>)> {
     let mut joined: Vec<(&str, Cow<'_, [u8]>)> = Vec::with_capacity(headers.len());
+    let mut places = HashMap::with_capacity(headers.len());
     for header in headers {
-        match joined.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case(header.name)) {
+        let place = *places.entry(unicase::Ascii::new(header.name)).or_insert(joined.len());
+        match joined.get_mut(place) {
             Some((name, value)) => {
                 let separator = if *name == "cookie" { cookie_separator } else { b", " };
                 append(value.to_mut(), [separator, header.value]);

@@ -4,7 +4,7 @@ mod buffers;
 mod characters;
 mod uri;
 
-use bb_manifest::{Buffer, Depth, MessageKind, Notice};
+use bb_manifest::{Buffer, Depth, MessageKind, Notice, Reading};
 use httparse::Header;
 
 pub use buffers::lines_of;
@@ -25,8 +25,7 @@ pub const ODDITIES: [&str; 6] = [
     "http.invalid_content_length_field_in_response",
 ];
 
-/// What servers write for no encoding, rightly or not.
-const NO_CODING: [&[u8]; 6] = [b"", b"identity", b"none", b"utf-8", b"binary", b"8bit"];
+const AWS_CHUNKED: &[u8] = b"aws-chunked";
 
 pub struct Head<'a> {
     pub start: Start<'a>,
@@ -105,12 +104,18 @@ impl Head<'_> {
         };
         // The body's own field must hold the bytes that tell whether it is text.
         let own = own.max(rest.min(limits::SNIFFED_LEN));
-        let coders = self.coders().unwrap_or_else(|| {
+        let is_range = matches!(self.start, Start::Response { code: 206, .. });
+        let reading = if is_range { Reading::Lenient } else { out.output_state.reading };
+        let coders = self.coders(reading);
+        let is_encoded = coders.as_ref().is_none_or(|coders| !coders.is_empty());
+        if is_range && is_encoded {
+            out.notice(Notice::EncodedRange);
+        }
+        if coders.is_none() {
             out.notice(Notice::UnknownEncoding);
-            Vec::new()
-        });
-        let stack = (!coders.is_empty()).then(|| Stack::new(coders));
-        Body::new(message, Buffer::Body, own, stack).with_rest(rest)
+        }
+        let stack = coders.filter(|_| is_encoded).map(Stack::new);
+        Body::new(message, Buffer::Body, own, stack).with_rest(rest).with_range(is_range)
     }
 
     pub fn is_request(&self) -> bool {
@@ -173,12 +178,17 @@ impl Head<'_> {
     }
 
     /// The body's coders, the outermost first, or `None` if it cannot be decoded.
-    fn coders(&self) -> Option<Vec<Coder>> {
-        let codings = |header| {
-            let names = self.list(header).into_iter().rev();
-            names.filter(|name| !NO_CODING.contains(&&name[..])).map(|name| Coding::named(&name))
+    fn coders(&self, reading: Reading) -> Option<Vec<Coder>> {
+        let is_coding = |name: &Vec<u8>| match reading {
+            Reading::Strict => !Coding::is_none(name) && name != AWS_CHUNKED,
+            Reading::Lenient => Coding::is_known_to_clients(name),
         };
-        let whole = codings("content-encoding").map(|coding| coding.map(Coder::new));
+        let codings = |header| {
+            self.list(header).into_iter().rev().filter(is_coding).map(|name| Coding::named(&name))
+        };
+        let whole = self.is_aws_chunked().then_some(Some(Coding::AwsChunked)).into_iter();
+        let whole = whole.chain(codings("content-encoding"));
+        let whole = whole.map(|coding| coding.map(|coding| Coder::new(coding, reading)));
         // Only a gRPC receiver heeds `grpc-encoding`.
         let is_grpc = self.is_of_type(|kind| kind.starts_with(b"application/grpc"));
         let each_message =
@@ -187,6 +197,14 @@ impl Head<'_> {
         // With `:protocol`, the body is another protocol's frames (RFC 8441).
         (coders.len() <= limits::MAX_CODINGS && self.values(":protocol").next().is_none())
             .then_some(coders)
+    }
+
+    /// S3 undoes this first, wherever it is listed. It keeps the name with an object that it has decoded.
+    fn is_aws_chunked(&self) -> bool {
+        let is_streamed = |value: &[u8]| value.starts_with(b"STREAMING-");
+        self.is_request()
+            && (self.list("content-encoding").iter().any(|name| name == AWS_CHUNKED)
+                || self.values("x-amz-content-sha256").any(is_streamed))
     }
 
     fn oddities(&self) -> Option<Vec<u8>> {

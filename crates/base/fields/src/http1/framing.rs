@@ -1,3 +1,4 @@
+use super::lenient;
 use crate::head::{Head, Length, Start};
 
 /// The properties of a request that change how its response is framed.
@@ -38,7 +39,7 @@ impl RequestTraits {
 
 impl Framing {
     /// The framing of what follows `head`. For a response, `asked` comes from its request.
-    pub fn after(head: &Head<'_>, asked: RequestTraits) -> Self {
+    pub fn after(head: &Head<'_>, asked: RequestTraits, is_lenient: bool) -> Self {
         let Start::Response { code, .. } = head.start else {
             let has_one_host = head.hosts().count() <= 1 && !head.has_other_host_in_target();
             let framing = has_one_host.then(|| stated(head).unwrap_or(Self::Sized(0)));
@@ -51,6 +52,7 @@ impl Framing {
             200..=299 if asked.connect => Self::Tunnel(Upgrade::Other),
             204 | 304 => Self::Sized(0),
             _ if asked.head => Self::Sized(0),
+            _ if is_lenient => lenient::stated(head).unwrap_or(Self::UntilClose),
             _ => stated(head).unwrap_or(Self::UntilClose),
         }
     }

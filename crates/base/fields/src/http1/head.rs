@@ -1,6 +1,7 @@
 use bb_manifest::{Direction, Notice};
 use httparse::Status;
 
+use super::lenient;
 use crate::head::{Head, Start};
 use crate::limits;
 use crate::output::Output;
@@ -22,7 +23,11 @@ impl HeadReader {
         other_protocol: Option<Notice>,
         out: &mut Output<'_>,
     ) -> Result<Option<Vec<u8>>, Notice> {
-        if out.fill_line(input, &mut self.bytes, limits::MAX_HEAD_LEN) {
+        let has_line = out.fill_line(input, &mut self.bytes, limits::MAX_HEAD_LEN);
+        if out.is_lenient() {
+            return self.follow_leniently(has_line);
+        }
+        if has_line {
             let is_blank = matches!(self.line(), b"\n" | b"\r\n");
             if is_blank && self.has_start_line {
                 return Ok(Some(std::mem::take(self).bytes));
@@ -44,6 +49,29 @@ impl HeadReader {
         let may_be_http =
             self.has_start_line || first_word.unwrap_or_default().iter().all(is_token);
         Err(other_protocol.filter(|_| !may_be_http).unwrap_or(Notice::HeadTooLarge))
+    }
+
+    fn follow_leniently(&mut self, has_line: bool) -> Result<Option<Vec<u8>>, Notice> {
+        if self.has_start_line {
+            // A script on Windows ends its lines with two carriage returns.
+            if has_line && self.line().iter().all(|byte| b"\r\n".contains(byte)) {
+                return Ok(Some(std::mem::take(self).bytes));
+            }
+        } else {
+            self.line_start = self.bytes.len() - self.line().trim_ascii_start().len();
+            if !lenient::may_start_status_line(self.line()) {
+                return Err(Notice::NotHttp);
+            }
+            self.has_start_line = has_line && !self.line().is_empty();
+        }
+        if has_line {
+            self.line_start = self.bytes.len();
+        }
+        if self.bytes.len() < limits::MAX_HEAD_LEN { Ok(None) } else { Err(Notice::HeadTooLarge) }
+    }
+
+    pub fn has_start_line(&self) -> bool {
+        self.has_start_line
     }
 
     pub fn memory(&self) -> usize {
@@ -111,8 +139,19 @@ fn is_start_line(line: &[u8], direction: Direction) -> bool {
 }
 
 /// Whether `byte` may be in a token (RFC 9110, section 5.6.2).
-fn is_token(byte: &u8) -> bool {
+pub fn is_token(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)
+}
+
+/// Room for the headers of a head that starts `bytes`, as many as it may have.
+pub fn header_slots<'a>(bytes: &[u8]) -> Vec<httparse::Header<'a>> {
+    vec![httparse::EMPTY_HEADER; memchr::memchr_iter(b'\n', bytes).count().min(limits::MAX_HEADERS)]
+}
+
+/// The header lines of a whole head, with its blank line.
+pub fn header_lines(bytes: &[u8]) -> &[u8] {
+    let from_start_line = bytes.trim_ascii_start();
+    &from_start_line[memchr::memchr(b'\n', from_start_line).map_or(0, |at| at + 1)..]
 }
 
 /// Parses a whole head, and passes it to `then`.
@@ -121,7 +160,7 @@ pub fn parse<T>(
     direction: Direction,
     then: impl FnOnce(&Head<'_>) -> T,
 ) -> Result<T, Notice> {
-    let mut slots = [httparse::EMPTY_HEADER; limits::MAX_HEADERS];
+    let mut slots = header_slots(bytes);
     let (start, version, headers) = match direction {
         Direction::ToServer => {
             let mut request = httparse::Request::new(&mut slots);
@@ -144,8 +183,8 @@ pub fn parse<T>(
         }
     };
     let from_start_line = bytes.trim_ascii_start();
-    let start_line_len = memchr::memchr(b'\n', from_start_line).map_or(0, |at| at + 1);
-    let (start_line, raw) = from_start_line.split_at(start_line_len);
+    let raw = header_lines(bytes);
+    let start_line = &from_start_line[..from_start_line.len() - raw.len()];
     let protocol = if version == Some(1) { "HTTP/1.1" } else { "HTTP/1.0" };
     Ok(then(&Head { start, protocol, start_line: start_line.trim_ascii_end(), raw, headers }))
 }

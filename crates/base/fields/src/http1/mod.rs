@@ -3,6 +3,7 @@
 mod chunked;
 mod framing;
 mod head;
+mod lenient;
 mod requests;
 
 use bb_manifest::{Depth, Direction, Notice};
@@ -14,6 +15,7 @@ use crate::{Reader, Stop, http2, websocket};
 use chunked::Chunked;
 use framing::{Framing, RequestTraits, Upgrade};
 use head::HeadReader;
+pub use head::header_slots;
 pub use requests::Requests;
 
 /// One direction's messages.
@@ -64,6 +66,44 @@ impl Stream {
         }
     }
 
+    /// How many messages have begun, if only by a blank line.
+    pub fn begun(&self) -> u64 {
+        self.message + u64::from(!matches!(&self.state, State::Head(reader) if reader.is_empty()))
+    }
+
+    /// The number of the message whose start line comes next, or is unfinished.
+    pub fn awaited_message(&self) -> Option<u64> {
+        matches!(&self.state, State::Head(reader) if !reader.has_start_line())
+            .then_some(self.message)
+    }
+
+    /// The number of the message that is being read, or else of the next.
+    pub fn message(&self) -> u64 {
+        self.message
+    }
+
+    pub fn is_in_body(&self) -> bool {
+        !matches!(self.state, State::Head(_))
+    }
+
+    /// How many of the next bytes are known to be a body's data.
+    pub fn data_left(&self) -> u64 {
+        match &self.state {
+            State::Head(_) => 0,
+            State::Sized(_, left) => *left,
+            State::Chunked(_, chunked) => chunked.data_left(),
+            State::UntilClose(_) => u64::MAX,
+        }
+    }
+
+    /// Whether the connection's end would complete a body.
+    pub fn ends_at_close(&self) -> bool {
+        match &self.state {
+            State::Chunked(_, chunked) => chunked.has_all_data(),
+            state => matches!(state, State::UntilClose(_)),
+        }
+    }
+
     /// Reads a line, or some of a body.
     pub fn read(
         &mut self,
@@ -76,6 +116,9 @@ impl Stream {
             State::Head(reader) => {
                 return match reader.read(input, self.direction, self.other_protocol, out) {
                     Ok(None) => Ok(()),
+                    Ok(Some(bytes)) if out.is_lenient() => {
+                        self.begin_leniently(&bytes, requests, out)
+                    }
                     Ok(Some(bytes)) => {
                         head::parse(&bytes, self.direction, |head| self.begin(head, requests, out))?
                     }
@@ -87,12 +130,12 @@ impl Stream {
                 };
             }
             State::Sized(body, left) => {
-                body.read(left, input, out);
+                read_body(body, left, input, out);
                 *left == 0 && !body.has_backlog()
             }
             State::Chunked(body, chunked) => chunked.read(input, body, out)?,
             State::UntilClose(body) => {
-                body.read(&mut { u64::MAX }, input, out);
+                read_body(body, &mut { u64::MAX }, input, out);
                 false
             }
         };
@@ -104,7 +147,14 @@ impl Stream {
 
     pub fn finish(&mut self, out: &mut Output<'_>) {
         // A receiver may act on a message that was cut short, so it is judged as it stands.
+        if matches!(&self.state, State::Chunked(_, chunked) if chunked.has_all_data()) {
+            out.deliver(b"\r\n");
+        }
         let State::Head(reader) = &self.state else { return self.end(out) };
+        if out.is_lenient() {
+            // No part of a head is delivered before its end.
+            return;
+        }
         if let Some(bytes) = reader.completed() {
             _ = head::parse(&bytes, self.direction, |head| head.emit(self.message, out));
         }
@@ -146,6 +196,28 @@ impl Stream {
         Stop::Switch(Reader::WebSocket(Box::new(stream)))
     }
 
+    fn begin_leniently(
+        &mut self,
+        bytes: &[u8],
+        requests: &mut Requests,
+        out: &mut Output<'_>,
+    ) -> Result<(), Stop> {
+        let tidied = lenient::tidy(bytes)?;
+        head::parse(&tidied, self.direction, |head| {
+            let clean = lenient::with_one_framing(head, &tidied);
+            // Keyword lists read heads in the raw stream, which must therefore have what is delivered.
+            if clean != bytes {
+                out.add_raw(&clean);
+            }
+            let begun =
+                self.begin(&Head { raw: head::header_lines(bytes), ..*head }, requests, out);
+            if matches!(begun, Ok(()) | Err(Stop::Switch(_) | Stop::GiveUp(Notice::Upgraded))) {
+                out.deliver(&clean);
+            }
+            begun
+        })?
+    }
+
     fn begin(
         &mut self,
         head: &Head<'_>,
@@ -158,9 +230,15 @@ impl Stream {
         requests.note(self.message, asks).map_err(Stop::Unframed)?;
         self.other_protocol = (asks.upgrade.is_some() || asks.connect).then_some(Notice::Upgraded);
         self.has_asked_for_websocket = asks.upgrade == Some(Upgrade::WebSocket);
-        head.emit(self.message, out);
-        let mut body = || head.body(self.message, self.depth, out);
-        match Framing::after(head, answers) {
+        let framing = Framing::after(head, answers, out.is_lenient());
+        if out.makes_fields() {
+            head.emit(self.message, out);
+        }
+        let mut body = || match out.makes_fields() {
+            true => head.body(self.message, self.depth, out),
+            false => Body::unread(),
+        };
+        match framing {
             Framing::Sized(0) => self.end(out),
             Framing::Sized(len) => self.state = State::Sized(body(), len),
             Framing::Chunked => self.state = State::Chunked(body(), Chunked::default()),
@@ -193,4 +271,11 @@ impl Stream {
         self.message += 1;
         self.state = State::Head(HeadReader::default());
     }
+}
+
+/// Reads some of a body, and delivers those bytes as they are.
+fn read_body(body: &mut Body, left: &mut u64, input: &mut &[u8], out: &mut Output<'_>) {
+    let before = *input;
+    body.read(left, input, out);
+    out.deliver(&before[..before.len() - input.len()]);
 }

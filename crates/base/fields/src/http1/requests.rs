@@ -25,6 +25,11 @@ impl Requests {
         Ok(())
     }
 
+    /// Forgets the requests, for a reader that sees no response.
+    pub fn clear(&mut self) {
+        self.unanswered.clear();
+    }
+
     /// Notes that a response to `message` has begun, and returns what its request asked.
     pub fn answer(&mut self, message: u64) -> RequestTraits {
         self.answered = message + 1;

@@ -40,4 +40,17 @@ impl Frame {
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
     }
+
+    /// A frame's payload without its padding, priority or promised stream.
+    pub fn fragment(self, mut payload: &[u8]) -> Option<&[u8]> {
+        if self.kind != CONTINUATION && self.has(PADDED) {
+            let padding = usize::from(*payload.split_off_first()?);
+            payload = payload.get(..payload.len().checked_sub(padding)?)?;
+        }
+        match self.kind {
+            HEADERS if self.has(PRIORITY) => payload.get(5..),
+            PUSH_PROMISE => payload.get(4..),
+            _ => Some(payload),
+        }
+    }
 }

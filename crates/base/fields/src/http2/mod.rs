@@ -7,13 +7,13 @@ use bb_manifest::{Depth, Direction, Notice};
 
 use crate::head::Head;
 use crate::limits;
-use crate::multiplexed::Messages;
+use crate::multiplexed::{Lines, Messages};
 use crate::output::Output;
 use frame::{
     CONTINUATION, DATA, END_HEADERS, END_STREAM, FRAME_HEADER_LEN, Frame, HEADERS, PADDED,
-    PRIORITY, PUSH_PROMISE, RST_STREAM, SETTINGS,
+    PUSH_PROMISE, RST_STREAM, SETTINGS,
 };
-use hpack::Hpack;
+pub use hpack::Hpack;
 
 /// What follows the preface's first line.
 const REST_OF_PREFACE: &[u8] = b"\r\nSM\r\n\r\n";
@@ -201,12 +201,16 @@ impl Stream {
         out: &mut Output<'_>,
     ) -> Result<Part, Notice> {
         let mut open = self.block.take().ok_or(Notice::MalformedFrame)?;
-        open.bytes.extend_from_slice(fragment_of(frame, payload).ok_or(Notice::MalformedFrame)?);
+        open.bytes.extend_from_slice(frame.fragment(payload).ok_or(Notice::MalformedFrame)?);
         if !frame.has(END_HEADERS) {
             self.block = Some(open);
             return Ok(Part::FrameHeader);
         }
-        let block = self.hpack.decode(&open.bytes, out)?;
+        let mut lines = Lines::default();
+        self.hpack
+            .decode(&open.bytes, |name, value| lines.push(name, value))
+            .ok_or(Notice::MalformedFrame)?;
+        let block = lines.finish(open.bytes.len() + FRAME_HEADER_LEN, out)?;
         let ends = open.first.has(END_STREAM);
         if open.first.kind == PUSH_PROMISE {
             block.show(out);
@@ -233,17 +237,4 @@ impl Stream {
 
 fn skip(len: u64) -> Part {
     if len == 0 { Part::FrameHeader } else { Part::Other(len) }
-}
-
-/// A frame's payload without its padding, priority or promised stream.
-fn fragment_of(frame: Frame, mut payload: &[u8]) -> Option<&[u8]> {
-    if frame.kind != CONTINUATION && frame.has(PADDED) {
-        let padding = usize::from(*payload.split_off_first()?);
-        payload = payload.get(..payload.len().checked_sub(padding)?)?;
-    }
-    match frame.kind {
-        HEADERS if frame.has(PRIORITY) => payload.get(5..),
-        PUSH_PROMISE => payload.get(4..),
-        _ => Some(payload),
-    }
 }

@@ -3,10 +3,10 @@
 use bb_bytes::varint;
 use bb_manifest::{Direction, Notice};
 
-use super::qpack::ReadError;
 use super::{Shared, StreamPart};
 use crate::head::Head;
 use crate::limits;
+use crate::multiplexed::compression::ReadError;
 use crate::output::Output;
 
 const DATA: u64 = 0;

@@ -4,9 +4,8 @@ use std::task::{Poll, Waker};
 
 use bb_address::{Destination, Target};
 use bb_manifest::Direction::{self, ToServer};
-use bb_manifest::{PerDirection, Privacy, Timestamp, Trust, random};
+use bb_manifest::{PerDirection, Privacy, Reading, Timestamp, Trust, random};
 use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 
 use super::agreeing::{Party, agree};
 use super::established::{Established, TagKeys, Terms};
@@ -28,6 +27,7 @@ pub struct Client {
     solo_tls: Arc<ClientConfig>,
     paired_tls: Arc<ClientConfig>,
     pins: Vec<Destination>,
+    reading: Reading,
     program_hello: Arc<[u8]>,
     pub(crate) spare: Option<Spare>,
 }
@@ -36,17 +36,15 @@ impl Client {
     /// A client that accepts the rules that `trust` names, and checks servers as `tls` says.
     /// Early data is turned off. Preparations are kept in memory.
     pub fn new(trust: Trust, tls: impl Into<Arc<ClientConfig>>) -> Self {
-        let mut solo = Arc::unwrap_or_clone(tls.into());
-        solo.enable_early_data = false;
-        let mut paired = solo.clone();
-        paired.alpn_protocols = pairing::protocols(ToServer, &solo.alpn_protocols);
+        let (solo_tls, paired_tls) = configurations(Arc::unwrap_or_clone(tls.into()));
         Self {
             settings: Settings::new(trust),
             jitter: f64::from(u16::from_le_bytes(random())) / f64::from(u16::MAX),
             versions: Arc::default(),
-            solo_tls: solo.into(),
-            paired_tls: paired.into(),
+            solo_tls,
+            paired_tls,
             pins: Vec::new(),
+            reading: Reading::Strict,
             program_hello: Arc::default(),
             spare: None,
         }
@@ -81,6 +79,21 @@ impl Client {
         Arc::make_mut(&mut self.paired_tls).alpn_protocols =
             pairing::protocols(ToServer, &protocols);
         Arc::make_mut(&mut self.solo_tls).alpn_protocols = protocols;
+        self
+    }
+
+    /// Checks servers, and proves itself to them, as `tls` says. It goes on offering the same protocols.
+    pub fn with_tls(mut self, mut tls: ClientConfig) -> Self {
+        tls.alpn_protocols.clone_from(&self.solo_tls.alpn_protocols);
+        (self.solo_tls, self.paired_tls) = configurations(tls);
+        self
+    }
+
+    /// For a proxy that hands each response on through a [`bb_fields::Cleaner`]: has the rules read responses
+    /// as a browser does. A site's FIN then also ends a body that has no length. A program that got the
+    /// stream's own bytes could read them in a way that no rule has.
+    pub fn reading_leniently(mut self) -> Self {
+        self.reading = Reading::Lenient;
         self
     }
 
@@ -203,11 +216,18 @@ impl Client {
                 Mode::PassThrough => (Frame::OpenPassThrough(target), mode),
                 _ => (Frame::OpenCleartext(target), Mode::Cleartext),
             };
-            port.send(opening);
+            self.open(&port, opening);
             receive!(port, Frame::Ready => Ok(Established::bare(mode, version)))
         };
         let established = super::close_on_error(&port, established.await)?;
         Ok(EndpointConnection::new(port, established))
+    }
+
+    fn open(&self, port: &Port, opening: Frame) {
+        if self.reading == Reading::Lenient {
+            port.send(Frame::Lenient);
+        }
+        port.send(opening);
     }
 
     async fn establish(
@@ -218,8 +238,6 @@ impl Client {
     ) -> Result<Established, Error> {
         let port = setup.port;
         let is_pinned = self.is_pinned(target) || self.is_pinned(&named);
-        let name = ServerName::try_from(named.host().to_owned());
-        let name = name.map_err(|_| Error::InvalidHost(named.host().into()))?;
         let escrows = setup.manifest.escrows_keys();
         let is_tagged = setup.manifest.is_tagged;
         let public_rules = setup.public_rules().await?;
@@ -228,6 +246,7 @@ impl Client {
             sends: ToServer,
             site: target.to_string(),
             dialled_port: target.port(),
+            reading: self.reading,
             keys,
             public_rules,
             budget: None,
@@ -240,18 +259,21 @@ impl Client {
         // Most connections are solo and prepared, and presuming so spares them two round trips.
         let presumed = (is_tagged && !is_pinned).then(|| setup.newest_solo()).flatten();
         let presumed = presumed.map(|record| solo_keys((record, false)));
-        port.send(match &presumed {
-            Some(keys) => Frame::Reopen(
-                target.clone(),
-                keys.record.id,
-                Direction::BOTH.map(|d| keys.start(d)),
-            ),
-            None => Frame::Open(target.clone()),
-        });
+        self.open(
+            port,
+            match &presumed {
+                Some(keys) => Frame::Reopen(
+                    target.clone(),
+                    keys.record.id,
+                    Direction::BOTH.map(|d| keys.start(d)),
+                ),
+                None => Frame::Open(target.clone()),
+            },
+        );
         let mode = match (port.recv().await?, presumed) {
             (Frame::Mode(mode), _) => mode,
             (ready, Some(keys)) => {
-                let tls = Tls::client(self.solo_tls.clone(), name, escrows)?;
+                let tls = Tls::client(self.solo_tls.clone(), &named, escrows)?;
                 return Established::new(setup, tls, terms(Mode::Solo, Some(keys)), None, ready);
             }
             _ => return Err(wire::UNEXPECTED),
@@ -262,13 +284,13 @@ impl Client {
             Mode::Paired => &self.paired_tls,
             Mode::Cleartext | Mode::PassThrough => return Err(wire::UNEXPECTED),
         };
-        let mut tls = Tls::client(config.clone(), name, escrows)?;
+        let mut tls = Tls::client(config.clone(), &named, escrows)?;
 
         let mut pairing = None;
         if mode == Mode::Paired {
             let pairing = pairing.insert(Pairing::handshake(&setup, &mut tls, ToServer).await?);
-            pairing.state_port(port, target.port());
-            if pairing.stated_port(port, &mut tls).await? != target.port() {
+            pairing.state_terms(port, target.port(), self.reading);
+            if pairing.stated_terms(port, &mut tls).await? != (target.port(), self.reading) {
                 return Err(Reason::WrongPort.into());
             }
         }
@@ -288,4 +310,12 @@ impl Client {
         };
         Established::start(setup, tls, terms(mode, keys)).await
     }
+}
+
+/// The configurations for a solo server and for a paired one.
+fn configurations(mut solo: ClientConfig) -> (Arc<ClientConfig>, Arc<ClientConfig>) {
+    solo.enable_early_data = false;
+    let mut paired = solo.clone();
+    paired.alpn_protocols = pairing::protocols(ToServer, &solo.alpn_protocols);
+    (solo.into(), paired.into())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bb_asks::Respondent;
 use bb_dpienc::{Nonce, canary_tag};
-use bb_manifest::{Direction, Entry, PerDirection, random};
+use bb_manifest::{Direction, Entry, PerDirection, Reading, random};
 use bb_public::PublicRules;
 
 use super::answering::Answering;
@@ -42,6 +42,7 @@ pub struct Terms {
     /// The server as the transparency log names it, and the port that the client dialled.
     pub site: String,
     pub dialled_port: u16,
+    pub reading: Reading,
     /// `None` if the bundle has no tags.
     pub keys: Option<TagKeys>,
     pub public_rules: Option<Arc<PublicRules>>,
@@ -93,7 +94,7 @@ impl Established {
         escrow: Option<EscrowKey>,
         ready: Frame,
     ) -> Result<Self, Error> {
-        let Terms { mode, sends, site, dialled_port, keys, public_rules, budget } = terms;
+        let Terms { mode, sends, site, dialled_port, reading, keys, public_rules, budget } = terms;
         let reporting = match ready {
             Frame::Ready => None,
             Frame::ReadyWith(terms) if setup.manifest.has_reports() => {
@@ -113,7 +114,13 @@ impl Established {
             (is_paired && escrow.is_some()).then(key).transpose()
         };
         let digest = keys.as_ref().map(|keys| {
-            RunningDigest::new(&setup.digest, receives, keys.nonces[receives], dialled_port)
+            RunningDigest::new(
+                &setup.digest,
+                receives,
+                keys.nonces[receives],
+                dialled_port,
+                reading,
+            )
         });
         let prepared = keys.as_ref().is_some_and(|keys| keys.prepared);
         let blind = keys.map(|TagKeys { record, nonces, .. }| {
@@ -137,7 +144,7 @@ impl Established {
                 is_paired.then_some(Verifier::new(digest, macs(receives)?)),
             ),
             macs: macs(sends)?,
-            tagging: Tagging::new(&setup.manifest, blind, reporting),
+            tagging: Tagging::new(&setup.manifest, reading, blind, reporting),
             offloads_writes: setup.settings.offloads_writes,
             tls: Carrier::Tls(tls.into()),
             escrow: escrow.filter(|_| !is_paired),

@@ -295,7 +295,9 @@ impl Inbound {
                     solo.untagged = bb_net::shrink(text).into();
                     self.owed += wire::cost(&bytes);
                 }
-                None if std::mem::take(&mut solo.has_fin) => tls.receive_fin(),
+                None if std::mem::take(&mut solo.has_fin) => {
+                    tls.receive_fin(tagging.response_ends_at_close())
+                }
                 None => return Ok(false),
             },
         }

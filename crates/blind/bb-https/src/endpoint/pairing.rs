@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bb_manifest::{Direction, PerDirection};
+use bb_manifest::{Direction, PerDirection, Reading};
 use bb_rule_prep::Seed;
 use rustls::ProtocolVersion;
 use zeroize::Zeroizing;
@@ -90,19 +90,20 @@ impl Pairing {
         self.fresh_seed.take().ok_or(wire::UNEXPECTED)
     }
 
-    /// States the port that the client dialled. The MAC's key depends on the manifest.
-    pub fn state_port(&self, port: &Port, dialled: u16) {
-        port.send(Frame::Statement(dialled, self.mac(self.sends, "port", &dialled.to_be_bytes())));
+    /// States the port that the client dialled, and how it reads. The MAC's key depends on the manifest.
+    pub fn state_terms(&self, port: &Port, dialled: u16, reading: Reading) {
+        let mac = self.mac(self.sends, "port", &stated(dialled, reading));
+        port.send(Frame::Statement(dialled, reading, mac));
     }
 
     /// Waits for the other endpoint's statement, which session tickets may precede.
-    pub async fn stated_port(&self, port: &Port, tls: &mut Tls) -> Result<u16, Error> {
+    pub async fn stated_terms(&self, port: &Port, tls: &mut Tls) -> Result<(u16, Reading), Error> {
         loop {
             match next_unless_blocked(port).await? {
                 Frame::Tls(bytes) => feed_handshake(port, tls, &bytes)?,
-                Frame::Statement(dialled, mac) => {
-                    self.check("port", &dialled.to_be_bytes(), &mac)?;
-                    return Ok(dialled);
+                Frame::Statement(dialled, reading, mac) => {
+                    self.check("port", &stated(dialled, reading), &mac)?;
+                    return Ok((dialled, reading));
                 }
                 _ => return Err(wire::UNEXPECTED),
             }
@@ -152,6 +153,11 @@ impl Pairing {
         let expected = self.mac(self.sends.reverse(), stage, value);
         if digest::equal(&expected, mac) { Ok(()) } else { Err(Reason::EndpointsDisagree.into()) }
     }
+}
+
+fn stated(dialled: u16, reading: Reading) -> [u8; 3] {
+    let [high, low] = dialled.to_be_bytes();
+    [high, low, reading as u8]
 }
 
 /// Waits for the next frame. A block can come this early, as a rule may match the handshake itself.

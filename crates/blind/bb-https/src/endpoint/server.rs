@@ -106,10 +106,11 @@ impl Server {
         port.send(Frame::Accept);
         let mut tls = Tls::server(self.tls.clone(), setup.manifest.escrows_keys())?;
         let mut pairing = Pairing::handshake(&setup, &mut tls, ToClient).await?;
-        if pairing.stated_port(port, &mut tls).await? != self.public_port {
+        let (dialled, reading) = pairing.stated_terms(port, &mut tls).await?;
+        if dialled != self.public_port {
             return Err(Reason::WrongPort.into());
         }
-        pairing.state_port(port, self.public_port);
+        pairing.state_terms(port, dialled, reading);
 
         let keys = match setup.manifest.is_tagged {
             true => Some(self.agree(&setup, peer, &mut pairing).await?),
@@ -120,6 +121,7 @@ impl Server {
             sends: ToClient,
             site: format!(":{}", self.public_port),
             dialled_port: self.public_port,
+            reading,
             keys: keys.map(|agreed| pairing.tag_keys(agreed)),
             public_rules,
             budget: Some((self.work.clone(), peer)),

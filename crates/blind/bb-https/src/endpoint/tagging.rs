@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bb_dpienc::{EntryKeys, Nonce, Tagger};
 use bb_fields::{Decoded, Decoder};
 use bb_manifest::{
-    Buffer, Coverage, Direction, Field, Lane, Manifest, PerDirection, Profile, Step,
+    Buffer, Coverage, Direction, Field, Lane, Manifest, PerDirection, Profile, Reading, Step,
 };
 use bb_tokenizer::{Tokenizer, Tokens};
 
@@ -64,8 +64,14 @@ struct Side {
 }
 
 impl Tagging {
-    pub fn new(manifest: &Manifest, blind: Option<Blind>, reporting: Option<Reporting>) -> Self {
-        let decoder = Decoder::new(manifest.depth);
+    pub fn new(
+        manifest: &Manifest,
+        reading: Reading,
+        blind: Option<Blind>,
+        reporting: Option<Reporting>,
+    ) -> Self {
+        let mut decoder = Decoder::new(manifest.depth);
+        decoder.set_reading(reading);
         let marks_copies = manifest.profile == Profile::Screened || blind.is_none();
         Self::Decoding(Box::new(Decoding {
             decoder: if marks_copies { decoder.marking_copies() } else { decoder },
@@ -79,6 +85,11 @@ impl Tagging {
     /// Whether the last batch [continues](BatchPayload::continues). The next then takes no text.
     pub fn has_backlog(&self, direction: Direction) -> bool {
         self.decoding().is_some_and(|decoding| decoding.decoder.has_backlog(direction))
+    }
+
+    /// See [`Decoder::response_ends_at_close`].
+    pub fn response_ends_at_close(&self) -> bool {
+        self.decoding().is_some_and(|decoding| decoding.decoder.response_ends_at_close())
     }
 
     /// Whether the middlebox judges each batch by itself: from its tags, or from its bytes in cleartext.

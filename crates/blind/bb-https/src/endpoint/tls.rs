@@ -3,7 +3,9 @@
 use std::io::{BufRead, Write};
 use std::sync::Arc;
 
+use bb_address::Target;
 use bb_decrypt::tls::TrafficKeys;
+use bb_net::edge_hyphens;
 use rustls::pki_types::ServerName;
 use rustls::{
     ClientConfig, ClientConnection, CommonState, Connection, ServerConfig, ServerConnection,
@@ -16,6 +18,8 @@ pub struct Tls {
     connection: Connection,
     /// The name that a client puts in its hello.
     sent_name: Option<String>,
+    /// Whether rustls has been given another name. See [`edge_hyphens`].
+    has_stand_in: bool,
     peer_has_closed: bool,
     /// Collects the traffic keys under Protocol III, until they are taken.
     catcher: Option<Arc<KeyCatcher>>,
@@ -30,13 +34,23 @@ pub enum Carrier {
 impl Tls {
     pub fn client(
         mut config: Arc<ClientConfig>,
-        name: ServerName<'static>,
+        named: &Target,
         escrows: bool,
     ) -> Result<Self, Error> {
+        let (name, has_stand_in) = (named.tls_name(), named.has_edge_hyphen());
+        if has_stand_in
+            && !Arc::ptr_eq(config.crypto_provider(), &edge_hyphens::provider_for(named))
+        {
+            return Err(Error::InvalidHost(named.host().into()));
+        }
         let catcher = escrows.then(|| KeyCatcher::install(&mut Arc::make_mut(&mut config).key_log));
         let is_sent = config.enable_sni && matches!(name, ServerName::DnsName(_));
-        let sent_name = is_sent.then(|| name.to_str().into_owned());
-        Ok(Self { sent_name, ..Self::new(ClientConnection::new(config, name)?.into(), catcher) })
+        let sent_name = is_sent.then(|| named.host().to_owned());
+        Ok(Self {
+            sent_name,
+            has_stand_in,
+            ..Self::new(ClientConnection::new(config, name)?.into(), catcher)
+        })
     }
 
     pub fn server(mut config: Arc<ServerConfig>, escrows: bool) -> Result<Self, Error> {
@@ -47,7 +61,7 @@ impl Tls {
     fn new(mut connection: Connection, catcher: Option<Arc<KeyCatcher>>) -> Self {
         // Batches bound what is buffered.
         connection.set_buffer_limit(None);
-        Self { connection, sent_name: None, peer_has_closed: false, catcher }
+        Self { connection, sent_name: None, has_stand_in: false, peer_has_closed: false, catcher }
     }
 
     /// The server name in the client's hello. A server knows it once it has read that.
@@ -108,6 +122,9 @@ impl Tls {
         while self.connection.wants_write() {
             self.connection.write_tls(&mut records).map_err(local)?;
         }
+        if self.has_stand_in && self.connection.is_handshaking() {
+            edge_hyphens::restore(&mut records);
+        }
         Ok(records)
     }
 
@@ -129,10 +146,12 @@ impl Carrier {
         }
     }
 
-    /// Handles the clean end of the TCP stream. Anyone could forge that, so TLS ignores it.
-    pub fn receive_fin(&mut self) {
-        if let Self::Cleartext { peer_has_closed } = self {
-            *peer_has_closed = true;
+    /// Handles the clean end of the TCP stream. Anyone could forge that, so TLS ignores it, unless it
+    /// `ends_body` that has no length: many sites send no `close_notify` there, and browsers need none.
+    pub fn receive_fin(&mut self, ends_body: bool) {
+        match self {
+            Self::Tls(tls) => tls.peer_has_closed |= ends_body,
+            Self::Cleartext { peer_has_closed } => *peer_has_closed = true,
         }
     }
 

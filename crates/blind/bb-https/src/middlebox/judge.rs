@@ -1,5 +1,5 @@
 use bb_asks::{Question, Reply};
-use bb_manifest::{Direction, Hit, Step};
+use bb_manifest::{Direction, Hit, Reading, Step};
 use bb_public::Position;
 
 use crate::wire::{Report, ReportTerms};
@@ -12,6 +12,9 @@ pub trait Judge: Send + Sync {
     /// there. They come before their tags. An error ends the connection.
     fn handle_bytes(&mut self, direction: Direction, bytes: &[u8], ends: bool)
     -> Result<(), Error>;
+
+    /// Learns how the client reads responses, before any byte. It matters to a judge that decodes them.
+    fn set_reading(&mut self, _: Reading) {}
 
     /// The judge of the connection's tags. With none, each well-formed batch passes.
     fn tag_judge(&mut self) -> Option<&mut dyn TagJudge>;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bb_dpienc::Kernel;
-use bb_manifest::{Coverage, Entry, Manifest, SecretKey, SignedManifest, Timestamp};
+use bb_manifest::{Coverage, Entry, Manifest, Reading, SecretKey, SignedManifest, Timestamp};
 use bb_rule_prep::Input;
 
 pub use judge::{BlockScope, Judge, ReportJudge, TagJudge, Verdicts};
@@ -231,6 +231,7 @@ impl Middlebox {
             peer,
             account: &account,
             now,
+            reading: Reading::Strict,
         };
         match (setup.run(&mut server).await, server) {
             (Ok(tag_reader), Some(server)) => Ok(Relay::new(client, server, tag_reader, &account)),

@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use bb_address::Target;
 use bb_dpienc::canary_tag;
-use bb_manifest::{Coverage, Direction, PerDirection, Timestamp};
+use bb_manifest::{Coverage, Direction, PerDirection, Reading, Timestamp};
 use bb_rule_prep::Plan;
 
 use super::exchanges::Exchanges;
@@ -34,6 +34,8 @@ pub struct Setup<'a, N> {
     pub peer: Peer,
     pub account: &'a Account,
     pub now: Timestamp,
+    /// How the client has said that it reads responses.
+    pub reading: Reading,
 }
 
 /// A preparation's keys, and what they are stored as.
@@ -42,7 +44,11 @@ type Prepared = (StoreKey, Arc<Keys>);
 impl<N: Network> Setup<'_, N> {
     /// Runs the set-up, and leaves the server's connection in `server` to be told of a failure.
     pub async fn run(mut self, server: &mut Option<Dialled>) -> Result<Option<TagReader>, Error> {
-        let opening = self.greet().await?;
+        let mut opening = self.greet().await?;
+        if opening == Frame::Lenient {
+            self.reading = Reading::Lenient;
+            opening = self.client.recv().await?;
+        }
         let mut endpoints = Endpoints { client: (self.client, self.link), server: None };
         let (target, held) = match opening {
             Frame::Open(target) => (target, None),
@@ -85,7 +91,7 @@ impl<N: Network> Setup<'_, N> {
             return Err(wire::UNEXPECTED);
         }
         self.client.send(Frame::Mode(mode));
-        relay_handshake(self.client, port, target.port(), &mut **judge).await?;
+        relay_handshake(self.client, port, (target.port(), self.reading), &mut **judge).await?;
         let tag_reader = self.negotiate(endpoints, &target).await?;
         endpoints.tell(&ready(&mut **judge, mode));
         Ok(tag_reader)
@@ -129,7 +135,8 @@ impl<N: Network> Setup<'_, N> {
     }
 
     async fn dial(&self, target: &Target, mode: Mode) -> Result<Dialled, Error> {
-        let dialled = self.network.dial(target, mode, self.generation).await?;
+        let mut dialled = self.network.dial(target, mode, self.generation).await?;
+        dialled.judge.set_reading(self.reading);
         dialled.port.charge_to(self.account);
         Ok(dialled)
     }
@@ -212,7 +219,13 @@ impl<N: Network> Setup<'_, N> {
             Observer::new(coverage.clone(), *kernel, keys.clone(), direction, nonces[direction])
         };
         let digest = |direction| {
-            RunningDigest::new(&signed.digest(), direction, nonces[direction], target.port())
+            RunningDigest::new(
+                &signed.digest(),
+                direction,
+                nonces[direction],
+                target.port(),
+                self.reading,
+            )
         };
         Ok(TagReader {
             observers: PerDirection::new(observer),
@@ -311,7 +324,7 @@ fn ready(judge: &mut dyn Judge, mode: Mode) -> Frame {
 async fn relay_handshake(
     client: &Port,
     server: &Port,
-    dialled: u16,
+    (dialled, reading): (u16, Reading),
     judge: &mut dyn Judge,
 ) -> Result<(), Error> {
     let mut open =
@@ -331,7 +344,8 @@ async fn relay_handshake(
                 budget = budget.checked_sub(wire::cost(bytes)).ok_or(Reason::Limit)?;
                 judge.handle_bytes(direction, bytes, false)?;
             }
-            Frame::Statement(port, _) if *port == dialled => _ = open.remove(index),
+            Frame::Statement(_, stated, _) if *stated != reading => return Err(wire::UNEXPECTED),
+            Frame::Statement(port, ..) if *port == dialled => _ = open.remove(index),
             Frame::Statement(..) => return Err(Reason::WrongPort.into()),
             _ => return Err(wire::UNEXPECTED),
         }

@@ -173,7 +173,7 @@ fn the_port_is_stated_end_to_end() {
     assert_aborted(&greeting(&lab, Mode::Paired).run().server.outcome, Reason::WrongPort);
     let mut connection = greeting(&lab, Mode::Paired);
     connection.alter(Hop::ToServer, |frame| {
-        if let Frame::Statement(port, _) = frame {
+        if let Frame::Statement(port, ..) = frame {
             *port = 8443;
         }
     });

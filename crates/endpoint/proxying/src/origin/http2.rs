@@ -12,14 +12,14 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream, SendStream};
 use http_body_util::BodyExt;
 use hyper::Request;
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Frame};
 use tokio::sync::{mpsc, oneshot};
 
+use super::replay::Replay;
 use super::upload::Upload;
 
-/// The receive windows of a stream and of the connection. They fill a 100 Mbit/s path of 160 ms.
+/// The receive window of a stream. It fills a 100 Mbit/s path of 160 ms.
 pub const STREAM_WINDOW: u32 = 2 << 20;
-const CONNECTION_WINDOW: u32 = 5 << 20;
 
 /// Streams that are opened before the site has stated its limit. RFC 9113 recommends no lower one.
 const INITIAL_STREAMS: usize = 100;
@@ -39,7 +39,7 @@ impl Sender {
     pub async fn start(io: impl Transport) -> Result<Self, h2::Error> {
         let (opener, mut connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_connection_window_size(bb_web::http::connection_window(STREAM_WINDOW))
             .initial_max_send_streams(INITIAL_STREAMS)
             .max_send_buffer_size(SEND_BUFFER_LEN)
             .max_header_list_size(MAX_HEAD_LEN)
@@ -153,7 +153,7 @@ fn open(mut opener: SendRequest<Bytes>, request: Request<Upload>) -> StreamStart
 }
 
 /// Forwards an upload as fast as the site accepts it. Returns `None` if either side gives up.
-async fn send_body(mut body: Incoming, stream: &mut SendStream<Bytes>) -> Option<()> {
+async fn send_body(mut body: Replay, stream: &mut SendStream<Bytes>) -> Option<()> {
     loop {
         let frame = tokio::select! {
             frame = body.frame() => frame,

@@ -7,6 +7,7 @@
 mod download;
 mod http2;
 mod in_flight;
+mod replay;
 mod resumption;
 mod upload;
 mod upstream;
@@ -18,7 +19,8 @@ use std::time::Duration;
 
 use bb_https::{Delivery, Error, Progress};
 use bb_page::Page;
-use bb_web::rewrite;
+use bb_web::http::Unprocessed;
+use bb_web::{rewrite, target};
 use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
@@ -36,7 +38,7 @@ use upstream::{Failure, SiteError, Upstream};
 /// How often a request is sent again because blocks of other requests have stopped it.
 const MAX_REPEATS: usize = 16;
 
-/// How often a request is retried when its connection closes before it is sent.
+/// How often a request is retried when its connection closes before it is sent, or the site refuses it unread.
 const MAX_UNSENT: usize = 3;
 
 /// How long a browser waits for a preparation before it is shown the progress.
@@ -59,6 +61,15 @@ struct Tries {
     may_have_arrived: bool,
 }
 
+impl Tries {
+    /// Counts a try that the site has not read, and says whether another may follow.
+    fn count_unsent(&mut self) -> bool {
+        self.unsent += 1;
+        self.is_last |= self.unsent == MAX_UNSENT;
+        self.unsent <= MAX_UNSENT
+    }
+}
+
 impl Origin {
     pub fn new(
         router: Arc<Router>,
@@ -77,6 +88,7 @@ impl Origin {
         let wants_html = rewrite::wants_html(request.headers());
         let upgrade = hyper::upgrade::on(&mut request);
         rewrite::keep_inspectable(request.headers_mut());
+        target::restore_if_valid(request.uri_mut());
         let may_wait = wants_html && request.method() == Method::GET;
         let is_sent = AtomicBool::new(false);
         let sent = tokio::select! {
@@ -124,29 +136,46 @@ impl Origin {
         let body =
             Upload::read(body).await.map_err(|_| page::bad_request("Its body was cut short."))?;
         let copy = Repeatable::of(&head, &body);
+        let streamed = match &body {
+            Upload::Streamed(body) => Some((head.clone(), body.source())),
+            Upload::Held { .. } => None,
+        };
+        let unread = || match &streamed {
+            Some((head, source)) => {
+                Some(Request::from_parts(head.clone(), Upload::Streamed(source.rewind()?)))
+            }
+            None => copy.as_ref().map(Repeatable::request),
+        };
         let mut request = Request::from_parts(head, body);
         let mut tries = Tries::default();
         loop {
             request = match self.upstream.send(request, tries.is_last, is_sent).await {
                 Ok((response, in_flight)) => match Download::begin(response, in_flight, self).await
                 {
-                    Ok(response) => return Ok(resumable(response, copy)),
+                    Ok(response) => {
+                        if let Some((_, source)) = &streamed {
+                            source.settle();
+                        }
+                        return Ok(resumable(response, copy));
+                    }
                     Err(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
                 },
                 Err(Failure::Unconnected(error)) if tries.may_have_arrived => {
                     return Err(page::not_repeated(&error, &self.site().target));
                 }
                 Err(Failure::Unconnected(error)) => return Err(self.page(&error)),
-                Err(Failure::Unsent(request, _)) if tries.unsent < MAX_UNSENT => {
-                    tries.unsent += 1;
-                    tries.is_last |= tries.unsent == MAX_UNSENT;
-                    *request
-                }
+                Err(Failure::Unsent(request, _)) if tries.count_unsent() => *request,
                 Err(Failure::Unsent(_, error)) => {
-                    return Err(page::bad_response(&error, &self.site().target));
+                    return Err(page::bad_response(&*error, &self.site().target));
                 }
                 Err(Failure::Unanswered(in_flight, error)) => match in_flight.stopped().await {
                     Some(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
+                    None if Unprocessed::by(&*error).is_some()
+                        && tries.count_unsent()
+                        && let Some(request) = unread() =>
+                    {
+                        request
+                    }
                     None => self.after_failure(&in_flight, &error, copy.as_ref(), &mut tries)?,
                 },
             };
@@ -188,7 +217,12 @@ impl Origin {
         match (copy.filter(|copy| may_retry && copy.is_idempotent()), cause) {
             (Some(copy), _) => Ok(copy.request()),
             (None, Some(cause)) => Err(self.page(cause)),
-            (None, None) => Err(page::bad_response(error, &self.site().target)),
+            (None, None) => {
+                Err(match bb_web::http::root_cause(&**error).downcast_ref::<rustls::Error>() {
+                    Some(cause) => self.page(&Error::Tls(cause.clone())),
+                    None => page::bad_response(&**error, &self.site().target),
+                })
+            }
         }
     }
 

@@ -9,14 +9,17 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request};
 
+use super::replay::Replay;
+use super::upstream::{NextFrame, SiteError};
+
 /// A body with a declared length up to this is held in memory, so that it can be sent again.
 const MAX_HELD_LEN: u64 = 64 * 1024;
 
 pub enum Upload {
     /// The whole body, in memory.
     Held { data: Bytes, trailers: Option<HeaderMap> },
-    /// A body that is long or of unknown length. It can be sent only once.
-    Streamed(Incoming),
+    /// A body that is long or of unknown length. It is sent again only if the site has not read it.
+    Streamed(Replay),
 }
 
 /// A request that can be sent more than once.
@@ -31,7 +34,7 @@ impl Upload {
     pub async fn read(body: Incoming) -> hyper::Result<Self> {
         let is_short = body.size_hint().upper().is_some_and(|len| len <= MAX_HELD_LEN);
         if !is_short && !body.is_end_stream() {
-            return Ok(Self::Streamed(body));
+            return Ok(Self::Streamed(Replay::new(body)));
         }
         let whole = body.collect().await?;
         Ok(Self::Held { trailers: whole.trailers().cloned(), data: whole.to_bytes() })
@@ -58,12 +61,9 @@ impl Repeatable {
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = SiteError;
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
         match self.get_mut() {
             Self::Held { data, trailers } if data.is_empty() => {
                 Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bb_https::{Error, Monitor};
+use bb_web::http::Unprocessed;
 use bb_web::pool::{Pool, Sender};
-use bb_web::rewrite;
+use bb_web::{rewrite, target};
 use bytes::Bytes;
 use http_body_util::Either;
 use hyper::body::{Frame, Incoming};
@@ -31,6 +32,8 @@ pub struct Upstream {
     pool: Pool<Upload, http2::Sender, Arc<Usage>>,
     /// Locked while connecting for HTTP/2, so that a page's requests don't each open a connection.
     http2: tokio::sync::Mutex<Http2State>,
+    /// Whether the site has said over HTTP/2 that it wants HTTP/1.1.
+    needs_http1: AtomicBool,
     /// The records with the program's own TLS hello, until the middlebox has passed a link that had them.
     hello: Mutex<Arc<[u8]>>,
 }
@@ -89,6 +92,7 @@ impl Upstream {
             site,
             pool: Pool::default(),
             http2: Http2State::Possible.into(),
+            needs_http1: false.into(),
             hello: hello.into(),
         }
     }
@@ -101,7 +105,9 @@ impl Upstream {
         is_sent: &AtomicBool,
     ) -> Outcome {
         // Rules are written for the headers that a program sends, so HTTP/1 stays HTTP/1.
-        let wants_http2 = request.version() == Version::HTTP_2;
+        let wants_http2 = request.version() == Version::HTTP_2
+            && !target::is_escaped(request.uri())
+            && !self.needs_http1.load(Ordering::Relaxed);
         let connection =
             if needs_new { self.connect(wants_http2).await } else { self.pick(wants_http2).await };
         let (sender, usage) = connection.map_err(Failure::Unconnected)?;
@@ -122,6 +128,12 @@ impl Upstream {
         let version = request.version();
         let uri = request.uri().clone();
         rewrite::for_http1(&mut request);
+        if version == Version::HTTP_2 {
+            if let Upload::Streamed(body) = request.body_mut() {
+                body.await_start().await;
+            }
+            rewrite::set_framing(&mut request);
+        }
         let mut failure = match self.pool.send_http1(sender, usage, request).await {
             Ok(response) => return Ok((response.map(Either::Left), in_flight)),
             Err(failure) => failure,
@@ -130,6 +142,9 @@ impl Upstream {
             return Err(Failure::Unanswered(in_flight, failure.into_error().into()));
         };
         (*request.version_mut(), *request.uri_mut()) = (version, uri);
+        if version == Version::HTTP_2 {
+            rewrite::remove(request.headers_mut(), &["transfer-encoding"]);
+        }
         Err(Failure::Unsent(request.into(), failure.into_error().into()))
     }
 
@@ -157,7 +172,12 @@ impl Upstream {
         };
         match answered {
             Ok(response) => Ok((response.map(http2::ResponseBody).map(Either::Right), in_flight)),
-            Err(error) => Err(Failure::Unanswered(in_flight, error)),
+            Err(error) => {
+                if Unprocessed::by(&*error) == Some(Unprocessed::NeedsHttp1) {
+                    self.needs_http1.store(true, Ordering::Relaxed);
+                }
+                Err(Failure::Unanswered(in_flight, error))
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bb_address::Target;
 use bb_https::{Client, Error};
+use bb_net::edge_hyphens::Renaming;
 use bb_net::{ConnectionLimiter, ReadAhead, Transport};
 use bb_page::Page;
 use bb_web::LocalSocket;
@@ -18,7 +19,6 @@ use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Method, Request};
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::server::Acceptor;
 use tokio::io::AsyncWriteExt;
@@ -84,7 +84,7 @@ impl Proxy {
     /// Creates a proxy that reaches sites as `client`. It replaces the client's progress callback.
     pub fn new(client: Client, routing: Routing, authority: Authority) -> Self {
         Self {
-            client: client.offloading_writes(),
+            client: client.offloading_writes().reading_leniently(),
             routing,
             authority,
             transparency: None,
@@ -222,7 +222,9 @@ impl Running {
                 })
             }
         });
-        _ = bb_web::http::server().serve_connection_with_upgrades(TokioIo::new(io), service).await;
+        _ = bb_web::http::server()
+            .serve_connection_with_upgrades(bb_web::http::client_io(io), service)
+            .await;
     }
 
     async fn open(&self, mut program: Program, ends: Ends) -> io::Result<Option<Payload>> {
@@ -251,11 +253,15 @@ impl Running {
         };
         let mut records = Vec::new();
         let recorded = InspectReader::new(&mut program, |bytes| records.extend_from_slice(bytes));
-        let accepted = LazyConfigAcceptor::new(Acceptor::default(), recorded).await?.accepted;
-        let start = StartHandshake::from_parts(accepted, program);
+        let accepted =
+            LazyConfigAcceptor::new(Acceptor::default(), Renaming::new(recorded, &target))
+                .await?
+                .accepted;
+        let start = StartHandshake::from_parts(accepted, Renaming::new(program, &target));
         // The origin is checked for the very name that the program is given a certificate for.
         let hello = start.client_hello();
-        let name = Target::new(hello.server_name().unwrap_or(target.host()), target.port())
+        let other_name = hello.server_name().filter(|name| *name != target.tls_name().to_str());
+        let name = Target::new(other_name.unwrap_or(target.host()), target.port())
             .map_err(bb_https::Error::from)?
             .host()
             .to_owned();

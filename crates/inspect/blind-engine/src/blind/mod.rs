@@ -10,7 +10,7 @@ use bb_decrypt::tls::TrafficKeys;
 use bb_engine::{
     Enforcement, Evaluator, Finding, Flow, Gap, Involvement, Limit, PassPoint, Plaintext,
 };
-use bb_manifest::{Direction, Hit, PerDirection, Step};
+use bb_manifest::{Direction, Hit, PerDirection, Reading, Step};
 
 use crate::hit_matcher::HitMatcher;
 use crate::hosts::Hosts;
@@ -28,6 +28,8 @@ pub struct Blind {
     rules: Arc<RuleIndex>,
     flow: Flow,
     enforcement: Enforcement,
+    /// How the client reads responses, and so how they are decoded after probable cause.
+    pub reading: Reading,
     now: SystemTime,
     matcher: HitMatcher,
     on_tags: Evaluator,
@@ -58,6 +60,7 @@ impl Blind {
         Self {
             flow,
             enforcement,
+            reading: Reading::Strict,
             now: SystemTime::UNIX_EPOCH,
             matcher: HitMatcher::new(rules.hits.clone()),
             on_tags: Evaluator::new(rules.on_tags.clone(), flow, enforcement),
@@ -257,6 +260,7 @@ impl Blind {
         {
             let mut plaintext = rules.connect(self.flow, self.enforcement);
             plaintext.set_time(self.now);
+            plaintext.set_reading(self.reading);
             findings.extend(
                 self.keys.is_some().then_some((direction, Finding::Opened { rule: screen })),
             );

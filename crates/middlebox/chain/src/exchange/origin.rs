@@ -50,10 +50,13 @@ impl Origin {
         let (is_head, is_idempotent) = (head.method == Method::HEAD, head.method.is_idempotent());
         let held = Held::gather(body).await.map_err(|_| cut_short())?;
         let again = (held.try_clone(), || is_idempotent);
-        let sent = self.upstream.send((head, held.into_body()), again, self.client.connect()).await;
+        let sent = self
+            .upstream
+            .send((head, held.into_body()), again, |allows_http2| self.client.connect(allows_http2))
+            .await;
         let mut response = sent.map_err(|failure| match failure {
             Failure::Unconnected(page) => page,
-            Failure::Unanswered(cause) => self.no_response(&cause),
+            Failure::Unanswered(cause) => self.no_response(bb_web::http::root_cause(&cause)),
         })?;
 
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {

@@ -48,7 +48,7 @@ impl Reply {
                 break;
             }
         }
-        let mut slots = [httparse::EMPTY_HEADER; bb_web::MAX_HEADERS];
+        let mut slots = bb_fields::header_slots(&head);
         let parsed = httparse::parse_headers(&head, &mut slots);
         let Ok(httparse::Status::Complete((_, lines))) = parsed else { return Err(malformed()) };
         Ok(Self { status, headers: headers(lines)? })
@@ -78,7 +78,7 @@ impl Reply {
             "req-body" | "res-body" => chunked(reader, keep),
             _ => return Err(malformed()),
         };
-        let mut slots = [httparse::EMPTY_HEADER; bb_web::MAX_HEADERS];
+        let mut slots = bb_fields::header_slots(head);
         if kind == "req-hdr" {
             let mut parsed = httparse::Request::new(&mut slots);
             let mut request = Request::new(body);

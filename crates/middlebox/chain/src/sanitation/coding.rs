@@ -3,6 +3,7 @@
 use std::io;
 
 use bb_fields::{Coder, Coding, ExpansionBudget, Progress};
+use bb_manifest::Reading;
 use bb_page::Page;
 use bb_web::rewrite::{self, elements};
 use bytes::{Buf, Bytes};
@@ -43,7 +44,7 @@ pub fn decode(
 ) -> Result<Response, Page> {
     let names =
         elements(response.headers(), &header::CONTENT_ENCODING).map(str::to_ascii_lowercase);
-    let names = Vec::from_iter(names.filter(|name| !["", "identity", "none"].contains(&&**name)));
+    let names = Vec::from_iter(names.filter(|name| Coding::is_known_to_clients(name.as_bytes())));
     if names.iter().all(|name| accepted.contains(name)) {
         return Ok(response);
     }
@@ -83,10 +84,10 @@ struct Decoding {
 fn decoded(body: Body, coding: Coding) -> Body {
     let decoding = Decoding {
         body,
-        coder: Coder::new(coding),
+        coder: Coder::new(coding, Reading::Lenient),
         input: Bytes::new(),
         budget: ExpansionBudget::cumulative(),
-        needs_window: matches!(coding, Coding::Brotli | Coding::Zstd),
+        needs_window: coding.window_len() > CHUNK_LEN as u64,
         _window: None,
     };
     body::unfold(decoding, |mut decoding| async move {
@@ -110,9 +111,9 @@ impl Decoding {
             self.budget.earn(taken as u64);
             if is_corrupt || self.budget.spend(produced) < produced {
                 return Err(corrupt());
-            } else if produced > 0 {
+            } else if produced > 0 && !self.coder.is_past_end() {
                 return Ok(Some(Frame::data(Bytes::copy_from_slice(&out[..produced]))));
-            } else if taken > 0 {
+            } else if taken + produced > 0 {
                 continue;
             }
             match self.body.frame().await.transpose()?.map(Frame::into_data) {

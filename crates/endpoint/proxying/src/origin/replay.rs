@@ -1,0 +1,138 @@
+//! A streamed upload whose start is kept until the site has answered, as the site may refuse it unread.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+
+use super::upstream::{NextFrame, SiteError};
+
+/// The most bytes that are kept. A site gets no more than its window before it refuses, and few offer this much.
+const MAX_KEPT_LEN: usize = 8 << 20;
+
+/// How long a body of unknown length has to show that it is empty. Some sites refuse an empty one in chunks.
+const EMPTY_WAIT: Duration = Duration::from_millis(50);
+
+/// One attempt at sending the upload.
+pub struct Replay {
+    source: Source,
+    attempt: usize,
+    /// The index of the next kept part.
+    next: usize,
+    /// Trailers or an error that [`await_start`](Self::await_start) has read.
+    last: NextFrame,
+}
+
+/// The upload, from which another attempt can be made.
+#[derive(Clone)]
+pub struct Source(Arc<Mutex<State>>);
+
+struct State {
+    body: Incoming,
+    has_ended: bool,
+    /// The parts that have been read, or that are still to be sent again.
+    kept: Vec<Bytes>,
+    kept_len: usize,
+    /// Whether `kept` has all that has been read.
+    is_whole: bool,
+    attempts: usize,
+}
+
+impl Replay {
+    pub fn new(body: Incoming) -> Self {
+        let state = State {
+            body,
+            has_ended: false,
+            kept: Vec::new(),
+            kept_len: 0,
+            is_whole: true,
+            attempts: 0,
+        };
+        Self { source: Source(Arc::new(state.into())), attempt: 0, next: 0, last: None }
+    }
+
+    /// Waits briefly for the first bytes of a body of unknown length, so that an empty one gets a length.
+    pub async fn await_start(&mut self) {
+        while self.size_hint().exact().is_none() {
+            match tokio::time::timeout(EMPTY_WAIT, self.frame()).await {
+                Ok(Some(Ok(frame))) if frame.data_ref().is_some_and(Bytes::is_empty) => continue,
+                Ok(Some(Ok(frame))) if frame.is_data() => {}
+                other => self.last = other.ok().flatten(),
+            }
+            break;
+        }
+        self.next = 0;
+    }
+
+    pub fn source(&self) -> Source {
+        self.source.clone()
+    }
+}
+
+impl Source {
+    /// Starts another attempt, if nothing is lost. Earlier ones then fail.
+    pub fn rewind(&self) -> Option<Replay> {
+        let mut state = self.0.lock();
+        state.is_whole.then_some(())?;
+        state.attempts += 1;
+        Some(Replay { source: self.clone(), attempt: state.attempts, next: 0, last: None })
+    }
+
+    /// Keeps no more, as no other attempt will be made.
+    pub fn settle(&self) {
+        self.0.lock().is_whole = false;
+    }
+}
+
+impl Body for Replay {
+    type Data = Bytes;
+    type Error = SiteError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        let Self { source, attempt, next, last } = self.get_mut();
+        let mut state = source.0.lock();
+        if state.attempts != *attempt {
+            return Poll::Ready(Some(Err("the upload is being sent again".into())));
+        } else if let Some(part) = state.kept.get(*next) {
+            *next += 1;
+            return Poll::Ready(Some(Ok(Frame::data(part.clone()))));
+        } else if state.has_ended || last.is_some() {
+            return Poll::Ready(last.take());
+        }
+        let frame = ready!(Pin::new(&mut state.body).poll_frame(cx));
+        match frame.as_ref().map(|frame| frame.as_ref().ok().and_then(Frame::data_ref)) {
+            None => state.has_ended = true,
+            Some(Some(part)) if state.is_whole && state.kept_len + part.len() <= MAX_KEPT_LEN => {
+                state.kept_len += part.len();
+                state.kept.push(part.clone());
+                *next += 1;
+            }
+            Some(_) => (state.is_whole, state.kept) = (false, Vec::new()),
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(SiteError::from)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        let state = self.source.0.lock();
+        self.last.is_none()
+            && self.next >= state.kept.len()
+            && (state.has_ended || state.body.is_end_stream())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let state = self.source.0.lock();
+        let kept: usize = state.kept.iter().skip(self.next).map(Bytes::len).sum();
+        let rest = state
+            .body
+            .size_hint()
+            .exact()
+            .or(state.has_ended.then_some(0))
+            .filter(|_| self.last.is_none());
+        rest.map_or_else(SizeHint::default, |rest| SizeHint::with_exact(kept as u64 + rest))
+    }
+}
