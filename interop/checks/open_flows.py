@@ -15,6 +15,8 @@ KILOBYTES = {"plain": (5, 10), "screened": (100, 100)}
 # Loading the rules peaks above a scan's steady memory, and so would hide the first flows.
 FEWER, MORE = {"plain": 5_000, "screened": 2_000}, {"plain": 20_000, "screened": 6_000}
 TOTAL_MEBIBYTES = 64
+# So many flows keep buffers and tables, which the total leaves out.
+BUSY = 64
 
 REQUEST = (
     "GET /search/results.html?q={}&lang=en HTTP/1.1\r\nHost: www.example.com\r\n"
@@ -67,13 +69,13 @@ def check_total(report: Report, workspace: Workspace, rules: Path, via: str) -> 
     with report.check(f"{via}: past --flow-memory, flows are closed and logged, and it holds"):
         options = ["--via", via, "--flow-memory", str(TOTAL_MEBIBYTES)]
         body, flows = BODY * 300, 5_000 if via == "plain" else 1_500
-        _, alone = cost(workspace, rules, write(workspace, 1, body, is_cut=True), *options)
+        _, alone = cost(workspace, rules, write(workspace, BUSY, body, is_cut=True), *options)
         capture = write(workspace, flows, body, is_cut=True)
         _, peak = cost(workspace, rules, capture, *options)
         output = workspace.run("bb-mbox", "scan", "--rules", rules, "--pcap", capture, *options)
         names = [json.loads(line).get("anomaly", {}).get("event") for line in output.splitlines()]
         evicted = names.count("blindbox.undecided.flow_evicted")
-        report.figure(f"{evicted} evictions; {peak - alone:.0f} MB more than with one flow")
+        report.figure(f"{evicted} evictions; {peak - alone:.0f} MB more than with {BUSY} flows")
         require(evicted and peak - alone <= 1.5 * TOTAL_MEBIBYTES, (evicted, peak, alone))
 
 

@@ -144,7 +144,7 @@ def messages() -> Rows:
     yield "`Outdated`, which has no fields", enc(35)
     name = "The step for a closing piece of a `user-agent`"
     yield name, enc(1, (1, 3), (17, 9), 200, 7, True, (1, 4))
-    first = derive("running digest", enc(bytes([5] * 32), 1, NONCE, 443))
+    first = derive("running digest", enc(bytes([5] * 32), 1, NONCE, 443, 1))
     batch = derive("batch", b"tags" + le(2, 8) + enc(True, False))
     running = keyed(first, batch + enc([CONFIRM], [derive("answer", b"sealed")]))
     yield "A running digest after that batch and ask", running

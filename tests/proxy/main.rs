@@ -5,6 +5,7 @@ mod http2;
 mod new_rules;
 mod routing;
 mod site;
+mod sloppy;
 mod transparency;
 
 use std::io;
@@ -38,13 +39,14 @@ async fn origin(stream: Box<dyn Transport>) {
         }
         "/upload" => return drop(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await),
         "/silent" => return,
+        "/cut" => "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n".into(),
         "/refuse" => "HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno".into(),
         _ => "HTTP/1.1 200 OK\r\n\r\nthe start".into(),
     };
     stream.write_all(reply.as_bytes()).await.unwrap();
     stream.flush().await.unwrap();
     match path {
-        "/cut" => return,
+        "/cut" | "/hang-up" => return,
         "/head-first" => _ = stream.write_all(b"a forbidden-word").await,
         "/late" => _ = stream.write_all(&[&[b' '; 40_000][..], b"forbidden-word"].concat()).await,
         "/upgrade" => {
@@ -155,6 +157,13 @@ async fn a_failure_before_the_head_is_a_page_and_one_after_it_is_an_error() {
             assert_eq!(fixture.blocks(), blocks, "{path}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_sites_fin_ends_a_body_that_has_no_length_but_only_for_the_proxy() {
+    let network = Loopback::start(&Lab::default(), Mode::Solo, origin).await;
+    assert_cut(round_trip(network.connect().await.unwrap(), "GET /hang-up HTTP/1.1\r\n\r\n").await);
+    assert_reply(Fixture::new(network).await.get("/hang-up").await, 200, "the start\r\n0\r\n\r\n");
 }
 
 #[tokio::test]

@@ -21,11 +21,12 @@ pub fn profile(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "Profile     {profile}, {suite} suite, {privacy} privacy")
 }
 
-/// Prints the size of a public part, and says so if endpoints need nothing else.
-pub fn public_part(part: &[u8], is_tagged: bool, out: &mut impl Write) -> io::Result<()> {
-    if !is_tagged {
-        writeln!(out, "Set-up      no preparation and no tags, as no secret rule reads traffic")?;
-    }
+/// The line on the set-up of rules that need no tags.
+pub const NO_SET_UP: &str =
+    "Set-up      no preparation and no tags, as no secret rule reads traffic";
+
+/// Prints the size of a public part.
+pub fn public_part(part: &[u8], out: &mut impl Write) -> io::Result<()> {
     let size = match part.len() as f64 {
         len @ ..1e3 => format!("{len} bytes"),
         len @ ..1e6 => format!("{:.1} kB", len / 1e3),
@@ -52,9 +53,11 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
             manifest.entry_count
         )?;
         overhead::print(manifest, out)?;
+    } else {
+        writeln!(out, "{NO_SET_UP}")?;
     }
     if manifest.public_part.is_some() {
-        public_part(bundle.public_part(), manifest.is_tagged, out)?;
+        public_part(bundle.public_part(), out)?;
     }
     for (number, lane) in manifest.lanes.iter().enumerate() {
         let shape = match lane.shape {

@@ -61,7 +61,12 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     writeln!(out, "Profile     {profile}")?;
     if arguments.profile != Profile::Plain {
         match fitting.public_part() {
-            Ok(Some(part)) => inspect::public_part(&part, fitting.is_tagged(), out)?,
+            Ok(Some(part)) => {
+                if !fitting.is_tagged() {
+                    writeln!(out, "{}", inspect::NO_SET_UP)?;
+                }
+                inspect::public_part(&part, out)?
+            }
             Ok(None) => {}
             Err(error) => eprintln!("warning: {error}"),
         }

@@ -145,3 +145,68 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn s3s_chunks_are_undone_before_any_other_encoding() {
+    let chunk = |data: &[u8]| {
+        [format!("{:x};chunk-signature=ab\r\n", data.len()).as_bytes(), data, b"\r\n"].concat()
+    };
+    for (codings, inner) in [
+        ("aws-chunked", ""),
+        ("aws-chunked,gzip", "gzip"),
+        ("gzip, aws-chunked", "gzip"),
+        ("identity\r\nx-amz-content-sha256: STREAMING-AWS4-HMAC-SHA256-PAYLOAD", ""),
+    ] {
+        let chunks = Vec::from_iter(encode(inner, b"one keyword").chunks(6).flat_map(chunk));
+        let body = [&chunks[..], b"0\r\nx-amz-checksum-crc32:AAAAAA==\r\n\r\n"].concat();
+        let summary = decode(ToServer, upload(codings, &body));
+        assert_eq!(
+            (summary.text(0, Buffer::Body), summary.notices()),
+            ("one keyword".into(), vec![])
+        );
+    }
+}
+
+#[test]
+fn zstds_long_window_is_decoded() {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.window_log(27).unwrap();
+    encoder.write_all(b"keyword").unwrap();
+    let summary = decode(ToServer, upload("zstd", &encoder.finish().unwrap()));
+    assert_eq!((summary.text(0, Buffer::Body), summary.notices()), ("keyword".into(), vec![]));
+}
+
+#[test]
+fn a_range_of_an_encoded_object_is_a_bypass_and_its_start_is_decoded() {
+    let text = format!("{:?}", Vec::from_iter(0..99_999));
+    for coding in ["gzip", "br", "zstd"] {
+        let whole = encode(coding, text.as_bytes());
+        let (start, end) = whole.split_at(whole.len() * 3 / 4);
+        let [start, end] = [start, end].map(|range| {
+            run(&mut fresh(), ToClient, &message("HTTP/1.1 206 Part", coding, range, 999), &[999])
+        });
+        assert!(start.text(0, Buffer::Body).starts_with(&text[..999]), "{coding}");
+        assert_eq!([start.notices(), end.notices()], [[Notice::EncodedRange]; 2], "{coding}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, ..config() })]
+
+    #[test]
+    fn snappy_is_decoded_as_a_block_and_in_frames(
+        text in words(),
+        noise in prop::collection::vec(any::<u8>(), 0..400),
+        coding in "snappy|x-snappy-framed",
+        damage in damage(),
+    ) {
+        // A block of 895 bytes starts as the framing format does.
+        for text in [[text.as_bytes(), &noise].concat(), vec![0; 895]] {
+            let stream = upload("snappy", &encode(&coding, &text));
+            if let Some(summary) = decode_damaged(ToServer, stream, damage.clone()) {
+                prop_assert_eq!(&summary.fields[&(0, Buffer::Body)].0, &text[..text.len().min(9000)]);
+                prop_assert!(!summary.notices().contains(&Notice::CorruptEncoding));
+            }
+        }
+    }
+}

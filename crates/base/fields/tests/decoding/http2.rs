@@ -152,3 +152,26 @@ proptest! {
         }
     }
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, ..config() })]
+
+    #[test]
+    fn header_blocks_decode_as_in_another_library(
+        blocks in prop::collection::vec(prop::collection::vec(
+            prop_oneof![0x81..0xc2u8, 0x40..0x50u8, 0..4u8, any::<u8>()], 0..12), 1..4),
+    ) {
+        let (mut ours, mut theirs) = (bb_fields::Hpack::default(), loona_hpack::Decoder::new());
+        // That library refuses a block that ends with a change of the table's size.
+        for block in blocks.iter().map(|block| [block, &[0x82][..]].concat()) {
+            let mut lines = Vec::new();
+            let is_read = ours.decode(&block, |name, value| lines.push((name.to_vec(), value.to_vec())));
+            let Ok(expected) = theirs.decode(&block) else { break };
+            // It has no limit on that size.
+            if is_read.is_none() && block.contains(&0x3f) {
+                break;
+            }
+            prop_assert_eq!(is_read.map(|()| lines), Some(expected));
+        }
+    }
+}

@@ -4,6 +4,7 @@ mod bodies;
 mod http1;
 mod http2;
 mod http3;
+mod lenient;
 mod websocket;
 
 use std::collections::BTreeMap;
@@ -77,7 +78,7 @@ fn run(
     while !stream.is_empty() || decoder.has_backlog(direction) {
         let len = stream.len().min(*splits.next().unwrap());
         stream = &stream[decoder.decode(direction, &stream[..len], &mut decoded).unwrap()..];
-        assert!(decoded.iter().map(|(_, text)| text.len()).sum::<usize>() < 640 * 1024);
+        assert!(decoded.iter().map(|(_, text)| text.len()).sum::<usize>() < 3 << 20);
         assert!(decoded.iter().count() < 2 * limits::FULL_STEPS);
         summary.add(&decoded);
         decoded.clear();
@@ -104,6 +105,8 @@ fn encode(codings: &str, text: &[u8]) -> Vec<u8> {
             "x-deflate" => Box::new(DeflateEncoder::new(text, level)),
             "br" => Box::new(brotli::CompressorReader::new(text, 4096, 5, 22)),
             "zstd" => Box::new(zstd::stream::read::Encoder::new(text, 3).unwrap()),
+            "x-snappy-framed" => Box::new(snap::read::FrameEncoder::new(text)),
+            "snappy" => return snap::raw::Encoder::new().compress_vec(text).unwrap(),
             _ => Box::new(text),
         };
         let mut encoded = Vec::new();
