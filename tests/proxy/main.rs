@@ -177,6 +177,14 @@ async fn a_program_that_sends_its_whole_upload_first_still_gets_the_page() {
     assert_reply(fixture.send(&request).await, 403, "<h1>Blocked");
 }
 
+#[tokio::test]
+async fn only_the_site_tells_a_program_to_continue() {
+    let request = "PUT /refuse HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n";
+    let mut stream = Fixture::start(Mode::Solo).await.open().await;
+    stream.write_all(request.as_bytes()).await.unwrap();
+    assert_reply(Ok(read_head(&mut stream).await), 413, "");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_site_that_refuses_an_upload_and_closes_is_heard() {
     let request = format!(

@@ -15,6 +15,12 @@ const SLOPPY: [&str; 9] = [
     "HTTP/1.1 200 OK\r\n{many lines}Transfer-Encoding: chunked\r\n\r\n{chunks}",
 ];
 
+fn with_keyword(keyword: &str) -> Lab {
+    let mut set = bb_compiler::RuleSet::default();
+    set.add_keywords("marks", keyword);
+    Lab::with(&set, bb_engine::Enforcement::Exact, |_| ())
+}
+
 /// Answers `/NTH/TEXT` in that way, `/folded` with a keyword over two lines, and any other target with itself.
 async fn site(stream: Box<dyn Transport>) {
     let mut stream = BufReader::new(stream);
@@ -44,7 +50,7 @@ async fn site(stream: Box<dyn Transport>) {
 async fn each_leniency_delivers_harmless_text_and_hides_no_keyword() {
     let on_body =
         r#"drop http any any -> any any (http.response_body; content:"forbidden-word"; sid:1;)"#;
-    for lab in [Lab::default(), Lab::public(on_body, "")] {
+    for lab in [with_keyword("forbidden-word"), Lab::public(on_body, "")] {
         for mode in [Mode::Solo, Mode::Paired, Mode::Cleartext] {
             let fixture = Fixture::new(Loopback::start(&lab, mode, site).await).await;
             let get = async |path: String| match mode {
@@ -76,7 +82,7 @@ async fn each_leniency_delivers_harmless_text_and_hides_no_keyword() {
 
 #[tokio::test]
 async fn a_keyword_that_only_the_clean_head_has_is_caught() {
-    let lab = Lab::new(r#"drop tcp any any -> any any (content:"two secret words"; sid:1;)"#);
+    let lab = with_keyword("two secret words");
     for mode in MODES {
         let fixture = Fixture::new(Loopback::start(&lab, mode, site).await).await;
         assert_reply(fixture.get("/folded").await, 403, "matched one of the network's rules");
@@ -85,7 +91,7 @@ async fn a_keyword_that_only_the_clean_head_has_is_caught() {
 
 #[tokio::test]
 async fn a_response_with_no_reading_gets_a_page_with_the_cause_and_the_library_still_blocks() {
-    let lab = Lab::default();
+    let lab = with_keyword("forbidden-word");
     for mode in MODES {
         let network = Loopback::start(&lab, mode, site).await;
         let strict =
@@ -110,6 +116,11 @@ async fn a_target_arrives_byte_for_byte_from_either_version() {
     for target in targets {
         assert_reply(fixture.get(target).await, 200, &echo(target));
     }
+
+    let mut stream = fixture.open().await;
+    stream.write_all(b"GET /caf\xe9?\xff").await.unwrap();
+    let reply = round_trip(stream, " HTTP/1.1\r\nConnection: close\r\n\r\n").await;
+    assert_reply(reply, 200, r"/caf\u{e9}?\u{ff}");
 
     use bb_fields::http2_frame::{END_HEADERS, END_STREAM, HEADERS, SETTINGS, frame};
     fixture.tls.alpn_protocols = vec![b"h2".into()];

@@ -107,11 +107,11 @@ pub struct Modes {
     #[arg(long, value_name = "FILE", default_value = "split-ca.key")]
     pub split_key: PathBuf,
 
-    /// Authorities that `split` trusts for sites, besides the system's. May be repeated
+    /// Authorities and self-signed certificates that `split` trusts for sites, besides the system's. May be repeated
     #[arg(long, value_name = "FILE")]
     pub origin_ca: Vec<PathBuf>,
 
-    /// Make `split` refuse the sites' certificates that this revocation list names. PEM or DER. May be repeated
+    /// Make `split` refuse the sites' certificates that this revocation list names, even once it has expired. PEM or DER. May be repeated
     #[arg(long, value_name = "FILE")]
     pub origin_crl: Vec<PathBuf>,
 

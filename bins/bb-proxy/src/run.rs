@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     origin_ca: Vec<PathBuf>,
 
-    /// Refuse the sites' certificates that this revocation list names. PEM or DER. May be repeated
+    /// Refuse the sites' certificates that this revocation list names, even once it has expired. PEM or DER. May be repeated
     #[arg(long, value_name = "FILE")]
     origin_crl: Vec<PathBuf>,
 

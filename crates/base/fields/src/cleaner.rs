@@ -146,10 +146,9 @@ impl Cleaner {
         self.sent.expects_line() && self.responses.stream.is_some()
     }
 
-    /// Whether a request has begun, and none of its final response has been delivered.
-    pub fn awaits_response(&self) -> bool {
-        let streams = self.sent.framer.stream.as_ref().zip(self.responses.stream.as_ref());
-        streams.is_some_and(|(sent, own)| !own.is_in_body() && own.message() < sent.begun())
+    /// Whether all that has been delivered is whole responses in HTTP/1.
+    pub fn is_between_responses(&self) -> bool {
+        self.responses.stream.as_ref().is_some_and(|stream| !stream.is_in_body())
     }
 
     /// Whether the connection's end would complete a response.

@@ -28,7 +28,7 @@ pub use cleaner::{Cleaner, Refusal, RequestLines};
 pub use decoded::Decoded;
 pub use expansion::ExpansionBudget;
 pub use head::{ODDITIES, normalise_uri, plain_path_characters};
-pub use http1::header_slots;
+pub use http1::{header_slots, with_text_target};
 pub use http2::{Hpack, frame as http2_frame};
 pub use http3::StreamPart;
 use output::{Output, OutputState};

@@ -48,10 +48,13 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
             "The site could not be loaded",
             "If it runs BlindBox, the middlebox must list it with --paired under this very name. Otherwise, it does not offer the version of HTTP that your program speaks.",
         ),
-        Error::Tls(cause) if let Some(need) = bb_web::unsupported_tls(cause) => failure(
+        Error::Tls(cause) if let Some(need) = bb_web::unsupported_tls(cause) => page(
             StatusCode::BAD_GATEWAY,
             "No secure connection to this site could be made",
-            &format!("{need} A client certificate is given with bb-proxy's --client-certificate. For anything else, the host must be in pass_through, both in this proxy's settings and in the middlebox's."),
+            vec![
+                format!("{need} The error of TLS with {site} was: {cause}."),
+                "A program can use its own TLS for a host that is in pass_through (--pass-through), both in this proxy's settings and in the middlebox's. If you have a client certificate for the site, give it to bb-proxy with --client-certificate.".into(),
+            ],
         ),
         Error::Manifest(_) | Error::PublicRules(_) => {
             failure(StatusCode::BAD_GATEWAY, "The network's rules were refused", "Nothing was sent to the site.")

@@ -50,8 +50,9 @@ impl HeadCheck {
             return Ok(());
         }
         self.start.extend(bytes);
+        let start = bb_fields::with_text_target(&self.start);
         let mut slots = bb_fields::header_slots(&self.start);
-        match httparse::Request::new(&mut slots).parse(&self.start) {
+        match httparse::Request::new(&mut slots).parse(&start) {
             Ok(httparse::Status::Complete(_)) => (self.start, self.has_head) = (Vec::new(), true),
             Ok(_) if self.start.len() <= MAX_HEAD_LEN => {}
             _ => return Err(Error::NotHttp),

@@ -144,6 +144,7 @@ impl HandshakeReader {
 }
 
 fn head(start: &[u8]) -> Result<Sniffed, Error> {
+    let start = &*bb_fields::with_text_target(start);
     let mut slots = bb_fields::header_slots(start);
     let mut request = httparse::Request::new(&mut slots);
     let parsed = request.parse(&start[..start.len().min(MAX_HEAD_LEN)]);

@@ -62,6 +62,8 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
         && rewrite::elements(request.headers(), &header::UPGRADE)
             .any(|name| name.eq_ignore_ascii_case("websocket"));
     rewrite::keep_inspectable(request.headers_mut());
+    // hyper tells the client to continue as soon as a function reads the body.
+    rewrite::remove(request.headers_mut(), &["expect"]);
     // The client's proxy headers go too: no function would see them, so no cache could vary by
     // them.
     headers::clean(request.headers_mut());

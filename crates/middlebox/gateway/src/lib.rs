@@ -18,6 +18,7 @@ mod plaintext;
 mod relay;
 mod site_tls;
 mod split;
+mod splitter;
 mod unlinked;
 
 pub use bb_files::EventLog;
@@ -27,4 +28,4 @@ pub use deployment::{Deployment, Steering};
 pub use dialling::transparent_socket;
 pub use gateway::Gateway;
 pub use listener::Entrance;
-pub use site_tls::Splitter;
+pub use splitter::Splitter;

@@ -162,7 +162,7 @@ impl Delivery {
             (None, Ok(0)) => return self.append(bytes, &cleaner.finish()),
             (Some(Refusal::Unrequested), _) => return self.end = Some(Ok(())),
             (None, Err(error)) => {
-                site_tls::late_failure(&error).filter(|_| cleaner.awaits_response())
+                site_tls::late_failure(&error).filter(|_| cleaner.is_between_responses())
             }
             (Some(refusal), _) => refusal.is_of_head().then(|| {
                 let cause = format!("The site gave no valid HTTP response: {refusal}.");

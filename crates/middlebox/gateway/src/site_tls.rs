@@ -11,7 +11,7 @@ use bb_https::limits::SETUP_TIMEOUT;
 use bb_net::ReadAhead;
 use bb_net::edge_hyphens::Renaming;
 use bb_page::Page;
-use bb_web::{Authority, Flaw, LocalSocket, Sites};
+use bb_web::{Flaw, LocalSocket, Sites};
 use hyper::StatusCode;
 use rustls::client::Resumption;
 use rustls::{CertificateError, ClientConnection};
@@ -29,12 +29,6 @@ pub const WRITE_LEN: usize = 512 << 10;
 /// A site's plaintext. TLS's own replies leave while it is read, or a site that asks to renegotiate would wait for ever.
 pub struct SiteStream(client::TlsStream<Renaming<ReadAhead<LocalSocket>>>);
 
-/// The certificate authority that split TLS shows to clients, and its TLS client for sites.
-pub struct Splitter {
-    pub(crate) authority: Authority,
-    pub(crate) sites: Arc<Sites>,
-}
-
 /// How one client's connections to its site are secured.
 #[derive(Clone)]
 pub struct SiteTls {
@@ -48,13 +42,6 @@ pub struct Refusal {
     /// `None` if the site has failed for another cause than its certificate.
     pub flaw: Option<Flaw>,
     pub page: Page,
-}
-
-impl Splitter {
-    /// A splitter whose clients must trust `authority`, and whose sites must pass the checks of `sites`.
-    pub fn new(authority: Authority, sites: impl Into<Sites>) -> Self {
-        Self { authority, sites: Arc::new(sites.into()) }
-    }
 }
 
 impl SiteTls {

@@ -51,8 +51,13 @@ async fn serve_as_proxy(accepted: &Arc<Accepted>, mut caller: Caller) -> Result<
     let FirstBytes::Http(head) = caller.first_bytes().await? else {
         return Err(Error::Protocol);
     };
-    let address =
-        head.target.parse().ok().filter(|address: &Uri| address.scheme_str() == Some("http"));
+    // The path may have bytes that a `Uri` refuses.
+    let origin = head
+        .target
+        .match_indices(['/', '?'])
+        .nth(2)
+        .map_or(&head.target[..], |(at, _)| &head.target[..at]);
+    let address = origin.parse().ok().filter(|address: &Uri| address.scheme_str() == Some("http"));
     if let Some(target) = address
         .and_then(|address| Target::new(address.host()?, address.port_u16().unwrap_or(80)).ok())
     {

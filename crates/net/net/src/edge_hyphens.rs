@@ -2,7 +2,7 @@
 //!
 //! rustls refuses such a name, as client and as server. So it is given a [stand-in](bb_address::Target::tls_name),
 //! and the true name is put back in the two places where a peer would notice: on the wire, and in the hash of
-//! the handshake. A wildcard certificate covers both names alike, and no public authority may issue one for either.
+//! the handshake. Only a wildcard certificate covers both names, and public authorities issue no other for such a host.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

@@ -16,6 +16,7 @@ pub mod tunnel;
 mod verifier;
 
 pub use authority::{Authority, Flaw};
+pub use bb_fields::Refusal;
 pub use defer_write_error::DeferWriteError;
 pub use sites::{Identity, Sites, unsupported_tls};
 pub use socket::LocalSocket;

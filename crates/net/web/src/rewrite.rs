@@ -29,8 +29,6 @@ pub fn keep_inspectable(headers: &mut HeaderMap) {
     let mut removed = vec![
         // Compression would hide WebSocket messages from rules on the raw stream.
         "sec-websocket-extensions",
-        // hyper has already told the program to continue.
-        "expect",
         "proxy-connection",
         "proxy-authorization",
     ];

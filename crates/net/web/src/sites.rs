@@ -93,7 +93,10 @@ impl Sites {
         let identity = self.identities.iter().find(|(sites, _)| sites.matches(named));
         let verifier =
             self.verifier.clone().filter(|_| identity.is_some() || named.has_edge_hyphen())?;
-        let mut config = configure(edge_hyphens::provider_for(named), verifier).ok()?;
+        let mut verifier = Arc::unwrap_or_clone(verifier);
+        let parent = named.host().split_once('.').unwrap_or_default().1;
+        verifier.wildcard = named.has_edge_hyphen().then(|| format!("*.{parent}"));
+        let mut config = configure(edge_hyphens::provider_for(named), verifier.into()).ok()?;
         config.resumption = Resumption::disabled();
         if let Some((_, identity)) = identity {
             config.client_auth_cert_resolver = identity.clone();

@@ -33,7 +33,8 @@ pub fn client(ca_files: &[PathBuf]) -> Result<ClientConfig, SetupError> {
 /// A server with the certificate chain and the private key in these files.
 pub fn server(chain: &Path, key: &Path, with_http2: bool) -> Result<ServerConfig, SetupError> {
     let provider = aws_lc_rs::default_provider().into();
-    server_with(provider, certificates(chain)?, private_key(key)?, with_http2)
+    let der = private_key(key)?;
+    server_with(provider, certificates(chain)?, der, with_http2)
         .map_err(|error| wrong_key(&error, chain, key))
 }
 

@@ -10,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_parser::extensions::GeneralName;
 
 use crate::issuers::Issuers;
 use crate::{SetupError, tls};
@@ -17,15 +18,17 @@ use crate::{SetupError, tls};
 /// Bytes in a file of revocation lists. The largest public ones have some tens of megabytes.
 const MAX_REVOCATIONS_LEN: u64 = 256 << 20;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Verifier {
     /// Checks chains: the platform's verifier where that checks revocation, and otherwise rustls's.
     chains: Arc<dyn ServerCertVerifier>,
     /// rustls's verifier, with the user's revocation lists.
     own: Arc<WebPkiServerVerifier>,
     /// The trusted certificates. A site may have one of them as its own.
-    trusted: Vec<CertificateDer<'static>>,
-    pub issuers: Issuers,
+    trusted: Arc<[CertificateDer<'static>]>,
+    pub issuers: Arc<Issuers>,
+    /// A wildcard that the certificate must have. It is set if rustls is given a stand-in for the site's name.
+    pub wildcard: Option<String>,
 }
 
 impl Verifier {
@@ -70,8 +73,9 @@ impl Verifier {
         Ok(Self {
             chains,
             own,
-            trusted: [system.certs, added].concat(),
-            issuers: Issuers::default(),
+            trusted: [system.certs, added].concat().into(),
+            issuers: Arc::default(),
+            wildcard: None,
         })
     }
 }
@@ -85,7 +89,9 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if self.trusted.iter().any(|trusted| trusted == leaf) {
+        if self.wildcard.as_ref().is_some_and(|wildcard| !has_name(leaf, wildcard)) {
+            return Err(CertificateError::NotValidForName.into());
+        } else if self.trusted.iter().any(|trusted| trusted == leaf) {
             return verify_trusted(leaf, name, now);
         }
         let verify = |intermediates: &[CertificateDer<'_>]| {
@@ -146,6 +152,12 @@ fn verify_trusted(
         return Err(CertificateError::Expired.into());
     }
     Ok(ServerCertVerified::assertion())
+}
+
+fn has_name(leaf: &CertificateDer<'_>, wanted: &str) -> bool {
+    let Ok((_, parsed)) = x509_parser::parse_x509_certificate(leaf) else { return false };
+    let is_wanted = |name: &GeneralName<'_>| matches!(name, GeneralName::DNSName(name) if name.eq_ignore_ascii_case(wanted));
+    matches!(parsed.subject_alternative_name(), Ok(Some(names)) if names.value.general_names.iter().any(is_wanted))
 }
 
 fn revocation_lists(path: &Path) -> Result<Vec<CertificateRevocationListDer<'static>>, SetupError> {

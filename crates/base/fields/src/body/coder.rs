@@ -8,6 +8,9 @@ use super::{Coding, Progress, gzip};
 /// The length of a gRPC message's prefix: a flag for compression, and a length.
 const GRPC_PREFIX_LEN: usize = 5;
 
+/// The checksum after zlib's data, which is skipped as gzip's is.
+const ZLIB_TRAILER_LEN: usize = 4;
+
 /// Undoes one content encoding.
 ///
 /// A body may hold several members, and each is decoded. Bytes that start none are a fault in a strict
@@ -29,7 +32,7 @@ enum State {
     Between,
     GzipHeader(gzip::Header),
     Member(Coding, Member),
-    GzipTrailer(usize),
+    Trailer(usize),
     Unencoded,
 }
 
@@ -62,10 +65,12 @@ impl Coder {
     pub(crate) fn holds_input(&self) -> bool {
         match &self.state {
             State::Between => !self.start.is_empty() && self.reading == Reading::Strict,
-            State::GzipHeader(_) | State::Member(Coding::Zstd, _) => true,
-            State::Member(Coding::Brotli, _) => !self.has_text || self.reading == Reading::Strict,
+            State::GzipHeader(_) => true,
+            State::Member(Coding::Brotli | Coding::Zstd, _) => {
+                !self.has_text || self.reading == Reading::Strict
+            }
             State::Member(..) => !self.has_text && self.coding != Coding::BareDeflate,
-            State::GzipTrailer(_) | State::Unencoded => false,
+            State::Trailer(_) | State::Unencoded => false,
         }
     }
 
@@ -74,7 +79,7 @@ impl Coder {
         match &self.state {
             State::Member(coding, _) => *coding == Coding::Snappy,
             State::GzipHeader(_) => false,
-            State::Between | State::GzipTrailer(_) | State::Unencoded => true,
+            State::Between | State::Trailer(_) | State::Unencoded => true,
         }
     }
 
@@ -137,7 +142,8 @@ impl Coder {
                     return progress;
                 }
                 self.state = match format {
-                    Coding::Gzip => State::GzipTrailer(gzip::TRAILER_LEN),
+                    Coding::Gzip => State::Trailer(gzip::TRAILER_LEN),
+                    Coding::Deflate => State::Trailer(ZLIB_TRAILER_LEN),
                     _ => State::Between,
                 };
                 self.has_ended_member = true;
@@ -150,7 +156,7 @@ impl Coder {
                 Some(false) => Progress::skipped(1),
                 None => Progress::CORRUPT,
             },
-            (State::GzipTrailer(left), _) => {
+            (State::Trailer(left), _) => {
                 let taken = input.len().min(*left);
                 *left -= taken;
                 if *left == 0 {
@@ -183,14 +189,16 @@ impl Coder {
                 self.state = State::GzipHeader(gzip::Header::default());
             }
             (Coding::Gzip | Coding::Deflate, &[first, second])
-                if !is_over
-                    && may_be_zlib(first)
-                    && u16::from_be_bytes([first, second]).is_multiple_of(31) =>
+                if !is_over && is_zlib(first, second) =>
             {
+                self.start.clear();
                 return self.begin(Coding::Deflate);
             }
             (Coding::Gzip, _) if self.reading == Reading::Lenient => self.state = State::Unencoded,
             (Coding::Gzip, _) => return Progress::CORRUPT,
+            (Coding::Zstd, _) if self.reading == Reading::Lenient && !may_be_zstd(byte) => {
+                self.state = State::Unencoded
+            }
             (Coding::Deflate, _) => return self.begin(Coding::BareDeflate),
             (coding, _) => return self.begin(coding),
         }
@@ -208,4 +216,16 @@ impl Coder {
 /// Whether zlib's header may start with `byte` (RFC 1950, section 2.2).
 fn may_be_zlib(byte: u8) -> bool {
     byte & 0x8f == 8
+}
+
+/// Whether these bytes are zlib's header, with no preset dictionary.
+fn is_zlib(first: u8, second: u8) -> bool {
+    may_be_zlib(first)
+        && second & 0x20 == 0
+        && u16::from_be_bytes([first, second]).is_multiple_of(31)
+}
+
+/// Whether a frame of zstd may start with `byte`: of any version, or one that is skipped.
+fn may_be_zstd(byte: u8) -> bool {
+    matches!(byte, 0x1e | 0x22..=0x28 | 0x50..=0x5f)
 }

@@ -229,3 +229,8 @@ impl Head<'_> {
         (!names.is_empty()).then(|| format!("\n{}\n", names.join("\n")).into())
     }
 }
+
+/// Whether `byte` may be in a token (RFC 9110, section 5.6.2).
+pub fn is_token(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)
+}

@@ -52,7 +52,7 @@ impl Framing {
             200..=299 if asked.connect => Self::Tunnel(Upgrade::Other),
             204 | 304 => Self::Sized(0),
             _ if asked.head => Self::Sized(0),
-            _ if is_lenient => lenient::stated(head).unwrap_or(Self::UntilClose),
+            _ if is_lenient => stated_leniently(head).unwrap_or(Self::UntilClose),
             _ => stated(head).unwrap_or(Self::UntilClose),
         }
     }
@@ -78,4 +78,44 @@ fn stated(head: &Head<'_>) -> Option<Framing> {
         }
         _ => Framing::Ambiguous,
     })
+}
+
+/// The framing that a response's headers state, read leniently. Chunks win over a length, and the last length over others.
+fn stated_leniently(head: &Head<'_>) -> Option<Framing> {
+    if head.list("transfer-encoding").iter().any(|coding| coding == b"chunked") {
+        return Some(Framing::Chunked);
+    }
+    let last = head.list("content-length").into_iter().rfind(|length| !length.is_empty())?;
+    Some(Framing::Sized(lenient::leading_number(last.strip_prefix(b"+").unwrap_or(&last), 10)?.0))
+}
+
+/// The `tidied` bytes of `head`, with headers that state its framing in just one way.
+pub fn with_one_framing(head: &Head<'_>, tidied: &[u8]) -> Vec<u8> {
+    let (codings, lengths) = (head.list("transfer-encoding"), head.list("content-length"));
+    let is_clear = match (&codings[..], &lengths[..]) {
+        ([], []) => true,
+        ([], [_]) => matches!(head.length(), Length::Stated(_)),
+        ([coding], []) => coding == b"chunked" && head.protocol == "HTTP/1.1",
+        _ => false,
+    };
+    if is_clear {
+        return tidied.into();
+    }
+    let is_kept = |line: &&[u8]| {
+        let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
+        let others: [&[u8]; 3] = [b"transfer-encoding", b"content-length", b"\r\n"];
+        !others.iter().any(|other| name.eq_ignore_ascii_case(other))
+    };
+    let lines = tidied.split_inclusive(|&byte| byte == b'\n').filter(is_kept);
+    let mut clean = Vec::from_iter(lines.flatten().copied());
+    match stated_leniently(head) {
+        Some(Framing::Sized(len)) => clean.extend(format!("Content-Length: {len}\r\n").bytes()),
+        Some(_) => {
+            clean[.."HTTP/1.1".len()].copy_from_slice(b"HTTP/1.1");
+            clean.extend(b"Transfer-Encoding: chunked\r\n");
+        }
+        None => {}
+    }
+    clean.extend(b"\r\n");
+    clean
 }

@@ -1,8 +1,10 @@
+use std::borrow::Cow;
+
 use bb_manifest::{Direction, Notice};
 use httparse::Status;
 
 use super::lenient;
-use crate::head::{Head, Start};
+use crate::head::{Head, Start, is_token};
 use crate::limits;
 use crate::output::Output;
 
@@ -129,18 +131,27 @@ fn parser() -> httparse::ParserConfig {
 
 fn is_start_line(line: &[u8], direction: Direction) -> bool {
     match direction {
-        Direction::ToServer => {
-            parser().parse_request(&mut httparse::Request::new(&mut []), line).is_ok()
-        }
+        Direction::ToServer => parser()
+            .parse_request(&mut httparse::Request::new(&mut []), &with_text_target(line))
+            .is_ok(),
         Direction::ToClient => {
             parser().parse_response(&mut httparse::Response::new(&mut []), line).is_ok()
         }
     }
 }
 
-/// Whether `byte` may be in a token (RFC 9110, section 5.6.2).
-pub fn is_token(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte)
+/// A request with a letter for each byte of its first line that is not ASCII. httparse takes only a target in
+/// UTF-8, and programs send Latin-1 too.
+pub fn with_text_target(request: &[u8]) -> Cow<'_, [u8]> {
+    let line = 0..request.len() - header_lines(request).len();
+    let mut request = Cow::from(request);
+    if !request[line.clone()].is_ascii() {
+        request.to_mut()[line]
+            .iter_mut()
+            .filter(|byte| !byte.is_ascii())
+            .for_each(|byte| *byte = b'x');
+    }
+    request
 }
 
 /// Room for the headers of a head that starts `bytes`, as many as it may have.
@@ -151,7 +162,8 @@ pub fn header_slots<'a>(bytes: &[u8]) -> Vec<httparse::Header<'a>> {
 /// The header lines of a whole head, with its blank line.
 pub fn header_lines(bytes: &[u8]) -> &[u8] {
     let from_start_line = bytes.trim_ascii_start();
-    &from_start_line[memchr::memchr(b'\n', from_start_line).map_or(0, |at| at + 1)..]
+    &from_start_line
+        [memchr::memchr(b'\n', from_start_line).map_or(from_start_line.len(), |at| at + 1)..]
 }
 
 /// Parses a whole head, and passes it to `then`.
@@ -160,13 +172,15 @@ pub fn parse<T>(
     direction: Direction,
     then: impl FnOnce(&Head<'_>) -> T,
 ) -> Result<T, Notice> {
+    let as_text;
     let mut slots = header_slots(bytes);
     let (start, version, headers) = match direction {
         Direction::ToServer => {
             let mut request = httparse::Request::new(&mut slots);
-            check(parser().parse_request(&mut request, bytes))?;
-            let [method, target] =
-                [request.method, request.path].map(|part| part.unwrap_or_default().as_bytes());
+            as_text = with_text_target(bytes);
+            check(parser().parse_request(&mut request, &as_text))?;
+            let mut words = bytes.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+            let [method, target] = [(); 2].map(|()| words.next().unwrap_or_default());
             // Servers disagree on whether a path goes on after it, and no client may send one.
             if target.contains(&b'#') {
                 return Err(Notice::MalformedHead);

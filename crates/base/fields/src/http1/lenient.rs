@@ -3,9 +3,7 @@
 
 use bb_manifest::Notice;
 
-use super::framing::Framing;
-use super::head::is_token;
-use crate::head::{Head, Length};
+use crate::head::is_token;
 use crate::limits::MAX_STRAY_LEN;
 
 /// How a status line starts. Internet radio servers write the second.
@@ -58,50 +56,10 @@ pub fn trailer_line(line: &[u8]) -> Vec<u8> {
     if is_sound { [line, b"\r\n"].concat() } else { Vec::new() }
 }
 
-/// The framing that a response's headers state. Chunks win over a length, and the last length over others.
-pub fn stated(head: &Head<'_>) -> Option<Framing> {
-    if head.list("transfer-encoding").iter().any(|coding| coding == b"chunked") {
-        return Some(Framing::Chunked);
-    }
-    let last = head.list("content-length").into_iter().rfind(|length| !length.is_empty())?;
-    Some(Framing::Sized(leading_number(last.strip_prefix(b"+").unwrap_or(&last), 10)?.0))
-}
-
 /// The size in a chunk's line, whatever follows it. As `0x10` could be 0 or 16, it is neither.
 pub fn chunk_size(line: &[u8]) -> Option<u64> {
     let (size, rest) = leading_number(line.trim_ascii_start(), 16)?;
     (!rest.first()?.is_ascii_alphabetic()).then_some(size)
-}
-
-/// The `tidied` bytes of `head`, with headers that state its framing in just one way.
-pub fn with_one_framing(head: &Head<'_>, tidied: &[u8]) -> Vec<u8> {
-    let (codings, lengths) = (head.list("transfer-encoding"), head.list("content-length"));
-    let is_clear = match (&codings[..], &lengths[..]) {
-        ([], []) => true,
-        ([], [_]) => matches!(head.length(), Length::Stated(_)),
-        ([coding], []) => coding == b"chunked" && head.protocol == "HTTP/1.1",
-        _ => false,
-    };
-    if is_clear {
-        return tidied.into();
-    }
-    let is_kept = |line: &&[u8]| {
-        let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
-        let others: [&[u8]; 3] = [b"transfer-encoding", b"content-length", b"\r\n"];
-        !others.iter().any(|other| name.eq_ignore_ascii_case(other))
-    };
-    let lines = tidied.split_inclusive(|&byte| byte == b'\n').filter(is_kept);
-    let mut clean = Vec::from_iter(lines.flatten().copied());
-    match stated(head) {
-        Some(Framing::Sized(len)) => clean.extend(format!("Content-Length: {len}\r\n").bytes()),
-        Some(_) => {
-            clean[.."HTTP/1.1".len()].copy_from_slice(b"HTTP/1.1");
-            clean.extend(b"Transfer-Encoding: chunked\r\n");
-        }
-        None => {}
-    }
-    clean.extend(b"\r\n");
-    clean
 }
 
 fn push_status_line(line: &[u8], out: &mut Vec<u8>) -> Result<(), Notice> {
@@ -133,7 +91,7 @@ fn split_header(line: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// The number that `text` starts with, and the rest of it.
-fn leading_number(text: &[u8], radix: u32) -> Option<(u64, &[u8])> {
+pub fn leading_number(text: &[u8], radix: u32) -> Option<(u64, &[u8])> {
     let len = text.iter().take_while(|&&byte| char::from(byte).is_digit(radix)).count();
     let (digits, rest) = text.split_at(len);
     Some((u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok()?, rest))

@@ -15,7 +15,7 @@ use crate::{Reader, Stop, http2, websocket};
 use chunked::Chunked;
 use framing::{Framing, RequestTraits, Upgrade};
 use head::HeadReader;
-pub use head::header_slots;
+pub use head::{header_slots, with_text_target};
 pub use requests::Requests;
 
 /// One direction's messages.
@@ -75,11 +75,6 @@ impl Stream {
     pub fn awaited_message(&self) -> Option<u64> {
         matches!(&self.state, State::Head(reader) if !reader.has_start_line())
             .then_some(self.message)
-    }
-
-    /// The number of the message that is being read, or else of the next.
-    pub fn message(&self) -> u64 {
-        self.message
     }
 
     pub fn is_in_body(&self) -> bool {
@@ -204,7 +199,7 @@ impl Stream {
     ) -> Result<(), Stop> {
         let tidied = lenient::tidy(bytes)?;
         head::parse(&tidied, self.direction, |head| {
-            let clean = lenient::with_one_framing(head, &tidied);
+            let clean = framing::with_one_framing(head, &tidied);
             // Keyword lists read heads in the raw stream, which must therefore have what is delivered.
             if clean != bytes {
                 out.add_raw(&clean);

@@ -63,7 +63,7 @@ fn whatever_needs_a_guess_is_a_notice() {
         (post("A : b\r\n\r\n"), Notice::MalformedHead),
         (post("A: b\r\n folded\r\n\r\n"), Notice::MalformedHead),
         (post("Upgrade: other\r\n\r\n\u{81}\n"), Notice::Upgraded),
-        (post(&"A: b\r\n".repeat(300)) + "\r\n", Notice::HeadTooLarge),
+        (post(&"A: b\r\n".repeat(limits::MAX_HEADERS + 1)) + "\r\n", Notice::HeadTooLarge),
         (format!("GET /{}", "a".repeat(limits::MAX_HEAD_LEN)), Notice::HeadTooLarge),
         ("\n".repeat(limits::MAX_HEAD_LEN), Notice::HeadTooLarge),
         (post("Host: a\r\nHost: b\r\n\r\n"), Notice::AmbiguousFraming),

@@ -125,10 +125,13 @@ fn whatever_needs_a_guess_or_floods_is_a_notice() {
             Notice::AmbiguousFraming,
         ),
         (vec![post(1, "|:protocol websocket")], Notice::UnknownEncoding),
-        (vec![frame(1, 0, 1, b""), frame(9, 0, 1, b"").repeat(8000)], Notice::HeadTooLarge),
-        (vec![post(1, &large), repeats(3, 17)], Notice::HeadTooLarge),
+        (
+            vec![frame(1, 0, 1, b""), frame(9, 0, 1, b"").repeat(limits::MAX_HEAD_LEN / 8)],
+            Notice::HeadTooLarge,
+        ),
+        (vec![post(1, &large), repeats(3, 4 * 17)], Notice::HeadTooLarge),
         (vec![post(1, &large), many(400, &|stream| repeats(stream, 15))], Notice::HeadTooLarge),
-        (vec![post(1, &"|a b".repeat(300))], Notice::HeadTooLarge),
+        (vec![post(1, &"|a b".repeat(limits::MAX_HEADERS))], Notice::HeadTooLarge),
         (vec![many(257, &|stream| post(stream, ""))], Notice::TooManyStreams),
     ] {
         let summary = run(&mut fresh(), ToServer, &requests(&frames), &[16384]);

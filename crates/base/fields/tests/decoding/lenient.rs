@@ -104,6 +104,8 @@ fn a_body_is_read_as_a_browser_or_curl_would_decode_it() {
         ("deflate", after(&zlib, b"more"), format!("{text}more")),
         ("br", after(&brotli, b"more"), format!("{text}more")),
         ("gzip", after(&wrong_sum, &gzip), text.repeat(2)),
+        ("deflate", after(&zlib[..zlib.len() - 4], b"1234"), text.clone()),
+        ("zstd", after(&encode("zstd", text.as_bytes()), b"\r\n"), format!("{text}\r\n")),
         ("gzip", named, text.clone()),
         ("gzip", zlib.clone(), text.clone()),
         ("deflate", gzip.clone(), text.clone()),

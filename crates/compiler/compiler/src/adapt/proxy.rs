@@ -14,8 +14,7 @@ const PROXY_REQUEST: &str = "the proxy consumes `CONNECT`, and takes the host ou
 const REWRITTEN: &str = "the proxy refuses a malformed request, or writes it anew";
 
 /// The headers that the proxy removes, each with the words by which a rule may look for it.
-const REMOVED: [(&str, &[&str]); 5] = [
-    ("Expect", &["expect", "100-continue"]),
+const REMOVED: [(&str, &[&str]); 4] = [
     ("Proxy-Connection", &["proxy-connection"]),
     ("Proxy-Authorization", &["proxy-authorization"]),
     ("Sec-WebSocket-Extensions", &["sec-websocket-extensions", "permessage-deflate"]),

@@ -84,14 +84,18 @@ async fn rules_on_the_handshake_see_the_sites_own_certificate() {
 }
 
 #[tokio::test]
+#[cfg(target_os = "linux")]
 async fn a_listed_domain_is_blocked_in_a_protocol_that_names_no_host() {
-    for (listed, greeting) in [("other.example", "* OK\n"), ("localhost", "")] {
+    for (listed, greeting) in [("other.example", "* OK\n"), ("127.0.0.7", "")] {
         let mut set = bb_compiler::RuleSet::default();
         set.add_rules("domains", &format!("casino.example\n{listed}\n"));
         let lab = Lab::under(&set, bb_engine::Enforcement::Exact, Default::default());
         let rig = Rig::start(lab, greeter).await;
+        let listener = tokio::net::TcpListener::bind("127.0.0.7:0").await.unwrap();
+        let target = listener.local_addr().unwrap().to_string();
+        tokio::spawn(async move { greeter(Box::new(listener.accept().await.unwrap().0)).await });
         rig.set_policy("metadata");
-        let mut socket = rig.tunnel(&rig.target()).await;
+        let mut socket = rig.tunnel(&target).await;
         socket.write_all(b"\0").await.unwrap();
         socket.shutdown().await.unwrap();
         let got = round_trip(socket, "").await.unwrap_or_default();

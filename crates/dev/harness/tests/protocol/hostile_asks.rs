@@ -376,15 +376,15 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
 
     let start = "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 99999\r\n\r\n";
     let more = "x".repeat(16_000);
-    let whole = open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, more.len()));
+    let whole = open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, 2 * more.len()));
     let body = |batch| about(batch, Some(0), whole.clone());
-    let affordable = asking.reserve as usize / 4 / more.len();
-    let replies =
-        ask(&lab, &[start, &more, &more], &[vec![body(1); affordable + 9], vec![body(2)]].concat());
+    let affordable = asking.reserve as usize / 4 / (2 * more.len());
+    let questions = [vec![body(2); affordable + 20], vec![body(3)]].concat();
+    let replies = ask(&lab, &[start, &more, &more, &more], &questions);
     let is_opened = |nth: usize| matches!(replies[nth], Reply::Opened(_));
     assert!(is_opened(affordable - 1));
-    assert!(replies[affordable + 8] == Reply::Refused);
-    assert!(is_opened(affordable + 9));
+    assert!(replies[affordable + 19] == Reply::Refused);
+    assert!(is_opened(affordable + 20));
 }
 
 #[test]
@@ -525,12 +525,12 @@ fn a_rules_ask_stops_at_its_depth_although_keywords_read_on() {
     );
     set.add_keywords("marks", MARK);
     let lab = Lab::with(&set, bb_engine::Enforcement::Exact, |settings| {
-        settings.choices.depth.response = 20
+        settings.choices.depth.response = 600
     });
-    let response = http::ok(&format!("zq-anchor{:11}zq-anchor", ""));
+    let response = http::ok(&format!("zq-anchor{:591}zq-anchor", ""));
     let reply = |buffer, offset| {
         ask_server(&lab, &response, greedy(&lab, AnchorKind::Content, vec![at(buffer, offset, 9)]))
     };
     assert_eq!(places_found(&reply(Body, 0)), [0]);
-    assert_eq!([reply(Body, 20), reply(Buffer::BodyRest, 20)], [Reply::Refused, NONE]);
+    assert_eq!([reply(Body, 600), reply(Buffer::BodyRest, 600)], [Reply::Refused, NONE]);
 }

@@ -33,7 +33,6 @@ fn a_test_of_a_bit_is_weakened_only_in_the_direction_that_sets_the_bit() {
 #[test]
 fn a_rule_on_a_header_that_the_proxy_changes_is_reported_and_blocks_where_it_matches() {
     for (name, value) in [
-        ("Expect", "100-continue"),
         ("Proxy-Connection", "keep-alive"),
         ("Proxy-Authorization", "Basic enE6enE="),
         ("Sec-WebSocket-Extensions", "permessage-deflate"),

@@ -13,10 +13,10 @@ use hyper::Response;
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep, timeout};
 
-use super::Origin;
 use super::in_flight::{InFlight, Stopped};
 use super::resumption::{Resumed, Resumption};
-use super::upstream::{NextFrame, SiteBody, SiteError};
+use super::upstream::SiteBody;
+use super::{NextFrame, Origin, SiteError};
 
 /// A response's head waits this long for the start of its body. If that is blocked, the program then
 /// gets the block page, rather than a broken download.

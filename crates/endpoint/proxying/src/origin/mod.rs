@@ -20,10 +20,10 @@ use std::time::Duration;
 use bb_https::{Delivery, Error, Progress};
 use bb_page::Page;
 use bb_web::http::Unprocessed;
-use bb_web::{rewrite, target};
+use bb_web::{Refusal, rewrite, target};
 use bytes::Bytes;
 use http_body_util::{Either, Full};
-use hyper::body::Incoming;
+use hyper::body::{Frame, Incoming};
 use hyper::{Method, Request, Response, StatusCode, Version};
 
 use crate::page;
@@ -33,7 +33,7 @@ use download::Download;
 use in_flight::{InFlight, Stopped};
 use resumption::Resumption;
 use upload::{Repeatable, Upload};
-use upstream::{Failure, SiteError, Upstream};
+use upstream::{Failure, Upstream};
 
 /// How often a request is sent again because blocks of other requests have stopped it.
 const MAX_REPEATS: usize = 16;
@@ -44,7 +44,15 @@ const MAX_UNSENT: usize = 3;
 /// How long a browser waits for a preparation before it is shown the progress.
 const PROGRESS_PAGE_DELAY: Duration = Duration::from_secs(2);
 
+/// The largest head that every program takes over HTTP/2, counted as that protocol does. They take more over HTTP/1.1.
+const MAX_HTTP2_HEAD_LEN: usize = 64 * 1024;
+
 pub type Reply = Response<Either<Download, Full<Bytes>>>;
+
+/// An error of either HTTP library.
+type SiteError = Box<dyn std::error::Error + Send + Sync>;
+
+type NextFrame = Option<Result<Frame<Bytes>, SiteError>>;
 
 pub struct Origin {
     upstream: Upstream,
@@ -133,8 +141,9 @@ impl Origin {
         is_sent: &AtomicBool,
     ) -> Result<Response<Download>, Page> {
         let (head, body) = request.into_parts();
-        let body =
-            Upload::read(body).await.map_err(|_| page::bad_request("Its body was cut short."))?;
+        let body = Upload::read(&head, body)
+            .await
+            .map_err(|_| page::bad_request("Its body was cut short."))?;
         let copy = Repeatable::of(&head, &body);
         let streamed = match &body {
             Upload::Streamed(body) => Some((head.clone(), body.source())),
@@ -209,7 +218,11 @@ impl Origin {
         copy: Option<&Repeatable>,
         tries: &mut Tries,
     ) -> Result<Request<Upload>, Page> {
+        let root = bb_web::http::root_cause(&**error);
+        // Refusing a response also cuts its connection.
         let cause = in_flight.error().or(Error::find(&**error));
+        let cause =
+            cause.filter(|cause| !root.is::<Refusal>() || matches!(cause, Error::Blocked(_)));
         let may_retry =
             in_flight.is_reuse() && !tries.is_last && !matches!(cause, Some(Error::Blocked(_)));
         tries.is_last = true;
@@ -217,12 +230,10 @@ impl Origin {
         match (copy.filter(|copy| may_retry && copy.is_idempotent()), cause) {
             (Some(copy), _) => Ok(copy.request()),
             (None, Some(cause)) => Err(self.page(cause)),
-            (None, None) => {
-                Err(match bb_web::http::root_cause(&**error).downcast_ref::<rustls::Error>() {
-                    Some(cause) => self.page(&Error::Tls(cause.clone())),
-                    None => page::bad_response(&**error, &self.site().target),
-                })
-            }
+            (None, None) => Err(match root.downcast_ref::<rustls::Error>() {
+                Some(cause) => self.page(&Error::Tls(cause.clone())),
+                None => page::bad_response(&**error, &self.site().target),
+            }),
         }
     }
 
@@ -234,6 +245,14 @@ impl Origin {
         let what = what.to_string().replace(char::is_control, " ");
         tracing::warn!("{}: {what}", self.site().target);
     }
+}
+
+/// Whether a program that has used HTTP/2 may be unable to read `reply`, and should ask again over HTTP/1.1.
+pub fn needs_http1(reply: &Reply) -> bool {
+    const LINE_COST: usize = 32;
+    let lens =
+        reply.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + LINE_COST);
+    lens.sum::<usize>() > MAX_HTTP2_HEAD_LEN
 }
 
 fn resumable(mut response: Response<Download>, copy: Option<Repeatable>) -> Response<Download> {

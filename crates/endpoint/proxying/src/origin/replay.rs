@@ -6,17 +6,22 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-use super::upstream::{NextFrame, SiteError};
+use super::{NextFrame, SiteError};
 
 /// The most bytes that are kept. A site gets no more than its window before it refuses, and few offer this much.
 const MAX_KEPT_LEN: usize = 8 << 20;
 
 /// How long a body of unknown length has to show that it is empty. Some sites refuse an empty one in chunks.
 const EMPTY_WAIT: Duration = Duration::from_millis(50);
+
+/// How long a body waits for `100 Continue`, which not every site sends. curl waits as long.
+const CONTINUE_WAIT: Duration = Duration::from_secs(1);
 
 /// One attempt at sending the upload.
 pub struct Replay {
@@ -26,6 +31,8 @@ pub struct Replay {
     next: usize,
     /// Trailers or an error that [`await_start`](Self::await_start) has read.
     last: NextFrame,
+    /// What the first byte waits for.
+    permission: Option<BoxFuture<'static, ()>>,
 }
 
 /// The upload, from which another attempt can be made.
@@ -53,7 +60,13 @@ impl Replay {
             is_whole: true,
             attempts: 0,
         };
-        Self { source: Source(Arc::new(state.into())), attempt: 0, next: 0, last: None }
+        Self {
+            source: Source(Arc::new(state.into())),
+            attempt: 0,
+            next: 0,
+            last: None,
+            permission: None,
+        }
     }
 
     /// Waits briefly for the first bytes of a body of unknown length, so that an empty one gets a length.
@@ -69,6 +82,17 @@ impl Replay {
         self.next = 0;
     }
 
+    /// Holds the body back until the site has said `100 Continue`, for which the result must be notified. A site
+    /// that refuses the request and closes would otherwise reset the connection, and its answer be lost.
+    pub fn await_continue(&mut self) -> Arc<Notify> {
+        let said = Arc::<Notify>::default();
+        let heard = said.clone();
+        self.permission = Some(Box::pin(async move {
+            _ = tokio::time::timeout(CONTINUE_WAIT, heard.notified()).await;
+        }));
+        said
+    }
+
     pub fn source(&self) -> Source {
         self.source.clone()
     }
@@ -80,7 +104,13 @@ impl Source {
         let mut state = self.0.lock();
         state.is_whole.then_some(())?;
         state.attempts += 1;
-        Some(Replay { source: self.clone(), attempt: state.attempts, next: 0, last: None })
+        Some(Replay {
+            source: self.clone(),
+            attempt: state.attempts,
+            next: 0,
+            last: None,
+            permission: None,
+        })
     }
 
     /// Keeps no more, as no other attempt will be made.
@@ -94,7 +124,11 @@ impl Body for Replay {
     type Error = SiteError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
-        let Self { source, attempt, next, last } = self.get_mut();
+        let Self { source, attempt, next, last, permission } = self.get_mut();
+        if let Some(awaited) = permission {
+            ready!(awaited.as_mut().poll(cx));
+            *permission = None;
+        }
         let mut state = source.0.lock();
         if state.attempts != *attempt {
             return Poll::Ready(Some(Err("the upload is being sent again".into())));

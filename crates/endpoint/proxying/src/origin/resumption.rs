@@ -11,10 +11,10 @@ use http_body_util::BodyExt;
 use hyper::header::{DATE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 
-use super::MAX_REPEATS;
 use super::in_flight::{InFlight, Stopped};
 use super::upload::Repeatable;
-use super::upstream::{Failure, SiteBody, SiteError, Upstream};
+use super::upstream::{Failure, SiteBody, Upstream};
+use super::{MAX_REPEATS, SiteError};
 
 /// A `Date` this close to the clock is the time of the response, and says nothing that a rule could name.
 const DATE_TOLERANCE: Duration = Duration::from_secs(120);

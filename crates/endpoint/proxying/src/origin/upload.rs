@@ -6,11 +6,12 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::header::EXPECT;
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request};
 
 use super::replay::Replay;
-use super::upstream::{NextFrame, SiteError};
+use super::{NextFrame, SiteError};
 
 /// A body with a declared length up to this is held in memory, so that it can be sent again.
 const MAX_HELD_LEN: u64 = 64 * 1024;
@@ -30,10 +31,11 @@ pub struct Repeatable {
 }
 
 impl Upload {
-    /// Reads a short body whole, and leaves any other to be streamed.
-    pub async fn read(body: Incoming) -> hyper::Result<Self> {
+    /// Reads a short body whole, and leaves any other to be streamed. Reading would tell a program that expects
+    /// `100 Continue` to send it, which is for the site to say.
+    pub async fn read(head: &Parts, body: Incoming) -> hyper::Result<Self> {
         let is_short = body.size_hint().upper().is_some_and(|len| len <= MAX_HELD_LEN);
-        if !is_short && !body.is_end_stream() {
+        if (!is_short || head.headers.contains_key(EXPECT)) && !body.is_end_stream() {
             return Ok(Self::Streamed(Replay::new(body)));
         }
         let whole = body.collect().await?;

@@ -8,17 +8,17 @@ use bb_https::{Error, Monitor};
 use bb_web::http::Unprocessed;
 use bb_web::pool::{Pool, Sender};
 use bb_web::{rewrite, target};
-use bytes::Bytes;
 use http_body_util::Either;
-use hyper::body::{Frame, Incoming};
+use hyper::body::Incoming;
 use hyper::client::conn::http1;
+use hyper::header::EXPECT;
 use hyper::{Request, Response, Version};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::http2;
 use super::in_flight::{InFlight, Usage};
 use super::upload::Upload;
+use super::{SiteError, http2};
 use crate::routing::{Channel, Location, Router, Site};
 use crate::status::Preparing;
 
@@ -58,11 +58,6 @@ impl Drop for Attempt<'_> {
         }
     }
 }
-
-/// An error of either HTTP library.
-pub type SiteError = Box<dyn std::error::Error + Send + Sync>;
-
-pub type NextFrame = Option<Result<Frame<Bytes>, SiteError>>;
 
 /// A response's body as it comes from the site.
 pub type SiteBody = Either<Incoming, http2::ResponseBody>;
@@ -128,10 +123,16 @@ impl Upstream {
         let version = request.version();
         let uri = request.uri().clone();
         rewrite::for_http1(&mut request);
-        if version == Version::HTTP_2 {
-            if let Upload::Streamed(body) = request.body_mut() {
-                body.await_start().await;
+        let expects_continue = request.headers().contains_key(EXPECT);
+        match request.body_mut() {
+            Upload::Streamed(body) if expects_continue => {
+                let said = body.await_continue();
+                hyper::ext::on_informational(&mut request, move |_| said.notify_one());
             }
+            Upload::Streamed(body) if version == Version::HTTP_2 => body.await_start().await,
+            _ => {}
+        }
+        if version == Version::HTTP_2 {
             rewrite::set_framing(&mut request);
         }
         let mut failure = match self.pool.send_http1(sender, usage, request).await {

@@ -4,7 +4,6 @@
 mod own_pages;
 
 use std::collections::HashSet;
-use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +17,7 @@ use bb_web::LocalSocket;
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper::{Method, Request};
+use hyper::{Method, Request, Version};
 use parking_lot::Mutex;
 use rustls::server::Acceptor;
 use tokio::io::AsyncWriteExt;
@@ -28,7 +27,7 @@ use tokio_rustls::{LazyConfigAcceptor, StartHandshake};
 use tokio_util::io::InspectReader;
 
 use crate::caller::{Caller, Ends};
-use crate::origin::Origin;
+use crate::origin::{Origin, needs_http1};
 use crate::routing::{self, Router, Routing, Site};
 use crate::tunnel::{self, Program, ProxyRequest};
 use crate::{Authority, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, page};
@@ -214,12 +213,17 @@ impl Running {
                     };
                     last.get_or_insert_with(|| Arc::new(origin())).clone()
                 });
+            let may_use_http1 = request.version() == Version::HTTP_2 && request.method().is_safe();
             async move {
-                Ok::<_, Infallible>(match (own_page, origin) {
+                let reply = match (own_page, origin) {
                     (Some(page), _) => page.map(Either::Right),
                     (_, Ok(origin)) => origin.respond(request).await,
                     (_, Err(page)) => page.to_response(false).map(Either::Right),
-                })
+                };
+                match may_use_http1 && needs_http1(&reply) {
+                    true => Err(h2::Error::from(h2::Reason::HTTP_1_1_REQUIRED)),
+                    false => Ok(reply),
+                }
             }
         });
         _ = bb_web::http::server()
