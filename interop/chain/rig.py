@@ -12,6 +12,8 @@ from lab.report import require
 GATEWAY = "127.0.0.1:8440"
 WEB, BARE, BANK, MOVED, SHOP = (f"{name}.test" for name in ("web", "bare", "bank", "moved", "shop"))
 NAMES = (WEB, BARE, BANK, MOVED, SHOP)
+# The site has a certificate for this name, which the gateway cannot resolve.
+OUTSIDE = "outside.test"
 HOSTS = origin.HOSTS | dict.fromkeys(NAMES, origin.HOSTS[origin.SOLO])
 
 FUNCTIONS = f"""

@@ -10,6 +10,9 @@ RETURN_PORT = 8439
 RETURN = f"127.0.0.1:{RETURN_PORT}"
 VIRUS, PHRASE = "LABBADMARKER", "labbannedphrase"
 CACHE, FILTER, OPTIMISER, SCANNER = 3128, 8080, 8081, 1344
+ICAP_FILTER = 1345
+# e2guardian's request service refuses this path.
+BANNED_FILE = "labbannedpath"
 
 SQUID = """
 http_port 127.0.0.1:{port}
@@ -85,10 +88,12 @@ def squid(host: Workspace, port: int = CACHE, caches: bool = True, parent: str =
 def e2guardian(host: Workspace) -> Daemon:
     folder = own_folder(host, "e2guardian")
     (folder / "phrases").write_text(f"<{PHRASE}>\n")
+    (folder / "urls").write_text(f"{BANNED_FILE}\n")
     changes: dict[str, dict[str, object]] = {
         "e2guardian.conf": {
             "filterip": "127.0.0.1",
             "transparenthttpsport": None,
+            "icapport": ICAP_FILTER,
             "httpworkers": "250",
             "proxyip": "127.0.0.1",
             "proxyport": RETURN_PORT,
@@ -102,6 +107,7 @@ def e2guardian(host: Workspace) -> Daemon:
         text = Path("/etc/e2guardian", name).read_text(errors="replace")
         for key, value in values.items():
             text = re.sub(rf"(?m)^{key} *=.*", "", text) + (f"\n{key} = {value}\n" if value else "")
+        text = text.replace("/etc/e2guardian/lists/bannedregexpurllist", f"{folder}/urls")
         (folder / name).write_text(text)
     return Daemon(host, "e2guardian", FILTER, "e2guardian", "-N", "-c", folder / "e2guardian.conf")
 

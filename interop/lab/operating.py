@@ -50,6 +50,14 @@ class Middlebox(Daemon):
         wait_until(lambda: any(end in self.log()[seen:] for end in ends), "the reload")
         return self.log()[seen:]
 
+    def take_over(self) -> subprocess.Popen[bytes]:
+        """Starts a successor, which this then stands for. Gives the process that drains."""
+        predecessor, command = self.process, self.command
+        self.command = (*command, "--take-over")
+        self.start()
+        self.command = command
+        return predecessor
+
     def load_firewall(self) -> None:
         """As an operator does at boot, or with `external_firewall`."""
         script = f"bb-mbox routes --config {self.file} | sh -e; bb-mbox nft --config {self.file}"

@@ -1,11 +1,14 @@
-"""The classifier's modes, and a chain of squid, e2guardian, ziproxy and ClamAV."""
+"""The classifier's modes, and a chain of squid, e2guardian, ziproxy and ClamAV.
+
+Squid also serves as an upstream proxy.
+"""
 
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from chain import case_study, failures, modes, rig
+from chain import case_study, failures, icap, modes, restarting, rig, upstream
 from lab import echoes, functions, origin
 from lab.deployment import trust_in_chromium
 from lab.operating import RULES, Middlebox
@@ -36,7 +39,7 @@ def main() -> int:
         host, start = Workspace(Path(folder)), stack.enter_context
         host.set_up_network(rig.HOSTS)
         write_files(host)
-        start(origin.serve(host, *rig.NAMES))
+        start(origin.serve(host, *rig.NAMES, rig.OUTSIDE))
         start(echoes.serve_both())
         for function in (functions.clamd, functions.e2guardian, functions.ziproxy):
             start(function(host))
@@ -59,6 +62,9 @@ def main() -> int:
         modes.check_protocols(report, lab)
         modes.check_purposes(report, lab)
         modes.check_own_authority(report, lab)
+        icap.check_e2guardian(report, lab)
+        upstream.check_squid(report, lab)
+        restarting.check_restart(report, lab)
         failures.check_origins(report, lab)
         failures.check_functions(report, lab, cache, scanner)
         with report.check("the gateway never panicked"):

@@ -6,7 +6,7 @@ import tempfile
 from ipaddress import ip_address
 from pathlib import Path
 
-from checks import callers, reloading, routing
+from checks import callers, reloading, restarting, routing
 from lab import router, witness
 from lab.deployment import chromium_command
 from lab.operating import ATTACK, RULES, Laptop, Middlebox, User, variable
@@ -142,6 +142,8 @@ def run(report: Report, server: Workspace, client: Workspace, gateway: Workspace
             reloading.check_settings(report, box, laptop, SITES[0])
             reloading.check_under_load(report, box, laptop, SITES)
             reloading.check_rotation(report, box, laptop, SITES[0])
+            restarting.check_mistakes(report, box, laptop, SITES[0])
+            restarting.check_restart(report, box, laptop, SITES)
             reloading.check_drain(report, box, laptop, SITES[1])
 
     bare = User(client, "--cacert", "site-ca.pem")

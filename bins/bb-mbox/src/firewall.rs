@@ -139,9 +139,9 @@ pub fn routes(settings: &Settings) -> Result<Routes> {
     let (mark, mut routes) = (settings.fixed.inline_mark, Routes::default());
     let program = |(_, address): (_, SocketAddr)| if address.is_ipv4() { "ip -4" } else { "ip -6" };
     for ip in BTreeSet::from_iter(listeners(settings)?.into_iter().map(program)) {
+        // A rule that is there stays, or diverted connections would be reset until it is back.
         routes.load += &format!(
-            "{ip} rule del fwmark {mark} lookup {mark} 2>/dev/null || true\n\
-             {ip} rule add fwmark {mark} lookup {mark}\n\
+            "test -n \"$({ip} rule list fwmark {mark} lookup {mark})\" || {ip} rule add fwmark {mark} lookup {mark}\n\
              {ip} route replace local default dev lo table {mark}\n"
         );
         routes.check += &format!(

@@ -22,5 +22,7 @@ impl Keeper {
         Ok(self)
     }
 
+    pub async fn stop(self) {}
+
     pub async fn load(&mut self) {}
 }

@@ -1,7 +1,7 @@
 //! Builds a deployment from the settings and the files that they name. [`Files`] is read again at each
 //! reload, while [`PersistentState`] lasts for the life of the process.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use bb_chain::Fixtures;
 use bb_classifier::Marks;
 use bb_engine::{Enforcement, Memory};
 use bb_fleet::{Fleet, SharedStore};
-use bb_gateway::{Deployment, EventLog, Inspector};
+use bb_gateway::{Deployment, EventLog, Inspector, UpstreamProxy};
 use bb_https::{Middlebox, Preparations};
 use bb_inspector::Logs;
 use bb_key_sharing::{Certificate, Credential, Grantee};
@@ -35,6 +35,7 @@ pub struct Files {
     middlebox: Middlebox,
     grantee: Option<Grantee>,
     classifier: LoadedClassifier,
+    upstream: Option<UpstreamProxy>,
 }
 
 /// The state that survives a reload.
@@ -84,6 +85,7 @@ impl Files {
             middlebox,
             grantee,
             classifier: LoadedClassifier::read(&settings.modes)?,
+            upstream: settings.upstream.load()?,
         })
     }
 
@@ -172,12 +174,18 @@ impl PersistentState {
         let mut policy = settings.access();
         policy.forbidden.extend(self.own.iter().copied().chain(files.classifier.forbidden()));
         policy.forbidden.extend(self.fleet.iter().flat_map(|fleet| fleet.addresses()));
+        if let Some(proxy) = files.upstream.as_ref().map(UpstreamProxy::address) {
+            // A client that reached the proxy could go on from there to any server.
+            let addresses = (proxy.host(), proxy.port()).to_socket_addrs();
+            policy.forbidden.extend(addresses.into_iter().flatten());
+        }
         let middlebox = middlebox.with_budget(settings.budget());
         let steering =
             std::mem::take(&mut files.classifier).start(&self.fixtures, self.marks.clone())?;
         let mut deployment = Deployment::new(middlebox, inspector(&files.bundle))
             .with_policy(policy)
             .with_steering(steering)
+            .with_upstream_proxy(files.upstream.take())
             .with_grantee(grantee.map(Arc::new));
         if self.has_queues {
             deployment.settings().index_for_plaintext();

@@ -7,10 +7,13 @@ mod bundles;
 mod enrolment;
 mod explain;
 mod firewall;
+#[cfg_attr(not(target_os = "linux"), path = "handover_elsewhere.rs")]
+mod handover;
 #[cfg_attr(not(target_os = "linux"), path = "keeper_elsewhere.rs")]
 mod keeper;
 #[cfg_attr(not(target_os = "linux"), path = "linux_elsewhere.rs")]
 mod linux;
+mod listeners;
 mod loading;
 #[cfg_attr(not(target_os = "linux"), path = "privileges_elsewhere.rs")]
 mod privileges;
@@ -18,6 +21,7 @@ mod run;
 mod scan;
 mod settings;
 mod steering;
+mod upstream;
 
 use std::process::ExitCode;
 

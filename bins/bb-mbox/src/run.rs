@@ -1,63 +1,71 @@
-//! The `run` command: starts the service, reloads it on SIGHUP and drains it on SIGTERM.
+//! The `run` command: starts the service, reloads it on SIGHUP, and drains it on SIGTERM or for a successor.
 
-use anyhow::{Result, bail};
-use bb_daemon::{Request, Signals};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bb_daemon::{Request, Signals, StateLock};
 use bb_gateway::{Entrance, Gateway};
-use socket2::Socket;
-use tokio::task::block_in_place;
-use tokio::time::{interval, timeout};
+use tokio::task::{JoinSet, block_in_place};
+use tokio::time::{interval, sleep, timeout};
 
+use crate::handover::{self, Offer, Predecessor};
+use crate::listeners::Listeners;
 use crate::loading::{Dates, Files, PersistentState, ROLE};
 use crate::settings::Settings;
 use crate::{Command, admin, keeper, linux, privileges};
 
+/// How long the last connections that were accepted before a hand-over have to themselves, before the drain.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
 pub fn run(settings: Settings) -> Result<()> {
     bb_daemon::return_large_blocks();
     bb_daemon::start()?;
-    let (fixed, mut sockets) = (&settings.fixed, Vec::new());
-    for address in fixed.explicit_listeners() {
-        sockets.push((bb_daemon::bind(address, "--listen")?, Entrance::Explicit));
-    }
-    for (interface, address) in fixed.inline_listeners()? {
-        sockets.push((privileges::bind_inline(address)?, Entrance::Inline(interface.into())));
-    }
-    let admin = fixed.admin.map(|address| bb_daemon::bind(address, "--admin")).transpose()?;
-    let returns =
-        fixed.chain_return.map(|address| bb_daemon::bind(address, "--chain-return")).transpose()?;
+    let fixed = &settings.fixed;
+    let listeners = Listeners::open(&settings)?;
     let queues = linux::Sockets::open(&settings)?;
     let keeper = keeper::start(&settings)?;
     let has_queues = settings.layout().is_some();
     privileges::drop_privileges(fixed.user.as_deref(), !fixed.inline.is_empty(), has_queues)?;
-    bb_daemon::run(serve(settings, sockets, queues, keeper, admin, returns))
+    bb_daemon::run(serve(settings, listeners, queues, keeper))
 }
 
 async fn serve(
     mut settings: Settings,
-    sockets: Vec<(Socket, Entrance)>,
+    listeners: Listeners,
     queues: linux::Sockets,
     keeper: Option<keeper::Started>,
-    admin: Option<Socket>,
-    returns: Option<Socket>,
 ) -> Result<()> {
     let mut signals = Signals::new()?;
     let mut files = Files::read(&settings)?;
-    let state_lock = settings.fixed.state.folder.lock(ROLE)?;
+    let all_sockets = listeners.copy_all()?;
+    let service_sockets = listeners.copy_services()?;
+    let Listeners { clients, admin, returns, mut predecessor } = listeners;
+    let folder = settings.fixed.state.folder.of(ROLE)?;
+    let state_lock = match predecessor.as_mut().and_then(Predecessor::take_lock) {
+        Some(file) => StateLock::inherit(file, &folder, ROLE),
+        None => settings.fixed.state.folder.lock(ROLE)?,
+    };
     let mut dates = files.dates();
-    let own =
-        admin.iter().chain(&returns).filter_map(|socket| socket.local_addr().ok()?.as_socket());
+    let own = service_sockets.iter().filter_map(|socket| socket.local_addr().ok()?.as_socket());
     let persistent = PersistentState::open(&settings, &files, own.collect())?;
+    let mut accepting = JoinSet::new();
     if let Some(socket) = returns {
-        let listener = bb_daemon::listen(socket, "return port")?;
-        tokio::spawn(persistent.fixtures.returns.clone().serve(listener));
+        let returns = persistent.fixtures.returns.clone();
+        returns.serve_siblings().context("cannot open the return port's Unix socket")?;
+        accepting.spawn(returns.serve(bb_daemon::listen(socket, "return port")?));
     }
     let tunnelling = (files.key.clone(), files.terms.take(), persistent.logs.eve.clone());
     let gateway = Gateway::new(persistent.deploy(&settings, files, None)?);
-    for (socket, entrance) in sockets {
+    let mut offer = Offer::open(&folder);
+    for (socket, entrance) in clients {
         let what = if entrance == Entrance::Explicit { "middlebox" } else { "inline gateway" };
-        tokio::spawn(gateway.serve(bb_daemon::listen(socket, what)?, entrance));
+        accepting.spawn(gateway.serve(bb_daemon::listen(socket, what)?, entrance));
     }
     let services = queues.start(&gateway, &settings, tunnelling)?;
     let mut forwarding = tokio::spawn(services.clone().run());
+    if let Some(predecessor) = predecessor {
+        block_in_place(|| predecessor.dismiss());
+    }
     let mut keeper = match keeper {
         Some(keeper) => Some(keeper.attach(&gateway).await?),
         None => None,
@@ -65,13 +73,15 @@ async fn serve(
     if let Some(socket) = admin {
         let listener = bb_daemon::listen(socket, "admin")?;
         let fleet = persistent.fleet.clone();
-        tokio::spawn(admin::serve(listener, gateway.clone(), fleet, services.clone()));
+        accepting.spawn(admin::serve(listener, gateway.clone(), fleet, services.clone()));
     }
+    handover::notify_ready();
 
     let mut warnings = interval(bb_daemon::WARNING_PERIOD);
-    loop {
+    let successor = loop {
         let request = tokio::select! {
             request = signals.next() => request,
+            successor = offer.successor(Some(&state_lock), &all_sockets) => break Some(successor),
             failure = &mut forwarding => bail!("the packet path has failed: {}", failure?),
             _ = warnings.tick() => {
                 dates.warnings().for_each(|warning| tracing::warn!("{warning}"));
@@ -79,7 +89,7 @@ async fn serve(
             }
         };
         if request == Request::Stop {
-            break;
+            break None;
         }
         let outcome = block_in_place(|| reload(&gateway, &persistent, &services));
         persistent.logs.metrics.count_reload(outcome.is_ok());
@@ -94,15 +104,53 @@ async fn serve(
             }
             Err(error) => tracing::error!("the reload failed, and nothing has changed: {error:#}"),
         }
-    }
+    };
 
     // A successor may start: this process writes only preparations from here on, which can be shared.
     drop(state_lock);
-    drop(keeper);
-    tracing::info!("draining {} connections", gateway.connections());
+    drop(all_sockets);
+    let is_replaced = successor.is_some();
+    if is_replaced {
+        accepting.shutdown().await;
+        tracing::info!("a successor has taken over");
+    }
+    let retiring = async {
+        if let Some(keeper) = keeper {
+            keeper.stop().await;
+        }
+        let successor = match successor {
+            Some(successor) => successor,
+            // One that starts during the drain needs the admin and return ports.
+            None => offer.successor(None, &service_sockets).await,
+        };
+        accepting.shutdown().await;
+        drop((successor, offer, service_sockets));
+        std::future::pending().await
+    };
+    let draining = async {
+        if is_replaced {
+            sleep(SETTLING_TIME).await;
+        }
+        tracing::info!("draining {} connections", gateway.connections());
+        // Proxies send a successor's requests on their connections to this process too.
+        let returns = &persistent.fixtures.returns;
+        if is_replaced {
+            tokio::join!(gateway.drain(), returns.close());
+        } else {
+            gateway.drain().await;
+            returns.close().await;
+        }
+    };
+    // A service manager sends its one SIGTERM even to a process that has been replaced.
+    let interrupted = async {
+        for _ in 0..=u8::from(is_replaced) {
+            while signals.next().await != Request::Stop {}
+        }
+    };
     tokio::select! {
-        _ = timeout(settings.limits.drain_timeout, gateway.drain()) => {}
-        () = async { while signals.next().await != Request::Stop {} } => {}
+        _ = timeout(settings.limits.drain_timeout, draining) => {}
+        () = retiring => {}
+        () = interrupted => {}
     }
     services.stop();
     if gateway.connections() > 0 {

@@ -16,6 +16,8 @@ use bb_rule::RuleId;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 
+use crate::upstream::Upstream;
+
 const DEFAULT_LISTEN: &str = "127.0.0.1:8440";
 
 const DEFAULT_MEBIBYTES: u32 = (bb_https::limits::CONNECTION_MEMORY >> 20) as u32;
@@ -78,6 +80,9 @@ pub struct Settings {
     /// repeated
     #[arg(long, value_name = "NETWORK")]
     balancers: Vec<Addresses>,
+
+    #[command(flatten)]
+    pub upstream: Upstream,
 
     #[command(flatten)]
     pub modes: Modes,
@@ -209,7 +214,7 @@ pub struct Limits {
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
     key_timeout: Duration,
 
-    /// How long busy connections may go on after SIGTERM, or once their bundle's time is over
+    /// How long busy connections may go on after SIGTERM or --take-over, or once their bundle's time is over
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
     pub drain_timeout: Duration,
 }
@@ -220,6 +225,11 @@ pub struct Fixed {
     /// Where clients connect. May be repeated [default: 127.0.0.1:8440, unless it is inline]
     #[arg(long, value_name = "IP:PORT")]
     listen: Vec<SocketAddr>,
+
+    /// If a middlebox is running with this state folder, take its listeners and make it drain, so that no
+    /// connection is refused
+    #[arg(long)]
+    pub take_over: bool,
 
     /// Be an inline gateway for the clients behind this network interface. May be repeated
     #[arg(long, value_name = "INTERFACE", value_parser = interface)]

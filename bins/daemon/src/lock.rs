@@ -9,7 +9,7 @@ use bb_files::Access;
 /// A program's claim on its state folder. It lasts until it is dropped or the process ends.
 #[must_use]
 pub struct StateLock {
-    _file: File,
+    file: File,
     path: PathBuf,
 }
 
@@ -21,7 +21,7 @@ impl StateLock {
             .and_then(|()| bb_files::append(&path, Access::Private))
             .context("cannot keep state; name another folder with --state")?;
         match file.try_lock() {
-            Ok(()) => Ok(Self { _file: file, path }),
+            Ok(()) => Ok(Self { file, path }),
             Err(TryLockError::WouldBlock) => bail!(
                 "another copy of this program is running with the state folder {}; stop it first, or name another folder with --state",
                 folder.display()
@@ -32,7 +32,17 @@ impl StateLock {
         }
     }
 
-    /// The lock file.
+    /// Shares the lock that another process has on `folder`, by the open `file` that it has sent.
+    pub fn inherit(file: File, folder: &Path, role: &str) -> Self {
+        Self { file, path: folder.join(format!("{role}.lock")) }
+    }
+
+    /// The open lock file. A process that is sent this shares the lock.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// The lock file's path.
     pub fn path(&self) -> &Path {
         &self.path
     }

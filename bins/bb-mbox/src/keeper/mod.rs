@@ -18,6 +18,7 @@ use bb_gateway::Gateway;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::settings::Settings;
@@ -46,6 +47,7 @@ pub struct Started {
 pub struct Keeper {
     requests: OwnedWriteHalf,
     done: Arc<Notify>,
+    following: JoinHandle<()>,
 }
 
 /// Starts the keeper, if these settings need one. This must come before privileges are given up.
@@ -71,9 +73,10 @@ impl Started {
     pub async fn attach(self, gateway: &Gateway) -> Result<Keeper> {
         self.channel.set_nonblocking(true)?;
         let (reports, requests) = tokio::net::UnixStream::from_std(self.channel)?.into_split();
-        let mut keeper = Keeper { requests, done: Arc::default() };
+        let done = Arc::<Notify>::default();
         gateway.set_has_firewall(false);
-        tokio::spawn(follow(reports, self.child, gateway.clone(), keeper.done.clone()));
+        let following = tokio::spawn(follow(reports, self.child, gateway.clone(), done.clone()));
+        let mut keeper = Keeper { requests, done, following };
         keeper.load().await;
         Ok(keeper)
     }
@@ -86,6 +89,12 @@ impl Keeper {
         if self.requests.write_u8(LOAD).await.is_ok() {
             _ = timeout(REPORT_TIMEOUT, done).await;
         }
+    }
+
+    /// Ends the keeper, and waits for that, so that it cannot undo what a successor's keeper loads.
+    pub async fn stop(self) {
+        drop(self.requests);
+        _ = timeout(REPORT_TIMEOUT, self.following).await;
     }
 }
 

@@ -168,6 +168,20 @@ pub enum Reason {
          or its library"
     )]
     OldServer,
+    #[error("the middlebox gets no answer from its upstream proxy; tell the network's operator")]
+    UpstreamUnreachable,
+    #[error(
+        "the middlebox's upstream proxy wants other credentials (407); its operator must check \
+         upstream_credentials"
+    )]
+    UpstreamCredentials,
+    #[error("the middlebox's upstream proxy forbids this host or port")]
+    UpstreamRefused,
+    #[error(
+        "the middlebox's upstream proxy forbids this host, or all tunnels to port 80 (403); for \
+         http:// addresses, Squid needs the line `acl SSL_ports port 80`"
+    )]
+    UpstreamRefusedHttp,
 }
 
 impl Error {
@@ -239,6 +253,10 @@ impl Reason {
             Self::OldMiddlebox => "old_middlebox",
             Self::OldClient => "old_client",
             Self::OldServer => "old_server",
+            Self::UpstreamUnreachable => "upstream_unreachable",
+            Self::UpstreamCredentials => "upstream_credentials",
+            Self::UpstreamRefused => "upstream_refused",
+            Self::UpstreamRefusedHttp => "upstream_refused_http",
         }
     }
 }

@@ -52,6 +52,21 @@ pub enum Error {
     Storage,
     /// A function that may not be skipped is not working.
     FunctionFailed,
+    /// The upstream proxy did not open a tunnel to the server.
+    Upstream(UpstreamFailure),
+}
+
+/// Why an upstream proxy opened no tunnel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpstreamFailure {
+    /// The proxy is down, or gave no valid answer.
+    Unreachable,
+    /// The proxy wants credentials, or other ones.
+    Credentials,
+    /// The proxy's policy forbids the server.
+    Refused,
+    /// The proxy's policy forbids a server on port 80, as Squid's does by default.
+    RefusedHttp,
 }
 
 impl fmt::Display for Error {
@@ -89,6 +104,10 @@ impl From<Error> for bb_https::Error {
             Error::Limit => Reason::Limit,
             Error::Storage => Reason::Storage,
             Error::FunctionFailed => Reason::FunctionFailed,
+            Error::Upstream(UpstreamFailure::Unreachable) => Reason::UpstreamUnreachable,
+            Error::Upstream(UpstreamFailure::Credentials) => Reason::UpstreamCredentials,
+            Error::Upstream(UpstreamFailure::Refused) => Reason::UpstreamRefused,
+            Error::Upstream(UpstreamFailure::RefusedHttp) => Reason::UpstreamRefusedHttp,
         })
     }
 }

@@ -38,7 +38,7 @@ mod tap;
 
 pub use connection::{Connection, Diversion};
 pub use decision::Decision;
-pub use error::Error;
+pub use error::{Error, UpstreamFailure};
 pub use first_bytes::{FirstBytes, HandshakeReader, Head, SILENCE, Sniffed, Sniffer};
 pub use forwarded::{Classified, Forwarded, NameProof};
 pub use inspection::Inspection;

@@ -75,9 +75,17 @@ async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> 
         target::percent_encode(request.uri_mut());
     }
     let bypassed = Default::default();
+    let icap_values = Default::default();
     let is_cut = Default::default();
-    let exchange =
-        Arc::new(Exchange { origin, chain, wants_html, wants_websocket, bypassed, is_cut });
+    let exchange = Arc::new(Exchange {
+        origin,
+        chain,
+        wants_html,
+        wants_websocket,
+        bypassed,
+        icap_values,
+        is_cut,
+    });
 
     let mut response = exchange.clone().advance(0, request).await;
     let bypassed = std::mem::take(&mut *exchange.bypassed.lock());

@@ -1,17 +1,17 @@
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
 
 use bb_address::Target;
 use bb_chain::Chain;
 use bb_classifier::{Facts, Protocol, Treatment, Via};
 use bb_https::IdleState;
 use bb_https::limits::QUIET;
-use bb_inspector::{Connection, Decision, Error, Policy};
+use bb_inspector::{Connection, Decision, Error, Settings};
 use bb_net::Permit;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
-use crate::dialling::Route;
+use crate::dialling::{Route, Server};
 use crate::{Deployment, Gateway};
 
 /// A TCP connection that a listener has accepted.
@@ -25,6 +25,8 @@ pub struct Accepted {
     pub is_local: bool,
     /// Notified to end the connection when its destination has been reclassified.
     pub reset: Notify,
+    /// The server, once it has been reached.
+    pub server: OnceLock<Server>,
 }
 
 /// An accepted connection that has adopted its decision.
@@ -51,8 +53,8 @@ impl Accepted {
     ) -> Result<Decision, Error> {
         let (settings, chosen) = (deployment.settings.clone(), facts.server);
         if chosen.is_none() && settings.classifier.reads_server() {
-            let found = self.route(&settings.policy, None).addresses(&facts.target, true).await?;
-            facts.server = found.first().map(SocketAddr::ip);
+            let found = self.route(&settings, None).servers(&facts.target, true).await?;
+            facts.server = found.first().and_then(Server::ip);
         }
         Ok(Decision::new(settings, facts, chosen))
     }
@@ -62,19 +64,21 @@ impl Accepted {
         &self,
         decision: &Decision,
         by_name: bool,
-    ) -> Result<(TcpStream, SocketAddr), Error> {
+    ) -> Result<(TcpStream, Server), Error> {
         let latest = self.connection.latest();
-        let route = self.route(&latest.policy, decision.chosen);
-        let mut addresses =
-            route.addresses(&decision.facts.target, by_name || decision.needs_name_proof()).await?;
-        addresses.retain(|address| decision.holds_at(address.ip()));
-        route.connect(&addresses).await
+        let mut route = self.route(&latest, decision.chosen);
+        route.needs_address |= decision.settings.classifier.reads_server();
+        let mut servers =
+            route.servers(&decision.facts.target, by_name || decision.needs_name_proof()).await?;
+        servers.retain(|server| server.ip().is_none_or(|address| decision.holds_at(address)));
+        route.connect(&servers).await
     }
 
     /// Opens another connection to the same server.
     pub async fn connect_again(&self) -> Result<TcpStream, Error> {
-        let (latest, address) = (self.connection.latest(), self.connection.server());
-        Ok(self.route(&latest.policy, None).connect(address.as_slice()).await?.0)
+        let latest = self.connection.latest();
+        let server = self.server.get().cloned();
+        Ok(self.route(&latest, None).connect(server.as_slice()).await?.0)
     }
 
     /// Connects to `target` for a request of the gateway's own, if the client could make that request too.
@@ -86,9 +90,9 @@ impl Accepted {
     }
 
     /// Records that the connection's set-up is done.
-    pub fn establish(&self, server: SocketAddr, mode: String) {
+    pub fn establish(&self, server: Server, mode: String) {
         self.permit.mark_established();
-        self.connection.establish(server, mode);
+        self.connection.establish(self.server.get_or_init(|| server).address(), mode);
     }
 
     /// The reason to end the connection at once, if there is one. It is polled once in each [`QUIET`].
@@ -106,9 +110,11 @@ impl Accepted {
         (has_rules && connection.is_overdue(QUIET)).then_some(Error::RulesChanged)
     }
 
-    fn route<'a>(&self, policy: &'a Policy, chosen: Option<IpAddr>) -> Route<'a> {
+    fn route<'a>(&self, settings: &'a Settings, chosen: Option<IpAddr>) -> Route<'a> {
         Route {
-            policy,
+            policy: &settings.policy,
+            upstream: self.gateway.deployment().upstream.clone(),
+            needs_address: settings.classifier.reads_server(),
             listening: self.gateway.listening(),
             client: self.connection.client,
             is_local: self.is_local,

@@ -6,7 +6,7 @@ use bb_https::Middlebox;
 use bb_inspector::{Inspector, Policy, Settings};
 use bb_key_sharing::Grantee;
 
-use crate::Splitter;
+use crate::{Splitter, UpstreamProxy};
 
 /// All that a reload replaces. A connection keeps the rules that it began with, until their time is over.
 pub struct Deployment {
@@ -14,6 +14,7 @@ pub struct Deployment {
     pub(crate) settings: Arc<Settings>,
     pub(crate) chains: Chains,
     pub(crate) splitter: Option<Splitter>,
+    pub(crate) upstream: Option<Arc<UpstreamProxy>>,
 }
 
 /// A classifier, with what its lines need. Under the default, every connection must be blind.
@@ -34,7 +35,7 @@ impl Deployment {
     /// A deployment of one bundle's protocol state and rules, under the default policy.
     pub fn new(middlebox: Middlebox, inspector: Inspector) -> Self {
         let settings = Settings::new(middlebox.manifest().clone(), inspector).into();
-        Self { middlebox, settings, chains: Chains::default(), splitter: None }
+        Self { middlebox, settings, chains: Chains::default(), splitter: None, upstream: None }
     }
 
     /// Sets the policy.
@@ -50,6 +51,11 @@ impl Deployment {
         (settings.classifier, settings.marks, settings.taps) =
             (classifier.into(), marks, chains.taps());
         Self { chains, splitter, ..self }
+    }
+
+    /// Sets the proxy through which servers are reached.
+    pub fn with_upstream_proxy(self, proxy: Option<UpstreamProxy>) -> Self {
+        Self { upstream: proxy.map(Arc::new), ..self }
     }
 
     /// Sets the key and credential with which `shared-keys` asks for keys.

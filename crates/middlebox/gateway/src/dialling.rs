@@ -1,22 +1,37 @@
 //! Resolves a server's name, filters its addresses by the policy, and connects.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use bb_address::Target;
-use bb_inspector::Error;
+use bb_inspector::{Allowed, Error};
 use bb_net::DIAL_TIMEOUT;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::interfaces::Interfaces;
-use crate::{Policy, destination};
+use crate::{Policy, Resolver, UpstreamProxy, destination};
 
 /// The most addresses of one name that are tried.
 const MAX_ADDRESSES: usize = 8;
 
+/// A server that has passed the checks on destinations.
+#[derive(Clone)]
+pub enum Server {
+    /// An address that the client chose. Any name that came with it is only the client's claim.
+    Chosen(SocketAddr),
+    /// A name, at an address that the gateway has found for it.
+    Resolved(Target, SocketAddr),
+    /// A name that the upstream proxy resolves.
+    Named(Target),
+}
+
 pub struct Route<'a> {
     pub policy: &'a Policy,
+    pub upstream: Option<Arc<UpstreamProxy>>,
+    /// Whether the classifier has a condition on servers' addresses.
+    pub needs_address: bool,
     pub listening: Vec<SocketAddr>,
     pub client: SocketAddr,
     pub is_local: bool,
@@ -25,25 +40,60 @@ pub struct Route<'a> {
     pub chosen: Option<IpAddr>,
 }
 
+impl Server {
+    /// The server's address, if the gateway knows it.
+    pub fn ip(&self) -> Option<IpAddr> {
+        Some(self.address().ip()).filter(|_| !matches!(self, Self::Named(_)))
+    }
+
+    /// The address for the log and the rules, which is 0.0.0.0 if only the upstream proxy knows it.
+    pub fn address(&self) -> SocketAddr {
+        match self {
+            Self::Chosen(address) | Self::Resolved(_, address) => *address,
+            Self::Named(name) => (Ipv4Addr::UNSPECIFIED, name.port()).into(),
+        }
+    }
+}
+
 impl Route<'_> {
-    /// The addresses to try. What is granted to a name holds only where the gateway resolves it to.
-    pub async fn addresses(
-        &self,
-        target: &Target,
-        by_name: bool,
-    ) -> Result<Vec<SocketAddr>, Error> {
+    /// The servers to try. What is granted to a name holds only where that name resolves to.
+    pub async fn servers(&self, target: &Target, by_name: bool) -> Result<Vec<Server>, Error> {
         let is_named = self.policy.allows_name(target);
+        let by_name =
+            by_name || self.upstream.as_ref().is_some_and(|proxy| proxy.exempts_name(target));
+        let delegate = self.upstream.as_deref().filter(|proxy| self.may_delegate(proxy, target));
+        let preferred = delegate.filter(|proxy| proxy.resolver == Resolver::Proxy);
+        let named = || Ok(vec![Server::Named(target.clone())]);
         let chosen = self.chosen.filter(|&address| !by_name && self.policy.allows_address(address));
         if let Some(address) = chosen {
             // The client may claim any name for the address that it chose, so the name counts for nothing.
-            let permitted = self.permitted(vec![SocketAddr::new(address, target.port())], false)?;
-            if !permitted.is_empty() || !is_named {
-                return Ok(permitted);
+            let address = SocketAddr::new(address, target.port());
+            if !self.permitted(vec![address], false)?.is_empty() {
+                return match preferred {
+                    Some(proxy) if !proxy.exempts_address(address) => named(),
+                    _ => Ok(vec![Server::Chosen(address)]),
+                };
+            } else if !is_named {
+                return Ok(Vec::new());
             }
         } else if !is_named && !self.policy.allows_addresses() {
             return Err(Error::DestinationRefused);
         }
-        self.permitted(self.resolve(target).await?, is_named)
+        if preferred.is_some() {
+            return named();
+        }
+        let addresses = match self.resolve(target).await {
+            Err(_) if delegate.is_some() => return named(),
+            resolved => self.permitted(resolved?, is_named)?,
+        };
+        Ok(addresses.into_iter().map(|address| Server::Resolved(target.clone(), address)).collect())
+    }
+
+    /// Whether `proxy` may resolve `name`, as nothing that the operator has written depends on its address.
+    fn may_delegate(&self, proxy: &UpstreamProxy, name: &Target) -> bool {
+        let is_allowed =
+            self.policy.allows_name(name) || self.policy.destinations.contains(&Allowed::Any);
+        is_allowed && !self.needs_address && proxy.may_resolve(name)
     }
 
     /// Keeps the `addresses` that the client may reach. `is_named` says that they belong to a name in the
@@ -81,18 +131,35 @@ impl Route<'_> {
         Ok(addresses)
     }
 
-    /// Connects to the first of `addresses` that answers.
-    pub async fn connect(
-        &self,
-        addresses: &[SocketAddr],
-    ) -> Result<(TcpStream, SocketAddr), Error> {
-        for &address in addresses {
-            if let Ok(Ok(socket)) = timeout(DIAL_TIMEOUT, self.dial(address)).await {
-                bb_net::tune(&socket);
-                return Ok((socket, address));
+    /// Connects to the first of `servers` that answers.
+    pub async fn connect(&self, servers: &[Server]) -> Result<(TcpStream, Server), Error> {
+        let mut failure = Error::DestinationRefused;
+        for server in servers {
+            match self.reach(server).await {
+                Ok(socket) => return Ok((socket, server.clone())),
+                // The proxy would say the same of the next address.
+                Err(error @ Error::Upstream(_)) => return Err(error),
+                Err(error) => failure = error,
             }
         }
-        Err(if addresses.is_empty() { Error::DestinationRefused } else { Error::ServerUnreachable })
+        Err(failure)
+    }
+
+    /// Connects through the upstream proxy, unless there is none or `server` is an exception.
+    async fn reach(&self, server: &Server) -> Result<TcpStream, Error> {
+        let address = match (server, self.upstream.as_deref()) {
+            (Server::Named(name), Some(proxy)) => return proxy.tunnel(name).await,
+            // A reload has removed the proxy since this name was left to it.
+            (Server::Named(_), None) => return Err(Error::NameNotFound),
+            (Server::Resolved(name, address), Some(proxy)) if proxy.exempts_name(name) => *address,
+            // The proxy is given the address that was checked, as it might resolve the name to another.
+            (_, Some(proxy)) if !proxy.exempts_address(server.address()) => {
+                return proxy.tunnel(&server.address().into()).await;
+            }
+            _ => server.address(),
+        };
+        let dialled = timeout(DIAL_TIMEOUT, self.dial(address)).await.ok().and_then(Result::ok);
+        dialled.inspect(bb_net::tune).ok_or(Error::ServerUnreachable)
     }
 
     async fn resolve(&self, target: &Target) -> Result<Vec<SocketAddr>, Error> {

@@ -20,6 +20,8 @@ mod site_tls;
 mod split;
 mod splitter;
 mod unlinked;
+mod unreached;
+mod upstream_proxy;
 
 pub use bb_files::EventLog;
 pub use bb_inspector::{Allowed, Bypass, Inspector, Policy, middlebox};
@@ -29,3 +31,5 @@ pub use dialling::transparent_socket;
 pub use gateway::Gateway;
 pub use listener::Entrance;
 pub use splitter::Splitter;
+pub use site_tls::Splitter;
+pub use upstream_proxy::{Resolver, UpstreamProxy};

@@ -50,9 +50,9 @@ impl Network for Link {
         } else if is_blind && is_own_tls && !connection.latest().policy.passes_through(target) {
             return Err(Reason::PassThroughRefused.into());
         }
-        let (socket, address) = accepted.connect(decision, is_own_tls).await?;
+        let (socket, server) = accepted.connect(decision, is_own_tls).await?;
         let seen_as = if is_blind { mode.to_string() } else { treatment.to_string() };
-        accepted.establish(address, seen_as);
+        accepted.establish(server, seen_as);
         if is_blind && is_own_tls {
             connection.note("pass_through", None, false)?;
         }

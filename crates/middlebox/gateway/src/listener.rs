@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bb_inspector::{Connection, Diversion, Error};
@@ -80,6 +80,7 @@ impl Gateway {
             permit,
             is_local,
             reset: Notify::new(),
+            server: OnceLock::new(),
         };
         serve(&accepted.into(), socket).await;
     }
@@ -101,11 +102,11 @@ async fn serve(accepted: &Arc<Accepted>, socket: TcpStream) {
     connection.conclude(outcome);
 }
 
-/// Ready if the gateway drains, and this is a link that has reached no server.
+/// Ready if the gateway drains, and this is a link that is not yet on its way to a server.
 async fn unused_at_drain(accepted: &Accepted) {
     accepted.gateway.draining().await;
     sleep(DRAIN_SETUP_TIME).await;
-    if accepted.connection.server().is_some() {
+    if accepted.connection.decision().is_some() {
         std::future::pending().await
     }
 }

@@ -1,7 +1,7 @@
 //! A connection that may not be a link: one that the router has diverted, or that comes from a program
 //! which has the gateway as its HTTP proxy.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +23,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::accepted::{Accepted, Decided};
 use crate::caller::Caller;
-use crate::{Deployment, link, plaintext, relay, split};
+use crate::dialling::Server;
+use crate::{Deployment, link, plaintext, relay, split, unreached};
 
 /// How HTTP/2 with no TLS starts. The classifier takes it for another protocol, but the rules decode it.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
@@ -63,7 +64,10 @@ async fn serve_as_proxy(accepted: &Arc<Accepted>, mut caller: Caller) -> Result<
     {
         let facts = accepted.connection.facts(target, Via::Proxy, Protocol::Http);
         let decided = classify(accepted, facts).await?;
-        let server = connect(&decided).await?;
+        let server = match connect(&decided).await {
+            Ok(server) => server,
+            Err(error) => return Err(unreached::explain(&decided, caller, error).await),
+        };
         return plaintext::forward(&decided, caller.into_stream(), server).await;
     }
     let target = head.target.parse().ok().filter(|_| head.method == "CONNECT");
@@ -114,7 +118,10 @@ async fn serve(
             return Ok(());
         }
     }
-    let server = connect(&decided).await?;
+    let server = match connect(&decided).await {
+        Ok(server) => server,
+        Err(error) => return Err(unreached::explain(&decided, caller, error).await),
+    };
     if is_tls && decision.line.treatment == Treatment::Split {
         return split::serve(&decided, caller, first_bytes, server).await;
     }
@@ -140,10 +147,10 @@ async fn await_greeting<'a>(
     };
     let greeting = async {
         if is_relayed
-            && let Ok((server, address)) = accepted.connect(&decision, false).await
-            && matches!(timeout(max_wait, server.peek(&mut [0])).await, Ok(Ok(1..)))
+            && let Ok((socket, server)) = accepted.connect(&decision, false).await
+            && matches!(timeout(max_wait, socket.peek(&mut [0])).await, Ok(Ok(1..)))
         {
-            return Some((server, address));
+            return Some((socket, server));
         }
         sleep_until(deadline).await;
         None
@@ -154,8 +161,8 @@ async fn await_greeting<'a>(
         greeted = greeting => greeted,
     };
     let decided = adopt(accepted, decision, deployment)?;
-    let (server, address) = greeted.ok_or(Error::TimedOut)?;
-    let server = establish(&decided, server, address);
+    let (socket, server) = greeted.ok_or(Error::TimedOut)?;
+    let server = establish(&decided, socket, server);
     Ok(Some((decided, server)))
 }
 
@@ -188,19 +195,19 @@ async fn connect(decided: &Decided<'_>) -> Result<LocalSocket, Error> {
     if is_exempt {
         decided.accepted.connection.note("pass_through", None, false)?;
     }
-    let (server, address) = decided.accepted.connect(decided.decision, is_exempt).await?;
-    Ok(establish(decided, server, address))
+    let (socket, server) = decided.accepted.connect(decided.decision, is_exempt).await?;
+    Ok(establish(decided, socket, server))
 }
 
-/// Records that the server at `address` has been reached.
-fn establish(decided: &Decided<'_>, server: TcpStream, address: SocketAddr) -> LocalSocket {
+/// Records that `server` has been reached.
+fn establish(decided: &Decided<'_>, socket: TcpStream, server: Server) -> LocalSocket {
     let mode = match (decided.decision.line.treatment, decided.decision.facts.protocol) {
         (Treatment::Blind, Protocol::Tls) => bb_https::Mode::PassThrough.to_string(),
         (Treatment::Blind, _) => bb_https::Mode::Cleartext.to_string(),
         (other, _) => other.to_string(),
     };
-    decided.accepted.establish(address, mode);
-    LocalSocket::new(server, Duration::ZERO)
+    decided.accepted.establish(server, mode);
+    LocalSocket::new(socket, Duration::ZERO)
 }
 
 /// Relays a connection whose TLS, if it has any, stays closed. With a `name`, it must be TLS for that.

@@ -211,3 +211,51 @@ async fn a_response_to_head_keeps_its_length_and_is_not_taken_for_a_cut() {
     let request = "HEAD /large HTTP/1.1\r\nConnection: close\r\n\r\n";
     assert_reply(rig.send(request).await, 200, "ength: 1048576");
 }
+
+/// A service for `methods` that works as e2guardian does. It gives `value` for each request, and refuses a
+/// response unless that is all that comes back.
+async fn stateful(methods: &'static str, value: &'static str) -> String {
+    let answer = move |head: String, mut socket: TcpStream| async move {
+        let line = format!("X-ICAP-E2G: {value}\r\n");
+        let reply = if head.starts_with("REQMOD") {
+            read_head(&mut socket).await;
+            format!("ICAP/1.0 204 No Content\r\n{line}\r\n")
+        } else {
+            let question = head.clone() + &read_until(&mut socket, LAST_CHUNK).await;
+            let is_alone = question.to_lowercase().matches("x-icap-e2g").count() == 1;
+            let is_known = head.contains(&line) && is_alone;
+            if is_known { NO_CHANGE } else { "ICAP/1.0 418 Bad composition\r\n\r\n" }.into()
+        };
+        _ = socket.write_all(reply.as_bytes()).await;
+    };
+    service(methods, answer).await
+}
+
+#[tokio::test]
+async fn a_response_service_gets_its_request_services_header_and_never_a_peers() {
+    const FORGED: &str = "X-ICAP-E2G: -,E,1,0,0,\r\n";
+    let site = async |mut stream: Box<dyn Transport>| {
+        read_head(&mut stream).await;
+        let reply = http::ok("clean").replacen("\r\n", &format!("\r\n{FORGED}"), 1);
+        _ = stream.write_all(reply.as_bytes()).await;
+        _ = stream.shutdown().await;
+    };
+    let rig = Rig::start(Lab::default(), site).await;
+    let mut functions = String::new();
+    for (name, methods, value) in [
+        ("asks", "REQMOD", "-,G,0,0,0,"),
+        ("answers", "RESPMOD", "-,G,0,0,0,"),
+        ("first", "REQMOD, RESPMOD", "-,G,1,0,0,"),
+        ("second", "REQMOD, RESPMOD", "-,G,2,0,0,"),
+    ] {
+        functions += &format!("function {name} {}\n", stateful(methods, value).await);
+    }
+    let request = format!("GET / HTTP/1.1\r\n{FORGED}Connection: close\r\n\r\n");
+    for chain in ["first", "asks answers", "answers asks", "first second"] {
+        rig.set_policy(&format!("{functions}chain web {chain}\nsplit chain=web"));
+        assert_reply(rig.send(&request).await, 200, "clean");
+    }
+    rig.set_policy(&format!("{functions}chain web answers\nsplit chain=web"));
+    assert_reply(rig.send(&request).await, 503, "could not be checked");
+    rig.assert_logged(&["function_failed.answers", "put its request service"]);
+}

@@ -8,6 +8,7 @@ mod icap;
 mod proxies;
 mod quic;
 mod splitting;
+mod upstream;
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use bb_chain::{Chains, Fixtures};
 use bb_classifier::Classifier;
-use bb_gateway::{Gateway, Splitter, Steering};
+use bb_gateway::{Deployment, Gateway, Splitter, Steering};
 use bb_harness::http::{self, assert_reply, read_head, read_until, round_trip, start_tls};
 use bb_harness::{Lab, Loopback, assert_contains, listen, serve_tcp};
 use bb_manifest::Privacy;
@@ -54,6 +55,10 @@ impl Rig {
     }
 
     fn set_policy(&self, policy: &str) {
+        self.network.gateway.replace(self.deployment(policy));
+    }
+
+    fn deployment(&self, policy: &str) -> Deployment {
         let path = self.folder.path().join("policy");
         std::fs::write(&path, policy).unwrap();
         let mut steering = Steering::default();
@@ -61,7 +66,7 @@ impl Rig {
         steering.chains = Chains::start(&steering.classifier, &self.fixtures).unwrap();
         let authority = Authority::open(self.folder.path()).unwrap();
         steering.splitter = Some(Splitter::new(authority, self.lab.site.client.clone()));
-        self.network.gateway.replace(self.lab.deployment().with_steering(steering));
+        self.lab.deployment().with_steering(steering)
     }
 
     /// Splits everything, through this one function.

@@ -18,7 +18,7 @@ use hyper::StatusCode;
 use parking_lot::Mutex;
 
 use crate::body::{self, Request, Response};
-use crate::icap::Service;
+use crate::icap::{Service, SharedValues};
 use crate::{Chain, Event, Function};
 pub use origin::{Bypassed, Origin};
 pub use proxy::has_mark;
@@ -30,6 +30,7 @@ pub struct Exchange {
     pub wants_html: bool,
     pub wants_websocket: bool,
     pub bypassed: Mutex<Bypassed>,
+    pub icap_values: Mutex<SharedValues>,
     /// Whether a body broke off on its way to a function.
     pub is_cut: AtomicBool,
 }

@@ -1,6 +1,7 @@
 //! An ICAP client (RFC 3507), with preview and 204. Each message has a connection of its own.
 
 mod reply;
+mod shared;
 
 use std::io;
 
@@ -9,6 +10,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 pub use reply::{Adapted, Reply};
+pub(crate) use shared::{SHARED_HEADER, SharedValues};
 
 use crate::limits::MAX_HELD;
 

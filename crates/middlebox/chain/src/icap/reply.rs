@@ -54,6 +54,11 @@ impl Reply {
         Ok(Self { status, headers: headers(lines)? })
     }
 
+    /// The value that the service wants to be given again later in the exchange.
+    pub(crate) fn shared_value(&self) -> Option<&HeaderValue> {
+        self.headers.get(super::SHARED_HEADER)
+    }
+
     pub(super) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }

@@ -2,6 +2,8 @@ use bb_web::rewrite::{elements, remove};
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 
+use crate::icap::SHARED_HEADER;
+
 pub const TOKEN: HeaderName = HeaderName::from_static("blindbox-token");
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -37,7 +39,7 @@ const PROXY_HEADERS: [&str; 16] = [
     "x-violations-found",
 ];
 
-/// Removes the token, hop-by-hop headers and proxy headers. Returns the proxy headers, as a site
+/// Removes the chain's own headers, hop-by-hop headers and proxy headers. Returns the proxy headers, as a site
 /// may have its own.
 pub fn clean(headers: &mut HeaderMap) -> HeaderMap {
     let accepts_trailers = elements(headers, &header::TE).any(|coding| coding == "trailers");
@@ -47,7 +49,8 @@ pub fn clean(headers: &mut HeaderMap) -> HeaderMap {
     let named = Vec::from_iter(elements(headers, &header::CONNECTION).map(str::to_ascii_lowercase));
     let is_dropped = |name: &HeaderName| {
         let is_named = named.iter().any(|named| name == &**named) && name != header::HOST;
-        name == TOKEN || HOP_BY_HOP.contains(&name.as_str()) || is_named
+        let is_internal = name == TOKEN || name == SHARED_HEADER;
+        is_internal || HOP_BY_HOP.contains(&name.as_str()) || is_named
     };
     // Rebuild the map, as `HeaderMap::remove` would change the order, which rules and sites depend on.
     let all = std::mem::take(headers);

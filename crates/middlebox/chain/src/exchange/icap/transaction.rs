@@ -11,7 +11,10 @@ use tokio::task::JoinSet;
 use super::Hop;
 use crate::body::{Body, Held};
 use crate::exchange::{HopError, Timer};
-use crate::icap::{Adapted, Reply};
+use crate::icap::{Adapted, Reply, SHARED_HEADER};
+
+/// e2guardian's status for a response that comes without [`SHARED_HEADER`].
+const BAD_COMPOSITION: u16 = 418;
 
 pub enum Answer {
     Unchanged(Held),
@@ -65,12 +68,21 @@ impl Hop<'_> {
                 (timer.limit(Reply::read(&mut reader)).await.flatten(), kept)
             }
         };
+        if let Some(value) = reply.as_ref().ok().and_then(Reply::shared_value) {
+            self.exchange.icap_values.lock().record(self.service.address, value);
+        }
         let adapted = match (reply, kept) {
             (Ok(reply), Some(held)) if reply.status == 204 => return Ok(Answer::Unchanged(held)),
             // The service has replaced the message, so the original must not go on.
             (Ok(reply), _) if reply.status == 200 => {
                 let adapted = timer.limit(reply.into_adapted(reader, sending)).await.flatten();
                 adapted.map_err(|cause| HopError::new(cause, None))
+            }
+            (Ok(reply), kept) if reply.status == BAD_COMPOSITION => {
+                let cause = format!(
+                    "it answered {BAD_COMPOSITION}; if it needs {SHARED_HEADER}, put its request service ahead of it in the chain"
+                );
+                Err(HopError::new(cause, kept))
             }
             (Ok(reply), kept) => Err(HopError::new(format!("it answered {}", reply.status), kept)),
             (Err(cause), kept) => Err(HopError::new(cause, kept)),
@@ -99,8 +111,9 @@ impl Hop<'_> {
             (_, None) => "req",
         };
         let response_head = response_head.unwrap_or_default();
-        head += &format!("{kind}-body={}\r\n\r\n", request_head.len() + response_head.len());
-        [head.as_bytes(), request_head, response_head].concat()
+        head += &format!("{kind}-body={}\r\n", request_head.len() + response_head.len());
+        let shared = self.exchange.icap_values.lock().line_for(self.service.address);
+        [head.as_bytes(), &shared, b"\r\n", request_head, response_head].concat()
     }
 }
 
