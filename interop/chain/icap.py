@@ -1,5 +1,7 @@
 """e2guardian as an ICAP service, whose response service wants a header of its request service."""
 
+import hashlib
+
 from lab import functions, origin
 from lab.report import Report, require
 
@@ -28,6 +30,16 @@ def check_e2guardian(report: Report, rig: Rig) -> None:
             for url in (f"{site}/banned", f"https://{WEB}/{functions.BANNED_FILE}"):
                 reply = rig.user.fetch(url, "-H", f"X-ICAP-E2G: {EXEMPTION}")
                 require("E2Guardian" in reply and "secret ending" not in reply, (chain, reply))
+    with report.check("it passes large bodies whole, and responses that have none"):
+        rig.steer(f"{SERVICES}chain web asks answers\nsplit chain=web")
+        text = CLEAN * 30_000
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        for name in ("clean.html", "clean.png"):
+            (rig.host.folder / "www" / name).write_text(text)
+            rig.user.expect(200, text, f"https://{WEB}/{name}", "--compressed")
+            rig.user.expect(200, "", f"https://{WEB}/{name}", "--head")
+        rig.user.expect(404, "", f"https://{WEB}/missing")
+        rig.user.expect(200, digest, f"https://{WEB}/upload", "--data-binary", "@www/clean.html")
     with report.check("its response service alone fails with the cause"):
         rig.steer(f"{SERVICES}chain web answers\nsplit chain=web")
         rig.user.expect(503, "could not be checked", f"{site}/clean")

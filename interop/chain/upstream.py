@@ -83,12 +83,11 @@ def check_squid(report: Report, rig: Rig) -> None:
                 rig.user.expect_cut(f"https://{OUTSIDE}{page}")
                 box.reload(**proxy, upstream_resolver="proxy")
                 rig.user.expect_cut(f"http://127.0.0.1:{PORT}/")
-        with report.check("with the line that the page names, plain HTTP crosses Squid"):
-            with firm_squid(host, PORT_80):
-                for user in users:
-                    user.expect(200, "arrived", f"http://{WEB}{page}")
-                rig.user.expect(200, "arrived", f"https://{WEB}{page}")
-                expect_tunnel(rig, f"{WEB}:443")
+        with firm_squid(host, PORT_80), report.check("with the named line, HTTP crosses Squid"):
+            for user in users:
+                user.expect(200, "arrived", f"http://{WEB}{page}")
+            rig.user.expect(200, "arrived", f"https://{WEB}{page}")
+            expect_tunnel(rig, f"{WEB}:443")
         with report.check("with Squid down only exceptions are reached, and no password shows"):
             box.reload(**proxy, upstream_except=[BANK])
             rig.wary.expect(200, "arrived", f"https://{BANK}{page}")

@@ -136,7 +136,7 @@ def messages() -> Rows:
     payload = (sized(b"\1\2"), True, False, 0)
     yield "`Batch` to the client: the last, with the TLS bytes 1 and 2", enc(22, 1, payload, [])
     yield "`Verdict` on its batch 300", enc(23, 1, 300)
-    yield "`Close`: the last reason", enc(0, 35)
+    yield "`Close`: the last reason", enc(0, 39)
     yield (
         "`Stop` for a rule's block 7 in message 2, after 3 batches",
         enc(34, 1, 0, 7, 3, [2], False),

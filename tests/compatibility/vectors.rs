@@ -210,7 +210,7 @@ fn frames_and_messages() {
         ("`Start` to", Frame::Start(Start { direction, nonce: NONCE, canary: [8; 16] })),
         ("`Batch` to", Frame::Batch(Batch { direction, payload, tags: vec![] })),
         ("`Verdict` on", Frame::Verdict(direction, 300)),
-        ("`Close`:", Frame::Close(Reason::OldServer)),
+        ("`Close`:", Frame::Close(Reason::UpstreamRefusedHttp)),
         (
             "`Stop` for",
             Frame::Stop(Stop { block, forwarded: 3, messages: vec![2], has_bits: false }),

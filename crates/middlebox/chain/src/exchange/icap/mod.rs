@@ -38,7 +38,9 @@ impl Hop<'_> {
         let request_head = self.request_head(&request);
         let is_head = request.method() == Method::HEAD;
         let response = self.exchange.clone().advance(next, request).await;
-        if !self.options.supports_respmod {
+        // A filter's response service would refuse that filter's own block page, which has no value.
+        let is_own_page = self.exchange.icap_values.lock().is_excused(self.service.address);
+        if !self.options.supports_respmod || is_own_page {
             return Ok(response);
         }
         let adapted = self.adapt_response(request_head, is_head, response).await;
@@ -62,6 +64,8 @@ impl Hop<'_> {
                 Adapted::Request(request) => request.into_parts(),
                 Adapted::Response(response) => {
                     _ = self.exchange.report(&self.function.declared.name, Event::Blocked);
+                    self.exchange.icap_values.lock().blocked_by =
+                        Some(self.service.address.clone());
                     let is_head = head.method == Method::HEAD;
                     let response = self.reframe(response, is_head, None, &timer).await;
                     return Ok(Adapted::Response(response));
