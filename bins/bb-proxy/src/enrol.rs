@@ -12,7 +12,7 @@ use clap::{Args, Parser};
 use crate::settings::{
     self, Agreement, DEFAULT_LISTEN, ENROLMENT_FILE, ROLE, RouteFlags, WhenUnreachable,
 };
-use crate::{status, trust_store};
+use crate::{env, status, trust_store};
 
 const REPLACED: &str = "proxy.toml.old";
 
@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long)]
     yes: bool,
 
-    /// Also add the proxy's authority to this user's certificate store, rather than print how to
+    /// Also add the proxy's authority to this user's certificate store and Firefox profiles, rather than print how to
     #[arg(long)]
     trust_ca: bool,
 
@@ -97,6 +97,8 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     println!(
         "Then give your browser or system this automatic proxy address:\n    http://{DEFAULT_LISTEN}/proxy.pac"
     );
+    println!("For curl, git, pip and other tools, run this in their shell:");
+    println!("    eval \"$(bb-proxy env{state})\"");
     println!("To undo all this:\n    bb-proxy unenrol{state}");
     Ok(())
 }
@@ -153,7 +155,7 @@ pub fn unenrol(state: &Folder) -> Result<()> {
     trust_store::remove(&folder.join("ca.pem"))?;
     // Files are erased by name, as the folder may hold the user's own files too.
     let own = ["ca.key", "ca.pem", "preparations", status::ADDRESS_FILE, REPLACED, ENROLMENT_FILE];
-    for name in TransparencyLog::FILES.into_iter().chain(own) {
+    for name in TransparencyLog::FILES.into_iter().chain([env::FOLDER]).chain(own) {
         erase(&folder.join(name))?;
     }
     erase(lock.path())?;
@@ -161,6 +163,7 @@ pub fn unenrol(state: &Folder) -> Result<()> {
     _ = std::fs::remove_dir(&folder);
     println!("The enrolment, the authority and its key, the preparations and the log are erased.");
     println!("Remove the proxy from your browser's or system's settings.");
+    println!("In each shell that has its variables, run:\n    eval \"$(bb-proxy env --undo)\"");
     Ok(())
 }
 

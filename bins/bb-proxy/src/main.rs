@@ -5,6 +5,8 @@ mod agent;
 mod allowed_users;
 mod check;
 mod enrol;
+mod env;
+mod firefox;
 #[cfg(unix)]
 mod permissions;
 mod run;
@@ -34,6 +36,8 @@ enum Command {
     Run(run::Arguments),
     /// Say whether the proxy is running, and what is prepared
     Status(status::Arguments),
+    /// Print the variables that make curl, git, pip, Java and other tools use the proxy and trust it
+    Env(env::Arguments),
     /// Stand in front of a server, and make it a paired endpoint
     Serve(serve::Arguments),
     /// Check a settings file of `run` or of `serve`, and change nothing
@@ -79,6 +83,7 @@ fn main() -> ExitCode {
         Command::Unenrol(folder) => enrol::unenrol(&folder),
         Command::Run(arguments) => bb_daemon::run_until_stopped(run::run(arguments)),
         Command::Status(arguments) => status::print(&arguments),
+        Command::Env(arguments) => env::print(&arguments),
         Command::Serve(arguments) => bb_daemon::run_until_stopped(serve::run(arguments)),
         Command::Manual(manual) => manual.write::<Command>(),
         Command::Check(arguments) => check::run(&arguments),

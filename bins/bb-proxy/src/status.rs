@@ -33,9 +33,14 @@ pub fn record_address(folder: &Path, address: SocketAddr) -> Result<()> {
     Ok(bb_files::replace(&path, address.to_string().as_bytes(), Access::Private)?)
 }
 
+/// Returns the address on which the proxy of `folder` last listened.
+pub fn recorded_address(folder: &Path) -> Option<SocketAddr> {
+    bb_files::read_text(&folder.join(ADDRESS_FILE), MAX_LEN).ok()?.parse().ok()
+}
+
 /// Returns the address of the proxy of `folder`, if it is running, and its status if it serves that.
 pub fn query(folder: &Path) -> Option<(SocketAddr, Option<Status>)> {
-    let address = bb_files::read_text(&folder.join(ADDRESS_FILE), MAX_LEN).ok()?.parse().ok()?;
+    let address = recorded_address(folder)?;
     let mut socket = TcpStream::connect_timeout(&address, TIMEOUT).ok()?;
     socket.set_read_timeout(Some(TIMEOUT)).ok()?;
     socket

@@ -1,10 +1,12 @@
-//! The user's own certificate store, through each system's tool for it.
+//! The user's own certificate stores, through each system's tool for it.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use bb_files::Access;
+
+use crate::firefox;
 
 /// A program and its arguments.
 type Step = Vec<String>;
@@ -19,10 +21,17 @@ struct Steps {
     remove: Step,
 }
 
+/// The commands for one NSS database: Chromium's on Linux, or a Firefox profile's.
+struct NssSteps {
+    add: Step,
+    /// Succeeds if the database has the certificate.
+    find: Step,
+    remove: Step,
+}
+
 fn steps(certificate: &Path) -> Result<Steps> {
     let digest = bb_proxying::tls::thumbprint(certificate)?;
     let file = &*std::path::absolute(certificate)?.display().to_string();
-    let step = |words: &[&str]| Step::from_iter(words.iter().map(|&word| word.into()));
     Ok(if cfg!(target_os = "macos") {
         Steps {
             folder: None,
@@ -40,14 +49,25 @@ fn steps(certificate: &Path) -> Result<Steps> {
         // Chromium reads the first of these if it exists, and newer ones make the second.
         let [old, new] = [".pki/nssdb", ".local/share/pki/nssdb"].map(|path| home.join(path));
         let folder = if new.exists() && !old.exists() { new } else { old };
-        let store = format!("sql:{}", folder.display());
-        let name = format!("BlindBox {}", &digest[..8]);
-        Steps {
-            add: step(&["certutil", "-d", &store, "-A", "-t", "C,,", "-n", &name, "-i", file]),
-            remove: step(&["certutil", "-d", &store, "-D", "-n", &name]),
-            folder: Some(folder),
-        }
+        let NssSteps { add, remove, .. } = nss_steps(certificate, &folder)?;
+        Steps { folder: Some(folder), add, remove }
     })
+}
+
+fn nss_steps(certificate: &Path, folder: &Path) -> Result<NssSteps> {
+    let name = format!("BlindBox {}", &bb_proxying::tls::thumbprint(certificate)?[..8]);
+    let file = std::path::absolute(certificate)?.display().to_string();
+    let store = format!("sql:{}", folder.display());
+    let certutil = |words: &[&str]| step(&[&["certutil", "-d", &store], words].concat());
+    Ok(NssSteps {
+        add: certutil(&["-A", "-t", "C,,", "-n", &name, "-i", &file]),
+        find: certutil(&["-L", "-n", &name]),
+        remove: certutil(&["-D", "-n", &name]),
+    })
+}
+
+fn step(words: &[&str]) -> Step {
+    words.iter().map(|&word| word.into()).collect()
 }
 
 pub fn explain(certificate: &Path) {
@@ -58,6 +78,11 @@ pub fn explain(certificate: &Path) {
             command_line(&steps.add)
         );
     }
+    for profile in firefox::profiles() {
+        if let Ok(steps) = nss_steps(certificate, &profile) {
+            println!("    {}", command_line(&steps.add));
+        }
+    }
     explain_others(certificate);
 }
 
@@ -67,6 +92,7 @@ pub fn add(certificate: &Path) -> Result<()> {
     perform(&steps.add)?;
     bb_files::replace(&certificate.with_file_name(MARKER), b"", Access::Private)?;
     println!("The proxy's authority is now in your certificate store. Restart your browser.");
+    add_to_firefox(certificate)?;
     explain_others(certificate);
     Ok(())
 }
@@ -86,12 +112,47 @@ pub fn remove(certificate: &Path) -> Result<()> {
         Ok(()) => println!("The authority is no longer in your certificate store."),
         Err(error) => println!("The authority may still be in your certificate store: {error:#}"),
     }
+    remove_from_firefox(certificate)?;
     Ok(std::fs::remove_file(mark)?)
+}
+
+/// A profile that cannot be changed, as one with a primary password, does not stop the others.
+fn add_to_firefox(certificate: &Path) -> Result<()> {
+    let profiles = firefox::profiles();
+    if profiles.is_empty() && firefox::HAS_OWN_STORES {
+        println!("Firefox has no profile yet. If you use it, start it once and then enrol again.");
+    }
+    for profile in profiles {
+        let shown = profile.display();
+        match perform(&nss_steps(certificate, &profile)?.add) {
+            Ok(()) => println!("It is also in the Firefox profile {shown}."),
+            Err(error) => {
+                println!("Warning: it is not trusted in the Firefox profile {shown}: {error:#}")
+            }
+        }
+    }
+    Ok(())
+}
+
+fn remove_from_firefox(certificate: &Path) -> Result<()> {
+    for profile in firefox::profiles() {
+        let NssSteps { find, remove, .. } = nss_steps(certificate, &profile)?;
+        let found = Command::new(&find[0]).args(&find[1..]).output();
+        if found.is_ok_and(|found| !found.status.success()) {
+            continue;
+        }
+        let shown = profile.display();
+        match perform(&remove) {
+            Ok(()) => println!("It is no longer in the Firefox profile {shown}."),
+            Err(error) => println!("It may still be in the Firefox profile {shown}: {error:#}"),
+        }
+    }
+    Ok(())
 }
 
 fn explain_others(certificate: &Path) {
     println!(
-        "Firefox, curl and others with stores of their own need this file:\n    {}",
+        "Other programs with stores of their own need this file:\n    {}",
         certificate.display()
     );
 }

@@ -31,5 +31,4 @@ pub use dialling::transparent_socket;
 pub use gateway::Gateway;
 pub use listener::Entrance;
 pub use splitter::Splitter;
-pub use site_tls::Splitter;
 pub use upstream_proxy::{Resolver, UpstreamProxy};
