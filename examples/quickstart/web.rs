@@ -67,7 +67,7 @@ pub struct Browser {
 
 impl Browser {
     pub fn new(proxy: SocketAddr, authority: &Path) -> Result<Self> {
-        Ok(Self { proxy, tls: Arc::new(bb_proxying::tls::client(&[authority.into()])?).into() })
+        Ok(Self { proxy, tls: Arc::new(bb_proxying::client_config(&[authority.into()])?).into() })
     }
 
     pub async fn send(&self, port: u16, target: &str, body: &'static str) -> Result<StatusCode> {

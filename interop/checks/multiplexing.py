@@ -135,6 +135,6 @@ def check(report: Report, rig: Rig, is_short: bool) -> None:
         check_no_repeat(report, rig, route)
     check_repeats(report, rig, BLIND, [*refusals, "http1"])
     check_repeats(report, rig, SPLIT, refusals)
-    check_repeats(report, rig, CHAIN, ["http1"])
+    check_repeats(report, rig, CHAIN, [*refusals, "http1"])
     check_split_passes_on(report, rig)
     check_translation(report, rig, BLIND)

@@ -92,7 +92,7 @@ impl Fixture {
         change(&mut routing);
         let dir = tempfile::tempdir().unwrap();
         let authority = Authority::open(dir.path()).unwrap();
-        let tls = bb_proxying::tls::client(&[authority.certificate_path().into()]).unwrap();
+        let tls = bb_proxying::client_config(&[authority.certificate_path().into()]).unwrap();
         let (listener, proxy) = listen().await;
         tokio::spawn(finish(Proxy::new(network.client, routing, authority)).run(listener));
         Self { proxy, port: network.port, tls, events: None }

@@ -61,7 +61,8 @@ impl Arguments {
     }
 
     fn backend(&self) -> Result<Backend> {
-        let tls = self.backend_tls.then(|| tls::client(&self.backend_ca)).transpose()?;
+        let tls =
+            self.backend_tls.then(|| bb_proxying::client_config(&self.backend_ca)).transpose()?;
         Ok(Backend { target: self.backend.clone(), tls: tls.map(Into::into) })
     }
 }

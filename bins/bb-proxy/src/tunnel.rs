@@ -81,7 +81,7 @@ pub async fn run(given: Arguments) -> Result<()> {
         gateway: gateway.with_context(|| format!("cannot find {}", given.gateway))?,
         key: PublicKey::load(&given.gateway_key)?,
         interface: given.interface.clone(),
-        tls: bb_proxying::tls::client(&given.origin_ca)?,
+        tls: bb_proxying::client_config(&given.origin_ca)?,
     };
     let trusted = launch(&given)?;
     tracing::info!("{}", bb_tunnel::PROTECTION);

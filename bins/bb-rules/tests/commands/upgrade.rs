@@ -66,7 +66,6 @@ fn each_rule_that_runs_differently_is_named() {
     let expected = [
         ("1:1\t", "now blocks to_client"),
         ("1:2\t", "HTTP/2"),
-        ("1:3\t", "removes `Expect`"),
         ("1:4\t", "proxy's own"),
         ("1:5\t", "http.uri.raw"),
         ("1:6\t", "only its own exchange"),

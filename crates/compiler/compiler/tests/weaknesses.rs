@@ -90,7 +90,11 @@ fn rules_that_the_proxy_defeats_say_why_and_stay_in_force() {
         ("drop tls", r#"tls.cert_subject; content:"CN=evil";"#, "certificate"),
         ("drop http", r#"http.accept_enc; content:"compress, zq";"#, "Accept-Encoding"),
         ("drop http", r#"http.request_line; content:"GET http://zq.example";"#, "target"),
-        ("drop http", r#"flow:to_server; http.header_names; content:"|0a|Expect|0d|";"#, "Expect"),
+        (
+            "drop http",
+            r#"flow:to_server; http.header_names; content:"Proxy-Connection";"#,
+            "removes",
+        ),
     ] {
         let set = load(&format!("{start} any any -> any any ({options} sid:1;)"));
         let choices = Choices { exact_only: true, ..Choices::default() };

@@ -13,7 +13,7 @@ mod tunnel;
 
 use std::time::Duration;
 
-pub use bb_web::{Authority, Identity, SetupError, Sites, tls};
+pub use bb_web::{Authority, Identity, SetupError, Sites, client_config, tls};
 pub use front::{Backend, Front};
 pub use proxy::{AllowedUsers, Proxy};
 pub use routing::{Location, Routing};

@@ -116,6 +116,7 @@ pub async fn send(
         let address = function.declared.address().map(ToString::to_string).unwrap_or_default();
         Ok(Channel { io: Box::new(bb_net::dial(&address).await?), is_http2: false })
     };
+    let spare = move || spare.as_ref()?.try_clone().map(Held::into_body);
     let sent = function.upstream.send(request, (spare, || !token.has_returned()), connect).await;
     sent.map_err(|failure| match failure {
         Failure::Unconnected(cause) => cause,

@@ -9,12 +9,15 @@ pub const MAX_HELD: usize = 256 << 10;
 /// The longest that a body is buffered for, so that streams keep moving.
 pub const MAX_HOLD: Duration = Duration::from_millis(250);
 
+/// Bytes of a longer upload that are kept until the site has answered, as it may refuse the request unread.
+pub const MAX_REPLAYED: usize = 2 << 20;
+
 /// How much of a body's start is compared with what a function returns, to tell a body that was cut
 /// from one that was rewritten.
 pub const COMPARED_LEN: usize = 64 << 10;
 
 /// Bytes in each head of an ICAP reply. A function may add a little to the largest HTTP head.
-pub const MAX_ICAP_HEAD: usize = 128 << 10;
+pub const MAX_ICAP_HEAD: usize = bb_web::MAX_HEAD_LEN as usize + (64 << 10);
 
 /// Bytes in one tag of a page from which `integrity` is removed. Some tags embed images.
 pub const MAX_HTML_TAG: usize = 8 << 20;

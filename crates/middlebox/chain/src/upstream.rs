@@ -11,7 +11,7 @@ use hyper::header::HOST;
 use hyper::http::request::Parts;
 
 use crate::Channel;
-use crate::body::{self, Body, Held, Request, Response};
+use crate::body::{self, Body, Request, Response};
 
 /// How often a request is sent again, each time on a new connection.
 const MAX_REPEATS: usize = 2;
@@ -38,12 +38,12 @@ impl Upstream {
     }
 
     /// Sends a request. If a pooled connection fails, retries on a new one when that is safe: the
-    /// request never left, or `spare` has its body and the peer ignored it or `may_repeat` agrees.
+    /// request never left, or `spare` gives its body again and the peer ignored it or `may_repeat` agrees.
     /// `connect` is told whether it may choose HTTP/2.
     pub async fn send<E, F: Future<Output = Result<Channel, E>>>(
         &self,
         (head, mut body): (Parts, Body),
-        (spare, may_repeat): (Option<Held>, impl Fn() -> bool),
+        (spare, may_repeat): (impl Fn() -> Option<Body>, impl Fn() -> bool),
         connect: impl Fn(bool) -> F,
     ) -> Result<Response, Failure<E>> {
         let allows_http2 = || !self.needs_http1.load(Ordering::Relaxed);
@@ -71,7 +71,7 @@ impl Upstream {
             self.needs_http1
                 .fetch_or(unprocessed == Some(Unprocessed::NeedsHttp1), Ordering::Relaxed);
             let is_safe = unprocessed.is_some() || (is_reuse && may_repeat());
-            let copy = || spare.as_ref().filter(|_| is_safe)?.try_clone().map(Held::into_body);
+            let copy = || is_safe.then(&spare)?;
             let again =
                 unsent.filter(|_| is_reuse).or_else(copy).filter(|_| repeats.next().is_some());
             body = again.ok_or(Failure::Unanswered(error))?;

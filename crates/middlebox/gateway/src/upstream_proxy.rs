@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn no_spelling_of_an_address_is_left_to_the_proxy() {
         let proxy = UpstreamProxy::new("proxy.test:3128".parse().unwrap(), Resolver::Proxy);
-        let may_resolve = |name: &str| proxy.may_resolve(&name.parse().unwrap());
+        let may_resolve = |name: &str| name.parse().is_ok_and(|name| proxy.may_resolve(&name));
         for name in ["192.0.2.1:443", "[::1]:443", "0X7f000001:443", "a.localhost:443"] {
             assert!(!may_resolve(name), "{name}");
         }

@@ -6,6 +6,7 @@ pub mod http;
 mod issuers;
 pub mod pool;
 mod program_stream;
+pub mod replay;
 pub mod rewrite;
 mod site_stream;
 mod sites;
@@ -18,7 +19,7 @@ mod verifier;
 pub use authority::{Authority, Flaw};
 pub use bb_fields::Refusal;
 pub use defer_write_error::DeferWriteError;
-pub use sites::{Identity, Sites, unsupported_tls};
+pub use sites::{Identity, Sites, client_config, unsupported_tls};
 pub use socket::LocalSocket;
 
 /// The most bytes in a head: as many as `bb-fields` decodes.

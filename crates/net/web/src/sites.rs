@@ -125,6 +125,11 @@ impl Sites {
     }
 }
 
+/// A client that trusts the system's roots, and those in `ca_files`.
+pub fn client_config(ca_files: &[PathBuf]) -> Result<ClientConfig, SetupError> {
+    Ok(Sites::load(ca_files, &[], &[])?.usual)
+}
+
 /// What a site needs that BlindBox's TLS does not do, if `error` points to that.
 pub fn unsupported_tls(error: &Error) -> Option<&'static str> {
     use AlertDescription::*;

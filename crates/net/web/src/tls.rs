@@ -1,14 +1,14 @@
-//! rustls configurations from the system's roots and from PEM files.
+//! ALPN names, PEM files, and rustls servers that are made from those.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ServerConfig};
 
-use crate::{SetupError, Sites};
+use crate::SetupError;
 
 const MAX_PEM_LEN: u64 = 8 << 20;
 
@@ -23,11 +23,6 @@ pub fn protocols(with_http2: bool) -> Vec<Vec<u8>> {
 /// The ALPN names that a server accepts: those of [`protocols`], and HTTP/1.0.
 pub fn served_protocols(with_http2: bool) -> Vec<Vec<u8>> {
     [protocols(with_http2), vec![b"http/1.0".to_vec()]].concat()
-}
-
-/// A client that trusts the system's roots, and those in `ca_files`.
-pub fn client(ca_files: &[PathBuf]) -> Result<ClientConfig, SetupError> {
-    Ok(Sites::load(ca_files, &[], &[])?.config().clone())
 }
 
 /// A server with the certificate chain and the private key in these files.

@@ -88,7 +88,7 @@ impl Rig {
 
     /// TLS from a client that trusts the gateway's authority.
     async fn split(&self) -> io::Result<impl Transport + use<>> {
-        let mut config = bb_web::tls::client(&[self.folder.path().join("ca.pem")]).unwrap();
+        let mut config = bb_web::client_config(&[self.folder.path().join("ca.pem")]).unwrap();
         config.alpn_protocols.clear();
         start_tls(config, self.tunnel(&self.target()).await).await
     }

@@ -6,16 +6,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bb_net::Transport;
+use bb_web::replay::Replay;
 use bb_web::{DeferWriteError, MAX_HEAD_LEN};
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream, SendStream};
 use http_body_util::BodyExt;
 use hyper::Request;
-use hyper::body::{Body, Frame};
+use hyper::body::{Body, Frame, Incoming};
 use tokio::sync::{mpsc, oneshot};
 
-use super::replay::Replay;
 use super::upload::Upload;
 
 /// The receive window of a stream. It fills a 100 Mbit/s path of 160 ms.
@@ -153,7 +153,7 @@ fn open(mut opener: SendRequest<Bytes>, request: Request<Upload>) -> StreamStart
 }
 
 /// Forwards an upload as fast as the site accepts it. Returns `None` if either side gives up.
-async fn send_body(mut body: Replay, stream: &mut SendStream<Bytes>) -> Option<()> {
+async fn send_body(mut body: Replay<Incoming>, stream: &mut SendStream<Bytes>) -> Option<()> {
     loop {
         let frame = tokio::select! {
             frame = body.frame() => frame,

@@ -7,7 +7,6 @@
 mod download;
 mod http2;
 mod in_flight;
-mod replay;
 mod resumption;
 mod upload;
 mod upstream;

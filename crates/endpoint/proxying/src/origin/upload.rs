@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use bb_web::replay::Replay;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
@@ -10,17 +11,20 @@ use hyper::header::EXPECT;
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request};
 
-use super::replay::Replay;
 use super::{NextFrame, SiteError};
 
 /// A body with a declared length up to this is held in memory, so that it can be sent again.
 const MAX_HELD_LEN: u64 = 64 * 1024;
 
+/// The most bytes of a longer body that are kept. A site gets no more than its window before it refuses
+/// a request, and few offer this much.
+const MAX_KEPT_LEN: usize = 8 << 20;
+
 pub enum Upload {
     /// The whole body, in memory.
     Held { data: Bytes, trailers: Option<HeaderMap> },
     /// A body that is long or of unknown length. It is sent again only if the site has not read it.
-    Streamed(Replay),
+    Streamed(Replay<Incoming>),
 }
 
 /// A request that can be sent more than once.
@@ -36,7 +40,7 @@ impl Upload {
     pub async fn read(head: &Parts, body: Incoming) -> hyper::Result<Self> {
         let is_short = body.size_hint().upper().is_some_and(|len| len <= MAX_HELD_LEN);
         if (!is_short || head.headers.contains_key(EXPECT)) && !body.is_end_stream() {
-            return Ok(Self::Streamed(Replay::new(body)));
+            return Ok(Self::Streamed(Replay::new(body, MAX_KEPT_LEN)));
         }
         let whole = body.collect().await?;
         Ok(Self::Held { trailers: whole.trailers().cloned(), data: whole.to_bytes() })
@@ -71,7 +75,7 @@ impl Body for Upload {
                 Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
             }
             Self::Held { data, .. } => Poll::Ready(Some(Ok(Frame::data(std::mem::take(data))))),
-            Self::Streamed(body) => Pin::new(body).poll_frame(cx),
+            Self::Streamed(body) => Pin::new(body).poll_frame(cx).map_err(SiteError::from),
         }
     }
 

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use bb_page::Page;
+use bb_web::replay::Replay;
+use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper::{HeaderMap, Method, StatusCode, header};
 use parking_lot::Mutex;
 
 use super::{Exchange, cut_short, not_loaded};
 use crate::body::{self, Held, Request, Response};
+use crate::limits::MAX_REPLAYED;
 use crate::sanitation::{coding, headers, integrity};
 use crate::upstream::{Failure, Upstream};
 use crate::{Channel, ClientConnection, Site};
@@ -49,11 +52,12 @@ impl Origin {
         }
         let (is_head, is_idempotent) = (head.method == Method::HEAD, head.method.is_idempotent());
         let held = Held::gather(body).await.map_err(|_| cut_short())?;
-        let again = (held.try_clone(), || is_idempotent);
-        let sent = self
-            .upstream
-            .send((head, held.into_body()), again, |allows_http2| self.client.connect(allows_http2))
-            .await;
+        let upload = Replay::new(held.into_body(), MAX_REPLAYED);
+        let source = upload.source();
+        let again = (|| source.rewind().map(Replay::boxed_unsync), || is_idempotent);
+        let connect = |allows_http2| self.client.connect(allows_http2);
+        let sent = self.upstream.send((head, upload.boxed_unsync()), again, connect).await;
+        source.settle();
         let mut response = sent.map_err(|failure| match failure {
             Failure::Unconnected(page) => page,
             Failure::Unanswered(cause) => self.no_response(bb_web::http::root_cause(&cause)),

@@ -6,16 +6,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-
-use super::{NextFrame, SiteError};
-
-/// The most bytes that are kept. A site gets no more than its window before it refuses, and few offer this much.
-const MAX_KEPT_LEN: usize = 8 << 20;
 
 /// How long a body of unknown length has to show that it is empty. Some sites refuse an empty one in chunks.
 const EMPTY_WAIT: Duration = Duration::from_millis(50);
@@ -24,39 +18,40 @@ const EMPTY_WAIT: Duration = Duration::from_millis(50);
 const CONTINUE_WAIT: Duration = Duration::from_secs(1);
 
 /// One attempt at sending the upload.
-pub struct Replay {
-    source: Source,
+pub struct Replay<B: Body> {
+    source: Source<B>,
     attempt: usize,
     /// The index of the next kept part.
     next: usize,
     /// Trailers or an error that [`await_start`](Self::await_start) has read.
-    last: NextFrame,
+    last: Option<Result<Frame<Bytes>, B::Error>>,
     /// What the first byte waits for.
-    permission: Option<BoxFuture<'static, ()>>,
+    permission: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
 /// The upload, from which another attempt can be made.
-#[derive(Clone)]
-pub struct Source(Arc<Mutex<State>>);
+pub struct Source<B>(Arc<Mutex<State<B>>>);
 
-struct State {
-    body: Incoming,
+struct State<B> {
+    body: B,
     has_ended: bool,
     /// The parts that have been read, or that are still to be sent again.
     kept: Vec<Bytes>,
-    kept_len: usize,
+    /// How many more bytes may be kept.
+    room: usize,
     /// Whether `kept` has all that has been read.
     is_whole: bool,
     attempts: usize,
 }
 
-impl Replay {
-    pub fn new(body: Incoming) -> Self {
+impl<B: Body<Data = Bytes, Error: Unpin> + Unpin> Replay<B> {
+    /// Makes the first attempt. Others are possible until more than `max_kept` bytes have been read.
+    pub fn new(body: B, max_kept: usize) -> Self {
         let state = State {
             body,
             has_ended: false,
             kept: Vec::new(),
-            kept_len: 0,
+            room: max_kept,
             is_whole: true,
             attempts: 0,
         };
@@ -93,19 +88,20 @@ impl Replay {
         said
     }
 
-    pub fn source(&self) -> Source {
-        self.source.clone()
+    /// Returns the upload, for further attempts.
+    pub fn source(&self) -> Source<B> {
+        Source(self.source.0.clone())
     }
 }
 
-impl Source {
-    /// Starts another attempt, if nothing is lost. Earlier ones then fail.
-    pub fn rewind(&self) -> Option<Replay> {
+impl<B: Body> Source<B> {
+    /// Starts another attempt, if nothing is lost. Earlier ones then send no more.
+    pub fn rewind(&self) -> Option<Replay<B>> {
         let mut state = self.0.lock();
         state.is_whole.then_some(())?;
         state.attempts += 1;
         Some(Replay {
-            source: self.clone(),
+            source: Self(self.0.clone()),
             attempt: state.attempts,
             next: 0,
             last: None,
@@ -119,11 +115,14 @@ impl Source {
     }
 }
 
-impl Body for Replay {
+impl<B: Body<Data = Bytes, Error: Unpin> + Unpin> Body for Replay<B> {
     type Data = Bytes;
-    type Error = SiteError;
+    type Error = B::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let Self { source, attempt, next, last, permission } = self.get_mut();
         if let Some(awaited) = permission {
             ready!(awaited.as_mut().poll(cx));
@@ -131,7 +130,8 @@ impl Body for Replay {
         }
         let mut state = source.0.lock();
         if state.attempts != *attempt {
-            return Poll::Ready(Some(Err("the upload is being sent again".into())));
+            // The site has reset this attempt's stream, so its sender is about to drop it.
+            return Poll::Pending;
         } else if let Some(part) = state.kept.get(*next) {
             *next += 1;
             return Poll::Ready(Some(Ok(Frame::data(part.clone()))));
@@ -141,14 +141,14 @@ impl Body for Replay {
         let frame = ready!(Pin::new(&mut state.body).poll_frame(cx));
         match frame.as_ref().map(|frame| frame.as_ref().ok().and_then(Frame::data_ref)) {
             None => state.has_ended = true,
-            Some(Some(part)) if state.is_whole && state.kept_len + part.len() <= MAX_KEPT_LEN => {
-                state.kept_len += part.len();
+            Some(Some(part)) if state.is_whole && part.len() <= state.room => {
+                state.room -= part.len();
                 state.kept.push(part.clone());
                 *next += 1;
             }
             Some(_) => (state.is_whole, state.kept) = (false, Vec::new()),
         }
-        Poll::Ready(frame.map(|frame| frame.map_err(SiteError::from)))
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
