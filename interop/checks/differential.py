@@ -40,6 +40,9 @@ class Sample:
 
     def is_other_reading(self, client: str, got: Reading) -> bool:
         """Where the clients differ, the one reading that is delivered cannot suit both."""
+        # On `http://`, Chromium shows an ICY response whole, as if it were the body of HTTP/0.9.
+        if self.direct[client][0].body.startswith(b"ICY"):
+            return not got.error and self.direct[client][0].body.endswith(got.body)
         if client != "Chromium" and DISPUTED.intersection(self.case.faults.values()):
             return got.status == self.direct[client][0].status
         return not got.error and any(got == each[0] for each in self.direct.values())

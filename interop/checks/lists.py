@@ -26,7 +26,9 @@ def gzipped(document: bytes) -> captures.Exchange:
     return request, response.replace(b"\r\n", b"\r\nContent-Encoding: gzip\r\n", 1)
 
 
-def scan(workspace: Workspace, keywords: list[str], exchanges: list[captures.Exchange]) -> Any:
+def scan(
+    workspace: Workspace, keywords: list[str], exchanges: list[captures.Exchange]
+) -> dict[str, Any]:
     """The statistics of a blind scan, which must log nothing."""
     (workspace.folder / "marks.txt").write_text("\n".join(keywords))
     captures.write(workspace.folder / "made.pcap", exchanges)

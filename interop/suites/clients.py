@@ -20,7 +20,13 @@ from .screened import SQL_PATH
 KINDS = {"public": "--public-rules", "secret": "--rules"}
 
 # The rules that truly match this traffic, and what they match.
-SILENCED: dict[int, str] = {}
+SILENCED = {
+    2013031: "urllib's user agent",
+    2013926: "any POST to port 443, as the rule expects only ciphertext there",
+    2017515: "the user agent of Python's requests",
+    2024897: "Go's user agent",
+    2034635: "the Server header of Python's http.server",
+}
 
 
 def compile_rules(workspace: Workspace, kind: str, rules: Path) -> None:
@@ -110,7 +116,9 @@ def check_fish(report: Report, workspace: Workspace) -> None:
         def variables(shell: str, script: str) -> set[str]:
             lines = workspace.run(shell, "-c", f"{script}; env", *arguments[shell]).splitlines()
             return {
-                line for line in lines if not line.startswith(("_=", "PWD=", "SHLVL=", "USER="))
+                line
+                for line in lines
+                if not line.startswith(("_=", "PWD=", "SHLVL=", "USER=", "LC_CTYPE="))
             }
 
         arguments = {"sh": ["sh", user.STATE], "fish": [user.STATE]}

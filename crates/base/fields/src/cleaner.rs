@@ -110,6 +110,11 @@ impl RequestLines {
         self.framer.stream.as_ref().and_then(Stream::awaited_message).is_some()
     }
 
+    /// Whether the last request has asked for another protocol.
+    pub fn has_asked_to_switch(&self) -> bool {
+        self.framer.stream.as_ref().is_some_and(Stream::has_asked_to_switch)
+    }
+
     fn follow(
         &mut self,
         bytes: &[u8],

@@ -23,7 +23,7 @@ mod websocket;
 
 use bb_manifest::{Depth, Direction, Notice, PerDirection, Reading, Step};
 
-pub use body::{Coder, Coding, Progress};
+pub use body::{Coder, Coding, Listed, Progress};
 pub use cleaner::{Cleaner, Refusal, RequestLines};
 pub use decoded::Decoded;
 pub use expansion::ExpansionBudget;

@@ -147,18 +147,30 @@ impl Router {
             else {
                 return outcome;
             };
-            // The site has chosen this address, so it is never one that bypasses the middlebox.
-            let dial = |target: Target| async move {
-                let is_allowed = !self.is_away() || !target.is_loopback();
-                let issuer = Site { target: target.clone(), name: None, is_local: false };
-                let opened = is_allowed
-                    .then(|| self.connect_once(&issuer, &target, false, Arc::default()))?;
-                Some(opened.await.ok()?.io)
-            };
-            if !sites.fetch_issuer(error, &named, dial).await {
+            if !sites.fetch_issuer(error, &named, |target| self.connect_to_issuer(target)).await {
                 return outcome;
             }
         }
+    }
+
+    /// Connects to where a certificate says that its issuer is. The site has chosen that address, so if no
+    /// middlebox checks it, it must not be this machine's or a link-local one.
+    async fn connect_to_issuer(&self, target: Target) -> Option<Box<dyn Transport>> {
+        let target = &target;
+        let inspected = |middlebox: String| async move {
+            self.clients[0].connect_cleartext(&middlebox, target.clone()).await
+        };
+        if let Some(stream) = self.through_middlebox(target, inspected).await.ok()? {
+            return Some(Box::new(stream));
+        }
+        let socket = bb_net::dial(&target.to_string()).await.ok()?;
+        let peer = socket.peer_addr().ok()?.ip().to_canonical();
+        let is_link_local = match peer {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        let is_own = peer.is_loopback() || peer == socket.local_addr().ok()?.ip().to_canonical();
+        (!is_own && !is_link_local).then(|| Box::new(socket) as _)
     }
 
     async fn connect_once(

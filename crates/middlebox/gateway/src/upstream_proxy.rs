@@ -83,8 +83,7 @@ impl UpstreamProxy {
 
     /// Whether the proxy may be left to resolve `name`. What stands for an address must be checked as one.
     pub(crate) fn may_resolve(&self, name: &Target) -> bool {
-        let is_hex = name.host().rsplit('.').next().is_some_and(|label| label.starts_with("0x"));
-        let is_address = is_hex || name.is_loopback() || name.host().parse::<IpAddr>().is_ok();
+        let is_address = name.is_loopback() || name.host().parse::<IpAddr>().is_ok();
         self.resolver != Resolver::Gateway
             && !is_address
             && *name != self.address

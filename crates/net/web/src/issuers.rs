@@ -134,8 +134,9 @@ fn certificates_in(bytes: &[u8]) -> Certificates {
     if parse(bytes).is_some() {
         return vec![bytes.to_vec().into()];
     }
-    in_signed_data(bytes)
-        .unwrap_or_else(|_| CertificateDer::pem_slice_iter(bytes).flatten().collect())
+    let found = in_signed_data(bytes)
+        .unwrap_or_else(|_| CertificateDer::pem_slice_iter(bytes).flatten().collect());
+    found.iter().filter(|der| parse(der).is_some()).cloned().collect()
 }
 
 /// The certificates of a `SignedData` (RFC 5652, section 5.1).

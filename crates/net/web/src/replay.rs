@@ -11,6 +11,9 @@ use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+/// The memory that a kept part takes besides its bytes.
+const PART_COST: usize = 64;
+
 /// How long a body of unknown length has to show that it is empty. Some sites refuse an empty one in chunks.
 const EMPTY_WAIT: Duration = Duration::from_millis(50);
 
@@ -141,9 +144,10 @@ impl<B: Body<Data = Bytes, Error: Unpin> + Unpin> Body for Replay<B> {
         let frame = ready!(Pin::new(&mut state.body).poll_frame(cx));
         match frame.as_ref().map(|frame| frame.as_ref().ok().and_then(Frame::data_ref)) {
             None => state.has_ended = true,
-            Some(Some(part)) if state.is_whole && part.len() <= state.room => {
-                state.room -= part.len();
-                state.kept.push(part.clone());
+            Some(Some(part)) if state.is_whole && part.len() + PART_COST <= state.room => {
+                state.room -= part.len() + PART_COST;
+                // A clone would keep the whole buffer that the part was read into.
+                state.kept.push(Bytes::copy_from_slice(part));
                 *next += 1;
             }
             Some(_) => (state.is_whole, state.kept) = (false, Vec::new()),

@@ -1,4 +1,4 @@
-//! The few changes that a request needs on its way.
+//! The few changes that a message needs on its way.
 
 use hyper::body::Body;
 use hyper::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
@@ -93,4 +93,13 @@ pub fn elements<'a>(
 ) -> impl Iterator<Item = &'a str> + use<'a> {
     let lines = headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"));
     lines.flat_map(|line| line.split(',')).map(str::trim)
+}
+
+/// Leaves in a response's `Content-Encoding` only the names that the rules have heeded.
+pub fn clean_encodings(headers: &mut HeaderMap) {
+    let values = headers.get_all(header::CONTENT_ENCODING).iter().map(HeaderValue::as_bytes);
+    if let Some(Ok(value)) = bb_fields::Listed::new(values).clean_value().map(HeaderValue::try_from)
+    {
+        headers.insert(header::CONTENT_ENCODING, value);
+    }
 }

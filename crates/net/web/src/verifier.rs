@@ -91,16 +91,25 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if self.wildcard.as_ref().is_some_and(|wildcard| !has_name(leaf, wildcard)) {
             return Err(CertificateError::NotValidForName.into());
-        } else if self.trusted.iter().any(|trusted| trusted == leaf) {
+        }
+        let check_lists = |intermediates: &[CertificateDer<'_>]| match self.own.verify_server_cert(
+            leaf,
+            intermediates,
+            name,
+            ocsp,
+            now,
+        ) {
+            Err(error @ Error::InvalidCertificate(CertificateError::Revoked)) => Err(error),
+            _ => Ok(()),
+        };
+        if self.trusted.iter().any(|trusted| trusted == leaf) {
+            check_lists(sent)?;
             return verify_trusted(leaf, name, now);
         }
         let verify = |intermediates: &[CertificateDer<'_>]| {
             let verified = self.chains.verify_server_cert(leaf, intermediates, name, ocsp, now)?;
-            if !std::ptr::addr_eq(Arc::as_ptr(&self.chains), Arc::as_ptr(&self.own))
-                && let Err(error @ Error::InvalidCertificate(CertificateError::Revoked)) =
-                    self.own.verify_server_cert(leaf, intermediates, name, ocsp, now)
-            {
-                return Err(error);
+            if !std::ptr::addr_eq(Arc::as_ptr(&self.chains), Arc::as_ptr(&self.own)) {
+                check_lists(intermediates)?;
             }
             Ok(verified)
         };

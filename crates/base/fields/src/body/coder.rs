@@ -8,9 +8,6 @@ use super::{Coding, Progress, gzip};
 /// The length of a gRPC message's prefix: a flag for compression, and a length.
 const GRPC_PREFIX_LEN: usize = 5;
 
-/// The checksum after zlib's data, which is skipped as gzip's is.
-const ZLIB_TRAILER_LEN: usize = 4;
-
 /// Undoes one content encoding.
 ///
 /// A body may hold several members, and each is decoded. Bytes that start none are a fault in a strict
@@ -69,6 +66,8 @@ impl Coder {
             State::Member(Coding::Brotli | Coding::Zstd, _) => {
                 !self.has_text || self.reading == Reading::Strict
             }
+            State::Member(_, Member::AwsChunked(chunks)) => chunks.is_in_line(),
+            State::Member(Coding::Snappy, _) => false,
             State::Member(..) => !self.has_text && self.coding != Coding::BareDeflate,
             State::Trailer(_) | State::Unencoded => false,
         }
@@ -143,7 +142,6 @@ impl Coder {
                 }
                 self.state = match format {
                     Coding::Gzip => State::Trailer(gzip::TRAILER_LEN),
-                    Coding::Deflate => State::Trailer(ZLIB_TRAILER_LEN),
                     _ => State::Between,
                 };
                 self.has_ended_member = true;
@@ -191,7 +189,6 @@ impl Coder {
             (Coding::Gzip | Coding::Deflate, &[first, second])
                 if !is_over && is_zlib(first, second) =>
             {
-                self.start.clear();
                 return self.begin(Coding::Deflate);
             }
             (Coding::Gzip, _) if self.reading == Reading::Lenient => self.state = State::Unencoded,

@@ -42,8 +42,7 @@ impl Coding {
         })
     }
 
-    /// Whether some client would decode a response for this name. Sites also put charsets and media types there.
-    pub fn is_known_to_clients(name: &[u8]) -> bool {
+    fn is_known_to_clients(name: &[u8]) -> bool {
         Self::named(name).is_some() || UNDECODED.iter().any(|known| known.as_bytes() == name)
     }
 
@@ -60,5 +59,31 @@ impl Coding {
             Self::Snappy => 2 * limits::MAX_SNAPPY_WINDOW as u64,
             _ => 1 << DEFLATE_WINDOW_BITS,
         }
+    }
+}
+
+/// What a response's `Content-Encoding` means to clients. Sites also put charsets and media types there.
+pub struct Listed {
+    /// The names for which some client would decode the body, in lower case.
+    pub names: Vec<Vec<u8>>,
+    /// Whether other words stand among those. Clients then differ: Python's urllib3 takes each for deflate.
+    pub is_mixed: bool,
+}
+
+impl Listed {
+    /// Reads the values of all the header's lines.
+    pub fn new<'a>(values: impl Iterator<Item = &'a [u8]>) -> Self {
+        let elements = values.flat_map(|value| value.split(|&byte| byte == b','));
+        let elements = Vec::from_iter(elements.map(|text| text.trim_ascii().to_ascii_lowercase()));
+        // Firefox splits at white space too.
+        let words = elements.iter().flat_map(|text| text.split(u8::is_ascii_whitespace));
+        let names =
+            Vec::from_iter(words.filter(|word| Coding::is_known_to_clients(word)).map(Vec::from));
+        Self { is_mixed: !names.is_empty() && names != elements, names }
+    }
+
+    /// The value that every client reads alike, if the header's own is not one.
+    pub fn clean_value(&self) -> Option<Vec<u8>> {
+        self.is_mixed.then(|| self.names.join(&b", "[..]))
     }
 }

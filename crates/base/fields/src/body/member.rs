@@ -18,12 +18,12 @@ pub enum Member {
 }
 
 impl Member {
-    /// Starts a stream. Under gzip and zlib that is the data between its header and its trailer.
+    /// Starts a stream. Under gzip that is the data between its header and its trailer.
     pub fn start(coding: Coding) -> Option<Self> {
         Some(match coding {
-            Coding::Gzip | Coding::Deflate | Coding::BareDeflate => {
-                Self::Flate(Decompress::new(false))
-            }
+            Coding::Gzip | Coding::BareDeflate => Self::Flate(Decompress::new(false)),
+            // The checksum counts: where it is wrong, clients decode the same bytes again as bare deflate.
+            Coding::Deflate => Self::Flate(Decompress::new(true)),
             Coding::Brotli => {
                 let alloc = StandardAlloc::default;
                 Self::Brotli(Box::new(BrotliState::new_strict(alloc(), alloc(), alloc())))

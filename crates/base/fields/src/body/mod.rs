@@ -13,7 +13,7 @@ mod stack;
 use bb_manifest::{Buffer, Notice};
 
 pub use coder::Coder;
-pub use coding::Coding;
+pub use coding::{Coding, Listed};
 pub use progress::Progress;
 pub use stack::Stack;
 
@@ -138,7 +138,7 @@ impl Body {
             match stack.pull(&mut text, &mut out.output_state.expansion) {
                 Ok(0) => return,
                 Ok(len) => self.emit(&text[..len], step_left, out),
-                Err(Notice::CorruptEncoding) if self.is_range => self.state = State::Identity,
+                Err(Notice::CorruptEncoding) if self.is_range => self.state = State::Failed,
                 Err(notice) => self.fail(notice, out),
             }
         }

@@ -69,7 +69,10 @@ impl Snappy {
         let in_chunk = self.chunk_left.unwrap_or(usize::MAX);
         let part = self.expects;
         let progress = match part {
-            Part::Padding => Progress::skipped(input.len().min(in_chunk)),
+            // Padding is zeros, but for a repeated identifier. Other bytes could hide text.
+            Part::Padding if in_chunk >= IDENTIFIER.len() && input.first() > Some(&0) => {
+                return None;
+            }
             Part::Stored => Progress::copied(input, in_chunk, out),
             Part::Literal(len) => Progress::copied(input, len, out),
             Part::Copy { offset, len } => {

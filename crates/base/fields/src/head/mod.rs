@@ -11,7 +11,7 @@ pub use buffers::lines_of;
 pub use characters::plain_path_characters;
 pub use uri::normalise as normalise_uri;
 
-use crate::body::{Body, Coder, Coding, Stack};
+use crate::body::{Body, Coder, Coding, Listed, Stack};
 use crate::limits;
 use crate::output::Output;
 
@@ -106,7 +106,9 @@ impl Head<'_> {
         let own = own.max(rest.min(limits::SNIFFED_LEN));
         let is_range = matches!(self.start, Start::Response { code: 206, .. });
         let reading = if is_range { Reading::Lenient } else { out.output_state.reading };
-        let coders = self.coders(reading);
+        // Only under a lenient reading is the program given a header that has one meaning.
+        let is_ambiguous = !self.is_request() && !out.is_lenient() && self.encodings().is_mixed;
+        let coders = self.coders(reading).filter(|_| !is_ambiguous);
         let is_encoded = coders.as_ref().is_none_or(|coders| !coders.is_empty());
         if is_range && is_encoded {
             out.notice(Notice::EncodedRange);
@@ -132,6 +134,10 @@ impl Head<'_> {
     pub fn list(&self, name: &str) -> Vec<Vec<u8>> {
         let elements = self.values(name).flat_map(|value| value.split(|&byte| byte == b','));
         elements.map(|element| element.trim_ascii().to_ascii_lowercase()).collect()
+    }
+
+    pub fn encodings(&self) -> Listed {
+        Listed::new(self.values("content-encoding"))
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &[u8]> {
@@ -179,12 +185,13 @@ impl Head<'_> {
 
     /// The body's coders, the outermost first, or `None` if it cannot be decoded.
     fn coders(&self, reading: Reading) -> Option<Vec<Coder>> {
-        let is_coding = |name: &Vec<u8>| match reading {
-            Reading::Strict => !Coding::is_none(name) && name != AWS_CHUNKED,
-            Reading::Lenient => Coding::is_known_to_clients(name),
-        };
         let codings = |header| {
-            self.list(header).into_iter().rev().filter(is_coding).map(|name| Coding::named(&name))
+            let mut names = match reading {
+                Reading::Strict => self.list(header),
+                Reading::Lenient => Listed::new(self.values(header)).names,
+            };
+            names.retain(|name| !Coding::is_none(name) && name != AWS_CHUNKED);
+            names.into_iter().rev().map(|name| Coding::named(&name))
         };
         let whole = self.is_aws_chunked().then_some(Some(Coding::AwsChunked)).into_iter();
         let whole = whole.chain(codings("content-encoding"));

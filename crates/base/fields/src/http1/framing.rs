@@ -1,6 +1,9 @@
 use super::lenient;
 use crate::head::{Head, Length, Start};
 
+/// Chromium takes what follows a head with this status for the next response, and curl for a body.
+const RESET_CONTENT: u16 = 205;
+
 /// The properties of a request that change how its response is framed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct RequestTraits {
@@ -52,6 +55,8 @@ impl Framing {
             200..=299 if asked.connect => Self::Tunnel(Upgrade::Other),
             204 | 304 => Self::Sized(0),
             _ if asked.head => Self::Sized(0),
+            RESET_CONTENT if is_lenient => Self::Sized(0),
+            RESET_CONTENT if matches!(head.length(), Length::Stated(1..)) => Self::Ambiguous,
             _ if is_lenient => stated_leniently(head).unwrap_or(Self::UntilClose),
             _ => stated(head).unwrap_or(Self::UntilClose),
         }
@@ -89,8 +94,14 @@ fn stated_leniently(head: &Head<'_>) -> Option<Framing> {
     Some(Framing::Sized(lenient::leading_number(last.strip_prefix(b"+").unwrap_or(&last), 10)?.0))
 }
 
-/// The `tidied` bytes of `head`, with headers that state its framing in just one way.
-pub fn with_one_framing(head: &Head<'_>, tidied: &[u8]) -> Vec<u8> {
+/// The `tidied` bytes of `head`, with headers that state its framing and its encodings in just one way.
+pub fn with_one_meaning(head: &Head<'_>, tidied: &[u8]) -> Vec<u8> {
+    let mut clean = tidied.to_vec();
+    if let Some(value) = head.encodings().clean_value() {
+        let line = [b"Content-Encoding: ", &value[..], b"\r\n"].concat();
+        clean = replacing(&clean, &["content-encoding"], &line);
+    }
+    let is_reset = matches!(head.start, Start::Response { code: RESET_CONTENT, .. });
     let (codings, lengths) = (head.list("transfer-encoding"), head.list("content-length"));
     let is_clear = match (&codings[..], &lengths[..]) {
         ([], []) => true,
@@ -98,24 +109,25 @@ pub fn with_one_framing(head: &Head<'_>, tidied: &[u8]) -> Vec<u8> {
         ([coding], []) => coding == b"chunked" && head.protocol == "HTTP/1.1",
         _ => false,
     };
-    if is_clear {
-        return tidied.into();
-    }
-    let is_kept = |line: &&[u8]| {
-        let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
-        let others: [&[u8]; 3] = [b"transfer-encoding", b"content-length", b"\r\n"];
-        !others.iter().any(|other| name.eq_ignore_ascii_case(other))
-    };
-    let lines = tidied.split_inclusive(|&byte| byte == b'\n').filter(is_kept);
-    let mut clean = Vec::from_iter(lines.flatten().copied());
-    match stated_leniently(head) {
-        Some(Framing::Sized(len)) => clean.extend(format!("Content-Length: {len}\r\n").bytes()),
+    let line = match stated_leniently(head) {
+        _ if is_reset => "Content-Length: 0\r\n".into(),
+        _ if is_clear => return clean,
+        Some(Framing::Sized(len)) => format!("Content-Length: {len}\r\n"),
         Some(_) => {
             clean[.."HTTP/1.1".len()].copy_from_slice(b"HTTP/1.1");
-            clean.extend(b"Transfer-Encoding: chunked\r\n");
+            "Transfer-Encoding: chunked\r\n".into()
         }
-        None => {}
-    }
-    clean.extend(b"\r\n");
-    clean
+        None => String::new(),
+    };
+    replacing(&clean, &["transfer-encoding", "content-length"], line.as_bytes())
+}
+
+/// A tidied `head` without the headers of these `names`, and with `line` at its end.
+fn replacing(head: &[u8], names: &[&str], line: &[u8]) -> Vec<u8> {
+    let is_kept = |line: &&[u8]| {
+        let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
+        name != b"\r\n" && !names.iter().any(|other| name.eq_ignore_ascii_case(other.as_bytes()))
+    };
+    let kept = head.split_inclusive(|&byte| byte == b'\n').filter(is_kept);
+    kept.chain([line, b"\r\n"]).flatten().copied().collect()
 }

@@ -161,9 +161,12 @@ pub fn header_slots<'a>(bytes: &[u8]) -> Vec<httparse::Header<'a>> {
 
 /// The header lines of a whole head, with its blank line.
 pub fn header_lines(bytes: &[u8]) -> &[u8] {
-    let from_start_line = bytes.trim_ascii_start();
-    &from_start_line
-        [memchr::memchr(b'\n', from_start_line).map_or(from_start_line.len(), |at| at + 1)..]
+    let rest = bytes.trim_ascii_start();
+    let mut rest = &rest[memchr::memchr2(b'\r', b'\n', rest).unwrap_or(rest.len())..];
+    while let [b'\r', after @ ..] = rest {
+        rest = after;
+    }
+    rest.strip_prefix(b"\n").unwrap_or(rest)
 }
 
 /// Parses a whole head, and passes it to `then`.

@@ -178,6 +178,11 @@ impl Stream {
         }
     }
 
+    /// Whether the last request has asked for another protocol.
+    pub fn has_asked_to_switch(&self) -> bool {
+        self.other_protocol == Some(Notice::Upgraded)
+    }
+
     fn to_http2(&self) -> Stop {
         let refusal = self.other_protocol.filter(|_| self.direction == Direction::ToClient);
         let notice = refusal.unwrap_or(Notice::MalformedFrame);
@@ -199,7 +204,7 @@ impl Stream {
     ) -> Result<(), Stop> {
         let tidied = lenient::tidy(bytes)?;
         head::parse(&tidied, self.direction, |head| {
-            let clean = framing::with_one_framing(head, &tidied);
+            let clean = framing::with_one_meaning(head, &tidied);
             // Keyword lists read heads in the raw stream, which must therefore have what is delivered.
             if clean != bytes {
                 out.add_raw(&clean);

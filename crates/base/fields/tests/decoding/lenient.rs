@@ -43,6 +43,7 @@ fn each_leniency_has_one_clean_form() {
             chunks("0\r\n\r\n"),
         ),
         (chunks(" 02 ;x\nab\n0\nA: 1\n B\nC : 2\n\n"), chunks("2\r\nab\r\n0\r\nA: 1\r\n\r\n")),
+        (ok("Content-Encoding: identity,\r\nContent-Encoding: x GZIP\r\n\r\n"), ok("Content-Encoding: gzip\r\n\r\n")),
         (chunks("2\r\nab\r\n0\r\n"), chunks("2\r\nab\r\n0\r\n\r\n")),
         (ok("Content-Length: 2\r\n\r\nab\r\n"), ok("Content-Length: 2\r\n\r\nab")),
     ] {
@@ -60,6 +61,8 @@ fn the_raw_buffers_keep_the_wire_and_the_stream_has_the_clean_head_too() {
     let read = read_leniently(b"HTTP/1.1 200 OK\nA : two\n  words\n\nab", &[1]);
     assert_eq!(read.text(0, Buffer::RawHeader), "A : two\n  words\n\n");
     assert_eq!(read.text(0, Buffer::Header), "A: two words\r\n");
+    let hidden = read_leniently(b"HTTP/1.1 200 OK\rA: 1\r\n\r\n", &[1]);
+    assert_eq!(hidden.text(0, Buffer::RawHeader), "A: 1\r\n\r\n");
     assert_eq!(
         read.raw(),
         "HTTP/1.1 200 OK\nA : two\n  words\n\nHTTP/1.1 200 OK\r\nA: two words\r\n\r\nab"
@@ -104,7 +107,8 @@ fn a_body_is_read_as_a_browser_or_curl_would_decode_it() {
         ("deflate", after(&zlib, b"more"), format!("{text}more")),
         ("br", after(&brotli, b"more"), format!("{text}more")),
         ("gzip", after(&wrong_sum, &gzip), text.repeat(2)),
-        ("deflate", after(&zlib[..zlib.len() - 4], b"1234"), text.clone()),
+        ("deflate", zlib[..zlib.len() - 4].into(), text.clone()),
+        ("x gzip", gzip.clone(), text.clone()),
         ("zstd", after(&encode("zstd", text.as_bytes()), b"\r\n"), format!("{text}\r\n")),
         ("gzip", named, text.clone()),
         ("gzip", zlib.clone(), text.clone()),
@@ -120,6 +124,42 @@ fn a_body_is_read_as_a_browser_or_curl_would_decode_it() {
     }
     let read = read_leniently(b"HTTP/1.1 200 OK\r\nContent-Encoding: compress\r\n\r\nx", &[1]);
     assert_eq!(read.notices(), [Notice::UnknownEncoding]);
+}
+
+#[test]
+fn a_body_that_clients_would_decode_in_different_ways_is_undecided() {
+    // This is an empty zlib stream with a wrong checksum, and also the start of a stored block.
+    let mut twice =
+        b"HTTP/1.1 200 OK\r\nContent-Encoding: deflate\r\n\r\n\x08\x5b\x03\xa4\xfc".to_vec();
+    twice.extend([b' '; 859]);
+    assert_eq!(read_leniently(&twice, &[999]).notices(), [Notice::CorruptEncoding]);
+    for status in [200, 206] {
+        let mixed = format!("HTTP/1.1 {status} OK\r\nContent-Encoding: identity, gzip\r\n\r\n");
+        assert!(decode(ToClient, mixed.as_bytes()).notices().contains(&Notice::UnknownEncoding));
+    }
+}
+
+#[test]
+fn the_body_of_a_205_cannot_become_the_next_response() {
+    let stream = b"HTTP/1.1 205 X\r\nContent-Length: 19\r\n\r\nHTTP/1.1 200 OK\r\n\r\n";
+    let clean = b"HTTP/1.1 205 X\r\nContent-Length: 0\r\n\r\n";
+    assert_eq!(deliver(GET, stream, 999), (clean.into(), Some(Refusal::Unrequested)));
+    assert_eq!(read_leniently(stream, &[999]).text(1, Buffer::StatusCode), "200");
+    assert_eq!(decode(ToClient, stream).notices(), [Notice::AmbiguousFraming]);
+}
+
+#[test]
+fn an_uploads_encoding_hides_no_text_from_a_server_that_ignores_it() {
+    let upload = |header: &str, body: &[u8]| {
+        let head = format!("PUT / HTTP/1.1\r\n{header}\r\nContent-Length: {}\r\n\r\n", body.len());
+        let read = decode(ToServer, &[head.as_bytes(), body].concat());
+        (read.text(0, Buffer::Body), read.notices().contains(&Notice::CorruptEncoding))
+    };
+    let (aws, snappy) = ("x-amz-content-sha256: STREAMING-x", "Content-Encoding: snappy");
+    assert_eq!(upload(aws, b"1\r\nx\r\n0\r\nsecret\r\n"), ("x".into(), true));
+    assert!(upload(aws, b"1;secret\r\nx\r\n").1 && upload(aws, b"1\r\nx\r\n1;secret").1);
+    assert!(upload(snappy, b"\xff\x06\0\0sNaPpY\xfe\x10\0\0sixteen of texts").1);
+    assert!(!upload(aws, b"0;chunk-signature=ab12\r\n\r\n").1 && !upload(snappy, b"\0").1);
 }
 
 /// A response that is put together from sloppy parts.

@@ -115,6 +115,7 @@ impl Origin {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             tokio::spawn(bb_web::http::splice(upgrade, hyper::upgrade::on(&mut response)));
         }
+        rewrite::clean_encodings(response.headers_mut());
         // With HTTP/1.1, hyper chunks a body of unknown length, so the program can detect a cut.
         *response.version_mut() = Version::HTTP_11;
         response.map(Either::Left)

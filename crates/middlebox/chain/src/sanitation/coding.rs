@@ -42,14 +42,14 @@ pub fn decode(
     is_head: bool,
     accepted: &[String],
 ) -> Result<Response, Page> {
-    let names =
-        elements(response.headers(), &header::CONTENT_ENCODING).map(str::to_ascii_lowercase);
-    let names = Vec::from_iter(names.filter(|name| Coding::is_known_to_clients(name.as_bytes())));
-    if names.iter().all(|name| accepted.contains(name)) {
+    rewrite::clean_encodings(response.headers_mut());
+    let values = response.headers().get_all(header::CONTENT_ENCODING);
+    let names = bb_fields::Listed::new(values.iter().map(HeaderValue::as_bytes)).names;
+    if names.iter().all(|name| accepted.iter().any(|own| own.as_bytes() == name)) {
         return Ok(response);
     }
     let is_decodable = names.len() == 1 && response.status() != StatusCode::PARTIAL_CONTENT;
-    let coding = Coding::named(names[0].as_bytes()).filter(|_| is_decodable).ok_or_else(|| {
+    let coding = Coding::named(&names[0]).filter(|_| is_decodable).ok_or_else(|| {
         let cause = "The site's response has an encoding that this network's checks cannot undo.";
         Page::of_gateway(StatusCode::BAD_GATEWAY, "Blocked, as it could not be checked", cause)
     })?;

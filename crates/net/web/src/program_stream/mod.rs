@@ -110,7 +110,9 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ProgramStream<T> {
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let switches = parts.first().is_some_and(|first| first.starts_with(b"HTTP/1.1 101 "));
-        if switches && matches!(self.protocol, Protocol::Http1(_)) {
+        if switches
+            && matches!(&self.protocol, Protocol::Http1(lines) if lines.has_asked_to_switch())
+        {
             self.protocol = Protocol::Other;
         }
         Pin::new(&mut self.io).poll_write_vectored(cx, parts)
