@@ -16,6 +16,7 @@ use hyper::Request;
 use hyper::body::{Body, Frame, Incoming};
 use tokio::sync::{mpsc, oneshot};
 
+use super::backlog::Backlog;
 use super::upload::Upload;
 
 /// The receive window of a stream. It fills a 100 Mbit/s path of 160 ms.
@@ -37,6 +38,7 @@ pub type StreamStart = Result<ResponseFuture, (h2::Error, Upload)>;
 impl Sender {
     /// Starts HTTP/2 on a connection, which a task of its own then drives.
     pub async fn start(io: impl Transport) -> Result<Self, h2::Error> {
+        let backlog = Backlog::default();
         let (opener, mut connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(bb_web::http::connection_window(STREAM_WINDOW))
@@ -44,9 +46,10 @@ impl Sender {
             .max_send_buffer_size(SEND_BUFFER_LEN)
             .max_header_list_size(MAX_HEAD_LEN)
             .enable_push(false)
-            .handshake(DeferWriteError::new(io))
+            .handshake(backlog.follow(DeferWriteError::new(io)))
             .await?;
-        let (sender, mut requests) = mpsc::unbounded_channel::<(_, oneshot::Sender<_>)>();
+        let (sender, mut requests) =
+            mpsc::unbounded_channel::<(Request<Upload>, oneshot::Sender<_>)>();
         tokio::spawn(async move {
             // The connection is polled between requests, so each is written before the next is opened.
             // Blocking one request then cannot cut a small neighbouring request in half.
@@ -59,9 +62,16 @@ impl Sender {
                         requests.close();
                         continue;
                     }
-                    next = requests.recv() => next,
+                    // The backlog clears only while the connection is polled, which is just before.
+                    next = poll_fn(|cx| match backlog.is_clear() || requests.is_closed() {
+                        true => requests.poll_recv(cx),
+                        false => Poll::Pending,
+                    }) => next,
                 };
                 let Some((request, reply)) = next else { break };
+                if let Upload::Held { data, .. } = request.body() {
+                    backlog.expect(data.len());
+                }
                 _ = reply.send(open(opener.clone(), request));
             }
             drop(opener);

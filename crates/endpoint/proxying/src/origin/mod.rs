@@ -4,6 +4,7 @@
 //! bystander is sent again if the middlebox allows that, and it is idempotent or never reached the
 //! site. When a request fails for good, the program gets a page that says why.
 
+mod backlog;
 mod download;
 mod http2;
 mod in_flight;
