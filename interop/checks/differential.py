@@ -1,9 +1,11 @@
 """Malformed responses, read directly and through each route, harmless and with a watermark."""
 
+import gzip
 import re
 import time
+import zlib
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from lab.browser import Browser, open_browser
@@ -40,6 +42,10 @@ class Sample:
 
     def is_other_reading(self, client: str, got: Reading) -> bool:
         """Where the clients differ, the one reading that is delivered cannot suit both."""
+        # Chromium decodes nothing if an unknown word follows gzip, and the clean form has only gzip.
+        if "gzip called" in self.case.faults.get("encoding", "") and not got.error:
+            with suppress(OSError, EOFError, zlib.error):
+                return gzip.decompress(self.direct[client][0].body) == got.body
         # On `http://`, Chromium shows an ICY response whole, as if it were the body of HTTP/0.9.
         if self.direct[client][0].body.startswith(b"ICY"):
             return not got.error and self.direct[client][0].body.endswith(got.body)

@@ -21,6 +21,7 @@ KINDS = {"public": "--public-rules", "secret": "--rules"}
 
 # The rules that truly match this traffic, and what they match.
 SILENCED = {
+    2002825: "the tenth request in a minute with curl's user agent",
     2013031: "urllib's user agent",
     2013926: "any POST to port 443, as the rule expects only ciphertext there",
     2017515: "the user agent of Python's requests",

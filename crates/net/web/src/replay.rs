@@ -1,5 +1,6 @@
 //! A streamed upload whose start is kept until the site has answered, as the site may refuse it unread.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -19,6 +20,9 @@ const EMPTY_WAIT: Duration = Duration::from_millis(50);
 
 /// How long a body waits for `100 Continue`, which not every site sends. curl waits as long.
 const CONTINUE_WAIT: Duration = Duration::from_secs(1);
+
+/// How long the rest of a refused upload is read.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 /// One attempt at sending the upload.
 pub struct Replay<B: Body> {
@@ -112,6 +116,22 @@ impl<B: Body> Source<B> {
         })
     }
 
+    /// Stops every attempt, and reads and discards the rest of the upload for a while.
+    pub async fn drain(&self)
+    where
+        B: Unpin,
+    {
+        self.0.lock().attempts += 1;
+        let next = || {
+            poll_fn(|cx| {
+                Pin::new(&mut self.0.lock().body)
+                    .poll_frame(cx)
+                    .map(|frame| matches!(frame, Some(Ok(_))))
+            })
+        };
+        _ = tokio::time::timeout(DRAIN_TIME, async { while next().await {} }).await;
+    }
+
     /// Keeps no more, as no other attempt will be made.
     pub fn settle(&self) {
         self.0.lock().is_whole = false;
@@ -133,7 +153,7 @@ impl<B: Body<Data = Bytes, Error: Unpin> + Unpin> Body for Replay<B> {
         }
         let mut state = source.0.lock();
         if state.attempts != *attempt {
-            // The site has reset this attempt's stream, so its sender is about to drop it.
+            // The site has refused this attempt, and must not take it for a whole one.
             return Poll::Pending;
         } else if let Some(part) = state.kept.get(*next) {
             *next += 1;

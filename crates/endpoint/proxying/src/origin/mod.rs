@@ -24,6 +24,8 @@ use bb_web::{Refusal, rewrite, target};
 use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::body::{Frame, Incoming};
+use hyper::header::CONTENT_LENGTH;
+use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Version};
 
 use crate::page;
@@ -163,8 +165,11 @@ impl Origin {
                 Ok((response, in_flight)) => match Download::begin(response, in_flight, self).await
                 {
                     Ok(response) => {
-                        if let Some((_, source)) = &streamed {
+                        if let Some((head, source)) = &streamed {
                             source.settle();
+                            if is_lost_if_early(head, response.status()) {
+                                source.drain().await;
+                            }
                         }
                         return Ok(resumable(response, copy));
                     }
@@ -254,6 +259,14 @@ pub fn needs_http1(reply: &Reply) -> bool {
     let lens =
         reply.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + LINE_COST);
     lens.sum::<usize>() > MAX_HTTP2_HEAD_LEN
+}
+
+/// Whether a program may lose a response that comes before its upload's end. Over HTTP/2 curl then stops
+/// short of the stated length, for which its stream is reset.
+fn is_lost_if_early(request: &Parts, status: StatusCode) -> bool {
+    request.version == Version::HTTP_2
+        && request.headers.contains_key(CONTENT_LENGTH)
+        && status >= StatusCode::MULTIPLE_CHOICES
 }
 
 fn resumable(mut response: Response<Download>, copy: Option<Repeatable>) -> Response<Download> {
