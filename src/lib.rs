@@ -61,8 +61,8 @@ pub use bb_https::{
     Readiness, Reason, Reported, RulesInForce, Server, Store, StoreKey, Stream,
 };
 pub use bb_manifest::{
-    Buffer, Direction, Field, KeyError, ManifestError, Privacy, Profile, PublicKey, Signing,
-    Timestamp, Trust,
+    Buffer, Direction, Field, KeyError, ManifestError, Previewing, Privacy, Profile, PublicKey,
+    Signing, Timestamp, Trust,
 };
 pub use bb_net::Transport;
 #[cfg(unix)]

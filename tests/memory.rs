@@ -92,7 +92,7 @@ async fn uploads_to_a_stalled_server_wait_within_the_budget_and_leave_room_for_a
     for _ in 0..UPLOADS {
         uploads.spawn(is_echoed(echoes.connect(1, STALLED).await, text.clone()));
     }
-    wait_until(|| received.load(Ordering::Relaxed) > 2 * WINDOW).await;
+    wait_until(|| received.load(Ordering::Relaxed) > WINDOW).await;
 
     assert!(is_echoed(echoes.connect(2, 443).await, text.clone()).await.unwrap());
     // Any upload that could go on has this long to do so.

@@ -39,7 +39,9 @@ def write_site(folder: Path) -> None:
     (folder / "late.html").write_text(f"<pre>{filler}</pre><script>eval(unescape('x'))</script>")
 
 
-def check_curl(report: Report, lab: Deployment, mode: str, site: str) -> None:
+def check_curl(
+    report: Report, lab: Deployment, mode: str, site: str, is_classic: bool = False
+) -> None:
     with report.check(f"{mode}: curl gets a page, by CONNECT and by SOCKS5"):
         private = ["-H", f"X-Note: {MARKER}", "--cookie", f"id={MARKER}", "--compressed"]
         lab.expect(200, MARKER, f"{site}/?q={MARKER}", *private)
@@ -76,7 +78,8 @@ def check_curl(report: Report, lab: Deployment, mode: str, site: str) -> None:
                 ]
                 lab.expect(403, "Blocked", f"{site}/upload", *options, *framing)
                 arrived = origin.arrived(encoding)
-                require(MARKER.encode() in arrived, "the start of the upload did not arrive")
+                # Only `classic` does not hold uploads.
+                require((MARKER.encode() in arrived) == is_classic, f"{len(arrived)} bytes arrived")
                 require(WATERMARK.encode() not in arrived, "the keyword arrived")
 
 

@@ -42,7 +42,7 @@ class Sample:
 
     def is_other_reading(self, client: str, got: Reading) -> bool:
         """Where the clients differ, the one reading that is delivered cannot suit both."""
-        # Chromium decodes nothing if an unknown word follows gzip, and the clean form has only gzip.
+        # Chromium decodes nothing if an unknown word follows gzip. The clean form has only gzip.
         if "gzip called" in self.case.faults.get("encoding", "") and not got.error:
             with suppress(OSError, EOFError, zlib.error):
                 return gzip.decompress(self.direct[client][0].body) == got.body

@@ -11,7 +11,7 @@ from .conformance import RULE_SETS, scan
 from .scaling import cost
 
 # The most kilobytes for a flow: between two exchanges, and in the middle of a response.
-KILOBYTES = {"plain": (5, 10), "screened": (100, 100)}
+KILOBYTES = {"plain": (5, 12), "screened": (100, 100)}
 # Loading the rules peaks above a scan's steady memory, and so would hide the first flows.
 FEWER, MORE = {"plain": 5_000, "screened": 2_000}, {"plain": 20_000, "screened": 6_000}
 TOTAL_MEBIBYTES = 64

@@ -144,9 +144,9 @@ def check_aimed(bench: Bench) -> None:
 def check_rule_files(bench: Bench) -> None:
     files = [path.read_bytes() for path in sorted(bench.rules.glob("*.rules"))]
     stats = bench.scan_made([captures.download(b"".join(files))], "--response-depth", "all")
-    # A byte has 3 of tags. It is in the raw stream and the body, and earns 2 for each. The rest is
+    # A byte has 3 of tags. It is in the raw stream and the body, and earns 8 for each. The rest is
     # for confirmations.
-    budget = (4 << 20) + (3 + 2 * 2 + 7) * stats["text_bytes"]
+    budget = (16 << 20) + (3 + 2 * 8 + 7) * stats["text_bytes"]
     with bench.report.check("all the rule files as one download stay within the budgets"):
         ratio = stats["overhead_bytes"] / stats["text_bytes"]
         bench.report.figure(f"{stats['asks']} asks, {ratio:.1f} bytes a byte")

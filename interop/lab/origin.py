@@ -61,8 +61,11 @@ class Sink(BaseHTTPRequestHandler):
         self.wfile.write(b"0\r\n\r\n")
 
     def do_PUT(self) -> None:
-        """Refuses an upload without reading it."""
-        self.send_error(413)
+        """Refuses an upload without reading it, unless it is for /sink/kept."""
+        if self.path == "/sink/kept":
+            self.do_POST()
+        else:
+            self.send_error(413)
 
     def do_POST(self) -> None:
         digest = hashlib.sha256()

@@ -121,7 +121,7 @@ def main() -> int:
             compile_rules(workspace, few)
             with deploy(workspace, "--danger-record-input", "input") as lab:
                 for mode, site in SITES.items():
-                    check_curl(report, lab, mode, site)
+                    check_curl(report, lab, mode, site, is_classic=True)
                     check_chromium(report, lab, mode, site)
                 check_failures(report, lab)
                 check_state(report, lab)

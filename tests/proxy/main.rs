@@ -7,6 +7,7 @@ mod routing;
 mod site;
 mod sloppy;
 mod transparency;
+mod uploads;
 
 use std::io;
 use std::net::SocketAddr;

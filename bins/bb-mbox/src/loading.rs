@@ -170,6 +170,7 @@ impl PersistentState {
         let inspector = |bundle| {
             let rules = RuleIndex::adjusted(bundle, overrides.clone(), self.memory.clone());
             Inspector::of(rules, settings.enforcement(), self.logs.clone())
+                .blocking_unopened(settings.block_unopened)
         };
         let mut policy = settings.access();
         policy.forbidden.extend(self.own.iter().copied().chain(files.classifier.forbidden()));

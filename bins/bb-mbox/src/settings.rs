@@ -41,6 +41,10 @@ pub struct Settings {
     #[arg(long, value_enum, default_value = "enforce")]
     policy: OnMatch,
 
+    /// Block an upload that cannot be opened, such as an encrypted archive, rather than only log it
+    #[arg(long)]
+    pub block_unopened: bool,
+
     /// A rule that neither alerts nor blocks: SID or GID:SID. May be repeated
     #[arg(long, value_name = "RULE")]
     silence: Vec<RuleId>,

@@ -2,6 +2,7 @@
 
 mod authority;
 mod compile;
+mod extract;
 mod inspect;
 mod keygen;
 mod overhead;
@@ -34,6 +35,8 @@ enum Command {
     Check(compile::Arguments),
     /// Report whether each rule would be exact, weakened (how) or unsupported (why). Needs no key
     Report(report::Arguments),
+    /// Print the text that keywords and rules would read in a file, if it were uploaded
+    Extract(extract::Arguments),
     /// Show what a bundle holds
     Inspect {
         /// The bundle
@@ -81,6 +84,7 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Compile(arguments) => compile::run(&arguments, out),
         Command::Check(arguments) => compile::check(&arguments, out).map(drop),
         Command::Report(arguments) => report::run(&arguments, out),
+        Command::Extract(arguments) => extract::run(&arguments, out),
         Command::Verify(arguments) => verify::run(&arguments, out),
         Command::Upgrade(arguments) => upgrade::run(&arguments, out),
         Command::MakeAuthority(arguments) => authority::make(&arguments, out),

@@ -19,6 +19,7 @@ mod http3;
 pub mod limits;
 mod multiplexed;
 mod output;
+mod upload;
 mod websocket;
 
 use bb_manifest::{Depth, Direction, Notice, PerDirection, Reading, Step};
@@ -32,6 +33,7 @@ pub use http1::{header_slots, with_text_target};
 pub use http2::{Hpack, frame as http2_frame};
 pub use http3::StreamPart;
 use output::{Output, OutputState};
+pub use upload::{Preview, Upload, Uploads};
 
 /// Responses can no longer be matched to their requests, so the connection must end.
 ///

@@ -64,3 +64,9 @@ pub const MAX_WINDOW_MEMORY: u64 = 128 << 20;
 
 /// Bytes of one direction's HTTP/3 streams that wait for QPACK's table.
 pub const MAX_BLOCKED_LEN: usize = 4 << 20;
+
+/// Bytes in one section of an upload's text. The evaluator keeps as many of a field for its patterns.
+pub const SECTION_LEN: u64 = 1 << 20;
+
+/// Bytes that a section repeats of the one before it, so that the longest keyword is whole in one.
+pub const SECTION_OVERLAP: i64 = 4096;

@@ -14,7 +14,7 @@ pub struct Asking {
     /// The most weight of one batch's asks. An ask weighs more the more items it lists.
     pub weight_per_batch: u32,
     /// The most that scans and openings can have saved up, in bytes of answers. A direction starts
-    /// with a quarter of it.
+    /// with half of it.
     pub reserve: u32,
     /// What each byte of the fields adds to the reserve.
     pub refill: u8,

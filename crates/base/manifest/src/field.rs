@@ -121,6 +121,11 @@ pub enum Buffer {
     /// The host that the client asked the middlebox to reach. Only lists of domains read it, and no
     /// endpoint tags it.
     DialledHost,
+    /// The text that is extracted from a request's body, in its normal form. It is known only at the
+    /// body's end, and so is in a preview.
+    Text,
+    /// The text of a request's query, in the same form.
+    QueryText,
 }
 
 impl Buffer {
@@ -136,6 +141,7 @@ impl Buffer {
     /// Whether the buffer can grow over many steps, rather than arriving whole with the head.
     pub fn is_streamed(self) -> bool {
         matches!(self, Self::Raw | Self::Body | Self::BodyRest | Self::WebSocket)
+            || matches!(self, Self::Text | Self::QueryText)
     }
 }
 
@@ -216,6 +222,8 @@ impl fmt::Display for Field {
             (Buffer::Host, _) => "http.host",
             (Buffer::DialledHost, _) => "dialled_host",
             (Buffer::Url, _) => "url",
+            (Buffer::Text, _) => "http.request_text",
+            (Buffer::QueryText, _) => "http.request_text.query",
             (Buffer::Header, _) => "http.header",
             (Buffer::RawHeader, _) => "http.header.raw",
             (Buffer::Body, Direction::ToServer) => "http.request_body",

@@ -15,6 +15,7 @@ mod manifest;
 mod step;
 mod time;
 mod trust;
+mod upload;
 
 pub use asking::Asking;
 pub use code::CodeShape;
@@ -32,6 +33,7 @@ pub use manifest::{
 pub use step::{MessageKind, Notice, Piece, Reading, Step};
 pub use time::Timestamp;
 pub use trust::{SeenVersions, Trust};
+pub use upload::{Previewing, Unopened};
 
 /// Bytes from the operating system's generator.
 ///

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Buffer, Direction};
+use crate::{Buffer, Direction, Unopened};
 
 /// One step in a direction's fields. The steps, unlike the bytes, are known to the middlebox.
 ///
@@ -132,6 +132,8 @@ pub enum Notice {
     EncodedRange,
     /// A [lenient](Reading::Lenient) client cannot read a response, and delivers no more.
     RefusedResponse,
+    /// A part of an upload is not in its text.
+    Unopened(Unopened),
 }
 
 impl Notice {
@@ -151,6 +153,7 @@ impl Notice {
                 | Self::TooManyStreams
                 | Self::EncodedRange
                 | Self::RefusedResponse
+                | Self::Unopened(_)
         )
     }
 
@@ -180,6 +183,7 @@ impl fmt::Display for Notice {
             Self::TooManyStreams => "too_many_streams",
             Self::EncodedRange => "encoded_range",
             Self::RefusedResponse => "refused_response",
+            Self::Unopened(cause) => return cause.fmt(f),
         })
     }
 }

@@ -80,7 +80,7 @@ impl Respondent {
                 limits::FIRST_CONFIRMATIONS,
                 limits::MAX_SAVED_CONFIRMATIONS,
             ),
-            answer_bytes: Reserve::new((asking.reserve / 4).into(), asking.reserve.into()),
+            answer_bytes: Reserve::new((asking.reserve / 2).into(), asking.reserve.into()),
             askable: askable.collect(),
             asking,
             direction,

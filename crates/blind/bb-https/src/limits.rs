@@ -142,3 +142,6 @@ pub const MIN_READ_LEN: usize = 16 * 1024;
 
 /// How long a connection may keep others waiting for memory, while it holds one overdraft or is quiet.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Batches of a preview that wait for their verdicts. Each has up to 64 KiB of text.
+pub const MAX_PREVIEW_BATCHES: usize = 32;

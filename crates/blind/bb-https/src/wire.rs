@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use bb_dpienc::Nonce;
-use bb_manifest::{Direction, Reading, SignedManifest};
+use bb_manifest::{Direction, Previewing, Reading, SignedManifest};
 use serde::{Deserialize, Serialize};
 
 pub use bb_asks::{Answer, Ask};
@@ -123,6 +123,45 @@ pub enum Frame {
     Judged,
     /// From a client, just before it opens: it reads responses [leniently](Reading::Lenient).
     Lenient,
+
+    /// To an endpoint, just before it is told that data may flow: rules read the text of uploads.
+    Previewing(Previewing),
+    /// From an endpoint: it starts the preview of an upload. It has one at a time.
+    PreviewStart(PreviewStart),
+    /// From an endpoint: what its public rules have found in the preview's next batch.
+    PreviewReports(Vec<Report>),
+    /// From an endpoint: a batch of the preview, as [`Batch::tags`]. On a link in cleartext, it is the next
+    /// bytes of the request.
+    PreviewBatch(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// To an endpoint: an ask about a batch of its preview.
+    PreviewAsk(Ask),
+    /// The answer to the oldest open ask about the preview.
+    PreviewAnswer(Answer),
+    /// To an endpoint: the preview's oldest batch has passed, or the upload is blocked. After a block, the
+    /// middlebox ignores the rest of the preview, and the connection goes on.
+    PreviewVerdict(Option<Block>),
+    /// From an endpoint: all of its preview has passed.
+    PreviewEnd,
+}
+
+/// The terms of one preview.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PreviewStart {
+    /// The nonce of the preview's tags, if it has any. It is random, or equal text would give equal tags.
+    pub nonce: Option<Nonce>,
+    /// What waits for the verdict.
+    pub waiting: Waiting,
+}
+
+/// What an endpoint keeps back of an upload until its preview has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Waiting {
+    /// All of it.
+    All,
+    /// Its last bytes, which its sender can do without.
+    End,
+    /// The batch that ends the stream's message with this number. A block then ends the connection.
+    Batch(u64),
 }
 
 /// When reports are judged, and how their endpoint learns that they have passed.
@@ -216,7 +255,7 @@ impl Forward {
 pub(crate) const TOO_LONG: Error = Error::Protocol("a frame is too long");
 
 /// The first byte of each frame that may be large, with its limit.
-static BULK_KINDS: LazyLock<[(u8, usize); 4]> = LazyLock::new(|| {
+static BULK_KINDS: LazyLock<[(u8, usize); 6]> = LazyLock::new(|| {
     let (direction, payload) = (Direction::ToServer, BatchPayload::default);
     let forward = Forward { payload: payload(), asks: vec![], digest: Digest::default() };
     [
@@ -226,6 +265,8 @@ static BULK_KINDS: LazyLock<[(u8, usize); 4]> = LazyLock::new(|| {
             limits::MAX_FRAME_LEN,
         ),
         (Frame::Answer(direction, Answer::Refused), limits::MAX_FRAME_LEN),
+        (Frame::PreviewBatch(vec![]), limits::MAX_FRAME_LEN),
+        (Frame::PreviewAnswer(Answer::Refused), limits::MAX_FRAME_LEN),
         (Frame::Forward(forward), limits::MAX_FORWARD_LEN),
     ]
     .map(|(frame, most)| {
@@ -259,7 +300,9 @@ impl Frame {
                 Err(Error::Protocol("a frame holds too many TLS bytes"))
             }
             Ok((Self::Escrow(sealed), _)) if sealed.len() > limits::MAX_ESCROW_LEN => Err(TOO_LONG),
-            Ok((Self::Reports(_, reports), _)) if reports.len() > limits::MAX_FRAME_REPORTS => {
+            Ok((Self::Reports(_, reports) | Self::PreviewReports(reports), _))
+                if reports.len() > limits::MAX_FRAME_REPORTS =>
+            {
                 Err(TOO_LONG)
             }
             Ok((frame, [])) => Ok(frame),
@@ -281,7 +324,7 @@ impl Frame {
             Self::Hello(manifest) | Self::Earlier(manifest, _) => manifest.body.len(),
             Self::Stop(stop) => size_of_val(&stop.messages[..]),
             Self::ReadyWith(terms) => size_of_val(&terms.overrides[..]),
-            Self::Reports(_, reports) => {
+            Self::Reports(_, reports) | Self::PreviewReports(reports) => {
                 let host = |report: &Report| report.host.as_ref().map_or(0, String::len);
                 let len = |report: &Report| size_of_val(&report.involved[..]) + host(report);
                 size_of_val(&reports[..]) + reports.iter().map(len).sum::<usize>()
@@ -290,9 +333,11 @@ impl Frame {
             | Self::PublicPart(bytes)
             | Self::Preparation(bytes)
             | Self::Escrow(bytes)
+            | Self::PreviewBatch(bytes)
+            | Self::PreviewAnswer(Answer::Sealed(bytes))
             | Self::Answer(_, Answer::Sealed(bytes)) => bytes.len(),
             Self::Batch(batch) => batch.payload.tls.len() + batch.tags.len(),
-            Self::Ask(ask) => len_of(ask),
+            Self::Ask(ask) | Self::PreviewAsk(ask) => len_of(ask),
             Self::Forward(forward) => {
                 forward.payload.tls.len() + forward.asks.iter().map(len_of).sum::<usize>()
             }

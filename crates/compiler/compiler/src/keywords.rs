@@ -37,7 +37,8 @@ const PLACES: [(Direction, Buffer); 8] = [
 
 /// A rule that blocks `text`, in any case, wherever and however it is sent.
 pub fn rule(text: &str, place: Place, sid: u32, kind: ListKind) -> Result<Rule, Unsupported> {
-    let keyword = Keyword { text: text.as_bytes().to_ascii_lowercase(), fold: true };
+    let visible = bb_extract::without_invisible(text);
+    let keyword = Keyword { text: visible.trim().as_bytes().to_ascii_lowercase(), fold: true };
     let is_public = kind == ListKind::Public;
     // The keyword is itself the secret, so alerts only point to it.
     let line = place.line;
@@ -47,7 +48,12 @@ pub fn rule(text: &str, place: Place, sid: u32, kind: ListKind) -> Result<Rule, 
         format!("Keyword on line {line} of {list}")
     });
     rule.variants = variants(&keyword, kind != ListKind::Upload);
-    if text.len() > bb_manifest::limits::MAX_CONTENT_LEN {
+    let mut contents = rule.variants.iter().flat_map(|variant| &variant.contents);
+    if keyword.text.is_empty() {
+        return Err(rule.unsupported("the keyword has only invisible characters"));
+    } else if contents
+        .any(|content| content.keyword.text.len() > bb_manifest::limits::MAX_CONTENT_LEN)
+    {
         return Err(rule.unsupported("the keyword is longer than 4096 bytes"));
     }
     Ok(rule)
@@ -59,7 +65,11 @@ pub fn variants(keyword: &Keyword, in_downloads: bool) -> Vec<Variant> {
         Variant::of(direction, vec![Content::anywhere(keyword.clone(), buffer)])
     };
     let places = PLACES.into_iter().filter(|place| in_downloads || place.0 == Direction::ToServer);
-    places.map(variant).chain(in_path(keyword)).collect()
+    let normal = Keyword { text: bb_extract::normalise(&keyword.text), fold: true };
+    let in_text = [Buffer::Text, Buffer::QueryText].map(|buffer| {
+        Variant::of(Direction::ToServer, vec![Content::anywhere(normal.clone(), buffer)])
+    });
+    places.map(variant).chain(in_path(keyword)).chain(in_text).collect()
 }
 
 /// The variant that finds a keyword in a request's path, if normalising a path changes it.

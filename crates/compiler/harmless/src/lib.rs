@@ -45,8 +45,11 @@ impl Model {
     /// `2^n` messages. Where the model's parts differ, the least counts.
     pub fn rarity(&self, buffer: Buffer, text: &[u8]) -> f32 {
         // Heads are made of what bodies link to, and the raw stream holds both.
-        let in_heads = (!matches!(buffer, Buffer::Body | Buffer::BodyRest | Buffer::WebSocket))
-            .then_some((Class::Head, HEAD_BITS));
+        let in_heads = (!matches!(
+            buffer,
+            Buffer::Body | Buffer::BodyRest | Buffer::WebSocket | Buffer::Text | Buffer::QueryText
+        ))
+        .then_some((Class::Head, HEAD_BITS));
         let classes = in_heads.into_iter().chain([(Class::Body, usual_len_bits(buffer))]);
         let tables = [&*BUILT_IN].into_iter().chain(self.0.as_deref());
         let estimates = tables.flat_map(|table| {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use bb_asks::Reply;
 use bb_blind_engine::{Blind, Evaluation};
 use bb_engine::FlowLogContext;
+use bb_https::wire::Waiting;
 use bb_https::{BlockScope, Error, Judge, Reason, ReportJudge, TagJudge, TrafficKeys, Verdicts};
-use bb_manifest::{Direction, Hit, Reading, Step};
+use bb_manifest::{Direction, Hit, Previewing, Reading, Step};
 use bb_public::{Position, Report, ReportTerms, Tally};
 
 use crate::mirroring::Mirroring;
@@ -16,7 +17,7 @@ use crate::{Connection, Decision, Inspector, Watcher};
 impl Inspector {
     /// The judge of a blind connection that no gateway serves, such as a replayed one.
     pub fn judge(&self, eve: FlowLogContext) -> Box<dyn Judge> {
-        Box::new(BlindJudge::new(self, Recorder { logs: self.logs.clone(), eve, connection: None }))
+        Box::new(BlindJudge::new(self, Recorder::on_capture(self.logs.clone(), eve)))
     }
 }
 
@@ -54,6 +55,10 @@ impl BlindJudge {
             recorder.dialled_host(),
             inspector.enforcement,
         );
+        Self::with(inspector, recorder, blind)
+    }
+
+    fn with(inspector: &Inspector, recorder: Recorder, blind: Blind) -> Self {
         let tally = |index: &Arc<_>| {
             Tally::new(Arc::clone(index), recorder.eve.flow, inspector.enforcement)
         };
@@ -113,6 +118,15 @@ impl Judge for BlindJudge {
 
     fn tag_judge(&mut self) -> Option<&mut dyn TagJudge> {
         Some(self)
+    }
+
+    fn previewing(&self) -> Previewing {
+        self.inspector.previewing
+    }
+
+    fn preview_judge(&self, sends: Direction, waiting: Waiting) -> Option<Box<dyn Judge>> {
+        let recorder = self.recorder.for_preview(sends, waiting);
+        Some(Box::new(Self::with(&self.inspector, recorder, self.blind.for_preview())))
     }
 
     fn report_judge(&mut self) -> Option<&mut dyn ReportJudge> {

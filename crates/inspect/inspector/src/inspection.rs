@@ -1,8 +1,10 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bb_address::Target;
+use bb_https::wire::Waiting;
 use bb_https::{BlockScope, Judge, TagJudge};
-use bb_manifest::{Direction, Reading};
+use bb_manifest::{Direction, Previewing, Reading};
 
 use crate::analysis::Analysis;
 use crate::checks::{HeadCheck, NameCheck};
@@ -83,6 +85,13 @@ impl Inspection {
         self.rules.iter_mut().try_for_each(|rules| rules.inspect_certificates(certificates))
     }
 
+    /// If uploads should wait whole for their verdicts, returns a flag that the log goes by. The caller must
+    /// then hold them behind this inspection, and clear the flag once it lets one go early.
+    pub fn hold_uploads(&mut self) -> Option<Arc<AtomicBool>> {
+        let rules = self.rules.as_mut().filter(|rules| rules.previewing() == Previewing::Held)?;
+        Some(rules.recorder.uploads.is_held.get_or_insert_with(|| Arc::new(true.into())).clone())
+    }
+
     /// The taps that get a copy. A relay waits for their [room](Tap::room) before it reads more.
     pub fn taps(&self) -> Vec<Arc<dyn Tap>> {
         self.taps.iter().map(|mirroring| mirroring.tap.clone()).collect()
@@ -141,6 +150,22 @@ impl Judge for Inspection {
 
     fn tag_judge(&mut self) -> Option<&mut dyn TagJudge> {
         None
+    }
+
+    /// The stream's own inspection judges an upload as it ends, so a preview serves only to hold one.
+    fn previewing(&self) -> Previewing {
+        self.rules
+            .as_ref()
+            .map(Rules::previewing)
+            .filter(|&own| own == Previewing::Held)
+            .unwrap_or_default()
+    }
+
+    fn preview_judge(&self, _: Direction, waiting: Waiting) -> Option<Box<dyn Judge>> {
+        Some(Box::new(Self {
+            rules: Some(self.rules.as_ref()?.for_preview(waiting)),
+            ..Self::default()
+        }))
     }
 
     fn cut(&mut self) {

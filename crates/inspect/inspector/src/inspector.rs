@@ -5,8 +5,9 @@ use bb_blind_engine::RuleIndex;
 use bb_engine::Enforcement;
 use bb_files::EventLog;
 use bb_https::{Middlebox, Verdicts};
-use bb_manifest::{Direction, Hit, ManifestError, SecretKey, Step, Timestamp};
+use bb_manifest::{Direction, Hit, ManifestError, Previewing, SecretKey, Step, Timestamp};
 use bb_public::Report;
+use bb_rule::Action;
 use bb_ruleset::Bundle;
 
 use crate::Logs;
@@ -38,6 +39,9 @@ pub struct Inspector {
     /// The logs that findings go to.
     pub logs: Logs,
     pub(crate) watcher: Option<Arc<dyn Watcher>>,
+    /// Whether an upload blocks if a part of it cannot be opened.
+    pub(crate) blocks_unopened: bool,
+    pub(crate) previewing: Previewing,
 }
 
 /// An observer of all that a middlebox learns of blind connections.
@@ -70,7 +74,34 @@ impl Inspector {
 
     /// An inspector for rules that are indexed already.
     pub fn of(rules: RuleIndex, enforcement: Enforcement, logs: Logs) -> Self {
-        Self { rules: rules.into(), enforcement, logs, watcher: None }
+        let reading = || rules.rules().iter().filter(|rule| rule.reads_previews());
+        let previewing = match reading().next() {
+            None => Previewing::Never,
+            _ if enforcement != Enforcement::Alert
+                && reading().any(|rule| rule.action == Action::Drop) =>
+            {
+                Previewing::Held
+            }
+            _ => Previewing::AtEnd,
+        };
+        Self {
+            rules: rules.into(),
+            enforcement,
+            logs,
+            watcher: None,
+            blocks_unopened: false,
+            previewing,
+        }
+    }
+
+    /// Makes an upload block if a part of it cannot be opened, and a rule that blocks would have read that.
+    pub fn blocking_unopened(self, blocks: bool) -> Self {
+        Self { blocks_unopened: blocks && self.previewing == Previewing::Held, ..self }
+    }
+
+    /// How the text of uploads is judged.
+    pub fn previewing(&self) -> Previewing {
+        self.previewing
     }
 
     /// Shows `watcher` the blind connections that this inspector judges.

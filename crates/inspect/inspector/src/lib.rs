@@ -35,6 +35,7 @@ mod rules;
 mod settings;
 mod streams;
 mod tap;
+mod uploads;
 
 pub use connection::{Connection, Diversion};
 pub use decision::Decision;

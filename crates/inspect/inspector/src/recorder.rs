@@ -1,10 +1,13 @@
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bb_classifier::{MarkScope, Trigger};
-use bb_engine::{Finding, FlowLogContext};
-use bb_manifest::Direction;
+use bb_engine::{Finding, FlowLogContext, Gap};
+use bb_https::wire::Waiting;
+use bb_manifest::{Direction, Notice};
 use bb_rule::{Rule, RuleId};
 
+use crate::uploads::UploadLog;
 use crate::{Connection, Error, Logs};
 
 /// Where one connection's findings go.
@@ -13,12 +16,35 @@ pub(crate) struct Recorder {
     pub eve: FlowLogContext,
     /// `None` for a capture, which has no classifier and no deadline.
     pub connection: Option<Arc<Connection>>,
+    pub uploads: UploadLog,
+    /// Whether other findings are left out, as the stream will have them too.
+    pub only_blocks: bool,
 }
 
 impl Recorder {
     pub fn of(connection: &Arc<Connection>) -> Self {
         let logs = connection.inspector().logs.clone();
-        Self { logs, eve: connection.log_context(), connection: Some(connection.clone()) }
+        Self {
+            connection: Some(connection.clone()),
+            ..Self::on_capture(logs, connection.log_context())
+        }
+    }
+
+    pub fn on_capture(logs: Logs, eve: FlowLogContext) -> Self {
+        Self { logs, eve, connection: None, uploads: UploadLog::default(), only_blocks: false }
+    }
+
+    /// The recorder for a preview by the endpoint that `sends` in that direction.
+    pub fn for_preview(&self, sends: Direction, waiting: Waiting) -> Self {
+        let (logs, eve, connection) =
+            (self.logs.clone(), self.eve.clone(), self.connection.clone());
+        Self {
+            logs,
+            eve,
+            connection,
+            uploads: self.uploads.for_preview(sends, waiting),
+            only_blocks: false,
+        }
     }
 
     /// The host that the connection's client asked for.
@@ -65,8 +91,25 @@ impl Recorder {
         is_unproven: impl Fn(Direction) -> bool,
     ) -> Result<(), Error> {
         let mut verdict = Ok(());
-        for (direction, finding) in findings {
-            verdict = verdict.and(self.logs.record(eve, rules, direction, finding));
+        for (direction, mut finding) in findings {
+            if let Finding::Gap { gap: Gap::Bypass(Notice::Unopened(_)), blocks, .. } = &mut finding
+            {
+                *blocks =
+                    self.connection.as_ref().is_some_and(|own| own.inspector().blocks_unopened);
+            }
+            if self.only_blocks && !finding.blocks() {
+                continue;
+            }
+            let mut eve = Cow::Borrowed(eve);
+            if direction == Direction::ToServer {
+                if self.uploads.is_repeat(rules, finding) {
+                    continue;
+                }
+                if let Some(label) = self.uploads.label(rules, finding) {
+                    eve.to_mut().labels.push(label);
+                }
+            }
+            verdict = verdict.and(self.logs.record(&eve, rules, direction, finding));
             if let (Finding::Alert { rule, .. }, Some(connection)) = (finding, &self.connection) {
                 let trigger = Trigger::Alert(RuleId(rules[rule].gid, rules[rule].sid));
                 let reach = if is_unproven(direction) { MarkScope::Client } else { MarkScope::All };

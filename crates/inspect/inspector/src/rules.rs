@@ -5,8 +5,10 @@ use std::sync::Arc;
 use bb_decrypt::tls::Message;
 use bb_engine::{Enforcement, Finding, FlowLogContext, Gap, Plaintext, StreamPart, TextRules};
 use bb_https::BlockScope;
-use bb_manifest::{Direction, Notice, Reading};
+use bb_https::wire::Waiting;
+use bb_manifest::{Direction, Notice, Previewing, Reading};
 use bb_rule::Packet;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::plan::Reach;
 use crate::recorder::Recorder;
@@ -17,7 +19,7 @@ pub struct Rules {
     plaintext: Plaintext,
     rules: TextRules,
     reach: Reach,
-    recorder: Recorder,
+    pub(crate) recorder: Recorder,
     logs_undecoded: bool,
     has_passed: bool,
 }
@@ -52,7 +54,7 @@ impl Rules {
         has_packets: bool,
     ) -> Self {
         let reach = if has_packets { Reach::Packets } else { Reach::Anything };
-        Self::start(rules, Enforcement::Alert, reach, Recorder { logs, eve, connection: None })
+        Self::start(rules, Enforcement::Alert, reach, Recorder::on_capture(logs, eve))
     }
 
     fn start(
@@ -66,8 +68,31 @@ impl Rules {
         if matches!(reach, Reach::ClearPartOfTls | Reach::Handshake) {
             plaintext = plaintext.expecting_tls();
         }
+        plaintext.offload = offload;
         let rules = rules.clone();
         Self { plaintext, rules, reach, recorder, logs_undecoded: true, has_passed: false }
+    }
+
+    /// The rules for the preview of an upload, which is given as a whole request.
+    pub(crate) fn for_preview(&self, waiting: Waiting) -> Self {
+        let recorder = Recorder {
+            only_blocks: true,
+            ..self.recorder.for_preview(Direction::ToServer, waiting)
+        };
+        Self {
+            plaintext: self.plaintext.for_preview(),
+            rules: self.rules.clone(),
+            recorder,
+            ..*self
+        }
+    }
+
+    /// How the text of the stream's uploads is judged.
+    pub(crate) fn previewing(&self) -> Previewing {
+        let connection = self.recorder.connection.as_ref();
+        let connection =
+            connection.filter(|_| matches!(self.reach, Reach::Anything | Reach::HttpOnly));
+        connection.map_or(Previewing::Never, |own| own.inspector().previewing)
     }
 
     /// Makes the rules read HTTP/3, if the connection `is_http3`.
@@ -205,5 +230,13 @@ impl StreamInspector for Rules {
             self.engine().inspect_stream(direction, stream, part).map_err(|_| Error::Unframed)?;
         self.record(direction, findings)?;
         self.recorder.check_deadline(self.plaintext.exchanges() > exchanges)
+    }
+}
+
+/// Calls `work`, while another thread takes over the runtime's other tasks, if it has threads to spare.
+fn offload(work: &mut dyn FnMut()) {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
     }
 }

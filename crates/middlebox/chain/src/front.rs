@@ -1,14 +1,15 @@
 //! The first hop of a chain: serves the client's HTTP, and starts an exchange for each request.
 
-use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bb_address::Target;
 use bb_inspector::Error;
 use bb_net::Transport;
 use bb_page::Page;
 use bb_web::{rewrite, target};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::http::uri::Authority;
 use hyper::service::service_fn;
@@ -21,18 +22,20 @@ use crate::{Channel, ClientConnection, Site};
 
 /// Answers the HTTP on `io` by way of its connection's chain. `first` is a connection to the site.
 ///
+/// With `is_held`, each upload is read whole first, and that is cleared once one goes on before its end.
 /// After an error, the client must not be given a clean end.
 pub async fn serve(
     io: impl Transport,
     site: Site,
     first: Channel,
     client: Arc<dyn ClientConnection>,
+    is_held: Option<Arc<AtomicBool>>,
 ) -> Result<(), Error> {
     let origin = Arc::new(Origin::new(site, first, client).await);
     let shared = origin.clone();
     let service = service_fn(move |request| {
-        let origin = shared.clone();
-        async move { Ok::<_, Infallible>(respond(origin, request).await) }
+        let (origin, is_held) = (shared.clone(), is_held.clone());
+        async move { Ok::<_, hyper::Error>(respond(origin, hold(request, is_held).await?).await) }
     });
     let server = bb_web::http::server();
     let served = server.serve_connection_with_upgrades(bb_web::http::client_io(io), service).await;
@@ -44,9 +47,22 @@ pub async fn serve(
     Ok(())
 }
 
-async fn respond(origin: Arc<Origin>, mut request: hyper::Request<Incoming>) -> Response {
+async fn hold(
+    request: hyper::Request<Incoming>,
+    is_held: Option<Arc<AtomicBool>>,
+) -> hyper::Result<Request> {
+    let is_upgrade = request.headers().contains_key(header::UPGRADE);
+    let Some(is_held) = is_held.filter(|_| is_upgrade || !request.body().is_end_stream()) else {
+        return Ok(request.map(body::incoming));
+    };
+    let (head, body) = request.into_parts();
+    let held = bb_web::hold::Held::read(body).await?;
+    is_held.fetch_and(held.whole().is_some() && !is_upgrade, Ordering::Relaxed);
+    Ok(Request::from_parts(head, held.map_err(std::io::Error::other).boxed_unsync()))
+}
+
+async fn respond(origin: Arc<Origin>, mut request: Request) -> Response {
     let upgrade = hyper::upgrade::on(&mut request);
-    let mut request = request.map(body::incoming);
     // A program that has the gateway as its proxy would send other sites' requests next.
     let is_last = request.version() < Version::HTTP_2 && request.uri().authority().is_some();
     rewrite::for_http1(&mut request);

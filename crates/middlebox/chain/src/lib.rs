@@ -24,10 +24,10 @@ use std::sync::Arc;
 
 use bb_address::Target;
 use bb_inspector::Error;
-use bb_net::Transport;
 use bb_page::Page;
 use futures_util::future::BoxFuture;
 
+pub use bb_web::holding_relay::Channel;
 pub use chains::{Chain, Chains, Fixtures};
 pub use front::serve;
 pub use function::Function;
@@ -57,14 +57,6 @@ pub struct Site {
     pub is_tls: bool,
     /// The client's address.
     pub client: IpAddr,
-}
-
-/// A connection that is ready for HTTP.
-pub struct Channel {
-    /// The connection's plaintext stream.
-    pub io: Box<dyn Transport>,
-    /// Whether the connection speaks HTTP/2.
-    pub is_http2: bool,
 }
 
 /// What a function did.

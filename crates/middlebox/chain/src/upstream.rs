@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bb_web::http::{Unprocessed, start_http1, start_http2};
+use bb_web::holding_relay::start;
+use bb_web::http::Unprocessed;
 use bb_web::pool::{Pool, Sender};
 use bb_web::rewrite;
 use hyper::Uri;
@@ -47,15 +48,12 @@ impl Upstream {
         connect: impl Fn(bool) -> F,
     ) -> Result<Response, Failure<E>> {
         let allows_http2 = || !self.needs_http1.load(Ordering::Relaxed);
-        let mut pooled = self
-            .pool
-            .http2(|sender, ()| !sender.is_closed() && allows_http2())
-            .or_else(|| self.pool.take_http1());
+        let mut pooled = self.pool.take(|sender| !sender.is_closed() && allows_http2()).await;
         let mut repeats = 0..MAX_REPEATS;
         loop {
             let is_reuse = pooled.is_some();
             let sender = match pooled.take() {
-                Some((sender, ())) => sender,
+                Some(sender) => sender,
                 None => self
                     .open(connect(allows_http2()).await.map_err(Failure::Unconnected)?)
                     .await
@@ -102,13 +100,6 @@ impl Upstream {
             let unsent = failure.take_message().map(Request::into_body);
             (failure.into_error(), unsent)
         })
-    }
-}
-
-async fn start(Channel { io, is_http2 }: Channel) -> hyper::Result<Connection> {
-    match is_http2 {
-        true => start_http2(io).await.map(Sender::Http2),
-        false => start_http1(io).await.map(Sender::Http1),
     }
 }
 

@@ -10,8 +10,8 @@ use bb_inspector::{Error, Inspection, Tap};
 use bb_manifest::Reading;
 use bb_net::Transport;
 use bb_page::Page;
-use bb_web::LocalSocket;
 use bb_web::tls::HTTP2;
+use bb_web::{LocalSocket, holding_relay};
 use futures_util::future::BoxFuture;
 use hyper::StatusCode;
 
@@ -75,8 +75,8 @@ pub async fn serve(
     index_rules(decided).await;
     let is_http2 = handshakes.as_ref().is_some_and(|handshakes| handshakes.is_http2);
     let (handshake, tls) = handshakes.map(|done| (done.inspection, done.site_tls)).unzip();
-    let (inspection, chain) = (inspect(decided, handshake), decided.chain());
-    if is_http && !chain.functions.is_empty() {
+    let (mut inspection, chain) = (inspect(decided, handshake), decided.chain());
+    if is_http && (!chain.functions.is_empty() || inspection.hold_uploads().is_some()) {
         let first = Channel { io: Box::new(server), is_http2 };
         return ChainClient::new(decided, tls).answer(client, first, inspection).await;
     }
@@ -108,12 +108,12 @@ impl ChainClient {
         }
     }
 
-    /// Serves the client through the chain. The inspection is on the client's side, so it sees cached responses too.
+    /// Serves the client through the chain, if it has one, and holds its uploads if they should be. The inspection is on the client's side, so it sees cached responses too.
     async fn answer(
         self,
         client: &mut impl Transport,
         first: Channel,
-        inspection: Inspection,
+        mut inspection: Inspection,
     ) -> Result<(), Error> {
         let (accepted, (near, far)) = (self.accepted.clone(), tokio::io::duplex(PIPE_LEN));
         let site = Site {
@@ -121,10 +121,22 @@ impl ChainClient {
             is_tls: self.tls.is_some(),
             client: accepted.connection.client.ip(),
         };
+        let (is_held, own) = (inspection.hold_uploads(), Arc::new(self));
+        let serving = async {
+            let Some(is_held) = is_held.clone().filter(|_| own.first_chain.functions.is_empty())
+            else {
+                return bb_chain::serve(far, site, first, own, is_held).await;
+            };
+            let connect = move |is_http2| {
+                let own = own.clone();
+                async move { own.connect(is_http2).await }
+            };
+            holding_relay::run(far, first, connect, is_held).await.map_err(|_| Error::PeerLost)
+        };
         // A failing chain ends both in one poll, before the relay can take its end for a clean one.
         let both = tokio::try_join!(
             relay::run(&accepted, client, near, inspection, Reading::Lenient),
-            bb_chain::serve(far, site, first, Arc::new(self)),
+            serving,
         );
         both.map(drop)
     }

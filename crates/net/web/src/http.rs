@@ -4,6 +4,7 @@ use std::error::Error;
 
 use bb_net::Transport;
 use bytes::Bytes;
+use hyper::HeaderMap;
 use hyper::body::Body;
 use hyper::client::conn::{http1, http2};
 use hyper::upgrade::OnUpgrade;
@@ -22,6 +23,9 @@ const CLIENT_WINDOW: u32 = 256 << 10;
 
 /// The receive window of a stream from a site, in the gateway. It fills a 100 Mbit/s path of 80 ms.
 const SITE_WINDOW: u32 = 1 << 20;
+
+/// The largest head that every program takes over HTTP/2, counted as that protocol does. They take more over HTTP/1.1.
+const MAX_HTTP2_HEAD_LEN: usize = 64 * 1024;
 
 /// A connection's window for streams with this one. It covers them all, so that paused ones stall no other.
 pub const fn connection_window(stream_window: u32) -> u32 {
@@ -74,6 +78,14 @@ pub fn server() -> auto::Builder<TokioExecutor> {
 /// A client's connection, for a [`server`]. The [targets](crate::target) of its requests are escaped.
 pub fn client_io(io: impl Transport) -> TokioIo<impl Transport> {
     TokioIo::new(ProgramStream::new(io))
+}
+
+/// Whether a program that has used HTTP/2 may be unable to read a response's `headers`, and should ask again
+/// over HTTP/1.1.
+pub fn needs_http1(headers: &HeaderMap) -> bool {
+    const LINE_COST: usize = 32;
+    let lens = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + LINE_COST);
+    lens.sum::<usize>() > MAX_HTTP2_HEAD_LEN
 }
 
 /// How a site has said that it did nothing with a request, which is then safe to repeat (RFC 9113, section 8.7).

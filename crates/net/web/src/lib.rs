@@ -2,6 +2,8 @@
 
 mod authority;
 mod defer_write_error;
+pub mod hold;
+pub mod holding_relay;
 pub mod http;
 mod issuers;
 pub mod pool;

@@ -1,11 +1,17 @@
 //! The open connections to one server: one that HTTP/2 requests share, and any number for HTTP/1.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response};
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+
+/// How long a request waits for the connection of a challenge whose body is still being read.
+const RETURN_WAIT: Duration = Duration::from_millis(500);
 
 /// HTTP/1 connections that are kept for later requests.
 const MAX_IDLE: usize = 8;
@@ -22,13 +28,15 @@ pub enum Sender<B, H> {
 pub struct Pool<B, H, T> {
     shared: Mutex<Option<(H, T)>>,
     idle: Arc<Mutex<Vec<Idle<B, T>>>>,
+    /// The task that returns the connection on which a site last asked for credentials.
+    challenged: Mutex<Option<JoinHandle<()>>>,
 }
 
 type Idle<B, T> = (http1::SendRequest<B>, T);
 
 impl<B, H, T> Default for Pool<B, H, T> {
     fn default() -> Self {
-        Self { shared: Mutex::default(), idle: Arc::default() }
+        Self { shared: Mutex::default(), idle: Arc::default(), challenged: Mutex::default() }
     }
 }
 
@@ -48,8 +56,21 @@ impl<B: Body + Send + 'static, H: Clone, T: Clone + Send + 'static> Pool<B, H, T
         shared.clone().map(|(sender, data)| (Sender::Http2(sender), data))
     }
 
+    /// The HTTP/2 connection if it `is_usable`, or else an idle one for HTTP/1.
+    pub async fn take(&self, is_usable: impl FnOnce(&H) -> bool) -> Option<Sender<B, H>> {
+        match self.http2(|sender, _| is_usable(sender)) {
+            Some((sender, _)) => Some(sender),
+            None => Some(self.take_http1().await?.0),
+        }
+    }
+
     /// Removes the HTTP/1 connection that was used last, of those that are still open.
-    pub fn take_http1(&self) -> Option<(Sender<B, H>, T)> {
+    pub async fn take_http1(&self) -> Option<(Sender<B, H>, T)> {
+        // NTLM authenticates a connection, so the answer to its challenge must go on the same one.
+        let challenged = self.challenged.lock().take();
+        if let Some(returning) = challenged {
+            _ = tokio::time::timeout(RETURN_WAIT, returning).await;
+        }
         let mut idle = self.idle.lock();
         idle.retain(|(sender, _)| !sender.is_closed());
         idle.pop().map(|(sender, data)| (Sender::Http1(sender), data))
@@ -64,13 +85,16 @@ impl<B: Body + Send + 'static, H: Clone, T: Clone + Send + 'static> Pool<B, H, T
     ) -> Result<Response<Incoming>, TrySendError<Request<B>>> {
         let sent = sender.try_send_request(request).await;
         let idle = Arc::downgrade(&self.idle);
-        tokio::spawn(async move {
+        let returning = tokio::spawn(async move {
             if let (Ok(()), Some(idle)) = (sender.ready().await, idle.upgrade()) {
                 let mut idle = idle.lock();
                 idle.truncate(MAX_IDLE - 1);
                 idle.push((sender, data));
             }
         });
+        if sent.as_ref().is_ok_and(|response| response.status() == StatusCode::UNAUTHORIZED) {
+            *self.challenged.lock() = Some(returning);
+        }
         sent
     }
 }

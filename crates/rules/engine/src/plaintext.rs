@@ -1,7 +1,7 @@
 use std::time::SystemTime;
 
 use bb_decrypt::tls::{Handshake, Message};
-use bb_fields::{Decoded, Decoder, FramingError, StreamPart};
+use bb_fields::{Decoded, Decoder, FramingError, StreamPart, Upload, Uploads};
 use bb_manifest::{
     Buffer, Depth, Direction, Field, MessageKind, PerDirection, Piece, Reading, Step,
 };
@@ -20,6 +20,10 @@ pub struct Plaintext {
     /// Whether each direction starts as TLS does.
     is_tls: PerDirection<Option<bool>>,
     dialled_host: Option<Box<[u8]>>,
+    /// `None` unless a rule reads the text of uploads.
+    uploads: Option<Uploads>,
+    /// Runs the extraction of an upload, which can take seconds.
+    pub offload: fn(&mut dyn FnMut()),
     /// The evaluator that receives the decoded fields.
     pub evaluator: Evaluator,
 }
@@ -36,8 +40,15 @@ impl Plaintext {
             handshake: Handshake::default(),
             is_tls: PerDirection::default(),
             dialled_host: None,
+            uploads: evaluator.program.reads_previews.then(Uploads::default),
+            offload: |work| work(),
             evaluator,
         }
+    }
+
+    /// Starts a stream of requests of which only the uploads' text is judged, before this connection sends them.
+    pub fn for_preview(&self) -> Self {
+        Self { offload: self.offload, ..Self::new(self.evaluator.for_preview(), self.depth) }
     }
 
     /// Has lists of domains read `host` too, as a field of the client's hello and of each request.
@@ -102,7 +113,14 @@ impl Plaintext {
 
     /// Inspects a direction's unfinished messages, once the connection has been cut.
     pub fn cut(&mut self, direction: Direction) -> Vec<Finding> {
-        self.evaluator.cut(direction)
+        let mut findings = Vec::new();
+        self.evaluator.close_fields(direction, &mut findings);
+        let uploads = self.uploads.as_mut().filter(|_| direction == Direction::ToServer);
+        for upload in uploads.map(Uploads::cut).into_iter().flatten() {
+            self.judge_upload(upload, &mut findings);
+        }
+        self.evaluator.settle(direction, &mut findings);
+        findings
     }
 
     /// Handles a direction's clean end, which may complete a message.
@@ -151,7 +169,10 @@ impl Plaintext {
 
     /// About how many bytes are held for the connection's handshake, text and open messages.
     pub fn memory(&self) -> usize {
-        self.handshake.memory() + self.decoder.memory() + self.evaluator.memory_used()
+        self.handshake.memory()
+            + self.decoder.memory()
+            + self.evaluator.memory_used()
+            + self.uploads.as_ref().map_or(0, Uploads::memory)
     }
 
     /// Frees the room that is kept for a busy connection. It changes no finding.
@@ -252,6 +273,13 @@ impl Plaintext {
         self.handle_step(direction, Step::End(0), &[], findings);
     }
 
+    fn judge_upload(&mut self, upload: Upload, findings: &mut Vec<Finding>) {
+        let (mut upload, evaluator) = (Some(upload), &mut self.evaluator);
+        (self.offload)(&mut || {
+            upload.take().into_iter().for_each(|own| evaluator.judge_upload(own, findings))
+        });
+    }
+
     fn handle_decoded(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         let mut decoded = std::mem::take(&mut self.decoded);
         decoded.iter().for_each(|(step, text)| self.handle_step(direction, step, text, findings));
@@ -268,6 +296,11 @@ impl Plaintext {
     ) {
         self.decoded_len = self.decoded_len.saturating_add(text.len());
         self.exchanges += u64::from(step.starts_exchange(direction));
+        if let (Some(uploads), Direction::ToServer) = (&mut self.uploads, direction)
+            && let Some(upload) = uploads.follow(step, text)
+        {
+            self.judge_upload(upload, findings);
+        }
         self.evaluator.step(direction, step, &[], text, findings);
         if let (Some(host), Direction::ToServer, Step::Begin(message, _)) =
             (&self.dialled_host, direction, step)

@@ -43,6 +43,8 @@ pub struct Program {
     pub(crate) has_only_lists: bool,
     /// Whether any rule, at any stage, is public.
     pub(crate) has_public: bool,
+    /// Whether any clause reads the text of uploads.
+    pub reads_previews: bool,
     /// The bits and counters of hosts.
     pub memory: Arc<Memory>,
 }
@@ -62,6 +64,8 @@ pub struct Clause {
     pub reads_message: bool,
     /// Whether the clause reads the raw stream.
     pub reads_raw: bool,
+    /// Whether the clause reads the text of an upload, and so is judged only in a preview.
+    pub reads_previews: bool,
     /// Whether the clause's buffer tests, if they hold in the start of a field, hold in all of it.
     pub is_monotone: bool,
     pub(crate) regexes: Regexes,
@@ -169,7 +173,9 @@ impl Program {
         let mut chains: Vec<_> = numbered.into_iter().map(|(_, chain)| chain).collect();
         // A head is short, so it is the cheapest place for a clause to fail.
         chains.sort_by_key(|&chain| self.chains[chain].buffer.is_streamed());
+        self.reads_previews |= variant.reads_previews();
         self.clauses.push(Clause {
+            reads_previews: variant.reads_previews(),
             rule: number,
             variant: nth,
             chains,

@@ -77,6 +77,18 @@ impl Side {
         Self { index: Some(index), ..Self::default() }
     }
 
+    /// A side that is fed as this one is, and has seen nothing.
+    pub(crate) fn fresh(&self) -> Self {
+        Self { index: self.index.clone(), ..Self::default() }
+    }
+
+    /// The rules that have matched in a message, or in the raw stream while it is open.
+    pub(crate) fn matched(&self, number: u64) -> impl Iterator<Item = usize> {
+        let own =
+            self.messages.get(&number).into_iter().flat_map(|message| &message.progress.matched);
+        own.chain(self.progress.matched.iter().filter(|_| self.messages.len() == 1)).copied()
+    }
+
     pub(crate) fn begin(&mut self, number: u64, kind: MessageKind) {
         let progress = Progress { arrived: Arrived::Text, ..Progress::default() };
         let message = Message {

@@ -112,10 +112,15 @@ impl<'a> View<'a> {
     }
 
     fn run(&self, script: &Script, sid: u32) -> Result<bool, Gap> {
+        // A rule on the text of uploads reads queries too, and no message has both.
+        let field = |buffer| {
+            self.field(buffer)
+                .or_else(|| self.field(Buffer::QueryText).filter(|_| buffer == Buffer::Text))
+        };
         let fields = script
             .fields
             .iter()
-            .filter_map(|(name, buffer)| Some((name.as_str(), self.field(*buffer)?)));
+            .filter_map(|(name, buffer)| Some((name.as_str(), field(*buffer)?)));
         let texts: Vec<_> = fields.clone().map(|(name, field)| (name, field.text())).collect();
         let holds = bb_script::matches(&script.source, &texts)
             .map_err(|error| Gap::ScriptFailed(sid, error.limit.map(Limit::Script)))?

@@ -21,7 +21,8 @@ pub struct Reporter {
     latest: PerDirection<Option<u64>>,
     /// Whether the middlebox sees the connection's steps, and so logs what was not decoded.
     is_tagged: bool,
-    hosts: HostWatch,
+    /// `None` in a preview.
+    hosts: Option<HostWatch>,
 }
 
 impl Reporter {
@@ -46,8 +47,14 @@ impl Reporter {
             evaluator,
             latest: PerDirection::default(),
             is_tagged,
-            hosts,
+            hosts: Some(hosts),
         }
+    }
+
+    /// A reporter for the preview of one upload, whose steps the middlebox sees if it `is_tagged`.
+    pub fn for_preview(&self, is_tagged: bool) -> Self {
+        let (rules, evaluator) = (self.rules.clone(), self.evaluator.for_preview());
+        Self { rules, evaluator, latest: PerDirection::default(), is_tagged, hosts: None, ..*self }
     }
 
     /// The rules that the reports refer to.
@@ -137,7 +144,7 @@ impl Reporter {
     }
 
     fn report_host(&mut self, message: Option<u64>, host: &[u8]) -> Option<Report> {
-        let (subject, host) = match self.hosts.check(host)? {
+        let (subject, host) = match self.hosts.as_mut()?.check(host)? {
             Ok(host) => (Subject::Host, Some(host)),
             Err(_) => (Subject::Gap { gap: Gap::InvalidHost, rule: None, blocks: false }, None),
         };

@@ -156,6 +156,11 @@ impl Versions {
 }
 
 impl Variant {
+    /// Whether the variant reads the text of uploads.
+    pub fn reads_previews(&self) -> bool {
+        self.buffers().any(|buffer| buffer == Buffer::Text)
+    }
+
     /// A variant with only these contents.
     pub fn of(direction: Direction, contents: Vec<Content>) -> Self {
         Self {
@@ -419,6 +424,11 @@ impl Rule {
             }
         }
         true
+    }
+
+    /// Whether the rule reads the text of uploads, and so runs on their previews.
+    pub fn reads_previews(&self) -> bool {
+        self.variants.iter().any(Variant::reads_previews)
     }
 
     /// The record that the rule will not run, for `reason`.

@@ -75,6 +75,9 @@ impl Head<'_> {
                 fields.push((Buffer::Method, method.to_vec()));
                 fields.extend(host.map(|host| (Buffer::RawHost, host.to_vec())));
                 fields.push((Buffer::RawUri, target.to_vec()));
+                let query =
+                    memchr::memchr(b'?', path).map(|at| bb_extract::query_text(&path[at + 1..]));
+                fields.extend(query.map(|text| (Buffer::QueryText, text)));
                 let (path, host) = (uri::normalise(path), host.map(uri::host));
                 let url = host.as_ref().map(|host| [host, &b"\n"[..], &path].concat());
                 fields.push((Buffer::Uri, path));

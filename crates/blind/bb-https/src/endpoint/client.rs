@@ -8,13 +8,13 @@ use bb_manifest::{PerDirection, Privacy, Reading, Timestamp, Trust, random};
 use rustls::ClientConfig;
 
 use super::agreeing::{Party, agree};
-use super::established::{Established, TagKeys, Terms};
+use super::established::{Established, TagKeys, Terms, receive_ready};
 use super::pairing::{self, Pairing};
 use super::tls::Tls;
 use super::versions::Versions;
 use super::{Asked, EndpointConnection, Progress, Reported, RulesInForce, Settings, Setup};
 use crate::net::Spare;
-use crate::wire::{self, Frame, receive};
+use crate::wire::{self, Frame};
 use crate::{Error, LinkInfo, Mode, Port, Preparations, PublicRules, Reason, StoreKey};
 
 /// Makes inspected connections. Clones share their preparations, so keep one and reuse it.
@@ -148,6 +148,13 @@ impl Client {
         self
     }
 
+    /// Promises to [preview](crate::Monitor::preview) each upload that [should be held](bb_manifest::Previewing::Held).
+    /// Those streams then keep no uploads to preview as they end, and the text of any other upload is not inspected.
+    pub fn with_own_previews(mut self) -> Self {
+        self.settings.has_own_previews = true;
+        self
+    }
+
     /// Calls `report` with each report on a public rule, before that leaves. It must not block for long.
     pub fn on_report(mut self, report: impl Fn(&Reported) + Send + Sync + 'static) -> Self {
         self.settings.on_report = Arc::new(report);
@@ -217,7 +224,10 @@ impl Client {
                 _ => (Frame::OpenCleartext(target), Mode::Cleartext),
             };
             self.open(&port, opening);
-            receive!(port, Frame::Ready => Ok(Established::bare(mode, version)))
+            match receive_ready(&port).await? {
+                (previewing, Frame::Ready) => Ok(Established::bare(mode, version, previewing)),
+                _ => Err(wire::UNEXPECTED),
+            }
         };
         let established = super::close_on_error(&port, established.await)?;
         Ok(EndpointConnection::new(port, established))
@@ -270,8 +280,8 @@ impl Client {
                 None => Frame::Open(target.clone()),
             },
         );
-        let mode = match (port.recv().await?, presumed) {
-            (Frame::Mode(mode), _) => mode,
+        let mode = match (receive_ready(port).await?, presumed) {
+            ((_, Frame::Mode(mode)), _) => mode,
             (ready, Some(keys)) => {
                 let tls = Tls::client(self.solo_tls.clone(), &named, escrows)?;
                 return Established::new(setup, tls, terms(Mode::Solo, Some(keys)), None, ready);

@@ -4,14 +4,15 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use bb_manifest::Direction;
+use bb_manifest::{Direction, Previewing};
 use bytes::BufMut;
 
 use super::established::Established;
+use super::previews::Job;
 use super::tagging::Tagged;
 use super::tls::Carrier;
 use super::{Details, Interruption, pairing, reporting};
-use crate::wire::{self, Ask, Batch, Frame, Stop, Timing};
+use crate::wire::{self, Ask, Batch, Frame, Report, Stop, Timing};
 use crate::{Error, Mode, Port, Reason, limits};
 
 /// An endpoint's state machine once data may flow: a byte stream in each direction.
@@ -28,6 +29,8 @@ pub struct EndpointConnection {
     passed: u64,
     /// The port's count of sent frames, just after the last batch.
     last_frame: u64,
+    /// The last batch and its reports, while the uploads that it ends are previewed.
+    unsent: Option<(Batch, Vec<Report>)>,
     finished: bool,
     /// Whether a solo server has stopped taking data.
     undeliverable: bool,
@@ -53,6 +56,7 @@ impl EndpointConnection {
             sent: 0,
             passed: 0,
             last_frame: 0,
+            unsent: None,
             finished: false,
             undeliverable: false,
             interruption: None,
@@ -113,6 +117,21 @@ impl EndpointConnection {
         self.state.offloads_writes
     }
 
+    /// How the text of uploads is judged.
+    pub fn previewing(&self) -> Previewing {
+        self.state.previews.previewing
+    }
+
+    /// Previews the uploads that the application has left unfinished.
+    pub(crate) fn cut_uploads(&mut self) {
+        self.state.tagging.cut_uploads();
+    }
+
+    /// Queues a preview. Its reply is dropped if the connection ends first.
+    pub(crate) fn add_preview(&mut self, job: Job) {
+        self.state.previews.jobs.push_back(job);
+    }
+
     /// How many batches have been sent.
     pub(crate) fn sent(&self) -> u64 {
         self.sent
@@ -125,7 +144,17 @@ impl EndpointConnection {
 
     /// Whether all that was sent has its verdict, or never will.
     pub(crate) fn is_judged(&self) -> bool {
-        self.passed == self.sent || self.error.is_some() || self.interruption.is_some()
+        (self.passed == self.sent && !self.is_previewing())
+            || self.error.is_some()
+            || self.interruption.is_some()
+    }
+
+    /// Whether a preview needs the link. A server may close an idle connection while that runs.
+    pub(crate) fn is_previewing(&self) -> bool {
+        (self.state.previews.is_busy()
+            || self.state.previews.passed < self.state.tagging.upload_count())
+            && self.error.is_none()
+            && self.interruption.is_none()
     }
 
     /// Handles the frames that have come, and does at most one batch's work. Returns whether it
@@ -154,6 +183,7 @@ impl EndpointConnection {
         let Established { tls, tagging, inbound, .. } = &mut self.state;
         let is_ending = self.error.is_some() || inbound.has_end();
         let worked = inbound.step(&self.port, tls, tagging, self.owes_reports && is_ending);
+        let worked = worked.and_then(|worked| Ok(self.advance_previews()? || worked));
         let outcome = self.send_owed().and_then(|sent| Ok(worked? || sent));
         match outcome.and_then(|worked| self.check_open().map(|()| worked)) {
             Ok(worked) => {
@@ -197,12 +227,21 @@ impl EndpointConnection {
         if self.passed == self.sent {
             return Ok(true);
         }
-        self.check_writable()
-            .map(|()| self.port.progress().1 >= self.last_frame && !self.has_backlog())
+        self.check_writable().map(|()| {
+            self.port.progress().1 >= self.last_frame
+                && !self.has_backlog()
+                && self.unsent.is_none()
+        })
     }
 
     /// Ends this endpoint's direction, and says whether its last verdict has come.
     pub fn finish(&mut self) -> Result<bool, Error> {
+        if self.state.sends == Direction::ToServer {
+            self.cut_uploads();
+        }
+        if self.is_previewing() {
+            return Ok(false);
+        }
         let all_passed = self.passed == self.sent;
         let peer_left_cleanly = self.state.inbound.has_end()
             && matches!(self.error, Some(Error::Cut | Error::Ended(Reason::PeerLost)));
@@ -248,7 +287,7 @@ impl EndpointConnection {
         {
             inbound.report(&self.port, None, &rules.inspect_chain(tls));
         }
-        if self.finished && inbound.has_inspected_end {
+        if self.finished && inbound.has_inspected_end && self.unsent.is_none() {
             self.send_last_reports();
         }
     }
@@ -328,6 +367,7 @@ impl EndpointConnection {
         Ok(self.used < limits::WINDOW
             && self.port.backlog() < limits::OUTBOX_LEN
             && !self.has_backlog()
+            && self.unsent.is_none()
             && !self.state.tagging.is_congested(self.state.sends))
     }
 
@@ -338,14 +378,37 @@ impl EndpointConnection {
     fn send_batch(&mut self, text: &[u8], end: bool) -> Result<usize, Error> {
         let Established { sends, tls, tagging, macs, .. } = &mut self.state;
         let Tagged { taken, tags, mut payload, reports } = tagging.tag(*sends, text, end)?;
-        reporting::send(&self.port, Timing::WithBatch, &reports);
         payload.tls = tls.send(&text[..taken], end)?;
         payload.mac = macs.as_mut().map(|macs| macs.next(&payload));
         self.used += wire::cost(&payload.tls);
         self.sent += 1;
-        self.port.send(Frame::Batch(Batch { direction: *sends, payload, tags }));
-        self.last_frame = self.port.progress().0;
+        self.unsent = Some((Batch { direction: *sends, payload, tags }, reports));
+        self.send_unless_previewed();
         Ok(taken)
+    }
+
+    /// Sends the last batch, unless it ends an upload whose preview has not passed.
+    fn send_unless_previewed(&mut self) {
+        let Established { sends, tagging, previews, .. } = &self.state;
+        let is_free = *sends == Direction::ToClient || previews.passed == tagging.upload_count();
+        if let Some((batch, reports)) = self.unsent.take_if(|_| is_free) {
+            reporting::send(&self.port, Timing::WithBatch, &reports);
+            self.port.send(Frame::Batch(batch));
+            self.last_frame = self.port.progress().0;
+        }
+    }
+
+    /// Whether a write has left work for [`advance`](Self::advance).
+    pub(crate) fn awaits_preview(&self) -> bool {
+        self.state.previews.is_due(&self.state.tagging) && self.is_previewing()
+    }
+
+    fn advance_previews(&mut self) -> Result<bool, Error> {
+        let Established { tagging, previews, inbound, .. } = &mut self.state;
+        let worked = self.error.is_none() && previews.step(&self.port, tagging)?;
+        inbound.pass_previews(previews.passed);
+        self.send_unless_previewed();
+        Ok(worked)
     }
 
     /// Sends what is due without a write: a solo client's sealed keys, and a batch with no text for
@@ -359,7 +422,7 @@ impl EndpointConnection {
         let has_credit = self.used < limits::WINDOW && self.check_writable().is_ok();
         let is_owed = self.state.tls.state().is_some_and(|state| state.wants_write())
             || (self.has_backlog() && self.port.backlog() < limits::OUTBOX_LEN);
-        let sends = is_owed && has_credit && !self.finished;
+        let sends = is_owed && has_credit && !self.finished && self.unsent.is_none();
         if sends {
             self.send_batch(&[], false)?;
         }
@@ -404,6 +467,10 @@ impl EndpointConnection {
                     if ask.answer_len() > limits::MAX_BATCH_TEXT as u64 {
                         return Ok(true);
                     }
+                }
+                Frame::PreviewAsk(_) | Frame::PreviewVerdict(_) => {
+                    self.state.previews.handle(&self.port, frame)?;
+                    return Ok(true);
                 }
                 frame => self.state.inbound.handle(frame)?,
             }

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use bb_asks::Respondent;
 use bb_dpienc::{Nonce, canary_tag};
-use bb_manifest::{Direction, Entry, PerDirection, Reading, random};
+use bb_manifest::{
+    Buffer, Direction, Entry, Field, Manifest, PerDirection, Previewing, Profile, Reading, random,
+};
 use bb_public::PublicRules;
 
 use super::answering::Answering;
 use super::inbound::{Inbound, Verifier};
+use super::previews::{MakeBlind, Previews};
 use super::reporting::Reporting;
 use super::tagging::{Blind, Tagging};
 use super::tls::{Carrier, Tls};
@@ -18,7 +21,7 @@ use crate::budget::Peer;
 use crate::digest::{PayloadMacs, RunningDigest};
 use crate::escrow::EscrowKey;
 use crate::wire::{self, Frame, Start};
-use crate::{Error, Mode, limits};
+use crate::{Error, Mode, Port, limits};
 
 pub struct Established {
     pub mode: Mode,
@@ -27,6 +30,7 @@ pub struct Established {
     pub sends: Direction,
     pub tls: Carrier,
     pub tagging: Tagging,
+    pub previews: Previews,
     pub offloads_writes: bool,
     pub inbound: Inbound,
     /// The MACs for the batches that this endpoint sends.
@@ -82,7 +86,7 @@ impl Established {
             let tagged = Direction::BOTH.into_iter().filter(|&d| d == terms.sends || !is_paired);
             tagged.for_each(|direction| port.send(Frame::Start(keys.start(direction))));
         }
-        Self::new(setup, tls, terms, escrow, port.recv().await?)
+        Self::new(setup, tls, terms, escrow, receive_ready(port).await?)
     }
 
     /// Finishes the set-up with the middlebox's `ready` frame. `escrow` is a paired connection's key; a
@@ -92,7 +96,7 @@ impl Established {
         tls: Tls,
         terms: Terms,
         escrow: Option<EscrowKey>,
-        ready: Frame,
+        (previewing, ready): (Previewing, Frame),
     ) -> Result<Self, Error> {
         let Terms { mode, sends, site, dialled_port, reading, keys, public_rules, budget } = terms;
         let reporting = match ready {
@@ -123,17 +127,45 @@ impl Established {
             )
         });
         let prepared = keys.as_ref().is_some_and(|keys| keys.prepared);
-        let blind = keys.map(|TagKeys { record, nonces, .. }| {
-            let master = record.keys.clone();
+        let (on_ask, manifest_digest) = (setup.settings.on_ask.clone(), setup.digest);
+        let make_blind = move |manifest: &Manifest,
+                               master: &Arc<_>,
+                               nonces: PerDirection<Nonce>,
+                               escrow: Option<&EscrowKey>| {
             let respondents = PerDirection::new(|direction| {
-                let asking = setup.manifest.asking.clone();
-                let (lanes, nonce) = (&setup.manifest.lanes, nonces[direction]);
-                Respondent::new(asking, lanes, direction, nonce, dialled_port, master.clone())
+                let (asking, nonce) = (manifest.asking.clone(), nonces[direction]);
+                Respondent::new(
+                    asking,
+                    &manifest.lanes,
+                    direction,
+                    nonce,
+                    dialled_port,
+                    Arc::clone(master),
+                )
             });
             let answering =
-                Answering::new(respondents, setup.settings.on_ask.clone(), site, setup.digest);
-            Blind::new(&setup.manifest, dialled_port, master, nonces, escrow.as_ref(), answering)
+                Answering::new(respondents, on_ask.clone(), site.clone(), manifest_digest);
+            Blind::new(manifest, dialled_port, Arc::clone(master), nonces, escrow, answering)
+        };
+        let blind = keys.as_ref().map(|keys| {
+            make_blind(&setup.manifest, &keys.record.keys, keys.nonces, escrow.as_ref())
         });
+        // The middlebox's word is not enough, as a preview tells it what could not be opened.
+        let text = Field { direction: Direction::ToServer, buffer: Buffer::Text };
+        let is_signed = setup.manifest.asking.fields.contains(&text)
+            || reporting.as_ref().is_some_and(Reporting::reads_previews);
+        let previewing = if is_signed { previewing } else { Previewing::Never };
+        let has_previews = previewing != Previewing::Never;
+        let for_previews = keys
+            .filter(|_| has_previews && setup.manifest.profile == Profile::Screened)
+            .map(|keys| -> MakeBlind {
+                let manifest = setup.manifest.clone();
+                Box::new(move |nonce| {
+                    make_blind(&manifest, &keys.record.keys, [nonce; 2].into(), None)
+                })
+            });
+        let keeps_uploads =
+            has_previews && !(setup.settings.has_own_previews && previewing == Previewing::Held);
         Ok(Self {
             mode,
             prepared,
@@ -144,7 +176,8 @@ impl Established {
                 is_paired.then_some(Verifier::new(digest, macs(receives)?)),
             ),
             macs: macs(sends)?,
-            tagging: Tagging::new(&setup.manifest, reading, blind, reporting),
+            tagging: Tagging::new(&setup.manifest, reading, blind, reporting, keeps_uploads),
+            previews: Previews::new(previewing, for_previews),
             offloads_writes: setup.settings.offloads_writes,
             tls: Carrier::Tls(tls.into()),
             escrow: escrow.filter(|_| !is_paired),
@@ -152,7 +185,7 @@ impl Established {
     }
 
     /// A client's connection with no TLS of its own, and no tags.
-    pub fn bare(mode: Mode, rules_version: u64) -> Self {
+    pub fn bare(mode: Mode, rules_version: u64, previewing: Previewing) -> Self {
         Self {
             mode,
             prepared: false,
@@ -160,10 +193,19 @@ impl Established {
             sends: Direction::ToServer,
             tls: Carrier::Cleartext { peer_has_closed: false },
             tagging: Tagging::Cleartext,
+            previews: Previews::new(previewing, None),
             offloads_writes: false,
             inbound: Inbound::new(Direction::ToClient, None),
             macs: None,
             escrow: None,
         }
     }
+}
+
+/// Waits for the middlebox's next frame, which it may precede by how uploads are previewed.
+pub async fn receive_ready(port: &Port) -> Result<(Previewing, Frame), Error> {
+    Ok(match port.recv().await? {
+        Frame::Previewing(previewing) => (previewing, port.recv().await?),
+        frame => (Previewing::Never, frame),
+    })
 }

@@ -35,6 +35,8 @@ struct Answers {
     batches: u64,
     /// Frames of reports that are judged alone.
     reports: u64,
+    /// A paired server's previews.
+    previews: u64,
 }
 
 pub struct Inbound {
@@ -157,6 +159,13 @@ impl Inbound {
         self.sent.reports += reporting::send(port, Timing::Alone(batch), reports);
     }
 
+    /// Releases the text that waited for the stream's first `count` previews.
+    pub fn pass_previews(&mut self, count: u64) {
+        if std::mem::replace(&mut self.answered.previews, count) < count {
+            self.release();
+        }
+    }
+
     /// Whether the middlebox has yet to clear some report.
     pub fn awaits_clearance(&self) -> bool {
         self.answered.reports < self.sent.reports
@@ -223,7 +232,9 @@ impl Inbound {
     /// Clears the held text whose answers have come, up to the last that doesn't continue.
     fn release(&mut self) {
         let answered = self.held.partition_point(|Held { awaits, .. }| {
-            awaits.batches <= self.answered.batches && awaits.reports <= self.answered.reports
+            awaits.batches <= self.answered.batches
+                && awaits.reports <= self.answered.reports
+                && awaits.previews <= self.answered.previews
         });
         let last = self.held.range(..answered).rposition(|held| !held.continues);
         for Held { text, end, .. } in self.held.drain(..last.map_or(0, |last| last + 1)) {
@@ -258,7 +269,9 @@ impl Inbound {
                 self.checked_weight += forward.ask_weight();
                 let batch = verifier.count - 1;
                 self.report(port, Some(batch), &reports);
-                self.hold(text, &forward.payload, self.sent);
+                let previews =
+                    if direction == Direction::ToServer { tagging.upload_count() } else { 0 };
+                self.hold(text, &forward.payload, Answers { previews, ..self.sent });
             }
             Check::Solo(solo)
                 if !solo.untagged.is_empty()

@@ -10,6 +10,7 @@ mod inbound;
 mod key_catcher;
 mod pairing;
 mod preparing;
+pub(crate) mod previews;
 mod public_part;
 mod reporting;
 mod requests;
@@ -100,6 +101,8 @@ struct Settings {
     public_parts: Arc<public_part::PublicParts>,
     on_report: reporting::OnReport,
     offloads_writes: bool,
+    /// Whether the application previews each upload itself.
+    has_own_previews: bool,
 }
 
 impl Settings {
@@ -114,6 +117,7 @@ impl Settings {
             public_parts: Arc::default(),
             on_report: Arc::new(|_| ()),
             offloads_writes: false,
+            has_own_previews: false,
         }
     }
 }

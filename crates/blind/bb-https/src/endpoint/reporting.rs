@@ -52,7 +52,7 @@ impl Reporting {
         self.reporter.evaluator.memory_used()
     }
 
-    pub fn new(
+    pub(super) fn new(
         setup: &Setup<'_>,
         (rules, terms): (Arc<PublicRules>, ReportTerms),
         (site, dialled_port): (String, u16),
@@ -70,6 +70,23 @@ impl Reporting {
             meter,
             budget,
         }
+    }
+
+    /// The rules for the preview of one upload, whose steps the middlebox sees if it `is_tagged`.
+    pub fn for_preview(&self, is_tagged: bool) -> Self {
+        Self {
+            reporter: self.reporter.for_preview(is_tagged),
+            on_report: self.on_report.clone(),
+            site: self.site.clone(),
+            manifest: self.manifest,
+            meter: self.meter.clone(),
+            budget: self.budget.clone(),
+        }
+    }
+
+    /// Whether a public rule reads the text of uploads.
+    pub fn reads_previews(&self) -> bool {
+        self.reporter.evaluator.program.reads_previews
     }
 
     /// Inspects what a direction's next `len` bytes have been decoded to.

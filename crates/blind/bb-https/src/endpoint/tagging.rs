@@ -1,11 +1,11 @@
 //! Turns plaintext into the steps and tags of a batch, and into reports. A sender runs this to make a
 //! batch, and a paired receiver runs it again to check one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bb_dpienc::{EntryKeys, Nonce, Tagger};
-use bb_fields::{Decoded, Decoder};
+use bb_fields::{Decoded, Decoder, Upload, Uploads};
 use bb_manifest::{
     Buffer, Coverage, Direction, Field, Lane, Manifest, PerDirection, Profile, Reading, Step,
 };
@@ -41,6 +41,11 @@ pub struct Decoding {
     decoder: Decoder,
     decoded: Decoded,
     requests: Requests,
+    /// `None` unless the stream's own uploads are previewed.
+    uploads: Option<Uploads>,
+    /// The uploads that have ended and whose previews have not begun, and how many have ended in all.
+    ended: VecDeque<Upload>,
+    upload_count: u64,
     /// `None` if no secret rule reads the traffic.
     blind: Option<Blind>,
     /// `None` if no public rule does.
@@ -69,6 +74,7 @@ impl Tagging {
         reading: Reading,
         blind: Option<Blind>,
         reporting: Option<Reporting>,
+        keeps_uploads: bool,
     ) -> Self {
         let mut decoder = Decoder::new(manifest.depth);
         decoder.set_reading(reading);
@@ -77,6 +83,9 @@ impl Tagging {
             decoder: if marks_copies { decoder.marking_copies() } else { decoder },
             decoded: Decoded::default(),
             requests: Requests::default(),
+            uploads: keeps_uploads.then(Uploads::default),
+            ended: VecDeque::new(),
+            upload_count: 0,
             blind,
             reporting,
         }))
@@ -110,7 +119,8 @@ impl Tagging {
                 reports: Vec::new(),
             });
         };
-        let Decoding { decoder, decoded, requests, blind, reporting } = &mut **decoding;
+        let Decoding { decoder, decoded, requests, uploads, ended, upload_count, blind, reporting } =
+            &mut **decoding;
         decoded.clear();
         let taken = decoder.decode(direction, batch, decoded).map_err(|_| Reason::Unframed)?;
         let continues = decoder.has_backlog(direction);
@@ -120,6 +130,10 @@ impl Tagging {
             decoder.finish(direction, decoded);
         }
         requests.add(direction, decoded.iter());
+        if let Some(uploads) = uploads.as_mut().filter(|_| direction == Direction::ToServer) {
+            let found = decoded.iter().filter_map(|(step, text)| uploads.follow(step, text));
+            ended.extend(found.inspect(|_| *upload_count += 1));
+        }
         let tags = blind.as_mut().map(|blind| blind.encode(direction, decoded)).transpose()?;
         let reports = reporting.as_mut().map(|rules| rules.inspect(direction, decoded, taken));
         Ok(Tagged {
@@ -133,7 +147,26 @@ impl Tagging {
     /// The answer to an ask about a batch that has no verdict yet.
     pub fn answer(&mut self, ask: &Ask) -> Result<Answer, Error> {
         let blind = self.decoding_mut().and_then(|decoding| decoding.blind.as_mut());
-        blind.ok_or(wire::UNEXPECTED)?.answering.answer(ask)
+        blind.ok_or(wire::UNEXPECTED)?.answer(ask)
+    }
+
+    /// How many of the stream's uploads have ended, and so need previews.
+    pub fn upload_count(&self) -> u64 {
+        self.decoding().map_or(0, |decoding| decoding.upload_count)
+    }
+
+    /// Takes the unfinished uploads as ended, since their receiver may act on them.
+    pub fn cut_uploads(&mut self) {
+        if let Some(Decoding { uploads: Some(uploads), ended, upload_count, .. }) =
+            self.decoding_mut()
+        {
+            ended.extend(uploads.cut().inspect(|_| *upload_count += 1));
+        }
+    }
+
+    /// Removes the oldest upload whose preview has not begun.
+    pub fn take_upload(&mut self) -> Option<Upload> {
+        self.decoding_mut()?.ended.pop_front()
     }
 
     /// Frees what is kept for a direction's oldest batch, which has its verdict.
@@ -141,7 +174,7 @@ impl Tagging {
         let Some(Decoding { requests, blind, .. }) = self.decoding_mut() else { return };
         requests.pass(direction);
         if let Some(blind) = blind {
-            blind.answering.respondents[direction].pass();
+            blind.pass(direction);
         }
     }
 
@@ -231,7 +264,15 @@ impl Blind {
         }
     }
 
-    fn encode(&mut self, direction: Direction, decoded: &Decoded) -> Result<Vec<u8>, Error> {
+    pub fn answer(&mut self, ask: &Ask) -> Result<Answer, Error> {
+        self.answering.answer(ask)
+    }
+
+    pub fn pass(&mut self, direction: Direction) {
+        self.answering.respondents[direction].pass();
+    }
+
+    pub fn encode(&mut self, direction: Direction, decoded: &Decoded) -> Result<Vec<u8>, Error> {
         self.answering.respondents[direction].add(decoded.iter());
         let Side { taggers, tokenizers } = &mut self.sides[direction];
         let lanes_of = |buffer| self.coverage.lanes_of(Field { direction, buffer });

@@ -1,8 +1,8 @@
 use bb_asks::{Question, Reply};
-use bb_manifest::{Direction, Hit, Reading, Step};
+use bb_manifest::{Direction, Hit, Previewing, Reading, Step};
 use bb_public::Position;
 
-use crate::wire::{Report, ReportTerms};
+use crate::wire::{Report, ReportTerms, Waiting};
 use crate::{Error, TrafficKeys};
 
 /// Decides on one connection. Its arguments, with its [`TagJudge`]'s and its [`ReportJudge`]'s, are
@@ -21,6 +21,18 @@ pub trait Judge: Send + Sync {
 
     /// The judge of the endpoints' reports. With none, they do not run the public rules.
     fn report_judge(&mut self) -> Option<&mut dyn ReportJudge> {
+        None
+    }
+
+    /// How the endpoints are to preview uploads.
+    fn previewing(&self) -> Previewing {
+        Previewing::Never
+    }
+
+    /// The judge of one preview by the endpoint that `sends` in that direction. If it has no judge of tags,
+    /// it is given the request's own bytes.
+    #[allow(unused_variables, reason = "by default there is none")]
+    fn preview_judge(&self, sends: Direction, waiting: Waiting) -> Option<Box<dyn Judge>> {
         None
     }
 

@@ -6,6 +6,7 @@ mod keys;
 mod observer;
 mod pacing;
 mod preparing;
+mod preview;
 mod relay;
 mod reporters;
 mod setup;

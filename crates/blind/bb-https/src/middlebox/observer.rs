@@ -69,6 +69,11 @@ impl Observer {
         }
     }
 
+    /// An observer for a preview, whose tags have a `nonce` of their own.
+    pub fn for_preview(&self, nonce: Nonce) -> Self {
+        Self::new(self.coverage.clone(), self.kernel, self.keys.clone(), self.direction, nonce)
+    }
+
     /// The reader for the answers about this direction.
     pub fn reader(&self) -> Reader<'_> {
         Reader { kernel: self.kernel, keys: &self.keys.all.0, nonce: self.nonce }

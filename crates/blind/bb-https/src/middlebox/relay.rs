@@ -7,19 +7,21 @@ use std::task::{Context, Poll, ready};
 
 use bb_asks::Question;
 use bb_manifest::Direction::{self, ToClient, ToServer};
-use bb_manifest::PerDirection;
 use bb_manifest::limits::MAX_ASK_WEIGHT;
+use bb_manifest::{PerDirection, Previewing};
 
 use super::exchanges::Exchanges;
 use super::observer::Observer;
 use super::pacing::Pacing;
+use super::preview::Preview;
 use super::reporters::Reporters;
 use super::unlocker::Unlocker;
 use super::{BlockScope, Dialled, Judge, Verdicts};
 use crate::digest::{self, RunningDigest};
 use crate::memory::{Account, trim};
 use crate::wire::{
-    self, Answer, Ask, Batch, BatchPayload, Digest, Forward, Frame, Report, Stop, Timing,
+    self, Answer, Ask, Batch, BatchPayload, Digest, Forward, Frame, PreviewStart, Report, Stop,
+    Timing, Waiting,
 };
 use crate::{Error, Port, Reason, limits};
 
@@ -61,6 +63,10 @@ pub struct Relay {
     /// Why the client's batches are no longer forwarded, while responses go on.
     stopped: Option<Error>,
     reporters: Reporters,
+    /// Each endpoint's preview, until it has ended or is blocked.
+    previews: PerDirection<Option<Box<Preview>>>,
+    /// The message whose preview has blocked the connection.
+    blocked_upload: Option<u64>,
     /// How the connection has ended, while endpoints still make their last reports.
     outcome: Option<Result<(), Error>>,
 }
@@ -134,6 +140,8 @@ impl Relay {
     ) -> Self {
         Self {
             reporters: Reporters::new(&mut *server.judge, server.link.is_some()),
+            previews: PerDirection::default(),
+            blocked_upload: None,
             outcome: None,
             senders: PerDirection::from([client, server.port]),
             is_paired: server.link.is_some(),
@@ -305,7 +313,9 @@ impl Relay {
     pub fn memory(&self) -> usize {
         let of_direction = |direction| {
             let observer = self.tag_reader.as_ref().map(|reader| &reader.observers[direction]);
-            self.flows[direction].held_memory + observer.map_or(0, |observer| observer.memory)
+            self.flows[direction].held_memory
+                + observer.map_or(0, |observer| observer.memory)
+                + self.previews[direction].as_deref().map_or(0, Preview::memory)
         };
         of_direction(ToServer)
             + of_direction(ToClient)
@@ -434,6 +444,11 @@ impl Relay {
             Frame::Answer(direction, answer) if tags(direction) => self
                 .handle_answer(direction, answer)
                 .or_else(|error| self.stop_uploads(direction, error)),
+            Frame::PreviewStart(start) => self.start_preview(sends, start),
+            Frame::PreviewReports(_) | Frame::PreviewBatch(_) | Frame::PreviewAnswer(_) => self
+                .continue_preview(sends, frame)
+                .or_else(|error| self.stop_uploads(ToServer, error)),
+            Frame::PreviewEnd => self.previews[sends].take().map(drop).ok_or(wire::UNEXPECTED),
             Frame::Escrow(sealed) if !self.is_paired => {
                 self.tag_reader.as_mut().ok_or(wire::UNEXPECTED)?.unlocker.receive_escrow(sealed)
             }
@@ -453,6 +468,39 @@ impl Relay {
             }
             _ => Err(wire::UNEXPECTED),
         }
+    }
+
+    fn start_preview(&mut self, sends: Direction, start: PreviewStart) -> Result<(), Error> {
+        let is_due = self.judge.previewing() != Previewing::Never && self.previews[sends].is_none();
+        let judge = is_due.then(|| self.judge.preview_judge(sends, start.waiting));
+        let observer = |nonce| {
+            let reader = self.tag_reader.as_ref().ok_or(wire::UNEXPECTED);
+            reader.map(|reader| reader.observers[ToServer].for_preview(nonce))
+        };
+        let observer = start.nonce.map(observer).transpose()?;
+        let judge = judge.flatten().ok_or(wire::UNEXPECTED)?;
+        self.previews[sends] = Some(Preview::new(judge, observer, sends, start.waiting).into());
+        Ok(())
+    }
+
+    fn continue_preview(&mut self, sends: Direction, frame: Frame) -> Result<(), Error> {
+        // After a block, frames were on their way before the endpoint heard of it.
+        let Some(preview) = &mut self.previews[sends] else { return Ok(()) };
+        let unlocker = self.tag_reader.as_mut().map(|reader| &mut reader.unlocker);
+        let Err(error) = preview.handle(frame, &self.senders[sends], unlocker) else {
+            return Ok(());
+        };
+        match (self.previews[sends].take().map(|preview| preview.waiting), &error) {
+            (Some(Waiting::Batch(message)), Error::Blocked(_)) => {
+                self.blocked_upload = Some(message)
+            }
+            (_, Error::Blocked(block)) => {
+                self.senders[sends].send(Frame::PreviewVerdict(Some(*block)));
+                return Ok(());
+            }
+            _ => {}
+        }
+        Err(error)
     }
 
     /// Ends only the client's direction for an `error` in `direction`, if the connection's other requests
@@ -490,7 +538,8 @@ impl Relay {
             Error::Aborted(Reason::RulesChanged) => None,
             _ => return,
         };
-        let BlockScope { messages, has_bits, .. } = self.judge.block_scope();
+        let BlockScope { mut messages, has_bits, .. } = self.judge.block_scope();
+        messages.extend(self.blocked_upload);
         let forwarded = self.flows[ToServer].passed;
         self.senders[ToServer].send(Frame::Stop(Stop { block, forwarded, messages, has_bits }));
     }

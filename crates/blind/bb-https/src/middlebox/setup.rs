@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use bb_address::Target;
 use bb_dpienc::canary_tag;
-use bb_manifest::{Coverage, Direction, PerDirection, Reading, Timestamp};
+use bb_manifest::{Coverage, Direction, PerDirection, Previewing, Reading, Timestamp};
 use bb_rule_prep::Plan;
 
 use super::exchanges::Exchanges;
@@ -79,7 +79,7 @@ impl<N: Network> Setup<'_, N> {
             };
             // The server is dialled last, as it would not wait out a preparation.
             let dialled = server.insert(self.dial(&target, mode).await?);
-            endpoints.tell(&ready(&mut *dialled.judge, mode));
+            ready(endpoints, &mut *dialled.judge, mode);
             return Ok(tag_reader);
         }
 
@@ -93,7 +93,7 @@ impl<N: Network> Setup<'_, N> {
         self.client.send(Frame::Mode(mode));
         relay_handshake(self.client, port, (target.port(), self.reading), &mut **judge).await?;
         let tag_reader = self.negotiate(endpoints, &target).await?;
-        endpoints.tell(&ready(&mut **judge, mode));
+        ready(endpoints, &mut **judge, mode);
         Ok(tag_reader)
     }
 
@@ -151,7 +151,10 @@ impl<N: Network> Setup<'_, N> {
         if self.network.mode(target) == Mode::Paired {
             return Err(Reason::OnlyPaired.into());
         }
-        *server = Some(self.dial(target, mode).await?);
+        let previewing = server.insert(self.dial(target, mode).await?).judge.previewing();
+        if previewing != Previewing::Never {
+            self.client.send(Frame::Previewing(previewing));
+        }
         self.client.send(Frame::Ready);
         Ok(None)
     }
@@ -314,10 +317,13 @@ impl<N: Network> Setup<'_, N> {
     }
 }
 
-/// The frame that ends the set-up of a connection with TLS of its own.
-fn ready(judge: &mut dyn Judge, mode: Mode) -> Frame {
+/// Ends the set-up of a connection with TLS of its own.
+fn ready(endpoints: Endpoints<'_>, judge: &mut dyn Judge, mode: Mode) {
+    if judge.previewing() != Previewing::Never {
+        endpoints.tell(&Frame::Previewing(judge.previewing()));
+    }
     let terms = judge.report_judge().map(|judge| judge.start(mode == Mode::Paired));
-    terms.map_or(Frame::Ready, Frame::ReadyWith)
+    endpoints.tell(&terms.map_or(Frame::Ready, Frame::ReadyWith));
 }
 
 /// Passes the end-to-end handshake along, up to each endpoint's statement of the port.

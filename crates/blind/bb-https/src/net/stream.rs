@@ -48,6 +48,7 @@ fn lock(shared: &Mutex<Shared>, offloads: bool) -> MutexGuard<'_, Shared> {
 async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shared) -> bool) {
     poll_fn(|cx| {
         let mut shared = lock(shared, true);
+        monitor.take_previews(cx.waker()).for_each(|job| shared.connection.add_preview(job));
         let turn = || (0..STEPS_PER_TURN).all(|_| shared.connection.advance(cx.waker()));
         let has_more = offloading(true, turn);
         monitor.observe(&shared.connection);
@@ -68,7 +69,7 @@ async fn drive(shared: &Mutex<Shared>, monitor: &Monitor, is_done: impl Fn(&Shar
 
 impl Stream {
     pub(super) fn new(connection: EndpointConnection) -> Self {
-        let (details, monitor) = (connection.details(), Monitor::default());
+        let (details, monitor) = (connection.details(), Monitor::of(&connection));
         monitor.observe(&connection);
         let offloads = connection.offloads_writes();
         let shared =
@@ -77,7 +78,10 @@ impl Stream {
             Self { shared: Arc::new(shared.into()), details, monitor: monitor.clone(), offloads };
         let shared = stream.shared.clone();
         tokio::spawn(async move {
-            drive(&shared, &monitor, |shared| shared.is_dropped).await;
+            drive(&shared, &monitor, |shared| {
+                shared.is_dropped && !shared.connection.is_previewing()
+            })
+            .await;
             // What was written is still judged, so that the monitor can tell of a block.
             let judging = drive(&shared, &monitor, |shared| shared.connection.is_judged());
             _ = timeout(limits::DRAIN, judging).await;
@@ -107,6 +111,11 @@ impl Stream {
         let mut shared = lock(&self.shared, self.offloads);
         let outcome = offloading(self.offloads, || operation(&mut shared.connection))?;
         self.monitor.note_sent(shared.connection.sent());
+        if shared.connection.awaits_preview()
+            && let Some(driver) = shared.driver.take()
+        {
+            driver.wake();
+        }
         if outcome.is_none() {
             shared.writer = Some(cx.waker().clone());
         }
@@ -164,6 +173,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         let mut shared = lock(&self.shared, self.offloads);
         shared.is_dropped = true;
+        shared.connection.cut_uploads();
         if let Some(driver) = shared.driver.take() {
             driver.wake();
         }

@@ -18,7 +18,7 @@ use super::stage::{keep_variants, refuse_handshake_tests};
 const WEIGHT_PER_BATCH: u32 = 3072;
 
 /// The budgets of a manifest. Twice the usual depth of a response is retained, and the reserve pays
-/// for at least eight scans of one. A manual that mentions PowerShell can need as many.
+/// at first for a dozen scans of one. A script with `collectGarbage` in it can need as many.
 const BUDGETS: Asking = Asking {
     fields: Vec::new(),
     openable: Vec::new(),

@@ -1,7 +1,9 @@
 //! Secret rules: the middlebox runs them, on tags or after probable cause.
 
+use std::borrow::Cow;
+
 use bb_manifest::{Buffer, Profile};
-use bb_rule::{Action, Rule, Stage, Variant};
+use bb_rule::{Action, Rule, Stage, Unsupported, Variant};
 use bb_ruleset::{Choices, Picks};
 
 use super::pick::Picker;
@@ -21,11 +23,28 @@ pub fn fit_each(
     let mut url_room = MAX_URLS[usize::from(!choices.uses_table)];
     let fit = |rule: &&Rule| {
         fit_in_any_profile(rule, &mut url_room).unwrap_or_else(|| match choices.profile {
-            Profile::Classic => classic::fit(rule, choices),
+            Profile::Classic => classic::fit(&*without_text(rule)?, choices),
             _ => screened::fit(rule, choices, picker, picks),
         })
     };
     rules.iter().map(fit).collect()
+}
+
+/// `rule` as it runs under `classic`, which has no previews.
+fn without_text(rule: &Rule) -> Result<Cow<'_, Rule>, Unsupported> {
+    if !rule.reads_previews() {
+        return Ok(Cow::Borrowed(rule));
+    }
+    let mut kept = rule.clone();
+    kept.variants.retain(|variant| {
+        !variant.buffers().any(|own| matches!(own, Buffer::Text | Buffer::QueryText))
+    });
+    match kept.variants.is_empty() {
+        true => {
+            Err(rule.unsupported("under `classic`, only public rules read `http.request_text`"))
+        }
+        false => Ok(Cow::Owned(kept)),
+    }
 }
 
 /// Fits a rule that runs alike under every profile. `None` for any other rule.

@@ -81,6 +81,7 @@ pub fn sticky(name: &str) -> Option<Named> {
         "http.method" => Named::Only(ToServer, Buffer::Method),
         "http.request_line" => Named::Only(ToServer, Buffer::StartLine),
         "http.request_body" => Named::Only(ToServer, Buffer::Body),
+        "http.request_text" => Named::Only(ToServer, Buffer::Text),
         "http.response_line" => Named::Only(ToClient, Buffer::StartLine),
         "http.response_body" => Named::Only(ToClient, Buffer::Body),
         "http.stat_code" => Named::Only(ToClient, Buffer::StatusCode),

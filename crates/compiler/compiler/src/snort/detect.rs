@@ -1,7 +1,9 @@
 //! Joins a rule's detection options into its variants.
 
 use bb_manifest::{Buffer, Direction};
-use bb_rule::{Condition, Packet, PacketTest, Protocol, RateKind, Rule, Script, Variant, Weakness};
+use bb_rule::{
+    Action, Condition, Packet, PacketTest, Protocol, RateKind, Rule, Script, Variant, Weakness,
+};
 
 use super::payload::{self, Payload};
 use super::syntax::Opt;
@@ -89,6 +91,17 @@ fn conclude(
         Some(service) if !is_raw => return Err(Problem::OtherProtocol(service.into())),
         _ => {}
     }
+    let reads_text = first.reads_previews();
+    let reads_stream = |buffer: Buffer| buffer.is_streamed() && buffer != Buffer::Text;
+    if reads_text
+        && (first.buffers().any(reads_stream)
+            || !rule.bits.is_empty()
+            || rule.action == Action::Pass)
+    {
+        return unsupported(
+            "`http.request_text` is judged apart from the stream, so it goes only with a head's buffers, and with no bits and no `pass`",
+        );
+    }
     if reads_files && first.direction == Direction::ToServer {
         rule.weaken(Direction::ToServer, Weakness::everywhere(WHOLE_UPLOAD));
     }
@@ -99,8 +112,23 @@ fn conclude(
         rule.weakened
             .push(Weakness::everywhere("outside HTTP, it counts one match for each connection"));
     }
+    if reads_text {
+        rule.variants.push(in_query(&rule.variants[0]));
+    }
     crate::adapt::apply(rule);
     Ok(())
+}
+
+/// The variant that reads a request's query, where `variant` reads the text of its body.
+fn in_query(variant: &Variant) -> Variant {
+    let mut variant = variant.clone();
+    let contents = variant.contents.iter_mut().map(|content| &mut content.buffer);
+    let tested = variant.buffer_tests.iter_mut().map(|tests| &mut tests.buffer);
+    let sized = variant.sizes.iter_mut().map(|(buffer, _)| buffer);
+    for buffer in contents.chain(tested).chain(sized).filter(|buffer| **buffer == Buffer::Text) {
+        *buffer = Buffer::QueryText;
+    }
+    variant
 }
 
 fn flow(element: &str, rule: &mut Rule, directions: &mut Vec<Direction>) -> Result<(), Problem> {

@@ -42,7 +42,18 @@ impl Group {
         Self { view, absence: Absence::Fails, needs_text: false, tests: Vec::new() }
     }
 
-    pub fn push(&mut self, test: Test, fast_pattern: bool) -> Result<(), Problem> {
+    pub fn push(&mut self, mut test: Test, fast_pattern: bool) -> Result<(), Problem> {
+        if let Test::Content { keyword, .. } = &mut test
+            && self.view.named.buffer() == Buffer::Text
+            && self.view.transforms.is_empty()
+        {
+            // A line feed stands for the end of a value.
+            let values = keyword.text.split(|&byte| byte == b'\n').map(bb_extract::normalise);
+            *keyword = Keyword { text: Vec::from_iter(values).join(&b'\n'), fold: true };
+            if keyword.text.is_empty() {
+                return Err("the text of uploads has no invisible characters; give its content a visible one".into());
+            }
+        }
         if let Test::Content { keyword, .. } = &test
             && self.view.named.buffer() == Buffer::Host
             && self.view.transforms.is_empty()

@@ -5,17 +5,19 @@ mod parsers;
 mod protocol;
 mod seeds;
 mod sharing;
+mod upload;
 
 pub use http3::http3;
 pub use parsers::{bundle, capture, classifier, client_hello, fields, frames, icap, rules};
 pub use protocol::{connection, preparation};
 pub use sharing::{keys, segments, session};
+pub use upload::upload;
 
 /// A target's name, its body, and valid inputs to start from.
 pub type Target = (&'static str, fn(&[u8]), fn() -> Vec<Vec<u8>>);
 
 /// Every fuzz target.
-pub const TARGETS: [Target; 14] = [
+pub const TARGETS: [Target; 15] = [
     ("bundle", bundle, seeds::bundles),
     ("capture", capture, seeds::captures),
     ("classifier", classifier, seeds::classifiers),
@@ -30,6 +32,7 @@ pub const TARGETS: [Target; 14] = [
     ("rules", rules, seeds::rules),
     ("segments", segments, sharing::segment_seeds),
     ("session", session, sharing::session_seeds),
+    ("upload", upload, upload::seeds),
 ];
 
 /// Separates the parts of an input, for targets that need several.

@@ -142,7 +142,7 @@ fn a_download_of_the_rules_themselves_stays_in_the_budgets_and_is_logged() {
     let asking = &lab.bundle.manifest().asking;
     let answers = connection.bytes[Hop::FromServer as usize] - 4 * body.len();
     assert!(connection.client.received.ends_with(body.as_bytes()));
-    let most = asking.reserve as usize / 4 + (2 * usize::from(asking.refill) + 1) * body.len();
+    let most = asking.reserve as usize / 2 + (2 * usize::from(asking.refill) + 1) * body.len();
     assert!((1 << 20..most).contains(&answers), "{answers}");
     assert!(logged(&lab).contains(&"undecided.unanswered".into()));
 }

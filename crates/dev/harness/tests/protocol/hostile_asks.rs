@@ -378,7 +378,7 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
     let more = "x".repeat(16_000);
     let whole = open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, 2 * more.len()));
     let body = |batch| about(batch, Some(0), whole.clone());
-    let affordable = asking.reserve as usize / 4 / (2 * more.len());
+    let affordable = asking.reserve as usize / 2 / (2 * more.len());
     let questions = [vec![body(2); affordable + 20], vec![body(3)]].concat();
     let replies = ask(&lab, &[start, &more, &more, &more], &questions);
     let is_opened = |nth: usize| matches!(replies[nth], Reply::Opened(_));

@@ -25,6 +25,7 @@ mod keywords;
 mod lists;
 mod operating;
 mod preparation;
+mod previews;
 mod probable_cause;
 mod properties;
 mod public_rules;

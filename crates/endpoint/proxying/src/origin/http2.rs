@@ -13,10 +13,11 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream, SendStream};
 use http_body_util::BodyExt;
 use hyper::Request;
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Frame};
 use tokio::sync::{mpsc, oneshot};
 
 use super::backlog::Backlog;
+use super::preview::Previewed;
 use super::upload::Upload;
 
 /// The receive window of a stream. It fills a 100 Mbit/s path of 160 ms.
@@ -163,7 +164,7 @@ fn open(mut opener: SendRequest<Bytes>, request: Request<Upload>) -> StreamStart
 }
 
 /// Forwards an upload as fast as the site accepts it. Returns `None` if either side gives up.
-async fn send_body(mut body: Replay<Incoming>, stream: &mut SendStream<Bytes>) -> Option<()> {
+async fn send_body(mut body: Replay<Previewed>, stream: &mut SendStream<Bytes>) -> Option<()> {
     loop {
         let frame = tokio::select! {
             frame = body.frame() => frame,

@@ -8,22 +8,26 @@ mod backlog;
 mod download;
 mod http2;
 mod in_flight;
+mod preview;
 mod resumption;
 mod upload;
 mod upstream;
 
 use std::fmt::Display;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bb_https::{Delivery, Error, Progress};
+use bb_extract::Spool;
+use bb_https::{Delivery, Error, Monitor, Progress};
+use bb_manifest::Previewing;
 use bb_page::Page;
+use bb_web::hold::Held;
 use bb_web::http::Unprocessed;
 use bb_web::{Refusal, rewrite, target};
 use bytes::Bytes;
 use http_body_util::{Either, Full};
-use hyper::body::{Frame, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use hyper::header::CONTENT_LENGTH;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Version};
@@ -33,6 +37,7 @@ use crate::routing::{Router, Site};
 use crate::status::Preparing;
 use download::Download;
 use in_flight::{InFlight, Stopped};
+use preview::Previewed;
 use resumption::Resumption;
 use upload::{Repeatable, Upload};
 use upstream::{Failure, Upstream};
@@ -45,9 +50,6 @@ const MAX_UNSENT: usize = 3;
 
 /// How long a browser waits for a preparation before it is shown the progress.
 const PROGRESS_PAGE_DELAY: Duration = Duration::from_secs(2);
-
-/// The largest head that every program takes over HTTP/2, counted as that protocol does. They take more over HTTP/1.1.
-const MAX_HTTP2_HEAD_LEN: usize = 64 * 1024;
 
 pub type Reply = Response<Either<Download, Full<Bytes>>>;
 
@@ -144,9 +146,74 @@ impl Origin {
         is_sent: &AtomicBool,
     ) -> Result<Response<Download>, Page> {
         let (head, body) = request.into_parts();
-        let body = Upload::read(&head, body)
-            .await
-            .map_err(|_| page::bad_request("Its body was cut short."))?;
+        let failure = Arc::default();
+        let body = self.preview(&head, body, &failure).await?;
+        let sent = self.send_previewed(head, body, is_sent).await;
+        failure.get().map_or(sent, |error| Err(self.page(error)))
+    }
+
+    /// Has the text of an upload judged, if a rule reads that. One that is not held whole is judged at its
+    /// end, and puts the cause in `failure` if it is stopped there.
+    async fn preview(
+        self: &Arc<Self>,
+        head: &Parts,
+        body: Incoming,
+        failure: &Arc<OnceLock<Error>>,
+    ) -> Result<Previewed, Page> {
+        if body.is_end_stream()
+            || self.holding_monitor(head).await.map_err(|error| self.page(&error))?.is_none()
+        {
+            return Ok(Previewed::free(Held::none_of(body)));
+        }
+        let body = Held::read(body).await.map_err(|_| cut_short())?;
+        if let Some(whole) = body.whole() {
+            self.judge(head, whole, None).await.map_err(|error| self.page(&error))?;
+            return Ok(Previewed::free(body));
+        }
+        let (origin, head, failure) = (self.clone(), head.clone(), failure.clone());
+        Ok(Previewed::at_end(body, move |copy, len| {
+            Box::pin(async move {
+                let verdict = origin.judge(&head, copy.into(), Some(len)).await;
+                verdict.inspect_err(|error| _ = failure.set(error.clone()))
+            })
+        }))
+    }
+
+    /// The monitor of a connection for the request, if its rules want uploads held. Otherwise the stream
+    /// previews them itself.
+    async fn holding_monitor(&self, head: &Parts) -> Result<Option<Monitor>, Error> {
+        Ok(self
+            .upstream
+            .monitor(head)
+            .await?
+            .filter(|monitor| monitor.previewing() == Previewing::Held))
+    }
+
+    /// Previews a request with this `body`, of which so many bytes may have been `sent` already.
+    async fn judge(&self, head: &Parts, body: Arc<Spool>, sent: Option<u64>) -> Result<(), Error> {
+        let mut tries = Tries::default();
+        while let Some(monitor) = self.holding_monitor(head).await? {
+            let request = preview::as_http1(head, body.clone(), sent.unwrap_or(body.len()));
+            let verdict = match sent {
+                Some(_) => monitor.preview_sent(request).await,
+                None => monitor.preview(request).await,
+            };
+            match verdict {
+                // The site may have closed the connection meanwhile, or another request have been blocked.
+                Err(error) if !matches!(error, Error::Blocked(_)) && tries.count_unsent() => {}
+                verdict => return verdict,
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_previewed(
+        self: &Arc<Self>,
+        head: Parts,
+        body: Previewed,
+        is_sent: &AtomicBool,
+    ) -> Result<Response<Download>, Page> {
+        let body = Upload::read(&head, body).await.map_err(|_| cut_short())?;
         let copy = Repeatable::of(&head, &body);
         let streamed = match &body {
             Upload::Streamed(body) => Some((head.clone(), body.source())),
@@ -253,20 +320,16 @@ impl Origin {
     }
 }
 
-/// Whether a program that has used HTTP/2 may be unable to read `reply`, and should ask again over HTTP/1.1.
-pub fn needs_http1(reply: &Reply) -> bool {
-    const LINE_COST: usize = 32;
-    let lens =
-        reply.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + LINE_COST);
-    lens.sum::<usize>() > MAX_HTTP2_HEAD_LEN
-}
-
 /// Whether a program may lose a response that comes before its upload's end. Over HTTP/2 curl then stops
 /// short of the stated length, for which its stream is reset.
 fn is_lost_if_early(request: &Parts, status: StatusCode) -> bool {
     request.version == Version::HTTP_2
         && request.headers.contains_key(CONTENT_LENGTH)
         && status >= StatusCode::MULTIPLE_CHOICES
+}
+
+fn cut_short() -> Page {
+    page::bad_request("Its body was cut short.")
 }
 
 fn resumable(mut response: Response<Download>, copy: Option<Repeatable>) -> Response<Download> {

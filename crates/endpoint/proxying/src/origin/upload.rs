@@ -6,11 +6,12 @@ use std::task::{Context, Poll};
 use bb_web::replay::Replay;
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use hyper::header::EXPECT;
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request};
 
+use super::preview::Previewed;
 use super::{NextFrame, SiteError};
 
 /// A body with a declared length up to this is held in memory, so that it can be sent again.
@@ -24,7 +25,7 @@ pub enum Upload {
     /// The whole body, in memory.
     Held { data: Bytes, trailers: Option<HeaderMap> },
     /// A body that is long or of unknown length. It is sent again only if the site has not read it.
-    Streamed(Replay<Incoming>),
+    Streamed(Replay<Previewed>),
 }
 
 /// A request that can be sent more than once.
@@ -37,7 +38,7 @@ pub struct Repeatable {
 impl Upload {
     /// Reads a short body whole, and leaves any other to be streamed. Reading would tell a program that expects
     /// `100 Continue` to send it, which is for the site to say.
-    pub async fn read(head: &Parts, body: Incoming) -> hyper::Result<Self> {
+    pub async fn read(head: &Parts, body: Previewed) -> Result<Self, SiteError> {
         let is_short = body.size_hint().upper().is_some_and(|len| len <= MAX_HELD_LEN);
         if (!is_short || head.headers.contains_key(EXPECT)) && !body.is_end_stream() {
             return Ok(Self::Streamed(Replay::new(body, MAX_KEPT_LEN)));
@@ -75,7 +76,7 @@ impl Body for Upload {
                 Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
             }
             Self::Held { data, .. } => Poll::Ready(Some(Ok(Frame::data(std::mem::take(data))))),
-            Self::Streamed(body) => Pin::new(body).poll_frame(cx).map_err(SiteError::from),
+            Self::Streamed(body) => Pin::new(body).poll_frame(cx),
         }
     }
 

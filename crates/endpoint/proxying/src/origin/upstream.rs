@@ -12,7 +12,8 @@ use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper::header::EXPECT;
-use hyper::{Request, Response, Version};
+use hyper::http::request::Parts;
+use hyper::{Request, Response, Uri, Version};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
@@ -99,10 +100,7 @@ impl Upstream {
         needs_new: bool,
         is_sent: &AtomicBool,
     ) -> Outcome {
-        // Rules are written for the headers that a program sends, so HTTP/1 stays HTTP/1.
-        let wants_http2 = request.version() == Version::HTTP_2
-            && !target::is_escaped(request.uri())
-            && !self.needs_http1.load(Ordering::Relaxed);
+        let wants_http2 = self.wants_http2(request.version(), request.uri());
         let connection =
             if needs_new { self.connect(wants_http2).await } else { self.pick(wants_http2).await };
         let (sender, usage) = connection.map_err(Failure::Unconnected)?;
@@ -111,6 +109,23 @@ impl Upstream {
             Sender::Http1(sender) => self.send_http1(request, sender, usage).await,
             Sender::Http2(sender) => self.send_http2(request, sender, usage).await,
         }
+    }
+
+    /// The monitor of the connection that a request would now be sent on, unless that is direct.
+    pub async fn monitor(&self, head: &Parts) -> Result<Option<Monitor>, Error> {
+        let (sender, usage) = self.pick(self.wants_http2(head.version, &head.uri)).await?;
+        let monitor = usage.monitor.clone();
+        if let Sender::Http1(_) = sender {
+            self.pool.insert(sender, usage);
+        }
+        Ok(monitor)
+    }
+
+    /// Rules are written for the headers that a program sends, so HTTP/1 stays HTTP/1.
+    fn wants_http2(&self, version: Version, uri: &Uri) -> bool {
+        version == Version::HTTP_2
+            && !target::is_escaped(uri)
+            && !self.needs_http1.load(Ordering::Relaxed)
     }
 
     async fn send_http1(
@@ -208,7 +223,7 @@ impl Upstream {
                 }
             }
         }
-        match self.pool.take_http1().filter(|(_, usage)| self.may_reuse(usage)) {
+        match self.pool.take_http1().await.filter(|(_, usage)| self.may_reuse(usage)) {
             Some(connection) => Ok(connection),
             None => self.connect(false).await,
         }

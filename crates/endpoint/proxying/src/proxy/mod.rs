@@ -27,7 +27,7 @@ use tokio_rustls::{LazyConfigAcceptor, StartHandshake};
 use tokio_util::io::InspectReader;
 
 use crate::caller::{Caller, Ends};
-use crate::origin::{Origin, needs_http1};
+use crate::origin::Origin;
 use crate::routing::{self, Router, Routing, Site};
 use crate::tunnel::{self, Program, ProxyRequest};
 use crate::{Authority, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, page};
@@ -83,7 +83,7 @@ impl Proxy {
     /// Creates a proxy that reaches sites as `client`. It replaces the client's progress callback.
     pub fn new(client: Client, routing: Routing, authority: Authority) -> Self {
         Self {
-            client: client.offloading_writes().reading_leniently(),
+            client: client.offloading_writes().reading_leniently().with_own_previews(),
             routing,
             authority,
             transparency: None,
@@ -220,7 +220,7 @@ impl Running {
                     (_, Ok(origin)) => origin.respond(request).await,
                     (_, Err(page)) => page.to_response(false).map(Either::Right),
                 };
-                match may_use_http1 && needs_http1(&reply) {
+                match may_use_http1 && bb_web::http::needs_http1(reply.headers()) {
                     true => Err(h2::Error::from(h2::Reason::HTTP_1_1_REQUIRED)),
                     false => Ok(reply),
                 }

@@ -81,6 +81,18 @@ impl Blind {
         }
     }
 
+    /// Starts inspecting the preview of one of this connection's uploads.
+    pub fn for_preview(&self) -> Self {
+        let fresh = Self::new(self.rules.clone(), self.flow, None, self.enforcement);
+        Self {
+            on_tags: self.on_tags.for_preview(),
+            hosts: None,
+            cause: None,
+            has_passed: self.has_passed,
+            ..fresh
+        }
+    }
+
     /// Returns the plaintext decrypted since the last call. None is kept before the first call.
     pub fn take_decrypted(&mut self) -> Decrypted {
         self.decrypted.replace(Decrypted::new()).unwrap_or_default()

@@ -2,6 +2,8 @@
 //! state. Clauses are evaluated when the caller settles a direction or a message ends, and a match
 //! then changes bits, counts towards thresholds, and alerts, blocks or passes.
 
+mod preview;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -52,6 +54,8 @@ pub struct Evaluator {
     pub handshake_matches: BTreeSet<(usize, Direction)>,
     /// `Some` if the evaluator runs on an endpoint.
     pub endpoint: Option<Endpoint>,
+    /// In a preview, the ids of the rules that have matched the upload. `None` on the stream itself.
+    previewed: Option<BTreeSet<(u32, u32)>>,
 }
 
 impl Evaluator {
@@ -74,6 +78,7 @@ impl Evaluator {
             first_pass: None,
             handshake_matches: BTreeSet::new(),
             endpoint: None,
+            previewed: None,
         }
     }
 
@@ -118,6 +123,13 @@ impl Evaluator {
         }
         if let Step::Piece(piece @ Piece { message: None, .. }) = step {
             self.facts.sent[direction] = piece.end();
+        }
+        if let Step::Notice(Notice::Unopened(_)) = step {
+            // A `pass` rule on the head may exempt the upload.
+            self.settle(direction, findings);
+            if self.is_exempt(direction, self.sides[direction].open_messages().next()) {
+                return;
+            }
         }
         let opposite = self.sides[direction.reverse()].protocol;
         self.sides[direction.reverse()].end_turn();
@@ -241,6 +253,11 @@ impl Evaluator {
     /// Like [`text_to_judge`](Self::text_to_judge), whether or not the clause's contents hold.
     fn text_if_due(&self, number: usize, direction: Direction, scope: Scope) -> Option<Text> {
         let (clause, side) = (&self.program.clauses[number], &self.sides[direction]);
+        if clause.reads_previews != self.is_preview()
+            && self.program.rule(clause).action != Action::Pass
+        {
+            return None;
+        }
         let text = side.view(scope).readiness(&self.program, clause)?;
         // A rule that blocks doesn't wait for the end of a body, as the start would be delivered.
         let is_due = text == Text::All
@@ -289,6 +306,10 @@ impl Evaluator {
         !self.has_passed
             && (self.exemptions.is_none() || Exemptions::keeps(rule))
             && self.flow.matches(&rule.header, direction)
+            && self.previewed.as_ref().is_none_or(|matched| {
+                rule.action == Action::Pass
+                    || (rule.reads_previews() && !matched.contains(&rule.id()))
+            })
     }
 
     fn judge(
@@ -406,12 +427,18 @@ impl Evaluator {
         if rule.stage == Stage::Handshake {
             self.handshake_matches.insert((number, direction));
         }
+        self.previewed.iter_mut().for_each(|matched| _ = matched.insert(rule.id()));
         self.own_bits(rule).for_each(|bit| self.memory(bit.track).change(bit, context));
         let counts = (rule.rates.iter().enumerate())
             .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, context));
         if counts && rule.action == Action::Pass {
             let gap = self.pass(rule, direction, scope);
-            return Some(Finding::Gap { gap, rule: Some(number), blocks: false });
+            // The stream itself logs it.
+            return (!self.is_preview()).then_some(Finding::Gap {
+                gap,
+                rule: Some(number),
+                blocks: false,
+            });
         }
         if self.exemptions.is_some() && !rule.is_from_list() {
             return None;
@@ -484,7 +511,10 @@ impl Evaluator {
                     _ if rule.protocol == Protocol::Tls => false,
                     Gap::Undecoded(notice) if notice.is_about_body() => {
                         reads == direction
-                            && buffers.any(|buffer| buffer.is_streamed() && buffer != Buffer::Raw)
+                            && buffers.any(|buffer| {
+                                buffer.is_streamed()
+                                    && !matches!(buffer, Buffer::Raw | Buffer::QueryText)
+                            })
                     }
                     // Once one direction's framing is lost, the other's can't be trusted either.
                     Gap::Undecoded(_) => {
