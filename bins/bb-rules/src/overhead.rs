@@ -60,9 +60,10 @@ fn per_body_byte(manifest: &Manifest, direction: Direction) -> f64 {
 
 fn tag_bytes(manifest: &Manifest, direction: Direction, message: &str) -> usize {
     let (mut decoded, mut tokens, mut bytes) = (Decoded::default(), Tokens::default(), 0);
-    let mut decoder = Decoder::new(manifest.depth).marking_copies();
-    _ = decoder.decode(direction, message.as_bytes(), &mut decoded);
     let coverage = Coverage::new(manifest, 443);
+    let mut decoder =
+        Decoder::new(manifest.depth).marking_copies().with_files(|field| coverage.shows(field));
+    _ = decoder.decode(direction, message.as_bytes(), &mut decoded);
     for (step, text) in decoded.iter() {
         let Step::Piece(piece) = step else { continue };
         let field = Field { direction, buffer: piece.buffer };

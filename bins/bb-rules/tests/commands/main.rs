@@ -178,13 +178,13 @@ fn strict_fails_on_a_weakened_drop_unless_only_the_proxy_weakens_it() {
     let write = |start: &str, options: &str| {
         dir.write("a.rules", format!("{start} any any -> any any ({options} sid:1;)"));
     };
-    write("drop http", r#"file.data; content:"EVILMARKER123";"#);
+    write("drop http", r#"content:"HTTP/1.1"; file.data; content:"EVILMARKER123";"#);
     let cause = "a.rules:1: this `drop` rule is weakened: to_server";
     dir.fails("compile --strict --rules a.rules", cause);
     assert!(!dir.path("rules.bundle").exists());
     write("drop http", r#"http.header; content:"USER-AGENT: zq-agent";"#);
     dir.fails("compile --strict --rules a.rules", "on HTTP/2 and HTTP/3 only");
-    write("drop http", r#"flow:to_client; file.data; content:"EVILMARKER123";"#);
+    write("drop http", r#"file.data; content:"EVILMARKER123";"#);
     dir.succeeds("compile --strict --rules a.rules");
     write("drop tls", r#"ja3.hash; content:"0123456789abcdef";"#);
     assert!(dir.succeeds("compile --strict --rules a.rules").contains("warning: a.rules:1"));

@@ -6,6 +6,7 @@
 
 mod extractor;
 pub mod limits;
+pub mod multipart;
 mod runs;
 mod sniff;
 mod spool;

@@ -44,6 +44,9 @@ pub const MAX_ITEM_LEN: usize = 64 << 20;
 /// Bytes in the headers of a mail, or of one of its parts.
 pub const MAX_HEADERS_LEN: u64 = 256 << 10;
 
+/// Bytes in a multipart boundary, and in the padding after it. The standard allows 70.
+pub const MAX_BOUNDARY_LEN: usize = 256;
+
 /// Bytes of a [`Spool`](crate::Spool) that stay in memory.
 pub const SPOOL_MEMORY: usize = 256 << 10;
 

@@ -5,8 +5,8 @@ use bb_manifest::{Buffer, Piece, Step};
 /// Decoded steps of one direction, with the text of their pieces.
 #[derive(Default)]
 pub struct Decoded {
-    steps: Vec<(Step, Range<usize>)>,
-    text: Vec<u8>,
+    pub(crate) steps: Vec<(Step, Range<usize>)>,
+    pub(crate) text: Vec<u8>,
 }
 
 impl Decoded {

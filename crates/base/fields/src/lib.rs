@@ -12,6 +12,7 @@ mod body;
 mod cleaner;
 mod decoded;
 mod expansion;
+mod files;
 mod head;
 mod http1;
 mod http2;
@@ -22,12 +23,13 @@ mod output;
 mod upload;
 mod websocket;
 
-use bb_manifest::{Depth, Direction, Notice, PerDirection, Reading, Step};
+use bb_manifest::{Depth, Direction, Field, Notice, PerDirection, Reading, Step};
 
 pub use body::{Coder, Coding, Listed, Progress};
 pub use cleaner::{Cleaner, Refusal, RequestLines};
 pub use decoded::Decoded;
 pub use expansion::ExpansionBudget;
+use files::Files;
 pub use head::{ODDITIES, normalise_uri, plain_path_characters};
 pub use http1::{header_slots, with_text_target};
 pub use http2::{Hpack, frame as http2_frame};
@@ -54,6 +56,8 @@ pub struct Decoder {
     readers: PerDirection<Reader>,
     outputs: PerDirection<OutputState>,
     requests: http1::Requests,
+    /// `None` unless a rule reads files.
+    files: Option<Box<Files>>,
 }
 
 enum Reader {
@@ -87,6 +91,7 @@ impl Decoder {
             }),
             outputs: PerDirection::default(),
             requests: http1::Requests::default(),
+            files: None,
         }
     }
 
@@ -115,6 +120,11 @@ impl Decoder {
         self
     }
 
+    /// Makes the decoder give the fields of files too, if some rule `reads` one.
+    pub fn with_files(self, reads: impl Fn(Field) -> bool) -> Self {
+        Self { files: Files::new(reads), ..self }
+    }
+
     /// Sets how responses are read, before their first byte. Only a program that gets them from a
     /// [`Cleaner`] reads them leniently.
     pub fn set_reading(&mut self, reading: Reading) {
@@ -127,19 +137,20 @@ impl Decoder {
             && matches!(&self.readers[Direction::ToClient], Reader::Http1(stream) if stream.ends_at_close())
     }
 
-    /// Appends to `out` the fields of a direction's next bytes, and returns how many it took.
+    /// Fills `decoded` with the fields of a direction's next bytes, and returns how many it took.
     ///
-    /// Decoding stops early once `out` holds [`limits::FULL`] bytes. Given only the bytes that it took,
+    /// Decoding stops early once that holds [`limits::FULL`] bytes. Given only the bytes that it took,
     /// a decoder in the same state takes them all, with the same result. If there is a
     /// [backlog](Self::has_backlog), it works on that and takes nothing.
     pub fn decode(
         &mut self,
         direction: Direction,
         input: &[u8],
-        out: &mut Decoded,
+        decoded: &mut Decoded,
     ) -> Result<usize, FramingError> {
+        decoded.clear();
         let reader = &mut self.readers[direction];
-        let mut out = Output::new(out, &mut self.outputs[direction]);
+        let mut out = Output::new(decoded, &mut self.outputs[direction]);
         let input = if reader.has_backlog() { &[] } else { input };
         let mut rest = input;
         while (!rest.is_empty() || reader.has_backlog()) && !out.is_full() {
@@ -161,6 +172,7 @@ impl Decoder {
             }
         }
         out.place_raw(false);
+        self.files.iter_mut().for_each(|files| files.add_to(direction, decoded));
         Ok(input.len() - rest.len())
     }
 
@@ -199,12 +211,14 @@ impl Decoder {
                 Reader::Opaque => 0,
             }
         };
-        Direction::BOTH.into_iter().map(of_direction).sum()
+        Direction::BOTH.into_iter().map(of_direction).sum::<usize>()
+            + self.files.as_deref().map_or(0, Files::memory)
     }
 
-    /// Appends to `out` what the clean end of a direction completes. It must have no backlog.
-    pub fn finish(&mut self, direction: Direction, out: &mut Decoded) {
-        let mut out = Output::new(out, &mut self.outputs[direction]);
+    /// Fills `decoded` with what the clean end of a direction completes. It must have no backlog.
+    pub fn finish(&mut self, direction: Direction, decoded: &mut Decoded) {
+        decoded.clear();
+        let mut out = Output::new(decoded, &mut self.outputs[direction]);
         out.place_raw(true);
         match std::mem::replace(&mut self.readers[direction], Reader::Opaque) {
             Reader::Http1(mut stream) => stream.finish(&mut out),
@@ -213,6 +227,7 @@ impl Decoder {
             Reader::WebSocket(mut stream) => stream.finish(&mut out),
             Reader::Opaque => {}
         }
+        self.files.iter_mut().for_each(|files| files.add_to(direction, decoded));
     }
 }
 

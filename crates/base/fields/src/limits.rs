@@ -65,6 +65,15 @@ pub const MAX_WINDOW_MEMORY: u64 = 128 << 20;
 /// Bytes of one direction's HTTP/3 streams that wait for QPACK's table.
 pub const MAX_BLOCKED_LEN: usize = 4 << 20;
 
+/// Files in one upload. Web frameworks take 20 to 1,000.
+pub const MAX_FILES: u32 = 10_000;
+
+/// Bytes in the headers of one part of an upload. Any more count as its file.
+pub const MAX_PART_HEADERS_LEN: usize = 16 * 1024;
+
+/// Bytes in the paths of a connection's unanswered requests, which name their downloads.
+pub const MAX_REMEMBERED_PATHS_LEN: usize = 1 << 20;
+
 /// Bytes in one section of an upload's text. The evaluator keeps as many of a field for its patterns.
 pub const SECTION_LEN: u64 = 1 << 20;
 

@@ -52,7 +52,7 @@ impl Uploads {
                     upload.is_whole = upload.is_whole
                         && upload.body.len() + text.len() as u64 <= MAX_UPLOAD_LEN
                         && upload.body.push(text).is_ok();
-                } else if !buffer.is_streamed() {
+                } else if !buffer.is_streamed() && !buffer.is_of_file() {
                     upload.head.extend(message, buffer, 0, text, true);
                 }
             }

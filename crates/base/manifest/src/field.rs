@@ -126,6 +126,10 @@ pub enum Buffer {
     Text,
     /// The text of a request's query, in the same form.
     QueryText,
+    /// An uploaded file: each in turn of a multipart body, or else the whole body.
+    File,
+    /// The name of a file that is uploaded or downloaded. It comes with the file's first byte.
+    FileName,
 }
 
 impl Buffer {
@@ -141,7 +145,12 @@ impl Buffer {
     /// Whether the buffer can grow over many steps, rather than arriving whole with the head.
     pub fn is_streamed(self) -> bool {
         matches!(self, Self::Raw | Self::Body | Self::BodyRest | Self::WebSocket)
-            || matches!(self, Self::Text | Self::QueryText)
+            || matches!(self, Self::Text | Self::QueryText | Self::File)
+    }
+
+    /// Whether the buffer begins anew with [each file](crate::Step::NextFile) of a message.
+    pub fn is_of_file(self) -> bool {
+        matches!(self, Self::File | Self::FileName)
     }
 }
 
@@ -224,6 +233,8 @@ impl fmt::Display for Field {
             (Buffer::Url, _) => "url",
             (Buffer::Text, _) => "http.request_text",
             (Buffer::QueryText, _) => "http.request_text.query",
+            (Buffer::File, _) => "file.data",
+            (Buffer::FileName, _) => "file.name",
             (Buffer::Header, _) => "http.header",
             (Buffer::RawHeader, _) => "http.header.raw",
             (Buffer::Body, Direction::ToServer) => "http.request_body",

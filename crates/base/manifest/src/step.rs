@@ -21,6 +21,8 @@ pub enum Step {
     /// A placeholder for a piece of this message's body, if the manifest shows the raw stream and
     /// not the body. A match in the raw stream can then be traced to its message.
     HiddenBody(u64),
+    /// This message has another file. The fields of the last one are closed, and begin anew.
+    NextFile(u64),
 }
 
 /// The protocol of a message.
@@ -134,12 +136,15 @@ pub enum Notice {
     RefusedResponse,
     /// A part of an upload is not in its text.
     Unopened(Unopened),
+    /// A file is in no field, or has no name there, as its message or its connection has too many.
+    TooManyFiles,
 }
 
 impl Notice {
     /// Whether the notice is about one message's body.
     pub fn is_about_body(self) -> bool {
         matches!(self, Self::UnknownEncoding | Self::CorruptEncoding | Self::CompressionBomb)
+            || self == Self::TooManyFiles
             || (self.is_by_design() && self != Self::RefusedResponse)
     }
 
@@ -183,6 +188,7 @@ impl fmt::Display for Notice {
             Self::TooManyStreams => "too_many_streams",
             Self::EncodedRange => "encoded_range",
             Self::RefusedResponse => "refused_response",
+            Self::TooManyFiles => "too_many_files",
             Self::Unopened(cause) => return cause.fmt(f),
         })
     }

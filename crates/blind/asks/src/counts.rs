@@ -3,9 +3,11 @@ use std::collections::BTreeMap;
 use bb_manifest::Step;
 
 /// Names messages as asks do: by how many began before them. A step's number is not enough, as an
-/// interim response shares its own with the next.
+/// interim response shares its own with the next. A message takes a further count with each
+/// [further file](Step::NextFile), so that a count names at most one file.
 #[derive(Debug, Default)]
 pub struct Counts {
+    /// The latest count of each open message.
     open: BTreeMap<u64, u64>,
     begun: u64,
 }
@@ -14,7 +16,7 @@ impl Counts {
     /// Handles a direction's next step, and returns the count of its message.
     pub fn follow(&mut self, step: Step) -> Option<u64> {
         match step {
-            Step::Begin(number, _) => {
+            Step::Begin(number, _) | Step::NextFile(number) => {
                 self.open.insert(number, self.begun);
                 self.begun += 1;
                 self.of(Some(number))

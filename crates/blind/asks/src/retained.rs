@@ -34,7 +34,11 @@ pub struct Retained {
     held: u64,
 }
 
+/// A message under one of its counts. Only the fields of that count's file are kept under it.
+#[derive(Clone, Copy)]
 struct Message {
+    /// The message's first count, which has its other fields.
+    first_count: u64,
     first_batch: u64,
     last_batch: u64,
     /// Where the message's window of the raw stream starts.
@@ -46,7 +50,9 @@ struct Message {
 #[derive(Default)]
 struct Changes {
     marked: Vec<Name>,
+    /// The counts that no later batch can name, and the fields that end with them.
     ended: Vec<u64>,
+    closed: Vec<Name>,
 }
 
 #[derive(Default)]
@@ -76,10 +82,15 @@ impl Retained {
         self.changes.push_back(Changes::default());
         self.make_room();
         for (step, text) in steps {
-            match (step, self.counts.follow(step)) {
-                (Step::Begin(..), Some(count)) => self.begin(count),
-                (Step::Piece(piece), count) => self.extend((count, piece.buffer), &piece, text),
-                (Step::End(_), Some(count)) => self.end(count),
+            let last =
+                if let Step::NextFile(number) = step { self.counts.of(Some(number)) } else { None };
+            match (step, self.counts.follow(step), last) {
+                (Step::Begin(..), Some(count), _) => self.begin(count),
+                (Step::Piece(piece), count, _) => {
+                    self.extend(self.name(count, piece.buffer), &piece, text)
+                }
+                (Step::NextFile(_), Some(count), Some(last)) => self.next_file(last, count),
+                (Step::End(_), Some(count), _) => self.end(count),
                 _ => {}
             }
         }
@@ -91,16 +102,11 @@ impl Retained {
 
     /// Frees what only the oldest batch could name.
     pub fn pass(&mut self) {
-        let Some(Changes { marked, mut ended }) = self.changes.pop_front() else { return };
-        ended.sort_unstable();
-        for name in marked.into_iter().filter(|(message, _)| {
-            !message.is_some_and(|message| ended.binary_search(&message).is_ok())
-        }) {
+        let Some(Changes { marked, ended, closed }) = self.changes.pop_front() else { return };
+        ended.iter().for_each(|count| _ = self.messages.remove(count));
+        closed.iter().for_each(|name| _ = self.fields.remove(name));
+        for name in marked {
             self.fields.entry(name).and_modify(|kept| kept.forget_before(self.first));
-        }
-        for message in ended {
-            self.messages.remove(&message);
-            self.fields.extract_if(fields_of(message), |_, _| true).for_each(drop);
         }
         let raw_start = self.fields.get(&RAW).map_or(u64::MAX, |raw| raw.start);
         self.rests.drain(..self.rests.partition_point(|&rest| rest <= raw_start));
@@ -142,7 +148,24 @@ impl Retained {
     }
 
     fn kept(&self, ask: &Ask, buffer: Buffer) -> Option<&RetainedField> {
-        self.fields.get(&if buffer == Buffer::Raw { RAW } else { (ask.message, buffer) })
+        self.fields.get(&self.name(ask.message, buffer))
+    }
+
+    fn name(&self, count: Option<u64>, buffer: Buffer) -> Name {
+        match buffer {
+            Buffer::Raw => RAW,
+            _ if buffer.is_of_file() => (count, buffer),
+            _ => (count.and_then(|count| Some(self.messages.get(&count)?.first_count)), buffer),
+        }
+    }
+
+    /// The fields that an ask can name with `count`.
+    fn fields_of(&self, count: u64) -> impl Iterator<Item = (&Name, &RetainedField)> {
+        let under =
+            |count| self.fields.range((Some(count), Buffer::Raw)..(Some(count + 1), Buffer::Raw));
+        let first = self.messages[&count].first_count;
+        let others = under(first).filter(move |(name, _)| first != count && !name.1.is_of_file());
+        under(count).chain(others)
     }
 
     fn batch(&self) -> u64 {
@@ -152,8 +175,13 @@ impl Retained {
     fn begin(&mut self, count: u64) {
         let batch = self.batch();
         let window = self.last_rest;
-        let message =
-            Message { first_batch: batch, last_batch: u64::MAX, window, shared_from: u64::MAX };
+        let message = Message {
+            first_count: count,
+            first_batch: batch,
+            last_batch: u64::MAX,
+            window,
+            shared_from: u64::MAX,
+        };
         self.messages.insert(count, message);
         for open in self.counts.open().filter(|_| self.counts.open().len() > 1) {
             self.messages
@@ -173,16 +201,29 @@ impl Retained {
         }
     }
 
-    fn end(&mut self, count: u64) {
+    fn next_file(&mut self, last: u64, count: u64) {
+        self.messages.insert(count, Message { first_batch: self.batch(), ..self.messages[&last] });
+        self.retire(last, Buffer::is_of_file);
+    }
+
+    /// Ends a `count` with this batch, and with it the fields whose buffer `ends`.
+    fn retire(&mut self, count: u64, ends: fn(Buffer) -> bool) {
         let batch = self.batch();
         self.messages.entry(count).and_modify(|message| message.last_batch = batch);
-        if let Some(changes) = self.changes.back_mut() {
-            changes.ended.push(count);
-        }
-        for (name, kept) in self.fields.range(fields_of(count)) {
-            self.held -= kept.held();
+        let names = self.fields_of(count).map(|(&name, _)| name);
+        let names = Vec::from_iter(names.filter(|&(_, buffer)| ends(buffer)));
+        for name in &names {
+            self.held -= self.fields[name].held();
             self.grown.remove(name);
         }
+        if let Some(changes) = self.changes.back_mut() {
+            changes.ended.push(count);
+            changes.closed.extend(names);
+        }
+    }
+
+    fn end(&mut self, count: u64) {
+        self.retire(count, |_| true);
         if self.counts.is_at_rest() {
             self.last_rest = self.fields.get(&RAW).map_or(0, |raw| raw.last().len);
             self.rests.push_back(self.last_rest);
@@ -195,7 +236,7 @@ impl Retained {
         }
         self.raise_floor(RAW, self.last_rest);
         while self.held > limits::MAX_RETAINED_IN_ALL {
-            let open = self.counts.open().flat_map(|count| self.fields.range(fields_of(count)));
+            let open = self.counts.open().flat_map(|count| self.fields_of(count));
             let largest = open
                 .chain(self.fields.get_key_value(&RAW))
                 .max_by_key(|&(name, kept)| (kept.held(), name));
@@ -248,8 +289,4 @@ impl RetainedField {
             self.start += dead as u64;
         }
     }
-}
-
-fn fields_of(message: u64) -> std::ops::Range<Name> {
-    (Some(message), Buffer::Raw)..(Some(message + 1), Buffer::Raw)
 }

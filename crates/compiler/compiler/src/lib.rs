@@ -8,6 +8,7 @@ mod classes;
 mod compile;
 mod config;
 mod disclosure;
+mod files;
 mod header;
 mod keywords;
 pub mod limits;

@@ -47,7 +47,12 @@ impl Model {
         // Heads are made of what bodies link to, and the raw stream holds both.
         let in_heads = (!matches!(
             buffer,
-            Buffer::Body | Buffer::BodyRest | Buffer::WebSocket | Buffer::Text | Buffer::QueryText
+            Buffer::Body
+                | Buffer::BodyRest
+                | Buffer::File
+                | Buffer::WebSocket
+                | Buffer::Text
+                | Buffer::QueryText
         ))
         .then_some((Class::Head, HEAD_BITS));
         let classes = in_heads.into_iter().chain([(Class::Body, usual_len_bits(buffer))]);

@@ -151,7 +151,8 @@ impl SharedMeter {
     pub fn new(survey: &Arc<Survey>, flow: Flow) -> Self {
         Self(Arc::new(Mutex::new(Meter {
             survey: survey.clone(),
-            decoder: Decoder::new(survey.manifest.depth),
+            decoder: Decoder::new(survey.manifest.depth)
+                .with_files(|field| survey.manifest.asking.fields.contains(&field)),
             greedy: survey.openings.connect(flow, Enforcement::Alert),
             is_openable: false,
             sides: PerDirection::default(),

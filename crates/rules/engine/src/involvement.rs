@@ -52,6 +52,7 @@ impl RawOwners {
             Step::Piece(Piece { message: Some(message), .. })
             | Step::Begin(message, _)
             | Step::HiddenBody(message)
+            | Step::NextFile(message)
             | Step::End(message) => message,
             Step::Notice(_) => return,
         };

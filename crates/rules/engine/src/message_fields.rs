@@ -31,6 +31,10 @@ impl MessageFields {
         &mut self.0[nth].1
     }
 
+    pub fn remove_file(&mut self) -> impl Iterator<Item = FieldState> {
+        self.0.extract_if(.., |(buffer, _)| buffer.is_of_file()).map(|(_, state)| state)
+    }
+
     pub fn shrink(&mut self) {
         // A copy, as a list that is shrunk in place leaves a hole that the next one does not fit.
         if self.0.len() < self.0.capacity() {

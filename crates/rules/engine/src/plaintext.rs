@@ -32,7 +32,7 @@ impl Plaintext {
     /// The evaluator must be [searching text](Evaluator::searching_text).
     pub(crate) fn new(evaluator: Evaluator, depth: Depth) -> Self {
         Self {
-            decoder: Decoder::new(depth).marking_copies(),
+            decoder: for_rules(Decoder::new(depth), &evaluator),
             depth,
             decoded: Decoded::default(),
             decoded_len: 0,
@@ -140,7 +140,7 @@ impl Plaintext {
     /// Switches to HTTP/3, which is fed through [`inspect_stream`](Self::inspect_stream).
     pub fn for_http3(self) -> Self {
         Self {
-            decoder: Decoder::for_http3(self.depth).marking_copies(),
+            decoder: for_rules(Decoder::for_http3(self.depth), &self.evaluator),
             is_tls: [Some(false); 2].into(),
             ..self
         }
@@ -281,9 +281,8 @@ impl Plaintext {
     }
 
     fn handle_decoded(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
-        let mut decoded = std::mem::take(&mut self.decoded);
+        let decoded = std::mem::take(&mut self.decoded);
         decoded.iter().for_each(|(step, text)| self.handle_step(direction, step, text, findings));
-        decoded.clear();
         self.decoded = decoded;
     }
 
@@ -309,4 +308,9 @@ impl Plaintext {
             self.evaluator.step(direction, Step::Piece(piece), &[], host, findings);
         }
     }
+}
+
+/// Makes a decoder give what the evaluator's rules can use.
+fn for_rules(decoder: Decoder, evaluator: &Evaluator) -> Decoder {
+    decoder.marking_copies().with_files(|field| evaluator.program.fields.contains(&field))
 }

@@ -37,6 +37,8 @@ pub struct Program {
     pub(crate) uses: foldhash::HashMap<(Field, usize), Uses>,
     /// The fields whose text comes with their steps, as some rule needs it.
     pub(crate) texts: foldhash::HashSet<Field>,
+    /// The fields that any clause reads.
+    pub fields: foldhash::HashSet<Field>,
     /// Whether any rule, at any stage, comes from a list of keywords, domains or URLs.
     pub(crate) has_lists: bool,
     /// Whether every rule comes from such a list.
@@ -66,6 +68,8 @@ pub struct Clause {
     pub reads_raw: bool,
     /// Whether the clause reads the text of an upload, and so is judged only in a preview.
     pub reads_previews: bool,
+    /// Whether the clause is judged for each file of a message.
+    pub reads_file: bool,
     /// Whether the clause's buffer tests, if they hold in the start of a field, hold in all of it.
     pub is_monotone: bool,
     pub(crate) regexes: Regexes,
@@ -174,7 +178,9 @@ impl Program {
         // A head is short, so it is the cheapest place for a clause to fail.
         chains.sort_by_key(|&chain| self.chains[chain].buffer.is_streamed());
         self.reads_previews |= variant.reads_previews();
+        self.fields.extend(variant.buffers().map(|buffer| Field { direction, buffer }));
         self.clauses.push(Clause {
+            reads_file: variant.buffers().any(Buffer::is_of_file),
             reads_previews: variant.reads_previews(),
             rule: number,
             variant: nth,

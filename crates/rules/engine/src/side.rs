@@ -213,6 +213,19 @@ impl Side {
         }
     }
 
+    /// Forgets a message's file, so that its clauses are judged again on the next.
+    pub(crate) fn next_file(&mut self, program: &Program, number: u64) {
+        let Some(message) = self.messages.get_mut(&number) else { return };
+        for field in message.fields.remove_file() {
+            self.held.replace(field.held(), Held::default());
+            self.text_len -= field.text().len();
+        }
+        let reads_file = |clause: usize| program.clauses[clause].reads_file;
+        message.progress.decided.retain(|&clause| !reads_file(clause));
+        let ended = message.resumptions.extract_if(.., |&clause, _| reads_file(clause));
+        self.paused_scans -= ended.map(|(_, resumption)| resumption.paused()).sum::<usize>();
+    }
+
     pub(crate) fn end(&mut self, program: &Program, number: u64) {
         let Some(message) = self.messages.remove(&number) else { return };
         for (_, field) in message.fields.iter() {
@@ -268,7 +281,8 @@ impl Side {
             let holds = state.holds_in_text(indexes, chain);
             self.held.replace(held, state.held());
             if !holds {
-                let is_final = buffer != Buffer::Raw && state.final_len().is_some();
+                let is_final =
+                    buffer != Buffer::Raw && !buffer.is_of_file() && state.final_len().is_some();
                 if let Some(message) = message.filter(|_| is_final) {
                     message.progress.watched.remove(&number);
                 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use bb_manifest::{Buffer, MessageKind};
-use bb_rule::{Absence, Bounds, BufferTests, Script};
+use bb_rule::{Absence, Bounds, BufferTests, Script, Variant};
 
 use crate::buffer_tests::{self, Resumption, Search, Sketch};
 use crate::field_state::FieldState;
@@ -108,14 +108,17 @@ impl<'a> View<'a> {
         }
         outcome?;
         let rule = program.rule(clause);
-        rule.script.as_ref().map_or(Ok(true), |script| self.run(script, rule.sid))
+        rule.script
+            .as_ref()
+            .map_or(Ok(true), |script| self.run(script, program.variant(clause), rule.sid))
     }
 
-    fn run(&self, script: &Script, sid: u32) -> Result<bool, Gap> {
-        // A rule on the text of uploads reads queries too, and no message has both.
-        let field = |buffer| {
-            self.field(buffer)
-                .or_else(|| self.field(Buffer::QueryText).filter(|_| buffer == Buffer::Text))
+    fn run(&self, script: &Script, variant: &Variant, sid: u32) -> Result<bool, Gap> {
+        // The rule's variants read a query in place of an upload's text, or a body in place of a file.
+        let field = |buffer| match buffer {
+            _ if variant.buffers().any(|own| own == buffer) => self.field(buffer),
+            Buffer::Text => self.field(Buffer::QueryText),
+            _ => self.field(Buffer::Body),
         };
         let fields = script
             .fields
@@ -143,7 +146,8 @@ impl<'a> View<'a> {
                 let has_head = self.message.is_some_and(|(kind, _)| kind != MessageKind::WebSocket);
                 (has_head
                     && buffer_tests.absence != Absence::Fails
-                    && !buffer_tests.buffer.is_streamed())
+                    && !buffer_tests.buffer.is_streamed()
+                    && !buffer_tests.buffer.is_of_file())
                 .then_some(Text::All)
             }
         }

@@ -161,6 +161,16 @@ impl Variant {
         self.buffers().any(|buffer| buffer == Buffer::Text)
     }
 
+    /// Makes the tests that read the buffer `from` read `to`.
+    pub fn replace_buffer(&mut self, from: Buffer, to: Buffer) {
+        let contents = self.contents.iter_mut().map(|content| &mut content.buffer);
+        let tested = self.buffer_tests.iter_mut().map(|tests| &mut tests.buffer);
+        let sized = self.sizes.iter_mut().map(|(buffer, _)| buffer);
+        for buffer in contents.chain(tested).chain(sized).filter(|buffer| **buffer == from) {
+            *buffer = to;
+        }
+    }
+
     /// A variant with only these contents.
     pub fn of(direction: Direction, contents: Vec<Content>) -> Self {
         Self {

@@ -9,35 +9,21 @@ use super::escapes::undo_quoted_printable;
 use super::{Extractor, Outcome};
 use crate::Spool;
 use crate::limits::MAX_HEADERS_LEN;
+use crate::multipart::{Segment, Splitter, header, parameter};
 use crate::sniff::Format;
 
 /// Bytes of a line that are read at a time.
 const PORTION: u64 = 64 << 10;
 
-/// The header lines of a mail or a part.
-struct Headers(Vec<u8>);
-
-impl Headers {
-    fn read(reader: &mut impl BufRead) -> io::Result<Self> {
-        let (mut lines, mut reader) = (Vec::new(), reader.take(MAX_HEADERS_LEN));
-        loop {
-            let start = lines.len();
-            reader.read_until(b'\n', &mut lines)?;
-            match &lines[start..] {
-                [] | [b'\n'] | [b'\r', b'\n'] => return Ok(Self(lines)),
-                // A folded line joins the one before it.
-                [b' ' | b'\t', ..] if start > 0 => lines[start - 1] = b' ',
-                _ => {}
-            }
+/// Reads the header lines of a mail or a part.
+fn read_headers(reader: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let (mut lines, mut reader) = (Vec::new(), reader.take(MAX_HEADERS_LEN));
+    loop {
+        let start = lines.len();
+        reader.read_until(b'\n', &mut lines)?;
+        if let [] | [b'\n'] | [b'\r', b'\n'] = &lines[start..] {
+            return Ok(lines);
         }
-    }
-
-    fn value(&self, name: &str) -> &[u8] {
-        let value = self.0.split(|&byte| byte == b'\n').find_map(|line| {
-            let (own, rest) = line.split_at_checked(name.len())?;
-            rest.strip_prefix(b":").filter(|_| own.eq_ignore_ascii_case(name.as_bytes()))
-        });
-        value.unwrap_or_default().trim_ascii()
     }
 }
 
@@ -51,11 +37,21 @@ impl Extractor {
     }
 
     pub(super) fn multipart(&mut self, data: &Spool, boundary: &[u8]) -> Outcome {
-        split(
-            data,
-            boundary,
-            |part, is_part| if is_part { self.entity(part) } else { self.open(part) },
-        )
+        let Some(mut splitter) = Splitter::new(boundary) else { return self.open(data) };
+        // What precedes the first boundary or follows the last is no part.
+        let (mut part, mut is_part) = (Spool::default(), false);
+        let mut visit = |segment: Segment<'_>| {
+            if let Segment::Data(bytes, _) = segment {
+                return Ok(part.push(bytes)?);
+            }
+            let outcome = if is_part { self.entity(&part) } else { self.open(&part) };
+            part.clear();
+            is_part = matches!(segment, Segment::Boundary);
+            outcome
+        };
+        data.try_for_each(|text| splitter.push(text, false, &mut visit))?;
+        splitter.push(&[], true, &mut visit)?;
+        visit(Segment::LastBoundary)
     }
 
     /// Opens a mail, or each mail of an mbox file.
@@ -78,19 +74,19 @@ impl Extractor {
     /// Opens a mail or a part, which is headers and then a body.
     fn entity(&mut self, data: &Spool) -> Outcome {
         let mut reader = data.reader();
-        let headers = Headers::read(&mut reader)?;
-        let lines = Spool::from(&headers.0[..]);
+        let headers = read_headers(&mut reader)?;
+        let value = |name| header(&headers, name).unwrap_or_default();
+        let lines = Spool::from(&headers[..]);
         self.literal(&lines)?;
-        if memchr::memmem::find(&headers.0, b"=?").is_some() {
+        if memchr::memmem::find(&headers, b"=?").is_some() {
             // An encoded word is base64, or quoted-printable with underscores for spaces (RFC 2047).
             self.base64_runs(&lines)?;
-            let spaced = Vec::from_iter(
-                headers.0.iter().map(|&byte| if byte == b'_' { b' ' } else { byte }),
-            );
+            let spaced =
+                Vec::from_iter(headers.iter().map(|&byte| if byte == b'_' { b' ' } else { byte }));
             self.literal(&undo_quoted_printable(&spaced[..])?)?;
         }
         let mut body = Spool::default();
-        match &headers.value("content-transfer-encoding").to_ascii_lowercase()[..] {
+        match &value("content-transfer-encoding").to_ascii_lowercase()[..] {
             b"quoted-printable" => body = undo_quoted_printable(reader)?,
             b"base64" => {
                 let mut decoding = Decoding::default();
@@ -104,50 +100,6 @@ impl Extractor {
             }
             _ => _ = io::copy(&mut reader, &mut body).map_err(Unopened::from)?,
         }
-        self.open_typed(&body, headers.value("content-type"))
+        self.open_typed(&body, value("content-type"))
     }
-}
-
-/// Calls `visit` with what stands between the boundaries of `data`, and whether that is a part. What
-/// precedes the first boundary or follows the last is none.
-fn split<E: From<io::Error>>(
-    data: &Spool,
-    boundary: &[u8],
-    mut visit: impl FnMut(&Spool, bool) -> Result<(), E>,
-) -> Result<(), E> {
-    let (mut reader, mut part, mut is_part) = (data.reader(), Spool::default(), false);
-    // A line's ending belongs to the boundary that may follow it.
-    let (mut line, mut ending, mut is_line_start) = (Vec::new(), &b""[..], true);
-    while (&mut reader).take(PORTION).read_until(b'\n', &mut line)? > 0 {
-        let after = line.strip_prefix(b"--").and_then(|rest| rest.strip_prefix(boundary));
-        if let Some(after @ (b"" | b"--")) = after.filter(|_| is_line_start).map(<[u8]>::trim_ascii)
-        {
-            visit(&part, is_part)?;
-            part.clear();
-            (is_part, ending) = (after.is_empty(), b"");
-        } else {
-            part.push(ending)?;
-            ending = [&b"\r\n"[..], b"\n"]
-                .into_iter()
-                .find(|own| line.ends_with(own))
-                .unwrap_or_default();
-            part.push(&line[..line.len() - ending.len()])?;
-        }
-        is_line_start = line.ends_with(b"\n");
-        line.clear();
-    }
-    visit(&part, is_part)
-}
-
-/// The value of a header's parameter, without its quotes.
-fn parameter<'a>(header: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    memchr::memchr_iter(b';', header).find_map(|at| {
-        let (own, rest) = header[at + 1..].trim_ascii_start().split_at_checked(name.len())?;
-        let value =
-            rest.strip_prefix(b"=").filter(|_| own.eq_ignore_ascii_case(name.as_bytes()))?;
-        match value.strip_prefix(b"\"") {
-            Some(quoted) => quoted.split(|&byte| byte == b'"').next(),
-            None => value.split(|&byte| byte == b';').next().map(<[u8]>::trim_ascii),
-        }
-    })
 }

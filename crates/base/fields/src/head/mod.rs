@@ -9,7 +9,7 @@ use httparse::Header;
 
 pub use buffers::lines_of;
 pub use characters::plain_path_characters;
-pub use uri::normalise as normalise_uri;
+pub use uri::{normalise as normalise_uri, path_of};
 
 use crate::body::{Body, Coder, Coding, Listed, Stack};
 use crate::limits;

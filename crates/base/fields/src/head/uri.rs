@@ -46,6 +46,12 @@ pub fn normalise(target: &[u8]) -> Vec<u8> {
     normalised
 }
 
+/// The normalised path of a request's `target`.
+pub fn path_of(target: &[u8]) -> Vec<u8> {
+    let rest = split(target).1;
+    normalise(&rest[..memchr::memchr(b'?', rest).unwrap_or(rest.len())])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,7 @@
 //! Tests what streams decode to, and that no split changes it.
 
 mod bodies;
+mod files;
 mod http1;
 mod http2;
 mod http3;

@@ -89,6 +89,11 @@ impl Reporting {
         self.reporter.evaluator.program.reads_previews
     }
 
+    /// Whether a public rule reads `field`.
+    pub fn reads(&self, field: bb_manifest::Field) -> bool {
+        self.reporter.evaluator.program.fields.contains(&field)
+    }
+
     /// Inspects what a direction's next `len` bytes have been decoded to.
     pub fn inspect(
         &mut self,

@@ -76,7 +76,10 @@ impl Tagging {
         reporting: Option<Reporting>,
         keeps_uploads: bool,
     ) -> Self {
-        let mut decoder = Decoder::new(manifest.depth);
+        let mut decoder = Decoder::new(manifest.depth).with_files(|field| {
+            blind.as_ref().is_some_and(|blind| blind.coverage.shows(field))
+                || reporting.as_ref().is_some_and(|rules| rules.reads(field))
+        });
         decoder.set_reading(reading);
         let marks_copies = manifest.profile == Profile::Screened || blind.is_none();
         Self::Decoding(Box::new(Decoding {
@@ -121,7 +124,6 @@ impl Tagging {
         };
         let Decoding { decoder, decoded, requests, uploads, ended, upload_count, blind, reporting } =
             &mut **decoding;
-        decoded.clear();
         let taken = decoder.decode(direction, batch, decoded).map_err(|_| Reason::Unframed)?;
         let continues = decoder.has_backlog(direction);
         // The end goes in a batch of its own, as it can close many messages and complete a head.
@@ -273,7 +275,13 @@ impl Blind {
     }
 
     pub fn encode(&mut self, direction: Direction, decoded: &Decoded) -> Result<Vec<u8>, Error> {
-        self.answering.respondents[direction].add(decoded.iter());
+        // Files that only public rules read are not told to the middlebox.
+        let shows_files = [Buffer::File, Buffer::FileName]
+            .into_iter()
+            .any(|buffer| self.coverage.shows(Field { direction, buffer }));
+        let steps =
+            || decoded.iter().filter(|(step, _)| shows_files || !matches!(step, Step::NextFile(_)));
+        self.answering.respondents[direction].add(steps());
         let Side { taggers, tokenizers } = &mut self.sides[direction];
         let lanes_of = |buffer| self.coverage.lanes_of(Field { direction, buffer });
         let size = |(step, text): (Step, &[u8])| match step {
@@ -287,7 +295,7 @@ impl Blind {
             matches!(step, Step::Piece(piece) if piece.message.is_some() && piece.offset >= LARGE_FIELD)
         });
         taggers.iter_mut().for_each(|tagger| tagger.share_work(is_large));
-        for (step, text) in decoded.iter() {
+        for (step, text) in steps() {
             let Step::Piece(piece) = step else {
                 wire::put(&step, &mut tags);
                 continue;

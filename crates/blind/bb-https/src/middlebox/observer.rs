@@ -19,7 +19,7 @@ use crate::{Error, Reason, limits};
 
 const MALFORMED: Error = Error::Protocol("a batch's steps or tags are malformed");
 
-/// The notices that each message may add: for its encoding, its two depths, and its trailer or its end.
+/// The notices that each message may add: for its encoding, its depth, its second depth or its files, and its trailer or its end.
 /// A stream starts with as many, for changing its protocol.
 const NOTICES_PER_MESSAGE: u64 = 4;
 
@@ -153,6 +153,11 @@ impl Observer {
                 fields.is_some_and(|fields| fields.values().all(Option::is_none))
             }
             Step::HiddenBody(message) => self.open.contains_key(&Some(message)),
+            Step::NextFile(message) => self.open.get_mut(&Some(message)).is_some_and(|fields| {
+                // The last file has had a field, so each such step costs its sender some bytes.
+                let ended = [Buffer::File, Buffer::FileName].map(|buffer| fields.remove(&buffer));
+                ended.contains(&Some(None)) && ended.iter().flatten().all(Option::is_none)
+            }),
             Step::Notice(notice) if !notice.is_final() => {
                 self.notices_left = self.notices_left.checked_sub(1).ok_or(MALFORMED)?;
                 true

@@ -9,17 +9,14 @@ use bb_rule::Transform;
 pub enum Named {
     Any(Buffer),
     Only(Direction, Buffer),
-    Files,
 }
 
 impl Named {
     pub const RAW: Self = Self::Any(Buffer::Raw);
 
     pub fn buffer(self) -> Buffer {
-        match self {
-            Self::Any(buffer) | Self::Only(_, buffer) => buffer,
-            Self::Files => Buffer::Body,
-        }
+        let (Self::Any(buffer) | Self::Only(_, buffer)) = self;
+        buffer
     }
 }
 
@@ -73,7 +70,8 @@ pub fn for_header(name: &str) -> Option<Named> {
 pub fn sticky(name: &str) -> Option<Named> {
     Some(match name {
         "pkt_data" | "raw_data" => Named::RAW,
-        "file_data" | "file.data" => Named::Files,
+        "file_data" | "file.data" => Named::Any(Buffer::File),
+        "file.name" => Named::Any(Buffer::FileName),
         "http.uri" => Named::Only(ToServer, Buffer::Uri),
         "http.uri.raw" => Named::Only(ToServer, Buffer::RawUri),
         "http.host" => Named::Only(ToServer, Buffer::Host),

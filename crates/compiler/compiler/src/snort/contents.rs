@@ -20,7 +20,7 @@ pub const MODIFIERS: [&str; 9] = [
 
 /// A content that may still be modified.
 pub struct Draft {
-    keyword: Keyword,
+    pub keyword: Keyword,
     negated: bool,
     relative: bool,
     absolute: bool,

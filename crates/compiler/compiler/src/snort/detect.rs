@@ -9,8 +9,6 @@ use super::payload::{self, Payload};
 use super::syntax::Opt;
 use super::{Context, Fault, Problem, buffers, conditions, unsupported};
 
-const WHOLE_UPLOAD: &str = "in an upload, `file.data` is the whole body and not each file";
-
 const OWN_KEYWORDS: [&str; 5] = ["flow", "service", "ip_proto", "lua", "luajit"];
 
 pub fn apply<'a>(
@@ -54,7 +52,7 @@ pub fn apply<'a>(
     directions.retain(|direction| found.directions.contains(direction));
     let variant = |direction| Variant { direction, ..found.variant.clone() };
     rule.variants = directions.into_iter().map(variant).collect();
-    conclude(rule, found.reads_files, other_service).map_err(|problem| (line, problem))
+    conclude(rule, other_service).map_err(|problem| (line, problem))
 }
 
 fn check_known(name: &str) -> Result<(), Problem> {
@@ -70,11 +68,7 @@ fn check_known(name: &str) -> Result<(), Problem> {
     }
 }
 
-fn conclude(
-    rule: &mut Rule,
-    reads_files: bool,
-    other_service: Option<&str>,
-) -> Result<(), Problem> {
+fn conclude(rule: &mut Rule, other_service: Option<&str>) -> Result<(), Problem> {
     let Some(first) = rule.variants.first() else {
         return unsupported("it reads both a request and a response");
     };
@@ -92,7 +86,8 @@ fn conclude(
         _ => {}
     }
     let reads_text = first.reads_previews();
-    let reads_stream = |buffer: Buffer| buffer.is_streamed() && buffer != Buffer::Text;
+    let reads_stream =
+        |buffer: Buffer| (buffer.is_streamed() || buffer.is_of_file()) && buffer != Buffer::Text;
     if reads_text
         && (first.buffers().any(reads_stream)
             || !rule.bits.is_empty()
@@ -102,9 +97,7 @@ fn conclude(
             "`http.request_text` is judged apart from the stream, so it goes only with a head's buffers, and with no bits and no `pass`",
         );
     }
-    if reads_files && first.direction == Direction::ToServer {
-        rule.weaken(Direction::ToServer, Weakness::everywhere(WHOLE_UPLOAD));
-    }
+    crate::files::place(rule);
     let counts = rule.rates.iter().any(|rate| rate.kind != RateKind::Limit && rate.count > 1);
     let reads_packets =
         rule.is_bare() && rule.conditions.iter().any(|c| matches!(c, Condition::Packet(_)));
@@ -113,22 +106,12 @@ fn conclude(
             .push(Weakness::everywhere("outside HTTP, it counts one match for each connection"));
     }
     if reads_text {
-        rule.variants.push(in_query(&rule.variants[0]));
+        let mut in_query = rule.variants[0].clone();
+        in_query.replace_buffer(Buffer::Text, Buffer::QueryText);
+        rule.variants.push(in_query);
     }
     crate::adapt::apply(rule);
     Ok(())
-}
-
-/// The variant that reads a request's query, where `variant` reads the text of its body.
-fn in_query(variant: &Variant) -> Variant {
-    let mut variant = variant.clone();
-    let contents = variant.contents.iter_mut().map(|content| &mut content.buffer);
-    let tested = variant.buffer_tests.iter_mut().map(|tests| &mut tests.buffer);
-    let sized = variant.sizes.iter_mut().map(|(buffer, _)| buffer);
-    for buffer in contents.chain(tested).chain(sized).filter(|buffer| **buffer == Buffer::Text) {
-        *buffer = Buffer::QueryText;
-    }
-    variant
 }
 
 fn flow(element: &str, rule: &mut Rule, directions: &mut Vec<Direction>) -> Result<(), Problem> {

@@ -11,9 +11,11 @@ use super::syntax::Opt;
 use super::{Fault, Problem, pcre, syntax, unsupported};
 use crate::limits;
 
-const OWN_KEYWORDS: [&str; 10] = [
+const OWN_KEYWORDS: [&str; 12] = [
     "content",
     "uricontent",
+    "filename",
+    "fileext",
     "pcre",
     "bsize",
     "bufferlen",
@@ -52,7 +54,6 @@ pub struct Found {
     pub variant: Variant,
     /// The directions that have all the buffers.
     pub directions: Vec<Direction>,
-    pub reads_files: bool,
 }
 
 impl<'a> Payload<'a> {
@@ -89,6 +90,15 @@ impl<'a> Payload<'a> {
             "content" => (sticky, Item::Content(Draft::parse(value, &self.variables)?)),
             "uricontent" => {
                 (request(Buffer::Uri), Item::Content(Draft::parse(value, &self.variables)?))
+            }
+            "filename" | "fileext" => {
+                let mut draft = Draft::parse(value, &self.variables)?;
+                draft.keyword.fold = true;
+                if name == "fileext" {
+                    draft.keyword.text.insert(0, b'.');
+                    draft.at_end = true;
+                }
+                (Named::Any(Buffer::FileName).into(), Item::Content(draft))
             }
             "pcre" => {
                 let (test, named) = pcre::parse(value)?;
@@ -218,12 +228,11 @@ impl<'a> Payload<'a> {
             added.map_err(|problem| (option, problem))?;
         }
         let variant = Variant::of(Direction::ToServer, Vec::new());
-        let mut found = Found { variant, directions: Direction::BOTH.to_vec(), reads_files: false };
+        let mut found = Found { variant, directions: Direction::BOTH.to_vec() };
         for group in groups {
             if let Named::Only(direction, _) = group.view.named {
                 found.directions.retain(|&kept| kept == direction);
             }
-            found.reads_files |= group.view.named == Named::Files;
             group.add_to(&mut found.variant);
         }
         Ok(found)

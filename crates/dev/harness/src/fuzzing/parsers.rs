@@ -66,7 +66,7 @@ pub fn client_hello(input: &[u8]) {
 /// Fuzzes the HTTP decoder with client and server turns. The first byte sets the chunk size.
 pub fn fields(input: &[u8]) {
     let Some((&chunk_len, input)) = input.split_first() else { return };
-    let mut decoder = Decoder::new(DEPTH);
+    let mut decoder = Decoder::new(DEPTH).with_files(|_| true);
     for (direction, turn) in Direction::BOTH.into_iter().cycle().zip(parts(input)) {
         for chunk in turn.chunks(usize::from(chunk_len) + 1) {
             if decoder.decode_all(direction, chunk, |_, _| ()).is_err() {

@@ -374,13 +374,13 @@ fn a_spent_budget_opens_nothing_and_refills_with_the_stream() {
     let expected = [Reply::Locked, Reply::Refused, confirmed(&lab, 1)];
     assert_eq!(ask(&lab, &[MATCHING; 2], &questions)[questions.len() - 3..], expected);
 
-    let start = "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 99999\r\n\r\n";
+    let start = "POST / HTTP/1.1\r\nCookie: zq-cookie-mark\r\nContent-Length: 999999\r\n\r\n";
     let more = "x".repeat(16_000);
-    let whole = open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, 2 * more.len()));
+    let whole = open(&lab, 3, vec![at(Cookie, 0, 14)], (Body, 0, 8 * more.len()));
     let body = |batch| about(batch, Some(0), whole.clone());
-    let affordable = asking.reserve as usize / 2 / (2 * more.len());
-    let questions = [vec![body(2); affordable + 20], vec![body(3)]].concat();
-    let replies = ask(&lab, &[start, &more, &more, &more], &questions);
+    let affordable = asking.reserve as usize / 2 / (8 * more.len());
+    let questions = [vec![body(8); affordable + 20], vec![body(9)]].concat();
+    let replies = ask(&lab, &[&[start][..], &[&more[..]; 9]].concat(), &questions);
     let is_opened = |nth: usize| matches!(replies[nth], Reply::Opened(_));
     assert!(is_opened(affordable - 1));
     assert!(replies[affordable + 19] == Reply::Refused);

@@ -222,6 +222,9 @@ fn steps_that_do_not_follow_one_another_are_refused() {
         vec![begin(0), piece(Some(0), Buffer::Uri, 0, 1)],
         vec![begin(0), Step::Piece(copy)],
         vec![begin(0), begin(0)],
+        vec![Step::NextFile(0)],
+        vec![begin(0), Step::NextFile(0)],
+        vec![begin(0), piece(Some(0), Buffer::File, 0, 1), Step::NextFile(0)],
     ] {
         assert_protocol_error(&outcome_of(&lab, Mode::Solo, batch(&steps, vec![])));
     }

@@ -14,6 +14,7 @@ mod damaged_state;
 mod everywhere;
 mod exemptions;
 mod expansion;
+mod files;
 mod fuzzed;
 mod handshake_rules;
 mod header_rules;

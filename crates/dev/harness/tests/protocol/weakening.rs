@@ -12,7 +12,7 @@ const MARKER: &str = "EVILMARKER123";
 #[test]
 fn a_rule_that_uploads_weaken_still_blocks_downloads() {
     let rules = Everywhere::new(
-        r#"drop http any any -> any any (file.data; content:"EVILMARKER123"; sid:1;)"#,
+        r#"drop http any any -> any any (content:"HTTP/1.1"; file.data; content:"EVILMARKER123"; sid:1;)"#,
     );
     rules.assert(&[request("/", "", ""), response(MARKER)], &[1], true);
     rules.assert(&[request("/", "", MARKER)], &[1], false);
@@ -64,11 +64,11 @@ fn a_rule_on_a_header_that_the_proxy_changes_is_reported_and_blocks_where_it_mat
 #[test]
 fn drop_rules_that_do_not_block_are_counted_by_cause() {
     let lab = super::Lab::classic(
-        r#"drop http any any -> any any (file.data; content:"EVILMARKER123"; sid:1;)
+        r#"drop http any any -> any any (content:"HTTP/1.1"; file.data; content:"EVILMARKER123"; sid:1;)
            drop http any any -> any any (http.uri; content:"/etc/passwd"; sid:2;)
            drop dns any any -> any any (sid:3;)
            drop tls any any -> any any (ja3.hash; content:"0123456789abcdef"; sid:4;)
-           alert http any any -> any any (file.data; content:"EVILMARKER456"; sid:5;)"#,
+           alert http any any -> any any (content:"HTTP/1.1"; file.data; content:"EVILMARKER456"; sid:5;)"#,
     );
     let count = |enforcement, overrides: &[(u32, Override)]| {
         let overrides = overrides.iter().map(|&(sid, change)| (RuleId(1, sid), change)).collect();

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use bb_asks::{Reply, Scan};
-use bb_engine::Limit;
+use bb_engine::{Limit, Program};
 use bb_manifest::Buffer;
+use bb_ruleset::Screening;
 
 use super::ranges::Ranges;
 
@@ -54,6 +55,20 @@ impl Answers {
         let anchored = self.anchors.entry(anchor).or_default();
         self.held += usize::from(start.is_ok_and(|start| anchored.starts.insert(start)));
         anchored.incomplete = anchored.incomplete.or(start.err());
+    }
+
+    /// Forgets what is known of a message's file, as the next one begins.
+    pub fn forget_file(&mut self, screening: &Screening, program: &Program) {
+        let anchors = self.anchors.extract_if(.., |(_, buffer), _| buffer.is_of_file());
+        self.held -= anchors.map(|(_, anchored)| anchored.starts.len()).sum::<usize>();
+        let scans =
+            self.scans.extract_if(|&group, _| screening.scan_groups[group].buffer.is_of_file());
+        self.held -= scans
+            .flat_map(|(_, scan)| scan.starts.into_values())
+            .map(|starts| starts.len())
+            .sum::<usize>();
+        self.guards.retain(|&guard| !screening.anchors[guard].location.buffer.is_of_file());
+        self.unopened.retain(|&clause, _| !program.clauses[clause].reads_file);
     }
 
     /// Records the reply to a scan, unless it has more occurrences than there is `room` for.

@@ -155,6 +155,10 @@ impl Evaluator {
             Step::Notice(Notice::PastRuleDepth) if self.program.has_only_lists => None,
             Step::Notice(notice) => side.protocol.notice(direction, notice, opposite),
             Step::HiddenBody(_) => None,
+            Step::NextFile(message) => {
+                self.settle(direction, findings);
+                return self.sides[direction].next_file(&self.program, message);
+            }
             Step::End(message) => {
                 side.prepare_end(&self.program, direction);
                 self.settle(direction, findings);
@@ -509,10 +513,11 @@ impl Evaluator {
                 && match gap {
                     Gap::MalformedHandshake => rule.protocol == Protocol::Tls,
                     _ if rule.protocol == Protocol::Tls => false,
+                    Gap::Undecoded(Notice::TooManyFiles) => reads == direction && clause.reads_file,
                     Gap::Undecoded(notice) if notice.is_about_body() => {
                         reads == direction
                             && buffers.any(|buffer| {
-                                buffer.is_streamed()
+                                (buffer.is_streamed() || buffer.is_of_file())
                                     && !matches!(buffer, Buffer::Raw | Buffer::QueryText)
                             })
                     }

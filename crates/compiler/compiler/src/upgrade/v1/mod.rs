@@ -4,7 +4,7 @@ mod convert;
 mod layout;
 
 use bb_files::{Format, FormatError};
-use bb_manifest::{Depth, Direction, Shape, Timestamp};
+use bb_manifest::{Buffer, Depth, Shape, Timestamp};
 use bb_rule::{DomainsBuilder, Header, Listing, Rule, Urls, Variant, Weakness};
 use bb_ruleset::{Choices, Grid, LanePurpose};
 
@@ -16,7 +16,7 @@ use layout::Set;
 const FORMAT: Format = Format { name: "bundle", version: 1 };
 const PURPOSE: &str = "blindbox v1 bundle";
 
-/// The one weakness of a written rule that concerns a single direction.
+/// The weakness that marks a rule on `file.data`, which was stored as the body.
 const WHOLE_UPLOAD: &str = "in an upload, `file.data` is the whole body and not each file";
 
 /// The severity of a rule that had no `priority` and no known class.
@@ -80,10 +80,14 @@ fn read_as_today(rule: &mut Rule) {
             rule.severity = severity;
         }
     }
-    if rule.directions().count() > 1 {
-        for weakness in rule.weakened.iter_mut().filter(|weakness| weakness.how == WHOLE_UPLOAD) {
-            weakness.direction = Some(Direction::ToServer);
-        }
+    // In a rule on uploads alone, the stored body may be `http.request_body` too, so it stays the body.
+    if rule.directions().count() > 1
+        && rule.weakened.extract_if(.., |weakness| weakness.how == WHOLE_UPLOAD).count() > 0
+    {
+        rule.variants.iter_mut().for_each(|own| own.replace_buffer(Buffer::Body, Buffer::File));
+        let fields = rule.script.iter_mut().flat_map(|script| &mut script.fields);
+        fields.filter(|field| field.1 == Buffer::Body).for_each(|field| field.1 = Buffer::File);
+        crate::files::place(rule);
     }
     crate::adapt::apply(rule);
 }

@@ -193,9 +193,9 @@ impl AskQueue {
         while let Some(&WaitingStep { step, .. }) = self.batches[0].steps.front() {
             if matches!(step, Step::End(_)) {
                 evaluator.sides[self.direction].prepare_end(&evaluator.program, self.direction);
-                if !self.resolve(evaluator, false) {
-                    return false;
-                }
+            }
+            if matches!(step, Step::End(_) | Step::NextFile(_)) && !self.resolve(evaluator, false) {
+                return false;
             }
             self.evaluate_next_step(evaluator, findings);
         }
@@ -235,6 +235,11 @@ impl AskQueue {
             Step::Piece(piece) => self.deferred += u64::from(piece.len),
             Step::End(_) if self.counts.is_at_rest() => self.answers.clear(),
             Step::End(number) => _ = self.answers.remove(&Some(number)),
+            Step::NextFile(number) => {
+                if let Some(answers) = self.answers.get_mut(&Some(number)) {
+                    answers.forget_file(&self.index.screening, &evaluator.program);
+                }
+            }
             _ => {}
         }
     }
