@@ -54,15 +54,16 @@
 #[cfg(unix)]
 mod key_agent;
 
-pub use bb_address::{Destination, InvalidAddress, InvalidHost, Target};
+pub use bb_address::{Destination, DeviceId, EnrolledDevice, InvalidAddress, InvalidHost, Target};
 pub use bb_https::{
-    AskKind, Asked, Block, BlockCause, Budget, Client, Delivery, Details, DirStore, Error,
-    Interruption, MemoryStore, Mode, Monitor, Preparations, Progress, PublicRule, PublicRules,
-    Readiness, Reason, Reported, RulesInForce, Server, Store, StoreKey, Stream,
+    AskKind, Asked, Block, BlockCause, Budget, Client, Delivery, Details, Device, DirStore, Error,
+    Evidence, Interruption, MemoryStore, Mode, Monitor, Preparations, Progress, PublicRule,
+    PublicRules, Readiness, Reason, Reported, RulesInForce, Server, Store, StoreKey, Stream,
+    Welcome,
 };
 pub use bb_manifest::{
-    Buffer, Direction, Field, KeyError, ManifestError, Previewing, Privacy, Profile, PublicKey,
-    Signing, Timestamp, Trust,
+    Buffer, Category, Direction, Field, Invitation, KeyError, ManifestError, Operator, Previewing,
+    Privacy, Profile, PublicKey, SecretKey, Signing, Timestamp, Trust,
 };
 pub use bb_net::Transport;
 #[cfg(unix)]

@@ -136,10 +136,10 @@ def messages() -> Rows:
     payload = (sized(b"\1\2"), True, False, 0)
     yield "`Batch` to the client: the last, with the TLS bytes 1 and 2", enc(22, 1, payload, [])
     yield "`Verdict` on its batch 300", enc(23, 1, 300)
-    yield "`Close`: the last reason", enc(0, 39)
+    yield "`Close`: the reason 39", enc(0, 39)
     yield (
         "`Stop` for a rule's block 7 in message 2, after 3 batches",
-        enc(34, 1, 0, 7, 3, [2], False),
+        enc(34, 1, 0, 7, 0, 3, [2], False),
     )
     yield "`Outdated`, which has no fields", enc(35)
     name = "The step for a closing piece of a `user-agent`"

@@ -1,4 +1,4 @@
-//! Metrics, attested clients and health checks over HTTP.
+//! Metrics, clients and health checks over HTTP.
 
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
@@ -15,6 +15,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
@@ -61,7 +62,13 @@ fn respond(
             }
             (StatusCode::OK, METRICS, metrics.to_text())
         }
-        "/clients" => (StatusCode::OK, "application/json", format!("{:#}\n", services.clients())),
+        "/clients" => {
+            let attested = services.clients().as_array().cloned().unwrap_or_default();
+            let clients = tokio::task::block_in_place(|| gateway.clients());
+            let all =
+                Value::from_iter(attested.into_iter().chain(clients.iter().map(|own| json!(own))));
+            (StatusCode::OK, "application/json", format!("{all:#}\n"))
+        }
         "/healthz" => (StatusCode::OK, TEXT, "alive\n".into()),
         "/readyz" => match gateway.unreadiness() {
             None => (StatusCode::OK, TEXT, "ready\n".into()),

@@ -16,7 +16,7 @@ pub struct Arguments {
     #[arg(value_name = "HOST[:PORT]", value_parser = target)]
     target: Target,
 
-    /// How the client connects: link, proxy or inline [default: inline with --interface, else proxy]
+    /// How the client connects: link, proxy or inline [default: link with --as-user or --group, inline with --interface, else proxy]
     #[arg(long)]
     via: Option<Via>,
 
@@ -27,6 +27,14 @@ pub struct Arguments {
     /// The client's address
     #[arg(long, value_name = "IP")]
     client: Option<IpAddr>,
+
+    /// The person whose enrolled device the client is
+    #[arg(long, value_name = "NAME")]
+    as_user: Option<String>,
+
+    /// The group of the client's device
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
 
     /// The server's address. No name is looked up
     #[arg(long, value_name = "IP")]
@@ -68,8 +76,15 @@ pub fn text(given: Arguments) -> Result<String> {
     let path = given.settings.modes.classifier.as_ref();
     let classifier =
         Classifier::load(path.context("name the classifier with --classifier, or --config")?)?;
-    let via = given.via.unwrap_or(if given.interface.is_some() { Via::Inline } else { Via::Proxy });
+    let is_enrolled = given.as_user.is_some() || given.group.is_some();
+    let via = given.via.unwrap_or(match given.interface {
+        _ if is_enrolled => Via::Link,
+        Some(_) => Via::Inline,
+        None => Via::Proxy,
+    });
     let mut facts = Facts::new(given.target, via, given.protocol);
+    (facts.user, facts.group) =
+        (is_enrolled.then(|| given.as_user.unwrap_or_default()), given.group);
     (facts.client, facts.server, facts.interface) =
         (given.client, given.server.or(facts.server), given.interface);
     (facts.protocols, facts.has_ech, facts.ja3, facts.ja4) =
@@ -88,6 +103,12 @@ pub fn text(given: Arguments) -> Result<String> {
     let chain = classifier.chains().iter().find(|chain| Some(&chain.name) == line.chain.as_ref());
     if let Some(chain) = chain {
         text += &format!("The chain {} is: {}\n", chain.name, chain.functions.join(", "));
+    }
+    for line in classifier.filter_lines().iter().filter(|line| line.is_met(&facts)) {
+        text += &format!("It meets {line}\n");
+    }
+    if let Some(host) = classifier.filter(&facts).safe_host {
+        text += &format!("It goes to the address of {host}.\n");
     }
     if facts.server.is_none() && classifier.reads_server() {
         text += "Some lines read the server's address; give it with --server.\n";

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use bb_blind_engine::{RuleIndex, UnenforcedDrops};
 use bb_chain::Fixtures;
 use bb_classifier::Marks;
+use bb_devices::{FleetStore, Presence, Registry};
 use bb_engine::{Enforcement, Memory};
 use bb_fleet::{Fleet, SharedStore};
 use bb_gateway::{Deployment, EventLog, Inspector, UpstreamProxy};
@@ -16,12 +17,15 @@ use bb_https::{Middlebox, Preparations};
 use bb_inspector::Logs;
 use bb_key_sharing::{Certificate, Credential, Grantee};
 use bb_manifest::{Manifest, PublicKey, SecretKey, Timestamp};
+use bb_rule::Protocol;
 use bb_ruleset::Bundle;
 use bb_tunnel::Terms;
 
 use crate::bundles;
+use crate::lists::OwnLists;
 use crate::settings::{Fixed, Settings, can_be_file};
 use crate::steering::LoadedClassifier;
+use crate::syslog::Syslog;
 
 pub const ROLE: &str = "mbox";
 
@@ -35,6 +39,7 @@ pub struct Files {
     middlebox: Middlebox,
     grantee: Option<Grantee>,
     classifier: LoadedClassifier,
+    lists: OwnLists,
     upstream: Option<UpstreamProxy>,
 }
 
@@ -45,6 +50,8 @@ pub struct PersistentState {
     pub logs: Logs,
     pub fleet: Option<Arc<Fleet>>,
     pub fixtures: Fixtures,
+    pub registry: Arc<Registry>,
+    pub presence: Arc<Presence>,
     marks: Arc<Marks>,
     /// The admin and chain-return addresses, which clients must not reach.
     own: Vec<SocketAddr>,
@@ -78,13 +85,17 @@ impl Files {
             .with_context(|| format!("cannot use {}", settings.bundle.display()))?;
         let credential = settings.modes.credential.as_deref();
         let grantee = credential.map(|path| grantee(path, &key, now)).transpose()?;
+        let classifier = LoadedClassifier::read(&settings.modes)?;
+        let mut lists = OwnLists::read(&settings.lists, &bundle)?;
+        lists.warnings.extend(lists.check_names(&classifier.classifier, &bundle)?);
         Ok(Self {
             terms: settings.attested.terms(bundle.signer())?,
             key,
             bundle,
             middlebox,
             grantee,
-            classifier: LoadedClassifier::read(&settings.modes)?,
+            classifier,
+            lists,
             upstream: settings.upstream.load()?,
         })
     }
@@ -99,16 +110,27 @@ impl Files {
             if settings.enforcement() == Enforcement::Alert { "alerting on" } else { "enforcing" };
         let Manifest { deployment, version, expires, .. } = self.bundle.manifest();
         let count = self.bundle.secret().rules.len();
+        let own =
+            match self.lists.blocking.iter().filter(|rule| rule.protocol == Protocol::Http).count()
+            {
+                0 => String::new(),
+                categories => format!(", and {categories} of its own lists"),
+            };
         format!(
-            "{doing} {count} rules of the deployment {deployment}, version {version}, until {expires}"
+            "{doing} {count} rules of the deployment {deployment}, version {version}, until {expires}{own}"
         )
     }
 
-    fn unused_overrides(&self, settings: &Settings) -> Result<impl Iterator<Item = String>> {
-        let unused = settings.overrides()?.unused(&self.bundle.secret().written);
-        Ok(unused.into_iter().map(|rule| {
+    /// What the settings and the lists name in vain.
+    fn warnings(&self, settings: &Settings) -> Result<Vec<String>> {
+        let overrides = settings.overrides()?;
+        let mut unused = overrides.unused(&self.bundle.secret().written);
+        let unlisted = overrides.unused(&self.lists.blocking);
+        unused.retain(|rule| unlisted.contains(rule));
+        let unused = unused.into_iter().map(|rule| {
             format!("the bundle has no alert or drop rule {rule}, so its setting changes nothing")
-        }))
+        });
+        Ok(unused.chain(self.lists.warnings.iter().cloned()).collect())
     }
 }
 
@@ -124,7 +146,7 @@ pub fn check(settings: &Settings) -> Result<String> {
     }
     let (files, mut text) = (Files::read(settings)?, String::new());
     files.classifier.check(fixed, settings.layout().is_some())?;
-    for warning in files.dates().warnings().chain(files.unused_overrides(settings)?) {
+    for warning in files.dates().warnings().chain(files.warnings(settings)?) {
         text += &format!("warning: {warning}\n");
     }
     Ok(text + &format!("The settings are valid: {}.\n", files.summary(settings)))
@@ -137,12 +159,31 @@ impl PersistentState {
             Some(path) => EventLog::open_for_group(path)?,
             None => EventLog::new(std::io::stdout()),
         });
+        if let Some(syslog) = fixed.syslog.clone() {
+            logs.eve = logs.eve.with_copy(syslog.start(logs.metrics.clone()));
+        }
+        logs.describes_http = true;
         logs.fast = fixed.fast_log.as_deref().map(EventLog::open_for_group).transpose()?;
         let fleet = fixed.store()?.map(|address| Arc::new(Fleet::join(address, &files.key)));
         let memory = fleet.clone().map_or_else(Memory::default, |fleet| Memory::shared(fleet));
+        let folder = fixed.state.folder.of(ROLE)?;
+        let store = fleet.clone().map(|fleet| fleet as Arc<dyn FleetStore>);
+        let registry = Registry::open(&folder, store.clone())?.into();
+        let presence = Presence::open(&folder, store).into();
         let (fixtures, marks) = Default::default();
         let fixed = fixed.clone();
-        Ok(Self { fixed, has_queues, logs, fleet, fixtures, marks, own, memory: memory.into() })
+        Ok(Self {
+            fixed,
+            has_queues,
+            logs,
+            fleet,
+            fixtures,
+            registry,
+            presence,
+            marks,
+            own,
+            memory: memory.into(),
+        })
     }
 
     /// Builds a deployment to replace `running`. This indexes the rules, which takes a while.
@@ -168,13 +209,20 @@ impl PersistentState {
         };
         let overrides = settings.overrides()?;
         let inspector = |bundle| {
-            let rules = RuleIndex::adjusted(bundle, overrides.clone(), self.memory.clone());
+            let rules = RuleIndex::with_lists(
+                bundle,
+                &files.lists.blocking,
+                overrides.clone(),
+                self.memory.clone(),
+            );
             Inspector::of(rules, settings.enforcement(), self.logs.clone())
                 .blocking_unopened(settings.block_unopened)
         };
         let mut policy = settings.access();
         policy.forbidden.extend(self.own.iter().copied().chain(files.classifier.forbidden()));
         policy.forbidden.extend(self.fleet.iter().flat_map(|fleet| fleet.addresses()));
+        policy.forbidden.extend(self.fixed.syslog.iter().flat_map(Syslog::addresses));
+        policy.allow_lists.clone_from(&files.lists.allowed);
         if let Some(proxy) = files.upstream.as_ref().map(UpstreamProxy::address) {
             // A client that reached the proxy could go on from there to any server.
             let addresses = (proxy.host(), proxy.port()).to_socket_addrs();
@@ -186,6 +234,7 @@ impl PersistentState {
         let mut deployment = Deployment::new(middlebox, inspector(&files.bundle))
             .with_policy(policy)
             .with_steering(steering)
+            .with_devices(self.registry.clone(), self.presence.clone())
             .with_upstream_proxy(files.upstream.take())
             .with_grantee(grantee.map(Arc::new));
         if self.has_queues {
@@ -206,7 +255,7 @@ impl PersistentState {
             }
         }
 
-        files.unused_overrides(settings)?.for_each(|warning| tracing::warn!("{warning}"));
+        files.warnings(settings)?.into_iter().for_each(|warning| tracing::warn!("{warning}"));
         bundles::remember(&folder, &files.bundle, earlier.as_ref());
         if let Some(fleet) = &self.fleet {
             fleet.rekey(&files.key);

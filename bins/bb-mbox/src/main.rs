@@ -14,13 +14,16 @@ mod keeper;
 #[cfg_attr(not(target_os = "linux"), path = "linux_elsewhere.rs")]
 mod linux;
 mod listeners;
+mod lists;
 mod loading;
+mod people;
 #[cfg_attr(not(target_os = "linux"), path = "privileges_elsewhere.rs")]
 mod privileges;
 mod run;
 mod scan;
 mod settings;
 mod steering;
+mod syslog;
 mod upstream;
 
 use std::process::ExitCode;
@@ -52,6 +55,18 @@ enum Command {
     KeepFirewall(Settings),
     /// Print the file with which users enrol
     Enrolment(enrolment::Arguments),
+    /// Invite a person into a group, or many from a CSV file. Each gets an enrolment file for one device
+    #[command(mut_args = people::hide_other_settings)]
+    Invite(people::Invite),
+    /// List the devices and other clients: whose they are, whether they are connected, and when they were last seen
+    #[command(mut_args = people::hide_other_settings)]
+    Clients(people::Clients),
+    /// Revoke a device, or all of a person's. Their connections end
+    #[command(mut_args = people::hide_other_settings)]
+    Revoke(people::Revoke),
+    /// Move a device, or all of a person's, to another group
+    #[command(mut_args = people::hide_other_settings)]
+    Regroup(people::Regroup),
     /// Run rules on a packet capture, and write EVE JSON to standard output
     Scan(scan::Arguments),
     /// Check an SGX or TDX quote, and print the lines that would allow it
@@ -80,6 +95,10 @@ fn main() -> ExitCode {
         Command::Routes(settings) => print(&firewall::routes(&settings)?.load),
         Command::KeepFirewall(settings) => keeper::run(&settings),
         Command::Enrolment(arguments) => print(&enrolment::text(&arguments)?),
+        Command::Invite(arguments) => print(&arguments.run()?),
+        Command::Clients(arguments) => bb_config::ignore_broken_pipe(print(&arguments.run()?)),
+        Command::Revoke(arguments) => print(&arguments.run()?),
+        Command::Regroup(arguments) => print(&arguments.run()?),
         Command::VerifyQuote(arguments) => print(&attested::verify(&arguments)?),
         Command::Manual(manual) => manual.write::<Command>(),
         Command::Scan(arguments) => scan::run(&arguments),

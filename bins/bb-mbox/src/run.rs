@@ -12,7 +12,7 @@ use crate::handover::{self, Offer, Predecessor};
 use crate::listeners::Listeners;
 use crate::loading::{Dates, Files, PersistentState, ROLE};
 use crate::settings::Settings;
-use crate::{Command, admin, keeper, linux, privileges};
+use crate::{Command, admin, keeper, linux, people, privileges};
 
 /// How long the last connections that were accepted before a hand-over have to themselves, before the drain.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
@@ -61,6 +61,7 @@ async fn serve(
         let what = if entrance == Entrance::Explicit { "middlebox" } else { "inline gateway" };
         accepting.spawn(gateway.serve(bb_daemon::listen(socket, what)?, entrance));
     }
+    accepting.spawn(people::keep_in_step(persistent.registry.clone(), persistent.presence.clone()));
     let services = queues.start(&gateway, &settings, tunnelling)?;
     let mut forwarding = tokio::spawn(services.clone().run());
     if let Some(predecessor) = predecessor {

@@ -72,6 +72,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         )),
     };
     let mut logs = Logs::new(EventLog::new(io::stdout()));
+    logs.describes_http = true;
     logs.fast = arguments.fast_log.as_deref().map(EventLog::open_for_group).transpose()?;
     let is_measurable = arguments.stats.is_none() || arguments.via != Via::Plain;
     ensure!(is_measurable, "--stats measures a blind scan; add `--via screened`");

@@ -10,12 +10,14 @@ use bb_address::{Addresses, Destination};
 use bb_engine::{Enforcement, Override, Overrides};
 use bb_gateway::{Allowed, Bypass, Policy};
 use bb_https::Budget;
+use bb_manifest::{Category, Operator};
 use bb_net::ConnectionLimiter;
 use bb_nfqueue::Layout;
 use bb_rule::RuleId;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 
+use crate::syslog::Syslog;
 use crate::upstream::Upstream;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:8440";
@@ -45,7 +47,7 @@ pub struct Settings {
     #[arg(long)]
     pub block_unopened: bool,
 
-    /// A rule that neither alerts nor blocks: SID or GID:SID. May be repeated
+    /// A rule that neither alerts nor blocks: SID, GID:SID or category:NAME. May be repeated
     #[arg(long, value_name = "RULE")]
     silence: Vec<RuleId>,
 
@@ -62,9 +64,17 @@ pub struct Settings {
     #[arg(long, value_name = "DESTINATION")]
     paired: Vec<Destination>,
 
-    /// Who may connect: an address or a network. May be repeated
+    /// Who may connect with no identity: an address or a network. May be repeated
     #[arg(long, value_name = "NETWORK", default_values = Policy::LOCAL_NETWORKS)]
     allow_clients: Vec<Addresses>,
+
+    /// Serve only enrolled devices, whatever their address
+    #[arg(long)]
+    require_enrolment: bool,
+
+    /// Log a `tls` and a `flow` event for each blind connection, with its site and its user. Users are told
+    #[arg(long)]
+    log_connections: bool,
 
     /// Where clients may go: *, a network, or HOST or *.DOMAIN with an optional :PORT. * leaves out
     /// this machine's own addresses and, on an inline gateway, other private networks. May be repeated
@@ -86,6 +96,12 @@ pub struct Settings {
     balancers: Vec<Addresses>,
 
     #[command(flatten)]
+    pub lists: Lists,
+
+    #[command(flatten)]
+    block_page: BlockPage,
+
+    #[command(flatten)]
     pub upstream: Upstream,
 
     #[command(flatten)]
@@ -99,6 +115,38 @@ pub struct Settings {
 
     #[command(flatten)]
     pub fixed: Fixed,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The middlebox's own lists of domains, which need no signature")]
+pub struct Lists {
+    /// Domains to block: files, folders or .tar.gz. May be repeated
+    #[arg(long, value_name = "PATH")]
+    pub block_lists: Vec<PathBuf>,
+
+    /// Take only these categories from the folders and archives of --block-lists
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "block_lists")]
+    pub categories: Vec<Category>,
+
+    /// Domains that no list of domains blocks. All other rules still apply to them. May be repeated
+    #[arg(long, value_name = "PATH")]
+    pub allow_lists: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The block page")]
+struct BlockPage {
+    /// The name of your firm or school
+    #[arg(long, value_name = "TEXT", value_parser = up_to(Operator::MAX_NAME_LEN))]
+    operator_name: Option<String>,
+
+    /// Whom users ask about a block
+    #[arg(long, value_name = "TEXT", value_parser = up_to(Operator::MAX_NAME_LEN))]
+    operator_contact: Option<String>,
+
+    /// Your own words about blocks, as plain text
+    #[arg(long, value_name = "TEXT", value_parser = up_to(Operator::MAX_MESSAGE_LEN))]
+    block_message: Option<String>,
 }
 
 #[derive(Args)]
@@ -189,7 +237,7 @@ pub struct Limits {
     #[arg(long, value_name = "N", default_value_t = ConnectionLimiter::DEFAULT_CONNECTIONS)]
     pub max_connections: NonZeroUsize,
 
-    /// The most connections at one time from one IPv4 address or IPv6 /64; more are closed
+    /// The most connections at one time from one device, or else one IPv4 address or IPv6 /64; more are closed
     #[arg(long, value_name = "N", default_value = "1024")]
     max_connections_per_client: NonZeroUsize,
 
@@ -206,7 +254,7 @@ pub struct Limits {
     #[arg(long, value_name = "N", default_value_t = Budget::default().hourly)]
     max_preparations_per_hour: usize,
 
-    /// The most preparations that one IPv4 address or IPv6 /64 may start in an hour
+    /// The most preparations that one device, or else one IPv4 address or IPv6 /64, may start in an hour
     #[arg(long, value_name = "N", default_value_t = Budget::default().hourly_per_peer)]
     max_preparations_per_client_hour: usize,
 
@@ -299,6 +347,10 @@ pub struct Fixed {
     #[arg(long, value_name = "FILE")]
     pub fast_log: Option<PathBuf>,
 
+    /// Also send each event to syslog: udp://HOST[:PORT], tcp://HOST[:PORT], or a socket such as /dev/log
+    #[arg(long, value_name = "ADDRESS")]
+    pub syslog: Option<Syslog>,
+
     /// The Redis or Valkey that a fleet shares, such as redis://:PASSWORD@HOST:6379
     #[arg(long, value_name = "URL")]
     store: Option<String>,
@@ -333,6 +385,13 @@ enum OnBypass {
 /// Whether `path` is in a folder that exists, and is not a folder itself.
 pub fn can_be_file(path: &Path) -> bool {
     path.with_file_name(".").is_dir() && !path.is_dir()
+}
+
+fn up_to(most: usize) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| match text.chars().count() <= most {
+        true => Ok(text.into()),
+        false => Err(format!("it can have {most} characters")),
+    }
 }
 
 /// Validates an interface's name, which is written into nftables rules.
@@ -371,6 +430,12 @@ impl Settings {
     pub fn access(&self) -> Policy {
         let mut policy = Policy::default();
         policy.drain_timeout = self.limits.drain_timeout;
+        policy.requires_enrolment = self.require_enrolment;
+        policy.logs_connections = self.log_connections;
+        let BlockPage { operator_name, operator_contact, block_message } = &self.block_page;
+        let [name, contact, message] = [operator_name, operator_contact, block_message]
+            .map(|text| text.clone().unwrap_or_default());
+        policy.operator = Operator { name, contact, message };
         policy.paired.clone_from(&self.paired);
         policy.clients.clone_from(&self.allow_clients);
         policy.destinations.clone_from(&self.allow_destinations);

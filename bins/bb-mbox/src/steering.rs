@@ -14,7 +14,7 @@ use crate::settings::{Fixed, Modes, can_be_file};
 /// A classifier that has been read and checked, and not yet started.
 #[derive(Default)]
 pub struct LoadedClassifier {
-    classifier: Classifier,
+    pub classifier: Classifier,
     splitter: Option<Splitter>,
 }
 
@@ -23,7 +23,7 @@ impl LoadedClassifier {
         let Some(path) = &modes.classifier else { return Ok(Self::default()) };
         let classifier = Classifier::load(path)?;
         let name = path.display();
-        let has_lines = !classifier.lines().is_empty();
+        let has_lines = !classifier.lines().is_empty() || !classifier.filter_lines().is_empty();
         ensure!(has_lines, "{name} picks no mode; end it with a line such as `blind`");
         let first_with =
             |treatment| classifier.lines().iter().find(|line| line.treatment == treatment);

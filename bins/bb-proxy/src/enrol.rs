@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bb_daemon::Folder;
 use bb_files::Access;
-use bb_manifest::{Privacy, Timestamp};
-use bb_proxying::{Authority, Location, TransparencyLog};
+use bb_https::Welcome;
+use bb_manifest::{Invitation, Privacy, Timestamp};
+use bb_proxying::{Authority, EvidenceStore, Location, TransparencyLog};
 use clap::{Args, Parser};
 
+use crate::device::{self, Network};
 use crate::settings::{
     self, Agreement, DEFAULT_LISTEN, ENROLMENT_FILE, ROLE, RouteFlags, WhenUnreachable,
 };
@@ -51,8 +53,8 @@ enum EnrolmentFile {
 
 pub fn enrol(arguments: &Arguments) -> Result<()> {
     let (file, folder) = (&arguments.file, arguments.folder.of(ROLE)?);
-    let text = bb_files::read_text(file, MAX_LEN)?;
-    let EnrolmentFile::Enrolment { agreement, route, .. } =
+    let mut text = bb_files::read_text(file, MAX_LEN)?;
+    let EnrolmentFile::Enrolment { agreement, mut route, .. } =
         settings::parse_file("enrolment", file)?;
     ensure!(
         text == bb_files::read_text(file, MAX_LEN)?,
@@ -66,7 +68,12 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     })??;
 
     let settings = folder.join(ENROLMENT_FILE);
-    print!("{}", describe(&agreement, &route));
+    if let (None, Some(kept)) = (&route.invitation, invitation_for(&agreement, &settings)) {
+        text = format!("{}\ninvitation = \"{kept}\"\n", text.trim_end());
+        route.invitation = Some(kept);
+    }
+    let network = Network::new(agreement.trust(Vec::new())?, &route.middlebox())?;
+    print!("{}", describe(&agreement, &route, network.welcome().as_deref()));
     settings::expiry_warnings(&agreement.trust_key)
         .for_each(|warning| println!("Warning: {warning}."));
     if settings.exists() {
@@ -74,6 +81,12 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     }
     ensure!(arguments.yes || asks_and_agrees()?, "nothing has changed");
 
+    let device = route.invitation.as_ref().map(|invitation| device::open(&folder, invitation));
+    let standing = match device.transpose()?.map(|device| network.enrol(device)).transpose()? {
+        Some(Some(own)) => format!(" as {}, in the group {}", own.user, own.group).replace(char::is_control, " "),
+        Some(None) => " here. The middlebox has not answered, so it will enrol this device at its first connection".into(),
+        None => String::new(),
+    };
     let authority = Authority::open(&folder)?;
     if settings.exists() {
         bb_files::replace(
@@ -83,7 +96,7 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
         )?;
     }
     bb_files::replace(&settings, text.as_bytes(), Access::Private)?;
-    println!("\nYou are enrolled. The settings are in {}.\n", settings.display());
+    println!("\nYou are enrolled{standing}. The settings are in {}.\n", settings.display());
     match arguments.trust_ca {
         true => trust_store::add(authority.certificate_path())?,
         false => trust_store::explain(authority.certificate_path()),
@@ -103,7 +116,21 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn describe(agreement: &Agreement, route: &RouteFlags) -> String {
+/// The invitation in the present `settings`, if `agreement` is with the same network. A file that only brings
+/// the network's next key or address must not take away the device's identity.
+fn invitation_for(agreement: &Agreement, settings: &Path) -> Option<Invitation> {
+    let table: toml::Table = bb_files::read_text(settings, MAX_LEN).ok()?.parse().ok()?;
+    let trusted = table.get("trust_key")?;
+    let mut trusted = trusted.as_array().map_or(std::slice::from_ref(trusted), |keys| keys).iter();
+    let is_same = trusted.any(|key| {
+        key.as_str()
+            .and_then(|key| key.parse().ok())
+            .is_some_and(|key| agreement.trust_key.contains(&key))
+    });
+    table.get("invitation").filter(|_| is_same)?.as_str()?.parse().ok()
+}
+
+fn describe(agreement: &Agreement, route: &RouteFlags, welcome: Option<&Welcome>) -> String {
     let keys = Vec::from_iter(agreement.trust_key.iter().map(|key| key.fingerprint())).join(" or ");
     let middlebox = match route.middlebox() {
         Location::At(address) => format!("the middlebox at {address}"),
@@ -119,6 +146,19 @@ fn describe(agreement: &Agreement, route: &RouteFlags) -> String {
         WhenUnreachable::Block => "Off the network, nothing loads through the proxy.",
         WhenUnreachable::Direct => "Off the network, traffic goes to sites directly.",
     };
+    let identity = match route.invitation {
+        Some(_) => {
+            "It knows this computer as yours, wherever you are. Its log names you beside each match.\n"
+        }
+        None => "",
+    };
+    let logging = match welcome.map(|welcome| welcome.logs_connections) {
+        Some(true) => "IT KEEPS A LOG OF EVERY SITE THAT YOU CONNECT TO.",
+        Some(false) => "It says that it logs only matches and failures, and not every site.",
+        None => {
+            "It has not answered, so it may keep a log of every site. The proxy's page will say."
+        }
+    };
     let passed = route
         .pass_through
         .iter()
@@ -130,7 +170,9 @@ fn describe(agreement: &Agreement, route: &RouteFlags) -> String {
          Privacy level: {}\n\
          It learns which sites you visit, the size and timing of your traffic, and where the\n\
          keywords of its signed rules occur. {reads}\n\
-         It reads plain HTTP, as anyone on the way can.\n\n{away}\n{}",
+         It reads plain HTTP, as anyone on the way can.\n{identity}{logging}\n\n\
+         The addresses of blocked pages, and short excerpts of matches, stay on this computer\n\
+         for a week. They leave it only if you export them.\n\n{away}\n{}",
         agreement.deployment,
         agreement.privacy,
         passed.collect::<String>(),
@@ -155,13 +197,19 @@ pub fn unenrol(state: &Folder) -> Result<()> {
     trust_store::remove(&folder.join("ca.pem"))?;
     // Files are erased by name, as the folder may hold the user's own files too.
     let own = ["ca.key", "ca.pem", "preparations", status::ADDRESS_FILE, REPLACED, ENROLMENT_FILE];
-    for name in TransparencyLog::FILES.into_iter().chain([env::FOLDER]).chain(own) {
+    for name in TransparencyLog::FILES
+        .into_iter()
+        .chain([env::FOLDER, EvidenceStore::FOLDER, device::KEY_FILE])
+        .chain(own)
+    {
         erase(&folder.join(name))?;
     }
     erase(lock.path())?;
     drop(lock);
     _ = std::fs::remove_dir(&folder);
-    println!("The enrolment, the authority and its key, the preparations and the log are erased.");
+    println!(
+        "The enrolment, the authority, the keys, the preparations, the log and the evidence are erased."
+    );
     println!("Remove the proxy from your browser's or system's settings.");
     println!("In each shell that has its variables, run:\n    eval \"$(bb-proxy env --undo)\"");
     Ok(())

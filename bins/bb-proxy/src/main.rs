@@ -4,8 +4,10 @@
 mod agent;
 mod allowed_users;
 mod check;
+mod device;
 mod enrol;
 mod env;
+mod evidence;
 mod firefox;
 #[cfg(unix)]
 mod permissions;
@@ -30,12 +32,14 @@ use clap::{ArgMatches, Parser};
 enum Command {
     /// Set this user up for a network, from its operator's enrolment file
     Enrol(enrol::Arguments),
-    /// Undo the enrolment, and erase the proxy's authority, preparations and log
+    /// Undo the enrolment, and erase the proxy's keys, preparations, log and evidence
     Unenrol(Folder),
     /// Run the web proxy (HTTP and SOCKS5) for this machine's browsers and tools
     Run(run::Arguments),
     /// Say whether the proxy is running, and what is prepared
     Status(status::Arguments),
+    /// List the recent blocks and matches, or export those of a reference for an analyst
+    Evidence(evidence::Arguments),
     /// Print the variables that make curl, git, pip, Java and other tools use the proxy and trust it
     Env(env::Arguments),
     /// Stand in front of a server, and make it a paired endpoint
@@ -83,6 +87,7 @@ fn main() -> ExitCode {
         Command::Unenrol(folder) => enrol::unenrol(&folder),
         Command::Run(arguments) => bb_daemon::run_until_stopped(run::run(arguments)),
         Command::Status(arguments) => status::print(&arguments),
+        Command::Evidence(arguments) => bb_config::ignore_broken_pipe(evidence::print(&arguments)),
         Command::Env(arguments) => env::print(&arguments),
         Command::Serve(arguments) => bb_daemon::run_until_stopped(serve::run(arguments)),
         Command::Manual(manual) => manual.write::<Command>(),

@@ -2,17 +2,19 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use bb_https::Client;
 use bb_manifest::Trust;
 use bb_proxying::{
-    AllowedUsers, Authority, Identity, Location, Proxy, Routing, Sites, TransparencyLog,
+    AllowedUsers, Authority, EvidenceStore, Identity, Location, Proxy, Routing, Sites,
+    TransparencyLog,
 };
 use clap::Args;
 
 use crate::settings::{self, DEFAULT_LISTEN, Endpoint, ROLE, RouteFlags, WhenUnreachable};
-use crate::{allowed_users, status};
+use crate::{allowed_users, device, status};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -50,6 +52,10 @@ pub struct Arguments {
     /// Prepare only when a request needs it, and not in the background
     #[arg(long)]
     prepare_on_demand: bool,
+
+    /// How long the evidence of a block or a match is kept on this machine. With 0s, none is
+    #[arg(long, value_name = "TIME", default_value = "7days", value_parser = humantime::parse_duration)]
+    keep_evidence: Duration,
 }
 
 impl Arguments {
@@ -83,6 +89,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         client = client.with_spare_link();
     }
     let folder = endpoint.state.folder.of(ROLE)?;
+    if let Some(invitation) = &route.invitation {
+        client = client.with_device(device::open(&folder, invitation)?);
+    }
     let authority = Authority::open(&folder)?;
     tracing::info!(
         "programs that use this proxy must trust {}",
@@ -105,6 +114,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     tokio::spawn(settings::keep_warning(trust));
     let proxy = Proxy::new(client, routing, authority)
         .with_transparency(log)
+        .with_evidence(EvidenceStore::new(&folder, arguments.keep_evidence))
         .with_allowed_users(allowed_users::join(&arguments.allow_user));
     let proxy = if arguments.prepare_on_demand { proxy } else { proxy.preparing_ahead() };
     proxy.run(listener).await;

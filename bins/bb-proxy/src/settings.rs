@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bb_address::{Destination, Target};
 use bb_https::Preparations;
-use bb_manifest::{Privacy, PublicKey, Signing, Timestamp, Trust};
+use bb_manifest::{Invitation, Privacy, PublicKey, Signing, Timestamp, Trust};
 use bb_proxying::Location;
 use clap::{Args, ValueEnum};
 
@@ -67,6 +67,11 @@ pub struct RouteFlags {
     #[arg(long, value_name = "HOST", requires = "inline", value_parser = |host: &str| Target::new(host, 0))]
     prepare_via: Option<Target>,
 
+    /// The operator's invitation, with which this device proves whose it is. Keep it in a settings file, as
+    /// a command line is public
+    #[arg(long, value_name = "TOKEN")]
+    pub invitation: Option<Invitation>,
+
     /// What happens when the middlebox cannot be reached
     #[arg(long, value_enum, value_name = "WHAT", default_value = "block")]
     pub when_unreachable: WhenUnreachable,
@@ -91,16 +96,23 @@ pub enum WhenUnreachable {
 
 impl Endpoint {
     pub fn trust(&self) -> Result<Trust> {
-        let Agreement { trust_key, deployment, privacy } = &self.agreement;
         let files: Result<Vec<_>, _> =
             self.trust.iter().map(|path| PublicKey::load(path)).collect();
-        let mut keys = files?.into_iter().chain(trust_key.iter().cloned());
-        let first = keys.next().context("no rule generator is trusted; run `bb-proxy enrol FILE`, or name its signing.pub with --trust")?;
-        Ok(keys.fold(Trust::new(first, deployment), Trust::with_next_key).with_privacy(*privacy))
+        self.agreement.trust(files?)
     }
 
     pub fn preparations(&self, role: &str) -> Result<Preparations> {
         Ok(Preparations::new(self.state.folder.store(role)?, self.state.keep_preparations))
+    }
+}
+
+impl Agreement {
+    /// Trusts `earlier` keys, and then the agreement's own.
+    pub fn trust(&self, earlier: Vec<PublicKey<Signing>>) -> Result<Trust> {
+        let Self { trust_key, deployment, privacy } = self;
+        let mut keys = earlier.into_iter().chain(trust_key.iter().cloned());
+        let first = keys.next().context("no rule generator is trusted; run `bb-proxy enrol FILE`, or name its signing.pub with --trust")?;
+        Ok(keys.fold(Trust::new(first, deployment), Trust::with_next_key).with_privacy(*privacy))
     }
 }
 

@@ -83,6 +83,7 @@ pub fn print(arguments: &Arguments) -> Result<()> {
     };
     let lines = [
         ("Proxy", format!("running on {address}, version {}", status.version)),
+        ("State", status.summary),
         ("Middlebox", format!("{}{away}", status.middlebox)),
         ("You allow", status.privacy),
         ("Rules", rules),

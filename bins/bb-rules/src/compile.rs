@@ -103,7 +103,7 @@ pub fn check(arguments: &Arguments, out: &mut impl Write) -> Result<Bundle> {
     if arguments.rules.strict && (!missed.is_empty() || weakened.iter().any(is_fatal)) {
         bail!("nothing was written; fix the lines above, or leave out --strict to go on");
     }
-    if secret.rules.is_empty() {
+    if secret.rules.is_empty() && !set.reports_hosts() {
         bail!(
             "the input has no rule that can run, so nothing was written; check the files and the warnings"
         );

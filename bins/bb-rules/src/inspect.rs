@@ -1,7 +1,8 @@
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use bb_manifest::{Manifest, Privacy, Shape, SignedManifest, Timestamp};
-use bb_rule::Action;
+use bb_rule::{Action, Rule};
 use bb_ruleset::{Bundle, PriceCause, PriceSetter};
 
 use crate::overhead;
@@ -87,7 +88,12 @@ pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
 
     writeln!(out, "Depth       {}", manifest.depth)?;
     Statuses::from(secret).totals(out)?;
-    if secret.rules.iter().all(|rule| rule.action != Action::Drop) {
+    let categories = BTreeSet::from_iter(secret.rules.iter().filter_map(Rule::list_category));
+    if !categories.is_empty() {
+        let names = Vec::from_iter(categories.iter().map(|category| category.as_str()));
+        writeln!(out, "Categories  {}", names.join(", "))?;
+    }
+    if !secret.rules.is_empty() && secret.rules.iter().all(|rule| rule.action != Action::Drop) {
         writeln!(out, "Note        no rule says `drop`, so this bundle alerts and never blocks")?;
     }
     if manifest.privacy > Privacy::ExactMatch {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Result, ensure};
 use bb_compiler::{BadLine, Effect, Inputs, RuleSet, Variables};
+use bb_manifest::Category;
 
 pub use profile::ProfileFlags;
 
@@ -15,7 +16,7 @@ const MAX_WARNINGS: usize = 20;
 
 /// Which rules to load.
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("input").args(["rules", "keywords", "upload_keywords", "public_rules", "public_keywords"]).multiple(true).required(true))]
+#[command(group = clap::ArgGroup::new("input").args(["rules", "keywords", "upload_keywords", "public_rules", "public_keywords", "report_hosts"]).multiple(true).required(true))]
 pub struct RuleFlags {
     /// Secret Snort or Suricata rules, or lists of domains and URLs to block: files, folders or .tar.gz
     #[arg(long, value_name = "PATH", num_args = 1..)]
@@ -38,6 +39,15 @@ pub struct RuleFlags {
     /// Like --keywords, for keywords that users may read. They can have any length
     #[arg(long, value_name = "FILE", num_args = 1..)]
     public_keywords: Vec<PathBuf>,
+
+    /// Take only these categories from folders and archives of lists, such as UT1's adult,gambling
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    categories: Vec<Category>,
+
+    /// Have endpoints report the hosts of their requests even if no list of domains is given, so that the
+    /// middlebox's own --block-lists cover those too
+    #[arg(long)]
+    report_hosts: bool,
 
     /// A suricata.yaml or snort.conf for its variables, a classification.config or a
     /// threshold.config. May be repeated. For `bb-rules`, a .toml file gives any of these flags
@@ -86,7 +96,11 @@ impl RuleFlags {
                 .filter_map(|&(effect, path)| Some((effect, path.clone()?)))
                 .collect(),
             variables: self.var.clone(),
+            categories: self.categories.clone(),
+            reports_hosts: self.report_hosts,
+            ..Inputs::default()
         })?;
+        skipped(&set).for_each(|note| eprintln!("note: {note}"));
         show(set.bad_lines().iter().map(render));
         ensure!(
             !self.strict || set.bad_lines().is_empty(),
@@ -94,6 +108,25 @@ impl RuleFlags {
         );
         Ok(set)
     }
+}
+
+/// A sentence for each reason that files of `set` were not read, which names them all.
+pub fn skipped(set: &RuleSet) -> impl Iterator<Item = String> {
+    set.skipped().map(|(reason, paths)| {
+        let shared =
+            paths[0].ancestors().skip(1).find(|own| paths.iter().all(|path| path.starts_with(own)));
+        let shared = shared.filter(|folder| !folder.as_os_str().is_empty());
+        let name = |path: &PathBuf| {
+            shared
+                .and_then(|folder| path.strip_prefix(folder).ok())
+                .unwrap_or(path)
+                .display()
+                .to_string()
+        };
+        let names = Vec::from_iter(paths.iter().map(name)).join(", ");
+        let place = shared.map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
+        printable(&format!("these files{place} are not read, as {reason}: {names}"))
+    })
 }
 
 /// Prints the first few warnings, and counts the rest.

@@ -11,7 +11,12 @@ use crate::{Access, FileError};
 
 /// A log of events, one a line. Clones share it.
 #[derive(Clone)]
-pub struct EventLog(Arc<Mutex<Sink>>);
+pub struct EventLog {
+    sink: Arc<Mutex<Sink>>,
+    copy: Option<Arc<Copier>>,
+}
+
+type Copier = dyn Fn(&[u8]) + Send + Sync;
 
 struct Sink {
     output: Output,
@@ -29,22 +34,31 @@ impl EventLog {
     /// A log on any writer.
     pub fn new(output: impl Write + Send + 'static) -> Self {
         let output = Output::Stream(Box::new(output));
-        Self(Arc::new(Mutex::new(Sink { output, failure: None, ends_in_mid_line: false })))
+        Self::of(Sink { output, failure: None, ends_in_mid_line: false })
+    }
+
+    fn of(sink: Sink) -> Self {
+        Self { sink: Arc::new(sink.into()), copy: None }
+    }
+
+    /// Also gives each record to `copy`, which must not block. Only the log itself decides whether a write fails.
+    pub fn with_copy(self, copy: impl Fn(&[u8]) + Send + Sync + 'static) -> Self {
+        Self { copy: Some(Arc::new(copy)), ..self }
     }
 
     /// A log that appends to a file. A new file is private to its owner.
     pub fn open(path: &Path) -> Result<Self, FileError> {
-        Ok(Self(Arc::new(Mutex::new(Sink::open(path, Access::Private)?))))
+        Sink::open(path, Access::Private).map(Self::of)
     }
 
     /// A log that appends to a file. A new file can be read by its group, as log shippers need.
     pub fn open_for_group(path: &Path) -> Result<Self, FileError> {
-        Ok(Self(Arc::new(Mutex::new(Sink::open(path, Access::Group)?))))
+        Sink::open(path, Access::Group).map(Self::of)
     }
 
     /// Opens the log's path again, as after rotation. On failure it keeps the file that it has.
     pub fn reopen(&self) -> Result<(), FileError> {
-        let mut sink = self.0.lock();
+        let mut sink = self.sink.lock();
         if let Output::File(_, path, access) = &sink.output {
             *sink = Sink { failure: sink.failure, ..Sink::open(path, *access)? };
         }
@@ -53,13 +67,16 @@ impl EventLog {
 
     /// Why the last write failed, if it did.
     pub fn failure(&self) -> Option<io::ErrorKind> {
-        self.0.lock().failure
+        self.sink.lock().failure
     }
 
     /// Writes one whole record before it returns. The start of a failure is also reported through
     /// `tracing`.
     pub fn write(&self, record: impl AsRef<[u8]>) -> io::Result<()> {
-        let mut sink = self.0.lock();
+        let mut sink = self.sink.lock();
+        if let Some(copy) = &self.copy {
+            copy(record.as_ref());
+        }
         let outcome = sink.append(record.as_ref());
         match (&outcome, sink.failure) {
             (Err(error), None) => tracing::error!("cannot write a log: {error}"),

@@ -37,6 +37,17 @@ pub enum Signing {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Middlebox {}
 
+/// An enrolled device's role: it proves itself to the middlebox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {}
+
+impl Role for Device {
+    const SECRET: Format = Format { name: "device-secret-key", version: 1 };
+    const PUBLIC: Format = Format { name: "device-public-key", version: 1 };
+    const FILE_STEM: &'static str = "device";
+    const MAKER: &'static str = "bb-proxy enrol";
+}
+
 impl Role for Signing {
     const SECRET: Format = Format { name: "signing-secret-key", version: 1 };
     const PUBLIC: Format = Format { name: "signing-public-key", version: 1 };
@@ -155,6 +166,11 @@ impl<R: Role> PublicKey<R> {
         self.1
     }
 
+    /// The key's bytes.
+    pub fn to_bytes(&self) -> [u8; 32] {
+        self.0
+    }
+
     pub(crate) fn undated(&self) -> Self {
         Self(self.0, None, PhantomData)
     }
@@ -214,7 +230,7 @@ impl<R: Role> fmt::Debug for SecretKey<R> {
 }
 
 /// A key, and its expiry.
-type Decoded = (Zeroizing<[u8; 32]>, Option<Timestamp>);
+pub(crate) type Decoded = (Zeroizing<[u8; 32]>, Option<Timestamp>);
 
 fn load<R: Role>(path: &Path, format: Format, extension: &str) -> Result<Decoded, KeyError> {
     let text = bb_files::read_text(path, MAX_KEY_FILE_LEN);
@@ -224,7 +240,11 @@ fn load<R: Role>(path: &Path, format: Format, extension: &str) -> Result<Decoded
     decode(format, &text).map_err(|cause| KeyError::Format { path, cause, expected })
 }
 
-fn encode(format: Format, key: &[u8; 32], expires: Option<Timestamp>) -> Zeroizing<String> {
+pub(crate) fn encode(
+    format: Format,
+    key: &[u8; 32],
+    expires: Option<Timestamp>,
+) -> Zeroizing<String> {
     let digits = Zeroizing::new(hex::encode(key));
     let checksum = hex::encode(&blake3::hash(key).as_bytes()[..CHECKSUM_LEN]);
     let until = expires.map(|time| format!("{UNTIL}{time}")).unwrap_or_default();
@@ -234,7 +254,7 @@ fn encode(format: Format, key: &[u8; 32], expires: Option<Timestamp>) -> Zeroizi
     ))
 }
 
-fn decode(format: Format, text: &str) -> Result<Decoded, FormatError> {
+pub(crate) fn decode(format: Format, text: &str) -> Result<Decoded, FormatError> {
     // Mail and chat programs wrap and pad a pasted key.
     let line = Zeroizing::new(text.split_whitespace().collect::<Vec<_>>().join(" "));
     let header_len = format.check_header(line.as_bytes(), b' ')?;

@@ -1,12 +1,15 @@
 //! What all parties agree on: field names, lanes, entries, keys and the signed manifest.
 
 mod asking;
+mod block;
+mod category;
 mod code;
 mod coverage;
 mod depth;
 mod entry;
 mod expiry;
 mod field;
+mod invitation;
 mod keys;
 mod lane;
 pub mod limits;
@@ -18,12 +21,15 @@ mod trust;
 mod upload;
 
 pub use asking::Asking;
+pub use block::{Block, BlockCause, Operator};
+pub use category::Category;
 pub use code::CodeShape;
 pub use coverage::Coverage;
 pub use depth::Depth;
 pub use entry::{Entry, Hit, TOKEN_LEN, Token};
 pub use field::{Buffer, Direction, Field, HeaderName, PerDirection, TlsPart};
-pub use keys::{KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
+pub use invitation::Invitation;
+pub use keys::{Device, KeyError, Middlebox, PublicKey, Role, SecretKey, Signature, Signing};
 pub use lane::{Lane, Shape};
 pub use listed::{MAX_DOMAIN_LEN, domains_of, forms_of_url};
 pub use manifest::{

@@ -17,7 +17,7 @@ const FEW: usize = 3;
 const MOST_FAILED: usize = 2;
 
 /// How many preparations a middlebox or a paired server runs. Past any of these it answers
-/// [`Reason::Busy`]. A peer is a client's IPv4 address or IPv6 /64.
+/// [`Reason::Busy`]. A peer is an enrolled device, or else a client's IPv4 address or IPv6 /64.
 ///
 /// Half of each total is kept for peers that have had few runs, so that a flood leaves room for them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Default for Budget {
     }
 }
 
-/// A pseudonym for a client's address.
+/// A pseudonym for a client's device or address.
 pub type Peer = [u8; 16];
 
 /// The preparations that count against a [`Budget`].

@@ -1,7 +1,7 @@
+use std::io;
 use std::sync::Arc;
-use std::{fmt, io};
 
-use bb_manifest::ManifestError;
+use bb_manifest::{Block, ManifestError};
 use serde::{Deserialize, Serialize};
 
 /// Why a connection failed.
@@ -54,26 +54,6 @@ pub enum Error {
     /// This endpoint refused the middlebox's public rules.
     #[error("{0}; the middlebox's operator must load its bundle again")]
     PublicRules(#[from] bb_public::part::PartError),
-}
-
-/// The middlebox's block of a connection. It names no rule, as endpoints must not learn the rules.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Block {
-    /// Why the connection was blocked.
-    pub cause: BlockCause,
-    /// The connection's `flow_id` in the operator's log.
-    pub reference: u64,
-}
-
-/// Why a connection was blocked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum BlockCause {
-    /// A `drop` rule matched.
-    Rule,
-    /// A message could not be judged, and a `drop` rule might have matched.
-    Undecided,
 }
 
 /// Why a party ended a connection, other than for a block.
@@ -182,6 +162,20 @@ pub enum Reason {
          http:// addresses, Squid needs the line `acl SSL_ports port 80`"
     )]
     UpstreamRefusedHttp,
+    #[error("this network serves only enrolled devices; ask its operator for an invitation")]
+    NotEnrolled,
+    #[error("the middlebox does not know this device's invitation; ask its operator for a new one")]
+    UnknownInvitation,
+    #[error(
+        "another device has used this invitation; tell the network's operator, and ask for a new one"
+    )]
+    InvitationUsed,
+    #[error("this invitation has expired; ask the network's operator for a new one")]
+    InvitationExpired,
+    #[error("the network's operator has revoked this device; ask for a new invitation")]
+    Revoked,
+    #[error("this device has too many connections at once; close some, and try again")]
+    TooManyConnections,
 }
 
 impl Error {
@@ -257,27 +251,21 @@ impl Reason {
             Self::UpstreamCredentials => "upstream_credentials",
             Self::UpstreamRefused => "upstream_refused",
             Self::UpstreamRefusedHttp => "upstream_refused_http",
+            Self::NotEnrolled => "not_enrolled",
+            Self::UnknownInvitation => "unknown_invitation",
+            Self::InvitationUsed => "invitation_used",
+            Self::InvitationExpired => "invitation_expired",
+            Self::Revoked => "revoked",
+            Self::TooManyConnections => "too_many",
         }
     }
-}
 
-impl Block {
-    /// A block for the connection that the log calls `reference`.
-    pub fn new(cause: BlockCause, reference: u64) -> Self {
-        Self { cause, reference }
-    }
-}
-
-impl fmt::Display for Block {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let why = match self.cause {
-            BlockCause::Rule => "it matched one of the network's rules",
-            BlockCause::Undecided => "it could not be inspected in full",
-        };
-        write!(
-            f,
-            "the middlebox blocked the connection because {why} (reference {})",
-            self.reference
+    /// Whether the middlebox refuses the device itself, whatever its destination.
+    pub fn is_about_enrolment(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            NotEnrolled | UnknownInvitation | InvitationUsed | InvitationExpired | Revoked
         )
     }
 }

@@ -9,6 +9,7 @@
 //! With tokio, use [`Client::connect`], [`Server::accept`] and [`Middlebox::serve`] instead.
 
 mod budget;
+mod device;
 mod digest;
 mod endpoint;
 mod error;
@@ -23,13 +24,15 @@ mod store;
 pub mod wire;
 
 pub use bb_decrypt::tls::TrafficKeys;
-pub use bb_public::{PublicRule, PublicRules};
+pub use bb_manifest::{Block, BlockCause};
+pub use bb_public::{Evidence, PublicRule, PublicRules};
 pub use budget::Budget;
+pub use device::{Device, DeviceProof};
 pub use endpoint::{
     AskKind, Asked, Client, Delivery, Details, EndpointConnection, Interruption, Progress,
     Readiness, Reported, RulesInForce, Server,
 };
-pub use error::{Block, BlockCause, Error, Reason};
+pub use error::{Error, Reason};
 pub use middlebox::{
     BlockScope, Dialled, Generation, IdleState, Judge, Middlebox, Network, Relay, ReportJudge,
     TagJudge, Verdicts,
@@ -38,4 +41,4 @@ pub use mode::{INLINE_PORT, Mode};
 pub use net::{Monitor, Stream};
 pub use port::{LinkInfo, Port, Wire};
 pub use store::{DirStore, MemoryStore, Preparations, Store, StoreKey};
-pub use wire::{ALPN, OLD_ALPN};
+pub use wire::{ALPN, Introduction, OLD_ALPN, Welcome};

@@ -3,14 +3,14 @@
 use std::sync::LazyLock;
 
 use bb_dpienc::Nonce;
-use bb_manifest::{Direction, Previewing, Reading, SignedManifest};
+use bb_manifest::{Direction, Operator, Previewing, Reading, SignedManifest};
 use serde::{Deserialize, Serialize};
 
 pub use bb_asks::{Answer, Ask};
 pub use bb_public::{Report, ReportTerms, Subject};
 
-use crate::{Block, Error, Mode, Reason, limits};
-use bb_address::Target;
+use crate::{Block, DeviceProof, Error, Mode, Reason, limits};
+use bb_address::{EnrolledDevice, Target};
 
 /// A link's ALPN protocol, which is the wire format's version.
 pub const ALPN: &[u8] = b"bb/2";
@@ -142,6 +142,35 @@ pub enum Frame {
     PreviewVerdict(Option<Block>),
     /// From an endpoint: all of its preview has passed.
     PreviewEnd,
+
+    /// To a client, before `Earlier` and `Hello`: what its user should know of the network.
+    Welcome(Box<Welcome>),
+    /// From a client, first, and only once it has accepted a manifest: who it is.
+    Introduction(Box<Introduction>),
+    /// From a client that wants only to enrol, in place of an `Open`.
+    Enrol,
+    /// The answer to `Enrol`. The link then ends.
+    Enrolled(Box<EnrolledDevice>),
+}
+
+/// What a middlebox tells a client's user of the network.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    /// What the block page says.
+    pub operator: Operator,
+    /// Whether the middlebox logs each connection, with its site. Only its own word says so.
+    pub logs_connections: bool,
+    /// This connection's `flow_id` in the operator's log.
+    pub reference: u64,
+}
+
+/// What a client tells the middlebox of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Introduction {
+    /// The version of BlindBox that the client runs.
+    pub release: String,
+    /// The client's identity, if it has one.
+    pub device: Option<DeviceProof>,
 }
 
 /// The terms of one preview.
@@ -305,6 +334,9 @@ impl Frame {
             {
                 Err(TOO_LONG)
             }
+            Ok((Self::Welcome(welcome), _)) if !welcome.operator.is_within_limits() => {
+                Err(TOO_LONG)
+            }
             Ok((frame, [])) => Ok(frame),
             _ => Err(Error::Protocol("a frame is malformed")),
         }
@@ -322,6 +354,11 @@ impl Frame {
     pub(crate) fn weight(&self) -> usize {
         let payload = match self {
             Self::Hello(manifest) | Self::Earlier(manifest, _) => manifest.body.len(),
+            Self::Introduction(own) => {
+                own.release.len() + own.device.as_ref().map_or(0, |proof| proof.name.len())
+            }
+            Self::Enrolled(device) => device.name.len() + device.user.len() + device.group.len(),
+            Self::Welcome(welcome) => welcome.operator.message.len(),
             Self::Stop(stop) => size_of_val(&stop.messages[..]),
             Self::ReadyWith(terms) => size_of_val(&terms.overrides[..]),
             Self::Reports(_, reports) | Self::PreviewReports(reports) => {

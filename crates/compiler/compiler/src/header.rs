@@ -144,6 +144,8 @@ fn parse_within<T: Element>(
         Ok(Set::Not(Box::new(inner(rest)?)))
     } else if text == "$HOME_NET" && !variables.0.contains_key("HOME_NET") {
         Ok(Set::DefaultHome(Box::new(inner(DEFAULT_HOME_NET)?)))
+    } else if let ("$HOME_NET", Some(value)) = (text, variables.get("HOME_NET")) {
+        Ok(Set::Home(Box::new(inner(value)?)))
     } else if let Some(name) = text.strip_prefix('$') {
         let undefined = || {
             format!(

@@ -4,6 +4,7 @@
 //! each ends up exact, weakened (how) or unsupported (why), and signs the [bundle](bb_ruleset::Bundle).
 
 mod adapt;
+mod categories;
 mod classes;
 mod compile;
 mod config;
@@ -21,6 +22,7 @@ mod sources;
 mod upgrade;
 
 pub use bb_harmless::Model;
+pub use categories::Purpose;
 pub use compile::{CompileError, Fitting, Settings, compile, fit, lane_sizes};
 pub use disclosure::{Disclosure, Mismatch};
 pub use header::Variables;

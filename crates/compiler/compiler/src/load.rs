@@ -1,18 +1,21 @@
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bb_files::FileError;
-use bb_rule::{Action, Place, Rule, RuleId, Unsupported};
+use bb_manifest::Category;
+use bb_rule::{Action, List, Place, Rule, RuleId, Unsupported};
 
+use crate::categories::{Picker, Purpose};
 use crate::config::{self, Config};
 use crate::keywords::ListKind;
+use crate::lists::{ListFile, category_of};
 use crate::rarity::Rarities;
 use crate::selection::{Candidate, Effect, Selection};
 use crate::snort::{self, Context, Parsed};
 use crate::sources::{self, Source};
-use crate::{keywords, limits, lists};
+use crate::{keywords, limits};
 
 /// The files and variables that a [`RuleSet`] is loaded from.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +37,12 @@ pub struct Inputs {
     pub variables: Vec<(String, String)>,
     /// `suricata-update`'s `enable.conf`, `disable.conf` and `drop.conf`.
     pub filters: Vec<(Effect, PathBuf)>,
+    /// The categories to take from folders and archives of lists. If empty, all are taken.
+    pub categories: Vec<Category>,
+    /// What the lists of domains are for.
+    pub purpose: Purpose,
+    /// Whether endpoints are to report hosts even if no list is given, for the middlebox's own lists.
+    pub reports_hosts: bool,
 }
 
 /// Rules gathered from any number of files. A bad line is noted, and the others load.
@@ -45,7 +54,11 @@ pub struct RuleSet {
     /// Rules that are switched off, and change a bit that another may need.
     disabled_setters: Vec<Rule>,
     keyword_count: u32,
-    list_rule_count: u32,
+    /// The name of each category, by its id.
+    categories: HashMap<RuleId, Category>,
+    /// The files that were not read, by the reason.
+    skipped: BTreeMap<&'static str, Vec<PathBuf>>,
+    reports_hosts: bool,
     bad_lines: Vec<BadLine>,
     rarities: Rarities,
 }
@@ -67,7 +80,7 @@ pub struct BadLine {
 impl RuleSet {
     /// Loads the configuration, then the rules and the keywords.
     pub fn load(inputs: &Inputs) -> Result<Self, FileError> {
-        let mut set = Self::default();
+        let mut set = Self { reports_hosts: inputs.reports_hosts, ..Self::default() };
         let paths = inputs.rules.iter().chain(&inputs.public_rules);
         let sources = paths.map(|path| Source::open(path)).collect::<Result<Vec<_>, _>>()?;
         let named = inputs
@@ -113,15 +126,33 @@ impl RuleSet {
         let secret_files = secret_files.chain(&inputs.keywords).chain(&inputs.upload_keywords);
         let secret_files = HashSet::<_>::from_iter(secret_files.map(sources::real_path));
         let may_be_public = |path: &PathBuf| !secret_files.contains(&sources::real_path(path));
+        let mut picker = Picker::new(inputs.purpose, &inputs.categories);
         for (sources, is_public) in [(secret, false), (public, true)] {
             for source in sources {
+                source.skipped.iter().for_each(|path| {
+                    set.skip(
+                        path,
+                        "they are no .rules files, and no lists named domains, urls or hosts",
+                    )
+                });
                 let files = source.rules.iter();
                 for (path, text) in files.filter(|(path, _)| !is_public || may_be_public(path)) {
-                    let script = |name: &str| source.script(path, name);
-                    set.add_source(&path.display().to_string(), text, is_public, &script);
+                    let name = &path.display().to_string();
+                    match List::is_list(text).then(|| picker.pick(source, path)) {
+                        Some((_, Some(refusal))) => set.skip(path, refusal),
+                        Some((category, None)) => {
+                            set.add_list(&ListFile { name, category, is_public }, text)
+                        }
+                        None => {
+                            set.add_snort(name, text, is_public, &|name| source.script(path, name))
+                        }
+                    }
                 }
             }
         }
+        picker.finish().map_err(|cause| {
+            FileError::new("use", "--categories".as_ref(), std::io::Error::other(cause))
+        })?;
         set.enable_needed_setters();
         let secret = inputs.keywords.iter().map(|path| (path, ListKind::Secret));
         let upload = inputs.upload_keywords.iter().map(|path| (path, ListKind::Upload));
@@ -157,13 +188,12 @@ impl RuleSet {
     /// Adds the secret rules, or the list of domains and URLs, in `text`, which messages will call
     /// `file`.
     pub fn add_rules(&mut self, file: &str, text: &str) {
-        self.add_source(file, text, false, &no_script);
+        self.add_text(file, text, false);
     }
 
-    /// Adds public rules, as [`add_rules`](Self::add_rules) adds secret ones. Lists are numbered in
-    /// the order that they are added, so add the secret ones first.
+    /// Adds public rules, as [`add_rules`](Self::add_rules) adds secret ones.
     pub fn add_public_rules(&mut self, file: &str, text: &str) {
-        self.add_source(file, text, true, &no_script);
+        self.add_text(file, text, true);
     }
 
     /// Adds the secret keywords in `text`, which messages will call `file`.
@@ -202,6 +232,16 @@ impl RuleSet {
         self.by_id.values().filter_map(|(_, outcome)| outcome.as_ref().err())
     }
 
+    /// The files of folders and archives that were not read, each group with its reason.
+    pub fn skipped(&self) -> impl Iterator<Item = (&'static str, &[PathBuf])> {
+        self.skipped.iter().map(|(reason, paths)| (*reason, &paths[..]))
+    }
+
+    /// Whether endpoints are to report hosts even if the set has no list of domains.
+    pub fn reports_hosts(&self) -> bool {
+        self.reports_hosts
+    }
+
     /// The lines that gave no rule.
     pub fn bad_lines(&self) -> &[BadLine] {
         &self.bad_lines
@@ -224,7 +264,39 @@ impl RuleSet {
         }
     }
 
-    fn add_source(
+    fn skip(&mut self, path: &Path, reason: &'static str) {
+        self.skipped.entry(reason).or_default().push(path.into());
+    }
+
+    fn add_text(&mut self, name: &str, text: &str, is_public: bool) {
+        if List::is_list(text) {
+            let category = category_of(name.as_ref(), false);
+            self.add_list(&ListFile { name, category, is_public }, text);
+        } else {
+            self.add_snort(name, text, is_public, &no_script);
+        }
+    }
+
+    fn add_list(&mut self, file: &ListFile<'_>, text: &str) {
+        let place = |line| Place { file: file.name.into(), line };
+        let owner =
+            *self.categories.entry(RuleId::of_category(file.category)).or_insert(file.category);
+        if owner != file.category {
+            let cause = format!("its category has the same id as {owner}; rename one of them");
+            return self.refuse(place(1), "", cause);
+        }
+        let added = file.read(text, |id| self.by_id.get(&id)?.1.as_ref().ok());
+        for rule in added.rules {
+            let (Ok(Rule { gid, sid, .. }) | Err(Unsupported { gid, sid, .. })) = rule;
+            self.by_id.remove(&(gid, sid));
+            self.insert((1, rule), "");
+        }
+        for (line, text, cause) in added.bad_lines {
+            self.refuse(place(line), text, cause);
+        }
+    }
+
+    fn add_snort(
         &mut self,
         file: &str,
         text: &str,
@@ -232,14 +304,6 @@ impl RuleSet {
         script: &dyn Fn(&str) -> Result<String, String>,
     ) {
         let place = |line| Place { file: file.into(), line };
-        if lists::is_list(text) {
-            let list = lists::read(file, text, &mut self.list_rule_count);
-            list.rules.into_iter().for_each(|rule| self.insert(of_kind((1, rule), is_public), ""));
-            list.bad_lines
-                .into_iter()
-                .for_each(|(line, text, cause)| self.refuse(place(line), text, cause));
-            return;
-        }
         let mut lines = Vec::from_iter(snort::logical_lines(text).into_iter().map(|l| (l, true)));
         if !self.selection.is_empty() {
             lines.extend(snort::commented_rules(text).into_iter().map(|line| (line, false)));

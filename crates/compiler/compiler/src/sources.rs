@@ -11,12 +11,23 @@ use crate::limits;
 
 const TAR_MAGIC_AT: usize = 257;
 
+/// The names of the lists in a folder. They say nothing of a list, so its folder names its category.
+pub const LIST_NAMES: [&str; 3] = ["domains", "urls", "hosts"];
+
+const USAGE: &str = "usage";
+
 /// The texts under one path. Those of an archive are named as if it were a folder.
 #[derive(Default)]
 pub struct Source {
     pub rules: BTreeMap<PathBuf, String>,
     pub configs: BTreeMap<PathBuf, String>,
+    /// Whether the texts were found in a folder or an archive.
+    pub is_tree: bool,
+    /// The files and links there that are not read.
+    pub skipped: Vec<PathBuf>,
     packed_scripts: BTreeMap<PathBuf, String>,
+    /// UT1's `usage` files, which say whether the lists beside them are for blocking.
+    usages: BTreeMap<PathBuf, String>,
 }
 
 impl Source {
@@ -24,20 +35,32 @@ impl Source {
         let mut source = Self::default();
         let failed = |cause| FileError::new("read", path, cause);
         if path.is_dir() {
+            source.is_tree = true;
             source.add_folder(path, limits::MAX_FOLDER_DEPTH)?;
         } else {
             let bytes = unzip(bb_files::read(path, limits::MAX_FILE_LEN)?).map_err(failed)?;
             if bytes.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) {
+                source.is_tree = true;
                 source.add_archive(path, &bytes).map_err(failed)?;
             } else {
                 source.rules.insert(path.into(), decode(&bytes).map_err(failed)?);
+                let usage = path.with_file_name(USAGE);
+                if LIST_NAMES.iter().any(|name| path.ends_with(name)) && usage.is_file() {
+                    source.usages.insert(usage.clone(), read_text(&usage)?);
+                }
             }
         }
+        source.skipped.sort();
         if source.rules.is_empty() {
             let cause = "it holds no .rules file, and no list named domains, urls or hosts; name the files themselves";
             return Err(failed(io::Error::other(cause)));
         }
         Ok(source)
+    }
+
+    /// The text of the `usage` file beside `list`.
+    pub fn usage_of(&self, list: &Path) -> Option<&str> {
+        self.usages.get(&list.with_file_name(USAGE)).map(String::as_str)
     }
 
     /// The script that a rule in `file` calls `name`.
@@ -66,8 +89,9 @@ impl Source {
             "classification.config" | "threshold.config" | "threshold.conf" => {
                 Some(&mut self.configs)
             }
+            USAGE => Some(&mut self.usages),
             name if name.ends_with(".rules")
-                || ["domains", "urls", "hosts"].contains(&name.trim_end_matches(".txt")) =>
+                || LIST_NAMES.contains(&name.trim_end_matches(".txt")) =>
             {
                 Some(&mut self.rules)
             }
@@ -84,9 +108,13 @@ impl Source {
             if entry.file_type().map_err(failed)?.is_dir() {
                 if depth > 0 && !entry.file_name().as_encoded_bytes().starts_with(b".") {
                     self.add_folder(&path, depth - 1)?;
+                } else {
+                    self.skipped.push(path);
                 }
             } else if let Some(texts) = self.texts_for(&path) {
                 texts.insert(path.clone(), read_text(&path)?);
+            } else if !is_script(&path) {
+                self.skipped.push(path);
             }
         }
         Ok(())
@@ -98,18 +126,26 @@ impl Source {
             let inner = entry.path()?;
             let inner = inner.components().filter(|part| matches!(part, Component::Normal(_)));
             let path: PathBuf = archive.components().chain(inner).collect();
-            let is_script = path.extension().is_some_and(|extension| extension == "lua");
-            let texts =
-                if is_script { Some(&mut self.packed_scripts) } else { self.texts_for(&path) };
+            let texts = if is_script(&path) {
+                Some(&mut self.packed_scripts)
+            } else {
+                self.texts_for(&path)
+            };
             if let Some(texts) = texts.filter(|_| entry.header().entry_type().is_file()) {
                 let mut bytes = Vec::new();
                 entry.read_to_end(&mut bytes)?;
                 let text = decode(&bytes).map_err(|cause| FileError::new("read", &path, cause))?;
                 texts.insert(path, text);
+            } else if !entry.header().entry_type().is_dir() {
+                self.skipped.push(path);
             }
         }
         Ok(())
     }
+}
+
+fn is_script(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "lua")
 }
 
 /// `path` with links and `..` resolved as far as it exists, so that two names of one file are equal.

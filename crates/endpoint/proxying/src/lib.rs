@@ -2,9 +2,11 @@
 //! for servers.
 
 mod caller;
+mod error_pages;
+mod evidence;
 mod front;
 mod origin;
-mod page;
+mod pages;
 mod proxy;
 mod routing;
 mod status;
@@ -14,6 +16,7 @@ mod tunnel;
 use std::time::Duration;
 
 pub use bb_web::{Authority, Identity, SetupError, Sites, client_config, tls};
+pub use evidence::{EvidenceRecord, EvidenceStore};
 pub use front::{Backend, Front};
 pub use proxy::{AllowedUsers, Proxy};
 pub use routing::{Location, Routing};

@@ -10,6 +10,7 @@ use bb_https::{Client, Error, INLINE_PORT, Monitor, Reason, Stream};
 use bb_net::Transport;
 use bb_net::edge_hyphens::Renaming;
 use bb_web::Sites;
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -62,7 +63,7 @@ impl Routing {
 
 impl Location {
     /// The address to dial for a link to `site`, or for preparing ahead if there is no site.
-    pub(crate) fn address(&self, site: Option<&Target>) -> Option<String> {
+    pub fn address(&self, site: Option<&Target>) -> Option<String> {
         match self {
             Self::At(address) => Some(address.clone()),
             Self::Inline(via) => {
@@ -88,7 +89,12 @@ pub struct Router {
     pub routing: Routing,
     /// Set while the middlebox is unreachable, so that connections go directly without waiting for it.
     is_away: Arc<AtomicBool>,
+    /// Why the last link carried nothing, if the cause was not its site.
+    link_failure: Arc<Mutex<Option<Error>>>,
 }
+
+/// Changes the client for one connection.
+pub type Adjust<'a> = &'a (dyn Fn(Client) -> Client + Send + Sync);
 
 /// A connection to a site.
 pub struct Channel {
@@ -107,6 +113,7 @@ impl Router {
             clients: both.map(|protocols| client.clone().with_protocols(protocols)),
             routing,
             is_away: Arc::default(),
+            link_failure: Arc::default(),
         }
     }
 
@@ -116,6 +123,24 @@ impl Router {
 
     pub fn is_away(&self) -> bool {
         self.is_away.load(Ordering::Relaxed)
+    }
+
+    pub fn link_failure(&self) -> Option<Error> {
+        self.link_failure.lock().clone()
+    }
+
+    /// Notes how a link to the middlebox has ended its set-up.
+    pub fn note_link(&self, failure: Option<&Error>) {
+        let is_general = |error: &&Error| match error {
+            Error::Ended(reason) | Error::Aborted(reason) => {
+                reason.is_about_enrolment() || *reason == Reason::OldMiddlebox
+            }
+            _ => {
+                error.is_unreachable()
+                    || matches!(error, Error::Manifest(_) | Error::PublicRules(_) | Error::Store(_))
+            }
+        };
+        *self.link_failure.lock() = failure.filter(is_general).cloned();
     }
 
     /// Whether a program reaches `target` with no middlebox, wherever this machine is.
@@ -130,18 +155,18 @@ impl Router {
         self.routing.pass_through.iter().any(|destination| destination.matches(target))
     }
 
-    /// Opens a connection to `site`. The public rules run on the program's `hello` too, unless that is empty.
+    /// Opens a connection to `site`.
     pub async fn connect(
         &self,
         site: &Site,
         wants_http2: bool,
-        hello: Arc<[u8]>,
+        adjust: Adjust<'_>,
     ) -> Result<Channel, Error> {
         let named =
             Target::new(site.name.as_deref().unwrap_or(site.target.host()), site.target.port())?;
         let mut fetches = 0..Sites::MAX_FETCHES;
         loop {
-            let outcome = self.connect_once(site, &named, wants_http2, hello.clone()).await;
+            let outcome = self.connect_once(site, &named, wants_http2, adjust).await;
             let (Err(Error::Tls(error)), Some(sites), Some(_)) =
                 (&outcome, &self.routing.sites, fetches.next())
             else {
@@ -178,11 +203,11 @@ impl Router {
         site: &Site,
         named: &Target,
         wants_http2: bool,
-        hello: Arc<[u8]>,
+        adjust: Adjust<'_>,
     ) -> Result<Channel, Error> {
         let Site { target, name, is_local } = site;
         let special = self.routing.sites.as_ref().and_then(|sites| sites.special_config(named));
-        let client = self.clients[usize::from(wants_http2)].clone().with_program_hello(hello);
+        let client = adjust(self.clients[usize::from(wants_http2)].clone());
         let client = &special.clone().into_iter().fold(client, Client::with_tls);
         let inspected = |middlebox: String| async move {
             match name {
@@ -243,7 +268,9 @@ impl Router {
             return Ok(None);
         }
         let address = self.routing.middlebox.address(Some(target));
-        match connect(address.ok_or(Reason::NameNotFound)?).await {
+        let outcome = connect(address.ok_or(Reason::NameNotFound)?).await;
+        self.note_link(outcome.as_ref().err());
+        match outcome {
             Err(error) if may_go_directly && error.is_unreachable() => {
                 self.note_unreachable(target, &error);
                 Ok(None)
@@ -264,10 +291,12 @@ impl Router {
         }
         tracing::warn!("{cause}; connections go directly, with no inspection, until it is back");
         let (client, is_away) = (self.client().clone(), Arc::downgrade(&self.is_away));
+        let link_failure = self.link_failure.clone();
         tokio::spawn(async move {
             while is_away.strong_count() > 0 {
                 sleep(PROBE_PERIOD).await;
                 if client.reach(&middlebox).await.is_ok() {
+                    *link_failure.lock() = None;
                     is_away.upgrade().inspect(|is_away| is_away.store(false, Ordering::Relaxed));
                     return tracing::info!("the middlebox is back");
                 }

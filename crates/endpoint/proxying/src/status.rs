@@ -18,6 +18,10 @@ const PROGRESS_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Status {
     /// The program's version.
     pub version: String,
+    /// `protected`, `preparing`, `uninspected`, `disconnected`, or `waiting` before the first link.
+    pub state: String,
+    /// The state and its cause, in one sentence for the user.
+    pub summary: String,
     /// `HOST:PORT`, or `inline`.
     pub middlebox: String,
     /// Whether connections go directly, as the middlebox cannot be reached.
@@ -119,11 +123,34 @@ impl Preparing {
         self.running().filter(|progress| !progress.is_ahead)
     }
 
+    /// The present state's name, and a sentence on it.
+    fn describe(&self, router: &Router) -> (&'static str, String) {
+        let may_go_directly = router.routing.when_unreachable.is_some();
+        match (router.link_failure(), self.awaited(), router.client().rules_in_force()) {
+            (failure, ..) if router.is_away() || (may_go_directly && failure.as_ref().is_some_and(Error::is_unreachable)) => (
+                "uninspected",
+                "Not inspected: the network's middlebox cannot be reached, so your traffic goes straight to sites.".into(),
+            ),
+            (_, Some(progress), _) => (
+                "preparing",
+                format!("Preparing: the network's rules are {}% ready, and sites will load when that is done.", percent(progress)),
+            ),
+            (Some(failure), ..) if failure.is_unreachable() => (
+                "disconnected",
+                "Not connected: the network's middlebox cannot be reached, so sites do not load.".into(),
+            ),
+            (Some(failure), ..) => ("disconnected", bb_page::plain(&format!("Not connected, so sites do not load: {failure}."))),
+            (None, None, Some(_)) => ("protected", "Protected: the network checks your traffic against its rules.".into()),
+            (None, None, None) => ("waiting", "Waiting: the proxy will connect to the network when you open a site.".into()),
+        }
+    }
+
     pub(crate) fn status(&self, router: &Router) -> Status {
         let client = router.client();
         let now = Timestamp::now();
         let preparing = self.running().map(percent);
         let rules = client.rules_in_force();
+        let (name, summary) = self.describe(router);
         let state = self.0.lock();
         let keys = client.trust().keys().iter().filter_map(|key| key.expiry_warning(now));
         let expired = rules
@@ -132,6 +159,8 @@ impl Preparing {
             .map(|_| "the rules have expired".into());
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
+            state: name.into(),
+            summary,
             middlebox: match &router.routing.middlebox {
                 Location::At(address) => address.clone(),
                 Location::Inline(_) => "inline".into(),

@@ -9,7 +9,7 @@ use bb_web::{LocalSocket, MAX_HEAD_LEN};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
-use crate::page;
+use crate::error_pages;
 
 const SOCKS_VERSION: u8 = 5;
 const TLS_HANDSHAKE_RECORD: u8 = 22;
@@ -40,7 +40,7 @@ pub async fn negotiate(program: &mut Program) -> io::Result<ProxyRequest> {
             let Some(rest) = line.strip_prefix(b"CONNECT ") else {
                 return Ok(ProxyRequest::Requests(line));
             };
-            bb_web::tunnel::accept(program, rest, page::bad_request).await?
+            bb_web::tunnel::accept(program, rest, error_pages::bad_request).await?
         }
         _ => None,
     };

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use bb_engine::{Enforcement, Finding, Flow, Memory, Overrides, Program, TextRules};
 use bb_manifest::{HostReports, Profile};
 use bb_public::ReportIndex;
-use bb_rule::{Action, HomeNet, Protocol, Rule, Stage, Track};
+use bb_rule::{Action, Exceptions, HomeNet, Protocol, Rule, Stage, Track};
 use bb_ruleset::Bundle;
 
 use crate::hit_matcher::HitIndex;
@@ -21,15 +21,16 @@ pub struct RuleIndex {
     pub(crate) on_handshake: TextRules,
     /// `None` unless some rule needs probable cause.
     pub(crate) on_plaintext: Option<TextRules>,
-    /// `None` unless the bundle has a list of domains.
+    /// `None` unless endpoints report hosts, or there is a list of domains.
     pub(crate) on_hosts: Option<TextRules>,
     /// `None` unless the bundle has public rules, or such a list.
     pub(crate) reports: Option<Arc<ReportIndex>>,
-    /// The index of the first screen. The bundle's rules and its secret copies come before it, and after the
-    /// screens come copies that run beside the rules on plaintext.
+    /// The index of the first screen. The bundle's rules, its secret copies and the middlebox's own lists come
+    /// before it. After the screens come copies that run beside the rules on plaintext.
     pub(crate) first_screen: usize,
     pub(crate) retained: Retention,
     written: Arc<Vec<Rule>>,
+    own_lists: Vec<Rule>,
     home_net: Option<HomeNet>,
     overrides: Overrides,
     /// Many middleboxes never see cleartext, so this index is built at its first use.
@@ -44,8 +45,26 @@ impl RuleIndex {
 
     /// Indexes the rules of `bundle` under the operator's `overrides`. `memory` can outlast the bundle.
     pub fn adjusted(bundle: &Bundle, overrides: Overrides, memory: Arc<Memory>) -> Self {
+        Self::with_lists(bundle, &[], overrides, memory)
+    }
+
+    /// Like [`adjusted`](Self::adjusted), with the rules of the middlebox's own lists of domains.
+    pub fn with_lists(
+        bundle: &Bundle,
+        lists: &[Rule],
+        overrides: Overrides,
+        memory: Arc<Memory>,
+    ) -> Self {
+        // Anything else could show the middlebox more than the rule generator has signed.
+        let own_lists =
+            Vec::from_iter(lists.iter().filter(|rule| rule.domains().is_some()).map(|rule| {
+                let stage =
+                    if rule.protocol == Protocol::Tls { Stage::Handshake } else { Stage::Hosts };
+                Rule { stage, is_public: false, ..rule.clone() }
+            }));
+        let reports_hosts = bundle.manifest().host_reports != HostReports::Never;
         let (secret, depth) = (bundle.secret(), bundle.manifest().depth);
-        let mut rules = [&secret.rules[..], &secret.screens].concat();
+        let mut rules = [&secret.rules[..], &own_lists, &secret.screens].concat();
         overrides.apply(&mut rules);
         // An override is for the public rule. Its copy must still only change bits.
         rules.splice(secret.rules.len()..secret.rules.len(), secret.copies.iter().cloned());
@@ -78,13 +97,15 @@ impl RuleIndex {
             on_handshake: TextRules::of(at(Stage::Handshake), depth),
             on_plaintext: (!secret.screens.is_empty())
                 .then(|| TextRules::of(at(Stage::Plaintext), depth)),
-            on_hosts: (bundle.manifest().host_reports != HostReports::Never)
+            on_hosts: (reports_hosts || !own_lists.is_empty())
                 .then(|| TextRules::of(at(Stage::Hosts), depth)),
-            reports: (bundle.manifest().has_reports())
-                .then(|| ReportIndex::new(rules.clone(), &overrides, memory.clone()).into()),
-            first_screen: secret.rules.len() + secret.copies.len(),
+            reports: (bundle.manifest().has_reports()).then(|| {
+                ReportIndex::new(rules.clone(), &overrides, reports_hosts, memory.clone()).into()
+            }),
+            first_screen: secret.rules.len() + secret.copies.len() + own_lists.len(),
             retained: Retention::default(),
             written: secret.written.clone(),
+            own_lists,
             home_net: secret.home_net.clone(),
             overrides,
             on_cleartext: OnceLock::new(),
@@ -102,9 +123,17 @@ impl RuleIndex {
     }
 
     /// Matches only the lists of domains against `host`.
-    pub fn judge_host(&self, flow: Flow, enforcement: Enforcement, host: &str) -> Vec<Finding> {
-        let lists = self.on_hosts.as_ref().map(|lists| lists.evaluator(flow, enforcement));
-        lists.map(|lists| Hosts::new(lists).judge(0, host)).unwrap_or_default()
+    pub fn judge_host(
+        &self,
+        flow: Flow,
+        enforcement: Enforcement,
+        exceptions: Option<Arc<Exceptions>>,
+        host: &str,
+    ) -> Vec<Finding> {
+        let Some(lists) = &self.on_hosts else { return Vec::new() };
+        let mut evaluator = lists.evaluator(flow, enforcement);
+        evaluator.exceptions = exceptions;
+        Hosts::new(evaluator).judge(0, host)
     }
 
     /// `HOME_NET`, if the operator has set it.
@@ -163,6 +192,9 @@ impl RuleIndex {
     pub fn on_cleartext(&self) -> &TextRules {
         let index = || {
             let mut rules = self.written.clone();
+            if !self.own_lists.is_empty() {
+                Arc::make_mut(&mut rules).extend_from_slice(&self.own_lists);
+            }
             if !self.overrides.0.is_empty() {
                 self.overrides.apply(&mut Arc::make_mut(&mut rules)[..]);
             }

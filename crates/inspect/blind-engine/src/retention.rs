@@ -1,9 +1,9 @@
 //! The ciphertext that is kept in case of probable cause, and its budgets.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
+use bb_address::ClientId;
 use bb_engine::limits;
 use bb_manifest::Direction;
 use parking_lot::Mutex;
@@ -15,24 +15,19 @@ pub struct Retention(Arc<Mutex<Usage>>);
 #[derive(Default)]
 struct Usage {
     in_all: usize,
-    by_client: HashMap<IpAddr, usize>,
+    by_client: HashMap<ClientId, usize>,
 }
 
 /// A connection's TLS bytes, in the order that they came.
 pub struct Retained {
     pub parts: Vec<(Direction, Vec<u8>)>,
     len: usize,
-    client: IpAddr,
+    client: ClientId,
     retention: Retention,
 }
 
 impl Retained {
-    pub fn new(retention: Retention, client: IpAddr) -> Self {
-        // One host can vary the rest of an IPv6 address at will.
-        let client = match client.to_canonical() {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            v4 => v4,
-        };
+    pub fn new(retention: Retention, client: ClientId) -> Self {
         Self { parts: Vec::new(), len: 0, client, retention }
     }
 
@@ -69,7 +64,10 @@ mod tests {
     fn one_client_cannot_take_everyones_room_and_gets_its_own_back() {
         let (retention, bytes) = (Retention::default(), vec![0; limits::MAX_RETAINED / 2]);
         let connect = |client: &str| {
-            let mut retained = Retained::new(retention.clone(), client.parse().unwrap());
+            let mut retained = Retained::new(
+                retention.clone(),
+                client.parse::<std::net::IpAddr>().unwrap().into(),
+            );
             retained.keep(Direction::ToServer, &bytes).then_some(retained)
         };
         let held: Vec<_> =

@@ -21,7 +21,7 @@ pub struct UnenforcedDrops {
 impl UnenforcedDrops {
     /// Counts the `drop` rules of `bundle` that do not block under a policy and the operator's overrides.
     pub fn count(bundle: &Bundle, enforcement: Enforcement, overrides: &Overrides) -> Self {
-        let change = |gid, sid, action| overrides.for_id(RuleId(gid, sid), action);
+        let change = |gid, sid, action| overrides.for_id(RuleId::new(gid, sid), action);
         let is_drop = |gid, sid, action| {
             action == Action::Drop || change(gid, sid, action) == Some(Override::Drop)
         };

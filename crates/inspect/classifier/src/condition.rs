@@ -13,8 +13,10 @@ use bb_rule::Domains;
 use crate::{Facts, Protocol, Via};
 
 /// The keys that both policy lines and label definitions accept.
-pub const KEYS: [&str; 12] = [
+pub const KEYS: [&str; 14] = [
     "client",
+    "user",
+    "group",
     "server",
     "port",
     "interface",
@@ -42,6 +44,10 @@ pub struct Condition {
 
 enum Test {
     Client(Addresses),
+    /// A name in lower case, as is a group's.
+    User(String),
+    Group(String),
+    NotEnrolled,
     Server(Addresses),
     Port(RangeInclusive<u16>),
     Interface(String),
@@ -93,6 +99,9 @@ impl Condition {
                     return Err("a value is missing; put no space after a comma".into());
                 }
                 "client" => Test::Client(parse(value)?),
+                "user" | "group" if value == NONE => Test::NotEnrolled,
+                "user" => Test::User(value.to_lowercase()),
+                "group" => Test::Group(value.to_lowercase()),
                 "server" => Test::Server(parse(value)?),
                 "port" => Test::Port(range(value).ok_or("write ports like 443 or 8000-8999")?),
                 "interface" => Test::Interface(value.into()),
@@ -140,6 +149,11 @@ impl Condition {
             .any(|test| matches!(test, Test::Name(_) | Test::Listed(_) | Test::Label(_)))
     }
 
+    /// Whether the condition's outcome rests on the name that the client has claimed.
+    pub fn rests_on_name(&self, facts: &Facts) -> bool {
+        self.reads_name() && self.holds(facts, None) != self.is_negated
+    }
+
     pub fn names_running(&self) -> bool {
         !self.is_negated
             && self.tests.iter().any(|test| matches!(test, Test::Protocol(Protocol::Running)))
@@ -184,7 +198,13 @@ impl Test {
         let has_part = |whole: &Option<String>, part: &str| {
             whole.as_ref().is_some_and(|whole| whole.to_lowercase().contains(part))
         };
+        let is_named = |name: &Option<String>, wanted: &str| {
+            name.as_ref().is_some_and(|name| name.to_lowercase() == wanted)
+        };
         match self {
+            Self::User(user) => is_named(&facts.user, user),
+            Self::Group(group) => is_named(&facts.group, group),
+            Self::NotEnrolled => facts.user.is_none(),
             Self::Client(network) => facts.client.is_some_and(|client| network.contains(client)),
             Self::Server(network) => facts.server.is_some_and(|server| network.contains(server)),
             Self::Port(ports) => ports.contains(&facts.target.port()),

@@ -15,6 +15,10 @@ pub struct Facts {
     pub protocol: Protocol,
     /// The client's address.
     pub client: Option<IpAddr>,
+    /// The person whose enrolled device the client is.
+    pub user: Option<String>,
+    /// That device's group.
+    pub group: Option<String>,
     /// The server's address.
     pub server: Option<IpAddr>,
     /// Whether the client chose the server's address, and nothing has shown that the name resolves to it.
@@ -81,6 +85,8 @@ impl Facts {
             via,
             protocol,
             client: None,
+            user: None,
+            group: None,
             is_name_unproven: false,
             interface: None,
             protocols: Vec::new(),

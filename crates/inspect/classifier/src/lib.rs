@@ -3,11 +3,13 @@
 
 mod condition;
 mod facts;
+mod filter;
 mod function;
 mod line;
 mod marks;
 mod paths;
 mod reading;
+mod safe_search;
 mod sharing;
 
 use std::path::Path;
@@ -16,6 +18,7 @@ use std::time::Instant;
 
 pub use condition::{Selector, Value};
 pub use facts::{Facts, Protocol, Via};
+pub use filter::{Filter, FilterLine};
 pub use function::{Chain, Function, Kind, OnFailure};
 pub use line::{Line, Treatment};
 pub use marks::{MarkScope, Marks, Trigger};
@@ -31,6 +34,7 @@ type Files<'a> = &'a dyn Fn(&Path, u64) -> Result<String, String>;
 #[derive(Default)]
 pub struct Classifier {
     lines: Vec<Arc<Line>>,
+    filter_lines: Vec<FilterLine>,
     labels: Vec<(String, Vec<Condition>)>,
     functions: Vec<Function>,
     chains: Vec<Chain>,
@@ -43,6 +47,16 @@ impl Classifier {
         let label = self.label(facts);
         let is_met = |line: &&Arc<Line>| line.unmet(facts, label, marks, now).is_none();
         self.lines.iter().find(is_met).unwrap_or(&self.otherwise)
+    }
+
+    /// The treatment that a connection would have if no line said `block`.
+    pub fn treatment_if_allowed(&self, facts: &Facts, marks: &Marks, now: Instant) -> Treatment {
+        let label = self.label(facts);
+        let mut others = self.lines.iter().filter(|line| line.treatment != Treatment::Block);
+        others
+            .find(|line| line.unmet(facts, label, marks, now).is_none())
+            .unwrap_or(&self.otherwise)
+            .treatment
     }
 
     /// The lines that come before the one that decides, each with a condition that is not met.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bb_files::words::{self, Setting, likeliest, unknown, yes_or_no};
-use bb_rule::Domains;
+use bb_rule::{Domains, List};
 
 use crate::condition::{Condition, KEYS, LATE_KEYS};
+use crate::filter::{self, Effect, FilterLine};
 use crate::function::parse_time;
 use crate::line::After;
 use crate::{Chain, Classifier, Files, Function, Kind, Line, Sharing, Treatment, Trigger};
@@ -77,10 +78,20 @@ impl Reader<'_> {
             ("chain", []) => return Err("write `chain NAME FUNCTION...`".into()),
             ("labels", [file]) => self.each_line(&folder.join(file), Self::label)?,
             ("labels", _) => return Err("write `labels FILE`".into()),
+            (first, rest) if filter::STATEMENTS.contains(&first) => {
+                let (effect, settings) =
+                    Effect::read(first, rest, |file| self.list(folder.join(file)))?;
+                let conditions = self.conditions(settings, &filter::KEYS, folder)?;
+                let (place, text) = (place.into(), words.join(" "));
+                self.classifier.filter_lines.push(FilterLine { place, text, conditions, effect });
+            }
             (first, settings) => {
                 let named = Treatment::NAMES.iter().find(|(name, _)| *name == first);
-                let known =
-                    [&Treatment::NAMES.map(|named| named.0)[..], &["function", "chain", "labels"]];
+                let known = [
+                    &Treatment::NAMES.map(|named| named.0)[..],
+                    &["function", "chain", "labels"],
+                    &filter::STATEMENTS,
+                ];
                 let treatment =
                     named.ok_or_else(|| unknown("statement", first, &known.concat()))?.1;
                 let line = Line {
@@ -108,12 +119,22 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn label(&mut self, _: &str, words: &[String], folder: &Path) -> Result<(), String> {
+    fn conditions(
+        &mut self,
+        words: &[String],
+        keys: &[&str],
+        folder: &Path,
+    ) -> Result<Vec<Condition>, String> {
         let mut conditions = Vec::new();
-        Setting::each(&words[1..], &[&KEYS[..], &LATE_KEYS].concat(), |setting| {
+        Setting::each(words, keys, |setting| {
             conditions.push(Condition::new(setting, |file| self.list(folder.join(file)))?);
             Ok(())
         })?;
+        Ok(conditions)
+    }
+
+    fn label(&mut self, _: &str, words: &[String], folder: &Path) -> Result<(), String> {
+        let conditions = self.conditions(&words[1..], &[&KEYS[..], &LATE_KEYS].concat(), folder)?;
         if conditions.is_empty() {
             return Err("write a label and its conditions, like `video name=*.example.com`".into());
         }
@@ -210,7 +231,7 @@ impl Reader<'_> {
         if let Some(list) = self.lists.get(&path) {
             return Ok(list.clone());
         }
-        let list = Domains::parse(&(self.files)(&path, MAX_LIST_LEN)?);
+        let list = List::read_domains(&(self.files)(&path, MAX_LIST_LEN)?);
         let list =
             list.map_err(|(number, cause)| format!("{}:{number}: {cause}", path.display()))?;
         Ok(self.lists.entry(path).or_insert(list.into()).clone())

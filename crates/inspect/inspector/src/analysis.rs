@@ -20,6 +20,8 @@ pub struct Analysis {
     label: Option<String>,
     /// Whether metadata is analysed. If not, only bytes are counted.
     reads_metadata: bool,
+    /// Whether it is only logged. The connection then gets no label, and its records are not measured.
+    only_logs: bool,
     /// The `tls` event, until it is logged.
     tls: Option<Map<String, Value>>,
     records: PerDirection<RecordSizes>,
@@ -42,6 +44,7 @@ impl Analysis {
             facts: decision.facts.clone(),
             label: None,
             reads_metadata,
+            only_logs: false,
             tls: (reads_metadata && is_tls).then(Map::new),
             records: PerDirection::default(),
             milliseconds: Vec::new(),
@@ -50,6 +53,13 @@ impl Analysis {
             has_ended: PerDirection::default(),
             is_offloaded: false,
         }
+    }
+
+    /// The analysis of a blind connection, for the log of connections.
+    pub fn for_log(connection: &Arc<Connection>, decision: &Decision) -> Self {
+        let mut analysis = Self::new(connection, decision);
+        analysis.only_logs = true;
+        analysis
     }
 
     /// Logs the gateway's own handshake with the server, which has succeeded. From then on it only counts.
@@ -76,7 +86,11 @@ impl Analysis {
 
     /// Whether more bytes could add anything but their count.
     pub fn is_looking(&self) -> bool {
-        self.reads_metadata && (self.tls.is_some() || self.facts.sizes.len() < Facts::MAX_SIZES)
+        self.reads_metadata && (self.tls.is_some() || self.measures())
+    }
+
+    fn measures(&self) -> bool {
+        !self.only_logs && self.facts.sizes.len() < Facts::MAX_SIZES
     }
 
     /// Whether the messages of a TLS handshake over TCP are still wanted.
@@ -129,7 +143,7 @@ impl Analysis {
 
     fn measure(&mut self, direction: Direction, mut bytes: &[u8]) {
         let time = self.connection.logs().now().duration_since(self.start).unwrap_or_default();
-        while !bytes.is_empty() && self.facts.sizes.len() < Facts::MAX_SIZES {
+        while !bytes.is_empty() && self.measures() {
             let size = match self.facts.protocol {
                 Protocol::Tls => self.records[direction].next(&mut bytes),
                 _ => Some(std::mem::take(&mut bytes).len()),
@@ -141,7 +155,7 @@ impl Analysis {
     }
 
     fn relabel(&mut self) -> Result<(), Error> {
-        let label = self.settings.classifier.label(&self.facts);
+        let label = self.settings.classifier.label(&self.facts).filter(|_| !self.only_logs);
         let Some(label) = label.filter(|&label| Some(label) != self.label.as_deref()) else {
             return Ok(());
         };

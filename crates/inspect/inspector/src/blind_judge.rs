@@ -12,7 +12,7 @@ use bb_public::{Position, Report, ReportTerms, Tally};
 
 use crate::mirroring::Mirroring;
 use crate::recorder::Recorder;
-use crate::{Connection, Decision, Inspector, Watcher};
+use crate::{Connection, Decision, Inspection, Inspector, Watcher};
 
 impl Inspector {
     /// The judge of a blind connection that no gateway serves, such as a replayed one.
@@ -26,6 +26,8 @@ impl Connection {
     pub fn blind_judge(self: &Arc<Self>, decision: &Decision) -> Box<dyn Judge> {
         let mut judge = BlindJudge::new(self.inspector(), Recorder::of(self));
         judge.mirroring = decision.tap().map(|tap| Mirroring::new(self, tap));
+        let is_logged = decision.settings.policy.logs_connections;
+        judge.connection_log = is_logged.then(|| Inspection::for_log(self, decision).into());
         if judge.mirroring.is_some() {
             judge.blind.take_decrypted();
         }
@@ -45,6 +47,7 @@ struct BlindJudge {
     starts_exchange: bool,
     has_blocked_download: bool,
     mirroring: Option<Mirroring>,
+    connection_log: Option<Box<Inspection>>,
 }
 
 impl BlindJudge {
@@ -55,12 +58,18 @@ impl BlindJudge {
             recorder.dialled_host(),
             inspector.enforcement,
         );
+        let blind = blind.with_exceptions(recorder.exceptions());
         Self::with(inspector, recorder, blind)
     }
 
     fn with(inspector: &Inspector, recorder: Recorder, blind: Blind) -> Self {
         let tally = |index: &Arc<_>| {
-            Tally::new(Arc::clone(index), recorder.eve.flow, inspector.enforcement)
+            Tally::new(
+                Arc::clone(index),
+                recorder.eve.flow,
+                inspector.enforcement,
+                recorder.exceptions(),
+            )
         };
         Self {
             blind,
@@ -71,12 +80,13 @@ impl BlindJudge {
             starts_exchange: false,
             has_blocked_download: false,
             mirroring: None,
+            connection_log: None,
         }
     }
 
     fn record(&mut self, findings: bb_blind_engine::Findings) -> Result<(), Error> {
         self.has_blocked_download |= blocks_download(&findings);
-        let mut verdict = self.recorder.record(self.inspector.rules.rules(), findings);
+        let mut verdict = self.recorder.record(self.inspector.rules.rules(), findings, None);
         if let Some(mirroring) = &mut self.mirroring {
             let mut texts = self.blind.take_decrypted().into_iter();
             verdict =
@@ -103,7 +113,15 @@ impl BlindJudge {
 }
 
 impl Judge for BlindJudge {
-    fn handle_bytes(&mut self, direction: Direction, bytes: &[u8], _: bool) -> Result<(), Error> {
+    fn handle_bytes(
+        &mut self,
+        direction: Direction,
+        bytes: &[u8],
+        ends: bool,
+    ) -> Result<(), Error> {
+        if let Some(log) = &mut self.connection_log {
+            log.observe_bytes(direction, bytes, ends)?;
+        }
         self.blind.set_time(self.inspector.logs.now());
         if let Some(tally) = &mut self.tally {
             tally.count_bytes(bytes.len());

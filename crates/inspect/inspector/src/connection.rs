@@ -2,11 +2,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use bb_address::Target;
+use bb_address::{EnrolledDevice, Target};
 use bb_classifier::{Facts, MarkScope, Protocol, Treatment, Trigger, Via};
 use bb_engine::{Flow, FlowLogContext};
 use bb_https::{Error as LinkError, Generation, Reason};
-use bb_manifest::{Direction, Timestamp};
+use bb_manifest::{Block, BlockCause, Direction, Timestamp};
+use bb_page::Page;
+use bb_rule::AtHome;
 
 use crate::deadline::Deadline;
 use crate::{Decision, Error, Inspector, LiveSettings, Logs, Settings};
@@ -19,8 +21,10 @@ pub struct Connection {
     binding: OnceLock<Binding>,
     /// The client's address.
     pub client: SocketAddr,
-    /// Whether the policy admits the client. Inside a tunnel, it need not.
-    is_admitted: bool,
+    /// Whether the policy admits the client's address. Inside a tunnel, or for an enrolled device, it need not.
+    pub is_admitted: bool,
+    is_tunnelled: bool,
+    device: OnceLock<EnrolledDevice>,
     /// Where the client was diverted from, or `None` if it connected to the gateway itself.
     pub diversion: Option<Diversion>,
     flow_id: u64,
@@ -63,21 +67,71 @@ impl Connection {
         is_tunnelled: bool,
     ) -> Option<Arc<Self>> {
         (is_tunnelled || live.admits(&settings, client)).then_some(())?;
-        let (binding, target, decision, server) = Default::default();
+        Some(Self::new(live, settings, client, diversion, is_tunnelled))
+    }
+
+    /// A connection from an address that the policy does not admit. It must be a link, on which the client
+    /// proves that it is an enrolled device.
+    pub fn of_stranger(
+        live: &LiveSettings,
+        settings: Arc<Settings>,
+        client: SocketAddr,
+    ) -> Arc<Self> {
+        Self::new(live, settings, client, None, false)
+    }
+
+    fn new(
+        live: &LiveSettings,
+        settings: Arc<Settings>,
+        client: SocketAddr,
+        diversion: Option<Diversion>,
+        is_tunnelled: bool,
+    ) -> Arc<Self> {
+        let (binding, target, decision, server, device) = Default::default();
         let is_admitted = settings.policy.admits(client.ip());
         let flow_id = FlowLogContext::new_flow_id();
-        Some(Arc::new(Self {
+        Arc::new(Self {
             live: live.clone(),
             settings,
             binding,
             client,
             is_admitted,
+            is_tunnelled,
+            device,
             diversion,
             flow_id,
             target,
             decision,
             server,
-        }))
+        })
+    }
+
+    /// The connection's `flow_id` in the log, which its user is given as a reference.
+    pub fn reference(&self) -> u64 {
+        self.flow_id
+    }
+
+    /// Records which enrolled device the client has proved to be.
+    pub fn identify(&self, device: EnrolledDevice) {
+        self.device.get_or_init(|| device);
+    }
+
+    /// The client's enrolled device, if it has proved one.
+    pub fn device(&self) -> Option<&EnrolledDevice> {
+        self.device.get()
+    }
+
+    /// Fails if the client has no identity, and needs one.
+    pub fn check_identity(&self) -> Result<(), Error> {
+        let may_lack =
+            (self.is_admitted || self.is_tunnelled) && !self.latest().policy.requires_enrolment;
+        if may_lack || self.device().is_some() { Ok(()) } else { Err(Error::NotEnrolled) }
+    }
+
+    /// The gateway's page for a block of this connection.
+    pub fn block_page(&self, block: Block) -> Page {
+        let site = self.target.get().map_or("this site", Target::host);
+        Page::blocked(block, site, &self.latest().policy.operator)
     }
 
     /// The latest settings, so that a link that has waited gets nothing that has since been forbidden.
@@ -95,6 +149,8 @@ impl Connection {
     pub fn facts(&self, target: Target, via: Via, protocol: Protocol) -> Facts {
         let mut facts = Facts::new(target, via, protocol);
         facts.client = Some(self.client.ip());
+        (facts.user, facts.group) =
+            self.device().map(|own| (own.user.clone(), own.group.clone())).unzip();
         if let Some(Diversion { interface, original, .. }) = &self.diversion {
             (facts.interface, facts.server) = (Some(interface.clone()), Some(original.ip()));
         }
@@ -110,13 +166,16 @@ impl Connection {
             let name = format!("classified.{}", line.treatment);
             self.note(&name, Some(line.to_string()), is_blocked)?;
         }
-        if is_blocked { Err(Error::Forbidden) } else { Ok(decision) }
+        let block = Block::new(BlockCause::Policy, self.flow_id);
+        if is_blocked { Err(Error::Blocked(block)) } else { Ok(decision) }
     }
 
     /// [Adopts](Self::adopt) `decision` for a connection that is no link. A link's client checks the bundle's
     /// date itself, and only a link can be paired.
     pub fn adopt_unlinked(&self, decision: Decision) -> Result<&Decision, Error> {
-        if self.aim_at(&decision.facts.target) {
+        let is_paired = self.aim_at(&decision.facts.target);
+        self.check_identity()?;
+        if is_paired {
             Err(Error::OnlyPaired)
         } else if self.latest().manifest.expires <= Timestamp::now() {
             Err(Error::ManifestRefused)
@@ -144,6 +203,7 @@ impl Connection {
         // Many rules are idle for such a client, so the operator must hear of it, once.
         let (home_net, client) = (self.inspector().rules.home_net(), self.client.ip());
         if home_net.is_some_and(|home_net| !home_net.contains(client))
+            && self.device().is_none()
             && self.live.is_new_outsider(client)
         {
             tracing::warn!(
@@ -245,6 +305,18 @@ impl Connection {
             Err(LinkError::Aborted(reason @ Reason::OldClient)) => {
                 self.live.refuse(self.client, "old_client", &reason);
             }
+            Err(LinkError::Aborted(reason))
+                if reason.is_about_enrolment() || reason == Reason::TooManyConnections =>
+            {
+                self.log_refusal(reason)
+            }
+            // Anyone can connect from such an address, and must not be able to fill the log.
+            Err(error) if !self.is_admitted && !self.is_tunnelled && self.device().is_none() => {
+                self.live.refuse(self.client, "not_allowed", &error);
+            }
+            Err(LinkError::Blocked(Block { cause: BlockCause::Policy, .. })) => {
+                self.logs().metrics.count_end(Reason::Forbidden.name());
+            }
             Err(LinkError::Blocked(_)) => self.logs().metrics.count_end("blocked"),
             // The classifier's decision is in the log already.
             Err(LinkError::Aborted(reason @ (Reason::Forbidden | Reason::Reclassified))) => {
@@ -284,12 +356,26 @@ impl Connection {
         unreached.set_ip(facts.and_then(|facts| facts.server).unwrap_or(unreached.ip()));
         let host = target.map(|target| ("blindbox_host", target.host().to_owned()));
         let mode = server.map(|server| ("blindbox_mode", server.mode.clone()));
+        let device = self.device();
+        let identity = device.into_iter().flat_map(|EnrolledDevice { id, name, user, group }| {
+            [
+                ("blindbox_user", user.clone()),
+                ("blindbox_group", group.clone()),
+                ("blindbox_device", id.to_string()),
+                ("blindbox_device_name", name.clone()),
+            ]
+        });
         FlowLogContext {
             flow_id: self.flow_id,
             flow: Flow {
                 client: self.client,
                 server: server.map_or(unreached, |server| server.address),
-                is_admitted: self.is_admitted,
+                home: match (device, self.is_admitted) {
+                    (Some(_), _) => AtHome::Always,
+                    (None, true) => AtHome::ByDefault,
+                    (None, false) => AtHome::ByAddress,
+                },
+                device: device.map(|device| device.id),
             },
             carrier: facts.and_then(|facts| match facts.protocol {
                 _ if self.diversion.as_ref().is_some_and(|diversion| diversion.is_quic) => {
@@ -301,7 +387,7 @@ impl Connection {
                 Protocol::Esp => Some("esp"),
                 _ => None,
             }),
-            labels: host.into_iter().chain(mode).collect(),
+            labels: host.into_iter().chain(mode).chain(identity).collect(),
         }
     }
 
@@ -315,6 +401,14 @@ impl Connection {
             let (settings, deadline) = self.live.bind(generation);
             Binding { settings, generation, deadline }
         })
+    }
+
+    /// A refused device tries again for each request, so this logs one refusal of a kind each second.
+    fn log_refusal(&self, reason: Reason) {
+        if self.logs().metrics.count_refusal(reason.name()) {
+            tracing::warn!("{} was refused: {reason}", self.client);
+            _ = self.note(&format!("ended.{}", reason.name()), None, true);
+        }
     }
 
     fn log_failure(&self, error: &LinkError) {

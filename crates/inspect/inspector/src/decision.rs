@@ -2,7 +2,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bb_classifier::{Facts, Line, Protocol, Treatment, Via};
+use bb_address::Target;
+use bb_classifier::{Facts, Filter, Line, Protocol, Treatment, Via};
+use bb_rule::Exceptions;
 
 use crate::{Policy, Settings, Tap};
 
@@ -16,13 +18,28 @@ pub struct Decision {
     pub facts: Facts,
     /// The address that the client chose, apart from any name.
     pub chosen: Option<IpAddr>,
+    /// The host to connect to in place of the client's, for SafeSearch or a restricted mode.
+    pub safe_target: Option<Target>,
+    pub(crate) exceptions: Option<Arc<Exceptions>>,
+    exceptions_rest_on_name: bool,
 }
 
 impl Decision {
     /// Classifies a connection, and logs nothing.
     pub fn new(settings: Arc<Settings>, facts: Facts, chosen: Option<IpAddr>) -> Self {
         let line = settings.classify(&facts).clone();
-        let mut decision = Self { settings, line, facts, chosen };
+        let Filter { mut exceptions, safe_host, rests_on_name } =
+            settings.classifier.filter(&facts);
+        exceptions.allowed.extend_from_slice(&settings.policy.allow_lists);
+        let mut decision = Self {
+            safe_target: safe_host.and_then(|host| Target::new(host, facts.target.port()).ok()),
+            exceptions: (exceptions != Exceptions::default()).then(|| exceptions.into()),
+            exceptions_rest_on_name: rests_on_name,
+            settings,
+            line,
+            facts,
+            chosen,
+        };
         decision.facts.is_name_unproven = chosen.is_some() && !decision.needs_name_proof();
         decision
     }
@@ -33,7 +50,7 @@ impl Decision {
         self.facts.name().is_some()
             && match self.line.treatment {
                 Treatment::Split => self.facts.protocol != Protocol::Tls,
-                _ => self.line.reads_name(),
+                _ => self.line.reads_name() || self.exceptions_rest_on_name,
             }
     }
 
@@ -51,6 +68,13 @@ impl Decision {
             there.server = Some(address);
             self.settings.classify(&there).acts_as(&self.line)
         }
+    }
+
+    /// Whether the connection would be split if it were not blocked. Its client then trusts the gateway's
+    /// authority, and can be shown a page.
+    pub fn is_for_split(&self) -> bool {
+        let Settings { classifier, marks, .. } = &*self.settings;
+        classifier.treatment_if_allowed(&self.facts, marks, Instant::now()) == Treatment::Split
     }
 
     /// Whether any rule runs on the connection.

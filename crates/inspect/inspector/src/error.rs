@@ -22,7 +22,7 @@ pub enum Error {
     ClientRefused,
     /// No certificate could be issued for split TLS.
     TlsFailed,
-    /// The classifier's line blocks the connection, which is in the log already.
+    /// The connection is refused for a cause that is in the log already.
     Forbidden,
     /// A new connection would now be treated differently, which is in the log already.
     Reclassified,
@@ -52,6 +52,10 @@ pub enum Error {
     Storage,
     /// A function that may not be skipped is not working.
     FunctionFailed,
+    /// The client has no identity, and needs one.
+    NotEnrolled,
+    /// The client's device has been revoked.
+    Revoked,
     /// The upstream proxy did not open a tunnel to the server.
     Upstream(UpstreamFailure),
 }
@@ -104,6 +108,8 @@ impl From<Error> for bb_https::Error {
             Error::Limit => Reason::Limit,
             Error::Storage => Reason::Storage,
             Error::FunctionFailed => Reason::FunctionFailed,
+            Error::NotEnrolled => Reason::NotEnrolled,
+            Error::Revoked => Reason::Revoked,
             Error::Upstream(UpstreamFailure::Unreachable) => Reason::UpstreamUnreachable,
             Error::Upstream(UpstreamFailure::Credentials) => Reason::UpstreamCredentials,
             Error::Upstream(UpstreamFailure::Refused) => Reason::UpstreamRefused,

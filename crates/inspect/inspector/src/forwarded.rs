@@ -9,7 +9,8 @@ use bb_classifier::{Facts, Line, Protocol, Treatment, Via};
 use bb_decrypt::tls::{Hello, Message};
 use bb_decrypt::{Clear, limits};
 use bb_engine::{Enforcement, Flow};
-use bb_manifest::Direction;
+use bb_manifest::{Block, Direction};
+use bb_page::Page;
 
 use crate::analysis::Analysis;
 use crate::plan::Reach;
@@ -165,6 +166,14 @@ impl Forwarded {
         if blocks { Err(Error::Forbidden) } else { Ok(()) }
     }
 
+    /// The page for a block of this connection.
+    pub fn block_page(&self, block: Block) -> Page {
+        Page {
+            note: "The gateway read this traffic with the keys that you share.",
+            ..self.connection.block_page(block)
+        }
+    }
+
     /// Logs an anomaly called `name` that does not end the connection.
     pub fn note(&self, name: &str, reason: Option<&str>) -> Result<(), Error> {
         self.connection.note(name, reason.map(Into::into), false)
@@ -246,6 +255,13 @@ impl Forwarded {
             return Err(Error::DestinationRefused);
         }
         connection.establish(address, decision.line.treatment.to_string());
+        if decision.safe_target.is_some() {
+            connection.note(
+                "bypass.safe_search",
+                Some("forwarded packets cannot be sent to another address".into()),
+                false,
+            )?;
+        }
         (self.wire, self.has_rules) =
             (Inspection::new(&connection, decision, name), decision.runs_rules());
         let needs_proof = is_named_only || decision.needs_name_proof();

@@ -38,9 +38,17 @@ impl Inspection {
             name_check: name.map(NameCheck::new),
             head_check: plan.checks_head.then(HeadCheck::default),
             taps: Vec::from_iter(tap.map(|tap| Mirroring::new(connection, tap))),
-            analysis: plan.is_analysed.then(|| Analysis::new(connection, decision)),
+            analysis: plan.is_analysed.then(|| match plan.rules {
+                Some(Reach::HttpOnly) => Analysis::for_log(connection, decision),
+                _ => Analysis::new(connection, decision),
+            }),
             rules: plan.rules.map(|reach| Rules::new(connection, reach)),
         }
+    }
+
+    /// Only logs the `tls` and `flow` events of a blind connection.
+    pub(crate) fn for_log(connection: &Arc<Connection>, decision: &Decision) -> Self {
+        Self { analysis: Some(Analysis::for_log(connection, decision)), ..Self::default() }
     }
 
     /// Reads the handshake with the reader that has told the connection's protocol. The inspection must still

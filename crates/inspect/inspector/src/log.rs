@@ -3,7 +3,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bb_engine::{Finding, Flow, FlowLogContext};
+use bb_engine::{Finding, Flow, FlowLogContext, Heads};
 use bb_files::EventLog;
 use bb_https::{Block, BlockCause};
 use bb_manifest::Direction;
@@ -18,6 +18,9 @@ pub struct Logs {
     pub eve: EventLog,
     /// A log that gets each alert as a line of Snort's `fast.log`.
     pub fast: Option<EventLog>,
+    /// Whether alerts on plaintext have Suricata's `http` object. It must be off where the log goes to a
+    /// party that may not read the traffic.
+    pub describes_http: bool,
     /// The system's clock, or a capture's.
     pub clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
     /// Counts what is logged.
@@ -27,7 +30,13 @@ pub struct Logs {
 impl Logs {
     /// Logs that write only EVE, and use the system's clock.
     pub fn new(eve: EventLog) -> Self {
-        Self { eve, fast: None, clock: Arc::new(SystemTime::now), metrics: Metrics::default() }
+        Self {
+            eve,
+            fast: None,
+            describes_http: false,
+            clock: Arc::new(SystemTime::now),
+            metrics: Metrics::default(),
+        }
     }
 
     /// The clock's time.
@@ -42,8 +51,9 @@ impl Logs {
         rules: &[Rule],
         direction: Direction,
         finding: Finding,
+        heads: Option<&Heads>,
     ) -> Result<(), Error> {
-        let (event, alert) = eve.lines(self.now(), direction, finding, rules);
+        let (event, alert) = eve.lines(self.now(), direction, finding, rules, heads);
         let cause = if alert.is_some() { BlockCause::Rule } else { BlockCause::Undecided };
         if alert.is_some() {
             self.metrics.count_alert(finding.blocks());
@@ -53,7 +63,12 @@ impl Logs {
             _ = fast.write(line);
         }
         let logged = self.write(event);
-        if finding.blocks() { Err(Error::Blocked(Block::new(cause, eve.flow_id))) } else { logged }
+        let category = match finding {
+            Finding::Alert { rule, .. } => rules[rule].list_category(),
+            _ => None,
+        };
+        let block = Block::new(cause, eve.flow_id).with_category(category);
+        if finding.blocks() { Err(Error::Blocked(block)) } else { logged }
     }
 
     /// Logs what happened to a connection, as an anomaly called `name`.

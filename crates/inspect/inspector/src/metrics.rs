@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bb_address::EnrolledDevice;
 use bb_blind_engine::UnenforcedDrops;
 use bb_manifest::{Manifest, Timestamp};
 use parking_lot::Mutex;
@@ -21,8 +22,27 @@ pub struct Metrics(Arc<Series>);
 
 type Labelled = Family<[(&'static str, String); 1], Counter>;
 
+/// What the metrics say of an enrolled device that this middlebox has seen.
+pub struct DeviceSeries<'a> {
+    /// The device.
+    pub device: &'a EnrolledDevice,
+    /// The version of BlindBox that it ran last.
+    pub release: &'a str,
+    /// The version of the rules that it used last.
+    pub rules_version: Option<u64>,
+    /// Its open connections.
+    pub connections: u32,
+    /// When it last had one.
+    pub last_seen: Timestamp,
+}
+
+type ByDevice = Family<[(&'static str, String); 5], Gauge>;
+
 #[derive(Default)]
 struct Series {
+    devices: Family<[(&'static str, &'static str); 1], Gauge>,
+    device_connections: ByDevice,
+    devices_seen: ByDevice,
     connections: Labelled,
     ended: Labelled,
     refused: Labelled,
@@ -36,6 +56,7 @@ struct Series {
     reloads: Labelled,
     preparations: Counter,
     log_failures: Counter,
+    syslog_losses: Counter,
     open: Gauge,
     memory: Gauge,
     ready: Gauge,
@@ -77,6 +98,30 @@ impl Metrics {
         self.0.memory.set(signed(bytes));
     }
 
+    /// Sets how many devices are in each state, and what is known of those that have been seen.
+    pub fn set_devices<'a>(
+        &self,
+        states: impl IntoIterator<Item = (&'static str, usize)>,
+        seen: impl IntoIterator<Item = DeviceSeries<'a>>,
+    ) {
+        for (state, count) in states {
+            self.0.devices.get_or_create(&[("state", state)]).set(signed(count));
+        }
+        self.0.device_connections.clear();
+        self.0.devices_seen.clear();
+        for DeviceSeries { device, release, rules_version, connections, last_seen } in seen {
+            let labels = [
+                ("user", device.user.clone()),
+                ("group", device.group.clone()),
+                ("device", device.id.to_string()),
+                ("release", release.into()),
+                ("rules_version", rules_version.map(|own| own.to_string()).unwrap_or_default()),
+            ];
+            self.0.device_connections.get_or_create(&labels).set(connections.into());
+            self.0.devices_seen.get_or_create(&labels).set(signed(last_seen.0));
+        }
+    }
+
     /// Sets when the middlebox's key expires.
     pub fn set_key_expiry(&self, expires: Option<Timestamp>) {
         *self.0.key_expiry.lock() = expires;
@@ -98,6 +143,14 @@ impl Metrics {
         add(registry, "connections_refused", "Connections that got no link", &all.refused);
         add(registry, "connections_open", "Connections now", &all.open);
         add(registry, "connection_memory_bytes", "What links hold of their budget", &all.memory);
+        add(registry, "devices", "Invitations and devices", &all.devices);
+        add(registry, "device_connections", "A device's connections now", &all.device_connections);
+        add(
+            registry,
+            "device_last_seen_timestamp_seconds",
+            "When it last had one",
+            &all.devices_seen,
+        );
         add(registry, "alerts", "Matches of rules", &all.alerts);
         add(registry, "bypasses", "TLS connections that avoided BlindBox", &all.bypasses);
         add(registry, "decisions", "What the classifier picked", &all.decisions);
@@ -123,6 +176,7 @@ impl Metrics {
         add(registry, "preparations", "Preparations that were completed", &all.preparations);
         add(registry, "reloads", "Reloads", &all.reloads);
         add(registry, "log_failures", "Events that could not be logged", &all.log_failures);
+        add(registry, "syslog_losses", "Events that syslog did not get", &all.syslog_losses);
         add(registry, "ready", "Whether it should be sent new clients", &all.ready);
         add(registry, "bundle_version", "The version of the current bundle", &all.version);
         add(registry, "bundle_expiry_timestamp_seconds", "When it expires", &all.bundle_expiry);
@@ -206,6 +260,11 @@ impl Metrics {
     /// Counts a completed preparation.
     pub fn count_preparation(&self) {
         self.0.preparations.inc();
+    }
+
+    /// Counts an event that did not reach syslog.
+    pub fn count_syslog_loss(&self) {
+        self.0.syslog_losses.inc();
     }
 
     pub(crate) fn count_log_failure(&self) {

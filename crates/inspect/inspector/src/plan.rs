@@ -35,7 +35,8 @@ impl Plan {
         let (treatment, protocol) = (decision.line.treatment, decision.facts.protocol);
         let checks_head = (decision.facts.via, protocol) == (Via::Link, Protocol::Http)
             && treatment != Treatment::Blind;
-        let only_rules = |reach| Self { rules: Some(reach), ..Self::default() };
+        let is_analysed = decision.settings.policy.logs_connections;
+        let only_rules = |reach| Self { rules: Some(reach), is_analysed, ..Self::default() };
         let rules = match (treatment, protocol) {
             (Treatment::Pass, _) => {
                 return Self { checks_head, is_analysed: true, ..Self::default() };

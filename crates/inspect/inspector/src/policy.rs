@@ -6,7 +6,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bb_address::{Addresses, Destination, Target};
+use bb_manifest::Operator;
 use bb_net::ConnectionLimiter;
+use bb_rule::Domains;
 
 /// The operator's choices that no signature covers.
 #[derive(Clone, Debug)]
@@ -14,8 +16,16 @@ use bb_net::ConnectionLimiter;
 pub struct Policy {
     /// Servers that run BlindBox too. All others are solo.
     pub paired: Vec<Destination>,
-    /// Who may connect. By default [`Policy::LOCAL_NETWORKS`].
+    /// Who may connect with no identity. By default [`Policy::LOCAL_NETWORKS`].
     pub clients: Vec<Addresses>,
+    /// Whether only enrolled devices are served, whatever `clients` says.
+    pub requires_enrolment: bool,
+    /// The domains that no list of domains matches.
+    pub allow_lists: Vec<Domains>,
+    /// What the block page says.
+    pub operator: Operator,
+    /// Whether each blind connection gets `tls` and `flow` events.
+    pub logs_connections: bool,
     /// Where clients may go. By default anywhere that is not refused for everyone.
     pub destinations: Vec<Allowed>,
     /// Whether the gateway is on a router. Its clients then reach other private networks only if
@@ -41,7 +51,7 @@ pub struct Policy {
     pub relays_signals: bool,
     /// The most connections at one time.
     pub max_connections: NonZeroUsize,
-    /// The most connections at one time from one IPv4 address or IPv6 /64.
+    /// The most connections at one time from one device, or else one IPv4 address or IPv6 /64.
     pub max_connections_per_client: NonZeroUsize,
 }
 
@@ -71,6 +81,10 @@ impl Default for Policy {
         Self {
             paired: Vec::new(),
             clients: Self::LOCAL_NETWORKS.iter().flat_map(|text| text.parse()).collect(),
+            requires_enrolment: false,
+            allow_lists: Vec::new(),
+            operator: Operator::default(),
+            logs_connections: false,
             destinations: vec![Allowed::Any],
             is_inline: false,
             forbidden: Vec::new(),

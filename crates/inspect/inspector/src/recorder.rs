@@ -2,10 +2,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bb_classifier::{MarkScope, Trigger};
-use bb_engine::{Finding, FlowLogContext, Gap};
+use bb_engine::{Finding, FlowLogContext, Gap, Heads};
 use bb_https::wire::Waiting;
 use bb_manifest::{Direction, Notice};
-use bb_rule::{Rule, RuleId};
+use bb_rule::{Exceptions, Rule};
 
 use crate::uploads::UploadLog;
 use crate::{Connection, Error, Logs};
@@ -52,13 +52,19 @@ impl Recorder {
         Some(self.connection.as_ref()?.target.get()?.host())
     }
 
+    /// The operator's changes to the rules for this connection.
+    pub fn exceptions(&self) -> Option<Arc<Exceptions>> {
+        self.connection.as_ref()?.decision()?.exceptions.clone()
+    }
+
     /// Logs `findings`, tells the classifier of each alert, and returns the first reason to end the connection.
     pub fn record(
         &self,
         rules: &[Rule],
         findings: impl IntoIterator<Item = (Direction, Finding)>,
+        heads: Option<&Heads>,
     ) -> Result<(), Error> {
-        self.record_as(&self.eve, rules, findings, |_| false)
+        self.record_as(&self.eve, rules, findings, heads, |_| false)
     }
 
     /// Like [`record`](Self::record), for findings that rest on the word of the endpoint that sends in the
@@ -69,7 +75,7 @@ impl Recorder {
         reporter: Direction,
         findings: Vec<(Direction, Finding)>,
     ) -> Result<(), Error> {
-        self.record_as(&self.labelled_with(reporter), rules, findings, |direction| {
+        self.record_as(&self.labelled_with(reporter), rules, findings, None, |direction| {
             direction != reporter
         })
     }
@@ -88,6 +94,7 @@ impl Recorder {
         eve: &FlowLogContext,
         rules: &[Rule],
         findings: impl IntoIterator<Item = (Direction, Finding)>,
+        heads: Option<&Heads>,
         is_unproven: impl Fn(Direction) -> bool,
     ) -> Result<(), Error> {
         let mut verdict = Ok(());
@@ -109,9 +116,9 @@ impl Recorder {
                     eve.to_mut().labels.push(label);
                 }
             }
-            verdict = verdict.and(self.logs.record(&eve, rules, direction, finding));
+            verdict = verdict.and(self.logs.record(&eve, rules, direction, finding, heads));
             if let (Finding::Alert { rule, .. }, Some(connection)) = (finding, &self.connection) {
-                let trigger = Trigger::Alert(RuleId(rules[rule].gid, rules[rule].sid));
+                let trigger = Trigger::Alert(rules[rule].setting_id());
                 let reach = if is_unproven(direction) { MarkScope::Client } else { MarkScope::All };
                 verdict = verdict.and(connection.reclassify_for(reach, trigger));
             }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bb_decrypt::tls::Message;
-use bb_engine::{Enforcement, Finding, FlowLogContext, Gap, Plaintext, StreamPart, TextRules};
+use bb_engine::{
+    Enforcement, Finding, FlowLogContext, Gap, Heads, Plaintext, StreamPart, TextRules,
+};
 use bb_https::BlockScope;
 use bb_https::wire::Waiting;
 use bb_manifest::{Direction, Notice, Previewing, Reading};
@@ -29,9 +31,14 @@ impl Connection {
     pub fn inspect_dialled_host(self: &Arc<Self>) -> Result<(), Error> {
         let (inspector, recorder) = (self.inspector(), Recorder::of(self));
         let Some(host) = recorder.dialled_host() else { return Ok(()) };
-        let findings = inspector.rules.judge_host(recorder.eve.flow, inspector.enforcement, host);
+        let findings = inspector.rules.judge_host(
+            recorder.eve.flow,
+            inspector.enforcement,
+            recorder.exceptions(),
+            host,
+        );
         let findings = findings.into_iter().map(|finding| (Direction::ToServer, finding));
-        recorder.record(inspector.rules.rules(), findings)
+        recorder.record(inspector.rules.rules(), findings, None)
     }
 }
 
@@ -64,7 +71,9 @@ impl Rules {
         recorder: Recorder,
     ) -> Self {
         let plaintext = rules.connect(recorder.eve.flow, enforcement);
-        let mut plaintext = plaintext.dialled_as(recorder.dialled_host());
+        let mut plaintext =
+            plaintext.dialled_as(recorder.dialled_host()).with_exceptions(recorder.exceptions());
+        plaintext.heads = recorder.logs.describes_http.then(Heads::default);
         if matches!(reach, Reach::ClearPartOfTls | Reach::Handshake) {
             plaintext = plaintext.expecting_tls();
         }
@@ -181,7 +190,12 @@ impl Rules {
             self.logs_undecoded || !matches!(gap, Gap::Bypass(_) | Gap::Undecoded(_))
         });
         let findings = findings.into_iter().map(|finding| (direction, finding));
-        self.recorder.record(self.rules.rules(), findings)
+        let verdict =
+            self.recorder.record(self.rules.rules(), findings, self.plaintext.heads.as_ref());
+        if let Some(heads) = &mut self.plaintext.heads {
+            heads.forget_ended();
+        }
+        verdict
     }
 }
 

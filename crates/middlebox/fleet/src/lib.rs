@@ -1,9 +1,10 @@
-//! What several middleboxes share through Redis or Valkey: preparations, thresholds and `xbits`.
+//! What several middleboxes share through Redis or Valkey: preparations, thresholds, `xbits` and devices.
 //!
-//! Names in the store are keyed hashes, and preparations and bits are encrypted. The keys come from
+//! Names in the store are keyed hashes, and all values but counts are encrypted. The keys come from
 //! the middleboxes' own key, which the store does not have. Without the store, each middlebox goes
 //! by what it knows itself.
 
+mod devices;
 mod memory;
 mod preparations;
 mod server;
@@ -13,7 +14,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bb_manifest::{Middlebox, SecretKey, Timestamp};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use zeroize::Zeroizing;
 
 pub use preparations::SharedStore;
@@ -26,12 +27,17 @@ use vault::{Name, Vault};
 pub struct Fleet {
     server: Arc<Server>,
     vault: RwLock<Arc<Vault>>,
+    cursor: Mutex<devices::Cursor>,
 }
 
 impl Fleet {
     /// Joins the middleboxes that have `key`. The store need not be up.
     pub fn join(address: Address, key: &SecretKey<Middlebox>) -> Self {
-        Self { server: Server::watch(address), vault: RwLock::new(Vault::new(key).into()) }
+        Self {
+            server: Server::watch(address),
+            vault: RwLock::new(Vault::new(key).into()),
+            cursor: Mutex::default(),
+        }
     }
 
     /// Switches to the fleet of middleboxes that have `key`.

@@ -1,11 +1,12 @@
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
-use bb_address::Target;
+use bb_address::{ClientId, Target};
 use bb_chain::Chain;
 use bb_classifier::{Facts, Protocol, Treatment, Via};
-use bb_https::IdleState;
+use bb_devices::OpenConnection;
 use bb_https::limits::QUIET;
+use bb_https::{IdleState, Reason};
 use bb_inspector::{Connection, Decision, Error, Settings};
 use bb_net::Permit;
 use tokio::net::TcpStream;
@@ -27,6 +28,7 @@ pub struct Accepted {
     pub reset: Notify,
     /// The server, once it has been reached.
     pub server: OnceLock<Server>,
+    pub presence: OnceLock<OpenConnection>,
 }
 
 /// An accepted connection that has adopted its decision.
@@ -68,6 +70,7 @@ impl Accepted {
         let latest = self.connection.latest();
         let mut route = self.route(&latest, decision.chosen);
         route.needs_address |= decision.settings.classifier.reads_server();
+        route.alias.clone_from(&decision.safe_target);
         let mut servers =
             route.servers(&decision.facts.target, by_name || decision.needs_name_proof()).await?;
         servers.retain(|server| server.ip().is_none_or(|address| decision.holds_at(address)));
@@ -92,11 +95,32 @@ impl Accepted {
     /// Records that the connection's set-up is done.
     pub fn establish(&self, server: Server, mode: String) {
         self.permit.mark_established();
+        self.note_presence(None);
         self.connection.establish(self.server.get_or_init(|| server).address(), mode);
+    }
+
+    /// Lists the client as connected. A `link` tells its release, and its rules' version.
+    pub fn note_presence(&self, link: Option<(&str, u64)>) {
+        let address = self.connection.client.ip();
+        let client = ClientId::new(address, self.connection.device().map(|device| device.id));
+        self.presence.get_or_init(|| self.deployment.presence.connect(client, address, link));
+    }
+
+    /// Fails if the client's device has been revoked, or moved to another group, since it was admitted.
+    pub fn check_device(&self) -> Result<(), Error> {
+        let known = self.deployment.registry.as_ref().zip(self.connection.device());
+        match known.map_or(Ok(()), |(registry, device)| registry.check(device)) {
+            Ok(()) => self.connection.check_identity(),
+            Err(Reason::Revoked) => Err(Error::Revoked),
+            Err(_) => Err(Error::Reclassified),
+        }
     }
 
     /// The reason to end the connection at once, if there is one. It is polled once in each [`QUIET`].
     pub fn dismissal(&self, quiet: IdleState) -> Option<Error> {
+        if let Err(refusal) = self.check_device() {
+            return Some(refusal);
+        }
         let connection = &self.connection;
         let has_rules = connection.decision().is_some_and(Decision::runs_rules);
         let is_unwanted =
@@ -120,6 +144,7 @@ impl Accepted {
             is_local: self.is_local,
             is_diverted: self.connection.diversion.is_some(),
             chosen,
+            alias: None,
         }
     }
 }

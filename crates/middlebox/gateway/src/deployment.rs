@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use bb_chain::Chains;
 use bb_classifier::{Classifier, Marks};
+use bb_devices::{Presence, Registry};
 use bb_https::Middlebox;
 use bb_inspector::{Inspector, Policy, Settings};
 use bb_key_sharing::Grantee;
@@ -15,6 +16,8 @@ pub struct Deployment {
     pub(crate) chains: Chains,
     pub(crate) splitter: Option<Splitter>,
     pub(crate) upstream: Option<Arc<UpstreamProxy>>,
+    pub(crate) registry: Option<Arc<Registry>>,
+    pub(crate) presence: Arc<Presence>,
 }
 
 /// A classifier, with what its lines need. Under the default, every connection must be blind.
@@ -35,7 +38,8 @@ impl Deployment {
     /// A deployment of one bundle's protocol state and rules, under the default policy.
     pub fn new(middlebox: Middlebox, inspector: Inspector) -> Self {
         let settings = Settings::new(middlebox.manifest().clone(), inspector).into();
-        Self { middlebox, settings, chains: Chains::default(), splitter: None, upstream: None }
+        let (chains, splitter, upstream, registry, presence) = Default::default();
+        Self { middlebox, settings, chains, splitter, upstream, registry, presence }
     }
 
     /// Sets the policy.
@@ -51,6 +55,11 @@ impl Deployment {
         (settings.classifier, settings.marks, settings.taps) =
             (classifier.into(), marks, chains.taps());
         Self { chains, splitter, ..self }
+    }
+
+    /// Serves the devices of `registry`, and notes all clients in `presence`. Pass the same again at a reload.
+    pub fn with_devices(self, registry: Arc<Registry>, presence: Arc<Presence>) -> Self {
+        Self { registry: Some(registry), presence, ..self }
     }
 
     /// Sets the proxy through which servers are reached.

@@ -38,6 +38,8 @@ pub struct Route<'a> {
     pub is_diverted: bool,
     /// The address that the client chose, apart from any name.
     pub chosen: Option<IpAddr>,
+    /// The name that is looked up in place of the client's.
+    pub alias: Option<Target>,
 }
 
 impl Server {
@@ -59,8 +61,10 @@ impl Route<'_> {
     /// The servers to try. What is granted to a name holds only where that name resolves to.
     pub async fn servers(&self, target: &Target, by_name: bool) -> Result<Vec<Server>, Error> {
         let is_named = self.policy.allows_name(target);
-        let by_name =
-            by_name || self.upstream.as_ref().is_some_and(|proxy| proxy.exempts_name(target));
+        let target = self.alias.as_ref().unwrap_or(target);
+        let by_name = by_name
+            || self.alias.is_some()
+            || self.upstream.as_ref().is_some_and(|proxy| proxy.exempts_name(target));
         let delegate = self.upstream.as_deref().filter(|proxy| self.may_delegate(proxy, target));
         let preferred = delegate.filter(|proxy| proxy.resolver == Resolver::Proxy);
         let named = || Ok(vec![Server::Named(target.clone())]);

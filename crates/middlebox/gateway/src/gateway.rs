@@ -1,9 +1,12 @@
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bb_inspector::{LiveSettings, Metrics};
+use bb_address::ClientId;
+use bb_devices::{Entry, ListedClient, Snapshot, State};
+use bb_inspector::{DeviceSeries, LiveSettings, Metrics};
 use bb_manifest::Timestamp;
 use bb_net::ConnectionLimiter;
 use parking_lot::Mutex;
@@ -109,7 +112,22 @@ impl Gateway {
         metrics.set_state(self.connections(), is_ready, &deployment.settings.manifest);
         metrics.set_connection_memory(deployment.middlebox.connection_memory_used());
         metrics.set_functions(deployment.chains.health());
+        if let Some(registry) = deployment.registry.as_ref().filter(|registry| !registry.is_empty())
+        {
+            set_devices(metrics, &registry.entries(), deployment.presence.snapshot());
+        }
         metrics
+    }
+
+    /// The invitations and the clients, of the whole fleet if there is one. It may wait for the store.
+    pub fn clients(&self) -> Vec<ListedClient> {
+        let deployment = self.deployment();
+        let entries = deployment.registry.as_ref().map(|registry| registry.entries());
+        bb_devices::list(
+            entries.unwrap_or_default(),
+            deployment.presence.snapshots(),
+            Timestamp::now(),
+        )
     }
 
     pub(crate) fn is_draining(&self) -> bool {
@@ -123,4 +141,20 @@ impl Gateway {
     pub(crate) fn listening(&self) -> Vec<SocketAddr> {
         self.0.listening.lock().clone()
     }
+}
+
+fn set_devices(metrics: &Metrics, entries: &[Entry], snapshot: Snapshot) {
+    let (now, seen) = (Timestamp::now(), HashMap::<_, _>::from_iter(snapshot.clients));
+    let count = |state| entries.iter().filter(|entry| entry.state(now) == state).count();
+    let series = entries.iter().filter_map(|Entry { device, .. }| {
+        let seen = seen.get(&ClientId::Device(device.id))?;
+        Some(DeviceSeries {
+            device,
+            release: &seen.release,
+            rules_version: seen.rules_version,
+            connections: seen.connections,
+            last_seen: seen.time,
+        })
+    });
+    metrics.set_devices(State::ALL.map(|state| (state.name(), count(state))), series);
 }

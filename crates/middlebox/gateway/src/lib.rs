@@ -15,12 +15,12 @@ mod interfaces;
 mod link;
 mod listener;
 mod plaintext;
+mod refusing;
 mod relay;
 mod site_tls;
 mod split;
 mod splitter;
 mod unlinked;
-mod unreached;
 mod upstream_proxy;
 
 pub use bb_files::EventLog;

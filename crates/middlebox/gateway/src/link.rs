@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb_address::Target;
+use bb_address::{EnrolledDevice, Target};
 use bb_classifier::{Protocol, Treatment, Via};
-use bb_https::{Dialled, Error, Generation, IdleState, Judge, Mode, Network, Reason};
+use bb_https::{
+    Dialled, Error, Generation, IdleState, Introduction, Judge, Mode, Network, Reason, Welcome,
+};
 use bb_inspector::Inspection;
+use bb_manifest::Timestamp;
 use bb_net::Transport;
 use tokio::time::sleep;
 
@@ -27,6 +30,39 @@ pub async fn serve(
 }
 
 impl Network for Link {
+    fn welcome(&self) -> Option<Welcome> {
+        let settings = self.0.connection.latest();
+        Some(Welcome {
+            operator: settings.policy.operator.clone(),
+            // A classifier's decisions are logged too, each with its site.
+            logs_connections: settings.policy.logs_connections || settings.has_lines(),
+            reference: self.0.connection.reference(),
+        })
+    }
+
+    fn admit(
+        &self,
+        introduction: &Introduction,
+        rules_version: u64,
+    ) -> Result<Option<EnrolledDevice>, Reason> {
+        let Accepted { connection, deployment, permit, .. } = &*self.0;
+        if let Some(proof) = &introduction.device {
+            let registry = deployment.registry.as_ref().ok_or(Reason::UnknownInvitation)?;
+            let device = registry.admit(proof, Timestamp::now()).map_err(|refusal| {
+                refusal.device.into_iter().for_each(|device| connection.identify(device));
+                refusal.reason
+            })?;
+            let has_room = permit.move_to(device.id);
+            connection.identify(device);
+            if !has_room {
+                return Err(Reason::TooManyConnections);
+            }
+        }
+        connection.check_identity().map_err(reason)?;
+        self.0.note_presence(Some((&introduction.release, rules_version)));
+        Ok(connection.device().cloned())
+    }
+
     fn mode(&self, target: &Target) -> Mode {
         if self.0.connection.aim_at(target) { Mode::Paired } else { Mode::Solo }
     }
@@ -38,6 +74,8 @@ impl Network for Link {
         generation: Generation,
     ) -> Result<Dialled, Error> {
         let (accepted, connection) = (&self.0, &self.0.connection);
+        // A preparation may have taken minutes.
+        accepted.check_device()?;
         connection.bind(generation)?;
         let protocol = if mode == Mode::Cleartext { Protocol::Http } else { Protocol::Tls };
         let facts = connection.facts(target.clone(), Via::Link, protocol);

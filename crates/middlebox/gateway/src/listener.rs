@@ -66,9 +66,13 @@ impl Gateway {
             (Entrance::Inline(_), Err(_)) => return,
         };
         let settings = deployment.settings.clone();
-        let Some(connection) = Connection::admit(live, settings, client, diversion, false) else {
-            return;
-        };
+        let has_devices = deployment.registry.as_ref().is_some_and(|registry| !registry.is_empty());
+        let connection =
+            match has_devices && diversion.is_none() && !settings.policy.admits(client.ip()) {
+                true => Some(Connection::of_stranger(live, settings, client)),
+                false => Connection::admit(live, settings, client, diversion, false),
+            };
+        let Some(connection) = connection else { return };
         let Some(permit) = self.0.limiter.try_acquire(client.ip()) else {
             return live.refuse_excess(client);
         };
@@ -81,6 +85,7 @@ impl Gateway {
             is_local,
             reset: Notify::new(),
             server: OnceLock::new(),
+            presence: OnceLock::new(),
         };
         serve(&accepted.into(), socket).await;
     }

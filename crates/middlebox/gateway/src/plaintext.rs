@@ -89,7 +89,7 @@ pub async fn serve(
         )?;
     }
     let reading = if is_http { Reading::Lenient } else { Reading::Strict };
-    relay::run(decided.accepted, client, server, inspection, reading).await
+    relay::run(decided.accepted, client, server, inspection, reading, is_http).await
 }
 
 fn inspect(decided: &Decided<'_>, handshake: Option<Inspection>) -> Inspection {
@@ -135,7 +135,7 @@ impl ChainClient {
         };
         // A failing chain ends both in one poll, before the relay can take its end for a clean one.
         let both = tokio::try_join!(
-            relay::run(&accepted, client, near, inspection, Reading::Lenient),
+            relay::run(&accepted, client, near, inspection, Reading::Lenient, true),
             serving,
         );
         both.map(drop)

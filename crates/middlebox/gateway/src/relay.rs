@@ -6,9 +6,9 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bb_fields::{Cleaner, Refusal};
-use bb_https::limits::QUIET;
+use bb_https::limits::{QUIET, SETUP_TIMEOUT};
 use bb_https::{IdleState, Judge};
-use bb_inspector::{Error, Inspection, Tap};
+use bb_inspector::{Error, Exchanges, Inspection, Tap};
 use bb_manifest::{Direction, Reading};
 use bb_net::Transport;
 use bb_page::Page;
@@ -34,6 +34,10 @@ struct Relay {
 struct State {
     inspection: Inspection,
     cleaner: Option<Cleaner>,
+    /// What the client has asked and been sent, if the connection is HTTP.
+    exchanges: Option<Box<Exchanges>>,
+    /// Whether the client has yet to be sent a part of what `exchanges` has seen.
+    is_delivering: bool,
     last_moved: Instant,
     /// Whether the inspection has had the connection's end, or has ended it.
     is_concluded: bool,
@@ -53,12 +57,19 @@ pub async fn run(
     server: impl Transport,
     mut inspection: Inspection,
     reading: Reading,
+    is_http: bool,
 ) -> Result<(), Error> {
     inspection.set_reading(reading);
     let cleaner = (reading == Reading::Lenient).then(Cleaner::default);
     let taps = inspection.taps();
-    let state =
-        Mutex::new(State { inspection, cleaner, last_moved: Instant::now(), is_concluded: false });
+    let state = Mutex::new(State {
+        inspection,
+        cleaner,
+        exchanges: is_http.then(Box::default),
+        is_delivering: false,
+        last_moved: Instant::now(),
+        is_concluded: false,
+    });
     let relay = Relay { state, taps };
     let dismissal = async {
         let quiet = || IdleState {
@@ -73,7 +84,7 @@ pub async fn run(
         }
     };
     let ((from_client, to_client), (from_server, to_server)) =
-        (tokio::io::split(client), tokio::io::split(DeferWriteError::new(server)));
+        (tokio::io::split(&mut *client), tokio::io::split(DeferWriteError::new(server)));
     let both = async {
         tokio::try_join!(
             relay.copy(Direction::ToServer, from_client, to_server),
@@ -85,10 +96,26 @@ pub async fn run(
         reason = dismissal => Err(reason),
     };
     relay.state.lock().is_concluded = matches!(outcome, Ok(()) | Err(Error::Blocked(_)));
+    if let Err(Error::Blocked(block)) = outcome
+        && let Some(response) = relay.replacement(&accepted.connection.block_page(block))
+    {
+        let showing = async {
+            client.write_all(&response).await?;
+            client.shutdown().await
+        };
+        _ = timeout(SETUP_TIMEOUT, showing).await;
+    }
     outcome
 }
 
 impl Relay {
+    /// `page` as the response to the blocked request, unless the client has a part of the true one.
+    fn replacement(&self, page: &Page) -> Option<Vec<u8>> {
+        let state = self.state.lock();
+        let exchanges = state.exchanges.as_ref().filter(|_| !state.is_delivering)?;
+        exchanges.answer(page, None, &state.inspection.block_scope().messages)
+    }
+
     async fn copy(
         &self,
         direction: Direction,
@@ -120,6 +147,9 @@ impl Relay {
             let Delivery { clean, end } = self.inspect(direction, &buffer, last)?;
             to.write_all(clean.as_deref().unwrap_or(&buffer)).await.map_err(lost)?;
             to.flush().await.map_err(lost)?;
+            if direction == Direction::ToClient {
+                self.state.lock().is_delivering = false;
+            }
             if let Some(end) = end {
                 end?;
                 return to.shutdown().await.map_err(lost);
@@ -137,8 +167,12 @@ impl Relay {
         bytes: &[u8],
         last: io::Result<usize>,
     ) -> Result<Delivery, Error> {
-        let State { inspection, cleaner, last_moved, .. } = &mut *self.state.lock();
+        let State { inspection, cleaner, exchanges, is_delivering, last_moved, .. } =
+            &mut *self.state.lock();
         *last_moved = Instant::now();
+        if let (Some(exchanges), Direction::ToServer) = (&mut *exchanges, direction) {
+            exchanges.feed(direction, bytes);
+        }
         inspection.inspect(direction, bytes, matches!(last, Ok(0)))?;
         let end = match last {
             Ok(len) => (len == 0).then_some(Ok(())),
@@ -149,6 +183,10 @@ impl Relay {
             (Some(cleaner), Direction::ToServer) => cleaner.note_sent(bytes),
             (Some(cleaner), Direction::ToClient) => delivery.clean_with(cleaner, bytes, last),
             (None, _) => {}
+        }
+        if let (Some(exchanges), Direction::ToClient) = (exchanges, direction) {
+            exchanges.feed(direction, delivery.clean.as_deref().unwrap_or(bytes));
+            *is_delivering = true;
         }
         Ok(delivery)
     }

@@ -1,6 +1,5 @@
 //! Split TLS: the gateway verifies the site's certificate, and only then issues the client one for that site.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use bb_address::Target;
@@ -9,9 +8,7 @@ use bb_inspector::{Error, FirstBytes, Inspection};
 use bb_manifest::Direction;
 use bb_net::ReadAhead;
 use bb_net::edge_hyphens::Renaming;
-use bb_page::Page;
-use bb_web::{LocalSocket, rewrite, tls};
-use hyper::service::service_fn;
+use bb_web::{LocalSocket, tls};
 use rustls::ServerConfig;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -20,6 +17,7 @@ use tokio_rustls::{TlsAcceptor, server};
 use crate::accepted::Decided;
 use crate::caller::{Caller, read_first_bytes};
 use crate::plaintext::{self, Handshakes};
+use crate::refusing;
 use crate::site_tls::{Refusal, SiteStream, SiteTls, WRITE_LEN};
 
 type ClientStream = server::TlsStream<Renaming<ReadAhead<ReadAhead<LocalSocket>>>>;
@@ -35,7 +33,9 @@ pub async fn serve(
     let FirstBytes::Tls(hello, _) = &first_bytes else { return Err(Error::Protocol) };
     let offered = Vec::from_iter(hello.protocols.iter().filter(|name| !name.is_empty()).cloned());
     let mut inspection = Inspection::new(connection, decided.decision, None).after(first_bytes);
-    inspection.inspect(Direction::ToServer, &caller.start, false)?;
+    if let Err(error) = inspection.inspect(Direction::ToServer, &caller.start, false) {
+        return Err(refusing::explain(decided.accepted, caller, error).await);
+    }
 
     let mut http = tls::served_protocols(true);
     http.retain(|name| offered.contains(name));
@@ -50,7 +50,8 @@ pub async fn serve(
                 None => splitter.authority.server_for(target.host()),
             };
             if let Ok(client) = accept(caller, target, config.ok(), http).await {
-                _ = timeout(SETUP_TIMEOUT, show(client, page)).await;
+                // If the certificate is flawed, the client has gone on in spite of its warning.
+                _ = timeout(SETUP_TIMEOUT, refusing::show(client, page)).await;
             }
             return Ok(());
         }
@@ -59,7 +60,11 @@ pub async fn serve(
     let (chosen, version) = (state.alpn_protocol().map(<[u8]>::to_vec), state.protocol_version());
     let certificates = bb_engine::listed(state.peer_certificates().unwrap_or_default());
     let version = version.map_or(0, u16::from);
-    inspection.inspect_server_handshake(version, chosen.as_deref(), &certificates)?;
+    if let Err(error) =
+        inspection.inspect_server_handshake(version, chosen.as_deref(), &certificates)
+    {
+        return Err(refusing::explain(decided.accepted, caller, error).await);
+    }
 
     // Where functions take the HTTP, each side gets its own best version. Otherwise both have the site's.
     let is_http2 = chosen.as_deref() == Some(tls::HTTP2);
@@ -97,15 +102,6 @@ async fn accept(
     let accepting = TlsAcceptor::from(Arc::new(config))
         .accept_with(Renaming::new(ReadAhead::buffering(caller.into_stream()), target), limit);
     timeout(SETUP_TIMEOUT, accepting).await.ok().and_then(Result::ok).ok_or(Error::ClientRefused)
-}
-
-/// Serves the error page. If the certificate is flawed, the client has gone on in spite of its warning.
-async fn show(client: ClientStream, page: Page) {
-    let service = service_fn(move |request: hyper::Request<_>| {
-        let response = page.to_response(rewrite::wants_html(request.headers()));
-        std::future::ready(Ok::<_, Infallible>(response))
-    });
-    _ = bb_web::http::server().serve_connection(bb_web::http::client_io(client), service).await;
 }
 
 /// Whether a connection with no ALPN is HTTP. Only the first bytes tell, and they may be the site's.

@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::accepted::{Accepted, Decided};
 use crate::caller::Caller;
 use crate::dialling::Server;
-use crate::{Deployment, link, plaintext, relay, split, unreached};
+use crate::{Deployment, link, plaintext, refusing, relay, split};
 
 /// How HTTP/2 with no TLS starts. The classifier takes it for another protocol, but the rules decode it.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
@@ -35,7 +35,8 @@ pub async fn receive(accepted: &Arc<Accepted>, socket: TcpStream) -> Result<(), 
         let dialled = Target::from(diversion.original);
         return Box::pin(serve(accepted, caller, dialled, Via::Inline)).await;
     }
-    if accepted.deployment.settings.has_lines() {
+    // A client at an address that is not admitted can prove its device only on a link.
+    if accepted.deployment.settings.has_lines() && accepted.connection.is_admitted {
         let mut first = [0];
         let peeked = timeout(SETUP_TIMEOUT, caller.socket.peek(&mut first)).await;
         peeked.ok().and_then(Result::ok).ok_or(Error::PeerLost)?;
@@ -63,10 +64,13 @@ async fn serve_as_proxy(accepted: &Arc<Accepted>, mut caller: Caller) -> Result<
         .and_then(|address| Target::new(address.host()?, address.port_u16().unwrap_or(80)).ok())
     {
         let facts = accepted.connection.facts(target, Via::Proxy, Protocol::Http);
-        let decided = classify(accepted, facts).await?;
+        let decided = match classify(accepted, facts).await {
+            Ok(decided) => decided,
+            Err(error) => return Err(refusing::explain(accepted, caller, error).await),
+        };
         let server = match connect(&decided).await {
             Ok(server) => server,
-            Err(error) => return Err(unreached::explain(&decided, caller, error).await),
+            Err(error) => return Err(refusing::explain(accepted, caller, error).await),
         };
         return plaintext::forward(&decided, caller.into_stream(), server).await;
     }
@@ -107,7 +111,10 @@ async fn serve(
     facts.server = chosen;
     first_bytes.add_to(&mut facts);
 
-    let decided = classify(accepted, facts).await?;
+    let decided = match classify(accepted, facts).await {
+        Ok(decided) => decided,
+        Err(error) => return Err(refusing::explain(accepted, caller, error).await),
+    };
     let decision = decided.decision;
     let is_tls = decision.facts.protocol == Protocol::Tls;
     if decision.line.treatment == Treatment::Blind && is_tls && !is_exempt(&decided) {
@@ -120,7 +127,7 @@ async fn serve(
     }
     let server = match connect(&decided).await {
         Ok(server) => server,
-        Err(error) => return Err(unreached::explain(&decided, caller, error).await),
+        Err(error) => return Err(refusing::explain(accepted, caller, error).await),
     };
     if is_tls && decision.line.treatment == Treatment::Split {
         return split::serve(&decided, caller, first_bytes, server).await;
@@ -135,6 +142,10 @@ async fn await_greeting<'a>(
     caller: &Caller,
     facts: Facts,
 ) -> Result<Option<(Decided<'a>, LocalSocket)>, Error> {
+    // Or a client that needs an identity could make the gateway connect for it.
+    if accepted.connection.check_identity().is_err() {
+        return Ok(None);
+    }
     let deployment = accepted.gateway.deployment();
     let decision = accepted.decide(&deployment, facts).await?;
     let is_relayed = matches!(decision.line.treatment, Treatment::Metadata | Treatment::Pass)
@@ -233,5 +244,6 @@ async fn relay_connection(
     }
     plaintext::index_rules(decided).await;
     let inspection = Inspection::new(&accepted.connection, decision, name).after(first_bytes);
-    relay::run(accepted, client, server, inspection, Reading::Strict).await
+    let is_http = decision.facts.protocol == Protocol::Http;
+    relay::run(accepted, client, server, inspection, Reading::Strict, is_http).await
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb_address::network_of;
+use bb_address::{ClientId, DeviceId};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
@@ -22,15 +22,16 @@ struct State {
     per_peer: usize,
     admitted: usize,
     last_id: u64,
-    peers: HashMap<IpAddr, usize>,
+    peers: HashMap<ClientId, usize>,
     /// The connections that can still be evicted, by peer and then by id.
-    evictable: HashMap<IpAddr, BTreeMap<u64, Arc<Notify>>>,
+    evictable: HashMap<ClientId, BTreeMap<u64, Arc<Notify>>>,
 }
 
 /// A connection's share of the limit, which is released when this is dropped.
 pub struct Permit {
     limiter: ConnectionLimiter,
-    peer: IpAddr,
+    /// Locked only after the limiter's state.
+    peer: Mutex<ClientId>,
     id: u64,
     eviction: Arc<Notify>,
 }
@@ -45,7 +46,7 @@ impl ConnectionLimiter {
     /// Connections at one time, by default.
     pub const DEFAULT_CONNECTIONS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
-    /// Admits `total` connections, and `per_peer` from one IPv4 address or IPv6 /64.
+    /// Admits `total` connections, and `per_peer` from one [client](ClientId).
     pub fn new(total: NonZeroUsize, per_peer: NonZeroUsize) -> Self {
         let limiter = Self(Arc::default());
         limiter.resize(total, per_peer);
@@ -86,7 +87,7 @@ impl ConnectionLimiter {
 
     /// A permit for a connection from `address`, if the limits allow one.
     pub fn try_acquire(&self, address: IpAddr) -> Option<Permit> {
-        let peer = network_of(address);
+        let peer = ClientId::from(address);
         let mut state = self.0.lock();
         if state.peers.get(&peer).is_some_and(|&count| count >= state.per_peer) {
             return None;
@@ -102,12 +103,19 @@ impl ConnectionLimiter {
         let id = state.last_id;
         let eviction = Arc::<Notify>::default();
         state.evictable.entry(peer).or_default().insert(id, eviction.clone());
-        Some(Permit { limiter: self.clone(), peer, id, eviction })
+        Some(Permit { limiter: self.clone(), peer: peer.into(), id, eviction })
     }
 }
 
 impl State {
-    fn remove_evictable(&mut self, peer: IpAddr, id: u64) -> Option<Arc<Notify>> {
+    fn leave(&mut self, peer: ClientId) {
+        match self.peers.get_mut(&peer) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.peers.remove(&peer),
+        }
+    }
+
+    fn remove_evictable(&mut self, peer: ClientId, id: u64) -> Option<Arc<Notify>> {
         let waiting = self.evictable.get_mut(&peer)?;
         let eviction = waiting.remove(&id);
         if waiting.is_empty() {
@@ -120,7 +128,23 @@ impl State {
 impl Permit {
     /// Marks the connection's set-up as done, so that it can no longer be evicted.
     pub fn mark_established(&self) {
-        self.limiter.0.lock().remove_evictable(self.peer, self.id);
+        let mut state = self.limiter.0.lock();
+        state.remove_evictable(*self.peer.lock(), self.id);
+    }
+
+    /// Counts the connection for `device` in place of its address. Returns false if that has no room.
+    pub fn move_to(&self, device: DeviceId) -> bool {
+        let (mut state, new) = (self.limiter.0.lock(), ClientId::Device(device));
+        if state.peers.get(&new).is_some_and(|&count| count >= state.per_peer) {
+            return false;
+        }
+        let old = std::mem::replace(&mut *self.peer.lock(), new);
+        state.leave(old);
+        *state.peers.entry(new).or_default() += 1;
+        if let Some(eviction) = state.remove_evictable(old, self.id) {
+            state.evictable.entry(new).or_default().insert(self.id, eviction);
+        }
+        true
     }
 
     /// Completes once a new connection has evicted this one, which must then end.
@@ -131,13 +155,10 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = self.limiter.0.lock();
-        state.remove_evictable(self.peer, self.id);
+        let (mut state, peer) = (self.limiter.0.lock(), *self.peer.get_mut());
+        state.remove_evictable(peer, self.id);
         state.admitted -= 1;
-        match state.peers.get_mut(&self.peer) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = state.peers.remove(&self.peer),
-        }
+        state.leave(peer);
     }
 }
 

@@ -1,8 +1,14 @@
 //! The error and block pages that BlindBox serves in place of a site's response.
 
+mod blocked;
+mod plain;
+
+use bb_manifest::Block;
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
 use http_body_util::Full;
+
+pub use plain::plain;
 
 /// The content type of a page for a browser.
 pub const HTML: &str = "text/html; charset=utf-8";
@@ -14,11 +20,15 @@ pub struct Page {
     /// The response's status.
     pub status: StatusCode,
     /// What happened.
-    pub title: &'static str,
+    pub title: String,
     /// The cause, and the next step.
     pub paragraphs: Vec<String>,
     /// The part of BlindBox that the page comes from.
     pub author: &'static str,
+    /// Small print, after the paragraphs.
+    pub note: &'static str,
+    /// The block, if the page is for one.
+    pub block: Option<Box<Block>>,
 }
 
 impl Page {
@@ -26,16 +36,22 @@ impl Page {
     pub fn of_gateway(status: StatusCode, title: &'static str, cause: impl Into<String>) -> Self {
         Self {
             status,
-            title,
+            title: title.into(),
             paragraphs: vec![cause.into()],
             author: "this network's BlindBox gateway",
+            note: "",
+            block: None,
         }
     }
 
     /// The page as HTML for a browser, or as text.
     pub fn to_response(&self, as_html: bool) -> Response<Full<Bytes>> {
-        let (kind, body) = if as_html { (HTML, self.html()) } else { (TEXT, self.text()) };
-        response(self.status, kind, body)
+        response(self.status, if as_html { HTML } else { TEXT }, self.body(as_html))
+    }
+
+    /// The body of that response.
+    pub fn body(&self, as_html: bool) -> String {
+        if as_html { self.html() } else { self.text() }
     }
 
     /// The page as a whole text response, for a program that hyper is not serving.
@@ -47,23 +63,31 @@ impl Page {
         format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{text}").into_bytes()
     }
 
-    fn paragraphs(&self) -> impl Iterator<Item = &str> {
-        self.paragraphs.iter().map(String::as_str).filter(|paragraph| !paragraph.is_empty())
+    /// The paragraphs as they are shown. Those of the block page are the operator's, and stay as they are.
+    fn paragraphs(&self) -> impl Iterator<Item = String> {
+        let paragraphs = self.paragraphs.iter().filter(|paragraph| !paragraph.is_empty());
+        paragraphs.map(|text| if self.block.is_some() { text.clone() } else { plain(text) })
     }
 
     fn text(&self) -> String {
-        let printable = |paragraph: &str| paragraph.replace(char::is_control, " ") + "\n";
-        let paragraphs = self.paragraphs().map(printable).collect::<String>();
-        format!("BlindBox: {}\n{}", self.title, paragraphs)
+        let note = (!self.note.is_empty()).then(|| self.note.into());
+        let lines =
+            [format!("BlindBox: {}", self.title)].into_iter().chain(self.paragraphs()).chain(note);
+        lines.map(|line| line.replace(char::is_control, " ") + "\n").collect()
     }
 
-    /// The page for a browser.
-    pub fn html(&self) -> String {
+    fn html(&self) -> String {
         let paragraphs: String =
-            self.paragraphs().map(|text| format!("<p>{}</p>\n", escape(text))).collect();
-        let title = escape(self.title);
-        let author = self.author;
-        format!(include_str!("page.html"), title = title, paragraphs = paragraphs, author = author)
+            self.paragraphs().map(|text| format!("<p>{}</p>\n", escape(&text))).collect();
+        let title = escape(&self.title);
+        let Self { author, note, .. } = self;
+        format!(
+            include_str!("page.html"),
+            title = title,
+            paragraphs = paragraphs,
+            author = author,
+            note = note
+        )
     }
 }
 

@@ -6,7 +6,7 @@ use bb_rule::{Action, Protocol, Rule};
 use chrono::{DateTime, Local};
 use serde_json::{Value, json};
 
-use crate::{Finding, Flow};
+use crate::{Finding, Flow, Heads};
 
 /// Writes one connection's events as lines of Suricata's EVE JSON.
 ///
@@ -36,18 +36,24 @@ impl FlowLogContext {
     }
 
     /// A finding's event, and for an alert its line of `fast.log`. `rules` are those that it refers to.
+    /// With `heads`, an alert has the `http` object of its exchange.
     pub fn lines(
         &self,
         now: SystemTime,
         direction: Direction,
         finding: Finding,
         rules: &[Rule],
+        heads: Option<&Heads>,
     ) -> (String, Option<String>) {
         match finding {
-            Finding::Alert { rule, message, blocks } => (
-                self.alert(now, direction, &rules[rule], message, blocks),
-                Some(self.fast(now, direction, &rules[rule], blocks)),
-            ),
+            Finding::Alert { rule, message, blocks } => {
+                let rule = &rules[rule];
+                let mut event = self.alert(now, direction, rule, message, blocks);
+                if let Some(head) = heads.and_then(|heads| heads.of(message)) {
+                    event["http"] = head.to_eve(rule);
+                }
+                (format!("{event}\n"), Some(self.fast(now, direction, rule, blocks)))
+            }
             Finding::Opened { rule } => {
                 let name = format!("probable_cause.{}.{}", rules[rule].gid, rules[rule].sid);
                 (self.anomaly(now, direction, &name, false), None)
@@ -75,7 +81,7 @@ impl FlowLogContext {
         rule: &Rule,
         message: Option<u64>,
         blocked: bool,
-    ) -> String {
+    ) -> Value {
         let mut metadata = BTreeMap::<&str, Vec<&str>>::new();
         // A weakness that can only cause a miss casts no doubt on a match.
         let doubts = rule.weakened.iter().filter(|how| !how.still_blocks && how.affects(direction));
@@ -109,7 +115,7 @@ impl FlowLogContext {
             "severity": rule.severity,
             "metadata": metadata,
         });
-        format!("{event}\n")
+        event
     }
 
     /// An `anomaly` event: traffic that was not judged, or a connection that was refused.

@@ -163,6 +163,14 @@ impl FieldState {
         }
     }
 
+    /// The latest text that is held, which need not start at the field's start.
+    pub(crate) fn recent_text(&self) -> &[u8] {
+        match &self.keywords {
+            Keywords::InText(history) => history.recent_text(),
+            _ => &self.text,
+        }
+    }
+
     /// The part of the window whose text is not kept.
     pub fn missing(&self) -> Range<u64> {
         self.window.start + self.text().len() as u64..self.window.end

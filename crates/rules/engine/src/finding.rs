@@ -1,8 +1,9 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use bb_address::{ClientId, DeviceId};
 use bb_manifest::{Direction, Notice};
-use bb_rule::{Header, Rule};
+use bb_rule::{AtHome, Header, Rule};
 use serde::{Deserialize, Serialize};
 
 use crate::Limit;
@@ -14,20 +15,27 @@ pub struct Flow {
     pub client: SocketAddr,
     /// The party that the client connected to.
     pub server: SocketAddr,
-    /// Whether a middlebox has admitted the client, which then counts as being in the default `HOME_NET`.
-    pub is_admitted: bool,
+    /// When the client counts as being in `HOME_NET`.
+    pub home: AtHome,
+    /// The enrolled device that the client has proved to be.
+    pub device: Option<DeviceId>,
 }
 
 impl Flow {
     /// A connection whose client no middlebox has admitted, as in a capture.
     pub const fn new(client: SocketAddr, server: SocketAddr) -> Self {
-        Self { client, server, is_admitted: false }
+        Self { client, server, home: AtHome::ByAddress, device: None }
+    }
+
+    /// The client that the connection's limits count for.
+    pub fn client_id(&self) -> ClientId {
+        ClientId::new(self.client.ip(), self.device)
     }
 
     /// Whether a rule's header applies to what is sent in `direction`.
     pub fn matches(&self, header: &Header, direction: Direction) -> bool {
         let (sender, receiver) = self.parties(direction);
-        header.matches(sender, receiver, self.is_admitted.then(|| self.client.ip()))
+        header.matches(sender, receiver, Some((self.client, self.home)))
     }
 
     /// Whether `suppress` keeps the matches of `rule` in `direction` out of the log.

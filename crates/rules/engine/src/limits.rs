@@ -103,3 +103,18 @@ pub const SMALL_TEXT: usize = 128 * 1024;
 
 /// Reported hosts of one connection that are remembered, so that one which both endpoints report is logged once.
 pub const MAX_JUDGED_HOSTS: usize = 256;
+
+/// The exchanges of a connection whose heads are kept to describe alerts.
+pub const MAX_HEADS: usize = 256;
+
+/// The bytes that are kept of such a head's target.
+pub const MAX_KEPT_TARGET: usize = 2048;
+
+/// The bytes that are kept of each of its other parts.
+pub const MAX_KEPT_VALUE: usize = 256;
+
+/// The bytes of a match that an excerpt has.
+pub const MAX_EXCERPT_MATCH: usize = 120;
+
+/// The bytes that an excerpt has before its match, and after it.
+pub const EXCERPT_CONTEXT: usize = 40;

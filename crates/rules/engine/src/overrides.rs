@@ -23,7 +23,7 @@ impl Overrides {
         // Endpoints would report a public rule that was signed only to set a bit.
         let is_allowed =
             |change: &Override| *change != Override::Drop || !(rule.is_public && rule.silent);
-        self.for_id(RuleId(rule.gid, rule.sid), rule.action).filter(is_allowed)
+        self.for_id(rule.setting_id(), rule.action).filter(is_allowed)
     }
 
     /// The change to the rule with this id, which was signed with `action`.
@@ -35,7 +35,7 @@ impl Overrides {
     pub fn unused(&self, rules: &[Rule]) -> Vec<RuleId> {
         let mut unused = self.0.clone();
         for rule in rules.iter().filter(|rule| self.of(rule).is_some()) {
-            unused.remove(&RuleId(rule.gid, rule.sid));
+            unused.remove(&rule.setting_id());
         }
         unused.into_keys().collect()
     }

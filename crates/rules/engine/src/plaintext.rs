@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bb_decrypt::tls::{Handshake, Message};
@@ -5,9 +6,9 @@ use bb_fields::{Decoded, Decoder, FramingError, StreamPart, Upload, Uploads};
 use bb_manifest::{
     Buffer, Depth, Direction, Field, MessageKind, PerDirection, Piece, Reading, Step,
 };
-use bb_rule::Packet;
+use bb_rule::{Exceptions, Packet};
 
-use crate::{Evaluator, Finding, Gap, Involvement, handshake};
+use crate::{Evaluator, Finding, Gap, Heads, Involvement, handshake};
 
 /// Inspects one connection's plaintext. This is the reference that blind inspection must equal.
 pub struct Plaintext {
@@ -22,6 +23,8 @@ pub struct Plaintext {
     dialled_host: Option<Box<[u8]>>,
     /// `None` unless a rule reads the text of uploads.
     uploads: Option<Uploads>,
+    /// The heads of the open exchanges, if alerts are to describe them.
+    pub heads: Option<Heads>,
     /// Runs the extraction of an upload, which can take seconds.
     pub offload: fn(&mut dyn FnMut()),
     /// The evaluator that receives the decoded fields.
@@ -41,6 +44,7 @@ impl Plaintext {
             is_tls: PerDirection::default(),
             dialled_host: None,
             uploads: evaluator.program.reads_previews.then(Uploads::default),
+            heads: None,
             offload: |work| work(),
             evaluator,
         }
@@ -48,7 +52,14 @@ impl Plaintext {
 
     /// Starts a stream of requests of which only the uploads' text is judged, before this connection sends them.
     pub fn for_preview(&self) -> Self {
-        Self { offload: self.offload, ..Self::new(self.evaluator.for_preview(), self.depth) }
+        let heads = self.heads.as_ref().map(|_| Heads::default());
+        Self { offload: self.offload, heads, ..Self::new(self.evaluator.for_preview(), self.depth) }
+    }
+
+    /// Applies the operator's changes for this connection.
+    pub fn with_exceptions(mut self, exceptions: Option<Arc<Exceptions>>) -> Self {
+        self.evaluator.exceptions = exceptions;
+        self
     }
 
     /// Has lists of domains read `host` too, as a field of the client's hello and of each request.
@@ -173,6 +184,7 @@ impl Plaintext {
             + self.decoder.memory()
             + self.evaluator.memory_used()
             + self.uploads.as_ref().map_or(0, Uploads::memory)
+            + self.heads.as_ref().map_or(0, Heads::memory)
     }
 
     /// Frees the room that is kept for a busy connection. It changes no finding.
@@ -294,6 +306,9 @@ impl Plaintext {
         findings: &mut Vec<Finding>,
     ) {
         self.decoded_len = self.decoded_len.saturating_add(text.len());
+        if let Some(heads) = &mut self.heads {
+            heads.follow(direction, step, text);
+        }
         self.exchanges += u64::from(step.starts_exchange(direction));
         if let (Some(uploads), Direction::ToServer) = (&mut self.uploads, direction)
             && let Some(upload) = uploads.follow(step, text)

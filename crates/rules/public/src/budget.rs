@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use bb_address::network_of;
+use bb_address::ClientId;
 use parking_lot::Mutex;
 
 use crate::limits;
@@ -14,7 +14,7 @@ const REFILL: Duration = Duration::from_micros(1_000_000 / limits::REPORTS_PER_S
 
 /// A client, and the paired server if the budget is for that server's reports. A server has a budget
 /// for each client, or one client could use it up for all.
-type Owner = (IpAddr, Option<IpAddr>);
+type Owner = (ClientId, Option<IpAddr>);
 
 /// For each budget, the time at which it is full again.
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Budgets {
     /// Takes `count` reports from a budget, if it has that many.
     pub fn spend(
         &self,
-        client: IpAddr,
+        client: ClientId,
         server: Option<IpAddr>,
         count: u32,
         now: SystemTime,
@@ -35,7 +35,7 @@ impl Budgets {
             let middle = *times.select_nth_unstable(limits::MAX_BUDGETS / 2).1;
             budgets.retain(|_, full| *full > middle);
         }
-        let full = budgets.entry((network_of(client), server)).or_insert(now);
+        let full = budgets.entry((client, server)).or_insert(now);
         let later = (*full).max(now) + REFILL * count;
         let has_room = later <= now + REFILL * limits::REPORT_BURST;
         if has_room {
@@ -54,12 +54,12 @@ mod tests {
         let budgets = Budgets::default();
         let [client, other, server] = [1, 2, 3].map(|last| IpAddr::from([10, 0, 0, last]));
         let start = SystemTime::UNIX_EPOCH;
-        assert!(budgets.spend(client, None, limits::REPORT_BURST, start));
-        assert!(!budgets.spend(client, None, 1, start));
-        assert!(budgets.spend(other, None, 1, start));
-        assert!(budgets.spend(client, Some(server), 1, start));
+        assert!(budgets.spend(client.into(), None, limits::REPORT_BURST, start));
+        assert!(!budgets.spend(client.into(), None, 1, start));
+        assert!(budgets.spend(other.into(), None, 1, start));
+        assert!(budgets.spend(client.into(), Some(server), 1, start));
         let later = start + Duration::from_secs(1);
-        assert!(!budgets.spend(client, None, limits::REPORTS_PER_SECOND + 1, later));
-        assert!(budgets.spend(client, None, limits::REPORTS_PER_SECOND, later));
+        assert!(!budgets.spend(client.into(), None, limits::REPORTS_PER_SECOND + 1, later));
+        assert!(budgets.spend(client.into(), None, limits::REPORTS_PER_SECOND, later));
     }
 }

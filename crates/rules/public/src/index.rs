@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bb_engine::{Gap, MatchContext, Memory, Override, Overrides};
 use bb_manifest::Direction;
-use bb_rule::{Action, BitUse, Rule, RuleId, Stage, Track};
+use bb_rule::{Action, BitUse, CATEGORIES_GID, Exceptions, Rule, RuleId, Stage, Track};
 
 use crate::budget::Budgets;
 use crate::{MiddleboxBits, Report, Subject, hosts, limits, runs_on_clients_handshake};
@@ -20,34 +20,61 @@ pub struct ReportIndex {
     secret_bits: HashSet<String>,
     /// Whether any list depends on reports.
     has_lists: bool,
-    has_domains: bool,
-    pub(crate) overrides: Vec<(RuleId, Override)>,
+    reports_hosts: bool,
+    /// The ids of the public rules that an override can change, and those of them that are categories.
+    ids: HashSet<RuleId>,
+    categories: Vec<RuleId>,
+    overrides: Vec<(RuleId, Override)>,
     pub(crate) hosts: Arc<Memory>,
     pub(crate) budgets: Budgets,
 }
 
 impl ReportIndex {
-    /// Indexes the public ones among `rules`, to which `overrides` have been applied.
-    pub fn new(rules: Arc<Vec<Rule>>, overrides: &Overrides, hosts: Arc<Memory>) -> Self {
+    /// Indexes the public ones among `rules`, to which `overrides` have been applied. `reports_hosts` is
+    /// whether the manifest has endpoints report hosts.
+    pub fn new(
+        rules: Arc<Vec<Rule>>,
+        overrides: &Overrides,
+        reports_hosts: bool,
+        hosts: Arc<Memory>,
+    ) -> Self {
         let public = || rules.iter().filter(|rule| rule.is_public);
         let secret_uses = rules.iter().filter(|rule| !rule.is_public).flat_map(|rule| &rule.bits);
         let secret_tests = secret_uses.filter(|bit| is_of_host(bit) && bit.operation.is_test());
         let change = |rule: &Rule| {
-            let id = RuleId(rule.gid, rule.sid);
+            let id = rule.setting_id();
             Some((id, overrides.for_id(id, rule.action)?))
         };
         let has_domains = rules.iter().any(|rule| rule.stage == Stage::Hosts);
+        let ids = HashSet::from_iter(
+            public().filter(|rule| rule.action != Action::Pass).map(Rule::setting_id),
+        );
         Self {
             numbers: (0..rules.len()).filter(|&number| rules[number].is_public).collect(),
             bits: MiddleboxBits::of(public()),
             secret_bits: secret_tests.flat_map(|bit| bit.names.iter().cloned()).collect(),
             has_lists: public().any(Rule::is_from_list) || has_domains,
-            has_domains,
+            reports_hosts,
+            categories: ids.iter().copied().filter(|id: &RuleId| id.0 == CATEGORIES_GID).collect(),
+            ids,
             overrides: public().filter_map(change).collect(),
             hosts,
             budgets: Budgets::default(),
             rules,
         }
+    }
+
+    /// The changes to the public rules on a connection that has `exceptions`. They name no secret rule.
+    pub(crate) fn overrides_with(&self, exceptions: &Exceptions) -> Vec<(RuleId, Override)> {
+        let is_public = |id: &&RuleId| self.ids.contains(id);
+        let is_silent = |id: &RuleId| self.overrides.contains(&(*id, Override::Silence));
+        let alerting = exceptions.alert_only.iter().filter(is_public).filter(|id| !is_silent(id));
+        let silenced = exceptions.silenced.iter().filter(is_public).chain(&self.categories);
+        let silenced = silenced.filter(|id| exceptions.silences_id(**id));
+        (self.overrides.iter().copied())
+            .chain(alerting.map(|id| (*id, Override::Alert)))
+            .chain(silenced.map(|id| (*id, Override::Silence)))
+            .collect()
     }
 
     /// The index among the middlebox's rules of the rule that `report` names, if it names one.
@@ -76,7 +103,7 @@ impl ReportIndex {
             && report.host.is_some() == (report.subject == Subject::Host)
             && match report.subject {
                 Subject::Host => {
-                    self.has_domains
+                    self.reports_hosts
                         && (report.direction, report.message.is_some())
                             == (Direction::ToServer, true)
                         && report.host.as_deref().is_some_and(hosts::is_valid)

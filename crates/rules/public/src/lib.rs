@@ -25,6 +25,6 @@ pub use bits::MiddleboxBits;
 pub use hosts::HostWatch;
 pub use index::ReportIndex;
 pub use report::{Position, Report, ReportTerms, Subject};
-pub use reporter::Reporter;
+pub use reporter::{Evidence, Reporter};
 pub use rules::{PublicRule, PublicRules, runs_on_clients_handshake};
 pub use tally::Tally;

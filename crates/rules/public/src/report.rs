@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use bb_engine::{Enforcement, Gap, Override};
 use bb_manifest::Direction;
-use bb_rule::RuleId;
+use bb_rule::{AtHome, RuleId};
 use serde::{Deserialize, Serialize};
 
 /// What the middlebox tells an endpoint at set-up, as public rules depend on it.
@@ -14,11 +14,11 @@ pub struct ReportTerms {
     pub client: SocketAddr,
     /// The server's address. Its port is the one that was dialled.
     pub server: IpAddr,
-    /// Whether the client counts as being in the default `HOME_NET`.
-    pub is_admitted: bool,
+    /// When the client counts as being in `HOME_NET`.
+    pub home: AtHome,
     /// Which matches of `drop` rules block.
     pub enforcement: Enforcement,
-    /// The operator's changes to the public rules' actions.
+    /// The operator's changes to the public rules' actions. Of two for one rule, the later holds.
     pub overrides: Vec<(RuleId, Override)>,
 }
 

@@ -4,9 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bb_engine::{
-    Endpoint, Enforcement, Evaluator, Finding, Flow, Gap, Overrides, Plaintext, Scheduler, listed,
+    Endpoint, Enforcement, Evaluator, Finding, Flow, Gap, Heads, Overrides, Plaintext, Scheduler,
+    listed,
 };
 use bb_manifest::{Buffer, Direction, PerDirection, Piece, Step};
+use bb_rule::Protocol;
 
 use crate::{HostWatch, PublicRules, Report, ReportTerms, Subject, limits};
 
@@ -23,6 +25,19 @@ pub struct Reporter {
     is_tagged: bool,
     /// `None` in a preview.
     hosts: Option<HostWatch>,
+    heads: Heads,
+}
+
+/// What an endpoint's own user can be shown of a report. None of it goes to the middlebox.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The request's method, and its path and query, if the report is about one request.
+    pub request: Option<(String, String)>,
+    /// The matched text with a little around it, if that was still at hand.
+    pub excerpt: Option<String>,
+    /// Whether the rule looks for secrets. The excerpt is then the masked match alone, and there is no query.
+    pub is_masked: bool,
 }
 
 impl Reporter {
@@ -35,8 +50,8 @@ impl Reporter {
         hosts: HostWatch,
         scheduler: Arc<dyn Scheduler>,
     ) -> Self {
-        let ReportTerms { client, server, is_admitted, enforcement, overrides } = terms;
-        let flow = Flow { client, server: SocketAddr::new(server, dialled_port), is_admitted };
+        let ReportTerms { client, server, home, enforcement, overrides } = terms;
+        let flow = Flow { home, ..Flow::new(client, SocketAddr::new(server, dialled_port)) };
         let mut evaluator = rules.on_text.evaluator(flow, enforcement);
         let overrides = Overrides(overrides.into_iter().collect());
         evaluator.endpoint = Some(Endpoint { overrides, scheduler });
@@ -48,13 +63,15 @@ impl Reporter {
             latest: PerDirection::default(),
             is_tagged,
             hosts: Some(hosts),
+            heads: Heads::default(),
         }
     }
 
     /// A reporter for the preview of one upload, whose steps the middlebox sees if it `is_tagged`.
     pub fn for_preview(&self, is_tagged: bool) -> Self {
         let (rules, evaluator) = (self.rules.clone(), self.evaluator.for_preview());
-        Self { rules, evaluator, latest: PerDirection::default(), is_tagged, hosts: None, ..*self }
+        let (latest, heads) = Default::default();
+        Self { rules, evaluator, latest, is_tagged, hosts: None, heads, ..*self }
     }
 
     /// The rules that the reports refer to.
@@ -70,7 +87,10 @@ impl Reporter {
     ) -> Vec<Report> {
         let mut findings = Vec::new();
         let mut reports = Vec::new();
+        self.heads.forget_ended();
+        self.evaluator.excerpts.clear();
         for (step, text) in steps {
+            self.heads.follow(direction, step, text);
             self.latest[direction] = match step {
                 Step::Begin(message, _) | Step::End(message) => Some(message),
                 Step::Piece(piece) => piece.message.or(self.latest[direction]),
@@ -119,6 +139,26 @@ impl Reporter {
             })
         };
         Direction::BOTH.into_iter().flat_map(reports).collect()
+    }
+
+    /// The evidence for one of the last inspection's reports.
+    pub fn evidence(&self, report: &Report) -> Evidence {
+        let Some(number) = report.subject.rule() else { return Evidence::default() };
+        let rule = &self.evaluator.program.rules()[number];
+        let message = report.message.or(report
+            .involved
+            .first()
+            .copied()
+            .filter(|_| report.involved.len() == 1));
+        let head = self.heads.of(message).filter(|_| rule.protocol != Protocol::Tls);
+        let excerpt = (self.evaluator.excerpts.iter()).find(|own| {
+            (own.rule, own.direction, own.message) == (number, report.direction, report.message)
+        });
+        Evidence {
+            request: head.map(|head| (head.method(), head.target(rule))),
+            excerpt: excerpt.map(|excerpt| excerpt.text.clone()),
+            is_masked: rule.is_about_leaks(),
+        }
     }
 
     /// Whether the connection has set a bit that a rule tests. A new connection would escape it.

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use bb_engine::{Enforcement, Finding, Flow, Involvement, MatchContext, Memory};
 use bb_manifest::{Direction, PerDirection};
-use bb_rule::{Action, Track};
+use bb_rule::{Action, Exceptions, Track};
 
 use crate::index::is_of_host;
 use crate::{Position, Report, ReportIndex, ReportTerms, Subject, limits};
@@ -25,6 +25,7 @@ pub struct Tally {
     enforcement: Enforcement,
     /// Whether both endpoints report.
     pub is_paired: bool,
+    exceptions: Arc<Exceptions>,
     endpoints: PerDirection<EndpointState>,
     carried: u64,
     /// For each finding that has blocked, the messages that it involves.
@@ -55,12 +56,18 @@ struct Judged {
 
 impl Tally {
     /// Starts a solo connection.
-    pub fn new(index: Arc<ReportIndex>, flow: Flow, enforcement: Enforcement) -> Self {
+    pub fn new(
+        index: Arc<ReportIndex>,
+        flow: Flow,
+        enforcement: Enforcement,
+        exceptions: Option<Arc<Exceptions>>,
+    ) -> Self {
         Self {
             index,
             flow,
             enforcement,
             is_paired: false,
+            exceptions: exceptions.unwrap_or_default(),
             endpoints: PerDirection::default(),
             carried: 0,
             involved: Vec::new(),
@@ -77,9 +84,9 @@ impl Tally {
         ReportTerms {
             client: self.flow.client,
             server: self.flow.server.ip(),
-            is_admitted: self.flow.is_admitted,
+            home: self.flow.home,
             enforcement: self.enforcement,
-            overrides: self.index.overrides.clone(),
+            overrides: self.index.overrides_with(&self.exceptions),
         }
     }
 
@@ -95,7 +102,7 @@ impl Tally {
         *spent += earned;
         let server = (reporter == Direction::ToClient).then(|| self.flow.server.ip());
         let rest = count - earned as u32;
-        rest == 0 || self.index.budgets.spend(self.flow.client.ip(), server, rest, now)
+        rest == 0 || self.index.budgets.spend(self.flow.client_id(), server, rest, now)
     }
 
     /// Judges a [possible](ReportIndex::is_possible) report, and returns what must be logged.
@@ -179,13 +186,15 @@ impl Tally {
         }
         let blocks = can_block
             && rule.action == Action::Drop
+            && !self.exceptions.spares(rule)
             && self.enforcement.enforces(rule, direction, is_http2);
         let counts = rule.rates.iter().enumerate().all(|(nth, rate)| {
             let memory =
                 if rate.track == Track::Connection { &own.memory } else { &*self.index.hosts };
             memory.count((rule, nth), rate, blocks, &context)
         });
-        let is_quiet = rule.silent || self.flow.suppresses(rule, direction);
+        let is_quiet =
+            rule.silent || self.exceptions.silences(rule) || self.flow.suppresses(rule, direction);
         (counts && (blocks || !is_quiet)).then_some(Finding::Alert {
             rule: number,
             message,

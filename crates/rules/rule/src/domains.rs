@@ -3,8 +3,6 @@ use std::sync::Arc;
 use bb_manifest::domains_of;
 use serde::{Deserialize, Serialize};
 
-use crate::list_line::{entries, lines};
-
 /// Bytes in a domain's hash. Among five million, a host is listed by chance once in 10^12.
 const HASH_LEN: usize = 8;
 
@@ -24,20 +22,6 @@ pub struct Domains {
 pub struct DomainHashes(Arc<serde_bytes::ByteBuf>);
 
 impl Domains {
-    /// Parses a list of domains. An error has the number of the first bad line, and the reason.
-    pub fn parse(text: &str) -> Result<Self, (usize, &'static str)> {
-        let mut domains = DomainsBuilder::default();
-        for (number, line) in lines(text) {
-            for (host, path) in entries(line).map_err(|cause| (number, cause))? {
-                if path.is_some() {
-                    return Err((number, "a handshake shows no path; write the domain alone"));
-                }
-                domains.add(host.as_bytes());
-            }
-        }
-        Ok(domains.finish())
-    }
-
     /// Whether `host` is listed, or lies under a listed domain.
     pub fn covers(&self, host: &[u8]) -> bool {
         let hashes = self.hashes.0.as_chunks().0;
@@ -87,6 +71,12 @@ impl std::fmt::Debug for DomainHashes {
 /// Gathers the domains of a set, in any order.
 #[derive(Default)]
 pub struct DomainsBuilder(Vec<[u8; HASH_LEN]>);
+
+impl From<&Domains> for DomainsBuilder {
+    fn from(domains: &Domains) -> Self {
+        Self(domains.hashes.0.as_chunks().0.to_vec())
+    }
+}
 
 impl DomainsBuilder {
     /// Adds a domain, which is in lower case.

@@ -45,30 +45,42 @@ impl Header {
         sides.iter().for_each(|side| side.add_edges(&mut starts));
         let ends = starts.iter().skip(1).map(|start| start - 1).chain([u16::MAX]);
         let applies = |&(port, _): &(u16, u16)| {
-            sides
-                .iter()
-                .any(|side| side.holds(&|Ports(low, high)| (*low..=*high).contains(&port), false))
+            sides.iter().any(|side| {
+                side.holds(&|Ports(low, high)| (*low..=*high).contains(&port), AtHome::ByAddress)
+            })
         };
         starts.iter().copied().zip(ends).filter(applies).collect()
     }
 
-    /// Whether the rule applies to what `sender` sends to `receiver`. The address `admitted` counts as being
-    /// in `HOME_NET`, unless the operator has set that variable.
+    /// Whether the rule applies to what `sender` sends to `receiver`. One of them may be a `client` that is at
+    /// home whatever its address.
     pub fn matches(
         &self,
         sender: SocketAddr,
         receiver: SocketAddr,
-        admitted: Option<IpAddr>,
+        client: Option<(SocketAddr, AtHome)>,
     ) -> bool {
         let side = |(addresses, ports): &(Set<IpNet>, Set<Ports>), party: SocketAddr| {
-            addresses.holds(
-                &|net| net.contains(&party.ip().to_canonical()),
-                admitted == Some(party.ip()),
-            ) && ports.holds(&|Ports(low, high)| (*low..=*high).contains(&party.port()), false)
+            let home = client
+                .filter(|client| client.0 == party)
+                .map_or(AtHome::ByAddress, |client| client.1);
+            addresses.holds(&|net| net.contains(&party.ip().to_canonical()), home)
+                && ports.holds(&|Ports(low, high)| (*low..=*high).contains(&party.port()), home)
         };
         let one_way = |from, to| side(&self.source, from) && side(&self.destination, to);
         one_way(sender, receiver) || (self.either_way && one_way(receiver, sender))
     }
+}
+
+/// When a connection's client counts as being in `HOME_NET`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AtHome {
+    /// Only if its address is, as in a capture.
+    ByAddress,
+    /// Also if the operator has not set `HOME_NET`, as a middlebox has admitted the client.
+    ByDefault,
+    /// Wherever it is, as it is an enrolled device.
+    Always,
 }
 
 /// The value that an operator has given `HOME_NET`.
@@ -78,7 +90,7 @@ pub struct HomeNet(pub Set<IpNet>);
 impl HomeNet {
     /// Whether `address` is in the home network.
     pub fn contains(&self, address: IpAddr) -> bool {
-        self.0.holds(&|net| net.contains(&address.to_canonical()), false)
+        self.0.holds(&|net| net.contains(&address.to_canonical()), AtHome::ByAddress)
     }
 }
 
@@ -99,6 +111,8 @@ pub enum Set<T> {
     List(Vec<Self>),
     /// `HOME_NET` where the operator has not set it: these networks, and an admitted client.
     DefaultHome(Box<Self>),
+    /// `HOME_NET` as the operator has set it: these networks, and an enrolled device.
+    Home(Box<Self>),
 }
 
 impl Set<Ports> {
@@ -107,24 +121,27 @@ impl Set<Ports> {
         match self {
             Self::Any => {}
             Self::One(Ports(low, high)) => edges.extend([*low, high.wrapping_add(1)]),
-            Self::Not(inner) | Self::DefaultHome(inner) => inner.add_edges(edges),
+            Self::Not(inner) | Self::DefaultHome(inner) | Self::Home(inner) => {
+                inner.add_edges(edges)
+            }
             Self::List(all) => all.iter().for_each(|inner| inner.add_edges(edges)),
         }
     }
 }
 
 impl<T> Set<T> {
-    fn holds(&self, test: &impl Fn(&T) -> bool, is_admitted: bool) -> bool {
+    fn holds(&self, test: &impl Fn(&T) -> bool, home: AtHome) -> bool {
         match self {
             Self::Any => true,
             Self::One(element) => test(element),
-            Self::Not(set) => !set.holds(test, is_admitted),
-            Self::DefaultHome(set) => is_admitted || set.holds(test, is_admitted),
+            Self::Not(set) => !set.holds(test, home),
+            Self::DefaultHome(set) => home != AtHome::ByAddress || set.holds(test, home),
+            Self::Home(set) => home == AtHome::Always || set.holds(test, home),
             Self::List(sets) => {
                 let is_negated = |set: &&Self| matches!(set, Self::Not(_));
                 let mut plain = sets.iter().filter(|set| !is_negated(set)).peekable();
-                (plain.peek().is_none() || plain.any(|set| set.holds(test, is_admitted)))
-                    && sets.iter().filter(is_negated).all(|set| set.holds(test, is_admitted))
+                (plain.peek().is_none() || plain.any(|set| set.holds(test, home)))
+                    && sets.iter().filter(is_negated).all(|set| set.holds(test, home))
             }
         }
     }

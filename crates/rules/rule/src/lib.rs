@@ -7,10 +7,12 @@
 mod buffer_tests;
 mod condition;
 mod domains;
+mod exceptions;
 mod header;
 mod id;
 mod keyword;
-pub mod list_line;
+mod list;
+mod list_line;
 mod rule;
 mod state;
 mod urls;
@@ -21,12 +23,14 @@ pub use buffer_tests::{
 };
 pub use condition::{Condition, Packet, PacketTest, Sender};
 pub use domains::{DomainHashes, Domains, DomainsBuilder};
-pub use header::{Header, HomeNet, Ports, Set};
-pub use id::RuleId;
+pub use exceptions::Exceptions;
+pub use header::{AtHome, Header, HomeNet, Ports, Set};
+pub use id::{CATEGORIES_GID, RuleId};
 pub use keyword::Keyword;
+pub use list::List;
 pub use rule::{
-    Action, Content, KEYWORDS_GID, LISTS_GID, Place, Protocol, Rule, Script, Stage, Unsupported,
-    Variant, Versions, depth_for,
+    Action, Content, KEYWORDS_GID, Place, Protocol, Rule, Script, Stage, Unsupported, Variant,
+    Versions, depth_for,
 };
 pub use state::{BitOperation, BitUse, Rate, RateKind, Track};
 pub use urls::Urls;

@@ -1,18 +1,26 @@
 use std::fmt;
 
-use bb_manifest::{Buffer, Depth, Direction};
+use bb_manifest::{Buffer, Category, Depth, Direction};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BitUse, Bounds, BufferTests, Condition, Domains, Header, Keyword, Listing, Rate, Traffic, Urls,
-    Weakness,
+    BitUse, Bounds, BufferTests, CATEGORIES_GID, Condition, Domains, Header, Keyword, Listing,
+    Rate, RuleId, Traffic, Urls, Weakness,
 };
 
 /// The group of the rules made from lists of keywords. No public rule set uses it.
 pub const KEYWORDS_GID: u32 = 900;
 
-/// The group of the rules made from lists of domains and URLs. No public rule set uses it.
-pub const LISTS_GID: u32 = 901;
+/// The group of the lists of domains and URLs in an upgraded bundle of the first release. They have no
+/// category, and keep their numbers so that stored settings still mean them.
+const NUMBERED_LISTS_GID: u32 = 901;
+
+/// The key in a rule's metadata for the category of its list.
+const CATEGORY_KEY: &str = "blindbox_category";
+
+/// The stock classes of rules that look for secrets, by name and by description.
+const LEAK_CLASSES: [&str; 4] =
+    ["sdf", "Sensitive Data", "credential-theft", "Successful Credential Theft Detected"];
 
 /// A rule, whatever file it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -336,9 +344,30 @@ impl Rule {
         (self.gid, self.sid)
     }
 
+    /// The id by which settings name the rule.
+    pub fn setting_id(&self) -> RuleId {
+        RuleId::new(self.gid, self.sid)
+    }
+
     /// Whether the rule comes from a list of keywords, domains or URLs.
     pub fn is_from_list(&self) -> bool {
-        [KEYWORDS_GID, LISTS_GID].contains(&self.gid)
+        [KEYWORDS_GID, NUMBERED_LISTS_GID, CATEGORIES_GID].contains(&self.gid)
+    }
+
+    /// The category of the list of domains or URLs that the rule comes from.
+    pub fn list_category(&self) -> Option<Category> {
+        let named = self.metadata.iter().find(|(key, _)| key == CATEGORY_KEY);
+        named.filter(|_| self.gid == CATEGORIES_GID).map(|(_, name)| name.as_str().into())
+    }
+
+    /// The rule, with the name of its list's category in its metadata.
+    pub fn in_category(self, category: Category) -> Self {
+        Self { metadata: vec![(CATEGORY_KEY.into(), category.to_string())], ..self }
+    }
+
+    /// Whether the text that the rule matches is itself a secret, which no log should repeat.
+    pub fn is_about_leaks(&self) -> bool {
+        self.gid == KEYWORDS_GID || self.reads_previews() || LEAK_CLASSES.contains(&&*self.category)
     }
 
     /// The domains that the rule lists, if it comes from such a list.

@@ -152,7 +152,7 @@ fn the_body_of_a_205_cannot_become_the_next_response() {
 fn an_uploads_encoding_hides_no_text_from_a_server_that_ignores_it() {
     let upload = |header: &str, body: &[u8]| {
         let head = format!("PUT / HTTP/1.1\r\n{header}\r\nContent-Length: {}\r\n\r\n", body.len());
-        let read = decode(ToServer, &[head.as_bytes(), body].concat());
+        let read = decode(ToServer, [head.as_bytes(), body].concat());
         (read.text(0, Buffer::Body), read.notices().contains(&Notice::CorruptEncoding))
     };
     let (aws, snappy) = ("x-amz-content-sha256: STREAMING-x", "Content-Encoding: snappy");

@@ -1,12 +1,13 @@
 //! Which of a middlebox's bundles a client uses, and when it prepares the next.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bb_manifest::Timestamp;
 
 use super::agreeing::{Party, agree};
 use super::{Client, Record, RulesInForce, Setup};
-use crate::wire::{self, Frame, receive};
+use crate::wire::{self, Frame, Introduction, receive};
 use crate::{Error, LinkInfo, Port};
 
 /// Clients start to prepare urgent rules at a random moment within this time of seeing them.
@@ -82,7 +83,11 @@ impl Client {
         link: &'a LinkInfo,
         now: Timestamp,
     ) -> Result<Offers<'a>, Error> {
-        let (earlier, is_urgent, current) = match port.recv().await? {
+        let (welcome, offer) = match port.recv().await? {
+            Frame::Welcome(welcome) => (Some(welcome), port.recv().await?),
+            offer => (None, offer),
+        };
+        let (earlier, is_urgent, current) = match offer {
             Frame::Hello(current) => (None, false, current),
             Frame::Earlier(earlier, is_urgent) => {
                 (Some(earlier), is_urgent, receive!(port, Frame::Hello(next) => next))
@@ -90,16 +95,27 @@ impl Client {
             _ => return Err(wire::UNEXPECTED),
         };
         // The current manifest goes first, as it sets the end of the earlier one's grace period.
-        let accept = |signed| Setup::accept(&self.settings, port, link, &signed, now);
+        let reference = welcome.as_ref().map(|welcome| welcome.reference);
+        let accept = |signed| {
+            Setup::accept(&self.settings, port, link, &signed, now)
+                .map(|setup| Setup { reference, ..setup })
+        };
         let digest = current.digest();
         let current = accept(current);
         self.versions.note_offer(digest, current.as_ref().ok().map(Setup::rules), now);
-        match (current, earlier.and_then(|earlier| accept(earlier).ok())) {
-            (Ok(current), None) => Ok(Offers::Current(current)),
-            (Ok(current), Some(earlier)) => Ok(Offers::Both { earlier, current, is_urgent }),
-            (Err(refusal), Some(earlier)) => Ok(Offers::Earlier(earlier, refusal)),
-            (Err(refusal), None) => Err(refusal),
-        }
+        let offers = match (current, earlier.and_then(|earlier| accept(earlier).ok())) {
+            (Ok(current), None) => Offers::Current(current),
+            (Ok(current), Some(earlier)) => Offers::Both { earlier, current, is_urgent },
+            (Err(refusal), Some(earlier)) => Offers::Earlier(earlier, refusal),
+            (Err(refusal), None) => return Err(refusal),
+        };
+        // Only a middlebox that a signed manifest names may speak to the user, or learn who that is.
+        *self.welcome.lock() = welcome.map(Arc::from);
+        port.send(Frame::Introduction(Box::new(Introduction {
+            release: env!("CARGO_PKG_VERSION").into(),
+            device: self.device.as_ref().map(|device| device.prove(link)),
+        })));
+        Ok(offers)
     }
 
     /// The set-up of a link that only [prepares](Self::prepare). Polling it computes, and may block

@@ -2,9 +2,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use bb_address::{Destination, Target};
+use bb_address::{Destination, EnrolledDevice, Target};
 use bb_manifest::Direction::{self, ToServer};
 use bb_manifest::{PerDirection, Privacy, Reading, Timestamp, Trust, random};
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 
 use super::agreeing::{Party, agree};
@@ -14,8 +15,8 @@ use super::tls::Tls;
 use super::versions::Versions;
 use super::{Asked, EndpointConnection, Progress, Reported, RulesInForce, Settings, Setup};
 use crate::net::Spare;
-use crate::wire::{self, Frame};
-use crate::{Error, LinkInfo, Mode, Port, Preparations, PublicRules, Reason, StoreKey};
+use crate::wire::{self, Frame, Welcome, receive};
+use crate::{Device, Error, LinkInfo, Mode, Port, Preparations, PublicRules, Reason, StoreKey};
 
 /// Makes inspected connections. Clones share their preparations, so keep one and reuse it.
 #[derive(Clone)]
@@ -30,6 +31,8 @@ pub struct Client {
     reading: Reading,
     program_hello: Arc<[u8]>,
     pub(crate) spare: Option<Spare>,
+    pub(super) device: Option<Arc<Device>>,
+    pub(super) welcome: Arc<Mutex<Option<Arc<Welcome>>>>,
 }
 
 impl Client {
@@ -47,6 +50,8 @@ impl Client {
             reading: Reading::Strict,
             program_hello: Arc::default(),
             spare: None,
+            device: None,
+            welcome: Arc::default(),
         }
     }
 
@@ -54,6 +59,17 @@ impl Client {
     pub fn with_preparations(mut self, preparations: Preparations) -> Self {
         self.settings.preparations = preparations;
         self
+    }
+
+    /// Proves on each link that the client is `device`. The first link enrols it.
+    pub fn with_device(mut self, device: Device) -> Self {
+        self.device = Some(device.into());
+        self
+    }
+
+    /// What the middlebox told this client or a clone last, if its rules were accepted.
+    pub fn last_welcome(&self) -> Option<Arc<Welcome>> {
+        self.welcome.lock().clone()
     }
 
     /// Refuses to reach `destination` in solo mode, whatever the middlebox says.
@@ -155,10 +171,42 @@ impl Client {
         self
     }
 
-    /// Calls `report` with each report on a public rule, before that leaves. It must not block for long.
+    /// Calls `report` with each report on a public rule, before that leaves, and after any function that was
+    /// given earlier. It must not block for long.
     pub fn on_report(mut self, report: impl Fn(&Reported) + Send + Sync + 'static) -> Self {
-        self.settings.on_report = Arc::new(report);
+        let earlier = self.settings.on_report;
+        self.settings.on_report = Arc::new(move |reported| {
+            earlier(reported);
+            report(reported);
+        });
         self
+    }
+
+    /// The set-up of a link that only [enrols](Self::enrol).
+    pub async fn start_enrolment(
+        self,
+        port: Port,
+        link: LinkInfo,
+        now: Timestamp,
+    ) -> Result<EnrolledDevice, Error> {
+        let enrolled = async {
+            self.receive_offers(&port, &link, now).await?.newest();
+            port.send(Frame::Enrol);
+            Ok(*receive!(port, Frame::Enrolled(device) => device))
+        };
+        super::close_on_error(&port, enrolled.await)
+    }
+
+    /// The set-up of a link that only [asks for the welcome](Self::welcome).
+    pub async fn start_welcome(
+        mut self,
+        port: Port,
+        link: LinkInfo,
+        now: Timestamp,
+    ) -> Result<Arc<Welcome>, Error> {
+        self.device = None;
+        super::close_on_error(&port, self.receive_offers(&port, &link, now).await)?;
+        Ok(self.last_welcome().unwrap_or_default())
     }
 
     /// The set-up of a connection to `target`, whose certificate must be for `name`. Polling it

@@ -204,8 +204,9 @@ impl Established {
 
 /// Waits for the middlebox's next frame, which it may precede by how uploads are previewed.
 pub async fn receive_ready(port: &Port) -> Result<(Previewing, Frame), Error> {
-    Ok(match port.recv().await? {
-        Frame::Previewing(previewing) => (previewing, port.recv().await?),
-        frame => (Previewing::Never, frame),
-    })
+    match port.recv().await? {
+        Frame::Block(block) => Err(Error::Blocked(block)),
+        Frame::Previewing(previewing) => Ok((previewing, port.recv().await?)),
+        frame => Ok((Previewing::Never, frame)),
+    }
 }

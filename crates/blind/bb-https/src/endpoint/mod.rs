@@ -130,6 +130,8 @@ struct Setup<'a> {
     now: Timestamp,
     manifest: Manifest,
     digest: Digest,
+    /// The connection's name in the middlebox's log, if a client has been told it.
+    reference: Option<u64>,
 }
 
 impl<'a> Setup<'a> {
@@ -142,7 +144,7 @@ impl<'a> Setup<'a> {
     ) -> Result<Self, Error> {
         let (manifest, records) = settings.trust.accept(signed, &link.middlebox, now)?;
         settings.preparations.admit_version(&records, &manifest, now)?;
-        Ok(Self { settings, port, link, now, manifest, digest: signed.digest() })
+        Ok(Self { settings, port, link, now, manifest, digest: signed.digest(), reference: None })
     }
 
     fn rules(&self) -> RulesInForce {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bb_fields::Decoded;
 use bb_manifest::Direction;
-use bb_public::{HostWatch, PublicRules, Reporter};
+use bb_public::{Evidence, HostWatch, PublicRules, Reporter};
 use rustls::{CommonState, ProtocolVersion};
 
 use super::Setup;
@@ -29,6 +29,10 @@ pub struct Reported {
     pub gap: Option<String>,
     /// The host of a request, if that was reported for the middlebox's lists of domains.
     pub host: Option<String>,
+    /// The connection's `flow_id` in the operator's log. A server is not told it.
+    pub reference: Option<u64>,
+    /// What matched, for this endpoint's own user. The middlebox gets none of it.
+    pub evidence: Evidence,
 }
 
 pub type OnReport = Arc<dyn Fn(&Reported) + Send + Sync>;
@@ -38,6 +42,7 @@ pub struct Reporting {
     on_report: OnReport,
     site: String,
     manifest: [u8; 32],
+    reference: Option<u64>,
     meter: Arc<WorkMeter>,
     /// A paired server's budgets, and the client that pays.
     budget: Option<(WorkBudgets, Peer)>,
@@ -67,6 +72,7 @@ impl Reporting {
             on_report: setup.settings.on_report.clone(),
             site,
             manifest: setup.digest,
+            reference: setup.reference,
             meter,
             budget,
         }
@@ -79,6 +85,7 @@ impl Reporting {
             on_report: self.on_report.clone(),
             site: self.site.clone(),
             manifest: self.manifest,
+            reference: self.reference,
             meter: self.meter.clone(),
             budget: self.budget.clone(),
         }
@@ -149,6 +156,8 @@ impl Reporting {
                     Subject::Gap { gap, .. } => Some(gap.to_string()),
                 },
                 host: report.host.clone(),
+                reference: self.reference,
+                evidence: self.reporter.evidence(report),
             });
         }
         reports

@@ -28,13 +28,27 @@ use crate::budget::{Ledger, Peer};
 use crate::memory::MemoryBudget;
 use crate::net::link::MiddleboxLinks;
 use crate::store::InUse;
-use crate::wire::Frame;
+use crate::wire::{Frame, Introduction, Welcome};
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason};
-use bb_address::Target;
-use bb_address::network_of;
+use bb_address::{ClientId, EnrolledDevice, Target};
 
 /// What a middlebox needs from the network around it, for one client's connection.
 pub trait Network: Send + Sync + 'static {
+    /// What the client's user is told of the network, if anything.
+    fn welcome(&self) -> Option<Welcome> {
+        None
+    }
+
+    /// Admits or refuses a client that has chosen the rules of this version. Any device in its `introduction`
+    /// has proved its key, and is to be looked up. It may block on a store.
+    fn admit(
+        &self,
+        introduction: &Introduction,
+        _rules_version: u64,
+    ) -> Result<Option<EnrolledDevice>, Reason> {
+        introduction.device.as_ref().map_or(Ok(None), |_| Err(Reason::UnknownInvitation))
+    }
+
     /// The mode that the policy fixes for `target`.
     fn mode(&self, target: &Target) -> Mode;
 
@@ -219,24 +233,27 @@ impl Middlebox {
         network: Arc<impl Network>,
         now: Timestamp,
     ) -> Result<Relay, Error> {
-        let peer = self.peer(address);
+        let peer = self.peer(address.into());
         let account = self.memory.open(peer);
         client.charge_to(&account);
         let mut server = None;
-        let setup = setup::Setup {
+        let mut setup = setup::Setup {
             middlebox: &self,
             generation: Generation::Current,
             network: &*network,
             client: &client,
             link: &link,
             peer,
-            account: &account,
+            account,
+            device: None,
             now,
             reading: Reading::Strict,
         };
-        match (setup.run(&mut server).await, server) {
+        let outcome = setup.run(&mut server).await;
+        let account = setup.account;
+        match (outcome, server) {
             (Ok(tag_reader), Some(server)) => Ok(Relay::new(client, server, tag_reader, &account)),
-            // A client that wanted only to prepare needs no further frame.
+            // A client that wanted only to prepare or to enrol needs no further frame.
             (Ok(_), None) => Err(Error::Cut),
             (outcome, server) => {
                 let error = outcome.err().unwrap_or(Error::Cut);
@@ -253,10 +270,9 @@ impl Middlebox {
         Frame::Hello((*self.signed).clone())
     }
 
-    /// Names a client for the budgets, without giving its address to a server.
-    fn peer(&self, address: IpAddr) -> Peer {
-        let hash =
-            blake3::keyed_hash(&self.pseudonym_key, network_of(address).to_string().as_bytes());
+    /// Names a client for the budgets, without giving its address or its device to a server.
+    fn peer(&self, client: ClientId) -> Peer {
+        let hash = blake3::keyed_hash(&self.pseudonym_key, client.to_string().as_bytes());
         std::array::from_fn(|at| hash.as_bytes()[at])
     }
 }

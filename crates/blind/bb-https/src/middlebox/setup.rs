@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use bb_address::Target;
+use bb_address::{ClientId, EnrolledDevice, Target};
 use bb_dpienc::canary_tag;
 use bb_manifest::{Coverage, Direction, PerDirection, Previewing, Reading, Timestamp};
 use bb_rule_prep::Plan;
@@ -21,7 +21,7 @@ use crate::budget::Peer;
 use crate::digest::{self, RunningDigest};
 use crate::memory::Account;
 use crate::store::Blocks;
-use crate::wire::{self, Frame, PreparationId, Start, receive};
+use crate::wire::{self, Frame, Introduction, PreparationId, Start, receive};
 use crate::{Error, LinkInfo, Mode, Port, Reason, StoreKey, limits};
 
 /// One connection's set-up.
@@ -32,7 +32,8 @@ pub struct Setup<'a, N> {
     pub client: &'a Port,
     pub link: &'a LinkInfo,
     pub peer: Peer,
-    pub account: &'a Account,
+    pub account: Account,
+    pub device: Option<EnrolledDevice>,
     pub now: Timestamp,
     /// How the client has said that it reads responses.
     pub reading: Reading,
@@ -43,7 +44,7 @@ type Prepared = (StoreKey, Arc<Keys>);
 
 impl<N: Network> Setup<'_, N> {
     /// Runs the set-up, and leaves the server's connection in `server` to be told of a failure.
-    pub async fn run(mut self, server: &mut Option<Dialled>) -> Result<Option<TagReader>, Error> {
+    pub async fn run(&mut self, server: &mut Option<Dialled>) -> Result<Option<TagReader>, Error> {
         let mut opening = self.greet().await?;
         if opening == Frame::Lenient {
             self.reading = Reading::Lenient;
@@ -58,6 +59,11 @@ impl<N: Network> Setup<'_, N> {
             }
             Frame::OpenPassThrough(target) => {
                 return self.open_bare(&target, Mode::PassThrough, server).await;
+            }
+            Frame::Enrol => {
+                self.client
+                    .send(Frame::Enrolled(self.device.take().ok_or(Reason::NotEnrolled)?.into()));
+                return Ok(None);
             }
             Frame::OpenNothing if !self.middlebox.manifest.is_tagged => return Ok(None),
             Frame::OpenNothing => return self.agree(endpoints).await.map(|_| None),
@@ -97,12 +103,15 @@ impl<N: Network> Setup<'_, N> {
         Ok(tag_reader)
     }
 
-    /// Offers the bundles that are in force, takes up the client's choice, and returns its opening.
+    /// Offers the bundles that are in force, takes up the client's choice, admits it, and returns its opening.
     async fn greet(&mut self) -> Result<Frame, Error> {
         let (current, key, now) = (self.middlebox, &self.link.middlebox, self.now);
         let earlier = current.earlier.as_deref().filter(|earlier| {
             now < current.manifest.grace_ends() && earlier.manifest.check_use(key, now).is_ok()
         });
+        if let Some(welcome) = self.network.welcome() {
+            self.client.send(Frame::Welcome(welcome.into()));
+        }
         if let Some(earlier) = earlier {
             self.client.send(Frame::Earlier((*earlier.signed).clone(), current.is_urgent));
         }
@@ -113,12 +122,31 @@ impl<N: Network> Setup<'_, N> {
         // The link may have waited as a spare.
         self.client.allow(limits::SETUP_TIMEOUT);
         self.network.check_offer()?;
+        let mut introduction = Box::default();
+        if let Frame::Introduction(given) = opening {
+            (introduction, opening) = (given, self.client.recv().await?);
+        }
         if opening == Frame::UseEarlier {
             self.middlebox = earlier.ok_or(wire::UNEXPECTED)?;
             self.generation = Generation::Earlier;
             opening = self.client.recv().await?;
         }
+        self.admit(&introduction)?;
         self.serve_public_part(self.client, opening).await
+    }
+
+    /// Admits the client. The budgets of an enrolled device are its own, whatever its address.
+    fn admit(&mut self, introduction: &Introduction) -> Result<(), Error> {
+        if introduction.device.as_ref().is_some_and(|proof| !proof.holds_on(self.link)) {
+            return Err(Error::Protocol("a device's signature is not for this link"));
+        }
+        self.device = self.network.admit(introduction, self.middlebox.manifest.version)?;
+        if let Some(device) = &self.device {
+            self.peer = self.middlebox.peer(ClientId::Device(device.id));
+            self.account = self.middlebox.memory.open(self.peer);
+            self.client.charge_to(&self.account);
+        }
+        Ok(())
     }
 
     /// Sends the public part if an endpoint's `frame` asks for it. Returns the endpoint's first other frame.
@@ -137,7 +165,7 @@ impl<N: Network> Setup<'_, N> {
     async fn dial(&self, target: &Target, mode: Mode) -> Result<Dialled, Error> {
         let mut dialled = self.network.dial(target, mode, self.generation).await?;
         dialled.judge.set_reading(self.reading);
-        dialled.port.charge_to(self.account);
+        dialled.port.charge_to(&self.account);
         Ok(dialled)
     }
 

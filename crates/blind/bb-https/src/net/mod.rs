@@ -2,6 +2,7 @@
 
 mod ahead;
 mod endpoints;
+mod enrolling;
 pub(crate) mod link;
 mod metered;
 mod middlebox;

@@ -27,6 +27,7 @@ pub struct Fitting {
     pub unsupported: Vec<Unsupported>,
     /// Why rules that were given as public are secret, and which secret ones would run as public.
     pub notes: KindNotes,
+    pub(crate) reports_hosts: bool,
     pub(crate) picks: Picks,
     pub(crate) price_setters: HashMap<LaneId, PriceSetter>,
 }
@@ -91,7 +92,16 @@ pub fn fit_with(set: &RuleSet, choices: &Choices, picker: Picker<'_>) -> Fitting
     unsupported.sort_by_key(|rule| (rule.gid, rule.sid));
     let on_plaintext = rules.iter().chain(&copies).filter(|rule| rule.stage == Stage::Plaintext);
     let screens = on_plaintext.filter_map(classic::screen).collect();
-    Fitting { rules, copies, screens, unsupported, notes, picks, price_setters: HashMap::new() }
+    Fitting {
+        rules,
+        copies,
+        screens,
+        unsupported,
+        notes,
+        reports_hosts: set.reports_hosts(),
+        picks,
+        price_setters: HashMap::new(),
+    }
 }
 
 /// A written rule, made secret if `notes` say that it is kept so.

@@ -205,8 +205,9 @@ pub(crate) fn lay_out(
     choices: &Choices,
     epoch_tokens: Option<u32>,
 ) -> (Secret, Vec<Lane>, Asking) {
-    let Fitting { mut rules, mut copies, screens, unsupported, notes, picks, price_setters } =
-        fitting;
+    let Fitting {
+        mut rules, mut copies, screens, unsupported, notes, picks, price_setters, ..
+    } = fitting;
     let (mut layout, mut leads, mut covered) =
         (Layout::new(), screened::Leads::default(), HashSet::new());
     for rule in rules.iter_mut().chain(&mut copies).filter(|rule| rule.stage == Stage::Tags) {

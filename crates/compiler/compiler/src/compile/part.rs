@@ -33,7 +33,7 @@ impl Fitting {
 
     /// When endpoints report the hosts of requests.
     pub fn host_reports(&self) -> HostReports {
-        if self.rules.iter().all(|rule| rule.stage != Stage::Hosts) {
+        if !self.reports_hosts && self.rules.iter().all(|rule| rule.stage != Stage::Hosts) {
             HostReports::Never
         } else if self.on_tags().any(|rule| rule.action == Action::Pass) {
             HostReports::Always

@@ -3,7 +3,7 @@
 use bb_compiler::{Disclosure, Mismatch, RuleSet, Settings, compile};
 use bb_manifest::{Entry, Privacy, SecretKey, Signing, Timestamp};
 use bb_public::part::{self, PartError};
-use bb_rule::{LISTS_GID, Rule};
+use bb_rule::{Rule, RuleId};
 use bb_ruleset::{Bundle, Choices, KindNote};
 
 use super::{load, on_download, on_uri, rule, sids, with_cause};
@@ -42,10 +42,11 @@ fn the_part_has_the_public_rules_in_the_bundles_order_and_nothing_secret() {
     let public = secret.rules.iter().filter(|rule| rule.is_public);
     assert_eq!(rules, Vec::from_iter(public.map(part::published)));
     let ids = Vec::from_iter(rules.iter().map(Rule::id));
-    assert_eq!(ids, [(1, 3), (1, 9), (900, 2), (LISTS_GID, 3)]);
+    let RuleId(gid, list) = RuleId::of_category("list".into());
+    assert_eq!(ids, [(1, 3), (1, 9), (900, 2), (gid, list + 4)]);
     assert!(secret.rules.is_sorted_by_key(Rule::id));
     assert_eq!(sids(secret.written.iter().filter(|rule| rule.is_public)), sids(&rules));
-    assert_eq!(secret.notes[&(LISTS_GID, 2)], KindNote::ListsDomains);
+    assert_eq!(secret.notes[&(gid, list + 2)], KindNote::ListsDomains);
 
     let bytes = postcard::to_stdvec(&rules).unwrap();
     let has = |text: &[u8]| bytes.windows(text.len()).any(|window| window == text);

@@ -7,7 +7,7 @@ use bb_compiler::{Effect, Inputs, RuleSet};
 use super::{load, on_uri, sids};
 
 #[test]
-fn public_keywords_and_lists_are_numbered_after_the_secret_ones() {
+fn public_keywords_and_lists_move_no_secret_rules_number() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| {
         fs::write(folder.path().join(name), text).unwrap();
@@ -26,7 +26,8 @@ fn public_keywords_and_lists_are_numbered_after_the_secret_ones() {
     let (public, kept): (Vec<_>, Vec<_>) =
         RuleSet::load(&both).unwrap().into_rules().into_iter().partition(|rule| rule.is_public);
     assert_eq!(kept, RuleSet::load(&secret).unwrap().into_rules());
-    assert_eq!(Vec::from_iter(public.iter().map(|rule| rule.id())), [(900, 3), (901, 2)]);
+    let urls = bb_rule::RuleId::of_category("a".into()).1 + 4;
+    assert_eq!(Vec::from_iter(public.iter().map(|rule| rule.id())), [(900, 3), (902, urls)]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Asks Linux who owns the other end of a local TCP connection, through `sock_diag(7)`.
 
-use std::io;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{fs, io};
 
 use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use netlink_packet_sock_diag::SockDiagMessage;
@@ -14,8 +15,36 @@ use super::Ends;
 /// `INET_DIAG_NOCOOKIE`: the socket is named by its addresses alone.
 const NO_COOKIE: [u8; 8] = [0xff; 8];
 
-/// The user id of the program's socket, or `None` if this machine has no such socket.
-pub fn socket_owner(Ends { program, proxy }: Ends) -> io::Result<Option<u32>> {
+/// A program's end of its connection.
+pub struct ProgramSocket {
+    pub user: u32,
+    pub inode: u32,
+}
+
+/// The name of the executable of a process that has the socket with this `inode` open.
+pub fn holder_of(inode: u32) -> Option<String> {
+    /// The process that was found last. One browser makes most connections.
+    static LAST: AtomicU32 = AtomicU32::new(0);
+    let socket = format!("socket:[{inode}]");
+    let holds = |process: &u32| {
+        let mut open = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+        open.any(|file| {
+            fs::read_link(file.path()).is_ok_and(|target| target.as_os_str() == &*socket)
+        })
+    };
+    let process = Some(LAST.load(Ordering::Relaxed)).filter(holds).or_else(|| {
+        let names = fs::read_dir("/proc").ok()?.flatten().map(|entry| entry.file_name());
+        // The newest processes are the likeliest.
+        Vec::from_iter(names.filter_map(|name| name.to_str()?.parse().ok()))
+            .into_iter()
+            .rfind(holds)
+    })?;
+    LAST.store(process, Ordering::Relaxed);
+    Some(fs::read_link(format!("/proc/{process}/exe")).ok()?.file_name()?.to_string_lossy().into())
+}
+
+/// The program's socket, or `None` if this machine has no such socket.
+pub fn find_socket(Ends { program, proxy }: Ends) -> io::Result<Option<ProgramSocket>> {
     let source_address = program.ip().to_canonical();
     let scope = match program {
         std::net::SocketAddr::V6(address) => address.scope_id(),
@@ -54,7 +83,7 @@ pub fn socket_owner(Ends { program, proxy }: Ends) -> io::Result<Option<u32>> {
                 // A socket that its program has closed is reported as root's.
                 Err(io::ErrorKind::NotConnected.into())
             } else {
-                Ok(Some(found.uid))
+                Ok(Some(ProgramSocket { user: found.uid, inode: found.inode }))
             }
         }
         NetlinkPayload::Error(error) if error.to_io().kind() == io::ErrorKind::NotFound => Ok(None),
@@ -69,6 +98,10 @@ mod tests {
 
     use super::*;
 
+    fn user_of(ends: Ends) -> io::Result<Option<u32>> {
+        Ok(find_socket(ends)?.map(|socket| socket.user))
+    }
+
     #[test]
     fn only_a_connection_that_a_program_holds_has_an_owner() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -76,15 +109,12 @@ mod tests {
         let program = TcpStream::connect(proxy).unwrap();
         let (_accepted, address) = listener.accept().unwrap();
         let ends = Ends { program: address, proxy };
-        assert_eq!(socket_owner(ends).unwrap(), Some(nix::unistd::geteuid().as_raw()));
+        assert_eq!(user_of(ends).unwrap(), Some(nix::unistd::geteuid().as_raw()));
 
         drop(program);
-        assert_eq!(socket_owner(ends).unwrap_err().kind(), io::ErrorKind::NotConnected);
+        assert_eq!(user_of(ends).unwrap_err().kind(), io::ErrorKind::NotConnected);
 
         let other = TcpListener::bind("127.0.0.1:0").unwrap();
-        assert_eq!(
-            socket_owner(Ends { program: other.local_addr().unwrap(), proxy }).unwrap(),
-            None
-        );
+        assert_eq!(user_of(Ends { program: other.local_addr().unwrap(), proxy }).unwrap(), None);
     }
 }

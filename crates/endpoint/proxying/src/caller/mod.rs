@@ -30,7 +30,7 @@ impl Caller {
     /// Asks the kernel who owns the connection. Fails if the program has already closed it.
     #[cfg(target_os = "linux")]
     pub fn of(ends: Ends) -> io::Result<Self> {
-        match linux::socket_owner(ends)? {
+        match linux::find_socket(ends)?.map(|socket| socket.user) {
             Some(user) if user == 0 || user == nix::unistd::geteuid().as_raw() => Ok(Self::Owner),
             Some(user) => Ok(Self::User(user)),
             // The kernel does not find a socket that is bound to a device, so "not found" alone proves nothing.
@@ -44,6 +44,17 @@ impl Caller {
     pub fn of(ends: Ends) -> io::Result<Self> {
         Ok(if is_local(ends) { Self::Owner } else { Self::Remote })
     }
+}
+
+/// The name of the program that has made a connection which is still open, if the system tells.
+#[cfg(target_os = "linux")]
+pub fn program_of(ends: Ends) -> Option<String> {
+    linux::holder_of(linux::find_socket(ends).ok()??.inode)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn program_of(_: Ends) -> Option<String> {
+    None
 }
 
 /// Whether the addresses show that the program is on this machine.

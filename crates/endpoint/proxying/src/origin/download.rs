@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bb_https::Error;
+use bb_https::{Error, Monitor};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
@@ -17,6 +17,7 @@ use super::in_flight::{InFlight, Stopped};
 use super::resumption::{Resumed, Resumption};
 use super::upstream::SiteBody;
 use super::{NextFrame, Origin, SiteError};
+use crate::evidence::RequestLine;
 
 /// A response's head waits this long for the start of its body. If that is blocked, the program then
 /// gets the block page, rather than a broken download.
@@ -30,6 +31,8 @@ const STALL_TIME: Duration = Duration::from_secs(2);
 pub struct Download {
     source: Source,
     origin: Arc<Origin>,
+    /// What was asked for, as evidence of a block that cuts the body.
+    pub(super) request: Option<Box<RequestLine>>,
     resumption: Option<Box<Resumption>>,
     /// The frame that was read during [`HEAD_DELAY`].
     first: NextFrame,
@@ -64,14 +67,25 @@ impl Download {
         {
             return Err(stopped);
         }
-        let download =
-            Self { source, origin: origin.clone(), resumption: None, first, recovery: None };
+        let download = Self {
+            source,
+            origin: origin.clone(),
+            request: None,
+            resumption: None,
+            first,
+            recovery: None,
+        };
         Ok(Response::from_parts(head, download))
     }
 
     /// Whether another request's block can cut this download. Only then is the body worth hashing.
     pub(super) fn may_be_bystander(&self) -> bool {
         self.source.survives.is_some()
+    }
+
+    /// The monitor of the response's connection, unless that is direct.
+    pub(super) fn monitor(&self) -> Option<Monitor> {
+        self.source.in_flight.as_ref()?.monitor().cloned()
     }
 
     pub(super) fn allow_resumption(&mut self, resumption: Resumption) {
@@ -81,7 +95,7 @@ impl Download {
     fn recover(&mut self, error: SiteError) -> BoxFuture<'static, Result<Resumed, SiteError>> {
         let in_flight = self.source.in_flight.take();
         let resumption = self.resumption.take();
-        let origin = self.origin.clone();
+        let (origin, request) = (self.origin.clone(), self.request.clone());
         Box::pin(async move {
             let Some(in_flight) = in_flight else { return Err(error) };
             let cause = match (in_flight.stopped().await, resumption) {
@@ -91,8 +105,16 @@ impl Download {
                         None => bystander.cause.into(),
                     }
                 }
-                (Some(Stopped::Bystander(bystander)), _) => bystander.cause.into(),
-                (Some(Stopped::Blocked(block)), _) => block.into(),
+                (Some(Stopped::Bystander(bystander)), _) => {
+                    origin.record(bystander.suspected_block(), request.as_deref());
+                    bystander.cause.into()
+                }
+                (Some(Stopped::Blocked(cause)), _) => {
+                    if let Error::Blocked(block) = cause {
+                        origin.record(Some(block), request.as_deref());
+                    }
+                    cause.into()
+                }
                 (None, _) => in_flight.error().cloned().map_or(error, SiteError::from),
             };
             origin.log(&format_args!("a response was cut: {cause}"));

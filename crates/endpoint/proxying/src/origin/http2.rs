@@ -137,6 +137,7 @@ impl Body for ResponseBody {
     }
 }
 
+#[expect(clippy::result_large_err, reason = "the body goes back to be sent again")]
 fn open(mut opener: SendRequest<Bytes>, request: Request<Upload>) -> StreamStart {
     let (head, body) = request.into_parts();
     let is_empty = body.is_end_stream();

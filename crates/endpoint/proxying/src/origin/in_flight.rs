@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use bb_address::Target;
-use bb_https::{Delivery, Error, Interruption, Monitor};
+use bb_https::{Block, Delivery, Error, Interruption, Monitor};
 use bb_page::Page;
 
 use super::http2::STREAM_WINDOW;
-use crate::page;
+use crate::error_pages;
 
 /// What the requests on one connection share.
 pub struct Usage {
@@ -66,7 +66,19 @@ impl Bystander {
                 "The connection to {site} was closed, because the network's rules have changed."
             ),
         };
-        page::interrupted(cause, may_have_arrived)
+        Page {
+            block: self.suspected_block().map(Box::new),
+            ..error_pages::interrupted(cause, may_have_arrived)
+        }
+    }
+
+    /// The block, if it may be for this request after all.
+    pub fn suspected_block(&self) -> Option<Block> {
+        if let (Error::Blocked(block), true) = (&self.cause, self.is_suspect) {
+            Some(*block)
+        } else {
+            None
+        }
     }
 }
 
@@ -106,6 +118,10 @@ impl InFlight {
     /// Whether a block of another request on the connection can stop this one.
     pub fn may_be_bystander(&self) -> bool {
         self.ended_before.is_some() && self.usage.monitor.is_some()
+    }
+
+    pub fn monitor(&self) -> Option<&Monitor> {
+        self.usage.monitor.as_ref()
     }
 
     /// What ended the connection, if anything has.

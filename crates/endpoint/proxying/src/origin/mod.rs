@@ -19,7 +19,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bb_extract::Spool;
-use bb_https::{Delivery, Error, Monitor, Progress};
+use bb_https::{Block, Delivery, Error, Monitor, Progress};
 use bb_manifest::Previewing;
 use bb_page::Page;
 use bb_web::hold::Held;
@@ -32,7 +32,8 @@ use hyper::header::CONTENT_LENGTH;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Version};
 
-use crate::page;
+use crate::error_pages;
+use crate::evidence::{Recorder, RequestLine};
 use crate::routing::{Router, Site};
 use crate::status::Preparing;
 use download::Download;
@@ -88,8 +89,9 @@ impl Origin {
         preparing: Arc<Preparing>,
         site: Site,
         hello: Arc<[u8]>,
+        evidence: Option<Recorder>,
     ) -> Self {
-        Self { upstream: Upstream::new(router, preparing, site, hello) }
+        Self { upstream: Upstream::new(router, preparing, site, hello, evidence) }
     }
 
     pub fn site(&self) -> &Site {
@@ -102,11 +104,12 @@ impl Origin {
         rewrite::keep_inspectable(request.headers_mut());
         target::restore_if_valid(request.uri_mut());
         let may_wait = wants_html && request.method() == Method::GET;
+        let line = (request.method().clone(), request.uri().clone());
         let is_sent = AtomicBool::new(false);
         let sent = tokio::select! {
             sent = self.send(request, &is_sent) => sent,
             progress = self.awaiting_preparation(&is_sent), if may_wait => {
-                return page::preparing(progress).map(Either::Right);
+                return error_pages::preparing(progress).map(Either::Right);
             }
         };
         let mut response = match sent {
@@ -114,12 +117,24 @@ impl Origin {
             Err(page) => {
                 let text = page.paragraphs.join(" ");
                 self.log(&format_args!("{}: {}", page.status, text.trim_end()));
+                self.record(page.block.as_deref().copied(), Some(&line));
                 return page.to_response(wants_html).map(Either::Right);
             }
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            tokio::spawn(bb_web::http::splice(upgrade, hyper::upgrade::on(&mut response)));
+            let splicing = bb_web::http::splice(upgrade, hyper::upgrade::on(&mut response));
+            let (monitor, line) = (response.body().monitor(), line.clone());
+            let evidence = self.upstream.evidence.clone();
+            tokio::spawn(async move {
+                splicing.await;
+                if let (Some(evidence), Some(&Error::Blocked(block))) =
+                    (evidence, monitor.as_ref().and_then(Monitor::error))
+                {
+                    evidence.add_block(block, Some(&line));
+                }
+            });
         }
+        response.body_mut().request = Some(line.into());
         rewrite::clean_encodings(response.headers_mut());
         // With HTTP/1.1, hyper chunks a body of unknown length, so the program can detect a cut.
         *response.version_mut() = Version::HTTP_11;
@@ -243,12 +258,12 @@ impl Origin {
                     Err(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
                 },
                 Err(Failure::Unconnected(error)) if tries.may_have_arrived => {
-                    return Err(page::not_repeated(&error, &self.site().target));
+                    return Err(error_pages::not_repeated(&error, &self.site().target));
                 }
                 Err(Failure::Unconnected(error)) => return Err(self.page(&error)),
                 Err(Failure::Unsent(request, _)) if tries.count_unsent() => *request,
                 Err(Failure::Unsent(_, error)) => {
-                    return Err(page::bad_response(&*error, &self.site().target));
+                    return Err(error_pages::bad_response(&*error, &self.site().target));
                 }
                 Err(Failure::Unanswered(in_flight, error)) => match in_flight.stopped().await {
                     Some(stopped) => self.after_stop(stopped, copy.as_ref(), &mut tries)?,
@@ -305,13 +320,19 @@ impl Origin {
             (None, Some(cause)) => Err(self.page(cause)),
             (None, None) => Err(match root.downcast_ref::<rustls::Error>() {
                 Some(cause) => self.page(&Error::Tls(cause.clone())),
-                None => page::bad_response(&**error, &self.site().target),
+                None => error_pages::bad_response(&**error, &self.site().target),
             }),
         }
     }
 
     fn page(&self, error: &Error) -> Page {
-        page::for_error(error, self.site(), self.upstream.router.client().privacy())
+        error_pages::for_error(error, self.site(), self.upstream.router.client())
+    }
+
+    fn record(&self, block: Option<Block>, request: Option<&RequestLine>) {
+        if let (Some(evidence), Some(block)) = (&self.upstream.evidence, block) {
+            evidence.add_block(block, request);
+        }
     }
 
     fn log(&self, what: &dyn Display) {
@@ -329,7 +350,7 @@ fn is_lost_if_early(request: &Parts, status: StatusCode) -> bool {
 }
 
 fn cut_short() -> Page {
-    page::bad_request("Its body was cut short.")
+    error_pages::bad_request("Its body was cut short.")
 }
 
 fn resumable(mut response: Response<Download>, copy: Option<Repeatable>) -> Response<Download> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use bb_https::{Error, Monitor};
+use bb_https::{Client, Error, Monitor};
 use bb_web::http::Unprocessed;
 use bb_web::pool::{Pool, Sender};
 use bb_web::{rewrite, target};
@@ -20,6 +20,7 @@ use tokio::task::AbortHandle;
 use super::in_flight::{InFlight, Usage};
 use super::upload::Upload;
 use super::{SiteError, http2};
+use crate::evidence::Recorder;
 use crate::routing::{Channel, Location, Router, Site};
 use crate::status::Preparing;
 
@@ -30,6 +31,7 @@ pub struct Upstream {
     pub router: Arc<Router>,
     pub preparing: Arc<Preparing>,
     pub site: Site,
+    pub evidence: Option<Arc<Recorder>>,
     pool: Pool<Upload, http2::Sender, Arc<Usage>>,
     /// Locked while connecting for HTTP/2, so that a page's requests don't each open a connection.
     http2: tokio::sync::Mutex<Http2State>,
@@ -81,11 +83,13 @@ impl Upstream {
         preparing: Arc<Preparing>,
         site: Site,
         hello: Arc<[u8]>,
+        evidence: Option<Recorder>,
     ) -> Self {
         Self {
             router,
             preparing,
             site,
+            evidence: evidence.map(Arc::new),
             pool: Pool::default(),
             http2: Http2State::Possible.into(),
             needs_http1: false.into(),
@@ -248,7 +252,13 @@ impl Upstream {
         let router = self.router.clone();
         let site = self.site.clone();
         let hello = self.hello.lock().clone();
-        let task = tokio::spawn(async move { router.connect(&site, wants_http2, hello).await });
+        let evidence = self.evidence.clone();
+        let adjust = move |client: Client| {
+            let client = client.with_program_hello(hello.clone());
+            let Some(evidence) = evidence.clone() else { return client };
+            client.on_report(move |reported| evidence.add_report(reported))
+        };
+        let task = tokio::spawn(async move { router.connect(&site, wants_http2, &adjust).await });
         let _attempt = Attempt(task.abort_handle(), &self.preparing);
         let Channel { io, is_http2, monitor, rules_version } =
             task.await.map_err(|_| Error::Cut)??;

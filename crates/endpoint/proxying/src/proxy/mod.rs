@@ -14,6 +14,7 @@ use bb_net::edge_hyphens::Renaming;
 use bb_net::{ConnectionLimiter, ReadAhead, Transport};
 use bb_page::Page;
 use bb_web::LocalSocket;
+use futures_util::future::OptionFuture;
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -27,10 +28,11 @@ use tokio_rustls::{LazyConfigAcceptor, StartHandshake};
 use tokio_util::io::InspectReader;
 
 use crate::caller::{Caller, Ends};
+use crate::evidence::Recorder;
 use crate::origin::Origin;
 use crate::routing::{self, Router, Routing, Site};
 use crate::tunnel::{self, Program, ProxyRequest};
-use crate::{Authority, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, page};
+use crate::{Authority, EvidenceStore, HANDSHAKE_TIMEOUT, Preparing, TransparencyLog, error_pages};
 
 /// How long input is drained at close. A browser sends its whole upload before it reads the block page.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,6 +47,7 @@ pub struct Proxy {
     routing: Routing,
     authority: Authority,
     transparency: Option<TransparencyLog>,
+    evidence: Option<EvidenceStore>,
     prepares_ahead: bool,
     allowed_users: AllowedUsers,
 }
@@ -63,6 +66,7 @@ struct Running {
     router: Arc<Router>,
     preparing: Arc<Preparing>,
     transparency: Option<TransparencyLog>,
+    evidence: Option<EvidenceStore>,
     is_on_loopback: bool,
     authority: Authority,
     allowed_users: AllowedUsers,
@@ -87,6 +91,7 @@ impl Proxy {
             routing,
             authority,
             transparency: None,
+            evidence: None,
             prepares_ahead: false,
             allowed_users: AllowedUsers::Only(Vec::new()),
         }
@@ -108,6 +113,11 @@ impl Proxy {
         Self { client, transparency, ..self }
     }
 
+    /// Keeps evidence in `store` of each block and each report on the traffic of the proxy's own user.
+    pub fn with_evidence(self, store: EvidenceStore) -> Self {
+        Self { evidence: Some(store), ..self }
+    }
+
     /// Makes the proxy prepare at the start and before each expiry, rather than while a program waits.
     pub fn preparing_ahead(self) -> Self {
         Self { prepares_ahead: true, ..self }
@@ -123,6 +133,7 @@ impl Proxy {
             router: Arc::new(Router::new(&client, self.routing)),
             preparing: preparing.clone(),
             transparency: self.transparency,
+            evidence: self.evidence.clone(),
             is_on_loopback: listener.local_addr().is_ok_and(|address| address.ip().is_loopback()),
             authority: self.authority,
             allowed_users: self.allowed_users,
@@ -130,21 +141,26 @@ impl Proxy {
         });
         let keep_prepared = async {
             if let Some(middlebox) = ahead {
-                client.keep_prepared(&middlebox, |outcome| preparing.report_ahead(outcome)).await;
+                let report = |outcome: Result<_, Error>| {
+                    proxy.router.note_link(outcome.as_ref().err());
+                    preparing.report_ahead(outcome);
+                };
+                client.keep_prepared(&middlebox, report).await;
             }
         };
         let serve = |socket: TcpStream, program| {
             let ends = Ends { program, proxy: socket.local_addr().unwrap_or(program) };
             proxy.clone().serve(Program::new(LocalSocket::new(socket, DRAIN_TIMEOUT)), ends)
         };
-        tokio::join!(keep_prepared, ConnectionLimiter::default().run(listener, serve));
+        let sweeping = OptionFuture::from(self.evidence.map(EvidenceStore::keep_sweeping));
+        tokio::join!(keep_prepared, sweeping, ConnectionLimiter::default().run(listener, serve));
     }
 }
 
 impl Running {
     async fn serve(self: Arc<Self>, mut program: Program, ends: Ends) {
         let Some(caller) = self.admit(ends) else {
-            _ = program.write_all(&page::other_user().to_http()).await;
+            _ = program.write_all(&error_pages::other_user().to_http()).await;
             _ = program.shutdown().await;
             return;
         };
@@ -152,11 +168,17 @@ impl Running {
             Ok(Ok(Some(Payload::Requests(io, tunnel, hello)))) => {
                 self.answer(io, tunnel, hello, ends, caller).await
             }
-            Ok(Ok(Some(Payload::Local(program, target)))) => {
-                splice(program, routing::dial(&target).await, &target).await;
+            Ok(Ok(Some(Payload::Local(mut program, target)))) => {
+                splice(&mut program, routing::dial(&target).await, &target).await;
             }
-            Ok(Ok(Some(Payload::PassThrough(program, target)))) => {
-                splice(program, self.router.pass_through(&target).await, &target).await;
+            Ok(Ok(Some(Payload::PassThrough(mut program, target)))) => {
+                let site = Site { name: Some(target.host().into()), target, is_local: false };
+                let (evidence, target) = (self.recorder(&site, ends, caller), &site.target);
+                let failure =
+                    splice(&mut program, self.router.pass_through(target).await, target).await;
+                if let (Some(evidence), Some(Error::Blocked(block))) = (evidence, failure) {
+                    evidence.add_block(block, None);
+                }
             }
             _ => {}
         }
@@ -186,6 +208,15 @@ impl Running {
         None
     }
 
+    /// Other users' addresses are not kept, as the owner could read them.
+    fn recorder(&self, site: &Site, ends: Ends, caller: Caller) -> Option<Recorder> {
+        let store = self
+            .evidence
+            .clone()
+            .filter(|store| caller == Caller::Owner && !store.lifetime().is_zero());
+        store.map(|store| Recorder::new(store, site, ends))
+    }
+
     fn is_local(&self, target: &Target, ends: Ends) -> bool {
         self.router.is_local(target, ends.program.ip().to_canonical().is_loopback())
     }
@@ -209,7 +240,14 @@ impl Running {
                     last.take_if(|origin| *origin.site() != site);
                     let origin = || {
                         let hello = std::mem::take(&mut *hello.lock()).into();
-                        Origin::new(self.router.clone(), self.preparing.clone(), site, hello)
+                        let evidence = self.recorder(&site, ends, caller);
+                        Origin::new(
+                            self.router.clone(),
+                            self.preparing.clone(),
+                            site,
+                            hello,
+                            evidence,
+                        )
                     };
                     last.get_or_insert_with(|| Arc::new(origin())).clone()
                 });
@@ -284,18 +322,22 @@ impl Running {
     }
 }
 
-/// Copies bytes both ways. The proxy cannot put an error page in such a tunnel, so failures are logged.
-async fn splice(mut program: Program, site: Result<impl Transport, Error>, target: &Target) {
+/// Copies bytes both ways. The proxy cannot put an error page in such a tunnel, so a failure is logged and returned.
+async fn splice(
+    program: &mut Program,
+    site: Result<impl Transport, Error>,
+    target: &Target,
+) -> Option<Error> {
     let failure = match site {
-        Ok(mut site) => tokio::io::copy_bidirectional(&mut program, &mut site)
+        Ok(mut site) => tokio::io::copy_bidirectional(program, &mut site)
             .await
             .err()
             .and_then(|error| Error::find(&error).cloned()),
         Err(error) => Some(error),
     };
-    if let Some(error) = failure {
-        tracing::warn!("{target}: {}", error.to_string().replace(char::is_control, " "));
-    }
+    failure.inspect(|error| {
+        tracing::warn!("{target}: {}", error.to_string().replace(char::is_control, " "))
+    })
 }
 
 /// The site that a request is for: the tunnel's, or else the one in the request's URL.
@@ -307,13 +349,13 @@ fn site_of(
     let uri = request.uri();
     match (tunnel, uri.scheme_str(), uri.host()) {
         _ if request.method() == Method::CONNECT => {
-            Err(page::bad_request("CONNECT must be a connection's first request."))
+            Err(error_pages::bad_request("CONNECT must be a connection's first request."))
         }
         (Some(site), ..) => Ok(site.clone()),
         (None, Some("http"), Some(host)) => match Target::new(host, uri.port_u16().unwrap_or(80)) {
             Ok(target) => Ok(Site { is_local: is_local(&target), target, name: None }),
-            Err(_) => Err(page::bad_request("Its host is not a name or an IP address.")),
+            Err(_) => Err(error_pages::bad_request("Its host is not a name or an IP address.")),
         },
-        _ => Err(page::not_a_site()),
+        _ => Err(error_pages::not_a_site()),
     }
 }

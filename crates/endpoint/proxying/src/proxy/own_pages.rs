@@ -1,4 +1,4 @@
-//! The proxy's own pages: the PAC file, the status and the transparency pages.
+//! The proxy's own pages: the PAC file, the status, and the pages for its user.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,7 +8,7 @@ use hyper::{Method, Request, Response, StatusCode, header};
 
 use super::Running;
 use crate::caller::{Caller, Ends};
-use crate::{page, transparency};
+use crate::{EvidenceRecord, error_pages, pages};
 
 pub(super) fn respond<B>(
     proxy: &Running,
@@ -31,24 +31,41 @@ pub(super) fn respond<B>(
     let client = proxy.router.client();
     let query = request.uri().query().unwrap_or_default();
     match (request.uri().path(), &proxy.transparency) {
-        _ if request.method() != Method::GET => page::not_a_site().to_response(false),
-        _ if !is_from_user => {
-            page::bad_request("Other sites may not load this page. Type its address yourself.")
-                .to_response(false)
-        }
+        _ if request.method() != Method::GET => error_pages::not_a_site().to_response(false),
+        _ if !is_from_user => error_pages::bad_request(
+            "Other sites may not load this page. Type its address yourself.",
+        )
+        .to_response(false),
         ("/proxy.pac", _) => found("application/x-ns-proxy-autoconfig", auto_config(ends.proxy)),
         ("/status.json", _) if is_private => {
             let status = serde_json::json!(proxy.preparing.status(&proxy.router));
             found("application/json", format!("{status}\n"))
         }
-        ("/", Some(log)) if is_private => found(bb_page::HTML, transparency::html(log, client)),
-        ("/rules", _) if is_private => {
-            found(bb_page::HTML, transparency::rules_html(client, query))
+        ("/", Some(log)) if is_private => {
+            let status = proxy.preparing.status(&proxy.router);
+            found(bb_page::HTML, pages::overview(&status, client, log, proxy.evidence.as_ref()))
         }
-        ("/reports", Some(log)) if is_private => {
-            found(bb_page::HTML, transparency::reports_html(log, query))
+        ("/evidence", _) if is_private && let Some(store) = &proxy.evidence => {
+            found(bb_page::HTML, pages::evidence(store, query))
         }
-        _ => page::not_a_site().to_response(false),
+        ("/evidence.json", _) if is_private && let Some(store) = &proxy.evidence => {
+            let Some(reference) =
+                query.strip_prefix("reference=").and_then(|text| text.parse().ok())
+            else {
+                return error_pages::bad_request("The address names no reference.")
+                    .to_response(true);
+            };
+            let mut response =
+                found("application/json", EvidenceRecord::export(&store.records(Some(reference))));
+            let saved_as = format!("attachment; filename=\"evidence-{reference}.json\"");
+            response
+                .headers_mut()
+                .extend(saved_as.parse().ok().map(|value| (header::CONTENT_DISPOSITION, value)));
+            response
+        }
+        ("/rules", _) if is_private => found(bb_page::HTML, pages::rules(client, query)),
+        ("/reports", Some(log)) if is_private => found(bb_page::HTML, pages::reports(log, query)),
+        _ => error_pages::not_a_site().to_response(false),
     }
 }
 

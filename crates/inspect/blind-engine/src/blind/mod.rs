@@ -18,6 +18,7 @@ use crate::retention::Retained;
 use crate::screened::AskQueue;
 use crate::{Evaluation, Findings, RuleIndex};
 use bb_public::{Position, Report};
+use bb_rule::Exceptions;
 use cause::Decryption;
 
 /// Plaintext that was decrypted after probable cause, in order.
@@ -71,7 +72,7 @@ impl Blind {
             hosts: (rules.on_hosts.as_ref())
                 .map(|lists| Hosts::new(lists.evaluator(flow, enforcement)).into()),
             cause: rules.on_plaintext.as_ref().map(|_| {
-                Decryption::Retaining(Retained::new(rules.retained.clone(), flow.client.ip()))
+                Decryption::Retaining(Retained::new(rules.retained.clone(), flow.client_id()))
             }),
             keys: None,
             pending: Vec::new(),
@@ -79,6 +80,16 @@ impl Blind {
             decrypted: None,
             rules,
         }
+    }
+
+    /// Applies the operator's changes for this connection.
+    pub fn with_exceptions(mut self, exceptions: Option<Arc<Exceptions>>) -> Self {
+        if let Some(hosts) = &mut self.hosts {
+            hosts.evaluator.exceptions.clone_from(&exceptions);
+        }
+        self.on_handshake.evaluator.exceptions.clone_from(&exceptions);
+        self.on_tags.exceptions = exceptions;
+        self
     }
 
     /// Starts inspecting the preview of one of this connection's uploads.
@@ -270,7 +281,9 @@ impl Blind {
         if let (Some(Decryption::Retaining(retained)), Some(rules)) =
             (&self.cause, &self.rules.on_plaintext)
         {
-            let mut plaintext = rules.connect(self.flow, self.enforcement);
+            let exceptions = self.on_tags.exceptions.clone();
+            let mut plaintext =
+                rules.connect(self.flow, self.enforcement).with_exceptions(exceptions);
             plaintext.set_time(self.now);
             plaintext.set_reading(self.reading);
             findings.extend(

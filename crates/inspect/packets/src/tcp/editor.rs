@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bb_classifier::Line;
+use bb_classifier::Reply;
 use bb_decrypt::tls::{Boundary, TlsDecryptor};
+use bb_inspector::Exchanges;
 use bb_key_sharing::{Access, Grant};
 use bb_manifest::{Direction, PerDirection};
+use bb_page::Page;
 use memchr::memmem;
 
-use super::reply::Exchanges;
 use crate::limits;
 
 /// Why something cannot be written.
@@ -140,10 +142,12 @@ impl Editor {
         &mut self,
         session: Option<&TlsDecryptor>,
         cleared: u64,
-        reference: u64,
+        page: &Page,
     ) -> Option<Result<(u64, Vec<u8>), Cause>> {
         const BEGUN: Cause = "the client has a part of the response already, or awaits none";
         let reply = self.line.sharing.reply.clone()?;
+        let location =
+            if let Reply::Redirect(address) = &reply { Some(&address[..]) } else { None };
         let mut attempt = || {
             self.may_write?;
             let session = session.ok_or("only TLS is written")?;
@@ -157,7 +161,7 @@ impl Editor {
             let from = unsent.or(session.boundary(Direction::ToClient));
             let from = from.filter(|from| from.offset >= cleared).ok_or(BEGUN)?;
             let text =
-                self.exchanges.as_ref().ok_or(BEGUN)?.answer(&reply, reference).ok_or(BEGUN)?;
+                self.exchanges.as_ref().ok_or(BEGUN)?.answer(page, location, &[]).ok_or(BEGUN)?;
             Ok((from.offset, session.forge(Direction::ToClient, from, &text).ok_or(BEGUN)?))
         };
         Some(attempt())

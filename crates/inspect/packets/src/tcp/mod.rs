@@ -2,7 +2,6 @@
 
 mod editor;
 mod gate;
-mod reply;
 mod streams;
 
 use std::time::Instant;

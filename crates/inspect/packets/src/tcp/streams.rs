@@ -194,7 +194,8 @@ impl Streams {
         let (Error::Blocked(block), Some(mut editor)) = (error, self.editor.take()) else {
             return None;
         };
-        let reply = editor.reply(self.tls(), self.cleared[ToClient], block.reference)?;
+        let reply =
+            editor.reply(self.tls(), self.cleared[ToClient], &self.judge.block_page(*block))?;
         reply.inspect_err(|cause| _ = self.judge.note("reply_not_sent", Some(cause))).ok()
     }
 

@@ -274,6 +274,28 @@ impl<'a> Search<'a> {
     }
 }
 
+/// Where in `text` the first of these tests' patterns matches that needs no cursor, or else their first content.
+pub fn locate(
+    buffer_tests: &BufferTests,
+    patterns: &Patterns,
+    text: &[u8],
+) -> Option<Range<usize>> {
+    let tests = || buffer_tests.tests.iter().filter(|_| buffer_tests.transforms.is_empty());
+    let at_pattern = tests().zip(patterns).find_map(|(test, pattern)| {
+        matches!(test, Test::Regex { negated: false, relative: false, .. }).then_some(())?;
+        let found = pattern.as_ref()?.search(text, 0, 0, &mut Budget(limits::MAX_SEARCHED));
+        found.ok()?.0.map(|(start, end)| start..end)
+    });
+    at_pattern.or_else(|| {
+        tests().find_map(|test| match test {
+            Test::Content { keyword, negated: false, .. } => {
+                Needle::new(keyword).find(text).map(|start| start..start + keyword.text.len())
+            }
+            _ => None,
+        })
+    })
+}
+
 /// The items of a list, or else the whole text.
 pub fn items(buffer: Buffer, mut text: &[u8]) -> Vec<&[u8]> {
     let certificate_len = |text: &mut &[u8]| {

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bb_manifest::{Buffer, Direction, Field, Notice, PerDirection, Piece, Step};
-use bb_rule::{Action, BitUse, Packet, Protocol, Rule, Stage, Track};
+use bb_rule::{Action, BitUse, Exceptions, Packet, Protocol, Rule, Stage, Track};
 
 use crate::buffer_tests::Sketch;
+use crate::excerpt::{self, Excerpt};
 use crate::exemptions::{Exemptions, PassPoint};
 use crate::facts::Facts;
 use crate::memory::{MatchContext, Memory};
@@ -19,7 +20,8 @@ use crate::side::{Scope, Side};
 use crate::text::TextIndex;
 use crate::view::{Shown, Text};
 use crate::{
-    Endpoint, Enforcement, Finding, Flow, Gap, Involvement, Limit, Occurrence, Program, limits,
+    Clause, Endpoint, Enforcement, Finding, Flow, Gap, Involvement, Limit, Occurrence, Program,
+    limits,
 };
 
 /// Evaluates rules on one connection, from the steps of its fields and the keywords in them.
@@ -54,6 +56,10 @@ pub struct Evaluator {
     pub handshake_matches: BTreeSet<(usize, Direction)>,
     /// `Some` if the evaluator runs on an endpoint.
     pub endpoint: Option<Endpoint>,
+    /// The operator's changes for this connection. They must be set before its first step.
+    pub exceptions: Option<Arc<Exceptions>>,
+    /// On an endpoint, the text at each alert, until the caller takes it.
+    pub excerpts: Vec<Excerpt>,
     /// In a preview, the ids of the rules that have matched the upload. `None` on the stream itself.
     previewed: Option<BTreeSet<(u32, u32)>>,
 }
@@ -78,6 +84,8 @@ impl Evaluator {
             first_pass: None,
             handshake_matches: BTreeSet::new(),
             endpoint: None,
+            exceptions: None,
+            excerpts: Vec::new(),
             previewed: None,
         }
     }
@@ -274,6 +282,7 @@ impl Evaluator {
         self.action(rule) == Action::Drop
             && self.enforcement.enforces(rule, direction, self.is_http2(direction))
             && (self.exemptions.is_none() || rule.is_from_list())
+            && !self.exceptions.as_ref().is_some_and(|exceptions| exceptions.spares(rule))
     }
 
     /// Whether a direction carries HTTP/2 or HTTP/3.
@@ -310,10 +319,26 @@ impl Evaluator {
         !self.has_passed
             && (self.exemptions.is_none() || Exemptions::keeps(rule))
             && self.flow.matches(&rule.header, direction)
+            && (!self.is_silenced(rule) || rule.bit_names(false).next().is_some())
             && self.previewed.as_ref().is_none_or(|matched| {
                 rule.action == Action::Pass
                     || (rule.reads_previews() && !matched.contains(&rule.id()))
             })
+    }
+
+    fn is_silenced(&self, rule: &Rule) -> bool {
+        self.exceptions.as_ref().is_some_and(|exceptions| exceptions.silences(rule))
+    }
+
+    /// Whether a clause looks for listed domains in a host that is on an allow list.
+    fn is_allowed(&self, clause: &Clause, direction: Direction, scope: Scope) -> bool {
+        let exceptions = self.exceptions.as_ref();
+        exceptions.filter(|_| self.program.rule(clause).domains().is_some()).is_some_and(|own| {
+            let view = self.sides[direction].view(scope);
+            let mut hosts =
+                self.program.variant(clause).buffers().filter_map(|each| view.field(each));
+            hosts.any(|host| own.allows(host.text()))
+        })
     }
 
     fn judge(
@@ -331,7 +356,9 @@ impl Evaluator {
         let shown = self.shown.remove(&(number, scope));
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
-        let applies = applies && !(rule.is_from_list() && self.is_exempt(direction, scope));
+        let is_excepted =
+            || self.is_exempt(direction, scope) || self.is_allowed(clause, direction, scope);
+        let applies = applies && !(rule.is_from_list() && is_excepted());
         let side = &mut self.sides[direction];
         let has_tests = rule.script.is_some() || !program.variant(clause).buffer_tests.is_empty();
         let is_large = rule.script.is_some() || side.text_len() > limits::SMALL_TEXT;
@@ -376,6 +403,10 @@ impl Evaluator {
                 Some(Finding::Gap { gap, rule: Some(clause.rule), blocks })
             }
         };
+        if let (Some(Finding::Alert { rule, message, .. }), Some(_)) = (finding, &self.endpoint) {
+            let text = excerpt::text_of(&self.sides[direction].view(scope), program, number);
+            self.excerpts.extend(text.map(|text| Excerpt { rule, direction, message, text }));
+        }
         // A rule's second match in a message is no finding, and may be the one that names the message.
         if finding.is_some_and(|finding| finding.blocks())
             || (outcome.is_ok() && self.involved.contains_key(&clause.rule))
@@ -418,7 +449,7 @@ impl Evaluator {
             Some(endpoint) => {
                 endpoint.overrides.is_silent(rule) && !rule.bits.iter().any(changes_host)
             }
-            None => rule.silent || self.flow.suppresses(rule, direction),
+            None => rule.silent || self.is_silenced(rule) || self.flow.suppresses(rule, direction),
         }
     }
 

@@ -18,6 +18,7 @@ impl Evaluator {
             has_passed: self.has_passed,
             exemptions: self.exemptions.as_ref().map(|_| Exemptions::default()),
             endpoint: self.endpoint.clone(),
+            exceptions: self.exceptions.clone(),
             previewed: Some(self.previewed.clone().unwrap_or_default()),
             ..Self::new(self.program.clone(), self.flow, self.enforcement)
         }

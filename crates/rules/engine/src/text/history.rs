@@ -294,6 +294,11 @@ impl History {
         &self.text.bytes[(range.start - start) as usize..(range.end - start) as usize]
     }
 
+    /// All the text that has not been dropped.
+    pub fn recent_text(&self) -> &[u8] {
+        &self.text.bytes
+    }
+
     /// The bytes that are kept.
     pub fn len(&self) -> usize {
         self.text.bytes.len()

@@ -1,7 +1,7 @@
 //! The pages that the proxy returns when it has no response from the site.
 
 use bb_address::Target;
-use bb_https::{BlockCause, Error, Progress, Reason};
+use bb_https::{BlockCause, Client, Error, Progress, Reason};
 use bb_manifest::Privacy;
 use bb_page::Page;
 use bytes::Bytes;
@@ -11,27 +11,28 @@ use rustls::AlertDescription;
 
 use crate::routing::Site;
 
-pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy: Privacy) -> Page {
+const AUTHOR: &str = "BlindBox's proxy on your computer";
+
+pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, client: &Client) -> Page {
     let failure = |status, title, next_step: &str| {
         let cause = sentence(&format!("the request to {site} failed: {error}"));
         page(status, title, vec![cause, next_step.into()])
     };
     match error {
-        Error::Blocked(block) => page(
+        Error::Blocked(block) => {
+            let welcome = client.last_welcome().unwrap_or_default();
+            let note = match (name, client.privacy(), block.cause) {
+                (None, ..) => "This traffic was sent with no encryption, so the network could read it.",
+                (.., BlockCause::Policy) => "The network saw the site's name, and nothing that you sent.",
+                (_, Privacy::ExactMatch, _) => "The network did not decrypt this traffic. It saw the site's name, and which of its rules and keywords matched.",
+                _ => "You let the network read traffic that has a rule's keywords, so it may have read some of this. The proxy's own page says what it asked for.",
+            };
+            Page { author: AUTHOR, note, ..Page::blocked(*block, site.host(), &welcome.operator) }
+        }
+        Error::Ended(reason) if reason.is_about_enrolment() => page(
             StatusCode::FORBIDDEN,
-            "Blocked by this network",
-            vec![
-                match block.cause {
-                    BlockCause::Undecided => format!("A message to or from {site} could not be inspected in full."),
-                    _ => format!("A message to or from {site} matched one of the network's rules."),
-                },
-                match (name, privacy) {
-                    (None, _) => "It was sent with no encryption, so the network's middlebox read it.",
-                    (_, Privacy::ExactMatch) => "The network's middlebox did not decrypt it. It saw only the site's name, where the keywords of its secret rules occur, and which of its public rules match.",
-                    _ => "You allow the network's middlebox to read traffic that has a rule's keywords, so it may have read some of this. The proxy's own address has a page on what it asked.",
-                }.into(),
-                format!("If this is a mistake, give the network's operator the reference {}.", block.reference),
-            ],
+            "This computer is not enrolled with the network",
+            vec![sentence(&reason.to_string()), "Nothing was sent to the site.".into(), contact(client)],
         ),
         Error::Tls(rustls::Error::InvalidCertificate(_)) => failure(
             StatusCode::BAD_GATEWAY,
@@ -41,12 +42,12 @@ pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, privacy:
         Error::Unreachable { .. } | Error::NoLink(_) => failure(
             StatusCode::BAD_GATEWAY,
             "The middlebox cannot be reached",
-            "Nothing was sent to the site. You may be off the network. `bb-proxy status` shows where it looks for the middlebox.",
+            "Nothing was sent to the site. You may be away from the network, or its middlebox may be down. Check your connection, and try again.",
         ),
         Error::Tls(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => failure(
             StatusCode::BAD_GATEWAY,
             "The site could not be loaded",
-            "If it runs BlindBox, the middlebox must list it with --paired under this very name. Otherwise, it does not offer the version of HTTP that your program speaks.",
+            "If it runs BlindBox, the network's operator must list it as paired, under this very name. Otherwise, it does not offer the version of HTTP that your program speaks.",
         ),
         Error::Tls(cause) if let Some(need) = bb_web::unsupported_tls(cause) => page(
             StatusCode::BAD_GATEWAY,
@@ -124,10 +125,15 @@ pub fn other_user() -> Page {
 }
 
 fn page(status: StatusCode, title: &'static str, paragraphs: Vec<String>) -> Page {
-    Page { author: "BlindBox's proxy on your computer", status, title, paragraphs }
+    Page { author: AUTHOR, status, title: title.into(), paragraphs, note: "", block: None }
 }
 
-fn sentence(text: &str) -> String {
+fn contact(client: &Client) -> String {
+    let welcome = client.last_welcome().filter(|welcome| !welcome.operator.contact.is_empty());
+    welcome.map(|welcome| format!("Ask for help: {}", welcome.operator.contact)).unwrap_or_default()
+}
+
+pub fn sentence(text: &str) -> String {
     let mut letters = text.chars();
     let capital = letters.next().into_iter().flat_map(char::to_uppercase);
     capital.chain(letters).chain((!text.ends_with('?')).then_some('.')).collect()

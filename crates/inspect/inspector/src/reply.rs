@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use bb_bytes::HeaderScanner;
-use bb_classifier::Reply;
 use bb_fields::Decoder;
 use bb_fields::http2_frame::{
     CONTINUATION, DATA, END_HEADERS, END_STREAM, FRAME_HEADER_LEN, Frame, GOAWAY, HEADERS,
     PUSH_PROMISE, SETTINGS, frame,
 };
-use bb_manifest::{Depth, Direction, MessageKind, Notice, Step};
+use bb_manifest::{Buffer, Depth, Direction, HeaderName, MessageKind, Notice, Piece, Step};
 use bb_page::Page;
 use http::StatusCode;
 use http::header::CONNECTION;
@@ -27,6 +26,10 @@ pub struct Exchanges {
     /// Responses that have begun and not ended.
     begun: BTreeSet<u64>,
     is_http2: bool,
+    /// Whether a request has been for a page, as a browser's is.
+    wants_html: bool,
+    /// Whether the response under way is an interim one, which the true one follows.
+    is_interim: bool,
     is_in_response: bool,
     is_lost: bool,
     /// Where the server's stream is among HTTP/2's frames.
@@ -41,6 +44,8 @@ impl Default for Exchanges {
             unanswered: BTreeSet::new(),
             begun: BTreeSet::new(),
             is_http2: false,
+            wants_html: false,
+            is_interim: false,
             is_in_response: false,
             is_lost: false,
             frames: HeaderScanner::default(),
@@ -50,30 +55,40 @@ impl Default for Exchanges {
 }
 
 impl Exchanges {
+    /// Follows what the client has sent, or has been sent.
     pub fn feed(&mut self, direction: Direction, mut text: &[u8]) {
-        let decoded = self.decoder.decode_all(direction, text, |step, _| match (step, direction) {
-            (Step::Begin(message, kind), Direction::ToServer)
-                if self.unanswered.len() < MAX_UNANSWERED =>
-            {
-                self.unanswered.insert(message);
-                self.is_http2 = kind == MessageKind::Http2;
-            }
-            (Step::Begin(message, _), Direction::ToClient) => {
-                let answered = self.unanswered.take(&message);
-                self.begun.extend(answered.filter(|_| self.begun.len() < MAX_UNANSWERED));
-            }
-            (Step::Notice(Notice::NotHttp | Notice::Upgraded | Notice::WebSocket), _) => {
-                self.is_lost = true
-            }
-            (Step::Piece(piece), Direction::ToClient) if piece.message.is_none() => {
-                self.is_in_response = true
-            }
-            (Step::End(message), Direction::ToClient) => {
-                self.begun.remove(&message);
-                self.is_in_response = false;
-            }
-            _ => {}
-        });
+        let decoded =
+            self.decoder.decode_all(direction, text, |step, value| match (step, direction) {
+                (Step::Begin(message, kind), Direction::ToServer)
+                    if self.unanswered.len() < MAX_UNANSWERED =>
+                {
+                    self.unanswered.insert(message);
+                    self.is_http2 = kind == MessageKind::Http2;
+                }
+                (Step::Begin(message, _), Direction::ToClient) => {
+                    let answered = self.unanswered.take(&message);
+                    self.begun.extend(answered.filter(|_| self.begun.len() < MAX_UNANSWERED));
+                }
+                (Step::Piece(Piece { buffer: Buffer::Value(HeaderName::Accept), .. }), _) => {
+                    self.wants_html |= value.starts_with(b"text/html");
+                }
+                (Step::Piece(Piece { buffer: Buffer::StatusCode, .. }), _) => {
+                    self.is_interim = value.starts_with(b"1")
+                }
+                (Step::Notice(Notice::NotHttp | Notice::Upgraded | Notice::WebSocket), _) => {
+                    self.is_lost = true
+                }
+                (Step::Piece(piece), Direction::ToClient) if piece.message.is_none() => {
+                    self.is_in_response = true
+                }
+                (Step::End(message), Direction::ToClient) => {
+                    if self.begun.remove(&message) && self.is_interim {
+                        self.unanswered.insert(message);
+                    }
+                    self.is_in_response = false;
+                }
+                _ => {}
+            });
         self.is_lost |= decoded.is_err();
         while direction == Direction::ToClient
             && let Some(header) =
@@ -88,14 +103,16 @@ impl Exchanges {
         !self.begun.is_empty()
     }
 
+    /// Forgets the responses that have begun.
     pub fn forget_responses(&mut self) {
         self.begun.clear();
     }
 
-    /// What to send the client, if it can take a response now.
-    pub fn answer(&self, reply: &Reply, reference: u64) -> Option<Vec<u8>> {
+    /// What to send the client, if it can take a response now: `page`, or a redirect to `location`. It answers
+    /// only the `involved` requests, if any are known.
+    pub fn answer(&self, page: &Page, location: Option<&str>, involved: &[u64]) -> Option<Vec<u8>> {
         let last = self.unanswered.last().filter(|_| !self.is_lost)?;
-        let (status, headers, body) = response(reply, reference);
+        let (status, headers, body) = response(page, location, self.wants_html);
         if !self.is_http2 {
             let lines = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
             let lines = String::from_iter(lines);
@@ -114,7 +131,11 @@ impl Exchanges {
         let mut text =
             if self.last_frame.is_some() { Vec::new() } else { frame(SETTINGS, 0, 0, &[]) };
         // Any of them may be the page that the user is looking at.
-        for message in self.unanswered.iter().take(4) {
+        let blocked = self
+            .unanswered
+            .iter()
+            .filter(|message| involved.is_empty() || involved.contains(message));
+        for message in blocked.take(4) {
             text.extend(frame(HEADERS, END_HEADERS, stream(message), &block));
             text.extend(frame(DATA, END_STREAM, stream(message), body.as_bytes()));
         }
@@ -122,22 +143,19 @@ impl Exchanges {
     }
 }
 
-fn response(reply: &Reply, reference: u64) -> (StatusCode, Vec<(String, String)>, String) {
-    let status = if *reply == Reply::Page { StatusCode::FORBIDDEN } else { StatusCode::SEE_OTHER };
-    let cause = "A message to or from this site broke one of the network's rules. The gateway read it with the keys that you share.";
-    let mut page = Page::of_gateway(status, "Blocked by this network", cause);
-    page.paragraphs.push(format!(
-        "If this is a mistake, give the network's operator the reference {reference}."
-    ));
-    let (body, response) = (page.html(), page.to_response(true));
+fn response(
+    page: &Page,
+    location: Option<&str>,
+    as_html: bool,
+) -> (StatusCode, Vec<(String, String)>, String) {
+    let status = if location.is_some() { StatusCode::SEE_OTHER } else { page.status };
+    let (body, response) = (page.body(as_html), page.to_response(as_html));
     let own = response.headers().iter().filter(|(name, _)| *name != CONNECTION);
     let mut headers = Vec::from_iter(
         own.map(|(name, value)| (name.to_string(), value.to_str().unwrap_or_default().into())),
     );
     headers.push(("content-length".into(), body.len().to_string()));
-    if let Reply::Redirect(address) = reply {
-        headers.push(("location".into(), address.clone()));
-    }
+    headers.extend(location.map(|address| ("location".into(), address.into())));
     (status, headers, body)
 }
 

@@ -1,10 +1,6 @@
 //! The user's own record of what the middlebox has asked, and of what it has been told in reports.
 //! It holds no message text.
 
-mod frame;
-mod lists;
-mod page;
-
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,9 +11,6 @@ use bb_https::{AskKind, Asked, Reported};
 use bb_manifest::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-
-pub(crate) use lists::{reports_html, rules_html};
-pub(crate) use page::html;
 
 /// The size at which the log is rotated. One older file is kept.
 const MAX_LEN: u64 = 4 << 20;
@@ -32,7 +25,7 @@ const MAX_CARRIED_REPORTS: usize = 5_000;
 const MAX_SIGNATURE_LEN: usize = 160;
 
 /// The `ask` of a report's line. Its `field` is the direction of the traffic.
-const REPORT: &str = "report";
+pub(crate) const REPORT: &str = "report";
 
 const NAMES: [&str; 2] = ["transparency.old.jsonl", "transparency.jsonl"];
 
@@ -49,23 +42,23 @@ struct Log {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Line {
-    time: String,
-    site: String,
-    ask: String,
-    field: String,
-    refused: bool,
-    manifest: String,
+pub(crate) struct Line {
+    pub time: String,
+    pub site: String,
+    pub ask: String,
+    pub field: String,
+    pub refused: bool,
+    pub manifest: String,
     /// For a report: the rule's `gid:sid` and its message, and why the traffic was not judged, if it was not.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    rule: String,
+    pub rule: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    signature: String,
+    pub signature: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    gap: String,
+    pub gap: String,
     /// For a report of a request's host, that host.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    host: String,
+    pub host: String,
 }
 
 impl TransparencyLog {
@@ -133,7 +126,7 @@ impl TransparencyLog {
     }
 
     /// Reads all lines, oldest first, and the cause if some could not be written.
-    fn read(&self) -> (Vec<Line>, Option<String>) {
+    pub(crate) fn read(&self) -> (Vec<Line>, Option<String>) {
         let log = self.0.lock();
         (NAMES.iter().flat_map(|name| log.lines(name)).collect(), log.failure.clone())
     }

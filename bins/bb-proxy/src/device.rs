@@ -1,0 +1,61 @@
+//! This machine's identity, and what `enrol` asks of the middlebox.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bb_address::EnrolledDevice;
+use bb_https::{Client, Device, Error, Welcome};
+use bb_manifest::{Invitation, Trust};
+use bb_proxying::Location;
+
+pub const KEY_FILE: &str = "device.key";
+
+/// How long `enrol` waits for each answer of the middlebox.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The device of the state `folder`. Its key is made at the first call.
+pub fn open(folder: &Path, invitation: &Invitation) -> Result<Device> {
+    bb_files::create_private_dir(folder)?;
+    let name = gethostname::gethostname();
+    Ok(Device::open(&folder.join(KEY_FILE), invitation.clone(), name.to_string_lossy())?)
+}
+
+/// The middlebox of an enrolment, before any proxy runs.
+pub struct Network {
+    client: Client,
+    /// `None` for an inline gateway with no host to prepare toward.
+    address: Option<String>,
+}
+
+impl Network {
+    pub fn new(trust: Trust, middlebox: &Location) -> Result<Self> {
+        let client = Client::new(trust, bb_proxying::client_config(&[])?);
+        Ok(Self { client, address: middlebox.address(None) })
+    }
+
+    /// What the middlebox tells its users, if it can be reached. It does not learn who asks.
+    pub fn welcome(&self) -> Option<Arc<Welcome>> {
+        wait(self.client.welcome(self.address.as_ref()?))?.ok()
+    }
+
+    /// Enrols `device` now, or returns `None` if that must be left to its first connection.
+    pub fn enrol(&self, device: Device) -> Result<Option<EnrolledDevice>> {
+        let client = self.client.clone().with_device(device);
+        match self.address.as_ref().and_then(|address| wait(client.enrol(address))) {
+            Some(Err(Error::Ended(reason))) if reason.is_about_enrolment() => {
+                bail!("nothing has changed, as {reason}")
+            }
+            outcome => Ok(outcome.and_then(Result::ok)),
+        }
+    }
+}
+
+fn wait<T>(exchange: impl Future<Output = T>) -> Option<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+    let outcome = runtime.block_on(async { tokio::time::timeout(TIMEOUT, exchange).await });
+    // A lookup of a name cannot be cancelled.
+    runtime.shutdown_background();
+    outcome.ok()
+}

@@ -1,0 +1,35 @@
+//! The one block page, in words that a child can follow.
+
+use bb_manifest::{Block, BlockCause, Operator};
+use http::StatusCode;
+
+use crate::Page;
+
+impl Page {
+    /// The gateway's page for a `block` of traffic with `site`.
+    pub fn blocked(block: Block, site: &str, operator: &Operator) -> Self {
+        let cause = match (block.category, block.cause) {
+            (Some(category), _) => format!(
+                "You cannot open this page on {site}. It is on a list of blocked pages, called \"{category}\"."
+            ),
+            (_, BlockCause::Policy) => format!("You cannot open {site} on this network."),
+            (_, BlockCause::Undecided) => format!(
+                "Something that was sent to {site}, or that came from it, could not be checked. It was stopped to be safe."
+            ),
+            _ => format!(
+                "Something that was sent to {site}, or that came from it, is against this network's rules. It may be harmful, or too private to share."
+            ),
+        };
+        let help = match operator.contact.trim() {
+            "" => "If you think this is a mistake, ask the people who run this network.".into(),
+            contact => format!("If you think this is a mistake, ask for help: {contact}"),
+        };
+        let mut page = Self::of_gateway(StatusCode::FORBIDDEN, "Blocked by this network", cause);
+        if !operator.name.trim().is_empty() {
+            page.title = format!("Blocked by {}", operator.name.trim());
+        }
+        page.paragraphs.extend(operator.message.lines().map(|line| line.trim().to_owned()));
+        page.paragraphs.extend([help, format!("Give them the reference {}.", block.reference)]);
+        Self { block: Some(block.into()), ..page }
+    }
+}
