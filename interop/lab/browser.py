@@ -30,23 +30,36 @@ class Browser:
 
     def load(self, url: str, proxy: str | None) -> tuple[float, int]:
         """Loads a page with no cache and no open connection. Gives its time and its bytes."""
+        with self.tab(proxy) as session:
+            # The tab's processes are still starting.
+            time.sleep(1)
+            self.navigate(session, url)
+            seconds, size = self.evaluate(session, TIMING)
+        return seconds, size
+
+    @contextmanager
+    def tab(self, proxy: str | None) -> Iterator[str]:
+        """The session of a tab that shares nothing with any other."""
         options = {"proxyServer": proxy} if proxy else {}
         context = self.call("Target.createBrowserContext", **options)
         tab = self.call("Target.createTarget", url="about:blank", **context)
         session = self.call("Target.attachToTarget", flatten=True, **tab)["sessionId"]
         self.call("Page.enable", session)
-        # The tab's processes are still starting.
-        time.sleep(1)
+        yield session
+        self.call("Target.disposeBrowserContext", **context)
+
+    def navigate(self, session: str, url: str) -> None:
         reply = self.call("Page.navigate", session, url=url)
         require("errorText" not in reply, reply)
         while self.receive().get("method") != "Page.loadEventFired":
             pass
-        timing = self.call(
-            "Runtime.evaluate", session, expression=TIMING, awaitPromise=True, returnByValue=True
+
+    def evaluate(self, session: str, script: str) -> list[Any]:
+        """The value of a script that gives a list."""
+        reply = self.call(
+            "Runtime.evaluate", session, expression=script, awaitPromise=True, returnByValue=True
         )
-        self.call("Target.disposeBrowserContext", **context)
-        seconds, size = timing["result"]["value"]
-        return seconds, size
+        return list(reply["result"]["value"])
 
     def call(self, method: str, session: str | None = None, **parameters: object) -> dict[str, Any]:
         self.calls += 1

@@ -126,7 +126,7 @@ class TunnelGateway(Middlebox):
         assert "INFO reloaded" in logged, logged
 
     def clients(self) -> list[dict[str, Any]]:
-        return list(json.loads(self.admin("/clients")))
+        return [each for each in json.loads(self.admin("/clients")) if "state" not in each]
 
     def wait_for_clients(self) -> None:
         def have_it() -> bool:

@@ -24,17 +24,18 @@ def blocks(page: str) -> list[list[str]]:
 
 
 @contextmanager
-def following(host: Workspace, *lines: str) -> Iterator[None]:
-    """Each must succeed. Those that stay are stopped afterwards."""
+def following(host: Workspace, *lines: str) -> Iterator[list[Daemon]]:
+    """Each must succeed. Those that stay are given, and are stopped afterwards."""
     with ExitStack() as stack:
+        daemons = []
         for nth, line in enumerate(line for line in lines if not line.startswith(LEFT_OUT)):
             if STAYS.match(line):
                 ready = "is in force" if "proxy tunnel" in line else "listening on"
                 command = ["bash", "-c", f"exec {line.removesuffix('&')}"]
-                stack.enter_context(Daemon(host, f"line-{nth}", ready, *command))
+                daemons.append(stack.enter_context(Daemon(host, f"line-{nth}", ready, *command)))
             else:
                 host.run("bash", "-eo", "pipefail", "-c", line)
-        yield
+        yield daemons
 
 
 def fresh(outer: Workspace, name: str) -> Workspace:

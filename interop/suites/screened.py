@@ -62,7 +62,7 @@ def check_transparency(report: Report, lab: Deployment) -> None:
         page = lab.chromium(
             f"http://{PROXY}/", f"--screenshot={SCREENSHOT}", "--window-size=1200,900"
         )
-        require(f"{origin.SOLO}:443" in page and f"{origin.PAIRED}:443" in page, page)
+        require(origin.SOLO in page and origin.PAIRED in page, page)
         require(SCREENSHOT.stat().st_size > 10_000, "no screenshot")
         logs = [lab.workspace.folder / name / "transparency.jsonl" for name in ("proxy", "front")]
         for text in [page, *(log.read_text() for log in logs)]:

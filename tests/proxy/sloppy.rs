@@ -85,7 +85,7 @@ async fn a_keyword_that_only_the_clean_head_has_is_caught() {
     let lab = with_keyword("two secret words");
     for mode in MODES {
         let fixture = Fixture::new(Loopback::start(&lab, mode, site).await).await;
-        assert_reply(fixture.get("/folded").await, 403, "matched one of the network's rules");
+        assert_reply(fixture.get("/folded").await, 403, "against this network's rules");
     }
 }
 

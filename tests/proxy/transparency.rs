@@ -1,6 +1,6 @@
 //! The log of asks, and its page.
 
-use bb_proxying::TransparencyLog;
+use bb_proxying::{EvidenceStore, TransparencyLog};
 use blindbox::Privacy;
 
 use super::*;
@@ -24,9 +24,8 @@ async fn the_page_names_sites_and_fields_to_the_user_alone_and_keeps_no_text() {
     std::fs::write(log.path(), format!("{foreign}\n{{\"time\":")).unwrap();
     fixture.get("/zq-anchor/private-words").await.unwrap();
     let (shown, logged) = (page(&own).await.unwrap(), std::fs::read_to_string(log.path()).unwrap());
-    let row =
-        format!("localhost:{}<td class=opened>sent http.uri<td><td>sent http.uri", fixture.port);
-    assert!(shown.contains(&row), "{shown}");
+    let site = format!("<b>localhost:{}</b>", fixture.port);
+    assert_contains(&shown, &[&site, "May have read</mark> the address of a page."]);
     assert!(shown.contains("&lt;script&gt;"), "{shown}");
     assert!(!shown.contains("<img"), "{shown}");
     assert!(shown.contains("frame-ancestors 'none'"));
@@ -69,4 +68,48 @@ async fn the_pages_list_the_public_rules_and_the_reports_as_text() {
     for path in ["/rules", "/reports"] {
         assert_reply(page(path, "rebound.example").await, 400, "not a site");
     }
+}
+
+#[tokio::test]
+async fn evidence_has_the_logs_reference_and_neither_a_leak_nor_a_secret_rules_place() {
+    let public = r#"
+        alert http any any -> any any (http.uri; content:"<probe>"; sid:1;)
+        drop http any any -> any any (http.user_agent; content:"card"; pcre:"/\d{16}/"; classtype:sdf; sid:2;)"#;
+    let secret =
+        r#"drop http any any -> any any (http.user_agent; content:"zq-hidden-word"; sid:3;)"#;
+    let (lab, dir) = (Lab::public(public, secret), tempfile::tempdir().unwrap());
+    let store = EvidenceStore::new(dir.path(), std::time::Duration::from_secs(600));
+    let network = Loopback::start(&lab, Mode::Solo, origin).await;
+    let log = TransparencyLog::open(dir.path()).unwrap();
+    let finish = |proxy: Proxy| proxy.with_transparency(log).with_evidence(store.clone());
+    let fixture = Fixture::custom(network, |_| (), finish).await;
+    let evidence = async |target: &str, agent: &str, count: usize| {
+        let head =
+            format!("GET {target} HTTP/1.1\r\nUser-Agent: {agent}\r\nConnection: close\r\n\r\n");
+        fixture.send(&head).await.unwrap();
+        let reference = lab.events.take()[0]["flow_id"].as_u64();
+        bb_harness::wait_until(|| store.records(reference).len() == count).await;
+        let path = format!("/evidence.json?reference={}", reference.unwrap());
+        fixture.send_plain(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n")).await.unwrap()
+    };
+
+    let report = evidence("/a/%3Cprobe%3E?x=1", "curl", 1).await;
+    assert_contains(
+        &report,
+        &["/a/%3Cprobe%3E?x=1", "\"GET\"", "\"1:1\"", "\"excerpt\": \"/a/<probe>?x=1"],
+    );
+
+    let leak = evidence("/pay?card=4111111111111234", "card 4111111111111234", 2).await;
+    assert!(leak.contains("************1234") && !leak.contains("4111"), "{leak}");
+
+    let block = evidence("/plans", "a zq-hidden-word", 1).await;
+    assert_contains(&block, &["/plans", "\"block\""]);
+    assert!(
+        !block.contains("zq-hidden") && !block.contains("1:3") && !block.contains("excerpt"),
+        "{block}"
+    );
+
+    let page = fixture.send_plain("GET /evidence HTTP/1.1\r\nHost: localhost\r\n\r\n".into());
+    let page = page.await.unwrap();
+    assert!(page.contains("&lt;probe&gt;") && !page.contains("<probe"), "{page}");
 }

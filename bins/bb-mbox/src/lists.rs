@@ -87,7 +87,7 @@ impl OwnLists {
                 rule.place
             );
         }
-        self.warnings.extend(bb_rule_cli::skipped(&set));
+        self.warnings.extend(bb_rule_cli::notes(&set));
         let bad = set.bad_lines();
         self.warnings.extend(
             bad.iter().take(MAX_NAMED).map(|line| bb_rule_cli::printable(&line.to_string())),

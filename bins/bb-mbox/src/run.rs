@@ -61,7 +61,9 @@ async fn serve(
         let what = if entrance == Entrance::Explicit { "middlebox" } else { "inline gateway" };
         accepting.spawn(gateway.serve(bb_daemon::listen(socket, what)?, entrance));
     }
-    accepting.spawn(people::keep_in_step(persistent.registry.clone(), persistent.presence.clone()));
+    // A revocation must reach the connections that still drain after a hand-over.
+    tokio::spawn(people::keep_refreshing(persistent.registry.clone()));
+    accepting.spawn(people::keep_publishing(persistent.presence.clone()));
     let services = queues.start(&gateway, &settings, tunnelling)?;
     let mut forwarding = tokio::spawn(services.clone().run());
     if let Some(predecessor) = predecessor {

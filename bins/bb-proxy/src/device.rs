@@ -9,6 +9,8 @@ use bb_address::EnrolledDevice;
 use bb_https::{Client, Device, Error, Welcome};
 use bb_manifest::{Invitation, Trust};
 use bb_proxying::Location;
+use rustls::crypto::aws_lc_rs;
+use rustls::{ClientConfig, RootCertStore};
 
 pub const KEY_FILE: &str = "device.key";
 
@@ -31,7 +33,12 @@ pub struct Network {
 
 impl Network {
     pub fn new(trust: Trust, middlebox: &Location) -> Result<Self> {
-        let client = Client::new(trust, bb_proxying::client_config(&[])?);
+        // No site is reached, so no root is needed.
+        let tls = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
+        let client = Client::new(trust, tls);
         Ok(Self { client, address: middlebox.address(None) })
     }
 

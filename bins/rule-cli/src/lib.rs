@@ -100,7 +100,7 @@ impl RuleFlags {
             reports_hosts: self.report_hosts,
             ..Inputs::default()
         })?;
-        skipped(&set).for_each(|note| eprintln!("note: {note}"));
+        notes(&set).for_each(|note| eprintln!("note: {note}"));
         show(set.bad_lines().iter().map(render));
         ensure!(
             !self.strict || set.bad_lines().is_empty(),
@@ -110,9 +110,15 @@ impl RuleFlags {
     }
 }
 
-/// A sentence for each reason that files of `set` were not read, which names them all.
-pub fn skipped(set: &RuleSet) -> impl Iterator<Item = String> {
-    set.skipped().map(|(reason, paths)| {
+/// A sentence for each reason that files of `set` were not read, which names them all, and for each list
+/// that has joined another's category.
+pub fn notes(set: &RuleSet) -> impl Iterator<Item = String> {
+    let merged = set.merged().iter().map(|(category, one, other)| {
+        printable(&format!(
+            "{one} and {other} are both the category {category}; rename one to tell them apart"
+        ))
+    });
+    merged.chain(set.skipped().map(|(reason, paths)| {
         let shared =
             paths[0].ancestors().skip(1).find(|own| paths.iter().all(|path| path.starts_with(own)));
         let shared = shared.filter(|folder| !folder.as_os_str().is_empty());
@@ -126,7 +132,7 @@ pub fn skipped(set: &RuleSet) -> impl Iterator<Item = String> {
         let names = Vec::from_iter(paths.iter().map(name)).join(", ");
         let place = shared.map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
         printable(&format!("these files{place} are not read, as {reason}: {names}"))
-    })
+    }))
 }
 
 /// Prints the first few warnings, and counts the rest.

@@ -69,12 +69,12 @@ pub fn hide_other_settings(flag: Arg) -> Arg {
     }
 }
 
-/// Keeps a running middlebox's registry up to date, and publishes its clients.
-pub async fn keep_in_step(registry: Arc<Registry>, presence: Arc<Presence>) {
-    tokio::join!(
-        repeat(REFRESH_PERIOD, move || registry.refresh().map(drop)),
-        repeat(Presence::PERIOD, move || presence.publish()),
-    );
+pub async fn keep_refreshing(registry: Arc<Registry>) {
+    repeat(REFRESH_PERIOD, move || registry.refresh().map(drop)).await;
+}
+
+pub async fn keep_publishing(presence: Arc<Presence>) {
+    repeat(Presence::PERIOD, move || presence.publish()).await;
 }
 
 async fn repeat(

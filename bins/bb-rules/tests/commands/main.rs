@@ -1,5 +1,6 @@
 //! The commands as an operator types them.
 
+mod categories;
 mod public;
 mod upgrade;
 

@@ -45,8 +45,8 @@ fn reports_count_each_kind_and_list_each_rule_once() {
         "1:3 unsupported secret noted",
         "1:4 exact public",
         "1:5 unsupported public",
-        "901:1 exact secret noted",
-        "901:2 exact secret noted",
+        "902:1257431851 exact secret noted",
+        "902:1257431852 exact secret noted",
     ];
     assert_eq!(Vec::from_iter(rows), expected);
 }

@@ -42,8 +42,19 @@ fn an_upgraded_bundle_has_what_compiling_its_rules_today_gives() {
              --privacy probable-cause --response-depth 2MiB --out today.bundle"
         ));
         let (upgraded, today) = (bundle(&dir, &name), bundle(&dir, "today.bundle"));
-        assert_eq!(upgraded.secret().written, today.secret().written);
-        assert_eq!(upgraded.secret().rules, today.secret().rules);
+        // A list keeps its old id, by which stored settings name it.
+        let (old, new) = (upgraded.secret(), today.secret());
+        for (old, new) in [(&old.written[..], &new.written[..]), (&old.rules[..], &new.rules[..])] {
+            assert_eq!(old.len(), new.len());
+            for (old, new) in old.iter().zip(new) {
+                match old.is_from_list() {
+                    true => {
+                        assert_eq!((old.gid, new.gid, &old.variants), (901, 902, &new.variants))
+                    }
+                    false => assert_eq!(old, new),
+                }
+            }
+        }
         assert_eq!(upgraded.secret().unsupported, today.secret().unsupported);
         let settings = |bundle: &Bundle| {
             let manifest = bundle.manifest().clone();

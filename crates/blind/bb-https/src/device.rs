@@ -6,8 +6,6 @@ use std::path::Path;
 use bb_manifest::{Invitation, PublicKey, SecretKey, Signature};
 use serde::{Deserialize, Serialize};
 
-use crate::LinkInfo;
-
 const PURPOSE: &str = "blindbox v2 device on a link";
 
 /// A client's identity: its own key, and the operator's invitation. The first link binds the invitation
@@ -28,7 +26,8 @@ pub struct DeviceProof {
     pub invitation: Invitation,
     /// What the device calls itself.
     pub name: String,
-    signature: Signature,
+    /// The key's signature on the link and the invitation.
+    pub signature: Signature,
 }
 
 impl Device {
@@ -53,7 +52,8 @@ impl Device {
         Ok(Self::new(SecretKey::load(path).map_err(io::Error::other)?, invitation, name))
     }
 
-    pub(crate) fn prove(&self, link: &LinkInfo) -> DeviceProof {
+    /// The proof for the link that has this binding.
+    pub(crate) fn prove(&self, link: &[u8]) -> DeviceProof {
         DeviceProof {
             key: self.key.public(),
             invitation: self.invitation.clone(),
@@ -64,11 +64,11 @@ impl Device {
 }
 
 impl DeviceProof {
-    pub(crate) fn holds_on(&self, link: &LinkInfo) -> bool {
+    pub(crate) fn holds_on(&self, link: &[u8]) -> bool {
         self.key.verifies(PURPOSE, &signed(link, &self.invitation), &self.signature)
     }
 }
 
-fn signed(link: &LinkInfo, invitation: &Invitation) -> Vec<u8> {
-    [link.exporter, link.middlebox.to_bytes(), invitation.digest()].concat()
+fn signed(link: &[u8], invitation: &Invitation) -> Vec<u8> {
+    [link, &invitation.digest()].concat()
 }

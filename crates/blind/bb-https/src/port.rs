@@ -23,6 +23,13 @@ pub struct LinkInfo {
     pub middlebox: PublicKey<Middlebox>,
 }
 
+impl LinkInfo {
+    /// What a device signs, so that its proof holds on no other link.
+    pub(crate) fn binding(&self) -> Vec<u8> {
+        [self.exporter, self.middlebox.to_bytes()].concat()
+    }
+}
+
 /// A machine's end of a link. Dropping it closes the link once its frames have left.
 pub struct Port(Shared);
 

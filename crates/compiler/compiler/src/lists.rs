@@ -43,6 +43,15 @@ pub fn category_of(path: &Path, was_found: bool) -> Category {
     folder.map_or(name(path), |folder| folder.to_string_lossy().into()).into()
 }
 
+/// What tells the list at `path` from others, of which its category may have only a part.
+pub fn full_name(path: &Path) -> String {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    match name(path).trim_end_matches(".txt") {
+        own if LIST_NAMES.contains(&own) => name(&real_path(path.with_file_name("."))),
+        own => own.into(),
+    }
+}
+
 impl ListFile<'_> {
     /// Reads the list. `earlier` gives the rule with a group and number, which a new one then includes.
     pub fn read<'a, 'b>(

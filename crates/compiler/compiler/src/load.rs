@@ -10,7 +10,7 @@ use bb_rule::{Action, List, Place, Rule, RuleId, Unsupported};
 use crate::categories::{Picker, Purpose};
 use crate::config::{self, Config};
 use crate::keywords::ListKind;
-use crate::lists::{ListFile, category_of};
+use crate::lists::{ListFile, category_of, full_name};
 use crate::rarity::Rarities;
 use crate::selection::{Candidate, Effect, Selection};
 use crate::snort::{self, Context, Parsed};
@@ -54,8 +54,10 @@ pub struct RuleSet {
     /// Rules that are switched off, and change a bit that another may need.
     disabled_setters: Vec<Rule>,
     keyword_count: u32,
-    /// The name of each category, by its id.
-    categories: HashMap<RuleId, Category>,
+    /// The name and the first file of each category, by its id.
+    categories: HashMap<RuleId, (Category, String)>,
+    /// Two files whose names differ, with the one category that they both give.
+    merged: Vec<(Category, String, String)>,
     /// The files that were not read, by the reason.
     skipped: BTreeMap<&'static str, Vec<PathBuf>>,
     reports_hosts: bool,
@@ -142,6 +144,13 @@ impl RuleSet {
                         Some((_, Some(refusal))) => set.skip(path, refusal),
                         Some((category, None)) => {
                             set.add_list(&ListFile { name, category, is_public }, text)
+                        }
+                        // Rule files are often published with every rule commented out.
+                        None if List::is_blank(text)
+                            && !text.contains("sid:")
+                            && path.extension().is_none_or(|own| own != "rules") =>
+                        {
+                            set.skip(path, "they list nothing")
                         }
                         None => {
                             set.add_snort(name, text, is_public, &|name| source.script(path, name))
@@ -232,6 +241,11 @@ impl RuleSet {
         self.by_id.values().filter_map(|(_, outcome)| outcome.as_ref().err())
     }
 
+    /// Each category that two lists with different names have become, and their files.
+    pub fn merged(&self) -> &[(Category, String, String)] {
+        &self.merged
+    }
+
     /// The files of folders and archives that were not read, each group with its reason.
     pub fn skipped(&self) -> impl Iterator<Item = (&'static str, &[PathBuf])> {
         self.skipped.iter().map(|(reason, paths)| (*reason, &paths[..]))
@@ -279,11 +293,14 @@ impl RuleSet {
 
     fn add_list(&mut self, file: &ListFile<'_>, text: &str) {
         let place = |line| Place { file: file.name.into(), line };
-        let owner =
-            *self.categories.entry(RuleId::of_category(file.category)).or_insert(file.category);
+        let known = self.categories.entry(RuleId::of_category(file.category));
+        let (owner, first) = known.or_insert_with(|| (file.category, file.name.into())).clone();
         if owner != file.category {
             let cause = format!("its category has the same id as {owner}; rename one of them");
             return self.refuse(place(1), "", cause);
+        }
+        if full_name(first.as_ref()) != full_name(file.name.as_ref()) {
+            self.merged.push((owner, first, file.name.into()));
         }
         let added = file.read(text, |id| self.by_id.get(&id)?.1.as_ref().ok());
         for rule in added.rules {

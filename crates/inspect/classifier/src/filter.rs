@@ -150,6 +150,12 @@ impl Classifier {
         filter
     }
 
+    /// Whether any line is for SafeSearch or a restricted mode.
+    pub fn has_safe_search(&self) -> bool {
+        (self.filter_lines.iter())
+            .any(|line| matches!(line.effect, Effect::SafeSearch | Effect::YouTube(_)))
+    }
+
     /// The policy's filter lines, in order.
     pub fn filter_lines(&self) -> &[FilterLine] {
         &self.filter_lines

@@ -26,8 +26,7 @@ impl Connection {
     pub fn blind_judge(self: &Arc<Self>, decision: &Decision) -> Box<dyn Judge> {
         let mut judge = BlindJudge::new(self.inspector(), Recorder::of(self));
         judge.mirroring = decision.tap().map(|tap| Mirroring::new(self, tap));
-        let is_logged = decision.settings.policy.logs_connections;
-        judge.connection_log = is_logged.then(|| Inspection::for_log(self, decision).into());
+        judge.inspection = Inspection::of_blind(self, decision).map(Box::new);
         if judge.mirroring.is_some() {
             judge.blind.take_decrypted();
         }
@@ -47,7 +46,7 @@ struct BlindJudge {
     starts_exchange: bool,
     has_blocked_download: bool,
     mirroring: Option<Mirroring>,
-    connection_log: Option<Box<Inspection>>,
+    inspection: Option<Box<Inspection>>,
 }
 
 impl BlindJudge {
@@ -80,7 +79,7 @@ impl BlindJudge {
             starts_exchange: false,
             has_blocked_download: false,
             mirroring: None,
-            connection_log: None,
+            inspection: None,
         }
     }
 
@@ -119,8 +118,8 @@ impl Judge for BlindJudge {
         bytes: &[u8],
         ends: bool,
     ) -> Result<(), Error> {
-        if let Some(log) = &mut self.connection_log {
-            log.observe_bytes(direction, bytes, ends)?;
+        if let Some(inspection) = &mut self.inspection {
+            inspection.observe_bytes(direction, bytes, ends)?;
         }
         self.blind.set_time(self.inspector.logs.now());
         if let Some(tally) = &mut self.tally {

@@ -1,12 +1,15 @@
-//! Checks that a connection which passes uninspected is what its client claimed.
+//! Checks that a connection is what its client claimed.
+
+use std::sync::Arc;
 
 use bb_address::Target;
+use bb_classifier::{Protocol, Via};
 use bb_decrypt::tls::{Hello, Message};
 use bb_fields::limits::MAX_HEAD_LEN;
-use bb_manifest::Direction;
+use bb_manifest::{Block, BlockCause, Direction};
 
-use crate::Error;
 use crate::first_bytes::server_of;
+use crate::{Connection, Decision, Error};
 
 /// Lets only TLS for the exempted name pass. Its address may serve other sites too.
 pub struct NameCheck {
@@ -58,5 +61,35 @@ impl HeadCheck {
             _ => return Err(Error::NotHttp),
         }
         Ok(())
+    }
+}
+
+/// Refuses a link whose ClientHello names a search engine that the link was not opened to. It would reach
+/// that engine at an address with no SafeSearch.
+pub struct SafeSearchCheck(Arc<Connection>);
+
+impl SafeSearchCheck {
+    /// The check, if the connection needs one.
+    pub fn of(connection: &Arc<Connection>, decision: &Decision) -> Option<Self> {
+        let is_link = decision.facts.via == Via::Link && decision.facts.protocol == Protocol::Tls;
+        (is_link && decision.settings.classifier.has_safe_search())
+            .then(|| Self(connection.clone()))
+    }
+
+    /// Checks the next of the client's handshake messages.
+    pub fn handle_message(&self, message: &Message) -> Result<(), Error> {
+        let (Message::Hello(hello), Some(decision)) = (message, self.0.decision()) else {
+            return Ok(());
+        };
+        let mut facts = decision.facts.clone();
+        let Some(named) = server_of(hello, facts.target.port()) else { return Ok(()) };
+        facts.target = named;
+        let needed = decision.settings.classifier.filter(&facts).safe_host;
+        let reached = decision.safe_target.as_ref().unwrap_or(&decision.facts.target);
+        if needed.is_none_or(|host| host == reached.host()) {
+            return Ok(());
+        }
+        self.0.note("ended.safe_search", Some(facts.target.host().into()), true)?;
+        Err(Error::Blocked(Block::new(BlockCause::Policy, self.0.reference())))
     }
 }

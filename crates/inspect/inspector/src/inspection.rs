@@ -7,7 +7,7 @@ use bb_https::{BlockScope, Judge, TagJudge};
 use bb_manifest::{Direction, Previewing, Reading};
 
 use crate::analysis::Analysis;
-use crate::checks::{HeadCheck, NameCheck};
+use crate::checks::{HeadCheck, NameCheck, SafeSearchCheck};
 use crate::mirroring::Mirroring;
 use crate::plan::{Plan, Reach};
 use crate::rules::Rules;
@@ -16,9 +16,10 @@ use crate::{Connection, Decision, Error, FirstBytes, HandshakeReader, StreamInsp
 /// The checks, taps, analysis and rules that see a connection's bytes before they pass, in that order.
 #[derive(Default)]
 pub struct Inspection {
-    /// The name check and the analysis share this reader.
+    /// The checks of names and the analysis share this reader.
     handshake: HandshakeReader,
     name_check: Option<NameCheck>,
+    safe_search_check: Option<SafeSearchCheck>,
     head_check: Option<HeadCheck>,
     /// Taps come before the rules, so that they are shown what is blocked too.
     taps: Vec<Mirroring>,
@@ -36,6 +37,7 @@ impl Inspection {
         Self {
             handshake: HandshakeReader::default(),
             name_check: name.map(NameCheck::new),
+            safe_search_check: SafeSearchCheck::of(connection, decision),
             head_check: plan.checks_head.then(HeadCheck::default),
             taps: Vec::from_iter(tap.map(|tap| Mirroring::new(connection, tap))),
             analysis: plan.is_analysed.then(|| match plan.rules {
@@ -46,9 +48,16 @@ impl Inspection {
         }
     }
 
-    /// Only logs the `tls` and `flow` events of a blind connection.
-    pub(crate) fn for_log(connection: &Arc<Connection>, decision: &Decision) -> Self {
-        Self { analysis: Some(Analysis::for_log(connection, decision)), ..Self::default() }
+    /// What a blind connection needs beside its rules, if anything: its `tls` and `flow` events, and SafeSearch.
+    pub(crate) fn of_blind(connection: &Arc<Connection>, decision: &Decision) -> Option<Self> {
+        let is_logged = decision.settings.policy.logs_connections;
+        let analysis = is_logged.then(|| Analysis::for_log(connection, decision));
+        let safe_search_check = SafeSearchCheck::of(connection, decision);
+        (is_logged || safe_search_check.is_some()).then(|| Self {
+            analysis,
+            safe_search_check,
+            ..Self::default()
+        })
     }
 
     /// Reads the handshake with the reader that has told the connection's protocol. The inspection must still
@@ -112,7 +121,9 @@ impl Inspection {
     }
 
     fn reads_handshake(&self) -> bool {
-        self.name_check.is_some() || self.analysis.as_ref().is_some_and(Analysis::reads_handshake)
+        self.name_check.is_some()
+            || self.safe_search_check.is_some()
+            || self.analysis.as_ref().is_some_and(Analysis::reads_handshake)
     }
 
     /// Shows a direction's next bytes to all but the rules.
@@ -130,6 +141,9 @@ impl Inspection {
             is_readable.then_some(()).ok_or(Error::PassThroughRefused)?;
             let mut clients = messages.iter().filter(|_| direction == Direction::ToServer);
             clients.try_for_each(|message| check.handle_message(message))?;
+        }
+        if let (Some(check), Direction::ToServer) = (&self.safe_search_check, direction) {
+            messages.iter().try_for_each(|message| check.handle_message(message))?;
         }
         self.head_check.iter_mut().try_for_each(|check| check.handle_bytes(direction, bytes))?;
         self.taps.iter_mut().try_for_each(|tap| tap.handle_bytes(direction, bytes, ends))?;

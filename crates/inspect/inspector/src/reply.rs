@@ -16,6 +16,9 @@ use http::header::CONNECTION;
 /// Requests that are remembered until they are answered.
 const MAX_UNANSWERED: usize = 256;
 
+/// A GOAWAY with this id lets the client take no request for unprocessed.
+const LAST_STREAM: u32 = (1 << 31) - 1;
+
 /// HPACK's instruction to empty its table, which is valid whatever size the client has asked for.
 const EMPTY_TABLE: u8 = 0x20;
 
@@ -108,16 +111,26 @@ impl Exchanges {
         self.begun.clear();
     }
 
-    /// What to send the client, if it can take a response now: `page`, or a redirect to `location`. It answers
-    /// only the `involved` requests, if any are known.
-    pub fn answer(&self, page: &Page, location: Option<&str>, involved: &[u64]) -> Option<Vec<u8>> {
-        let last = self.unanswered.last().filter(|_| !self.is_lost)?;
+    /// What to send the client, if it can take a response now: `page`, or a redirect to `location`. With the
+    /// requests that a block has `involved`, no other is answered, as the server may have acted on it.
+    pub fn answer(
+        &self,
+        page: &Page,
+        location: Option<&str>,
+        involved: Option<&[u64]>,
+    ) -> Option<Vec<u8>> {
+        let is_blocked = |message: &&u64| match involved {
+            Some([]) => self.unanswered.len() == 1,
+            Some(involved) => involved.contains(message),
+            None => true,
+        };
+        let first = self.unanswered.first().filter(|_| !self.is_lost)?;
         let (status, headers, body) = response(page, location, self.wants_html);
         if !self.is_http2 {
             let lines = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
             let lines = String::from_iter(lines);
             let text = format!("HTTP/1.1 {status}\r\n{lines}connection: close\r\n\r\n{body}");
-            return (!self.is_in_response).then(|| text.into());
+            return (!self.is_in_response && is_blocked(&first)).then(|| text.into());
         }
         let is_in_block = self.last_frame.is_some_and(|last| {
             matches!(last.kind, HEADERS | PUSH_PROMISE | CONTINUATION) && !last.has(END_HEADERS)
@@ -131,15 +144,11 @@ impl Exchanges {
         let mut text =
             if self.last_frame.is_some() { Vec::new() } else { frame(SETTINGS, 0, 0, &[]) };
         // Any of them may be the page that the user is looking at.
-        let blocked = self
-            .unanswered
-            .iter()
-            .filter(|message| involved.is_empty() || involved.contains(message));
-        for message in blocked.take(4) {
+        for message in self.unanswered.iter().filter(is_blocked).take(4) {
             text.extend(frame(HEADERS, END_HEADERS, stream(message), &block));
             text.extend(frame(DATA, END_STREAM, stream(message), body.as_bytes()));
         }
-        Some([text, frame(GOAWAY, 0, 0, &[stream(last).to_be_bytes(), [0; 4]].concat())].concat())
+        Some([text, frame(GOAWAY, 0, 0, &[LAST_STREAM.to_be_bytes(), [0; 4]].concat())].concat())
     }
 }
 
@@ -167,4 +176,22 @@ fn literal(text: &str) -> Vec<u8> {
         Some(rest) => vec![127, rest as u8 | 128, (rest >> 7) as u8],
     };
     [&len, text.as_bytes()].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_was_delivered_is_not_told_of_the_block_of_the_next() {
+        let page = Page::of_gateway(StatusCode::FORBIDDEN, "Blocked", "");
+        let mut exchanges = Exchanges::default();
+        let mut ask = || {
+            exchanges.feed(Direction::ToServer, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+            [&[][..], &[0], &[1]]
+                .map(|involved| exchanges.answer(&page, None, Some(involved)).is_some())
+        };
+        assert_eq!(ask(), [true, true, false]);
+        assert_eq!(ask(), [false, true, false]);
+    }
 }

@@ -18,3 +18,6 @@ pub use presence::{OpenConnection, Presence, Seen, Snapshot};
 pub use record::{Entry, State};
 pub use registry::{Refusal, Registry, id_of};
 pub use store::{FleetStore, NewRecords};
+
+#[cfg(test)]
+mod tests;

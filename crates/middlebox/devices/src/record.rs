@@ -64,7 +64,11 @@ pub enum State {
 }
 
 #[derive(Default)]
-pub struct Table(pub HashMap<DeviceId, Entry>);
+pub struct Table {
+    pub entries: HashMap<DeviceId, Entry>,
+    /// Records that came before their invitation, as they can after a store has lost its list.
+    early: HashMap<DeviceId, Vec<Record>>,
+}
 
 impl State {
     /// Every state.
@@ -101,11 +105,11 @@ impl Table {
         | Record::Enrolled { device: id, .. }
         | Record::Revoked { device: id, .. }
         | Record::Regrouped { device: id, .. }) = *record;
-        match (record.clone(), self.0.get_mut(&id)) {
+        match (record.clone(), self.entries.get_mut(&id)) {
             (Record::Invited { invitation, user, group, expires, .. }, None) => {
                 let device = EnrolledDevice { id, name: String::new(), user, group };
                 let expires = Timestamp(expires);
-                self.0.insert(
+                self.entries.insert(
                     id,
                     Entry {
                         device,
@@ -116,6 +120,10 @@ impl Table {
                         regrouped: 0,
                     },
                 );
+                self.early.remove(&id).iter().flatten().for_each(|record| _ = self.apply(record));
+            }
+            (record, None) if self.early.get(&id).is_none_or(|own| !own.contains(&record)) => {
+                self.early.entry(id).or_default().push(record);
             }
             (Record::Enrolled { key, name, .. }, Some(entry)) if entry.key.is_none() => {
                 (entry.key, entry.device.name) = (Some(key), name);

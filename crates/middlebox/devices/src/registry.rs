@@ -78,12 +78,12 @@ impl Registry {
 
     /// Whether no one has ever been invited.
     pub fn is_empty(&self) -> bool {
-        self.table.read().0.is_empty()
+        self.table.read().entries.is_empty()
     }
 
     /// Every invitation, in no order.
     pub fn entries(&self) -> Vec<Entry> {
-        self.table.read().0.values().cloned().collect()
+        self.table.read().entries.values().cloned().collect()
     }
 
     /// Records that each of these people may enrol one device until `expires`.
@@ -142,7 +142,8 @@ impl Registry {
         // Clients that wait together share one refresh, so that strangers cannot queue up many.
         let (asked, copies) = (Instant::now(), &mut *self.copies.lock());
         if copies.refreshed.is_none_or(|began| began <= asked) {
-            self.sync(copies).map_err(failed)?;
+            // Any stranger gets this far, so the failure is left for the regular refresh to log.
+            self.sync(copies).map_err(|_| refusal(Reason::Storage))?;
         }
         match self.look_up(proof, now) {
             Err(Refusal { reason: Reason::NotEnrolled, .. }) => {}
@@ -171,7 +172,7 @@ impl Registry {
 
     /// Fails if a connection of `device` must end, as that has been revoked or moved to another group.
     pub fn check(&self, device: &EnrolledDevice) -> Result<(), Reason> {
-        match self.table.read().0.get(&device.id) {
+        match self.table.read().entries.get(&device.id) {
             Some(entry) if entry.state(Timestamp(0)) == State::Revoked => Err(Reason::Revoked),
             Some(entry) if entry.device.group != device.group => Err(Reason::Reclassified),
             _ => Ok(()),
@@ -181,7 +182,7 @@ impl Registry {
     /// `NotEnrolled` stands for an invitation that the device may claim.
     fn look_up(&self, proof: &DeviceProof, now: Timestamp) -> Result<EnrolledDevice, Refusal> {
         let table = self.table.read();
-        let entry = table.0.get(&id_of(&proof.invitation));
+        let entry = table.entries.get(&id_of(&proof.invitation));
         let Some(entry) = entry.filter(|entry| entry.invitation == proof.invitation.digest())
         else {
             return Err(Refusal { reason: Reason::UnknownInvitation, device: None });

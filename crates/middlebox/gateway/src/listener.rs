@@ -67,15 +67,19 @@ impl Gateway {
         };
         let settings = deployment.settings.clone();
         let has_devices = deployment.registry.as_ref().is_some_and(|registry| !registry.is_empty());
-        let connection =
-            match has_devices && diversion.is_none() && !settings.policy.admits(client.ip()) {
-                true => Some(Connection::of_stranger(live, settings, client)),
-                false => Connection::admit(live, settings, client, diversion, false),
-            };
+        let is_stranger =
+            has_devices && diversion.is_none() && !settings.policy.admits(client.ip());
+        let connection = match is_stranger {
+            true => Some(Connection::of_stranger(live, settings, client)),
+            false => Connection::admit(live, settings, client, diversion, false),
+        };
         let Some(connection) = connection else { return };
         let Some(permit) = self.0.limiter.try_acquire(client.ip()) else {
             return live.refuse_excess(client);
         };
+        if is_stranger {
+            permit.mark_stranger();
+        }
         let is_local = peer.ip().is_loopback() && client.ip().is_loopback();
         let accepted = Accepted {
             gateway: self,

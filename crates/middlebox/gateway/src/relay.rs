@@ -113,7 +113,7 @@ impl Relay {
     fn replacement(&self, page: &Page) -> Option<Vec<u8>> {
         let state = self.state.lock();
         let exchanges = state.exchanges.as_ref().filter(|_| !state.is_delivering)?;
-        exchanges.answer(page, None, &state.inspection.block_scope().messages)
+        exchanges.answer(page, None, Some(&state.inspection.block_scope().messages))
     }
 
     async fn copy(

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 /// Admits connections within a budget. Clones share it.
 ///
 /// When the limit is reached, a new connection evicts one that has not finished its set-up: the
-/// oldest of the peer that has the most. Stalled handshakes thus keep no one else out.
+/// oldest of a stranger, or else of the peer that has the most. Stalled handshakes thus keep no one else out.
 #[derive(Clone)]
 pub struct ConnectionLimiter(Arc<Mutex<State>>);
 
@@ -25,6 +25,8 @@ struct State {
     peers: HashMap<ClientId, usize>,
     /// The connections that can still be evicted, by peer and then by id.
     evictable: HashMap<ClientId, BTreeMap<u64, Arc<Notify>>>,
+    /// Those of them that are strangers', by id.
+    strangers: BTreeMap<u64, ClientId>,
 }
 
 /// A connection's share of the limit, which is released when this is dropped.
@@ -93,8 +95,10 @@ impl ConnectionLimiter {
             return None;
         }
         if state.admitted >= state.total {
-            let busiest = state.evictable.iter().max_by_key(|(_, waiting)| waiting.len())?;
-            let (victim, oldest) = (*busiest.0, *busiest.1.keys().next()?);
+            let (&oldest, &victim) = state.strangers.first_key_value().or_else(|| {
+                let busiest = state.evictable.iter().max_by_key(|(_, waiting)| waiting.len())?;
+                Some((busiest.1.keys().next()?, busiest.0))
+            })?;
             state.remove_evictable(victim, oldest)?.notify_one();
         }
         state.admitted += 1;
@@ -116,6 +120,7 @@ impl State {
     }
 
     fn remove_evictable(&mut self, peer: ClientId, id: u64) -> Option<Arc<Notify>> {
+        self.strangers.remove(&id);
         let waiting = self.evictable.get_mut(&peer)?;
         let eviction = waiting.remove(&id);
         if waiting.is_empty() {
@@ -130,6 +135,14 @@ impl Permit {
     pub fn mark_established(&self) {
         let mut state = self.limiter.0.lock();
         state.remove_evictable(*self.peer.lock(), self.id);
+    }
+
+    /// Makes the connection one of the first to be evicted, until it [moves](Self::move_to) to a device.
+    pub fn mark_stranger(&self) {
+        let (mut state, peer) = (self.limiter.0.lock(), *self.peer.lock());
+        if state.evictable.get(&peer).is_some_and(|waiting| waiting.contains_key(&self.id)) {
+            state.strangers.insert(self.id, peer);
+        }
     }
 
     /// Counts the connection for `device` in place of its address. Returns false if that has no room.
@@ -184,6 +197,10 @@ mod tests {
 
     use super::*;
 
+    fn is_evicted(permit: &Permit) -> bool {
+        pin!(permit.evicted()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    }
+
     #[test]
     fn one_peer_cannot_take_every_permit() {
         let limiter = ConnectionLimiter::new(NonZeroUsize::MAX, NonZeroUsize::new(2).unwrap());
@@ -195,12 +212,20 @@ mod tests {
     }
 
     #[test]
+    fn a_stranger_is_evicted_before_a_client_with_more_set_ups() {
+        let limiter = ConnectionLimiter::new(NonZeroUsize::new(4).unwrap(), NonZeroUsize::MAX);
+        let admitted =
+            [1, 1, 2, 3].map(|host| limiter.try_acquire([10, 0, 0, host].into()).unwrap());
+        admitted[2..].iter().for_each(Permit::mark_stranger);
+        assert!(admitted[2].move_to(DeviceId(7)));
+        limiter.try_acquire([10, 0, 0, 4].into()).unwrap();
+        assert_eq!(admitted.each_ref().map(is_evicted), [false, false, false, true]);
+    }
+
+    #[test]
     fn a_newcomer_evicts_the_oldest_set_up_of_the_greediest_peer_and_no_other() {
         let limiter = ConnectionLimiter::new(NonZeroUsize::new(4).unwrap(), NonZeroUsize::MAX);
         let try_acquire = |host| limiter.try_acquire([10, 0, 0, host].into());
-        let is_evicted = |permit: &Permit| {
-            pin!(permit.evicted()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
-        };
         let admitted = [1, 2, 2, 2].map(|host| try_acquire(host).unwrap());
         admitted[1].mark_established();
         let newcomer = try_acquire(3).unwrap();

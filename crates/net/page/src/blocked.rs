@@ -33,3 +33,20 @@ impl Page {
         Self { block: Some(block.into()), ..page }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_words_of_the_operator_and_of_a_list_stay_text() {
+        let [name, contact, message] = ["<i>School", "<i>IT", "<i>One\n<i>Two"].map(String::from);
+        let mut block = Block::new(BlockCause::Rule, 42);
+        block.category = Some("<i>games".into());
+        let html = Page::blocked(block, "<i>site", &Operator { name, contact, message }).body(true);
+        for part in ["School", "IT", "One", "Two", "games", "site"] {
+            assert!(html.contains(&format!("&lt;i&gt;{part}")), "{html}");
+        }
+        assert!(html.contains("reference 42") && !html.contains("<i>"), "{html}");
+    }
+}

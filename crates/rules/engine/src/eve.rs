@@ -233,14 +233,14 @@ mod tests {
             ".000006  [wDrop] [**] [1:5:2] a \"b\" [**] [Classification: ] [Priority: 3] {TCP} 10.0.0.5:50000 -> 192.0.2.7:443\n"
         );
         assert_eq!(
-            eve.alert(now, Direction::ToClient, set.rules().next().unwrap(), Some(1), true),
+            eve.alert(now, Direction::ToClient, set.rules().next().unwrap(), Some(1), true)
+                .to_string(),
             concat!(
                 r#"{"timestamp":"1970-01-02T00:00:00.000006+0000","flow_id":9,"event_type":"alert","#,
                 r#""src_ip":"192.0.2.7","src_port":443,"dest_ip":"10.0.0.5","dest_port":50000,"proto":"TCP","#,
                 r#""direction":"to_client","app_proto":"http","tx_id":1,"alert":{"action":"blocked","gid":1,"#,
                 r#""signature_id":5,"rev":2,"signature":"a \"b\"","category":"","severity":3,"#,
                 r#""metadata":{"blindbox_host":["line\nbreak"],"k":["v w"]}}}"#,
-                "\n"
             )
         );
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use bb_manifest::Direction::{ToClient, ToServer};
 use bb_manifest::{Buffer, Direction, HeaderName, MessageKind, Piece, Step};
-use bb_rule::Rule;
+use bb_rule::{Rule, Variant};
 use serde_json::{Map, Value};
 
 use crate::limits;
@@ -69,6 +69,9 @@ impl Heads {
     /// Forgets the exchanges that have ended. Call it once their findings have been logged.
     pub fn forget_ended(&mut self) {
         self.0.retain(|head| !head.has_ended);
+        if self.0.is_empty() {
+            self.0 = VecDeque::new();
+        }
     }
 
     /// The head for a finding in `message`. One in the raw stream, or in a WebSocket, has the only open
@@ -97,18 +100,30 @@ impl Head {
     }
 
     /// The request's path and query, for a match of `rule`. A query may hold what a rule on leaks has
-    /// found, and is then left out.
+    /// found, and is then left out. So is the path, if the rule reads that.
     pub fn target(&self, rule: &Rule) -> String {
         let target = self.part(ToServer, Buffer::RawUri);
-        let end = target.find('?').filter(|_| rule.is_about_leaks());
-        target[..end.unwrap_or(target.len())].into()
+        let mut buffers = rule.variants.iter().flat_map(Variant::buffers);
+        let has_path = |buffer| {
+            matches!(
+                buffer,
+                Buffer::Uri | Buffer::RawUri | Buffer::StartLine | Buffer::Start | Buffer::Raw
+            )
+        };
+        match rule.is_about_leaks() {
+            true if buffers.any(has_path) => String::new(),
+            true => target.split('?').next().unwrap_or_default().into(),
+            false => target.into(),
+        }
     }
 
     /// The `http` object of an alert of `rule`, with Suricata's keys.
     pub fn to_eve(&self, rule: &Rule) -> Value {
         let value = |direction, buffer| match (buffer, self.part(direction, buffer)) {
             (_, text) if text.is_empty() => None,
-            (Buffer::RawUri, _) => Some(self.target(rule).into()),
+            (Buffer::RawUri, _) => {
+                Some(self.target(rule)).filter(|own| !own.is_empty()).map(Value::from)
+            }
             (Buffer::StatusCode, text) => text.parse::<u16>().ok().map(Value::from),
             (Buffer::Value(HeaderName::ContentType), text) => {
                 text.split(';').next().map(Value::from)

@@ -17,7 +17,8 @@ pub struct Plaintext {
     decoded: Decoded,
     decoded_len: usize,
     exchanges: u64,
-    handshake: Handshake,
+    /// `None` until a direction starts as TLS does.
+    handshake: Option<Box<Handshake>>,
     /// Whether each direction starts as TLS does.
     is_tls: PerDirection<Option<bool>>,
     dialled_host: Option<Box<[u8]>>,
@@ -40,7 +41,7 @@ impl Plaintext {
             decoded: Decoded::default(),
             decoded_len: 0,
             exchanges: 0,
-            handshake: Handshake::default(),
+            handshake: None,
             is_tls: PerDirection::default(),
             dialled_host: None,
             uploads: evaluator.program.reads_previews.then(Uploads::default),
@@ -97,7 +98,7 @@ impl Plaintext {
                 .for_each(|message| self.handle_handshake(direction, message, &mut findings));
             self.evaluator.settle(direction, &mut findings);
         }
-        if self.handshake.is_over(direction) {
+        if self.handshake.as_ref().is_some_and(|own| own.is_over(direction)) {
             self.evaluator.facts.handshakes[direction] = None;
         }
         Ok(findings)
@@ -180,7 +181,7 @@ impl Plaintext {
 
     /// About how many bytes are held for the connection's handshake, text and open messages.
     pub fn memory(&self) -> usize {
-        self.handshake.memory()
+        self.handshake.as_deref().map_or(0, Handshake::memory)
             + self.decoder.memory()
             + self.evaluator.memory_used()
             + self.uploads.as_ref().map_or(0, Uploads::memory)
@@ -205,7 +206,7 @@ impl Plaintext {
 
     /// Inspects a direction's next TLS bytes, as far as they are a handshake in the clear.
     pub fn inspect_handshake(&mut self, direction: Direction, bytes: &[u8]) -> Vec<Finding> {
-        if bytes.is_empty() || self.handshake.is_over(direction) {
+        if bytes.is_empty() || self.handshake.as_ref().is_some_and(|own| own.is_over(direction)) {
             return Vec::new();
         }
         let mut found = self.inspect_relayed(direction, bytes).unwrap_or_default();
@@ -250,10 +251,14 @@ impl Plaintext {
         let mut messages = Vec::new();
         self.is_tls[direction] =
             self.is_tls[direction].or(bytes.first().copied().map(Handshake::starts_with));
-        if self.is_tls[direction] != Some(true) || self.handshake.is_over(direction) {
+        if self.is_tls[direction] != Some(true) {
             return messages;
         }
-        if self.handshake.read(direction, bytes, &mut messages).is_err() {
+        let handshake = self.handshake.get_or_insert_default();
+        if handshake.is_over(direction) {
+            return messages;
+        }
+        if handshake.read(direction, bytes, &mut messages).is_err() {
             findings.extend(self.evaluator.report(direction, Gap::MalformedHandshake));
         }
         let facts = &mut self.evaluator.facts;
@@ -261,7 +266,7 @@ impl Plaintext {
         if !messages.is_empty() {
             *kinds = messages.iter().map(Message::kind).collect();
         }
-        facts.tls_version = self.handshake.version();
+        facts.tls_version = handshake.version();
         messages
     }
 

@@ -54,7 +54,7 @@ impl Reporter {
         let flow = Flow { home, ..Flow::new(client, SocketAddr::new(server, dialled_port)) };
         let mut evaluator = rules.on_text.evaluator(flow, enforcement);
         let overrides = Overrides(overrides.into_iter().collect());
-        evaluator.endpoint = Some(Endpoint { overrides, scheduler });
+        evaluator.endpoint = Some(Endpoint { overrides, scheduler }.into());
         Self {
             rules,
             flow,

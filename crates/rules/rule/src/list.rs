@@ -20,6 +20,11 @@ impl<'a> List<'a> {
         2 * first.iter().filter(|&&is_entry| is_entry).count() >= first.len().max(1)
     }
 
+    /// Whether `text` has only comments and blank lines.
+    pub fn is_blank(text: &str) -> bool {
+        lines(text).next().is_none()
+    }
+
     /// Reads a list, and adds its domains to those in `domains`.
     pub fn read(text: &'a str, mut domains: DomainsBuilder) -> Self {
         let (mut urls, mut bad_lines) = (Vec::new(), Vec::new());

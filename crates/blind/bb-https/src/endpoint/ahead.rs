@@ -113,7 +113,7 @@ impl Client {
         *self.welcome.lock() = welcome.map(Arc::from);
         port.send(Frame::Introduction(Box::new(Introduction {
             release: env!("CARGO_PKG_VERSION").into(),
-            device: self.device.as_ref().map(|device| device.prove(link)),
+            device: self.device.as_ref().map(|device| device.prove(&link.binding())),
         })));
         Ok(offers)
     }

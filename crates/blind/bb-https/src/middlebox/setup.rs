@@ -137,7 +137,7 @@ impl<N: Network> Setup<'_, N> {
 
     /// Admits the client. The budgets of an enrolled device are its own, whatever its address.
     fn admit(&mut self, introduction: &Introduction) -> Result<(), Error> {
-        if introduction.device.as_ref().is_some_and(|proof| !proof.holds_on(self.link)) {
+        if introduction.device.as_ref().is_some_and(|proof| !proof.holds_on(&self.link.binding())) {
             return Err(Error::Protocol("a device's signature is not for this link"));
         }
         self.device = self.network.admit(introduction, self.middlebox.manifest.version)?;

@@ -98,7 +98,10 @@ async fn a_link_is_never_split_and_under_metadata_its_tags_are_left_alone() {
     assert!(!rig.lab.events.take_text().contains("signature_id"));
     assert!(matches!(error("blind").await, Some(Error::Blocked(_))));
     assert!(matches!(error("split").await, Some(Error::Ended(Reason::SplitRequired))));
-    assert!(matches!(error("block").await, Some(Error::Ended(Reason::Forbidden))));
+    let blocked = error("block").await;
+    assert!(
+        matches!(blocked, Some(Error::Blocked(block)) if block.cause == bb_https::BlockCause::Policy)
+    );
 }
 
 #[tokio::test]
@@ -155,6 +158,7 @@ async fn a_client_cannot_choose_how_its_protocol_is_classed() {
         let mut tunnel = rig.tunnel(&site.to_string()).await;
         tunnel.write_all(first.as_bytes()).await.unwrap();
         tokio::time::sleep(Duration::from_millis(700)).await;
-        assert!(!is_answered(tunnel, rest.as_bytes()).await, "{first}");
+        let reply = round_trip(tunnel, rest).await.unwrap_or_default();
+        assert!(reply.is_empty() || reply.starts_with("HTTP/1.1 403"), "{reply}");
     }
 }

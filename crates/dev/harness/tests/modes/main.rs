@@ -1,6 +1,8 @@
 //! A gateway with a classifier, on loopback, with functions and clients that misbehave.
 
 mod classifying;
+mod devices;
+mod filtering;
 mod forwarding;
 mod granting;
 mod home;

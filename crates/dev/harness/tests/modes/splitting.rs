@@ -78,7 +78,7 @@ async fn rules_on_the_handshake_see_the_sites_own_certificate() {
         let rule = format!("drop tls any any -> any any (flow:to_client; {test}; sid:7;)");
         let rig = Rig::start(Lab::screened(&rule, Privacy::ExactMatch), greeter).await;
         rig.set_policy("split");
-        assert!(rig.split().await.is_err(), "{test}");
+        assert_reply(rig.get("/").await, 403, "Blocked by this network");
         rig.assert_logged(&["\"signature_id\":7"]);
     }
 }

@@ -116,7 +116,8 @@ async fn a_name_is_left_to_it_only_if_the_policy_needs_no_address() {
         ("block server=127.0.0.0/8,::1\nmetadata", Policy::default(), &rig.target()),
     ] {
         rig.set_upstream(classifier, policy, mock.proxy(Resolver::Proxy));
-        assert_eq!(rig.get_plain(host).await.unwrap_or_default(), "");
+        let reply = rig.get_plain(host).await.unwrap_or_default();
+        assert!(reply.is_empty() || reply.starts_with("HTTP/1.1 403"), "{reply}");
         assert!(mock.take_heads().is_empty(), "{host}");
     }
 }
@@ -141,5 +142,5 @@ async fn each_failure_names_its_cause_and_nothing_goes_directly() {
     }
     let proxy = Mock::start("HTTP/1.1 403 No\r\n\r\n").await.proxy(Resolver::Proxy);
     rig.set_upstream("metadata", Policy::default(), proxy);
-    assert_reply(rig.get_plain("outside.test").await, 502, "`acl SSL_ports port 80`");
+    assert_reply(rig.get_plain("outside.test").await, 502, "all tunnels to port 80");
 }

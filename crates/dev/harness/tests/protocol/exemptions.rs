@@ -31,7 +31,7 @@ fn on_http1_the_next_exchange_is_checked_again() {
     rules.assert(&then(&[request("/", "", MARK)]), &[1], true);
     rules.assert(&then(&[request("/", &format!("X: {MARK}\r\n"), "")]), &[1], true);
     rules.assert(&then(&[request("/", "", ""), response(MARK)]), &[1], true);
-    rules.assert(&then(&[request("/", "Host: casino.example\r\n", "")]), &[2], true);
+    rules.assert(&then(&[request("/", "Host: casino.example\r\n", "")]), &[776_066_092], true);
     // Other rules stay off for the whole connection, as in Suricata.
     rules.assert(&then(&[request("/zq-attack/zq-pattern1", "", "")]), &[], false);
     // So the second request of one write is not exempt either.

@@ -136,7 +136,7 @@ fn a_paired_server_holds_a_request_whose_host_its_client_has_not_reported() {
     });
     connection.client.send(get("www.casino.example"));
     assert!(is_blocked(connection.run()) && connection.server.received.is_empty());
-    assert_eq!(logged(&lab), ["2"]);
+    assert_eq!(logged(&lab), ["776066092"]);
 
     let lab = domain_lab("", Enforcement::Alert);
     visit(&lab, Mode::Paired, &["casino.example"]);

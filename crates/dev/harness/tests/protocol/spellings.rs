@@ -31,7 +31,11 @@ fn a_content_that_ends_with_a_dot_matches_a_hosts_final_one() {
 #[test]
 fn rules_and_lists_see_a_path_as_suricata_normalises_it() {
     let rule = r#"drop http any any -> any any (http.uri; content:"/admin/secret"; sid:1;)"#;
-    for rules in [rule, "site.test/admin/secret", "site.test/admin%5csecret"].map(Everywhere::new) {
+    let listed = 1_690_754_853;
+    for (rules, sid) in
+        [(rule, 1), ("site.test/admin/secret", listed), ("site.test/admin%5csecret", listed)]
+    {
+        let rules = Everywhere::new(rules);
         let get = |path| [request(path, "Host: site.test.\r\n", "")];
         for path in [
             r"/admin\secret",
@@ -40,7 +44,7 @@ fn rules_and_lists_see_a_path_as_suricata_normalises_it() {
             r"/x\..\admin%c0%afsecret",
             "/%ef%bd%81dmin%u2215secret",
         ] {
-            rules.assert(&get(path), &[1], true);
+            rules.assert(&get(path), &[sid], true);
         }
         rules.assert(&get("/admin%255csecret"), &[], false);
     }

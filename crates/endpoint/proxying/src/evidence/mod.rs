@@ -3,6 +3,7 @@
 
 mod recorder;
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -37,8 +38,8 @@ struct Store {
 
 #[derive(Default)]
 struct State {
-    /// The references of the last reports of rules on leaks.
-    masked: Vec<u64>,
+    /// The last reports of rules on leaks.
+    masked: Vec<EvidenceRecord>,
     has_failed: bool,
 }
 
@@ -108,6 +109,19 @@ impl EvidenceRecord {
         serde_json::to_string_pretty(records).expect("a record has only strings and numbers") + "\n"
     }
 
+    /// Drops what may repeat the secret of a `leak` on the same connection.
+    fn mask_beside(&mut self, leak: &Self) {
+        if leak.reference == self.reference {
+            // A leak's URL has no path if its rule reads that.
+            if leak.url.matches('/').count() == 2 {
+                self.url.clone_from(&leak.url);
+            }
+            self.url.truncate(self.url.find('?').unwrap_or(self.url.len()));
+            self.excerpt.take_if(|_| !self.masked);
+            self.masked = true;
+        }
+    }
+
     fn file(&self) -> &'static str {
         match (self.is_block(), self.category.is_some() || self.cause.as_deref() == Some("policy"))
         {
@@ -145,6 +159,11 @@ impl EvidenceStore {
         let mut records =
             Vec::from_iter(FILES.into_iter().flat_map(|name| self.read(name).0.into_iter().rev()));
         records.retain(|record| reference.is_none_or(|own| own == record.reference));
+        let leaks = records.iter().filter(|record| record.masked);
+        let leaks = HashMap::<_, _>::from_iter(leaks.map(|leak| (leak.reference, leak.clone())));
+        for record in &mut records {
+            leaks.get(&record.reference).into_iter().for_each(|leak| record.mask_beside(leak));
+        }
         records.sort_by(|one, other| other.time.cmp(&one.time));
         records
     }
@@ -168,12 +187,10 @@ impl EvidenceStore {
         (record.time, record.expires) = (now.to_string(), (now + self.0.lifetime).to_string());
         self.change(|State { masked, .. }| {
             if record.masked {
-                masked.insert(0, record.reference);
+                masked.insert(0, record.clone());
                 masked.truncate(MAX_MASKED);
-            } else if record.is_block() && masked.contains(&record.reference) {
-                record.masked = true;
-                record.url.truncate(record.url.find('?').unwrap_or(record.url.len()));
             }
+            masked.iter().for_each(|leak| record.mask_beside(leak));
             // The file is opened for each record, so that the user can delete it at any time.
             bb_files::create_private_dir(&self.0.folder)?;
             let path = self.0.folder.join(record.file());
@@ -257,6 +274,34 @@ mod tests {
         let kept = |reference| store.records(Some(reference)).len();
         assert_eq!([0, 1, 2000].map(kept), [1, 0, 1]);
         assert!(folder.path().join("evidence/sites.jsonl").metadata().unwrap().len() <= MAX_LEN);
+    }
+
+    #[test]
+    fn no_record_beside_a_leak_repeats_its_secret() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = EvidenceStore::new(folder.path(), DAY);
+        let report = |reference, masked, url: &str, excerpt: &str| {
+            let (kind, url, excerpt) = ("report".into(), url.into(), Some(excerpt.into()));
+            store.add(EvidenceRecord {
+                reference,
+                kind,
+                url,
+                excerpt,
+                masked,
+                ..Default::default()
+            });
+        };
+        report(1, false, "https://a/pay?card=4111", "card=4111");
+        report(1, true, "https://a/pay", "****");
+        report(1, false, "https://a/pay?card=4111", "card=4111");
+        report(2, true, "https://a", "****");
+        report(2, false, "https://a/4111", "4111");
+        report(3, false, "https://a/?other", "kept");
+        let text = EvidenceRecord::export(&store.records(None));
+        assert_eq!(
+            ["4111", "****", "kept", "?other"].map(|part| text.matches(part).count()),
+            [0, 2, 1, 1]
+        );
     }
 
     #[test]

@@ -14,6 +14,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::in_flight::{InFlight, Stopped};
+use super::preview::IsBlocked;
 use super::resumption::{Resumed, Resumption};
 use super::upstream::SiteBody;
 use super::{NextFrame, Origin, SiteError};
@@ -86,6 +87,15 @@ impl Download {
     /// The monitor of the response's connection, unless that is direct.
     pub(super) fn monitor(&self) -> Option<Monitor> {
         self.source.in_flight.as_ref()?.monitor().cloned()
+    }
+
+    /// Tells later whether the request or its response has been blocked.
+    pub(super) fn is_blocked(&self) -> IsBlocked {
+        let request = self.monitor().zip(self.source.in_flight.as_ref().map(|own| own.number));
+        Box::new(|| {
+            request.and_then(|(monitor, number)| monitor.interruption()?.involves(number))
+                == Some(true)
+        })
     }
 
     pub(super) fn allow_resumption(&mut self, resumption: Resumption) {

@@ -28,7 +28,7 @@ pub struct Usage {
 pub struct InFlight {
     usage: Arc<Usage>,
     /// The number by which a block names the request.
-    number: u64,
+    pub number: u64,
     /// How many requests on the connection had ended when this one began. `None` in HTTP/1.
     ended_before: Option<u64>,
 }

@@ -31,6 +31,7 @@ use hyper::body::{Body, Frame, Incoming};
 use hyper::header::CONTENT_LENGTH;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Version};
+use tokio::sync::oneshot;
 
 use crate::error_pages;
 use crate::evidence::{Recorder, RequestLine};
@@ -38,7 +39,7 @@ use crate::routing::{Router, Site};
 use crate::status::Preparing;
 use download::Download;
 use in_flight::{InFlight, Stopped};
-use preview::Previewed;
+use preview::{IsBlocked, Previewed};
 use resumption::Resumption;
 use upload::{Repeatable, Upload};
 use upstream::{Failure, Upstream};
@@ -162,8 +163,14 @@ impl Origin {
     ) -> Result<Response<Download>, Page> {
         let (head, body) = request.into_parts();
         let failure = Arc::default();
-        let body = self.preview(&head, body, &failure).await?;
+        let (tell, is_blocked) = oneshot::channel();
+        let body = self.preview(&head, body, is_blocked, &failure).await?;
         let sent = self.send_previewed(head, body, is_sent).await;
+        _ = match &sent {
+            Ok(response) => tell.send(response.body().is_blocked()),
+            Err(Page { block: Some(_), .. }) => tell.send(Box::new(|| true)),
+            Err(_) => Ok(()),
+        };
         failure.get().map_or(sent, |error| Err(self.page(error)))
     }
 
@@ -173,6 +180,7 @@ impl Origin {
         self: &Arc<Self>,
         head: &Parts,
         body: Incoming,
+        is_blocked: oneshot::Receiver<IsBlocked>,
         failure: &Arc<OnceLock<Error>>,
     ) -> Result<Previewed, Page> {
         if body.is_end_stream()
@@ -186,7 +194,7 @@ impl Origin {
             return Ok(Previewed::free(body));
         }
         let (origin, head, failure) = (self.clone(), head.clone(), failure.clone());
-        Ok(Previewed::at_end(body, move |copy, len| {
+        Ok(Previewed::at_end(body, is_blocked, move |copy, len| {
             Box::pin(async move {
                 let verdict = origin.judge(&head, copy.into(), Some(len)).await;
                 verdict.inspect_err(|error| _ = failure.set(error.clone()))

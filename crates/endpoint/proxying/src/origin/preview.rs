@@ -15,6 +15,8 @@ use futures_util::future::BoxFuture;
 use hyper::Request;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::http::request::Parts;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 use super::{NextFrame, SiteError};
 
@@ -22,7 +24,11 @@ use super::{NextFrame, SiteError};
 pub struct Previewed {
     body: Held<Incoming>,
     state: State,
+    /// Tells whether the request has been blocked on its connection.
+    is_blocked: Option<oneshot::Receiver<IsBlocked>>,
 }
+
+pub type IsBlocked = Box<dyn FnOnce() -> bool + Send>;
 
 enum State {
     Free,
@@ -67,20 +73,22 @@ pub fn as_http1(head: &Parts, body: Arc<Spool>, len: u64) -> impl Read + Send + 
 impl Previewed {
     /// An upload that has passed its preview, or needs none.
     pub fn free(body: Held<Incoming>) -> Self {
-        Self { body, state: State::Free }
+        Self { body, state: State::Free, is_blocked: None }
     }
 
     /// An upload whose end waits for the verdict that `judge` gives on a copy of it and its length.
     pub fn at_end(
         body: Held<Incoming>,
+        is_blocked: oneshot::Receiver<IsBlocked>,
         judge: impl FnOnce(Spool, u64) -> Verdict + Send + 'static,
     ) -> Self {
         let unjudged = Unjudged { judge: Box::new(judge), copy: Spool::default(), len: 0 };
-        Self { body, state: State::Copying(unjudged.into()) }
+        Self { body, state: State::Copying(unjudged.into()), is_blocked: Some(is_blocked) }
     }
 }
 
-/// The site may act on an upload that is cut, so that is judged too, for the log.
+/// The site may act on an upload that is cut, so that is judged too, for the log. One that a block has cut
+/// is in the log already.
 impl Drop for Previewed {
     fn drop(&mut self) {
         let verdict = match std::mem::replace(&mut self.state, State::Free) {
@@ -88,8 +96,12 @@ impl Drop for Previewed {
             State::Waiting(verdict, _) => verdict,
             _ => return,
         };
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(verdict);
+        if let (Ok(runtime), Some(is_blocked)) = (Handle::try_current(), self.is_blocked.take()) {
+            runtime.spawn(async move {
+                if !is_blocked.await.is_ok_and(|is_blocked| is_blocked()) {
+                    _ = verdict.await;
+                }
+            });
         }
     }
 }
@@ -112,7 +124,7 @@ impl Body for Previewed {
     type Error = SiteError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
-        let Self { body, state } = self.get_mut();
+        let Self { body, state, .. } = self.get_mut();
         if let State::Copying(unjudged) = state {
             let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()?;
             let data = frame.as_ref().and_then(Frame::data_ref);

@@ -161,7 +161,7 @@ impl Editor {
             let from = unsent.or(session.boundary(Direction::ToClient));
             let from = from.filter(|from| from.offset >= cleared).ok_or(BEGUN)?;
             let text =
-                self.exchanges.as_ref().ok_or(BEGUN)?.answer(page, location, &[]).ok_or(BEGUN)?;
+                self.exchanges.as_ref().ok_or(BEGUN)?.answer(page, location, None).ok_or(BEGUN)?;
             Ok((from.offset, session.forge(Direction::ToClient, from, &text).ok_or(BEGUN)?))
         };
         Some(attempt())

@@ -55,7 +55,7 @@ pub struct Evaluator {
     /// The rules on handshakes that have matched, whether or not they alerted.
     pub handshake_matches: BTreeSet<(usize, Direction)>,
     /// `Some` if the evaluator runs on an endpoint.
-    pub endpoint: Option<Endpoint>,
+    pub endpoint: Option<Arc<Endpoint>>,
     /// The operator's changes for this connection. They must be set before its first step.
     pub exceptions: Option<Arc<Exceptions>>,
     /// On an endpoint, the text at each alert, until the caller takes it.
@@ -403,8 +403,13 @@ impl Evaluator {
                 Some(Finding::Gap { gap, rule: Some(clause.rule), blocks })
             }
         };
-        if let (Some(Finding::Alert { rule, message, .. }), Some(_)) = (finding, &self.endpoint) {
-            let text = excerpt::text_of(&self.sides[direction].view(scope), program, number);
+        if let (Some(Finding::Alert { rule, message, .. }), Some(endpoint)) =
+            (finding, &self.endpoint)
+        {
+            let (view, mut text) = (self.sides[direction].view(scope), None);
+            endpoint
+                .scheduler
+                .run(is_large, &mut || text = excerpt::text_of(&view, program, number));
             self.excerpts.extend(text.map(|text| Excerpt { rule, direction, message, text }));
         }
         // A rule's second match in a message is no finding, and may be the one that names the message.
