@@ -172,7 +172,7 @@ def check_concurrency(report: Report, rig: Rig) -> None:
 
 def check_tap(report: Report, rig: Rig) -> None:
     with report.check("the tap holds the plaintext as TCP that tcpdump and the rules can read"):
-        rig.user.expect_cut(f"{SITE}/{ATTACK}", "--http1.1")
+        rig.user.expect(403, "Blocked", f"{SITE}/{ATTACK}", "--http1.1")
         rig.user.expect(200, "welcome", SITE)
         rig.host.run("cp", "sensor.pcapng", "copy.pcapng")
         dump = rig.host.run("sh", "-c", "tcpdump -Z root -nvvAr - < copy.pcapng 'len < 900'")

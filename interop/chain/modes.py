@@ -87,7 +87,7 @@ def check_together(report: Report, rig: Rig) -> None:
             rig.wary.repeating(f"https://{BANK}/") as metadata,
         ):
             laptop.user.expect(403, "Blocked", f"https://{WEB}/{ATTACK}")
-            rig.user.expect_cut(f"https://{WEB}/{ATTACK}")
+            rig.user.expect(403, "Blocked", f"https://{WEB}/{ATTACK}")
             rig.wary.expect(200, "", f"https://{BANK}/", "--tls-max", "1.2")
             # Nothing of a bank's is looked at, even by its tags.
             rig.wary.expect(404, "", f"https://{BANK}/{ATTACK}")

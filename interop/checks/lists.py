@@ -35,7 +35,7 @@ def scan(
     command = ["bb-mbox", "scan", "--via", "screened", "--stats", "stats.json"]
     events = workspace.run(*command, "--keywords", "marks.txt", "--pcap", "made.pcap")
     require(not events, events[:2000])
-    return json.loads((workspace.folder / "stats.json").read_text())
+    return dict(json.loads((workspace.folder / "stats.json").read_text()))
 
 
 def check_keywords(bench: Bench, is_short: bool) -> None:

@@ -93,7 +93,7 @@ def check_ports(report: Report, box: Middlebox, server: Workspace, client: Works
     bare, site, other = User(client, "--cacert", "site-ca.pem"), router.SERVER[4], "10.9.2.3"
     with report.check("HTTP on 8080 is inspected, and HTTPS on 8443 cannot avoid BlindBox"):
         bare.expect(200, "seen", f"http://{site}:8080/")
-        bare.expect_cut(f"http://{site}:8080/{ATTACK}")
+        bare.expect(403, "Blocked", f"http://{site}:8080/{ATTACK}")
         require(box.alerts(1)[-1]["dest_port"] == 8080, box.alerts(1)[-1])
         bare.expect_cut(f"https://{site}:8443/", "--insecure")
         require(box.anomalies("bypass")[-1]["dest_port"] == 8443, box.events()[-1])
@@ -138,7 +138,7 @@ def check_firewall(report: Report, box: Middlebox, client: Workspace) -> None:
             with box.expecting_log(f"{part} were removed or changed"):
                 host.run(*removal.split())
             bare.expect(200, "seen", site)
-            bare.expect_cut(f"{site}/{ATTACK}")
+            bare.expect(403, "Blocked", f"{site}/{ATTACK}")
             wait_until(lambda: box.admin("/readyz") == "ready\n", "readiness")
 
     with report.check("it is not ready while its table cannot be restored"):
@@ -149,4 +149,4 @@ def check_firewall(report: Report, box: Middlebox, client: Workspace) -> None:
         require(box.metric("ready") == 0, box.admin("/metrics"))
         (host.folder / BROKEN).unlink()
         wait_until(lambda: box.admin("/readyz") == "ready\n", "readiness", 5)
-        bare.expect_cut(f"{site}/{ATTACK}")
+        bare.expect(403, "Blocked", f"{site}/{ATTACK}")

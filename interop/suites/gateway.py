@@ -45,7 +45,7 @@ def check_crossing(report: Report, box: Middlebox, laptop: Laptop, version: int)
     with report.check(f"IPv{version}: plain HTTP with no proxy is inspected"):
         alerts = len(box.alerts(1))
         bare.expect(200, seen, f"http://{name}/")
-        bare.expect_cut(f"http://{name}/{ATTACK}")
+        bare.expect(403, "Blocked", f"http://{name}/{ATTACK}")
         require(len(box.alerts(1)) == alerts + 1, box.events()[-1:])
         require_ends(box.alerts(1)[-1], version, 80)
 
@@ -89,7 +89,7 @@ def check_classifier(report: Report, box: Middlebox, laptop: Laptop) -> None:
         laptop.user.expect(200, seen, SITES[1])
         trusting.expect(200, seen, SITES[1])
         trusting.expect(200, seen, f"http://{NAMES[6]}")
-        trusting.expect_cut(f"{SITES[1]}/{ATTACK}")
+        trusting.expect(403, "Blocked", f"{SITES[1]}/{ATTACK}")
         require_ends(box.alerts(1)[-1], 6, 443)
         wary.expect(200, "seen", SITES[0])
     with report.check("what a name is granted does not hold at another address"):

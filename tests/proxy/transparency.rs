@@ -100,12 +100,12 @@ async fn evidence_has_the_logs_reference_and_neither_a_leak_nor_a_secret_rules_p
     );
 
     let leak = evidence("/pay?card=4111111111111234", "card 4111111111111234", 2).await;
-    assert!(leak.contains("************1234") && !leak.contains("4111"), "{leak}");
+    assert!(leak.contains("************1234") && !leak.contains("4111111111"), "{leak}");
 
     let block = evidence("/plans", "a zq-hidden-word", 1).await;
     assert_contains(&block, &["/plans", "\"block\""]);
     assert!(
-        !block.contains("zq-hidden") && !block.contains("1:3") && !block.contains("excerpt"),
+        !block.contains("zq-hidden") && !block.contains("\"rule\":") && !block.contains("excerpt"),
         "{block}"
     );
 

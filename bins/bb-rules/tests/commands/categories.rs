@@ -15,7 +15,7 @@ fn add(dir: &Workdir, name: &str, text: &str) {
 
 /// The rows of the report that come from `file`.
 fn rows(dir: &Workdir, options: &str, file: &str) -> Vec<String> {
-    let report = dir.succeeds(&format!("report --list --rules ut1{options}"));
+    let report = dir.succeeds(&format!("report --rules ut1{options}"));
     report
         .lines()
         .filter(|row| row.starts_with("902:") && row.contains(file))

@@ -37,6 +37,8 @@ fn reports_count_each_kind_and_list_each_rule_once() {
         let [id, status, _place, _reason, kind, note] = Vec::from_iter(row.split('\t'))[..] else {
             panic!("{row}")
         };
+        // The list's sids depend on the name of the temporary folder.
+        let id = if id.starts_with("902:") { "list" } else { id };
         format!("{id} {status} {kind}{}", if note.is_empty() { "" } else { " noted" })
     });
     let expected = [
@@ -45,8 +47,8 @@ fn reports_count_each_kind_and_list_each_rule_once() {
         "1:3 unsupported secret noted",
         "1:4 exact public",
         "1:5 unsupported public",
-        "902:1257431851 exact secret noted",
-        "902:1257431852 exact secret noted",
+        "list exact secret noted",
+        "list exact secret noted",
     ];
     assert_eq!(Vec::from_iter(rows), expected);
 }

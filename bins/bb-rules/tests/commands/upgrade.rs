@@ -47,10 +47,11 @@ fn an_upgraded_bundle_has_what_compiling_its_rules_today_gives() {
         for (old, new) in [(&old.written[..], &new.written[..]), (&old.rules[..], &new.rules[..])] {
             assert_eq!(old.len(), new.len());
             for (old, new) in old.iter().zip(new) {
-                match old.is_from_list() {
-                    true => {
-                        assert_eq!((old.gid, new.gid, &old.variants), (901, 902, &new.variants))
-                    }
+                match new.list_category().is_some() {
+                    true => assert_eq!(
+                        (old.gid, old.domains(), old.urls()),
+                        (901, new.domains(), new.urls())
+                    ),
                     false => assert_eq!(old, new),
                 }
             }

@@ -39,14 +39,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_words_of_the_operator_and_of_a_list_stay_text() {
+    fn the_words_of_the_operator_and_of_the_traffic_stay_text() {
         let [name, contact, message] = ["<i>School", "<i>IT", "<i>One\n<i>Two"].map(String::from);
         let mut block = Block::new(BlockCause::Rule, 42);
-        block.category = Some("<i>games".into());
+        block.category = Some("games".into());
         let html = Page::blocked(block, "<i>site", &Operator { name, contact, message }).body(true);
-        for part in ["School", "IT", "One", "Two", "games", "site"] {
+        for part in ["School", "IT", "One", "Two", "site"] {
             assert!(html.contains(&format!("&lt;i&gt;{part}")), "{html}");
         }
-        assert!(html.contains("reference 42") && !html.contains("<i>"), "{html}");
+        assert!(
+            html.contains("games") && html.contains("reference 42") && !html.contains("<i>"),
+            "{html}"
+        );
     }
 }

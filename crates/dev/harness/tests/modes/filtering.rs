@@ -98,7 +98,7 @@ async fn blind_connections_are_logged_only_if_the_operator_asks_and_users_are_to
         assert_eq!(pupil.welcome(&network.middlebox).await.unwrap().logs_connections, is_on);
         office.get(&lab.client, "a", "/private-path").await.unwrap();
     }
-    bb_harness::wait_until(|| network.gateway.connections() <= 1).await;
+    bb_harness::wait_until(|| network.gateway.connections() == 0).await;
     let events = lab.events.take();
     assert_eq!(Vec::from_iter(events.iter().map(|event| &event["event_type"])), ["tls", "flow"]);
     assert!(!format!("{events:?}").contains("private-path"));

@@ -140,7 +140,7 @@ fn a_paired_server_holds_a_request_whose_host_its_client_has_not_reported() {
 
     let lab = domain_lab("", Enforcement::Alert);
     visit(&lab, Mode::Paired, &["casino.example"]);
-    assert_eq!(logged(&lab), ["2"]);
+    assert_eq!(logged(&lab), ["776066092"]);
 }
 
 #[test]
