@@ -71,7 +71,7 @@ def check_squid(report: Report, rig: Rig) -> None:
                 laptop.user.expect(403, "Blocked", f"https://{OUTSIDE}/{ATTACK}")
             with report.check("Squid's refusals of port 80 and of a password name their causes"):
                 for user in users:
-                    user.expect(502, PORT_80, f"http://{WEB}{page}")
+                    user.expect(502, "all tunnels to port 80", f"http://{WEB}{page}")
                 box.reload(**proxy | {"upstream_credentials": "wrong"})
                 for user in users:
                     user.expect(502, "(407)", f"https://{WEB}{page}")

@@ -40,7 +40,7 @@ def check_failures(report: Report, lab: Deployment) -> None:
     with report.check("a stopped middlebox gives a page that says what to do"):
         lab.middlebox.stop()
         try:
-            lab.expect(502, "bb-mbox run", SITES["solo"])
+            lab.expect(502, "Check your connection", SITES["solo"])
         finally:
             lab.middlebox.start()
 

@@ -347,7 +347,7 @@ pub struct Fixed {
     #[arg(long, value_name = "FILE")]
     pub fast_log: Option<PathBuf>,
 
-    /// Also send each event to syslog: udp://HOST[:PORT], tcp://HOST[:PORT], or a socket such as /dev/log
+    /// Also send each event to syslog: udp://HOST:PORT, tcp://HOST:PORT, or a socket such as /dev/log
     #[arg(long, value_name = "ADDRESS")]
     pub syslog: Option<Syslog>,
 

@@ -185,7 +185,7 @@ pub enum ManifestError {
     OtherDeployment { expected: String, found: String },
     #[error(
         "the rules need the privacy level {needed}, at which the middlebox can read traffic \
-         that holds a rule's keywords, and only {allowed} is allowed here; to agree, give \
+         that holds a rule's keywords, and only {allowed} is allowed here. To agree, give \
          bb-proxy `--privacy {needed}`"
     )]
     Privacy { needed: Privacy, allowed: Privacy },
