@@ -88,7 +88,7 @@ async fn main() -> Result<()> {
     let (listener, proxy_address) = listen().await;
     let browser = web::Browser::new(proxy_address, authority.certificate_path())?;
     let client = Client::new(Trust::new(signing_key.public(), "quickstart"), site.client);
-    let routing = Routing::through(Location::At(middlebox_address.to_string()));
+    let routing = Routing::through(Location::At(vec![middlebox_address.to_string()]));
     tokio::spawn(Proxy::new(client, routing, authority).run(listener));
     let site = origin.address;
     println!("browser -> proxy {proxy_address} -> middlebox {middlebox_address} -> site {site}");

@@ -165,8 +165,9 @@ class Laptop(Daemon):
         )
 
     def state(self) -> dict[str, Any]:
-        status = self.workspace.run("bb-proxy", "status", "--json", "--state", self.name)
-        return dict(json.loads(status))
+        status = self.workspace.attempt("bb-proxy", "status", "--json", "--state", self.name)
+        require(status.stdout, status.stderr)
+        return dict(json.loads(status.stdout))
 
     def wait_until_prepared(self) -> None:
         wait_until(lambda: self.state()["prepared_until"], "the preparation", 120)

@@ -108,6 +108,7 @@ def check_others(report: Report, outer: Workspace) -> None:
         ("middlebox", []),
         ("profiles", captures),
         ("proxy", [enrolment, "cp ../site.pem ../site.key .", "bb-mbox run"]),
+        ("roaming", []),
         ("rules", []),
         ("scan", captures),
         ("shared-keys", []),

@@ -3,6 +3,7 @@
 mod blocks;
 mod http2;
 mod new_rules;
+mod roaming;
 mod routing;
 mod site;
 mod sloppy;
@@ -89,7 +90,7 @@ impl Fixture {
         change: impl FnOnce(&mut Routing),
         finish: impl FnOnce(Proxy) -> Proxy,
     ) -> Self {
-        let mut routing = Routing::through(Location::At(network.middlebox));
+        let mut routing = Routing::through(Location::At(vec![network.middlebox]));
         change(&mut routing);
         let dir = tempfile::tempdir().unwrap();
         let authority = Authority::open(dir.path()).unwrap();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bb_address::{Destination, Target};
 use bb_manifest::{PublicKey, Signing};
 use bb_ruleset::Bundle;
@@ -19,9 +19,9 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     trust: Vec<PathBuf>,
 
-    /// The middlebox or its load balancer, as clients reach it
+    /// The middlebox or its load balancer, as clients reach it. Repeat it for others, which are used if the first fails
     #[arg(long, value_name = "HOST:PORT", required_unless_present = "inline")]
-    middlebox: Option<Target>,
+    middlebox: Vec<Target>,
 
     /// Clients are behind an inline gateway, and need no address
     #[arg(long, conflicts_with = "middlebox")]
@@ -35,6 +35,15 @@ pub struct Arguments {
     #[arg(long, value_name = "WHAT", default_value = "block", value_parser = ["block", "direct"])]
     when_unreachable: String,
 
+    /// While the middlebox cannot be reached, let users go directly for this long once an hour, to sign in to a
+    /// captive portal. At most 15min
+    #[arg(long, value_name = "TIME")]
+    portal_window: Option<humantime::Duration>,
+
+    /// A host that browsers reach with no proxy: HOST or *.DOMAIN. May be repeated
+    #[arg(long, value_name = "HOST")]
+    pac_except: Vec<Destination>,
+
     /// A host to which clients pass their own TLS. The middlebox must allow that too. May be repeated
     #[arg(long, value_name = "DESTINATION")]
     pass_through: Vec<Destination>,
@@ -45,6 +54,12 @@ pub struct Arguments {
 }
 
 pub fn text(arguments: &Arguments) -> Result<String> {
+    let is_short = arguments.portal_window.is_none_or(|length| length.as_secs() <= 15 * 60);
+    ensure!(is_short, "--portal-window can be 15min at most");
+    ensure!(
+        arguments.pac_except.iter().all(|host| host.port().is_none()),
+        "a PAC file goes by the host alone; leave the port out of --pac-except"
+    );
     let bundle = Bundle::load(&arguments.bundle)?;
     let keys = arguments.trust.iter().map(|path| PublicKey::<Signing>::load(path));
     let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
@@ -56,10 +71,12 @@ pub fn text(arguments: &Arguments) -> Result<String> {
         ("trust_key", list(&keys)),
         ("deployment", Some(manifest.deployment.as_str().into())),
         ("privacy", Some(manifest.privacy.to_string().into())),
-        ("middlebox", arguments.middlebox.as_ref().map(|address| address.to_string().into())),
+        ("middlebox", list(&arguments.middlebox)),
         ("inline", arguments.inline.then(|| true.into())),
         ("prepare_via", arguments.prepare_via.as_ref().map(|via| via.host().into())),
         ("when_unreachable", Some(arguments.when_unreachable.as_str().into())),
+        ("portal_window", arguments.portal_window.map(|length| length.to_string().into())),
+        ("pac_except", list(&arguments.pac_except)),
         ("pass_through", list(&arguments.pass_through)),
         ("pin_paired", list(&arguments.pin_paired)),
     ];

@@ -27,8 +27,8 @@ pub fn open(folder: &Path, invitation: &Invitation) -> Result<Device> {
 /// The middlebox of an enrolment, before any proxy runs.
 pub struct Network {
     client: Client,
-    /// `None` for an inline gateway with no host to prepare toward.
-    address: Option<String>,
+    /// Empty for an inline gateway with no host to prepare toward.
+    addresses: Vec<String>,
 }
 
 impl Network {
@@ -39,18 +39,19 @@ impl Network {
             .with_root_certificates(RootCertStore::empty())
             .with_no_client_auth();
         let client = Client::new(trust, tls);
-        Ok(Self { client, address: middlebox.address(None) })
+        Ok(Self { client, addresses: middlebox.addresses() })
     }
 
     /// What the middlebox tells its users, if it can be reached. It does not learn who asks.
     pub fn welcome(&self) -> Option<Arc<Welcome>> {
-        wait(self.client.welcome(self.address.as_ref()?))?.ok()
+        self.addresses.iter().find_map(|address| wait(self.client.welcome(address))?.ok())
     }
 
     /// Enrols `device` now, or returns `None` if that must be left to its first connection.
     pub fn enrol(&self, device: Device) -> Result<Option<EnrolledDevice>> {
         let client = self.client.clone().with_device(device);
-        match self.address.as_ref().and_then(|address| wait(client.enrol(address))) {
+        let mut outcomes = self.addresses.iter().filter_map(|address| wait(client.enrol(address)));
+        match outcomes.find(|outcome| !outcome.as_ref().is_err_and(Error::is_unreachable)) {
             Some(Err(Error::Ended(reason))) if reason.is_about_enrolment() => {
                 bail!("nothing has changed, as {reason}")
             }

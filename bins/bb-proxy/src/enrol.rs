@@ -79,6 +79,12 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     if settings.exists() {
         println!("This replaces {}, which is kept as {REPLACED}.", settings.display());
     }
+    if Path::new(settings::MANAGED_FILE).exists() {
+        println!(
+            "This machine is managed: {} replaces all of this but an invitation.",
+            settings::MANAGED_FILE
+        );
+    }
     ensure!(arguments.yes || asks_and_agrees()?, "nothing has changed");
 
     let device = route.invitation.as_ref().map(|invitation| device::open(&folder, invitation));
@@ -133,7 +139,7 @@ fn invitation_for(agreement: &Agreement, settings: &Path) -> Option<Invitation> 
 fn describe(agreement: &Agreement, route: &RouteFlags, welcome: Option<&Welcome>) -> String {
     let keys = Vec::from_iter(agreement.trust_key.iter().map(|key| key.fingerprint())).join(" or ");
     let middlebox = match route.middlebox() {
-        Location::At(address) => format!("the middlebox at {address}"),
+        Location::At(addresses) => format!("the middlebox at {}", addresses.join(" or ")),
         _ => "the network's gateway".into(),
     };
     let reads = match agreement.privacy {
@@ -162,7 +168,8 @@ fn describe(agreement: &Agreement, route: &RouteFlags, welcome: Option<&Welcome>
     let passed = route
         .pass_through
         .iter()
-        .map(|host| format!("Traffic to {host} is passed through, and only logged.\n"));
+        .map(|host| format!("Traffic to {host} is passed through, and only logged.\n"))
+        .chain(route.pac_except.iter().map(|host| format!("Browsers reach {host} directly.\n")));
     format!(
         "Your web traffic will go through {middlebox}.\n\
          It runs the rules of the deployment {:?}, signed by the key {keys}.\n\

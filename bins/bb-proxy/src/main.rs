@@ -22,7 +22,7 @@ mod tunnel;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use bb_config::CommandLine;
+use bb_config::{CommandLine, Managed};
 use bb_daemon::Folder;
 use clap::{ArgMatches, Parser};
 
@@ -36,7 +36,7 @@ enum Command {
     Unenrol(Folder),
     /// Run the web proxy (HTTP and SOCKS5) for this machine's browsers and tools
     Run(run::Arguments),
-    /// Say whether the proxy is running, and what is prepared
+    /// Say whether the proxy is running, and what is prepared. It fails if traffic does not reach the middlebox
     Status(status::Arguments),
     /// List the recent blocks and matches, or export those of a reference for an analyst
     Evidence(evidence::Arguments),
@@ -81,7 +81,13 @@ fn settings_file(command: &str, given: &ArgMatches) -> Option<PathBuf> {
 }
 
 fn main() -> ExitCode {
-    let command = CommandLine::new(std::env::args_os()).finding_file(settings_file).parse();
+    let managed = Managed {
+        command: "run",
+        path: settings::MANAGED_FILE.into(),
+        personal: &settings::PERSONAL,
+    };
+    let command =
+        CommandLine::new(std::env::args_os()).finding_file(settings_file).managed(managed).parse();
     bb_config::exit_code(command.and_then(|command| match command {
         Command::Enrol(arguments) => enrol::enrol(&arguments),
         Command::Unenrol(folder) => enrol::unenrol(&folder),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use bb_https::Client;
 use bb_manifest::Trust;
 use bb_proxying::{
-    AllowedUsers, Authority, EvidenceStore, Identity, Location, Proxy, Routing, Sites,
+    AllowedUsers, Authority, EvidenceStore, Identity, Location, Portal, Proxy, Routing, Sites,
     TransparencyLog,
 };
 use clap::Args;
@@ -77,6 +77,11 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut routing = Routing::through(route.middlebox());
     routing.when_unreachable =
         (route.when_unreachable == WhenUnreachable::Direct).then(|| sites.config().clone());
+    let window = route
+        .portal_window
+        .filter(|length| !length.is_zero() && routing.when_unreachable.is_none());
+    routing.portal = window.map(|length| Portal::new(length, sites.config().clone()).into());
+    routing.pac_exceptions.clone_from(&route.pac_except);
     routing.sites = Some(sites.clone());
     routing.loopback_is_direct = !arguments.inspect_loopback;
     routing.pass_through.clone_from(&route.pass_through);

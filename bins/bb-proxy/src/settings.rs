@@ -1,12 +1,13 @@
 //! The flags that several commands share. Each is also a key of the settings file.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bb_address::{Destination, Target};
 use bb_https::Preparations;
 use bb_manifest::{Invitation, Privacy, PublicKey, Signing, Timestamp, Trust};
-use bb_proxying::Location;
+use bb_proxying::{Location, Portal};
 use clap::{Args, ValueEnum};
 
 /// The forward proxy's name for its state folder and its lock file.
@@ -15,6 +16,26 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:8480";
 
 /// The settings file that `enrol` puts in the state folder, and that `run` reads by default.
 pub const ENROLMENT_FILE: &str = "proxy.toml";
+
+/// The settings that an administrator gives every user of this machine. Only administrators can write there.
+pub const MANAGED_FILE: &str = if cfg!(windows) {
+    r"C:\Program Files\BlindBox\managed.toml"
+} else if cfg!(target_os = "macos") {
+    "/Library/Application Support/BlindBox/managed.toml"
+} else {
+    "/etc/blindbox/managed.toml"
+};
+
+/// What a user may still set beside a managed file. None changes what is inspected.
+pub const PERSONAL: [&str; 7] = [
+    "state",
+    "listen",
+    "invitation",
+    "client_certificate",
+    "keep_evidence",
+    "keep_preparations",
+    "prepare_on_demand",
+];
 
 /// Whose rules are accepted, and at what privacy level.
 #[derive(Args)]
@@ -55,9 +76,9 @@ pub struct Endpoint {
 /// How a client's connections are routed.
 #[derive(Args)]
 pub struct RouteFlags {
-    /// The middlebox's address
+    /// The middlebox's address. Repeat it for others, which are used if the first fails
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8440")]
-    middlebox: Target,
+    middlebox: Vec<Target>,
 
     /// The middlebox is an inline gateway, and has no address
     #[arg(long, conflicts_with = "middlebox")]
@@ -75,6 +96,15 @@ pub struct RouteFlags {
     /// What happens when the middlebox cannot be reached
     #[arg(long, value_enum, value_name = "WHAT", default_value = "block")]
     pub when_unreachable: WhenUnreachable,
+
+    /// While the middlebox cannot be reached, let the user go directly for this long once an hour, to sign in to a
+    /// captive portal. At most 15min
+    #[arg(long, value_name = "TIME", value_parser = portal_window)]
+    pub portal_window: Option<Duration>,
+
+    /// A host that the PAC file tells browsers to reach with no proxy: HOST or *.DOMAIN. May be repeated
+    #[arg(long, value_name = "HOST", value_parser = host_pattern)]
+    pub pac_except: Vec<Destination>,
 
     /// A host whose programs pin certificates. Their own TLS is passed on, if the middlebox allows it:
     /// HOST or *.DOMAIN, with an optional :PORT. May be repeated
@@ -120,9 +150,21 @@ impl RouteFlags {
     pub fn middlebox(&self) -> Location {
         match self.inline {
             true => Location::Inline(self.prepare_via.clone()),
-            false => Location::At(self.middlebox.to_string()),
+            false => Location::At(self.middlebox.iter().map(Target::to_string).collect()),
         }
     }
+}
+
+fn portal_window(text: &str) -> Result<Duration> {
+    let length = humantime::parse_duration(text)?;
+    ensure!(length <= Portal::MAX_LENGTH, "it can be 15min at most");
+    Ok(length)
+}
+
+fn host_pattern(text: &str) -> Result<Destination> {
+    let pattern: Destination = text.parse()?;
+    ensure!(pattern.port().is_none(), "a PAC file goes by the host alone; leave the port out");
+    Ok(pattern)
 }
 
 /// Parses `command` with no flags but those in `file`.

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use bb_daemon::Folder;
 use bb_files::Access;
 use bb_proxying::{Rules, Status};
@@ -65,10 +65,16 @@ pub fn print(arguments: &Arguments) -> Result<()> {
         }
         None => bail!("the proxy is not running, and there is no enrolment; see `bb-proxy enrol`"),
     };
-    if arguments.json {
-        println!("{}", serde_json::to_string_pretty(&status)?);
-        return Ok(());
+    let is_cut_off = status.is_cut_off();
+    match arguments.json {
+        true => println!("{}", serde_json::to_string_pretty(&status)?),
+        false => print_lines(address, status),
     }
+    ensure!(!is_cut_off, "traffic is not reaching the middlebox");
+    Ok(())
+}
+
+fn print_lines(address: SocketAddr, status: Status) {
     let away =
         if status.is_direct { ", which cannot be reached; connections go directly" } else { "" };
     let describe = |Rules { deployment, version, privacy, expires, .. }| {
@@ -94,5 +100,4 @@ pub fn print(arguments: &Arguments) -> Result<()> {
     {
         println!("{:13}{}", format!("{name}:"), value.replace(char::is_control, " "));
     }
-    Ok(())
 }

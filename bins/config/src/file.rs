@@ -133,6 +133,6 @@ fn find<'a>(flags: &[&'a Arg], key: &str, value: &DeValue<'_>) -> Result<&'a Arg
     bail!("there is no key `{}`; {advice}", key.escape_debug())
 }
 
-fn key_of(flag: &Arg) -> String {
+pub(crate) fn key_of(flag: &Arg) -> String {
     flag.get_long().unwrap_or_default().replace('-', "_")
 }

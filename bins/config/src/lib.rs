@@ -9,10 +9,10 @@ mod manual;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::error::ContextKind;
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Parser};
+use clap::{Arg, ArgMatches, Parser};
 
 pub use file::File;
 pub use manual::Manual;
@@ -24,6 +24,17 @@ const FLAG: &str = "config";
 pub struct CommandLine {
     words: Vec<OsString>,
     pick: fn(&str, &ArgMatches) -> Option<PathBuf>,
+    managed: Option<Managed>,
+}
+
+/// An administrator's settings for one subcommand. If the file exists, it replaces all but a few of the user's.
+pub struct Managed {
+    /// The subcommand.
+    pub command: &'static str,
+    /// The file.
+    pub path: PathBuf,
+    /// The keys that the user may still set, unless the file does.
+    pub personal: &'static [&'static str],
 }
 
 impl CommandLine {
@@ -33,12 +44,18 @@ impl CommandLine {
         Self {
             words: words.into_iter().map(Into::into).collect(),
             pick: |_, matches| named(matches).next(),
+            managed: None,
         }
     }
 
     /// Uses `pick` to find the settings file from the subcommand's name and flags.
     pub fn finding_file(self, pick: fn(&str, &ArgMatches) -> Option<PathBuf>) -> Self {
         Self { pick, ..self }
+    }
+
+    /// Puts an administrator's file above the flags and the user's file.
+    pub fn managed(self, managed: Managed) -> Self {
+        Self { managed: Some(managed), ..self }
     }
 
     /// Parses the flags and the file. An error in the flags themselves is a [`clap::Error`].
@@ -49,18 +66,43 @@ impl CommandLine {
         let found = lenient.subcommand().and_then(|(name, given)| {
             let subcommand = command.find_subcommand(name)?;
             subcommand.get_arguments().find(|flag| flag.get_id() == FLAG)?;
-            Some((subcommand, given, (self.pick)(name, given)?))
+            Some((subcommand, given))
         });
-        let Some((subcommand, given, path)) = found else {
+        let Some((subcommand, given)) = found else {
             return Ok(T::try_parse_from(&self.words)?);
         };
 
-        let file = File::read(&path)?;
-        let mut settings = file.settings(subcommand)?;
-        settings.retain(|setting| {
-            let id = setting.flag.get_id().as_str();
-            id == FLAG || given.value_source(id) != Some(ValueSource::CommandLine)
-        });
+        let is_given = |flag: &Arg| {
+            flag.get_id() != FLAG
+                && given.ids().any(|id| id == flag.get_id())
+                && given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+        };
+        let read = |path: &Path| File::read(path)?.settings(subcommand);
+        let own = (self.pick)(subcommand.get_name(), given);
+        let mut settings = own.as_deref().map(read).transpose()?.unwrap_or_default();
+        settings.retain(|setting| !is_given(setting.flag));
+        // A file that cannot be looked for may be there.
+        if let Some(Managed { command, path, personal }) = &self.managed
+            && *command == subcommand.get_name()
+            && path.try_exists().unwrap_or(true)
+        {
+            let managed = read(path)?;
+            let is_personal = |flag: &Arg| {
+                personal.contains(&&*file::key_of(flag))
+                    && managed.iter().all(|own| own.flag != flag)
+            };
+            if let Some(flag) =
+                subcommand.get_arguments().find(|flag| is_given(flag) && !is_personal(flag))
+            {
+                bail!(
+                    "--{} cannot be given, as {} manages this machine",
+                    flag.get_long().unwrap_or_default(),
+                    path.display()
+                );
+            }
+            settings.retain(|setting| is_personal(setting.flag));
+            settings.extend(managed);
+        }
         let added = settings.iter().flat_map(|setting| &setting.words);
         T::try_parse_from(self.words.iter().chain(added)).map_err(|error| {
             let culprit = error.get(ContextKind::InvalidArg).map(ToString::to_string);

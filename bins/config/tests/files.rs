@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use bb_config::CommandLine;
+use bb_config::{CommandLine, Managed};
 use clap::Parser;
 
 #[derive(Debug, Parser, PartialEq)]
@@ -59,5 +59,27 @@ fn each_fault_names_its_line_and_its_cause() {
     ] {
         let error = parse(&format!("key_file = 'k'\n{line}\n"), &[]).1.unwrap_err();
         assert!(error.contains("x.toml:2") && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_managed_file_leaves_the_user_only_the_personal_keys() {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, own] = ["managed.toml", "own.toml"].map(|name| folder.path().join(name));
+    std::fs::write(&own, "key_file = 'mine'\npolicy = 'b'\nports = [7]\nstrict = true").unwrap();
+    let parse = |flags: &[&str]| {
+        let managed =
+            Managed { command: "run", path: path.clone(), personal: &["ports", "key_file"] };
+        let words = [&["x", "run", "--config", own.to_str().unwrap()], flags].concat();
+        let Command::Run { key_file, ports, policy, strict, .. } =
+            CommandLine::new(words).managed(managed).parse()?;
+        anyhow::Ok((key_file.ends_with("theirs"), ports[0], policy, strict))
+    };
+    assert_eq!(parse(&[]).unwrap(), (false, 7, "b".into(), true));
+    std::fs::write(&path, "key_file = 'theirs'").unwrap();
+    assert_eq!(parse(&[]).unwrap(), (true, 7, "a".into(), false));
+    assert_eq!(parse(&["--ports", "9"]).unwrap().1, 9);
+    for flag in ["--policy=b", "--strict", "--key-file=mine"] {
+        assert!(parse(&[flag]).unwrap_err().to_string().contains("manages this machine"), "{flag}");
     }
 }

@@ -2,11 +2,14 @@
 //! for servers.
 
 mod caller;
+mod cuttable;
 mod error_pages;
 mod evidence;
+mod failover;
 mod front;
 mod origin;
 mod pages;
+mod portal;
 mod proxy;
 mod routing;
 mod status;
@@ -18,6 +21,7 @@ use std::time::Duration;
 pub use bb_web::{Authority, Identity, SetupError, Sites, client_config, tls};
 pub use evidence::{EvidenceRecord, EvidenceStore};
 pub use front::{Backend, Front};
+pub use portal::Portal;
 pub use proxy::{AllowedUsers, Proxy};
 pub use routing::{Location, Routing};
 pub use status::{Preparing, Rules, Status};

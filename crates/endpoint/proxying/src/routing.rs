@@ -1,5 +1,6 @@
 //! Decides whether each connection goes through the middlebox or directly, and opens it.
 
+use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,13 +11,17 @@ use bb_https::{Client, Error, INLINE_PORT, Monitor, Reason, Stream};
 use bb_net::Transport;
 use bb_net::edge_hyphens::Renaming;
 use bb_web::Sites;
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
+use tokio_util::sync::CancellationToken;
 
-use crate::{HANDSHAKE_TIMEOUT, tls};
+use crate::cuttable::Cuttable;
+use crate::failover::Middleboxes;
+use crate::{HANDSHAKE_TIMEOUT, Portal, tls};
 
 /// How often a proxy that is off the network looks for its middlebox.
 const PROBE_PERIOD: Duration = Duration::from_secs(3);
@@ -25,8 +30,8 @@ const PROBE_PERIOD: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Location {
-    /// The middlebox listens at this `HOST:PORT`.
-    At(String),
+    /// Middleboxes listen at each `HOST:PORT`. The first is used until it fails.
+    At(Vec<String>),
     /// The middlebox is on the path to every site. Any host beyond it serves for preparing ahead.
     Inline(Option<Target>),
 }
@@ -39,6 +44,10 @@ pub struct Routing {
     pub middlebox: Location,
     /// TLS settings for direct connections while the middlebox is unreachable. With `None`, they fail.
     pub when_unreachable: Option<ClientConfig>,
+    /// Lets the user sign in to a captive portal while the middlebox is unreachable.
+    pub portal: Option<Arc<Portal>>,
+    /// Hosts that the PAC file tells browsers to reach with no proxy.
+    pub pac_exceptions: Vec<Destination>,
     /// Whether this machine's programs reach its loopback directly.
     pub loopback_is_direct: bool,
     /// Hosts to which a program's own TLS is passed, if the middlebox allows it.
@@ -54,6 +63,8 @@ impl Routing {
         Self {
             middlebox,
             when_unreachable: None,
+            portal: None,
+            pac_exceptions: Vec::new(),
             loopback_is_direct: false,
             pass_through: Vec::new(),
             sites: None,
@@ -62,15 +73,17 @@ impl Routing {
 }
 
 impl Location {
-    /// The address to dial for a link to `site`, or for preparing ahead if there is no site.
-    pub fn address(&self, site: Option<&Target>) -> Option<String> {
+    /// The addresses at which to make a link that leads to no site.
+    pub fn addresses(&self) -> Vec<String> {
         match self {
-            Self::At(address) => Some(address.clone()),
-            Self::Inline(via) => {
-                Some(Target::new(site.or(via.as_ref())?.host(), INLINE_PORT).ok()?.to_string())
-            }
+            Self::At(addresses) => addresses.clone(),
+            Self::Inline(via) => Vec::from_iter(via.as_ref().and_then(inline_address)),
         }
     }
+}
+
+fn inline_address(site: &Target) -> Option<String> {
+    Some(Target::new(site.host(), INLINE_PORT).ok()?.to_string())
 }
 
 /// Where a program is going.
@@ -87,6 +100,8 @@ pub struct Router {
     /// The first client offers sites only HTTP/1.1, and the second HTTP/2 too.
     clients: [Client; 2],
     pub routing: Routing,
+    /// `None` for an inline gateway.
+    pub middleboxes: Option<Arc<Middleboxes>>,
     /// Set while the middlebox is unreachable, so that connections go directly without waiting for it.
     is_away: Arc<AtomicBool>,
     /// Why the last link carried nothing, if the cause was not its site.
@@ -104,12 +119,33 @@ pub struct Channel {
     pub monitor: Option<Monitor>,
     /// The version of the connection's rules, unless it is direct.
     pub rules_version: Option<u64>,
+    /// `Some` if there is another way to the site, should the connection's middlebox fall silent.
+    pub route: Option<Route>,
+}
+
+/// The middlebox that a connection goes through, and the token that cuts the connection.
+pub struct Route {
+    middlebox: String,
+    cut: CancellationToken,
+}
+
+/// How a connection is to go.
+enum Way {
+    /// Through the middlebox at this address.
+    Inspected(Box<Stream>, String),
+    /// Directly, until any token is cancelled.
+    Direct(Option<CancellationToken>),
 }
 
 impl Router {
     pub fn new(client: &Client, routing: Routing) -> Self {
         let both = [false, true].map(tls::protocols);
+        let middleboxes = match &routing.middlebox {
+            Location::At(addresses) => Middleboxes::new(addresses, client).map(Arc::new),
+            Location::Inline(_) => None,
+        };
         Self {
+            middleboxes,
             clients: both.map(|protocols| client.clone().with_protocols(protocols)),
             routing,
             is_away: Arc::default(),
@@ -121,8 +157,15 @@ impl Router {
         &self.clients[0]
     }
 
-    pub fn is_away(&self) -> bool {
+    fn is_away(&self) -> bool {
         self.is_away.load(Ordering::Relaxed)
+    }
+
+    /// Whether connections go directly at present.
+    pub fn is_direct(&self) -> bool {
+        let is_unreachable = || self.link_failure().is_some_and(|error| error.is_unreachable());
+        (self.routing.when_unreachable.is_some() || self.portal_end().is_some())
+            && (self.is_away() || is_unreachable())
     }
 
     pub fn link_failure(&self) -> Option<Error> {
@@ -141,6 +184,48 @@ impl Router {
             }
         };
         *self.link_failure.lock() = failure.filter(is_general).cloned();
+    }
+
+    /// The portal, if the user may now open a window.
+    pub fn portal_on_offer(&self) -> Option<&Portal> {
+        let is_unreachable = self.link_failure().is_some_and(|error| error.is_unreachable());
+        self.routing.portal.as_deref().filter(|portal| is_unreachable && portal.may_open())
+    }
+
+    /// Opens a window for a captive portal, if one is on offer.
+    pub fn open_portal(&self) {
+        if let Some(portal) = self.portal_on_offer() {
+            portal.open();
+            self.await_return();
+        }
+    }
+
+    /// The token that ends the window for a captive portal, if one is open.
+    pub fn portal_end(&self) -> Option<CancellationToken> {
+        self.routing.portal.as_ref()?.end()
+    }
+
+    /// Whether a connection with this `route` is through a middlebox that has been left for another.
+    pub fn has_left(&self, route: &Route) -> bool {
+        self.middleboxes.as_ref().is_some_and(|all| all.address() != route.middlebox)
+    }
+
+    /// Cuts a connection if its middlebox falls silent before it has judged what is being sent.
+    pub async fn cut_if_silent(
+        &self,
+        route: Option<&Route>,
+        monitor: Option<&Monitor>,
+    ) -> Infallible {
+        const SENDING_TIME: Duration = Duration::from_millis(100);
+        if let (Some(route), Some(monitor), Some(all)) = (route, monitor, &self.middleboxes) {
+            sleep(SENDING_TIME).await;
+            tokio::select! {
+                biased;
+                _ = monitor.verdict() => {}
+                _ = all.loss_of(&route.middlebox) => route.cut.cancel(),
+            }
+        }
+        std::future::pending().await
     }
 
     /// Whether a program reaches `target` with no middlebox, wherever this machine is.
@@ -185,8 +270,8 @@ impl Router {
         let inspected = |middlebox: String| async move {
             self.clients[0].connect_cleartext(&middlebox, target.clone()).await
         };
-        if let Some(stream) = self.through_middlebox(target, inspected).await.ok()? {
-            return Some(Box::new(stream));
+        if let Way::Inspected(stream, _) = self.through_middlebox(target, inspected).await.ok()? {
+            return Some(stream);
         }
         let socket = bb_net::dial(&target.to_string()).await.ok()?;
         let peer = socket.peer_addr().ok()?.ip().to_canonical();
@@ -218,21 +303,37 @@ impl Router {
         let is_http2 = |alpn: Option<&[u8]>| {
             if name.is_some() { alpn == Some(tls::HTTP2) } else { wants_http2 }
         };
-        if !is_local && let Some(stream) = self.through_middlebox(target, inspected).await? {
-            return Ok(Channel {
-                is_http2: is_http2(stream.details().alpn.as_deref()),
-                monitor: Some(stream.monitor()),
-                rules_version: Some(stream.details().rules_version),
-                io: Box::new(stream),
-            });
-        }
-        let direct = |io, is_http2| Channel { io, is_http2, monitor: None, rules_version: None };
+        let way = match is_local {
+            true => Way::Direct(None),
+            false => self.through_middlebox(target, inspected).await?,
+        };
+        let end = match way {
+            Way::Inspected(stream, middlebox) => {
+                let has_other_way = self.middleboxes.as_ref().is_some_and(|all| {
+                    all.are_several() || self.routing.when_unreachable.is_some()
+                });
+                let cut = has_other_way.then(CancellationToken::new);
+                return Ok(Channel {
+                    is_http2: is_http2(stream.details().alpn.as_deref()),
+                    monitor: Some(stream.monitor()),
+                    rules_version: Some(stream.details().rules_version),
+                    io: Cuttable::wrap(stream, cut.clone()),
+                    route: cut.map(|cut| Route { middlebox, cut }),
+                });
+            }
+            Way::Direct(end) => end,
+        };
+        let direct = |io, is_http2| {
+            let io = Cuttable::wrap(io, end);
+            Channel { io, is_http2, monitor: None, rules_version: None, route: None }
+        };
         let socket = dial(target).await?;
         if name.is_none() {
             return Ok(direct(Box::new(socket), wants_http2));
         }
-        let mut config =
-            special.or(self.routing.when_unreachable.clone()).ok_or(Reason::DestinationRefused)?;
+        let Routing { when_unreachable, portal, .. } = &self.routing;
+        let usual = when_unreachable.as_ref().or(portal.as_ref().map(|portal| &portal.tls));
+        let mut config = special.or(usual.cloned()).ok_or(Reason::DestinationRefused)?;
         config.alpn_protocols = tls::protocols(wants_http2);
         let connecting = TlsConnector::from(Arc::new(config))
             .connect(named.tls_name(), Renaming::new(socket, named));
@@ -250,53 +351,65 @@ impl Router {
             self.client().connect_pass_through(&middlebox, target.clone()).await
         };
         Ok(match self.through_middlebox(target, passed).await? {
-            Some(stream) => Box::new(stream),
-            None => Box::new(dial(target).await?),
+            Way::Inspected(stream, _) => stream,
+            Way::Direct(end) => Cuttable::wrap(Box::new(dial(target).await?), end),
         })
     }
 
-    /// Connects through the middlebox, or returns `None` if the connection is to go directly. Only an
-    /// unreachable middlebox allows that, never one that blocks or whose rules are refused.
+    /// Connects through the middlebox, unless the connection is to go directly. Only an unreachable
+    /// middlebox allows that, never one that blocks or whose rules are refused.
     async fn through_middlebox<F: Future<Output = Result<Stream, Error>>>(
         &self,
         target: &Target,
-        connect: impl FnOnce(String) -> F,
-    ) -> Result<Option<Stream>, Error> {
-        let may_go_directly =
-            self.routing.when_unreachable.is_some() && !self.client().is_pinned(target);
+        connect: impl Fn(String) -> F,
+    ) -> Result<Way, Error> {
+        let end = self.portal_end();
+        let may_go_directly = (self.routing.when_unreachable.is_some() || end.is_some())
+            && !self.client().is_pinned(target);
         if may_go_directly && self.is_away() {
-            return Ok(None);
+            return Ok(Way::Direct(end));
         }
-        let address = self.routing.middlebox.address(Some(target));
-        let outcome = connect(address.ok_or(Reason::NameNotFound)?).await;
+        let attempt = |address: String| {
+            connect(address.clone()).map_ok(|stream| Way::Inspected(stream.into(), address))
+        };
+        let outcome = match &self.middleboxes {
+            Some(middleboxes) => middleboxes.try_each(attempt).await,
+            None => attempt(inline_address(target).ok_or(Reason::NameNotFound)?).await,
+        };
         self.note_link(outcome.as_ref().err());
         match outcome {
             Err(error) if may_go_directly && error.is_unreachable() => {
-                self.note_unreachable(target, &error);
-                Ok(None)
+                // One site that is down says nothing of an inline gateway, so each connection tries.
+                if self.middleboxes.is_none() {
+                    tracing::info!(
+                        "no gateway is on the way to {target}, so it is reached directly"
+                    );
+                } else if !self.is_away() {
+                    tracing::warn!(
+                        "{error}; connections go directly, with no inspection, until it is back"
+                    );
+                }
+                self.await_return();
+                Ok(Way::Direct(end))
             }
-            outcome => outcome.map(Some),
+            outcome => outcome,
         }
     }
 
-    fn note_unreachable(&self, target: &Target, cause: &Error) {
-        // One site that is down says nothing of an inline gateway, so each connection tries.
-        let Location::At(middlebox) = self.routing.middlebox.clone() else {
-            return tracing::info!(
-                "no gateway is on the way to {target}, so it is reached directly"
-            );
-        };
+    /// Marks the proxy as away until a middlebox answers.
+    fn await_return(&self) {
+        let Some(middleboxes) = self.middleboxes.clone() else { return };
         if self.is_away.swap(true, Ordering::Relaxed) {
             return;
         }
-        tracing::warn!("{cause}; connections go directly, with no inspection, until it is back");
-        let (client, is_away) = (self.client().clone(), Arc::downgrade(&self.is_away));
-        let link_failure = self.link_failure.clone();
+        let (is_away, link_failure) = (Arc::downgrade(&self.is_away), self.link_failure.clone());
+        let portal = self.routing.portal.clone();
         tokio::spawn(async move {
             while is_away.strong_count() > 0 {
                 sleep(PROBE_PERIOD).await;
-                if client.reach(&middlebox).await.is_ok() {
+                if middleboxes.search().await.is_ok() {
                     *link_failure.lock() = None;
+                    portal.inspect(|portal| portal.close());
                     is_away.upgrade().inspect(|is_away| is_away.store(false, Ordering::Relaxed));
                     return tracing::info!("the middlebox is back");
                 }

@@ -7,7 +7,7 @@ use bb_manifest::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::routing::{Location, Router};
+use crate::routing::Router;
 
 /// A preparation that has reported nothing for this long has failed.
 const PROGRESS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,10 +22,12 @@ pub struct Status {
     pub state: String,
     /// The state and its cause, in one sentence for the user.
     pub summary: String,
-    /// `HOST:PORT`, or `inline`.
+    /// The `HOST:PORT` of the middlebox in use, or `inline`.
     pub middlebox: String,
     /// Whether connections go directly, as the middlebox cannot be reached.
     pub is_direct: bool,
+    /// For how long the user may now have connections go directly, to sign in to a captive portal.
+    pub portal_seconds: Option<u64>,
     /// The highest privacy level that the user accepts: the most that the middlebox may learn.
     pub privacy: String,
     /// The rules that new connections use.
@@ -38,6 +40,13 @@ pub struct Status {
     pub preparing: Option<u64>,
     /// Problems to show the user, such as expired rules or an expiring key.
     pub warnings: Vec<String>,
+}
+
+impl Status {
+    /// Whether traffic is known not to reach the middlebox.
+    pub fn is_cut_off(&self) -> bool {
+        ["uninspected", "disconnected"].contains(&&*self.state)
+    }
 }
 
 /// The rules in a [`Status`].
@@ -125,9 +134,12 @@ impl Preparing {
 
     /// The present state's name, and a sentence on it.
     fn describe(&self, router: &Router) -> (&'static str, String) {
-        let may_go_directly = router.routing.when_unreachable.is_some();
         match (router.link_failure(), self.awaited(), router.client().rules_in_force()) {
-            (failure, ..) if router.is_away() || (may_go_directly && failure.as_ref().is_some_and(Error::is_unreachable)) => (
+            _ if router.is_direct() && router.portal_end().is_some() => (
+                "uninspected",
+                "Not inspected: for a few minutes your traffic goes straight to sites, so that you can sign in to this Wi-Fi.".into(),
+            ),
+            _ if router.is_direct() => (
                 "uninspected",
                 "Not inspected: the network's middlebox cannot be reached, so your traffic goes straight to sites.".into(),
             ),
@@ -161,11 +173,9 @@ impl Preparing {
             version: env!("CARGO_PKG_VERSION").into(),
             state: name.into(),
             summary,
-            middlebox: match &router.routing.middlebox {
-                Location::At(address) => address.clone(),
-                Location::Inline(_) => "inline".into(),
-            },
-            is_direct: router.is_away(),
+            middlebox: router.middleboxes.as_ref().map_or("inline".into(), |all| all.address()),
+            is_direct: router.is_direct(),
+            portal_seconds: router.portal_on_offer().map(|portal| portal.length().as_secs()),
             privacy: client.privacy().to_string(),
             prepared_until: state
                 .prepared_until

@@ -10,6 +10,7 @@ use bb_page::Page;
 
 use super::http2::STREAM_WINDOW;
 use crate::error_pages;
+use crate::routing::Route;
 
 /// What the requests on one connection share.
 pub struct Usage {
@@ -17,6 +18,7 @@ pub struct Usage {
     pub monitor: Option<Monitor>,
     /// The version of the connection's rules, unless it is direct.
     pub rules_version: Option<u64>,
+    pub route: Option<Route>,
     pub made: Instant,
     started: AtomicU64,
     ended: AtomicU64,
@@ -83,11 +85,16 @@ impl Bystander {
 }
 
 impl Usage {
-    pub fn new(monitor: Option<Monitor>, rules_version: Option<u64>) -> Arc<Self> {
+    pub fn new(
+        monitor: Option<Monitor>,
+        rules_version: Option<u64>,
+        route: Option<Route>,
+    ) -> Arc<Self> {
         let made = Instant::now();
         Arc::new(Self {
             monitor,
             rules_version,
+            route,
             made,
             started: 0.into(),
             ended: 0.into(),

@@ -334,7 +334,12 @@ impl Origin {
     }
 
     fn page(&self, error: &Error) -> Page {
-        error_pages::for_error(error, self.site(), self.upstream.router.client())
+        let router = &self.upstream.router;
+        let mut page = error_pages::for_error(error, self.site(), router.client());
+        if error.is_unreachable() && router.portal_on_offer().is_some() {
+            page.paragraphs.push(error_pages::PORTAL_HINT.into());
+        }
+        page
     }
 
     fn record(&self, block: Option<Block>, request: Option<&RequestLine>) {

@@ -109,9 +109,16 @@ impl Upstream {
             if needs_new { self.connect(wants_http2).await } else { self.pick(wants_http2).await };
         let (sender, usage) = connection.map_err(Failure::Unconnected)?;
         is_sent.store(true, Ordering::Relaxed);
-        match sender {
-            Sender::Http1(sender) => self.send_http1(request, sender, usage).await,
-            Sender::Http2(sender) => self.send_http2(request, sender, usage).await,
+        let sending = async {
+            match sender {
+                Sender::Http1(sender) => self.send_http1(request, sender, usage.clone()).await,
+                Sender::Http2(sender) => self.send_http2(request, sender, usage.clone()).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = sending => outcome,
+            never = self.router.cut_if_silent(usage.route.as_ref(), usage.monitor.as_ref()) => match never {},
         }
     }
 
@@ -233,17 +240,18 @@ impl Upstream {
         }
     }
 
-    /// Whether a connection may carry another request. It may not once newer rules are in force, or if
-    /// it is direct and the middlebox may be back.
+    /// Whether a connection may carry another request. It may not once newer rules are in force or its
+    /// middlebox has been left, or if it is direct and the middlebox may be back.
     fn may_reuse(&self, usage: &Usage) -> bool {
         match (&usage.monitor, &self.router.routing.middlebox) {
             (Some(monitor), _) => {
                 let in_force = self.router.client().rules_in_force();
                 monitor.takes_requests()
+                    && !usage.route.as_ref().is_some_and(|route| self.router.has_left(route))
                     && usage.rules_version >= in_force.map(|rules| rules.version)
             }
             _ if self.site.is_local => true,
-            (None, Location::At(_)) => self.router.is_away(),
+            (None, Location::At(_)) => self.router.is_direct(),
             (None, Location::Inline(_)) => usage.made.elapsed() < DIRECT_LIFETIME,
         }
     }
@@ -260,7 +268,7 @@ impl Upstream {
         };
         let task = tokio::spawn(async move { router.connect(&site, wants_http2, &adjust).await });
         let _attempt = Attempt(task.abort_handle(), &self.preparing);
-        let Channel { io, is_http2, monitor, rules_version } =
+        let Channel { io, is_http2, monitor, rules_version, route } =
             task.await.map_err(|_| Error::Cut)??;
         if monitor.is_some() {
             *self.hello.lock() = Arc::default();
@@ -270,6 +278,6 @@ impl Upstream {
             false => bb_web::http::start_http1(io).await.map(Sender::Http1).ok(),
         };
         let failure = || monitor.as_ref().and_then(Monitor::error).cloned().unwrap_or(Error::Cut);
-        Ok((sender.ok_or_else(failure)?, Usage::new(monitor, rules_version)))
+        Ok((sender.ok_or_else(failure)?, Usage::new(monitor, rules_version, route)))
     }
 }

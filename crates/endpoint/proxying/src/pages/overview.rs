@@ -33,6 +33,7 @@ pub fn overview(
         include_str!("overview.html"),
         state = status.state,
         summary = escape(&status.summary),
+        portal = status.portal_seconds.map(portal).unwrap_or_default(),
         warnings = String::from_iter(
             warnings.map(|text| format!("<p>{}</p>\n", escape(&plain(&sentence(text)))))
         ),
@@ -48,6 +49,13 @@ pub fn overview(
         path = escape(&log.path().display().to_string()),
     );
     frame::html("/", &body)
+}
+
+fn portal(seconds: u64) -> String {
+    format!(
+        "<p>Does this Wi-Fi have a sign-in page? Once an hour, your traffic can go unchecked for up to {} min, so that you can open it.</p>\n<form method=post action=\"/portal\"><button>Let me sign in</button></form>\n",
+        seconds.div_ceil(60)
+    )
 }
 
 fn blocks(store: Option<&EvidenceStore>) -> String {

@@ -128,10 +128,11 @@ impl Proxy {
         let preparing = Arc::new(Preparing::default());
         let reported = preparing.clone();
         let client = self.client.on_progress(move |progress| reported.report(progress));
-        let ahead = self.routing.middlebox.address(None).filter(|_| self.prepares_ahead);
+        let ahead =
+            self.routing.middlebox.addresses().into_iter().next().filter(|_| self.prepares_ahead);
         let proxy = Arc::new(Running {
             router: Arc::new(Router::new(&client, self.routing)),
-            preparing: preparing.clone(),
+            preparing,
             transparency: self.transparency,
             evidence: self.evidence.clone(),
             is_on_loopback: listener.local_addr().is_ok_and(|address| address.ip().is_loopback()),
@@ -140,12 +141,8 @@ impl Proxy {
             refusals: Mutex::default(),
         });
         let keep_prepared = async {
-            if let Some(middlebox) = ahead {
-                let report = |outcome: Result<_, Error>| {
-                    proxy.router.note_link(outcome.as_ref().err());
-                    preparing.report_ahead(outcome);
-                };
-                client.keep_prepared(&middlebox, report).await;
+            if let Some(first) = ahead {
+                proxy.keep_prepared(first).await;
             }
         };
         let serve = |socket: TcpStream, program| {
@@ -158,6 +155,30 @@ impl Proxy {
 }
 
 impl Running {
+    /// Prepares ahead with whichever middlebox is in use, or else at `first`.
+    async fn keep_prepared(&self, first: String) {
+        let report = |outcome: Result<_, Error>| {
+            let all = self.router.middleboxes.clone().filter(|all| all.are_several());
+            if let (Some(all), true) = (all, outcome.as_ref().is_err_and(Error::is_unreachable)) {
+                tokio::spawn(async move { all.search().await });
+            }
+            self.router.note_link(outcome.as_ref().err());
+            self.preparing.report_ahead(outcome);
+        };
+        let client = self.router.client();
+        let Some(all) = &self.router.middleboxes else {
+            return client.keep_prepared(&first, report).await;
+        };
+        let mut current = all.current.subscribe();
+        loop {
+            let address = current.borrow_and_update().clone();
+            tokio::select! {
+                () = client.keep_prepared(&address, report) => {}
+                _ = current.changed() => {}
+            }
+        }
+    }
+
     async fn serve(self: Arc<Self>, mut program: Program, ends: Ends) {
         let Some(caller) = self.admit(ends) else {
             _ = program.write_all(&error_pages::other_user().to_http()).await;

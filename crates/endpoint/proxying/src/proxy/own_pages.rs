@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use bb_address::Destination;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Method, Request, Response, StatusCode, header};
@@ -31,12 +32,28 @@ pub(super) fn respond<B>(
     let client = proxy.router.client();
     let query = request.uri().query().unwrap_or_default();
     match (request.uri().path(), &proxy.transparency) {
+        // A browser gives every POST an origin, even one that sends no fetch metadata.
+        ("/portal", _)
+            if request.method() == Method::POST
+                && is_private
+                && header("origin")
+                    .is_none_or(|own| own.strip_prefix("http://") == header("host")) =>
+        {
+            proxy.router.open_portal();
+            let mut response =
+                bb_page::response(StatusCode::SEE_OTHER, bb_page::HTML, String::new());
+            response.headers_mut().insert(header::LOCATION, header::HeaderValue::from_static("/"));
+            response
+        }
         _ if request.method() != Method::GET => error_pages::not_a_site().to_response(false),
         _ if !is_from_user => error_pages::bad_request(
             "Other sites may not load this page. Type its address yourself.",
         )
         .to_response(false),
-        ("/proxy.pac", _) => found("application/x-ns-proxy-autoconfig", auto_config(ends.proxy)),
+        ("/proxy.pac", _) => found(
+            "application/x-ns-proxy-autoconfig",
+            auto_config(ends.proxy, &proxy.router.routing.pac_exceptions),
+        ),
         ("/status.json", _) if is_private => {
             let status = serde_json::json!(proxy.preparing.status(&proxy.router));
             found("application/json", format!("{status}\n"))
@@ -70,7 +87,11 @@ pub(super) fn respond<B>(
 }
 
 /// The PAC file. It has no `DIRECT` fallback, because the proxy decides what may avoid the middlebox.
-fn auto_config(proxy: SocketAddr) -> String {
+fn auto_config(proxy: SocketAddr, exceptions: &[Destination]) -> String {
     let address = SocketAddr::new(proxy.ip().to_canonical(), proxy.port());
-    format!("function FindProxyForURL(url, host) {{\n    return \"PROXY {address}\";\n}}\n")
+    let direct = String::from_iter(exceptions.iter().map(|host| {
+        let pattern = serde_json::Value::from(host.to_string());
+        format!("    if (shExpMatch(host, {pattern})) return \"DIRECT\";\n")
+    }));
+    format!("function FindProxyForURL(url, host) {{\n{direct}    return \"PROXY {address}\";\n}}\n")
 }
