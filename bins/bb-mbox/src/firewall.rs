@@ -140,8 +140,9 @@ pub fn routes(settings: &Settings) -> Result<Routes> {
     let program = |(_, address): (_, SocketAddr)| if address.is_ipv4() { "ip -4" } else { "ip -6" };
     for ip in BTreeSet::from_iter(listeners(settings)?.into_iter().map(program)) {
         // A rule that is there stays, or diverted connections would be reset until it is back.
+        // systemd-networkd removes every rule that is not its own or the kernel's.
         routes.load += &format!(
-            "test -n \"$({ip} rule list fwmark {mark} lookup {mark})\" || {ip} rule add fwmark {mark} lookup {mark}\n\
+            "test -n \"$({ip} rule list fwmark {mark} lookup {mark})\" || {ip} rule add fwmark {mark} lookup {mark} protocol kernel\n\
              {ip} route replace local default dev lo table {mark}\n"
         );
         routes.check += &format!(

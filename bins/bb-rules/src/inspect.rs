@@ -36,6 +36,29 @@ pub fn public_part(part: &[u8], out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "Download    {size} of public rules, which each endpoint fetches once")
 }
 
+/// Fails if a `drop` rule will not block under the middlebox's default policy.
+pub fn check_drops(bundle: &Bundle) -> anyhow::Result<()> {
+    let secret = bundle.secret();
+    let left_out = secret.unsupported.iter().filter(|rule| rule.action == Action::Drop);
+    let left_out = left_out.map(|rule| (rule.gid, rule.sid, &rule.place, rule.reason.clone()));
+    let weakened = secret
+        .rules
+        .iter()
+        .filter(|rule| rule.action == Action::Drop && !rule.is_always_reliable());
+    let weakened =
+        weakened.map(|rule| (rule.gid, rule.sid, &rule.place, rule.describe_weaknesses()));
+    let lines = Vec::from_iter(left_out.chain(weakened).map(|(gid, sid, place, reason)| {
+        format!("{place}: the `drop` rule {gid}:{sid} will not block: {reason}")
+    }));
+    let count = lines.len();
+    bb_rule_cli::warn(lines.into_iter());
+    anyhow::ensure!(
+        count == 0,
+        "`drop` rules that will not block: {count}; mend them, or make them `alert` rules"
+    );
+    Ok(())
+}
+
 pub fn summary(bundle: &Bundle, out: &mut impl Write) -> io::Result<()> {
     let (manifest, secret) = (bundle.manifest(), bundle.secret());
     let expired =

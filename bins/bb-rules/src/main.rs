@@ -46,6 +46,10 @@ enum Command {
         /// Instead, list each rule as exact, weakened (how) or unsupported (why), and as public or secret, with tabs between columns
         #[arg(long)]
         rules: bool,
+
+        /// Instead, fail if any `drop` rule is left out or only alerts, and name each
+        #[arg(long, conflicts_with = "rules")]
+        check_drops: bool,
     },
     /// Write a bundle's opening, for someone who has the rules and wants to verify them
     Disclose {
@@ -99,11 +103,14 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
                 path.display()
             )?)
         }
-        Command::Inspect { bundle, rules: true } => {
+        Command::Inspect { bundle, check_drops: true, .. } => {
+            inspect::check_drops(&Bundle::load(&bundle)?)
+        }
+        Command::Inspect { bundle, rules: true, .. } => {
             let bundle = Bundle::load(&bundle)?;
             Ok(Statuses::from(bundle.secret()).each(out)?)
         }
-        Command::Inspect { bundle, rules: false } => {
+        Command::Inspect { bundle, rules: false, .. } => {
             Ok(inspect::summary(&Bundle::load(&bundle)?, out)?)
         }
     }

@@ -114,3 +114,18 @@ fn verify_names_the_public_rule_that_differs() {
     dir.succeeds("disclose");
     dir.fails("verify --public-rules a.rules", "rule 1:1 is missing from the part");
 }
+
+#[test]
+fn a_drop_rule_that_will_not_block_is_signed_and_then_fails_its_check() {
+    let dir = dir_with(&[]);
+    let exact = r#"drop http any any -> any any (http.uri; content:"/zq-exact-path"; sid:1;)"#;
+    dir.write("a.rules", exact);
+    dir.succeeds("compile --public-rules a.rules");
+    dir.succeeds("inspect --check-drops");
+    dir.write(
+        "a.rules",
+        format!("{exact}\ndrop dns any any -> any any (dns.query; content:\"a\"; sid:2;)"),
+    );
+    dir.succeeds("compile --public-rules a.rules");
+    dir.fails("inspect --check-drops", "a.rules:2: the `drop` rule 1:2 will not block");
+}
