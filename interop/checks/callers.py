@@ -32,6 +32,9 @@ def check_other_users(report: Report, laptop: Laptop, site: str) -> None:
             for page in ("", "status.json"):
                 direct.expect(400, "This is a proxy", f"http://{shared.address}/{page}")
                 User(host).expect(200, "", f"http://{shared.address}/{page}")
+                for way in ([], ["--proxytunnel"]):
+                    require(not proxied.gets(f"http://{shared.address}/{page}", *way), way)
+                    shared.user.expect(200, "", f"http://{shared.address}/{page}", *way)
 
 
 def check_localhost(report: Report, laptop: Laptop) -> None:

@@ -8,8 +8,11 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-/// How long a middlebox may be silent before it is probed, and then before the others are too.
-pub const PATIENCE: Duration = Duration::from_millis(900);
+/// How long a middlebox may be silent before it is probed, and how long its answer is trusted.
+const PATIENCE: Duration = Duration::from_millis(700);
+
+/// How long after that the others are probed too. One lost SYN costs a second.
+const HEAD_START: Duration = Duration::from_millis(1400);
 
 /// A network's middleboxes. The one in use stays so until it fails.
 pub struct Middleboxes {
@@ -61,12 +64,15 @@ impl Middleboxes {
         attempt(self.address()).await
     }
 
-    /// Completes once the middlebox at `address` has been left for another, or fails if none answers.
-    /// A slow site or a preparation leaves the probes answered.
+    /// Completes once the middlebox at `address` has been left for another, or fails if all are silent.
+    /// A slow site or a preparation leaves the probes answered, and a full middlebox closes them.
     pub async fn loss_of(&self, address: &str) -> Result<(), Error> {
         while self.address() == address {
             sleep(PATIENCE).await;
-            self.search().await?;
+            match self.search_since(Instant::now() - PATIENCE).await {
+                Err(error) if is_silence(&error) => return Err(error),
+                _ => {}
+            }
         }
         Ok(())
     }
@@ -74,19 +80,25 @@ impl Middleboxes {
     /// Moves to another middlebox if that answers before the one in use, which has a head start. Callers
     /// that wait together share one search.
     pub async fn search(&self) -> Result<(), Error> {
-        let (asked, searched) = (Instant::now(), &mut *self.searched.lock().await);
+        self.search_since(Instant::now()).await
+    }
+
+    /// Like [`search`](Self::search), unless one has ended after `asked`.
+    async fn search_since(&self, asked: Instant) -> Result<(), Error> {
+        let searched = &mut *self.searched.lock().await;
         if let Some((_, outcome)) = searched.as_ref().filter(|(ended, _)| *ended > asked) {
             return outcome.clone();
         }
         let (current, has_failed) = (self.address(), CancellationToken::new());
         let probe = async |address: String| {
             if address != current {
-                _ = timeout(PATIENCE, has_failed.cancelled()).await;
+                _ = timeout(HEAD_START, has_failed.cancelled()).await;
             }
             let reached = timeout(bb_net::DIAL_TIMEOUT, self.client.reach(&address)).await;
             has_failed.cancel();
             match reached {
-                Ok(outcome) => outcome.map(|()| address),
+                Ok(Err(error)) if error.is_unreachable() => Err(error),
+                Ok(_) => Ok(address),
                 Err(late) => {
                     Err(Error::Unreachable { address, cause: std::io::Error::from(late).into() })
                 }
@@ -102,4 +114,8 @@ impl Middleboxes {
         });
         searched.insert((Instant::now(), outcome)).1.clone()
     }
+}
+
+fn is_silence(error: &Error) -> bool {
+    matches!(error, Error::Unreachable { cause, .. } if cause.kind() == std::io::ErrorKind::TimedOut)
 }

@@ -1,6 +1,6 @@
 //! The short time in which a user may go round an unreachable middlebox, to sign in to a captive portal.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use rustls::ClientConfig;
@@ -15,7 +15,7 @@ pub struct Portal {
     /// The settings for direct connections.
     pub(crate) tls: ClientConfig,
     /// When the last window opened, and the token that ends it and its connections.
-    window: Mutex<Option<(Instant, CancellationToken)>>,
+    window: Mutex<Option<(SystemTime, CancellationToken)>>,
 }
 
 impl Portal {
@@ -33,17 +33,17 @@ impl Portal {
     }
 
     pub(crate) fn may_open(&self) -> bool {
-        self.window.lock().as_ref().is_none_or(|(opened, _)| opened.elapsed() >= PERIOD)
+        self.window.lock().as_ref().is_none_or(|(opened, _)| has_passed(*opened, PERIOD))
     }
 
     pub(crate) fn open(&self) {
         let (mut window, length) = (self.window.lock(), self.length);
-        if window.as_ref().is_none_or(|(opened, _)| opened.elapsed() >= PERIOD) {
+        if window.as_ref().is_none_or(|(opened, _)| has_passed(*opened, PERIOD)) {
             tracing::warn!(
                 "connections go directly for a sign-in, for up to {} s",
                 length.as_secs()
             );
-            let end = window.insert((Instant::now(), CancellationToken::new())).1.clone();
+            let end = window.insert((SystemTime::now(), CancellationToken::new())).1.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(length).await;
                 end.cancel();
@@ -57,6 +57,15 @@ impl Portal {
 
     /// The token that ends the window, if one is open.
     pub(crate) fn end(&self) -> Option<CancellationToken> {
-        self.window.lock().as_ref().map(|(_, end)| end.clone()).filter(|end| !end.is_cancelled())
+        let (opened, end) = self.window.lock().clone()?;
+        if has_passed(opened, self.length) {
+            end.cancel();
+        }
+        (!end.is_cancelled()).then_some(end)
     }
+}
+
+/// Goes by the time of day, as timers stand still while a laptop sleeps.
+fn has_passed(start: SystemTime, length: Duration) -> bool {
+    start.elapsed().is_ok_and(|elapsed| elapsed >= length)
 }

@@ -129,6 +129,12 @@ pub struct Route {
     cut: CancellationToken,
 }
 
+impl Route {
+    pub fn is_cut(&self) -> bool {
+        self.cut.is_cancelled()
+    }
+}
+
 /// How a connection is to go.
 enum Way {
     /// Through the middlebox at this address.
@@ -184,6 +190,9 @@ impl Router {
             }
         };
         *self.link_failure.lock() = failure.filter(is_general).cloned();
+        if !failure.is_some_and(Error::is_unreachable) {
+            self.routing.portal.iter().for_each(|portal| portal.close());
+        }
     }
 
     /// The portal, if the user may now open a window.
@@ -192,11 +201,10 @@ impl Router {
         self.routing.portal.as_deref().filter(|portal| is_unreachable && portal.may_open())
     }
 
-    /// Opens a window for a captive portal, if one is on offer.
+    /// Opens a window for a captive portal, if one is on offer. The next connection still tries the middlebox first.
     pub fn open_portal(&self) {
         if let Some(portal) = self.portal_on_offer() {
             portal.open();
-            self.await_return();
         }
     }
 

@@ -122,6 +122,11 @@ impl InFlight {
         self.number > 0
     }
 
+    /// Whether the connection has been cut, as its middlebox was silent.
+    pub fn is_cut(&self) -> bool {
+        self.usage.route.as_ref().is_some_and(Route::is_cut)
+    }
+
     /// Whether a block of another request on the connection can stop this one.
     pub fn may_be_bystander(&self) -> bool {
         self.ended_before.is_some() && self.usage.monitor.is_some()

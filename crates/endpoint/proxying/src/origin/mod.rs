@@ -319,8 +319,9 @@ impl Origin {
         let cause = in_flight.error().or(Error::find(&**error));
         let cause =
             cause.filter(|cause| !root.is::<Refusal>() || matches!(cause, Error::Blocked(_)));
-        let may_retry =
-            in_flight.is_reuse() && !tries.is_last && !matches!(cause, Some(Error::Blocked(_)));
+        let may_retry = (in_flight.is_reuse() || in_flight.is_cut())
+            && !tries.is_last
+            && !matches!(cause, Some(Error::Blocked(_)));
         tries.is_last = true;
         tries.may_have_arrived = true;
         match (copy.filter(|copy| may_retry && copy.is_idempotent()), cause) {

@@ -189,6 +189,8 @@ impl Running {
             Ok(Ok(Some(Payload::Requests(io, tunnel, hello)))) => {
                 self.answer(io, tunnel, hello, ends, caller).await
             }
+            Ok(Ok(Some(Payload::Local(_, target) | Payload::PassThrough(_, target))))
+                if self.would_act_as_owner(&target, ends, caller) => {}
             Ok(Ok(Some(Payload::Local(mut program, target)))) => {
                 splice(&mut program, routing::dial(&target).await, &target).await;
             }
@@ -229,6 +231,14 @@ impl Running {
         None
     }
 
+    /// Whether another user might have the proxy dial itself, and so be shown the owner's pages.
+    fn would_act_as_owner(&self, target: &Target, ends: Ends, caller: Caller) -> bool {
+        let Routing { when_unreachable, portal, .. } = &self.router.routing;
+        caller != Caller::Owner
+            && target.port() == ends.proxy.port()
+            && (target.is_loopback() || when_unreachable.is_some() || portal.is_some())
+    }
+
     /// Other users' addresses are not kept, as the owner could read them.
     fn recorder(&self, site: &Site, ends: Ends, caller: Caller) -> Option<Recorder> {
         let store = self
@@ -256,6 +266,10 @@ impl Running {
             let own_page = (tunnel.is_none() && request.uri().host().is_none())
                 .then(|| own_pages::respond(&self, ends, caller, &request));
             let origin = site_of(&request, tunnel.as_ref(), |target| self.is_local(target, ends))
+                .and_then(|site| match self.would_act_as_owner(&site.target, ends, caller) {
+                    true => Err(error_pages::not_a_site()),
+                    false => Ok(site),
+                })
                 .map(|site| {
                     let mut last = last.lock();
                     last.take_if(|origin| *origin.site() != site);
