@@ -1,5 +1,6 @@
 """A school whose pupils and staff have different filters."""
 
+import signal
 from contextlib import ExitStack
 
 from lab.processes import Workspace, wait_until
@@ -75,7 +76,7 @@ def check(report: Report, outer: Workspace) -> None:
             with (gateway.folder / "classifier.conf").open("a") as classifier:
                 classifier.write("silence category:adult user=barbara\n")
             with middlebox.expecting_log("reloaded"):
-                gateway.run("kill", "-HUP", str(middlebox.process.pid))
+                middlebox.process.send_signal(signal.SIGHUP)
             wait_until(lambda: not pupil.gets("https://example.com"), "the new list")
             pupil.expect(200, "welcome", "https://play.example")
             teacher.expect(200, "welcome", "https://adult.example")

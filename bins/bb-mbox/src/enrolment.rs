@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bb_address::{Destination, Target};
+use bb_daemon::Roaming;
 use bb_manifest::{PublicKey, Signing};
 use bb_ruleset::Bundle;
 use clap::Args;
+use humantime::format_duration;
 use toml::{Table, Value};
 
 #[derive(Args)]
@@ -35,14 +37,8 @@ pub struct Arguments {
     #[arg(long, value_name = "WHAT", default_value = "block", value_parser = ["block", "direct"])]
     when_unreachable: String,
 
-    /// While the middlebox cannot be reached, let users go directly for this long once an hour, to sign in to a
-    /// captive portal. At most 15min
-    #[arg(long, value_name = "TIME")]
-    portal_window: Option<humantime::Duration>,
-
-    /// A host that browsers reach with no proxy: HOST or *.DOMAIN. May be repeated
-    #[arg(long, value_name = "HOST")]
-    pac_except: Vec<Destination>,
+    #[command(flatten)]
+    roaming: Roaming,
 
     /// A host to which clients pass their own TLS. The middlebox must allow that too. May be repeated
     #[arg(long, value_name = "DESTINATION")]
@@ -54,12 +50,7 @@ pub struct Arguments {
 }
 
 pub fn text(arguments: &Arguments) -> Result<String> {
-    let is_short = arguments.portal_window.is_none_or(|length| length.as_secs() <= 15 * 60);
-    ensure!(is_short, "--portal-window can be 15min at most");
-    ensure!(
-        arguments.pac_except.iter().all(|host| host.port().is_none()),
-        "a PAC file goes by the host alone; leave the port out of --pac-except"
-    );
+    let Roaming { portal_window, pac_except } = &arguments.roaming;
     let bundle = Bundle::load(&arguments.bundle)?;
     let keys = arguments.trust.iter().map(|path| PublicKey::<Signing>::load(path));
     let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
@@ -75,8 +66,8 @@ pub fn text(arguments: &Arguments) -> Result<String> {
         ("inline", arguments.inline.then(|| true.into())),
         ("prepare_via", arguments.prepare_via.as_ref().map(|via| via.host().into())),
         ("when_unreachable", Some(arguments.when_unreachable.as_str().into())),
-        ("portal_window", arguments.portal_window.map(|length| length.to_string().into())),
-        ("pac_except", list(&arguments.pac_except)),
+        ("portal_window", portal_window.map(|length| format_duration(length).to_string().into())),
+        ("pac_except", list(pac_except)),
         ("pass_through", list(&arguments.pass_through)),
         ("pin_paired", list(&arguments.pin_paired)),
     ];

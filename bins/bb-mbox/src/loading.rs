@@ -209,7 +209,7 @@ impl PersistentState {
         };
         let overrides = settings.overrides()?;
         let inspector = |bundle| {
-            let rules = RuleIndex::with_lists(
+            let rules = RuleIndex::adjusted(
                 bundle,
                 &files.lists.blocking,
                 overrides.clone(),

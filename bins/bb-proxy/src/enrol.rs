@@ -169,7 +169,13 @@ fn describe(agreement: &Agreement, route: &RouteFlags, welcome: Option<&Welcome>
         .pass_through
         .iter()
         .map(|host| format!("Traffic to {host} is passed through, and only logged.\n"))
-        .chain(route.pac_except.iter().map(|host| format!("Browsers reach {host} directly.\n")));
+        .chain(
+            route
+                .roaming
+                .pac_except
+                .iter()
+                .map(|host| format!("Browsers reach {host} directly.\n")),
+        );
     format!(
         "Your web traffic will go through {middlebox}.\n\
          It runs the rules of the deployment {:?}, signed by the key {keys}.\n\

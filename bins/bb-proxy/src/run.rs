@@ -78,10 +78,11 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     routing.when_unreachable =
         (route.when_unreachable == WhenUnreachable::Direct).then(|| sites.config().clone());
     let window = route
+        .roaming
         .portal_window
         .filter(|length| !length.is_zero() && routing.when_unreachable.is_none());
     routing.portal = window.map(|length| Portal::new(length, sites.config().clone()).into());
-    routing.pac_exceptions.clone_from(&route.pac_except);
+    routing.pac_exceptions.clone_from(&route.roaming.pac_except);
     routing.sites = Some(sites.clone());
     routing.loopback_is_direct = !arguments.inspect_loopback;
     routing.pass_through.clone_from(&route.pass_through);

@@ -1,13 +1,12 @@
 //! The flags that several commands share. Each is also a key of the settings file.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bb_address::{Destination, Target};
 use bb_https::Preparations;
 use bb_manifest::{Invitation, Privacy, PublicKey, Signing, Timestamp, Trust};
-use bb_proxying::{Location, Portal};
+use bb_proxying::Location;
 use clap::{Args, ValueEnum};
 
 /// The forward proxy's name for its state folder and its lock file.
@@ -97,14 +96,8 @@ pub struct RouteFlags {
     #[arg(long, value_enum, value_name = "WHAT", default_value = "block")]
     pub when_unreachable: WhenUnreachable,
 
-    /// While the middlebox cannot be reached, let the user go directly for this long once an hour, to sign in to a
-    /// captive portal. At most 15min
-    #[arg(long, value_name = "TIME", value_parser = portal_window)]
-    pub portal_window: Option<Duration>,
-
-    /// A host that the PAC file tells browsers to reach with no proxy: HOST or *.DOMAIN. May be repeated
-    #[arg(long, value_name = "HOST", value_parser = host_pattern)]
-    pub pac_except: Vec<Destination>,
+    #[command(flatten)]
+    pub roaming: bb_daemon::Roaming,
 
     /// A host whose programs pin certificates. Their own TLS is passed on, if the middlebox allows it:
     /// HOST or *.DOMAIN, with an optional :PORT. May be repeated
@@ -153,18 +146,6 @@ impl RouteFlags {
             false => Location::At(self.middlebox.iter().map(Target::to_string).collect()),
         }
     }
-}
-
-fn portal_window(text: &str) -> Result<Duration> {
-    let length = humantime::parse_duration(text)?;
-    ensure!(length <= Portal::MAX_LENGTH, "it can be 15min at most");
-    Ok(length)
-}
-
-fn host_pattern(text: &str) -> Result<Destination> {
-    let pattern: Destination = text.parse()?;
-    ensure!(pattern.port().is_none(), "a PAC file goes by the host alone; leave the port out");
-    Ok(pattern)
 }
 
 /// Parses `command` with no flags but those in `file`.

@@ -29,6 +29,11 @@ impl File {
         Ok(Self { path: path.into(), text: bb_files::read_text(path, MAX_LEN)? })
     }
 
+    /// The text as it was read.
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
     /// Whether the file sets `key`.
     pub fn has(&self, key: &str) -> Result<bool> {
         Ok(self.table()?.keys().any(|own| own.get_ref() == key))

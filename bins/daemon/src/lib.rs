@@ -1,6 +1,7 @@
 //! What the long-running programs share: logging, listening, the state folder and shutdown.
 
 mod lock;
+mod roaming;
 mod signals;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod trimming;
@@ -16,6 +17,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
 pub use lock::StateLock;
+pub use roaming::Roaming;
 pub use signals::{Request, Signals};
 
 /// Connections that the kernel holds until they are accepted.

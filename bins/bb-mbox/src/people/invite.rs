@@ -10,8 +10,6 @@ use bb_manifest::{Invitation, Timestamp};
 use super::{Opened, roster};
 use crate::settings::Settings;
 
-const MAX_ENROLMENT_LEN: u64 = 1 << 20;
-
 /// The characters of a person's name that a file's name has.
 const MAX_STEM_LEN: usize = 48;
 
@@ -92,11 +90,9 @@ impl Invite {
 
     fn read_enrolment(&self) -> Result<String> {
         let name = self.enrolment.display();
-        let text = bb_files::read_text(&self.enrolment, MAX_ENROLMENT_LEN);
-        let text = text.map_err(|error| {
+        let file = bb_config::File::read(&self.enrolment).map_err(|error| {
             anyhow!("{error}; make it with `bb-mbox enrolment`, or name it with --enrolment")
         })?;
-        let file = bb_config::File::read(&self.enrolment)?;
         ensure!(
             file.has("trust_key")?,
             "{name} is not an enrolment file; make one with `bb-mbox enrolment`"
@@ -105,7 +101,7 @@ impl Invite {
             !file.has("invitation")?,
             "{name} is someone's invitation; give the file from `bb-mbox enrolment`"
         );
-        Ok(text)
+        Ok(file.into_text())
     }
 
     fn path_for(&self, person: &Invitee, token: &Invitation) -> PathBuf {

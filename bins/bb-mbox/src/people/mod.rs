@@ -6,7 +6,7 @@ mod invite;
 mod roster;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -60,11 +60,13 @@ struct Opened {
 
 /// These commands read the settings file of `run`, but only a few of its flags matter to them.
 pub fn hide_other_settings(flag: Arg) -> Arg {
-    let of_run = Settings::augment_args(clap::Command::new("run"));
+    // This is called for every flag, at every start.
+    static OF_RUN: LazyLock<clap::Command> =
+        LazyLock::new(|| Settings::augment_args(clap::Command::new("run")));
     let id = flag.get_id().as_str();
     match id {
         "config" | "state" | "store" | "key" => flag.help_heading("The middlebox"),
-        _ if of_run.get_arguments().any(|own| own.get_id() == id) => flag.hide(true),
+        _ if OF_RUN.get_arguments().any(|own| own.get_id() == id) => flag.hide(true),
         _ => flag,
     }
 }

@@ -74,3 +74,6 @@ pub const MAX_DEPLOYMENT_LEN: usize = 64;
 
 /// Bytes in the public part, as it is fetched and stored.
 pub const MAX_PUBLIC_PART_LEN: u32 = 12 << 20;
+
+/// The longest time for which a user may go round the middlebox, to sign in to a captive portal.
+pub const MAX_PORTAL_WINDOW: std::time::Duration = std::time::Duration::from_secs(15 * 60);

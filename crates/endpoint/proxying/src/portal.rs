@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use bb_manifest::limits::MAX_PORTAL_WINDOW;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio_util::sync::CancellationToken;
@@ -14,17 +15,17 @@ pub struct Portal {
     length: Duration,
     /// The settings for direct connections.
     pub(crate) tls: ClientConfig,
-    /// When the last window opened, and the token that ends it and its connections.
-    window: Mutex<Option<(SystemTime, CancellationToken)>>,
+    /// The last window.
+    window: Mutex<Option<Window>>,
 }
 
-impl Portal {
-    /// The longest window.
-    pub const MAX_LENGTH: Duration = Duration::from_secs(15 * 60);
+/// When a window opened, and the token that ends it and its connections.
+type Window = (SystemTime, CancellationToken);
 
+impl Portal {
     /// A portal whose windows last for `length`, and whose connections use `tls`.
     pub fn new(length: Duration, tls: ClientConfig) -> Self {
-        Self { length: length.min(Self::MAX_LENGTH), tls, window: Mutex::default() }
+        Self { length: length.min(MAX_PORTAL_WINDOW), tls, window: Mutex::default() }
     }
 
     /// How long a window lasts.
@@ -33,12 +34,12 @@ impl Portal {
     }
 
     pub(crate) fn may_open(&self) -> bool {
-        self.window.lock().as_ref().is_none_or(|(opened, _)| has_passed(*opened, PERIOD))
+        allows_next(self.window.lock().as_ref())
     }
 
     pub(crate) fn open(&self) {
         let (mut window, length) = (self.window.lock(), self.length);
-        if window.as_ref().is_none_or(|(opened, _)| has_passed(*opened, PERIOD)) {
+        if allows_next(window.as_ref()) {
             tracing::warn!(
                 "connections go directly for a sign-in, for up to {} s",
                 length.as_secs()
@@ -63,6 +64,10 @@ impl Portal {
         }
         (!end.is_cancelled()).then_some(end)
     }
+}
+
+fn allows_next(last: Option<&Window>) -> bool {
+    last.is_none_or(|(opened, _)| has_passed(*opened, PERIOD))
 }
 
 /// Goes by the time of day, as timers stand still while a laptop sleeps.

@@ -169,9 +169,13 @@ impl Router {
 
     /// Whether connections go directly at present.
     pub fn is_direct(&self) -> bool {
-        let is_unreachable = || self.link_failure().is_some_and(|error| error.is_unreachable());
         (self.routing.when_unreachable.is_some() || self.portal_end().is_some())
-            && (self.is_away() || is_unreachable())
+            && (self.is_away() || self.was_unreachable())
+    }
+
+    /// Whether the last try at a link found no middlebox.
+    fn was_unreachable(&self) -> bool {
+        self.link_failure.lock().as_ref().is_some_and(Error::is_unreachable)
     }
 
     pub fn link_failure(&self) -> Option<Error> {
@@ -197,8 +201,7 @@ impl Router {
 
     /// The portal, if the user may now open a window.
     pub fn portal_on_offer(&self) -> Option<&Portal> {
-        let is_unreachable = self.link_failure().is_some_and(|error| error.is_unreachable());
-        self.routing.portal.as_deref().filter(|portal| is_unreachable && portal.may_open())
+        self.routing.portal.as_deref().filter(|portal| self.was_unreachable() && portal.may_open())
     }
 
     /// Opens a window for a captive portal, if one is on offer. The next connection still tries the middlebox first.

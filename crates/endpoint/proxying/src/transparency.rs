@@ -22,7 +22,7 @@ const MAX_CARRIED: usize = 10_000;
 const MAX_CARRIED_REPORTS: usize = 5_000;
 
 /// The characters of a rule's message that a line has.
-const MAX_SIGNATURE_LEN: usize = 160;
+pub(crate) const MAX_SIGNATURE_LEN: usize = 160;
 
 /// The `ask` of a report's line. Its `field` is the direction of the traffic.
 pub(crate) const REPORT: &str = "report";

@@ -40,16 +40,12 @@ pub struct RuleIndex {
 impl RuleIndex {
     /// Indexes the rules of `bundle`.
     pub fn new(bundle: &Bundle) -> Self {
-        Self::adjusted(bundle, Overrides::default(), Arc::default())
+        Self::adjusted(bundle, &[], Overrides::default(), Arc::default())
     }
 
     /// Indexes the rules of `bundle` under the operator's `overrides`. `memory` can outlast the bundle.
-    pub fn adjusted(bundle: &Bundle, overrides: Overrides, memory: Arc<Memory>) -> Self {
-        Self::with_lists(bundle, &[], overrides, memory)
-    }
-
-    /// Like [`adjusted`](Self::adjusted), with the rules of the middlebox's own lists of domains.
-    pub fn with_lists(
+    /// `lists` has the rules of the middlebox's own lists of domains.
+    pub fn adjusted(
         bundle: &Bundle,
         lists: &[Rule],
         overrides: Overrides,

@@ -81,11 +81,15 @@ impl SafeSearchCheck {
         let (Message::Hello(hello), Some(decision)) = (message, self.0.decision()) else {
             return Ok(());
         };
+        // The link's own target has been through the filter already.
+        let target = &decision.facts.target;
+        let Some(named) = server_of(hello, target.port()).filter(|named| named != target) else {
+            return Ok(());
+        };
         let mut facts = decision.facts.clone();
-        let Some(named) = server_of(hello, facts.target.port()) else { return Ok(()) };
         facts.target = named;
         let needed = decision.settings.classifier.filter(&facts).safe_host;
-        let reached = decision.safe_target.as_ref().unwrap_or(&decision.facts.target);
+        let reached = decision.safe_target.as_ref().unwrap_or(target);
         if needed.is_none_or(|host| host == reached.host()) {
             return Ok(());
         }

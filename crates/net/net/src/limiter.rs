@@ -91,7 +91,7 @@ impl ConnectionLimiter {
     pub fn try_acquire(&self, address: IpAddr) -> Option<Permit> {
         let peer = ClientId::from(address);
         let mut state = self.0.lock();
-        if state.peers.get(&peer).is_some_and(|&count| count >= state.per_peer) {
+        if state.is_at_limit(peer) {
             return None;
         }
         if state.admitted >= state.total {
@@ -112,6 +112,10 @@ impl ConnectionLimiter {
 }
 
 impl State {
+    fn is_at_limit(&self, peer: ClientId) -> bool {
+        self.peers.get(&peer).is_some_and(|&count| count >= self.per_peer)
+    }
+
     fn leave(&mut self, peer: ClientId) {
         match self.peers.get_mut(&peer) {
             Some(count @ 2..) => *count -= 1,
@@ -148,7 +152,7 @@ impl Permit {
     /// Counts the connection for `device` in place of its address. Returns false if that has no room.
     pub fn move_to(&self, device: DeviceId) -> bool {
         let (mut state, new) = (self.limiter.0.lock(), ClientId::Device(device));
-        if state.peers.get(&new).is_some_and(|&count| count >= state.per_peer) {
+        if state.is_at_limit(new) {
             return false;
         }
         let old = std::mem::replace(&mut *self.peer.lock(), new);

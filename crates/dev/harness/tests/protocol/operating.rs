@@ -34,7 +34,7 @@ fn an_override_changes_one_rule_and_a_silenced_one_opens_nothing() {
         let mut lab = Lab::probable_cause(&rule_set(RULES), bb_engine::Enforcement::Exact, choices);
         let mut under = |sid, change, text| {
             let overrides = Overrides([(RuleId(1, sid), change)].into());
-            let rules = RuleIndex::adjusted(&lab.bundle, overrides, Arc::default());
+            let rules = RuleIndex::adjusted(&lab.bundle, &[], overrides, Arc::default());
             let logs = lab.inspector.logs.clone();
             lab.inspector = bb_gateway::Inspector::of(rules, bb_engine::Enforcement::Exact, logs);
             outcome(&lab, text)

@@ -197,7 +197,7 @@ fn the_operators_overrides_reach_the_endpoints() {
     let with = |change| {
         let mut lab = Lab::public(&ALERT.replace("sid", r#"pcre:"/cur+ious/"; sid"#), "");
         let overrides = Overrides([(RuleId(1, 2), change)].into());
-        let rules = RuleIndex::adjusted(&lab.bundle, overrides, Arc::default());
+        let rules = RuleIndex::adjusted(&lab.bundle, &[], overrides, Arc::default());
         lab.inspector =
             Inspector::of(rules, Enforcement::Exact, Logs::new(EventLog::new(lab.events.clone())));
         let mut connection = lab.connect(Mode::Solo);

@@ -8,10 +8,10 @@ use hyper::{Method, Uri};
 use super::{EvidenceRecord, EvidenceStore};
 use crate::caller::{self, Ends};
 use crate::routing::Site;
+use crate::transparency::MAX_SIGNATURE_LEN;
 
-/// The characters that a record has of a URL's path and query, and of a rule's message.
+/// The characters that a record has of a URL's path and query.
 const MAX_TARGET_LEN: usize = 2048;
-const MAX_SIGNATURE_LEN: usize = 160;
 
 /// A request's method and target.
 pub type RequestLine = (Method, Uri);
