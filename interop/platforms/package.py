@@ -57,6 +57,30 @@ def check(report: Report, host: Workspace) -> None:
         require("ready" in machine.sh("curl -fsS 127.0.0.1:9440/readyz"), "it is not ready")
 
 
+def check_install(machine: Machine) -> None:
+    def run(script: str) -> str:
+        session = "export XDG_RUNTIME_DIR=/run/user/$UID; cd"
+        return machine.shell().run("runuser", "-l", "user", "-c", f"set -e; {session}; {script}")
+
+    machine.sh("""
+        useradd -m -s /bin/bash user; loginctl enable-linger user
+        systemctl start user@$(id -u user)
+        bb-mbox enrolment --bundle /var/lib/blindbox-rules/rules.bundle \\
+            --middlebox 127.0.0.1:8440 --pac-except '*.local' > /home/user/enrolment.toml
+    """)
+    show = "gsettings list-recursively org.gnome.system.proxy"
+    before = run(f"gsettings set org.gnome.system.proxy mode auto; {show}")
+    state = "--state '50% $odd'"
+    run(f"bb-proxy enrol --yes {state} enrolment.toml")
+    changed = run(f"bb-proxy install {state}; bb-proxy install {state}; {show}")
+    require(all(text in changed for text in ("'manual'", "port 8480", "*.local")), changed)
+    machine.sh("systemctl restart user@$(id -u user)")
+    wait_until(lambda: "running on" in run(f"bb-proxy status {state} || true"), "the proxy")
+    run(f"bb-proxy uninstall {state}; ! systemctl --user cat bb-proxy | grep odd")
+    require(run(show) == before, run(show))
+    require("running on" not in run(f"bb-proxy status {state} || true"), "it still runs")
+
+
 def check_life(report: Report, machine: Machine, package: Path) -> None:
     with report.check("systemd: the manual's steps install and start it"):
         install(machine, package)
@@ -83,6 +107,9 @@ def check_life(report: Report, machine: Machine, package: Path) -> None:
         """)
         machine.sh("logrotate -f /etc/logrotate.d/blindbox")
         wait_until(lambda: metric(machine, "reloads_total") == 1, "the log to be opened", 10)
+
+    with report.check("systemd: `bb-proxy install` starts it at login, and sets GNOME's proxy"):
+        check_install(machine)
 
     with report.check("systemd: an inline gateway boots beside cloud-init and systemd-networkd"):
         machine.sh(INLINE)

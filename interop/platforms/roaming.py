@@ -4,8 +4,9 @@ import signal
 import time
 from contextlib import ExitStack
 
+from lab import witness
 from lab.browser import open_browser
-from lab.operating import ATTACK, RULES, Laptop, Middlebox, User
+from lab.operating import ATTACK, RULES, SUSPECT, Laptop, Middlebox, User
 from lab.processes import Daemon, Workspace, wait_until
 from lab.report import Report, require
 
@@ -30,6 +31,7 @@ def check(report: Report, host: Workspace, is_short: bool) -> None:
         laptop = stack.enter_context(Laptop(host, "laptop", 8480))
         check_failover(report, laptop, boxes, is_short)
         check_portal(report, laptop, boxes)
+        check_absence(report, host, boxes[0])
     check_managed(report, host)
 
 
@@ -64,6 +66,30 @@ def check_portal(report: Report, laptop: Laptop, boxes: list[Middlebox]) -> None
         boxes[0].start()
         wait_until(lambda: laptop.state()["state"] == "protected", "the window's end", 20)
         laptop.user.expect(403, "Blocked", f"{SITE}/{ATTACK}")
+
+
+def check_absence(report: Report, host: Workspace, box: Middlebox) -> None:
+    flags = ["--trust", "signing.pub", "--middlebox", "127.0.0.1:8451", "--when-unreachable=direct"]
+    with (
+        report.check("under `direct`, public rules run, and are reported on return"),
+        Laptop(host, "roamer", 8481, *flags) as laptop,
+    ):
+        laptop.wait_until_prepared()
+        time.sleep(1)
+        box.kill()
+        box.forget_events()
+        laptop.stop()
+        laptop.start()
+        for version in ("--http1.1", "--http2"):
+            laptop.user.expect(200, "seen", f"{SITE}/{SUSPECT}", version)
+            laptop.user.expect(403, "You are away", f"{SITE}/{ATTACK}", version)
+        laptop.user.expect(200, "", f"{SITE}/large.bin", "--output", "away.bin")
+        require(witness.is_whole(host, "away.bin"), "the download is damaged")
+        require("domain lists are off" in laptop.state()["summary"], laptop.state())
+        box.start()
+        box.wait_for("bypass.away")
+        actions = [event["alert"]["action"] for sid in (1, 2) for event in box.alerts(sid)]
+        require(actions == ["blocked", "blocked", "allowed"], box.events())
 
 
 def check_managed(report: Report, host: Workspace) -> None:

@@ -1,4 +1,4 @@
-"""A laptop away from the office, and the gateway's package under systemd."""
+"""Other systems, a laptop away from the office, and the gateway's package under systemd."""
 
 import argparse
 import sys
@@ -8,12 +8,12 @@ from pathlib import Path
 from lab import witness
 from lab.processes import Workspace
 from lab.report import Report
-from platforms import package, roaming
+from platforms import cross, package, roaming, windows
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="no systemd, and no target")
+    parser.add_argument("--short", action="store_true", help="no systemd, no Wine, and no target")
     is_short, report = parser.parse_args().short, Report()
     with tempfile.TemporaryDirectory() as folder:
         host = Workspace(Path(folder))
@@ -21,7 +21,11 @@ def main() -> int:
         host.run("ip", "address", "add", "10.9.2.2/32", "dev", "lo")
         with witness.serve(host, roaming.NAME):
             roaming.check(report, host, is_short)
+            if not is_short:
+                windows.check(report, host)
+        cross.check(report, is_short)
         if is_short:
+            report.not_run("the programs under Wine", "only a whole run builds them")
             report.not_run("the package under systemd", "only a whole run boots a system")
         else:
             package.check(report, host)

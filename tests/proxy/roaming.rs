@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use bb_harness::serve_tcp;
+use bb_harness::{serve_tcp, wait_until};
+use bb_https::{DirStore, Preparations};
 use bb_proxying::{Portal, TransparencyLog};
 use tokio::sync::watch;
 
@@ -94,4 +95,87 @@ async fn the_pac_file_names_its_exceptions() {
     let file =
         fixture.send_plain("GET /proxy.pac HTTP/1.1\r\nHost: localhost\r\n\r\n".into()).await;
     assert_reply(file, 200, r#"if (shExpMatch(host, "*.portal.example")) return "DIRECT";"#);
+}
+
+#[tokio::test]
+async fn public_rules_run_while_away_and_their_matches_are_logged_on_return() {
+    let lab = Lab::public(
+        r#"drop http any any -> any any (http.uri; content:"/public-attack"; sid:1;)
+           alert http any any -> any any (http.uri; content:"/public-suspect"; sid:2;)
+           drop http any any -> any any (http.uri; content:"/counted-attack"; detection_filter:track by_src, count 5, seconds 60; sid:3;)
+           drop http any any -> any any (http.uri; content:"/marked-attack"; xbits:isset,seen,track ip_src; sid:4;)
+           alert http any any -> any any (http.uri; content:"/marking-page"; xbits:set,seen,track ip_src; noalert; sid:5;)"#,
+        r#"drop http any any -> any any (http.uri; content:"/forbidden-word"; sid:9;)"#,
+    );
+    for mode in [Mode::Solo, Mode::Cleartext] {
+        let dir = tempfile::tempdir().unwrap();
+        let network = Loopback::start(&lab, mode, keeps_alive).await;
+        // Each proxy has a client of its own, as after a restart.
+        let start = async |middlebox: String| {
+            let store = DirStore::open(dir.path()).unwrap();
+            let client = lab
+                .new_client()
+                .with_preparations(Preparations::new(store, Duration::from_secs(600)));
+            let network = Loopback {
+                middlebox,
+                client: client.clone(),
+                port: network.port,
+                gateway: network.gateway.clone(),
+            };
+            let direct =
+                |routing: &mut Routing| routing.when_unreachable = Some(lab.site.client.clone());
+            (Fixture::routed(network, direct).await, client)
+        };
+        let get = async |fixture: &Fixture, path: &str| match mode {
+            Mode::Solo => fixture.get(path).await,
+            _ => {
+                let url = format!("http://localhost:{}{path}", fixture.port);
+                fixture.send_plain(format!("GET {url} HTTP/1.1\r\nConnection: close\r\n\r\n")).await
+            }
+        };
+        let (fixture, client) = start(network.middlebox.clone()).await;
+        assert_reply(get(&fixture, "/").await, 200, "");
+        wait_until(|| client.has_direct_rules()).await;
+        lab.events.take();
+
+        let (fixture, _) = start(serve_tcp(async |_| ()).await.to_string()).await;
+        let page = get(&fixture, "/public-attack").await.unwrap();
+        assert_contains(&page, &["HTTP/1.1 403", "You are away from the network"]);
+        for path in [
+            "/public-suspect",
+            "/public-suspect",
+            "/counted-attack",
+            "/marking-page",
+            "/marked-attack",
+            "/forbidden-word",
+        ] {
+            assert_reply(get(&fixture, path).await, 200, "");
+        }
+        assert!(lab.events.take().is_empty());
+
+        let (fixture, client) = start(network.middlebox.clone()).await;
+        assert_reply(get(&fixture, "/").await, 200, "");
+        wait_until(|| !client.has_been_away()).await;
+        let events = lab.events.take();
+        let summary = events.iter().map(|event| {
+            let (alert, own) = (&event["alert"], &event["alert"]["metadata"]);
+            let is_doubted = own["blindbox_weakened"].is_array();
+            format!(
+                "{} {} {} {is_doubted}",
+                alert["signature_id"], alert["action"], own["blindbox_count"][0]
+            )
+        });
+        assert_eq!(
+            Vec::from_iter(summary.take(4)),
+            [
+                r#"1 "blocked" "1" false"#,
+                r#"2 "allowed" "2" false"#,
+                r#"3 "allowed" "1" true"#,
+                r#"4 "allowed" "1" true"#
+            ]
+        );
+        assert_contains(&page, &[&events[0]["flow_id"].to_string()]);
+        assert_contains(&events[4].to_string(), &["blindbox.bypass.away", "blindbox_seconds"]);
+        assert_eq!(events.len(), 5);
+    }
 }

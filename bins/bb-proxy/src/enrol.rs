@@ -11,10 +11,11 @@ use bb_proxying::{Authority, EvidenceStore, Location, TransparencyLog};
 use clap::{Args, Parser};
 
 use crate::device::{self, Network};
+use crate::platform::MANAGED_FILE;
 use crate::settings::{
     self, Agreement, DEFAULT_LISTEN, ENROLMENT_FILE, ROLE, RouteFlags, WhenUnreachable,
 };
-use crate::{env, status, trust_store};
+use crate::{env, install, status, step, trust_store};
 
 const REPLACED: &str = "proxy.toml.old";
 
@@ -79,10 +80,10 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     if settings.exists() {
         println!("This replaces {}, which is kept as {REPLACED}.", settings.display());
     }
-    if Path::new(settings::MANAGED_FILE).exists() {
+    if Path::new(MANAGED_FILE).exists() {
         println!(
             "This machine is managed: {} replaces all of this but an invitation.",
-            settings::MANAGED_FILE
+            MANAGED_FILE
         );
     }
     ensure!(arguments.yes || asks_and_agrees()?, "nothing has changed");
@@ -109,15 +110,18 @@ pub fn enrol(arguments: &Arguments) -> Result<()> {
     }
     let state = match Folder::new(None).of(ROLE).is_ok_and(|usual| usual == folder) {
         true => String::new(),
-        false => format!(" --state {}", trust_store::quoted(&folder.display().to_string())),
+        false => format!(" --state {}", step::quoted(&folder.display().to_string())),
     };
     let start = if status::query(&folder).is_some() { "Restart" } else { "Start" };
-    println!("\n{start} the proxy:\n    bb-proxy run{state}");
     println!(
-        "Then give your browser or system this automatic proxy address:\n    http://{DEFAULT_LISTEN}/proxy.pac"
+        "\n{start} the proxy now and at each login, as the system's proxy:\n    bb-proxy install{state}"
+    );
+    println!("Or run it yourself:\n    bb-proxy run{state}");
+    println!(
+        "and give your browser or system this automatic proxy address:\n    http://{DEFAULT_LISTEN}/proxy.pac"
     );
     println!("For curl, git, pip and other tools, run this in their shell:");
-    println!("    eval \"$(bb-proxy env{state})\"");
+    println!("    {}", env::command(&state));
     println!("To undo all this:\n    bb-proxy unenrol{state}");
     Ok(())
 }
@@ -150,7 +154,9 @@ fn describe(agreement: &Agreement, route: &RouteFlags, welcome: Option<&Welcome>
     };
     let away = match route.when_unreachable {
         WhenUnreachable::Block => "Off the network, nothing loads through the proxy.",
-        WhenUnreachable::Direct => "Off the network, traffic goes to sites directly.",
+        WhenUnreachable::Direct => {
+            "Off the network, traffic goes to sites directly. Public rules still run, and the network\nis later told of their matches, with the sites, and for how long you were away."
+        }
     };
     let identity = match route.invitation {
         Some(_) => {
@@ -206,6 +212,7 @@ pub fn unenrol(state: &Folder) -> Result<()> {
         println!("There is no enrolment in {}, so nothing has changed.", folder.display());
         return Ok(());
     }
+    install::undo(&folder)?;
     let lock = state.lock(ROLE)?;
     trust_store::remove(&folder.join("ca.pem"))?;
     // Files are erased by name, as the folder may hold the user's own files too.
@@ -223,8 +230,10 @@ pub fn unenrol(state: &Folder) -> Result<()> {
     println!(
         "The enrolment, the authority, the keys, the preparations, the log and the evidence are erased."
     );
-    println!("Remove the proxy from your browser's or system's settings.");
-    println!("In each shell that has its variables, run:\n    eval \"$(bb-proxy env --undo)\"");
+    println!(
+        "If you named the proxy in a browser's or the system's settings yourself, remove it there."
+    );
+    println!("In each shell that has its variables, run:\n    {}", env::command(" --undo"));
     Ok(())
 }
 

@@ -118,3 +118,11 @@ fn variable(name: &str) -> Result<Option<String>> {
     let value = std::env::var_os(name).map(|value| value.into_string().ok());
     value.map(|value| value.with_context(|| format!("{name} is not UTF-8"))).transpose()
 }
+
+/// The line that runs `env` with these `flags` in the system's usual shell.
+pub fn command(flags: &str) -> String {
+    match cfg!(windows) {
+        true => format!("bb-proxy env{flags} | Out-String | Invoke-Expression"),
+        false => format!("eval \"$(bb-proxy env{flags})\""),
+    }
+}

@@ -8,13 +8,15 @@ mod device;
 mod enrol;
 mod env;
 mod evidence;
-mod firefox;
+mod install;
 #[cfg(unix)]
 mod permissions;
+mod platform;
 mod run;
 mod serve;
 mod settings;
 mod status;
+mod step;
 mod trust_store;
 #[cfg(target_os = "linux")]
 mod tunnel;
@@ -34,6 +36,10 @@ enum Command {
     Enrol(enrol::Arguments),
     /// Undo the enrolment, and erase the proxy's keys, preparations, log and evidence
     Unenrol(Folder),
+    /// Start the proxy now and at each login, and make it the system's proxy
+    Install(install::Arguments),
+    /// Undo `install`. The enrolment stays
+    Uninstall(Folder),
     /// Run the web proxy (HTTP and SOCKS5) for this machine's browsers and tools
     Run(run::Arguments),
     /// Say whether the proxy is running, and what is prepared. It fails if traffic does not reach the middlebox
@@ -83,7 +89,7 @@ fn settings_file(command: &str, given: &ArgMatches) -> Option<PathBuf> {
 fn main() -> ExitCode {
     let managed = Managed {
         command: "run",
-        path: settings::MANAGED_FILE.into(),
+        path: platform::MANAGED_FILE.into(),
         personal: &settings::PERSONAL,
     };
     let command =
@@ -91,6 +97,8 @@ fn main() -> ExitCode {
     bb_config::exit_code(command.and_then(|command| match command {
         Command::Enrol(arguments) => enrol::enrol(&arguments),
         Command::Unenrol(folder) => enrol::unenrol(&folder),
+        Command::Install(arguments) => install::install(&arguments),
+        Command::Uninstall(folder) => install::uninstall(&folder),
         Command::Run(arguments) => bb_daemon::run_until_stopped(run::run(arguments)),
         Command::Status(arguments) => status::print(&arguments),
         Command::Evidence(arguments) => bb_config::ignore_broken_pipe(evidence::print(&arguments)),

@@ -16,15 +16,6 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:8480";
 /// The settings file that `enrol` puts in the state folder, and that `run` reads by default.
 pub const ENROLMENT_FILE: &str = "proxy.toml";
 
-/// The settings that an administrator gives every user of this machine. Only administrators can write there.
-pub const MANAGED_FILE: &str = if cfg!(windows) {
-    r"C:\Program Files\BlindBox\managed.toml"
-} else if cfg!(target_os = "macos") {
-    "/Library/Application Support/BlindBox/managed.toml"
-} else {
-    "/etc/blindbox/managed.toml"
-};
-
 /// What a user may still set beside a managed file. None changes what is inspected.
 pub const PERSONAL: [&str; 7] = [
     "state",
@@ -113,7 +104,7 @@ pub struct RouteFlags {
 pub enum WhenUnreachable {
     /// Requests fail
     Block,
-    /// Requests go directly to their sites, with no inspection
+    /// Requests go directly to their sites. Only public rules run, and their matches are reported later
     Direct,
 }
 

@@ -1,8 +1,10 @@
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
+
+use crate::{Access, platform};
 
 /// A failed file operation, with the file's name.
 #[derive(Debug, thiserror::Error)]
@@ -28,28 +30,6 @@ impl FileError {
 impl From<FileError> for io::Error {
     fn from(error: FileError) -> Self {
         Self::new(error.kind(), error)
-    }
-}
-
-/// Who may read a new file. Off Unix, a file takes its folder's permissions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// Only the file's owner.
-    Private,
-    /// The file's owner and group.
-    Group,
-    /// Everyone.
-    Public,
-}
-
-#[cfg(unix)]
-impl Access {
-    fn mode(self) -> u32 {
-        match self {
-            Self::Private => 0o600,
-            Self::Group => 0o640,
-            Self::Public => 0o644,
-        }
     }
 }
 
@@ -86,21 +66,13 @@ pub fn replace(path: &Path, bytes: &[u8], access: Access) -> Result<(), FileErro
 }
 
 /// Opens a file to add to its end. `access` applies only if it is new.
-#[cfg_attr(not(unix), allow(unused_variables))]
 pub fn append(path: &Path, access: Access) -> Result<File, FileError> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, access.mode());
-    let file = options.create(true).append(true).open(path);
-    file.map_err(|cause| FileError::new("open", path, cause))
+    platform::append(path, access).map_err(|cause| FileError::new("open", path, cause))
 }
 
-/// Creates a folder and its parents. New folders are private to their owner.
+/// Creates a folder and its parents. A new folder is private to its owner.
 pub fn create_private_dir(path: &Path) -> Result<(), FileError> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path).map_err(|cause| FileError::new("create", path, cause))
+    platform::create_private_dir(path).map_err(|cause| FileError::new("create", path, cause))
 }
 
 fn stage(path: &Path, bytes: &[u8], access: Access) -> io::Result<NamedTempFile> {
@@ -109,14 +81,8 @@ fn stage(path: &Path, bytes: &[u8], access: Access) -> io::Result<NamedTempFile>
     if !folder.is_dir() {
         return Err(io::Error::new(io::ErrorKind::NotFound, "its folder does not exist"));
     }
-    // A temporary file is private from the moment that it exists.
-    let mut staged = NamedTempFile::new_in(folder)?;
-    if access != Access::Private {
-        #[cfg(unix)]
-        staged
-            .as_file()
-            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(access.mode()))?;
-    }
+    let mut staged =
+        tempfile::Builder::new().make_in(folder, |path| platform::create(path, access))?;
     staged.write_all(bytes)?;
     staged.as_file().sync_all()?;
     Ok(staged)

@@ -8,6 +8,7 @@
 //!
 //! With tokio, use [`Client::connect`], [`Server::accept`] and [`Middlebox::serve`] instead.
 
+mod away;
 mod budget;
 mod device;
 mod digest;
@@ -38,7 +39,7 @@ pub use middlebox::{
     TagJudge, Verdicts,
 };
 pub use mode::{INLINE_PORT, Mode};
-pub use net::{Monitor, Stream};
+pub use net::{DirectRules, Monitor, Stream};
 pub use port::{LinkInfo, Port, Wire};
 pub use store::{DirStore, MemoryStore, Preparations, Store, StoreKey};
 pub use wire::{ALPN, Introduction, OLD_ALPN, Welcome};

@@ -7,7 +7,7 @@ use bb_manifest::{Direction, Operator, Previewing, Reading, SignedManifest};
 use serde::{Deserialize, Serialize};
 
 pub use bb_asks::{Answer, Ask};
-pub use bb_public::{Report, ReportTerms, Subject};
+pub use bb_public::{Absence, Report, ReportTerms, Subject};
 
 use crate::{Block, DeviceProof, Error, Mode, Reason, limits};
 use bb_address::{EnrolledDevice, Target};
@@ -151,6 +151,21 @@ pub enum Frame {
     Enrol,
     /// The answer to `Enrol`. The link then ends.
     Enrolled(Box<EnrolledDevice>),
+
+    /// From a client that may go directly, in place of an `Open`: its last absence, if that is not yet reported.
+    CheckIn(Option<Box<Absence>>),
+    /// The answer to `CheckIn`, once the absence is logged: how to run the public rules during the next one, if
+    /// at all. The link then ends.
+    CheckedIn(Option<Box<AwayTerms>>),
+}
+
+/// How a client runs the public rules while it cannot reach its middlebox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AwayTerms {
+    /// The terms of each direct connection, but for its addresses.
+    pub reports: ReportTerms,
+    /// How the text of uploads is judged.
+    pub previewing: Previewing,
 }
 
 /// What a middlebox tells a client's user of the network.
@@ -334,6 +349,11 @@ impl Frame {
             {
                 Err(TOO_LONG)
             }
+            Ok((Self::CheckIn(Some(absence)), _))
+                if absence.matches.len() > bb_public::limits::MAX_AWAY_MATCHES =>
+            {
+                Err(TOO_LONG)
+            }
             Ok((Self::Welcome(welcome), _)) if !welcome.operator.is_within_limits() => {
                 Err(TOO_LONG)
             }
@@ -361,6 +381,11 @@ impl Frame {
             Self::Welcome(welcome) => welcome.operator.message.len(),
             Self::Stop(stop) => size_of_val(&stop.messages[..]),
             Self::ReadyWith(terms) => size_of_val(&terms.overrides[..]),
+            Self::CheckedIn(Some(terms)) => size_of_val(&terms.reports.overrides[..]),
+            Self::CheckIn(Some(absence)) => {
+                let hosts = absence.matches.iter().map(|found| found.site.host().len());
+                size_of_val(&absence.matches[..]) + hosts.sum::<usize>()
+            }
             Self::Reports(_, reports) | Self::PreviewReports(reports) => {
                 let host = |report: &Report| report.host.as_ref().map_or(0, String::len);
                 let len = |report: &Report| size_of_val(&report.involved[..]) + host(report);

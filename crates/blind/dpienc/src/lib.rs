@@ -3,7 +3,7 @@
 //! A token `x` gets the tag `AES_key(x)(salt)`, truncated, with `key(x)` from [`EntryKeys`]. The salt
 //! counts the token's earlier occurrences, so equal tokens have unrelated tags.
 //!
-//! This is the workspace's only crate with `unsafe`, all of it in `kernel::x86`.
+//! This is the workspace's only crate with `unsafe`, all of it in `kernel::vector`.
 
 mod cells;
 mod counters;

@@ -13,6 +13,8 @@ use crate::routing::Site;
 
 pub const PORTAL_HINT: &str = "If this Wi-Fi has a sign-in page, open the proxy's own page, which is usually http://127.0.0.1:8480/, and choose \"Let me sign in\".";
 
+pub const AWAY_NOTE: &str = "You are away from the network, so this computer ran its public rules. When you are back, the network is told the site's name and which rule matched.";
+
 const AUTHOR: &str = "BlindBox's proxy on your computer";
 
 pub fn for_error(error: &Error, Site { target: site, name, .. }: &Site, client: &Client) -> Page {

@@ -2,6 +2,7 @@
 //! for servers.
 
 mod caller;
+mod check_in;
 mod cuttable;
 mod error_pages;
 mod evidence;

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bb_address::{Destination, Target};
-use bb_https::{Client, Error, INLINE_PORT, Monitor, Reason, Stream};
+use bb_https::{Client, DirectRules, Error, INLINE_PORT, Monitor, Reason, Stream};
 use bb_net::Transport;
 use bb_net::edge_hyphens::Renaming;
 use bb_web::Sites;
 use futures_util::TryFutureExt;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
@@ -19,6 +20,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
+use crate::check_in::CheckIns;
 use crate::cuttable::Cuttable;
 use crate::failover::Middleboxes;
 use crate::{HANDSHAKE_TIMEOUT, Portal, tls};
@@ -106,6 +108,8 @@ pub struct Router {
     is_away: Arc<AtomicBool>,
     /// Why the last link carried nothing, if the cause was not its site.
     link_failure: Arc<Mutex<Option<Error>>>,
+    /// `None` if no connection may go round the middlebox.
+    check_ins: Option<Arc<CheckIns>>,
 }
 
 /// Changes the client for one connection.
@@ -115,7 +119,7 @@ pub type Adjust<'a> = &'a (dyn Fn(Client) -> Client + Send + Sync);
 pub struct Channel {
     pub io: Box<dyn Transport>,
     pub is_http2: bool,
-    /// `None` if the connection is direct.
+    /// `None` if no rule runs on the connection.
     pub monitor: Option<Monitor>,
     /// The version of the connection's rules, unless it is direct.
     pub rules_version: Option<u64>,
@@ -150,8 +154,10 @@ impl Router {
             Location::At(addresses) => Middleboxes::new(addresses, client).map(Arc::new),
             Location::Inline(_) => None,
         };
+        let may_go_directly = routing.when_unreachable.is_some() || routing.portal.is_some();
         Self {
             middleboxes,
+            check_ins: may_go_directly.then(|| CheckIns::new(client.clone()).into()),
             clients: both.map(|protocols| client.clone().with_protocols(protocols)),
             routing,
             is_away: Arc::default(),
@@ -197,6 +203,11 @@ impl Router {
         if !failure.is_some_and(Error::is_unreachable) {
             self.routing.portal.iter().for_each(|portal| portal.close());
         }
+    }
+
+    /// Notes that the middlebox at `address` has accepted a link.
+    pub fn note_contact(&self, address: &str) {
+        self.check_ins.iter().for_each(|check_ins| check_ins.note_contact(address));
     }
 
     /// The portal, if the user may now open a window.
@@ -334,13 +345,21 @@ impl Router {
             }
             Way::Direct(end) => end,
         };
-        let direct = |io, is_http2| {
+        let direct = |io, is_http2, monitor| {
             let io = Cuttable::wrap(io, end);
-            Channel { io, is_http2, monitor: None, rules_version: None, route: None }
+            Channel { io, is_http2, monitor, rules_version: None, route: None }
         };
         let socket = dial(target).await?;
-        if name.is_none() {
-            return Ok(direct(Box::new(socket), wants_http2));
+        if let Some(rules) =
+            OptionFuture::from((!is_local).then(|| self.direct_rules())).await.flatten()
+        {
+            let stream =
+                client.connect_directly(rules, socket, target.clone(), name.as_deref()).await?;
+            let (is_http2, monitor) =
+                (is_http2(stream.details().alpn.as_deref()), stream.monitor());
+            return Ok(direct(Box::new(stream), is_http2, Some(monitor)));
+        } else if name.is_none() {
+            return Ok(direct(Box::new(socket), wants_http2, None));
         }
         let Routing { when_unreachable, portal, .. } = &self.routing;
         let usual = when_unreachable.as_ref().or(portal.as_ref().map(|portal| &portal.tls));
@@ -353,7 +372,19 @@ impl Router {
             .map_err(|_| Reason::TimedOut)?
             .map_err(|error| error.downcast::<rustls::Error>().map_or(Error::Cut, Error::Tls))?;
         let is_http2 = is_http2(tls.get_ref().1.alpn_protocol());
-        Ok(direct(Box::new(tls), is_http2))
+        Ok(direct(Box::new(tls), is_http2, None))
+    }
+
+    /// The rules for a connection that goes round the middlebox. With none, it is counted as uninspected.
+    async fn direct_rules(&self) -> Option<DirectRules> {
+        let rules = self.client().direct_rules().await.unwrap_or_else(|error| {
+            tracing::warn!("the stored public rules cannot be used, so none runs: {error}");
+            None
+        });
+        if rules.is_none() {
+            self.client().note_uninspected();
+        }
+        rules
     }
 
     /// Opens a connection that carries a program's own TLS.
@@ -363,7 +394,11 @@ impl Router {
         };
         Ok(match self.through_middlebox(target, passed).await? {
             Way::Inspected(stream, _) => stream,
-            Way::Direct(end) => Cuttable::wrap(Box::new(dial(target).await?), end),
+            Way::Direct(end) => {
+                let socket = dial(target).await?;
+                self.client().note_uninspected();
+                Cuttable::wrap(Box::new(socket), end)
+            }
         })
     }
 
@@ -388,6 +423,9 @@ impl Router {
             None => attempt(inline_address(target).ok_or(Reason::NameNotFound)?).await,
         };
         self.note_link(outcome.as_ref().err());
+        if let Ok(Way::Inspected(_, address)) = &outcome {
+            self.note_contact(address);
+        }
         match outcome {
             Err(error) if may_go_directly && error.is_unreachable() => {
                 // One site that is down says nothing of an inline gateway, so each connection tries.
@@ -396,9 +434,7 @@ impl Router {
                         "no gateway is on the way to {target}, so it is reached directly"
                     );
                 } else if !self.is_away() {
-                    tracing::warn!(
-                        "{error}; connections go directly, with no inspection, until it is back"
-                    );
+                    tracing::warn!("{error}; connections go directly until it is back");
                 }
                 self.await_return();
                 Ok(Way::Direct(end))
@@ -414,7 +450,7 @@ impl Router {
             return;
         }
         let (is_away, link_failure) = (Arc::downgrade(&self.is_away), self.link_failure.clone());
-        let portal = self.routing.portal.clone();
+        let (portal, check_ins) = (self.routing.portal.clone(), self.check_ins.clone());
         tokio::spawn(async move {
             while is_away.strong_count() > 0 {
                 sleep(PROBE_PERIOD).await;
@@ -422,6 +458,7 @@ impl Router {
                     *link_failure.lock() = None;
                     portal.inspect(|portal| portal.close());
                     is_away.upgrade().inspect(|is_away| is_away.store(false, Ordering::Relaxed));
+                    check_ins.inspect(|check_ins| check_ins.note_contact(&middleboxes.address()));
                     return tracing::info!("the middlebox is back");
                 }
             }

@@ -28,6 +28,9 @@ pub struct Status {
     pub is_direct: bool,
     /// For how long the user may now have connections go directly, to sign in to a captive portal.
     pub portal_seconds: Option<u64>,
+    /// The hosts that browsers are told to reach with no proxy.
+    #[serde(default)]
+    pub exceptions: Vec<String>,
     /// The highest privacy level that the user accepts: the most that the middlebox may learn.
     pub privacy: String,
     /// The rules that new connections use.
@@ -139,6 +142,10 @@ impl Preparing {
                 "uninspected",
                 "Not inspected: for a few minutes your traffic goes straight to sites, so that you can sign in to this Wi-Fi.".into(),
             ),
+            _ if router.is_direct() && router.client().has_direct_rules() => (
+                "uninspected",
+                "Away: the network's middlebox cannot be reached, so your traffic goes straight to sites. Public rules still run on this computer. Secret rules and domain lists are off.".into(),
+            ),
             _ if router.is_direct() => (
                 "uninspected",
                 "Not inspected: the network's middlebox cannot be reached, so your traffic goes straight to sites.".into(),
@@ -176,6 +183,7 @@ impl Preparing {
             middlebox: router.middleboxes.as_ref().map_or("inline".into(), |all| all.address()),
             is_direct: router.is_direct(),
             portal_seconds: router.portal_on_offer().map(|portal| portal.length().as_secs()),
+            exceptions: router.routing.pac_exceptions.iter().map(ToString::to_string).collect(),
             privacy: client.privacy().to_string(),
             prepared_until: state
                 .prepared_until

@@ -13,6 +13,7 @@
 //! A capture is not classified, and nothing in it can be blocked. So `scan` uses only the [`Rules`] and the
 //! [`Streams`], and goes on after an error.
 
+mod absence;
 mod analysis;
 mod blind_judge;
 mod checks;

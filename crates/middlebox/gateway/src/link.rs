@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bb_address::{EnrolledDevice, Target};
 use bb_classifier::{Protocol, Treatment, Via};
+use bb_https::wire::{Absence, AwayTerms};
 use bb_https::{
     Dialled, Error, Generation, IdleState, Introduction, Judge, Mode, Network, Reason, Welcome,
 };
@@ -101,6 +102,15 @@ impl Network for Link {
             Box::new(Inspection::new(connection, decision, is_own_tls.then(|| target.clone())))
         };
         accepted.deployment.middlebox.attach(socket, mode, judge).await
+    }
+
+    fn check_in(
+        &self,
+        absence: Option<&Absence>,
+        generation: Generation,
+    ) -> Result<Option<AwayTerms>, Error> {
+        self.0.connection.bind(generation)?;
+        self.0.connection.check_in(absence)
     }
 
     fn prepared(&self) {

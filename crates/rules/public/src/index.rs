@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bb_engine::{Gap, MatchContext, Memory, Override, Overrides};
 use bb_manifest::Direction;
-use bb_rule::{Action, BitUse, CATEGORIES_GID, Exceptions, Rule, RuleId, Stage, Track};
+use bb_rule::{Action, BitUse, CATEGORIES_GID, Exceptions, RateKind, Rule, RuleId, Stage, Track};
 
 use crate::budget::Budgets;
 use crate::{MiddleboxBits, Report, Subject, hosts, limits, runs_on_clients_handshake};
@@ -75,6 +75,21 @@ impl ReportIndex {
             .chain(alerting.map(|id| (*id, Override::Alert)))
             .chain(silenced.map(|id| (*id, Override::Silence)))
             .collect()
+    }
+
+    /// The public rules.
+    pub(crate) fn public(&self) -> impl Iterator<Item = &Rule> {
+        self.numbers.iter().map(|&number| &self.rules[number])
+    }
+
+    /// The index among the middlebox's rules of the public rule with this `gid` and `sid`.
+    pub fn find(&self, id: (u32, u32)) -> Option<usize> {
+        self.numbers.iter().copied().find(|&number| self.rules[number].id() == id)
+    }
+
+    /// Whether a match of `rule` depends on counts or bits that only the middlebox has.
+    pub fn needs_state(&self, rule: &Rule) -> bool {
+        self.bits.are_tested_by(rule) || rule.rates.iter().any(|rate| rate.kind != RateKind::Limit)
     }
 
     /// The index among the middlebox's rules of the rule that `report` names, if it names one.

@@ -8,6 +8,7 @@
 //! The middlebox gets neither text nor tags for these rules. It keeps the policy, the thresholds, the
 //! bits of hosts and the log.
 
+mod absence;
 mod bits;
 mod budget;
 mod describe;
@@ -20,7 +21,8 @@ mod reporter;
 mod rules;
 mod tally;
 
-pub use bb_engine::{Gap, Scheduler};
+pub use absence::{Absence, AwayMatch, AwayRules};
+pub use bb_engine::{FlowLogContext, Gap, Scheduler};
 pub use bits::MiddleboxBits;
 pub use hosts::HostWatch;
 pub use index::ReportIndex;

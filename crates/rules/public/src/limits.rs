@@ -24,3 +24,6 @@ pub const MAX_UNMATCHED: usize = 4_096;
 
 /// Hosts that are remembered as reported, for one connection. Any more are reported with each request.
 pub const MAX_REMEMBERED_HOSTS: usize = 256;
+
+/// Entries in the record of one absence. Further matches are only counted.
+pub const MAX_AWAY_MATCHES: usize = 512;

@@ -11,7 +11,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bb_engine::{Enforcement, Finding, Flow, Involvement, MatchContext, Memory};
+use bb_engine::{Enforcement, Finding, Flow, Involvement, MatchContext, Memory, Override};
 use bb_manifest::{Direction, PerDirection};
 use bb_rule::{Action, Exceptions, Track};
 
@@ -88,6 +88,18 @@ impl Tally {
             enforcement: self.enforcement,
             overrides: self.index.overrides_with(&self.exceptions),
         }
+    }
+
+    /// What a client must be told for when it is away. A rule that needs the middlebox's state then only alerts.
+    pub fn terms_for_absence(&self) -> ReportTerms {
+        let mut terms = self.terms();
+        let spared = self.index.public().filter(|rule| {
+            rule.action == Action::Drop
+                && self.index.needs_state(rule)
+                && !self.exceptions.spares(rule)
+        });
+        terms.overrides.extend(spared.map(|rule| (rule.setting_id(), Override::Alert)));
+        terms
     }
 
     /// Counts bytes that the connection has carried, which earn reports.

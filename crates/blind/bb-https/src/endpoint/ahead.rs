@@ -97,7 +97,7 @@ impl Client {
         // The current manifest goes first, as it sets the end of the earlier one's grace period.
         let reference = welcome.as_ref().map(|welcome| welcome.reference);
         let accept = |signed| {
-            Setup::accept(&self.settings, port, link, &signed, now)
+            Setup::accept(&self.settings, port, link, signed, now)
                 .map(|setup| Setup { reference, ..setup })
         };
         let digest = current.digest();

@@ -1,5 +1,5 @@
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use bb_address::{Destination, EnrolledDevice, Target};
@@ -14,6 +14,7 @@ use super::pairing::{self, Pairing};
 use super::tls::Tls;
 use super::versions::Versions;
 use super::{Asked, EndpointConnection, Progress, Reported, RulesInForce, Settings, Setup};
+use crate::away::Journal;
 use crate::net::Spare;
 use crate::wire::{self, Frame, Welcome, receive};
 use crate::{Device, Error, LinkInfo, Mode, Port, Preparations, PublicRules, Reason, StoreKey};
@@ -25,14 +26,16 @@ pub struct Client {
     /// A random fraction from 0 to 1: how late in the available time this client prepares.
     pub(super) jitter: f64,
     pub(crate) versions: Arc<Versions>,
-    solo_tls: Arc<ClientConfig>,
+    pub(super) solo_tls: Arc<ClientConfig>,
     paired_tls: Arc<ClientConfig>,
     pins: Vec<Destination>,
-    reading: Reading,
+    pub(super) reading: Reading,
     program_hello: Arc<[u8]>,
     pub(crate) spare: Option<Spare>,
     pub(super) device: Option<Arc<Device>>,
     pub(super) welcome: Arc<Mutex<Option<Arc<Welcome>>>>,
+    /// It is opened at its first use, as the store may be replaced until then.
+    pub(super) journal: Arc<OnceLock<Arc<Journal>>>,
 }
 
 impl Client {
@@ -52,12 +55,14 @@ impl Client {
             spare: None,
             device: None,
             welcome: Arc::default(),
+            journal: Arc::default(),
         }
     }
 
     /// Keeps preparations in `preparations`, for instance on disk.
     pub fn with_preparations(mut self, preparations: Preparations) -> Self {
         self.settings.preparations = preparations;
+        self.journal = Arc::default();
         self
     }
 
@@ -228,7 +233,14 @@ impl Client {
             established.inspect(|_| self.versions.note_use(rules))
         };
         let established = super::close_on_error(&port, established.await)?;
-        let mut connection = EndpointConnection::new(port, established);
+        self.finish_handshake(EndpointConnection::new(port, established)).await
+    }
+
+    /// Waits for any handshake of a new connection, and for the verdict on the reports about that.
+    pub(super) async fn finish_handshake(
+        &self,
+        mut connection: EndpointConnection,
+    ) -> Result<EndpointConnection, Error> {
         // A solo handshake is the first data on the connection. Its hello goes before any report on the
         // program's, so that the middlebox logs a match of both only once.
         connection.advance(Waker::noop());

@@ -48,7 +48,9 @@ impl EndpointConnection {
     pub(super) fn new(port: Port, mut state: Established) -> Self {
         let has_reports = state.tagging.reporting().is_some();
         Self {
-            awaits_chain: has_reports && state.sends == Direction::ToServer,
+            awaits_chain: has_reports
+                && state.sends == Direction::ToServer
+                && state.tls.state().is_some(),
             owes_reports: has_reports,
             port,
             state,

@@ -12,7 +12,7 @@ use bb_public::PublicRules;
 use super::answering::Answering;
 use super::inbound::{Inbound, Verifier};
 use super::previews::{MakeBlind, Previews};
-use super::reporting::Reporting;
+use super::reporting::{Accepted, Reporting};
 use super::tagging::{Blind, Tagging};
 use super::tls::{Carrier, Tls};
 use super::work::WorkBudgets;
@@ -104,7 +104,16 @@ impl Established {
             Frame::ReadyWith(terms) if setup.manifest.has_reports() => {
                 let rules = public_rules.unwrap_or_else(PublicRules::none);
                 let server = (site.clone(), dialled_port);
-                Some(Reporting::new(&setup, (rules, terms), server, tls.hello_name(), budget))
+                let Setup { digest, reference, .. } = setup;
+                let accepted = Accepted { manifest: &setup.manifest, digest, reference };
+                Some(Reporting::new(
+                    setup.settings,
+                    accepted,
+                    (rules, terms),
+                    server,
+                    tls.hello_name(),
+                    budget,
+                ))
             }
             _ => return Err(wire::UNEXPECTED),
         };
@@ -164,8 +173,7 @@ impl Established {
                     make_blind(&manifest, &keys.record.keys, [nonce; 2].into(), None)
                 })
             });
-        let keeps_uploads =
-            has_previews && !(setup.settings.has_own_previews && previewing == Previewing::Held);
+        let keeps_uploads = setup.settings.keeps_uploads(previewing);
         Ok(Self {
             mode,
             prepared,

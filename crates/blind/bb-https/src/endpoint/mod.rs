@@ -5,6 +5,7 @@ mod ahead;
 mod answering;
 mod client;
 mod connection;
+pub(crate) mod direct;
 mod established;
 mod inbound;
 mod key_catcher;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bb_dpienc::{EntryKeys, Kernel};
-use bb_manifest::{Manifest, Privacy, Profile, SignedManifest, Timestamp, Trust};
+use bb_manifest::{Manifest, Previewing, Privacy, Profile, SignedManifest, Timestamp, Trust};
 use bb_rule_prep::{Plan, Seed};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
@@ -120,6 +121,12 @@ impl Settings {
             has_own_previews: false,
         }
     }
+
+    /// Whether a stream must keep its uploads, to preview them as they end.
+    fn keeps_uploads(&self, previewing: Previewing) -> bool {
+        previewing != Previewing::Never
+            && !(self.has_own_previews && previewing == Previewing::Held)
+    }
 }
 
 /// One connection's set-up, from the point where its manifest is accepted.
@@ -128,6 +135,7 @@ struct Setup<'a> {
     port: &'a Port,
     link: &'a LinkInfo,
     now: Timestamp,
+    signed: SignedManifest,
     manifest: Manifest,
     digest: Digest,
     /// The connection's name in the middlebox's log, if a client has been told it.
@@ -139,12 +147,21 @@ impl<'a> Setup<'a> {
         settings: &'a Settings,
         port: &'a Port,
         link: &'a LinkInfo,
-        signed: &SignedManifest,
+        signed: SignedManifest,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let (manifest, records) = settings.trust.accept(signed, &link.middlebox, now)?;
+        let (manifest, records) = settings.trust.accept(&signed, &link.middlebox, now)?;
         settings.preparations.admit_version(&records, &manifest, now)?;
-        Ok(Self { settings, port, link, now, manifest, digest: signed.digest(), reference: None })
+        Ok(Self {
+            settings,
+            port,
+            link,
+            now,
+            manifest,
+            digest: signed.digest(),
+            signed,
+            reference: None,
+        })
     }
 
     fn rules(&self) -> RulesInForce {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use bb_fields::Decoded;
-use bb_manifest::Direction;
+use bb_manifest::{Direction, Manifest};
 use bb_public::{Evidence, HostWatch, PublicRules, Reporter};
 use rustls::{CommonState, ProtocolVersion};
 
-use super::Setup;
+use super::Settings;
 use super::work::{WorkBudgets, WorkMeter};
 use crate::budget::Peer;
 use crate::wire::{Frame, Report, ReportTerms, Subject, Timing};
@@ -37,6 +37,14 @@ pub struct Reported {
 
 pub type OnReport = Arc<dyn Fn(&Reported) + Send + Sync>;
 
+/// The manifest that a connection is under.
+pub struct Accepted<'a> {
+    pub manifest: &'a Manifest,
+    pub digest: [u8; 32],
+    /// The connection's name in the middlebox's log, if the endpoint knows it.
+    pub reference: Option<u64>,
+}
+
 pub struct Reporting {
     reporter: Reporter,
     on_report: OnReport,
@@ -58,21 +66,22 @@ impl Reporting {
     }
 
     pub(super) fn new(
-        setup: &Setup<'_>,
+        settings: &Settings,
+        Accepted { manifest, digest, reference }: Accepted<'_>,
         (rules, terms): (Arc<PublicRules>, ReportTerms),
         (site, dialled_port): (String, u16),
         hello_name: Option<&str>,
         budget: Option<(WorkBudgets, Peer)>,
     ) -> Self {
-        let hosts = HostWatch::new(setup.manifest.host_reports, hello_name);
+        let hosts = HostWatch::new(manifest.host_reports, hello_name);
         let meter = Arc::new(WorkMeter::default());
-        let is_tagged = setup.manifest.is_tagged;
+        let is_tagged = manifest.is_tagged;
         Self {
             reporter: Reporter::new(rules, terms, dialled_port, is_tagged, hosts, meter.clone()),
-            on_report: setup.settings.on_report.clone(),
+            on_report: settings.on_report.clone(),
             site,
-            manifest: setup.digest,
-            reference: setup.reference,
+            manifest: digest,
+            reference,
             meter,
             budget,
         }

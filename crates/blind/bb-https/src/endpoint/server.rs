@@ -92,7 +92,7 @@ impl Server {
     ) -> Result<EndpointConnection, Error> {
         let established = async {
             let signed = receive!(port, Frame::Hello(signed) => signed);
-            self.establish(Setup::accept(&self.settings, &port, &link, &signed, now)?).await
+            self.establish(Setup::accept(&self.settings, &port, &link, signed, now)?).await
         };
         let established = super::close_on_error(&port, established.await)?;
         Ok(EndpointConnection::new(port, established))

@@ -28,7 +28,7 @@ use crate::budget::{Ledger, Peer};
 use crate::memory::MemoryBudget;
 use crate::net::link::MiddleboxLinks;
 use crate::store::InUse;
-use crate::wire::{Frame, Introduction, Welcome};
+use crate::wire::{Absence, AwayTerms, Frame, Introduction, Welcome};
 use crate::{Budget, Error, LinkInfo, Mode, Port, Preparations, Reason};
 use bb_address::{ClientId, EnrolledDevice, Target};
 
@@ -60,6 +60,15 @@ pub trait Network: Send + Sync + 'static {
         mode: Mode,
         generation: Generation,
     ) -> impl Future<Output = Result<Dialled, Error>> + Send;
+
+    /// Logs a client's `absence`, and returns the terms for its next one under that `generation`'s rules.
+    fn check_in(
+        &self,
+        _absence: Option<&Absence>,
+        _: Generation,
+    ) -> Result<Option<AwayTerms>, Error> {
+        Ok(None)
+    }
 
     /// Called when a preparation has been made.
     fn prepared(&self) {}
@@ -253,7 +262,7 @@ impl Middlebox {
         let account = setup.account;
         match (outcome, server) {
             (Ok(tag_reader), Some(server)) => Ok(Relay::new(client, server, tag_reader, &account)),
-            // A client that wanted only to prepare or to enrol needs no further frame.
+            // A client that wanted only to prepare, to enrol or to check in needs no further frame.
             (Ok(_), None) => Err(Error::Cut),
             (outcome, server) => {
                 let error = outcome.err().unwrap_or(Error::Cut);

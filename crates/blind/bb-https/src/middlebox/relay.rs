@@ -132,7 +132,7 @@ impl Flow {
 }
 
 impl Relay {
-    pub(super) fn new(
+    pub(crate) fn new(
         client: Port,
         mut server: Dialled,
         tag_reader: Option<TagReader>,

@@ -65,6 +65,11 @@ impl<N: Network> Setup<'_, N> {
                     .send(Frame::Enrolled(self.device.take().ok_or(Reason::NotEnrolled)?.into()));
                 return Ok(None);
             }
+            Frame::CheckIn(absence) => {
+                let terms = self.network.check_in(absence.as_deref(), self.generation)?;
+                self.client.send(Frame::CheckedIn(terms.map(Box::new)));
+                return Ok(None);
+            }
             Frame::OpenNothing if !self.middlebox.manifest.is_tagged => return Ok(None),
             Frame::OpenNothing => return self.agree(endpoints).await.map(|_| None),
             _ => return Err(wire::UNEXPECTED),

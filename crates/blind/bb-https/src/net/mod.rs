@@ -1,6 +1,7 @@
 //! The tokio adapters: links on sockets, and the machines on tasks.
 
 mod ahead;
+mod direct;
 mod endpoints;
 mod enrolling;
 pub(crate) mod link;
@@ -12,6 +13,7 @@ mod pump;
 mod spare;
 mod stream;
 
+pub use direct::DirectRules;
 pub use monitor::Monitor;
 pub(crate) use spare::Spare;
 pub use stream::Stream;

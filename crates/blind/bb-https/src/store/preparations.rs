@@ -215,10 +215,24 @@ impl Preparations {
     }
 
     fn put_versions(&self, key: &StoreKey, seen: &SeenVersions) -> io::Result<()> {
-        self.store.put(key, &SEEN_VERSIONS.seal(seen), Timestamp::MAX)
+        self.keep(key, SEEN_VERSIONS, seen)
     }
 
-    fn get<T: DeserializeOwned>(&self, key: &StoreKey, format: Format) -> io::Result<Option<T>> {
+    /// Stores a value that never expires.
+    pub(crate) fn keep(
+        &self,
+        key: &StoreKey,
+        format: Format,
+        value: &impl Serialize,
+    ) -> io::Result<()> {
+        self.store.put(key, &format.seal(value), Timestamp::MAX)
+    }
+
+    pub(crate) fn get<T: DeserializeOwned>(
+        &self,
+        key: &StoreKey,
+        format: Format,
+    ) -> io::Result<Option<T>> {
         let open = |bytes: Vec<u8>| {
             let opened = format.open(&Zeroizing::new(bytes));
             opened.map_err(io::Error::from).map_err(|cause| {

@@ -1,7 +1,7 @@
 use bb_manifest::TableShape;
 
-#[cfg(target_arch = "x86_64")]
-use super::x86;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use super::vector;
 use super::{Backend, Kernel, portable};
 use crate::gates::Operand;
 use crate::{Block, Wire};
@@ -11,8 +11,8 @@ macro_rules! dispatch {
     ($cipher:ident.$name:ident($($argument:expr),*)) => {
         match &$cipher.0 {
             Schedule::Portable(schedule) => portable::$name(schedule, $($argument),*),
-            #[cfg(target_arch = "x86_64")]
-            Schedule::X86(unit, schedule) => unit.$name(schedule, $($argument),*),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Schedule::Vector(unit, schedule) => unit.$name(schedule, $($argument),*),
         }
     };
 }
@@ -23,8 +23,8 @@ pub struct Cipher(Schedule);
 #[allow(clippy::large_enum_variant, reason = "a box would cost the portable kernel a load")]
 enum Schedule {
     Portable(portable::Schedule),
-    #[cfg(target_arch = "x86_64")]
-    X86(x86::Unit, x86::Schedule),
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    Vector(vector::Unit, vector::Schedule),
 }
 
 impl Cipher {
@@ -32,8 +32,8 @@ impl Cipher {
     pub fn new(kernel: Kernel, key: &Block) -> Self {
         Self(match kernel.0 {
             Backend::Portable => Schedule::Portable(portable::expand(key)),
-            #[cfg(target_arch = "x86_64")]
-            Backend::X86(unit) => Schedule::X86(unit, unit.expand(key)),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Backend::Vector(unit) => Schedule::Vector(unit, unit.expand(key)),
         })
     }
 
@@ -41,8 +41,8 @@ impl Cipher {
     pub fn kernel(&self) -> Kernel {
         Kernel(match self.0 {
             Schedule::Portable(_) => Backend::Portable,
-            #[cfg(target_arch = "x86_64")]
-            Schedule::X86(unit, _) => Backend::X86(unit),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Schedule::Vector(unit, _) => Backend::Vector(unit),
         })
     }
 

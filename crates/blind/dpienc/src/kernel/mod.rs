@@ -5,9 +5,9 @@ mod portable;
 mod streams;
 #[cfg(test)]
 pub(crate) mod tests;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[allow(unsafe_code)]
-mod x86;
+mod vector;
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -23,8 +23,8 @@ pub struct Kernel(Backend);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Backend {
     Portable,
-    #[cfg(target_arch = "x86_64")]
-    X86(x86::Unit),
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    Vector(vector::Unit),
 }
 
 /// `BLINDBOX_KERNEL` names no kernel that this processor can run.
@@ -38,11 +38,11 @@ pub struct NoSuchKernel(std::ffi::OsString);
 impl Kernel {
     /// Every kernel that this processor can run, the fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
-        #[cfg(target_arch = "x86_64")]
-        let vector = x86::Unit::detect().map(Backend::X86);
-        #[cfg(not(target_arch = "x86_64"))]
-        let vector = std::iter::empty();
-        vector.chain([Backend::Portable]).map(Self)
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        let units = vector::Unit::detect().map(Backend::Vector);
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let units = std::iter::empty();
+        units.chain([Backend::Portable]).map(Self)
     }
 
     /// The kernel that the environment variable `BLINDBOX_KERNEL` names, or else the fastest.
@@ -66,8 +66,8 @@ impl Kernel {
     pub fn vectorised<T>(self, work: impl FnOnce() -> T) -> T {
         match self.0 {
             Backend::Portable => work(),
-            #[cfg(target_arch = "x86_64")]
-            Backend::X86(unit) => unit.run(work),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Backend::Vector(unit) => unit.run(work),
         }
     }
 
@@ -94,8 +94,8 @@ impl Kernel {
         assert_eq!(keys.len(), blocks.len());
         match self.0 {
             Backend::Portable => portable::encrypt_each(keys, blocks, side, meanwhile),
-            #[cfg(target_arch = "x86_64")]
-            Backend::X86(unit) => unit.encrypt_each(keys, blocks, side, meanwhile),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Backend::Vector(unit) => unit.encrypt_each(keys, blocks, side, meanwhile),
         }
     }
 }
@@ -104,8 +104,8 @@ impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self.0 {
             Backend::Portable => "portable",
-            #[cfg(target_arch = "x86_64")]
-            Backend::X86(unit) => unit.name(),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Backend::Vector(unit) => unit.name(),
         })
     }
 }
@@ -114,6 +114,6 @@ impl fmt::Display for Kernel {
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], index: usize) {
     let _address = items.as_ptr().wrapping_add(index);
-    #[cfg(target_arch = "x86_64")]
-    x86::prefetch(_address);
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    vector::prefetch(_address);
 }

@@ -1,7 +1,7 @@
 //! Sums of many counter-mode streams: the inner loop of SoftSpokenOT (Roy, 2022).
 
-#[cfg(target_arch = "x86_64")]
-use super::x86;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use super::vector;
 use super::{Backend, Kernel, portable};
 use crate::{Block, STREAM_BITS, Strip};
 
@@ -10,8 +10,8 @@ pub struct Streams(Schedules);
 
 enum Schedules {
     Portable(Vec<portable::Schedule>),
-    #[cfg(target_arch = "x86_64")]
-    X86(x86::Unit, crate::Scratch<x86::RoundKeys>),
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    Vector(vector::Unit, crate::Scratch<vector::RoundKeys>),
 }
 
 impl Streams {
@@ -19,10 +19,10 @@ impl Streams {
     pub fn new(kernel: Kernel, keys: &[Block; 1 << STREAM_BITS]) -> Self {
         Self(match kernel.0 {
             Backend::Portable => Schedules::Portable(keys.iter().map(portable::expand).collect()),
-            #[cfg(target_arch = "x86_64")]
-            Backend::X86(unit) => {
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Backend::Vector(unit) => {
                 let schedules = keys.iter().map(|key| *unit.expand(key));
-                Schedules::X86(unit, crate::Scratch(schedules.collect()))
+                Schedules::Vector(unit, crate::Scratch(schedules.collect()))
             }
         })
     }
@@ -35,8 +35,8 @@ impl Streams {
     pub fn sum(&self, first: u64, all: &mut Strip, by_bit: &mut [Strip; STREAM_BITS]) {
         match &self.0 {
             Schedules::Portable(schedules) => portable::sum_streams(schedules, first, all, by_bit),
-            #[cfg(target_arch = "x86_64")]
-            Schedules::X86(unit, schedules) => unit.sum_streams(schedules, first, all, by_bit),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Schedules::Vector(unit, schedules) => unit.sum_streams(schedules, first, all, by_bit),
         }
     }
 }

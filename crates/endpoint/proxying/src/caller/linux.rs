@@ -10,19 +10,37 @@ use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, Stat
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 
-use super::Ends;
+use super::identity::{Caller, Ends};
 
 /// `INET_DIAG_NOCOOKIE`: the socket is named by its addresses alone.
 const NO_COOKIE: [u8; 8] = [0xff; 8];
 
 /// A program's end of its connection.
-pub struct ProgramSocket {
-    pub user: u32,
-    pub inode: u32,
+struct ProgramSocket {
+    user: u32,
+    inode: u32,
+}
+
+/// The user of a program's socket, if that is found.
+pub async fn caller_of(ends: Ends) -> io::Result<Option<Caller>> {
+    Ok(find_socket(ends)?.map(|ProgramSocket { user, .. }| {
+        let is_owner = user == 0 || user == nix::unistd::geteuid().as_raw();
+        if is_owner { Caller::Owner } else { Caller::User(Some(user)) }
+    }))
+}
+
+/// A local socket that is not found is closed, or bound to a device.
+pub fn hidden_caller() -> io::Result<Caller> {
+    Err(io::ErrorKind::NotConnected.into())
+}
+
+/// The name of the program that has made a connection which is still open, if the system tells.
+pub fn program_of(ends: Ends) -> Option<String> {
+    holder_of(find_socket(ends).ok()??.inode)
 }
 
 /// The name of the executable of a process that has the socket with this `inode` open.
-pub fn holder_of(inode: u32) -> Option<String> {
+fn holder_of(inode: u32) -> Option<String> {
     /// The process that was found last. One browser makes most connections.
     static LAST: AtomicU32 = AtomicU32::new(0);
     let socket = format!("socket:[{inode}]");
@@ -44,7 +62,7 @@ pub fn holder_of(inode: u32) -> Option<String> {
 }
 
 /// The program's socket, or `None` if this machine has no such socket.
-pub fn find_socket(Ends { program, proxy }: Ends) -> io::Result<Option<ProgramSocket>> {
+fn find_socket(Ends { program, proxy }: Ends) -> io::Result<Option<ProgramSocket>> {
     let source_address = program.ip().to_canonical();
     let scope = match program {
         std::net::SocketAddr::V6(address) => address.scope_id(),

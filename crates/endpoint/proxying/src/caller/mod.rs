@@ -1,60 +1,26 @@
 //! Identifies the user whose program has connected. The proxy's page is a browsing history, and its
 //! connections are made in its owner's name, so other users of the machine get neither by default.
 
-#[cfg(target_os = "linux")]
-mod linux;
+mod identity;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "processes.rs")]
+mod platform;
 
 use std::io;
-use std::net::SocketAddr;
 
-/// The addresses of a program's connection.
-#[derive(Clone, Copy)]
-pub struct Ends {
-    pub program: SocketAddr,
-    pub proxy: SocketAddr,
-}
-
-/// The user of a program that has connected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux tells"))]
-pub enum Caller {
-    /// The proxy's own user, or root, who could read its files anyway.
-    Owner,
-    /// Another user of this machine.
-    User(u32),
-    /// Someone on another machine.
-    Remote,
-}
+pub use identity::{Caller, Ends};
+pub use platform::program_of;
 
 impl Caller {
-    /// Asks the kernel who owns the connection. Fails if the program has already closed it.
-    #[cfg(target_os = "linux")]
-    pub fn of(ends: Ends) -> io::Result<Self> {
-        match linux::find_socket(ends)?.map(|socket| socket.user) {
-            Some(user) if user == 0 || user == nix::unistd::geteuid().as_raw() => Ok(Self::Owner),
-            Some(user) => Ok(Self::User(user)),
-            // The kernel does not find a socket that is bound to a device, so "not found" alone proves nothing.
-            None if is_local(ends) => Err(io::ErrorKind::NotConnected.into()),
+    /// Asks the system who owns the connection. Fails if it does not tell, or the program has closed it.
+    pub async fn of(ends: Ends) -> io::Result<Self> {
+        match platform::caller_of(ends).await? {
+            Some(caller) => Ok(caller),
+            // No system shows every socket, so "not found" alone proves nothing.
+            None if is_local(ends) => platform::hidden_caller(),
             None => Ok(Self::Remote),
         }
     }
-
-    /// Outside Linux the user is unknown, so every local program counts as the owner's.
-    #[cfg(not(target_os = "linux"))]
-    pub fn of(ends: Ends) -> io::Result<Self> {
-        Ok(if is_local(ends) { Self::Owner } else { Self::Remote })
-    }
-}
-
-/// The name of the program that has made a connection which is still open, if the system tells.
-#[cfg(target_os = "linux")]
-pub fn program_of(ends: Ends) -> Option<String> {
-    linux::holder_of(linux::find_socket(ends).ok()??.inode)
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn program_of(_: Ends) -> Option<String> {
-    None
 }
 
 /// Whether the addresses show that the program is on this machine.
@@ -63,19 +29,30 @@ fn is_local(ends: Ends) -> bool {
     proxy.is_loopback() || program.is_loopback() || program == proxy
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
+    use std::net::{TcpListener, TcpStream};
+
     use super::*;
 
-    #[test]
-    fn no_caller_of_a_loopback_address_is_taken_for_another_machine() {
+    #[tokio::test]
+    async fn no_caller_of_a_loopback_address_is_taken_for_another_machine_or_the_owner() {
         let caller = |proxy: &str| {
             Caller::of(Ends {
                 program: "192.0.2.7:1".parse().unwrap(),
                 proxy: proxy.parse().unwrap(),
             })
         };
-        assert!(caller("127.0.0.1:2").is_err());
-        assert_eq!(caller("192.0.2.1:2").unwrap(), Caller::Remote);
+        assert!(matches!(caller("127.0.0.1:2").await, Err(_) | Ok(Caller::User(None))));
+        assert_eq!(caller("192.0.2.1:2").await.unwrap(), Caller::Remote);
+    }
+
+    #[tokio::test]
+    async fn this_process_is_the_owners() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = listener.local_addr().unwrap();
+        let program = TcpStream::connect(proxy).unwrap();
+        let ends = Ends { program: program.local_addr().unwrap(), proxy };
+        assert_eq!(Caller::of(ends).await.unwrap(), Caller::Owner);
     }
 }

@@ -84,7 +84,7 @@ impl Download {
         self.source.survives.is_some()
     }
 
-    /// The monitor of the response's connection, unless that is direct.
+    /// The monitor of the response's connection, if any rule runs on that.
     pub(super) fn monitor(&self) -> Option<Monitor> {
         self.source.in_flight.as_ref()?.monitor().cloned()
     }

@@ -14,7 +14,7 @@ use crate::routing::Route;
 
 /// What the requests on one connection share.
 pub struct Usage {
-    /// `None` if the connection is direct.
+    /// `None` if no rule runs on the connection.
     pub monitor: Option<Monitor>,
     /// The version of the connection's rules, unless it is direct.
     pub rules_version: Option<u64>,

@@ -337,6 +337,9 @@ impl Origin {
     fn page(&self, error: &Error) -> Page {
         let router = &self.upstream.router;
         let mut page = error_pages::for_error(error, self.site(), router.client());
+        if page.block.is_some() && router.is_direct() {
+            page.note = error_pages::AWAY_NOTE;
+        }
         if error.is_unreachable() && router.portal_on_offer().is_some() {
             page.paragraphs.push(error_pages::PORTAL_HINT.into());
         }

@@ -122,7 +122,7 @@ impl Upstream {
         }
     }
 
-    /// The monitor of the connection that a request would now be sent on, unless that is direct.
+    /// The monitor of the connection that a request would now be sent on, if any rule runs on that.
     pub async fn monitor(&self, head: &Parts) -> Result<Option<Monitor>, Error> {
         let (sender, usage) = self.pick(self.wants_http2(head.version, &head.uri)).await?;
         let monitor = usage.monitor.clone();
@@ -243,11 +243,11 @@ impl Upstream {
     /// Whether a connection may carry another request. It may not once newer rules are in force or its
     /// middlebox has been left, or if it is direct and the middlebox may be back.
     fn may_reuse(&self, usage: &Usage) -> bool {
-        match (&usage.monitor, &self.router.routing.middlebox) {
-            (Some(monitor), _) => {
+        match (usage.rules_version, &self.router.routing.middlebox) {
+            _ if usage.monitor.as_ref().is_some_and(|monitor| !monitor.takes_requests()) => false,
+            (Some(_), _) => {
                 let in_force = self.router.client().rules_in_force();
-                monitor.takes_requests()
-                    && !usage.route.as_ref().is_some_and(|route| self.router.has_left(route))
+                !usage.route.as_ref().is_some_and(|route| self.router.has_left(route))
                     && usage.rules_version >= in_force.map(|rules| rules.version)
             }
             _ if self.site.is_local => true,

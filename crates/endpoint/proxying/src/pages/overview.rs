@@ -53,7 +53,7 @@ pub fn overview(
 
 fn portal(seconds: u64) -> String {
     format!(
-        "<p>Does this Wi-Fi have a sign-in page? Once an hour, your traffic can go unchecked for up to {} min, so that you can open it.</p>\n<form method=post action=\"/portal\"><button>Let me sign in</button></form>\n",
+        "<p>Does this Wi-Fi have a sign-in page? Once an hour, your traffic can go straight to sites for up to {} min, so that you can open it.</p>\n<form method=post action=\"/portal\"><button>Let me sign in</button></form>\n",
         seconds.div_ceil(60)
     )
 }

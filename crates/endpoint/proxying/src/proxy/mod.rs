@@ -163,6 +163,10 @@ impl Running {
                 tokio::spawn(async move { all.search().await });
             }
             self.router.note_link(outcome.as_ref().err());
+            if outcome.is_ok() {
+                let current = self.router.middleboxes.as_ref().map(|all| all.address());
+                self.router.note_contact(current.as_ref().unwrap_or(&first));
+            }
             self.preparing.report_ahead(outcome);
         };
         let client = self.router.client();
@@ -180,7 +184,7 @@ impl Running {
     }
 
     async fn serve(self: Arc<Self>, mut program: Program, ends: Ends) {
-        let Some(caller) = self.admit(ends) else {
+        let Some(caller) = self.admit(ends).await else {
             _ = program.write_all(&error_pages::other_user().to_http()).await;
             _ = program.shutdown().await;
             return;
@@ -208,13 +212,17 @@ impl Running {
     }
 
     /// The program's user, if it may use the proxy.
-    fn admit(&self, ends: Ends) -> Option<Caller> {
-        let refusal = match (Caller::of(ends), &self.allowed_users) {
+    async fn admit(&self, ends: Ends) -> Option<Caller> {
+        let refusal = match (Caller::of(ends).await, &self.allowed_users) {
             (Ok(Caller::User(user)), AllowedUsers::Only(allowed_users))
-                if !allowed_users.contains(&user) =>
+                if user.is_none_or(|user| !allowed_users.contains(&user)) =>
             {
+                let (whose, value) = match user {
+                    Some(user) => (format!("the user {user}"), user.to_string()),
+                    None => ("another user".into(), "'*'".into()),
+                };
                 format!(
-                    "a program of the user {user} was refused; --allow-user would let it use this proxy"
+                    "a program of {whose} was refused; --allow-user {value} would let it use this proxy"
                 )
             }
             (Ok(caller), _) => return Some(caller),

@@ -15,12 +15,9 @@ const PLACES: [&str; 6] = [
 
 const MAX_INDEX_LEN: u64 = 1 << 20;
 
-/// Whether profiles need the authority added. On macOS and Windows, Firefox reads the system's store.
-pub const HAS_OWN_STORES: bool = !cfg!(any(target_os = "macos", windows));
-
 /// Returns the folders of the profiles that need the authority added.
 pub fn profiles() -> BTreeSet<PathBuf> {
-    let Some(home) = std::env::home_dir().filter(|_| HAS_OWN_STORES) else {
+    let Some(home) = std::env::home_dir() else {
         return BTreeSet::new();
     };
     let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);

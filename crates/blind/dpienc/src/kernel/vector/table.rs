@@ -5,7 +5,7 @@ use std::ops::Range;
 use bb_manifest::TableShape;
 
 use super::aes::{RoundKeys, load, rounds_while, xor};
-use super::vector::Vector;
+use super::register::Vector;
 use crate::Block;
 
 const Z: u8 = 128;

@@ -1,9 +1,9 @@
 //! AES under one key, and under a key for each block.
 
-use std::arch::x86_64::__m128i;
 use std::ops::Range;
 
-use super::vector::Vector;
+use super::arch::Single;
+use super::register::Vector;
 use crate::Block;
 
 pub type RoundKeys = [Block; 11];
@@ -36,7 +36,7 @@ impl<V: Vector> Expansion<V> {
     unsafe fn next(&mut self, round: usize) -> [V; 4] {
         let [a1, a2, a3, a4] = self.0;
         let constant = V::of(u128::from(ROUND_CONSTANTS[round]) * (u128::MAX / 0xffff_ffff));
-        let a0 = a1.shuffle_bytes(V::splat(&ROTATED)).last_round(a4.xor(constant));
+        let a0 = a1.shuffle_bytes(V::splat(&ROTATED)).last_round(V::of(0), a4.xor(constant));
         self.0 = [a0, a1, a2, a3];
         let w2 = a0.xor(a1);
         transpose([w2.xor(a2.xor(a3)), a0.xor(a2), w2, a0])
@@ -76,15 +76,23 @@ pub unsafe fn xor<V: Vector, const N: usize>(mut left: [V; N], right: [V; N]) ->
 }
 
 #[inline(always)]
+unsafe fn start<V: Vector, const N: usize>(mut blocks: [V; N], keys: [V; N]) -> [V; N] {
+    for i in 0..N {
+        blocks[i] = blocks[i].start(keys[i]);
+    }
+    blocks
+}
+
+#[inline(always)]
 pub unsafe fn rounds<V: Vector, const N: usize>(keys: &RoundKeys, state: [V; N]) -> [V; N] {
-    let mut state = xor(state, [V::splat(&keys[0]); N]);
-    for key in &keys[1..10] {
+    let mut state = start(state, [V::splat(&keys[0]); N]);
+    for round in 1..10 {
         for i in 0..N {
-            state[i] = state[i].round(V::splat(key));
+            state[i] = state[i].round(V::splat(&keys[round - 1]), V::splat(&keys[round]));
         }
     }
     for i in 0..N {
-        state[i] = state[i].last_round(V::splat(&keys[10]));
+        state[i] = state[i].last_round(V::splat(&keys[9]), V::splat(&keys[10]));
     }
     state
 }
@@ -96,11 +104,12 @@ pub unsafe fn rounds_while<V: Vector, const N: usize>(
     state: [V; N],
     mut meanwhile: impl FnMut(usize),
 ) -> [V; N] {
-    let mut state = xor(state, [V::splat(&keys[0]); N]);
+    let mut state = start(state, [V::splat(&keys[0]); N]);
     macro_rules! rounds {
         ($($round:literal)*) => {$(
             for i in 0..N {
-                state[i] = state[i].round(V::splat(&keys[$round])).pinned();
+                let earlier = V::splat(&keys[$round - 1]);
+                state[i] = state[i].round(earlier, V::splat(&keys[$round])).pinned();
             }
             for nth in N * V::BLOCKS * ($round - 1) / 9..N * V::BLOCKS * $round / 9 {
                 meanwhile(nth);
@@ -109,7 +118,7 @@ pub unsafe fn rounds_while<V: Vector, const N: usize>(
     }
     rounds!(1 2 3 4 5 6 7 8 9);
     for i in 0..N {
-        state[i] = state[i].last_round(V::splat(&keys[10]));
+        state[i] = state[i].last_round(V::splat(&keys[9]), V::splat(&keys[10]));
     }
     state
 }
@@ -129,7 +138,7 @@ pub unsafe fn count_from<V: Vector, const N: usize>(first: u64) -> [V; N] {
 #[inline(always)]
 pub unsafe fn expand(key: &Block) -> RoundKeys {
     let mut keys = [*key; 11];
-    let mut expansion = Expansion::new([__m128i::splat(key); 4]);
+    let mut expansion = Expansion::new([Single::splat(key); 4]);
     for round in 0..10 {
         expansion.next(round)[0].store(&mut keys[round + 1..]);
     }
@@ -172,9 +181,9 @@ pub unsafe fn encrypt_each<V: Vector, S>(
         done += 4 * V::BLOCKS;
     }
     for (keys, few) in key_groups.remainder().chunks(4).zip(groups.into_remainder().chunks_mut(4)) {
-        let (mut key_vectors, mut state) = ([__m128i::of(0); 4], [__m128i::of(0); 4]);
+        let (mut key_vectors, mut state) = ([Single::of(0); 4], [Single::of(0); 4]);
         for i in 0..few.len() {
-            (key_vectors[i], state[i]) = (__m128i::splat(&keys[i]), __m128i::splat(&few[i]));
+            (key_vectors[i], state[i]) = (Single::splat(&keys[i]), Single::splat(&few[i]));
         }
         state = encrypt_group_each(key_vectors, state, drop);
         for i in 0..few.len() {
@@ -189,17 +198,17 @@ pub unsafe fn encrypt_each<V: Vector, S>(
 /// Expands each key in step with its rounds, so that no schedule is ever stored.
 #[inline(always)]
 unsafe fn encrypt_group_each<V: Vector>(
-    keys: [V; 4],
+    mut keys: [V; 4],
     blocks: [V; 4],
     mut meanwhile: impl FnMut(usize),
 ) -> [V; 4] {
-    let (mut expansion, mut state) = (Expansion::new(keys), xor(blocks, keys));
+    let (mut expansion, mut state) = (Expansion::new(keys), start(blocks, keys));
     // Written out, as the compiler would leave a loop, and move the expansion's words each time.
     macro_rules! rounds {
         ($($kind:ident $round:literal),*) => {$(
-            let keys = expansion.next($round);
+            let earlier = std::mem::replace(&mut keys, expansion.next($round));
             for i in 0..4 {
-                state[i] = state[i].$kind(keys[i]).pinned();
+                state[i] = state[i].$kind(earlier[i], keys[i]).pinned();
             }
             for nth in V::BLOCKS * $round / 2..V::BLOCKS * usize::min($round + 1, 8) / 2 {
                 meanwhile(nth);

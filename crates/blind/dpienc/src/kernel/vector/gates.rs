@@ -1,7 +1,7 @@
 //! The garbler's side of half-gates.
 
 use super::aes::{RoundKeys, count_from, load, rounds, store, xor};
-use super::vector::Vector;
+use super::register::Vector;
 use crate::gates::{Operand, WIDTH};
 use crate::{Block, Wire};
 

@@ -1,7 +1,7 @@
 //! Sums of counter-mode streams, with the running sum in registers.
 
 use super::aes::{RoundKeys, count_from, rounds, store, xor};
-use super::vector::Vector;
+use super::register::Vector;
 use crate::{STREAM_BITS, STRIP_LEN, Strip};
 
 /// Vectors that are encrypted together, which hide a round's latency.
