@@ -47,7 +47,7 @@ fn are_own(processes: &[Process]) -> bool {
     let ids = processes.iter().map(|process| process.pid).chain([std::process::id()]);
     let mut ids = Vec::from_iter(ids.map(Pid::from_u32));
     ids.dedup();
-    let mut system = System::new();
+    let Ok(mut system) = System::new() else { return false };
     let users = ProcessRefreshKind::nothing().with_user(UpdateKind::Always);
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&ids), false, users);
     let user = |id: &Pid| system.process(*id)?.user_id();
