@@ -208,11 +208,11 @@ fn asks_and_agrees() -> Result<bool> {
 
 pub fn unenrol(state: &Folder) -> Result<()> {
     let folder = state.of(ROLE)?;
+    install::undo(&folder)?;
     if !folder.join(ENROLMENT_FILE).exists() {
-        println!("There is no enrolment in {}, so nothing has changed.", folder.display());
+        println!("There is no enrolment in {}, so nothing has been erased.", folder.display());
         return Ok(());
     }
-    install::undo(&folder)?;
     let lock = state.lock(ROLE)?;
     trust_store::remove(&folder.join("ca.pem"))?;
     // Files are erased by name, as the folder may hold the user's own files too.

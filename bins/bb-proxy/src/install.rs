@@ -32,7 +32,7 @@ pub struct Arguments {
     folder: Folder,
 }
 
-/// How to undo an installation. It is saved before each change, so one that fails halfway can be undone too.
+/// How to undo an installation. It is saved after each change, so one that fails halfway can be undone too.
 #[derive(Serialize, Deserialize)]
 struct Record {
     job_file: PathBuf,
@@ -86,12 +86,12 @@ fn apply(arguments: &Arguments, folder: &Path) -> Result<()> {
     exceptions.extend(status.into_iter().flat_map(|status| status.exceptions));
     let changes = platform::proxy_changes(&ProxySetting { address, exceptions })?;
     for change in &changes {
-        record.restore.push(change.undo.clone());
-        record.save(folder)?;
         change
             .apply
             .run()
             .context("cannot set the system's proxy; --keep-proxy-setting leaves it alone")?;
+        record.restore.push(change.undo.clone());
+        record.save(folder)?;
     }
     match changes.is_empty() {
         true => println!("No proxy setting has changed. Give your browser {address} as its proxy."),
@@ -109,20 +109,25 @@ pub fn uninstall(state: &Folder) -> Result<()> {
     Ok(())
 }
 
-/// Undoes the installation that `folder` records, and says whether there was one. A step that fails is
-/// printed, and does not stop the others.
+/// Undoes the installation that `folder` records, and says whether there was one.
 pub fn undo(folder: &Path) -> Result<bool> {
     let path = folder.join(RECORD_FILE);
     if !path.exists() {
         return Ok(false);
     }
     let record = FORMAT.open(&bb_files::read(&path, MAX_LEN)?);
-    let Record { job_file, stop, restore } =
-        record.with_context(|| format!("cannot use {}", path.display()))?;
-    for error in restore.iter().rev().chain(&stop).filter_map(|step| step.run().err()) {
+    let mut record: Record = record.with_context(|| format!("cannot use {}", path.display()))?;
+    while let Some(step) = record.restore.pop() {
+        // The proxy keeps running, as the system may still point to it.
+        step.run().with_context(|| {
+            format!("cannot restore the system's proxy setting; to give up, delete {}", path.display())
+        })?;
+        record.save(folder)?;
+    }
+    for error in record.stop.iter().filter_map(|step| step.run().err()) {
         println!("Warning: {error:#}");
     }
-    _ = std::fs::remove_file(job_file);
+    _ = std::fs::remove_file(record.job_file);
     std::fs::remove_file(path)?;
     println!("The proxy no longer starts at login, and the system's proxy setting is as it was.");
     if wait_for(|| status::query(folder).is_none().then_some(())).is_none() {

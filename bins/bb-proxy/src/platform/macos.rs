@@ -68,6 +68,10 @@ fn service_changes(service: &str, setting: &ProxySetting) -> Result<Vec<Change>>
         Change { apply: set.with(&[state]), undo: set.with(&[old]) }
     };
     let mut changes = vec![switch("autoproxy", "off", &tool("getautoproxyurl").run()?)];
+    // A proxy that the network announces would win over the address.
+    let old = if tool("getproxyautodiscovery").run()?.ends_with("On") { "on" } else { "off" };
+    let set = tool("setproxyautodiscovery");
+    changes.push(Change { apply: set.with(&["off"]), undo: set.with(&[old]) });
     for kind in ["webproxy", "securewebproxy"] {
         let (old, set) = (tool(&format!("get{kind}")).run()?, tool(&format!("set{kind}")));
         // Setting an address turns the proxy on, so the old state is restored after it.

@@ -166,6 +166,8 @@ pub struct AwayTerms {
     pub reports: ReportTerms,
     /// How the text of uploads is judged.
     pub previewing: Previewing,
+    /// Whether an upload is blocked if it has a file that cannot be opened.
+    pub blocks_unopened: bool,
 }
 
 /// What a middlebox tells a client's user of the network.

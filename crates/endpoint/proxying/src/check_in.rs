@@ -27,7 +27,7 @@ impl CheckIns {
     /// Checks in, in the background, if that is due. The middlebox at `address` has just answered.
     pub fn note_contact(&self, address: &str) {
         let Ok(mut last) = self.last.clone().try_lock_owned() else { return };
-        let is_urgent = self.client.has_been_away();
+        let is_urgent = self.client.is_check_in_due();
         if last.is_some_and(|(time, has_succeeded)| {
             has_succeeded && !is_urgent && time.elapsed() < PERIOD
         }) {

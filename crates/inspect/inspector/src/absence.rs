@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bb_address::Target;
 use bb_classifier::{Protocol, Via};
-use bb_engine::{Finding, Flow};
+use bb_engine::Finding;
 use bb_https::Reason;
 use bb_https::wire::AwayTerms;
 use bb_manifest::Direction;
@@ -37,7 +37,8 @@ impl Connection {
             self.log_absence(absence)?;
         }
         let terms = tally.filter(|_| decision.runs_rules()).map(|tally| tally.terms_for_absence());
-        Ok(terms.map(|reports| AwayTerms { reports, previewing: inspector.previewing }))
+        let (previewing, blocks_unopened) = (inspector.previewing, inspector.blocks_unopened);
+        Ok(terms.map(|reports| AwayTerms { reports, previewing, blocks_unopened }))
     }
 
     fn log_absence(&self, absence: &Absence) -> Result<(), bb_https::Error> {
@@ -67,12 +68,12 @@ impl Connection {
         let rule = found.rule.zip(index).and_then(|(id, index)| index.find(id));
         let mut eve = self.log_context();
         eve.flow_id = found.reference % (1 << 51);
-        eve.flow = Flow { client: found.client, server: found.server, ..eve.flow };
+        // The client's address stays the link's, or it could raise alerts in another's name.
+        eve.flow.server = found.server;
         eve.labels.extend([
             ("blindbox_host", found.site.host().to_owned()),
             ("blindbox_mode", "direct".into()),
             ("blindbox_reporter", "client".into()),
-            ("blindbox_reported_from", self.client.ip().to_canonical().to_string()),
             ("blindbox_count", found.count.to_string()),
         ]);
         let finding = match (found.gap, rule.zip(index)) {

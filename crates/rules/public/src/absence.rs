@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bb_address::Target;
 use bb_engine::{Enforcement, Gap, Overrides};
+use bb_fields::Notice;
 use bb_manifest::{Direction, Timestamp};
 use bb_rule::Action;
 use serde::{Deserialize, Serialize};
@@ -28,7 +29,7 @@ pub struct Absence {
     pub omitted: u64,
 }
 
-/// A match, or undecided traffic, on a direct connection. It has no text but the site's name.
+/// A match, or undecided traffic that was blocked, on a direct connection. It has no text but the site's name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AwayMatch {
     /// When it first happened.
@@ -37,8 +38,6 @@ pub struct AwayMatch {
     pub reference: u64,
     /// The server as the client dialled it.
     pub site: Target,
-    /// The client's address.
-    pub client: SocketAddr,
     /// The server's address.
     pub server: SocketAddr,
     /// The direction of the traffic.
@@ -65,7 +64,7 @@ impl Absence {
     pub fn add(&mut self, new: AwayMatch) -> u64 {
         let is_same = |old: &&mut AwayMatch| {
             (old.rule, old.gap, old.is_blocked) == (new.rule, new.gap, new.is_blocked)
-                && (old.site == new.site || new.gap.is_some())
+                && old.site == new.site
                 && (old.reference == new.reference || !new.is_blocked)
         };
         if let Some(old) = self.matches.iter_mut().find(is_same) {
@@ -90,16 +89,17 @@ pub struct AwayRules {
     rules: Arc<PublicRules>,
     overrides: Overrides,
     enforcement: Enforcement,
+    blocks_unopened: bool,
 }
 
 impl AwayRules {
     /// `terms` must be [those for an absence](crate::Tally::terms_for_absence).
-    pub fn new(rules: Arc<PublicRules>, terms: &ReportTerms) -> Self {
+    pub fn new(rules: Arc<PublicRules>, terms: &ReportTerms, blocks_unopened: bool) -> Self {
         let overrides = Overrides(terms.overrides.iter().copied().collect());
-        Self { rules, overrides, enforcement: terms.enforcement }
+        Self { rules, overrides, enforcement: terms.enforcement, blocks_unopened }
     }
 
-    /// Fills in `blank` with what `report` has found, unless the middlebox would not have logged that.
+    /// Fills in `blank` with what `report` has found, if the middlebox is to be told of that.
     pub fn judge(
         &self,
         report: &Report,
@@ -108,7 +108,11 @@ impl AwayRules {
     ) -> Option<AwayMatch> {
         let rule = report.subject.rule().and_then(|index| self.rules.on_text.rules().get(index));
         let (gap, blocks) = match report.subject {
-            Subject::Gap { gap, blocks, .. } => (Some(gap), blocks),
+            Subject::Gap { gap, blocks, .. } => {
+                let is_unopened = matches!(gap, Gap::Bypass(Notice::Unopened(_)));
+                // Harmless sites have gaps too, and the network is not to learn of those.
+                if is_unopened { self.blocks_unopened } else { blocks }.then_some((Some(gap), true))?
+            }
             Subject::Match(_) => {
                 let rule = rule?;
                 let blocks = self.overrides.action(rule) == Action::Drop
@@ -138,7 +142,6 @@ mod tests {
             time: Timestamp(1),
             reference: 7,
             site: "a.example:443".parse().unwrap(),
-            client: address,
             server: address,
             direction: Direction::ToServer,
             rule: Some((1, sid)),

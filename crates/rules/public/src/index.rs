@@ -1,6 +1,6 @@
 //! The public rules as the middlebox holds them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bb_engine::{Gap, MatchContext, Memory, Override, Overrides};
@@ -15,6 +15,7 @@ pub struct ReportIndex {
     pub(crate) rules: Arc<Vec<Rule>>,
     /// For each rule of the public part, its index in `rules`.
     numbers: Vec<usize>,
+    numbers_by_id: HashMap<(u32, u32), usize>,
     pub(crate) bits: MiddleboxBits,
     /// The hosts' bits that secret rules test. No report changes them: secret copies of its rule do.
     secret_bits: HashSet<String>,
@@ -49,8 +50,10 @@ impl ReportIndex {
         let ids = HashSet::from_iter(
             public().filter(|rule| rule.action != Action::Pass).map(Rule::setting_id),
         );
+        let numbers = Vec::from_iter((0..rules.len()).filter(|&number| rules[number].is_public));
         Self {
-            numbers: (0..rules.len()).filter(|&number| rules[number].is_public).collect(),
+            numbers_by_id: numbers.iter().map(|&number| (rules[number].id(), number)).collect(),
+            numbers,
             bits: MiddleboxBits::of(public()),
             secret_bits: secret_tests.flat_map(|bit| bit.names.iter().cloned()).collect(),
             has_lists: public().any(Rule::is_from_list) || has_domains,
@@ -84,7 +87,7 @@ impl ReportIndex {
 
     /// The index among the middlebox's rules of the public rule with this `gid` and `sid`.
     pub fn find(&self, id: (u32, u32)) -> Option<usize> {
-        self.numbers.iter().copied().find(|&number| self.rules[number].id() == id)
+        self.numbers_by_id.get(&id).copied()
     }
 
     /// Whether a match of `rule` depends on counts or bits that only the middlebox has.

@@ -17,6 +17,7 @@ const FORMAT: Format = Format { name: "absence", version: 1 };
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Instructions {
     pub manifest: SignedManifest,
+    pub version: u64,
     pub expires: Timestamp,
     pub middlebox: PublicKey<Middlebox>,
     pub welcome: Option<Welcome>,
@@ -61,9 +62,11 @@ impl Journal {
             .filter(|own| own.terms.is_some() && now < own.expires)
     }
 
-    pub fn has_absence(&self) -> bool {
+    /// Whether there is an absence to report, or the instructions are older than the version `in_use`.
+    pub fn is_due(&self, in_use: Option<u64>) -> bool {
         let contents = self.contents.lock();
-        contents.ended.is_some() || contents.current.is_some()
+        let stored = contents.instructions.as_ref().map(|own| own.version);
+        contents.ended.is_some() || contents.current.is_some() || stored < in_use
     }
 
     pub fn add_connection(&self, is_inspected: bool, now: Timestamp) {

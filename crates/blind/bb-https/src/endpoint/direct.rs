@@ -43,6 +43,7 @@ impl Client {
             port.send(Frame::CheckIn(absence.clone().map(Box::new)));
             let terms = receive!(port, Frame::CheckedIn(terms) => terms);
             let instructions = Instructions {
+                version: setup.manifest.version,
                 expires: setup.manifest.expires,
                 middlebox: link.middlebox,
                 welcome: self.last_welcome().map(Arc::unwrap_or_clone),

@@ -26,9 +26,9 @@ impl Client {
         set_up(port.wire(), self.clone().start_check_in(port, link, Timestamp::now())).await
     }
 
-    /// Whether the next [check-in](Self::check_in) has anything to report.
-    pub fn has_been_away(&self) -> bool {
-        self.journal().has_absence()
+    /// Whether the next [check-in](Self::check_in) has anything to report, or newer rules to store.
+    pub fn is_check_in_due(&self) -> bool {
+        self.journal().is_due(self.rules_in_use().map(|rules| rules.version))
     }
 
     /// Whether the last check-in has left rules for direct connections, and they have not expired.
@@ -66,7 +66,6 @@ impl Client {
             time: Timestamp::now(),
             reference,
             site: target.clone(),
-            client,
             server,
             direction: Direction::ToServer,
             rule: None,
@@ -75,7 +74,7 @@ impl Client {
             count: 1,
         };
         self.journal().add_connection(true, blank.time);
-        let rules = AwayRules::new(loaded.rules.clone(), &loaded.terms.reports);
+        let rules = AwayRules::new(loaded.rules.clone(), &loaded.terms.reports, loaded.terms.blocks_unopened);
         let judge = AwayJudge::new(rules, loaded.terms.clone(), self.journal().clone(), blank);
 
         let port = relay_to(Dialled {
