@@ -1,6 +1,9 @@
 """The programs for Windows under Wine, against a middlebox on Linux."""
 
+import hashlib
 import shutil
+import ssl
+import struct
 import subprocess
 from pathlib import Path
 
@@ -13,17 +16,18 @@ from .roaming import SITE
 
 WATERMARK = "WM-7f3a9c21-CONFIDENTIAL"
 SETTINGS = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Internet Settings"
+ROOTS = r"HKCU\Software\Microsoft\SystemCertificates\Root\Certificates"
 PROXY, RULES = ("wine", "bb-proxy.exe"), ("wine", "bb-rules.exe")
 
 
 def check(report: Report, linux: Workspace) -> None:
     folder = linux.folder / "windows"
     folder.mkdir()
-    shutil.copy(linux.folder / "site-ca.pem", folder)
     host = Workspace(folder).with_environment(WINEDEBUG="-all", WINEPREFIX=str(folder / "wine"))
     try:
         with report.check("Windows: the programs are built, and bb-rules signs a bundle"):
             build(host)
+            trust(host, linux.folder / "site-ca.pem")
             (folder / "marks.txt").write_text(f"{WATERMARK}\r\n")
             host.run(*RULES, "keygen")
             host.run(*RULES, "compile", "--keywords", "marks.txt")
@@ -50,8 +54,16 @@ def build(host: Workspace) -> None:
         subprocess.run(command, env=host.environment, stdout=quiet, stderr=quiet, check=True)
 
 
-def start(host: Workspace) -> Daemon:
-    return Daemon(host, "proxy", "listening on", *PROXY, "run", "--origin-ca", "site-ca.pem")
+def trust(host: Workspace, authority: Path) -> None:
+    """Adds a root to the system's store. Wine's `certutil` cannot, and `--origin-ca` fails there."""
+    der = ssl.PEM_cert_to_DER_cert(authority.read_text())
+    key = rf"{ROOTS}\{hashlib.sha1(der).hexdigest().upper()}"
+    blob = struct.pack("<III", 0x20, 1, len(der)) + der
+    host.run("wine", "reg", "add", key, "/v", "Blob", "/t", "REG_BINARY", "/d", blob.hex(), "/f")
+
+
+def start(host: Workspace, *flags: str) -> Daemon:
+    return Daemon(host, "proxy", "listening on", *PROXY, "run", *flags)
 
 
 def check_proxy(report: Report, host: Workspace, box: Middlebox) -> None:
@@ -61,16 +73,7 @@ def check_proxy(report: Report, host: Workspace, box: Middlebox) -> None:
         host.run(*PROXY, "enrol", "--yes", "enrolment.toml")
         authority = next(host.folder.glob("wine/drive_c/users/*/AppData/Local/blindbox/*/ca.pem"))
         # The proxy takes a program that Wine does not know for another user's.
-        with Daemon(
-            host,
-            "proxy",
-            "listening on",
-            *PROXY,
-            "run",
-            "--origin-ca",
-            "site-ca.pem",
-            "--allow-user=*",
-        ):
+        with start(host, "--allow-user=*"):
             user = User(host, "--proxy", "127.0.0.1:8480", "--cacert", str(authority))
             user.expect(200, "seen", SITE)
             user.expect(403, "Blocked", SITE, "--data", f"Terms: {WATERMARK}.")

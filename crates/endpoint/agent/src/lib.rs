@@ -54,6 +54,7 @@ struct State {
 
 #[derive(Clone)]
 enum Route {
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux injects packets"))]
     InBand(Way),
     Channel(Sender<Vec<u8>>),
 }

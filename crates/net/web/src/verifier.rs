@@ -188,9 +188,13 @@ fn revocation_lists(path: &Path) -> Result<Vec<CertificateRevocationListDer<'sta
 fn platform_verifier(
     added: &[CertificateDer<'static>],
 ) -> Result<Option<Arc<dyn ServerCertVerifier>>, Error> {
+    use rustls_platform_verifier::Verifier;
     let provider = aws_lc_rs::default_provider().into();
-    let verifier =
-        rustls_platform_verifier::Verifier::new_with_extra_roots(added.to_vec(), provider)?;
+    // Extra roots take a second chain engine on Windows.
+    let verifier = match added {
+        [] => Verifier::new(provider)?,
+        added => Verifier::new_with_extra_roots(added.to_vec(), provider)?,
+    };
     Ok(Some(Arc::new(verifier)))
 }
 
