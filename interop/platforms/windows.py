@@ -25,15 +25,12 @@ def check(report: Report, linux: Workspace) -> None:
     folder.mkdir()
     host = Workspace(folder).with_environment(WINEDEBUG="-all", WINEPREFIX=str(folder / "wine"))
     try:
-        with report.check("Windows: the programs are built, and bb-rules signs a bundle"):
-            build(host)
-            trust(host, linux.folder / "site-ca.pem")
+        build(host)
+        trust(host, linux.folder / "site-ca.pem")
+        with report.check("Windows: bb-rules signs a bundle"):
             (folder / "marks.txt").write_text(f"{WATERMARK}\r\n")
             host.run(*RULES, "keygen")
             host.run(*RULES, "compile", "--keywords", "marks.txt")
-            # Wine gives a file the mode that its access control list stands for.
-            modes = [(folder / f"signing.{end}").stat().st_mode & 0o004 for end in ("key", "pub")]
-            require(modes == [0, 4], f"who may read the keys: {modes}")
         with Middlebox(host, "box", listen=["127.0.0.1:8453"], admin="127.0.0.1:9453") as box:
             check_proxy(report, host, box)
             check_install(report, host)

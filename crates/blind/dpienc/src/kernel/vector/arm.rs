@@ -105,7 +105,8 @@ impl Vector for Single {
         };
     }
 
-    #[inline(always)]
+    #[inline]
+    #[target_feature(enable = "aes")]
     unsafe fn carryless<const HALVES: i32>(self, other: Self) -> Self {
         let (left, right) = (half(self, HALVES & 0x01 != 0), half(other, HALVES & 0x10 != 0));
         vreinterpretq_u8_p128(vmull_p64(left, right))
@@ -116,12 +117,14 @@ impl Vector for Single {
         self
     }
 
-    #[inline(always)]
+    #[inline]
+    #[target_feature(enable = "aes")]
     unsafe fn round(self, earlier_key: Self, _: Self) -> Self {
         vaesmcq_u8(vaeseq_u8(self, earlier_key))
     }
 
-    #[inline(always)]
+    #[inline]
+    #[target_feature(enable = "aes")]
     unsafe fn last_round(self, earlier_key: Self, key: Self) -> Self {
         vaeseq_u8(self, earlier_key).xor(key)
     }
