@@ -9,6 +9,19 @@ from lab.report import Report, require
 
 RULE_SETS = ["et-suricata-2025", "et-2015", "snort2-community", "snort3-community"]
 
+# The rules that their publisher has left with no setter for their bit.
+DEAD_RULES = {"et-2015": 1}
+
+# The cases of `suricata-verify-more` that give another verdict, each with the reason.
+KNOWN_MISSES = {
+    "bug-1450-03": "a certificate's wrong length is not told from its other faults",
+    "decode-teredo-01": "`flow.age` runs on TCP alone",
+    "file-match-crossed": "all of a rule's tests on files must hold in one file",
+    "http-event-chunk": "events come from a message's head, and a chunk's extension is in its body",
+    "http2-userinfo-authority": "its HTTP/2 is taken as malformed, and logged as undecided",
+    "websocket": "`frame:` is not supported",
+}
+
 Alerts = set[tuple[int, int]]
 
 
@@ -53,8 +66,12 @@ def check_loading(report: Report, workspace: Workspace, corpus: Path) -> None:
     for name in [*RULE_SETS, "ut1"]:
         with report.check(f"{name} loads with no bad line, as a folder and as an archive"):
             workspace.run("tar", "-czf", "rules.tar.gz", "-C", corpus / "rules", name)
-            command = ["bb-rules", "report", "--strict", "--summary", "--profile", "plain"]
-            summary = workspace.run(*command, "--rules", corpus / "rules" / name)
+            command = ["bb-rules", "report", "--summary", "--profile", "plain"]
+            loaded = workspace.attempt(*command, "--rules", corpus / "rules" / name)
+            warnings = re.findall("^warning: .*", loaded.stderr, re.MULTILINE)
+            dead = [warning for warning in warnings if "never matches" in warning]
+            require(warnings == dead and len(dead) == DEAD_RULES.get(name, 0), warnings)
+            summary = loaded.stdout
             require(summary == workspace.run(*command, "--rules", "rules.tar.gz"), summary)
             supported, total = (
                 int(re.findall(pattern, summary)[0])
@@ -85,14 +102,35 @@ def check_handshakes(report: Report, workspace: Workspace, corpus: Path) -> None
         require({sid for _, sid in raised} == {1, 2, 3, 4, 5}, raised)
 
 
+def cases(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir())
+
+
+def wrong_sids(workspace: Workspace, case: Path) -> list[str]:
+    capture = next(case.glob("input.pcap*"))
+    done = workspace.attempt("bb-mbox", "scan", "--rules", case / "test.rules", "--pcap", capture)
+    fired = re.findall(r'"signature_id":(\d+)', done.stdout)
+    expected = rows(case / "expected.tsv")
+    # Some captures are cut short on purpose.
+    if done.returncode != 0 and "cut short" not in done.stderr:
+        return [done.stderr]
+    require(expected, "the case expects nothing")
+    return [sid for sid, fires in expected if (sid in fired) != (fires == "yes")]
+
+
 def check_cases(report: Report, workspace: Workspace, corpus: Path) -> None:
-    for case in sorted(path for path in (corpus / "suricata-verify").iterdir() if path.is_dir()):
+    for case in cases(corpus / "suricata-verify"):
         with report.check(f"suricata-verify {case.name}"):
-            alerts = scan(workspace, case / "test.rules", next(case.glob("input.pcap*")))
-            fired = {sid for _, sid in alerts}
-            expected = rows(case / "expected.tsv")
-            wrong = [sid for sid, fires in expected if (int(sid) in fired) != (fires == "yes")]
-            require(expected and not wrong, wrong)
+            wrong = wrong_sids(workspace, case)
+            require(not wrong, wrong)
+
+    with report.check("further cases of suricata-verify pass, but for the known ones"):
+        more = cases(corpus / "suricata-verify-more")
+        misses = {case.name for case in more if wrong_sids(workspace, case)}
+        report.figure(f"{len(more) - len(misses)} of {len(more)} pass")
+        for name, reason in KNOWN_MISSES.items():
+            report.figure(f"{name} does not: {reason}")
+        require(misses == set(KNOWN_MISSES), misses ^ set(KNOWN_MISSES))
 
 
 def check_blind(report: Report, workspace: Workspace, corpus: Path, profile: str) -> None:

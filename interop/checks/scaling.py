@@ -23,11 +23,24 @@ usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 """
 
+LIST_FORMS = {
+    "plain": "{0}",
+    "hosts": "0.0.0.0 {0}",
+    "Adblock": "||{0}^",
+    "dnsmasq": "local=/{0}/",
+    "Unbound": 'local-zone: "{0}." always_nxdomain',
+    "RPZ": "{0} CNAME .\n*.{0} CNAME .",
+    "Squid": ".{0}",
+}
+
 
 def cost(workspace: Workspace, rules: Path, capture: Path, *options: str) -> tuple[float, float]:
     """A scan's processor seconds and peak megabytes."""
     command = ["bb-mbox", "scan", "--strict", "--rules", str(rules), "--pcap", str(capture)]
-    command += options
+    return measure(workspace, *command, *options)
+
+
+def measure(workspace: Workspace, *command: str) -> tuple[float, float]:
     seconds, kibibytes = workspace.run(sys.executable, "-c", MEASURE, *command).split()
     return float(seconds), int(kibibytes) * 1024 / 1e6
 
@@ -73,3 +86,25 @@ def check_growth(report: Report, workspace: Workspace, corpus: Path) -> None:
                 f"{growth[0]:.1f} times {seconds:.1f} s, {growth[1]:.1f} times the memory"
             )
             require(max(growth) <= MOST_GROWTH, growth)
+
+
+def check_lists(report: Report, workspace: Workspace) -> None:
+    path = workspace.folder / "long-list.txt"
+
+    def load(form: str, count: int) -> tuple[float, float]:
+        with path.open("w") as file:
+            file.writelines(
+                form.format(f"host-{n}.site-{n % 977}.example") + "\n" for n in range(count)
+            )
+        command = ["bb-rules", "report", "--strict", "--profile", "plain", "--rules", str(path)]
+        return measure(workspace, *command)
+
+    for name, form in LIST_FORMS.items():
+        with report.check(f"five million names in the {name} form load in linear time and memory"):
+            small, large = load(form, 5_000_000 // FACTOR), load(form, 5_000_000)
+            growth = large[0] / small[0], large[1] / small[1]
+            report.figure(
+                f"{large[0]:.1f} s and {large[1]:.0f} MB, {max(growth):.1f} times a tenth's"
+            )
+            require(max(growth) <= MOST_GROWTH, growth)
+    path.unlink()

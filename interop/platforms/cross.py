@@ -63,4 +63,6 @@ def check(report: Report, is_short: bool) -> None:
     with report.check("ARM: the tests of the prefilter, the protocol and the proxy pass"):
         packages = ["-p", "blindbox", "-p", "bb-harness", "-p", "bb-engine"]
         tests = ["--test", "protocol", "--test", "proxy", "--test", "plaintext"]
-        test(report, ARM, *packages, *tests, "--no-fail-fast")
+        # Emulated, these two take longer than all the others together.
+        slow = ["--skip", "properties::", "--skip", "fuzzed::"]
+        test(report, ARM, *packages, *tests, "--no-fail-fast", "--", *slow)

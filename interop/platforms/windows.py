@@ -52,7 +52,7 @@ def build(host: Workspace) -> None:
 
 
 def trust(host: Workspace, authority: Path) -> None:
-    """Adds a root to the system's store. Wine's `certutil` cannot, and `--origin-ca` fails there."""
+    """Adds a root to the system's store. Under Wine, `certutil` and `--origin-ca` both fail."""
     der = ssl.PEM_cert_to_DER_cert(authority.read_text())
     key = rf"{ROOTS}\{hashlib.sha1(der).hexdigest().upper()}"
     blob = struct.pack("<III", 0x20, 1, len(der)) + der

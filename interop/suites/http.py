@@ -31,6 +31,7 @@ def check_captures(report: Report, workspace: Workspace, corpus: Path, is_short:
     if not is_short:
         conformance.check_blind(report, workspace, corpus, "classic")
         scaling.check_growth(report, workspace, corpus)
+        scaling.check_lists(report, workspace)
 
 
 def check_probable_cause(report: Report, lab: Deployment, mode: str, site: str) -> None:

@@ -155,7 +155,7 @@ async fn public_rules_run_while_away_and_their_matches_are_logged_on_return() {
 
         let (fixture, client) = start(network.middlebox.clone()).await;
         assert_reply(get(&fixture, "/").await, 200, "");
-        wait_until(|| !client.has_been_away()).await;
+        wait_until(|| !client.is_check_in_due()).await;
         let events = lab.events.take();
         let summary = events.iter().map(|event| {
             let (alert, own) = (&event["alert"], &event["alert"]["metadata"]);

@@ -102,8 +102,8 @@ impl OwnLists {
                 Vec::from_iter(urls.iter().map(|rule| bb_rule_cli::printable(&rule.place.file)))
                     .join(", ");
             self.warnings.push(match purpose {
-                Purpose::Block => format!("the URLs in {files} are not blocked, as lists of URLs must be signed; give them to `bb-rules compile`"),
-                Purpose::Allow => format!("the URLs in {files} are not allowed by this, as an allow list takes only domains"),
+                Purpose::Block => format!("the URLs and networks in {files} are not blocked, as lists of those must be signed; give them to `bb-rules compile`"),
+                Purpose::Allow => format!("the URLs and networks in {files} are not allowed by this, as an allow list takes only domains"),
             });
         }
         Ok(domains)

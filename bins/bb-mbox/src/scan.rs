@@ -113,6 +113,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Ok((counts, stats)) => {
             let (packets, unreadable) = (counts.packets, counts.unreadable);
             eprintln!("packets: {packets}, of which {unreadable} could not be read");
+            let skipped = counts.skipped.iter().map(|(reason, count)| format!("{reason}: {count}"));
+            if !counts.skipped.is_empty() {
+                eprintln!("not inspected: {}", Vec::from_iter(skipped).join(", "));
+            }
             if let Some(mut file) = stats_file {
                 let json = format!("{:#}\n", serde_json::to_value(stats)?);
                 // A pipe has no length to cut.

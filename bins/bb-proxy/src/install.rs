@@ -120,7 +120,10 @@ pub fn undo(folder: &Path) -> Result<bool> {
     while let Some(step) = record.restore.pop() {
         // The proxy keeps running, as the system may still point to it.
         step.run().with_context(|| {
-            format!("cannot restore the system's proxy setting; to give up, delete {}", path.display())
+            format!(
+                "cannot restore the system's proxy setting; to give up, delete {}",
+                path.display()
+            )
         })?;
         record.save(folder)?;
     }

@@ -70,6 +70,10 @@ pub struct RuleFlags {
     #[arg(long, value_name = "FILE")]
     drop_conf: Option<PathBuf>,
 
+    /// Change the text of rules, as this file says
+    #[arg(long, value_name = "FILE")]
+    modify_conf: Option<PathBuf>,
+
     /// Fail on a bad line. `bb-rules compile` also fails on a keyword, `drop` or `pass` rule that cannot
     /// run, and on a weakened `drop` rule, unless that is weakened only through bb-proxy
     #[arg(long)]
@@ -83,6 +87,7 @@ impl RuleFlags {
             (Effect::Enable, &self.enable_conf),
             (Effect::Disable, &self.disable_conf),
             (Effect::Drop, &self.drop_conf),
+            (Effect::Modify, &self.modify_conf),
         ];
         let set = RuleSet::load(&Inputs {
             rules: self.rules.clone(),
@@ -111,14 +116,18 @@ impl RuleFlags {
 }
 
 /// A sentence for each reason that files of `set` were not read, which names them all, and for each list
-/// that has joined another's category.
+/// that has joined another's category. One more counts the revived rules.
 pub fn notes(set: &RuleSet) -> impl Iterator<Item = String> {
     let merged = set.merged().iter().map(|(category, one, other)| {
         printable(&format!(
             "{one} and {other} are both the category {category}; rename one to tell them apart"
         ))
     });
-    merged.chain(set.skipped().map(|(reason, paths)| {
+    let revived = (set.revived() > 0).then(|| {
+        let count = set.revived();
+        format!("disabled or commented-out rules that run with no alert, as others need their bits: {count}")
+    });
+    merged.chain(revived).chain(set.skipped().map(|(reason, paths)| {
         let shared =
             paths[0].ancestors().skip(1).find(|own| paths.iter().all(|path| path.starts_with(own)));
         let shared = shared.filter(|folder| !folder.as_os_str().is_empty());

@@ -75,9 +75,11 @@ pub fn proxy_changes(ProxySetting { address, exceptions }: &ProxySetting) -> Res
 /// Turns off "Automatically detect settings" if it is on, as a proxy that the network announces would win.
 fn end_discovery() -> Option<Change> {
     let key = format!(r"{SETTINGS}\Connections");
-    let listing = Step::new(&["reg", "query", &key, "/v", "DefaultConnectionSettings"]).run().ok()?;
+    let listing =
+        Step::new(&["reg", "query", &key, "/v", "DefaultConnectionSettings"]).run().ok()?;
     // The value's ninth byte has the flags.
     let flags = u8::from_str_radix(listing.split_whitespace().last()?.get(16..18)?, 16).ok()?;
-    let set = Step::new(&["reg", "add", SETTINGS, "/f", "/v", "AutoDetect", "/t", "REG_DWORD", "/d"]);
+    let set =
+        Step::new(&["reg", "add", SETTINGS, "/f", "/v", "AutoDetect", "/t", "REG_DWORD", "/d"]);
     (flags & 0x08 != 0).then(|| Change { apply: set.with(&["0"]), undo: set.with(&["1"]) })
 }

@@ -46,7 +46,9 @@ impl Reassembler {
         let Segment { source, destination, payload, .. } = segment;
         let key = key([source, destination]);
         if let Some(old) = self.connections.get_mut(&key)
-            && old.connection.is_replaced_by(old.direction(source), &segment)
+            // A reset may have been forged, and the server's answer come all the same.
+            && (old.connection.is_replaced_by(old.direction(source), &segment)
+                || (old.connection.is_closed() && segment.has(Segment::SYN)))
         {
             old.close(report);
             self.connections.remove(&key);

@@ -2,11 +2,15 @@ use std::ops::Range;
 
 use bb_manifest::{Buffer, Piece, Step};
 
+use crate::FrameSummary;
+
 /// Decoded steps of one direction, with the text of their pieces.
 #[derive(Default)]
 pub struct Decoded {
     pub(crate) steps: Vec<(Step, Range<usize>)>,
     pub(crate) text: Vec<u8>,
+    /// The frames whose numbers have come with these steps.
+    pub frames: Vec<FrameSummary>,
 }
 
 impl Decoded {
@@ -19,6 +23,7 @@ impl Decoded {
     pub fn clear(&mut self) {
         self.steps.clear();
         self.text.clear();
+        self.frames.clear();
     }
 
     pub(crate) fn text_len(&self) -> usize {

@@ -1,6 +1,6 @@
 use bb_manifest::{Buffer, MessageKind, Notice, Piece, Reading, Step};
 
-use crate::{Decoded, ExpansionBudget, limits};
+use crate::{Decoded, ExpansionBudget, FrameSummary, limits};
 
 /// What a direction's readers share from call to call.
 #[derive(Default)]
@@ -99,6 +99,10 @@ impl<'a> Output<'a> {
         let piece =
             Piece { copy_of, ..Piece::new(Some(message), buffer, offset, text.len(), false) };
         self.decoded.insert(self.decoded.step_count(), piece, text);
+    }
+
+    pub fn frame(&mut self, frame: FrameSummary) {
+        self.decoded.frames.push(frame);
     }
 
     pub fn notice(&mut self, notice: Notice) {

@@ -3,8 +3,8 @@
 use bb_manifest::{Buffer, Depth, Direction, MessageKind, Notice, Reading};
 
 use crate::body::{Body, Coder, Coding, Stack};
-use crate::limits;
 use crate::output::{Output, split_off};
+use crate::{FramePart, FrameSummary, limits};
 
 const FINAL: u8 = 0x80;
 const COMPRESSED: u8 = 0x40;
@@ -107,12 +107,15 @@ impl Stream {
             (8..=10, _) if is_final && !is_compressed && left <= 125 => {}
             _ => return Err(Notice::MalformedFrame),
         }
-        Ok(Frame {
-            left,
-            mask: mask.try_into().unwrap_or_default(),
-            is_control: opcode >= 8,
-            is_final,
-        })
+        let mask = <[u8; 4]>::try_from(mask).ok();
+        out.frame(FrameSummary {
+            message: matches!(opcode, 1 | 2).then_some(self.number),
+            parts: [
+                Some((FramePart::FirstByte, first.into())),
+                mask.map(|key| (FramePart::Mask, u32::from_be_bytes(key))),
+            ],
+        });
+        Ok(Frame { left, mask: mask.unwrap_or_default(), is_control: opcode >= 8, is_final })
     }
 
     fn begin_message(&mut self, is_compressed: bool, out: &mut Output<'_>) {

@@ -148,6 +148,15 @@ impl Buffer {
             || matches!(self, Self::Text | Self::QueryText | Self::File)
     }
 
+    /// Whether the buffer comes with the certificates of a TLS handshake, and not with a hello.
+    pub fn is_of_certificate(self) -> bool {
+        use TlsPart::{AlternativeNames, Certificates, Fingerprint, Issuer, Serial, Subject};
+        matches!(
+            self,
+            Self::Tls(Certificates | Subject | Issuer | Serial | Fingerprint | AlternativeNames)
+        )
+    }
+
     /// Whether the buffer begins anew with [each file](crate::Step::NextFile) of a message.
     pub fn is_of_file(self) -> bool {
         matches!(self, Self::File | Self::FileName)
@@ -179,6 +188,16 @@ pub enum TlsPart {
     Protocols,
     /// Each DNS name of the first certificate, after its 3-byte length.
     AlternativeNames,
+    /// A hello's 32 random bytes.
+    Random,
+    /// The first 4 of those, which were once a time.
+    RandomTime,
+    /// The other 28.
+    RandomBytes,
+    /// With a hello inside QUIC, the 4 bytes of QUIC's version.
+    QuicVersion,
+    /// The names of Suricata's events for a malformed message, between line feeds.
+    Oddities,
 }
 
 /// The headers whose value is a buffer.

@@ -4,11 +4,10 @@
 pub const MAX_DOMAIN_LEN: usize = 253;
 
 /// The domains that a list may hold for `host`: itself and each that it lies under, the shortest first.
-/// A listed domain has two labels or more.
 pub fn domains_of(host: &[u8]) -> impl Iterator<Item = &[u8]> {
     let host = host.strip_suffix(b".").unwrap_or(host);
     let starts = (host.len().saturating_sub(MAX_DOMAIN_LEN)..host.len()).rev();
-    starts.filter(|&at| at == 0 || host[at - 1] == b'.').map(|at| &host[at..]).skip(1)
+    starts.filter(|&at| at == 0 || host[at - 1] == b'.').map(|at| &host[at..])
 }
 
 /// Calls `visit` with each form of a [URL](crate::Buffer::Url) that a list may hold, if its hosts have at
@@ -17,7 +16,8 @@ pub fn forms_of_url(url: &[u8], labels: u8, path_len: u16, mut visit: impl FnMut
     let url = url.to_ascii_lowercase();
     let (host, path) =
         url.split_at(url.iter().position(|&byte| byte == b'\n').unwrap_or(url.len()));
-    for domain in domains_of(host).take(usize::from(labels).saturating_sub(1)) {
+    // A listed URL's host has two labels or more.
+    for domain in domains_of(host).take(labels.into()).skip(1) {
         let form = [domain, &path[..path.len().min(1 + usize::from(path_len))]].concat();
         // A listed path has more than its slash.
         (domain.len() + 3..=form.len()).for_each(|len| visit(&form[..len]));

@@ -1,17 +1,16 @@
-//! The settings that rules depend on: `suricata.yaml`, `snort.conf`, `classification.config` and
-//! `threshold.config`. All but the first share one syntax.
+//! The settings that rules depend on, and the syntax of `snort.conf`, `classification.config` and
+//! `threshold.config`.
 
 use std::collections::{HashMap, HashSet};
 
 use bb_rule::{Header, Rate, Rule};
-use yaml_rust2::{Yaml, YamlLoader};
 
 use crate::Variables;
+use crate::header::VariableKind;
 use crate::snort::{self, Problem};
 
 /// The commands of `snort.conf` that rules do not depend on.
 const OTHER_COMMANDS: [&str; 5] = ["config", "preprocessor", "output", "attribute_table", "file"];
-const GROUPS: [&str; 2] = ["address-groups", "port-groups"];
 
 #[derive(Default)]
 pub struct Config {
@@ -38,35 +37,6 @@ impl Config {
         }
     }
 
-    /// Loads the variables of a `suricata.yaml`, and returns the files that it names. An error comes with its line.
-    pub fn add_yaml(&mut self, text: &str) -> Result<Vec<String>, (usize, String)> {
-        let documents = YamlLoader::load_from_str(text).map_err(|error| {
-            (error.marker().line(), format!("this is not valid YAML: {}", error.info()))
-        })?;
-        let root = documents.first().unwrap_or(&Yaml::Null);
-        let is_group = |(name, group): (&Yaml, &Yaml)| {
-            GROUPS.contains(&flatten(name).as_str()) && group.as_str().is_none()
-        };
-        if root["vars"].as_str().is_some()
-            || !root["vars"].as_hash().into_iter().flatten().all(is_group)
-        {
-            let line = text.lines().position(|line| line.starts_with("vars:")).unwrap_or(0) + 1;
-            let cause =
-                "`vars` must hold just `address-groups` and `port-groups`, with no `!include`";
-            return Err((line, cause.into()));
-        }
-        for group in GROUPS {
-            for (name, value) in root["vars"][group].as_hash().into_iter().flatten() {
-                self.define(&flatten(name), &flatten(value));
-            }
-        }
-        let included =
-            root["include"].as_vec().map_or(std::slice::from_ref(&root["include"]), Vec::as_slice);
-        let files =
-            [&root["classification-file"], &root["threshold-file"]].into_iter().chain(included);
-        Ok(files.filter_map(Yaml::as_str).map(str::to_owned).collect())
-    }
-
     /// Loads one line in Snort's syntax, and returns the file that it includes, if any. Settings that rules
     /// don't depend on are ignored.
     pub fn add_line(&mut self, line: &str) -> Result<Option<String>, String> {
@@ -76,7 +46,9 @@ impl Config {
             ("ipvar" | "portvar" | "var", (_, "")) => {
                 return Err("a variable needs a name and a value".into());
             }
-            ("ipvar" | "portvar" | "var", (name, value)) => self.define(name, value),
+            ("ipvar", (name, value)) => self.define(VariableKind::Addresses, name, value)?,
+            ("portvar", (name, value)) => self.define(VariableKind::Ports, name, value)?,
+            ("var", (name, value)) => self.define(VariableKind::Any, name, value)?,
             ("include", _) => return Ok(Some(self.expand(rest))),
             ("config", _) if rest.starts_with("classification") => self.add_class(rest)?,
             ("threshold" | "event_filter" | "suppress", _) => {
@@ -110,12 +82,13 @@ impl Config {
     }
 
     /// Defines a variable. Stock files list only cleartext ports in `HTTP_PORTS`, so 443 is added for HTTPS.
-    fn define(&mut self, name: &str, value: &str) {
+    pub fn define(&mut self, kind: VariableKind, name: &str, value: &str) -> Result<(), String> {
         match name {
             _ if self.fixed.contains(name) => {}
             "HTTP_PORTS" if value != "any" => self.variables.set(name, &format!("[[{value}],443]")),
             _ => self.variables.set(name, value),
         }
+        self.variables.check(kind, value).map_err(|cause| format!("{name} is not valid: {cause}"))
     }
 
     /// Expands the variable that a path starts with.
@@ -141,7 +114,18 @@ impl Config {
             crate::header::split_outside_brackets(rest, |c| c == ',').map(str::trim).collect();
         let named = |name| snort::named(&arguments, name);
         let id = |name| snort::number(name, named(name).unwrap_or_default());
-        let tuning = match (command, named("track"), named("ip")) {
+        let keys = ["gen_id", "sig_id", "track", "ip", "type", "count", "seconds", "multiplier"];
+        let others =
+            arguments.iter().filter(|own| !own.is_empty() && !keys.contains(&first_word(own).0));
+        // More addresses may follow the first, with no brackets around them.
+        let addresses = match (named("ip"), Vec::from_iter(others.copied()).join(",")) {
+            (first, others) if others.is_empty() => first.map(String::from),
+            (Some(first), others) => Some(format!("[{first},{others}]")),
+            (None, others) => {
+                return Err(format!("{others:?} is not an option of `{command}`").into());
+            }
+        };
+        let tuning = match (command, named("track"), addresses.as_deref()) {
             ("suppress", None, None) => Tuning::Suppress(Header::ANY),
             ("suppress", track, addresses) => {
                 let words = match (track, addresses) {
@@ -164,11 +148,6 @@ impl Config {
     }
 }
 
-/// Whether `text` has the keys of a YAML mapping, rather than Snort's commands.
-pub fn is_yaml(text: &str) -> bool {
-    text.lines().any(|line| line.starts_with("%YAML") || line.starts_with("vars:"))
-}
-
 /// Whether any line of `text` is a command of Snort's.
 pub fn has_setting(text: &str) -> bool {
     let commands = [
@@ -189,16 +168,4 @@ fn first_word(text: &str) -> (&str, &str) {
     let text = text.trim();
     text.split_once(char::is_whitespace)
         .map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
-}
-
-/// A value as rules write it. A list may be quoted, or be YAML's own.
-fn flatten(value: &Yaml) -> String {
-    match value {
-        Yaml::String(text) | Yaml::Real(text) => text.clone(),
-        Yaml::Integer(number) => number.to_string(),
-        Yaml::Array(elements) => {
-            format!("[{}]", elements.iter().map(flatten).collect::<Vec<_>>().join(","))
-        }
-        _ => String::new(),
-    }
 }

@@ -1,7 +1,6 @@
 //! Reads the addresses and ports in a rule's header, and the variables that stand for them.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 
 use bb_rule::{Header, HomeNet, Ports, Set};
 use ipnet::IpNet;
@@ -18,10 +17,10 @@ pub(crate) fn parse_header<'a>(
         Ok((addresses, parse_set(ports, variables).map_err(|cause| (ports, cause))?))
     };
     let either_way = match words[2] {
-        "->" => false,
+        "->" | "=>" => false,
         "<>" => true,
         other => {
-            return Err((other, format!("{other:?} is not a direction; write `->` or `<>`")));
+            return Err((other, format!("{other:?} is not a direction; write `->`, `<>` or `=>`")));
         }
     };
     let (source, destination) = (side(words[0], words[1])?, side(words[3], words[4])?);
@@ -31,6 +30,15 @@ pub(crate) fn parse_header<'a>(
 /// The values of rule variables such as `$HOME_NET`.
 #[derive(Clone, Debug)]
 pub struct Variables(HashMap<String, String>);
+
+/// What a variable's value must be.
+#[derive(Clone, Copy)]
+pub(crate) enum VariableKind {
+    Addresses,
+    Ports,
+    /// Snort's `var`, which also holds paths.
+    Any,
+}
 
 /// What `HOME_NET` holds if it is not set, besides each client that a middlebox admits.
 const DEFAULT_HOME_NET: &str = "[10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,fc00::/7,127.0.0.0/8,::1]";
@@ -82,6 +90,15 @@ impl Variables {
         parse_set(self.0.get("HOME_NET")?, self).ok().map(HomeNet)
     }
 
+    /// Checks a value as it would be read in a rule.
+    pub(crate) fn check(&self, kind: VariableKind, value: &str) -> Result<(), String> {
+        match kind {
+            VariableKind::Addresses => parse_set::<IpNet>(value, self).map(drop),
+            VariableKind::Ports => parse_set::<Ports>(value, self).map(drop),
+            VariableKind::Any => Ok(()),
+        }
+    }
+
     pub(crate) fn all(&self) -> Vec<(String, String)> {
         self.0.clone().into_iter().collect()
     }
@@ -98,25 +115,30 @@ impl Variables {
 }
 
 trait Element: Sized {
-    fn parse(text: &str) -> Result<Self, String>;
+    fn parse(text: &str) -> Result<Set<Self>, String>;
 }
 
 impl Element for IpNet {
-    fn parse(text: &str) -> Result<Self, String> {
-        let net = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(Self::from));
-        net.ok_or_else(|| {
+    fn parse(text: &str) -> Result<Set<Self>, String> {
+        let networks = bb_rule::parse_networks(text).ok_or_else(|| {
             format!("{text:?} is not an address; write one like 10.0.0.0/8, or `any`")
+        })?;
+        Ok(match networks[..] {
+            [network] => Set::One(network),
+            _ => Set::List(networks.into_iter().map(Set::One).collect()),
         })
     }
 }
 
 impl Element for Ports {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Set<Self>, String> {
         let (low, high) = text.split_once(':').unwrap_or((text, text));
         let end =
             |end: &str, open| if end.is_empty() { Some(open) } else { end.trim().parse().ok() };
         match (end(low, 0), end(high, u16::MAX)) {
-            (Some(low), Some(high)) if low <= high && !text.is_empty() => Ok(Self(low, high)),
+            (Some(low), Some(high)) if low <= high && !text.is_empty() => {
+                Ok(Set::One(Self(low, high)))
+            }
             _ => Err(format!("{text:?} is not a port; write one like 443 or 1024:65535, or `any`")),
         }
     }
@@ -159,7 +181,7 @@ fn parse_within<T: Element>(
     } else if text.eq_ignore_ascii_case("any") {
         Ok(Set::Any)
     } else {
-        T::parse(text).map(Set::One)
+        T::parse(text)
     }
 }
 

@@ -4,6 +4,7 @@
 //! each ends up exact, weakened (how) or unsupported (why), and signs the [bundle](bb_ruleset::Bundle).
 
 mod adapt;
+mod bad_line;
 mod categories;
 mod classes;
 mod compile;
@@ -20,12 +21,14 @@ mod selection;
 mod snort;
 mod sources;
 mod upgrade;
+mod yaml;
 
+pub use bad_line::BadLine;
 pub use bb_harmless::Model;
 pub use categories::Purpose;
 pub use compile::{CompileError, Fitting, Settings, compile, fit, lane_sizes};
 pub use disclosure::{Disclosure, Mismatch};
 pub use header::Variables;
-pub use load::{BadLine, Inputs, RuleSet};
+pub use load::{Inputs, RuleSet};
 pub use selection::Effect;
 pub use upgrade::{Change, UpgradeError, Upgraded, upgrade};

@@ -1,7 +1,7 @@
 //! Bounds on rule files.
 
-/// Bytes in one rule file, list or unpacked archive. The largest file of Emerging Threats has 10 MB.
-pub const MAX_FILE_LEN: u64 = 256 << 20;
+/// Bytes in one rule file, list or unpacked archive. Five million names take up to 400 MB as a zone.
+pub const MAX_FILE_LEN: u64 = 1 << 30;
 
 /// Secret keywords under the `screened` profile. This many take about 80 MB to prepare.
 pub const MAX_SECRET_KEYWORDS: usize = 50_000;

@@ -1,4 +1,4 @@
-//! Makes rules of lists of domains and URLs. The files of one category share its rules.
+//! Makes rules of lists of domains, URLs and networks. The files of one category share its rules.
 
 use std::path::Path;
 
@@ -6,8 +6,8 @@ use bb_manifest::Direction::ToServer;
 use bb_manifest::limits::{MAX_URL_LABELS, MAX_URL_PATH};
 use bb_manifest::{Buffer, Category, TlsPart};
 use bb_rule::{
-    BufferTests, Domains, DomainsBuilder, List, Listing, Place, Protocol, Rule, RuleId, Test,
-    Unsupported, Urls, Variant,
+    BufferTests, Condition, Domains, List, Listing, Networks, Place, Protocol, Rule, RuleId,
+    SetBuilder, Test, Unsupported, Urls, Variant,
 };
 
 use crate::sources::{LIST_NAMES, real_path};
@@ -18,6 +18,7 @@ const HOSTS: u32 = 2;
 const URLS: u32 = 3;
 const URLS_WITH_FRAGMENT: u32 = 5;
 const URLS_TOO_LONG: u32 = 7;
+const SERVERS: u32 = 9;
 
 /// A file that holds a list.
 pub struct ListFile<'a> {
@@ -60,8 +61,9 @@ impl ListFile<'_> {
         earlier: impl Fn((u32, u32)) -> Option<&'b Rule>,
     ) -> Added<'a> {
         let known = earlier(self.id(HOSTS));
-        let builder = known.and_then(Rule::domains).map(DomainsBuilder::from);
-        let List { domains, urls, bad_lines } = List::read(text, builder.unwrap_or_default());
+        let builder = known.and_then(Rule::domains).map(|own| SetBuilder::from(own.hashes()));
+        let List { domains, urls, networks, bad_lines } =
+            List::read(text, builder.unwrap_or_default());
         let mut rules = Vec::new();
         if !domains.is_empty() && known.and_then(Rule::domains) != Some(&domains) {
             let is_public = self.is_public && known.is_none_or(|rule| rule.is_public);
@@ -72,6 +74,21 @@ impl ListFile<'_> {
                 let variants = domain_variants(buffer, &domains);
                 rules.push(Ok(Rule { protocol, variants, is_public, ..self.rule(digit, 1, what) }));
             }
+        }
+
+        if !networks.is_empty() {
+            let known = earlier(self.id(SERVERS));
+            let is_public = self.is_public && known.is_none_or(|rule| rule.is_public);
+            let known = known.and_then(Rule::networks).into_iter().flat_map(Networks::items);
+            let all = networks.into_iter().map(|(_, network)| network).chain(known.copied());
+            let conditions = vec![Condition::Server(Networks::new(all.collect()))];
+            let variants = vec![Variant::of(ToServer, Vec::new())];
+            rules.push(Ok(Rule {
+                conditions,
+                variants,
+                is_public,
+                ..self.rule(SERVERS, 1, "Address")
+            }));
         }
 
         let kind = u32::from(self.is_public);

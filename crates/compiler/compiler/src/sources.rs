@@ -16,6 +16,17 @@ pub const LIST_NAMES: [&str; 3] = ["domains", "urls", "hosts"];
 
 const USAGE: &str = "usage";
 
+/// A file that a rule names.
+#[derive(Clone, Copy)]
+pub enum Attachment {
+    Script,
+    /// A dataset, or a list of hashes.
+    Data,
+}
+
+/// Gives the text of the [`Attachment`] with a name, if there is one.
+pub type Attachments<'a> = &'a dyn Fn(&str, Attachment) -> Result<Option<String>, String>;
+
 /// The texts under one path. Those of an archive are named as if it were a folder.
 #[derive(Default)]
 pub struct Source {
@@ -25,7 +36,8 @@ pub struct Source {
     pub is_tree: bool,
     /// The files and links there that are not read.
     pub skipped: Vec<PathBuf>,
-    packed_scripts: BTreeMap<PathBuf, String>,
+    /// An archive's other files, which its rules may name.
+    packed: BTreeMap<PathBuf, Vec<u8>>,
     /// UT1's `usage` files, which say whether the lists beside them are for blocking.
     usages: BTreeMap<PathBuf, String>,
 }
@@ -63,23 +75,38 @@ impl Source {
         self.usages.get(&list.with_file_name(USAGE)).map(String::as_str)
     }
 
-    /// The script that a rule in `file` calls `name`.
-    pub fn script(&self, file: &Path, name: &str) -> Result<String, String> {
+    /// The text of the file that a rule in `file` calls `name`, if there is one.
+    pub fn attachment(
+        &self,
+        file: &Path,
+        name: &str,
+        kind: Attachment,
+    ) -> Result<Option<String>, String> {
         // Rules are often downloaded, and must not read other files into a bundle or a message.
-        if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
-            || !name.ends_with(".lua")
-        {
-            return Err(
-                "a script must be a .lua file in its rule file's folder, or below it".into()
-            );
-        }
+        let is_plain = |part: Component<'_>| matches!(part, Component::Normal(own) if !own.as_encoded_bytes().starts_with(b"."));
         let path = file.with_file_name(name);
-        match self.packed_scripts.get(&path) {
-            Some(source) => Ok(source.clone()),
-            None if !path.exists() => Err(format!("there is no script {}", path.display())),
-            None => bb_files::read_text(&path, limits::MAX_SCRIPT_LEN)
-                .map_err(|error| error.to_string()),
-        }
+        let is_below = Path::new(name).components().all(is_plain)
+            && real_path(&path).starts_with(real_path(file.with_file_name(".")));
+        let limit = match kind {
+            Attachment::Script if is_below && name.ends_with(".lua") => limits::MAX_SCRIPT_LEN,
+            Attachment::Script => {
+                return Err(
+                    "a script must be a .lua file in its rule file's folder, or below it".into()
+                );
+            }
+            Attachment::Data if is_below => limits::MAX_FILE_LEN,
+            Attachment::Data => {
+                return Err(format!(
+                    "put {name:?} in its rule file's folder or below it, and name it from there"
+                ));
+            }
+        };
+        let bytes = match self.packed.get(&path) {
+            Some(bytes) => bytes.clone(),
+            None if !path.exists() => return Ok(None),
+            None => bb_files::read(&path, limit).map_err(|error| error.to_string())?,
+        };
+        decode(&bytes).map(Some).map_err(|cause| FileError::new("read", &path, cause).to_string())
     }
 
     /// Where a file of a folder or an archive belongs, if it is wanted.
@@ -126,18 +153,18 @@ impl Source {
             let inner = entry.path()?;
             let inner = inner.components().filter(|part| matches!(part, Component::Normal(_)));
             let path: PathBuf = archive.components().chain(inner).collect();
-            let texts = if is_script(&path) {
-                Some(&mut self.packed_scripts)
-            } else {
-                self.texts_for(&path)
-            };
-            if let Some(texts) = texts.filter(|_| entry.header().entry_type().is_file()) {
-                let mut bytes = Vec::new();
+            let kind = entry.header().entry_type();
+            let mut bytes = Vec::new();
+            // A sparse entry can be far longer than its archive.
+            if kind.is_file() {
                 entry.read_to_end(&mut bytes)?;
+            }
+            if let Some(texts) = self.texts_for(&path).filter(|_| kind.is_file()) {
                 let text = decode(&bytes).map_err(|cause| FileError::new("read", &path, cause))?;
                 texts.insert(path, text);
-            } else if !entry.header().entry_type().is_dir() {
-                self.skipped.push(path);
+            } else if !kind.is_dir() {
+                self.packed.extend(kind.is_file().then(|| (path.clone(), bytes)));
+                self.skipped.extend((!is_script(&path)).then_some(path));
             }
         }
         Ok(())
@@ -172,7 +199,7 @@ fn unzip(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
     match read {
         Ok(len) if len as u64 <= limits::MAX_FILE_LEN => Ok(unzipped),
         Ok(_) => Err(io::Error::other(
-            "it unpacks to over 256 MiB; unpack it, and name the files that you need",
+            "it unpacks to over 1 GiB; unpack it, and name the files that you need",
         )),
         Err(_) => Err(io::Error::other("it is damaged or cut short; download it again")),
     }

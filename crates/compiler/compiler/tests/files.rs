@@ -168,10 +168,8 @@ fn every_form_of_list_names_the_same_hosts() {
         "a.example\nb.example/path\nc.example\nbücher.example\ntwo words\nd.example\ne.example\nf.example\n10.0.0.0/8\ng.example/#/x",
     )]);
     let set = load(folder.path().join("list"), &[]);
-    assert!(set.rules().count() == 3);
-    assert!((causes(&set).len(), set.unsupported().count()) == (3, 1));
-    assert!(causes(&set)[0].contains("xn--"));
-    assert!(causes(&set)[1].starts_with("5: "));
+    assert_eq!((set.rules().count(), causes(&set).len(), set.unsupported().count()), (4, 1, 1));
+    assert!(causes(&set)[0].starts_with("5: "));
 }
 
 #[test]
@@ -212,7 +210,7 @@ fn suricata_updates_filters_enable_disable_and_drop() {
         Vec::from_iter(set.rules().map(show)).join(" ")
     };
 
-    assert_eq!(loaded(&[]), "1 4 5 (6)");
+    assert_eq!(loaded(&[(Disable, "# nothing")]), "1 (3) 4 5 (6)");
     assert_eq!(loaded(&[(Disable, "# why\r\n1:1 # noisy\r\n4\r\n")]), "(3) (4) 5 (6)");
     assert_eq!(loaded(&[(Disable, "group:games\nre:heartBLEED")]), "(3) 4");
     assert_eq!(loaded(&[(Disable, "filename:*/*.rules"), (Enable, "1, 3")]), "1 3");

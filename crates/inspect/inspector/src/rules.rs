@@ -109,6 +109,11 @@ impl Rules {
         if is_http3 { Self { plaintext: self.plaintext.for_http3(), ..self } } else { self }
     }
 
+    /// Makes the handshake's messages count as those of QUIC in this `version`.
+    pub fn for_quic(self, version: [u8; 4]) -> Self {
+        Self { plaintext: self.plaintext.for_quic(version), ..self }
+    }
+
     /// Stops logging what cannot be decoded, as something else inspects the stream's contents and logs that.
     pub fn ignore_undecoded(&mut self) {
         self.logs_undecoded = false;

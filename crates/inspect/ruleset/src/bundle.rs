@@ -6,7 +6,7 @@ use bb_manifest::{
     Entry, Manifest, ManifestError, PartId, PublicKey, SecretKey, Signature, SignedManifest,
     Signing,
 };
-use bb_rule::{DomainHashes, HomeNet, Keyword, Rule, Unsupported};
+use bb_rule::{HashedSet, HomeNet, Keyword, Rule, Unsupported};
 use bb_rule_prep::{Commitment, Input, Opening, Plan};
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +76,7 @@ struct Stored {
     #[serde(with = "serde_bytes")]
     public_part: Vec<u8>,
     /// The lists of domains. Their rules have their hashes.
-    domain_lists: Vec<DomainHashes>,
+    domain_lists: Vec<HashedSet>,
     /// Covers the manifest and the secret part together, so that neither can be swapped.
     signature: Signature,
 }

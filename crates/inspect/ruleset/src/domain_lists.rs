@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use bb_rule::{DomainHashes, Domains, Listing, Rule, Test};
+use bb_rule::{Domains, HashedSet, Listing, Rule, Test};
 
 /// The hashes of each list that `rules` test.
-pub fn detach(rules: &[Rule]) -> Vec<DomainHashes> {
+pub fn detach(rules: &[Rule]) -> Vec<HashedSet> {
     let lists = rules.iter().filter_map(Rule::domains);
     BTreeMap::from_iter(lists.map(|list| (list.id(), list.hashes().clone())))
         .into_values()
@@ -13,10 +13,7 @@ pub fn detach(rules: &[Rule]) -> Vec<DomainHashes> {
 }
 
 /// Gives each rule its list again. `None` if one is missing, or has been changed.
-pub fn attach<'a>(
-    rules: impl Iterator<Item = &'a mut Rule>,
-    stored: &[DomainHashes],
-) -> Option<()> {
+pub fn attach<'a>(rules: impl Iterator<Item = &'a mut Rule>, stored: &[HashedSet]) -> Option<()> {
     let lists = stored.iter().cloned().map(Domains::from);
     let lists = BTreeMap::from_iter(lists.map(|list| (list.id(), list)));
     let buffer_tests =

@@ -2,8 +2,8 @@ use std::cell::RefCell;
 use std::io::ErrorKind;
 
 use bb_decrypt::{DecryptError, Evidence, Keys};
-use bb_engine::FlowLogContext;
-use bb_inspector::{Logs, Rules};
+use bb_engine::{FlowLogContext, TextRules};
+use bb_inspector::{Logs, Rules, StreamInspector};
 use bb_manifest::Direction;
 use serde_json::json;
 
@@ -25,8 +25,25 @@ impl Context<'_> {
     }
 
     pub fn keys(&self, evidence: &Evidence) -> Result<Keys, DecryptError> {
-        let secrets = self.scanner.secrets.as_ref().ok_or(DecryptError::Incomplete)?;
-        Ok(secrets.lock().answer(evidence)?.keys)
+        let mut secrets = self.scanner.secrets.lock();
+        Ok(secrets.as_mut().ok_or(DecryptError::Incomplete)?.answer(evidence)?.keys)
+    }
+
+    pub fn decrypts(&self) -> bool {
+        self.scanner.secrets.lock().is_some()
+    }
+
+    /// Runs `rules` on one packet's payload, apart from any stream.
+    pub fn inspect_alone(
+        &self,
+        rules: &TextRules,
+        eve: FlowLogContext,
+        direction: Direction,
+        payload: &[u8],
+    ) {
+        let mut rules = Rules::on_capture(rules, self.logs.clone(), eve, true);
+        rules.ignore_undecoded();
+        _ = rules.handle_bytes(direction, payload, false);
     }
 
     pub fn log_plaintext(
@@ -49,7 +66,9 @@ impl Context<'_> {
     }
 
     pub fn log_undecrypted(&self, eve: &FlowLogContext, cause: &DecryptError) {
-        _ = self.logs.note_sealed(eve, cause.name(), cause, false);
+        if self.decrypts() {
+            _ = self.logs.note_sealed(eve, cause.name(), cause, false);
+        }
     }
 
     pub fn log_eviction(&self, eve: &FlowLogContext) {

@@ -18,3 +18,9 @@ pub const MAX_QUIC_ROUTES: usize = 256;
 
 /// Past this, what is known of ESP associations is forgotten and found again.
 pub const MAX_ASSOCIATIONS: usize = 1 << 16;
+
+/// Past this many directions of UDP flows, all are forgotten, and a rule on addresses matches them again.
+pub const MAX_UDP_FLOWS: usize = 1 << 18;
+
+/// The most bytes of a `CONNECT` request, or of its answer, after which TLS is looked for.
+pub const MAX_CONNECT_LEN: usize = 64 << 10;

@@ -139,7 +139,8 @@ impl<'a> Quic<'a> {
         let id = FIRST_ID + self.count;
         let flow = Flow::new(datagram.source, datagram.destination);
         let eve = FlowLogContext { carrier: Some("quic"), ..FlowLogContext::new(id, flow) };
-        let handshake = context.rules(&eve, true);
+        let handshake =
+            context.rules(&eve, true).for_quic(*datagram.payload.get(1..)?.first_chunk()?);
         let decryption = Decryption::new(context, eve);
         let (waiting, routes) = Default::default();
         self.open

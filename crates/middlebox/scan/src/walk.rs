@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use bb_capture::{Counts, Skipped};
 use bb_decrypt::esp::{self, Association};
 use bb_decrypt::{Datagram, Event, Evidence, Packet, Reassembler, Segment, limits};
 use bb_engine::{Flow, FlowLogContext};
 use bb_manifest::Direction;
 
 use crate::context::Context;
+use crate::datagrams::Datagrams;
 use crate::limits::MAX_ASSOCIATIONS;
 use crate::quic::Quic;
 use crate::recency::Recency;
@@ -23,6 +25,8 @@ pub struct Scan<'a> {
     reassembler: Reassembler,
     tcp: TcpFlows<'a>,
     quic: Quic<'a>,
+    datagrams: Datagrams,
+    counts: Counts,
     recency: Recency,
     /// For each SPI: the keys that worked last, and whether a failure has been logged.
     associations: HashMap<u32, (Option<Association>, bool)>,
@@ -50,8 +54,8 @@ impl<'a> Scan<'a> {
         let tcp =
             TcpFlows { open: HashMap::new(), header: bb_rule::Packet::DATA, closed: Vec::new() };
         let recency = Recency::new(context.scanner.flow_memory);
-        let (reassembler, quic, associations) = Default::default();
-        Self { context, reassembler, tcp, quic, recency, associations }
+        let (reassembler, quic, datagrams, counts, associations) = Default::default();
+        Self { context, reassembler, tcp, quic, datagrams, counts, recency, associations }
     }
 
     /// Handles a packet that was found inside so many `tunnels`.
@@ -60,9 +64,16 @@ impl<'a> Scan<'a> {
         if let Packet::Tcp(segment) = packet {
             let Segment { flags, sequence, acknowledgement, window, .. } = segment;
             self.tcp.header = bb_rule::Packet { flags, sequence, acknowledgement, window };
-            let open = self
-                .reassembler
-                .push(segment, time, &mut |id, event| self.tcp.handle(context, id, event));
+            let open = self.reassembler.push(segment, time, &mut |id, event| {
+                if let (Event::Contradiction(direction), Some(rules)) =
+                    (&event, &context.scanner.on_segments)
+                    && let Some([client, server]) = self.tcp.open.get(&id).map(|own| own.ends)
+                {
+                    let eve = FlowLogContext::new(id, Flow::new(client, server));
+                    context.inspect_alone(rules, eve, *direction, segment.payload);
+                }
+                self.tcp.handle(context, id, event)
+            });
             self.tcp.closed.drain(..).for_each(|id| self.recency.remove(id));
             if let Some((id, held)) = open
                 && let Some(connection) = self.tcp.open.get_mut(&id)
@@ -70,25 +81,39 @@ impl<'a> Scan<'a> {
                 connection.held = held;
                 self.note_packet(id);
             }
-        } else if context.scanner.secrets.is_none() {
-            // Anything else is read only to be decrypted.
-        } else if let Some(outer) = esp::carrier(&packet)
+        } else if let Some(outer) = esp::carrier(&packet).filter(|_| context.decrypts())
             && tunnels < limits::MAX_TUNNELS
             && let Some(inner) = self.open_esp(outer)
             && let Some(packet) = inner.packet([outer.source.ip(), outer.destination.ip()])
         {
             self.handle_packet(packet, time, tunnels + 1);
-        } else if let (Packet::Udp(datagram), None) = (packet, &context.scanner.replayer) {
-            // Blind mode has no QUIC, so only a plain scan reads it.
-            if let Some(id) = self.quic.handle_datagram(context, datagram) {
-                self.note_packet(id);
-            }
+        } else {
+            let reason = match packet {
+                Packet::Udp(datagram) if self.handle_datagram(datagram) => return,
+                Packet::Udp(_) => Skipped::IpProtocol(17),
+                Packet::Esp(_) => Skipped::IpProtocol(50),
+                Packet::Other(protocol) => Skipped::IpProtocol(protocol),
+                Packet::Tcp(_) | Packet::Fragment => Skipped::Fragment,
+            };
+            self.counts.skip(reason);
         }
     }
 
-    /// Ends the connections that are still open: TCP's, and then QUIC's as they are dropped.
-    pub fn finish(mut self) {
+    /// Ends the connections that are still open: TCP's, and then QUIC's as they are dropped. Returns the
+    /// counts of the packets that nothing has read.
+    pub fn finish(mut self) -> Counts {
         self.reassembler.finish(&mut |id, event| self.tcp.handle(self.context, id, event));
+        self.counts
+    }
+
+    /// Returns whether anything has read the datagram.
+    fn handle_datagram(&mut self, datagram: Datagram<'_>) -> bool {
+        let (context, scanner) = (self.context, self.context.scanner);
+        // Blind mode has no QUIC, so only a plain scan reads it.
+        let reads_quic = scanner.replayer.is_none() && (scanner.reads_quic || context.decrypts());
+        let id = reads_quic.then(|| self.quic.handle_datagram(context, datagram)).flatten();
+        id.into_iter().for_each(|id| self.note_packet(id));
+        self.datagrams.handle(context, datagram) || id.is_some()
     }
 
     /// Makes a flow the latest. Another may have to rest for it, and others be closed.

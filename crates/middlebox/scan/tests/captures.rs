@@ -177,3 +177,145 @@ fn rules_on_packets_see_each_one_and_ip_fragments_are_joined() {
         "{fast}"
     );
 }
+
+/// An IPv4 packet from the first host to the second, with this protocol.
+fn outer(protocol: u8, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    PacketBuilder::ipv4([1; 4], [2; 4], 64).write(&mut bytes, protocol.into(), payload).unwrap();
+    bytes
+}
+
+fn udp(port: u16, payload: &[u8]) -> Vec<u8> {
+    let len = (8 + payload.len() as u16).to_be_bytes();
+    outer(17, &[&[9, 9][..], &port.to_be_bytes(), &len, &[0, 0], payload].concat())
+}
+
+/// A segment of a connection with no handshake, as an IPv4 packet.
+fn segment(is_clients: bool, sequence: u32, flags: u8, payload: &[u8]) -> Vec<u8> {
+    let mut ends = ["10.0.0.1:5000", "192.0.2.1:80"].map(|end| end.parse().unwrap());
+    ends.rotate_left((!is_clients).into());
+    let bare = bb_decrypt::Segment::bare(ends[0], ends[1], flags);
+    bb_decrypt::Packet::Tcp(bb_decrypt::Segment { sequence, payload, ..bare }).to_ip().unwrap()
+}
+
+fn alerts(rules: &str, packets: &[Vec<u8>]) -> usize {
+    scan_with(rules, Via::Plain, &pcap(DataLink::RAW, packets)).1.matches("signature_id").count()
+}
+
+const REQUEST: &[u8] = b"GET /etc/passwd HTTP/1.1\r\n\r\n";
+
+#[test]
+fn links_and_tunnels_hide_nothing() {
+    let ip = segment(true, 1, 0x18, REQUEST);
+    let after = |head: &[u8], rest: &[u8]| [head, rest].concat();
+    let ethernet = |kind: u16, rest: &[u8]| [&[0; 12][..], &kind.to_be_bytes(), rest].concat();
+    let frame = ethernet(0x0800, &ip);
+    let mut offloaded = ip.clone();
+    offloaded[2..4].fill(0);
+    let cases = [
+        (DataLink::RAW, offloaded),
+        (DataLink::RAW, outer(4, &ip)),
+        (DataLink::RAW, outer(47, &after(&[0x20, 0, 0x08, 0, 0, 0, 0, 7], &ip))),
+        (DataLink::RAW, outer(47, &after(&[0, 0, 0x88, 0xbe], &frame))),
+        (DataLink::RAW, outer(47, &[&[0x10, 0, 0x88, 0xbe][..], &[0; 12], &frame].concat())),
+        (DataLink::RAW, outer(47, &[&[0, 0, 0x22, 0xeb][..], &[0; 12], &frame].concat())),
+        (DataLink::RAW, udp(4789, &after(&[8, 0, 0, 0, 0, 0, 1, 0], &frame))),
+        (DataLink::RAW, udp(6081, &after(&[1, 0, 0x65, 0x58, 0, 0, 1, 0, 0, 0, 0, 0], &frame))),
+        (DataLink::ETHERNET, ethernet(0x8847, &after(&[0, 0, 0, 9, 0, 0, 1, 9], &ip))),
+        (DataLink::ETHERNET, ethernet(0x8864, &after(&[0x11, 0, 0, 1, 0, 0, 0, 0x21], &ip))),
+        (DataLink::PPP, after(&[0xff, 3, 0, 0x21], &ip)),
+        (DataLink::C_HDLC, after(&[0x0f, 0, 0x08, 0], &ip)),
+        (DataLink::NFLOG, after(&[2, 0, 0, 0, 5, 0, 10, 0, 0, 0, 0, 0, 99, 0, 9, 0], &ip)),
+    ];
+    for (nth, (link, packet)) in cases.into_iter().enumerate() {
+        let (_, eve, _) = scan(Via::Plain, &pcap(link, &[packet]));
+        assert!(eve.contains("signature_id") && eve.contains("10.0.0.1"), "{nth}: {eve}");
+    }
+}
+
+#[test]
+fn what_is_skipped_is_counted_and_ends_no_scan() {
+    let mut writer = PcapNgWriter::new(Vec::new()).unwrap();
+    let nested = (0..30).fold(udp(53, b"x"), |inner, _| outer(4, &inner));
+    let packets = [vec![1], udp(53, b"x"), outer(1, &[0; 8]), nested];
+    for (interface_id, packet) in (0..).zip(packets) {
+        let linktype = if interface_id == 0 { DataLink::IEEE802_11 } else { DataLink::RAW };
+        writer
+            .write_pcapng_block(InterfaceDescriptionBlock { linktype, snaplen: 0, options: vec![] })
+            .unwrap();
+        let (original_len, data) = (packet.len() as u32, packet.into());
+        writer
+            .write_pcapng_block(EnhancedPacketBlock {
+                interface_id,
+                original_len,
+                data,
+                ..Default::default()
+            })
+            .unwrap();
+    }
+    let scanner =
+        Scanner::new(RuleSet::default(), Via::Plain, &Choices::default(), Default::default());
+    let logs = Logs::new(EventLog::new(std::io::sink()));
+    let (counts, _) = scanner.unwrap().scan(&writer.into_inner()[..], logs).unwrap();
+    let named =
+        Vec::from_iter(counts.skipped.iter().map(|(reason, count)| format!("{reason}: {count}")));
+    assert_eq!(named, ["link type 105: 1", "ICMP: 1", "UDP: 1", "too deeply nested: 1"]);
+}
+
+#[test]
+fn a_reset_hides_only_what_no_host_has_taken() {
+    let request = segment(true, 1, 0x18, REQUEST);
+    assert_eq!(alerts(RULE, &[request.clone(), segment(false, 0, 0x04, b"")]), 0);
+    let forged = [
+        segment(true, 0, 0x02, b""),
+        segment(false, 0, 0x14, b""),
+        segment(false, 7, 0x12, b""),
+        request,
+    ];
+    assert_eq!(alerts(RULE, &forged), 1);
+}
+
+#[test]
+fn rules_on_packets_read_datagrams_and_contradicting_segments() {
+    let datagrams = [udp(53, b"one"), udp(53, b"two")];
+    for (rule, count) in [("ip", 1), ("tcp", 0)] {
+        assert_eq!(
+            alerts(&format!("alert {rule} any any -> 2.2.2.2 any (sid:1;)"), &datagrams),
+            count
+        );
+    }
+    assert_eq!(
+        alerts(r#"alert ip any any -> any any (content:"tw"; depth:2; sid:1;)"#, &datagrams),
+        1
+    );
+    assert_eq!(alerts("alert ip any any -> any any (ip_proto:tcp; sid:1;)", &datagrams), 0);
+    let overlap = [
+        segment(true, 0, 0x02, b""),
+        segment(true, 1, 0x18, b"good"),
+        segment(true, 1, 0x18, b"evil"),
+    ];
+    for (rule, count) in [("tcp-pkt", 1), ("tcp-stream", 0)] {
+        assert_eq!(
+            alerts(
+                &format!(r#"alert {rule} any any -> any any (content:"evil"; sid:1;)"#),
+                &overlap
+            ),
+            count
+        );
+    }
+    assert_eq!(["192.0.2.0/24", "10.0.0.0/8"].map(|list| alerts(list, &overlap)), [1, 0]);
+}
+
+#[test]
+fn a_hello_is_found_inside_connect() {
+    let fixed = [&[3, 1][..], &[7; 32], &[0, 0, 2, 0, 0x2f, 1, 0]].concat();
+    let hello = [&[22, 3, 1, 0, 45, 1, 0, 0, 41][..], &fixed].concat();
+    let connect = b"CONNECT a.example:443 HTTP/1.1\r\n\r\n";
+    let packets = [
+        segment(true, 1, 0x18, connect),
+        segment(false, 1, 0x18, b"HTTP/1.1 200 OK\r\n\r\n"),
+        segment(true, 1 + connect.len() as u32, 0x18, &hello),
+    ];
+    let rule = r#"alert tls any any -> any any (tls.random_time; content:"|07 07 07 07|"; ssl_version:!tls1.3,tls1.2; sid:1;)"#;
+    assert_eq!(alerts(rule, &packets), 1);
+}

@@ -29,7 +29,12 @@ fn capture(packets: impl Iterator<Item = (u16, usize)>) -> Vec<u8> {
     let mut writer = PcapWriter::with_header(Vec::new(), header).unwrap();
     for (port, part) in packets {
         let (mut bytes, offset) = (Vec::new(), PARTS[..part].concat().len() as u32);
-        let tcp = PacketBuilder::ipv4([10, 0, 0, 1], [192, 0, 2, 1], 64).tcp(port, 80, offset, 999);
+        let ip = PacketBuilder::ipv4([10, 0, 0, 1], [192, 0, 2, 1], 64);
+        let tcp = if part == 0 {
+            ip.tcp(port, 80, 0, 999).syn()
+        } else {
+            ip.tcp(port, 80, 1 + offset, 999)
+        };
         tcp.write(&mut bytes, PARTS[part].as_bytes()).unwrap();
         let packet = PcapPacket::new(Duration::ZERO, bytes.len() as u32, &bytes[..]).unwrap();
         writer.write_packet(&packet).unwrap();

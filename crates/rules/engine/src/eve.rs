@@ -95,8 +95,9 @@ impl FlowLogContext {
         let protocol = match rule.protocol {
             Protocol::Http2 => Some("http2"),
             Protocol::WebSocket => Some("websocket"),
+            Protocol::Tls if rule.is_for_quic() => Some("quic"),
             Protocol::Tls => Some("tls"),
-            Protocol::Any if message.is_none() => self.carrier,
+            any if any.is_any() && message.is_none() => self.carrier.filter(|own| *own != "udp"),
             _ => Some("http"),
         };
         if let Some(protocol) = protocol {

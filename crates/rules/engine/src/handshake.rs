@@ -60,6 +60,10 @@ pub fn fields(message: Message) -> Option<Fields> {
         Message::Hello(hello) => {
             let (text, hash) = fingerprint::ja3(&hello);
             fields.extend([(TlsPart::Ja3Text, text.into()), (TlsPart::Ja3Hash, hash.into())]);
+            let (time, bytes) = hello.random.split_at(4);
+            fields.push((TlsPart::Random, hello.random.into()));
+            fields
+                .extend([(TlsPart::RandomTime, time.into()), (TlsPart::RandomBytes, bytes.into())]);
             if !hello.is_servers {
                 fields.push((TlsPart::Ja4, fingerprint::ja4(&hello).into()));
             }

@@ -12,6 +12,7 @@
 
 mod buffer_tests;
 mod chain;
+mod datasets;
 mod endpoint;
 mod evaluator;
 mod eve;

@@ -118,3 +118,7 @@ pub const MAX_EXCERPT_MATCH: usize = 120;
 
 /// The bytes that an excerpt has before its match, and after it.
 pub const EXCERPT_CONTEXT: usize = 40;
+
+/// The matched parts of rules on both directions that one connection keeps. Past it the oldest exchange's
+/// are forgotten.
+pub const MAX_PARTS: usize = 4096;

@@ -4,9 +4,9 @@ use std::time::SystemTime;
 use bb_decrypt::tls::{Handshake, Message};
 use bb_fields::{Decoded, Decoder, FramingError, StreamPart, Upload, Uploads};
 use bb_manifest::{
-    Buffer, Depth, Direction, Field, MessageKind, PerDirection, Piece, Reading, Step,
+    Buffer, Depth, Direction, Field, MessageKind, PerDirection, Piece, Reading, Step, TlsPart,
 };
-use bb_rule::{Exceptions, Packet};
+use bb_rule::{Application, Exceptions, Packet, TLS_ODDITIES};
 
 use crate::{Evaluator, Finding, Gap, Heads, Involvement, handshake};
 
@@ -22,6 +22,7 @@ pub struct Plaintext {
     /// Whether each direction starts as TLS does.
     is_tls: PerDirection<Option<bool>>,
     dialled_host: Option<Box<[u8]>>,
+    quic_version: Option<[u8; 4]>,
     /// `None` unless a rule reads the text of uploads.
     uploads: Option<Uploads>,
     /// The heads of the open exchanges, if alerts are to describe them.
@@ -44,6 +45,7 @@ impl Plaintext {
             handshake: None,
             is_tls: PerDirection::default(),
             dialled_host: None,
+            quic_version: None,
             uploads: evaluator.program.reads_previews.then(Uploads::default),
             heads: None,
             offload: |work| work(),
@@ -78,6 +80,7 @@ impl Plaintext {
     /// Inspects a packet's header. Its data, if any, must follow.
     pub fn packet(&mut self, direction: Direction, packet: Packet) -> Vec<Finding> {
         let mut findings = Vec::new();
+        self.evaluator.facts.is_captured = true;
         self.evaluator.packet(direction, packet, &mut findings);
         findings
     }
@@ -169,6 +172,15 @@ impl Plaintext {
         self.inspect_relayed(direction, &[])
     }
 
+    /// Makes the handshake's messages count as those of QUIC in this `version`.
+    pub fn for_quic(mut self, version: [u8; 4]) -> Self {
+        for direction in Direction::BOTH {
+            self.evaluator.facts.note(direction, Application::Quic);
+        }
+        self.evaluator.facts.is_captured = true;
+        Self { quic_version: Some(version), ..self }
+    }
+
     /// Makes anything but a TLS handshake count as a malformed handshake.
     pub fn expecting_tls(self) -> Self {
         Self { is_tls: [Some(true); 2].into(), ..self }
@@ -258,15 +270,16 @@ impl Plaintext {
         if handshake.is_over(direction) {
             return messages;
         }
-        if handshake.read(direction, bytes, &mut messages).is_err() {
-            findings.extend(self.evaluator.report(direction, Gap::MalformedHandshake));
-        }
+        let is_malformed = handshake.read(direction, bytes, &mut messages).is_err();
         let facts = &mut self.evaluator.facts;
         let kinds = facts.handshakes[direction].get_or_insert_default();
         if !messages.is_empty() {
             *kinds = messages.iter().map(Message::kind).collect();
         }
         facts.tls_version = handshake.version();
+        if is_malformed {
+            self.handle_malformed(direction, &TLS_ODDITIES[0], findings);
+        }
         messages
     }
 
@@ -276,12 +289,37 @@ impl Plaintext {
         message: Message,
         findings: &mut Vec<Finding>,
     ) {
-        let Some(fields) = handshake::fields(message) else {
-            return findings.extend(self.evaluator.report(direction, Gap::MalformedHandshake));
+        let is_hello = matches!(message, Message::Hello(_));
+        let Some(mut fields) = handshake::fields(message) else {
+            return self.handle_malformed(direction, &TLS_ODDITIES[1], findings);
         };
-        if fields.is_empty() {
-            return;
+        let version = self.quic_version.filter(|_| is_hello);
+        fields.extend(version.map(|version| (TlsPart::QuicVersion, version.into())));
+        if !fields.is_empty() {
+            self.handle_fields(direction, fields, findings);
         }
+    }
+
+    fn handle_malformed(
+        &mut self,
+        direction: Direction,
+        events: &[&str],
+        findings: &mut Vec<Finding>,
+    ) {
+        findings.extend(self.evaluator.report(direction, Gap::MalformedHandshake));
+        let oddities = Buffer::Tls(TlsPart::Oddities);
+        if self.evaluator.program.fields.contains(&Field { direction, buffer: oddities }) {
+            let names = format!("\n{}\n", events.join("\n"));
+            self.handle_fields(direction, vec![(TlsPart::Oddities, names.into())], findings);
+        }
+    }
+
+    fn handle_fields(
+        &mut self,
+        direction: Direction,
+        fields: handshake::Fields,
+        findings: &mut Vec<Finding>,
+    ) {
         self.handle_step(direction, Step::Begin(0, MessageKind::Tls), &[], findings);
         for (part, text) in fields {
             let piece = Piece::new(Some(0), Buffer::Tls(part), 0, text.len(), true);
@@ -299,6 +337,7 @@ impl Plaintext {
 
     fn handle_decoded(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
         let decoded = std::mem::take(&mut self.decoded);
+        self.evaluator.frames(direction, &decoded.frames, findings);
         decoded.iter().for_each(|(step, text)| self.handle_step(direction, step, text, findings));
         self.decoded = decoded;
     }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use bb_manifest::{Buffer, Direction, Field, PerDirection};
-use bb_rule::{Action, Condition, Content, Keyword, Protocol, Rule, Variant};
+use bb_rule::{Action, Condition, Content, Keyword, Rule, Variant};
 use foldhash::HashMap;
 
 use crate::buffer_tests::{self, Regexes};
@@ -20,7 +20,7 @@ pub struct Occurrence {
 /// Rules, indexed for evaluation, and what they remember about hosts. All connections share one.
 #[derive(Default)]
 pub struct Program {
-    rules: Arc<Vec<Rule>>,
+    pub(crate) rules: Arc<Vec<Rule>>,
     pub(crate) keywords: Vec<Keyword>,
     /// Each keyword's index, as an [`Occurrence`] has it.
     pub keyword_numbers: HashMap<Keyword, usize>,
@@ -34,6 +34,10 @@ pub struct Program {
     pub(crate) untriggered: PerDirection<Vec<usize>>,
     /// The clauses on packets' headers alone.
     pub(crate) on_packets: PerDirection<Vec<usize>>,
+    /// The clauses on the frames of HTTP/2 or WebSocket alone.
+    pub(crate) on_frames: PerDirection<Vec<usize>>,
+    /// Whether any clause tests a frame.
+    pub(crate) reads_frames: bool,
     pub(crate) uses: foldhash::HashMap<(Field, usize), Uses>,
     /// The fields whose text comes with their steps, as some rule needs it.
     pub(crate) texts: foldhash::HashSet<Field>,
@@ -159,12 +163,18 @@ impl Program {
             .max()
             .and_then(|&(rank, chain)| rank.and(Some(chain)))
             .filter(|_| !is_asked);
+        let reads_frames = rule.conditions.iter().any(|c| matches!(c, Condition::Frame(..)));
+        self.reads_frames |= reads_frames;
         match trigger {
             _ if is_asked => {}
             Some(chain) => self.triggers[chain].push(clause),
+            None if rule.is_bare() && reads_frames => self.on_frames[direction].push(clause),
             None if rule.is_bare()
-                && rule.protocol == Protocol::Any
-                && rule.conditions.iter().any(|c| matches!(c, Condition::Packet(_))) =>
+                && rule.protocol.is_any()
+                && rule
+                    .conditions
+                    .iter()
+                    .any(|c| matches!(c, Condition::Packet(_) | Condition::Age(_))) =>
             {
                 self.on_packets[direction].push(clause)
             }

@@ -43,6 +43,7 @@ pub struct Side {
 
 struct Message {
     kind: MessageKind,
+    has_ended: bool,
     fields: MessageFields,
     progress: Progress,
     /// What searches have cost before the message was whole.
@@ -93,6 +94,7 @@ impl Side {
         let progress = Progress { arrived: Arrived::Text, ..Progress::default() };
         let message = Message {
             kind,
+            has_ended: false,
             fields: MessageFields::new(),
             progress,
             searched_early: 0,
@@ -210,6 +212,13 @@ impl Side {
             }
             self.held.replace(held, self.raw.held());
             self.progress.arrived = self.progress.arrived.max(Arrived::OnlyTheEnd);
+        }
+    }
+
+    /// Notes that a message will get no more fields.
+    pub(crate) fn note_end(&mut self, number: u64) {
+        if let Some(message) = self.messages.get_mut(&number) {
+            message.has_ended = true;
         }
     }
 
@@ -440,6 +449,7 @@ impl Side {
         View {
             protocol: self.protocol,
             raw: &self.raw,
+            has_ended: message.is_some_and(|message| message.has_ended),
             message: message.map(|message| (message.kind, &message.fields)),
         }
     }

@@ -28,6 +28,15 @@ impl TextRules {
         Self { index: TextIndex::new(&program).into(), program: program.into(), depth }
     }
 
+    /// Those of the rules that are `wanted`, if there are any. They share the bits of hosts with these.
+    pub fn only(&self, wanted: impl Fn(&Rule) -> bool) -> Option<Self> {
+        let Program { rules, memory, .. } = &*self.program;
+        rules
+            .iter()
+            .any(&wanted)
+            .then(|| Self::of(Program::new(rules.clone(), wanted, memory.clone()), self.depth))
+    }
+
     /// The rules that findings refer to.
     pub fn rules(&self) -> &[Rule] {
         self.program.rules()

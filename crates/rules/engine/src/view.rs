@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use bb_manifest::{Buffer, MessageKind};
-use bb_rule::{Absence, Bounds, BufferTests, Script, Variant};
+use bb_rule::{Absence, Bounds, BufferTests, Script, Transform, Variant};
 
 use crate::buffer_tests::{self, Resumption, Search, Sketch};
 use crate::field_state::FieldState;
@@ -15,6 +15,8 @@ use crate::{Gap, Limit, Program};
 /// The fields that a clause is judged on.
 pub struct View<'a> {
     pub(crate) protocol: ProtocolState,
+    /// Whether the message will get no more fields.
+    pub(crate) has_ended: bool,
     /// The raw stream.
     pub raw: &'a FieldState,
     /// The message's kind and its fields, unless the scope is the raw stream.
@@ -87,10 +89,22 @@ impl<'a> View<'a> {
         resumption: &mut Resumption,
     ) -> Result<bool, Gap> {
         let all = &program.variant(clause).buffer_tests;
-        let mut search = Search::new(clause.regexes.of(all), resumption, sender);
+        let mut search =
+            Search::new(clause.regexes.of(all), resumption, sender, &program.memory.datasets);
         let mut outcome = Ok(true);
         for (nth, buffer_tests) in all.iter().enumerate() {
             let Some(field) = self.field(buffer_tests.buffer) else { continue };
+            // Only a header's value can be there and be empty.
+            let can_be_empty = !buffer_tests.buffer.is_streamed() && !buffer_tests.buffer.is_list();
+            if buffer_tests.absence != Absence::Fails
+                && field.final_len() == Some(0)
+                && !can_be_empty
+            {
+                continue;
+            }
+            if field.is_text_cut && buffer_tests.transforms.iter().any(Transform::is_hash) {
+                return Ok(false);
+            }
             let holds = match sketch.get(&buffer_tests.buffer) {
                 Some(keywords) => search.holds_in_sketch(buffer_tests, field.window(), keywords),
                 None => search.holds(nth, buffer_tests, field.text()),
@@ -108,9 +122,12 @@ impl<'a> View<'a> {
         }
         outcome?;
         let rule = program.rule(clause);
-        rule.script
-            .as_ref()
-            .map_or(Ok(true), |script| self.run(script, program.variant(clause), rule.sid))
+        let run = |script| self.run(script, program.variant(clause), rule.sid);
+        let holds = rule.script.as_deref().map_or(Ok(true), run)?;
+        if holds {
+            search.change_datasets();
+        }
+        Ok(holds)
     }
 
     fn run(&self, script: &Script, variant: &Variant, sid: u32) -> Result<bool, Gap> {
@@ -144,11 +161,12 @@ impl<'a> View<'a> {
             Some(_) => Some(Text::Start),
             None => {
                 let has_head = self.message.is_some_and(|(kind, _)| kind != MessageKind::WebSocket);
+                let may_follow =
+                    buffer_tests.buffer.is_streamed() || buffer_tests.buffer.is_of_file();
                 (has_head
                     && buffer_tests.absence != Absence::Fails
-                    && !buffer_tests.buffer.is_streamed()
-                    && !buffer_tests.buffer.is_of_file())
-                .then_some(Text::All)
+                    && (self.has_ended || !may_follow))
+                    .then_some(Text::All)
             }
         }
     }

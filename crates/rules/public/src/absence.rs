@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use bb_address::Target;
 use bb_engine::{Enforcement, Gap, Overrides};
-use bb_fields::Notice;
-use bb_manifest::{Direction, Timestamp};
+use bb_manifest::{Direction, Notice, Timestamp};
 use bb_rule::Action;
 use serde::{Deserialize, Serialize};
 
@@ -111,7 +110,8 @@ impl AwayRules {
             Subject::Gap { gap, blocks, .. } => {
                 let is_unopened = matches!(gap, Gap::Bypass(Notice::Unopened(_)));
                 // Harmless sites have gaps too, and the network is not to learn of those.
-                if is_unopened { self.blocks_unopened } else { blocks }.then_some((Some(gap), true))?
+                if is_unopened { self.blocks_unopened } else { blocks }
+                    .then_some((Some(gap), true))?
             }
             Subject::Match(_) => {
                 let rule = rule?;

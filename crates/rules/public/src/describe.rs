@@ -3,13 +3,14 @@
 use bb_manifest::{Buffer, Direction, Field};
 use bb_rule::{BufferTests, Content, Keyword, Listing, Rule, Test, Variant};
 
-/// A line for each variant, then one for the rule's bits and one for its script, if it has them.
+/// A line for each variant, then lines for the rule's bits, conditions and script, if it has them.
 pub fn tests(rule: &Rule) -> Vec<String> {
     let mut lines = Vec::from_iter(rule.variants.iter().map(variant));
     let bits = rule.bits.iter().map(|bit| format!("{:?} {}", bit.operation, bit.names.join("|")));
     if !rule.bits.is_empty() {
         lines.push(format!("bits: {}", Vec::from_iter(bits).join("; ")));
     }
+    lines.extend(rule.conditions.iter().map(|condition| format!("only if: {condition:?}")));
     lines.extend(rule.script.iter().map(|script| format!("script: {}", script.source)));
     lines
 }

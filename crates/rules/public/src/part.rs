@@ -30,7 +30,14 @@ pub enum PartError {
 /// contents, places and lengths.
 pub fn needs_probable_cause(rule: &Rule, variant: &Variant) -> bool {
     let is_plain = |test: &Test| {
-        matches!(test, Test::Content { .. } | Test::DataAt { .. } | Test::Size(_) | Test::Listed(_))
+        matches!(
+            test,
+            Test::Content { .. }
+                | Test::DataAt { .. }
+                | Test::Size(_)
+                | Test::Listed(_)
+                | Test::Dataset(_)
+        )
     };
     let are_plain =
         |tests: &BufferTests| tests.transforms.is_empty() && tests.tests.iter().all(is_plain);

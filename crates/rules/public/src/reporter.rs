@@ -7,6 +7,7 @@ use bb_engine::{
     Endpoint, Enforcement, Evaluator, Finding, Flow, Gap, Heads, Overrides, Plaintext, Scheduler,
     listed,
 };
+use bb_fields::Decoded;
 use bb_manifest::{Buffer, Direction, PerDirection, Piece, Step};
 use bb_rule::Protocol;
 
@@ -79,17 +80,14 @@ impl Reporter {
         &self.rules
     }
 
-    /// Inspects a direction's next steps, each with its text.
-    pub fn inspect<'a>(
-        &mut self,
-        direction: Direction,
-        steps: impl Iterator<Item = (Step, &'a [u8])>,
-    ) -> Vec<Report> {
+    /// Inspects a direction's next frames and steps.
+    pub fn inspect(&mut self, direction: Direction, decoded: &Decoded) -> Vec<Report> {
         let mut findings = Vec::new();
         let mut reports = Vec::new();
         self.heads.forget_ended();
         self.evaluator.excerpts.clear();
-        for (step, text) in steps {
+        self.evaluator.frames(direction, &decoded.frames, &mut findings);
+        for (step, text) in decoded.iter() {
             self.heads.follow(direction, step, text);
             self.latest[direction] = match step {
                 Step::Begin(message, _) | Step::End(message) => Some(message),

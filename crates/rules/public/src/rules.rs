@@ -20,13 +20,14 @@ pub struct PublicRules {
 pub struct PublicRule<'a>(&'a Rule);
 
 /// Whether a client runs a public rule on its program's hello and on the server's certificates. Those are
-/// judged apart from each other and from the text, so the rule must neither pass, nor need the hello's bits.
+/// judged apart from each other and from the text, so the rule must not pass, read both, or need the hello's bits.
 pub fn runs_on_clients_handshake(rule: &Rule) -> bool {
     let tests_own_bit =
         rule.bits.iter().any(|bit| bit.track == Track::Connection && bit.operation.is_test());
     let reads_server = rule.directions().any(|direction| direction == Direction::ToClient);
     rule.protocol == Protocol::Tls
         && rule.action != Action::Pass
+        && !rule.has_parts()
         && !(tests_own_bit && reads_server)
 }
 

@@ -3,7 +3,7 @@
 use bb_manifest::Buffer;
 use serde::{Deserialize, Serialize};
 
-use crate::{Domains, Keyword, Urls};
+use crate::{Dataset, Domains, Keyword, Urls};
 
 /// Tests on one buffer, in order. Each may move a cursor that relative ones count from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub enum Absence {
 }
 
 /// A change to a buffer's text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each is Suricata's transform of that name")]
 pub enum Transform {
     Dotprefix,
@@ -60,6 +60,43 @@ pub enum Transform {
     StripWhitespace,
     CompressWhitespace,
     UrlDecode,
+    StripPseudoHeaders,
+    ToMd5,
+    ToSha1,
+    ToSha256,
+    Domain,
+    Tld,
+    Xor(Vec<u8>),
+    /// `pcrexform`, with a pattern as in [`Test::Regex`].
+    Capture(String),
+    /// A `len` of 0 takes all.
+    FromBase64 {
+        len: usize,
+        offset: usize,
+        mode: Base64Mode,
+    },
+    /// `gunzip`, with the most bytes that it gives.
+    Gunzip(u32),
+    /// `zlib_deflate`, with the most bytes that it gives.
+    Inflate(u32),
+}
+
+impl Transform {
+    /// Whether it gives a hash, which only the whole text can match.
+    pub fn is_hash(&self) -> bool {
+        matches!(self, Self::ToMd5 | Self::ToSha1 | Self::ToSha256)
+    }
+}
+
+/// What `from_base64` does at a character outside the alphabet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Base64Mode {
+    /// It stops: `rfc4648`.
+    Stop,
+    /// It skips it: `rfc2045`.
+    Skip,
+    /// It decodes nothing: `strict`.
+    Refuse,
 }
 
 /// A number, or one that an earlier test of the rule extracted.
@@ -189,6 +226,10 @@ pub enum Test {
     FtpBounce,
     /// The text is a host or a URL that a list covers.
     Listed(Listing),
+    /// `dataset`, `datarep` or a list of files' hashes.
+    Dataset(Dataset),
+    /// `entropy`: `bounds` are on millionths of a bit for each byte. A `len` of 0 takes all.
+    Entropy { len: usize, offset: usize, bounds: Bounds },
 }
 
 /// A list that a host or a URL is looked up in.

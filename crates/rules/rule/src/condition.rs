@@ -1,8 +1,16 @@
 //! Tests on a connection's state, rather than on its text.
 
+use bb_fields::FramePart;
+use bb_manifest::Direction;
 use serde::{Deserialize, Serialize};
 
-use crate::Bounds;
+use crate::{Bounds, Dataset, Header, Networks};
+
+/// Suricata's events for a handshake that cannot be read, and for a certificate that cannot.
+pub const TLS_ODDITIES: [[&str; 2]; 2] = [
+    ["tls.invalid_handshake_message", "tls.invalid_ssl_record"],
+    ["tls.invalid_handshake_message", "tls.invalid_certificate"],
+];
 
 /// The header of a TCP segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +42,65 @@ pub enum Condition {
     TlsVersion(Vec<(u16, bool)>),
     /// `ssl_state`: the type of the sender's last handshake message is one of these.
     TlsState(Vec<(u8, bool)>),
+    /// The server's address is in one of these networks.
+    Server(Networks),
+    /// `dataset` after `ip.src` or `ip.dst`.
+    Address(Party, Dataset),
+    /// `app-layer-protocol`: the protocol is known, and is this one, or if negated another.
+    Application(Application, Phase, bool),
+    /// A frame of HTTP/2 or WebSocket has this part, and its bits under a mask are within bounds.
+    Frame(FramePart, u32, Bounds),
+    /// The rule's [parts](crate::Variant::part) must all match, in one exchange or handshake. A rule with `=>`
+    /// has its header here, which names the client first.
+    AllParts(Option<Header>),
+    /// `flow.age`: on the seconds since the connection's first packet.
+    Age(Bounds),
+}
+
+/// One end of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is what its name says")]
+pub enum Party {
+    Source,
+    Destination,
+}
+
+/// The protocols that are told apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is the protocol of that name")]
+pub enum Application {
+    /// HTTP/1 or HTTP/2. Only a rule names it.
+    Http,
+    Http1,
+    Http2,
+    WebSocket,
+    Tls,
+    Quic,
+    Ssh,
+    /// None of the others.
+    Other,
+}
+
+impl Application {
+    /// Whether the protocol hides another.
+    pub fn is_encrypted(self) -> bool {
+        matches!(self, Self::Tls | Self::Quic | Self::Ssh)
+    }
+}
+
+/// Which of a connection's protocols `app-layer-protocol` means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// The one that the matching direction carries.
+    Own,
+    /// The one that this direction carries.
+    Of(Direction),
+    /// The one that the connection started with.
+    Original,
+    /// The one that the connection carries.
+    Final,
+    /// The one that either direction carries.
+    Either,
 }
 
 /// Whose bytes `stream_size` counts.

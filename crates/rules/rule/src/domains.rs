@@ -1,12 +1,9 @@
-use std::sync::Arc;
-
 use bb_manifest::domains_of;
 use serde::{Deserialize, Serialize};
 
-/// Bytes in a domain's hash. Among five million, a host is listed by chance once in 10^12.
-const HASH_LEN: usize = 8;
+use crate::HashedSet;
 
-/// A set of domains, kept as hashes, so that millions take little room.
+/// A set of domains in lower case, with their exceptions.
 ///
 /// Several rules share one set. So only its id is serialised, and whoever stores the rules stores the
 /// [hashes](Self::hashes) once, and makes the set from them again.
@@ -14,24 +11,62 @@ const HASH_LEN: usize = 8;
 pub struct Domains {
     id: [u8; 32],
     #[serde(skip)]
-    hashes: DomainHashes,
+    hashes: HashedSet,
 }
 
-/// The sorted hashes of a set of domains, end to end. Clones share them.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct DomainHashes(Arc<serde_bytes::ByteBuf>);
+/// What else than "it and all under it" a set says of a domain. The domain is then kept after this byte.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Mark {
+    /// The name alone is listed.
+    Itself = b'=',
+    /// Only the names under it are listed.
+    Below = b'*',
+    /// The name alone is an exception.
+    ExceptItself = b'-',
+    /// It and all under it are exceptions, as in Adblock's lists.
+    ExceptAlways = b'@',
+    /// The same, unless a longer domain is listed, as in a resolver.
+    ExceptClosest = b'!',
+}
+
+impl Mark {
+    pub fn on(self, domain: &[u8]) -> Vec<u8> {
+        // No host has a line feed.
+        [&[b'\n', self as u8], domain].concat()
+    }
+}
 
 impl Domains {
-    /// Whether `host` is listed, or lies under a listed domain.
+    /// Whether `host` is listed or lies under a listed domain, and has no exception.
     pub fn covers(&self, host: &[u8]) -> bool {
-        let hashes = self.hashes.0.as_chunks().0;
-        domains_of(&host.to_ascii_lowercase())
-            .any(|domain| hashes.binary_search(&hash(domain)).is_ok())
+        let host = host.strip_suffix(b".").unwrap_or(host).to_ascii_lowercase();
+        let is_listed = |domain: &&[u8]| {
+            let mark = if *domain == host { Mark::Itself } else { Mark::Below };
+            self.hashes.contains(domain) || self.has(mark, domain)
+        };
+        domains_of(&host)
+            .filter(is_listed)
+            .last()
+            .is_some_and(|own| !self.excepts(&host, own.len()))
     }
 
-    /// The number of domains.
+    /// Whether an exception holds for `host`, against a listed domain of `len` bytes.
+    pub(crate) fn excepts(&self, host: &[u8], len: usize) -> bool {
+        self.has(Mark::ExceptItself, host)
+            || domains_of(host).any(|domain| {
+                self.has(Mark::ExceptAlways, domain)
+                    || (domain.len() >= len && self.has(Mark::ExceptClosest, domain))
+            })
+    }
+
+    fn has(&self, mark: Mark, domain: &[u8]) -> bool {
+        self.hashes.contains(&mark.on(domain))
+    }
+
+    /// The number of domains and exceptions.
     pub fn len(&self) -> usize {
-        self.hashes.0.len() / HASH_LEN
+        self.hashes.hashes().len()
     }
 
     /// Whether the set has no domain.
@@ -45,14 +80,17 @@ impl Domains {
     }
 
     /// What the set consists of.
-    pub fn hashes(&self) -> &DomainHashes {
+    pub fn hashes(&self) -> &HashedSet {
         &self.hashes
     }
 }
 
-impl From<DomainHashes> for Domains {
-    fn from(hashes: DomainHashes) -> Self {
-        Self { id: blake3::derive_key("blindbox v2 list of domains", &hashes.0), hashes }
+impl From<HashedSet> for Domains {
+    fn from(hashes: HashedSet) -> Self {
+        Self {
+            id: blake3::derive_key("blindbox v2 list of domains", hashes.hashes().as_flattened()),
+            hashes,
+        }
     }
 }
 
@@ -60,40 +98,4 @@ impl PartialEq for Domains {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
     }
-}
-
-impl std::fmt::Debug for DomainHashes {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} hashes", self.0.len() / HASH_LEN)
-    }
-}
-
-/// Gathers the domains of a set, in any order.
-#[derive(Default)]
-pub struct DomainsBuilder(Vec<[u8; HASH_LEN]>);
-
-impl From<&Domains> for DomainsBuilder {
-    fn from(domains: &Domains) -> Self {
-        Self(domains.hashes.0.as_chunks().0.to_vec())
-    }
-}
-
-impl DomainsBuilder {
-    /// Adds a domain, which is in lower case.
-    pub fn add(&mut self, domain: &[u8]) {
-        self.0.push(hash(domain));
-    }
-
-    /// The set.
-    pub fn finish(mut self) -> Domains {
-        self.0.sort_unstable_by_key(|hash| u64::from_be_bytes(*hash));
-        self.0.dedup();
-        self.0.shrink_to_fit();
-        DomainHashes(Arc::new(self.0.into_flattened().into())).into()
-    }
-}
-
-fn hash(domain: &[u8]) -> [u8; HASH_LEN] {
-    let hash = blake3::keyed_hash(b"blindbox v2 a domain on any list", domain);
-    std::array::from_fn(|at| hash.as_bytes()[at])
 }

@@ -4,8 +4,8 @@ use bb_manifest::{Buffer, Category, Depth, Direction};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BitUse, Bounds, BufferTests, CATEGORIES_GID, Condition, Domains, Header, Keyword, Listing,
-    Rate, RuleId, Traffic, Urls, Weakness,
+    Application, BitUse, Bounds, BufferTests, CATEGORIES_GID, Condition, Dataset, Domains, Header,
+    Keyword, Listing, Networks, Phase, Rate, RuleId, Test, Traffic, Urls, Weakness,
 };
 
 /// The group of the rules made from lists of keywords. No public rule set uses it.
@@ -81,12 +81,21 @@ pub enum Protocol {
     Http2,
     WebSocket,
     Tls,
+    /// Any TCP stream, and in a capture each UDP datagram.
+    Ip,
+    /// Any TCP stream, and in a capture each segment that contradicts it.
+    TcpPacket,
 }
 
 impl Protocol {
+    /// Whether the protocol includes any TCP stream.
+    pub fn is_any(self) -> bool {
+        matches!(self, Self::Any | Self::Ip | Self::TcpPacket)
+    }
+
     /// Whether the protocol is HTTP, or is reached through it.
     pub fn is_web(self) -> bool {
-        !matches!(self, Self::Any | Self::Tls)
+        !self.is_any() && self != Self::Tls
     }
 }
 
@@ -167,6 +176,12 @@ impl Variant {
     /// Whether the variant reads the text of uploads.
     pub fn reads_previews(&self) -> bool {
         self.buffers().any(|buffer| buffer == Buffer::Text)
+    }
+
+    /// The message that the variant reads, among [several](Condition::AllParts): its direction, and whether
+    /// it has certificates.
+    pub fn part(&self) -> (Direction, bool) {
+        (self.direction, self.buffers().any(Buffer::is_of_certificate))
     }
 
     /// Makes the tests that read the buffer `from` read `to`.
@@ -386,6 +401,11 @@ impl Rule {
         }
     }
 
+    /// The networks that the rule lists, if it comes from such a list.
+    pub fn networks(&self) -> Option<&Networks> {
+        if let [Condition::Server(networks)] = &self.conditions[..] { Some(networks) } else { None }
+    }
+
     fn listing(&self) -> Option<&Listing> {
         self.variants.first()?.buffer_tests.first()?.listing()
     }
@@ -410,6 +430,28 @@ impl Rule {
             && self.script == other.script
             && self.bits == other.bits
             && self.rates == other.rates
+    }
+
+    /// Whether the rule needs [several messages](Condition::AllParts).
+    pub fn has_parts(&self) -> bool {
+        self.conditions.iter().any(|condition| matches!(condition, Condition::AllParts(_)))
+    }
+
+    /// Whether the rule is for QUIC alone.
+    pub fn is_for_quic(&self) -> bool {
+        self.conditions.contains(&Condition::Application(Application::Quic, Phase::Final, false))
+    }
+
+    /// Each of the rule's uses of a dataset.
+    pub fn datasets(&self) -> impl Iterator<Item = &Dataset> {
+        let tests =
+            self.variants.iter().flat_map(|own| &own.buffer_tests).flat_map(|own| &own.tests);
+        let on_text =
+            tests.filter_map(|test| if let Test::Dataset(set) = test { Some(set) } else { None });
+        on_text.chain(self.conditions.iter().filter_map(|condition| match condition {
+            Condition::Address(_, set) => Some(set),
+            _ => None,
+        }))
     }
 
     /// Whether the rule reads no buffer at all.

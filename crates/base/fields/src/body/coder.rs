@@ -21,6 +21,8 @@ pub struct Coder {
     has_ended_member: bool,
     /// Whether the open member has given any text.
     has_text: bool,
+    /// Set in a strict reading of a body that is not gzip at all. That is a fault, and its bytes are given too.
+    pub(crate) is_mislabelled: bool,
     /// Set if the coding applies to each gRPC message, rather than to the whole body.
     grpc: Option<GrpcMessage>,
 }
@@ -49,6 +51,7 @@ impl Coder {
             start: Vec::new(),
             has_ended_member: false,
             has_text: false,
+            is_mislabelled: false,
             grpc: None,
         }
     }
@@ -192,6 +195,9 @@ impl Coder {
                 return self.begin(Coding::Deflate);
             }
             (Coding::Gzip, _) if self.reading == Reading::Lenient => self.state = State::Unencoded,
+            (Coding::Gzip, _) if !self.has_ended_member && self.grpc.is_none() => {
+                (self.state, self.is_mislabelled) = (State::Unencoded, true)
+            }
             (Coding::Gzip, _) => return Progress::CORRUPT,
             (Coding::Zstd, _) if self.reading == Reading::Lenient && !may_be_zstd(byte) => {
                 self.state = State::Unencoded

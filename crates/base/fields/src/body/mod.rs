@@ -135,7 +135,11 @@ impl Body {
             }
             let mut text = [0; stack::PORTION];
             let step_left = stack.step_left() % limits::DECODE_STEP;
-            match stack.pull(&mut text, &mut out.output_state.expansion) {
+            let pulled = stack.pull(&mut text, &mut out.output_state.expansion);
+            if stack.take_mislabelled() {
+                out.notice(Notice::CorruptEncoding);
+            }
+            match pulled {
                 Ok(0) => return,
                 Ok(len) => self.emit(&text[..len], step_left, out),
                 Err(Notice::CorruptEncoding) if self.is_range => self.state = State::Failed,

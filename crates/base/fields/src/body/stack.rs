@@ -62,6 +62,11 @@ impl Stack {
         pull(&mut self.stages, out, expansion)
     }
 
+    /// Whether a stage has just found that it was [mislabelled](Coder::is_mislabelled).
+    pub fn take_mislabelled(&mut self) -> bool {
+        self.stages.iter_mut().any(|stage| std::mem::take(&mut stage.coder.is_mislabelled))
+    }
+
     pub fn holds_input(&self) -> bool {
         self.stages.iter().any(|stage| stage.coder.holds_input())
     }

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod characters;
+mod oddities;
 mod uri;
 
 use bb_manifest::{Buffer, Depth, MessageKind, Notice, Reading};
@@ -9,21 +10,12 @@ use httparse::Header;
 
 pub use buffers::lines_of;
 pub use characters::plain_path_characters;
+pub use oddities::is_oddity;
 pub use uri::{normalise as normalise_uri, path_of};
 
 use crate::body::{Body, Coder, Coding, Listed, Stack};
 use crate::limits;
 use crate::output::Output;
-
-/// The names in [`Buffer::Oddities`], which are those of Suricata's events.
-pub const ODDITIES: [&str; 6] = [
-    "http.missing_host_header",
-    "http.request_auth_unrecognized",
-    "http.invalid_transfer_encoding_value_in_request",
-    "http.invalid_transfer_encoding_value_in_response",
-    "http.invalid_content_length_field_in_request",
-    "http.invalid_content_length_field_in_response",
-];
 
 const AWS_CHUNKED: &[u8] = b"aws-chunked";
 
@@ -89,7 +81,7 @@ impl Head<'_> {
                 fields.push((Buffer::StatusMessage, reason.to_vec()));
             }
         }
-        fields.extend(self.oddities().map(|names| (Buffer::Oddities, names)));
+        fields.extend(oddities::of(self).map(|names| (Buffer::Oddities, names)));
         let kind = match self.is_request() && self.list("upgrade").contains(&b"h2c".to_vec()) {
             _ if is_http2 => MessageKind::Http2,
             true => MessageKind::Http1To2,
@@ -215,28 +207,6 @@ impl Head<'_> {
         self.is_request()
             && (self.list("content-encoding").iter().any(|name| name == AWS_CHUNKED)
                 || self.values("x-amz-content-sha256").any(is_streamed))
-    }
-
-    fn oddities(&self) -> Option<Vec<u8>> {
-        let is_known_scheme = |value: &[u8]| {
-            let value = value.to_ascii_lowercase();
-            [&b"basic"[..], b"digest", b"bearer"].iter().any(|scheme| value.starts_with(scheme))
-        };
-        let codings = self.list("transfer-encoding");
-        let has_odd_coding = !codings.is_empty() && codings != [b"chunked"];
-        let is_request = self.is_request();
-        let has_odd_length = self.length() == Length::Invalid;
-        let holds = [
-            is_request && self.protocol == "HTTP/1.1" && self.hosts().next().is_none(),
-            is_request && !self.values("authorization").all(is_known_scheme),
-            is_request && has_odd_coding,
-            !is_request && has_odd_coding,
-            is_request && has_odd_length,
-            !is_request && has_odd_length,
-        ];
-        let names: Vec<_> =
-            ODDITIES.into_iter().zip(holds).filter(|odd| odd.1).map(|odd| odd.0).collect();
-        (!names.is_empty()).then(|| format!("\n{}\n", names.join("\n")).into())
     }
 }
 

@@ -2,14 +2,18 @@
 
 #![allow(missing_docs, reason = "the names are the RFC's")]
 
+use crate::{FramePart, FrameSummary};
+
 pub const FRAME_HEADER_LEN: usize = 9;
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
+pub const PRIORITY_FRAME: u8 = 2;
 pub const RST_STREAM: u8 = 3;
 pub const SETTINGS: u8 = 4;
 pub const PUSH_PROMISE: u8 = 5;
 pub const GOAWAY: u8 = 7;
+pub const WINDOW_UPDATE: u8 = 8;
 pub const CONTINUATION: u8 = 9;
 
 pub const END_STREAM: u8 = 0x01;
@@ -39,6 +43,34 @@ impl Frame {
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    /// The numbers of a frame whose payload starts with `start`.
+    pub(crate) fn summaries(self, start: &[u8]) -> impl Iterator<Item = FrameSummary> {
+        let word = |at: usize| start.get(at..)?.first_chunk().copied().map(u32::from_be_bytes);
+        let weight = |at: usize| start.get(at).map(|&weight| (FramePart::Priority, weight.into()));
+        let own = match self.kind {
+            HEADERS if self.has(PRIORITY) => weight(4 + usize::from(self.has(PADDED))),
+            PRIORITY_FRAME => weight(4),
+            RST_STREAM => Some(FramePart::ErrorCode).zip(word(0)),
+            GOAWAY => Some(FramePart::ErrorCode).zip(word(4)),
+            WINDOW_UPDATE => {
+                Some(FramePart::Window).zip(word(0).map(|word| word & (u32::MAX >> 1)))
+            }
+            _ => None,
+        };
+        let settings = if self.kind == SETTINGS { start.as_chunks().0 } else { &[] };
+        let settings = settings.iter().map(|&[high, low, a, b, c, d]| {
+            Some((
+                FramePart::Setting(u16::from_be_bytes([high, low])),
+                u32::from_be_bytes([a, b, c, d]),
+            ))
+        });
+        let kind = Some((FramePart::Type, self.kind.into()));
+        [own]
+            .into_iter()
+            .chain(settings)
+            .map(move |part| FrameSummary { message: None, parts: [kind, part] })
     }
 
     /// A frame's payload without its padding, priority or promised stream.

@@ -18,6 +18,9 @@ pub use hpack::Hpack;
 /// What follows the preface's first line.
 const REST_OF_PREFACE: &[u8] = b"\r\nSM\r\n\r\n";
 
+/// How much of a frame's payload rules can test. That is 64 settings.
+const CONTROL_LEN: u64 = 64 * 6;
+
 pub struct Stream {
     direction: Direction,
     depth: Depth,
@@ -39,6 +42,8 @@ enum Part {
     Preface,
     FrameHeader,
     Fragment(Frame),
+    /// The start of a frame that has no part of a message.
+    Control(Frame),
     PaddingLen(Frame),
     Data {
         frame: Frame,
@@ -92,6 +97,7 @@ impl Stream {
             Part::Preface => REST_OF_PREFACE.len(),
             Part::FrameHeader => FRAME_HEADER_LEN,
             Part::Fragment(frame) => frame.len as usize,
+            Part::Control(frame) => frame.len.min(CONTROL_LEN) as usize,
             Part::PaddingLen(_) => 1,
             Part::Data { .. } | Part::Other(_) => 0,
         };
@@ -106,6 +112,10 @@ impl Stream {
                 self.start_frame(Frame::parse(header), out)?
             }
             (Part::Fragment(frame), payload) => self.handle_fragment(frame, payload, out)?,
+            (Part::Control(frame), start) => {
+                frame.summaries(start).for_each(|summary| out.frame(summary));
+                skip(frame.len - start.len() as u64)
+            }
             (Part::PaddingLen(frame), &[padding]) => {
                 let len = frame.len.checked_sub(1 + u64::from(padding));
                 self.start_data(frame, len.ok_or(Notice::MalformedFrame)?, padding.into(), out)?
@@ -148,9 +158,14 @@ impl Stream {
             HEADERS | PUSH_PROMISE if frame.stream == 0 => false,
             _ => continues.is_none(),
         };
+        let is_block = matches!(frame.kind, HEADERS | PUSH_PROMISE | CONTINUATION);
+        if frame.kind == DATA || (frame.len == 0 && !is_block) {
+            frame.summaries(&[]).for_each(|summary| out.frame(summary));
+        }
+        let control = if frame.len == 0 { Part::FrameHeader } else { Part::Control(frame) };
         match frame.kind {
             _ if !is_in_turn => Err(Notice::MalformedFrame),
-            HEADERS | PUSH_PROMISE | CONTINUATION => {
+            _ if is_block => {
                 let block = self.block.get_or_insert(OpenBlock {
                     first: frame,
                     bytes: Vec::new(),
@@ -167,9 +182,9 @@ impl Stream {
             DATA => self.start_data(frame, frame.len, 0, out),
             RST_STREAM => {
                 self.messages.reset(frame.stream, out);
-                Ok(skip(frame.len))
+                Ok(control)
             }
-            _ => Ok(skip(frame.len)),
+            _ => Ok(control),
         }
     }
 
@@ -200,6 +215,7 @@ impl Stream {
         payload: &[u8],
         out: &mut Output<'_>,
     ) -> Result<Part, Notice> {
+        frame.summaries(payload).for_each(|summary| out.frame(summary));
         let mut open = self.block.take().ok_or(Notice::MalformedFrame)?;
         open.bytes.extend_from_slice(frame.fragment(payload).ok_or(Notice::MalformedFrame)?);
         if !frame.has(END_HEADERS) {

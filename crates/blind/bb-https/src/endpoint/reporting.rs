@@ -117,7 +117,7 @@ impl Reporting {
         decoded: &Decoded,
         len: usize,
     ) -> Result<Vec<Report>, Error> {
-        let reports = self.reporter.inspect(direction, decoded.iter());
+        let reports = self.reporter.inspect(direction, decoded);
         self.charge(len)?;
         Ok(self.announce(reports))
     }

@@ -28,7 +28,7 @@ impl Client {
 
     /// Whether the next [check-in](Self::check_in) has anything to report, or newer rules to store.
     pub fn is_check_in_due(&self) -> bool {
-        self.journal().is_due(self.rules_in_use().map(|rules| rules.version))
+        self.journal().is_due(self.rules_in_force().map(|rules| rules.version))
     }
 
     /// Whether the last check-in has left rules for direct connections, and they have not expired.
@@ -74,7 +74,11 @@ impl Client {
             count: 1,
         };
         self.journal().add_connection(true, blank.time);
-        let rules = AwayRules::new(loaded.rules.clone(), &loaded.terms.reports, loaded.terms.blocks_unopened);
+        let rules = AwayRules::new(
+            loaded.rules.clone(),
+            &loaded.terms.reports,
+            loaded.terms.blocks_unopened,
+        );
         let judge = AwayJudge::new(rules, loaded.terms.clone(), self.journal().clone(), blank);
 
         let port = relay_to(Dialled {

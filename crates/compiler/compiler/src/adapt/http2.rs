@@ -23,7 +23,7 @@ const HOST_NAMES: [&str; 2] = [":authority", "host"];
 
 /// Adds the rule's variants for HTTP/2 and HTTP/3 after the written variants, which keep their indexes.
 pub fn add_variants(rule: &mut Rule) {
-    if !matches!(rule.protocol, Protocol::Any | Protocol::Http | Protocol::Http2) {
+    if !rule.protocol.is_any() && !matches!(rule.protocol, Protocol::Http | Protocol::Http2) {
         return;
     }
     for nth in 0..rule.variants.len() {

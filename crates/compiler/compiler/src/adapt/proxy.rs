@@ -9,6 +9,7 @@ use super::text::{self, Text};
 
 const OWN_HELLO: &str = "the TLS handshake is the proxy's own, and not the program's";
 const HIDDEN_CERTIFICATE: &str = "the proxy offers TLS 1.3, which hides the certificate";
+const OWN_FRAMES: &str = "the frames of HTTP/2 are the proxy's own, and not the program's";
 const CODINGS: &str = "the proxy takes the codings that are not decoded out of `Accept-Encoding`";
 const PROXY_REQUEST: &str = "the proxy consumes `CONNECT`, and takes the host out of a target";
 const REWRITTEN: &str = "the proxy refuses a malformed request, or writes it anew";
@@ -26,6 +27,11 @@ const KEPT_CODINGS: [&str; 5] = ["gzip", "deflate", "br", "zstd", "identity"];
 
 /// Notes each thing that the rule reads and the proxy changes.
 pub fn note_changes(rule: &mut Rule) {
+    if rule.protocol == Protocol::Http2
+        && rule.conditions.iter().any(|own| matches!(own, Condition::Frame(..)))
+    {
+        rule.weakened.push(Weakness::missing(Traffic::Proxied, OWN_FRAMES));
+    }
     for variant in rule.variants.clone() {
         let changes = match (rule.protocol, variant.direction) {
             (Protocol::Tls, _) => in_handshake(rule, &variant, false),
@@ -53,10 +59,10 @@ pub fn note_changes_to_public_handshake(rule: &mut Rule) {
 }
 
 fn in_handshake(rule: &Rule, variant: &Variant, is_run_by_proxy: bool) -> Vec<String> {
-    let of_buffer = |buffer| match buffer {
+    let of_buffer = |buffer: Buffer| match buffer {
         Buffer::Tls(TlsPart::ServerName) => None,
         // A server's hello answers the proxy's, so it differs too.
-        Buffer::Tls(TlsPart::Ja3Text | TlsPart::Ja3Hash | TlsPart::Ja4 | TlsPart::Protocols) => {
+        Buffer::Tls(_) if !buffer.is_of_certificate() => {
             (!is_run_by_proxy || variant.direction == Direction::ToClient).then_some(OWN_HELLO)
         }
         Buffer::Tls(_) => (!is_run_by_proxy).then_some(HIDDEN_CERTIFICATE),

@@ -39,7 +39,10 @@ fn on_tags(mut rule: Rule, shape: Shape) -> Result<Rule, Unsupported> {
     let contents = || rule.variants.iter().flat_map(|variant| &variant.contents);
     let buffer_tests = || rule.variants.iter().flat_map(|variant| &variant.buffer_tests);
     let needs_text = buffer_tests().next().is_some()
-        || rule.conditions.iter().any(|c| !matches!(c, Condition::Packet(_)));
+        || rule
+            .conditions
+            .iter()
+            .any(|c| !matches!(c, Condition::Packet(_) | Condition::Address(..)));
     let lacks_text = |variant: &Variant| {
         variant.contents.iter().all(|content| content.negated || is_short(content))
     };

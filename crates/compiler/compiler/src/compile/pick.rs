@@ -84,6 +84,30 @@ pub fn best(
     best_with_room(rule, variant, choices, model, &|_, _, _| true)
 }
 
+pub const TOO_SHORT: &str = "no content is long enough to look for";
+
+/// Says how far the longest of a rule's contents is from being long enough.
+pub fn explain_too_short(rule: &Rule, choices: &Choices) -> String {
+    let lengths = rule.variants.iter().filter_map(|variant| {
+        let positive = variant.contents.iter().filter(|content| !content.negated);
+        let lengths = positive.filter_map(|content| {
+            let grids = grids::narrow(rule, variant, content.buffer, choices);
+            let needed = grids
+                .iter()
+                .map(|grid| usize::from(grid.width) + usize::from(grid.stride) - 1)
+                .min()?;
+            Some((content.keyword.text.len(), needed))
+        });
+        lengths.max_by_key(|(len, _)| *len)
+    });
+    match lengths.filter(|(len, needed)| len < needed).max_by_key(|(_, needed)| *needed) {
+        Some((len, needed)) => {
+            format!("{TOO_SHORT}: the longest has {len} bytes, and its buffer needs {needed}")
+        }
+        None => format!("{TOO_SHORT}: that takes 3 to 9 bytes by its buffer"),
+    }
+}
+
 /// Like [`best`], among the windows that have room.
 pub fn best_with_room(
     rule: &Rule,
@@ -94,7 +118,7 @@ pub fn best_with_room(
 ) -> Result<Pick, &'static str> {
     let positive = || variant.contents.iter().enumerate().filter(|(_, content)| !content.negated);
     let mut options = Vec::new();
-    let mut refusal = "no content is long enough to look for: that takes 3 to 9 bytes by its buffer, or fewer with `startswith` or `endswith`";
+    let mut refusal = TOO_SHORT;
     for (content, anchor) in positive() {
         let grids = grids::narrow(rule, variant, anchor.buffer, choices);
         let rarity = rarity_of(anchor, model);

@@ -67,6 +67,10 @@ pub fn fit(
         let outcome = pick(nth, variant);
         picked.push(outcome.clone().unwrap_or_default());
         outcome.map(drop)
+    });
+    let fitted = fitted.map_err(|refusal| match &*refusal.reason {
+        super::pick::TOO_SHORT => rule.unsupported(super::pick::explain_too_short(rule, choices)),
+        _ => refusal,
     })?;
     picks.insert(rule.id(), picked);
     Ok(fitted)

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use bb_manifest::{Buffer, Profile};
-use bb_rule::{Action, Rule, Stage, Unsupported, Variant};
+use bb_rule::{Action, Condition, Rule, Stage, Unsupported, Variant};
 use bb_ruleset::{Choices, Picks};
 
 use super::pick::Picker;
@@ -51,6 +51,14 @@ fn without_text(rule: &Rule) -> Result<Cow<'_, Rule>, Unsupported> {
 fn fit_in_any_profile(rule: &Rule, url_room: &mut usize) -> Option<Fitted> {
     if let Some(fitted) = fit_outside_tls(rule) {
         return Some(fitted);
+    }
+    let needs_endpoint = |own: &Condition| {
+        matches!(own, Condition::Frame(..) | Condition::Application(..) | Condition::AllParts(_))
+    };
+    if rule.conditions.iter().any(needs_endpoint) {
+        return Some(Err(
+            rule.unsupported("only a public rule can test frames, protocols or both directions")
+        ));
     }
     // A sender could put its text behind an attack, in the same batch.
     if rule.action == Action::Pass

@@ -1,8 +1,8 @@
 //! The steps of fitting one rule that are the same for both kinds.
 
 use bb_rule::{
-    Condition, Packet, PacketTest, Protocol, Rule, Stage, Track, Traffic, Unsupported, Variant,
-    Versions, Weakness,
+    Application, Condition, Packet, PacketTest, Protocol, Rule, Stage, Track, Traffic, Unsupported,
+    Variant, Versions, Weakness,
 };
 
 /// A rule as it runs, or why it does not.
@@ -15,6 +15,9 @@ pub fn is_on_handshake(rule: &Rule) -> bool {
 
 /// Fits a rule on addresses, TCP headers or a TLS handshake. `None` for a rule on what TLS carries.
 pub fn fit_outside_tls(rule: &Rule) -> Option<Fitted> {
+    if let Some(reason) = why_only_in_scan(rule) {
+        return Some(Err(rule.unsupported(reason)));
+    }
     let packets = if is_on_addresses(rule) {
         &[Packet::DATA, Packet::SYN, Packet::SYN_ACK][..]
     } else {
@@ -28,11 +31,11 @@ pub fn fit_outside_tls(rule: &Rule) -> Option<Fitted> {
 
 /// Refuses a rule on what TLS carries, if it tests the handshake too.
 pub fn refuse_handshake_tests(rule: &Rule) -> Result<(), Unsupported> {
-    let is_on_stream =
-        |condition| matches!(condition, &Condition::Packet(_) | &Condition::StreamSize(..));
-    match rule.conditions.iter().all(is_on_stream) {
-        true => Ok(()),
-        false => Err(rule.unsupported("it tests the TLS handshake beside the text")),
+    let is_on_tls =
+        |own: &Condition| matches!(own, Condition::TlsVersion(_) | Condition::TlsState(_));
+    match rule.conditions.iter().any(is_on_tls) {
+        false => Ok(()),
+        true => Err(rule.unsupported("it tests the TLS handshake beside the text")),
     }
 }
 
@@ -60,12 +63,30 @@ pub fn keep_variants(
     Ok(fitted)
 }
 
+fn why_only_in_scan(rule: &Rule) -> Option<&'static str> {
+    let of_condition = |condition: &Condition| match condition {
+        Condition::Application(Application::Quic, ..) => {
+            Some("it is for QUIC, which only a plain scan reads")
+        }
+        Condition::Application(own, ..) if own.is_encrypted() => Some(
+            "it tests for TLS or SSH, which only a plain scan tells; write `alert tls` for TLS",
+        ),
+        Condition::Age(_) => Some("it tests the times of packets, which a relay does not see"),
+        _ => None,
+    };
+    let changes = rule.datasets().any(|set| set.changes);
+    let of_dataset = changes.then_some("its dataset changes, which only a plain scan supports");
+    rule.conditions.iter().find_map(of_condition).or(of_dataset)
+}
+
 fn is_on_addresses(rule: &Rule) -> bool {
     let has_own_bits = rule.bits.iter().any(|bit| bit.track == Track::Connection);
-    rule.protocol == Protocol::Any
+    rule.protocol.is_any()
         && rule.is_bare()
         && !(has_own_bits && rule.conditions.is_empty())
-        && rule.conditions.iter().all(|condition| matches!(condition, Condition::Packet(_)))
+        && rule.conditions.iter().all(|own| {
+            matches!(own, Condition::Packet(_) | Condition::Server(_) | Condition::Address(..))
+        })
 }
 
 /// Whether the rule's packet tests hold for one of `packets`, which stand in for the packets not seen.

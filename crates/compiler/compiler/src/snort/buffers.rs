@@ -1,8 +1,7 @@
-//! The names of buffers and transforms.
+//! The names of buffers.
 
 use bb_manifest::Direction::{self, ToClient, ToServer};
 use bb_manifest::{Buffer, HeaderName, TlsPart};
-use bb_rule::Transform;
 
 /// A buffer as a rule names it.
 #[derive(Clone, Copy, PartialEq)]
@@ -99,6 +98,11 @@ pub fn sticky(name: &str) -> Option<Named> {
         "ja3s.hash" => Named::Only(ToClient, Buffer::Tls(TlsPart::Ja3Hash)),
         "ja3s.string" => Named::Only(ToClient, Buffer::Tls(TlsPart::Ja3Text)),
         "ja4.hash" => Named::Only(ToServer, Buffer::Tls(TlsPart::Ja4)),
+        "quic.sni" => Named::Only(ToServer, Buffer::Tls(TlsPart::ServerName)),
+        "quic.version" => Named::Any(Buffer::Tls(TlsPart::QuicVersion)),
+        "tls.random" => Named::Any(Buffer::Tls(TlsPart::Random)),
+        "tls.random_time" => Named::Any(Buffer::Tls(TlsPart::RandomTime)),
+        "tls.random_bytes" => Named::Any(Buffer::Tls(TlsPart::RandomBytes)),
         "tls.alpn" => Named::Any(Buffer::Tls(TlsPart::Protocols)),
         "tls.subjectaltname" => Named::Any(Buffer::Tls(TlsPart::AlternativeNames)),
         "tls.certs" => Named::Any(Buffer::Tls(TlsPart::Certificates)),
@@ -115,18 +119,5 @@ pub fn sticky(name: &str) -> Option<Named> {
             }
             request => Named::Only(ToServer, Buffer::Value(request)),
         },
-    })
-}
-
-pub fn transform(name: &str) -> Option<Transform> {
-    Some(match name {
-        "dotprefix" => Transform::Dotprefix,
-        "to_lowercase" => Transform::ToLowercase,
-        "to_uppercase" => Transform::ToUppercase,
-        "header_lowercase" => Transform::HeaderLowercase,
-        "strip_whitespace" => Transform::StripWhitespace,
-        "compress_whitespace" => Transform::CompressWhitespace,
-        "url_decode" => Transform::UrlDecode,
-        _ => return None,
     })
 }

@@ -160,7 +160,7 @@ fn operator(text: &str) -> Result<Operator, Problem> {
 
 /// Parses bounds on a length: `5`, `>5`, `<=5`, `!5`, `5<>9` (exclusive) or `5<=>9` (inclusive).
 pub fn bounds(name: &str, text: &str) -> Result<Bounds, Problem> {
-    let length = |text: &str| number::<u32>(name, text.trim()).map(u64::from);
+    let length = |text: &str| amount(name, text);
     if let Some((low, high)) = text.split_once("<=>") {
         return Ok(Bounds { range: (length(low)?, length(high)?), negated: false });
     }
@@ -182,4 +182,19 @@ pub fn bounds(name: &str, text: &str) -> Result<Bounds, Problem> {
         _ => return Err(format!("`{name}` needs a length such as 5, >5 or 5<>9").into()),
     };
     Ok(Bounds { range, negated })
+}
+
+/// A number, which may be in hex or have a unit such as `kb`.
+pub fn amount(name: &str, text: &str) -> Result<u64, String> {
+    let lower = text.trim().to_ascii_lowercase();
+    if let Some(number) =
+        lower.strip_prefix("0x").and_then(|digits| u32::from_str_radix(digits, 16).ok())
+    {
+        return Ok(number.into());
+    }
+    let units = [("kb", 10), ("kib", 10), ("mb", 20), ("mib", 20), ("gb", 30), ("gib", 30)];
+    let with_unit =
+        units.iter().find_map(|(unit, shift)| Some((lower.strip_suffix(unit)?, *shift)));
+    let (digits, shift) = with_unit.unwrap_or((text, 0));
+    Ok(u64::from(number::<u32>(name, digits.trim())?) << shift)
 }

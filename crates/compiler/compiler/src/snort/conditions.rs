@@ -1,10 +1,13 @@
-//! The keywords on packets, on the stream's size and on the state of TLS.
+//! The keywords on packets, on the stream's size and protocol, and on the state of TLS.
 
-use bb_rule::{Condition, PacketTest, Sender};
+use bb_manifest::Direction;
+use bb_rule::{Application, Condition, PacketTest, Phase, Sender};
 
 use super::{Problem, bytes, syntax, unsupported};
 
-pub const KEYWORDS: [&str; 12] = [
+pub const KEYWORDS: [&str; 14] = [
+    "app-layer-protocol",
+    "flow.age",
     "flags",
     "tcp.flags",
     "seq",
@@ -33,9 +36,49 @@ pub fn parse(name: &str, value: &str) -> Result<Condition, Problem> {
                 arguments.iter().filter(|word| self::sender(word).is_none()).copied().collect();
             Condition::StreamSize(sender, bytes::bounds(name, &size)?)
         }
+        "app-layer-protocol" => application(&arguments)?,
+        "flow.age" => Condition::Age(bytes::bounds(name, value)?),
         "ssl_state" => Condition::TlsState(choices(name, value, handshake_type)?),
-        _ => Condition::TlsVersion(choices(name, value, version)?),
+        _ => {
+            let mut versions = choices(name, value, version)?;
+            // A negation at the start is one of the whole list.
+            let is_negated = versions[0].1;
+            versions.iter_mut().for_each(|(_, negated)| *negated |= is_negated);
+            Condition::TlsVersion(versions)
+        }
     })
+}
+
+fn application(arguments: &[&str]) -> Result<Condition, Problem> {
+    let (name, mode) = match *arguments {
+        [name] => (name, "direction"),
+        [name, mode] => (name, mode),
+        _ => return Err("`app-layer-protocol` takes a protocol, and perhaps a mode".into()),
+    };
+    let phase = match mode {
+        "direction" => Phase::Own,
+        "to_server" => Phase::Of(Direction::ToServer),
+        "to_client" => Phase::Of(Direction::ToClient),
+        "original" => Phase::Original,
+        "final" => Phase::Final,
+        "either" => Phase::Either,
+        _ => return Err(format!("{mode:?} is not a mode of `app-layer-protocol`").into()),
+    };
+    let application = match name.trim_start_matches('!') {
+        "http" => Application::Http,
+        "http1" => Application::Http1,
+        "http2" => Application::Http2,
+        "websocket" => Application::WebSocket,
+        "tls" => Application::Tls,
+        "ssh" => Application::Ssh,
+        other => {
+            return unsupported(format!(
+                "the protocol `{}` is not recognised",
+                other.escape_debug()
+            ));
+        }
+    };
+    Ok(Condition::Application(application, phase, name.starts_with('!')))
 }
 
 /// Parses TCP flags such as `SA`, `A+` or `S,12`. Flags after the comma are ignored in the packet.

@@ -110,7 +110,8 @@ impl Draft {
             keyword.text.make_ascii_lowercase();
         }
         if matches!(span, Some(Value::Number(span)) if (span as usize) < keyword.text.len()) {
-            return Err("a `depth` or `within` is shorter than its content; make it larger".into());
+            let len = keyword.text.len();
+            return Err(format!("a `depth` or `within` is shorter than its content of {len} bytes; make it {len} or more").into());
         }
         Ok(Test::Content { keyword, negated, relative, from, span, at_end })
     }

@@ -2,12 +2,14 @@
 
 use bb_manifest::{Buffer, Direction};
 use bb_rule::{
-    Action, Condition, Packet, PacketTest, Protocol, RateKind, Rule, Script, Variant, Weakness,
+    Action, Application, BitOperation, Condition, Packet, PacketTest, Phase, Protocol, RateKind,
+    Rule, Script, Traffic, Variant, Weakness,
 };
 
 use super::payload::{self, Payload};
 use super::syntax::Opt;
-use super::{Context, Fault, Problem, buffers, conditions, unsupported};
+use super::{Context, Fault, Problem, buffers, conditions, frames, parts, unsupported};
+use crate::sources::Attachment;
 
 const OWN_KEYWORDS: [&str; 5] = ["flow", "service", "ip_proto", "lua", "luajit"];
 
@@ -38,26 +40,35 @@ pub fn apply<'a>(
                 rule.protocol = Protocol::Http;
                 Ok(())
             }
-            "ip_proto" if matches!(*value, "6" | "tcp") => Ok(()),
+            "ip_proto" if matches!(*value, "6" | "tcp") => {
+                only_tcp(rule);
+                Ok(())
+            }
             "ip_proto" => Err(Problem::OtherProtocol(format!("ip_proto {value}"))),
             "lua" | "luajit" => script(value, rule, &mut payload, text, context),
             name if conditions::KEYWORDS.contains(&name) => {
                 conditions::parse(name, value).map(|condition| rule.conditions.push(condition))
             }
-            _ => payload.apply(option),
+            name if frames::KEYWORDS.contains(&name) => {
+                frames::parse(name, value).map(|(condition, protocol)| {
+                    rule.conditions.push(condition);
+                    rule.protocol = protocol;
+                })
+            }
+            _ => payload.apply(option, context),
         };
         outcome.map_err(|problem| (*text, problem))?;
     }
-    let found = payload.finish()?;
-    directions.retain(|direction| found.directions.contains(direction));
-    let variant = |direction| Variant { direction, ..found.variant.clone() };
-    rule.variants = directions.into_iter().map(variant).collect();
+    rule.conditions.append(&mut payload.conditions);
+    parts::apply(rule, payload.finish()?, directions).map_err(|problem| (line, problem))?;
+    adopt_protocol(rule);
     conclude(rule, other_service).map_err(|problem| (line, problem))
 }
 
-fn check_known(name: &str) -> Result<(), Problem> {
-    if OWN_KEYWORDS.contains(&name) || conditions::KEYWORDS.contains(&name) || payload::reads(name)
-    {
+pub fn check_known(name: &str) -> Result<(), Problem> {
+    let lists =
+        [&OWN_KEYWORDS[..], &conditions::KEYWORDS, &frames::KEYWORDS, &super::state::KEYWORDS];
+    if lists.iter().any(|names| names.contains(&name)) || payload::reads(name) {
         return Ok(());
     }
     match name.split(['.', '_']).next() {
@@ -68,15 +79,38 @@ fn check_known(name: &str) -> Result<(), Problem> {
     }
 }
 
+/// Makes a plain `app-layer-protocol` the rule's protocol, as more can run so.
+fn adopt_protocol(rule: &mut Rule) {
+    let (Some(Condition::Application(application, Phase::Own, false)), true) =
+        (rule.conditions.last(), rule.protocol.is_any() && !rule.is_bare())
+    else {
+        return;
+    };
+    rule.protocol = match application {
+        Application::Http => Protocol::Http,
+        Application::Http1 => Protocol::Http1,
+        Application::Http2 => Protocol::Http2,
+        _ => return,
+    };
+    rule.conditions.pop();
+}
+
 fn conclude(rule: &mut Rule, other_service: Option<&str>) -> Result<(), Problem> {
     let Some(first) = rule.variants.first() else {
-        return unsupported("it reads both a request and a response");
+        return unsupported("it reads both a request and a response; write `=>` for its direction");
     };
-    let is_raw = first.buffers().all(|buffer| buffer == Buffer::Raw);
+    let buffers = || rule.variants.iter().flat_map(Variant::buffers);
+    let reads_frames = rule.conditions.iter().any(|own| matches!(own, Condition::Frame(..)));
+    if reads_frames && buffers().any(|buffer| buffer != Buffer::WebSocket) {
+        return unsupported("a test on a frame goes with no buffer but `websocket.payload`");
+    } else if rule.has_parts() && buffers().any(|buffer| buffer == Buffer::Text) {
+        return unsupported("`http.request_text` does not go with `=>`");
+    }
+    let is_raw = buffers().all(|buffer| buffer == Buffer::Raw);
     let is_on_tls = |c: &Condition| matches!(c, Condition::TlsVersion(_) | Condition::TlsState(_));
-    let reads_tls = first.buffers().any(|buffer| matches!(buffer, Buffer::Tls(_)))
+    let reads_tls = buffers().any(|buffer| matches!(buffer, Buffer::Tls(_)))
         || rule.conditions.iter().any(is_on_tls);
-    let reads_web = first.buffers().any(|buffer| !matches!(buffer, Buffer::Raw | Buffer::Tls(_)));
+    let reads_web = buffers().any(|buffer| !matches!(buffer, Buffer::Raw | Buffer::Tls(_)));
     match other_service {
         _ if reads_web && (reads_tls || rule.protocol == Protocol::Tls) => {
             return unsupported("it reads both HTTP and TLS");
@@ -101,9 +135,14 @@ fn conclude(rule: &mut Rule, other_service: Option<&str>) -> Result<(), Problem>
     let counts = rule.rates.iter().any(|rate| rate.kind != RateKind::Limit && rate.count > 1);
     let reads_packets =
         rule.is_bare() && rule.conditions.iter().any(|c| matches!(c, Condition::Packet(_)));
-    if counts && is_raw && rule.protocol == Protocol::Any && !reads_packets {
+    if counts && is_raw && rule.protocol.is_any() && !reads_packets {
         rule.weakened
             .push(Weakness::everywhere("outside HTTP, it counts one match for each connection"));
+    }
+    let counts_itself = rule.bits.iter().any(|bit| matches!(bit.operation, BitOperation::Add(_)));
+    if (counts || counts_itself) && reads_frames && rule.is_bare() {
+        rule.weakened
+            .push(Weakness::missing(Traffic::All, "frames that arrive together count as one"));
     }
     if reads_text {
         let mut in_query = rule.variants[0].clone();
@@ -114,11 +153,18 @@ fn conclude(rule: &mut Rule, other_service: Option<&str>) -> Result<(), Problem>
     Ok(())
 }
 
+fn only_tcp(rule: &mut Rule) {
+    if rule.protocol == Protocol::Ip {
+        rule.protocol = Protocol::Any;
+    }
+}
+
 fn flow(element: &str, rule: &mut Rule, directions: &mut Vec<Direction>) -> Result<(), Problem> {
     match element.to_ascii_lowercase().as_str() {
         "to_server" | "from_client" => *directions = vec![Direction::ToServer],
         "to_client" | "from_server" => *directions = vec![Direction::ToClient],
-        "established" | "stateless" | "only_stream" | "no_stream" | "no_frag" => {}
+        "established" => only_tcp(rule),
+        "stateless" | "only_stream" | "no_stream" | "no_frag" => {}
         "not_established" => {
             let syn = Packet::SYN.flags;
             rule.conditions.push(Condition::Packet(PacketTest::Flags {
@@ -147,7 +193,9 @@ fn script<'a>(
         return unsupported("it calls more than one script");
     }
     let name = value.trim_matches(['!', ' ', '"']);
-    let source = (context.script)(name)?;
+    let source = (context.attachments)(name, Attachment::Script)?;
+    let source =
+        source.ok_or_else(|| format!("there is no script {name:?} beside the rule's file"))?;
     if ["SCLog", "SCFlow", "SCPacket", "require("].iter().any(|call| source.contains(call)) {
         return unsupported("its script uses Suricata's own functions or libraries");
     }

@@ -4,23 +4,33 @@ mod buffers;
 mod bytes;
 mod conditions;
 mod contents;
+mod datasets;
 mod detect;
+mod frames;
 mod groups;
+mod lines;
+mod parts;
 mod payload;
 mod pcre;
+mod requires;
+mod sets;
 mod state;
 mod syntax;
+mod transforms;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::str::FromStr;
 
-use bb_rule::{Action, Place, Protocol, Rule, Unsupported};
+use bb_rule::{Action, Application, Condition, Phase, Place, Protocol, Rule, RuleId, Unsupported};
 
 use crate::Variables;
+use crate::sources::Attachments;
+pub use datasets::Datasets;
+pub use lines::{commented_rules, logical_lines, rule_lines};
 pub use state::rate;
+pub use syntax::named;
 use syntax::{Opt, Syntax};
-pub use syntax::{commented_rules, logical_lines, named};
 
 /// Snort's group for rules that are compiled code, whose text is only a stub.
 const SHARED_OBJECT_GID: u32 = 3;
@@ -29,8 +39,11 @@ const SHARED_OBJECT_GID: u32 = 3;
 pub struct Context<'a> {
     pub variables: &'a Variables,
     pub classes: &'a HashMap<String, (String, u8)>,
-    /// Gives a script's source by its name.
-    pub script: &'a dyn Fn(&str) -> Result<String, String>,
+    pub attachments: Attachments<'a>,
+    pub datasets: &'a Datasets,
+    /// The rule's file.
+    pub file: &'a str,
+    pub is_public: bool,
 }
 
 /// Why a line gave no rule.
@@ -70,6 +83,11 @@ fn unsupported<T>(reason: impl Into<String>) -> Result<T, Problem> {
 /// A well-formed rule, and its revision.
 pub type Parsed = (u32, Result<Rule, Unsupported>);
 
+/// Whether a rule says that it is for another engine. A second rule for this one may then have its sid.
+pub fn is_for_other_engine((_, outcome): &Parsed) -> bool {
+    outcome.as_ref().is_err_and(|rule| rule.reason.starts_with(requires::UNMET))
+}
+
 /// Parses a rule. An error has the bytes of `line` that are at fault, and the cause.
 pub fn parse(
     line: &str,
@@ -91,6 +109,13 @@ pub fn parse(
     }
 }
 
+/// A rule's id and revision, even if the rest of it is at fault.
+pub fn identify(line: &str) -> Option<(RuleId, u32)> {
+    let options = syntax::split(line).ok()?.options;
+    let value = |name: &str| options.iter().find(|own| own.name == name)?.value.parse().ok();
+    Some((RuleId(value("gid").unwrap_or(1), value("sid")?), value("rev").unwrap_or(0)))
+}
+
 fn read<'a>(rule: &mut Rule, line: &'a str, context: &Context<'_>) -> Result<(), Fault<'a>> {
     let Syntax { header: words, mut options } =
         syntax::split(line).map_err(|(part, cause)| (part, cause.into()))?;
@@ -106,6 +131,10 @@ fn read<'a>(rule: &mut Rule, line: &'a str, context: &Context<'_>) -> Result<(),
         let end = &line[line.rfind(')').unwrap_or(0)..];
         let cause = "the rule has no sid; add one, such as `sid:1000001;`, or the `;` before it";
         return Err((end, cause.into()));
+    }
+    // A rule for another engine may have any syntax.
+    for option in detection.extract_if(.., |option| option.name == "requires") {
+        requires::check(option.value).map_err(|problem| (option.text, problem))?;
     }
     // Even a rule that will not run must tell which bits it changes.
     let (stateful, detection): (Vec<_>, Vec<_>) =
@@ -143,7 +172,7 @@ fn describe(
             let pairs = value.split(',').filter_map(|pair| pair.trim().split_once(' '));
             rule.metadata.extend(pairs.map(|(key, value)| (key.into(), value.trim().into())));
         }
-        "reference" | "target" | "rem" | "tag" => {}
+        "reference" | "target" | "rem" | "tag" | "prefilter" | "tls.store" => {}
         _ => return Ok(false),
     }
     Ok(true)
@@ -171,12 +200,22 @@ fn header<'a>(
     };
     // Snort 3 lets a service rule leave out its addresses.
     if !rest.is_empty() {
-        let words = rest.try_into().map_err(|_| misshapen())?;
+        let words: [&str; 5] = rest.try_into().map_err(|_| misshapen())?;
         let header = crate::header::parse_header(words, context.variables);
         rule.header = header.map_err(|(word, cause)| (word, cause.into()))?;
+        if words[2] == "=>" {
+            rule.conditions.push(Condition::AllParts(Some(rule.header.clone())));
+            rule.header.either_way = true;
+        }
     }
     rule.protocol = match protocol.to_ascii_lowercase().as_str() {
-        "tcp" | "tcp-stream" | "tcp-pkt" | "ip" => Protocol::Any,
+        "tcp" | "tcp-stream" => Protocol::Any,
+        "tcp-pkt" => Protocol::TcpPacket,
+        "ip" => Protocol::Ip,
+        "quic" => {
+            rule.conditions.push(Condition::Application(Application::Quic, Phase::Final, false));
+            Protocol::Tls
+        }
         "http" => Protocol::Http,
         "http1" => Protocol::Http1,
         "http2" => Protocol::Http2,

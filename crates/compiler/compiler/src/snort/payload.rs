@@ -1,17 +1,25 @@
 //! Gathers a rule's tests by the buffer that each reads.
 
-use bb_manifest::{Buffer, Direction};
-use bb_rule::{Absence, Test, Value, Variant};
+use bb_manifest::{Buffer, Direction, TlsPart};
+use bb_rule::{Absence, Condition, Party, Test, Value};
 
 use super::buffers::{self, Named};
 use super::bytes::{self, Variables};
 use super::contents::{Draft, MODIFIERS};
 use super::groups::{Group, View};
 use super::syntax::Opt;
-use super::{Fault, Problem, pcre, syntax, unsupported};
+use super::{Context, Fault, Problem, pcre, sets, syntax, transforms, unsupported};
 use crate::limits;
 
-const OWN_KEYWORDS: [&str; 12] = [
+const OWN_KEYWORDS: [&str; 20] = [
+    "filestore",
+    "tls.subject",
+    "tls.issuerdn",
+    "tls.fingerprint",
+    "filesize",
+    "entropy",
+    "ip.src",
+    "ip.dst",
     "content",
     "uricontent",
     "filename",
@@ -28,9 +36,12 @@ const OWN_KEYWORDS: [&str; 12] = [
 
 /// Whether [`Payload::apply`] handles this keyword.
 pub fn reads(name: &str) -> bool {
-    [&OWN_KEYWORDS[..], &MODIFIERS, &bytes::KEYWORDS].iter().any(|names| names.contains(&name))
+    [&OWN_KEYWORDS[..], &MODIFIERS, &bytes::KEYWORDS, &sets::KEYWORDS]
+        .iter()
+        .any(|names| names.contains(&name))
         || buffers::lookup(name).is_some()
-        || buffers::transform(name).is_some()
+        || transforms::parse(name, "").is_some()
+        || sets::file_hash(name).is_some()
 }
 
 enum Item {
@@ -45,15 +56,13 @@ pub struct Payload<'a> {
     /// In Snort 3 every buffer is sticky.
     snort3: bool,
     sticky: View,
+    /// Set while the sticky buffer is an address.
+    party: Option<Party>,
+    /// The tests on addresses.
+    pub conditions: Vec<Condition>,
     /// Each item, with its buffer and the option that it came from.
     items: Vec<(View, Item, &'a str)>,
     variables: Variables,
-}
-
-pub struct Found {
-    pub variant: Variant,
-    /// The directions that have all the buffers.
-    pub directions: Vec<Direction>,
 }
 
 impl<'a> Payload<'a> {
@@ -69,6 +78,8 @@ impl<'a> Payload<'a> {
         Self {
             snort3,
             sticky: Named::RAW.into(),
+            party: None,
+            conditions: Vec::new(),
             items: Vec::new(),
             variables: Variables::default(),
         }
@@ -79,14 +90,54 @@ impl<'a> Payload<'a> {
         self.items.push((named.into(), Item::Text, option));
     }
 
-    pub fn apply(&mut self, option: &Opt<'a>) -> Result<(), Problem> {
+    pub fn apply(&mut self, option: &Opt<'a>, context: &Context<'_>) -> Result<(), Problem> {
         let (name, value) = (option.name.as_str(), option.value);
         if self.items.len() > limits::MAX_CONTENTS {
             return unsupported("it has over 128 tests");
         }
         let request = |buffer| View::from(Named::Only(Direction::ToServer, buffer));
         let sticky = self.sticky.clone();
+        let file = View::from(Named::Any(Buffer::File));
+        self.party = match name {
+            "ip.src" => Some(Party::Source),
+            "ip.dst" => Some(Party::Destination),
+            _ => self.party.filter(|_| buffers::lookup(name).is_none()),
+        };
+        if let Some(party) = self.party {
+            match name {
+                "ip.src" | "ip.dst" => {}
+                "dataset" | "datarep" => self
+                    .conditions
+                    .push(Condition::Address(party, sets::parse(name, value, context)?)),
+                _ => {
+                    return unsupported(
+                        "only `dataset` and `datarep` can test `ip.src` or `ip.dst`",
+                    );
+                }
+            }
+            return Ok(());
+        }
         let entry = match name {
+            "dataset" | "datarep" => {
+                (sticky, Item::Test(Test::Dataset(sets::parse(name, value, context)?)))
+            }
+            _ if let Some(hash) = sets::file_hash(name) => {
+                let test = Test::Dataset(sets::hashes(name, value, context)?);
+                (View { transforms: vec![hash], ..file }, Item::Test(test))
+            }
+            "filesize" => (file, Item::Test(Test::Size(bytes::bounds(name, value)?))),
+            "filestore" => (file, Item::Test(Test::Size(bytes::bounds(name, ">0")?))),
+            "entropy" => (sticky, Item::Test(transforms::entropy(value)?)),
+            "tls.subject" | "tls.issuerdn" | "tls.fingerprint" => {
+                let mut draft = Draft::parse(value, &self.variables)?;
+                let part = match name {
+                    "tls.subject" => TlsPart::Subject,
+                    "tls.issuerdn" => TlsPart::Issuer,
+                    _ => TlsPart::Fingerprint,
+                };
+                draft.keyword.fold = part == TlsPart::Fingerprint;
+                (Named::Any(Buffer::Tls(part)).into(), Item::Content(draft))
+            }
             "content" => (sticky, Item::Content(Draft::parse(value, &self.variables)?)),
             "uricontent" => {
                 (request(Buffer::Uri), Item::Content(Draft::parse(value, &self.variables)?))
@@ -105,13 +156,21 @@ impl<'a> Payload<'a> {
                 let view = named.filter(|&named| named != sticky.named).map_or(sticky, View::from);
                 (view, Item::Test(test))
             }
-            "app-layer-event" if bb_fields::ODDITIES.contains(&value) => {
-                let draft = Draft::parse(&format!("\"|0a|{value}|0a|\""), &self.variables)?;
-                (Named::Any(Buffer::Oddities).into(), Item::Content(draft))
-            }
             "app-layer-event" => {
-                let event = value.escape_debug();
-                return unsupported(format!("the event `{event}` is not supported"));
+                let buffer = match value {
+                    _ if bb_fields::is_oddity(value) => Buffer::Oddities,
+                    _ if bb_rule::TLS_ODDITIES.as_flattened().contains(&value) => {
+                        Buffer::Tls(TlsPart::Oddities)
+                    }
+                    _ => {
+                        return unsupported(format!(
+                            "the event `{}` is not supported",
+                            value.escape_debug()
+                        ));
+                    }
+                };
+                let draft = Draft::parse(&format!("\"|0a|{value}|0a|\""), &self.variables)?;
+                (Named::Any(buffer).into(), Item::Content(draft))
             }
             "bufferlen" if value.contains("relative") => {
                 return unsupported("a relative `bufferlen` is not supported");
@@ -165,7 +224,16 @@ impl<'a> Payload<'a> {
         });
         let last_content = last_content
             .ok_or_else(|| format!("`{name}` has no content before it; move it after one"));
-        match (buffers::lookup(name), buffers::transform(name)) {
+        match (buffers::lookup(name), transforms::parse(name, value)) {
+            (Some((named, true)), _)
+                if let Some(direction) =
+                    Direction::BOTH.into_iter().find(|own| own.to_string() == value) =>
+            {
+                self.sticky = View {
+                    mention: self.items.len(),
+                    ..Named::Only(direction, named.buffer()).into()
+                }
+            }
             (Some(_), _) if !value.is_empty() => {
                 let header = syntax::named(&[value], "field").filter(|_| name == "http_header");
                 let Some(named) = header.and_then(buffers::for_header) else {
@@ -177,7 +245,7 @@ impl<'a> Payload<'a> {
                 self.sticky = View { mention: self.items.len(), ..named.into() }
             }
             (Some((named, _)), _) => *last_content?.0 = named.into(),
-            (_, Some(transform)) => self.sticky.transforms.push(transform),
+            (_, Some(transform)) => self.sticky.transforms.push(transform?),
             _ if name == "base64_data" => {
                 let is_decoding = |item: &Item| matches!(item, Item::Test(Test::Base64 { .. }));
                 let decoding = self.items.iter().rfind(|(_, item, _)| is_decoding(item));
@@ -189,7 +257,8 @@ impl<'a> Payload<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Found, Fault<'a>> {
+    /// The tests of each buffer, in the order that they run.
+    pub fn finish(self) -> Result<Vec<Group>, Fault<'a>> {
         let (mut groups, mut defined) = (Vec::<Group>::new(), Vec::new());
         for (view, item, option) in self.items {
             let index =
@@ -227,14 +296,6 @@ impl<'a> Payload<'a> {
             });
             added.map_err(|problem| (option, problem))?;
         }
-        let variant = Variant::of(Direction::ToServer, Vec::new());
-        let mut found = Found { variant, directions: Direction::BOTH.to_vec() };
-        for group in groups {
-            if let Named::Only(direction, _) = group.view.named {
-                found.directions.retain(|&kept| kept == direction);
-            }
-            group.add_to(&mut found.variant);
-        }
-        Ok(found)
+        Ok(groups)
     }
 }

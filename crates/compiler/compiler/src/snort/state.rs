@@ -1,20 +1,32 @@
-//! `flowbits`, `xbits`, `flowint`, `noalert`, `threshold` and `detection_filter`.
+//! `flowbits`, `xbits`, `hostbits`, `flowint`, `noalert`, `threshold` and `detection_filter`.
 
 use bb_rule::{BitOperation, BitUse, Rate, RateKind, Rule, Track};
 
 use super::{Problem, bytes, number, syntax, unsupported};
 
-pub const KEYWORDS: [&str; 6] =
-    ["flowbits", "xbits", "flowint", "noalert", "threshold", "detection_filter"];
+pub const KEYWORDS: [&str; 7] =
+    ["flowbits", "xbits", "hostbits", "flowint", "noalert", "threshold", "detection_filter"];
 
 /// How long a host's bit stays set, if the rule doesn't say. This is Suricata's default.
 const BIT_SECONDS: u64 = 30;
+
+/// How long Suricata keeps a bit of `hostbits`.
+const HOST_BIT_SECONDS: u64 = 300;
 
 pub fn apply(rule: &mut Rule, name: &str, value: &str) -> Result<(), Problem> {
     let arguments = syntax::arguments(value);
     match name {
         _ if name == "noalert" || value == "noalert" => rule.silent = true,
         "flowbits" | "xbits" => rule.bits.push(bit_use(name, &arguments)?),
+        "hostbits" => {
+            let track =
+                if arguments.get(2) == Some(&"dst") { Track::Destination } else { Track::Source };
+            rule.bits.push(BitUse {
+                track,
+                seconds: HOST_BIT_SECONDS,
+                ..bit_use(name, &arguments)?
+            })
+        }
         "flowint" => rule.bits.push(counter(&arguments)?),
         _ => rule.rates.push(rate(name, &arguments)?),
     }

@@ -1,4 +1,4 @@
-//! Splits rule text into lines, headers and options, without giving them meaning.
+//! Splits rule text into headers and options, without giving them meaning.
 
 use crate::header::split_outside_brackets;
 
@@ -17,38 +17,17 @@ pub struct Opt<'a> {
     pub text: &'a str,
 }
 
-/// Each rule of a file with its first line's number. A final backslash continues a line.
-pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
-    let mut lines = Vec::new();
-    let mut open: Option<(usize, String)> = None;
-    for (line, number) in text.lines().map(str::trim_end).zip(1..) {
-        if open.is_none() && (line.is_empty() || line.trim_start().starts_with('#')) {
-            continue;
-        }
-        let (_, joined) = open.get_or_insert((number, String::new()));
-        joined.push_str(line.strip_suffix('\\').unwrap_or(line));
-        if !line.ends_with('\\') {
-            lines.extend(open.take());
-        }
-    }
-    lines.extend(open);
-    lines
-}
-
-/// The comments that may be rules, without their `#`. Rule sets ship some switched off that way.
-pub fn commented_rules(text: &str) -> Vec<(usize, String)> {
-    let uncommented = text.lines().map(|line| {
-        line.trim_start().strip_prefix('#').map_or("", |rest| rest.trim_start_matches(['#', ' ']))
-    });
-    let mut lines = logical_lines(&Vec::from_iter(uncommented).join("\n"));
-    lines.retain(|(_, line)| line.contains("sid:"));
-    lines
-}
-
 /// Splits a rule into its header and options. An error comes with the text at fault.
 pub fn split(line: &str) -> Result<Syntax<'_>, (&str, String)> {
-    let no_options = "this is not a rule, as it has no options in parentheses; for plain keywords use --keywords";
-    let (header, body) = line.split_once('(').ok_or_else(|| (line, no_options.into()))?;
+    if ["/*", "#begin"].contains(&line) {
+        return Err((line, "this comment is never closed, so no rule after it is loaded".into()));
+    }
+    let no_options = || {
+        let may_be_keyword = !line.contains(['.', '/']) && !line.contains("->");
+        let advice = if may_be_keyword { "; for plain keywords use --keywords" } else { "" };
+        format!("this is not a rule, as it has no options in parentheses{advice}")
+    };
+    let (header, body) = line.split_once('(').ok_or_else(|| (line, no_options()))?;
     let header =
         split_outside_brackets(header, char::is_whitespace).filter(|word| !word.is_empty());
     let mut options = Vec::new();
@@ -101,9 +80,7 @@ fn option_len(text: &str) -> Result<usize, String> {
     match text.trim_end().strip_suffix(')') {
         _ if quotes_left > 0 => Err("a quoted value is never closed; add the missing `\"`".into()),
         Some(last_option) => Ok(last_option.len()),
-        None => {
-            Err("the rule has no closing `)`; add it, or end a continued line with `\\`".into())
-        }
+        None => Err("the rule has no closing `)`; add it".into()),
     }
 }
 

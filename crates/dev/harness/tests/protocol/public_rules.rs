@@ -362,3 +362,19 @@ async fn a_long_search_of_what_is_written_works_in_a_local_set() {
     let error = tasks.run_until(tasks.spawn_local(upload)).await.unwrap().unwrap_err();
     assert!(matches!(Error::find(&error), Some(Error::Blocked(_))), "{error}");
 }
+
+#[test]
+fn transforms_addresses_and_both_directions_run_as_public_rules() {
+    let rules = r#"
+        alert http any any -> any any (http.uri; from_base64: offset 1; content:"abc"; sid:1;)
+        alert http any any => any any (http.uri; content:"/ask"; http.response_body; content:"yes"; sid:2;)
+        alert tcp any any -> any any (flow:to_server; app-layer-protocol:!http; sid:3;)
+        alert http any any -> any any (http.uri; content:"/ask"; ip.src; dataset:isset,none,type ip; sid:4;)"#;
+    for (lab, mode) in labs(rules) {
+        let mut connection = lab.connect(mode);
+        for (path, body) in [("/YWJj", "yes"), ("/ask", "no"), ("/ask", "yes")] {
+            exchange(&mut connection, path, body);
+        }
+        assert_eq!(Vec::from_iter(alerts(&lab).iter().map(|alert| &alert[..1])), ["1", "2"]);
+    }
+}

@@ -21,8 +21,23 @@ pub fn is_monotone(buffer_tests: &BufferTests) -> bool {
         _ => false,
     };
     buffer_tests.absence == Absence::Fails
-        && !buffer_tests.transforms.contains(&Transform::UrlDecode)
+        && buffer_tests.transforms.iter().all(keeps_start)
         && buffer_tests.tests.iter().enumerate().all(is_monotone)
+}
+
+/// Whether what a transform makes of a text's start is the start of what it makes of all of it.
+fn keeps_start(transform: &Transform) -> bool {
+    use Transform::*;
+    matches!(
+        transform,
+        Dotprefix
+            | ToLowercase
+            | ToUppercase
+            | HeaderLowercase
+            | StripWhitespace
+            | CompressWhitespace
+            | Xor(_)
+    )
 }
 
 /// Whether another place for the cursor could change what `tests` give.
@@ -37,7 +52,9 @@ pub fn depends_on_cursor(tests: &[Test]) -> bool {
             Test::DataAt { relative, .. } | Test::Asn1 { relative, .. } => (*relative, false),
             Test::Base64 { relative, .. } => (*relative, true),
             Test::FtpBounce => (true, false),
-            Test::Size(_) | Test::Listed(_) => (false, false),
+            Test::Size(_) | Test::Listed(_) | Test::Dataset(_) | Test::Entropy { .. } => {
+                (false, false)
+            }
         };
         if relative || moves {
             return relative;

@@ -37,12 +37,30 @@ pub fn calculate(left: u64, operator: Operator, right: u64) -> u64 {
     }
 }
 
+/// Up to `len` bytes from `offset` on, or with 0 all of them.
+pub fn part(text: &[u8], offset: usize, len: usize) -> &[u8] {
+    let rest = text.get(offset..).unwrap_or_default();
+    rest.get(..len).filter(|_| len > 0).unwrap_or(rest)
+}
+
+/// Shannon's entropy, in millionths of a bit for each byte.
+pub fn entropy(text: &[u8]) -> u64 {
+    let mut counts = [0u32; 256];
+    text.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+    let shares = counts
+        .into_iter()
+        .filter(|&count| count > 0)
+        .map(|count| f64::from(count) / text.len() as f64);
+    (shares.map(|share| -share * share.log2()).sum::<f64>() * 1e6).round() as u64
+}
+
+pub fn is_base64(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"+/".contains(byte)
+}
+
 /// Decodes up to the first character outside the alphabet.
 pub fn decode_base64(encoded: &[u8]) -> Vec<u8> {
-    let len = encoded
-        .iter()
-        .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte))
-        .count();
+    let len = encoded.iter().take_while(|byte| is_base64(byte)).count();
     BASE64.decode(&encoded[..len - usize::from(len % 4 == 1)]).unwrap_or_default()
 }
 

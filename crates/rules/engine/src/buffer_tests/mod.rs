@@ -16,8 +16,9 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use bb_manifest::Buffer;
-use bb_rule::{BufferTests, Comparison, Jump, Keyword, Read, Test, Value};
+use bb_rule::{BufferTests, Comparison, Dataset, Jump, Keyword, Read, Test, Value};
 
+use crate::datasets::Datasets;
 use crate::needle::Needle;
 use crate::{Gap, Limit, limits};
 use analysis::depends_on_cursor;
@@ -39,6 +40,9 @@ pub struct Search<'a> {
     patterns: &'a Patterns,
     resumption: &'a mut Resumption,
     sender: IpAddr,
+    datasets: &'a Datasets,
+    /// The changes to datasets that a match is to make.
+    changes: Vec<(Dataset, Vec<u8>)>,
     variables: foldhash::HashMap<usize, u64>,
     budget: Budget,
     /// The keyword positions that replace the text under test, and that text's offset in its field.
@@ -64,12 +68,15 @@ impl<'a> Search<'a> {
         all_patterns: &'a [Box<Patterns>],
         resumption: &'a mut Resumption,
         sender: IpAddr,
+        datasets: &'a Datasets,
     ) -> Self {
         Self {
             all_patterns,
             patterns: &[],
             resumption,
             sender,
+            datasets,
+            changes: Vec::new(),
             variables: Default::default(),
             budget: Budget(limits::MAX_SEARCHED),
             sketch: None,
@@ -83,9 +90,12 @@ impl<'a> Search<'a> {
         buffer_tests: &BufferTests,
         text: &[u8],
     ) -> Result<bool, Gap> {
-        self.patterns = &self.all_patterns[nth];
+        let of_transforms;
+        (of_transforms, self.patterns) =
+            self.all_patterns[nth].split_at(buffer_tests.transforms.len());
         for item in items(buffer_tests.buffer, text) {
-            let item = transform::apply(&buffer_tests.transforms, item);
+            let item =
+                transform::apply(&buffer_tests.transforms, of_transforms, item, &mut self.budget)?;
             self.resumption.cost += item.len() * buffer_tests.transforms.len();
             let may_hold = item.len() < automaton::MIN_TEXT_LEN
                 || self.resumption.may_hold(nth, buffer_tests, self.patterns, &item);
@@ -108,6 +118,11 @@ impl<'a> Search<'a> {
         let holds = self.run_charged(&buffer_tests.tests, &blank);
         self.sketch = None;
         holds
+    }
+
+    /// Makes the changes to datasets, once the whole rule has matched.
+    pub fn change_datasets(&self) {
+        self.changes.iter().for_each(|(set, text)| self.datasets.change(set, text));
     }
 
     fn run_charged(&mut self, tests: &[Test], text: &[u8]) -> Result<bool, Gap> {
@@ -194,6 +209,17 @@ impl<'a> Search<'a> {
             }
             Test::Size(bounds) => bounds.contains(text.len() as u64).then_some(cursor),
             Test::Listed(ref listing) => listing.covers(text).then_some(cursor),
+            Test::Dataset(ref set) if set.is_change() => {
+                let holds = self.datasets.allow(set, text) && self.run(rest, text, cursor)?;
+                self.changes.extend(holds.then(|| (set.clone(), text.into())));
+                return Ok(holds);
+            }
+            Test::Dataset(ref set) => self.datasets.allow(set, text).then_some(cursor),
+            Test::Entropy { len, offset, bounds } => {
+                let part = formats::part(text, offset, len);
+                self.budget.spend(part.len())?;
+                (!part.is_empty() && bounds.contains(formats::entropy(part))).then_some(cursor)
+            }
             Test::FtpBounce => {
                 let named = formats::ftp_address(&text[cursor..]);
                 named.is_some_and(|address| self.sender.to_canonical() != address).then_some(cursor)
@@ -210,10 +236,8 @@ impl<'a> Search<'a> {
                 is_faulty.then_some(cursor)
             }
             Test::Base64 { len, offset, relative } => {
-                let encoded = text.get(base(relative).saturating_add(offset)..).unwrap_or_default();
-                let decoded = decode_base64(
-                    &encoded[..if len == 0 { encoded.len() } else { len.min(encoded.len()) }],
-                );
+                let decoded =
+                    decode_base64(formats::part(text, base(relative).saturating_add(offset), len));
                 self.budget.spend(decoded.len())?;
                 return Ok(!decoded.is_empty() && self.run(rest, &decoded, 0)?);
             }

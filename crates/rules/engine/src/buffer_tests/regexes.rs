@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use bb_rule::{BufferTests, Keyword, Test};
+use bb_rule::{BufferTests, Keyword, Test, Transform};
 use fancy_regex::{BytesMode, Error, Expr, Regex, RegexBuilder, RuntimeError};
 
 use super::automaton::{Automaton, MIN_TEXT_LEN};
@@ -13,7 +13,7 @@ use crate::{Gap, Limit, limits};
 /// took, so a search is charged the limit that it needed. Each limit takes a compilation of its own.
 const STEPS: [usize; 5] = [1 << 10, 1 << 13, 1 << 16, 1 << 20, limits::MAX_REGEX_BACKTRACKS];
 
-/// For each of a clause's buffer tests, the pattern of each test that is a `pcre`.
+/// For each of a clause's buffer tests, the pattern of each transform and then of each test, if it has one.
 #[derive(Default)]
 pub struct Regexes(OnceLock<Box<[Box<Patterns>]>>);
 
@@ -37,11 +37,15 @@ pub struct Pattern {
 impl Regexes {
     /// The patterns of `all`, which must be the same at each call.
     pub fn of(&self, all: &[BufferTests]) -> &[Box<Patterns>] {
-        self.0.get_or_init(|| all.iter().map(|each| patterns(&each.tests)).collect())
+        self.0.get_or_init(|| all.iter().map(patterns).collect())
     }
 }
 
-fn patterns(tests: &[Test]) -> Box<Patterns> {
+fn patterns(BufferTests { transforms, tests, .. }: &BufferTests) -> Box<Patterns> {
+    let of_transforms = transforms.iter().map(|transform| match transform {
+        Transform::Capture(pattern) => Some(Box::new(Pattern::new(pattern, false, None))),
+        _ => None,
+    });
     let mut content = None;
     let pattern = |test| {
         let pattern = match test {
@@ -61,7 +65,7 @@ fn patterns(tests: &[Test]) -> Box<Patterns> {
         };
         pattern
     };
-    tests.iter().map(pattern).collect()
+    of_transforms.chain(tests.iter().map(pattern)).collect()
 }
 
 impl Pattern {
@@ -106,21 +110,37 @@ impl Pattern {
         let attempt = automaton.and_then(|automaton| automaton.attempt(text, start));
         let found = match &attempt {
             Some(attempt) if !attempt.may_match => None,
-            _ => self.find(&text[start..], from - start, budget)?,
+            _ => self.find(text.len() - start, budget, |regex| {
+                let found = regex.find_from_pos(&text[start..], from - start)?;
+                Ok(found.map(|found| (found.start(), found.end())))
+            })?,
         };
         let found = found.map(|(first, end)| (start + first, start + end));
         let up_to_match = found.map_or(text.len(), |(_, end)| end) - from;
         Ok((found, attempt.map_or(up_to_match, |attempt| attempt.read)))
     }
 
+    /// The text of the first match's first group.
+    pub fn capture<'a>(
+        &self,
+        text: &'a [u8],
+        budget: &mut Budget,
+    ) -> Result<Option<&'a [u8]>, Gap> {
+        let found = self.find(text.len(), budget, |regex| {
+            Ok(regex.captures(text)?.and_then(|all| all.get(1)).map(|own| (own.start(), own.end())))
+        })?;
+        Ok(found.map(|(start, end)| &text[start..end]))
+    }
+
+    /// Runs a `search` of `len` bytes under the lowest limit on backtracking that it needs.
     fn find(
         &self,
-        text: &[u8],
-        from: usize,
+        len: usize,
         budget: &mut Budget,
+        search: impl Fn(&Regex) -> Result<Option<(usize, usize)>, Error>,
     ) -> Result<Option<(usize, usize)>, Gap> {
         let most = match self.has_long_steps {
-            true => limits::MAX_REGEX_SCANNED / text.len().max(1),
+            true => limits::MAX_REGEX_SCANNED / len.max(1),
             false => usize::MAX,
         };
         for (level, &steps) in STEPS.iter().enumerate() {
@@ -130,8 +150,8 @@ impl Pattern {
                 }
                 budget.spend(steps)?;
             }
-            match self.compiled(level)?.find_from_pos(text, from) {
-                Ok(found) => return Ok(found.map(|found| (found.start(), found.end()))),
+            match search(self.compiled(level)?) {
+                Ok(found) => return Ok(found),
                 Err(Error::RuntimeError(RuntimeError::BacktrackLimitExceeded)) => {}
                 Err(_) => break,
             }

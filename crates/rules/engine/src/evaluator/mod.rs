@@ -2,6 +2,7 @@
 //! state. Clauses are evaluated when the caller settles a direction or a message ends, and a match
 //! then changes bits, counts towards thresholds, and alerts, blocks or passes.
 
+mod headers;
 mod preview;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -9,12 +10,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bb_manifest::{Buffer, Direction, Field, Notice, PerDirection, Piece, Step};
-use bb_rule::{Action, BitUse, Exceptions, Packet, Protocol, Rule, Stage, Track};
+use bb_rule::{Action, Application, BitUse, Condition, Exceptions, Protocol, Rule, Stage, Track};
 
 use crate::buffer_tests::Sketch;
 use crate::excerpt::{self, Excerpt};
 use crate::exemptions::{Exemptions, PassPoint};
-use crate::facts::Facts;
+use crate::facts::{self, Facts};
 use crate::memory::{MatchContext, Memory};
 use crate::side::{Scope, Side};
 use crate::text::TextIndex;
@@ -40,6 +41,8 @@ pub struct Evaluator {
     pub shown: BTreeMap<(usize, Scope), Shown>,
     pub(crate) facts: Facts,
     memory: Memory,
+    /// For each exchange, the rules with several parts that have matched in some, and those parts.
+    parts: BTreeSet<(Scope, usize, (Direction, bool))>,
     /// Whether a `pass` rule has ended the inspection.
     pub has_passed: bool,
     /// Set once a `pass` rule matches an exchange. Only keywords and lists then alert or block.
@@ -76,6 +79,7 @@ impl Evaluator {
             shown: BTreeMap::new(),
             facts: Facts::default(),
             memory: Memory::default(),
+            parts: BTreeSet::new(),
             has_passed: false,
             exemptions: None,
             gap_rules: HashMap::new(),
@@ -131,6 +135,12 @@ impl Evaluator {
         }
         if let Step::Piece(piece @ Piece { message: None, .. }) = step {
             self.facts.sent[direction] = piece.end();
+            match text {
+                _ if piece.offset > 0 => {}
+                [22] | [22, 3, ..] => self.facts.note(direction, Application::Tls),
+                [b'S', b'S', b'H', b'-', ..] => self.facts.note(direction, Application::Ssh),
+                _ => {}
+            }
         }
         if let Step::Notice(Notice::Unopened(_)) = step {
             // A `pass` rule on the head may exempt the upload.
@@ -168,11 +178,19 @@ impl Evaluator {
                 return self.sides[direction].next_file(&self.program, message);
             }
             Step::End(message) => {
+                side.note_end(message);
                 side.prepare_end(&self.program, direction);
                 self.settle(direction, findings);
+                self.facts.first_frames.remove(&(direction, message));
+                if direction == Direction::ToClient {
+                    self.parts.retain(|part| part.0 != Some(message));
+                }
                 return self.sides[direction].end(&self.program, message);
             }
         };
+        if let (Step::Begin(..) | Step::Notice(_), Some(found)) = (step, side.protocol.current) {
+            self.facts.note(direction, found);
+        }
         findings.extend(gap.and_then(|gap| self.report(direction, gap)));
     }
 
@@ -213,23 +231,6 @@ impl Evaluator {
         Involvement {
             findings: self.involved.values().cloned().collect(),
             has_bits: !set.is_empty() && tested.any(|name| set.contains(name)),
-        }
-    }
-
-    /// Evaluates the rules on a packet's header, before any of its data.
-    pub(crate) fn packet(
-        &mut self,
-        direction: Direction,
-        packet: Packet,
-        findings: &mut Vec<Finding>,
-    ) {
-        self.facts.packets[direction] = Some(packet);
-        let program = self.program.clone();
-        for &clause in &program.on_packets[direction] {
-            let rule = program.clauses[clause].rule;
-            if self.applies(&program.rules()[rule], direction) {
-                findings.extend(self.act(rule, direction, None));
-            }
         }
     }
 
@@ -354,6 +355,8 @@ impl Evaluator {
             return None;
         }
         let shown = self.shown.remove(&(number, scope));
+        self.facts.frame =
+            scope.and_then(|own| self.facts.first_frames.get(&(direction, own))).copied();
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
         let is_excepted =
@@ -395,6 +398,7 @@ impl Evaluator {
         let finding = match outcome {
             Ok(false) => return None,
             Ok(true) if side.note_match(clause.rule, scope) => {
+                self.has_all_parts(program, clause, scope).then_some(())?;
                 self.act(clause.rule, direction, scope)
             }
             Ok(true) => None,
@@ -426,11 +430,29 @@ impl Evaluator {
         finding
     }
 
+    /// Notes that a clause has matched, and says whether that completes its rule.
+    fn has_all_parts(&mut self, program: &Program, clause: &Clause, scope: Scope) -> bool {
+        let rule = program.rule(clause);
+        if !rule.has_parts() {
+            return true;
+        }
+        // A request that is never answered must not be kept for ever.
+        if self.parts.len() >= limits::MAX_PARTS {
+            self.parts.pop_first();
+        }
+        let scope = scope.filter(|_| rule.protocol != Protocol::Tls);
+        self.parts.insert((scope, clause.rule, program.variant(clause).part()))
+            && rule
+                .variants
+                .iter()
+                .all(|own| self.parts.contains(&(scope, clause.rule, own.part())))
+    }
+
     /// Whether the connection's addresses, conditions and bits satisfy `rule` at present.
     pub fn applies(&mut self, rule: &Rule, direction: Direction) -> bool {
         let context = self.context(direction);
         self.concerns(rule, direction)
-            && self.facts.allow(rule, direction)
+            && self.facts.allow(rule, direction, &self.flow, &self.program.memory.datasets)
             && self.own_bits(rule).all(|bit| self.memory(bit.track).allows(bit, &context))
     }
 
@@ -469,6 +491,11 @@ impl Evaluator {
         }
         self.previewed.iter_mut().for_each(|matched| _ = matched.insert(rule.id()));
         self.own_bits(rule).for_each(|bit| self.memory(bit.track).change(bit, context));
+        for condition in &rule.conditions {
+            if let Condition::Address(party, set) = condition {
+                program.memory.datasets.change(set, &facts::address(&self.flow, direction, *party));
+            }
+        }
         let counts = (rule.rates.iter().enumerate())
             .all(|(nth, rate)| self.memory(rate.track).count((rule, nth), rate, blocks, context));
         if counts && rule.action == Action::Pass {

@@ -5,7 +5,7 @@ mod layout;
 
 use bb_files::{Format, FormatError};
 use bb_manifest::{Buffer, Depth, Shape, Timestamp};
-use bb_rule::{DomainsBuilder, Header, Listing, Rule, Urls, Variant, Weakness};
+use bb_rule::{Header, Listing, Rule, SetBuilder, Urls, Variant, Weakness};
 use bb_ruleset::{Choices, Grid, LanePurpose};
 
 use super::{Earlier, UpgradeError};
@@ -208,9 +208,9 @@ impl Convert for layout::Listing {
         if matches!(self.shape, layout::Shape::Urls { .. }) {
             return Listing::Urls(Urls::new(items.map(normalise_again).collect()));
         }
-        let mut domains = DomainsBuilder::default();
+        let mut domains = SetBuilder::default();
         items.for_each(|domain| domains.add(domain));
-        Listing::Domains(domains.finish())
+        Listing::Domains(domains.finish().into())
     }
 }
 

@@ -1,21 +1,26 @@
+mod configs;
+mod rules;
+
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bb_files::FileError;
 use bb_manifest::Category;
-use bb_rule::{Action, List, Place, Rule, RuleId, Unsupported};
+use bb_rule::{List, Place, Rule, RuleId, Unsupported};
 
+use crate::bad_line::BadLine;
 use crate::categories::{Picker, Purpose};
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::keywords::ListKind;
 use crate::lists::{ListFile, category_of, full_name};
 use crate::rarity::Rarities;
-use crate::selection::{Candidate, Effect, Selection};
-use crate::snort::{self, Context, Parsed};
-use crate::sources::{self, Source};
+use crate::selection::{Effect, Selection};
+use crate::snort::{self, Datasets, Parsed};
+use crate::sources::{self, Attachment, Source};
 use crate::{keywords, limits};
+
+const UNMATCHED: &str = "this names none of the rule files. `suricata-update` merges its sources into one file, so give them apart, or give it this filter";
 
 /// The files and variables that a [`RuleSet`] is loaded from.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +40,7 @@ pub struct Inputs {
     pub configs: Vec<PathBuf>,
     /// Variables, which override those of the configuration and the defaults.
     pub variables: Vec<(String, String)>,
-    /// `suricata-update`'s `enable.conf`, `disable.conf` and `drop.conf`.
+    /// `suricata-update`'s `enable.conf`, `disable.conf`, `drop.conf` and `modify.conf`.
     pub filters: Vec<(Effect, PathBuf)>,
     /// The categories to take from folders and archives of lists. If empty, all are taken.
     pub categories: Vec<Category>,
@@ -53,6 +58,9 @@ pub struct RuleSet {
     selection: Selection,
     /// Rules that are switched off, and change a bit that another may need.
     disabled_setters: Vec<Rule>,
+    /// How many of those run all the same.
+    revived: usize,
+    datasets: Datasets,
     keyword_count: u32,
     /// The name and the first file of each category, by its id.
     categories: HashMap<RuleId, (Category, String)>,
@@ -63,20 +71,6 @@ pub struct RuleSet {
     reports_hosts: bool,
     bad_lines: Vec<BadLine>,
     rarities: Rarities,
-}
-
-/// A line that is not a well-formed rule, list entry or setting.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{place}: {cause}")]
-pub struct BadLine {
-    /// The file and line number.
-    pub place: Place,
-    /// What is wrong, and what to do.
-    pub cause: String,
-    /// The line, with any that continue it. Empty if it is a secret.
-    pub text: String,
-    /// The bytes of `text` that are at fault.
-    pub span: Range<usize>,
 }
 
 impl RuleSet {
@@ -152,9 +146,9 @@ impl RuleSet {
                         {
                             set.skip(path, "they list nothing")
                         }
-                        None => {
-                            set.add_snort(name, text, is_public, &|name| source.script(path, name))
-                        }
+                        None => set.add_snort(name, text, is_public, &|name, kind| {
+                            source.attachment(path, name, kind)
+                        }),
                     }
                 }
             }
@@ -162,7 +156,14 @@ impl RuleSet {
         picker.finish().map_err(|cause| {
             FileError::new("use", "--categories".as_ref(), std::io::Error::other(cause))
         })?;
-        set.enable_needed_setters();
+        for place in set.selection.take_unmatched() {
+            set.refuse(place, "", UNMATCHED);
+        }
+        match inputs.filters.is_empty() {
+            true => set.refuse_unset_bits(),
+            false => set.enable_needed_setters(),
+        }
+        set.datasets.mark_changing(set.by_id.values_mut().flat_map(|(_, outcome)| outcome));
         let secret = inputs.keywords.iter().map(|path| (path, ListKind::Secret));
         let upload = inputs.upload_keywords.iter().map(|path| (path, ListKind::Upload));
         let public = inputs.public_keywords.iter().filter(|path| may_be_public(path));
@@ -188,8 +189,9 @@ impl RuleSet {
     /// Applies the filters in `text` to all rules that are added afterwards.
     pub fn add_filters(&mut self, effect: Effect, file: &str, text: &str) {
         for (line, text) in snort::logical_lines(text) {
-            if let Err(cause) = self.selection.add(effect, &text) {
-                self.refuse(Place { file: file.into(), line }, &text, cause);
+            let place = Place { file: file.into(), line };
+            if let Err(cause) = self.selection.add(effect, &place, &text) {
+                self.refuse(place, &text, cause);
             }
         }
     }
@@ -256,6 +258,11 @@ impl RuleSet {
         self.reports_hosts
     }
 
+    /// How many rules that are disabled or commented out run with no alert, as others test their bits.
+    pub fn revived(&self) -> usize {
+        self.revived
+    }
+
     /// The lines that gave no rule.
     pub fn bad_lines(&self) -> &[BadLine] {
         &self.bad_lines
@@ -287,7 +294,7 @@ impl RuleSet {
             let category = category_of(name.as_ref(), false);
             self.add_list(&ListFile { name, category, is_public }, text);
         } else {
-            self.add_snort(name, text, is_public, &no_script);
+            self.add_snort(name, text, is_public, &no_attachment);
         }
     }
 
@@ -313,135 +320,8 @@ impl RuleSet {
         }
     }
 
-    fn add_snort(
-        &mut self,
-        file: &str,
-        text: &str,
-        is_public: bool,
-        script: &dyn Fn(&str) -> Result<String, String>,
-    ) {
-        let place = |line| Place { file: file.into(), line };
-        let mut lines = Vec::from_iter(snort::logical_lines(text).into_iter().map(|l| (l, true)));
-        if !self.selection.is_empty() {
-            lines.extend(snort::commented_rules(text).into_iter().map(|line| (line, false)));
-        }
-        for ((line, text), is_on) in lines {
-            let Config { variables, classes, .. } = &self.config;
-            match snort::parse(&text, place(line), &Context { variables, classes, script }) {
-                Ok(parsed) => self.select(of_kind(parsed, is_public), file, &text, is_on),
-                Err(_) if !is_on => {}
-                Err((span, cause)) => {
-                    self.bad_lines.push(BadLine { place: place(line), cause, text, span })
-                }
-            }
-        }
-    }
-
-    /// As in `suricata-update`, enabling beats disabling, and a rule that logs nothing never drops.
-    fn select(&mut self, mut parsed: Parsed, file: &str, text: &str, is_on: bool) {
-        let (id, action, is_silent) = match &mut parsed.1 {
-            Ok(Rule { gid, sid, action, silent, .. }) => (RuleId(*gid, *sid), action, *silent),
-            Err(Unsupported { gid, sid, action, .. }) => (RuleId(*gid, *sid), action, false),
-        };
-        let has = |effect| self.selection.has(effect, &Candidate { id, file, text });
-        if (is_on && !has(Effect::Disable)) || has(Effect::Enable) {
-            if *action == Action::Alert && !is_silent && has(Effect::Drop) {
-                *action = Action::Drop;
-            }
-            self.insert(parsed, text);
-        } else if let Ok(rule) = parsed.1 {
-            self.disabled_setters
-                .extend(Some(rule).filter(|rule| rule.bit_names(false).count() > 0));
-        }
-    }
-
-    /// A rule that is off still runs, with no alert, if one that is on tests a bit that it changes.
-    fn enable_needed_setters(&mut self) {
-        while !self.disabled_setters.is_empty() {
-            let tested: HashSet<_> =
-                self.rules().flat_map(|rule| rule.bit_names(true)).cloned().collect();
-            let is_needed =
-                |rule: &mut Rule| rule.bit_names(false).any(|name| tested.contains(name));
-            let needed = Vec::from_iter(self.disabled_setters.extract_if(.., is_needed));
-            if needed.is_empty() {
-                self.disabled_setters = Vec::new();
-            }
-            for rule in needed {
-                let mut rule = Rule { action: Action::Alert, silent: true, ..rule };
-                self.rarities.rate(&mut rule);
-                self.by_id.entry(rule.id()).or_insert((rule.rev, Ok(rule)));
-            }
-        }
-    }
-
-    fn add_config(&mut self, path: &Path, text: &str, includes_left: &mut usize) {
-        let place = |line| Place { file: path.display().to_string(), line };
-        if config::is_yaml(text) {
-            let line_of = |name: &str| {
-                (1..)
-                    .zip(text.lines())
-                    .find(|(_, line)| !line.starts_with('#') && line.contains(name))
-            };
-            match self.config.add_yaml(text) {
-                Ok(names) => names.iter().for_each(|name| {
-                    let (line, text) = line_of(name).unwrap_or((1, ""));
-                    self.include(path, name, includes_left)
-                        .unwrap_or_else(|cause| self.refuse(place(line), text, cause));
-                }),
-                Err((line, cause)) => self.refuse(
-                    place(line),
-                    text.lines().nth(line.saturating_sub(1)).unwrap_or_default(),
-                    cause,
-                ),
-            }
-            return;
-        }
-        let lines = snort::logical_lines(text);
-        if let Some((line, text)) = lines.first().filter(|_| !config::has_setting(text)) {
-            let cause = "this file is not a suricata.yaml with `vars`, a snort.conf, a classification.config or a threshold.config";
-            return self.refuse(place(*line), text, cause);
-        }
-        for (line, text) in lines {
-            let outcome = self.config.add_line(&text).and_then(|name| {
-                name.map_or(Ok(()), |name| self.include(path, &name, includes_left))
-            });
-            outcome.unwrap_or_else(|cause| self.refuse(place(line), &text, cause));
-        }
-    }
-
-    /// Reads a file that the configuration in `path` names: from there, or else from beside `path`,
-    /// as a copy from another machine has that machine's paths.
-    fn include(
-        &mut self,
-        path: &Path,
-        name: &str,
-        includes_left: &mut usize,
-    ) -> Result<(), String> {
-        // Which rules run is for the rule inputs alone to say.
-        if name.ends_with(".rules") || name.ends_with("reference.config") {
-            return Ok(());
-        }
-        *includes_left = includes_left
-            .checked_sub(1)
-            .ok_or("too many files are included; does one include itself?")?;
-        let named = path.with_file_name(name);
-        let beside = named
-            .file_name()
-            .map(|name| path.with_file_name(name))
-            .filter(|beside| !named.exists() && beside.exists());
-        let included = beside.unwrap_or(named);
-        let text = sources::read_text(&included).map_err(|error| error.to_string())?;
-        self.add_config(&included, &text, includes_left);
-        Ok(())
-    }
-
     fn refuse(&mut self, place: Place, text: &str, cause: impl Into<String>) {
-        self.bad_lines.push(BadLine {
-            place,
-            cause: cause.into(),
-            text: text.into(),
-            span: 0..text.len(),
-        });
+        self.bad_lines.push(BadLine::new(place, cause.into(), text, 0..text.len()));
     }
 
     /// Adds a rule. Of two rules with one number, the higher revision wins, and keeps its own kind.
@@ -458,12 +338,17 @@ impl RuleSet {
         }
         match self.by_id.entry(id) {
             Entry::Vacant(slot) => _ = slot.insert(parsed),
-            Entry::Occupied(mut slot) if slot.get().0 < parsed.0 => _ = slot.insert(parsed),
+            Entry::Occupied(_) if snort::is_for_other_engine(&parsed) => {}
+            Entry::Occupied(mut slot)
+                if slot.get().0 < parsed.0 || snort::is_for_other_engine(slot.get()) =>
+            {
+                _ = slot.insert(parsed);
+            }
             Entry::Occupied(slot) if slot.get().0 == parsed.0 => {
                 let (_, first) = identify(slot.get());
                 let cause = format!("{first} has the same sid and rev; give this rule its own sid");
                 let span = text.rfind("sid:").map_or(0..text.len(), |at| at..at + "sid".len());
-                self.bad_lines.push(BadLine { place, cause, text: text.into(), span });
+                self.bad_lines.push(BadLine::new(place, cause, text, span));
             }
             Entry::Occupied(_) => {}
         }
@@ -476,6 +361,6 @@ fn of_kind(mut parsed: Parsed, is_public: bool) -> Parsed {
     parsed
 }
 
-fn no_script(_name: &str) -> Result<String, String> {
-    Err("only a rule in a file can call a script".into())
+fn no_attachment(_: &str, _: Attachment) -> Result<Option<String>, String> {
+    Err("only a rule in a file can call a script, or load a dataset".into())
 }
