@@ -23,9 +23,17 @@ PROXY, RULES = ("wine", "bb-proxy.exe"), ("wine", "bb-rules.exe")
 def check(report: Report, linux: Workspace) -> None:
     folder = linux.folder / "windows"
     folder.mkdir()
-    host = Workspace(folder).with_environment(WINEDEBUG="-all", WINEPREFIX=str(folder / "wine"))
-    try:
-        build(host)
+    # Wine cannot be told to pass a certificate that names no revocation list, so its check is off.
+    # Wine cannot be told to pass a certificate that names no revocation list, so its check is off.
+    off = "cryptnet,winemenubuilder.exe=d"
+    host = Workspace(folder).with_environment(
+        WINEDEBUG="-all", WINEPREFIX=str(folder / "wine"), WINEDLLOVERRIDES=off
+    )
+    build(host)
+    # Wine's services, such as its scheduler, end with its last program. They are started here, as
+    # they would keep the pipe of a later one open.
+    script = "schtasks /Delete /TN none /F & echo ready & ping -n 300 127.0.0.1"
+    with Daemon(host, "wine", "ready", "wine", "cmd", "/c", script):
         trust(host, linux.folder / "site-ca.pem")
         with report.check("Windows: bb-rules signs a bundle"):
             (folder / "marks.txt").write_text(f"{WATERMARK}\r\n")
@@ -34,8 +42,7 @@ def check(report: Report, linux: Workspace) -> None:
         with Middlebox(host, "box", listen=["127.0.0.1:8453"], admin="127.0.0.1:9453") as box:
             check_proxy(report, host, box)
             check_install(report, host)
-    finally:
-        host.attempt("wineserver", "--kill")
+    host.attempt("wineserver", "--kill")
 
 
 def build(host: Workspace) -> None:
@@ -46,8 +53,7 @@ def build(host: Workspace) -> None:
     host.run("x86_64-w64-mingw32-gcc", "-shared", "-o", "bcryptprimitives.dll", source)
     # Its services would keep a pipe open.
     quiet = subprocess.DEVNULL
-    for command in (["wineserver", "--persistent=300"], ["wine", "wineboot", "--init"]):
-        (host.folder / "wine").mkdir(exist_ok=True)
+    for command in (["wine", "wineboot", "--init"], ["wineserver", "--wait"]):
         subprocess.run(command, env=host.environment, stdout=quiet, stderr=quiet, check=True)
 
 
