@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bb_gateway::Gateway;
 use bytes::Bytes;
-use http_body_util::channel::Channel;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use futures_util::{StreamExt, stream};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -58,7 +59,7 @@ impl HeldSite {
     async fn respond(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> io::Result<Response<Channel<Bytes>>> {
+    ) -> io::Result<Response<UnsyncBoxBody<Bytes, io::Error>>> {
         let (head, body) = request.into_parts();
         let path = head.uri.path();
         self.paths.send_modify(|paths| paths.push(path.into()));
@@ -86,14 +87,16 @@ impl HeldSite {
         };
         let is_relabelled = !is_first && ["/relabelled", "/program"].contains(&path);
         let kind = if is_relabelled { "text/plain" } else { "application/x-program" };
-        let (mut sender, body) = Channel::new(2);
-        tokio::spawn(async move {
-            _ = sender.send_data(start.into()).await;
-            if let Some(rest) = rest {
-                self.released().await;
-                _ = sender.send_data(String::into(rest)).await;
+        // The library's `Channel` can lose a frame that is sent just before its end.
+        let rest = stream::iter(rest).then(move |rest: String| {
+            let site = self.clone();
+            async move {
+                site.released().await;
+                rest
             }
         });
+        let parts = stream::iter([start]).chain(rest);
+        let body = StreamBody::new(parts.map(|part| Ok(Frame::data(part.into())))).boxed_unsync();
         Ok(Response::builder().header("content-type", kind).body(body).unwrap())
     }
 }

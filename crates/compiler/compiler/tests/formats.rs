@@ -248,3 +248,18 @@ fn a_public_rule_cannot_publish_a_secret_dataset_or_a_file_elsewhere() {
     .unwrap();
     assert_eq!((set.rules().count(), set.bad_lines().len()), (1, 2));
 }
+
+#[test]
+fn a_short_keyword_is_told_the_length_that_is_enough() {
+    let reasons = ["zq#k", "zq#kx"].map(|keyword| {
+        let mut set = RuleSet::default();
+        set.add_keywords("a.txt", keyword);
+        let fitting = bb_compiler::fit(&set, &Default::default(), &Default::default()).unwrap();
+        fitting.unsupported.first().map(|rule| rule.reason.clone())
+    });
+    assert!(
+        reasons[0].as_ref().unwrap().ends_with("has 4 bytes, and its buffer needs 5"),
+        "{reasons:?}"
+    );
+    assert_eq!(reasons[1], None);
+}

@@ -135,20 +135,44 @@ impl AwayRules {
 mod tests {
     use super::*;
 
-    #[test]
-    fn repeats_share_an_entry_and_no_flood_of_alerts_hides_a_block() {
-        let address = "192.0.2.1:443".parse().unwrap();
-        let found = |sid, is_blocked| AwayMatch {
+    fn found(sid: u32, is_blocked: bool) -> AwayMatch {
+        AwayMatch {
             time: Timestamp(1),
             reference: 7,
             site: "a.example:443".parse().unwrap(),
-            server: address,
+            server: "192.0.2.1:443".parse().unwrap(),
             direction: Direction::ToServer,
             rule: Some((1, sid)),
             gap: None,
             is_blocked,
             count: 1,
+        }
+    }
+
+    #[test]
+    fn a_gap_names_its_site_only_if_it_blocks() {
+        let (overrides, enforcement) = (Overrides::default(), Enforcement::Exact);
+        let rules = AwayRules {
+            rules: PublicRules::none(),
+            overrides,
+            enforcement,
+            blocks_unopened: false,
         };
+        for blocks in [false, true] {
+            let report = Report {
+                subject: Subject::Gap { gap: Gap::TextTooLong, rule: None, blocks },
+                direction: Direction::ToClient,
+                message: None,
+                involved: Vec::new(),
+                is_http2: false,
+                host: None,
+            };
+            assert_eq!(rules.judge(&report, Position::AfterCut, found(1, false)).is_some(), blocks);
+        }
+    }
+
+    #[test]
+    fn repeats_share_an_entry_and_no_flood_of_alerts_hides_a_block() {
         let mut absence = Absence::new(Timestamp(1));
         assert_eq!([0, 0].map(|sid| absence.add(found(sid, false))), [1, 2]);
         (1..600).for_each(|sid| _ = absence.add(found(sid, false)));

@@ -92,10 +92,10 @@ pub fn explain_too_short(rule: &Rule, choices: &Choices) -> String {
         let positive = variant.contents.iter().filter(|content| !content.negated);
         let lengths = positive.filter_map(|content| {
             let grids = grids::narrow(rule, variant, content.buffer, choices);
-            let needed = grids
-                .iter()
-                .map(|grid| usize::from(grid.width) + usize::from(grid.stride) - 1)
-                .min()?;
+            let least = |grid: &Grid| usize::from(grid.width) + usize::from(grid.stride) - 1;
+            let follows_any_byte =
+                matches!(grids[..], [Grid { stride: 1, .. }]) && content.buffer.is_streamed();
+            let needed = grids.iter().map(least).min()? - usize::from(follows_any_byte);
             Some((content.keyword.text.len(), needed))
         });
         lengths.max_by_key(|(len, _)| *len)

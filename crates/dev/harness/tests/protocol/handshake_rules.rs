@@ -26,6 +26,14 @@ fn a_server_name_or_an_address_blocks_before_the_handshake_ends() {
 }
 
 #[test]
+fn a_list_of_networks_blocks_its_servers_and_not_its_clients() {
+    for (list, blocks) in [("192.0.2.0/24", true), ("10.0.0.0/8", false)] {
+        let lab = Lab::classic(list);
+        assert_eq!(is_blocked(greeting(&lab, Mode::Solo).run()), blocks, "{list}");
+    }
+}
+
+#[test]
 fn a_certificate_shows_only_in_tls_1_2_and_an_address_rule_alerts_once() {
     let mut lab = with_keyword(
         r#"alert tls any any -> any any (tls.cert_subject; content:"CN=rcgen"; tls.certs; content:"|30|"; startswith; content:"localhost"; sid:1;)

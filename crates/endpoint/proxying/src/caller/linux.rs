@@ -1,5 +1,6 @@
-//! Asks Linux who owns the other end of a local TCP connection, through `sock_diag(7)`.
+//! Asks Linux who owns the other end of a local TCP connection.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, io};
 
@@ -62,7 +63,46 @@ fn holder_of(inode: u32) -> Option<String> {
 }
 
 /// The program's socket, or `None` if this machine has no such socket.
-fn find_socket(Ends { program, proxy }: Ends) -> io::Result<Option<ProgramSocket>> {
+fn find_socket(ends: Ends) -> io::Result<Option<ProgramSocket>> {
+    // Small kernels and emulators have no `sock_diag`.
+    let found = match Socket::new(NETLINK_SOCK_DIAG) {
+        Ok(socket) => ask_kernel(&socket, ends)?,
+        Err(_) => search_tables(ends)?,
+    };
+    match found {
+        // A socket that its program has closed is reported as root's.
+        Some(ProgramSocket { inode: 0, .. }) => Err(io::ErrorKind::NotConnected.into()),
+        found => Ok(found),
+    }
+}
+
+/// Reads the tables of all TCP sockets, which is slower.
+fn search_tables(Ends { program, proxy }: Ends) -> io::Result<Option<ProgramSocket>> {
+    let [four, six] = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")));
+    let tables = four? + &six.unwrap_or_default();
+    let wanted = [program, proxy].map(|end| Some((end.ip().to_canonical(), end.port())));
+    Ok(tables.lines().find_map(|line| {
+        let words = Vec::from_iter(line.split_whitespace());
+        let [_, local, remote, _, _, _, _, user, _, inode, ..] = words[..] else { return None };
+        ([local, remote].map(table_address) == wanted).then_some(())?;
+        Some(ProgramSocket { user: user.parse().ok()?, inode: inode.parse().ok()? })
+    }))
+}
+
+/// A table has an address in hex, as words of 32 bits in the machine's order.
+fn table_address(text: &str) -> Option<(IpAddr, u16)> {
+    let (address, port) = text.split_once(':')?;
+    let word = |at: usize| {
+        u32::from_str_radix(address.get(8 * at..8 * at + 8)?, 16).ok().map(u32::to_ne_bytes)
+    };
+    let address = match Vec::from_iter((0..4).map_while(word))[..] {
+        [only] => IpAddr::from(only),
+        ref all => IpAddr::from(<[u8; 16]>::try_from(all.as_flattened()).ok()?),
+    };
+    Some((address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
+fn ask_kernel(socket: &Socket, Ends { program, proxy }: Ends) -> io::Result<Option<ProgramSocket>> {
     let source_address = program.ip().to_canonical();
     let scope = match program {
         std::net::SocketAddr::V6(address) => address.scope_id(),
@@ -88,7 +128,6 @@ fn find_socket(Ends { program, proxy }: Ends) -> io::Result<Option<ProgramSocket
     request.serialize(&mut bytes);
 
     // The kernel answers before `send` returns, so this does not block.
-    let socket = Socket::new(NETLINK_SOCK_DIAG)?;
     socket.send(&bytes, 0)?;
     let reply = NetlinkMessage::<SockDiagMessage>::deserialize(&socket.recv_from_full()?.0);
     match reply.map_err(io::Error::other)?.payload {
@@ -97,9 +136,6 @@ fn find_socket(Ends { program, proxy }: Ends) -> io::Result<Option<ProgramSocket
             if found.socket_id.destination_port != proxy.port() {
                 // With no such connection, the kernel gives any socket that listens on the program's port.
                 Ok(None)
-            } else if found.inode == 0 {
-                // A socket that its program has closed is reported as root's.
-                Err(io::ErrorKind::NotConnected.into())
             } else {
                 Ok(Some(ProgramSocket { user: found.uid, inode: found.inode }))
             }
@@ -134,5 +170,23 @@ mod tests {
 
         let other = TcpListener::bind("127.0.0.1:0").unwrap();
         assert_eq!(user_of(Ends { program: other.local_addr().unwrap(), proxy }).unwrap(), None);
+    }
+
+    #[test]
+    fn the_tables_have_the_socket_that_the_kernel_names() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = listener.local_addr().unwrap();
+        let program = TcpStream::connect(proxy).unwrap();
+        let ends = Ends { program: program.local_addr().unwrap(), proxy };
+        let [named, listed] =
+            [find_socket(ends), search_tables(ends)].map(|own| own.unwrap().unwrap());
+        assert_eq!((named.user, named.inode), (listed.user, listed.inode));
+        let mapped = [
+            "00000000",
+            "00000000",
+            &format!("{:08X}", u32::from_ne_bytes([0, 0, 255, 255])),
+            "01010101",
+        ];
+        assert_eq!(table_address(&format!("{}:0050", mapped.concat())), Some(([1; 4].into(), 80)));
     }
 }
