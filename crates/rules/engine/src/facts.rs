@@ -25,10 +25,16 @@ pub struct Facts {
     pub tls_version: Option<u16>,
     /// The protocol that each direction started with, and the one that it carries, once they are known.
     pub applications: PerDirection<Option<[Application; 2]>>,
+    /// Boxed, as few rule sets test frames.
+    pub frames: Option<Box<Frames>>,
+}
+
+#[derive(Default)]
+pub struct Frames {
     /// The frame that rules are being tried on.
-    pub frame: Option<FrameSummary>,
+    pub current: Option<FrameSummary>,
     /// The first frame of each open WebSocket message.
-    pub first_frames: BTreeMap<(Direction, u64), FrameSummary>,
+    pub firsts: BTreeMap<(Direction, u64), FrameSummary>,
 }
 
 impl Facts {
@@ -42,7 +48,7 @@ impl Facts {
                 self.carries(wanted, phase, direction).is_some_and(|carries| carries != negated)
             }
             Condition::Frame(part, mask, bounds) => {
-                let value = self.frame.and_then(|frame| frame.get(*part));
+                let value = self.frames.as_ref().and_then(|frames| frames.current?.get(*part));
                 value.is_some_and(|value| bounds.contains((value & mask).into()))
             }
             Condition::AllParts(header) => {

@@ -9,7 +9,6 @@ use bb_manifest::Direction;
 use bb_rule::{BitOperation, BitUse, Rate, RateKind, Rule, Track};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::datasets::Datasets;
 use crate::{Flow, limits};
 
 /// The bits and threshold counters of rules. Each connection has its own, and all share one for hosts.
@@ -19,7 +18,6 @@ pub struct Memory {
     /// What reports have written. It is kept apart, so that false ones can evict nothing else.
     reported: Mutex<HashMap<Key, Remembered>>,
     shared: Option<Arc<dyn SharedMemory>>,
-    pub(crate) datasets: Datasets,
 }
 
 /// A store through which several middleboxes share hosts' bits and counters. Each middlebox falls

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use crate::buffer_tests::{self, Regexes};
 use crate::chain::{Chain, Link};
+use crate::datasets::Datasets;
 use crate::memory::Memory;
 
 /// A keyword in a field.
@@ -53,6 +54,7 @@ pub struct Program {
     pub reads_previews: bool,
     /// The bits and counters of hosts.
     pub memory: Arc<Memory>,
+    pub(crate) datasets: Arc<Datasets>,
 }
 
 /// One variant of a rule.

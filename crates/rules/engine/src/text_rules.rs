@@ -28,13 +28,13 @@ impl TextRules {
         Self { index: TextIndex::new(&program).into(), program: program.into(), depth }
     }
 
-    /// Those of the rules that are `wanted`, if there are any. They share the bits of hosts with these.
+    /// Those of the rules that are `wanted`, if there are any. They share the bits of hosts, and the datasets, with these.
     pub fn only(&self, wanted: impl Fn(&Rule) -> bool) -> Option<Self> {
-        let Program { rules, memory, .. } = &*self.program;
-        rules
-            .iter()
-            .any(&wanted)
-            .then(|| Self::of(Program::new(rules.clone(), wanted, memory.clone()), self.depth))
+        let Program { rules, memory, datasets, .. } = &*self.program;
+        rules.iter().any(&wanted).then_some(())?;
+        let mut program = Program::new(rules.clone(), wanted, memory.clone());
+        program.datasets = datasets.clone();
+        Some(Self::of(program, self.depth))
     }
 
     /// The rules that findings refer to.

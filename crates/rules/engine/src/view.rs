@@ -89,8 +89,7 @@ impl<'a> View<'a> {
         resumption: &mut Resumption,
     ) -> Result<bool, Gap> {
         let all = &program.variant(clause).buffer_tests;
-        let mut search =
-            Search::new(clause.regexes.of(all), resumption, sender, &program.memory.datasets);
+        let mut search = Search::new(clause.regexes.of(all), resumption, sender, &program.datasets);
         let mut outcome = Ok(true);
         for (nth, buffer_tests) in all.iter().enumerate() {
             let Some(field) = self.field(buffer_tests.buffer) else { continue };

@@ -36,10 +36,9 @@ impl Evaluator {
         let program = self.program.clone();
         let mut waiting = program.on_frames[direction].clone();
         for &frame in frames {
-            self.facts
-                .first_frames
-                .extend(frame.message.map(|message| ((direction, message), frame)));
-            self.facts.frame = Some(frame);
+            let known = self.facts.frames.get_or_insert_default();
+            known.firsts.extend(frame.message.map(|message| ((direction, message), frame)));
+            known.current = Some(frame);
             waiting.retain(|&clause| {
                 let finding = self.judge_header(program.clauses[clause].rule, direction);
                 findings.extend(finding);

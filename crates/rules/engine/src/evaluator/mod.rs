@@ -181,7 +181,9 @@ impl Evaluator {
                 side.note_end(message);
                 side.prepare_end(&self.program, direction);
                 self.settle(direction, findings);
-                self.facts.first_frames.remove(&(direction, message));
+                if let Some(frames) = &mut self.facts.frames {
+                    frames.firsts.remove(&(direction, message));
+                }
                 if direction == Direction::ToClient {
                     self.parts.retain(|part| part.0 != Some(message));
                 }
@@ -355,8 +357,9 @@ impl Evaluator {
             return None;
         }
         let shown = self.shown.remove(&(number, scope));
-        self.facts.frame =
-            scope.and_then(|own| self.facts.first_frames.get(&(direction, own))).copied();
+        if let Some(frames) = &mut self.facts.frames {
+            frames.current = scope.and_then(|own| frames.firsts.get(&(direction, own))).copied();
+        }
         let (applies, sender) =
             (self.applies(rule, direction), self.flow.parties(direction).0.ip());
         let is_excepted =
@@ -452,7 +455,7 @@ impl Evaluator {
     pub fn applies(&mut self, rule: &Rule, direction: Direction) -> bool {
         let context = self.context(direction);
         self.concerns(rule, direction)
-            && self.facts.allow(rule, direction, &self.flow, &self.program.memory.datasets)
+            && self.facts.allow(rule, direction, &self.flow, &self.program.datasets)
             && self.own_bits(rule).all(|bit| self.memory(bit.track).allows(bit, &context))
     }
 
@@ -493,7 +496,7 @@ impl Evaluator {
         self.own_bits(rule).for_each(|bit| self.memory(bit.track).change(bit, context));
         for condition in &rule.conditions {
             if let Condition::Address(party, set) = condition {
-                program.memory.datasets.change(set, &facts::address(&self.flow, direction, *party));
+                program.datasets.change(set, &facts::address(&self.flow, direction, *party));
             }
         }
         let counts = (rule.rates.iter().enumerate())
