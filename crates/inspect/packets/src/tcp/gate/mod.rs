@@ -144,6 +144,11 @@ impl Gate {
     ) -> Vec<Event> {
         let (range, mut events) = (self.range(direction, segment).unwrap_or_default(), Vec::new());
         self.connection.push(direction, segment, &mut |event| events.push(event));
+        // A retransmission that ends in uncleared bytes will not pass, and its start may be what was lost.
+        let cleared = self.sides[direction].cleared;
+        if range.end > cleared as i64 && !out.is_tunnelled {
+            self.send(direction, range.start.max(0) as u64..cleared, out);
+        }
         let side = &mut self.sides[direction];
         let is_window_new = side.window.replace(segment.window) != Some(segment.window);
         match segment.has(Segment::FIN) {
