@@ -164,7 +164,7 @@ def check_writing(report: Report, rig: Rig) -> None:
     rig.far.steer("shared-keys rewrite=masks reply=page danger_reseal=yes")
     with report.check("curl accepts a rewritten response, with and without loss"):
         expected = (folder / "www/files/plans").read_text().replace(SECRET, MASK)
-        for options, share in [*((each, 0) for each in VERSIONS), ([], 3)]:
+        for options, share in [*((each, 0) for each in VERSIONS), *[([], 3)] * 10]:
             with losing(rig.nat, f"numgen random mod 100 < {share}"):
                 user.expect(200, "", f"{SITE}/files/plans", "-o", "got", *options)
             require((folder / "got").read_text() == expected, options)

@@ -199,6 +199,12 @@ impl QueueRules {
         type filter hook output priority raw; policy accept;
         meta mark {injected} notrack
     }}
+    chain untranslated {{
+        type filter hook input priority filter; policy accept;
+        # bb-mbox's own acknowledgements let a server send beyond the window that is tracked. If this
+        # machine is a NAT, such a segment ends here, and the kernel's reset would end its connection.
+        iif != lo meta l4proto tcp ct state invalid drop
+    }}
 "
             ),
             picking: format!(
