@@ -29,7 +29,7 @@ pub struct TcpFlow<'a> {
 enum Opening {
     Unseen,
     /// The capture has no handshake. The first segment waits for the next, which may be its refusal.
-    Doubtful(Direction, Vec<u8>),
+    Doubtful(Direction, Box<[u8]>),
     Open,
 }
 
@@ -52,10 +52,10 @@ impl<'a> TcpFlow<'a> {
     pub fn handle_event(&mut self, event: Event, header: Packet) -> bool {
         match (std::mem::replace(&mut self.opening, Opening::Open), &event) {
             (Opening::Unseen, &Event::Segment(direction)) if header.flags & Segment::SYN == 0 => {
-                self.opening = Opening::Doubtful(direction, Vec::new());
+                self.opening = Opening::Doubtful(direction, Box::default());
             }
             (Opening::Doubtful(direction, held), Event::Data(_, bytes)) if held.is_empty() => {
-                self.opening = Opening::Doubtful(direction, bytes.clone());
+                self.opening = Opening::Doubtful(direction, bytes[..].into());
                 return true;
             }
             (Opening::Doubtful(sender, _), &Event::Segment(direction))

@@ -1,7 +1,6 @@
 //! What is known of a connection besides its fields.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use bb_fields::FrameSummary;
 use bb_manifest::{Direction, PerDirection};
@@ -16,8 +15,8 @@ pub struct Facts {
     pub packets: PerDirection<Option<Packet>>,
     /// Whether the stream is as it was captured, and not one from inside TLS or through a relay.
     pub is_captured: bool,
-    /// When the first packet and the last were seen.
-    pub times: Option<[SystemTime; 2]>,
+    /// The second at which the first packet was seen, and how many had passed at the last.
+    pub age: Option<[u32; 2]>,
     /// The length of each raw stream.
     pub sent: PerDirection<u64>,
     /// The types of the last messages of a direction's TLS handshake, while that is in the clear.
@@ -54,9 +53,7 @@ impl Facts {
             Condition::AllParts(header) => {
                 header.as_ref().is_none_or(|header| flow.matches(header, Direction::ToServer))
             }
-            Condition::Age(bounds) => self.times.is_some_and(|[first, last]| {
-                bounds.contains(last.duration_since(first).unwrap_or_default().as_secs())
-            }),
+            Condition::Age(bounds) => self.age.is_some_and(|[_, age]| bounds.contains(age.into())),
             Condition::Packet(test) => test.holds(&self.packets[direction].unwrap_or(Packet::DATA)),
             Condition::StreamSize(sender, bounds) => {
                 let [client, server] =

@@ -14,7 +14,8 @@ use crate::{Evaluator, Finding, Gap, Heads, Involvement, handshake};
 pub struct Plaintext {
     decoder: Decoder,
     depth: Depth,
-    decoded: Decoded,
+    /// `None` while the connection rests.
+    decoded: Option<Box<Decoded>>,
     decoded_len: usize,
     exchanges: u64,
     /// `None` until a direction starts as TLS does.
@@ -39,7 +40,7 @@ impl Plaintext {
         Self {
             decoder: for_rules(Decoder::new(depth), &evaluator),
             depth,
-            decoded: Decoded::default(),
+            decoded: None,
             decoded_len: 0,
             exchanges: 0,
             handshake: None,
@@ -94,7 +95,8 @@ impl Plaintext {
         let mut findings = Vec::new();
         let mut messages = self.read_handshake(direction, bytes, &mut findings);
         while !bytes.is_empty() || self.decoder.has_backlog(direction) {
-            bytes = &bytes[self.decoder.decode(direction, bytes, &mut self.decoded)?..];
+            bytes = &bytes
+                [self.decoder.decode(direction, bytes, self.decoded.get_or_insert_default())?..];
             self.handle_decoded(direction, &mut findings);
             messages
                 .drain(..)
@@ -141,7 +143,7 @@ impl Plaintext {
     /// Handles a direction's clean end, which may complete a message.
     pub fn finish(&mut self, direction: Direction) -> Vec<Finding> {
         let mut findings = Vec::new();
-        self.decoder.finish(direction, &mut self.decoded);
+        self.decoder.finish(direction, self.decoded.get_or_insert_default());
         self.handle_decoded(direction, &mut findings);
         self.evaluator.settle(direction, &mut findings);
         findings
@@ -202,7 +204,7 @@ impl Plaintext {
 
     /// Frees the room that is kept for a busy connection. It changes no finding.
     pub fn rest(&mut self) {
-        self.decoded = Decoded::default();
+        self.decoded = None;
         self.evaluator.rest();
     }
 
@@ -336,10 +338,10 @@ impl Plaintext {
     }
 
     fn handle_decoded(&mut self, direction: Direction, findings: &mut Vec<Finding>) {
-        let decoded = std::mem::take(&mut self.decoded);
+        let Some(decoded) = self.decoded.take() else { return };
         self.evaluator.frames(direction, &decoded.frames, findings);
         decoded.iter().for_each(|(step, text)| self.handle_step(direction, step, text, findings));
-        self.decoded = decoded;
+        self.decoded = Some(decoded);
     }
 
     fn handle_step(

@@ -1,5 +1,7 @@
 //! Evaluates the rules that read only the header of a packet or a frame.
 
+use std::time::UNIX_EPOCH;
+
 use bb_fields::FrameSummary;
 use bb_manifest::Direction;
 use bb_rule::Packet;
@@ -16,7 +18,9 @@ impl Evaluator {
         findings: &mut Vec<Finding>,
     ) {
         self.facts.packets[direction] = Some(packet);
-        self.facts.times.get_or_insert([self.now; 2])[1] = self.now;
+        let now = self.now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as u32;
+        let [first, age] = self.facts.age.get_or_insert([now, 0]);
+        *age = now.saturating_sub(*first);
         let program = self.program.clone();
         for &clause in &program.on_packets[direction] {
             findings.extend(self.judge_header(program.clauses[clause].rule, direction));
